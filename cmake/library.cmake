@@ -1,0 +1,48 @@
+# diabolo_kernels: everything below the ONNX reader. It needs only libc, so it cross-compiles alone.
+file(GLOB kernel_sources CONFIGURE_DEPENDS
+     src/base/*.c src/tensor/*.c src/graph/*.c src/ops/*.c src/passes/*.c src/cpu/*.c src/cpu/lower/*.c)
+add_library(diabolo_kernels OBJECT ${kernel_sources})
+target_include_directories(diabolo_kernels PUBLIC include src)
+target_link_libraries(diabolo_kernels PUBLIC Threads::Threads m)
+
+# Every file of src/cpu/kernels is compiled once for each instruction set.
+file(GLOB vector_sources CONFIGURE_DEPENDS src/cpu/kernels/*.c)
+function(diabolo_instruction_set name)
+    add_library(diabolo_${name} OBJECT ${vector_sources})
+    target_include_directories(diabolo_${name} PRIVATE include src)
+    target_compile_definitions(diabolo_${name} PRIVATE DIA_ISA=${name} DIA_ISA_HEADER="cpu/isa/${name}.h")
+    target_compile_options(diabolo_${name} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
+endfunction()
+
+set(instruction_sets portable)
+diabolo_instruction_set(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    list(APPEND instruction_sets avx2 avx512)
+    diabolo_instruction_set(avx2 -mavx2 -mfma -mf16c)
+    diabolo_instruction_set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+    list(APPEND instruction_sets neon)
+    # gcc's early scheduler spills the register tile.
+    diabolo_instruction_set(neon $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
+endif()
+
+set(kernel_objects $<TARGET_OBJECTS:diabolo_kernels>)
+foreach(name ${instruction_sets})
+    list(APPEND kernel_objects $<TARGET_OBJECTS:diabolo_${name}>)
+endforeach()
+
+include(cmake/onnx_schema.cmake)
+file(GLOB model_sources CONFIGURE_DEPENDS src/onnx/*.c src/runtime/*.c src/image/*.c)
+add_library(diabolo_models OBJECT ${model_sources})
+target_include_directories(diabolo_models PRIVATE include src)
+target_link_libraries(diabolo_models PRIVATE diabolo_onnx_schema)
+
+set(library_objects ${kernel_objects} $<TARGET_OBJECTS:diabolo_models> $<TARGET_OBJECTS:diabolo_onnx_schema>)
+add_library(diabolo SHARED ${library_objects})
+add_library(diabolo_static STATIC ${library_objects})
+set_target_properties(diabolo PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+set_target_properties(diabolo_static PROPERTIES OUTPUT_NAME diabolo)
+foreach(library diabolo diabolo_static)
+    target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+    target_link_libraries(${library} PRIVATE PkgConfig::protobuf_c Threads::Threads m)
+endforeach()

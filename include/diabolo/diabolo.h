@@ -1,0 +1,22 @@
+/** @file
+ * diabolo runs convolutional networks from ONNX files. This header includes all the others.
+ *
+ * Conventions that hold throughout:
+ * - A call that can fail takes a `dia_error *` last, which may be NULL. It returns a dia_status,
+ *   or NULL if it makes an object. The library never prints, exits or aborts.
+ * - Every object has a `_free` that accepts NULL.
+ * - A struct that the caller fills and that may grow leads with its size, and has an `_init` that
+ *   sets the defaults. Zero never means "default".
+ * - A struct that the library hands out by pointer may gain fields at its end.
+ * - Text is UTF-8.
+ */
+#ifndef DIABOLO_DIABOLO_H
+#define DIABOLO_DIABOLO_H
+
+#include <diabolo/base.h>
+#include <diabolo/model.h>
+#include <diabolo/pool.h>
+#include <diabolo/session.h>
+#include <diabolo/tensor.h>
+
+#endif

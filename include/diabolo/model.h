@@ -1,0 +1,96 @@
+/** @file
+ * Models: a network with its variables. Any number of threads may share one.
+ */
+#ifndef DIABOLO_MODEL_H
+#define DIABOLO_MODEL_H
+
+#include <diabolo/pool.h>
+#include <diabolo/tensor.h>
+
+typedef struct dia_model dia_model;
+
+/** How to load a model. Fill it with dia_model_options_init() first. */
+typedef struct dia_model_options {
+    size_t size;
+    const char *backend;              /**< "cpu" (default), or "reference" for the plain kernels. */
+    dia_pool *pool;                   /**< Threads that outlive the model. Default: NULL, for its own. */
+    const dia_allocator *allocator;   /**< For the model and its sessions; copied. Default: malloc. */
+    dia_warning_callback *on_warning; /**< Default: none. */
+    void *warning_user;               /**< Passed to `on_warning`. */
+    int threads;                      /**< Used without `pool`. Default: dia_available_threads(). */
+    bool free_shapes;                 /**< Ignore the input sizes that the file declares. Default: false. */
+    bool allow_unsupported;           /**< Load for inspection despite unknown operators. Default: false. */
+} dia_model_options;
+
+/** A rank or size that the file leaves open. */
+#define DIA_FREE (-1)
+
+/** An input, output or variable, as the file declares it. An output's shape is only a hint. */
+typedef struct dia_tensor_info {
+    const char *name;
+    dia_dtype dtype;
+    int rank;                             /**< Or DIA_FREE. */
+    int64_t shape[DIA_MAX_RANK];          /**< Each a size or DIA_FREE. */
+    const char *axis_names[DIA_MAX_RANK]; /**< The file's name for a free size, or "". */
+} dia_tensor_info;
+
+/** A node of the network, other than a constant. */
+typedef struct dia_node_info {
+    const char *name;   /**< The file's name, or else that of the node's first output. */
+    const char *op;     /**< Such as "Conv". */
+    int64_t parameters; /**< Elements of the variables that the node reads directly. */
+    bool is_supported;
+} dia_node_info;
+
+/** Sets the defaults. `size` is `sizeof *options`. */
+DIA_API void dia_model_options_init(dia_model_options *options, size_t size);
+
+/** Loads an ONNX file. External data is read only from inside its folder. `options` may be NULL. */
+DIA_API dia_model *dia_model_load(const char *path, const dia_model_options *options, dia_error *error);
+
+/** Loads the bytes of an ONNX file that has no external data. They are not needed afterwards. */
+DIA_API dia_model *dia_model_load_memory(const void *bytes, size_t size, const dia_model_options *options,
+                                         dia_error *error);
+
+/** Frees a model, after its sessions. */
+DIA_API void dia_model_free(dia_model *model);
+
+/** @name Description
+ * What these return lives as long as the model. An index past the end gives NULL.
+ * @{ */
+
+/** Inputs, in the file's order, without those that are also initialisers. */
+DIA_API size_t dia_model_input_count(const dia_model *model);
+DIA_API const dia_tensor_info *dia_model_input(const dia_model *model, size_t index);
+
+/** Outputs, in the file's order. */
+DIA_API size_t dia_model_output_count(const dia_model *model);
+DIA_API const dia_tensor_info *dia_model_output(const dia_model *model, size_t index);
+
+/** Nodes, in an order in which they can run, with model-local functions expanded. */
+DIA_API size_t dia_model_node_count(const dia_model *model);
+DIA_API const dia_node_info *dia_model_node(const dia_model *model, size_t index);
+
+/** Variables: the float tensors stored in the file, as initialisers or in Constant nodes. */
+DIA_API size_t dia_model_variable_count(const dia_model *model);
+DIA_API const dia_tensor_info *dia_model_variable(const dia_model *model, size_t index);
+
+/** The key of an entry of the file's metadata. */
+DIA_API const char *dia_model_metadata_key(const dia_model *model, size_t index);
+
+/** The metadata stored under `key`, or NULL. */
+DIA_API const char *dia_model_metadata(const dia_model *model, const char *key);
+
+/** The number of threads that a run uses. */
+DIA_API int dia_model_threads(const dia_model *model);
+
+/** @} */
+
+/** Copies a variable into `to`, which has its shape and any type. */
+DIA_API dia_status dia_model_read_variable(dia_model *model, const char *name, const dia_tensor *to, dia_error *error);
+
+/** Gives a variable new values. Runs under way finish with the old ones; later runs see the new. */
+DIA_API dia_status dia_model_write_variable(dia_model *model, const char *name, const dia_tensor *from,
+                                            dia_error *error);
+
+#endif
