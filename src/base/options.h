@@ -1,0 +1,14 @@
+#ifndef DIA_BASE_OPTIONS_H
+#define DIA_BASE_OPTIONS_H
+
+#include "base/error.h"
+
+/* Public structs that lead with their size, which the caller's build may know shorter or longer. */
+
+/* The body of an `_init` function: fills the caller's `size` bytes from `defaults`. */
+void dia_options_init(void *options, size_t size, const void *defaults, size_t own_size);
+
+/* Lays the caller's struct, which may be NULL, over `own`, which holds the defaults. */
+dia_status dia_options_read(void *own, size_t own_size, const void *given, const char *type_name, dia_error *error);
+
+#endif

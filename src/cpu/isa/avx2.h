@@ -1,0 +1,46 @@
+#include <immintrin.h>
+
+#define LANES 8
+#define REGISTERS 16
+
+typedef float vec __attribute__((vector_size(32)));
+
+INLINE vec vec_fma(vec a, vec b, vec c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+INLINE vec vec_min(vec a, vec b) {
+    return _mm256_min_ps(a, b);
+}
+
+INLINE vec vec_max(vec a, vec b) {
+    return _mm256_max_ps(a, b);
+}
+
+INLINE vec vec_sqrt(vec a) {
+    return _mm256_sqrt_ps(a);
+}
+
+INLINE vec vec_load_part(const float *from, int count) {
+    __m256i mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    return _mm256_maskload_ps(from, mask);
+}
+
+/* In pieces, because AVX2's masked store is microcoded on AMD processors. */
+INLINE void vec_store_part(float *to, vec v, int count) {
+    if (count == LANES) {
+        _mm256_storeu_ps(to, v);
+        return;
+    }
+    __m128 rest = _mm256_castps256_ps128(v);
+    if (count & 4) {
+        _mm_storeu_ps(to, rest);
+        rest = _mm256_extractf128_ps(v, 1);
+    }
+    if (count & 2) {
+        _mm_storeu_si64(to + (count & 4), _mm_castps_si128(rest));
+        rest = _mm_movehl_ps(rest, rest);
+    }
+    if (count & 1)
+        _mm_store_ss(to + (count & 6), rest);
+}

@@ -1,0 +1,170 @@
+#include "cpu/kernels/kernels.h"
+
+static void copy_runs(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns) {
+    int64_t whole = columns - columns % LANES;
+    int rest = (int)(columns - whole);
+    for (int64_t r = 0; r < rows; r++) {
+        float *out = to.data + r * to.row_step;
+        const float *in = from.data + r * from.row_step;
+        for (int64_t c = 0; c < whole; c += LANES)
+            vec_store(out + c, vec_load(in + c));
+        if (rest)
+            vec_store_part(out + whole, vec_load_part(in + whole, rest), rest);
+    }
+}
+
+static void fill_runs(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns) {
+    for (int64_t r = 0; r < rows; r++) {
+        vec value = vec_splat(from.data[r * from.row_step]);
+        for (int64_t c = 0; c < columns; c += LANES)
+            vec_store_upto(to.data + r * to.row_step + c, value, columns - c);
+    }
+}
+
+static void copy_scalars(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns) {
+    for (int64_t r = 0; r < rows; r++)
+        for (int64_t c = 0; c < columns; c++)
+            memcpy(&to.data[r * to.row_step + c * to.column_step], &from.data[r * from.row_step + c * from.column_step],
+                   sizeof(float));
+}
+
+static void gather_evens(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns) {
+    for (int64_t r = 0; r < rows; r++) {
+        float *out = to.data + r * to.row_step;
+        const float *in = from.data + r * from.row_step;
+        int64_t c = 0;
+        for (; c + LANES < columns; c += LANES)
+            vec_store(out + c, vec_evens(vec_load(in + 2 * c), vec_load(in + 2 * c + LANES)));
+        for (; c < columns; c++)
+            memcpy(out + c, in + 2 * c, sizeof(float));
+    }
+}
+
+/* Each round of perfect shuffles moves one bit of an element's index from the vector to the lane. */
+INLINE void interleave(vec *v, const int count) {
+    UNROLLED (int round = 1; round < count; round *= 2) {
+        vec mixed[LANES];
+        UNROLLED (int i = 0; i < count / 2; i++) {
+            mixed[2 * i] = vec_zip_low(v[i], v[i + count / 2]);
+            mixed[2 * i + 1] = vec_zip_high(v[i], v[i + count / 2]);
+        }
+        UNROLLED (int i = 0; i < count; i++)
+            v[i] = mixed[i];
+    }
+}
+
+INLINE void deinterleave(vec *v, const int count) {
+    UNROLLED (int round = 1; round < count; round *= 2) {
+        vec parted[LANES];
+        UNROLLED (int i = 0; i < count / 2; i++) {
+            parted[i] = vec_evens(v[2 * i], v[2 * i + 1]);
+            parted[i + count / 2] = vec_odds(v[2 * i], v[2 * i + 1]);
+        }
+        UNROLLED (int i = 0; i < count; i++)
+            v[i] = parted[i];
+    }
+}
+
+/* Below, `to` runs along columns and `from` along rows. */
+
+INLINE void transpose_block(float *out, int64_t out_step, const float *in, int64_t in_step, int rows, int columns) {
+    vec v[LANES];
+    UNROLLED (int c = 0; c < LANES; c++)
+        v[c] = c < columns ? vec_load_upto(in + c * in_step, rows) : vec_splat(0);
+    interleave(v, LANES);
+    UNROLLED (int r = 0; r < LANES; r++)
+        if (r < rows)
+            vec_store_upto(out + r * out_step, v[r], columns);
+}
+
+static void transpose(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns) {
+    /* Squares of a cache line's width, so that narrow vectors finish a line before leaving it. */
+    enum { SQUARE = 16 };
+    for (int64_t top = 0; top < rows; top += SQUARE)
+        for (int64_t c = 0; c < columns; c += LANES)
+            for (int64_t r = top; r < rows && r < top + SQUARE; r += LANES) {
+                float *out = to.data + r * to.row_step + c;
+                const float *in = from.data + c * from.column_step + r;
+                int height = rows - r < LANES ? (int)(rows - r) : LANES;
+                int width = columns - c < LANES ? (int)(columns - c) : LANES;
+                if (height == LANES && width == LANES)
+                    transpose_block(out, to.row_step, in, from.column_step, LANES, LANES);
+                else
+                    transpose_block(out, to.row_step, in, from.column_step, height, width);
+            }
+}
+
+/* A few planes to one dense run, and back. They return the rows or columns that they did. */
+INLINE int64_t weave(dia_sheet to, dia_sheet from, int64_t rows, const int columns) {
+    int64_t r = 0;
+    for (; r + LANES <= rows; r += LANES) {
+        vec v[LANES];
+        UNROLLED (int c = 0; c < columns; c++)
+            v[c] = vec_load(from.data + c * from.column_step + r);
+        interleave(v, columns);
+        UNROLLED (int c = 0; c < columns; c++)
+            vec_store(to.data + r * columns + (int64_t)c * LANES, v[c]);
+    }
+    return r;
+}
+
+INLINE int64_t unweave(dia_sheet to, dia_sheet from, const int rows, int64_t columns) {
+    int64_t c = 0;
+    for (; c + LANES <= columns; c += LANES) {
+        vec v[LANES];
+        UNROLLED (int r = 0; r < rows; r++)
+            v[r] = vec_load(from.data + c * rows + (int64_t)r * LANES);
+        deinterleave(v, rows);
+        UNROLLED (int r = 0; r < rows; r++)
+            vec_store(to.data + r * to.row_step + c, v[r]);
+    }
+    return c;
+}
+
+static dia_sheet flipped(dia_sheet sheet) {
+    return (dia_sheet){sheet.data, sheet.column_step, sheet.row_step};
+}
+
+static void copy_across(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns) {
+    int64_t done_rows = 0, done_columns = 0;
+    UNROLLED (int few = 2; few < LANES; few *= 2) {
+        if (columns == few && to.row_step == few)
+            done_rows = weave(to, from, rows, few);
+        else if (rows == few && from.column_step == few)
+            done_columns = unweave(to, from, few, columns);
+    }
+    rows -= done_rows;
+    columns -= done_columns;
+    if (!rows || !columns)
+        return;
+    to.data += done_rows * to.row_step + done_columns;
+    from.data += done_rows + done_columns * from.column_step;
+    if (rows > LANES / 4 && columns > LANES / 4)
+        transpose(to, from, rows, columns);
+    else if (rows < columns)
+        copy_scalars(to, from, rows, columns);
+    else
+        copy_scalars(flipped(to), flipped(from), columns, rows);
+}
+
+void KERNEL(copy_sheet)(const dia_sheet *to, const dia_sheet *from, int64_t rows, int64_t columns) {
+    dia_sheet out = *to, in = *from;
+    if (out.column_step != 1 && out.row_step == 1) {
+        int64_t width = rows;
+        rows = columns;
+        columns = width;
+        out = flipped(out);
+        in = flipped(in);
+    }
+    bool writes_runs = out.column_step == 1;
+    if (writes_runs && in.column_step == 1)
+        copy_runs(out, in, rows, columns);
+    else if (writes_runs && in.column_step == 0)
+        fill_runs(out, in, rows, columns);
+    else if (writes_runs && in.row_step == 1 && rows > 1)
+        copy_across(out, in, rows, columns);
+    else if (writes_runs && in.column_step == 2)
+        gather_evens(out, in, rows, columns);
+    else
+        copy_scalars(out, in, rows, columns);
+}

@@ -1,0 +1,36 @@
+#ifndef DIA_CPU_KERNELS_KERNELS_H
+#define DIA_CPU_KERNELS_KERNELS_H
+
+/* The table of tuned kernels. A kernel sees neither graph nor threads, never allocates, and touches
+ * nothing outside the elements that it is given. Its header declares the type `dia_NAME_kernel`. */
+
+#include "cpu/kernels/copy.h"
+
+#include <diabolo/base.h>
+
+/* clang-format off */
+#define DIA_EACH_KERNEL(X) \
+    X(copy_sheet)
+/* clang-format on */
+
+#define DIA_KERNEL_FIELD(name) dia_##name##_kernel *name;
+
+typedef struct dia_kernels {
+    const char *name;
+    int lanes, registers;
+    DIA_EACH_KERNEL(DIA_KERNEL_FIELD)
+} dia_kernels;
+
+/* The instruction sets that this processor can run, from the narrowest. NULL past the last. */
+const dia_kernels *dia_runnable_kernels(int index);
+
+/* The widest of them that DIABOLO_ISA allows. */
+dia_status dia_choose_kernels(const dia_kernels **kernels, dia_error *error);
+
+#ifdef DIA_ISA
+#include "cpu/kernels/vector.h"
+#define DIA_KERNEL_DECLARATION(name) dia_##name##_kernel KERNEL(name);
+DIA_EACH_KERNEL(DIA_KERNEL_DECLARATION)
+#endif
+
+#endif

@@ -1,0 +1,109 @@
+#ifndef DIA_CPU_KERNELS_VECTOR_H
+#define DIA_CPU_KERNELS_VECTOR_H
+
+/* The vector vocabulary of the kernels. Each file here is compiled once for each instruction set.
+ *
+ * An instruction set's header defines LANES, REGISTERS, the type `vec`, and:
+ *   vec_fma(a, b, c)                      a b + c
+ *   vec_min(a, b), vec_max(a, b)          a NaN in b passes through
+ *   vec_sqrt(a)
+ *   vec_load_part(p, n), vec_store_part(p, v, n)
+ *                                         0 to LANES floats; the other lanes load as zero, and
+ *                                         their memory is not touched
+ * The compiler contracts nothing on its own, so a result never depends on where in a loop it falls.
+ */
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline, unused))
+#define UNROLLED _Pragma("GCC unroll 32") for
+
+#include DIA_ISA_HEADER
+
+#define DIA_PASTE(a, b) a##b
+#define DIA_JOIN(a, b) DIA_PASTE(a, b)
+
+/* This instruction set's name for a kernel of the table in kernels.h. */
+#define KERNEL(name) DIA_JOIN(dia_##name##_, DIA_ISA)
+
+/* Comparisons of `vec` give this, with all bits set where true. */
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+
+INLINE vec vec_splat(float value) {
+    return value - (vec){0}; /* adding would lose the sign of -0 */
+}
+
+INLINE vec vec_load(const float *from) {
+    vec v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+INLINE void vec_store(float *to, vec v) {
+    typedef vec unaligned __attribute__((aligned(4)));
+    *(unaligned *)to = v;
+}
+
+/* The first min(count, LANES) floats. */
+INLINE vec vec_load_upto(const float *from, int64_t count) {
+    return count >= LANES ? vec_load(from) : vec_load_part(from, (int)count);
+}
+
+INLINE void vec_store_upto(float *to, vec v, int64_t count) {
+    if (count >= LANES)
+        vec_store(to, v);
+    else
+        vec_store_part(to, v, (int)count);
+}
+
+INLINE vec vec_select(ivec condition, vec if_true, vec if_false) {
+    return (vec)(((ivec)if_true & condition) | ((ivec)if_false & ~condition));
+}
+
+/* EACH_LANE(f) is f(0), f(1), ... for all lanes. */
+#define FOUR_LANES(f, i) f(i), f((i) + 1), f((i) + 2), f((i) + 3)
+#if LANES == 4
+#define EACH_LANE(f) FOUR_LANES(f, 0)
+#elif LANES == 8
+#define EACH_LANE(f) FOUR_LANES(f, 0), FOUR_LANES(f, 4)
+#else
+#define EACH_LANE(f) FOUR_LANES(f, 0), FOUR_LANES(f, 4), FOUR_LANES(f, 8), FOUR_LANES(f, 12)
+#endif
+
+#define LANE_NUMBER(i) (i)
+#define ZIP_LOW(i) ((i) / 2 + (i) % 2 * LANES)
+#define ZIP_HIGH(i) (ZIP_LOW(i) + LANES / 2)
+#define EVEN(i) (2 * (i))
+#define ODD(i) (2 * (i) + 1)
+
+INLINE ivec vec_lane_numbers(void) {
+    return (ivec){EACH_LANE(LANE_NUMBER)};
+}
+
+/* a0 b0 a1 b1 ..., from the low or the high halves. */
+INLINE vec vec_zip_low(vec a, vec b) {
+    return __builtin_shufflevector(a, b, EACH_LANE(ZIP_LOW));
+}
+
+INLINE vec vec_zip_high(vec a, vec b) {
+    return __builtin_shufflevector(a, b, EACH_LANE(ZIP_HIGH));
+}
+
+/* a0 a2 ... b0 b2 ..., and a1 a3 ... b1 b3 ... */
+INLINE vec vec_evens(vec a, vec b) {
+    return __builtin_shufflevector(a, b, EACH_LANE(EVEN));
+}
+
+INLINE vec vec_odds(vec a, vec b) {
+    return __builtin_shufflevector(a, b, EACH_LANE(ODD));
+}
+
+INLINE float vec_sum(vec v) {
+    UNROLLED (int width = LANES; width > 1; width /= 2)
+        v = vec_evens(v, v) + vec_odds(v, v);
+    return v[0];
+}
+
+#endif

@@ -1,0 +1,65 @@
+#include "graph/chain.h"
+
+#include <math.h>
+
+/* Unlike fmin and fmax, these keep a NaN. */
+static double lesser(double a, double b) {
+    return isnan(a) || a < b ? a : b;
+}
+
+static double greater(double a, double b) {
+    return isnan(a) || a > b ? a : b;
+}
+
+static double softplus(double a) {
+    return greater(a, 0) + log1p(exp(-fabs(a)));
+}
+
+static double hard_sigmoid(double a, double alpha, double beta) {
+    return lesser(greater(alpha * a + beta, 0), 1);
+}
+
+static double sigmoid(double a) {
+    return 1 / (1 + exp(-a));
+}
+
+double dia_evaluate(dia_function function, double a, double b, double alpha, double beta) {
+    switch (function) {
+    case DIA_FN_ADD: return a + b;
+    case DIA_FN_SUB: return a - b;
+    case DIA_FN_MUL: return a * b;
+    case DIA_FN_DIV: return a / b;
+    case DIA_FN_POW: return pow(a, b);
+    case DIA_FN_MIN: return lesser(a, b);
+    case DIA_FN_MAX: return greater(a, b);
+    case DIA_FN_PRELU: return a < 0 ? b * a : a;
+    case DIA_FN_CLIP: return lesser(greater(a, alpha), beta);
+    case DIA_FN_LEAKY_RELU: return a < 0 ? alpha * a : a;
+    case DIA_FN_SELU: return beta * (a > 0 ? a : alpha * expm1(a));
+    case DIA_FN_HARD_SIGMOID: return hard_sigmoid(a, alpha, beta);
+    case DIA_FN_HARD_SWISH: return a * hard_sigmoid(a, alpha, beta);
+    case DIA_FN_GELU: return 0.5 * a * erfc(-a * M_SQRT1_2);
+    /* (1 + tanh(u)) / 2 = sigmoid(2 u), with u = sqrt(2 / pi) (a + 0.044715 a^3) */
+    case DIA_FN_GELU_TANH: return a * sigmoid(M_2_SQRTPI * M_SQRT2 * (a + 0.044715 * a * a * a));
+    case DIA_FN_SIGMOID: return sigmoid(a);
+    case DIA_FN_MISH: return a * tanh(softplus(a));
+    case DIA_FN_SOFTPLUS: return softplus(a);
+    case DIA_FN_TANH: return tanh(a);
+    case DIA_FN_NEG: return -a;
+    case DIA_FN_ABS: return fabs(a);
+    case DIA_FN_SIGN: return a > 0 ? 1 : a < 0 ? -1 : a;
+    case DIA_FN_SQRT: return sqrt(a);
+    case DIA_FN_RECIPROCAL: return 1 / a;
+    case DIA_FN_EXP: return exp(a);
+    case DIA_FN_LOG: return log(a);
+    case DIA_FN_ERF: return erf(a);
+    case DIA_FN_SIN: return sin(a);
+    case DIA_FN_COS: return cos(a);
+    case DIA_FN_ATAN: return atan(a);
+    case DIA_FN_FLOOR: return floor(a);
+    case DIA_FN_CEIL: return ceil(a);
+    case DIA_FN_ROUND: return nearbyint(a);
+    case DIA_FN_COUNT: break;
+    }
+    return NAN;
+}

@@ -1,0 +1,207 @@
+#include "graph/graph.h"
+
+#include "base/memory.h"
+#include "graph/node.h"
+#include "tensor/view.h"
+
+dia_graph *dia_graph_new(const dia_allocator *allocator, dia_error *error) {
+    dia_graph *graph = dia_alloc_zeroed(allocator, sizeof *graph);
+    if (graph)
+        graph->arena = dia_arena_make(allocator);
+    else
+        (void)dia_fail_memory(error);
+    return graph;
+}
+
+void dia_graph_free(dia_graph *graph) {
+    if (!graph)
+        return;
+    for (int i = 0; i < graph->variable_count; i++)
+        dia_free(graph->variables[i]->tensor.data);
+    dia_arena_clear(&graph->arena);
+    dia_free(graph);
+}
+
+dia_status dia_graph_status(const dia_graph *graph, dia_error *error) {
+    if (graph->status != DIA_OK && error)
+        *error = graph->error;
+    return graph->status;
+}
+
+static bool fits(dia_graph *graph, bool had_memory) {
+    if (!had_memory && graph->status == DIA_OK)
+        graph->status = dia_fail_memory(&graph->error);
+    return graph->status == DIA_OK;
+}
+
+void *dia_graph_check(dia_graph *graph, const void *pointer) {
+    return fits(graph, pointer != NULL) ? (void *)pointer : NULL;
+}
+
+static dia_value *new_value(dia_graph *graph, const char *name) {
+    dia_value *value = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value, 1));
+    if (value) {
+        value->name = name;
+        value->id = graph->value_count++;
+        value->variable = -1;
+    }
+    return value;
+}
+
+dia_value *dia_graph_borrow(dia_graph *graph, const char *name, const dia_tensor *tensor) {
+    dia_value *value = new_value(graph, name);
+    if (value)
+        value->tensor = dia_tensor_dense(tensor->dtype, tensor->rank, tensor->shape, tensor->data);
+    return value;
+}
+
+dia_value *dia_graph_input(dia_graph *graph, const char *name, const dia_tensor *type) {
+    dia_value *value = dia_graph_borrow(graph, name, type);
+    if (!value || !fits(graph, DIA_APPEND(&graph->arena, graph->inputs, graph->input_count, value)))
+        return NULL;
+    value->tensor.data = NULL;
+    return value;
+}
+
+void dia_graph_output(dia_graph *graph, dia_value *value) {
+    if (graph->status == DIA_OK)
+        fits(graph, DIA_APPEND(&graph->arena, graph->outputs, graph->output_count, value));
+}
+
+dia_value *dia_graph_constant(dia_graph *graph, dia_dtype dtype, const dia_tensor *tensor) {
+    dia_tensor copy = dia_tensor_dense(dtype, tensor->rank, tensor->shape, NULL);
+    copy.data = dia_graph_check(graph, dia_arena_buffer(&graph->arena, dia_tensor_bytes(&copy)));
+    if (copy.data)
+        dia_convert(&copy, tensor);
+    return dia_graph_borrow(graph, "constant", &copy);
+}
+
+dia_value *dia_graph_scalar(dia_graph *graph, dia_dtype dtype, double value) {
+    return dia_graph_constant(graph, dtype, &(dia_tensor){.data = &value, .dtype = DIA_F64});
+}
+
+dia_value *dia_graph_ints(dia_graph *graph, const int64_t *values, int count) {
+    dia_tensor list = dia_tensor_dense(DIA_I64, 1, (int64_t[]){count}, (void *)values);
+    return dia_graph_constant(graph, DIA_I64, &list);
+}
+
+dia_value *dia_graph_variable(dia_graph *graph, const char *name, const dia_tensor *tensor) {
+    dia_value *value = dia_graph_borrow(graph, name, tensor);
+    if (!value || !fits(graph, DIA_APPEND(&graph->arena, graph->variables, graph->variable_count, value))) {
+        dia_free(tensor->data);
+        return NULL;
+    }
+    value->variable = graph->variable_count - 1;
+    return value;
+}
+
+static dia_node *copy_node(dia_graph *graph, const dia_node *pattern) {
+    dia_arena *arena = &graph->arena;
+    dia_node *node = dia_graph_check(graph, dia_arena_copy(arena, pattern, 1, sizeof *pattern));
+    if (!node)
+        return NULL;
+    node->inputs = dia_arena_copy(arena, pattern->inputs, (size_t)node->input_count, sizeof(dia_value *));
+    node->outputs = DIA_NEW(arena, dia_value *, node->output_count);
+    if (!fits(graph, node->inputs && node->outputs))
+        return NULL;
+    for (int i = 0; i < node->output_count; i++) {
+        if (pattern->outputs && !pattern->outputs[i])
+            continue;
+        node->outputs[i] = new_value(graph, pattern->outputs ? pattern->outputs[i]->name : node->name);
+        if (!node->outputs[i])
+            return NULL;
+        node->outputs[i]->producer = node;
+    }
+    return node;
+}
+
+dia_node *dia_graph_add(dia_graph *graph, const dia_node *pattern) {
+    dia_node *node = graph->status == DIA_OK ? copy_node(graph, pattern) : NULL;
+    if (!node)
+        return NULL;
+    graph->status = dia_node_verify(node, &graph->error);
+    if (graph->status == DIA_OK && graph->is_specialised)
+        graph->status = dia_node_infer(node, &graph->arena, &graph->error);
+    if (graph->status != DIA_OK)
+        dia_node_blame(node, &graph->error);
+    dia_graph_keep(graph, node);
+    return graph->status == DIA_OK ? node : NULL;
+}
+
+dia_value *dia_graph_emit(dia_graph *graph, const dia_operator *op, const char *name, const dia_attribute *attributes,
+                          dia_value *const *inputs, int input_count) {
+    if (attributes)
+        attributes = dia_graph_check(graph, dia_copy_attributes(&graph->arena, attributes));
+    dia_node pattern = {op, name, attributes, input_count, 1, .inputs = (dia_value **)inputs};
+    dia_node *node = dia_graph_add(graph, &pattern);
+    return node ? node->outputs[0] : NULL;
+}
+
+dia_node **dia_graph_detach(dia_graph *graph, int *count) {
+    *count = graph->status == DIA_OK ? graph->node_count : 0;
+    graph->node_count = 0;
+    return graph->nodes;
+}
+
+static void resolve(dia_value **slot) {
+    while (*slot && (*slot)->replacement)
+        *slot = (*slot)->replacement;
+}
+
+void dia_node_resolve(dia_node *node) {
+    for (int i = 0; i < dia_node_read_count(node); i++)
+        resolve(dia_node_read(node, i));
+}
+
+void dia_graph_keep(dia_graph *graph, dia_node *node) {
+    if (graph->status == DIA_OK)
+        fits(graph, DIA_APPEND(&graph->arena, graph->nodes, graph->node_count, node));
+}
+
+static void clear_uses(dia_graph *graph) {
+    for (int i = 0; i < graph->input_count; i++)
+        graph->inputs[i]->uses = 0;
+    for (int i = 0; i < graph->output_count; i++) {
+        resolve(&graph->outputs[i]);
+        graph->outputs[i]->uses = 0;
+    }
+    for (int n = 0; n < graph->node_count; n++) {
+        dia_node *node = graph->nodes[n];
+        dia_node_resolve(node);
+        for (int i = 0; i < dia_node_read_count(node); i++)
+            if (*dia_node_read(node, i))
+                (*dia_node_read(node, i))->uses = 0;
+        for (int i = 0; i < node->output_count; i++)
+            if (node->outputs[i])
+                node->outputs[i]->uses = 0;
+    }
+}
+
+/* A folded node is dead too: its outputs have become constants, and no longer name it. */
+static bool is_needed(const dia_node *node) {
+    for (int i = 0; i < node->output_count; i++)
+        if (node->outputs[i] && node->outputs[i]->uses && node->outputs[i]->producer == node)
+            return true;
+    return false;
+}
+
+void dia_graph_tidy(dia_graph *graph) {
+    if (graph->status != DIA_OK)
+        return;
+    clear_uses(graph);
+    for (int i = 0; i < graph->output_count; i++)
+        graph->outputs[i]->uses++;
+    for (int n = graph->node_count - 1; n >= 0; n--) {
+        const dia_node *node = graph->nodes[n];
+        if (!is_needed(node))
+            graph->nodes[n] = NULL;
+        for (int i = 0; graph->nodes[n] && i < dia_node_read_count(node); i++)
+            if (*dia_node_read(node, i))
+                (*dia_node_read(node, i))->uses++;
+    }
+    int kept = 0;
+    for (int n = 0; n < graph->node_count; n++)
+        if (graph->nodes[n])
+            graph->nodes[kept++] = graph->nodes[n];
+    graph->node_count = kept;
+}

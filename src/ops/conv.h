@@ -1,0 +1,17 @@
+#ifndef DIA_OPS_CONV_H
+#define DIA_OPS_CONV_H
+
+#include "ops/window.h"
+
+/* A Conv or ConvTranspose node. The weight is [groups * outputs, inputs, kernel...], or if
+ * transposed [groups * inputs, outputs, kernel...]. */
+typedef struct dia_conv_shape {
+    dia_window window;
+    int64_t batch, groups;
+    int64_t inputs, outputs; /* channels of one group */
+} dia_conv_shape;
+
+/* For a node that has passed its shape rule. */
+dia_conv_shape dia_conv_shape_of(const dia_node *node);
+
+#endif
