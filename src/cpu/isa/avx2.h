@@ -44,3 +44,24 @@ INLINE void vec_store_part(float *to, vec v, int count) {
     if (count & 1)
         _mm_store_ss(to + (count & 6), rest);
 }
+
+#define HAS_F16_CONVERSIONS
+
+INLINE vec vec_load_f16(const uint16_t *from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
+}
+
+INLINE void vec_store_f16(uint16_t *to, vec v) {
+    _mm_storeu_si128((void *)to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+#define HAS_HIGH_HALVES
+
+INLINE vec vec_load_bf16(const uint16_t *from) {
+    return (vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)from)), 16);
+}
+
+INLINE void vec_store_high_halves(uint16_t *to, vec v) {
+    __m256i halves = _mm256_srli_epi32((__m256i)v, 16);
+    _mm_storeu_si128((void *)to, _mm_packus_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
+}

@@ -32,3 +32,23 @@ INLINE vec vec_load_part(const float *from, int count) {
 INLINE void vec_store_part(float *to, vec v, int count) {
     _mm512_mask_storeu_ps(to, first_lanes(count), v);
 }
+
+#define HAS_F16_CONVERSIONS
+
+INLINE vec vec_load_f16(const uint16_t *from) {
+    return _mm512_cvtph_ps(_mm256_loadu_epi16(from));
+}
+
+INLINE void vec_store_f16(uint16_t *to, vec v) {
+    _mm256_storeu_epi16(to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+#define HAS_HIGH_HALVES
+
+INLINE vec vec_load_bf16(const uint16_t *from) {
+    return (vec)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_epi16(from)), 16);
+}
+
+INLINE void vec_store_high_halves(uint16_t *to, vec v) {
+    _mm256_storeu_epi16(to, _mm512_cvtepi32_epi16(_mm512_srli_epi32((__m512i)v, 16)));
+}

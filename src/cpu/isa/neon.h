@@ -19,3 +19,13 @@ INLINE vec vec_max(vec a, vec b) {
 INLINE vec vec_sqrt(vec a) {
     return vsqrtq_f32(a);
 }
+
+#define HAS_F16_CONVERSIONS
+
+INLINE vec vec_load_f16(const uint16_t *from) {
+    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
+}
+
+INLINE void vec_store_f16(uint16_t *to, vec v) {
+    vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(v)));
+}

@@ -106,4 +106,55 @@ INLINE float vec_sum(vec v) {
     return v[0];
 }
 
+/* LANES float16 or bfloat16 values: vec_load_f16, vec_store_f16, vec_load_bf16 and vec_store_bf16.
+ * Stores round to nearest even and keep a NaN. An instruction set's header may bring its own. */
+
+typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
+
+#ifndef HAS_HIGH_HALVES
+typedef uint16_t half_vec __attribute__((vector_size(2 * LANES)));
+
+INLINE vec vec_load_bf16(const uint16_t *from) {
+    half_vec halves;
+    memcpy(&halves, from, sizeof halves);
+    return (vec)(__builtin_convertvector(halves, uvec) << 16);
+}
+
+INLINE void vec_store_high_halves(uint16_t *to, vec v) {
+    half_vec halves = __builtin_convertvector((uvec)v >> 16, half_vec);
+    memcpy(to, &halves, sizeof halves);
+}
+#endif
+
+/* The high half of each lane is its bfloat16. A NaN is made quiet instead, as a carry could make it a number. */
+INLINE vec vec_round_bf16(vec v) {
+    uvec bits = (uvec)v;
+    return vec_select(v == v, (vec)(bits + 0x7FFF + (bits >> 16 & 1)), (vec)(bits | 0x400000));
+}
+
+INLINE void vec_store_bf16(uint16_t *to, vec v) {
+    vec_store_high_halves(to, vec_round_bf16(v));
+}
+
+#ifndef HAS_F16_CONVERSIONS
+/* Neither passes through a float32 denormal, so both work while those are flushed. */
+INLINE vec vec_load_f16(const uint16_t *from) {
+    uvec bits = (uvec)vec_load_bf16(from), sign = bits & 0x80000000, rebias = (uvec){0} + ((127 - 15) << 23);
+    ivec magnitude = (ivec)(bits ^ sign) >> 16;
+    uvec normal = ((uvec)magnitude << 13) + rebias + (rebias & (uvec)(magnitude >= 0x7C00));
+    vec denormal = __builtin_convertvector(magnitude, vec) * 0x1p-24F;
+    return (vec)((uvec)vec_select(magnitude < 0x400, denormal, (vec)normal) | sign);
+}
+
+INLINE void vec_store_f16(uint16_t *to, vec v) {
+    uvec sign = (uvec)v & 0x80000000, bits = (uvec)v ^ sign;
+    vec magnitude = (vec)bits;
+    uvec normal = (bits - ((127 - 15) << 23) + 0xFFF + (bits >> 13 & 1)) >> 13;
+    uvec denormal = (uvec)(magnitude + 0.5F); /* the last place of 0.5 is float16's smallest step */
+    ivec special = 0x7C00 | ((v != v) & 0x200);
+    vec finite = vec_select(magnitude < 0x1p-14F, (vec)denormal, (vec)normal);
+    vec_store_high_halves(to, (vec)((uvec)vec_select(magnitude < 0x1p16F, finite, (vec)special) << 16 | sign));
+}
+#endif
+
 #endif
