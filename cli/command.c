@@ -1,0 +1,88 @@
+#include "command.h"
+
+#include "ports.h"
+
+#include <stdlib.h>
+
+enum { MOST_THREADS = 1024 };
+
+static struct {
+    int threads;
+    char *backend;
+    int free_shapes, wants_help;
+} common;
+
+static struct poptOption common_options[] = {
+    {"threads", 0, POPT_ARG_INT, &common.threads, 0, "threads to use (default: the CPUs available)", "N"},
+    {"backend", 0, POPT_ARG_STRING, &common.backend, 0, "cpu (default), or reference for the plain kernels", "NAME"},
+    {"free-shapes", 0, POPT_ARG_NONE, &common.free_shapes, 0, "ignore the input sizes that the file declares"},
+    {"help", 'h', POPT_ARG_NONE, &common.wants_help, 0, "show this help"},
+    POPT_TABLEEND};
+
+dia_model_options common_model_options(void) {
+    dia_model_options options;
+    dia_model_options_init(&options, sizeof options);
+    options.threads = common.threads;
+    options.free_shapes = common.free_shapes;
+    options.on_warning = print_warning;
+    if (common.backend)
+        options.backend = common.backend;
+    return options;
+}
+
+dia_model *load_model(const char *path, dia_error *error) {
+    dia_model_options options = common_model_options();
+    return dia_model_load(path, &options, error);
+}
+
+int report_usage(const command *self, const char *problem) {
+    print_line(stderr, "diabolo: %s; see 'diabolo %s --help'", problem, self->name);
+    return EXIT_USAGE;
+}
+
+static bool parse(const command *self, poptContext context, dia_error *error) {
+    common.threads = dia_available_threads();
+    int code = poptGetNextOpt(context);
+    if (code != -1)
+        return fail(error, "%s: %s", poptBadOption(context, POPT_BADOPTION_NOALIAS), poptStrerror(code));
+    if (common.wants_help)
+        return true;
+    if (common.threads < 1 || common.threads > MOST_THREADS)
+        return fail(error, "--threads must be from 1 to %d, not %d", MOST_THREADS, common.threads);
+    const char **operands = poptGetArgs(context);
+    int count = (int)count_words(operands);
+    if (count < self->least_operands)
+        return fail(error, "%s needs %s", self->name, self->operands);
+    if (count > self->most_operands)
+        return fail(error, "unexpected argument '%s'", operands[self->most_operands]);
+    return true;
+}
+
+static int show_help(const command *self, poptContext context) {
+    printf("%s.\n\n", self->summary);
+    poptPrintHelp(context, stdout, 0);
+    printf("\nExamples:\n%s", self->examples);
+    return EXIT_SUCCESS;
+}
+
+int start_command(const command *self, int argc, const char **argv) {
+    struct poptOption options[] = {{NULL, 0, POPT_ARG_INCLUDE_TABLE, self->options, 0, "Options:"},
+                                   {NULL, 0, POPT_ARG_INCLUDE_TABLE, common_options, 0, "Common options:"},
+                                   POPT_TABLEEND};
+    char *usage = format_text("%s %s [OPTION...]", self->name, self->operands);
+    argv[0] = "diabolo";
+    poptContext context = checked(poptGetContext("diabolo", argc, argv, options, POPT_CONTEXT_NO_EXEC));
+    poptSetOtherOptionHelp(context, usage);
+    free(usage);
+
+    dia_error error;
+    int status;
+    if (!parse(self, context, &error))
+        status = report_usage(self, error.message);
+    else if (common.wants_help)
+        status = show_help(self, context);
+    else
+        status = self->execute((int)count_words(poptGetArgs(context)), poptGetArgs(context));
+    poptFreeContext(context);
+    return status;
+}

@@ -1,0 +1,34 @@
+#ifndef CLI_COMMAND_H
+#define CLI_COMMAND_H
+
+#include "message.h"
+
+#include <diabolo/model.h>
+#include <popt.h>
+
+/* A subcommand. The variables that its options point to are static, and live until the program ends. */
+typedef struct command {
+    const char *name;
+    const char *summary;
+    const char *operands; /* As the usage line shows them. */
+    const char *examples;
+    int least_operands, most_operands;
+    struct poptOption *options;
+    int (*execute)(int count, const char **operands); /* Returns the exit status. */
+} command;
+
+extern const command inspect_command, bench_command, check_command;
+
+/* Parses the arguments after `argv[0]`, and executes the command or shows its help. */
+int start_command(const command *self, int argc, const char **argv);
+
+/* Prints what is wrong with the command line, and returns EXIT_USAGE. */
+int report_usage(const command *self, const char *problem);
+
+/* What the options common to all commands ask for. */
+dia_model_options common_model_options(void);
+
+/* Loads a model with those options. */
+dia_model *load_model(const char *path, dia_error *error);
+
+#endif

@@ -1,0 +1,95 @@
+#include "files.h"
+
+#include "message.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define MOST_FILE_BYTES ((uint64_t)1 << 34)
+#define MOST_PIPED_BYTES ((uint64_t)1 << 31)
+
+static bool read_stream(FILE *stream, bytes *content, dia_error *error) {
+    struct stat status;
+    bool has_size = fstat(fileno(stream), &status) == 0 && S_ISREG(status.st_mode);
+    uint64_t limit = has_size ? MOST_FILE_BYTES : MOST_PIPED_BYTES;
+    for (uint64_t room = has_size ? (uint64_t)status.st_size + 1 : 1 << 16; room <= limit; room *= 2) {
+        unsigned char *grown = room <= SIZE_MAX ? realloc(content->data, room) : NULL;
+        if (!grown)
+            return fail(error, "out of memory");
+        content->data = grown;
+        content->size += fread(grown + content->size, 1, room - content->size, stream);
+        if (content->size < room)
+            return !ferror(stream) || fail(error, "%s", strerror(errno));
+    }
+    return fail(error, "larger than the limit of %d GiB", (int)(limit >> 30));
+}
+
+bool read_file(const char *path, bytes *content, dia_error *error) {
+    *content = (bytes){0};
+    FILE *stream = fopen(path, "rb");
+    if (!stream)
+        return fail(error, "%s", strerror(errno));
+    bool ok = read_stream(stream, content, error);
+    fclose(stream);
+    if (!ok) {
+        free(content->data);
+        *content = (bytes){0};
+    }
+    return ok;
+}
+
+bool is_file(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && !S_ISDIR(status.st_mode);
+}
+
+bool is_folder(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+const char *file_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+const char *file_extension(const char *path) {
+    const char *dot = strrchr(file_name(path), '.');
+    return dot ? dot + 1 : path + strlen(path);
+}
+
+char *join_path(const char *folder, const char *name) {
+    bool has_slash = *folder && folder[strlen(folder) - 1] == '/';
+    return format_text("%s%s%s", folder, has_slash ? "" : "/", name);
+}
+
+static int is_content(const struct dirent *entry) {
+    const char *name = entry->d_name;
+    return name[0] != '.' && strcasecmp(name, "Thumbs.db") != 0 && strcasecmp(name, "desktop.ini") != 0 &&
+           strcmp(name, "__MACOSX") != 0;
+}
+
+bool list_folder(const char *folder, listing *entries, dia_error *error) {
+    *entries = (listing){0};
+    struct dirent **found;
+    int count = scandir(folder, &found, is_content, versionsort);
+    if (count < 0)
+        return fail(error, "%s: %s", folder, strerror(errno));
+    *entries = (listing){checked(calloc((size_t)count + 1, sizeof(char *))), (size_t)count};
+    for (int i = 0; i < count; i++) {
+        entries->paths[i] = join_path(folder, found[i]->d_name);
+        free(found[i]);
+    }
+    free(found);
+    return true;
+}
+
+void listing_free(listing *entries) {
+    for (size_t i = 0; i < entries->count; i++)
+        free(entries->paths[i]);
+    free(entries->paths);
+    *entries = (listing){0};
+}

@@ -1,0 +1,170 @@
+#include "command.h"
+#include "ports.h"
+#include "shapes.h"
+#include "steps.h"
+
+#include <diabolo/session.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int lists_steps;
+
+static void show_ports(const char *heading, ports side) {
+    table rows = {"lll"};
+    for (size_t i = 0; i < side.count; i++) {
+        const dia_tensor_info *info = side.at(side.model, i);
+        table_add(&rows, "%s", info->name);
+        table_add(&rows, "%s", dia_dtype_name(info->dtype));
+        table_add(&rows, "%s", declared_shape_of(info).text);
+    }
+    puts(heading);
+    table_print(&rows);
+}
+
+static void show_metadata(const dia_model *model) {
+    table rows = {"ll"};
+    const char *key;
+    for (size_t i = 0; (key = dia_model_metadata_key(model, i)); i++) {
+        table_add(&rows, "%s", key);
+        table_add(&rows, "%s", dia_model_metadata(model, key));
+    }
+    if (rows.count)
+        puts("\nMetadata");
+    table_print(&rows);
+}
+
+static void show_layers(const dia_model *model) {
+    table rows = {"lrl"};
+    table_add_headings(&rows, "operator\tparameters\tname");
+    for (size_t i = 0; i < dia_model_node_count(model); i++) {
+        const dia_node_info *node = dia_model_node(model, i);
+        table_add(&rows, "%s%s", node->op, node->is_supported ? "" : " (unsupported)");
+        table_add(&rows, "%" PRId64, node->parameters);
+        table_add(&rows, "%s", node->name);
+    }
+    puts("\nLayers");
+    table_print(&rows);
+}
+
+static void show_parameters(const dia_model *model) {
+    int64_t count = 0;
+    double bytes = 0;
+    for (size_t i = 0; i < dia_model_variable_count(model); i++) {
+        const dia_tensor_info *info = dia_model_variable(model, i);
+        dia_tensor variable = dia_tensor_dense(info->dtype, info->rank, info->shape, NULL);
+        count += dia_tensor_count(&variable);
+        bytes += (double)dia_tensor_bytes(&variable);
+    }
+    printf("\nLayers: %zu\nParameters: %" PRId64 " (%.2f MB)\n", dia_model_node_count(model), count, bytes / 1e6);
+}
+
+static int compare_text(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Returns whether there are any. */
+static bool show_unsupported(const dia_model *model) {
+    const char **ops = checked(calloc(dia_model_node_count(model) + 1, sizeof *ops));
+    size_t count = 0;
+    for (size_t i = 0; i < dia_model_node_count(model); i++)
+        if (!dia_model_node(model, i)->is_supported)
+            ops[count++] = dia_model_node(model, i)->op;
+    qsort(ops, count, sizeof *ops, compare_text);
+    puts(count ? "Unsupported operators:" : "Unsupported operators: none");
+    for (size_t start = 0, end = 0; start < count; start = end) {
+        while (end < count && strcmp(ops[end], ops[start]) == 0)
+            end++;
+        print_line(stdout, "  %s (%zu %s)", ops[start], end - start, end - start == 1 ? "layer" : "layers");
+    }
+    free(ops);
+    return count > 0;
+}
+
+static void show_steps(const dia_session *session) {
+    table rows = {"rllll"};
+    table_add_headings(&rows, "MFLOP\t" STEP_HEADINGS);
+    for (size_t i = 0; i < dia_session_step_count(session); i++) {
+        const dia_step_info *step = dia_session_step(session, i);
+        table_add(&rows, "%.2f", step->flops / 1e6);
+        add_step_cells(&rows, step);
+    }
+    puts("\nSteps");
+    table_print(&rows);
+}
+
+static void show_plan(const dia_model *model, const dia_session *session) {
+    for (size_t i = 0; i < dia_model_output_count(model); i++)
+        print_line(stdout, "  output %s: %s", dia_model_output(model, i)->name,
+                   shape_of(dia_session_output(session, i)).text);
+    double flops = total_flops(session);
+    printf("  Steps: %zu\n  FLOPs: %.0f (%.3g GFLOP)\n  Peak memory: %.2f MB beyond weights and inputs\n",
+           dia_session_step_count(session), flops, flops / 1e9, (double)dia_session_peak_memory(session) / 1e6);
+    if (lists_steps)
+        show_steps(session);
+}
+
+static bool plan(dia_model *model, dia_error *error) {
+    dia_tensor *inputs = choose_input_shapes(model, error);
+    dia_session *session = inputs ? dia_session_new(model, error) : NULL;
+    bool ok = session != NULL;
+    for (size_t i = 0; ok && i < dia_model_input_count(model); i++) {
+        const char *name = dia_model_input(model, i)->name;
+        print_line(stdout, "  input %s: %s", name, shape_of(&inputs[i]).text);
+        ok = dia_session_set_input(session, name, &inputs[i], error) == DIA_OK;
+    }
+    ok = ok && dia_session_plan(session, error) == DIA_OK;
+    if (ok)
+        show_plan(model, session);
+    dia_session_free(session);
+    free(inputs);
+    return ok;
+}
+
+static int execute(int count, const char **operands) {
+    (void)count;
+    dia_error error;
+    if (!check_shape_options(&error))
+        return report_usage(&inspect_command, error.message);
+    dia_model_options options = common_model_options();
+    options.allow_unsupported = true;
+    dia_model *model = dia_model_load(operands[0], &options, &error);
+    if (!model)
+        return report(&error);
+
+    show_ports("Inputs", inputs_of(model));
+    show_ports("\nOutputs", outputs_of(model));
+    show_metadata(model);
+    show_layers(model);
+    show_parameters(model);
+    int status = EXIT_SUCCESS;
+    if (!show_unsupported(model)) {
+        puts("\nPlan");
+        /* Sizes that the user did not choose are only a guess, so their failure is not the command's. */
+        if (!plan(model, &error)) {
+            if (has_shape_options())
+                status = report(&error);
+            else
+                print_line(stdout, "  None for these inputs (try --shape): %s", error.message);
+        }
+    }
+    dia_model_free(model);
+    return status;
+}
+
+static struct poptOption options[] = {
+    {"steps", 0, POPT_ARG_NONE, &lists_steps, 0, "also list the plan's steps, as fused, with their kernels"},
+    {NULL, 0, POPT_ARG_INCLUDE_TABLE, shape_options},
+    POPT_TABLEEND};
+
+const command inspect_command = {
+    .name = "inspect",
+    .summary = "Show a model's inputs, outputs, layers, parameters, FLOPs and memory",
+    .operands = "MODEL",
+    .examples = "  diabolo inspect unet.onnx\n"
+                "  diabolo inspect detector.onnx --shape x=1x3x384x768 --steps\n",
+    .least_operands = 1,
+    .most_operands = 1,
+    .options = options,
+    .execute = execute,
+};
