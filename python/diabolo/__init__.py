@@ -1,0 +1,30 @@
+"""Runs and trains convolutional networks from ONNX files."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from diabolo._core import Model, TensorInfo, __version__, get_num_threads, instruction_set, load, set_num_threads
+from diabolo._errors import Error, ErrorCode, ModelWarning
+
+__all__ = [
+    "Error",
+    "ErrorCode",
+    "Model",
+    "ModelWarning",
+    "TensorInfo",
+    "__version__",
+    "get_num_threads",
+    "instruction_set",
+    "load",
+    "set_num_threads",
+]
+
+if TYPE_CHECKING:
+    from diabolo import backend as backend
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import the back end on first use, since only it needs the onnx package."""
+        if name == "backend":
+            return import_module("diabolo.backend")
+        raise AttributeError(f"module 'diabolo' has no attribute {name!r}")

@@ -1,0 +1,58 @@
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypedDict, final
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+class _SupportsDLPack(Protocol):
+    def __dlpack__(self) -> Any: ...
+
+_Input: TypeAlias = ArrayLike | _SupportsDLPack
+_Array: TypeAlias = NDArray[Any]
+
+__version__: str
+
+def instruction_set() -> str: ...
+def set_num_threads(threads: int, /) -> None: ...
+def get_num_threads() -> int: ...
+
+class TensorInfo(NamedTuple):
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str | None, ...] | None
+
+class _Step(TypedDict):
+    name: str
+    op: str
+    fused: str
+    backend: str
+    kernel: str
+    shape: tuple[int, ...]
+    flops: float
+    bytes: float
+    tasks: int
+    seconds: float
+
+@final
+class Model:
+    @property
+    def inputs(self) -> list[TensorInfo]: ...
+    @property
+    def outputs(self) -> list[TensorInfo]: ...
+    @property
+    def metadata(self) -> dict[str, str]: ...
+    @property
+    def threads(self) -> int: ...
+    def run(self, inputs: Mapping[str, _Input], /) -> dict[str, _Array]: ...
+    def plan(self, inputs: Mapping[str, _Input], /) -> int: ...
+    def profile(self, inputs: Mapping[str, _Input], /) -> list[_Step]: ...
+    def variables(self) -> dict[str, _Array]: ...
+    def set_variable(self, name: str, value: _Input, /) -> None: ...
+
+def load(
+    path_or_bytes: str | PathLike[str] | bytes | bytearray | memoryview,
+    threads: int | None = None,
+    backend: str = "cpu",
+    free_shapes: bool = False,
+) -> Model: ...

@@ -1,0 +1,73 @@
+"""diabolo as an ONNX back end. The module itself can stand for the class, as ONNX's test runner expects."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend import base
+
+from diabolo._core import Model, load
+from diabolo._errors import Error, ErrorCode
+
+
+class BackendRep(base.BackendRep):
+    """A loaded model."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Take inputs by name, in order, or as one array. The outputs can be indexed by position or name."""
+        if not isinstance(inputs, Mapping):
+            arrays = inputs if isinstance(inputs, list | tuple) else [inputs]
+            names = [info.name for info in self.model.inputs]
+            if len(arrays) != len(names):
+                raise Error(f"the model has {len(names)} inputs ({', '.join(names)}), but {len(arrays)} were given")
+            inputs = dict(zip(names, arrays))
+        outputs = self.model.run(inputs)
+        names = [info.name for info in self.model.outputs]
+        return base.namedtupledict("Outputs", names)(*(outputs[name] for name in names))
+
+
+class Backend(base.Backend):
+    """Keyword arguments `threads`, `backend` and `free_shapes` go to `diabolo.load`."""
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        return device.partition(":")[0] == "CPU"
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
+        if not cls.supports_device(device):
+            raise Error(f"the device is {device!r}, but only 'CPU' is supported", ErrorCode.UNSUPPORTED)
+        options = {key: kwargs[key] for key in ("threads", "backend", "free_shapes") if key in kwargs}
+        return BackendRep(load(model.SerializeToString(), **options))
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Sequence[tuple[np.dtype[Any], tuple[int, ...]]] | None = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        """Run one node, at `opset_version` or else the latest."""
+        feed = {name: np.asarray(value) for name, value in zip(filter(None, node.input), inputs)}
+        graph = helper.make_graph(
+            [node],
+            node.op_type,
+            [helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape) for k, v in feed.items()],
+            [helper.make_empty_tensor_value_info(name) for name in node.output if name],
+        )
+        opset = helper.make_opsetid("", kwargs.get("opset_version", onnx.defs.onnx_opset_version()))
+        return cls.prepare(helper.make_model(graph, opset_imports=[opset]), device, **kwargs).run(feed)
+
+
+is_compatible = Backend.is_compatible
+prepare = Backend.prepare
+run_model = Backend.run_model
+run_node = Backend.run_node
+supports_device = Backend.supports_device

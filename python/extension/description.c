@@ -1,0 +1,78 @@
+/* What a model says about itself. */
+#include "extension.h"
+
+static PyTypeObject *tensor_info_type;
+
+static PyObject *size_of(const dia_tensor_info *info, int axis) {
+    if (info->shape[axis] != DIA_FREE)
+        return PyLong_FromLongLong(info->shape[axis]);
+    return info->axis_names[axis][0] ? py_text(info->axis_names[axis]) : Py_NewRef(Py_None);
+}
+
+static PyObject *shape_of(const dia_tensor_info *info) {
+    if (info->rank == DIA_FREE)
+        Py_RETURN_NONE;
+    PyObject *shape = PyTuple_New(info->rank);
+    for (int axis = 0; shape && axis < info->rank; axis++) {
+        PyObject *size = size_of(info, axis);
+        if (!size || PyTuple_SetItem(shape, axis, size) < 0)
+            Py_CLEAR(shape);
+    }
+    return shape;
+}
+
+static PyObject *list_of(const dia_model *model, const dia_tensor_info *(*info_at)(const dia_model *, size_t)) {
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && info_at(model, i); i++) {
+        const dia_tensor_info *info = info_at(model, i);
+        PyObject *item = PyObject_CallFunction((PyObject *)tensor_info_type, "((NNN))", py_text(info->name),
+                                               py_dtype(info->dtype), shape_of(info));
+        if (!item || PyList_Append(list, item) < 0)
+            Py_CLEAR(list);
+        Py_XDECREF(item);
+    }
+    return list;
+}
+
+static PyObject *get_inputs(PyObject *self, void *Py_UNUSED(closure)) {
+    return list_of(((py_model *)self)->model, dia_model_input);
+}
+
+static PyObject *get_outputs(PyObject *self, void *Py_UNUSED(closure)) {
+    return list_of(((py_model *)self)->model, dia_model_output);
+}
+
+static PyObject *get_metadata(PyObject *self, void *Py_UNUSED(closure)) {
+    const dia_model *model = ((py_model *)self)->model;
+    PyObject *metadata = PyDict_New();
+    for (size_t i = 0; metadata && dia_model_metadata_key(model, i); i++) {
+        const char *key = dia_model_metadata_key(model, i);
+        if (!py_dict_put(metadata, key, py_text(dia_model_metadata(model, key))))
+            Py_CLEAR(metadata);
+    }
+    return metadata;
+}
+
+static PyObject *get_threads(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromLong(dia_model_threads(((py_model *)self)->model));
+}
+
+PyGetSetDef py_model_properties[] = {
+    {"inputs", get_inputs, NULL, "A TensorInfo for each input, in the file's order."},
+    {"outputs", get_outputs, NULL, "A TensorInfo for each output, in the file's order. The shapes are only hints."},
+    {"metadata", get_metadata, NULL, "The file's metadata, as a dict."},
+    {"threads", get_threads, NULL, "The number of threads that a run uses."},
+    {0},
+};
+
+bool py_add_description(PyObject *module) {
+    static PyStructSequence_Field fields[] = {
+        {"name", "The name in the file."},
+        {"dtype", "The NumPy type."},
+        {"shape", "For each axis its size, or the name of a free size, or None. None if the rank is free."},
+        {0},
+    };
+    static PyStructSequence_Desc tensor_info = {"diabolo.TensorInfo", "An input or output, as declared.", fields, 3};
+    tensor_info_type = PyStructSequence_NewType(&tensor_info);
+    return tensor_info_type && PyModule_AddType(module, tensor_info_type) == 0;
+}

@@ -1,0 +1,111 @@
+/* What the files of the extension share. Each includes this first, as Python requires.
+ *
+ * A function that gives NULL or false has set a Python exception. Call into the library like this:
+ *
+ *     py_call call;
+ *     py_call_begin(&call);
+ *     if (!py_call_end(&call, dia_something(..., &call.error)))
+ *         return NULL;
+ */
+#ifndef DIA_PYTHON_EXTENSION_H
+#define DIA_PYTHON_EXTENSION_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <diabolo/diabolo.h>
+
+/* The parts of the module. Each defines py_add_<name>(), which adds its types and functions. */
+#define PY_PARTS(PART)                                                                                                 \
+    PART(calls)                                                                                                        \
+    PART(arrays)                                                                                                       \
+    PART(pool)                                                                                                         \
+    PART(description)                                                                                                  \
+    PART(model)
+
+#define PY_DECLARE_PART(name) bool py_add_##name(PyObject *module);
+PY_PARTS(PY_DECLARE_PART)
+
+/* For a PyMethodDef whose function takes keywords, or a particular type as `self`. */
+#define PY_FUNCTION(function) ((PyCFunction)(void (*)(void))(function))
+
+/* calls.c: errors, warnings, the GIL and signals */
+
+typedef struct py_call {
+    PyThreadState *thread;
+    int64_t next_signal_check; /* in milliseconds, or 0 before the first report of progress */
+    dia_error error;
+} py_call;
+
+/* Releases the GIL. */
+void py_call_begin(py_call *call);
+
+/* Takes the GIL back, issues the call's warnings, and raises `call->error` unless `status` is DIA_OK. */
+bool py_call_end(py_call *call, dia_status status);
+
+/* A dia_progress_callback for a py_call: cancels when a signal handler raises, as Ctrl-C's does. */
+bool py_on_progress(void *call, size_t done, size_t total);
+
+/* A dia_warning_callback, which keeps the message for this thread's py_call_end(). */
+void py_on_warning(void *unused, const char *message);
+
+/* These raise diabolo.Error and give NULL. The format is that of PyUnicode_FromFormat(). */
+PyObject *py_raise(const dia_error *error);
+PyObject *py_fail(dia_status code, const char *format, ...);
+
+/* Replaces the exception that is set by a diabolo.Error about `name`, unless it is an interrupt. */
+PyObject *py_blame(dia_status code, const char *name);
+
+/* A str for text from a file, whose bytes may not be UTF-8. */
+PyObject *py_text(const char *text);
+
+/* Stores `value` under `key` and drops the reference to it. A NULL value gives false. */
+bool py_dict_put(PyObject *dict, const char *key, PyObject *value);
+
+/* arrays.c: NumPy arrays and tensors
+ *
+ * Each gives a new reference to a NumPy array, which keeps the elements of `*tensor` alive.
+ * `name` is the argument's, for messages. */
+
+/* Views anything array-like or with DLPack. Only unaligned or byte-swapped elements are copied. */
+PyObject *py_array_read(PyObject *object, const char *name, dia_tensor *tensor);
+
+/* Views an array that the library is to write, and refuses one that would need a copy. */
+PyObject *py_array_write(PyObject *object, const char *name, dia_tensor *tensor);
+
+/* Makes a dense array, whose elements are not set. */
+PyObject *py_array_new(dia_dtype dtype, int rank, const int64_t *shape, dia_tensor *tensor);
+
+/* As py_array_new(), with the shape of `like`, an array from these functions, and its order in memory. */
+PyObject *py_array_like(PyObject *like, dia_dtype dtype, dia_tensor *tensor);
+
+/* The numpy.dtype. */
+PyObject *py_dtype(dia_dtype dtype);
+
+/* pool.c */
+
+/* The pool of diabolo.set_num_threads(). It stays valid while the reference that this gives is held. */
+PyObject *py_shared_pool(dia_pool **pool);
+
+/* model.c, run.c and description.c: diabolo.Model */
+
+typedef struct py_model {
+    PyObject ob_base;
+    dia_model *model;
+    PyObject *output_names;    /* a tuple */
+    struct py_session *unused; /* sessions that no thread is running, guarded by the GIL */
+} py_model;
+
+extern PyTypeObject py_model_type;
+
+/* Makes a diabolo.Model that owns `model`, which is freed on failure. */
+PyObject *py_model_wrap(dia_model *model);
+
+PyObject *py_model_run(py_model *self, PyObject *inputs);
+PyObject *py_model_plan(py_model *self, PyObject *inputs);
+PyObject *py_model_profile(py_model *self, PyObject *inputs);
+void py_model_free_sessions(py_model *self);
+
+extern PyGetSetDef py_model_properties[];
+
+#endif

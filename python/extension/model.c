@@ -1,0 +1,153 @@
+/* diabolo.load(), and a model's life and variables. */
+#include "extension.h"
+
+static void model_dealloc(PyObject *object) {
+    py_model *self = (py_model *)object;
+    py_model_free_sessions(self);
+    dia_model_free(self->model);
+    Py_XDECREF(self->output_names);
+    PyObject_Free(self);
+}
+
+static PyObject *output_names(const dia_model *model) {
+    Py_ssize_t count = (Py_ssize_t)dia_model_output_count(model);
+    PyObject *names = PyTuple_New(count);
+    for (Py_ssize_t i = 0; names && i < count; i++) {
+        PyObject *name = py_text(dia_model_output(model, (size_t)i)->name);
+        if (!name || PyTuple_SetItem(names, i, name) < 0)
+            Py_CLEAR(names);
+    }
+    return names;
+}
+
+PyObject *py_model_wrap(dia_model *model) {
+    py_model *self = (py_model *)PyType_GenericAlloc(&py_model_type, 0);
+    if (!self) {
+        dia_model_free(model);
+        return NULL;
+    }
+    self->model = model;
+    self->output_names = output_names(model);
+    if (!self->output_names)
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static PyObject *finish_loading(py_call *call, dia_model *model) {
+    if (py_call_end(call, model ? DIA_OK : call->error.code))
+        return py_model_wrap(model);
+    dia_model_free(model);
+    return NULL;
+}
+
+static PyObject *load_bytes(PyObject *source, const dia_model_options *options) {
+    Py_buffer bytes;
+    if (PyObject_GetBuffer(source, &bytes, PyBUF_SIMPLE) < 0)
+        return py_blame(DIA_ERROR_ARGUMENT, "path_or_bytes");
+    py_call call;
+    py_call_begin(&call);
+    PyObject *model = finish_loading(&call, dia_model_load_memory(bytes.buf, (size_t)bytes.len, options, &call.error));
+    PyBuffer_Release(&bytes);
+    return model;
+}
+
+static PyObject *load_file(PyObject *source, const dia_model_options *options) {
+    PyObject *path;
+    if (!PyUnicode_FSConverter(source, &path))
+        return py_blame(DIA_ERROR_ARGUMENT, "path_or_bytes");
+    py_call call;
+    py_call_begin(&call);
+    PyObject *model = finish_loading(&call, dia_model_load(PyBytes_AS_STRING(path), options, &call.error));
+    Py_DECREF(path);
+    return model;
+}
+
+static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"path_or_bytes", "threads", "backend", "free_shapes", NULL};
+    dia_model_options options;
+    dia_model_options_init(&options, sizeof options);
+    PyObject *source, *threads = Py_None;
+    int free_shapes = options.free_shapes;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|Osp:load", names, &source, &threads, &options.backend,
+                                     &free_shapes))
+        return NULL;
+    if (threads != Py_None && !PyArg_Parse(threads, "i", &options.threads))
+        return py_blame(DIA_ERROR_ARGUMENT, "threads");
+    options.free_shapes = free_shapes;
+    options.on_warning = py_on_warning;
+    return PyObject_CheckBuffer(source) ? load_bytes(source, &options) : load_file(source, &options);
+}
+
+static PyObject *read_variable(dia_model *model, const dia_tensor_info *info) {
+    dia_tensor tensor;
+    PyObject *array = py_array_new(info->dtype, info->rank, info->shape, &tensor);
+    if (!array)
+        return NULL;
+    py_call call;
+    py_call_begin(&call);
+    if (!py_call_end(&call, dia_model_read_variable(model, info->name, &tensor, &call.error)))
+        Py_CLEAR(array);
+    return array;
+}
+
+static PyObject *variables(py_model *self, PyObject *Py_UNUSED(arguments)) {
+    PyObject *arrays = PyDict_New();
+    for (size_t i = 0; arrays && i < dia_model_variable_count(self->model); i++) {
+        const dia_tensor_info *info = dia_model_variable(self->model, i);
+        if (!py_dict_put(arrays, info->name, read_variable(self->model, info)))
+            Py_CLEAR(arrays);
+    }
+    return arrays;
+}
+
+static PyObject *set_variable(py_model *self, PyObject *arguments) {
+    const char *name;
+    PyObject *value;
+    if (!PyArg_ParseTuple(arguments, "sO:set_variable", &name, &value))
+        return NULL;
+    dia_tensor tensor;
+    PyObject *array = py_array_read(value, name, &tensor);
+    if (!array)
+        return NULL;
+    py_call call;
+    py_call_begin(&call);
+    bool is_written = py_call_end(&call, dia_model_write_variable(self->model, name, &tensor, &call.error));
+    Py_DECREF(array);
+    return is_written ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyMethodDef methods[] = {
+    {"run", PY_FUNCTION(py_model_run), METH_O,
+     "run($self, inputs, /)\n--\n\nRun on arrays by name, and return new arrays by name, in the graph's order."},
+    {"plan", PY_FUNCTION(py_model_plan), METH_O,
+     "plan($self, inputs, /)\n--\n\nPlan for these inputs without running, and return the bytes that a run needs."},
+    {"profile", PY_FUNCTION(py_model_profile), METH_O,
+     "profile($self, inputs, /)\n--\n\nRun once, and return a dict for each step with what it did and its seconds."},
+    {"variables", PY_FUNCTION(variables), METH_NOARGS,
+     "variables($self, /)\n--\n\nCopies of the weights and statistics, under the file's names."},
+    {"set_variable", PY_FUNCTION(set_variable), METH_VARARGS,
+     "set_variable($self, name, value, /)\n--\n\nGive a variable new values. Runs under way finish with the old."},
+    {0},
+};
+
+PyTypeObject py_model_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL)},
+    .tp_name = "diabolo.Model",
+    .tp_doc = "A network with its variables, from diabolo.load(). Several threads may run one at once.",
+    .tp_basicsize = sizeof(py_model),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_dealloc = model_dealloc,
+    .tp_methods = methods,
+    .tp_getset = py_model_properties,
+};
+
+static PyMethodDef functions[] = {
+    {"load", PY_FUNCTION(load), METH_VARARGS | METH_KEYWORDS,
+     "load(path_or_bytes, threads=None, backend='cpu', free_shapes=False)\n--\n\n"
+     "Load an ONNX model. `threads` defaults to the CPUs available; `free_shapes` ignores declared input sizes."},
+    {0},
+};
+
+bool py_add_model(PyObject *module) {
+    return PyModule_AddType(module, &py_model_type) == 0 && PyModule_AddFunctions(module, functions) == 0;
+}
