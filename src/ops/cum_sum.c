@@ -1,0 +1,36 @@
+#include "ops/lines.h"
+
+static dia_status infer(const dia_call *call) {
+    DIA_TRY(dia_check_rank(call, 0, 1, DIA_MAX_RANK));
+    DIA_TRY(dia_check_one_integer(call, 1));
+    return dia_infer_same(call);
+}
+
+static dia_status reference(const dia_call *call) {
+    const dia_tensor *x = &call->inputs[0], *y = &call->outputs[0];
+    bool excludes = dia_int_attribute(call->node, "exclusive", 0);
+    bool reverses = dia_int_attribute(call->node, "reverse", 0);
+    int axis = 0;
+    DIA_TRY(dia_check_axis(dia_get_int(&call->inputs[1], 0), x->rank, &axis, call->error));
+    dia_lines lines = dia_lines_of(x, axis);
+    for (int64_t line = 0; line < lines.count; line++) {
+        double real = 0;
+        uint64_t integer = 0;
+        for (int64_t i = 0, start = dia_line_start(&lines, line); i < lines.length; i++) {
+            int64_t at = start + (reverses ? lines.length - 1 - i : i) * lines.step;
+            if (dia_is_float(x->dtype)) {
+                double next = real + dia_get_real(x, at);
+                dia_set_real(y, at, excludes ? real : next);
+                real = next;
+            } else {
+                uint64_t next = integer + (uint64_t)dia_get_int(x, at);
+                dia_set_int(y, at, (int64_t)(excludes ? integer : next));
+                integer = next;
+            }
+        }
+    }
+    return DIA_OK;
+}
+
+const dia_operator dia_op_cum_sum = {
+    "CumSum", 2, 2, 1, "exclusive:i reverse:i", .infer = infer, .reference = reference};

@@ -1,0 +1,105 @@
+#include "ops/grid_sample.h"
+
+#include "ops/checks.h"
+
+static dia_status read_sampling(const dia_node *node, dia_grid_sampling *sampling, dia_error *error) {
+    static const dia_interpolation MODES[] = {DIA_LINEAR, DIA_NEAREST, DIA_CUBIC, DIA_LINEAR, DIA_CUBIC};
+    int mode = 0, padding = 0;
+    DIA_TRY(dia_check_word(node, "mode", "linear nearest cubic bilinear bicubic", &mode, error));
+    DIA_TRY(dia_check_word(node, "padding_mode", "zeros border reflection", &padding, error));
+    *sampling =
+        (dia_grid_sampling){MODES[mode], (dia_grid_padding)padding, dia_int_attribute(node, "align_corners", 0)};
+    return DIA_OK;
+}
+
+dia_grid_sampling dia_grid_sampling_of(const dia_node *node) {
+    dia_grid_sampling sampling = {0};
+    read_sampling(node, &sampling, NULL);
+    return sampling;
+}
+
+/* The position that padding repeats at `at`, or -1 for a zero. */
+static int64_t padded_source(const dia_grid_sampling *sampling, int64_t size, int64_t at) {
+    if (at >= 0 && at < size)
+        return at;
+    if (sampling->padding != DIA_GRID_REFLECTION || size == 1)
+        return sampling->padding == DIA_GRID_ZEROS ? -1 : dia_clamp(at, 0, size - 1);
+    int64_t period = 2 * (size - sampling->aligns_corners), phase = at - dia_floor_div(at, period) * period;
+    return phase < size ? phase : period - phase - !sampling->aligns_corners;
+}
+
+int64_t dia_grid_taps(const dia_grid_sampling *sampling, int64_t size, double coordinate, int64_t *first,
+                      double *weights) {
+    double position = sampling->aligns_corners ? (coordinate + 1) / 2 * (double)(size - 1)
+                                               : ((coordinate + 1) * (double)size - 1) / 2;
+    *first = 0;
+    if (isnan(position) || !size)
+        return 0;
+    position = fmin(fmax(position, -0x1p52), 0x1p52);
+    int taps = 1 << sampling->mode;
+    /* A grid is float32 as a rule, and ties between neighbours are ties at that precision. */
+    int64_t low = taps == 1 ? (int64_t)nearbyintf((float)position) : (int64_t)floor(position) + 1 - taps / 2;
+    int64_t sources[DIA_GRID_MAX_TAPS], lowest = size, highest = -1;
+    for (int t = 0; t < taps; t++) {
+        sources[t] = padded_source(sampling, size, low + t);
+        lowest = sources[t] < 0 ? lowest : dia_min(lowest, sources[t]);
+        highest = dia_max(highest, sources[t]);
+        weights[t] = 0;
+    }
+    if (highest < 0)
+        return 0;
+    for (int t = 0; t < taps; t++)
+        if (sources[t] >= 0)
+            weights[sources[t] - lowest] +=
+                taps == 1 ? 1 : dia_interpolation_weight(sampling->mode, (double)(low + t) - position, -0.75);
+    *first = lowest;
+    return highest - lowest + 1;
+}
+
+static dia_status infer(const dia_call *call) {
+    dia_tensor y = call->inputs[0], grid = call->inputs[1];
+    dia_grid_sampling sampling;
+    DIA_TRY(read_sampling(call->node, &sampling, call->error));
+    DIA_TRY(dia_check_rank(call, 0, 3, DIA_MAX_RANK));
+    DIA_TRY(dia_check_rank(call, 1, y.rank, y.rank));
+    DIA_TRY(dia_check_float(call, 1));
+    grid.shape[0] = y.shape[0];
+    grid.shape[y.rank - 1] = y.rank - 2;
+    DIA_TRY(dia_check_shape(call, 1, grid.rank, grid.shape));
+    for (int axis = 2; axis < y.rank; axis++)
+        y.shape[axis] = grid.shape[axis - 1];
+    return dia_set_output(call, 0, y.dtype, y.rank, y.shape);
+}
+
+static dia_status reference(const dia_call *call) {
+    const dia_tensor *x = &call->inputs[0], *y = &call->outputs[0];
+    dia_grid_sampling sampling = dia_grid_sampling_of(call->node);
+    double weights[DIA_MAX_RANK][DIA_GRID_MAX_TAPS] = {{1}, {1}};
+    dia_neighbourhood around = {.counts = {1, 1}};
+    for (int axis = 0; axis < x->rank; axis++)
+        around.weights[axis] = weights[axis];
+    int64_t plane = dia_shape_product(y, 2, y->rank), coordinates = 0;
+    for (int64_t point = 0; point < y->shape[0] * plane; point++) {
+        around.first[0] = point / plane;
+        /* A grid lists the coordinates from the last axis to the first. */
+        for (int axis = x->rank - 1; axis >= 2; axis--)
+            around.counts[axis] =
+                dia_grid_taps(&sampling, x->shape[axis], dia_get_real(&call->inputs[1], coordinates++),
+                              &around.first[axis], weights[axis]);
+        for (int64_t c = 0; c < x->shape[1]; c++) {
+            around.first[1] = c;
+            dia_interpolate(y, (around.first[0] * x->shape[1] + c) * plane + point % plane, x, &around, 0);
+        }
+    }
+    return DIA_OK;
+}
+
+static double flops(const dia_node *node) {
+    const dia_tensor *y = dia_node_output(node, 0);
+    return y ? ldexp(2.0 * (double)dia_tensor_count(y), (int)dia_grid_sampling_of(node).mode * (y->rank - 2)) : 0;
+}
+
+const dia_operator dia_op_grid_sample = {
+    "GridSample",   2, 2, 1, "align_corners:i mode:s padding_mode:s", .infer = infer, .reference = reference,
+    .flops = flops,
+};

@@ -1,0 +1,176 @@
+#include "ops/pooling.h"
+
+#include "ops/checks.h"
+#include "ops/ranking.h"
+
+dia_pooling_span dia_pooling_span_of(const dia_window *window, int axis, int64_t out) {
+    int64_t start = out * window->stride[axis] - window->pad_begin[axis], dilation = window->dilation[axis];
+    int64_t room = window->in[axis] - start, kernel = window->kernel[axis];
+    int64_t skipped = dia_max(dia_ceil_div(-start, dilation), 0);
+    int64_t count = dia_max(dia_min(dia_ceil_div(room, dilation), kernel) - skipped, 0);
+    return (dia_pooling_span){count ? start + skipped * dilation : 0, count,
+                              dia_min(dia_ceil_div(room + window->pad_end[axis], dilation), kernel)};
+}
+
+dia_window dia_pooling_window_of(const dia_node *node) {
+    dia_window window;
+    dia_window_of(node, NULL, node->op == &dia_op_max_unpool, &window, NULL);
+    return window;
+}
+
+static dia_status infer(const dia_call *call) {
+    const dia_tensor *x = &call->inputs[0];
+    dia_window window;
+    if (call->node->op == &dia_op_average_pool)
+        DIA_TRY(dia_check_float(call, 0));
+    DIA_TRY(dia_window_of(call->node, NULL, false, &window, call->error));
+    DIA_TRY(dia_set_window_output(call, 0, x->dtype, x->shape[1], &window));
+    return dia_set_window_output(call, 1, DIA_I64, x->shape[1], &window);
+}
+
+/* The elements of x under one window. */
+typedef struct patch {
+    int64_t start, count, shape[DIA_WINDOW_AXES], strides[DIA_WINDOW_AXES];
+    double padded_count;
+} patch;
+
+static patch patch_at(const dia_window *w, int64_t place) {
+    int64_t out[DIA_WINDOW_AXES], stride = 1;
+    dia_unravel(place, w->out, DIA_WINDOW_AXES, out);
+    patch p = {.start = place / dia_volume(w->out) * dia_volume(w->in), .count = 1, .padded_count = 1};
+    for (int axis = DIA_WINDOW_AXES - 1; axis >= 0; stride *= w->in[axis--]) {
+        dia_pooling_span span = dia_pooling_span_of(w, axis, out[axis]);
+        p.start += span.first * stride;
+        p.count *= p.shape[axis] = span.count;
+        p.strides[axis] = span.count > 1 ? w->dilation[axis] * stride : 0;
+        p.padded_count *= (double)span.padded_count;
+    }
+    return p;
+}
+
+static int64_t offset_in(const patch *p, int64_t tap) {
+    int64_t index[DIA_WINDOW_AXES];
+    dia_unravel(tap, p->shape, DIA_WINDOW_AXES, index);
+    return p->start + dia_offset_of(index, p->strides, DIA_WINDOW_AXES);
+}
+
+static dia_status average_pool(const dia_call *call) {
+    dia_window window = dia_pooling_window_of(call->node);
+    bool counts_padding = dia_int_attribute(call->node, "count_include_pad", 0);
+    for (int64_t place = 0, places = dia_tensor_count(call->outputs); place < places; place++) {
+        patch p = patch_at(&window, place);
+        double sum = 0;
+        for (int64_t tap = 0; tap < p.count; tap++)
+            sum += dia_get_real(call->inputs, offset_in(&p, tap));
+        dia_set_real(call->outputs, place, p.count ? sum / (counts_padding ? p.padded_count : (double)p.count) : 0);
+    }
+    return DIA_OK;
+}
+
+/* The same element's number when the first spatial axis is the fastest. */
+static int64_t column_major(const dia_window *w, int64_t offset) {
+    int64_t at[DIA_WINDOW_AXES];
+    dia_unravel(offset, w->in, DIA_WINDOW_AXES, at);
+    return offset - offset % dia_volume(w->in) + at[0] + w->in[0] * (at[1] + w->in[1] * at[2]);
+}
+
+/* A window that holds only padding gives the lowest value, at index -1. */
+static dia_status max_pool(const dia_call *call) {
+    const dia_tensor *x = &call->inputs[0], *y = dia_call_output(call, 0), *indices = dia_call_output(call, 1);
+    dia_window window = dia_pooling_window_of(call->node);
+    bool is_column_major = dia_int_attribute(call->node, "storage_order", 0);
+    for (int64_t place = 0, places = dia_tensor_count(y ? y : indices); place < places; place++) {
+        patch p = patch_at(&window, place);
+        int64_t best = p.count ? p.start : -1;
+        for (int64_t tap = 1; tap < p.count; tap++)
+            if (dia_rank_elements(x, offset_in(&p, tap), best, 1) > 0)
+                best = offset_in(&p, tap);
+        if (y && p.count)
+            dia_take_element(y, place, x, best);
+        else if (y)
+            dia_set_saturated(y, place, -INFINITY);
+        if (indices)
+            dia_set_int(indices, place, is_column_major && p.count ? column_major(&window, best) : best);
+    }
+    return DIA_OK;
+}
+
+static double flops(const dia_node *node) {
+    dia_window w = dia_pooling_window_of(node);
+    double count = (double)dia_shape_product(dia_node_input(node, 0), 0, 2);
+    for (int axis = 0; axis < DIA_WINDOW_AXES; axis++)
+        count *= (double)w.out[axis] * (double)w.kernel[axis];
+    return count;
+}
+
+static dia_status infer_unpool(const dia_call *call) {
+    const dia_tensor *x = &call->inputs[0], *wanted = dia_call_input(call, 2);
+    dia_window window;
+    DIA_TRY(dia_check_integer(call, 1));
+    DIA_TRY(dia_check_integer(call, 2));
+    DIA_TRY(dia_check_shape(call, 1, x->rank, x->shape));
+    DIA_TRY(dia_check_shape(call, 2, 1, &(int64_t){x->rank}));
+    DIA_TRY(dia_window_of(call->node, NULL, true, &window, call->error));
+    for (int axis = 2; wanted && axis < x->rank; axis++)
+        window.out[DIA_WINDOW_AXES + axis - x->rank] = dia_get_int(wanted, axis);
+    if (wanted && (dia_get_int(wanted, 0) != x->shape[0] || dia_get_int(wanted, 1) != x->shape[1]))
+        return dia_fail(call->error, DIA_ERROR_SHAPE,
+                        "input \"%s\" must start with the batch and channels of \"%s\" of shape %s",
+                        dia_input_name(call, 2), dia_input_name(call, 0), dia_shape_of(x).text);
+    return dia_set_window_output(call, 0, x->dtype, x->shape[1], &window);
+}
+
+/* Indices count within the shape that the attributes imply. A larger `output_shape` extends its end. */
+static dia_status max_unpool(const dia_call *call) {
+    const dia_tensor *x = &call->inputs[0];
+    dia_tensor y = dia_as_volume(&call->outputs[0]), indexed = y;
+    dia_window window = dia_pooling_window_of(call->node);
+    for (int axis = 0; axis < DIA_WINDOW_AXES; axis++)
+        indexed.shape[axis + 2] = dia_min(window.out[axis], y.shape[axis + 2]);
+    memset(y.data, 0, dia_tensor_bytes(&y));
+    for (int64_t i = 0, count = dia_tensor_count(x), limit = dia_tensor_count(&indexed); i < count; i++) {
+        int64_t index[DIA_MAX_RANK], flat = dia_get_int(&call->inputs[1], i);
+        if (flat < 0 || flat >= limit)
+            return dia_fail(call->error, DIA_ERROR_ARGUMENT,
+                            "input \"%s\" holds index %" PRId64 ", expected 0 to %" PRId64, dia_input_name(call, 1),
+                            flat, limit - 1);
+        dia_unravel(flat, indexed.shape, y.rank, index);
+        dia_take_element(&y, dia_offset_of(index, y.strides, y.rank), x, i);
+    }
+    return DIA_OK;
+}
+
+const dia_operator dia_op_average_pool = {
+    "AveragePool",
+    1,
+    1,
+    1,
+    DIA_WINDOW_ATTRIBUTES " ceil_mode:i count_include_pad:i",
+    .infer = infer,
+    .reference = average_pool,
+    .flops = flops,
+};
+
+const dia_operator dia_op_max_pool = {
+    "MaxPool",
+    1,
+    1,
+    2,
+    DIA_WINDOW_ATTRIBUTES " ceil_mode:i storage_order:i",
+    .infer = infer,
+    .reference = max_pool,
+    .flops = flops,
+};
+
+/* It lists all that a transposed window reads, so that their kinds are verified. */
+const dia_operator dia_op_max_unpool = {
+    "MaxUnpool",
+    2,
+    3,
+    1,
+    DIA_WINDOW_ATTRIBUTES " output_padding:I output_shape:I",
+    .shape_inputs = 1 << 2,
+    .flags = DIA_ONLY_MOVES,
+    .infer = infer_unpool,
+    .reference = max_unpool,
+};

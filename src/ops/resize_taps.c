@@ -1,0 +1,89 @@
+#include "ops/resize.h"
+
+bool dia_resize_keeps_axis(const dia_resize *resize, int axis) {
+    const dia_resize_axis *a = &resize->axes[axis];
+    return a->scale == 1 && a->roi_begin == 0 && a->roi_end == 1;
+}
+
+/* Nearest neighbours jump where a position is whole, so they divide in float32, as exporters do. */
+static double unscaled(const dia_resize *resize, const dia_resize_axis *a, double position) {
+    return resize->mode == DIA_NEAREST && a->in < 1 << 23 ? (float)(position / (float)a->scale) : position / a->scale;
+}
+
+static double source_position(const dia_resize *resize, const dia_resize_axis *a, double out) {
+    double centred = unscaled(resize, a, out + 0.5) - 0.5, last = (double)(a->in - 1);
+    switch (resize->transform) {
+    case DIA_RESIZE_HALF_PIXEL_SYMMETRIC: return centred + (double)a->in / 2 * (1 - (double)a->out / a->length);
+    case DIA_RESIZE_PYTORCH_HALF_PIXEL: return a->out > 1 ? centred : 0;
+    case DIA_RESIZE_ALIGN_CORNERS: return a->out > 1 ? out * last / (a->length - 1) : 0;
+    case DIA_RESIZE_ASYMMETRIC: return unscaled(resize, a, out);
+    case DIA_RESIZE_TF_HALF_PIXEL_FOR_NN: return centred + 0.5;
+    case DIA_RESIZE_TF_CROP_AND_RESIZE:
+        return a->roi_begin * last +
+               (a->roi_end - a->roi_begin) * (a->out > 1 ? out * last / (a->length - 1) : last / 2);
+    default: return centred;
+    }
+}
+
+static double rounded(dia_resize_rounding rounding, double position) {
+    switch (rounding) {
+    case DIA_RESIZE_ROUND_PREFER_CEIL: return floor(position + 0.5);
+    case DIA_RESIZE_FLOOR: return floor(position);
+    case DIA_RESIZE_CEIL: return ceil(position);
+    default: return ceil(position - 0.5);
+    }
+}
+
+/* Antialiasing widens the filter by the factor that the axis shrinks by. */
+static double widening(const dia_resize *resize, const dia_resize_axis *a) {
+    return resize->antialiases && a->scale < 1 && a->out ? 1 / a->scale : 1;
+}
+
+static double radius_of(const dia_resize *resize, const dia_resize_axis *a) {
+    return (resize->mode == DIA_CUBIC ? 2 : 1) * widening(resize, a);
+}
+
+int64_t dia_resize_max_taps(const dia_resize *resize, int axis) {
+    const dia_resize_axis *a = &resize->axes[axis];
+    if (resize->mode == DIA_NEAREST || dia_resize_keeps_axis(resize, axis))
+        return 1;
+    return dia_min((int64_t)ceil(2 * radius_of(resize, a)), a->in);
+}
+
+/* A tap beyond an edge gives its weight to the edge, unless it is excluded. */
+static int64_t filter_taps(const dia_resize *resize, int axis, double position, int64_t *first, double *weights) {
+    const dia_resize_axis *a = &resize->axes[axis];
+    double radius = radius_of(resize, a), width = widening(resize, a), sum = 0;
+    int64_t low = (int64_t)floor(position - radius) + 1;
+    int64_t high = dia_min((int64_t)ceil(position + radius), low + (int64_t)ceil(2 * radius)) - 1;
+    *first = dia_clamp(low, 0, a->in - 1);
+    int64_t count = dia_clamp(high, 0, a->in - 1) - *first + 1;
+    memset(weights, 0, (size_t)count * sizeof *weights);
+    for (int64_t i = low; i <= high; i++) {
+        int64_t inside = dia_clamp(i, 0, a->in - 1);
+        if (inside != i && resize->excludes_outside)
+            continue;
+        double weight = dia_interpolation_weight(resize->mode, ((double)i - position) / width, resize->cubic_a);
+        weights[inside - *first] += weight;
+        sum += weight;
+    }
+    for (int64_t i = 0; i < count && sum != 0; i++)
+        weights[i] /= sum;
+    return count;
+}
+
+int64_t dia_resize_taps(const dia_resize *resize, int axis, int64_t out, int64_t *first, double *weights) {
+    const dia_resize_axis *a = &resize->axes[axis];
+    *first = out;
+    weights[0] = 1;
+    if (dia_resize_keeps_axis(resize, axis))
+        return 1;
+    double position = source_position(resize, a, (double)out);
+    *first = 0;
+    if (resize->transform == DIA_RESIZE_TF_CROP_AND_RESIZE && !(position >= 0 && position <= (double)(a->in - 1)))
+        return 0;
+    if (resize->mode != DIA_NEAREST)
+        return filter_taps(resize, axis, position, first, weights);
+    *first = dia_clamp((int64_t)rounded(resize->rounding, position), 0, a->in - 1);
+    return 1;
+}

@@ -1,0 +1,39 @@
+#include "ops/lines.h"
+
+#include <math.h>
+
+static dia_status infer(const dia_call *call) {
+    int axis = 0;
+    DIA_TRY(dia_check_float(call, 0));
+    DIA_TRY(dia_check_axis_attribute(call, -1, &axis));
+    return dia_infer_same(call);
+}
+
+static dia_status reference(const dia_call *call) {
+    const dia_tensor *x = &call->inputs[0];
+    dia_lines lines = dia_lines_of(x, dia_axis_attribute(call->node, -1));
+    for (int64_t line = 0; line < lines.count; line++) {
+        int64_t start = dia_line_start(&lines, line), end = start + lines.length * lines.step;
+        double largest = -INFINITY, sum = 0;
+        for (int64_t at = start; at < end; at += lines.step)
+            largest = fmax(largest, dia_get_real(x, at));
+        for (int64_t at = start; at < end; at += lines.step)
+            sum += exp(dia_get_real(x, at) - largest);
+        for (int64_t at = start; at < end; at += lines.step) {
+            double shifted = dia_get_real(x, at) - largest;
+            dia_set_real(call->outputs, at,
+                         call->node->op == &dia_op_softmax ? exp(shifted) / sum : shifted - log(sum));
+        }
+    }
+    return DIA_OK;
+}
+
+/* A maximum, a difference, an exponential, a sum and a quotient. */
+static double flops(const dia_node *node) {
+    return 5.0 * (double)dia_tensor_count(dia_node_input(node, 0));
+}
+
+const dia_operator dia_op_softmax = {"Softmax",     1, 1, 1, "axis:i", .infer = infer, .reference = reference,
+                                     .flops = flops};
+const dia_operator dia_op_log_softmax = {"LogSoftmax",  1, 1, 1, "axis:i", .infer = infer, .reference = reference,
+                                         .flops = flops};
