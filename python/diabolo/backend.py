@@ -59,7 +59,10 @@ class Backend(base.Backend):
         graph = helper.make_graph(
             [node],
             node.op_type,
-            [helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape) for k, v in feed.items()],
+            [
+                helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape)
+                for k, v in feed.items()
+            ],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
         opset = helper.make_opsetid("", kwargs.get("opset_version", onnx.defs.onnx_opset_version()))

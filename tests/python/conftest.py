@@ -35,7 +35,9 @@ def make_model(nodes, inputs, outputs=None, initializers=None, opset=17):
         [numpy_helper.from_array(np.asarray(value), name) for name, value in (initializers or {}).items()],
     )
     opsets = {node.domain: 1 for node in nodes} | {"": opset}
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()], ir_version=10)
+    return helper.make_model(
+        graph, opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()], ir_version=10
+    )
 
 
 def load(model, **options):

@@ -1,0 +1,98 @@
+"""The networks that are timed: the seven of networks.py, and the published ones in DIABOLO_MODELS."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from harness import FOLDER, Array, is_chosen
+
+# These amplify rounding, or end in float16.
+TOLERANCES = {
+    "ppocrv3-det-en": 1e-2,
+    "selfie-seg": 1e-2,
+    "fns-candy": 1e-2,
+    "meshnet-3d": 1e-2,
+    "squeezenet-fp16": 2e-2,
+}
+
+
+@dataclass
+class Network:
+    name: str
+    path: Path
+    inputs: dict[str, tuple[str, tuple[int, ...]]]  # type and shape, by name
+    free_shapes: bool = False  # the shapes are not those that the file declares
+    has_free_width: bool = False  # a published model whose one input may have any last size
+    is_from_pytorch: bool = False
+
+    def feed(self) -> dict[str, Array]:
+        """Dense inputs, the same in every process."""
+        rng = np.random.default_rng(0)
+        return {name: rng.random(shape, np.float32).astype(dtype) for name, (dtype, shape) in self.inputs.items()}
+
+    @property
+    def tolerance(self) -> float:
+        return TOLERANCES.get(self.name, 1e-3)
+
+    @property
+    def peer_path(self) -> Path:
+        return FOLDER / "resized" / self.path.name if self.free_shapes else self.path
+
+
+def exported_networks() -> list[Network]:
+    """PyTorch is needed only when networks.py is newer than its last export."""
+    script, folder = Path(__file__).with_name("networks.py"), FOLDER / "networks"
+    index = folder / "shapes.json"
+    if not index.exists() or index.stat().st_mtime < script.stat().st_mtime:
+        subprocess.run([sys.executable, script, folder], check=True)
+    return [
+        Network(name, folder / f"{name}.onnx", {"x": ("float32", tuple(shapes["inference"]))}, is_from_pytorch=True)
+        for name, shapes in json.loads(index.read_text()).items()
+    ]
+
+
+def published_networks() -> list[Network]:
+    if not os.environ.get("DIABOLO_MODELS"):
+        print("DIABOLO_MODELS is not set: no published models are measured", file=sys.stderr)
+        return []
+    folder = Path(os.environ["DIABOLO_MODELS"])
+    return [
+        Network(
+            entry["name"],
+            folder / f"{entry['name']}.onnx",
+            {port["name"]: (port["dtype"], tuple(port["shape_to_test"])) for port in entry["inputs"]},
+            free_shapes=entry.get("free_shapes", False),
+            has_free_width=[type(port["shape_declared"][-1]) for port in entry["inputs"]] == [str],
+        )
+        for entry in json.loads((folder / "models.json").read_text())
+    ]
+
+
+def write_resized(network: Network) -> None:
+    """Peers cannot ignore the sizes that a file declares, so they get a copy that declares the tested ones."""
+    import onnx
+
+    model = onnx.load(network.path)
+    for port in model.graph.input:
+        if port.name in network.inputs:
+            for axis, size in zip(port.type.tensor_type.shape.dim, network.inputs[port.name][1]):
+                axis.dim_value = size
+    for port in model.graph.output:
+        port.type.tensor_type.ClearField("shape")
+    del model.graph.value_info[:]
+    network.peer_path.parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(model, network.peer_path)
+
+
+def chosen_networks(options: argparse.Namespace) -> list[Network]:
+    networks = [n for n in exported_networks() + published_networks() if is_chosen(n.name, options)]
+    for network in networks:
+        if network.free_shapes:
+            write_resized(network)
+    return networks
