@@ -9,6 +9,18 @@ const dia_attribute *dia_find_attribute(const dia_attribute *attributes, const c
     return NULL;
 }
 
+const char *dia_kind_name(dia_attribute_kind kind) {
+    switch (kind) {
+    case DIA_KIND_INT: return "an integer";
+    case DIA_KIND_REAL: return "a float";
+    case DIA_KIND_TEXT: return "a string";
+    case DIA_KIND_INTS: return "a list of integers";
+    case DIA_KIND_REALS: return "a list of floats";
+    case DIA_KIND_TEXTS: return "a list of strings";
+    default: return "a tensor";
+    }
+}
+
 static const char *copy_text(dia_arena *arena, const char *text) {
     return dia_arena_copy(arena, text, strlen(text) + 1, 1);
 }

@@ -42,6 +42,9 @@ typedef struct dia_attribute {
 
 const dia_attribute *dia_find_attribute(const dia_attribute *attributes, const char *name);
 
+/* Such as "a list of integers". */
+const char *dia_kind_name(dia_attribute_kind kind);
+
 /* A deep copy, or NULL when memory runs out. */
 const dia_attribute *dia_copy_attributes(dia_arena *arena, const dia_attribute *attributes);
 

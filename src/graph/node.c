@@ -35,18 +35,6 @@ static int declared_kind(const dia_operator *op, const char *name) {
     return 0;
 }
 
-static const char *kind_name(int kind) {
-    switch (kind) {
-    case DIA_KIND_INT: return "an integer";
-    case DIA_KIND_REAL: return "a float";
-    case DIA_KIND_TEXT: return "a string";
-    case DIA_KIND_INTS: return "a list of integers";
-    case DIA_KIND_REALS: return "a list of floats";
-    case DIA_KIND_TEXTS: return "a list of strings";
-    default: return "a tensor";
-    }
-}
-
 dia_status dia_node_verify(const dia_node *node, dia_error *error) {
     const dia_operator *op = node->op;
     bool is_short = node->input_count < op->min_inputs;
@@ -67,7 +55,7 @@ dia_status dia_node_verify(const dia_node *node, dia_error *error) {
         int kind = declared_kind(op, attribute->name);
         if (kind && kind != (int)attribute->kind)
             return dia_fail(error, DIA_ERROR_ARGUMENT, "attribute \"%s\" must be %s, not %s", attribute->name,
-                            kind_name(kind), kind_name(attribute->kind));
+                            dia_kind_name((dia_attribute_kind)kind), dia_kind_name(attribute->kind));
     }
     return DIA_OK;
 }

@@ -17,6 +17,10 @@ typedef struct dia_onnx_file {
     dia_metadata_entry *metadata;
     int node_count, metadata_count;
     const char *unsupported; /* a message that lists all unsupported operators, or NULL */
+
+    /* For saving: the parsed file without its variables' elements, and where each variable belongs in it. */
+    struct Onnx__ModelProto *model;
+    struct dia_onnx_home *homes;
 } dia_onnx_file;
 
 /* On success the caller frees `file->graph`. The options give the allocator and the warning callback.

@@ -1,0 +1,175 @@
+#include "onnx/importer.h"
+
+#include "base/memory.h"
+#include "onnx/files.h"
+
+#include <inttypes.h>
+
+enum { LATEST_OPSET = 26, FIRST_IR_WITH_OPSETS = 3 };
+
+/* Exporters spell a free size as a name, as -1, as 0 or not at all. */
+static void read_shape(const Onnx__TensorShapeProto *shape, dia_tensor_info *info) {
+    info->rank = shape && shape->n_dim <= DIA_MAX_RANK ? (int)shape->n_dim : DIA_FREE;
+    for (int axis = 0; axis < info->rank; axis++) {
+        const Onnx__TensorShapeProto__Dimension *dim = shape->dim[axis];
+        if (dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM)
+            info->axis_names[axis] = dim->dim_param;
+        bool is_given = dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE && dim->dim_value > 0;
+        info->shape[axis] = is_given ? dim->dim_value : DIA_FREE;
+    }
+}
+
+/* An output's declaration is only a hint, and may be missing. */
+static dia_status read_type(const Onnx__TypeProto *type, bool is_input, dia_tensor_info *info, dia_error *error) {
+    if (!type || type->value_case == ONNX__TYPE_PROTO__VALUE__NOT_SET)
+        return is_input ? dia_fail(error, DIA_ERROR_FORMAT, "it has no type") : DIA_OK;
+    if (type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
+        return dia_fail(error, DIA_ERROR_UNSUPPORTED, "it is %s, and only plain tensors are supported",
+                        type->value_case == ONNX__TYPE_PROTO__VALUE_SEQUENCE_TYPE   ? "a sequence"
+                        : type->value_case == ONNX__TYPE_PROTO__VALUE_OPTIONAL_TYPE ? "an optional"
+                        : type->value_case == ONNX__TYPE_PROTO__VALUE_MAP_TYPE      ? "a map"
+                                                                                    : "sparse");
+    const Onnx__TypeProto__Tensor *tensor = type->tensor_type;
+    if (is_input && tensor->shape && tensor->shape->n_dim > DIA_MAX_RANK)
+        return dia_fail(error, DIA_ERROR_LIMIT, "it has rank %zu, and the limit is %d", tensor->shape->n_dim,
+                        DIA_MAX_RANK);
+    read_shape(tensor->shape, info);
+    if (is_input || tensor->elem_type)
+        DIA_TRY(dia_onnx_check_type(tensor->elem_type, error));
+    info->dtype = (dia_dtype)tensor->elem_type;
+    return DIA_OK;
+}
+
+static dia_status declare(dia_importer *importer, const Onnx__ValueInfoProto *proto, bool is_input,
+                          dia_tensor_info *info) {
+    *info = (dia_tensor_info){.name = dia_proto_text(proto->name), .rank = DIA_FREE};
+    for (int axis = 0; axis < DIA_MAX_RANK; axis++)
+        info->axis_names[axis] = "";
+    dia_status status = *info->name ? read_type(proto->type, is_input, info, importer->error)
+                                    : dia_fail(importer->error, DIA_ERROR_FORMAT, "it has no name");
+    if (status != DIA_OK)
+        dia_error_prefix(importer->error, "%s \"%.200s\"", is_input ? "input" : "output", info->name);
+    return dia_defer_refusal(importer, status, &importer->refusal);
+}
+
+static dia_status import_inputs(dia_importer *importer, dia_scope *scope, const Onnx__GraphProto *proto) {
+    dia_graph *graph = importer->graph;
+    for (size_t i = 0; i < proto->n_input; i++) {
+        const dia_binding *known = dia_scope_find(scope, dia_proto_text(proto->input[i]->name));
+        if (known && known->value->tensor.data)
+            continue;
+        dia_tensor_info info;
+        int count = graph->input_count;
+        DIA_TRY(declare(importer, proto->input[i], true, &info));
+        if (!DIA_APPEND(&graph->arena, importer->file->inputs, count, info))
+            return dia_fail_memory(importer->error);
+        dia_value *value = dia_graph_input(graph, info.name, &(dia_tensor){.dtype = info.dtype});
+        DIA_TRY(dia_graph_status(graph, importer->error));
+        DIA_TRY(dia_scope_bind(importer, scope, info.name, (dia_binding){value, -1}));
+    }
+    return DIA_OK;
+}
+
+static dia_status import_outputs(dia_importer *importer, const dia_scope *scope, const Onnx__GraphProto *proto) {
+    if (!proto->n_output)
+        return dia_fail(importer->error, DIA_ERROR_FORMAT, "its graph has no outputs");
+    dia_tensor_info *infos = importer->file->outputs =
+        DIA_NEW(&importer->graph->arena, dia_tensor_info, proto->n_output);
+    if (!infos)
+        return dia_fail_memory(importer->error);
+    for (size_t i = 0; i < proto->n_output; i++) {
+        DIA_TRY(declare(importer, proto->output[i], false, &infos[i]));
+        dia_value *value = dia_scope_use(importer, scope, infos[i].name);
+        if (!value)
+            return dia_fail(importer->error, DIA_ERROR_FORMAT, "nothing defines output \"%.200s\"", infos[i].name);
+        dia_graph_output(importer->graph, value);
+    }
+    return dia_graph_status(importer->graph, importer->error);
+}
+
+static dia_status import_metadata(dia_importer *importer, const Onnx__ModelProto *model) {
+    dia_onnx_file *file = importer->file;
+    for (size_t i = 0; i < model->n_metadata_props; i++) {
+        const Onnx__StringStringEntryProto *proto = model->metadata_props[i];
+        dia_metadata_entry entry = {dia_proto_text(proto->key), dia_proto_text(proto->value)};
+        if (!DIA_APPEND(&importer->graph->arena, file->metadata, file->metadata_count, entry))
+            return dia_fail_memory(importer->error);
+    }
+    return DIA_OK;
+}
+
+static dia_status import_model(dia_importer *importer, const dia_model_options *options) {
+    Onnx__ModelProto *model = importer->file->model;
+    dia_scope scope = {.arena = &importer->reader.store.scratch};
+    scope.opset =
+        dia_default_opset(model->opset_import, model->n_opset_import, model->ir_version < FIRST_IR_WITH_OPSETS);
+    if (scope.opset > LATEST_OPSET && options->on_warning) {
+        dia_error warning;
+        dia_error_set(&warning, DIA_OK, "the model uses opset %" PRId64 "; its operators are run as those of opset %d",
+                      scope.opset, LATEST_OPSET);
+        options->on_warning(options->warning_user, warning.message);
+    }
+    DIA_TRY(import_metadata(importer, model));
+    DIA_TRY(dia_index_functions(importer, model));
+    DIA_TRY(dia_import_initialisers(importer, &scope, model->graph));
+    DIA_TRY(import_inputs(importer, &scope, model->graph));
+    DIA_TRY(dia_import_nodes(importer, &scope, model->graph->node, model->graph->n_node));
+    DIA_TRY(import_outputs(importer, &scope, model->graph));
+    return dia_report_unsupported(importer);
+}
+
+static dia_status parse_model(dia_importer *importer, const void *bytes, size_t size) {
+    ProtobufCMessage *message = NULL;
+    dia_error *error = importer->error;
+    dia_status status =
+        dia_proto_parse(&importer->reader.store, &onnx__model_proto__descriptor, bytes, size, &message, error);
+    importer->file->model = (Onnx__ModelProto *)message;
+    if (status == DIA_OK && !importer->file->model->graph)
+        status = dia_fail(error, DIA_ERROR_FORMAT, "it holds no graph");
+    if (status != DIA_ERROR_FORMAT)
+        return status;
+    const char *identity = dia_onnx_identify(bytes, size);
+    if (identity)
+        dia_error_set(error, status, "it is %s", identity);
+    dia_error_prefix(error, "not an ONNX model");
+    return status;
+}
+
+/* With a path, `bytes` is a block that is freed as soon as it has been parsed. */
+static dia_status import(const char *path, const void *bytes, size_t size, const dia_model_options *options,
+                         dia_onnx_file *file, dia_error *error) {
+    *file = (dia_onnx_file){.graph = dia_graph_new(options->allocator, error)};
+    dia_error cause;
+    dia_importer importer = {file, file->graph, .error = &cause};
+    dia_status status = DIA_ERROR_MEMORY;
+    if (file->graph) {
+        importer.reader = (dia_tensor_reader){dia_proto_open(&file->graph->arena), path};
+        status = parse_model(&importer, bytes, size);
+    }
+    if (path)
+        dia_free((void *)bytes);
+    if (!file->graph)
+        return status;
+    if (status == DIA_OK)
+        status = import_model(&importer, options);
+    if (!dia_proto_close(&importer.reader.store) && status == DIA_OK)
+        status = dia_fail_memory(&cause);
+    if (status == DIA_OK)
+        return DIA_OK;
+    dia_graph_free(file->graph);
+    *file = (dia_onnx_file){0};
+    return dia_fail(error, status, "%s", cause.message);
+}
+
+dia_status dia_onnx_import_bytes(const void *bytes, size_t size, const dia_model_options *options, dia_onnx_file *file,
+                                 dia_error *error) {
+    return import(NULL, bytes, size, options, file, error);
+}
+
+dia_status dia_onnx_import_path(const char *path, const dia_model_options *options, dia_onnx_file *file,
+                                dia_error *error) {
+    void *bytes;
+    size_t size;
+    DIA_TRY(dia_onnx_read_file(path, options->allocator, &bytes, &size, error));
+    return import(path, bytes, size, options, file, error);
+}

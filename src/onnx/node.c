@@ -1,0 +1,112 @@
+#include "onnx/importer.h"
+
+#include "onnx/upgrade.h"
+
+const char *dia_onnx_node_name(const Onnx__NodeProto *node) {
+    const char *name = dia_proto_text(node->name);
+    for (size_t i = 0; !*name && i < node->n_output; i++)
+        name = node->output[i];
+    return name;
+}
+
+static dia_status describe(dia_importer *importer, const dia_draft *draft, const Onnx__NodeProto *proto,
+                           bool is_supported) {
+    dia_node_info info = {draft->node.name, dia_proto_text(proto->op_type), 0, is_supported};
+    for (int i = 0; i < draft->node.input_count; i++)
+        if (draft->node.inputs[i] && draft->node.inputs[i]->variable >= 0)
+            info.parameters += dia_tensor_count(&draft->node.inputs[i]->tensor);
+    dia_onnx_file *file = importer->file;
+    return DIA_APPEND(&importer->graph->arena, file->nodes, file->node_count, info) ? DIA_OK
+                                                                                    : dia_fail_memory(importer->error);
+}
+
+/* Omitted inputs and outputs at the end do not count. */
+static dia_status connect(dia_importer *importer, const dia_scope *scope, const Onnx__NodeProto *proto,
+                          dia_draft *draft) {
+    dia_node *node = &draft->node;
+    dia_value *names = DIA_NEW(scope->arena, dia_value, proto->n_output);
+    node->inputs = DIA_NEW(scope->arena, dia_value *, proto->n_input + DIA_DRAFT_SPARE);
+    draft->attributes = DIA_NEW(&importer->graph->arena, dia_attribute, proto->n_attribute + DIA_DRAFT_SPARE);
+    if (!names || !node->inputs || !draft->attributes)
+        return dia_fail_memory(importer->error);
+    node->attributes = draft->attributes;
+    for (int i = 0; i < (int)proto->n_input; i++) {
+        node->inputs[i] = dia_scope_use(importer, scope, proto->input[i]);
+        node->input_count = node->inputs[i] ? i + 1 : node->input_count;
+    }
+    for (int i = 0; i < (int)proto->n_output; i++) {
+        names[i].name = proto->output[i];
+        node->outputs[i] = *names[i].name ? &names[i] : NULL;
+        node->output_count = node->outputs[i] ? i + 1 : node->output_count;
+    }
+    return DIA_OK;
+}
+
+static dia_status read_attributes(dia_importer *importer, const Onnx__NodeProto *proto, const dia_draft *draft) {
+    dia_status status = dia_import_attributes(importer, proto, draft->attributes);
+    const dia_attribute *type = status == DIA_OK ? dia_find_attribute(draft->attributes, "to") : NULL;
+    if (type && type->kind == DIA_KIND_INT)
+        status = dia_onnx_check_type(type->integer, importer->error);
+    if (status != DIA_OK)
+        dia_error_prefix(importer->error, "node \"%.200s\" (%s)", draft->node.name, draft->type);
+    return status;
+}
+
+static dia_status add_operator(dia_importer *importer, const dia_scope *scope, const Onnx__NodeProto *proto,
+                               dia_draft *draft) {
+    static const dia_operator REFUSED = {"Unsupported", 0, DIA_VARIADIC, DIA_VARIADIC};
+    DIA_TRY(connect(importer, scope, proto, draft));
+    dia_status status = DIA_ERROR_UNSUPPORTED;
+    if (!draft->node.op) {
+        DIA_TRY(dia_note_unknown(importer, proto, draft->node.name, &draft->node.op));
+    } else if (!draft->opset && !*draft->domain) {
+        return dia_fail(importer->error, DIA_ERROR_FORMAT,
+                        "it imports no version of the ONNX operators; it may have been cut short");
+    } else {
+        status = read_attributes(importer, proto, draft);
+        DIA_TRY(dia_defer_refusal(importer, status, &importer->refusal));
+        draft->node.op = status == DIA_OK ? draft->node.op : &REFUSED;
+    }
+    DIA_TRY(describe(importer, draft, proto, status == DIA_OK));
+    if (status != DIA_OK)
+        draft->node.attributes = NULL;
+    else if (draft->node.output_count)
+        dia_draft_upgrade(draft);
+    if (draft->node.output_count)
+        dia_draft_add(draft);
+    return dia_graph_status(importer->graph, importer->error);
+}
+
+/* An operator of the library's own wins over a function of the same name. */
+static dia_status add_call_or_operator(dia_importer *importer, const dia_scope *scope, const Onnx__NodeProto *proto,
+                                       dia_value **results) {
+    dia_draft draft = {importer->graph, dia_onnx_domain(proto->domain), dia_proto_text(proto->op_type), scope->opset};
+    draft.node = (dia_node){dia_draft_operator(&draft), dia_onnx_node_name(proto), .outputs = results};
+    if (scope->call)
+        draft.node.name = dia_arena_format(&importer->graph->arena, "%.200s/%.100s", scope->call, draft.node.name);
+    if (!draft.node.name)
+        return dia_fail_memory(importer->error);
+    const Onnx__FunctionProto *function = NULL;
+    if (!draft.node.op)
+        DIA_TRY(dia_find_function(importer, scope, proto, &function));
+    return function ? dia_expand_call(importer, scope, function, proto, draft.node.name, results)
+                    : add_operator(importer, scope, proto, &draft);
+}
+
+dia_status dia_import_node(dia_importer *importer, dia_scope *scope, const Onnx__NodeProto *node) {
+    Onnx__NodeProto proto = *node;
+    if (scope->call)
+        DIA_TRY(dia_resolve_references(importer, scope, &proto));
+    if (!*dia_onnx_domain(proto.domain) && !strcmp(dia_proto_text(proto.op_type), "Constant")) {
+        dia_binding *binding = proto.n_output && *proto.output[0] ? dia_scope_find(scope, proto.output[0]) : NULL;
+        return dia_import_constant(importer, scope, &proto, binding ? binding : &(dia_binding){0});
+    }
+    dia_value **results = DIA_NEW(scope->arena, dia_value *, proto.n_output);
+    if (!results)
+        return dia_fail_memory(importer->error);
+    DIA_TRY(add_call_or_operator(importer, scope, &proto, results));
+    for (size_t i = 0; i < proto.n_output; i++)
+        if (*proto.output[i])
+            dia_scope_find(scope, proto.output[i])->value = results[i];
+    return DIA_OK;
+}

@@ -1,0 +1,78 @@
+#include "onnx/importer.h"
+
+dia_status dia_scope_bind(dia_importer *importer, dia_scope *scope, const char *name, dia_binding binding) {
+    if (dia_scope_find(scope, name))
+        return dia_fail(importer->error, DIA_ERROR_FORMAT, "the name \"%.200s\" is defined twice", name);
+    dia_binding *copy = dia_arena_copy(scope->arena, &binding, 1, sizeof binding);
+    if (!copy || !dia_map_put(&scope->names, scope->arena, name, strlen(name), copy))
+        return dia_fail_memory(importer->error);
+    return DIA_OK;
+}
+
+dia_value *dia_scope_use(dia_importer *importer, const dia_scope *scope, const char *name) {
+    const dia_binding *binding = *name ? dia_scope_find(scope, name) : NULL;
+    if (binding && !importer->refusal)
+        importer->refusal = binding->refusal;
+    return binding ? binding->value : NULL;
+}
+
+int64_t dia_default_opset(Onnx__OperatorSetIdProto **imports, size_t count, int64_t absent) {
+    int64_t highest = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!*dia_onnx_domain(imports[i]->domain) && imports[i]->version > highest)
+            highest = imports[i]->version;
+    return highest ? highest : absent;
+}
+
+/* A depth-first walk, whose stack is a chain through `waiting`: a graph may be deeper than the C stack. */
+typedef struct visit {
+    enum { UNSEEN, OPEN, DONE } state;
+    int waiting; /* the node that needs this one, or -1 */
+    size_t next_input;
+} visit;
+
+/* Gives a node that must come before `node` and has not been imported, or -1. */
+static dia_status find_needed(dia_importer *importer, const dia_scope *scope, const Onnx__NodeProto *node,
+                              visit *visits, visit *own, int *needed) {
+    for (*needed = -1; *needed < 0 && own->next_input < node->n_input; own->next_input++) {
+        const char *name = node->input[own->next_input];
+        const dia_binding *binding = dia_scope_find(scope, name);
+        if (*name && !binding)
+            return dia_fail(importer->error, DIA_ERROR_FORMAT,
+                            "node \"%.200s\" (%.60s) reads \"%.200s\", which nothing defines", dia_onnx_node_name(node),
+                            dia_proto_text(node->op_type), name);
+        if (!binding || binding->producer < 0 || visits[binding->producer].state == DONE)
+            continue;
+        if (visits[binding->producer].state == OPEN)
+            return dia_fail(importer->error, DIA_ERROR_FORMAT, "the graph has a cycle: \"%.200s\" depends on itself",
+                            name);
+        *needed = binding->producer;
+    }
+    return DIA_OK;
+}
+
+dia_status dia_import_nodes(dia_importer *importer, dia_scope *scope, Onnx__NodeProto **nodes, size_t count) {
+    visit *visits = DIA_NEW(scope->arena, visit, count);
+    if (!visits)
+        return dia_fail_memory(importer->error);
+    for (int n = 0; n < (int)count; n++)
+        for (size_t i = 0; i < nodes[n]->n_output; i++)
+            if (*nodes[n]->output[i])
+                DIA_TRY(dia_scope_bind(importer, scope, nodes[n]->output[i], (dia_binding){.producer = n}));
+    for (int first = 0; first < (int)count; first++) {
+        if (visits[first].state == DONE)
+            continue;
+        visits[first] = (visit){OPEN, -1};
+        for (int n = first, needed; n >= 0; n = needed) {
+            DIA_TRY(find_needed(importer, scope, nodes[n], visits, &visits[n], &needed));
+            if (needed >= 0) {
+                visits[needed] = (visit){OPEN, n};
+                continue;
+            }
+            DIA_TRY(dia_import_node(importer, scope, nodes[n]));
+            visits[n].state = DONE;
+            needed = visits[n].waiting;
+        }
+    }
+    return DIA_OK;
+}
