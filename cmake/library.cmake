@@ -31,6 +31,10 @@ foreach(name ${instruction_sets})
     list(APPEND kernel_objects $<TARGET_OBJECTS:diabolo_${name}>)
 endforeach()
 
+if(DIABOLO_KERNELS_ONLY)
+    return()
+endif()
+
 include(cmake/onnx_schema.cmake)
 file(GLOB model_sources CONFIGURE_DEPENDS src/onnx/*.c src/runtime/*.c src/image/*.c)
 add_library(diabolo_models OBJECT ${model_sources})

@@ -45,6 +45,12 @@ INLINE void vec_store_part(float *to, vec v, int count) {
         _mm_store_ss(to + (count & 6), rest);
 }
 
+#define HAS_ANY
+
+INLINE bool vec_any(__typeof__((vec){0} < 0) condition) {
+    return _mm256_movemask_ps((vec)condition) != 0;
+}
+
 #define HAS_F16_CONVERSIONS
 
 INLINE vec vec_load_f16(const uint16_t *from) {

@@ -33,6 +33,12 @@ INLINE void vec_store_part(float *to, vec v, int count) {
     _mm512_mask_storeu_ps(to, first_lanes(count), v);
 }
 
+#define HAS_ANY
+
+INLINE bool vec_any(__typeof__((vec){0} < 0) condition) {
+    return _mm512_movepi32_mask((__m512i)condition) != 0;
+}
+
 #define HAS_F16_CONVERSIONS
 
 INLINE vec vec_load_f16(const uint16_t *from) {

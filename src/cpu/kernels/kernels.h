@@ -5,11 +5,13 @@
  * nothing outside the elements that it is given. Its header declares the type `dia_NAME_kernel`. */
 
 #include "cpu/kernels/copy.h"
+#include "cpu/kernels/function.h"
 
 #include <diabolo/base.h>
 
 /* clang-format off */
 #define DIA_EACH_KERNEL(X) \
+    X(function) \
     X(copy_sheet)
 /* clang-format on */
 

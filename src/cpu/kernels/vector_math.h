@@ -1,0 +1,248 @@
+#ifndef DIA_CPU_KERNELS_VECTOR_MATH_H
+#define DIA_CPU_KERNELS_VECTOR_MATH_H
+
+/* The functions of <math.h> on vectors, to a few units in the last place, with or without a fused
+ * multiply-add. Infinities and NaN behave as there, and a lane's result depends on no other lane.
+ * The polynomials are minimax fits for the relative error on the range that each names. */
+
+#include "cpu/kernels/vector.h"
+
+#include <math.h>
+
+#ifndef HAS_ANY
+/* Whether a comparison is true in any lane. */
+INLINE bool vec_any(ivec condition) {
+    uint64_t words[LANES / 2], any = 0;
+    memcpy(words, &condition, sizeof words);
+    UNROLLED (int i = 0; i < LANES / 2; i++)
+        any |= words[i];
+    return any != 0;
+}
+#endif
+
+INLINE vec vec_abs(vec x) {
+    return (vec)((ivec)x & INT32_MAX);
+}
+
+/* `v`, negated where `sign` has its sign bit set. */
+INLINE vec vec_flip(vec v, vec sign) {
+    return (vec)((ivec)v ^ ((ivec)sign & INT32_MIN));
+}
+
+/* A NaN in x passes through. */
+INLINE vec vec_clamp(vec x, vec low, vec high) {
+    return vec_min(high, vec_max(low, x));
+}
+
+INLINE vec vec_polynomial(vec x, const float *coefficients, const int count) {
+    vec sum = vec_splat(coefficients[count - 1]);
+    UNROLLED (int i = count - 2; i >= 0; i--)
+        sum = vec_fma(sum, x, vec_splat(coefficients[i]));
+    return sum;
+}
+
+/* c0 + c1 x + c2 x^2 ... */
+#define POLYNOMIAL(x, ...)                                                                                             \
+    vec_polynomial(x, (const float[]){__VA_ARGS__}, (int)(sizeof((const float[]){__VA_ARGS__}) / sizeof(float)))
+
+/* Adding this to a float below 2^22 rounds it to an integer, which then stands in the low bits. */
+#define ROUNDER 0x1.8p23F
+
+/* Halves go to even. */
+INLINE vec vec_round(vec x) {
+    vec size = vec_abs(x);
+    return vec_select(size < 0x1p23F, vec_flip(size + 0x1p23F - 0x1p23F, x), x);
+}
+
+INLINE vec vec_floor(vec x) {
+    vec nearest = vec_round(x);
+    return vec_select(nearest > x, nearest - 1, nearest);
+}
+
+/* ln 2, of which the first part has 12 bits, so that its multiples are exact. */
+#define LN2_HIGH 0x1.62Ep-1F
+#define LN2_LOW 0x1.0BFBE8p-15F
+
+/* exp(x + rest) = 2 half_scale (1 + excess), where `rest` is below the last place of x. */
+typedef struct exp_parts {
+    vec half_scale, excess;
+} exp_parts;
+
+INLINE exp_parts vec_exp_parts(vec x, vec rest) {
+    /* At these ends, half_scale is zero or the product overflows. */
+    x = vec_clamp(x, vec_splat(-87.5F), vec_splat(89));
+    vec biased = vec_fma(x, vec_splat((float)M_LOG2E), vec_splat(ROUNDER + 126)), n = biased - (ROUNDER + 126);
+    vec r = vec_fma(n, vec_splat(-LN2_LOW), vec_fma(n, vec_splat(-LN2_HIGH), x) + rest);
+    /* |r| <= ln(2) / 2 */
+    vec curve = POLYNOMIAL(r, 0.49999997F, 0.16666546F, 0.041667435F, 8.366259e-3F, 1.3870646e-3F);
+    return (exp_parts){(vec)((uvec)biased << 23), vec_fma(r * r, curve, r)};
+}
+
+INLINE vec vec_exp_of_sum(vec x, vec rest) {
+    exp_parts parts = vec_exp_parts(x, rest);
+    return vec_fma(parts.excess, vec_splat(2), vec_splat(2)) * parts.half_scale;
+}
+
+/* Results below 2e-38 become zero. */
+INLINE vec vec_exp(vec x) {
+    return vec_exp_of_sum(x, vec_splat(-0.0F));
+}
+
+/* For x up to 88. */
+INLINE vec vec_expm1(vec x) {
+    exp_parts parts = vec_exp_parts(x, vec_splat(-0.0F));
+    vec scale = parts.half_scale + parts.half_scale;
+    return vec_fma(scale, parts.excess, scale - 1);
+}
+
+INLINE vec vec_sigmoid(vec x) {
+    return 1 / (1 + vec_exp(-x));
+}
+
+INLINE vec vec_tanh(vec x) {
+    vec e = vec_expm1(-2 * vec_abs(x));
+    return vec_flip(vec_abs(e) / (e + 2), x);
+}
+
+/* A positive, finite x is 2^exponent (1 + fraction), with 1 + fraction in [sqrt(1/2), sqrt(2)). */
+typedef struct log_parts {
+    vec exponent, fraction;
+} log_parts;
+
+INLINE log_parts vec_log_parts(vec x) {
+    const uvec root_of_half = (uvec)vec_splat((float)M_SQRT1_2);
+    ivec is_denormal = x < 0x1p-126F;
+    uvec bits = (uvec)vec_select(is_denormal, x * 0x1p23F, x) - root_of_half;
+    ivec exponent = ((ivec)bits >> 23) - (is_denormal & 23);
+    return (log_parts){__builtin_convertvector(exponent, vec), (vec)((bits & 0x7FFFFF) + root_of_half) - 1};
+}
+
+INLINE ivec vec_has_finite_log(vec x) {
+    return (x > 0) & (x < INFINITY);
+}
+
+/* The logarithm where it is not finite. */
+INLINE vec vec_special_log(vec x) {
+    return vec_select(x == 0, vec_splat(-INFINITY), vec_select(x < 0, vec_splat(NAN), x));
+}
+
+INLINE vec vec_log(vec x) {
+    log_parts parts = vec_log_parts(x);
+    vec f = parts.fraction;
+    vec curve = POLYNOMIAL(f, -0.49999988F, 0.33333325F, -0.250016F, 0.20002002F, -0.16608764F, 0.14181177F,
+                           -0.13244627F, 0.12908787F, -0.076233976F);
+    vec small = vec_fma(f * f, curve, parts.exponent * LN2_LOW) + f;
+    return vec_select(vec_has_finite_log(x), vec_fma(parts.exponent, vec_splat(LN2_HIGH), small), vec_special_log(x));
+}
+
+/* log(1 + exp(x)) */
+INLINE vec vec_softplus(vec x) {
+    vec e = vec_exp(-vec_abs(x));
+    /* e in [0, 1] */
+    vec curve = POLYNOMIAL(e, -0.4999993F, 0.33330476F, -0.24958248F, 0.1969376F, -0.1535091F, 0.10673291F,
+                           -0.057595447F, 0.020169048F, -3.3108105e-3F);
+    return vec_max(vec_splat(0), x) + vec_fma(e * e, curve, e);
+}
+
+INLINE vec vec_erf(vec x) {
+    vec size = vec_abs(x);
+    /* erf(x) / x - 1 on [0, 1], and log(erfc(x)) on [1, 4], beyond which erf(x) rounds to 1. */
+    vec near = POLYNOMIAL(size * size, 0.12837917F, -0.37612626F, 0.11283579F, -0.026853347F, 5.187162e-3F,
+                          -7.997853e-4F, 7.806903e-5F);
+    vec far = POLYNOMIAL(vec_min(vec_splat(4), size) - 1, -1.8496056F, -2.6389627F, -0.84317356F, -0.041252404F,
+                         9.427999e-3F, -1.4574437e-3F, 8.263524e-5F);
+    return vec_flip(vec_select(size < 1, vec_fma(size, near, size), 1 - vec_exp(far)), x);
+}
+
+/* The standard normal distribution's mass below x. */
+INLINE vec vec_normal_mass(vec x) {
+    vec size = vec_min(vec_splat(14), vec_abs(x)), inverse = 1 / (size + 3);
+    /* The mass beyond s is exp(-s^2 / 2) ratio / (s + 3), for s in [0, 13.3]. */
+    vec ratio = POLYNOMIAL(size * inverse, 1.5F, -2.0904853F, 1.0691575F, 0.20625928F, -0.25884923F, -0.10785134F,
+                           -0.012894458F, 0.16362269F, -0.070102654F);
+    /* exp would magnify the rounding of the square, which the exact square of 12 bits recovers. */
+    vec square = size * size, high = (vec)((ivec)size & ~0xFFF);
+    vec lost = vec_fma(size - high, size + high, high * high - square);
+    vec tail = vec_exp_of_sum(-0.5F * square, -0.5F * lost) * (ratio * inverse);
+    return vec_select(x < 0, tail, 1 - tail);
+}
+
+INLINE vec vec_atan(vec x) {
+    vec size = vec_abs(x);
+    ivec is_steep = size > 1;
+    vec t = vec_select(is_steep, 1 / size, size), square = t * t;
+    /* t in [0, 1] */
+    vec curve = POLYNOMIAL(square, -0.33333153F, 0.19993769F, -0.14211024F, 0.10665893F, -0.075519934F, 0.043209426F,
+                           -0.01636652F, 2.9203598e-3F);
+    vec angle = vec_fma(t * square, curve, t);
+    return vec_flip(vec_select(is_steep, (float)M_PI_2 - angle, angle), x);
+}
+
+/* Never an argument or a result of a function, as it is wider than a register. */
+typedef double wide_vec __attribute__((vector_size(8 * LANES)));
+#define WIDENED(v) __builtin_convertvector(v, wide_vec)
+#define NARROWED(v) __builtin_convertvector(v, vec)
+
+/* sin(r) for |r| <= pi / 2, negated where `turns` is odd. */
+INLINE vec vec_reduced_sin(vec r, uvec turns) {
+    vec square = r * r, curve = POLYNOMIAL(square, -0.1666666F, 8.333069e-3F, -1.9809771e-4F, 2.6060677e-6F);
+    return vec_flip(vec_fma(r * square, curve, r), (vec)(turns << 31));
+}
+
+/* vec_wave() for large x: reduced in doubles, and by the C library where even those run out. */
+static __attribute__((noinline, unused)) vec vec_far_wave(vec x, int quarter) {
+    wide_vec wide = WIDENED(x), turns = wide * M_1_PI + 0.5 * quarter + 0x1.8p52 - 0x1.8p52,
+             m = 2 * turns - (double)quarter;
+    vec r = NARROWED(wide - m * 0x1.921FB58p0 + m * 0x1.DDE973DCB3B3Ap-27);
+    vec result = vec_reduced_sin(r, (uvec)(NARROWED(turns) + ROUNDER));
+    ivec is_huge = vec_abs(x) > 1e7F;
+    for (int lane = vec_any(is_huge) ? 0 : LANES; lane < LANES; lane++)
+        if (is_huge[lane])
+            result[lane] = quarter ? cosf(x[lane]) : sinf(x[lane]);
+    return result;
+}
+
+/* sin(x + quarter pi / 2), for a quarter of 0 or 1. */
+INLINE vec vec_wave(vec x, const int quarter) {
+    vec inverse_pi = vec_splat((float)M_1_PI);
+    vec biased =
+        quarter ? vec_fma(x, inverse_pi, vec_splat(0.5F)) + ROUNDER : vec_fma(x, inverse_pi, vec_splat(ROUNDER));
+    /* r = x - m pi / 2. The first parts of pi / 2 have 12 bits, so they multiply exactly while m has 12. */
+    vec m = vec_fma(biased - ROUNDER, vec_splat(2), vec_splat((float)-quarter));
+    vec r = vec_fma(m, vec_splat(0x1.2AEp-18F), vec_fma(m, vec_splat(-0x1.922p0F), x));
+    r = vec_fma(m, vec_splat(-0x1.184698p-44F), vec_fma(m, vec_splat(0x1.DEAp-31F), r));
+    vec result = vec_reduced_sin(r, (uvec)biased);
+    ivec is_far = vec_abs(x) > 6400;
+    return vec_any(is_far) ? vec_select(is_far, vec_far_wave(x, quarter), result) : result;
+}
+
+INLINE vec vec_sin(vec x) {
+    return vec_flip(vec_wave(vec_abs(x), 0), x);
+}
+
+INLINE vec vec_cos(vec x) {
+    return vec_wave(vec_abs(x), 1);
+}
+
+/* exp(y log |x|), with the product in doubles, as exp magnifies its error up to 88 times. */
+INLINE vec vec_pow_of_size(vec size, vec y) {
+    log_parts parts = vec_log_parts(size);
+    /* log(1 + f) = 2 atanh(s) */
+    wide_vec f = WIDENED(parts.fraction), s = f / (f + 2), square = s * s;
+    wide_vec series =
+        2 + square * (2. / 3 + square * (2. / 5 + square * (2. / 7 + square * (2. / 9 + square * (2. / 11)))));
+    wide_vec product = WIDENED(y) * (WIDENED(parts.exponent) * M_LN2 + s * series);
+    vec high = vec_select(vec_has_finite_log(size), NARROWED(product), y * vec_special_log(size));
+    return vec_exp_of_sum(high, vec_select(vec_abs(high) < 100, NARROWED(product - WIDENED(high)), vec_splat(0)));
+}
+
+INLINE vec vec_pow(vec x, vec y) {
+    vec size = vec_abs(x), half = 0.5F * y;
+    ivec is_one = (y == 0) | (x == 1) | ((x == -1) & (vec_abs(y) == INFINITY));
+    ivec is_whole = vec_round(y) == y, is_odd = is_whole & (vec_round(half) != half);
+    vec result = vec_flip(vec_pow_of_size(size, y), (vec)((ivec)x & is_odd));
+    result = vec_select((x < 0) & (size < INFINITY) & ~is_whole, vec_splat(NAN), result);
+    return vec_select(is_one, vec_splat(1), result);
+}
+
+#endif

@@ -1,0 +1,65 @@
+#include "harness.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { GUARD_BYTE = 0xFF, GUARD_SIZE = 256 };
+
+/* The bytes [low, high) can be read, and have an unreadable page on each side. */
+typedef struct block {
+    struct block *next;
+    unsigned char *low, *high, *data;
+    size_t bytes;
+} block;
+
+static block *blocks;
+static bool starts_at_page;
+
+static size_t page_size(void) {
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+void guard_start(bool is_start) {
+    starts_at_page = is_start;
+}
+
+void *guarded_bytes(size_t bytes) {
+    size_t page = page_size(), size = (bytes + GUARD_SIZE + page - 1) / page * page;
+    unsigned char *map = mmap(NULL, size + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    block *added = malloc(sizeof *added);
+    if (!added || map == MAP_FAILED || mprotect(map + page, size, PROT_READ | PROT_WRITE)) {
+        perror("cannot make a guarded buffer");
+        exit(EXIT_FAILURE);
+    }
+    unsigned char *low = memset(map + page, GUARD_BYTE, size);
+    *added = (block){blocks, low, low + size, starts_at_page ? low : low + size - bytes, bytes};
+    blocks = added;
+    return added->data;
+}
+
+float *guarded_floats(int64_t count) {
+    float *data = guarded_bytes((size_t)count * sizeof *data);
+    for (int64_t i = 0; i < count; i++)
+        data[i] = (float)random_real(-1, 1);
+    return data;
+}
+
+static void expect_untouched(const block *owner, const unsigned char *from, const unsigned char *to) {
+    while (from < to && *from == GUARD_BYTE)
+        from++;
+    expect(from == to, "byte %td of a buffer of %zu bytes was written", from - owner->data, owner->bytes);
+}
+
+void release_guarded(void) {
+    while (blocks) {
+        block *last = blocks;
+        blocks = last->next;
+        expect_untouched(last, last->low, last->data);
+        expect_untouched(last, last->data + last->bytes, last->high);
+        munmap(last->low - page_size(), (size_t)(last->high - last->low) + 2 * page_size());
+        free(last);
+    }
+}

@@ -1,0 +1,232 @@
+#include "base/clock.h"
+#include "base/random.h"
+#include "harness.h"
+
+#include <getopt.h>
+#include <inttypes.h>
+#include <math.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char USAGE[] = "Usage: test_kernels [--time] [--seed N] [--isa NAME] [WORD]\n"
+                            "Checks the tuned kernels and operators whose names contain WORD.\n";
+
+enum { MAX_PRINTED_FAILURES = 5 };
+
+static struct {
+    const char *filter, *isa;
+    uint64_t seed;
+    bool times;
+} options = {.filter = ""};
+
+static struct {
+    const char *check, *isa;
+    char name[400];
+    int cases, failures;
+    bool has_failed, is_timing;
+    dia_random_key key;
+    uint64_t draws;
+} current;
+
+dia_float_mode ordinary_float_mode;
+static check *checks;
+static const dia_kernels *tested[6];
+
+void register_check(check *entry) {
+    check **place = &checks;
+    while (*place && strcmp((*place)->name, entry->name) < 0)
+        place = &(*place)->next;
+    entry->next = *place;
+    *place = entry;
+}
+
+const dia_kernels *tested_kernels(int index) {
+    return tested[index];
+}
+
+void begin_case(const char *format, ...) {
+    release_guarded();
+    int length = snprintf(current.name, sizeof current.name, "%s (%s): ", current.check, current.isa);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(current.name + length, sizeof current.name - (size_t)length, format, arguments);
+    va_end(arguments);
+    current.has_failed = false;
+    current.cases++;
+}
+
+bool expect(bool condition, const char *format, ...) {
+    if (condition || current.has_failed)
+        return condition;
+    current.has_failed = true;
+    if (++current.failures <= MAX_PRINTED_FAILURES) {
+        printf("FAILED %s: ", current.name);
+        va_list arguments;
+        va_start(arguments, format);
+        vprintf(format, arguments);
+        va_end(arguments);
+        putchar('\n');
+    }
+    return false;
+}
+
+bool expect_close(double found, double expected, double tolerance, int64_t index) {
+    bool matches = isnan(expected) ? isnan(found)
+                                   : found == expected || (isfinite(expected) && fabs(found - expected) <= tolerance);
+    return matches ||
+           expect(false, "element %" PRId64 " is %.9g, expected %.9g within %.3g", index, found, expected, tolerance);
+}
+
+bool expect_same_bytes(const void *found, const void *expected, size_t bytes) {
+    size_t same = 0;
+    while (same < bytes && ((const char *)found)[same] == ((const char *)expected)[same])
+        same++;
+    return expect(same == bytes, "byte %zu of %zu differs", same, bytes);
+}
+
+int64_t random_int(int64_t low, int64_t high) {
+    return low + (int64_t)(dia_random_bits(current.key, current.draws++) % (uint64_t)(high - low + 1));
+}
+
+double random_real(double low, double high) {
+    return low + (high - low) * dia_random_uniform(current.key, current.draws++);
+}
+
+bool is_timing(void) {
+    return current.is_timing;
+}
+
+/* Batches grow until one takes long enough to time. */
+bool next_batch(stopwatch *watch) {
+    double elapsed = watch->calls ? dia_seconds() - watch->start : 0;
+    watch->spent += elapsed;
+    if (elapsed < 2e-4)
+        watch->calls = dia_max(2 * watch->calls, 1);
+    else if (watch->best == 0 || elapsed / (double)watch->calls < watch->best)
+        watch->best = elapsed / (double)watch->calls;
+    if (watch->spent > 0.01 && watch->best > 0) {
+        printf("%-72s %11.3f us %9.2f G%s/s\n", current.name, 1e6 * watch->best, 1e-9 * watch->work / watch->best,
+               watch->unit);
+        return false;
+    }
+    watch->left = watch->calls - 1;
+    watch->start = dia_seconds();
+    return true;
+}
+
+static void report_crash(int number) {
+    static const char WORDS[] = ": CRASHED, as by touching memory outside a buffer\n";
+    if (write(STDOUT_FILENO, current.name, strlen(current.name)) > 0)
+        (void)!write(STDOUT_FILENO, WORDS, sizeof WORDS - 1);
+    signal(number, SIG_DFL);
+}
+
+static void run_once(const check *entry, const dia_kernels *kernels, int pass) {
+    current.check = entry->name;
+    current.isa = kernels ? kernels->name : "operator";
+    current.is_timing = options.times && pass == 1;
+    current.key = dia_random_branch(dia_random_seed(options.seed), (uint64_t)pass);
+    for (const char *letter = entry->name; *letter; letter++)
+        current.key = dia_random_branch(current.key, (uint64_t)*letter);
+    current.draws = 0;
+    begin_case("before the first case");
+    current.cases--;
+    guard_start(pass == 1);
+    if (kernels)
+        entry->of_kernel(kernels);
+    else
+        entry->of_operator();
+    release_guarded();
+}
+
+static bool passes(const check *entry) {
+    current.cases = current.failures = 0;
+    if (entry->of_operator)
+        run_once(entry, NULL, 1);
+    for (int i = 0; entry->of_kernel && tested[i]; i++)
+        for (int pass = 0; pass < 2; pass++)
+            run_once(entry, tested[i], pass);
+    expect(current.cases > 0, "the check has no case");
+    printf("%-6s %-8s %-28s %d of %d cases\n", current.failures ? "FAILED" : "ok",
+           entry->of_kernel ? "kernel" : "operator", entry->name, current.cases - current.failures, current.cases);
+    return !current.failures;
+}
+
+static bool has_check(const char *kernel) {
+    for (const check *entry = checks; entry; entry = entry->next)
+        if (entry->of_kernel && !strcmp(entry->name, kernel))
+            return true;
+    printf("FAILED kernel   %-28s has no check\n", kernel);
+    return false;
+}
+
+static const dia_kernels *find_runnable(const char *name) {
+#ifdef HAS_SIXTEEN_LANES
+    extern const dia_kernels dia_kernels_sixteen_lanes;
+    if (!strcmp(name, dia_kernels_sixteen_lanes.name))
+        return __builtin_cpu_supports("avx2") ? &dia_kernels_sixteen_lanes : NULL;
+#endif
+    const dia_kernels *kernels;
+    for (int i = 0; (kernels = dia_runnable_kernels(i)) && strcmp(kernels->name, name) != 0;)
+        i++;
+    return kernels;
+}
+
+static void choose_instruction_sets(void) {
+    static const char *const NAMES[] = {"portable", "neon", "avx2", "avx512", "sixteen_lanes"};
+    for (int i = 0, count = 0; i < DIA_COUNT_OF(NAMES); i++) {
+        if (options.isa && strcmp(options.isa, NAMES[i]) != 0)
+            continue;
+        tested[count] = find_runnable(NAMES[i]);
+        if (tested[count])
+            printf("testing  %s\n", tested[count++]->name);
+        else
+            printf("skipping %s: not in this build, or not on this processor\n", NAMES[i]);
+    }
+}
+
+static bool read_options(int count, char **words) {
+    static const struct option KNOWN[] = {{"time", no_argument, NULL, 't'},
+                                          {"seed", required_argument, NULL, 's'},
+                                          {"isa", required_argument, NULL, 'i'},
+                                          {0}};
+    for (int option; (option = getopt_long(count, words, "", KNOWN, NULL)) != -1;)
+        switch (option) {
+        case 't': options.times = true; break;
+        case 's': options.seed = strtoull(optarg, NULL, 10); break;
+        case 'i': options.isa = optarg; break;
+        default: return false;
+        }
+    if (optind < count)
+        options.filter = words[optind++];
+    return optind == count;
+}
+
+int main(int count, char **words) {
+    if (!read_options(count, words)) {
+        fputs(USAGE, stderr);
+        return EXIT_FAILURE;
+    }
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    signal(SIGSEGV, report_crash);
+    signal(SIGBUS, report_crash);
+    ordinary_float_mode = dia_float_mode_get();
+    dia_float_mode_set(DIA_FLOAT_MODE_FLUSH);
+    choose_instruction_sets();
+    int ran = 0, failed = 0;
+    for (const check *entry = checks; entry && tested[0]; entry = entry->next)
+        if (strstr(entry->name, options.filter)) {
+            failed += !passes(entry);
+            ran++;
+        }
+#define KERNEL_NAME(name) #name,
+    static const char *const KERNELS[] = {DIA_EACH_KERNEL(KERNEL_NAME)};
+    for (int i = 0; i < DIA_COUNT_OF(KERNELS); i++)
+        failed += strstr(KERNELS[i], options.filter) && !has_check(KERNELS[i]);
+    printf("%d checks ran with seed %" PRIu64 ", and %d failed\n", ran, options.seed, failed);
+    return ran && !failed ? EXIT_SUCCESS : EXIT_FAILURE;
+}
