@@ -86,7 +86,7 @@ class Primitive:
 
     def bind(self, memories: dict[int, Memory]) -> Callable[[], None]:
         """A call that runs the primitive on memories by role, and keeps them alive."""
-        arguments = (Argument * len(memories))(*((role, memory.handle) for role, memory in memories.items()))
+        arguments = (Argument * len(memories))(*(Argument(role, memory.handle) for role, memory in memories.items()))
         execute = library.dnnl_primitive_execute
 
         def run() -> None:

@@ -1,0 +1,56 @@
+"""Check that includes point one way between the rooms of src/, and that the fronts see only public headers."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+SOURCE = ROOT / "src"
+FRONTS = ("include", "cli", "python", "js", "examples")
+
+# What each room builds on. It may include those rooms, and whatever they may.
+ROOMS: dict[str, tuple[str, ...]] = {
+    "base": (),
+    "tensor": ("base",),
+    "graph": ("tensor",),
+    "ops": ("graph",),
+    "passes": ("ops",),
+    "onnx": ("ops",),
+    "cpu": ("passes",),
+    "runtime": ("cpu", "onnx"),
+    "image": ("tensor",),
+}
+HIDDEN_FROM_KERNELS = ("graph/graph.h", "graph/node.h", "passes/", "base/parallel.h", "base/memory.h", "base/arena.h")
+
+
+def visible_from(room: str) -> set[str]:
+    return {room}.union(*map(visible_from, ROOMS[room]))
+
+
+def objection(file: Path, header: str) -> str | None:
+    if ".." in Path(header).parts:
+        return "an include may not leave its folder by '..'"
+    if not (SOURCE / header).exists():
+        return None
+    if not file.is_relative_to(SOURCE):
+        return "only the public headers may be used here"
+    room, used = file.relative_to(SOURCE).parts[0], Path(header).parts[0]
+    if room not in ROOMS:
+        return f"the room {room} is not listed in {Path(__file__).name}"
+    if used not in visible_from(room):
+        return f"{room} may not depend on {used}"
+    if file.is_relative_to(SOURCE / "cpu" / "kernels") and header.startswith(HIDDEN_FROM_KERNELS):
+        return "kernels see neither the graph, threads nor allocators"
+    return None
+
+
+def findings() -> Iterator[str]:
+    for file in sorted(file for folder in ("src", *FRONTS) for file in (ROOT / folder).rglob("*.[ch]")):
+        for header in re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', file.read_text(), re.MULTILINE):
+            if reason := objection(file, header):
+                yield f"{file.relative_to(ROOT)}: includes {header}: {reason}"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(findings()) or None)
