@@ -1,0 +1,106 @@
+"""The models that DIABOLO_MODELS lists in models.json, against ONNX Runtime without its optimisations.
+
+Inputs are real pictures and speech where a folder `data` lies beside that folder, and smooth noise otherwise.
+"""
+
+import json
+import os
+import wave
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from conftest import relative_error
+from PIL import Image
+
+import diabolo
+
+LISTING = Path(os.environ.get("DIABOLO_MODELS", "")) / "models.json"
+ENTRIES = json.loads(LISTING.read_text()) if os.environ.get("DIABOLO_MODELS") else []
+
+# These networks amplify rounding, or compute in float16.
+BOUNDS = {"ppocrv3-det-en": 1e-2, "selfie-seg": 1e-2, "fns-candy": 1e-2, "meshnet-3d": 1e-2, "squeezenet-fp16": 2e-2}
+PICTURES = {
+    "twinlitenet-road-seg": "road/test1.jpg",
+    "ppocrv3-det-en": "photos/page.png",
+    "ppocr-cls": "photos/text.png",
+    "sed-unet": "sed-pairs/input/*",
+    "meshnet-3d": "isbi2012/image/*",
+}
+# From channels-last RGB in 0 to 1.
+PREPARE = {
+    "ppocrv3-det-en": lambda x: (x[..., ::-1] - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225],
+    "ppocr-cls": lambda x: x * 2 - 1,
+    "fns-candy": lambda x: x[..., ::-1] * 255,
+    "ultraface-rfb320": lambda x: (x * 255 - 127) / 128,
+    "mnist-bn": lambda x: (x - 0.1307) / 0.3081,
+    "squeezenet-fp16": lambda x: x[..., ::-1] * 255 - [104, 117, 123],
+}
+
+
+def picture_input(name, shape, data, rng):
+    is_channels_last = shape[-1] == 3
+    channels, (*outer, height, width) = (3, shape[:-1]) if is_channels_last else (shape[1], shape[:1] + shape[2:])
+    paths = sorted(data.glob(PICTURES.get(name, "photos/astronaut.png")))
+    sources = [Image.open(path) for path in paths[: np.prod(outer)]]
+    sources = sources or [Image.fromarray(rng.integers(0, 256, (16, 16, 3), np.uint8))]
+    planes = [np.atleast_3d(s.convert("RGB" if channels == 3 else "L").resize((width, height))) for s in sources]
+    x = np.resize(np.stack(planes), (*outer, height, width, channels)) / 255
+    x = PREPARE.get(name, np.asarray)(x)
+    return x if is_channels_last else np.moveaxis(x, -1, 1)
+
+
+def speech(data, rng):
+    """Two seconds at 16 kHz."""
+    path = data / "speech" / "mix.wav"
+    if not path.exists():
+        return np.sin(np.arange(32000) * 0.09) * 0.3 + np.convolve(rng.normal(0, 0.01, 32000), np.hanning(9), "same")
+    with wave.open(str(path)) as sound:
+        return np.frombuffer(sound.readframes(48000), "<i2")[16000:] / 32768
+
+
+def make_input(name, spec, data, rng):
+    shape = spec["shape_to_test"]
+    if spec["preprocessing"].startswith("zeros"):
+        return np.zeros(shape)
+    if "STFT" in spec["preprocessing"]:
+        size = 2 * (shape[1] - 1)
+        spectrum = np.fft.rfft(speech(data, rng)[:size] * np.sqrt(np.hanning(size)))
+        return np.stack([spectrum.real, spectrum.imag], -1).reshape(shape)
+    if "waveform" in spec["preprocessing"]:
+        return np.resize(speech(data, rng), shape)
+    return picture_input(name, shape, data, rng)
+
+
+def run_onnxruntime(proto, feed):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feed)
+
+
+def without_declared_shapes(proto):
+    for value in (*proto.graph.input, *proto.graph.output):
+        value.type.tensor_type.ClearField("shape")
+    del proto.graph.value_info[:]
+    return proto
+
+
+@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry["name"])
+def test_matches_onnxruntime(entry, models, rng, record_property):
+    name, free_shapes = entry["name"], entry.get("free_shapes", False)
+    path = models / f"{name}.onnx"
+    feed = {
+        spec["name"]: np.ascontiguousarray(make_input(name, spec, models.parent / "data", rng), spec["dtype"])
+        for spec in entry["inputs"]
+    }
+    proto = onnx.load(path)
+    expected = run_onnxruntime(without_declared_shapes(proto) if free_shapes else proto, feed)
+    actual = diabolo.load(path, free_shapes=free_shapes).run(feed)
+    assert list(actual) == [spec["name"] for spec in entry["outputs"]]
+    assert [y.dtype for y in actual.values()] == [y.dtype for y in expected]
+    error = np.max([relative_error(y, right) for y, right in zip(actual.values(), expected)])
+    record_property("error", float(error))
+    assert error <= BOUNDS.get(name, 1e-3)
