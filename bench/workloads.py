@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,20 @@ TOLERANCES = {
 }
 
 
+def lines_of_marks(noise: Array) -> Array:
+    """Dark marks in rows on a light page, normalised as a photograph would be."""
+    rows, columns = np.ogrid[: noise.shape[2], : noise.shape[3]]
+    is_ink = (noise[:, :1, rows // 3, columns // 3] < 0.4) & (rows % 48 < 15)
+    return np.where(is_ink, -2, 2.5).repeat(noise.shape[1], axis=1)
+
+
+# On plain noise in [0, 1) these models give little but rounding error, on which no two engines agree.
+INPUTS_FROM_NOISE: dict[str, Callable[[Array], Array]] = {
+    "ppocrv3-det-en": lines_of_marks,
+    "fns-candy": lambda noise: 255 * noise,
+}
+
+
 @dataclass
 class Network:
     name: str
@@ -34,7 +49,11 @@ class Network:
     def feed(self) -> dict[str, Array]:
         """Dense inputs, the same in every process."""
         rng = np.random.default_rng(0)
-        return {name: rng.random(shape, np.float32).astype(dtype) for name, (dtype, shape) in self.inputs.items()}
+        paint = INPUTS_FROM_NOISE.get(self.name, np.asarray)
+        return {
+            name: paint(rng.random(shape, np.float32)).astype(dtype, order="C")
+            for name, (dtype, shape) in self.inputs.items()
+        }
 
     @property
     def tolerance(self) -> float:
