@@ -66,10 +66,10 @@ static PyObject *describe(PyObject *object, const char *name, dia_tensor *tensor
     PyArrayObject *array = (PyArrayObject *)object;
     *tensor = (dia_tensor){.data = PyArray_DATA(array), .rank = PyArray_NDIM(array)};
     if (!find_dtype(array, &tensor->dtype)) {
-        py_fail(DIA_ERROR_TYPE, "'%s' has type %S, expected a boolean, integer or 16- to 64-bit float type", name,
+        py_fail(DIA_ERROR_TYPE, "\"%s\" has type %S, expected a boolean, integer or 16- to 64-bit float type", name,
                 PyArray_DESCR(array));
     } else if (tensor->rank > DIA_MAX_RANK) {
-        py_fail(DIA_ERROR_SHAPE, "'%s' has rank %d, expected at most %d", name, tensor->rank, DIA_MAX_RANK);
+        py_fail(DIA_ERROR_SHAPE, "\"%s\" has rank %d, expected at most %d", name, tensor->rank, DIA_MAX_RANK);
     } else {
         for (int axis = 0; axis < tensor->rank; axis++) {
             tensor->shape[axis] = PyArray_DIM(array, axis);
@@ -138,7 +138,7 @@ PyObject *py_array_write(PyObject *object, const char *name, dia_tensor *tensor)
     PyObject *array = has_dlpack_only(object) ? from_dlpack(object) : Py_NewRef(object);
     if (array && !(is_plain(array) && PyArray_ISWRITEABLE((PyArrayObject *)array))) {
         Py_DECREF(array);
-        return py_fail(DIA_ERROR_ARGUMENT, "'%s' must be an array that is writable, aligned and in native byte order",
+        return py_fail(DIA_ERROR_ARGUMENT, "\"%s\" must be an array that is writable, aligned and in native byte order",
                        name);
     }
     return describe(array, name, tensor);

@@ -92,7 +92,7 @@ PyObject *py_blame(dia_status code, const char *name) {
     PyObject *type, *cause, *traceback;
     PyErr_Fetch(&type, &cause, &traceback);
     PyErr_NormalizeException(&type, &cause, &traceback);
-    py_fail(code, "'%s': %S", name, cause);
+    py_fail(code, "\"%s\": %S", name, cause);
     Py_XDECREF(type);
     Py_XDECREF(cause);
     Py_XDECREF(traceback);

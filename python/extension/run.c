@@ -63,7 +63,7 @@ static bool check_complete(const dia_model *model, PyObject *inputs) {
     for (size_t i = 0; i < count; i++) {
         const char *name = dia_model_input(model, i)->name;
         if (!PyDict_GetItemString(inputs, name)) {
-            py_fail(DIA_ERROR_ARGUMENT, "input '%s' was not given", name);
+            py_fail(DIA_ERROR_ARGUMENT, "input \"%s\" is missing", name);
             return false;
         }
     }

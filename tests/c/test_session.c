@@ -83,7 +83,7 @@ static void refuses_wrong_options(void **state) {
 static void refuses_wrong_inputs_and_goes_on(void **state) {
     fixture *f = *state;
     dia_error error;
-    assert_refused(dia_session_run(f->session, &error), DIA_ERROR_ARGUMENT, "'x'");
+    assert_refused(dia_session_run(f->session, &error), DIA_ERROR_ARGUMENT, "\"x\"");
     assert_null(dia_session_output(f->session, 0));
     assert_refused(dia_session_set_input(f->session, "picture", f->x, &error), DIA_ERROR_ARGUMENT, "picture");
     assert_refused(dia_session_set_output(f->session, "mask", f->y->data, 4, &error), DIA_ERROR_ARGUMENT, "mask");
@@ -110,7 +110,7 @@ static void plans_without_data(void **state) {
     assert_true(dia_session_peak_memory(f->session) >= dia_tensor_bytes(y));
     assert_non_null(dia_session_step(f->session, 0));
     assert_null(dia_session_step(f->session, dia_session_step_count(f->session)));
-    assert_refused(dia_session_run(f->session, &error), DIA_ERROR_ARGUMENT, "'x'");
+    assert_refused(dia_session_run(f->session, &error), DIA_ERROR_ARGUMENT, "\"x\"");
 }
 
 static void writes_to_the_callers_buffer(void **state) {
@@ -119,7 +119,7 @@ static void writes_to_the_callers_buffer(void **state) {
     size_t bytes = dia_tensor_bytes(f->y);
     char *block = test_calloc(1, sizeof(float) + bytes), *buffer = block + sizeof(float);
     assert_ok(dia_session_set_output(f->session, "y", buffer, bytes - 1, &error));
-    assert_refused(run_on(f->session, f->x, &error), DIA_ERROR_ARGUMENT, "'y'");
+    assert_refused(run_on(f->session, f->x, &error), DIA_ERROR_SHAPE, "\"y\"");
     assert_ok(dia_session_set_output(f->session, "y", buffer, bytes, &error));
     assert_runs_right(f);
     assert_ptr_equal(dia_session_output(f->session, 0)->data, buffer);

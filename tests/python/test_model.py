@@ -16,7 +16,7 @@ import pytest
 from onnx import helper
 
 import diabolo
-from conftest import load, make_model, relative_error, run_nodes
+from conftest import load, make_model, relative_error
 from diabolo import ErrorCode
 
 IDENTITY = helper.make_node("Identity", ["x"], ["y"])
@@ -120,10 +120,9 @@ def test_takes_arrays_in_any_form(model, rng, form):
     assert_right(model.run(inputs | {"x": FORMS[form](inputs["x"])}), inputs)
 
 
-def test_views_are_not_copied():
+def test_the_front_does_not_copy_views():
     terabytes = np.broadcast_to(np.float32(1), (1 << 20, 1 << 20, 16))
-    (shape,) = run_nodes(helper.make_node("Shape", ["x"], ["y"]), {"x": terabytes})
-    assert tuple(shape) == terabytes.shape
+    assert load(make_model(IDENTITY, {"x": terabytes})).plan({"x": terabytes}) >= terabytes.nbytes
 
 
 @pytest.mark.parametrize("dtype", [*"?bBhHiIlLqQefd", ml_dtypes.bfloat16])
@@ -140,17 +139,17 @@ def test_types_and_shapes_pass_through(dtype, shape):
 @pytest.mark.parametrize(
     ("change", "code", "words"),
     [
-        ({"z": np.float32(1)}, ErrorCode.ARGUMENT, "'z'"),
+        ({"z": np.float32(1)}, ErrorCode.ARGUMENT, '"z"'),
         ({"x\0y": np.float32(1)}, ErrorCode.ARGUMENT, "not the name"),
         ({1: np.float32(1)}, ErrorCode.ARGUMENT, "not the name"),
-        ({"x": np.zeros((1, 3, 2, 2))}, ErrorCode.TYPE, "'x'.*float64"),
-        ({"x": np.zeros(3, complex)}, ErrorCode.TYPE, "'x'.*complex128"),
-        ({"x": np.zeros(3, ml_dtypes.float8_e4m3fn)}, ErrorCode.TYPE, "'x'.*float8"),
-        ({"x": None}, ErrorCode.TYPE, "'x'.*object"),
-        ({"x": [[1], [1, 2]]}, ErrorCode.TYPE, "'x'"),
-        ({"x": OnlyDLPack(np.zeros(3, complex))}, ErrorCode.TYPE, "'x'.*DLPack"),
-        ({"x": np.zeros((1, 4, 2, 2), np.float32)}, ErrorCode.SHAPE, r"'x'.*\[1, 4, 2, 2\]"),
-        ({"x": np.zeros([1] * 9, np.float32)}, ErrorCode.SHAPE, "'x' has rank 9"),
+        ({"x": np.zeros((1, 3, 2, 2))}, ErrorCode.TYPE, '"x".*float64'),
+        ({"x": np.zeros(3, complex)}, ErrorCode.TYPE, '"x".*complex128'),
+        ({"x": np.zeros(3, ml_dtypes.float8_e4m3fn)}, ErrorCode.TYPE, '"x".*float8'),
+        ({"x": None}, ErrorCode.TYPE, '"x".*object'),
+        ({"x": [[1], [1, 2]]}, ErrorCode.TYPE, '"x"'),
+        ({"x": OnlyDLPack(np.zeros(3, complex))}, ErrorCode.TYPE, '"x".*DLPack'),
+        ({"x": np.zeros((1, 4, 2, 2), np.float32)}, ErrorCode.SHAPE, r'"x".*\[1, 4, 2, 2\]'),
+        ({"x": np.zeros([1] * 9, np.float32)}, ErrorCode.SHAPE, '"x" has rank 9'),
     ],
 )
 def test_refuses_wrong_inputs_and_goes_on(model, rng, change, code, words):
@@ -161,7 +160,7 @@ def test_refuses_wrong_inputs_and_goes_on(model, rng, change, code, words):
 
 def test_forgets_the_inputs_of_the_last_run(model, rng):
     model.run(feed(rng))
-    assert_fails(ErrorCode.ARGUMENT, "'x' was not given", model.run, {"offset": np.float32(1)})
+    assert_fails(ErrorCode.ARGUMENT, '"x" is missing', model.run, {"offset": np.float32(1)})
     assert_fails(ErrorCode.ARGUMENT, "dict of arrays", model.run, feed(rng)["x"])
 
 
