@@ -14,6 +14,7 @@
 #define DIABOLO_DIABOLO_H
 
 #include <diabolo/base.h>
+#include <diabolo/batch_norm.h>
 #include <diabolo/model.h>
 #include <diabolo/pool.h>
 #include <diabolo/session.h>

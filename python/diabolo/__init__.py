@@ -3,7 +3,18 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from diabolo._core import Model, TensorInfo, __version__, get_num_threads, instruction_set, load, set_num_threads
+from diabolo._core import (
+    Model,
+    TensorInfo,
+    __version__,
+    batch_norm,
+    batch_norm_backward,
+    batch_norm_train,
+    get_num_threads,
+    instruction_set,
+    load,
+    set_num_threads,
+)
 from diabolo._errors import Error, ErrorCode, ModelWarning
 
 __all__ = [
@@ -13,6 +24,9 @@ __all__ = [
     "ModelWarning",
     "TensorInfo",
     "__version__",
+    "batch_norm",
+    "batch_norm_backward",
+    "batch_norm_train",
     "get_num_threads",
     "instruction_set",
     "load",

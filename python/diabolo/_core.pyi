@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypedDict, final
 
@@ -16,6 +16,36 @@ __version__: str
 def instruction_set() -> str: ...
 def set_num_threads(threads: int, /) -> None: ...
 def get_num_threads() -> int: ...
+def batch_norm(
+    x: _Input,
+    mean: _Input,
+    var: _Input,
+    gamma: _Input | None = None,
+    beta: _Input | None = None,
+    axes: int | Sequence[int] = (1,),
+    epsilon: float = 1e-5,
+    out: _Array | _SupportsDLPack | None = None,
+) -> _Array: ...
+def batch_norm_train(
+    x: _Input,
+    gamma: _Input | None = None,
+    beta: _Input | None = None,
+    axes: int | Sequence[int] = (1,),
+    epsilon: float = 1e-5,
+    out: _Array | _SupportsDLPack | None = None,
+) -> tuple[_Array, _Array, _Array]: ...
+def batch_norm_backward(
+    dy: _Input,
+    x: _Input,
+    mean: _Input,
+    var: _Input,
+    gamma: _Input | None = None,
+    axes: int | Sequence[int] = (1,),
+    epsilon: float = 1e-5,
+    out: _Array | _SupportsDLPack | None = None,
+    *,
+    stored_statistics: bool = False,
+) -> tuple[_Array, _Array, _Array]: ...
 
 class TensorInfo(NamedTuple):
     name: str

@@ -19,6 +19,7 @@
 #define PY_PARTS(PART)                                                                                                 \
     PART(calls)                                                                                                        \
     PART(arrays)                                                                                                       \
+    PART(batch_norm)                                                                                                   \
     PART(pool)                                                                                                         \
     PART(description)                                                                                                  \
     PART(model)

@@ -71,3 +71,6 @@ INLINE void vec_store_high_halves(uint16_t *to, vec v) {
     __m256i halves = _mm256_srli_epi32((__m256i)v, 16);
     _mm_storeu_si128((void *)to, _mm_packus_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
 }
+
+#define vec_stream _mm256_stream_ps
+#define vec_stream_fence _mm_sfence

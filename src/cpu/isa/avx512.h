@@ -58,3 +58,6 @@ INLINE vec vec_load_bf16(const uint16_t *from) {
 INLINE void vec_store_high_halves(uint16_t *to, vec v) {
     _mm256_storeu_epi16(to, _mm512_cvtepi32_epi16(_mm512_srli_epi32((__m512i)v, 16)));
 }
+
+#define vec_stream _mm512_stream_ps
+#define vec_stream_fence _mm_sfence

@@ -6,11 +6,13 @@
 
 #include "cpu/kernels/copy.h"
 #include "cpu/kernels/function.h"
+#include "cpu/kernels/norm.h"
 
 #include <diabolo/base.h>
 
 /* clang-format off */
 #define DIA_EACH_KERNEL(X) \
+    X(norm_narrow) X(norm_wide) \
     X(function) \
     X(copy_sheet)
 /* clang-format on */

@@ -46,6 +46,12 @@ INLINE void vec_store(float *to, vec v) {
     *(unaligned *)to = v;
 }
 
+/* A store to an aligned address that may bypass the cache. Other threads see it after the fence. */
+#ifndef vec_stream
+#define vec_stream vec_store
+#define vec_stream_fence() ((void)0)
+#endif
+
 /* The first min(count, LANES) floats. */
 INLINE vec vec_load_upto(const float *from, int64_t count) {
     return count >= LANES ? vec_load(from) : vec_load_part(from, (int)count);

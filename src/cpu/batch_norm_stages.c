@@ -1,0 +1,314 @@
+/* The arithmetic of each stage, in double for each channel, and its sharing among threads. */
+
+#include "base/integers.h"
+#include "base/parallel.h"
+#include "cpu/batch_norm_block.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { REDUCING = DIA_NORM_STATISTICS | DIA_NORM_SUMS, MAPPING = DIA_NORM_NORMALISE | DIA_NORM_GRADIENT };
+
+/* Floats serve while their squares and products stay this far from the ends of their range. */
+static const double FLOAT_LIMIT = 0x1p100, FLOAT_ROOT_LIMIT = 0x1p50;
+
+/* Sums about a pivot are taken again if taking the pivot out would cancel more than four bits. */
+static const double CANCELLATION_LIMIT = 16;
+
+/* Work on fewer elements is over before another thread has joined it. */
+static const int64_t SMALLEST_SHARED = 1 << 15;
+
+typedef struct workspace {
+    dia_norm_block block;
+    int64_t mapping_block; /* whose terms for the mapping stage are set, or -1 */
+    /* What the reducing stage finds: mean and variance, or dbeta and dgamma. */
+    alignas(DIA_ALIGNMENT) double found[2][DIA_NORM_PITCH];
+    double mean[DIA_NORM_PITCH], reciprocal[DIA_NORM_PITCH]; /* of the deviation */
+    double spare[3][DIA_NORM_PITCH];
+} workspace;
+
+typedef struct run_state {
+    const dia_norm_plan *plan;
+    void *const *data;
+    workspace *workspaces;
+    double *partials; /* `found` of each task, if there are slices */
+} run_state;
+
+static double rounded(const dia_norm_block *block, double value) {
+    return block->is_wide ? value : (float)value;
+}
+
+static bool has_overflowed(const dia_norm_block *block) {
+    bool is_finite = true;
+    for (int64_t c = 0; c < block->size; c++)
+        is_finite &= isfinite(block->totals[c] + block->totals[DIA_NORM_PITCH + c]);
+    return !block->is_wide && !is_finite;
+}
+
+/* The median of three values is seldom an outlier, and is the value itself if all are equal. */
+static void choose_pivots(workspace *w, int64_t begin, int64_t end, double *pivots) {
+    static const int64_t PERCENTS[] = {19, 53, 83};
+    for (int i = 0; i < 3; i++)
+        dia_norm_block_sample(&w->block, begin + (end - begin) * PERCENTS[i] / 100, w->spare[i]);
+    for (int64_t c = 0; c < w->block.size; c++) {
+        double a = w->spare[0][c], b = w->spare[1][c], third = w->spare[2][c];
+        double low = a < b ? a : b, high = b < a ? a : b, raised = third > low ? third : low;
+        pivots[c] = raised < high ? raised : high;
+    }
+}
+
+/* One pass sums the distances from a pivot, and their squares. That is as good as two passes if the
+ * pivot is near the mean, which the sums themselves show. */
+static void measure(workspace *w, int64_t begin, int64_t end) {
+    dia_norm_block *block = &w->block;
+    double *mean = w->found[0], *variance = w->found[1], *pivots = w->mean;
+    double weight = 1 / (double)((end - begin) * block->plan->repeat), epsilon = block->plan->epsilon;
+    choose_pivots(w, begin, end, pivots);
+    dia_norm_block_widen(block, false);
+    for (bool is_centred = false;;) {
+        dia_norm_block_set_term(block, DIA_TERM_CENTRE, pivots);
+        dia_norm_block_sum(block, DIA_PASS_MOMENTS, begin, end);
+        bool is_in_range = true, cancels = false;
+        for (int64_t c = 0; c < block->size; c++) {
+            double offset = block->totals[c] * weight, square = block->totals[DIA_NORM_PITCH + c] * weight;
+            mean[c] = pivots[c] + offset;
+            variance[c] = square - offset * offset;
+            is_in_range &= (square < FLOAT_LIMIT) & (square + epsilon > 1 / FLOAT_LIMIT);
+            cancels |= square > CANCELLATION_LIMIT * variance[c];
+        }
+        if (!is_in_range && !block->is_wide) {
+            dia_norm_block_widen(block, true);
+            continue;
+        }
+        if (!cancels)
+            return;
+        for (int64_t c = 0; c < block->size; c++) {
+            pivots[c] = rounded(block, mean[c]);
+            variance[c] = variance[c] < 0 ? 0 : variance[c];
+        }
+        if (is_centred)
+            return;
+        is_centred = true;
+    }
+}
+
+/* Sets CENTRE, SCALE and SHIFT. The mean is subtracted before scaling, and SHIFT restores what
+ * rounding it lost. Afterwards `w->mean` holds that loss. */
+static void set_affine_terms(workspace *w, bool is_wide) {
+    dia_norm_block *block = &w->block;
+    const dia_norm_plan *plan = block->plan;
+    double *scale = w->spare[0], *shift = w->spare[1], *centre = w->spare[2], epsilon = plan->epsilon;
+    const double *mean = w->found[0], *variance = w->found[1];
+    if (!(plan->stages & DIA_NORM_STATISTICS)) {
+        dia_norm_block_read(block, DIA_NORM_MEAN, 0, w->mean);
+        dia_norm_block_read(block, DIA_NORM_VAR, 1, w->reciprocal);
+        mean = w->mean;
+        variance = w->reciprocal;
+    }
+    dia_norm_block_read(block, DIA_NORM_GAMMA, 1, scale);
+    dia_norm_block_read(block, DIA_NORM_BETA, 0, shift);
+    bool is_in_range = true;
+    for (int64_t c = 0; c < block->size; c++) {
+        double reciprocal = w->reciprocal[c] = 1 / sqrt(variance[c] + epsilon);
+        scale[c] *= reciprocal;
+        is_in_range &= (reciprocal < FLOAT_ROOT_LIMIT) & (reciprocal > 1 / FLOAT_ROOT_LIMIT) &
+                       (fabs(mean[c]) + fabs(scale[c]) < FLOAT_LIMIT);
+    }
+    dia_norm_block_widen(block, is_wide || !is_in_range);
+    for (int64_t c = 0; c < block->size; c++) {
+        centre[c] = rounded(block, mean[c]);
+        w->mean[c] = block->is_wide ? 0 : mean[c] - centre[c];
+        shift[c] -= block->is_wide ? 0 : w->mean[c] * scale[c];
+    }
+    dia_norm_block_set_term(block, DIA_TERM_CENTRE, centre);
+    dia_norm_block_set_term(block, DIA_TERM_SCALE, scale);
+    dia_norm_block_set_term(block, DIA_TERM_SHIFT, shift);
+}
+
+/* With two values to a channel, dx is only what is left when its terms all but cancel. */
+static bool gradient_cancels(const dia_norm_plan *plan) {
+    return plan->count == 2 && !plan->has_stored_statistics;
+}
+
+static void sum_gradients(workspace *w, int64_t begin, int64_t end) {
+    dia_norm_block *block = &w->block;
+    for (bool is_wide = gradient_cancels(block->plan);; is_wide = true) {
+        set_affine_terms(w, is_wide);
+        dia_norm_block_sum(block, DIA_PASS_GRADIENT_SUMS, begin, end);
+        if (!has_overflowed(block))
+            break;
+    }
+    for (int64_t c = 0; c < block->size; c++) {
+        w->found[0][c] = block->totals[c];
+        w->found[1][c] = (block->totals[DIA_NORM_PITCH + c] - w->mean[c] * block->totals[c]) * w->reciprocal[c];
+    }
+}
+
+/* dx = gamma r (dy - dbeta / n - (x - mean) r dgamma / n), where r is the reciprocal of the deviation. */
+static void set_gradient_terms(workspace *w) {
+    dia_norm_block *block = &w->block;
+    const dia_norm_plan *plan = block->plan;
+    double *drift = w->spare[0], *tilt = w->spare[1], weight = 1 / plan->count;
+    if (!(plan->stages & DIA_NORM_SUMS)) {
+        dia_norm_block_read(block, DIA_NORM_DBETA, 0, w->found[0]);
+        dia_norm_block_read(block, DIA_NORM_DGAMMA, 0, w->found[1]);
+    }
+    for (int64_t c = 0; c < block->size; c++) {
+        tilt[c] = plan->has_stored_statistics ? 0 : w->found[1][c] * weight * w->reciprocal[c];
+        drift[c] = plan->has_stored_statistics ? 0 : w->found[0][c] * weight - w->mean[c] * tilt[c];
+    }
+    dia_norm_block_set_term(block, DIA_TERM_DRIFT, drift);
+    dia_norm_block_set_term(block, DIA_TERM_TILT, tilt);
+}
+
+/* Then dx is dy times SCALE, and x need not be read. */
+static bool only_scales(const dia_norm_plan *plan) {
+    return plan->stages & DIA_NORM_GRADIENT && plan->has_stored_statistics && !plan->rectifies;
+}
+
+/* The terms that go beyond set_affine_terms(). */
+static void set_mapping_terms(workspace *w) {
+    if (only_scales(w->block.plan)) {
+        memset(w->spare[0], 0, (size_t)w->block.size * sizeof(double));
+        dia_norm_block_set_term(&w->block, DIA_TERM_CENTRE, w->spare[0]);
+        dia_norm_block_set_term(&w->block, DIA_TERM_SHIFT, w->spare[0]);
+    } else if (w->block.plan->stages & DIA_NORM_GRADIENT) {
+        set_gradient_terms(w);
+    }
+}
+
+static void reduce(workspace *w, int64_t begin, int64_t end) {
+    if (begin == end)
+        for (int half = 0; half < 2; half++)
+            memset(w->found[half], 0, (size_t)w->block.size * sizeof(double));
+    else if (w->block.plan->stages & DIA_NORM_STATISTICS)
+        measure(w, begin, end);
+    else
+        sum_gradients(w, begin, end);
+}
+
+static void publish(const workspace *w) {
+    bool is_forward = w->block.plan->stages & DIA_NORM_STATISTICS;
+    dia_norm_block_write(&w->block, is_forward ? DIA_NORM_MEAN : DIA_NORM_DBETA, w->found[0]);
+    dia_norm_block_write(&w->block, is_forward ? DIA_NORM_VAR : DIA_NORM_DGAMMA, w->found[1]);
+}
+
+static void map(workspace *w, int64_t begin, int64_t end) {
+    const dia_norm_plan *plan = w->block.plan;
+    bool is_affine = plan->stages & DIA_NORM_NORMALISE || only_scales(plan);
+    dia_norm_block_map(&w->block, is_affine ? DIA_PASS_NORMALISE : DIA_PASS_GRADIENT,
+                       only_scales(plan) ? DIA_NORM_DY : DIA_NORM_X, begin, end);
+}
+
+static int64_t slice_start(const dia_norm_plan *plan, int64_t slice) {
+    return plan->position_count * slice / plan->slices;
+}
+
+/* Both stages of a block that has one slice. */
+static void block_task(void *context, int64_t index, int worker) {
+    const run_state *run = context;
+    const dia_norm_plan *plan = run->plan;
+    workspace *w = &run->workspaces[worker];
+    dia_norm_block_begin(&w->block, plan, run->data, index);
+    reduce(w, 0, plan->position_count);
+    publish(w);
+    if (!(plan->stages & MAPPING) || !plan->position_count)
+        return;
+    if (plan->stages & DIA_NORM_STATISTICS)
+        set_affine_terms(w, false);
+    set_mapping_terms(w);
+    map(w, 0, plan->position_count);
+}
+
+static double *partial_of(const run_state *run, int64_t block, int64_t slice, int half) {
+    const dia_norm_plan *plan = run->plan;
+    int64_t pitch = dia_round_up(plan->block_size, DIA_ALIGNMENT / sizeof(double));
+    return run->partials + ((block * plan->slices + slice) * 2 + half) * pitch;
+}
+
+static void reducing_task(void *context, int64_t index, int worker) {
+    const run_state *run = context;
+    const dia_norm_plan *plan = run->plan;
+    workspace *w = &run->workspaces[worker];
+    int64_t block = index / plan->slices, slice = index % plan->slices;
+    dia_norm_block_begin(&w->block, plan, run->data, block);
+    reduce(w, slice_start(plan, slice), slice_start(plan, slice + 1));
+    for (int half = 0; half < 2; half++)
+        memcpy(partial_of(run, block, slice, half), w->found[half], (size_t)w->block.size * sizeof(double));
+}
+
+static void load_partial(const run_state *run, workspace *w, int64_t block) {
+    for (int half = 0; half < 2; half++)
+        memcpy(w->found[half], partial_of(run, block, 0, half), (size_t)w->block.size * sizeof(double));
+}
+
+/* Merges a block's slices, in order, into its first. */
+static void merge(const run_state *run, int64_t block) {
+    const dia_norm_plan *plan = run->plan;
+    workspace *w = run->workspaces;
+    dia_norm_block_begin(&w->block, plan, run->data, block);
+    double *first = partial_of(run, block, 0, 0), *second = partial_of(run, block, 0, 1);
+    for (int64_t slice = 1; slice < plan->slices; slice++) {
+        const double *other_first = partial_of(run, block, slice, 0), *other_second = partial_of(run, block, slice, 1);
+        double count = (double)slice_start(plan, slice), other_count = (double)slice_start(plan, slice + 1) - count;
+        if (plan->stages & DIA_NORM_STATISTICS)
+            for (int64_t c = 0; c < w->block.size; c++)
+                dia_norm_merge(count, &first[c], &second[c], other_count, other_first[c], other_second[c]);
+        else
+            for (int64_t c = 0; c < w->block.size; c++) {
+                first[c] += other_first[c];
+                second[c] += other_second[c];
+            }
+    }
+    load_partial(run, w, block);
+    publish(w);
+}
+
+static void mapping_task(void *context, int64_t index, int worker) {
+    const run_state *run = context;
+    const dia_norm_plan *plan = run->plan;
+    workspace *w = &run->workspaces[worker];
+    int64_t block = index / plan->slices, slice = index % plan->slices;
+    if (w->mapping_block != block) {
+        w->mapping_block = block;
+        dia_norm_block_begin(&w->block, plan, run->data, block);
+        if (plan->stages & REDUCING)
+            load_partial(run, w, block);
+        set_affine_terms(w, plan->stages & DIA_NORM_GRADIENT && gradient_cancels(plan));
+        set_mapping_terms(w);
+    }
+    map(w, slice_start(plan, slice), slice_start(plan, slice + 1));
+}
+
+static int64_t worker_count(const dia_norm_plan *plan, int threads) {
+    int64_t tasks = plan->blocks * plan->slices;
+    int64_t depth = plan->position_count * plan->repeat + 32; /* a channel costs about that many elements */
+    bool is_small = dia_saturating_mul(plan->blocks * plan->block_size, depth) < SMALLEST_SHARED;
+    return is_small || tasks < 2 ? 1 : threads;
+}
+
+int64_t dia_norm_scratch(const dia_norm_plan *plan, int threads) {
+    int64_t partials = plan->slices > 1 && plan->stages & REDUCING ? plan->blocks * plan->slices : 0;
+    return worker_count(plan, threads) * (int64_t)sizeof(workspace) +
+           partials * 2 * dia_round_up(plan->block_size * (int64_t)sizeof(double), DIA_ALIGNMENT);
+}
+
+void dia_norm_run(const dia_norm_plan *plan, void *const *data, dia_pool *pool, void *scratch) {
+    int64_t workers = worker_count(plan, dia_pool_threads(pool)), tasks = plan->blocks * plan->slices;
+    run_state run = {plan, data, scratch, (double *)((workspace *)scratch + workers)};
+    pool = workers > 1 ? pool : NULL;
+    if (plan->stages & REDUCING && plan->slices == 1) {
+        dia_parallel_for(pool, tasks, block_task, &run);
+        return;
+    }
+    if (plan->stages & REDUCING) {
+        dia_parallel_for(pool, tasks, reducing_task, &run);
+        for (int64_t block = 0; block < plan->blocks; block++)
+            merge(&run, block);
+    }
+    if (!(plan->stages & MAPPING) || !plan->position_count)
+        return;
+    for (int64_t i = 0; i < workers; i++)
+        run.workspaces[i].mapping_block = -1;
+    dia_parallel_for(pool, tasks, mapping_task, &run);
+}

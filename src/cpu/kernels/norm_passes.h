@@ -1,0 +1,277 @@
+/* The passes of norm.h, for both precisions. The file that includes this defines:
+ *   real, reals, mask, WIDTH      a number, a vector of WIDTH of them, and the result of comparing two
+ *   NATIVE                        the dia_dtype of `real`
+ *   multiply_add(a, b, c), lesser(a, b), greater(a, b), sum_of(v)
+ *   load(p, dtype), store(p, v, dtype), load_part(p, n, dtype), store_part(p, v, n, dtype)
+ *
+ * A run that is not whole vectors ends with one that overlaps the one before, which costs no more in
+ * 16-bit types than in others. Only a run shorter than one vector needs a partial load.
+ */
+
+/* The constants that a loop is compiled for. A `dtype` of 0 takes types and rectifier from the sheet. */
+typedef struct variant {
+    dia_norm_pass pass;
+    dia_dtype dtype;
+    bool rectifies;
+} variant;
+
+/* The sheet in registers, where stores cannot be taken to change it. */
+typedef struct cursor {
+    char *data[DIA_SHEET_OPERANDS];
+    int64_t row_bytes[DIA_SHEET_OPERANDS];
+    dia_dtype dtypes[DIA_SHEET_OPERANDS];
+    bool rectifies;
+    reals slope, low, high;
+} cursor;
+
+typedef struct terms {
+    reals of[DIA_TERMS];
+} terms;
+
+typedef struct pair {
+    reals first, second;
+} pair;
+
+INLINE reals splat(real value) {
+    return value - (reals){0};
+}
+
+INLINE reals choose(mask condition, reals if_true, reals if_false) {
+    return (reals)(((mask)if_true & condition) | ((mask)if_false & ~condition));
+}
+
+/* True in the lanes from `first` on. */
+INLINE mask lanes_from(int64_t first) {
+    static const real NUMBERS[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return load(NUMBERS, NATIVE) >= (real)first;
+}
+
+INLINE int64_t size_of(dia_dtype dtype) {
+    return dtype == DIA_F64 ? 8 : dtype == DIA_F32 ? 4 : 2;
+}
+
+INLINE cursor cursor_of(const variant v, const dia_norm_sheet *sheet) {
+    cursor at = {.rectifies = v.dtype ? v.rectifies : sheet->rectifier != NULL};
+    UNROLLED (int i = 0; i < DIA_SHEET_OPERANDS; i++) {
+        at.data[i] = sheet->data[i];
+        at.dtypes[i] = v.dtype ? v.dtype : sheet->dtypes[i];
+        at.row_bytes[i] = sheet->row_steps[i] * size_of(at.dtypes[i]);
+    }
+    if (at.rectifies) {
+        at.slope = splat((real)sheet->rectifier->slope);
+        at.low = splat((real)sheet->rectifier->low);
+        at.high = splat((real)sheet->rectifier->high);
+    }
+    return at;
+}
+
+INLINE char *place(const cursor *at, int operand, int64_t row, int64_t column) {
+    return at->data[operand] + row * at->row_bytes[operand] + column * size_of(at->dtypes[operand]);
+}
+
+INLINE reals fetch(const cursor *at, int operand, int64_t row, int64_t column, int count) {
+    const char *from = place(at, operand, row, column);
+    return count == WIDTH ? load(from, at->dtypes[operand]) : load_part(from, count, at->dtypes[operand]);
+}
+
+/* The compiler drops the terms that a pass does not use. */
+INLINE terms terms_at(const real *all, int64_t index, const bool is_by_row) {
+    terms t;
+    UNROLLED (int i = 0; i < DIA_TERMS; i++) {
+        const real *term = all + (int64_t)i * DIA_NORM_PITCH + index;
+        t.of[i] = is_by_row ? splat(*term) : load(term, NATIVE);
+    }
+    return t;
+}
+
+/* g and d, or d twice in a forward pass. */
+INLINE pair factors(const variant v, const cursor *at, const terms *t, int64_t row, int64_t column, int count) {
+    reals d = fetch(at, DIA_SHEET_X, row, column, count) - t->of[DIA_TERM_CENTRE];
+    if (v.pass == DIA_PASS_MOMENTS || v.pass == DIA_PASS_NORMALISE)
+        return (pair){d, d};
+    reals g = fetch(at, DIA_SHEET_DY, row, column, count);
+    if (at->rectifies) {
+        reals y = multiply_add(d, t->of[DIA_TERM_SCALE], t->of[DIA_TERM_SHIFT]);
+        g = choose((y <= at->low) | (y >= at->high), splat(0), choose(y <= 0, g * at->slope, g));
+    }
+    return (pair){g, d};
+}
+
+INLINE reals result(const variant v, const cursor *at, const terms *t, int64_t row, int64_t column, int count) {
+    pair f = factors(v, at, t, row, column, count);
+    if (v.pass == DIA_PASS_GRADIENT)
+        return multiply_add(-f.second, t->of[DIA_TERM_TILT], f.first - t->of[DIA_TERM_DRIFT]) * t->of[DIA_TERM_SCALE];
+    reals y = multiply_add(f.second, t->of[DIA_TERM_SCALE], t->of[DIA_TERM_SHIFT]);
+    return at->rectifies ? lesser(at->high, greater(at->low, choose(y < 0, y * at->slope, y))) : y;
+}
+
+/* Both ends of a run are read before its middle is written, so it can be done in place. The middle
+ * of a long run is aligned. */
+INLINE void map(const variant v, const dia_norm_sheet *sheet, const bool is_by_row) {
+    const cursor at = cursor_of(v, sheet);
+    const dia_dtype dtype = at.dtypes[DIA_SHEET_OUT];
+    const real *all = sheet->terms;
+    const int64_t period = sheet->columns;
+    const bool is_one_run = !is_by_row && sheet->is_periodic && period >= WIDTH;
+    const int64_t rows = is_one_run ? 1 : sheet->rows, last = (is_one_run ? sheet->rows * period : period) - WIDTH;
+    const bool aligns = last >= 15 * WIDTH, streams = aligns && dtype == NATIVE && sheet->is_streaming;
+    for (int64_t row = 0; row < rows; row++) {
+        const terms first = terms_at(all, is_by_row ? row : 0, is_by_row);
+        char *out = place(&at, DIA_SHEET_OUT, row, 0);
+        if (last < 0) {
+            store_part(out, result(v, &at, &first, row, 0, (int)period), (int)period, dtype);
+            continue;
+        }
+        const terms final = is_by_row ? first : terms_at(all, period - WIDTH, false);
+        reals head = result(v, &at, &first, row, 0, WIDTH), tail = result(v, &at, &final, row, last, WIDTH);
+        int64_t column = WIDTH - (aligns ? (int64_t)((uintptr_t)out / (uintptr_t)size_of(dtype) % WIDTH) : 0);
+        for (int64_t phase = column; column < last; column += WIDTH, phase += WIDTH) {
+            phase = phase >= period ? phase - period : phase;
+            const terms t = is_by_row ? first : terms_at(all, phase, false);
+            reals value = result(v, &at, &t, row, column, WIDTH);
+            if (streams)
+                vec_stream((float *)(out + column * size_of(dtype)), (vec)value);
+            else
+                store(out + column * size_of(dtype), value, dtype);
+        }
+        store(out, head, dtype);
+        store(out + last * size_of(dtype), tail, dtype);
+    }
+    if (streams)
+        vec_stream_fence();
+}
+
+INLINE pair tally(pair sums, pair f) {
+    return (pair){sums.first + f.first, multiply_add(f.first, f.second, sums.second)};
+}
+
+INLINE pair joined(pair a, pair b) {
+    return (pair){a.first + b.first, a.second + b.second};
+}
+
+INLINE void deposit(real *sums, pair amount) {
+    store(sums, load(sums, NATIVE) + amount.first, NATIVE);
+    store(sums + DIA_NORM_PITCH, load(sums + DIA_NORM_PITCH, NATIVE) + amount.second, NATIVE);
+}
+
+/* The vector that holds what whole vectors leave of a row, and which of its lanes do. */
+typedef struct ending {
+    int64_t column;
+    int count;
+    mask counts;
+} ending;
+
+INLINE ending ending_of(int64_t columns) {
+    if (columns < WIDTH)
+        return (ending){0, (int)columns, ~lanes_from(columns)};
+    return (ending){columns - WIDTH, WIDTH, lanes_from(WIDTH - columns % WIDTH)};
+}
+
+INLINE pair tally_ending(const variant v, const cursor *at, const terms *t, int64_t row, const ending *end, pair sums) {
+    pair f = factors(v, at, t, row, end->column, end->count);
+    return tally(sums, (pair){choose(end->counts, f.first, splat(0)), f.second});
+}
+
+enum { WAYS = 4 }; /* independent sums, or rows that share one visit to the sums */
+
+INLINE void sum_rows(const variant v, const dia_norm_sheet *sheet) {
+    const cursor at = cursor_of(v, sheet);
+    const int64_t rows = sheet->rows, columns = sheet->columns;
+    const ending end = ending_of(columns);
+    const real *all = sheet->terms;
+    real *sums = sheet->sums;
+    for (int64_t row = 0; row < rows; row++) {
+        const terms t = terms_at(all, row, true);
+        pair sum = {{0}};
+        int64_t column = 0;
+        if (v.dtype && columns >= WAYS * WIDTH) {
+            pair ways[WAYS] = {{{0}}};
+            for (; column + WAYS * WIDTH <= columns; column += WAYS * WIDTH)
+                UNROLLED (int i = 0; i < WAYS; i++)
+                    ways[i] = tally(ways[i], factors(v, &at, &t, row, column + i * WIDTH, WIDTH));
+            sum = joined(joined(ways[0], ways[1]), joined(ways[2], ways[3]));
+        }
+        for (; column + WIDTH <= columns; column += WIDTH)
+            sum = tally(sum, factors(v, &at, &t, row, column, WIDTH));
+        if (column < columns)
+            sum = tally_ending(v, &at, &t, row, &end, sum);
+        deposit(sums + row * WIDTH, sum);
+    }
+}
+
+INLINE void sum_band(const variant v, const cursor *at, const dia_norm_sheet *sheet, int64_t top, const int height) {
+    const real *all = sheet->terms;
+    real *sums = sheet->sums;
+    for (int64_t column = 0, last = sheet->columns - WIDTH; column <= last; column += WIDTH) {
+        const terms t = terms_at(all, column, false);
+        pair sum = factors(v, at, &t, top, column, WIDTH);
+        sum.second *= sum.first;
+        UNROLLED (int i = 1; i < height; i++)
+            sum = tally(sum, factors(v, at, &t, top + i, column, WIDTH));
+        deposit(sums + column, sum);
+    }
+}
+
+INLINE void sum_columns(const variant v, const dia_norm_sheet *sheet) {
+    const cursor at = cursor_of(v, sheet);
+    int64_t row = 0;
+    for (; v.dtype && row + WAYS <= sheet->rows; row += WAYS)
+        sum_band(v, &at, sheet, row, WAYS);
+    for (; row < sheet->rows; row++)
+        sum_band(v, &at, sheet, row, 1);
+    if (sheet->columns % WIDTH == 0)
+        return;
+    const ending end = ending_of(sheet->columns);
+    const terms t = terms_at(sheet->terms, end.column, false);
+    pair sum = {{0}};
+    for (row = 0; row < sheet->rows; row++)
+        sum = tally(sum, factors(v, &at, &t, row, end.column, end.count));
+    sum = (pair){choose(end.counts, sum.first, splat(0)), choose(end.counts, sum.second, splat(0))};
+    deposit((real *)sheet->sums + end.column, sum);
+}
+
+INLINE void run_pass(const variant v, const dia_norm_sheet *sheet) {
+    bool is_sum = v.pass == DIA_PASS_MOMENTS || v.pass == DIA_PASS_GRADIENT_SUMS;
+    if (is_sum && sheet->is_by_row)
+        sum_rows(v, sheet);
+    else if (is_sum)
+        sum_columns(v, sheet);
+    else if (sheet->is_by_row)
+        map(v, sheet, true);
+    else
+        map(v, sheet, false);
+}
+
+INLINE void run_variant(dia_norm_pass pass, const dia_norm_sheet *sheet, const dia_dtype dtype, const bool rectifies) {
+    if (pass == DIA_PASS_GRADIENT_SUMS)
+        run_pass((variant){DIA_PASS_GRADIENT_SUMS, dtype, rectifies}, sheet);
+    else if (pass == DIA_PASS_NORMALISE)
+        run_pass((variant){DIA_PASS_NORMALISE, dtype, rectifies}, sheet);
+    else if (pass == DIA_PASS_GRADIENT)
+        run_pass((variant){DIA_PASS_GRADIENT, dtype, rectifies}, sheet);
+    else if (!rectifies)
+        run_pass((variant){DIA_PASS_MOMENTS, dtype, false}, sheet);
+}
+
+/* Whole vectors of columns are drained, so up to a margin of totals past the last gain zeros. */
+static void drain(const dia_norm_sheet *sheet) {
+    for (int64_t half = 0; half < 2; half++) {
+        real *restrict sums = (real *)sheet->sums + half * DIA_NORM_PITCH;
+        double *restrict totals = sheet->totals + half * DIA_NORM_PITCH;
+        for (int64_t i = 0, end = sheet->is_by_row ? sheet->rows * WIDTH : sheet->columns; i < end; i += WIDTH) {
+            reals lanes = load(sums + i, NATIVE);
+            store(sums + i, splat(0), NATIVE);
+            if (sheet->is_by_row)
+                totals[i / WIDTH] += sum_of(lanes);
+            else
+                for (int lane = 0; lane < WIDTH; lane++)
+                    totals[i + lane] += lanes[lane];
+        }
+    }
+}
+
+/* The type that all operands share, or 0. */
+static dia_dtype shared_dtype(const dia_norm_sheet *sheet) {
+    const dia_dtype *dtypes = sheet->dtypes;
+    return dtypes[DIA_SHEET_X] == dtypes[DIA_SHEET_DY] && dtypes[DIA_SHEET_X] == dtypes[DIA_SHEET_OUT] ? dtypes[0] : 0;
+}
