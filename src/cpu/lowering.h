@@ -42,6 +42,9 @@ dia_cpu_view dia_lower_dense_input(dia_lowering *lowering, const dia_value *valu
 dia_cpu_view dia_lower_output(dia_lowering *lowering, const dia_value *value, const int *order);
 dia_cpu_view dia_lower_dense_output(dia_lowering *lowering, const dia_value *value, const int *order);
 
+/* Whether `value` is an output of the graph that no node reads, and so is best in ONNX's order. */
+bool dia_lower_only_leaves(const dia_lowering *lowering, const dia_value *value);
+
 /* Says that `value` is these elements, which have its shape. */
 void dia_lower_alias(dia_lowering *lowering, const dia_value *value, const dia_cpu_view *view);
 
@@ -53,6 +56,9 @@ dia_cpu_view dia_lower_constant(dia_lowering *lowering, const dia_tensor *tensor
 
 /* The first element of a view if its contents are known now, or NULL. */
 const void *dia_view_constant(const dia_cpu_view *view);
+
+/* Whether two views have the same elements of their buffers, in the same arrangement. */
+bool dia_same_place(const dia_cpu_view *a, const dia_cpu_view *b);
 
 static inline void dia_view_narrow(dia_cpu_view *view, int axis, int64_t start, int64_t count, int64_t step) {
     view->offset += dia_narrow_shape(&view->tensor, axis, start, count, step);
@@ -75,7 +81,7 @@ void dia_lower_step(dia_lowering *lowering, const dia_step_request *request);
 /* How many tasks suit work of about `cycles` on one core that can be cut in at most `parts`. */
 int64_t dia_lower_task_count(const dia_lowering *lowering, double cycles, int64_t parts);
 
-/* `count` floats that `request`, which has only reads and no scratch, computes into one more view,
+/* `count` floats that `request`, which has up to four reads and no scratch, computes into one more view,
  * such as packed weights. From constants it runs now. From lasting ones it runs once for all plans,
  * keyed by the function, the addresses and the bytes of the params, whose padding must be zeroed. */
 dia_cpu_view dia_lower_derived(dia_lowering *lowering, const dia_step_request *request, int64_t count);

@@ -1,0 +1,41 @@
+#include "base/store.h"
+
+#include "base/memory.h"
+
+#include <stdatomic.h>
+
+struct dia_store {
+    atomic_int owners;
+    dia_arena arena;
+    dia_map blocks;
+};
+
+dia_store *dia_store_new(const dia_allocator *allocator) {
+    dia_store *store = dia_alloc_zeroed(allocator, sizeof *store);
+    if (store) {
+        atomic_init(&store->owners, 1);
+        store->arena = dia_arena_make(allocator);
+    }
+    return store;
+}
+
+dia_store *dia_store_retain(dia_store *store) {
+    atomic_fetch_add(&store->owners, 1);
+    return store;
+}
+
+void dia_store_free(dia_store *store) {
+    if (!store || atomic_fetch_sub(&store->owners, 1) > 1)
+        return;
+    dia_arena_clear(&store->arena);
+    dia_free(store);
+}
+
+void *dia_store_find(const dia_store *store, const void *key, size_t key_size) {
+    return dia_map_get(&store->blocks, key, key_size);
+}
+
+bool dia_store_keep(dia_store *store, const void *key, size_t key_size, void *block) {
+    return dia_arena_adopt(&store->arena, block) &&
+           (!key || dia_map_put(&store->blocks, &store->arena, key, key_size, block));
+}

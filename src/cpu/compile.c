@@ -1,0 +1,213 @@
+#include "base/memory.h"
+#include "cpu/lower/lowerings.h"
+#include "cpu/lowering_state.h"
+#include "ops/ops.h"
+
+#include <string.h>
+
+static void place_inputs(dia_lowering *l) {
+    const dia_graph *graph = l->graph;
+    for (int i = 0; i < graph->input_count; i++) {
+        dia_cpu_view view = dia_lower_buffer(l, (dia_cpu_address){DIA_IN_INPUT, i}, &graph->inputs[i]->tensor, NULL);
+        if (l->target.inputs)
+            memcpy(view.tensor.strides, l->target.inputs[i].strides, sizeof view.tensor.strides);
+        /* An empty input may have no address. */
+        if (!dia_tensor_count(&view.tensor))
+            view.buffer->address = (dia_cpu_address){DIA_IN_WORKSPACE};
+        dia_lower_alias(l, graph->inputs[i], &view);
+    }
+    for (int i = 0; i < graph->output_count; i++)
+        l->places[graph->outputs[i]->id].is_output = true;
+    for (int n = graph->node_count - 1; n >= 0; n--)
+        for (int i = 0; graph->nodes[n]->op == &dia_op_concat && i < graph->nodes[n]->input_count; i++)
+            l->places[graph->nodes[n]->inputs[i]->id].concat = graph->nodes[n];
+}
+
+/* Empty constants, such as Resize's unused `roi`, are only placeholders. */
+static bool touches_empty_data(const dia_node *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        const dia_tensor *input = dia_node_input(node, i);
+        if (input && !dia_tensor_count(input) && !(i < 32 && node->op->shape_inputs >> i & 1))
+            return node->op != &dia_op_concat;
+    }
+    for (int i = 0; i < node->output_count; i++)
+        if (node->outputs[i] && !dia_tensor_count(&node->outputs[i]->tensor))
+            return true;
+    return false;
+}
+
+/* The step that moves the most gets the node's arithmetic; steps that only copy say so. */
+static void describe_steps(dia_lowering *l, int first, const char *name, const dia_node *node) {
+    dia_step_info *main = NULL;
+    for (int i = first; i < l->step_count; i++) {
+        dia_step_info *info = &l->steps[i]->info;
+        const dia_step_request *request = &l->steps[i]->request;
+        bool is_copy = !node || (dia_is_copy_step(request) && !(node->op->flags & DIA_ONLY_MOVES));
+        info->name = name;
+        info->op = is_copy ? "Copy" : node->op->name;
+        info->fused = "";
+        info->backend = !l->target.kernels || dia_is_reference_step(request) ? "reference" : "cpu";
+        const dia_tensor *written = &request->views[request->writes ? request->reads : 0].tensor;
+        info->output = dia_tensor_dense(written->dtype, written->rank, written->shape, NULL);
+        if (!is_copy && (!main || info->bytes >= main->bytes))
+            main = info;
+    }
+    if (!main)
+        return;
+    main->flops = dia_node_flops(node);
+    main->fused = node->fusion ? node->fusion->ops : "";
+    if (node->outputs[0])
+        main->output = node->outputs[0]->tensor;
+}
+
+static void lower_node(dia_lowering *l, const dia_node *node) {
+    int first = l->step_count;
+    l->node = node;
+    l->is_fusion_taken = false;
+    dia_lower_function *lower = l->target.kernels && !touches_empty_data(node) ? dia_find_lowering(node->op) : NULL;
+    if (!lower || !lower(l, node))
+        dia_lower_reference(l, node);
+    dia_chain chain;
+    dia_cpu_view operands[DIA_MAX_OPERANDS];
+    if (dia_lower_take_fusion(l, &chain, operands)) {
+        operands[0] = dia_lower_input(l, node->outputs[0]);
+        dia_lower_chain(l, &operands[0], &chain, operands);
+    }
+    describe_steps(l, first, node->name, node);
+}
+
+/* A buffer that holds exactly an output becomes the caller's. Any other output is copied. */
+static void place_outputs(dia_lowering *l) {
+    l->node = NULL;
+    for (int i = 0; i < l->graph->output_count; i++) {
+        const dia_value *value = l->graph->outputs[i];
+        dia_cpu_view view = dia_lower_input(l, value);
+        dia_cpu_address address = {DIA_IN_OUTPUT, i};
+        int64_t bytes = (int64_t)dia_tensor_bytes(&value->tensor);
+        if (!bytes)
+            continue;
+        if (view.buffer->address.home == DIA_IN_WORKSPACE && view.buffer->span.bytes == bytes &&
+            dia_is_dense(&view.tensor, NULL)) {
+            view.buffer->address = address;
+            continue;
+        }
+        int first = l->step_count;
+        dia_cpu_view output = dia_lower_buffer(l, address, &value->tensor, NULL);
+        dia_lower_copy(l, &output, &view);
+        describe_steps(l, first, value->name, NULL);
+    }
+}
+
+static bool in_workspace(const dia_cpu_view *view) {
+    return view->buffer && view->buffer->address.home == DIA_IN_WORKSPACE;
+}
+
+static dia_cpu_buffer *host_of(dia_cpu_buffer *buffer) {
+    return buffer->host ? buffer->host : buffer;
+}
+
+/* A buffer that the step reads last, and only where it writes, can hold the step's result. */
+static dia_cpu_buffer *find_host(const dia_step_request *step, int position) {
+    const dia_cpu_view *written = &step->views[step->reads];
+    for (int i = 0; i < step->reads; i++) {
+        dia_cpu_buffer *buffer = in_workspace(&step->views[i]) ? host_of(step->views[i].buffer) : NULL;
+        bool fits = buffer && buffer->span.last == position && buffer->span.bytes == written->buffer->span.bytes;
+        for (int k = 0; fits && k < step->reads; k++)
+            fits = !step->views[k].buffer || host_of(step->views[k].buffer) != buffer ||
+                   dia_same_place(&step->views[k], written);
+        if (fits && buffer != written->buffer)
+            return buffer;
+    }
+    return NULL;
+}
+
+static int64_t lay_out_buffers(dia_lowering *l) {
+    for (int s = 0; s < l->step_count; s++) {
+        const dia_step_request *step = &l->steps[s]->request;
+        for (int i = 0; i < step->reads + step->writes; i++)
+            if (in_workspace(&step->views[i]))
+                step->views[i].buffer->span.last = s;
+    }
+    dia_span **spans = NULL;
+    int count = 0;
+    for (int s = 0; s < l->step_count; s++) {
+        const dia_step_request *step = &l->steps[s]->request;
+        for (int i = 0; i < step->reads + step->writes; i++) {
+            dia_cpu_buffer *buffer = step->views[i].buffer;
+            if (!in_workspace(&step->views[i]) || buffer->span.first >= 0)
+                continue;
+            buffer->span.first = s;
+            buffer->host = step->is_in_place && i == step->reads ? find_host(step, s) : NULL;
+            if (buffer->host)
+                buffer->host->span.last = buffer->span.last;
+            else if (!DIA_APPEND(&l->drafts, spans, count, &buffer->span))
+                dia_graph_check(l->graph, NULL);
+        }
+    }
+    return dia_lay_out(spans, count);
+}
+
+static dia_cpu_address address_of(const dia_cpu_view *view) {
+    if (!view->buffer || view->buffer->address.home == DIA_IN_CONSTANT)
+        return (dia_cpu_address){DIA_IN_CONSTANT, .constant = (void *)dia_view_constant(view)};
+    dia_cpu_address address = view->buffer->address;
+    address.offset = view->offset * (int64_t)dia_dtype_size(view->tensor.dtype);
+    if (address.home == DIA_IN_WORKSPACE)
+        address.offset += host_of(view->buffer)->span.offset;
+    return address;
+}
+
+static void size_workspace(dia_lowering *l, dia_cpu_program *program, int64_t value_bytes) {
+    int64_t table = 0, shared = 0, alone = 0;
+    for (int s = 0; s < l->step_count; s++) {
+        const dia_step_request *step = &l->steps[s]->request;
+        int64_t scratch = dia_round_up(dia_min(step->scratch, DIA_MAX_BYTES), DIA_ALIGNMENT);
+        table = dia_max(table, dia_round_up((step->reads + step->writes) * (int64_t)sizeof(void *), DIA_ALIGNMENT));
+        shared = dia_max(shared, step->tasks > 1 ? scratch : 0);
+        alone = dia_max(alone, scratch);
+    }
+    int64_t total = value_bytes + table + dia_max(alone, shared * dia_lowering_threads(l));
+    if (total > DIA_MAX_BYTES && l->graph->status == DIA_OK)
+        l->graph->status =
+            dia_fail(&l->graph->error, DIA_ERROR_LIMIT, "the plan needs more memory than can be addressed");
+    program->table_offset = (size_t)value_bytes;
+    program->scratch_offset = (size_t)(value_bytes + table);
+    program->scratch_step = (size_t)shared;
+    program->workspace_bytes = (size_t)total;
+}
+
+static const dia_cpu_program *finish(dia_lowering *l) {
+    dia_cpu_program *program = dia_lower_alloc(l, 1, sizeof *program);
+    dia_cpu_step *steps = dia_lower_alloc(l, l->step_count, sizeof *steps);
+    dia_step_info *infos = dia_lower_alloc(l, l->step_count, sizeof *infos);
+    if (!program || !steps || !infos)
+        return NULL;
+    *program = (dia_cpu_program){steps, infos, l->step_count, l->target.kernels};
+    size_workspace(l, program, lay_out_buffers(l));
+    for (int s = 0; s < l->step_count; s++) {
+        const dia_step_request *request = &l->steps[s]->request;
+        int count = request->reads + request->writes;
+        dia_cpu_address *addresses = dia_lower_alloc(l, count, sizeof *addresses);
+        for (int i = 0; addresses && i < count; i++)
+            addresses[i] = address_of(&request->views[i]);
+        steps[s] = (dia_cpu_step){request->run, request->params, addresses, count, request->tasks, l->steps[s]->node};
+        infos[s] = l->steps[s]->info;
+    }
+    return l->graph->status == DIA_OK ? program : NULL;
+}
+
+const dia_cpu_program *dia_cpu_compile(dia_graph *graph, const dia_cpu_target *target) {
+    dia_lowering l = {graph, *target, dia_arena_make(&graph->arena.allocator)};
+    l.nowhere.address.home = DIA_IN_WORKSPACE;
+    l.places = dia_graph_check(graph, DIA_NEW(&l.drafts, dia_value_place, graph->value_count));
+    const dia_cpu_program *program = NULL;
+    if (l.places) {
+        place_inputs(&l);
+        for (int n = 0; n < graph->node_count && graph->status == DIA_OK; n++)
+            lower_node(&l, graph->nodes[n]);
+        place_outputs(&l);
+        program = finish(&l);
+    }
+    dia_arena_clear(&l.drafts);
+    return program;
+}

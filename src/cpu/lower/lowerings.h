@@ -1,0 +1,20 @@
+#ifndef DIA_CPU_LOWER_LOWERINGS_H
+#define DIA_CPU_LOWER_LOWERINGS_H
+
+#include "cpu/lowering.h"
+
+dia_lower_function dia_lower_view, dia_lower_concat, dia_lower_elementwise;
+
+/* The function that lowers an operator on the tuned path, or NULL. */
+dia_lower_function *dia_find_lowering(const dia_operator *op);
+
+/* One step that runs the node's reference kernel on dense tensors. */
+void dia_lower_reference(dia_lowering *lowering, const dia_node *node);
+
+/* An estimate, for each element of the result. */
+double dia_chain_cycles(const dia_chain *chain);
+
+bool dia_is_reference_step(const dia_step_request *request);
+bool dia_is_copy_step(const dia_step_request *request);
+
+#endif

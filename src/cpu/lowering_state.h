@@ -1,0 +1,45 @@
+#ifndef DIA_CPU_LOWERING_STATE_H
+#define DIA_CPU_LOWERING_STATE_H
+
+/* What lowering.c, which serves the functions that lower nodes, shares with compile.c, which drives them. */
+
+#include "cpu/lowering.h"
+#include "cpu/program.h"
+#include "passes/liveness.h"
+
+typedef struct dia_cpu_buffer {
+    dia_cpu_address address;
+    dia_span span; /* `first` is -1 until a step names the buffer */
+    bool is_lasting;
+    struct dia_cpu_buffer *host; /* the buffer whose memory it takes over, in place */
+} dia_cpu_buffer;
+
+typedef struct dia_value_place {
+    dia_cpu_view *view, *copy; /* where it lies, and its latest copy in another order */
+    const dia_node *concat;    /* the first Concat that reads it */
+    bool is_output;
+} dia_value_place;
+
+typedef struct dia_draft_step {
+    dia_step_request request;
+    const dia_node *node;
+    dia_step_info info;
+} dia_draft_step;
+
+struct dia_lowering {
+    dia_graph *graph;
+    dia_cpu_target target;
+    dia_arena drafts;        /* all that the finished program does not need */
+    dia_value_place *places; /* by id */
+    dia_draft_step **steps;
+    int step_count;
+    const dia_node *node; /* being lowered */
+    bool is_fusion_taken;
+    dia_cpu_buffer nowhere; /* stands in after a failure */
+};
+
+/* A dense view of a new buffer at `address`. */
+dia_cpu_view dia_lower_buffer(dia_lowering *lowering, dia_cpu_address address, const dia_tensor *like,
+                              const int *order);
+
+#endif

@@ -1,0 +1,67 @@
+#ifndef DIA_CPU_PROGRAM_H
+#define DIA_CPU_PROGRAM_H
+
+#include "base/store.h"
+#include "cpu/step.h"
+#include "graph/graph.h"
+
+#include <diabolo/session.h>
+
+/* A flat list of steps with their memory laid out. It lives in its graph's arena and never changes,
+ * so any number of threads may run it at once, each with a workspace of its own. */
+typedef struct dia_cpu_program {
+    struct dia_cpu_step *steps;
+    dia_step_info *infos;
+    int step_count;
+    const dia_kernels *kernels;
+    /* A workspace holds the values, then a table of addresses, then each thread's scratch. */
+    size_t table_offset, scratch_offset, scratch_step, workspace_bytes;
+} dia_cpu_program;
+
+typedef struct dia_cpu_target {
+    const dia_kernels *kernels; /* NULL for reference kernels alone, on a graph that is not fused */
+    dia_pool *pool;             /* runs must use one with as many threads */
+    dia_store *store;           /* may be NULL */
+    const dia_tensor *inputs;   /* their strides, which permute a dense tensor; NULL if all are dense */
+} dia_cpu_target;
+
+/* Lowers a specialised graph. NULL, with the graph's status set, on failure. */
+const dia_cpu_program *dia_cpu_compile(dia_graph *graph, const dia_cpu_target *target);
+
+typedef struct dia_cpu_job {
+    void *workspace; /* aligned to DIA_ALIGNMENT */
+    void *const *inputs, *const *outputs;
+    dia_pool *pool;
+    dia_step_info *timings; /* receives each step's seconds, unless NULL */
+    dia_progress_callback *on_progress;
+    void *progress_user;
+} dia_cpu_job;
+
+dia_status dia_cpu_run(const dia_cpu_program *program, const dia_cpu_job *job, dia_error *error);
+
+/* The rest is shared by lowering and running. */
+
+typedef enum dia_cpu_home { DIA_IN_CONSTANT, DIA_IN_WORKSPACE, DIA_IN_INPUT, DIA_IN_OUTPUT } dia_cpu_home;
+
+typedef struct dia_cpu_address {
+    dia_cpu_home home;
+    int index; /* of the input or output */
+    union {
+        void *constant;
+        int64_t offset; /* in bytes */
+    };
+} dia_cpu_address;
+
+typedef struct dia_cpu_step {
+    dia_cpu_task_function *run;
+    const void *params;
+    dia_cpu_address *addresses;
+    int address_count;
+    int64_t tasks;
+    const dia_node *node;
+} dia_cpu_step;
+
+/* Runs all of `task->count` tasks. Thread w has the scratch `w * scratch_step` bytes further on. */
+dia_status dia_cpu_run_tasks(dia_cpu_task_function *run, const dia_cpu_task *task, size_t scratch_step);
+
+#endif

@@ -1,0 +1,17 @@
+#ifndef DIA_PASSES_LIVENESS_H
+#define DIA_PASSES_LIVENESS_H
+
+#include <stdint.h>
+
+/* Memory that is needed from one step to another, both included. */
+typedef struct dia_span {
+    int64_t bytes;
+    int first, last;
+    int64_t offset;
+    struct dia_span *above; /* used while laying out */
+} dia_span;
+
+/* Gives offsets to spans sorted by `first`, and returns the bytes that they need in all. */
+int64_t dia_lay_out(dia_span *const *spans, int count);
+
+#endif

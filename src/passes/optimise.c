@@ -1,0 +1,7 @@
+#include "passes/passes.h"
+
+void dia_optimise(dia_graph *graph, dia_store *store) {
+    dia_widen(graph, store);
+    dia_simplify(graph);
+    dia_fuse(graph);
+}

@@ -1,0 +1,37 @@
+#ifndef DIA_PASSES_PASSES_H
+#define DIA_PASSES_PASSES_H
+
+/* Each pass maps a graph to a graph. A failure sticks to the graph. `store` may be NULL, and then
+ * nothing is kept from one plan to the next. */
+
+#include "base/store.h"
+#include "graph/node.h"
+
+/* Sets `decides[i]` if the values of the graph's input i, and not only its shape, decide a shape. */
+dia_status dia_find_deciding_inputs(const dia_graph *graph, bool *decides, dia_error *error);
+
+/* Builds in `graph`, which is empty, a copy of `source` for inputs of these types and shapes, with
+ * all that is constant folded. An input that has data is taken as a constant. The copy borrows the
+ * source's names, attributes and constants. */
+void dia_specialise(dia_graph *graph, const dia_graph *source, const dia_tensor *inputs, dia_store *store);
+
+/* Turns the outputs of a node that needs no run-time data into constants. With a key, the results of
+ * lasting inputs are kept in `store`. */
+void dia_fold(dia_graph *graph, dia_node *node, dia_store *store, const void *key, size_t key_size);
+
+/* Does the arithmetic on float16 and bfloat16 in float32, and rounds where a value leaves the graph. */
+void dia_widen(dia_graph *graph, dia_store *store);
+
+/* Drops nodes that do nothing, and replaces patterns by the one operator that they spell. */
+void dia_simplify(dia_graph *graph);
+
+/* Gathers elementwise nodes into chains, after the node that feeds them where it takes one. */
+void dia_fuse(dia_graph *graph);
+
+/* A node that is nothing but its fusion's chain. Its input is operand 0. */
+extern const dia_operator dia_op_elementwise;
+
+/* The passes between specialising and a tuned back end. */
+void dia_optimise(dia_graph *graph, dia_store *store);
+
+#endif

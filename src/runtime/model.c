@@ -1,0 +1,132 @@
+#include "runtime/model.h"
+
+#include "base/memory.h"
+#include "base/options.h"
+#include "base/parallel.h"
+#include "passes/passes.h"
+#include "runtime/plan.h"
+
+#include <string.h>
+
+void dia_model_options_init(dia_model_options *options, size_t size) {
+    dia_model_options defaults = {.backend = "cpu", .threads = dia_available_threads()};
+    dia_options_init(options, size, &defaults, sizeof defaults);
+}
+
+dia_status dia_read_model_options(const dia_model_options *given, dia_model_options *options, dia_error *error) {
+    if (given && given->size >= sizeof *options)
+        memset(options, 0, sizeof *options);
+    else
+        dia_model_options_init(options, sizeof *options);
+    DIA_TRY(dia_options_read(options, sizeof *options, given, "dia_model_options", error));
+    if (!options->backend || (strcmp(options->backend, "cpu") != 0 && strcmp(options->backend, "reference") != 0))
+        return dia_fail(error, DIA_ERROR_UNSUPPORTED, "there is no back end \"%s\"; this build has cpu and reference",
+                        options->backend ? options->backend : "");
+    if (options->allocator && (!options->allocator->allocate || !options->allocator->release))
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "the allocator needs both of its functions");
+    return DIA_OK;
+}
+
+static dia_status index_variables(dia_model *model, dia_error *error) {
+    dia_graph *graph = model->file.graph;
+    model->variables = DIA_NEW(&graph->arena, dia_tensor_info, graph->variable_count);
+    if (!model->variables)
+        return dia_fail_memory(error);
+    for (int i = 0; i < graph->variable_count; i++) {
+        dia_value *value = graph->variables[i];
+        dia_tensor_info *info = &model->variables[i];
+        *info = (dia_tensor_info){value->name, value->tensor.dtype, value->tensor.rank};
+        for (int axis = 0; axis < DIA_MAX_RANK; axis++) {
+            info->shape[axis] = value->tensor.shape[axis];
+            info->axis_names[axis] = "";
+        }
+        if (!dia_map_put(&model->variables_by_name, &graph->arena, value->name, strlen(value->name), value))
+            return dia_fail_memory(error);
+    }
+    return DIA_OK;
+}
+
+static dia_status set_up(dia_model *model, dia_error *error) {
+    dia_graph *graph = model->file.graph;
+    dia_model_options *options = &model->options;
+    if (model->file.unsupported && !options->allow_unsupported)
+        return dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", model->file.unsupported);
+    if (!strcmp(options->backend, "cpu"))
+        DIA_TRY(dia_choose_kernels(&model->kernels, error));
+    options->backend = model->kernels ? "cpu" : "reference";
+    options->allocator = &graph->arena.allocator;
+    DIA_TRY(index_variables(model, error));
+    dia_graph_tidy(graph);
+    model->input_decides = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, graph->input_count));
+    DIA_TRY(dia_graph_status(graph, error));
+    if (!model->file.unsupported)
+        DIA_TRY(dia_find_deciding_inputs(graph, model->input_decides, error));
+    if (!options->pool && options->threads != 1) {
+        options->pool = model->own_pool = dia_pool_new_with(options->allocator, options->threads, error);
+        if (!options->pool)
+            return DIA_ERROR_LIMIT;
+    }
+    return DIA_OK;
+}
+
+dia_model *dia_model_from_file(const dia_onnx_file *file, const dia_model_options *options, dia_error *error) {
+    dia_model *model = dia_alloc_zeroed(options->allocator, sizeof *model);
+    if (!model) {
+        dia_graph_free(file->graph);
+        (void)dia_fail_memory(error);
+        return NULL;
+    }
+    model->file = *file;
+    model->options = *options;
+    pthread_mutex_init(&model->lock, NULL);
+    if (set_up(model, error) == DIA_OK)
+        return model;
+    dia_model_free(model);
+    return NULL;
+}
+
+dia_model *dia_model_load(const char *path, const dia_model_options *options, dia_error *error) {
+    dia_model_options own;
+    dia_onnx_file file;
+    if (!path) {
+        dia_error_set(error, DIA_ERROR_ARGUMENT, "path is NULL");
+        return NULL;
+    }
+    if (dia_read_model_options(options, &own, error) != DIA_OK ||
+        dia_onnx_import_path(path, &own, &file, error) != DIA_OK)
+        return NULL;
+    return dia_model_from_file(&file, &own, error);
+}
+
+dia_model *dia_model_load_memory(const void *bytes, size_t size, const dia_model_options *options, dia_error *error) {
+    dia_model_options own;
+    dia_onnx_file file;
+    if (!bytes && size) {
+        dia_error_set(error, DIA_ERROR_ARGUMENT, "bytes is NULL");
+        return NULL;
+    }
+    if (dia_read_model_options(options, &own, error) != DIA_OK ||
+        dia_onnx_import_bytes(bytes, size, &own, &file, error) != DIA_OK)
+        return NULL;
+    return dia_model_from_file(&file, &own, error);
+}
+
+void dia_model_next_version(dia_model *model) {
+    for (int i = 0; i < DIA_PLAN_CACHE_SIZE; i++) {
+        dia_plan_free(model->plans[i]);
+        model->plans[i] = NULL;
+    }
+    dia_store_free(model->store);
+    model->store = NULL;
+    atomic_fetch_add(&model->version, 1);
+}
+
+void dia_model_free(dia_model *model) {
+    if (!model)
+        return;
+    dia_model_next_version(model);
+    dia_pool_free(model->own_pool);
+    pthread_mutex_destroy(&model->lock);
+    dia_graph_free(model->file.graph);
+    dia_free(model);
+}

@@ -1,0 +1,27 @@
+#ifndef DIA_RUNTIME_PLAN_H
+#define DIA_RUNTIME_PLAN_H
+
+#include "cpu/program.h"
+#include "runtime/model.h"
+
+/* A program for one set of inputs and one version of the variables. It never changes. */
+typedef struct dia_plan {
+    atomic_int owners;
+    uint64_t version;
+    dia_tensor *inputs; /* types, shapes and strides, with data for those that decide a shape */
+    dia_graph *graph;
+    dia_store *store;
+    const dia_cpu_program *program;
+} dia_plan;
+
+/* Whether a plan can read the tensor where it lies. Any other must be copied to a dense one. */
+bool dia_plan_reads_in_place(const dia_tensor *input);
+
+bool dia_plan_suits(const dia_plan *plan, const dia_model *model, const dia_tensor *inputs);
+
+/* The model's plan for these inputs, from its cache or new. The caller becomes an owner. */
+dia_status dia_model_plan(dia_model *model, const dia_tensor *inputs, dia_plan **plan, dia_error *error);
+
+void dia_plan_free(dia_plan *plan);
+
+#endif

@@ -1,0 +1,269 @@
+#include "base/memory.h"
+#include "runtime/plan.h"
+#include "tensor/view.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+typedef struct output_buffer {
+    void *data;
+    size_t capacity;
+} output_buffer;
+
+/* Memory that only grows. */
+typedef struct reserve {
+    void *data;
+    size_t bytes;
+} reserve;
+
+struct dia_session {
+    dia_model *model;
+    dia_arena arena;
+    int input_count, output_count;
+    dia_tensor *inputs; /* with dtype 0 until bound */
+    dia_tensor *outputs;
+    output_buffer *buffers;
+    void **addresses; /* of the inputs and then the outputs, in a run */
+    dia_plan *plan;
+    bool is_timed;
+    reserve memory, timings;
+    dia_progress_callback *on_progress;
+    void *progress_user;
+};
+
+dia_session *dia_session_new(dia_model *model, dia_error *error) {
+    if (!model) {
+        dia_error_set(error, DIA_ERROR_ARGUMENT, "model is NULL");
+        return NULL;
+    }
+    const dia_graph *graph = model->file.graph;
+    dia_session *session = dia_alloc(model->options.allocator, sizeof *session);
+    if (session) {
+        *session =
+            (dia_session){model, dia_arena_make(model->options.allocator), graph->input_count, graph->output_count};
+        session->inputs = DIA_NEW(&session->arena, dia_tensor, graph->input_count);
+        session->outputs = DIA_NEW(&session->arena, dia_tensor, graph->output_count);
+        session->buffers = DIA_NEW(&session->arena, output_buffer, graph->output_count);
+        session->addresses = DIA_NEW(&session->arena, void *, graph->input_count + graph->output_count);
+        if (session->inputs && session->outputs && session->buffers && session->addresses)
+            return session;
+    }
+    dia_session_free(session);
+    (void)dia_fail_memory(error);
+    return NULL;
+}
+
+void dia_session_free(dia_session *session) {
+    if (!session)
+        return;
+    dia_plan_free(session->plan);
+    dia_free(session->memory.data);
+    dia_free(session->timings.data);
+    dia_arena_clear(&session->arena);
+    dia_free(session);
+}
+
+/* Such as "[batch, 3, ?, ?]". */
+static dia_shape_text declared_shape(const dia_tensor_info *info) {
+    dia_shape_text shape = {"["};
+    size_t length = 1;
+    for (int axis = 0; axis < info->rank; axis++) {
+        const char *name = info->axis_names[axis], *gap = axis ? ", " : "";
+        char *end = shape.text + length;
+        if (info->shape[axis] == DIA_FREE)
+            length += (size_t)snprintf(end, sizeof shape.text - length, "%s%s", gap,
+                                       *name && strlen(name) <= 20 ? name : "?");
+        else
+            length += (size_t)snprintf(end, sizeof shape.text - length, "%s%" PRId64, gap, info->shape[axis]);
+    }
+    shape.text[length] = ']';
+    return shape;
+}
+
+static dia_status check_input(const dia_tensor_info *info, const dia_tensor *tensor, bool free_shapes,
+                              dia_error *error) {
+    dia_status status = dia_tensor_check(tensor, error);
+    if (status != DIA_OK) {
+        dia_error_prefix(error, "input \"%s\"", info->name);
+        return status;
+    }
+    if (tensor->dtype != info->dtype)
+        return dia_fail(error, DIA_ERROR_TYPE, "input \"%s\" has type %s, expected %s", info->name,
+                        dia_dtype_name(tensor->dtype), dia_dtype_name(info->dtype));
+    bool has_rank = info->rank == DIA_FREE || info->rank == tensor->rank, has_sizes = has_rank;
+    for (int axis = 0; has_rank && !free_shapes && axis < info->rank; axis++)
+        has_sizes &= info->shape[axis] == DIA_FREE || info->shape[axis] == tensor->shape[axis];
+    if (!has_sizes)
+        return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" has shape %s, expected %s%s", info->name,
+                        dia_shape_of(tensor).text, declared_shape(info).text,
+                        has_rank ? " (loading with free shapes lifts the declared sizes)" : "");
+    return DIA_OK;
+}
+
+dia_status dia_session_set_input(dia_session *session, const char *name, const dia_tensor *tensor, dia_error *error) {
+    const dia_model *model = session->model;
+    int index;
+    DIA_TRY(dia_find_tensor(model->file.inputs, session->input_count, "input", name, &index, error));
+    DIA_TRY(check_input(&model->file.inputs[index], tensor, model->options.free_shapes, error));
+    session->inputs[index] = *tensor;
+    return DIA_OK;
+}
+
+dia_status dia_session_set_output(dia_session *session, const char *name, void *buffer, size_t capacity,
+                                  dia_error *error) {
+    int index;
+    DIA_TRY(dia_find_tensor(session->model->file.outputs, session->output_count, "output", name, &index, error));
+    session->buffers[index] = (output_buffer){buffer, capacity};
+    return DIA_OK;
+}
+
+void dia_session_set_progress(dia_session *session, dia_progress_callback *callback, void *user) {
+    session->on_progress = callback;
+    session->progress_user = user;
+}
+
+static dia_status check_bound(const dia_session *session, bool will_run, dia_error *error) {
+    for (int i = 0; i < session->input_count; i++) {
+        const dia_tensor *input = &session->inputs[i];
+        const dia_tensor_info *info = &session->model->file.inputs[i];
+        bool decides = session->model->input_decides[i];
+        if (!input->dtype)
+            return dia_fail(error, DIA_ERROR_ARGUMENT, "input \"%s\" is missing; expected %s %s", info->name,
+                            dia_dtype_name(info->dtype),
+                            info->rank == DIA_FREE ? "of any shape" : declared_shape(info).text);
+        if (!input->data && dia_tensor_count(input) && (will_run || decides))
+            return dia_fail(error, DIA_ERROR_ARGUMENT, "input \"%s\" has no data%s", info->name,
+                            decides ? ", and its values decide a shape" : "");
+    }
+    return DIA_OK;
+}
+
+static dia_status choose_plan(dia_session *session, bool will_run, dia_error *error) {
+    dia_status status = check_bound(session, will_run, error);
+    if (status != DIA_OK || !session->plan || !dia_plan_suits(session->plan, session->model, session->inputs)) {
+        dia_plan_free(session->plan);
+        session->plan = NULL;
+        session->is_timed = false;
+        DIA_TRY(status);
+        DIA_TRY(dia_model_plan(session->model, session->inputs, &session->plan, error));
+    }
+    for (int i = 0; i < session->output_count; i++) {
+        session->outputs[i] = session->plan->graph->outputs[i]->tensor;
+        session->outputs[i].data = NULL;
+    }
+    return DIA_OK;
+}
+
+dia_status dia_session_plan(dia_session *session, dia_error *error) {
+    return choose_plan(session, false, error);
+}
+
+static dia_status grow(const dia_session *session, reserve *memory, size_t bytes, dia_error *error) {
+    if (memory->data && bytes <= memory->bytes)
+        return DIA_OK;
+    dia_free(memory->data);
+    *memory = (reserve){dia_alloc(session->model->options.allocator, bytes), bytes};
+    return memory->data ? DIA_OK : dia_fail(error, DIA_ERROR_MEMORY, "out of memory: the run needs %zu bytes", bytes);
+}
+
+static size_t slot_bytes(const dia_tensor *tensor) {
+    return (size_t)dia_round_up((int64_t)dia_tensor_bytes(tensor), DIA_ALIGNMENT);
+}
+
+/* The session's memory holds the workspace, dense copies of scattered inputs, and its own outputs. */
+static size_t memory_needed(const dia_session *session, bool counts_all_outputs) {
+    size_t bytes = session->plan->program->workspace_bytes;
+    for (int i = 0; i < session->input_count; i++)
+        bytes += dia_plan_reads_in_place(&session->inputs[i]) ? 0 : slot_bytes(&session->inputs[i]);
+    for (int i = 0; i < session->output_count; i++)
+        bytes += session->buffers[i].data && !counts_all_outputs ? 0 : slot_bytes(&session->outputs[i]);
+    return bytes;
+}
+
+static dia_status check_buffers(const dia_session *session, dia_error *error) {
+    for (int i = 0; i < session->output_count; i++) {
+        const output_buffer *buffer = &session->buffers[i];
+        const dia_tensor *output = &session->outputs[i];
+        const char *name = session->model->file.outputs[i].name;
+        if (buffer->data && buffer->capacity < dia_tensor_bytes(output))
+            return dia_fail(error, DIA_ERROR_SHAPE, "output \"%s\" of shape %s needs %zu bytes, but its buffer has %zu",
+                            name, dia_shape_of(output).text, dia_tensor_bytes(output), buffer->capacity);
+        if ((uintptr_t)buffer->data % dia_dtype_size(output->dtype))
+            return dia_fail(error, DIA_ERROR_ARGUMENT, "the buffer of output \"%s\" is not aligned for %s", name,
+                            dia_dtype_name(output->dtype));
+    }
+    return DIA_OK;
+}
+
+static void find_addresses(dia_session *session) {
+    char *next = (char *)session->memory.data + session->plan->program->workspace_bytes;
+    for (int i = 0; i < session->input_count; i++) {
+        const dia_tensor *input = &session->inputs[i];
+        session->addresses[i] = input->data;
+        if (dia_plan_reads_in_place(input))
+            continue;
+        dia_tensor copy = dia_tensor_dense(input->dtype, input->rank, input->shape, next);
+        dia_convert(&copy, input);
+        session->addresses[i] = next;
+        next += slot_bytes(input);
+    }
+    for (int i = 0; i < session->output_count; i++) {
+        void *given = session->buffers[i].data;
+        session->addresses[session->input_count + i] = given ? given : next;
+        next += given ? 0 : slot_bytes(&session->outputs[i]);
+    }
+}
+
+static dia_status run(dia_session *session, bool is_timed, dia_error *error) {
+    DIA_TRY(choose_plan(session, true, error));
+    DIA_TRY(check_buffers(session, error));
+    DIA_TRY(grow(session, &session->memory, memory_needed(session, false), error));
+    const dia_cpu_program *program = session->plan->program;
+    if (is_timed) {
+        size_t bytes = (size_t)program->step_count * sizeof *program->infos;
+        session->is_timed = false;
+        DIA_TRY(grow(session, &session->timings, bytes, error));
+        memcpy(session->timings.data, program->infos, bytes);
+        session->is_timed = true;
+    }
+    find_addresses(session);
+    dia_cpu_job job = {session->memory.data,
+                       session->addresses,
+                       session->addresses + session->input_count,
+                       session->model->options.pool,
+                       is_timed ? session->timings.data : NULL,
+                       session->on_progress,
+                       session->progress_user};
+    DIA_TRY(dia_cpu_run(program, &job, error));
+    for (int i = 0; i < session->output_count; i++)
+        session->outputs[i].data = job.outputs[i];
+    return DIA_OK;
+}
+
+dia_status dia_session_run(dia_session *session, dia_error *error) {
+    return run(session, false, error);
+}
+
+dia_status dia_session_profile(dia_session *session, dia_error *error) {
+    return run(session, true, error);
+}
+
+const dia_tensor *dia_session_output(const dia_session *session, size_t index) {
+    return session->plan && index < (size_t)session->output_count ? &session->outputs[index] : NULL;
+}
+
+size_t dia_session_step_count(const dia_session *session) {
+    return session->plan ? (size_t)session->plan->program->step_count : 0;
+}
+
+const dia_step_info *dia_session_step(const dia_session *session, size_t index) {
+    if (index >= dia_session_step_count(session))
+        return NULL;
+    const dia_step_info *steps = session->is_timed ? session->timings.data : session->plan->program->infos;
+    return &steps[index];
+}
+
+size_t dia_session_peak_memory(const dia_session *session) {
+    return session->plan ? memory_needed(session, true) : 0;
+}

@@ -1,0 +1,42 @@
+#include "base/memory.h"
+#include "runtime/model.h"
+#include "tensor/view.h"
+
+#include <string.h>
+
+static dia_status find_variable(const dia_model *model, const char *name, const dia_tensor *given, dia_value **variable,
+                                dia_error *error) {
+    *variable = name ? dia_map_get(&model->variables_by_name, name, strlen(name)) : NULL;
+    if (!*variable)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "the model has no variable \"%s\"", name ? name : "");
+    DIA_TRY(dia_check_argument(given, name, error));
+    if (!dia_same_shape(given, &(*variable)->tensor))
+        return dia_fail(error, DIA_ERROR_SHAPE, "variable \"%s\" has shape %s, not %s", name,
+                        dia_shape_of(&(*variable)->tensor).text, dia_shape_of(given).text);
+    return DIA_OK;
+}
+
+dia_status dia_model_read_variable(dia_model *model, const char *name, const dia_tensor *to, dia_error *error) {
+    dia_value *variable;
+    DIA_TRY(find_variable(model, name, to, &variable, error));
+    pthread_mutex_lock(&model->lock);
+    dia_convert(to, &variable->tensor);
+    pthread_mutex_unlock(&model->lock);
+    return DIA_OK;
+}
+
+dia_status dia_model_write_variable(dia_model *model, const char *name, const dia_tensor *from, dia_error *error) {
+    dia_value *variable;
+    DIA_TRY(find_variable(model, name, from, &variable, error));
+    dia_tensor fresh = dia_tensor_dense(variable->tensor.dtype, from->rank, from->shape, NULL);
+    fresh.data = dia_alloc(model->options.allocator, dia_tensor_bytes(&fresh));
+    if (!fresh.data)
+        return dia_fail_memory(error);
+    dia_convert(&fresh, from);
+    pthread_mutex_lock(&model->lock);
+    dia_free(variable->tensor.data);
+    variable->tensor.data = fresh.data;
+    dia_model_next_version(model);
+    pthread_mutex_unlock(&model->lock);
+    return DIA_OK;
+}
