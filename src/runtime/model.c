@@ -92,9 +92,12 @@ dia_model *dia_model_load(const char *path, const dia_model_options *options, di
         dia_error_set(error, DIA_ERROR_ARGUMENT, "path is NULL");
         return NULL;
     }
-    if (dia_read_model_options(options, &own, error) != DIA_OK ||
-        dia_onnx_import_path(path, &own, &file, error) != DIA_OK)
+    if (dia_read_model_options(options, &own, error) != DIA_OK)
         return NULL;
+    if (dia_onnx_import_path(path, &own, &file, error) != DIA_OK) {
+        dia_error_prefix(error, "%s", path);
+        return NULL;
+    }
     return dia_model_from_file(&file, &own, error);
 }
 
