@@ -93,4 +93,16 @@ DIA_API dia_status dia_model_read_variable(dia_model *model, const char *name, c
 DIA_API dia_status dia_model_write_variable(dia_model *model, const char *name, const dia_tensor *from,
                                             dia_error *error);
 
+/** Adds or replaces an entry of the metadata. No other thread may read the metadata meanwhile. */
+DIA_API dia_status dia_model_set_metadata(dia_model *model, const char *key, const char *value, dia_error *error);
+
+/** Writes the ONNX file that was loaded, with the current variables and metadata, and no external data.
+ *
+ * The file is written whole and then renamed, so a failure leaves an earlier one as it was.
+ */
+DIA_API dia_status dia_model_save(dia_model *model, const char *path, dia_error *error);
+
+/** The bytes that dia_model_save() would write, as a new uint8 tensor. */
+DIA_API dia_tensor *dia_model_save_memory(dia_model *model, dia_error *error);
+
 #endif

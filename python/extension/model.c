@@ -116,6 +116,26 @@ static PyObject *set_variable(py_model *self, PyObject *arguments) {
     return is_written ? Py_NewRef(Py_None) : NULL;
 }
 
+/* This keeps the GIL, so that no other thread reads the metadata meanwhile. */
+static PyObject *set_metadata(py_model *self, PyObject *arguments) {
+    const char *key, *value;
+    if (!PyArg_ParseTuple(arguments, "ss:set_metadata", &key, &value))
+        return NULL;
+    dia_error error;
+    return dia_model_set_metadata(self->model, key, value, &error) == DIA_OK ? Py_NewRef(Py_None) : py_raise(&error);
+}
+
+static PyObject *save(py_model *self, PyObject *destination) {
+    PyObject *path;
+    if (!PyUnicode_FSConverter(destination, &path))
+        return py_blame(DIA_ERROR_ARGUMENT, "path");
+    py_call call;
+    py_call_begin(&call);
+    bool is_saved = py_call_end(&call, dia_model_save(self->model, PyBytes_AS_STRING(path), &call.error));
+    Py_DECREF(path);
+    return is_saved ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyMethodDef methods[] = {
     {"run", PY_FUNCTION(py_model_run), METH_O,
      "run($self, inputs, /)\n--\n\nRun on arrays by name, and return new arrays by name, in the graph's order."},
@@ -127,6 +147,10 @@ static PyMethodDef methods[] = {
      "variables($self, /)\n--\n\nCopies of the weights and statistics, under the file's names."},
     {"set_variable", PY_FUNCTION(set_variable), METH_VARARGS,
      "set_variable($self, name, value, /)\n--\n\nGive a variable new values. Runs under way finish with the old."},
+    {"set_metadata", PY_FUNCTION(set_metadata), METH_VARARGS,
+     "set_metadata($self, key, value, /)\n--\n\nAdd or replace an entry of the metadata."},
+    {"save", PY_FUNCTION(save), METH_O,
+     "save($self, path, /)\n--\n\nWrite the ONNX file that was loaded, with the current variables and metadata."},
     {0},
 };
 

@@ -135,7 +135,7 @@ dia_status dia_proto_parse(dia_proto_store *store, const ProtobufCMessageDescrip
     if (!size)
         return dia_fail(error, DIA_ERROR_FORMAT, "it is empty");
     if (!bytes)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "the bytes are NULL");
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "bytes is NULL");
     if (size > DIA_PROTO_MAX_BYTES)
         return dia_fail(error, DIA_ERROR_LIMIT, "it has %zu bytes, and the format allows under 2 GiB", size);
     DIA_TRY(check_nesting(type, (span){bytes, (const uint8_t *)bytes + size}, 1, error));

@@ -104,3 +104,15 @@ def test_matches_onnxruntime(entry, models, rng, record_property):
     error = np.max([relative_error(y, right) for y, right in zip(actual.values(), expected)])
     record_property("error", float(error))
     assert error <= BOUNDS.get(name, 1e-3)
+
+
+@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry["name"])
+def test_saving_changes_only_how_tensors_are_stored(entry, models, tmp_path):
+    path = models / f"{entry['name']}.onnx"
+    diabolo.load(path).save(tmp_path / "saved.onnx")
+    original, saved = onnx.load(path), onnx.load(tmp_path / "saved.onnx")
+    for graph in (original.graph, saved.graph):
+        constants = [a.t for node in graph.node for a in node.attribute if a.HasField("t")]
+        for tensor in (*graph.initializer, *constants):
+            tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name))
+    assert saved == original
