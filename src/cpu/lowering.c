@@ -61,6 +61,12 @@ dia_cpu_view dia_lower_constant(dia_lowering *lowering, const dia_tensor *tensor
     return view;
 }
 
+dia_cpu_view dia_lower_scalar(dia_lowering *lowering, float value) {
+    dia_graph *graph = lowering->graph;
+    void *data = dia_graph_check(graph, dia_arena_copy(&graph->arena, &value, 1, sizeof value));
+    return dia_lower_constant(lowering, &(dia_tensor){data, DIA_F32});
+}
+
 const void *dia_view_constant(const dia_cpu_view *view) {
     if (!view->buffer || view->buffer->address.home != DIA_IN_CONSTANT || !view->buffer->address.constant)
         return NULL;

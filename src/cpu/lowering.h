@@ -54,6 +54,9 @@ dia_cpu_view dia_lower_temporary(dia_lowering *lowering, const dia_tensor *like,
 /* A view of memory that is filled already, and that outlives the plan. */
 dia_cpu_view dia_lower_constant(dia_lowering *lowering, const dia_tensor *tensor);
 
+/* A constant of one float. */
+dia_cpu_view dia_lower_scalar(dia_lowering *lowering, float value);
+
 /* The first element of a view if its contents are known now, or NULL. */
 const void *dia_view_constant(const dia_cpu_view *view);
 

@@ -53,8 +53,12 @@ static void expect_untouched(const block *owner, const unsigned char *from, cons
     expect(from == to, "byte %td of a buffer of %zu bytes was written", from - owner->data, owner->bytes);
 }
 
-void release_guarded(void) {
-    while (blocks) {
+const void *guard_mark(void) {
+    return blocks;
+}
+
+void release_guarded(const void *mark) {
+    while (blocks != mark) {
         block *last = blocks;
         blocks = last->next;
         expect_untouched(last, last->low, last->data);

@@ -57,6 +57,9 @@ const dia_kernels *tested_kernels(int index);
 /* Names a case for messages. It ends the one before, whose guards are checked and buffers freed. */
 void begin_case(const char *format, ...) DIA_PRINTF(1);
 
+/* Says which of several runs of the case is under way. */
+void name_variant(const char *words);
+
 /* Each is whether it holds. Only a case's first failure is printed. */
 bool expect(bool condition, const char *format, ...) DIA_PRINTF(2);
 
@@ -74,7 +77,10 @@ float *guarded_floats(int64_t count);
 
 /* Which end of later buffers meets the unreadable page. */
 void guard_start(bool is_start);
-void release_guarded(void);
+
+/* Checks the guards of the buffers made since a mark, or of all for NULL, and frees them. */
+const void *guard_mark(void);
+void release_guarded(const void *mark);
 
 /* Draws follow from the seed and the check's name, and are the same on each instruction set. */
 int64_t random_int(int64_t low, int64_t high); /* both included */

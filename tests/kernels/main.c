@@ -26,6 +26,7 @@ static struct {
 static struct {
     const char *check, *isa;
     char name[400];
+    size_t name_length; /* without the variant */
     int cases, failures;
     bool has_failed, is_timing;
     dia_random_key key;
@@ -49,14 +50,19 @@ const dia_kernels *tested_kernels(int index) {
 }
 
 void begin_case(const char *format, ...) {
-    release_guarded();
+    release_guarded(NULL);
     int length = snprintf(current.name, sizeof current.name, "%s (%s): ", current.check, current.isa);
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(current.name + length, sizeof current.name - (size_t)length, format, arguments);
     va_end(arguments);
+    current.name_length = strlen(current.name);
     current.has_failed = false;
     current.cases++;
+}
+
+void name_variant(const char *words) {
+    snprintf(current.name + current.name_length, sizeof current.name - current.name_length, " (%s)", words);
 }
 
 bool expect(bool condition, const char *format, ...) {
@@ -82,10 +88,12 @@ bool expect_close(double found, double expected, double tolerance, int64_t index
 }
 
 bool expect_same_bytes(const void *found, const void *expected, size_t bytes) {
+    if (!bytes || !memcmp(found, expected, bytes))
+        return true;
     size_t same = 0;
-    while (same < bytes && ((const char *)found)[same] == ((const char *)expected)[same])
+    while (((const char *)found)[same] == ((const char *)expected)[same])
         same++;
-    return expect(same == bytes, "byte %zu of %zu differs", same, bytes);
+    return expect(false, "byte %zu of %zu differs", same, bytes);
 }
 
 int64_t random_int(int64_t low, int64_t high) {
@@ -109,7 +117,7 @@ bool next_batch(stopwatch *watch) {
     else if (watch->best == 0 || elapsed / (double)watch->calls < watch->best)
         watch->best = elapsed / (double)watch->calls;
     if (watch->spent > 0.01 && watch->best > 0) {
-        printf("%-72s %11.3f us %9.2f G%s/s\n", current.name, 1e6 * watch->best, 1e-9 * watch->work / watch->best,
+        printf("%-100s %11.3f us %9.2f G%s/s\n", current.name, 1e6 * watch->best, 1e-9 * watch->work / watch->best,
                watch->unit);
         return false;
     }
@@ -140,7 +148,7 @@ static void run_once(const check *entry, const dia_kernels *kernels, int pass) {
         entry->of_kernel(kernels);
     else
         entry->of_operator();
-    release_guarded();
+    release_guarded(NULL);
 }
 
 static bool passes(const check *entry) {

@@ -51,6 +51,12 @@ INLINE bool vec_any(__typeof__((vec){0} < 0) condition) {
     return _mm256_movemask_ps((vec)condition) != 0;
 }
 
+#define HAS_LOOKUP
+
+INLINE vec vec_lookup(vec table, __typeof__((vec){0} < 0) lanes) {
+    return _mm256_permutevar8x32_ps(table, (__m256i)lanes);
+}
+
 #define HAS_F16_CONVERSIONS
 
 INLINE vec vec_load_f16(const uint16_t *from) {

@@ -39,6 +39,12 @@ INLINE bool vec_any(__typeof__((vec){0} < 0) condition) {
     return _mm512_movepi32_mask((__m512i)condition) != 0;
 }
 
+#define HAS_LOOKUP
+
+INLINE vec vec_lookup(vec table, __typeof__((vec){0} < 0) lanes) {
+    return _mm512_permutexvar_ps((__m512i)lanes, table);
+}
+
 #define HAS_F16_CONVERSIONS
 
 INLINE vec vec_load_f16(const uint16_t *from) {

@@ -1,6 +1,10 @@
 #include "cpu/kernels/kernels.h"
 #include "cpu/kernels/vector_math.h"
 
+INLINE vec half_power(vec a) {
+    return vec_select(a == -INFINITY, -a, vec_abs(vec_sqrt(a)));
+}
+
 /* Takes `value` where the exponent is `common`, and says whether that has settled every lane. */
 INLINE bool settle(vec *result, ivec *is_open, vec b, float common, vec value) {
     *result = vec_select(b == common, value, *result);
@@ -16,12 +20,20 @@ static __attribute__((noinline)) vec any_power(vec a, vec b) {
         settle(&result, &is_open, b, 4, square * square) || settle(&result, &is_open, b, 0, vec_splat(1)))
         return result;
     if (vec_any((vec_abs(b) == 0.5F) | (b == -1))) {
-        vec root = vec_select(a == -INFINITY, -a, vec_abs(vec_sqrt(a)));
+        vec root = half_power(a);
         if (settle(&result, &is_open, b, 0.5F, root) || settle(&result, &is_open, b, -0.5F, 1 / root) ||
             settle(&result, &is_open, b, -1, 1 / a))
             return result;
     }
     return vec_select(is_open, vec_pow(a, b), result);
+}
+
+INLINE vec power(vec a, vec b) {
+    if (!vec_any(b != 2))
+        return a * a;
+    if (!vec_any(b != 3))
+        return a * a * a;
+    return vec_any(b != 0.5F) ? any_power(a, b) : half_power(a);
 }
 
 INLINE vec hard_sigmoid(vec a, vec alpha, vec beta) {
@@ -45,7 +57,7 @@ INLINE vec evaluate(const dia_function function, vec a, vec b, vec alpha, vec be
     case DIA_FN_SUB: return a - b;
     case DIA_FN_MUL: return a * b;
     case DIA_FN_DIV: return a / b;
-    case DIA_FN_POW: return vec_any(b != 2) ? any_power(a, b) : a * a;
+    case DIA_FN_POW: return power(a, b);
     case DIA_FN_MIN: return vec_select(a != a, a, vec_min(a, b));
     case DIA_FN_MAX: return vec_select(a != a, a, vec_max(a, b));
     case DIA_FN_PRELU: return vec_select(a < 0, b * a, a);

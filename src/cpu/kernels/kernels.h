@@ -6,6 +6,8 @@
 
 #include "cpu/kernels/copy.h"
 #include "cpu/kernels/function.h"
+#include "cpu/kernels/lines.h"
+#include "cpu/kernels/mixed.h"
 #include "cpu/kernels/norm.h"
 
 #include <diabolo/base.h>
@@ -14,6 +16,8 @@
 #define DIA_EACH_KERNEL(X) \
     X(norm_narrow) X(norm_wide) \
     X(function) \
+    X(convert) X(compare) X(connect) X(choose) X(integers) \
+    X(gather_lines) X(blend_line) X(blend_across) \
     X(copy_sheet)
 /* clang-format on */
 

@@ -1,0 +1,16 @@
+#ifndef DIA_CPU_LOWER_INDICES_H
+#define DIA_CPU_LOWER_INDICES_H
+
+/* The indices of a gather or a scatter, input 1, are a grid of tuples. Each chooses a place in the data. */
+
+#include "cpu/lowering.h"
+
+/* If the indices are constant, valid and evenly spaced along each axis of their grid, turns `data`
+ * into the view of what they choose. */
+bool dia_index_as_view(const dia_node *node, dia_cpu_view *data);
+
+/* The places as int32 offsets in `data`, of which only the shape and the strides matter. The run fails
+ * on an index that is out of range. */
+dia_cpu_view dia_lower_places(dia_lowering *lowering, const dia_node *node, const dia_tensor *data);
+
+#endif
