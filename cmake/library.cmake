@@ -36,7 +36,7 @@ if(DIABOLO_KERNELS_ONLY)
 endif()
 
 include(cmake/onnx_schema.cmake)
-file(GLOB model_sources CONFIGURE_DEPENDS src/onnx/*.c src/runtime/*.c src/image/*.c)
+file(GLOB model_sources CONFIGURE_DEPENDS src/onnx/*.c src/runtime/*.c src/image/*.c src/record/*.c src/train/*.c)
 add_library(diabolo_models OBJECT ${model_sources})
 target_include_directories(diabolo_models PRIVATE include src)
 target_link_libraries(diabolo_models PRIVATE diabolo_onnx_schema)

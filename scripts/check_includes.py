@@ -20,6 +20,8 @@ ROOMS: dict[str, tuple[str, ...]] = {
     "cpu": ("passes",),
     "runtime": ("cpu", "onnx"),
     "image": ("tensor",),
+    "record": ("tensor",),
+    "train": ("runtime", "record"),
 }
 HIDDEN_FROM_KERNELS = ("graph/graph.h", "graph/node.h", "passes/", "base/parallel.h", "base/memory.h", "base/arena.h")
 

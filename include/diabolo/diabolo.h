@@ -1,5 +1,5 @@
 /** @file
- * diabolo runs convolutional networks from ONNX files. This header includes all the others.
+ * diabolo runs and trains convolutional networks from ONNX files. This header includes all the others.
  *
  * Conventions that hold throughout:
  * - A call that can fail takes a `dia_error *` last, which may be NULL. It returns a dia_status,
@@ -15,9 +15,12 @@
 
 #include <diabolo/base.h>
 #include <diabolo/batch_norm.h>
+#include <diabolo/loss.h>
 #include <diabolo/model.h>
+#include <diabolo/optimizer.h>
 #include <diabolo/pool.h>
 #include <diabolo/session.h>
 #include <diabolo/tensor.h>
+#include <diabolo/train.h>
 
 #endif

@@ -25,6 +25,13 @@ typedef struct dia_model_options {
 /** A rank or size that the file leaves open. */
 #define DIA_FREE (-1)
 
+/** What training does to a variable, which follows from how the network uses it. */
+typedef enum dia_role {
+    DIA_ROLE_FIXED = 0,    /**< Nothing. Inputs and outputs have this role too. */
+    DIA_ROLE_LEARNED = 1,  /**< A weight or bias. */
+    DIA_ROLE_STATISTIC = 2 /**< A BatchNorm's running mean or variance. */
+} dia_role;
+
 /** An input, output or variable, as the file declares it. An output's shape is only a hint. */
 typedef struct dia_tensor_info {
     const char *name;
@@ -32,6 +39,7 @@ typedef struct dia_tensor_info {
     int rank;                             /**< Or DIA_FREE. */
     int64_t shape[DIA_MAX_RANK];          /**< Each a size or DIA_FREE. */
     const char *axis_names[DIA_MAX_RANK]; /**< The file's name for a free size, or "". */
+    dia_role role;
 } dia_tensor_info;
 
 /** A node of the network, other than a constant. */

@@ -1,0 +1,179 @@
+/** @file
+ * Trainers: they change a model's variables in place, while sessions go on seeing whole versions.
+ *
+ * - Axis 0 of the inputs is the batch, and may have any size, whatever the file declares.
+ * - Arithmetic is float32 or wider. Outputs and gradients are float32, and a float16 input may be too.
+ * - A call that fails, for a NaN or any other reason, leaves the model and the optimiser as they were.
+ * - One thread at a time uses a trainer, except that any number may use dia_trainer_forward(), their
+ *   own tapes, dia_trainer_update() and dia_trainer_clear_gradients() at once.
+ * - A pattern is a name, or a glob as for fnmatch(). One that matches nothing is an error.
+ */
+#ifndef DIABOLO_TRAIN_H
+#define DIABOLO_TRAIN_H
+
+#include <diabolo/loss.h>
+#include <diabolo/optimizer.h>
+#include <diabolo/session.h>
+
+typedef struct dia_trainer dia_trainer;
+
+/** Fill it with dia_trainer_options_init() first. */
+typedef struct dia_trainer_options {
+    size_t size;
+    /** Copied. A final Sigmoid, Softmax or LogSoftmax is taken into account. Default: NULL, for MSE. */
+    const dia_loss_options *loss;
+    uint64_t seed; /**< For Dropout. Default: 0. */
+    /** Each BatchNorm keeps the mode that its node has, without a warning. Default: false, which
+     * switches those of an inference file to batch statistics. */
+    bool keeps_modes;
+} dia_trainer_options;
+
+/** An input, a target or an output's gradient, with any strides. The struct never changes. */
+typedef struct dia_named_tensor {
+    const char *name; /**< NULL for the input or output whose index is this entry's in its list. */
+    dia_tensor tensor;
+} dia_named_tensor;
+
+/** Sets the defaults. `size` is `sizeof *options`. */
+DIA_API void dia_trainer_options_init(dia_trainer_options *options, size_t size);
+
+/** The model and the optimiser outlive the trainer. Without an optimiser it can do all but update.
+ *
+ * `options` may be NULL. Warnings go to the model's callback, at the first batch.
+ */
+DIA_API dia_trainer *dia_trainer_new(dia_model *model, dia_optimizer *optimizer, const dia_trainer_options *options,
+                                     dia_error *error);
+
+/** Frees a trainer, after its tapes. */
+DIA_API void dia_trainer_free(dia_trainer *trainer);
+
+/** @name What changes
+ * @{ */
+
+/** Freezes, or thaws, the variables whose names match and those of the nodes whose names match.
+ *
+ * A BatchNorm whose running statistics are frozen normalises with them.
+ */
+DIA_API dia_status dia_trainer_freeze(dia_trainer *trainer, const char *pattern, bool is_frozen, dia_error *error);
+
+typedef enum dia_batch_norm_switch {
+    DIA_USES_BATCH = 1,         /**< Normalise with the batch's statistics, not the stored ones. */
+    DIA_UPDATES_STATISTICS = 2, /**< Move the stored statistics towards the batch's. */
+    DIA_LEARNS_AFFINE = 4       /**< Learn gamma and beta. */
+} dia_batch_norm_switch;
+
+/** Sets the three switches, or-ed together, of the BatchNorm nodes that match. NULL is all, if any. */
+DIA_API dia_status dia_trainer_set_batch_norm(dia_trainer *trainer, const char *pattern, unsigned switches,
+                                              dia_error *error);
+
+/** Whether the optimiser may change the variable that dia_model_variable() gives for `index`. */
+DIA_API bool dia_trainer_learns(const dia_trainer *trainer, size_t index);
+
+/** @} */
+/** @name Batches
+ * The losses of the outputs that have a target add up. `loss` may be NULL.
+ * @{ */
+
+/** Gives the loss, and then updates the model with its gradients and any that have accumulated. */
+DIA_API dia_status dia_trainer_step(dia_trainer *trainer, const dia_named_tensor *inputs, size_t input_count,
+                                    const dia_named_tensor *targets, size_t target_count, double *loss,
+                                    dia_error *error);
+
+/** As dia_trainer_step(), but only adds to the gradients, and updates the running statistics. */
+DIA_API dia_status dia_trainer_accumulate(dia_trainer *trainer, const dia_named_tensor *inputs, size_t input_count,
+                                          const dia_named_tensor *targets, size_t target_count, double *loss,
+                                          dia_error *error);
+
+/** Runs with stored statistics and without Dropout, and changes nothing. There may be no targets. */
+DIA_API dia_status dia_trainer_evaluate(dia_trainer *trainer, const dia_named_tensor *inputs, size_t input_count,
+                                        const dia_named_tensor *targets, size_t target_count, double *loss,
+                                        dia_error *error);
+
+/** A dense output of dia_trainer_evaluate(), valid until the next batch. Otherwise NULL. */
+DIA_API const dia_tensor *dia_trainer_output(const dia_trainer *trainer, size_t index);
+
+/** As dia_trainer_step(), and records the time that each of its parts takes. */
+DIA_API dia_status dia_trainer_profile(dia_trainer *trainer, const dia_named_tensor *inputs, size_t input_count,
+                                       const dia_named_tensor *targets, size_t target_count, double *loss,
+                                       dia_error *error);
+
+/** The parts of dia_trainer_profile(), valid until the next batch. NULL past the end. */
+DIA_API const dia_step_info *dia_trainer_profile_step(const dia_trainer *trainer, size_t index);
+
+/** Adds a batch to what dia_trainer_recalibrate() will use, and changes nothing yet. */
+DIA_API dia_status dia_trainer_observe(dia_trainer *trainer, const dia_named_tensor *inputs, size_t input_count,
+                                       dia_error *error);
+
+/** Replaces the running statistics by the mean and variance of all that was observed, and forgets that. */
+DIA_API dia_status dia_trainer_recalibrate(dia_trainer *trainer, dia_error *error);
+
+/** @} */
+/** @name Hand-written loops
+ * @{ */
+
+/** One forward pass, with all that its backward pass needs, the variables as they stood included. */
+typedef struct dia_tape dia_tape;
+
+typedef enum dia_gradient_kind { DIA_VARIABLE_GRADIENTS = 1, DIA_INPUT_GRADIENTS = 2 } dia_gradient_kind;
+
+/** Runs the model as in training, and updates the running statistics. The inputs are copied.
+ *
+ * `gradients` are the kinds, or-ed together, that dia_tape_backward() will compute.
+ */
+DIA_API dia_tape *dia_trainer_forward(dia_trainer *trainer, const dia_named_tensor *inputs, size_t input_count,
+                                      unsigned gradients, dia_error *error);
+
+/** A dense output, to be read only, in the order of dia_model_output(). NULL past the end. */
+DIA_API const dia_tensor *dia_tape_output(const dia_tape *tape, size_t index);
+
+/** From the gradients of some outputs, adds to those of the variables. It runs once for a tape. */
+DIA_API dia_status dia_tape_backward(dia_tape *tape, const dia_named_tensor *gradients, size_t count, dia_error *error);
+
+/** After dia_tape_backward(), the dense gradient of a float input, if those were asked for. Otherwise NULL. */
+DIA_API const dia_tensor *dia_tape_input_gradient(const dia_tape *tape, size_t index);
+
+/** Frees a tape. Its trainer keeps the memory for the next. */
+DIA_API void dia_tape_free(dia_tape *tape);
+
+/** Copies the gradient that has accumulated for a variable, or zeros, into `to`, which has its shape. */
+DIA_API dia_status dia_trainer_read_gradient(dia_trainer *trainer, const char *name, const dia_tensor *to,
+                                             dia_error *error);
+
+/** Lets the optimiser update the variables that have a gradient, and clears the gradients. */
+DIA_API dia_status dia_trainer_update(dia_trainer *trainer, dia_error *error);
+
+DIA_API void dia_trainer_clear_gradients(dia_trainer *trainer);
+
+/** @} */
+/** @name Checkpoints
+ * A safetensors file with the variables, the optimiser's state and the notes. A trainer that is set up
+ * alike and loads it goes on to the same bytes, on any number of threads.
+ * @{ */
+
+/** Adds or replaces a note, such as the caller's place in the data. Both texts are copied. */
+DIA_API dia_status dia_trainer_set_note(dia_trainer *trainer, const char *key, const char *value, dia_error *error);
+
+/** The note under `key`, or NULL. It is valid until the notes next change. */
+DIA_API const char *dia_trainer_note(const dia_trainer *trainer, const char *key);
+
+/** Writes the file whole and then renames it, so a failure leaves an earlier one as it was. */
+DIA_API dia_status dia_trainer_save(dia_trainer *trainer, const char *path, dia_error *error);
+
+/** Loads all of a checkpoint, or nothing. The error lists each missing, extra or misshapen tensor. */
+DIA_API dia_status dia_trainer_load(dia_trainer *trainer, const char *path, dia_error *error);
+
+/** @} */
+/** @name Starting afresh
+ * @{ */
+
+/** Draws fresh values for all that can learn, and resets the running statistics. */
+DIA_API dia_status dia_model_reinitialise(dia_model *model, uint64_t seed, dia_error *error);
+
+/** Gives the last layer before `output`, or before each output if that is NULL, fresh weights for
+ * `classes` outputs. Shapes change, so the model must have no session or trainer yet. */
+DIA_API dia_status dia_model_set_classes(dia_model *model, const char *output, int64_t classes, uint64_t seed,
+                                         dia_error *error);
+
+/** @} */
+
+#endif
