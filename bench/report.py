@@ -51,7 +51,8 @@ def figure(value: float) -> str:
 
 
 def comparison(results: Sequence[Result], engines: Sequence[str], unit: str) -> list[str]:
-    peers = [engine for engine in engines if engine != OURS]
+    # Shares lie around zero, where a ratio means nothing.
+    peers = [engine for engine in engines if engine != OURS and unit != "%"]
     ratios = {result.name: ratios_of(result, peers) for result in results}
     columns = {
         peer: found for peer in (*peers, BEST_PEER) if (found := [r[peer] for r in ratios.values() if peer in r])

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import MappingProxyType
@@ -174,6 +175,15 @@ def test_refuses_wrong_files_and_options(proto, tmp_path):
     assert_fails(ErrorCode.UNSUPPORTED, "abacus", load, proto, backend="abacus")
 
 
+def test_warnings_are_pythons():
+    from_the_future = make_model(IDENTITY, {"x": (np.float32, [1])}, opset=999)
+    with pytest.warns(diabolo.ModelWarning, match="999"):
+        load(from_the_future)
+    with warnings.catch_warnings(), pytest.raises(diabolo.ModelWarning):
+        warnings.simplefilter("error")
+        load(from_the_future)
+
+
 def test_errors_cross_processes():
     error = pickle.loads(pickle.dumps(diabolo.Error("wrong", ErrorCode.SHAPE)))
     assert (str(error), error.code) == ("wrong", ErrorCode.SHAPE)
@@ -235,9 +245,14 @@ def test_another_thread_can_interrupt_a_long_run():
     np.testing.assert_array_equal(model.run(small)["y"], [0, 1])
 
 
-def test_set_num_threads():
-    before = diabolo.get_num_threads()
-    diabolo.set_num_threads(3)
+def test_the_pool_can_be_replaced_while_in_use(rng):
+    before, x = diabolo.get_num_threads(), rng.standard_normal((8, 16, 64, 64), np.float32)
+    expected = diabolo.batch_norm_train(x)
+    with ThreadPoolExecutor(2) as callers:
+        calls = [callers.submit(diabolo.batch_norm_train, x) for _ in range(40)]
+        for turn, call in enumerate(calls):
+            diabolo.set_num_threads(2 + turn % 2)
+            np.testing.assert_equal(call.result(), expected)
     assert_fails(ErrorCode.ARGUMENT, "thread count", diabolo.set_num_threads, 0)
     assert diabolo.get_num_threads() == 3
     diabolo.set_num_threads(before)
