@@ -170,10 +170,6 @@ dia_status dia_onnx_import_path(const char *path, const dia_model_options *optio
                                 dia_error *error) {
     void *bytes;
     size_t size;
-    dia_status status = dia_onnx_read_file(path, options->allocator, &bytes, &size, error);
-    if (status == DIA_OK)
-        status = import(path, bytes, size, options, file, error);
-    if (status != DIA_OK)
-        dia_error_prefix(error, "\"%.300s\"", path);
-    return status;
+    DIA_TRY(dia_onnx_read_file(path, options->allocator, &bytes, &size, error));
+    return import(path, bytes, size, options, file, error);
 }

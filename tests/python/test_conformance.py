@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from conftest import load
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import diabolo
+from conftest import load
+from test_import import TYPES
 
-OPERATORS = set(
-    """
+OPERATORS = """
     Conv ConvTranspose BatchNormalization InstanceNormalization GroupNormalization LayerNormalization LRN
     LpNormalization MaxPool AveragePool GlobalAveragePool GlobalMaxPool MaxUnpool Resize Upsample DepthToSpace
     SpaceToDepth GridSample Pad Gemm MatMul GRU LSTM STFT Relu LeakyRelu PRelu Elu Selu Gelu Sigmoid HardSigmoid
@@ -21,12 +21,7 @@ OPERATORS = set(
     LessOrEqual And Or Not Where IsNaN ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2
     ReduceSumSquare ArgMax ArgMin CumSum TopK Constant ConstantOfShape Shape Size Range Cast CastLike Reshape Flatten
     Squeeze Unsqueeze Transpose Concat Split Slice Expand Tile Gather GatherElements GatherND ScatterND
-    """.split()
-)
-TYPES = {
-    getattr(TensorProto, name)
-    for name in "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE".split()
-}
+"""
 # Their expected values come from NumPy's random generator.
 RANDOM = {f"test_training_dropout{suffix}" for suffix in ("", "_mask", "_default", "_default_mask")}
 CASES = [
@@ -45,7 +40,8 @@ def is_required(model):
     types |= {tensor.data_type for tensor in graph.initializer}
     types |= {attribute.t.data_type for attribute in attributes if attribute.type == AttributeProto.TENSOR}
     types |= {attribute.i for attribute in attributes if attribute.name == "to"}
-    return types <= TYPES and all(node.op_type in OPERATORS and not node.domain for node in graph.node)
+    names = {TensorProto.DataType.Name(code) for code in types}
+    return names <= set(TYPES) and all(node.op_type in OPERATORS.split() and not node.domain for node in graph.node)
 
 
 def tensors(folder, prefix):

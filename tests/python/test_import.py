@@ -3,15 +3,16 @@
 import numpy as np
 import onnx
 import pytest
-from conftest import load, make_model, run_nodes
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 from onnx.helper import make_node
 
 import diabolo
+from conftest import load, make_model, run_nodes
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3) - 2
 W = np.array([1.5, -2, 4], np.float32)
-TYPES = "FLOAT DOUBLE FLOAT16 BFLOAT16 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BOOL".split()
+INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
+TYPES = ["FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16", "BOOL", *INTEGERS]
 
 
 def scaling_model():
@@ -109,6 +110,12 @@ def test_the_highest_of_repeated_opsets_counts():
     np.testing.assert_allclose(run(model), np.exp(X) / np.exp(X).sum(0), rtol=1e-6)
 
 
+def test_a_later_opset_runs_with_a_warning():
+    with pytest.warns(diabolo.ModelWarning, match="opset 99"):
+        (y,) = run_nodes(make_node("Neg", ["x"], ["y"]), {"x": X}, opset=99)
+    np.testing.assert_array_equal(y, -X)
+
+
 def test_the_oldest_files_have_no_opset_or_attribute_types():
     model = make_model(make_node("Clip", ["x"], ["y"], max=1.0), {"x": X})
     model.ir_version = 2
@@ -165,7 +172,10 @@ def test_function_overloads():
 
 
 def test_function_constants_are_shared_between_calls():
-    nodes = [make_node("Constant", [], ["w"], value=numpy_helper.from_array(W + 1)), make_node("Add", ["a", "w"], ["b"])]
+    nodes = [
+        make_node("Constant", [], ["w"], value=numpy_helper.from_array(W + 1)),
+        make_node("Add", ["a", "w"], ["b"]),
+    ]
     model = with_functions([call("F", output="t"), call("F", ["t"])], function("F", nodes))
     np.testing.assert_array_equal(run(model), X + 2 * (W + 1))
 

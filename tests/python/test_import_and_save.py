@@ -7,12 +7,12 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from conftest import load, make_model
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node
-from test_import import LEAKY, W, X, call, function, scaling_model, sparse, with_functions
 
 import diabolo
+from conftest import load, make_model
+from test_import import LEAKY, W, X, call, function, scaling_model, sparse, with_functions
 
 
 @pytest.fixture
@@ -22,7 +22,9 @@ def path(tmp_path):
 
 def test_structure_and_newer_fields_survive(path):
     leaky = function("F", LEAKY, overload="v2", attribute_protos=[helper.make_attribute("slope", 0.5)])
-    proto = with_functions([call("F", ["t"], overload="v2"), make_node("Mul", ["x", "w"], ["t"], doc_string="é")], leaky)
+    proto = with_functions(
+        [call("F", ["t"], overload="v2"), make_node("Mul", ["x", "w"], ["t"], doc_string="é")], leaky
+    )
     for message in (proto, proto.graph, proto.graph.node[0], proto.graph.initializer[0], proto.functions[0]):
         message.metadata_props.add(key="origin", value="test")
     model = load(proto)

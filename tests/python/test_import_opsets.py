@@ -3,10 +3,10 @@
 import numpy as np
 import onnxruntime
 import pytest
-from conftest import load, make_model, run_nodes
 from onnx.helper import make_node
 
 import diabolo
+from conftest import load, make_model, run_nodes
 
 RNG = np.random.default_rng(0)
 
@@ -49,10 +49,13 @@ MEAN, VAR = X.mean((0, 2, 3)), X.var((0, 2, 3))
 RECURRENT = [normal(4, 2, 3), normal(1, 15, 3), normal(1, 15, 5)]
 BROADCASTING = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
 BROADCASTING |= {"Greater": np.greater, "Less": np.less, "Equal": np.equal}
-REDUCTIONS = "Sum Mean Max Min Prod L1 L2 SumSquare".split()
+REDUCTIONS = ["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare"]
 
 CASES = [
-    *(case(op, 6, [X, CHANNELS], [f(X, along_channels(CHANNELS))], broadcast=1, axis=1) for op, f in BROADCASTING.items()),
+    *(
+        case(op, 6, [X, CHANNELS], [f(X, along_channels(CHANNELS))], broadcast=1, axis=1)
+        for op, f in BROADCASTING.items()
+    ),
     case("Add", 6, [X, X[0, :, :, 0]], [X + X[0, :, :, :1]], broadcast=1, axis=1),
     case("Add", 6, [X, X[0, 0]], [X + X[0, 0]], broadcast=1),
     case("Mul", 1, [X, floats([2])], [X * 2], broadcast=1, axis=3, consumed_inputs=[0, 0]),
@@ -105,7 +108,13 @@ CASES = [
     case("Resize", 11, [X, floats(), floats(), np.array([2, 3, 7, 3])], mode="linear"),
     case("Resize", 11, [X, floats(), floats(1, 1, 1.5, 0.8)], coordinate_transformation_mode="tf_half_pixel_for_nn"),
     *(case("GridSample", 16, [X, normal(2, 3, 3, 2)], mode=mode) for mode in ("bilinear", "bicubic", "nearest")),
-    case("GroupNormalization", 18, [WIDE, GROUP_SCALE, GROUP_BIAS], [group_norm(WIDE, GROUP_SCALE, GROUP_BIAS)], num_groups=2),
+    case(
+        "GroupNormalization",
+        18,
+        [WIDE, GROUP_SCALE, GROUP_BIAS],
+        [group_norm(WIDE, GROUP_SCALE, GROUP_BIAS)],
+        num_groups=2,
+    ),
     case("GRU", 7, RECURRENT, outputs=2, hidden_size=5, linear_before_reset=1),
     case("LSTM", 7, [RECURRENT[0], normal(1, 20, 3), normal(1, 20, 5)], outputs=3, hidden_size=5),
     case("ImageScaler", 7, [X], [X * 0.5 + along_channels(CHANNELS)], scale=0.5, bias=CHANNELS.tolist()),

@@ -8,13 +8,13 @@ import zipfile
 
 import numpy as np
 import pytest
-from conftest import load, make_model
 from onnx import ModelProto, TensorProto, helper
 from onnx.helper import make_node
-from test_import import W, X, call, function, scaling_model, sparse, with_functions
 
 import diabolo
+from conftest import load, make_model
 from diabolo import ErrorCode
+from test_import import W, X, call, function, scaling_model, sparse, with_functions
 
 
 def refused(code, message):
@@ -161,7 +161,8 @@ def test_unsupported_type(name):
 
 
 @pytest.mark.parametrize(
-    ("wrap", "kind"), [(helper.make_sequence_type_proto, "a sequence"), (helper.make_optional_type_proto, "an optional")]
+    ("wrap", "kind"),
+    [(helper.make_sequence_type_proto, "a sequence"), (helper.make_optional_type_proto, "an optional")],
 )
 def test_container_input(wrap, kind):
     model = scaling_model()
@@ -214,7 +215,10 @@ def test_external_data_inside_the_folder(load_external, location):
 @pytest.mark.parametrize(
     ("entries", "message"),
     [
-        *(({"location": place}, "outside the model's folder") for place in ("../data", "{top}/data", "outer", "up/data")),
+        *(
+            ({"location": place}, "outside the model's folder")
+            for place in ("../data", "{top}/data", "outer", "up/data")
+        ),
         ({"location": "absent"}, '"absent": it is missing'),
         ({}, "no location"),
         ({"location": "data", "offset": 4}, "expected 12 bytes at offset 4, but it has 12"),

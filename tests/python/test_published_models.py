@@ -12,10 +12,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from conftest import relative_error
 from PIL import Image
 
 import diabolo
+from conftest import relative_error
 
 LISTING = Path(os.environ.get("DIABOLO_MODELS", "")) / "models.json"
 ENTRIES = json.loads(LISTING.read_text()) if os.environ.get("DIABOLO_MODELS") else []
