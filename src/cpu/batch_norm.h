@@ -6,6 +6,7 @@
  * Run apart, with f64 tensors between them, they leave room to merge the results of several ranks. */
 
 #include "cpu/kernels/kernels.h"
+#include "graph/chain.h"
 
 #include <diabolo/pool.h>
 
@@ -77,6 +78,9 @@ typedef struct dia_norm_plan {
     int64_t repeat, fold;
     int64_t row_steps[DIA_SHEET_OPERANDS], column_steps[DIA_SHEET_OPERANDS];
 } dia_norm_plan;
+
+/* Whether a link is a Relu, Clip or LeakyRelu, which a job can take on. */
+bool dia_rectifier_of(const dia_link *link, dia_rectifier *rectifier);
 
 void dia_norm_prepare(dia_norm_plan *plan, const dia_norm_job *job, const dia_kernels *kernels);
 

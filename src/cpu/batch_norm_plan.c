@@ -4,6 +4,8 @@
 
 #include "tensor/view.h"
 
+#include <math.h>
+
 /* In elements of x, but for the counts of tasks. */
 enum {
     SHORTEST_PIECE = 64,    /* of a block that lies together, and of a folded row */
@@ -171,6 +173,13 @@ static void fold_rows(dia_norm_plan *plan) {
         plan->fold *= 2;
     for (int i = 0; i < DIA_SHEET_OPERANDS; i++)
         plan->row_steps[i] *= plan->fold;
+}
+
+bool dia_rectifier_of(const dia_link *link, dia_rectifier *rectifier) {
+    bool is_leaky = link->function == DIA_FN_LEAKY_RELU;
+    *rectifier =
+        is_leaky ? (dia_rectifier){link->alpha, -INFINITY, INFINITY} : (dia_rectifier){1, link->alpha, link->beta};
+    return is_leaky || (link->function == DIA_FN_CLIP && link->alpha <= link->beta);
 }
 
 void dia_norm_prepare(dia_norm_plan *plan, const dia_norm_job *job, const dia_kernels *kernels) {

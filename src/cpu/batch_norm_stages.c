@@ -53,7 +53,9 @@ static void choose_pivots(workspace *w, int64_t begin, int64_t end, double *pivo
     for (int64_t c = 0; c < w->block.size; c++) {
         double a = w->spare[0][c], b = w->spare[1][c], third = w->spare[2][c];
         double low = a < b ? a : b, high = b < a ? a : b, raised = third > low ? third : low;
-        pivots[c] = raised < high ? raised : high;
+        /* Bits far below the spread would round every distance the same way, so they are dropped. */
+        double coarse = (high - low) * 0x1p44;
+        pivots[c] = ((raised < high ? raised : high) + coarse) - coarse;
     }
 }
 

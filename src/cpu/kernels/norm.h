@@ -21,8 +21,8 @@ enum { DIA_SHEET_X, DIA_SHEET_DY, DIA_SHEET_OUT, DIA_SHEET_OPERANDS };
 /* Terms, sums and totals each take at most DIA_NORM_WIDTH places, and lie DIA_NORM_PITCH apart. */
 enum { DIA_NORM_WIDTH = 1024, DIA_NORM_MARGIN = 16, DIA_NORM_PITCH = DIA_NORM_WIDTH + 2 * DIA_NORM_MARGIN };
 
-/* min(max(v < 0 ? slope v : v, low), high): Relu, Clip or LeakyRelu. Its derivative is `slope` at 0,
- * and 0 at either bound. */
+/* min(max(v < 0 ? slope v : v, low), high): Relu, Clip or LeakyRelu, so it has a slope or bounds
+ * but not both. Its derivative is `slope` at 0, and 0 at either bound. */
 typedef struct dia_rectifier {
     double slope, low, high;
 } dia_rectifier;

@@ -8,6 +8,7 @@ static const struct {
 } LOWERINGS[] = {
     {&dia_op_pad, dia_lower_pad},
     {&dia_op_tile, dia_lower_tile},
+    {&dia_op_batch_normalization, dia_lower_batch_norm},
     {&dia_op_resize, dia_lower_resize},
     {&dia_op_gather, dia_lower_gather},
     {&dia_op_gather_elements, dia_lower_gather},
