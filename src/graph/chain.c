@@ -23,6 +23,22 @@ static double sigmoid(double a) {
     return 1 / (1 + exp(-a));
 }
 
+static double hard_swish_slope(double x, double alpha, double beta) {
+    double gate = alpha * x + beta;
+    return gate <= 0 ? 0 : gate >= 1 ? 1 : gate + alpha * x;
+}
+
+/* The smooth gates are flat to double precision long before 100, and infinity would give NaN. */
+static double gated_slope(dia_function function, double x) {
+    x = lesser(greater(x, -100), 100);
+    if (function == DIA_FN_GELU_GRADIENT)
+        return 0.5 * erfc(-x * M_SQRT1_2) + x * exp(-0.5 * x * x) * (0.5 * M_2_SQRTPI * M_SQRT1_2);
+    if (function == DIA_FN_MISH_GRADIENT)
+        return tanh(softplus(x)) + x * sigmoid(x) / pow(cosh(softplus(x)), 2);
+    double scale = M_2_SQRTPI * M_SQRT2, u = scale * (x + 0.044715 * x * x * x);
+    return sigmoid(u) * (1 + x * sigmoid(-u) * scale * (1 + 3 * 0.044715 * x * x));
+}
+
 double dia_evaluate(dia_function function, double a, double b, double alpha, double beta) {
     switch (function) {
     case DIA_FN_ADD: return a + b;
@@ -33,6 +49,15 @@ double dia_evaluate(dia_function function, double a, double b, double alpha, dou
     case DIA_FN_MIN: return lesser(a, b);
     case DIA_FN_MAX: return greater(a, b);
     case DIA_FN_PRELU: return a < 0 ? b * a : a;
+    case DIA_FN_CLIP_GRADIENT: return b <= alpha || b >= beta ? 0 : a;
+    case DIA_FN_LEAKY_RELU_GRADIENT: return b > 0 ? a : alpha * a;
+    case DIA_FN_SELU_GRADIENT: return a * (b > 0 ? beta : b + alpha * beta);
+    case DIA_FN_SIGMOID_GRADIENT: return a * (b * (1 - b));
+    case DIA_FN_TANH_GRADIENT: return a * ((1 - b) * (1 + b));
+    case DIA_FN_HARD_SWISH_GRADIENT: return a * hard_swish_slope(b, alpha, beta);
+    case DIA_FN_GELU_GRADIENT:
+    case DIA_FN_GELU_TANH_GRADIENT:
+    case DIA_FN_MISH_GRADIENT: return a * gated_slope(function, b);
     case DIA_FN_CLIP: return lesser(greater(a, alpha), beta);
     case DIA_FN_LEAKY_RELU: return a < 0 ? alpha * a : a;
     case DIA_FN_SELU: return beta * (a > 0 ? a : alpha * expm1(a));

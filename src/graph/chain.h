@@ -15,6 +15,19 @@ typedef enum dia_function {
     DIA_FN_MAX,
     DIA_FN_PRELU, /* a < 0 ? b a : a */
 
+    /* The gradient a, times the derivative of a unary function whose result is b, */
+    DIA_FN_FIRST_GRADIENT,
+    DIA_FN_CLIP_GRADIENT = DIA_FN_FIRST_GRADIENT, /* b <= alpha || b >= beta ? 0 : a */
+    DIA_FN_LEAKY_RELU_GRADIENT,                   /* b > 0 ? a : alpha a */
+    DIA_FN_SELU_GRADIENT,
+    DIA_FN_SIGMOID_GRADIENT,
+    DIA_FN_TANH_GRADIENT,
+    /* or whose argument is b. */
+    DIA_FN_HARD_SWISH_GRADIENT,
+    DIA_FN_GELU_GRADIENT,
+    DIA_FN_GELU_TANH_GRADIENT,
+    DIA_FN_MISH_GRADIENT,
+
     DIA_FN_FIRST_UNARY,
     DIA_FN_CLIP = DIA_FN_FIRST_UNARY, /* min(max(a, alpha), beta); Relu is (0, infinity) */
     DIA_FN_LEAKY_RELU,                /* a < 0 ? alpha a : a */

@@ -137,6 +137,25 @@ dia_value *dia_graph_emit(dia_graph *graph, const dia_operator *op, const char *
     return node ? node->outputs[0] : NULL;
 }
 
+dia_value *dia_graph_need_output(dia_graph *graph, dia_node *node, int index) {
+    if (dia_node_output(node, index))
+        return node->outputs[index];
+    int count = (int)dia_max(node->output_count, index + 1);
+    dia_value **outputs = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, count));
+    dia_value *value = new_value(graph, node->name);
+    if (!value || !outputs)
+        return NULL;
+    for (int i = 0; i < node->output_count; i++)
+        outputs[i] = node->outputs[i];
+    outputs[index] = value;
+    value->producer = node;
+    node->outputs = outputs;
+    node->output_count = count;
+    node->has_internal_outputs = count > node->op->max_outputs;
+    graph->status = dia_node_infer(node, &graph->arena, &graph->error);
+    return graph->status == DIA_OK ? value : NULL;
+}
+
 dia_node **dia_graph_detach(dia_graph *graph, int *count) {
     *count = graph->status == DIA_OK ? graph->node_count : 0;
     graph->node_count = 0;

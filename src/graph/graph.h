@@ -30,6 +30,8 @@ struct dia_node {
     int input_count, output_count;
     dia_value **inputs, **outputs; /* NULL where omitted */
     dia_fusion *fusion;
+    const dia_node *forward;   /* of an internal gradient operator: the node whose geometry it follows */
+    bool has_internal_outputs; /* past the operator's `max_outputs` */
 };
 
 /* Nodes stand in an order in which they can run. Everything lives in `arena`.
@@ -84,6 +86,9 @@ dia_value *dia_graph_emit(dia_graph *graph, const dia_operator *op, const char *
 #define DIA_EMIT(graph, op, name, attributes, ...)                                                                     \
     dia_graph_emit(graph, op, name, attributes, (dia_value *[]){__VA_ARGS__},                                          \
                    (int)(sizeof((dia_value *[]){__VA_ARGS__}) / sizeof(dia_value *)))
+
+/* Output `index` of a specialised node, which gains it if it was omitted. */
+dia_value *dia_graph_need_output(dia_graph *graph, dia_node *node, int index);
 
 /* For a pass that rewrites in place: empties the list of nodes and returns it. The pass then puts
  * each back with dia_graph_keep(), or builds others and sets `replacement` on its outputs. */

@@ -44,7 +44,7 @@ dia_status dia_node_verify(const dia_node *node, dia_error *error) {
                         : is_short                       ? "at least "
                                                          : "at most ",
                         is_short ? op->min_inputs : op->max_inputs, node->input_count);
-    if (node->output_count < 1 || node->output_count > op->max_outputs)
+    if (node->output_count < 1 || (node->output_count > op->max_outputs && !node->has_internal_outputs))
         return dia_fail(error, DIA_ERROR_ARGUMENT, "expected 1 to %d outputs, found %d", op->max_outputs,
                         node->output_count);
     int required = op->max_inputs == DIA_VARIADIC && op->infer ? node->input_count : op->min_inputs;

@@ -7,6 +7,12 @@
 #include <limits.h>
 
 typedef struct dia_node dia_node;
+typedef struct dia_backward dia_backward;
+
+/* Appends nodes that give the gradient of one float input of a node, and returns it, or NULL for none.
+ * It is asked for each input that needs one, from the last to the first, and the caller fits the result
+ * to the input's type and shape. See ops/gradients/backward.h. */
+typedef struct dia_value *dia_gradient_rule(dia_backward *backward, int input);
 
 /* What a shape rule or a reference kernel works on. Tensors are dense; an omitted one has dtype 0.
  *
@@ -59,6 +65,8 @@ typedef struct dia_operator {
 
     /* Default: none for a view, and otherwise one for each element of the first output. */
     double (*flops)(const dia_node *node);
+
+    dia_gradient_rule *gradient;
 } dia_operator;
 
 #endif

@@ -116,5 +116,14 @@ const dia_operator dia_op_softplus = ACTIVATION("Softplus", "", DIA_FN_SOFTPLUS,
 const dia_operator dia_op_tanh = ACTIVATION("Tanh", "", DIA_FN_TANH, dia_link_variant);
 
 const dia_operator dia_op_clip = {
-    "Clip", 1, 3, 1, "", .variant = DIA_FN_CLIP, .infer = infer_clip, .reference = clip, .link = link_clip,
+    "Clip",
+    1,
+    3,
+    1,
+    "",
+    .variant = DIA_FN_CLIP,
+    .infer = infer_clip,
+    .reference = clip,
+    .link = link_clip,
+    .gradient = dia_clip_gradient,
 };

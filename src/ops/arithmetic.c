@@ -67,10 +67,10 @@ static dia_status mod(const dia_call *call) {
 #define OF_NUMBERS(name, inputs, function)                                                                             \
     DIA_FUNCTION_OPERATOR(name, inputs, "", function, dia_infer_numbers, dia_link_variant)
 #define OF_FLOAT(name, function) DIA_FUNCTION_OPERATOR(name, 1, "", function, dia_infer_floats, dia_link_variant)
-#define FOLD(name, function, infer_rule, link_rule)                                                                    \
+#define FOLD(name, function, infer_rule, link_rule, gradient_rule)                                                     \
     {                                                                                                                  \
         name, 1, DIA_VARIADIC, 1, "", .variant = (function), .infer = (infer_rule), .reference = dia_run_link,         \
-                                      .link = (link_rule)                                                              \
+                                      .link = (link_rule), .gradient = (gradient_rule)                                 \
     }
 
 const dia_operator dia_op_add = OF_NUMBERS("Add", 2, DIA_FN_ADD);
@@ -91,13 +91,23 @@ const dia_operator dia_op_atan = OF_FLOAT("Atan", DIA_FN_ATAN);
 const dia_operator dia_op_floor = OF_FLOAT("Floor", DIA_FN_FLOOR);
 const dia_operator dia_op_ceil = OF_FLOAT("Ceil", DIA_FN_CEIL);
 const dia_operator dia_op_round = OF_FLOAT("Round", DIA_FN_ROUND);
-const dia_operator dia_op_min = FOLD("Min", DIA_FN_MIN, dia_infer_numbers, dia_link_variant);
-const dia_operator dia_op_max = FOLD("Max", DIA_FN_MAX, dia_infer_numbers, dia_link_variant);
-const dia_operator dia_op_sum = FOLD("Sum", DIA_FN_ADD, dia_infer_numbers, dia_link_variant);
-const dia_operator dia_op_mean = FOLD("Mean", DIA_FN_ADD, dia_infer_floats, NULL);
+const dia_operator dia_op_min = FOLD("Min", DIA_FN_MIN, dia_infer_numbers, dia_link_variant, dia_function_gradient);
+const dia_operator dia_op_max = FOLD("Max", DIA_FN_MAX, dia_infer_numbers, dia_link_variant, dia_function_gradient);
+const dia_operator dia_op_sum = FOLD("Sum", DIA_FN_ADD, dia_infer_numbers, dia_link_variant, dia_function_gradient);
+const dia_operator dia_op_mean = FOLD("Mean", DIA_FN_ADD, dia_infer_floats, NULL, dia_mean_gradient);
 
 const dia_operator dia_op_pow = {
-    "Pow", 2, 2, 1, "", .variant = DIA_FN_POW, .infer = infer_pow, .reference = power, .link = dia_link_variant,
+    "Pow",
+    2,
+    2,
+    1,
+    "",
+    .variant = DIA_FN_POW,
+    .infer = infer_pow,
+    .reference = power,
+    .link = dia_link_variant,
+    .gradient = dia_function_gradient,
 };
 
-const dia_operator dia_op_mod = {"Mod", 2, 2, 1, "fmod:i", .infer = infer_mod, .reference = mod};
+const dia_operator dia_op_mod = {
+    "Mod", 2, 2, 1, "fmod:i", .infer = infer_mod, .reference = mod, .gradient = dia_mod_gradient};

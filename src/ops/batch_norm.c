@@ -55,7 +55,8 @@ static dia_status infer(const dia_call *call) {
     DIA_TRY(check_form(call));
     for (int i = DIA_BN_RUNNING_MEAN; i < DIA_BN_OUTPUTS; i++) {
         bool is_mean = i == DIA_BN_RUNNING_MEAN || i == DIA_BN_SAVED_MEAN;
-        DIA_TRY(dia_set_output(call, i, call->inputs[is_mean ? DIA_BN_MEAN : DIA_BN_VAR].dtype, rank, shape));
+        dia_dtype dtype = i >= DIA_BN_BATCH_MEAN ? DIA_F64 : call->inputs[is_mean ? DIA_BN_MEAN : DIA_BN_VAR].dtype;
+        DIA_TRY(dia_set_output(call, i, dtype, rank, shape));
     }
     return dia_infer_same(call);
 }
@@ -75,6 +76,8 @@ void dia_batch_norm_report(const dia_batch_norm_form *form, const dia_tensor *in
         [DIA_BN_RUNNING_VAR] = blend(dia_get_real(&inputs[DIA_BN_VAR], channel), tracked, momentum),
         [DIA_BN_SAVED_MEAN] = mean,
         [DIA_BN_SAVED_VAR] = form->is_unbiased ? tracked : 1 / sqrt(variance + form->epsilon),
+        [DIA_BN_BATCH_MEAN] = mean,
+        [DIA_BN_BATCH_VAR] = variance,
     };
     for (int i = DIA_BN_RUNNING_MEAN; i < DIA_BN_OUTPUTS; i++)
         if (outputs[i].data)
@@ -139,10 +142,11 @@ const dia_operator dia_op_batch_normalization = {
     "BatchNormalization",
     DIA_BN_INPUTS,
     DIA_BN_INPUTS,
-    DIA_BN_OUTPUTS,
+    DIA_BN_SAVED_VAR + 1,
     "epsilon:f momentum:f training_mode:i spatial:i unbiased:i",
     .flags = DIA_TAKES_CHAIN,
     .infer = infer,
     .reference = reference,
     .flops = flops,
+    .gradient = dia_batch_norm_gradient,
 };

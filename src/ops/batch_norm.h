@@ -4,7 +4,17 @@
 #include "graph/node.h"
 
 enum { DIA_BN_X, DIA_BN_GAMMA, DIA_BN_BETA, DIA_BN_MEAN, DIA_BN_VAR, DIA_BN_INPUTS };
-enum { DIA_BN_Y, DIA_BN_RUNNING_MEAN, DIA_BN_RUNNING_VAR, DIA_BN_SAVED_MEAN, DIA_BN_SAVED_VAR, DIA_BN_OUTPUTS };
+enum {
+    DIA_BN_Y,
+    DIA_BN_RUNNING_MEAN,
+    DIA_BN_RUNNING_VAR,
+    DIA_BN_SAVED_MEAN,
+    DIA_BN_SAVED_VAR,
+    /* The mean and the biased variance that normalised X, in f64. Only dia_graph_need_output() adds them. */
+    DIA_BN_BATCH_MEAN,
+    DIA_BN_BATCH_VAR,
+    DIA_BN_OUTPUTS
+};
 
 /* A BatchNormalization node. X is [batch, channels, plane], where with `spatial` 0 every position
  * of every channel counts as a channel. */

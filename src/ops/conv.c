@@ -103,6 +103,7 @@ const dia_operator dia_op_conv = {
     .infer = infer,
     .reference = reference,
     .flops = flops,
+    .gradient = dia_conv_gradient,
 };
 
 const dia_operator dia_op_conv_transpose = {
@@ -115,4 +116,5 @@ const dia_operator dia_op_conv_transpose = {
     .infer = infer,
     .reference = reference,
     .flops = flops,
+    .gradient = dia_conv_transpose_gradient,
 };

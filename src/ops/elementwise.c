@@ -90,7 +90,7 @@ static dia_status real_element(const dia_call *call, const void *context, const 
     if (!dia_is_binary(link->function))
         value = dia_evaluate(link->function, value, value, link->alpha, link->beta);
     for (int i = 1; i < call->node->input_count; i++)
-        value = dia_evaluate(link->function, value, dia_real_operand(call, i, index), 0, 0);
+        value = dia_evaluate(link->function, value, dia_real_operand(call, i, index), link->alpha, link->beta);
     dia_set_real(&call->outputs[0], flat, call->node->op == &dia_op_mean ? value / call->node->input_count : value);
     return DIA_OK;
 }

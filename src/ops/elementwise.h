@@ -50,7 +50,7 @@ dia_status dia_run_link(const dia_call *call);
 #define DIA_FUNCTION_OPERATOR(name, inputs, attributes, function, infer_rule, link_rule)                               \
     {                                                                                                                  \
         name, inputs, inputs, 1, attributes, .variant = (function), .infer = (infer_rule), .reference = dia_run_link,  \
-                                             .link = (link_rule)                                                       \
+                                             .link = (link_rule), .gradient = dia_function_gradient                    \
     }
 
 #endif

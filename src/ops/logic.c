@@ -87,4 +87,5 @@ const dia_operator dia_op_is_nan = COMPARISON("IsNaN", 1, DIA_UNORDERED);
 const dia_operator dia_op_not = CONNECTIVE("Not", 1, 1 << 0);
 const dia_operator dia_op_or = CONNECTIVE("Or", 2, 1 << 1 | 1 << 2);
 const dia_operator dia_op_and = CONNECTIVE("And", 2, 1 << 2);
-const dia_operator dia_op_where = {"Where", 3, 3, 1, "", .infer = infer_where, .reference = where};
+const dia_operator dia_op_where = {
+    "Where", 3, 3, 1, "", .infer = infer_where, .reference = where, .gradient = dia_where_gradient};

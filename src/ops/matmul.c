@@ -96,5 +96,6 @@ static double flops(const dia_node *node) {
 
 #define SHARED .flags = DIA_TAKES_CHAIN, .infer = infer, .reference = reference, .flops = flops
 
-const dia_operator dia_op_gemm = {"Gemm", 2, 3, 1, "alpha:f beta:f transA:i transB:i", SHARED};
-const dia_operator dia_op_matmul = {"MatMul", 2, 2, 1, SHARED};
+const dia_operator dia_op_gemm = {
+    "Gemm", 2, 3, 1, "alpha:f beta:f transA:i transB:i", SHARED, .gradient = dia_gemm_gradient};
+const dia_operator dia_op_matmul = {"MatMul", 2, 2, 1, SHARED, .gradient = dia_matmul_gradient};

@@ -1,7 +1,7 @@
 #ifndef DIA_OPS_OPS_H
 #define DIA_OPS_OPS_H
 
-#include "graph/operator.h"
+#include "ops/gradients/rules.h"
 
 /* Every operator that a file can name. X(conv) is the descriptor dia_op_conv. */
 /* clang-format off */

@@ -1,6 +1,7 @@
 #include "ops/pooling.h"
 
 #include "ops/checks.h"
+#include "ops/gradients/internal.h"
 #include "ops/ranking.h"
 
 dia_pooling_span dia_pooling_span_of(const dia_window *window, int axis, int64_t out) {
@@ -74,6 +75,14 @@ static int64_t column_major(const dia_window *w, int64_t offset) {
     return offset - offset % dia_volume(w->in) + at[0] + w->in[0] * (at[1] + w->in[1] * at[2]);
 }
 
+static int64_t largest_in(const patch *p, const dia_tensor *x) {
+    int64_t best = p->count ? p->start : -1;
+    for (int64_t tap = 1; tap < p->count; tap++)
+        if (dia_rank_elements(x, offset_in(p, tap), best, 1) > 0)
+            best = offset_in(p, tap);
+    return best;
+}
+
 /* A window that holds only padding gives the lowest value, at index -1. */
 static dia_status max_pool(const dia_call *call) {
     const dia_tensor *x = &call->inputs[0], *y = dia_call_output(call, 0), *indices = dia_call_output(call, 1);
@@ -81,16 +90,30 @@ static dia_status max_pool(const dia_call *call) {
     bool is_column_major = dia_int_attribute(call->node, "storage_order", 0);
     for (int64_t place = 0, places = dia_tensor_count(y ? y : indices); place < places; place++) {
         patch p = patch_at(&window, place);
-        int64_t best = p.count ? p.start : -1;
-        for (int64_t tap = 1; tap < p.count; tap++)
-            if (dia_rank_elements(x, offset_in(&p, tap), best, 1) > 0)
-                best = offset_in(&p, tap);
+        int64_t best = largest_in(&p, x);
         if (y && p.count)
             dia_take_element(y, place, x, best);
         else if (y)
             dia_set_saturated(y, place, -INFINITY);
         if (indices)
             dia_set_int(indices, place, is_column_major && p.count ? column_major(&window, best) : best);
+    }
+    return DIA_OK;
+}
+
+static dia_status infer_max_gradient(const dia_call *call) {
+    return dia_set_output(call, 0, call->inputs[0].dtype, call->inputs[1].rank, call->inputs[1].shape);
+}
+
+static dia_status max_gradient(const dia_call *call) {
+    const dia_tensor *dy = &call->inputs[0], *dx = &call->outputs[0];
+    dia_window window = dia_pooling_window_of(call->node->forward);
+    memset(dx->data, 0, dia_tensor_bytes(dx));
+    for (int64_t place = 0, places = dia_tensor_count(dy); place < places; place++) {
+        patch p = patch_at(&window, place);
+        int64_t best = largest_in(&p, &call->inputs[1]);
+        if (best >= 0)
+            dia_set_real(dx, best, dia_get_real(dx, best) + dia_get_real(dy, place));
     }
     return DIA_OK;
 }
@@ -160,6 +183,11 @@ const dia_operator dia_op_max_pool = {
     .infer = infer,
     .reference = max_pool,
     .flops = flops,
+    .gradient = dia_max_pool_gradient,
+};
+
+const dia_operator dia_op_max_pool_gradient = {
+    "MaxPoolGradient", 2, 2, 1, .flags = DIA_TAKES_CHAIN, .infer = infer_max_gradient, .reference = max_gradient,
 };
 
 /* It lists all that a transposed window reads, so that their kinds are verified. */

@@ -130,7 +130,10 @@ static double flops(const dia_node *node) {
 
 #define SHARED(kind) .variant = DIA_REDUCE_##kind, .infer = infer, .reference = reference, .flops = flops
 #define REDUCE(name, kind)                                                                                             \
-    { name, 1, 2, 1, "keepdims:i noop_with_empty_axes:i", .shape_inputs = 1 << 1, SHARED(kind) }
+    {                                                                                                                  \
+        name, 1, 2, 1, "keepdims:i noop_with_empty_axes:i", .shape_inputs = 1 << 1, SHARED(kind),                      \
+                                                            .gradient = dia_reduction_gradient                         \
+    }
 
 const dia_operator dia_op_reduce_sum = REDUCE("ReduceSum", SUM);
 const dia_operator dia_op_reduce_mean = REDUCE("ReduceMean", MEAN);
@@ -140,7 +143,8 @@ const dia_operator dia_op_reduce_prod = REDUCE("ReduceProd", PROD);
 const dia_operator dia_op_reduce_l1 = REDUCE("ReduceL1", L1);
 const dia_operator dia_op_reduce_l2 = REDUCE("ReduceL2", L2);
 const dia_operator dia_op_reduce_sum_square = REDUCE("ReduceSumSquare", SUM_SQUARE);
-const dia_operator dia_op_global_average_pool = {"GlobalAveragePool", 1, 1, 1, SHARED(MEAN)};
-const dia_operator dia_op_global_max_pool = {"GlobalMaxPool", 1, 1, 1, SHARED(MAX)};
+const dia_operator dia_op_global_average_pool = {
+    "GlobalAveragePool", 1, 1, 1, SHARED(MEAN), .gradient = dia_reduction_gradient};
+const dia_operator dia_op_global_max_pool = {"GlobalMaxPool", 1, 1, 1, SHARED(MAX), .gradient = dia_reduction_gradient};
 const dia_operator dia_op_arg_max = {"ArgMax", 1, 1, 1, "axis:i keepdims:i select_last_index:i", SHARED(MAX)};
 const dia_operator dia_op_arg_min = {"ArgMin", 1, 1, 1, "axis:i keepdims:i select_last_index:i", SHARED(MIN)};

@@ -45,7 +45,16 @@ static dia_status tile(const dia_call *call) {
 }
 
 const dia_operator dia_op_expand = {
-    "Expand", 2, 2, 1, "", .shape_inputs = 2, .flags = DIA_ONLY_MOVES, .infer = infer_expand, .view = expanded,
+    "Expand",
+    2,
+    2,
+    1,
+    "",
+    .shape_inputs = 2,
+    .flags = DIA_ONLY_MOVES,
+    .infer = infer_expand,
+    .view = expanded,
+    .gradient = dia_same_gradient,
 };
 
 const dia_operator dia_op_tile = {

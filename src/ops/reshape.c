@@ -78,7 +78,8 @@ static dia_status infer_unsqueeze(const dia_call *call) {
 #define RESHAPING(name, min_inputs, max_inputs, attributes, infer_rule)                                                \
     {                                                                                                                  \
         name, min_inputs, max_inputs, 1, attributes, .shape_inputs = 2, .flags = DIA_ONLY_MOVES,                       \
-                                                     .infer = (infer_rule), .view = same_view                          \
+                                                     .infer = (infer_rule), .view = same_view,                         \
+                                                     .gradient = dia_reshape_gradient                                  \
     }
 
 const dia_operator dia_op_identity = RESHAPING("Identity", 1, 1, "", dia_infer_same);

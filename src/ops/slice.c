@@ -130,8 +130,17 @@ const dia_operator dia_op_split = {"Split",
                                    .shape_inputs = 2,
                                    .flags = DIA_ONLY_MOVES,
                                    .infer = infer_split,
-                                   .view = split_part};
+                                   .view = split_part,
+                                   .gradient = dia_split_gradient};
 
 const dia_operator dia_op_concat = {
-    "Concat", 1, DIA_VARIADIC, 1, "axis:i", .flags = DIA_ONLY_MOVES, .infer = infer_concat, .reference = concat,
+    "Concat",
+    1,
+    DIA_VARIADIC,
+    1,
+    "axis:i",
+    .flags = DIA_ONLY_MOVES,
+    .infer = infer_concat,
+    .reference = concat,
+    .gradient = dia_concat_gradient,
 };

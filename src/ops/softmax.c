@@ -33,7 +33,21 @@ static double flops(const dia_node *node) {
     return 5.0 * (double)dia_tensor_count(dia_node_input(node, 0));
 }
 
-const dia_operator dia_op_softmax = {"Softmax",     1, 1, 1, "axis:i", .infer = infer, .reference = reference,
-                                     .flops = flops};
-const dia_operator dia_op_log_softmax = {"LogSoftmax",  1, 1, 1, "axis:i", .infer = infer, .reference = reference,
-                                         .flops = flops};
+const dia_operator dia_op_softmax = {"Softmax",
+                                     1,
+                                     1,
+                                     1,
+                                     "axis:i",
+                                     .infer = infer,
+                                     .reference = reference,
+                                     .flops = flops,
+                                     .gradient = dia_softmax_gradient};
+const dia_operator dia_op_log_softmax = {"LogSoftmax",
+                                         1,
+                                         1,
+                                         1,
+                                         "axis:i",
+                                         .infer = infer,
+                                         .reference = reference,
+                                         .flops = flops,
+                                         .gradient = dia_softmax_gradient};

@@ -89,11 +89,15 @@ static int64_t space_to_depth(const dia_node *node, int index, dia_tensor *view)
     return 0;
 }
 
-#define PERMUTING(name, attributes, infer_rule, view_rule)                                                             \
-    { name, 1, 1, 1, attributes, .flags = DIA_ONLY_MOVES, .infer = (infer_rule), .view = (view_rule) }
+#define PERMUTING(name, attributes, infer_rule, view_rule, gradient_rule)                                              \
+    {                                                                                                                  \
+        name, 1, 1, 1, attributes, .flags = DIA_ONLY_MOVES, .infer = (infer_rule), .view = (view_rule),                \
+                                   .gradient = (gradient_rule)                                                         \
+    }
 
-const dia_operator dia_op_transpose = PERMUTING("Transpose", "perm:I", infer_transpose, transposed);
+const dia_operator dia_op_transpose =
+    PERMUTING("Transpose", "perm:I", infer_transpose, transposed, dia_transpose_gradient);
 const dia_operator dia_op_depth_to_space =
-    PERMUTING("DepthToSpace", "blocksize:i mode:s", infer_blocks, depth_to_space);
+    PERMUTING("DepthToSpace", "blocksize:i mode:s", infer_blocks, depth_to_space, dia_blocks_gradient);
 const dia_operator dia_op_space_to_depth =
-    PERMUTING("SpaceToDepth", "blocksize:i mode:s", infer_blocks, space_to_depth);
+    PERMUTING("SpaceToDepth", "blocksize:i mode:s", infer_blocks, space_to_depth, dia_blocks_gradient);

@@ -25,6 +25,12 @@ void dia_widen(dia_graph *graph, dia_store *store);
 /* Drops nodes that do nothing, and replaces patterns by the one operator that they spell. */
 void dia_simplify(dia_graph *graph);
 
+/* Appends nodes that give the gradient of sum(values[i] seeds[i]) with respect to each of `wrt`, in its
+ * type and shape, or NULL where none flows. A seed may broadcast to its value. It comes before dia_fuse().
+ * The caller makes outputs of the gradients or builds on them, and then calls dia_graph_tidy(). */
+void dia_differentiate(dia_graph *graph, dia_value *const *values, dia_value *const *seeds, int count,
+                       dia_value *const *wrt, dia_value **gradients, int wrt_count);
+
 /* Gathers elementwise nodes into chains, after the node that feeds them where it takes one. */
 void dia_fuse(dia_graph *graph);
 

@@ -21,7 +21,7 @@ static const dia_node *made_by(const dia_value *value, const dia_operator *op) {
 
 static bool keeps_everything(const dia_node *node) {
     const dia_tensor *input = &node->inputs[0]->tensor, *output = dia_node_output(node, 0);
-    if (input->dtype != output->dtype || !dia_same_shape(input, output))
+    if (node->op == &dia_op_detach || input->dtype != output->dtype || !dia_same_shape(input, output))
         return false;
     if (node->op == &dia_op_dropout)
         return !dia_node_input(node, 2) || scalar_of(node->inputs[2]) == 0;

@@ -21,6 +21,10 @@ typedef struct function_case {
 static const function_case CASES[] = {
     {FUNCTION(ADD)}, {FUNCTION(SUB)}, {FUNCTION(MUL)}, {FUNCTION(DIV)}, {FUNCTION(POW), 3},
     {FUNCTION(MIN), 0.1}, {FUNCTION(MAX), 0.1}, {FUNCTION(PRELU)},
+    {FUNCTION(CLIP_GRADIENT, 0, INFINITY)}, {FUNCTION(CLIP_GRADIENT, -1, 6)}, {FUNCTION(LEAKY_RELU_GRADIENT, 0.2F)},
+    {FUNCTION(SELU_GRADIENT, 1.5F, 1.25F), 2}, {FUNCTION(SIGMOID_GRADIENT), 2}, {FUNCTION(TANH_GRADIENT), 2},
+    {FUNCTION(HARD_SWISH_GRADIENT, 0.25, 0.5), 2}, {FUNCTION(GELU_GRADIENT), 2}, {FUNCTION(GELU_TANH_GRADIENT), 4},
+    {FUNCTION(MISH_GRADIENT), 4},
     {FUNCTION(CLIP, 0, INFINITY), 0.1}, {FUNCTION(CLIP, -1, 6), 0.1}, {FUNCTION(CLIP, 2, 1), 0.1},
     {FUNCTION(LEAKY_RELU, 0.2F)}, {FUNCTION(SELU, 1.67F, 1.05F), 4},
     {FUNCTION(HARD_SIGMOID, 0.2F, 0.5), 1, 1}, {FUNCTION(HARD_SWISH, 1.0 / 6, 0.5), 2, 2},
@@ -39,6 +43,20 @@ static const float EDGES[] = {
 /* Where exp underflows, a hundred times its result counts as zero. */
 static const double NEGLIGIBLE = 2e-36;
 
+static bool is_gradient(const function_case *c) {
+    return c->link.function >= DIA_FN_FIRST_GRADIENT && dia_is_binary(c->link.function);
+}
+
+/* A gradient's `a` is only a factor, and the results of Sigmoid and Tanh are within 1. */
+static void confine(const function_case *c, float *a, float *b) {
+    bool is_bounded = c->link.function == DIA_FN_SIGMOID_GRADIENT || c->link.function == DIA_FN_TANH_GRADIENT;
+    if (is_gradient(c) && c->ulps > 0 && fabsf(*a) > 1e6F)
+        *a = copysignf(1e6F, *a);
+    if (is_bounded && fabsf(*b) > 1)
+        *b = 1 / *b;
+}
+
+/* A derivative crosses zero, so its error is measured against a slope of 1. */
 static double tolerance_at(const function_case *c, float a, double expected) {
     const dia_link *link = &c->link;
     double moved = 0;
@@ -46,12 +64,13 @@ static double tolerance_at(const function_case *c, float a, double expected) {
         double nearby = a * (1 + side * c->argument_ulps * FLT_EPSILON);
         moved = fmax(moved, fabs(dia_evaluate(link->function, nearby, 0, link->alpha, link->beta) - expected));
     }
-    return c->ulps * FLT_EPSILON * fabs(expected) + moved +
+    return c->ulps * FLT_EPSILON * fmax(fabs(expected), is_gradient(c) ? fabsf(a) : 0) + moved +
            (c->ulps >= 1 && fabs(expected) < NEGLIGIBLE ? NEGLIGIBLE : 0);
 }
 
-static void check_values(const dia_kernels *kernels, const function_case *c, const float *a, const float *b,
-                         int count) {
+static void check_values(const dia_kernels *kernels, const function_case *c, float *a, float *b, int count) {
+    for (int i = 0; i < count; i++)
+        confine(c, &a[i], &b[i]);
     const dia_link *link = &c->link;
     float *out = guarded_bytes((size_t)count * sizeof *out);
     kernels->function(link, out, a, b, count);

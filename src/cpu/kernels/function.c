@@ -51,6 +51,30 @@ INLINE vec gelu_tanh(vec a) {
     return a / (1 + vec_exp(a * POLYNOMIAL(a * a, (float)-scale, (float)(-0.044715 * scale))));
 }
 
+INLINE vec hard_swish_slope(vec x, vec alpha, vec beta) {
+    vec gate = vec_fma(alpha, x, beta);
+    return vec_select(gate <= 0, vec_splat(0), vec_select(gate >= 1, vec_splat(1), vec_fma(alpha, x, gate)));
+}
+
+/* The slopes of the smooth gates are flat beyond these bounds, within which nothing overflows. */
+INLINE vec gelu_slope(vec x) {
+    x = vec_clamp(x, vec_splat(-14), vec_splat(14));
+    return vec_fma(x * (float)(0.5 * M_2_SQRTPI * M_SQRT1_2), vec_exp(-0.5F * x * x), vec_normal_mass(x));
+}
+
+INLINE vec gelu_tanh_slope(vec x) {
+    const double scale = M_2_SQRTPI * M_SQRT2;
+    x = vec_clamp(x, vec_splat(-9), vec_splat(9));
+    vec e = vec_exp(x * POLYNOMIAL(x * x, (float)-scale, (float)(-0.044715 * scale))), gate = 1 / (1 + e);
+    return vec_fma(x * POLYNOMIAL(x * x, (float)scale, (float)(3 * 0.044715 * scale)), e * gate * gate, gate);
+}
+
+INLINE vec mish_slope(vec x) {
+    x = vec_clamp(x, vec_splat(-100), vec_splat(20));
+    vec e = vec_exp(x), n = e * (e + 2), inverse = 1 / (n + 2);
+    return vec_fma(4 * x * (e + 1), e * inverse, n) * inverse;
+}
+
 INLINE vec evaluate(const dia_function function, vec a, vec b, vec alpha, vec beta) {
     switch (function) {
     case DIA_FN_ADD: return a + b;
@@ -61,6 +85,15 @@ INLINE vec evaluate(const dia_function function, vec a, vec b, vec alpha, vec be
     case DIA_FN_MIN: return vec_select(a != a, a, vec_min(a, b));
     case DIA_FN_MAX: return vec_select(a != a, a, vec_max(a, b));
     case DIA_FN_PRELU: return vec_select(a < 0, b * a, a);
+    case DIA_FN_CLIP_GRADIENT: return vec_select((b <= alpha) | (b >= beta), vec_splat(0), a);
+    case DIA_FN_LEAKY_RELU_GRADIENT: return vec_select(b > 0, a, alpha * a);
+    case DIA_FN_SELU_GRADIENT: return a * vec_select(b > 0, beta, vec_fma(alpha, beta, b));
+    case DIA_FN_SIGMOID_GRADIENT: return a * (b * (1 - b));
+    case DIA_FN_TANH_GRADIENT: return a * ((1 - b) * (1 + b));
+    case DIA_FN_HARD_SWISH_GRADIENT: return a * hard_swish_slope(b, alpha, beta);
+    case DIA_FN_GELU_GRADIENT: return a * gelu_slope(b);
+    case DIA_FN_GELU_TANH_GRADIENT: return a * gelu_tanh_slope(b);
+    case DIA_FN_MISH_GRADIENT: return a * mish_slope(b);
     case DIA_FN_CLIP: return vec_clamp(a, alpha, beta);
     case DIA_FN_LEAKY_RELU: return vec_select(a < 0, alpha * a, a);
     case DIA_FN_SELU: return beta * vec_select(a > 0, a, alpha * vec_expm1(a));
@@ -112,6 +145,8 @@ void KERNEL(function)(const dia_link *link, float *out, const float *a, const fl
     switch (link->function) {
         /* clang-format off */
         CASE(ADD) CASE(SUB) CASE(MUL) CASE(DIV) CASE(POW) CASE(MIN) CASE(MAX) CASE(PRELU)
+        CASE(CLIP_GRADIENT) CASE(LEAKY_RELU_GRADIENT) CASE(SELU_GRADIENT) CASE(SIGMOID_GRADIENT) CASE(TANH_GRADIENT)
+        CASE(HARD_SWISH_GRADIENT) CASE(GELU_GRADIENT) CASE(GELU_TANH_GRADIENT) CASE(MISH_GRADIENT)
         CASE(CLIP) CASE(LEAKY_RELU) CASE(SELU) CASE(HARD_SIGMOID) CASE(HARD_SWISH) CASE(GELU) CASE(GELU_TANH)
         CASE(SIGMOID) CASE(MISH) CASE(SOFTPLUS) CASE(TANH) CASE(NEG) CASE(ABS) CASE(SIGN) CASE(SQRT)
         CASE(RECIPROCAL) CASE(EXP) CASE(LOG) CASE(ERF) CASE(SIN) CASE(COS) CASE(ATAN)

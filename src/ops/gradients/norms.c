@@ -1,0 +1,131 @@
+#include "ops/batch_norm.h"
+#include "ops/gradients/backward.h"
+#include "ops/gradients/internal.h"
+
+#include <math.h>
+
+/* y = (x - mean) gamma / sqrt(var + epsilon) + beta. */
+typedef struct norm {
+    dia_value *x, *mean, *var, *gamma, *beta;
+    unsigned axes; /* those that the other four span */
+    double epsilon;
+    bool is_stored;
+} norm;
+
+/* If `dy` is the gradient through a rectifier of the node's output, gives the gradient before it.
+ * The backward then recomputes the rectifier's input, which therefore need never be stored. */
+static dia_value *peel_rectifier(const dia_backward *b, dia_value *dy, dia_norm_gradient_form *form) {
+    const dia_node *gate = dy->producer;
+    dia_link link = {0};
+    if (!gate || !gate->forward || gate->forward->inputs[0] != b->y || !gate->op->link || !gate->op->link(gate, &link))
+        return dy;
+    if (gate->forward->op == &dia_op_leaky_relu) {
+        form->slope = link.alpha;
+    } else if (gate->forward->op == &dia_op_relu || gate->forward->op == &dia_op_clip) {
+        form->low = link.alpha;
+        form->high = link.beta;
+    } else {
+        return dy;
+    }
+    return gate->inputs[0];
+}
+
+static const dia_node *norm_gradient(dia_backward *b, const norm *n, dia_value *dy) {
+    dia_norm_gradient_form form = {.slope = 1, .low = -INFINITY, .high = INFINITY};
+    if (dy && n->gamma)
+        dy = peel_rectifier(b, dy, &form);
+    const dia_attribute *attributes =
+        DIA_ATTRIBUTES(DIA_INT("axes", n->axes), DIA_REAL("epsilon", n->epsilon), DIA_INT("stored", n->is_stored),
+                       DIA_REAL("slope", form.slope), DIA_REAL("low", form.low), DIA_REAL("high", form.high));
+    return dia_build_node(b, &dia_op_norm_gradient, attributes,
+                          (dia_value *[]){n->x, dy, n->mean, n->var, n->gamma, n->beta}, DIA_NG_INPUTS, DIA_NG_OUTPUTS);
+}
+
+/* A parameter in x's type, and in a shape that broadcasts to it. */
+static dia_value *aligned(dia_backward *b, const norm *n, dia_value *parameter) {
+    return dia_reshaped_like(b, dia_cast_to(b, parameter, n->x->tensor.dtype), n->x, ~n->axes);
+}
+
+static dia_value *wide(dia_backward *b, dia_value *value) {
+    return dia_cast_to(b, value, DIA_F64);
+}
+
+/* `factor` (var + epsilon)^power, in f64. */
+static dia_value *times_spread(dia_backward *b, const norm *n, dia_value *factor, double power) {
+    if (!factor)
+        return NULL;
+    dia_value *spread = dia_shifted(b, wide(b, n->var), n->epsilon);
+    return dia_times(b, wide(b, factor), DIA_BUILD(b, pow, NULL, spread, dia_number(b, spread, power)));
+}
+
+static double position_count(const norm *n) {
+    double count = 1;
+    for (int axis = 0; axis < n->x->tensor.rank; axis++)
+        count *= n->axes >> axis & 1 ? 1 : (double)n->x->tensor.shape[axis];
+    return count;
+}
+
+/* What flows to x from gradients of its own mean and variance, of which either may be NULL. */
+static dia_value *through_moments(dia_backward *b, const norm *n, dia_value *dmean, dia_value *dvar) {
+    dia_value *tilt = aligned(b, n, dia_scaled(b, dvar, 2 / position_count(n)));
+    if (tilt)
+        tilt = dia_times(b, dia_minus(b, n->x, aligned(b, n, n->mean)), tilt);
+    return dia_plus(b, tilt, aligned(b, n, dia_scaled(b, dmean, 1 / position_count(n))));
+}
+
+static dia_value *output_gradient(dia_backward *b, int output) {
+    return output < b->dy_count ? wide(b, b->dys[output]) : NULL;
+}
+
+/* From the outputs after Y to the mean or the variance that normalised x: see dia_batch_norm_report(). */
+static dia_value *from_reports(dia_backward *b, const dia_batch_norm_form *form, const norm *n, int input) {
+    bool is_mean = input == DIA_BN_MEAN;
+    dia_value *running = n->is_stored ? NULL : output_gradient(b, is_mean ? DIA_BN_RUNNING_MEAN : DIA_BN_RUNNING_VAR);
+    dia_value *saved = output_gradient(b, is_mean ? DIA_BN_SAVED_MEAN : DIA_BN_SAVED_VAR);
+    if (!is_mean && !form->is_unbiased)
+        saved = dia_scaled(b, times_spread(b, n, saved, -1.5), -0.5);
+    double count = position_count(n);
+    bool is_corrected = !is_mean && form->is_unbiased && !n->is_stored && count > 1;
+    return dia_scaled(b, dia_plus(b, dia_scaled(b, running, 1 - form->momentum), saved),
+                      is_corrected ? count / (count - 1) : 1);
+}
+
+static dia_value *shared_output(dia_backward *b, const norm *n, int output) {
+    if (b->dy && !b->shared)
+        b->shared = norm_gradient(b, n, b->dy);
+    return dia_output_of(b->shared, output);
+}
+
+static dia_value *stored_statistic_gradient(dia_backward *b, const dia_batch_norm_form *form, const norm *n,
+                                            int input) {
+    bool is_mean = input == DIA_BN_MEAN;
+    dia_value *running = output_gradient(b, is_mean ? DIA_BN_RUNNING_MEAN : DIA_BN_RUNNING_VAR);
+    if (!n->is_stored)
+        return dia_scaled(b, running, position_count(n) > 0 ? form->momentum : 1);
+    dia_value *sum = wide(b, shared_output(b, n, is_mean ? DIA_NG_DBETA : DIA_NG_DGAMMA));
+    if (sum)
+        sum = times_spread(b, n, dia_times(b, sum, wide(b, n->gamma)), is_mean ? -0.5 : -1);
+    return dia_plus(b, dia_plus(b, dia_scaled(b, sum, is_mean ? -1 : -0.5), running), from_reports(b, form, n, input));
+}
+
+dia_value *dia_batch_norm_gradient(dia_backward *b, int input) {
+    dia_batch_norm_form form = dia_batch_norm_form_of(b->node);
+    norm n = {b->x[DIA_BN_X],    b->x[DIA_BN_MEAN], b->x[DIA_BN_VAR], b->x[DIA_BN_GAMMA],
+              b->x[DIA_BN_BETA], form.axes,         form.epsilon,     !form.is_training};
+    if (form.is_training) {
+        n.mean = dia_graph_need_output(b->graph, b->node, DIA_BN_BATCH_MEAN);
+        n.var = dia_graph_need_output(b->graph, b->node, DIA_BN_BATCH_VAR);
+    }
+    if (input >= DIA_BN_MEAN)
+        return stored_statistic_gradient(b, &form, &n, input);
+    if (input != DIA_BN_X)
+        return shared_output(b, &n, input == DIA_BN_GAMMA ? DIA_NG_DGAMMA : DIA_NG_DBETA);
+    /* A frozen layer only scales, which fuses and needs no x. */
+    if (n.is_stored && b->dy && !b->shared)
+        return dia_times(b, b->dy, aligned(b, &n, times_spread(b, &n, n.gamma, -0.5)));
+    dia_value *dx = shared_output(b, &n, DIA_NG_DX);
+    if (n.is_stored)
+        return dx;
+    dia_value *dmean = from_reports(b, &form, &n, DIA_BN_MEAN);
+    return dia_plus(b, dx, through_moments(b, &n, dmean, from_reports(b, &form, &n, DIA_BN_VAR)));
+}

@@ -1,0 +1,275 @@
+/* A case for each gradient rule. See differences.h. */
+
+#include "differences.h"
+#include "ops/batch_norm.h"
+#include "passes/passes.h"
+
+#include <string.h>
+
+static dia_graph *g;
+static dia_dtype dtype;
+
+/* Builds and checks the graph of an expression in f64, and again in f32. */
+#define CASE_WITH(is_tuned, ...)                                                                                       \
+    for (int is_narrow = 0; is_narrow < 2; is_narrow++) {                                                              \
+        dtype = is_narrow ? DIA_F32 : DIA_F64;                                                                         \
+        g = begin_graph("line %d, %s: %.200s", __LINE__, dia_dtype_name(dtype), #__VA_ARGS__);                         \
+        dia_graph_output(g, __VA_ARGS__);                                                                              \
+        check_gradients(g, dtype, &(expectation){2e-5, .may_use_reference = !(is_tuned)});                             \
+    }
+#define CASE(...) CASE_WITH(false, __VA_ARGS__)
+#define TUNED_CASE(...) CASE_WITH(true, __VA_ARGS__) /* no step may run a reference kernel */
+
+#define X(...) random_input(g, dtype, SHAPE(__VA_ARGS__))
+#define FIXED(...) random_constant(g, dtype, SHAPE(__VA_ARGS__))
+#define OP(op, ...) NODE(g, op, NULL, __VA_ARGS__)
+#define WITH(op, attributes, ...) NODE(g, op, DIA_ATTRIBUTES attributes, __VA_ARGS__)
+#define LIST(name, ...) DIA_INTS(name, ((const int64_t[]){__VA_ARGS__}), LIST_LENGTH(int64_t, __VA_ARGS__))
+
+/* Moves the elements of an input or a constant from [-1, 1) to [low, high). */
+static dia_value *within(double low, double high, dia_value *value) {
+    const dia_tensor *elements = elements_of(g, value);
+    for (int64_t i = 0; i < dia_tensor_count(elements); i++)
+        dia_set_real(elements, i, low + (dia_get_real(elements, i) + 1) / 2 * (high - low));
+    return value;
+}
+
+static dia_value *positive(dia_value *value) {
+    return within(0.5, 2, value);
+}
+
+static dia_value *number(double value) {
+    return dia_graph_scalar(g, dtype, value);
+}
+
+/* Makes outputs of the graph of those outputs of a new node whose bits are set. Returns the last of them instead. */
+static dia_value *outputs_of(unsigned chosen, dia_node pattern) {
+    pattern.name = pattern.op->name;
+    pattern.attributes = pattern.attributes ? dia_copy_attributes(&g->arena, pattern.attributes) : NULL;
+    const dia_node *node = dia_graph_add(g, &pattern);
+    for (int i = 0; node && chosen >> i; i++) {
+        if (chosen >> i == 1)
+            return node->outputs[i];
+        if (chosen >> i & 1)
+            dia_graph_output(g, node->outputs[i]);
+    }
+    return NULL;
+}
+
+#define OUTPUTS(chosen, count, op, attributes, ...)                                                                    \
+    outputs_of(chosen, (dia_node){&dia_op_##op, NULL, DIA_ATTRIBUTES attributes,                                       \
+                                  LIST_LENGTH(dia_value *, __VA_ARGS__), count, (dia_value *[]){__VA_ARGS__}})
+
+static void check_unary_functions(void) {
+    static const dia_operator *const ANYWHERE[] = {
+        &dia_op_relu,         &dia_op_leaky_relu, &dia_op_elu,  &dia_op_selu,     &dia_op_gelu, &dia_op_sigmoid,
+        &dia_op_hard_sigmoid, &dia_op_hard_swish, &dia_op_mish, &dia_op_softplus, &dia_op_tanh, &dia_op_neg,
+        &dia_op_abs,          &dia_op_sign,       &dia_op_exp,  &dia_op_erf,      &dia_op_sin,  &dia_op_cos,
+        &dia_op_atan,         &dia_op_floor,      &dia_op_ceil, &dia_op_round};
+    for (int i = 0; i < DIA_COUNT_OF(ANYWHERE); i++)
+        TUNED_CASE(DIA_EMIT(g, ANYWHERE[i], ANYWHERE[i]->name, NULL, within(-5, 5, X(2, 3, 11))))
+    TUNED_CASE(OP(sqrt, positive(X(3, 7))))
+    TUNED_CASE(OP(log, positive(X(3, 7))))
+    TUNED_CASE(OP(reciprocal, positive(X(3, 7))))
+    TUNED_CASE(WITH(gelu, (DIA_TEXT("approximate", "tanh")), within(-5, 5, X(40))))
+    TUNED_CASE(WITH(leaky_relu, (DIA_REAL("alpha", -0.3)), X(40)))
+    TUNED_CASE(WITH(elu, (DIA_REAL("alpha", -0.7)), X(40)))
+    TUNED_CASE(WITH(selu, (DIA_REAL("alpha", 0.7), DIA_REAL("gamma", -2)), X(40)))
+    TUNED_CASE(WITH(hard_sigmoid, (DIA_REAL("alpha", -0.9), DIA_REAL("beta", 0.4)), X(40)))
+    TUNED_CASE(OP(clip, X(40), number(-0.3), number(0.5)))
+    TUNED_CASE(OP(clip, X(40), NULL, number(0.5)))
+    CASE(OP(clip, X(40), within(-0.6, -0.2, X(1)), within(0.2, 0.6, X(1))))
+    CASE(OP(clip, X(40), within(0.2, 0.6, X(1)), within(-0.6, -0.2, X(1))))
+    CASE(OP(clip, X(40), X(1)))
+}
+
+static void check_binary_functions(void) {
+    static const dia_operator *const BINARY[] = {&dia_op_add, &dia_op_sub, &dia_op_mul, &dia_op_div, &dia_op_pow,
+                                                 &dia_op_min, &dia_op_max, &dia_op_sum, &dia_op_mean};
+    for (int i = 0; i < DIA_COUNT_OF(BINARY); i++) {
+        CASE(DIA_EMIT(g, BINARY[i], BINARY[i]->name, NULL, positive(X(2, 3, 4)), positive(X(2, 3, 4))))
+        CASE(DIA_EMIT(g, BINARY[i], BINARY[i]->name, NULL, positive(X(3, 1)), positive(X(2, 1, 4))))
+        if (BINARY[i]->max_inputs > 2)
+            CASE(DIA_EMIT(g, BINARY[i], BINARY[i]->name, NULL, X(2, 3, 4), X(4), X(3, 1)))
+    }
+    dia_value *x;
+    TUNED_CASE((x = X(9), OP(mul, x, x)))
+    CASE((x = X(9), OP(max, x, x)))
+    TUNED_CASE(OP(pow, X(9), number(2)))
+    CASE(OP(pow, X(9), INTS(g, 3)))
+    CASE(OP(pow, OP(relu, X(9)), number(0)))
+    CASE(OP(pow, number(0), positive(X(9))))
+    CASE(OP(prelu, X(2, 5, 3, 4), X(5, 1, 1)))
+    CASE(WITH(mod, (DIA_INT("fmod", 1)), within(-9, 9, X(3, 8)), positive(X(8))))
+    CASE(OP(where, random_input(g, DIA_BOOL, SHAPE(4, 5)), X(2, 1, 5), X(4, 1)))
+    CASE(WITH(cast, (DIA_INT("to", DIA_F64)), X(7)))
+}
+
+static void check_convolutions(void) {
+    CASE(WITH(conv, (LIST("pads", 1, 1, 1, 1)), X(2, 3, 6, 5), X(4, 3, 3, 3), X(4)))
+    CASE(WITH(conv, (LIST("strides", 2, 3), LIST("pads", 0, 2, 1, 0), LIST("dilations", 2, 1), DIA_INT("group", 2)),
+              X(2, 4, 9, 9), X(6, 2, 2, 3), X(6)))
+    CASE(WITH(conv, (LIST("strides", 2), DIA_TEXT("auto_pad", "SAME_LOWER")), X(2, 3, 8), X(2, 3, 3)))
+    CASE(WITH(conv, (LIST("strides", 3), LIST("pads", 4, 4)), X(1, 2, 6), X(2, 2, 1)))
+    CASE(WITH(conv, (DIA_INT("group", 3), LIST("strides", 1, 2, 2)), X(1, 3, 4, 5, 6), X(3, 1, 2, 3, 3), X(3)))
+    CASE(OP(conv, X(0, 2, 4, 4), X(3, 2, 3, 3), X(3)))
+    CASE(WITH(conv_transpose, (LIST("strides", 2, 2)), X(2, 4, 3, 3), X(4, 3, 2, 2), X(3)))
+    CASE(WITH(conv_transpose,
+              (LIST("strides", 2, 3), LIST("pads", 1, 0, 1, 1), LIST("output_padding", 1, 2), DIA_INT("group", 2)),
+              X(2, 4, 3, 4), X(4, 3, 3, 2), X(6)))
+    CASE(WITH(conv_transpose, (LIST("dilations", 3), LIST("output_padding", 2)), X(2, 2, 4), X(2, 3, 2)))
+    CASE(WITH(conv_transpose, (LIST("strides", 2), LIST("output_shape", 14)), X(2, 2, 4), X(2, 3, 3), X(3)))
+    CASE(WITH(conv_transpose, (LIST("strides", 3, 2, 2), DIA_TEXT("auto_pad", "SAME_UPPER")), X(1, 2, 2, 3, 2),
+              X(2, 2, 2, 3, 4)))
+}
+
+static void check_products(void) {
+    for (int flips = 0; flips < 4; flips++)
+        CASE(WITH(
+            gemm,
+            (DIA_INT("transA", flips & 1), DIA_INT("transB", flips / 2), DIA_REAL("alpha", 0.5), DIA_REAL("beta", -2)),
+            flips & 1 ? X(5, 3) : X(3, 5), flips / 2 ? X(4, 5) : X(5, 4), flips ? X(4) : X(3, 4)))
+    CASE(OP(matmul, X(2, 3, 5), X(5, 4)))
+    CASE(OP(matmul, X(2, 1, 3, 5), X(3, 5, 4)))
+    CASE(OP(matmul, X(3, 5), X(2, 5, 4)))
+    CASE(OP(matmul, X(5), X(2, 5, 4)))
+    CASE(OP(matmul, X(2, 3, 5), X(5)))
+    CASE(OP(matmul, X(5), X(5)))
+}
+
+static dia_value *batch_norm(dia_value *x, bool is_training) {
+    int64_t c = x ? x->tensor.shape[1] : 1;
+    return WITH(batch_normalization, (DIA_INT("training_mode", is_training)), x, X(c), X(c), FIXED(c),
+                positive(FIXED(c)));
+}
+
+static void check_batch_norm(void) {
+    for (int mode = 0; mode < 4; mode++)
+        for (unsigned chosen = 1; chosen < 32; chosen = chosen == 16 ? 31 : 2 * chosen)
+            CASE(OUTPUTS(chosen, 5, batch_normalization,
+                         (DIA_INT("training_mode", mode & 1), DIA_INT("unbiased", mode / 2)), X(3, 4, 5), X(4), X(4),
+                         X(4), positive(X(4))))
+    for (int is_training = 0; is_training < 2; is_training++) {
+        CASE(batch_norm(X(7, 5), is_training))
+        CASE(batch_norm(X(0, 5, 2), is_training))
+        CASE(OP(relu, batch_norm(X(2, 19, 6, 5), is_training)))
+        CASE(OP(clip, batch_norm(X(2, 3, 6, 5), is_training), number(-0.2), number(0.6)))
+        CASE(WITH(leaky_relu, (DIA_REAL("alpha", 0.2)), batch_norm(X(2, 3, 6, 5), is_training)))
+        CASE(WITH(leaky_relu, (DIA_REAL("alpha", -0.5)), batch_norm(X(2, 3, 6, 5), is_training)))
+        dia_value *y;
+        CASE((y = batch_norm(X(2, 3, 7), is_training), OP(add, OP(relu, y), y)))
+        CASE(WITH(batch_normalization, (DIA_INT("training_mode", is_training), DIA_INT("spatial", 0)), X(5, 2, 3),
+                  X(2, 3), X(2, 3), X(2, 3), positive(X(2, 3))))
+        CASE(WITH(batch_normalization, (DIA_INT("training_mode", is_training)), X(9), X(1), X(1), X(1), positive(X(1))))
+        CASE(OP(relu, WITH(batch_normalization, (DIA_INT("training_mode", is_training)), X(2, 3, 4), FIXED(3), FIXED(3),
+                           FIXED(3), positive(FIXED(3)))))
+    }
+}
+
+static void check_reductions(void) {
+    static const dia_operator *const REDUCTIONS[] = {&dia_op_reduce_sum, &dia_op_reduce_mean,      &dia_op_reduce_max,
+                                                     &dia_op_reduce_min, &dia_op_reduce_prod,      &dia_op_reduce_l1,
+                                                     &dia_op_reduce_l2,  &dia_op_reduce_sum_square};
+    for (int i = 0; i < DIA_COUNT_OF(REDUCTIONS); i++) {
+        const dia_operator *op = REDUCTIONS[i];
+        CASE(DIA_EMIT(g, op, op->name, NULL, X(2, 3)))
+        CASE(DIA_EMIT(g, op, op->name, DIA_ATTRIBUTES(DIA_INT("keepdims", 0)), X(2, 3, 4), INTS(g, 0, -1)))
+        CASE(DIA_EMIT(g, op, op->name, NULL, OP(relu, X(9, 2, 3)), INTS(g, 1)))
+        CASE(DIA_EMIT(g, op, op->name, DIA_ATTRIBUTES(DIA_INT("noop_with_empty_axes", 1)), X(5)))
+    }
+    CASE(OP(reduce_prod, within(0, 0, X(3, 1)), INTS(g, 1)))
+    CASE(OP(reduce_prod, WITH(concat, (DIA_INT("axis", 1)), within(0, 0, X(3, 1)), X(3, 2)), INTS(g, 1)))
+    CASE(OP(global_average_pool, X(2, 5, 3, 4)))
+    CASE(OP(global_max_pool, X(2, 5, 3, 4)))
+    for (int axis = -1; axis < 2; axis++) {
+        CASE(WITH(softmax, (DIA_INT("axis", axis)), X(2, 3, 4, 5)))
+        CASE(WITH(log_softmax, (DIA_INT("axis", axis)), X(2, 3, 4, 5)))
+    }
+}
+
+static void check_pooling(void) {
+    CASE(WITH(max_pool, (LIST("kernel_shape", 2, 2), LIST("strides", 2, 2)), X(2, 19, 6, 7)))
+    CASE(WITH(max_pool, (LIST("kernel_shape", 3, 3), LIST("strides", 2, 2), LIST("pads", 1, 1, 1, 1)), X(2, 5, 7, 8)))
+    CASE(WITH(max_pool, (LIST("kernel_shape", 2), LIST("strides", 3), LIST("dilations", 2), DIA_INT("ceil_mode", 1)),
+              X(2, 3, 11)))
+    CASE(WITH(max_pool, (LIST("kernel_shape", 2, 2, 2), LIST("strides", 2, 1, 2)), X(1, 3, 4, 4, 5)))
+}
+
+static void check_moves(void) {
+    TUNED_CASE(OP(identity, X(3)))
+    TUNED_CASE(OP(reshape, X(2, 3, 4), INTS(g, 4, -1)))
+    TUNED_CASE(OP(flatten, X(2, 3, 4)))
+    TUNED_CASE(OP(squeeze, X(2, 1, 4)))
+    TUNED_CASE(OP(unsqueeze, X(2, 4), INTS(g, 1)))
+    TUNED_CASE(OP(transpose, X(2, 3, 4)))
+    TUNED_CASE(WITH(transpose, (LIST("perm", 1, -1, 0)), X(2, 3, 4)))
+    TUNED_CASE(WITH(depth_to_space, (DIA_INT("blocksize", 2)), X(2, 12, 3, 2)))
+    TUNED_CASE(WITH(depth_to_space, (DIA_INT("blocksize", 2), DIA_TEXT("mode", "CRD")), X(2, 12, 3, 2)))
+    TUNED_CASE(WITH(space_to_depth, (DIA_INT("blocksize", 2)), X(2, 3, 4, 6)))
+    TUNED_CASE(WITH(concat, (DIA_INT("axis", -2)), X(2, 3, 4), FIXED(2, 1, 4), X(2, 2, 4)))
+    TUNED_CASE(OUTPUTS(5, 3, split, (DIA_INT("axis", 1)), X(2, 8, 3)))
+    CASE(OP(expand, X(3, 1), INTS(g, 2, 1, 4)))
+}
+
+static dia_value *block(dia_value *x, int64_t in, int64_t out) {
+    return OP(relu, batch_norm(WITH(conv, (LIST("pads", 1, 1, 1, 1)), x, X(out, in, 3, 3)), true));
+}
+
+static dia_value *small_u_net(void) {
+    dia_value *skip = block(X(2, 2, 8, 8), 2, 8);
+    dia_value *low = WITH(max_pool, (LIST("kernel_shape", 2, 2), LIST("strides", 2, 2)), skip);
+    dia_value *up = WITH(conv_transpose, (LIST("strides", 2, 2)), low, X(8, 4, 2, 2), X(4));
+    dia_value *joined = WITH(concat, (DIA_INT("axis", 1)), skip, up);
+    return OP(sigmoid, OP(conv, joined, X(1, 12, 1, 1), X(1)));
+}
+
+OPERATOR_CHECK(gradients) {
+    check_unary_functions();
+    check_binary_functions();
+    check_convolutions();
+    check_products();
+    check_batch_norm();
+    check_reductions();
+    check_pooling();
+    check_moves();
+    CASE(small_u_net())
+    CASE(batch_norm(OP(conv, X(2, 2, 5), X(3, 2, 2), X(3)), true))
+
+    begin_case("every rule has a case");
+#define ADDRESS(name) &dia_op_##name,
+    static const dia_operator *const ALL[] = {DIA_EACH_OPERATOR(ADDRESS)};
+    for (int i = 0; i < DIA_COUNT_OF(ALL); i++)
+        expect(!ALL[i]->gradient || was_differentiated(ALL[i]) || ALL[i] == &dia_op_detach, "%s has none",
+               ALL[i]->name);
+}
+
+/* The gradient of `y`, seeded by itself, for the graph's first input. */
+static dia_value *first_gradient(dia_value *y) {
+    dia_value *gradient;
+    dia_differentiate(g, &y, &y, 1, g->inputs, &gradient, 1);
+    return gradient;
+}
+
+static dia_value *recurrent(dia_value *x) {
+    return WITH(gru, (DIA_INT("hidden_size", 2)), x, FIXED(1, 6, 3), FIXED(1, 6, 2));
+}
+
+OPERATOR_CHECK(gradient_flow) {
+    dtype = DIA_F32;
+    g = begin_graph("Detach stops gradients, also once simplified");
+    dia_graph_output(g, OP(tanh, OP(detach, X(3))));
+    dia_simplify(g);
+    expect(!first_gradient(g->outputs[0]) && g->status == DIA_OK, "a gradient flows");
+    dia_graph_free(g);
+
+    g = begin_graph("a missing gradient names the node");
+    expect(!first_gradient(recurrent(X(4, 1, 3))) &&
+               strstr(g->error.message, "\"gru\" (GRU): the operator has no gradient"),
+           "the error is \"%s\"", g->error.message);
+    dia_graph_free(g);
+
+    g = begin_graph("a frozen part needs no gradient");
+    dia_value *weight = X(2);
+    expect(first_gradient(OP(mul, recurrent(X(4, 1, 3)), weight)), "%s", g->error.message);
+    dia_graph_free(g);
+}
