@@ -22,11 +22,13 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes)
-if(DIABOLO_WERROR)
+# Instrumented code draws false warnings from gcc.
+if(DIABOLO_WERROR AND NOT DIABOLO_SANITIZE)
     add_compile_options(-Werror)
 endif()
 if(DIABOLO_SANITIZE)
-    add_compile_options(-g -fsanitize=${DIABOLO_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    # At -O2 the unrolled kernels take three times as long to instrument.
+    add_compile_options(-O1 -g1 -fsanitize=${DIABOLO_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${DIABOLO_SANITIZE})
 endif()
 
