@@ -11,6 +11,11 @@
 #define MOST_FILE_BYTES ((uint64_t)1 << 34)
 #define MOST_PIPED_BYTES ((uint64_t)1 << 31)
 
+bool has_signature(bytes content, size_t offset, const char *signature) {
+    size_t length = strlen(signature);
+    return content.size >= offset + length && memcmp(content.data + offset, signature, length) == 0;
+}
+
 static bool read_stream(FILE *stream, bytes *content, dia_error *error) {
     struct stat status;
     bool has_size = fstat(fileno(stream), &status) == 0 && S_ISREG(status.st_mode);
@@ -49,6 +54,11 @@ bool is_file(const char *path) {
 bool is_folder(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool is_same_file(const char *first, const char *second) {
+    struct stat a, b;
+    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
 const char *file_name(const char *path) {

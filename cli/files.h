@@ -9,11 +9,16 @@ typedef struct bytes {
     size_t size;
 } bytes;
 
+bool has_signature(bytes content, size_t offset, const char *signature);
+
 /* Reads a file or a pipe to its end. The message does not repeat the path. */
 bool read_file(const char *path, bytes *content, dia_error *error);
 
 bool is_file(const char *path);
 bool is_folder(const char *path);
+
+/* Whether both exist and are one, however they are spelled. */
+bool is_same_file(const char *first, const char *second);
 
 /* The last part of a path. */
 const char *file_name(const char *path);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const command *const commands[] = {&inspect_command, &bench_command, &check_command};
+static const command *const commands[] = {&run_command, &inspect_command, &bench_command, &check_command};
 
 static int show_overview(void) {
     puts("diabolo runs convolutional networks from ONNX files.\n\nUsage: diabolo COMMAND [ARGUMENT...]\n");

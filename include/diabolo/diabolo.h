@@ -16,6 +16,7 @@
 #include <diabolo/base.h>
 #include <diabolo/batch_norm.h>
 #include <diabolo/loss.h>
+#include <diabolo/image.h>
 #include <diabolo/model.h>
 #include <diabolo/optimizer.h>
 #include <diabolo/pool.h>

@@ -1,0 +1,117 @@
+#include "formats/picture.h"
+#include "message.h"
+
+#include <diabolo/image.h>
+#include <png.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool recognizes(bytes content) {
+    return has_signature(content, 0, "\x89PNG");
+}
+
+static void on_error(png_structp png, png_const_charp message) {
+    set_error(png_get_error_ptr(png), "%s", message);
+    png_longjmp(png, 1);
+}
+
+/* libpng warns of flaws in colour profiles and text, none of which change the pixels. */
+static void on_warning(png_structp png, png_const_charp message) {
+    (void)png;
+    (void)message;
+}
+
+static void use_native_byte_order(png_structp png) {
+    if (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__)
+        png_set_swap(png);
+}
+
+static png_bytep row_of(const dia_tensor *picture, int64_t y) {
+    return (png_bytep)picture->data + (size_t)(y * picture->strides[0]) * dia_dtype_size(picture->dtype);
+}
+
+static void apply_exif(png_structp png, png_infop info, dia_tensor *picture) {
+    static const char prefix[6] = "Exif";
+    png_uint_32 size;
+    png_bytep data;
+    if (!png_get_eXIf_1(png, info, &size, &data))
+        return;
+    bytes exif = {checked(malloc(sizeof prefix + size)), sizeof prefix + size};
+    memcpy(mempcpy(exif.data, prefix, sizeof prefix), data, size);
+    turn_upright(picture, exif);
+    free(exif.data);
+}
+
+static bool decode(png_structp png, png_infop info, media *item, dia_error *error) {
+    if (setjmp(png_jmpbuf(png)))
+        return fail(error, "a damaged or cut-off PNG file (%s)", error->message);
+    png_read_info(png, info);
+    png_set_expand(png);
+    use_native_byte_order(png);
+    int passes = png_set_interlace_handling(png);
+    png_read_update_info(png, info);
+    if (!allocate_picture(item, png_get_bit_depth(png, info) == 16 ? DIA_U16 : DIA_U8, png_get_image_height(png, info),
+                          png_get_image_width(png, info), png_get_channels(png, info), error))
+        return false;
+    for (int pass = 0; pass < passes; pass++)
+        for (int64_t y = 0; y < item->view.shape[0]; y++)
+            png_read_row(png, row_of(&item->view, y), NULL);
+    png_read_end(png, info);
+    apply_exif(png, info, &item->view);
+    return true;
+}
+
+static bool read_png(bytes content, media *item, dia_error *error) {
+    FILE *stream = checked(fmemopen(content.data, content.size, "rb"));
+    png_structp png = checked(png_create_read_struct(PNG_LIBPNG_VER_STRING, error, on_error, on_warning));
+    png_infop info = checked(png_create_info_struct(png));
+    png_init_io(png, stream);
+    bool ok = decode(png, info, item, error);
+    png_destroy_read_struct(&png, &info, NULL);
+    fclose(stream);
+    return ok;
+}
+
+static void set_palette(png_structp png, png_infop info, int count) {
+    png_color palette[PNG_MAX_PALETTE_LENGTH];
+    for (int i = 0; i < count; i++) {
+        uint32_t color = dia_image_class_color((uint32_t)i);
+        palette[i] = (png_color){(png_byte)(color >> 16), (png_byte)(color >> 8), (png_byte)color};
+    }
+    png_set_PLTE(png, info, palette, count);
+}
+
+static bool encode(png_structp png, png_infop info, const dia_tensor *picture, int palette_size) {
+    static const int color_types[] = {PNG_COLOR_TYPE_GRAY, PNG_COLOR_TYPE_GA, PNG_COLOR_TYPE_RGB, PNG_COLOR_TYPE_RGBA};
+    if (setjmp(png_jmpbuf(png)))
+        return false;
+    png_set_IHDR(png, info, (png_uint_32)picture->shape[1], (png_uint_32)picture->shape[0],
+                 8 * (int)dia_dtype_size(picture->dtype),
+                 palette_size ? PNG_COLOR_TYPE_PALETTE : color_types[picture->shape[2] - 1], PNG_INTERLACE_NONE,
+                 PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
+    if (palette_size)
+        set_palette(png, info, palette_size);
+    png_set_compression_level(png, 3); /* At the default level, compressing takes longer than most networks. */
+    png_write_info(png, info);
+    use_native_byte_order(png);
+    for (int64_t y = 0; y < picture->shape[0]; y++)
+        png_write_row(png, row_of(picture, y));
+    png_write_end(png, NULL);
+    return true;
+}
+
+static bool write_png(FILE *stream, const media *item, dia_error *error) {
+    media shown = {.view = item->view};
+    bool has_palette = item->classes <= PNG_MAX_PALETTE_LENGTH;
+    if (!has_palette && !replace_storage(&shown, paint_classes(&item->view, error)))
+        return false;
+    png_structp png = checked(png_create_write_struct(PNG_LIBPNG_VER_STRING, error, on_error, on_warning));
+    png_infop info = checked(png_create_info_struct(png));
+    png_init_io(png, stream);
+    bool ok = encode(png, info, &shown.view, has_palette ? (int)item->classes : 0);
+    png_destroy_write_struct(&png, &info);
+    media_free(&shown);
+    return ok;
+}
+
+const file_format png_format = {{"png"}, MEDIA_PICTURE, recognizes, read_png, write_png};

@@ -1,0 +1,35 @@
+#ifndef CLI_JOB_H
+#define CLI_JOB_H
+
+#include "media.h"
+#include "progress.h"
+
+#include <diabolo/image.h>
+#include <diabolo/session.h>
+
+/* A model that runs on one set of files after another. The caller fills the first four fields, and zeroes the rest. */
+typedef struct runner {
+    dia_model *model;
+    dia_image_options options;
+    int sample_rate; /* For an output WAV, in the place of the one that follows from the input; or 0. */
+    progress bar;
+    dia_session *session;
+    dia_image_session *image_session;
+} runner;
+
+/* Where an output goes. Without a path, it goes nowhere. */
+typedef struct destination {
+    char *path;
+    const file_format *format;
+} destination;
+
+/* Runs on a file's content for each input, which it may change, and writes each output that has a destination.
+ *
+ * Whenever an input is a picture, the outputs' formats must be the same from call to call.
+ */
+bool run_job(runner *self, media *inputs, const destination *outputs, dia_error *error);
+
+/* Frees the sessions and the model. */
+void runner_free(runner *self);
+
+#endif

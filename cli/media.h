@@ -1,0 +1,49 @@
+#ifndef CLI_MEDIA_H
+#define CLI_MEDIA_H
+
+#include "files.h"
+
+#include <diabolo/tensor.h>
+#include <stdio.h>
+
+typedef enum { MEDIA_PICTURE, MEDIA_SOUND, MEDIA_TENSOR } media_kind;
+
+/* The content of a file. A picture is as in <diabolo/image.h>, and a sound is float32 [frames, channels]. */
+typedef struct media {
+    media_kind kind;
+    dia_tensor view;
+    dia_tensor *storage; /* What the view lies in, or NULL if that is borrowed. */
+    int sample_rate;     /* Of a sound. */
+    int64_t classes;     /* If not 0, a picture holds class numbers below this. */
+    const char *name;    /* Of a tensor, for the formats that store one. */
+} media;
+
+typedef struct file_format {
+    const char *extensions[2];
+    media_kind kind;
+    bool (*recognizes)(bytes content);
+    bool (*read)(bytes content, media *item, dia_error *error); /* May leave storage behind when it fails. */
+    bool (*write)(FILE *stream, const media *item, dia_error *error); /* The view is dense. */
+} file_format;
+
+extern const file_format png_format, jpeg_format, wav_format, npy_format, pb_format;
+
+/* The format with this extension, in either case, or NULL. */
+const file_format *format_named(const char *extension);
+#define FORMAT_NAMES "png, jpg, wav, npy or pb"
+
+/* Reads a file in the format that its content shows, whatever its name says. A picture comes upright. */
+bool read_media(const char *path, media *item, dia_error *error);
+
+/* Writes a file whole, or not at all. */
+bool write_media(const char *path, const file_format *format, const media *item, dia_error *error);
+
+/* Gives `item` new dense storage. */
+bool allocate_media(media *item, dia_dtype dtype, int rank, const int64_t *shape, dia_error *error);
+
+/* Makes `item` own `tensor`, in the place of what it had. False if that is NULL. */
+bool replace_storage(media *item, dia_tensor *tensor);
+
+void media_free(media *item);
+
+#endif

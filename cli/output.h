@@ -1,0 +1,26 @@
+#ifndef CLI_OUTPUT_H
+#define CLI_OUTPUT_H
+
+#include <diabolo/base.h>
+#include <stdio.h>
+
+/* A file that is written beside its place and then renamed, so that no reader sees half of it. */
+typedef struct output_file {
+    FILE *stream;
+    const char *path;
+    char *target;    /* The path with links followed. */
+    char *temporary; /* NULL for a pipe or a device, which is written directly. */
+} output_file;
+
+bool output_open(output_file *file, const char *path, dia_error *error);
+
+/* Puts the file in place if `is_written`, and otherwise discards it and adds the path to `error`. */
+bool output_close(output_file *file, bool is_written, dia_error *error);
+
+/* Whether the file could be written, for asking before the work. */
+bool check_writable(const char *path, dia_error *error);
+
+/* Makes a folder, and those above it, unless it exists. */
+bool make_folder(const char *path, dia_error *error);
+
+#endif

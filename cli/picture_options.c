@@ -1,0 +1,80 @@
+#include "picture_options.h"
+
+#include "formats/picture.h"
+#include "message.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { UNSET = INT_MIN };
+
+static struct {
+    char *scale, *mean, *std, *out_scale, *out_offset, *fit, *layout;
+    int bgr, luma, palette, tile, overlap, depth, max_memory;
+} given = {.bgr = UNSET,
+           .luma = UNSET,
+           .palette = UNSET,
+           .tile = UNSET,
+           .overlap = UNSET,
+           .depth = UNSET,
+           .max_memory = UNSET};
+
+struct poptOption picture_options[] = {
+    {"scale", 0, POPT_ARG_STRING, &given.scale, 0, "input = (pixel * scale - mean) / std (default: 1/255)", "X"},
+    {"mean", 0, POPT_ARG_STRING, &given.mean, 0, "one number, or one for each channel (default: 0)", "X[,X,X]"},
+    {"std", 0, POPT_ARG_STRING, &given.std, 0, "likewise (default: 1)", "X[,X,X]"},
+    {"out-scale", 0, POPT_ARG_STRING, &given.out_scale, 0, "pixel = output * out-scale + out-offset (default: 255)", "X"},
+    {"out-offset", 0, POPT_ARG_STRING, &given.out_offset, 0, "(default: 0)", "X"},
+    {"bgr", 0, POPT_ARG_VAL, &given.bgr, 1, "the model takes and gives blue first"},
+    {"luma", 0, POPT_ARG_VAL, &given.luma, 1, "run a one-channel model on brightness, and keep the colour"},
+    {"palette", 0, POPT_ARG_VAL, &given.palette, 1, "three output channels are class scores, not colour"},
+    {"no-bgr", 0, POPT_ARG_VAL | POPT_ARGFLAG_DOC_HIDDEN, &given.bgr, 0},
+    {"no-luma", 0, POPT_ARG_VAL | POPT_ARGFLAG_DOC_HIDDEN, &given.luma, 0},
+    {"no-palette", 0, POPT_ARG_VAL | POPT_ARGFLAG_DOC_HIDDEN, &given.palette, 0},
+    {"fit", 0, POPT_ARG_STRING, &given.fit, 0, "resize, pad or tile (default: as suits the model)", "HOW"},
+    {"layout", 0, POPT_ARG_STRING, &given.layout, 0, "channels first or last (default: from the shape)", "WHERE"},
+    {"tile", 0, POPT_ARG_INT, &given.tile, 0, "a tile's side, for a model of free size (default: 1024)", "N"},
+    {"overlap", 0, POPT_ARG_INT, &given.overlap, 0, "pixels to discard at a tile's edges (default: measured)", "N"},
+    {"depth", 0, POPT_ARG_INT, &given.depth, 0, "bits to a channel of an output picture: 8 (default) or 16", "N"},
+    {"max-memory", 0, POPT_ARG_INT, &given.max_memory, 0, "tile if a whole picture needs more (default: 1024)", "MIB"},
+    {"max-pixels", 0, POPT_ARG_LONGLONG, &most_pixels, 0, "refuse a larger picture (default: 268435456)", "N"},
+    POPT_TABLEEND};
+
+/* --out-scale sets "diabolo.out_scale". */
+static bool apply_text(const struct poptOption *option, dia_image_options *options, dia_error *error) {
+    const char *text = option->argInfo == POPT_ARG_STRING ? *(char **)option->arg : NULL;
+    if (!text)
+        return true;
+    char *key = format_text("diabolo.%s", option->longName);
+    for (char *dash = key; (dash = strchr(dash, '-'));)
+        *dash = '_';
+    bool ok = dia_image_options_set(options, key, text, error) == DIA_OK;
+    free(key);
+    return ok || fail(error, "--%s: %s", option->longName, error->message);
+}
+
+static int given_or(int value, int otherwise) {
+    return value == UNSET ? otherwise : value;
+}
+
+bool read_picture_options(const dia_model *model, dia_image_options *options, dia_error *error) {
+    dia_image_options_init(options, sizeof *options);
+    if (model && dia_image_options_read_model(options, model, error) != DIA_OK)
+        return false;
+    for (const struct poptOption *option = picture_options; option->longName; option++)
+        if (!apply_text(option, options, error))
+            return false;
+    options->bgr = given_or(given.bgr, options->bgr);
+    options->luma = given_or(given.luma, options->luma);
+    options->palette = given_or(given.palette, options->palette);
+    options->tile = given_or(given.tile, options->tile);
+    options->overlap = given_or(given.overlap, options->overlap);
+    options->depth = given_or(given.depth, options->depth);
+    if (given_or(given.max_memory, 1) < 1 || most_pixels < 1)
+        return fail(error, "--max-memory and --max-pixels must be at least 1");
+    if (given.max_memory != UNSET)
+        options->max_memory = (size_t)given.max_memory << 20;
+    /* Reading any option checks them all. */
+    return dia_image_options_get(options, dia_image_options_key(0), (char[DIA_IMAGE_TEXT_SIZE]){0}, error) == DIA_OK;
+}

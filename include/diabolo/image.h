@@ -1,0 +1,160 @@
+/** @file
+ * Pictures: raw pixels to and from tensors, and running a model on a picture of any size.
+ *
+ * A picture is a uint8 or uint16 tensor of shape [height, width, channels]. Its channels are grey;
+ * grey and alpha; red, green and blue; or those and alpha. It may have any strides, so a crop, a
+ * flip, a turn or a padded row is only another view. Decoding and encoding files is the caller's.
+ */
+#ifndef DIABOLO_IMAGE_H
+#define DIABOLO_IMAGE_H
+
+#include <diabolo/model.h>
+
+/** How a picture meets the size that a model takes. */
+typedef enum dia_image_fit {
+    /** Tile for a model of fixed size that enlarges, and resize for any other of fixed size.
+     * Pad for a model of free size, or tile if the whole picture would pass `max_memory`. */
+    DIA_FIT_AUTO = 0,
+    DIA_FIT_RESIZE = 1, /**< Stretch to the model's size. */
+    DIA_FIT_PAD = 2,    /**< Repeat the edges up to the model's size; shrink first, in proportion, if need be. */
+    DIA_FIT_TILE = 3    /**< Run on overlapping parts, and join them. */
+} dia_image_fit;
+
+/** Where a model's tensor has its channels. */
+typedef enum dia_image_layout {
+    DIA_LAYOUT_AUTO = 0, /**< First, unless only the last axis has 1, 3 or 4 positions. */
+    DIA_CHANNELS_FIRST = 1,
+    DIA_CHANNELS_LAST = 2
+} dia_image_layout;
+
+/** The rules between pixels and values. Fill it with dia_image_options_init() first.
+ *
+ * Pixels count from 0 to 255 whatever their depth. An input is `(pixel * scale - mean) / std`, and
+ * an output pixel is `value * out_scale + out_offset`, rounded and clipped.
+ */
+typedef struct dia_image_options {
+    size_t size;
+    double scale;                   /**< Default: 1/255. */
+    double mean[4];                 /**< For each channel, in the tensor's order. Default: 0. */
+    double std[4];                  /**< Likewise. Default: 1. */
+    double out_scale;               /**< Default: 255. */
+    double out_offset;              /**< Default: 0. */
+    dia_image_fit fit;              /**< Default: DIA_FIT_AUTO. */
+    dia_image_layout layout;        /**< Of the model's input. Default: DIA_LAYOUT_AUTO. */
+    int tile;                       /**< The largest side of a tile, where the model leaves it free. Default: 1024. */
+    int overlap;                    /**< Input pixels to discard at a tile's inner edges. Default: -1, to measure. */
+    int depth;                      /**< Bits in each channel of a session's pictures: 8 (default) or 16. */
+    bool bgr;                       /**< The model takes and gives blue first. Default: false. */
+    bool luma;                      /**< Run a one-channel model on brightness, and keep the colour. Default: false. */
+    bool palette;                   /**< Three output channels are class scores, not colour. Default: false. */
+    size_t max_memory;              /**< The working memory beyond which DIA_FIT_AUTO tiles. Default: 1 GiB. */
+    const dia_allocator *allocator; /**< For buffers and results; a session copies it. Default: malloc. */
+} dia_image_options;
+
+/** Sets the defaults. `size` is `sizeof *options`. */
+DIA_API void dia_image_options_init(dia_image_options *options, size_t size);
+
+/** @name Options as text
+ * A model records its rules in its metadata, under "diabolo." and the name of a field from `scale`
+ * to `layout`, or `bgr`, `luma` or `palette`. Values read "1/255", "0.485,0.456,0.406", "tile",
+ * "last" or "true".
+ * @{ */
+
+/** Room for any value that dia_image_options_get() writes. */
+#define DIA_IMAGE_TEXT_SIZE 128
+
+/** One of the metadata keys, such as "diabolo.scale", or NULL for an index past the last. */
+DIA_API const char *dia_image_options_key(size_t index);
+
+/** Sets the option that has this metadata key from text. */
+DIA_API dia_status dia_image_options_set(dia_image_options *options, const char *key, const char *text,
+                                         dia_error *error);
+
+/** Writes an option as text that sets it again exactly, for recording in a model. */
+DIA_API dia_status dia_image_options_get(const dia_image_options *options, const char *key,
+                                         char text[DIA_IMAGE_TEXT_SIZE], dia_error *error);
+
+/** Applies what a model records: those keys, and ONNX's own "Image.BitmapPixelFormat" and "Image.NominalPixelRange".
+ *
+ * Before that, a first input of an integer type makes `scale` 1, and a first output of uint8 makes `out_scale` 1.
+ */
+DIA_API dia_status dia_image_options_read_model(dia_image_options *options, const dia_model *model, dia_error *error);
+
+/** @} */
+
+/** @name Converting
+ * `values` is one example as [height, width, channels], of any type. It is resized, with smoothing,
+ * if the picture has another size. `options` may be NULL.
+ * @{ */
+
+/** Views example `index` of a model's tensor of rank 4, or a tensor of rank 3, as such `values`. */
+DIA_API dia_status dia_image_view(const dia_tensor *tensor, dia_image_layout layout, int64_t index, dia_tensor *values,
+                                  dia_error *error);
+
+/** Fills `values`, which has 1 (brightness), 3 or 4 channels, from a picture. */
+DIA_API dia_status dia_image_to_tensor(const dia_tensor *values, const dia_tensor *picture,
+                                       const dia_image_options *options, dia_error *error);
+
+/** The classes that `values` scores, or 0 if it is grey (one channel) or colour (three, without `palette`). */
+DIA_API int64_t dia_image_class_count(const dia_tensor *values, const dia_image_options *options);
+
+/** Fills a picture from `values`.
+ *
+ * For scores, a picture of one channel receives the number of the best class, and one of three or
+ * four receives that class's colour.
+ */
+DIA_API dia_status dia_image_from_tensor(const dia_tensor *picture, const dia_tensor *values,
+                                         const dia_image_options *options, dia_error *error);
+
+/** The colour of a class as 0xRRGGBB, in the palette of PASCAL VOC. Class 0 is black. */
+DIA_API uint32_t dia_image_class_color(uint32_t index);
+
+/** @} */
+
+/** Runs a model on whole pictures, for one thread at a time: set the inputs, request outputs, run, and read them. */
+typedef struct dia_image_session dia_image_session;
+
+/** What to make of an output. */
+typedef enum dia_image_form {
+    /** A picture that covers the input picture: of its size, times the model's enlargement. A model that
+     * gives colour or enlarges keeps the input's transparency. Class scores give class numbers. */
+    DIA_FORM_PICTURE = 0,
+    /** The model's values, in its type and layout. Tiles are joined and padding is cut off. If only
+     * values are requested, and the model takes the picture as it is, they are a plain run's. */
+    DIA_FORM_VALUES = 1
+} dia_image_form;
+
+typedef struct dia_image_result {
+    dia_tensor tensor; /**< Dense. */
+    int64_t classes;   /**< If not 0, the picture holds class numbers below this: uint8, or uint16 past 256. */
+} dia_image_result;
+
+/** `options` is copied. NULL stands for the defaults with what the model records. */
+DIA_API dia_image_session *dia_image_session_new(dia_model *model, const dia_image_options *options, dia_error *error);
+DIA_API void dia_image_session_free(dia_image_session *session);
+
+/** Binds a picture to an input. Its pixels must stay valid for each run.
+ *
+ * If several inputs have pictures, the model's first of them leads, and the rest are resized to match it.
+ */
+DIA_API dia_status dia_image_session_set_picture(dia_image_session *session, const char *name,
+                                                 const dia_tensor *picture, dia_error *error);
+
+/** Binds an input that is not a picture, as dia_session_set_input() does. Each tile receives it whole. */
+DIA_API dia_status dia_image_session_set_tensor(dia_image_session *session, const char *name, const dia_tensor *tensor,
+                                                dia_error *error);
+
+/** Asks every later run for an output. */
+DIA_API dia_status dia_image_session_request(dia_image_session *session, const char *name, dia_image_form form,
+                                             dia_error *error);
+
+/** Has runs report how far they are, and lets the callback cancel them. NULL ends the reports. */
+DIA_API void dia_image_session_set_progress(dia_image_session *session, dia_progress_callback *callback, void *user);
+
+/** Runs the model. Before it first tiles, it runs a few times more to measure how far the model sees. */
+DIA_API dia_status dia_image_session_run(dia_image_session *session, dia_error *error);
+
+/** The result of request number `index`, valid until the next request or run. NULL unless a run has made it. */
+DIA_API const dia_image_result *dia_image_session_result(const dia_image_session *session, size_t index);
+
+#endif

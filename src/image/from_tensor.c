@@ -1,0 +1,135 @@
+#include "image/color.h"
+#include "image/convert.h"
+#include "image/options.h"
+#include "image/sampler.h"
+#include "tensor/element.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+uint32_t dia_image_class_color(uint32_t index) {
+    uint32_t color = 0;
+    for (int bit = 7; bit >= 0; bit--, index >>= 3)
+        color |= ((index & 1) << 16 | (index >> 1 & 1) << 8 | (index >> 2 & 1)) << bit;
+    return color;
+}
+
+int64_t dia_image_class_count(const dia_tensor *values, const dia_image_options *options) {
+    int64_t channels = values ? values->shape[DIA_C] : 0;
+    return channels == 1 || (channels == 3 && !(options && options->palette)) ? 0 : channels;
+}
+
+static float share_of(const dia_patch *patch, int axis, int64_t position) {
+    return position < patch->fade[axis] ? (float)(position + 1) / (float)(patch->fade[axis] + 1) : 1;
+}
+
+/* Rounds and clips. NaN is black. */
+static void store_level(const dia_tensor *picture, int64_t at, float level, float share) {
+    float unit = picture->dtype == DIA_U8 ? 1 : 257;
+    level = unit * (level > 255 ? 255 : level > 0 ? level : 0);
+    if (share < 1)
+        level = share * level + (1 - share) * (float)dia_get_real(picture, at);
+    if (picture->dtype == DIA_U8)
+        ((uint8_t *)picture->data)[at] = (uint8_t)lrintf(level);
+    else
+        ((uint16_t *)picture->data)[at] = (uint16_t)lrintf(level);
+}
+
+static void store_color(const dia_tensor *picture, int64_t at, dia_color color, float share) {
+    int64_t channels = picture->shape[DIA_C];
+    if (channels < 3) {
+        color.channel[0] = dia_brightness(color);
+        color.channel[1] = color.channel[DIA_ALPHA];
+    }
+    for (int64_t c = 0; c < channels; c++)
+        store_level(picture, at + c * picture->strides[DIA_C], color.channel[c], share);
+}
+
+static void store_best_class(const dia_tensor *picture, int64_t at, const float *scores, int64_t classes) {
+    int64_t best = 0;
+    for (int64_t c = 1; c < classes; c++)
+        if (scores[c] > scores[best])
+            best = c;
+    if (picture->shape[DIA_C] == 1) {
+        dia_set_int(picture, at, best);
+        return;
+    }
+    uint32_t rgb = dia_image_class_color((uint32_t)best);
+    store_color(picture, at, (dia_color){{(float)(rgb >> 16), (float)(rgb >> 8 & 255), (float)(rgb & 255), 255}}, 1);
+}
+
+static dia_color color_from(const float *values, int64_t channels, const dia_image_options *options) {
+    float levels[3] = {0};
+    for (int64_t c = 0; c < channels; c++)
+        levels[options->bgr ? channels - 1 - c : c] = (float)(values[c] * options->out_scale + options->out_offset);
+    return dia_color_of(levels, channels);
+}
+
+/* Adding one amount to red, green and blue changes brightness and leaves Cb and Cr. */
+static dia_color merged(dia_color color, dia_color original, bool keeps_hue) {
+    float change = dia_brightness(color) - dia_brightness(original);
+    for (int c = 0; c < 3; c++)
+        original.channel[c] = keeps_hue ? original.channel[c] + change : color.channel[c];
+    return original;
+}
+
+static void paint_row(const dia_tensor *part, const dia_patch *patch, int64_t y, dia_sampler *values,
+                      dia_sampler *original, const dia_image_options *options) {
+    int64_t channels = values->source.shape[DIA_C], classes = dia_image_class_count(&values->source, options);
+    int64_t original_channels = original ? original->source.shape[DIA_C] : 0;
+    const float *row = dia_sample_row(values, y), *original_row = original ? dia_sample_row(original, y) : NULL;
+    bool keeps_hue = options->luma && channels == 1 && original_channels >= 3;
+    for (int64_t x = 0; x < part->shape[DIA_X]; x++) {
+        int64_t at = y * part->strides[DIA_Y] + x * part->strides[DIA_X];
+        if (classes) {
+            store_best_class(part, at, row + x * channels, classes);
+            continue;
+        }
+        dia_color color = color_from(row + x * channels, channels, options);
+        if (original_row)
+            color = merged(color, dia_color_of(original_row + x * original_channels, original_channels), keeps_hue);
+        store_color(part, at, color, share_of(patch, DIA_Y, y) * share_of(patch, DIA_X, x));
+    }
+}
+
+dia_status dia_paint_patch(const dia_tensor *picture, const dia_patch *patch, const dia_tensor *values,
+                           const dia_image_options *options, dia_error *error) {
+    int64_t classes = dia_image_class_count(values, options);
+    if (picture->shape[DIA_C] == 1 && classes > (picture->dtype == DIA_U8 ? 1 << 8 : 1 << 16))
+        return dia_fail(error, DIA_ERROR_TYPE, "a picture of %s cannot number %" PRId64 " classes",
+                        dia_dtype_name(picture->dtype), classes);
+    dia_tensor part = dia_cropped(picture, patch->region.start, patch->region.size);
+    dia_region filled = dia_whole_region(part.shape);
+    dia_arena arena = dia_arena_make(options->allocator);
+    dia_sampler sampler, original;
+    bool ok = dia_sampler_init(&sampler, &arena, values, &filled, DIA_LINEAR) &&
+              (!patch->original || dia_sampler_init_picture(&original, &arena, patch->original, &patch->region, DIA_CUBIC));
+    for (int64_t y = 0; ok && y < part.shape[DIA_Y]; y++)
+        paint_row(&part, patch, y, &sampler, patch->original ? &original : NULL, options);
+    dia_arena_clear(&arena);
+    return ok ? DIA_OK : dia_fail_memory(error);
+}
+
+void dia_copy_patch(const dia_tensor *whole, const dia_patch *patch, const dia_tensor *values) {
+    dia_tensor part = dia_cropped(whole, patch->region.start, patch->region.size);
+    if (!dia_is_float(part.dtype) || !(patch->fade[DIA_Y] || patch->fade[DIA_X])) {
+        dia_convert(&part, values);
+        return;
+    }
+    int64_t index[3] = {0};
+    do {
+        double share = share_of(patch, DIA_Y, index[DIA_Y]) * share_of(patch, DIA_X, index[DIA_X]);
+        double value = dia_get_real(values, dia_offset_of(index, values->strides, 3));
+        int64_t at = dia_offset_of(index, part.strides, 3);
+        dia_set_real(&part, at, share < 1 ? share * value + (1 - share) * dia_get_real(&part, at) : value);
+    } while (dia_next_index(index, part.shape, 3));
+}
+
+dia_status dia_image_from_tensor(const dia_tensor *picture, const dia_tensor *values, const dia_image_options *options,
+                                 dia_error *error) {
+    dia_image_options own;
+    DIA_TRY(dia_image_options_read(&own, options, error));
+    DIA_TRY(dia_check_picture(picture, error));
+    DIA_TRY(dia_check_values(values, error));
+    return dia_paint_patch(picture, &(dia_patch){dia_whole_region(picture->shape)}, values, &own, error);
+}

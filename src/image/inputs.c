@@ -1,0 +1,128 @@
+#include "base/memory.h"
+#include "image/session.h"
+
+
+static int rank_of(const dia_image_input *input) {
+    return input->info->rank == DIA_FREE ? 4 : input->info->rank;
+}
+
+static int64_t declared(const dia_image_input *input, int model_axis) {
+    return input->info->rank == DIA_FREE ? DIA_FREE : input->info->shape[model_axis];
+}
+
+/* One example without data. A fixed batch repeats it. */
+static dia_tensor tensor_for(const dia_image_input *input, const int64_t size[2]) {
+    int rank = rank_of(input);
+    int64_t shape[4] = {1};
+    for (int axis = 0; axis < 3; axis++)
+        shape[dia_model_axis(rank, input->layout, axis)] = axis == DIA_C ? input->channels : size[axis];
+    dia_tensor tensor = dia_tensor_dense(input->info->dtype, rank, shape, NULL);
+    if (input->batch > 1) {
+        tensor.shape[0] = input->batch;
+        tensor.strides[0] = 0;
+    }
+    return tensor;
+}
+
+static bool accepts(dia_image_session *self, const dia_image_input *input, int64_t height, int64_t width) {
+    dia_tensor tensor = tensor_for(input, (int64_t[]){height, width});
+    return dia_session_set_input(self->session, input->info->name, &tensor, NULL) == DIA_OK;
+}
+
+/* A model that was loaded with free_shapes takes other sizes than those it declares. */
+static void find_fixed_sizes(dia_image_session *self, dia_image_input *input) {
+    for (int axis = 0; axis < 2; axis++)
+        input->fixed[axis] = declared(input, dia_model_axis(rank_of(input), input->layout, axis));
+    if (accepts(self, input, input->fixed[DIA_Y] == 1 ? 2 : 1, input->fixed[DIA_X] == 1 ? 2 : 1))
+        input->fixed[DIA_Y] = input->fixed[DIA_X] = DIA_FREE;
+}
+
+/* The file leaves the channels free, so the layers must say what they take. */
+static void find_channels(dia_image_session *self, dia_image_input *input) {
+    static const int64_t counts[] = {3, 1, 4};
+    dia_image_input guess = *input;
+    guess.channels = rank_of(input) == 3 ? 1 : counts[0];
+    int layouts = self->options.layout == DIA_LAYOUT_AUTO ? 2 : 1;
+    for (int i = 0; rank_of(input) == 4 && i < layouts * DIA_COUNT_OF(counts); i++) {
+        input->layout = i < DIA_COUNT_OF(counts) ? guess.layout : DIA_CHANNELS_LAST;
+        input->channels = counts[i % DIA_COUNT_OF(counts)];
+        find_fixed_sizes(self, input);
+        int64_t size[2];
+        dia_usual_size(input, size);
+        if (accepts(self, input, size[DIA_Y], size[DIA_X]) && dia_session_plan(self->session, NULL) == DIA_OK)
+            return;
+    }
+    *input = guess;
+}
+
+dia_status dia_describe_input(dia_image_session *self, dia_image_input *input, dia_error *error) {
+    const dia_tensor_info *info = input->info;
+    int rank = rank_of(input);
+    if (rank != 3 && rank != 4)
+        return dia_fail(error, DIA_ERROR_SHAPE, "input '%s' has rank %d, and a picture needs 3 or 4", info->name, rank);
+    int64_t shape[4];
+    bool is_empty = false;
+    for (int axis = 0; axis < rank; axis++) {
+        shape[axis] = declared(input, axis);
+        is_empty = is_empty || shape[axis] == 0;
+    }
+    input->layout = dia_guess_layout(rank, shape, self->options.layout);
+    input->batch = rank == 4 ? shape[0] : 1;
+    int64_t channels = shape[dia_model_axis(rank, input->layout, DIA_C)];
+    if (is_empty || (channels != DIA_FREE && !dia_is_channel_count(channels)))
+        return dia_fail(error, DIA_ERROR_SHAPE, "input '%s' has shape %s, and a picture needs 1, 3 or 4 channels",
+                        info->name, dia_list_text(shape, rank).text);
+    input->channels = channels;
+    if (channels == DIA_FREE)
+        find_channels(self, input);
+    find_fixed_sizes(self, input);
+    return DIA_OK;
+}
+
+/* A further picture with a fixed size of its own, such as a style to imitate, goes in whole. */
+static dia_region region_for(const dia_image_session *self, const dia_image_input *input, const dia_region *region) {
+    dia_region own = *region;
+    for (int axis = 0; axis < 2; axis++)
+        if (input->fixed[axis] != DIA_FREE && input->fixed[axis] != self->lead->fixed[axis]) {
+            own.whole[axis] = own.size[axis] = input->fixed[axis];
+            own.start[axis] = 0;
+        }
+    return own;
+}
+
+dia_status dia_plan_size(dia_image_session *self, const int64_t size[2], dia_error *error) {
+    dia_region region = dia_whole_region(size);
+    for (dia_image_input *input = self->inputs; input < self->inputs + self->input_count; input++)
+        if (input->picture.rank) {
+            dia_region own = region_for(self, input, &region);
+            input->bound = tensor_for(input, own.size);
+            DIA_TRY(dia_session_set_input(self->session, input->info->name, &input->bound, error));
+        }
+    return dia_session_plan(self->session, error);
+}
+
+static dia_status fill(dia_image_session *self, dia_image_input *input, const dia_tensor *picture,
+                       const dia_region *region, dia_error *error) {
+    dia_tensor values = dia_first_example(&input->bound, input->layout);
+    size_t bytes = dia_tensor_bytes(&values);
+    if (bytes > input->capacity) {
+        dia_free(input->buffer);
+        input->buffer = dia_alloc(self->options.allocator, bytes);
+        input->capacity = input->buffer ? bytes : 0;
+        if (!input->buffer)
+            return dia_fail_memory(error);
+    }
+    values.data = input->bound.data = input->buffer;
+    dia_region own = region_for(self, input, region);
+    DIA_TRY(dia_read_region(&values, picture, &own, &self->options, error));
+    return dia_session_set_input(self->session, input->info->name, &input->bound, error);
+}
+
+dia_status dia_run_region(dia_image_session *self, const dia_region *region, const dia_tensor *stand_in,
+                          dia_error *error) {
+    DIA_TRY(dia_plan_size(self, region->size, error));
+    for (dia_image_input *input = self->inputs; input < self->inputs + self->input_count; input++)
+        if (input->picture.rank)
+            DIA_TRY(fill(self, input, stand_in ? stand_in : &input->picture, region, error));
+    return dia_session_run(self->session, error);
+}

@@ -1,0 +1,186 @@
+#include "image/options.h"
+
+#include "base/integers.h"
+#include "base/options.h"
+
+#include <locale.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const dia_image_options defaults = {.scale = 1.0 / 255,
+                                           .std = {1, 1, 1, 1},
+                                           .out_scale = 255,
+                                           .tile = 1024,
+                                           .overlap = -1,
+                                           .depth = 8,
+                                           .max_memory = (size_t)1 << 30};
+
+typedef enum { NUMBER, NUMBERS, FLAG, CHOICE } field_kind;
+
+typedef struct field {
+    const char *key;
+    field_kind kind;
+    size_t offset;
+    const char *expected;
+    const char *words[5];
+} field;
+
+#define FIELD(name, kind) "diabolo." #name, kind, offsetof(dia_image_options, name)
+
+static const field fields[] = {
+    {FIELD(scale, NUMBER), "a number such as 1 or 1/255"},
+    {FIELD(mean, NUMBERS), "one number, or one for each channel such as 0.485,0.456,0.406"},
+    {FIELD(std, NUMBERS), "one number, or one for each channel such as 0.229,0.224,0.225"},
+    {FIELD(out_scale, NUMBER), "a number such as 1 or 255"},
+    {FIELD(out_offset, NUMBER), "a number such as 0 or 127.5"},
+    {FIELD(fit, CHOICE), "resize, pad, tile or auto", {"auto", "resize", "pad", "tile"}},
+    {FIELD(layout, CHOICE), "first, last or auto", {"auto", "first", "last"}},
+    {FIELD(bgr, FLAG), "true or false", {"false", "true"}},
+    {FIELD(luma, FLAG), "true or false", {"false", "true"}},
+    {FIELD(palette, FLAG), "true or false", {"false", "true"}},
+};
+
+_Static_assert(sizeof(dia_image_fit) == sizeof(int) && sizeof(dia_image_layout) == sizeof(int), "a CHOICE is an int");
+
+void dia_image_options_init(dia_image_options *options, size_t size) {
+    dia_options_init(options, size, &defaults, sizeof defaults);
+}
+
+static dia_status check(const dia_image_options *options, dia_error *error) {
+    bool is_finite = isfinite(options->scale) && isfinite(options->out_scale) && isfinite(options->out_offset);
+    for (int c = 0; c < DIA_COUNT_OF(options->std); c++) {
+        is_finite = is_finite && isfinite(options->mean[c]) && isfinite(options->std[c]);
+        if (options->std[c] == 0)
+            return dia_fail(error, DIA_ERROR_ARGUMENT, "std must not be zero");
+    }
+    if (!is_finite)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "scale, mean, std, out_scale and out_offset must be finite");
+    if ((unsigned)options->fit > DIA_FIT_TILE || (unsigned)options->layout > DIA_CHANNELS_LAST)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "unknown fit (%d) or layout (%d)", options->fit, options->layout);
+    if (options->tile < 8 || options->tile > 1 << 16)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "tile must be from 8 to 65536, not %d", options->tile);
+    if (options->overlap < -1)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "overlap must be at least 0, or -1, not %d", options->overlap);
+    if (options->depth != 8 && options->depth != 16)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "depth must be 8 or 16, not %d", options->depth);
+    return DIA_OK;
+}
+
+dia_status dia_image_options_read(dia_image_options *own, const dia_image_options *given, dia_error *error) {
+    dia_image_options_init(own, sizeof *own);
+    DIA_TRY(dia_options_read(own, sizeof *own, given, "dia_image_options", error));
+    return check(own, error);
+}
+
+const char *dia_image_options_key(size_t index) {
+    return index < (size_t)DIA_COUNT_OF(fields) ? fields[index].key : NULL;
+}
+
+/* A decimal number, or one over another. Returns where it ends, or NULL. */
+static const char *parse_number(const char *text, double *number) {
+    char *end;
+    *number = strtod(text, &end);
+    if (end != text && *end == '/') {
+        text = end + 1;
+        double divisor = strtod(text, &end);
+        *number = divisor != 0 ? *number / divisor : NAN;
+    }
+    return end != text && isfinite(*number) ? end + strspn(end, " ") : NULL;
+}
+
+static bool parse_numbers(const char *text, int most, double *numbers) {
+    int count = 0;
+    while ((text = parse_number(text, &numbers[count++])) && *text == ',' && count < most)
+        text++;
+    for (int c = 1; count == 1 && c < most; c++)
+        numbers[c] = numbers[0];
+    return text && !*text && count != 2;
+}
+
+static bool parse_field(const field *f, const char *text, void *value) {
+    if (f->kind == NUMBER)
+        return parse_numbers(text, 1, value);
+    if (f->kind == NUMBERS) {
+        memcpy(value, (const char *)&defaults + f->offset, sizeof defaults.mean); /* Three numbers leave alpha be. */
+        return parse_numbers(text, DIA_COUNT_OF(defaults.mean), value);
+    }
+    int index = 0;
+    while (f->words[index] && strcasecmp(text, f->words[index]) != 0)
+        index++;
+    if (f->kind == FLAG)
+        *(bool *)value = index;
+    else
+        memcpy(value, &index, sizeof index);
+    return f->words[index] != NULL;
+}
+
+/* The fewest digits that read back as the same number. */
+static int format_number(char *text, double number) {
+    int length = 0;
+    for (int digits = 15; digits <= 17 && (!length || strtod(text, NULL) != number); digits++)
+        length = snprintf(text, DIA_IMAGE_TEXT_SIZE / 4, "%.*g", digits, number);
+    return length;
+}
+
+static void format_field(const field *f, const void *value, char *text) {
+    if (f->kind == FLAG || f->kind == CHOICE) {
+        snprintf(text, DIA_IMAGE_TEXT_SIZE, "%s", f->words[f->kind == FLAG ? *(const bool *)value : *(const int *)value]);
+        return;
+    }
+    const double *numbers = value, *usual = (const double *)((const char *)&defaults + f->offset);
+    bool is_one = f->kind == NUMBER || (numbers[1] == numbers[0] && numbers[2] == numbers[0] && numbers[3] == numbers[0]);
+    int count = is_one ? 1 : numbers[3] == usual[3] ? 3 : 4;
+    for (int c = 0; c < count; c++) {
+        if (c > 0)
+            *text++ = ',';
+        text += format_number(text, numbers[c]);
+    }
+}
+
+static dia_status find_field(const dia_image_options *options, const char *key, const char *text,
+                             dia_image_options *own, const field **found, dia_error *error) {
+    if (!options || !key || !text)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "the options, the key and the text must not be NULL");
+    DIA_TRY(dia_image_options_read(own, options, error));
+    for (*found = fields; *found < fields + DIA_COUNT_OF(fields); ++*found)
+        if (strcmp((*found)->key, key) == 0)
+            return DIA_OK;
+    return dia_fail(error, DIA_ERROR_ARGUMENT, "'%s' is not the key of a picture option", key);
+}
+
+/* Numbers in a model have a decimal point whatever the application's locale. Returns 0 if memory ran out. */
+static locale_t enter_c_locale(void) {
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    return plain ? uselocale(plain) : (locale_t)0;
+}
+
+dia_status dia_image_options_set(dia_image_options *options, const char *key, const char *text, dia_error *error) {
+    dia_image_options own;
+    const field *f;
+    DIA_TRY(find_field(options, key, text, &own, &f, error));
+    locale_t callers = enter_c_locale();
+    if (!callers)
+        return dia_fail_memory(error);
+    bool ok = parse_field(f, text, (char *)&own + f->offset);
+    freelocale(uselocale(callers));
+    if (!ok)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "expected %s, found '%s'", f->expected, text);
+    DIA_TRY(check(&own, error));
+    dia_options_init(options, options->size, &own, sizeof own);
+    return DIA_OK;
+}
+
+dia_status dia_image_options_get(const dia_image_options *options, const char *key, char text[DIA_IMAGE_TEXT_SIZE],
+                                 dia_error *error) {
+    dia_image_options own;
+    const field *f;
+    DIA_TRY(find_field(options, key, text, &own, &f, error));
+    locale_t callers = enter_c_locale();
+    if (!callers)
+        return dia_fail_memory(error);
+    format_field(f, (const char *)&own + f->offset, text);
+    freelocale(uselocale(callers));
+    return DIA_OK;
+}

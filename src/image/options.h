@@ -1,0 +1,9 @@
+#ifndef DIA_IMAGE_OPTIONS_H
+#define DIA_IMAGE_OPTIONS_H
+
+#include <diabolo/image.h>
+
+/* Fills `own` with the defaults and the caller's options, which may be NULL, and checks them. */
+dia_status dia_image_options_read(dia_image_options *own, const dia_image_options *given, dia_error *error);
+
+#endif

@@ -1,0 +1,38 @@
+#ifndef DIA_IMAGE_SAMPLER_H
+#define DIA_IMAGE_SAMPLER_H
+
+#include "base/arena.h"
+#include "image/view.h"
+
+/* Each number is the filter's radius in source pixels. It widens when shrinking, against aliasing. */
+typedef enum dia_filter { DIA_LINEAR = 1, DIA_CUBIC = 2 } dia_filter;
+
+/* The source positions that one position of the result averages. */
+typedef struct dia_taps {
+    int64_t first, count;
+    float *weights;
+} dia_taps;
+
+/* Reads a region of [height, width, channels] a row at a time, so that no resized copy is ever whole in memory. */
+typedef struct dia_sampler {
+    dia_tensor source;
+    dia_region region;
+    dia_filter filter;
+    float unit; /* What the source's elements are divided by. */
+    dia_taps *columns, rows;
+    int64_t first_column, column_count; /* The source's columns that the region draws on. */
+    float *loaded, *summed, *row;
+} dia_sampler;
+
+/* False when memory runs out. */
+bool dia_sampler_init(dia_sampler *sampler, dia_arena *arena, const dia_tensor *source, const dia_region *region,
+                      dia_filter filter);
+
+/* The same for a picture, whose pixels then count from 0 to 255. */
+bool dia_sampler_init_picture(dia_sampler *sampler, dia_arena *arena, const dia_tensor *picture,
+                              const dia_region *region, dia_filter filter);
+
+/* Row `y` of the region, dense, valid until the next call. An axis that keeps its size is copied exactly. */
+const float *dia_sample_row(dia_sampler *sampler, int64_t y);
+
+#endif

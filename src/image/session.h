@@ -1,0 +1,161 @@
+#ifndef DIA_IMAGE_SESSION_H
+#define DIA_IMAGE_SESSION_H
+
+#include "base/arena.h"
+#include "image/convert.h"
+
+#include <diabolo/session.h>
+
+typedef struct dia_image_input {
+    const dia_tensor_info *info;
+    dia_tensor picture; /* Of rank 0 if the input is not a picture. */
+    dia_image_layout layout;
+    int64_t batch, channels;
+    int64_t fixed[2]; /* The height and width that the model takes, or DIA_FREE. */
+    dia_tensor bound;
+    void *buffer;
+    size_t capacity;
+} dia_image_input;
+
+/* Along one axis, an input of n pixels gives n * up / down - lost, which is cut evenly from both ends. */
+typedef struct dia_scaling {
+    int64_t up, down, lost;
+} dia_scaling;
+
+typedef struct dia_image_request {
+    size_t output;
+    dia_image_form form;
+    bool is_spatial; /* It has a height and a width that follow the input's. */
+    dia_image_layout layout;
+    dia_scaling scaling[2];
+    dia_image_result result;
+    const dia_tensor *original; /* As in dia_patch. */
+} dia_image_request;
+
+/* The input sizes that the model takes: `base + k * period`, or only `base` on a fixed axis. */
+typedef struct dia_geometry {
+    bool is_known;
+    int64_t base[2], period;
+} dia_geometry;
+
+/* What tiles of one size need in order to join without a seam, in input pixels. */
+typedef struct dia_reach {
+    int64_t tile[2];
+    int64_t alignment; /* Tiles start at multiples of this, so that strided layers stay in step. */
+    int64_t margin;    /* How far from a tile's edge its padding is felt. */
+    int64_t fade;      /* Not 0 for a model that sees further than any margin: neighbours are blended. */
+} dia_reach;
+
+struct dia_image_session {
+    dia_arena arena;
+    dia_image_options options;
+    dia_model *model;
+    dia_session *session;
+    dia_image_input *inputs;
+    size_t input_count;
+    dia_image_input *lead; /* The first input with a picture. */
+    dia_image_request *requests;
+    size_t request_count;
+    bool has_results;
+    dia_geometry geometry;
+    dia_reach reach;
+    dia_progress_callback *on_progress;
+    void *progress_user;
+    size_t runs_done, run_count;
+};
+
+/* Loops over a session's requests. */
+#define EACH_REQUEST(request, self) \
+    for (dia_image_request *request = (self)->requests; request < (self)->requests + (self)->request_count; request++)
+
+static inline int64_t dia_scaled(dia_scaling scaling, int64_t size) {
+    return dia_ceil_div(size * scaling.up, scaling.down);
+}
+
+/* Where in the output the input's pixel `position` begins. */
+static inline int64_t dia_output_position(dia_scaling scaling, int64_t position) {
+    return dia_scaled(scaling, position) - scaling.lost / 2;
+}
+
+/* A size that a model almost surely takes: its own, or one that halves many times. */
+static inline void dia_usual_size(const dia_image_input *input, int64_t size[2]) {
+    for (int axis = 0; axis < 2; axis++)
+        size[axis] = input->fixed[axis] == DIA_FREE ? 256 : input->fixed[axis];
+}
+
+static inline bool dia_is_free(const dia_image_session *self, int axis) {
+    return self->lead->fixed[axis] == DIA_FREE;
+}
+
+/* A request's output of the latest plan or run. */
+static inline const dia_tensor *dia_output_of(const dia_image_session *self, const dia_image_request *request) {
+    return dia_session_output(self->session, request->output);
+}
+
+static inline dia_tensor dia_values_of(const dia_image_session *self, const dia_image_request *request) {
+    return dia_first_example(dia_output_of(self, request), request->layout);
+}
+
+/* inputs.c */
+
+/* Finds an input's layout, channels and fixed sizes. */
+dia_status dia_describe_input(dia_image_session *self, dia_image_input *input, dia_error *error);
+
+/* Plans for pictures of this size. */
+dia_status dia_plan_size(dia_image_session *self, const int64_t size[2], dia_error *error);
+
+/* Runs on a region of the pictures, or of `stand_in` in the place of each. */
+dia_status dia_run_region(dia_image_session *self, const dia_region *region, const dia_tensor *stand_in,
+                          dia_error *error);
+
+/* geometry.c */
+
+/* Plans for this size, and finds each request's layout. Those to become pictures must have one. */
+dia_status dia_find_layouts(dia_image_session *self, const int64_t size[2], dia_error *error);
+
+/* Reports an output that has no height and width, and the problem that this is. */
+dia_status dia_fail_not_spatial(const dia_image_session *self, const dia_image_request *request, const char *problem, dia_error *error);
+
+/* Finds the geometry and each request's scaling, by planning. `period` is 0 if the sizes follow no rule. */
+dia_status dia_find_geometry(dia_image_session *self, dia_error *error);
+
+/* The input pixels to add on each side of an axis so that no output loses its border. */
+int64_t dia_border(const dia_image_session *self, int axis);
+
+/* A distance in input pixels that is a whole number of periods, and of pixels in every output. */
+int64_t dia_grain(const dia_image_session *self);
+
+/* Grows each free axis of `size` to the nearest that the model takes, and plans for it. */
+dia_status dia_grow_to_accepted(dia_image_session *self, int64_t size[2], dia_error *error);
+
+/* reach.c */
+
+/* Finds the reach for tiles of this size, by running. For a fixed size, it also corrects the scalings. */
+dia_status dia_measure_reach(dia_image_session *self, const int64_t tile[2], dia_error *error);
+
+/* results.c */
+
+void dia_free_results(dia_image_session *self);
+
+/* Makes a spatial request's result with this height and width, like its latest planned output. */
+dia_status dia_new_result(dia_image_session *self, dia_image_request *request, const int64_t size[2], dia_error *error);
+
+/* Puts `values` into a patch of the result. */
+dia_status dia_put_patch(const dia_image_session *self, const dia_image_request *request, dia_patch patch,
+                         const dia_tensor *values, dia_error *error);
+
+/* The result as [height, width, channels]. */
+dia_tensor dia_canvas_of(const dia_image_request *request);
+
+/* The part of the latest run's output that starts at `start`, after checking that the model gave that much. */
+dia_status dia_output_part(const dia_image_session *self, const dia_image_request *request, const int64_t start[2], const int64_t size[2], dia_tensor *part, dia_error *error);
+
+/* Makes the result a copy of the latest run's output. */
+dia_status dia_keep_output(dia_image_session *self, dia_image_request *request, dia_error *error);
+
+/* fit.c and tiles.c */
+
+dia_status dia_fit_and_run(dia_image_session *self, dia_error *error);
+dia_status dia_run_tiles(dia_image_session *self, dia_error *error);
+
+#endif

@@ -1,0 +1,134 @@
+#include "image/session.h"
+
+#include <inttypes.h>
+
+enum { SMALLEST_TILE = 64 };
+
+/* The tiles along one axis, in input pixels from the start of the border that is added to the picture. */
+typedef struct tiling {
+    int64_t border, extent; /* The extent is the picture with both borders and any padding. */
+    int64_t tile, step, count;
+    int64_t last_start; /* The last tile moves back to end with the extent, so that it holds the least padding. */
+} tiling;
+
+static dia_status choose_tile(dia_image_session *self, int64_t tile[2], dia_error *error) {
+    bool is_free = dia_is_free(self, DIA_Y) || dia_is_free(self, DIA_X);
+    for (int64_t side = self->options.tile;; side = side * 3 / 4) {
+        tile[DIA_Y] = tile[DIA_X] = side;
+        DIA_TRY(dia_grow_to_accepted(self, tile, error));
+        if (!is_free || side <= SMALLEST_TILE || dia_session_peak_memory(self->session) <= self->options.max_memory)
+            return DIA_OK;
+    }
+}
+
+static int64_t needed_extent(const dia_image_session *self, int axis) {
+    return self->lead->picture.shape[axis] + 2 * dia_border(self, axis);
+}
+
+static dia_status lay_out(const dia_image_session *self, int axis, int64_t tile, int64_t extent, tiling *t,
+                          dia_error *error) {
+    const dia_reach *reach = &self->reach;
+    int64_t border = dia_border(self, axis), alignment = reach->alignment;
+    *t = (tiling){border, dia_is_free(self, axis) ? extent : tile, tile, tile, 1, 0};
+    if (needed_extent(self, axis) <= tile)
+        return DIA_OK;
+    if (!dia_is_free(self, axis))
+        t->extent = tile + dia_round_up(needed_extent(self, axis) - tile, alignment);
+    t->step = dia_floor_div(tile - 2 * (border + reach->margin) - reach->fade, alignment) * alignment;
+    if (t->step <= 0)
+        return dia_fail(error, DIA_ERROR_SHAPE,
+                        "tiles of %" PRId64 " pixels are too small to lose %" PRId64 " on each side and move by %" PRId64,
+                        tile, border + reach->margin, alignment);
+    t->last_start = (t->extent - tile) / alignment * alignment;
+    t->count = dia_ceil_div(t->last_start, t->step) + 1;
+    return DIA_OK;
+}
+
+static dia_status lay_out_both(dia_image_session *self, tiling tilings[2], dia_error *error) {
+    int64_t tile[2];
+    DIA_TRY(choose_tile(self, tile, error));
+    bool is_whole = true;
+    for (int axis = 0; axis < 2; axis++)
+        is_whole = is_whole && dia_is_free(self, axis) && needed_extent(self, axis) <= tile[axis];
+    if (!is_whole)
+        DIA_TRY(dia_measure_reach(self, tile, error));
+
+    /* A side shorter than a tile must be one that the model takes. A longer one need only keep the period. */
+    int64_t extent[2];
+    for (int axis = 0; axis < 2; axis++)
+        extent[axis] = dia_min(needed_extent(self, axis), tile[axis]);
+    DIA_TRY(dia_grow_to_accepted(self, extent, error));
+    for (int axis = 0; axis < 2; axis++) {
+        extent[axis] += dia_round_up(dia_max(needed_extent(self, axis) - tile[axis], 0), self->geometry.period);
+        DIA_TRY(lay_out(self, axis, tile[axis], extent[axis], &tilings[axis], error));
+    }
+    return DIA_OK;
+}
+
+static dia_region tile_region(const dia_image_session *self, const tiling tilings[2], const int64_t index[2]) {
+    dia_region region = dia_whole_region(self->lead->picture.shape);
+    for (int axis = 0; axis < 2; axis++) {
+        const tiling *t = &tilings[axis];
+        bool is_last = index[axis] == t->count - 1;
+        region.start[axis] = (is_last ? t->last_start : index[axis] * t->step) - t->border;
+        region.size[axis] = is_last ? t->extent - t->last_start : t->tile;
+    }
+    return region;
+}
+
+/* Each tile writes all that it has beyond its margins. It covers, or fades in over, the end of the tile before. */
+static dia_status put_tile(dia_image_session *self, const dia_image_request *request, const dia_region *region,
+                           const tiling tilings[2], const int64_t index[2], dia_error *error) {
+    dia_tensor canvas = dia_canvas_of(request), values = dia_values_of(self, request);
+    dia_patch patch = {dia_whole_region(canvas.shape)};
+    int64_t start[2];
+    for (int axis = 0; axis < 2; axis++) {
+        dia_scaling scaling = request->scaling[axis];
+        int64_t offset = dia_output_position(scaling, -region->start[axis]), size = canvas.shape[axis];
+        int64_t margin = self->reach.margin * scaling.up / scaling.down;
+        bool is_first = index[axis] == 0, is_last = index[axis] == tilings[axis].count - 1;
+        int64_t begin = is_first ? 0 : dia_clamp(margin - offset, 0, size);
+        int64_t end = is_last ? size : dia_min(values.shape[axis] - margin - offset, size);
+        if (end <= begin)
+            return DIA_OK;
+        start[axis] = begin + offset;
+        patch.region.start[axis] = begin;
+        patch.region.size[axis] = end - begin;
+        patch.fade[axis] = is_first ? 0 : self->reach.fade * scaling.up / scaling.down;
+    }
+    DIA_TRY(dia_output_part(self, request, start, patch.region.size, &values, error));
+    return dia_put_patch(self, request, patch, &values, error);
+}
+
+/* A model that shrinks gives a picture smaller than the input, which joining leaves at the model's scale. */
+static dia_status new_results(dia_image_session *self, dia_error *error) {
+    const int64_t *picture = self->lead->picture.shape;
+    EACH_REQUEST(request, self) {
+        int64_t size[2];
+        for (int axis = 0; axis < 2; axis++)
+            size[axis] = dia_scaled(request->scaling[axis], picture[axis]);
+        DIA_TRY(dia_new_result(self, request, size, error));
+    }
+    return DIA_OK;
+}
+
+dia_status dia_run_tiles(dia_image_session *self, dia_error *error) {
+    EACH_REQUEST(request, self) {
+        if (!request->is_spatial)
+            return dia_fail_not_spatial(self, request, "which has no height and width along which to join tiles", error);
+    }
+    tiling tilings[2];
+    DIA_TRY(lay_out_both(self, tilings, error));
+    DIA_TRY(new_results(self, error));
+    int64_t index[2] = {0}, counts[2] = {tilings[DIA_Y].count, tilings[DIA_X].count};
+    self->run_count = (size_t)(counts[DIA_Y] * counts[DIA_X]);
+    do {
+        dia_region region = tile_region(self, tilings, index);
+        DIA_TRY(dia_run_region(self, &region, NULL, error));
+        EACH_REQUEST(request, self) {
+            DIA_TRY(put_tile(self, request, &region, tilings, index, error));
+        }
+        self->runs_done++;
+    } while (dia_next_index(index, counts, 2));
+    return DIA_OK;
+}

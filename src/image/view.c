@@ -1,0 +1,71 @@
+#include "image/view.h"
+
+#include <inttypes.h>
+
+/* Keeps the product of two sides, and of a side and a scale, far from overflowing. */
+enum { LONGEST_SIDE = 1 << 24 };
+
+dia_image_layout dia_guess_layout(int rank, const int64_t *shape, dia_image_layout layout) {
+    if (layout != DIA_LAYOUT_AUTO)
+        return layout;
+    bool is_last = !dia_is_channel_count(shape[rank - 3]) && dia_is_channel_count(shape[rank - 1]);
+    return is_last ? DIA_CHANNELS_LAST : DIA_CHANNELS_FIRST;
+}
+
+dia_tensor dia_first_example(const dia_tensor *tensor, dia_image_layout layout) {
+    dia_tensor values = {tensor->data, tensor->dtype, 3};
+    for (int axis = 0; axis < 3; axis++) {
+        values.shape[axis] = tensor->shape[dia_model_axis(tensor->rank, layout, axis)];
+        values.strides[axis] = tensor->strides[dia_model_axis(tensor->rank, layout, axis)];
+    }
+    return values;
+}
+
+dia_tensor dia_cropped(const dia_tensor *picture, const int64_t start[2], const int64_t size[2]) {
+    dia_tensor part = *picture;
+    dia_narrow(&part, DIA_Y, start[DIA_Y], size[DIA_Y], 1);
+    dia_narrow(&part, DIA_X, start[DIA_X], size[DIA_X], 1);
+    return part;
+}
+
+dia_status dia_image_view(const dia_tensor *tensor, dia_image_layout layout, int64_t index, dia_tensor *values,
+                          dia_error *error) {
+    DIA_TRY(dia_check_argument(tensor, "tensor", error));
+    if (!values || (unsigned)layout > DIA_CHANNELS_LAST)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "the view is NULL, or the layout (%d) is unknown", layout);
+    if (tensor->rank != 3 && tensor->rank != 4)
+        return dia_fail(error, DIA_ERROR_SHAPE, "a picture's tensor has rank 3 or 4, not shape %s",
+                        dia_shape_of(tensor).text);
+    if (index < 0 || index >= (tensor->rank == 4 ? tensor->shape[0] : 1))
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "shape %s has no example %" PRId64, dia_shape_of(tensor).text, index);
+    dia_tensor batch = *tensor;
+    if (index > 0 && batch.data)
+        dia_narrow(&batch, 0, index, 1, 1);
+    *values = dia_first_example(&batch, dia_guess_layout(batch.rank, batch.shape, layout));
+    return DIA_OK;
+}
+
+static dia_status check_sides(const dia_tensor *tensor, const char *name, dia_error *error) {
+    DIA_TRY(dia_check_argument(tensor, name, error));
+    if (tensor->rank != 3 || dia_tensor_count(tensor) == 0)
+        return dia_fail(error, DIA_ERROR_SHAPE, "the %s must be [height, width, channels] and not empty, not %s", name,
+                        dia_shape_of(tensor).text);
+    if (dia_max(tensor->shape[DIA_Y], tensor->shape[DIA_X]) > LONGEST_SIDE)
+        return dia_fail(error, DIA_ERROR_LIMIT, "the %s has shape %s; no side may pass %d", name,
+                        dia_shape_of(tensor).text, LONGEST_SIDE);
+    return DIA_OK;
+}
+
+dia_status dia_check_values(const dia_tensor *values, dia_error *error) {
+    return check_sides(values, "values", error);
+}
+
+dia_status dia_check_picture(const dia_tensor *picture, dia_error *error) {
+    DIA_TRY(check_sides(picture, "picture", error));
+    if (picture->dtype != DIA_U8 && picture->dtype != DIA_U16)
+        return dia_fail(error, DIA_ERROR_TYPE, "a picture is uint8 or uint16, not %s", dia_dtype_name(picture->dtype));
+    if (picture->shape[DIA_C] > 4)
+        return dia_fail(error, DIA_ERROR_SHAPE, "a picture has 1 to 4 channels, last, not shape %s",
+                        dia_shape_of(picture).text);
+    return DIA_OK;
+}

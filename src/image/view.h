@@ -1,0 +1,42 @@
+#ifndef DIA_IMAGE_VIEW_H
+#define DIA_IMAGE_VIEW_H
+
+#include "tensor/view.h"
+
+#include <diabolo/image.h>
+
+/* The axes of a picture, and of values seen as one. Pairs of sizes are in this order too. */
+enum { DIA_Y, DIA_X, DIA_C };
+
+/* A part of a picture, after the picture is resized to `whole`. Beyond the edges, they repeat. */
+typedef struct dia_region {
+    int64_t whole[2], start[2], size[2];
+} dia_region;
+
+static inline dia_region dia_whole_region(const int64_t size[2]) {
+    return (dia_region){{size[DIA_Y], size[DIA_X]}, {0, 0}, {size[DIA_Y], size[DIA_X]}};
+}
+
+static inline bool dia_is_channel_count(int64_t size) {
+    return size == 1 || size == 3 || size == 4;
+}
+
+/* Resolves DIA_LAYOUT_AUTO for a shape of rank 3 or 4, whose sizes may be DIA_FREE. */
+dia_image_layout dia_guess_layout(int rank, const int64_t *shape, dia_image_layout layout);
+
+/* Where DIA_Y, DIA_X or DIA_C lies in a model's tensor of rank 3 or 4. */
+static inline int dia_model_axis(int rank, dia_image_layout layout, int axis) {
+    return rank - 3 + (layout == DIA_CHANNELS_LAST ? axis : (axis + 1) % 3);
+}
+
+/* The first example of a model's tensor as [height, width, channels]. */
+dia_tensor dia_first_example(const dia_tensor *tensor, dia_image_layout layout);
+
+/* A rectangle of a picture. */
+dia_tensor dia_cropped(const dia_tensor *picture, const int64_t start[2], const int64_t size[2]);
+
+/* Check a caller's arguments. */
+dia_status dia_check_values(const dia_tensor *values, dia_error *error);
+dia_status dia_check_picture(const dia_tensor *picture, dia_error *error);
+
+#endif
