@@ -18,9 +18,13 @@ static void place_inputs(dia_lowering *l) {
     }
     for (int i = 0; i < graph->output_count; i++)
         l->places[graph->outputs[i]->id].is_output = true;
-    for (int n = graph->node_count - 1; n >= 0; n--)
-        for (int i = 0; graph->nodes[n]->op == &dia_op_concat && i < graph->nodes[n]->input_count; i++)
-            l->places[graph->nodes[n]->inputs[i]->id].concat = graph->nodes[n];
+    for (int n = graph->node_count - 1; n >= 0; n--) {
+        const dia_node *node = graph->nodes[n];
+        int parts =
+            node->op == &dia_op_concat ? node->input_count : node->op == &dia_op_pad && dia_pad_holds_input(node);
+        for (int i = 0; i < parts; i++)
+            l->places[node->inputs[i]->id].container = node;
+    }
 }
 
 /* Empty constants, such as Resize's unused `roi`, are only placeholders. */

@@ -1,6 +1,8 @@
 #include "base/float_mode.h"
 #include "base/memory.h"
+#include "cpu/lower/lowerings.h"
 #include "cpu/lowering_state.h"
+#include "ops/ops.h"
 
 #include <string.h>
 
@@ -137,19 +139,26 @@ static bool fit_to_order(dia_tensor *tensor, const int *order) {
     return true;
 }
 
-static dia_cpu_view place_output(dia_lowering *lowering, const dia_value *value, const int *order, int depth) {
-    const dia_node *concat = lowering->places[value->id].concat;
-    if (!concat || depth == MAX_NESTED_CONCATS)
-        return dia_lower_dense_output(lowering, value, order);
-    const dia_value *whole = concat->outputs[0];
-    const dia_cpu_view *placed = lowering->places[whole->id].view;
-    dia_cpu_view slice = placed ? *placed : place_output(lowering, whole, order, depth + 1);
+static void narrow_to_part(dia_cpu_view *whole, const dia_node *concat, const dia_value *part) {
     int axis = (int)dia_int_attribute(concat, "axis", 0);
     axis += axis < 0 ? whole->tensor.rank : 0;
     int64_t start = 0;
-    for (int i = 0; concat->inputs[i] != value; i++)
+    for (int i = 0; concat->inputs[i] != part; i++)
         start += concat->inputs[i]->tensor.shape[axis];
-    dia_view_narrow(&slice, axis, start, value->tensor.shape[axis], 1);
+    dia_view_narrow(whole, axis, start, part->tensor.shape[axis], 1);
+}
+
+static dia_cpu_view place_output(dia_lowering *lowering, const dia_value *value, const int *order, int depth) {
+    const dia_node *container = lowering->places[value->id].container;
+    if (!container || depth == MAX_NESTED_CONCATS)
+        return dia_lower_dense_output(lowering, value, order);
+    const dia_value *whole = container->outputs[0];
+    const dia_cpu_view *placed = lowering->places[whole->id].view;
+    dia_cpu_view slice = placed ? *placed : place_output(lowering, whole, order, depth + 1);
+    if (container->op == &dia_op_pad)
+        dia_narrow_to_interior(&slice, container);
+    else
+        narrow_to_part(&slice, container, value);
     if (!fit_to_order(&slice.tensor, order))
         return dia_lower_dense_output(lowering, value, order);
     dia_lower_alias(lowering, value, &slice);

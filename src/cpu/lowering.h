@@ -38,7 +38,7 @@ dia_cpu_view dia_lower_input(dia_lowering *lowering, const dia_value *value);
 dia_cpu_view dia_lower_dense_input(dia_lowering *lowering, const dia_value *value, const int *order);
 
 /* Where a node writes `value`. Strides follow `order`, and the fastest is 1, but the first function
- * may leave gaps: it gives the value's slice of a later Concat's result where there is one. */
+ * may leave gaps: it gives the value's slice of a later Concat's or Pad's result where there is one. */
 dia_cpu_view dia_lower_output(dia_lowering *lowering, const dia_value *value, const int *order);
 dia_cpu_view dia_lower_dense_output(dia_lowering *lowering, const dia_value *value, const int *order);
 

@@ -16,7 +16,7 @@ typedef struct dia_cpu_buffer {
 
 typedef struct dia_value_place {
     dia_cpu_view *view, *copy; /* where it lies, and its latest copy in another order */
-    const dia_node *concat;    /* the first Concat that reads it */
+    const dia_node *container; /* the first Concat that reads it, or a Pad that alone does */
     bool is_output;
 } dia_value_place;
 

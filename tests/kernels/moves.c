@@ -19,7 +19,7 @@ static dia_dtype type_for(int draw) {
 
 OPERATOR_CHECK(pad) {
     static const char *const MODES[] = {"constant", "reflect", "edge", "wrap"};
-    for (int n = 0; n < 64; n++) {
+    for (int n = 0; n < 96; n++) {
         dia_tensor x = random_shape(n);
         int64_t pads[2 * DIA_MAX_RANK] = {0};
         for (int axis = 0; axis < x.rank; axis++) {
@@ -33,6 +33,8 @@ OPERATOR_CHECK(pad) {
                                    dia_list_text(pads, x.rank).text, dia_list_text(pads + x.rank, x.rank).text);
         dia_value *input = random_input(g, type_for(n), x.rank, x.shape),
                   *fill = n % 8 ? random_input(g, type_for(n), 0, NULL) : NULL;
+        /* A computed input is written straight into the result. */
+        input = n % 3 && type_for(n) == DIA_F32 ? NODE(g, neg, NULL, input) : input;
         dia_graph_output(g, NODE(g, pad, DIA_ATTRIBUTES(DIA_TEXT("mode", MODES[n % 4])), input,
                                  dia_graph_ints(g, pads, 2 * x.rank), fill));
         CHECK_GRAPH(g, .tolerance = 0);

@@ -20,6 +20,12 @@ INLINE vec vec_sqrt(vec a) {
     return vsqrtq_f32(a);
 }
 
+#define HAS_LOOKUP
+
+INLINE vec vec_lookup(vec table, __typeof__((vec){0} < 0) lanes) {
+    return (vec)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)((lanes & 3) * 0x04040404 + 0x03020100));
+}
+
 #define HAS_F16_CONVERSIONS
 
 INLINE vec vec_load_f16(const uint16_t *from) {

@@ -28,34 +28,52 @@ INLINE ivec load_ints(const int32_t *from, int64_t count) {
     return (ivec)vec_load_upto((const void *)from, count);
 }
 
-/* The wanted lanes of a line with one float to a position. Those that lie close together, as in
- * enlarging, take one load and a shuffle. */
-INLINE vec pick(const dia_lines *lines, const float *from, ivec positions, ivec is_wanted, int32_t start) {
-#ifdef HAS_LOOKUP
-    ivec lanes = positions - start;
-    if (lines->from_step == 1 && !vec_any(((lanes & -LANES) != 0) & is_wanted))
-        return vec_lookup(vec_load_upto(from + start, lines->size - start), lanes);
+/* Positions of a line with one float to each. Where they all lie in a window of LANES from `start`,
+ * as in enlarging, they take one load and a shuffle. */
+INLINE bool fits_window(const dia_lines *lines, ivec first, ivec last, ivec is_wanted, int32_t start) {
+    return lines->from_step == 1 && !vec_any(((((first - start) | (last - start)) & -LANES) != 0) & is_wanted);
+}
+
+#ifndef HAS_LOOKUP
+INLINE vec vec_lookup(vec table, ivec lanes) {
+#define LOOKED_UP(lane) ((ivec)table)[lanes[lane] & (LANES - 1)]
+    return (vec)(ivec){EACH_LANE(LOOKED_UP)};
+}
 #endif
-    (void)start;
-    positions &= is_wanted;
-#define PICKED(lane) bits_at(from + positions[lane] * lines->from_step)
+
+INLINE vec pick(const float *from, int64_t step, ivec positions) {
+#define PICKED(lane) bits_at(from + positions[lane] * step)
     return (vec)(ivec){EACH_LANE(PICKED)};
+}
+
+/* The same `count` positions of all lines, up to LANES. */
+INLINE void gather_column(const dia_lines *lines, vec fill, const int32_t *sources, int64_t at, int64_t count) {
+    int32_t start = sources[at] < 0 ? 0 : sources[at];
+    ivec wanted = load_ints(sources + at, count), is_inside = (wanted >= 0) & (vec_lane_numbers() < (int32_t)count);
+    float *to = (float *)lines->to + at;
+    const float *from = lines->from;
+    if (fits_window(lines, wanted, wanted, is_inside, start)) {
+        for (int64_t line = 0; line < lines->count; line++) {
+            vec window = vec_load_upto(from + line * lines->from_line_step + start, lines->size - start);
+            vec_store_upto(to + line * lines->to_line_step,
+                           vec_select(is_inside, vec_lookup(window, wanted - start), fill), count);
+        }
+        return;
+    }
+    for (int64_t line = 0; line < lines->count; line++) {
+        vec picked = pick(from + line * lines->from_line_step, lines->from_step, wanted & is_inside);
+        vec_store_upto(to + line * lines->to_line_step, vec_select(is_inside, picked, fill), count);
+    }
 }
 
 static void gather_floats(const dia_lines *given, const int32_t *sources, int64_t positions) {
     const dia_lines lines = *given;
     vec fill = fill_of(&lines);
-    for (int64_t line = 0; line < lines.count; line++) {
-        float *to = (float *)lines.to + line * lines.to_line_step;
-        const float *from = (const float *)lines.from + line * lines.from_line_step;
-        for (int64_t i = 0; i < positions; i += LANES) {
-            int64_t left = positions - i;
-            ivec wanted = load_ints(sources + i, left);
-            ivec is_inside = (wanted >= 0) & (vec_lane_numbers() < (int32_t)(left < LANES ? left : LANES));
-            vec picked = pick(&lines, from, wanted, is_inside, sources[i] < 0 ? 0 : sources[i]);
-            vec_store_upto(to + i, vec_select(is_inside, picked, fill), left);
-        }
-    }
+    int64_t i = 0;
+    for (; i + LANES <= positions; i += LANES)
+        gather_column(&lines, fill, sources, i, LANES);
+    if (i < positions)
+        gather_column(&lines, fill, sources, i, positions - i);
 }
 
 static void gather_runs(const dia_lines *given, const int32_t *sources, int64_t positions) {
@@ -88,29 +106,37 @@ void KERNEL(gather_lines)(const dia_lines *lines, const int32_t *sources, int64_
     if (!sources) {
         dia_lines whole = joined(lines, &positions);
         gather_runs(&whole, NULL, positions);
-    } else if (lines->run == 1 && lines->to_step == 1 && lines->size && 4 * positions > LANES) {
+    } else if (lines->run == 1 && lines->to_step == 1) {
         gather_floats(lines, sources, positions);
     } else {
         gather_runs(lines, sources, positions);
     }
 }
 
+INLINE void blend_column(const dia_lines *lines, const dia_taps *taps, vec fill, int64_t at, int64_t count) {
+    int32_t start = taps->first[at];
+    ivec first = load_ints(taps->first + at, count), counts = load_ints(taps->counts + at, count);
+    bool is_near = fits_window(lines, first, first + counts - 1, counts > 0, start);
+    vec window = is_near ? vec_load_upto((const float *)lines->from + start, lines->size - start) : fill;
+    vec sum = vec_select(counts == 0, fill, vec_splat(0));
+    for (int t = 0; t < taps->most; t++) {
+        vec value = is_near ? vec_lookup(window, first - start + t)
+                            : pick(lines->from, lines->from_step, (first + t) & (counts > t));
+        vec weight = vec_load_upto(taps->weights + t * taps->weight_step + at, count);
+        sum = vec_select(counts > t, vec_fma(weight, value, sum), sum);
+    }
+    vec_store_upto((float *)lines->to + at, sum, count);
+}
+
 static void blend_floats(const dia_lines *given, const dia_taps *given_taps, int64_t positions) {
     const dia_lines lines = *given;
     const dia_taps taps = *given_taps;
     vec fill = fill_of(&lines);
-    for (int64_t i = 0; i < positions; i += LANES) {
-        int64_t left = positions - i;
-        ivec first = load_ints(taps.first + i, left), counts = load_ints(taps.counts + i, left);
-        vec sum = vec_select(counts == 0, fill, vec_splat(0));
-        for (int t = 0; t < taps.most; t++) {
-            int32_t start = taps.first[i] + t < lines.size ? taps.first[i] + t : 0;
-            vec value = pick(&lines, lines.from, first + t, counts > t, start);
-            vec weight = vec_load_upto(taps.weights + t * taps.weight_step + i, left);
-            sum = vec_select(counts > t, vec_fma(weight, value, sum), sum);
-        }
-        vec_store_upto((float *)lines.to + i, sum, left);
-    }
+    int64_t i = 0;
+    for (; i + LANES <= positions; i += LANES)
+        blend_column(&lines, &taps, fill, i, LANES);
+    if (i < positions)
+        blend_column(&lines, &taps, fill, i, positions - i);
 }
 
 /* Tap t lies at offsets[t], or without them at t * step. */

@@ -10,6 +10,7 @@
  *   vec_load_part(p, n), vec_store_part(p, v, n)
  *                                         0 to LANES floats; the other lanes load as zero, and
  *                                         their memory is not touched
+ * It may also replace plain forms of vec_any (HAS_ANY) and vec_lookup (HAS_LOOKUP).
  * The compiler contracts nothing on its own, so a result never depends on where in a loop it falls.
  */
 

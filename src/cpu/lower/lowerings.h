@@ -15,6 +15,10 @@ dia_lower_function *dia_find_lowering(const dia_operator *op);
 /* One step that runs the node's reference kernel on dense tensors. */
 void dia_lower_reference(dia_lowering *lowering, const dia_node *node);
 
+/* Whether a Pad's input is best written straight into its result, and the part of that which it fills. */
+bool dia_pad_holds_input(const dia_node *node);
+void dia_narrow_to_interior(dia_cpu_view *padded, const dia_node *node);
+
 /* An estimate, for each element of the result. */
 double dia_chain_cycles(const dia_chain *chain);
 

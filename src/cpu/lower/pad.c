@@ -14,6 +14,21 @@ static dia_axis_map map_of(dia_lowering *lowering, const dia_padding *padding, i
     return (dia_axis_map){true, begin, a->kept, a->first, others};
 }
 
+bool dia_pad_holds_input(const dia_node *node) {
+    const dia_tensor *x = dia_node_input(node, 0);
+    dia_padding padding = dia_padding_of(node);
+    for (int axis = 0; axis < x->rank; axis++)
+        if (padding.axes[axis].kept != x->shape[axis])
+            return false;
+    return node->inputs[0]->uses == 1;
+}
+
+void dia_narrow_to_interior(dia_cpu_view *padded, const dia_node *node) {
+    dia_padding padding = dia_padding_of(node);
+    for (int axis = 0; axis < padded->tensor.rank; axis++)
+        dia_view_narrow(padded, axis, padding.axes[axis].before, padding.axes[axis].kept, 1);
+}
+
 bool dia_lower_pad(dia_lowering *lowering, const dia_node *node) {
     if (!dia_fits_tables(node))
         return false;
@@ -35,6 +50,9 @@ bool dia_lower_pad(dia_lowering *lowering, const dia_node *node) {
     }
     remap.fill = dia_lower_input(lowering, node->input_count > 2 ? node->inputs[2] : NULL);
     remap.to = dia_lower_output(lowering, node->outputs[0], order);
+    dia_cpu_view interior = remap.to;
+    dia_narrow_to_interior(&interior, node);
+    remap.is_in_place = interior.buffer == remap.from.buffer && dia_same_place(&interior, &remap.from);
     dia_lower_remap(lowering, &remap);
     return true;
 }

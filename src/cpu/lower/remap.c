@@ -8,6 +8,7 @@ typedef struct remap_params {
     dia_line_nest nest;
     dia_axis_map maps[DIA_NEST_AXES];
     int64_t element;
+    bool is_in_place;
 } remap_params;
 
 static void gather_bytes(const dia_lines *lines, const int32_t *sources, int64_t positions, int64_t element) {
@@ -49,10 +50,13 @@ static int64_t source_of(const dia_cpu_task *task, const dia_axis_map *map, int6
 
 static void copy_lines(const dia_cpu_task *task, const dia_lines *lines, const dia_axis_map *map, int64_t begin,
                        int64_t end) {
+    const remap_params *p = task->params;
     int64_t low = dia_clamp(map->begin, begin, end), high = dia_clamp(map->begin + map->count, begin, end);
     if (begin < low)
         gather(task, lines, begin, low - begin, others_of(task, map) + begin, 0);
-    if (low < high)
+    /* In place, the middles of the inner lines are there already. */
+    const char *from = lines->from, *to = lines->to;
+    if (low < high && !(p->is_in_place && from == to + map->begin * lines->to_step * p->element))
         gather(task, lines, low, high - low, NULL, map->source + low - map->begin);
     if (high < end)
         gather(task, lines, high, end - high, others_of(task, map) + (high - map->count), 0);
@@ -74,6 +78,7 @@ static int64_t even_stretch(const dia_cpu_task *task, const dia_axis_map *map, i
     if (position >= map->begin && position < map->begin + map->count)
         return dia_min(most, map->begin + map->count - position);
     int64_t count = 1;
+    most = position < map->begin ? dia_min(most, map->begin - position) : most;
     for (int64_t last = source_of(task, map, position); count < most; count++, last += *step) {
         int64_t next = source_of(task, map, position + count);
         if (next < 0 || (count > 1 && next != last + *step))
@@ -125,11 +130,13 @@ void dia_lower_remap(dia_lowering *lowering, const dia_remap *remap) {
     unsigned changed = 0;
     for (int axis = 0; axis < y->rank; axis++)
         changed |= (unsigned)remap->maps[axis].is_changed << axis;
-    remap_params p = {dia_line_nest_of(y, &remap->from.tensor, changed), .element = (int64_t)dia_dtype_size(y->dtype)};
+    remap_params p = {dia_line_nest_of(y, &remap->from.tensor, changed), .element = (int64_t)dia_dtype_size(y->dtype),
+                      remap->is_in_place};
     for (int loop = 0; loop < p.nest.rank; loop++)
         p.maps[loop] =
             p.nest.axes[loop] < 0 ? (dia_axis_map){.count = p.nest.shape[loop]} : remap->maps[p.nest.axes[loop]];
     dia_cpu_view views[] = {[FROM] = remap->from, [FILL] = remap->fill, [SOURCES] = remap->sources, [TO] = remap->to};
-    int64_t tasks = dia_lower_task_count(lowering, 0.4 * (double)dia_tensor_count(y), p.nest.positions);
+    int64_t moved = dia_tensor_count(y) - (remap->is_in_place ? dia_tensor_count(&remap->from.tensor) : 0);
+    int64_t tasks = dia_lower_task_count(lowering, 0.4 * (double)moved, p.nest.positions);
     dia_lower_step(lowering, &(dia_step_request){remap->kernel, run_remap, &p, sizeof p, views, TO, 1, tasks});
 }

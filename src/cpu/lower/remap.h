@@ -17,6 +17,7 @@ typedef struct dia_remap {
     dia_cpu_view fill;    /* one element; if absent, zero */
     dia_cpu_view sources; /* `others` for a map that has none, when only the run can tell them */
     dia_axis_map maps[DIA_MAX_RANK];
+    bool is_in_place; /* `from` is the part of `to` that all the stretches cover */
 } dia_remap;
 
 void dia_lower_remap(dia_lowering *lowering, const dia_remap *remap);
