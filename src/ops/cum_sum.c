@@ -12,7 +12,7 @@ static dia_status reference(const dia_call *call) {
     bool reverses = dia_int_attribute(call->node, "reverse", 0);
     int axis = 0;
     DIA_TRY(dia_check_axis(dia_get_int(&call->inputs[1], 0), x->rank, &axis, call->error));
-    dia_lines lines = dia_lines_of(x, axis);
+    dia_axis_lines lines = dia_axis_lines_of(x, axis);
     for (int64_t line = 0; line < lines.count; line++) {
         double real = 0;
         uint64_t integer = 0;

@@ -6,16 +6,16 @@
 #include "ops/checks.h"
 
 /* The lines of a dense tensor: element i of a line lies `i * step` past its start. */
-typedef struct dia_lines {
+typedef struct dia_axis_lines {
     int64_t count, length, step;
-} dia_lines;
+} dia_axis_lines;
 
-static inline dia_lines dia_lines_of(const dia_tensor *tensor, int axis) {
+static inline dia_axis_lines dia_axis_lines_of(const dia_tensor *tensor, int axis) {
     int64_t step = dia_shape_product(tensor, axis + 1, tensor->rank);
-    return (dia_lines){dia_shape_product(tensor, 0, axis) * step, tensor->shape[axis], step};
+    return (dia_axis_lines){dia_shape_product(tensor, 0, axis) * step, tensor->shape[axis], step};
 }
 
-static inline int64_t dia_line_start(const dia_lines *lines, int64_t line) {
+static inline int64_t dia_line_start(const dia_axis_lines *lines, int64_t line) {
     return line / lines->step * lines->length * lines->step + line % lines->step;
 }
 

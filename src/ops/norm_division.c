@@ -27,7 +27,7 @@ static dia_status lrn(const dia_call *call) {
     int64_t size = dia_int_attribute(call->node, "size", 1);
     double alpha = dia_real_attribute(call->node, "alpha", 1e-4F) / (double)size;
     double beta = dia_real_attribute(call->node, "beta", 0.75), bias = dia_real_attribute(call->node, "bias", 1);
-    dia_lines lines = dia_lines_of(x, 1);
+    dia_axis_lines lines = dia_axis_lines_of(x, 1);
     for (int64_t line = 0; line < lines.count; line++) {
         for (int64_t c = 0, start = dia_line_start(&lines, line); c < lines.length; c++) {
             int64_t first = dia_max(c - (size - 1) / 2, 0), end = dia_min(c + size / 2 + 1, lines.length);
@@ -57,7 +57,7 @@ static dia_status infer_lp(const dia_call *call) {
 static dia_status lp(const dia_call *call) {
     const dia_tensor *x = &call->inputs[0];
     int64_t power = dia_int_attribute(call->node, "p", 2);
-    dia_lines lines = dia_lines_of(x, dia_axis_attribute(call->node, -1));
+    dia_axis_lines lines = dia_axis_lines_of(x, dia_axis_attribute(call->node, -1));
     for (int64_t line = 0; line < lines.count; line++) {
         int64_t at = dia_line_start(&lines, line);
         double sum = sum_of_powers(x, at, lines.length, lines.step, power), norm = power == 1 ? sum : sqrt(sum);

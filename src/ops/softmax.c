@@ -11,7 +11,7 @@ static dia_status infer(const dia_call *call) {
 
 static dia_status reference(const dia_call *call) {
     const dia_tensor *x = &call->inputs[0];
-    dia_lines lines = dia_lines_of(x, dia_axis_attribute(call->node, -1));
+    dia_axis_lines lines = dia_axis_lines_of(x, dia_axis_attribute(call->node, -1));
     for (int64_t line = 0; line < lines.count; line++) {
         int64_t start = dia_line_start(&lines, line), end = start + lines.length * lines.step;
         double largest = -INFINITY, sum = 0;

@@ -41,7 +41,7 @@ static void sink(const heap *h, int64_t place, int64_t item) {
 
 static dia_status reference(const dia_call *call) {
     const dia_tensor *x = &call->inputs[0], *values = dia_call_output(call, 0), *indices = dia_call_output(call, 1);
-    dia_lines from = dia_lines_of(x, dia_axis_attribute(call->node, -1)), to = from;
+    dia_axis_lines from = dia_axis_lines_of(x, dia_axis_attribute(call->node, -1)), to = from;
     to.length = dia_get_int(&call->inputs[1], 0);
     for (int64_t line = 0; line < from.count; line++) {
         heap h = {x, call->scratch, from.length, dia_int_attribute(call->node, "largest", 1) ? 1 : -1};

@@ -4,11 +4,16 @@
 /* The table of tuned kernels. A kernel sees neither graph nor threads, never allocates, and touches
  * nothing outside the elements that it is given. Its header declares the type `dia_NAME_kernel`. */
 
+#include "cpu/kernels/axis_lines.h"
 #include "cpu/kernels/copy.h"
+#include "cpu/kernels/fourier.h"
 #include "cpu/kernels/function.h"
+#include "cpu/kernels/grid_sample.h"
 #include "cpu/kernels/lines.h"
 #include "cpu/kernels/mixed.h"
 #include "cpu/kernels/norm.h"
+#include "cpu/kernels/pooling.h"
+#include "cpu/kernels/recurrent.h"
 
 #include <diabolo/base.h>
 
@@ -16,6 +21,8 @@
 #define DIA_EACH_KERNEL(X) \
     X(norm_narrow) X(norm_wide) \
     X(function) \
+    X(reduce_lines) X(locate_lines) X(softmax_lines) \
+    X(pool_run) X(fourier) X(recur) X(sample_bilinear) \
     X(convert) X(compare) X(connect) X(choose) X(integers) \
     X(gather_lines) X(blend_line) X(blend_across) \
     X(copy_sheet)

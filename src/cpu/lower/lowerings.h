@@ -3,6 +3,17 @@
 
 #include "cpu/lowering.h"
 
+dia_lower_function dia_lower_arg_extreme;
+dia_lower_function dia_lower_grid_sample;
+dia_lower_function dia_lower_lp_normalization;
+dia_lower_function dia_lower_lrn;
+dia_lower_function dia_lower_group_normalization;
+dia_lower_function dia_lower_layer_normalization;
+dia_lower_function dia_lower_pooling;
+dia_lower_function dia_lower_recurrent;
+dia_lower_function dia_lower_reduce;
+dia_lower_function dia_lower_softmax;
+dia_lower_function dia_lower_stft;
 dia_lower_function dia_lower_view, dia_lower_concat, dia_lower_elementwise;
 dia_lower_function dia_lower_pad, dia_lower_tile, dia_lower_resize, dia_lower_gather, dia_lower_scatter_nd;
 dia_lower_function dia_lower_cast, dia_lower_comparison, dia_lower_connective, dia_lower_where;

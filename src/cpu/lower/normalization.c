@@ -1,0 +1,130 @@
+/* Instance, Group and Layer normalisation: BatchNorm's statistics over other axes, then a chain. */
+
+#include "ops/normalization.h"
+#include "cpu/axis_lines.h"
+#include "cpu/batch_norm.h"
+#include "cpu/lower/lowerings.h"
+#include "ops/lines.h"
+
+static dia_status measure(const dia_cpu_task *task) {
+    void *data[DIA_NORM_ROLES] = {
+        [DIA_NORM_X] = task->data[0], [DIA_NORM_MEAN] = task->data[1], [DIA_NORM_VAR] = task->data[2]};
+    dia_norm_run(task->params, data, task->pool, task->scratch);
+    return DIA_OK;
+}
+
+/* `views` are x, its mean and its variance, which span the axes before `first`. */
+static void lower_statistics(dia_lowering *lowering, const dia_cpu_view *views, int first) {
+    dia_norm_job job = {
+        {[DIA_NORM_X] = &views[0].tensor, [DIA_NORM_MEAN] = &views[1].tensor, [DIA_NORM_VAR] = &views[2].tensor},
+        (1U << first) - 1,
+        DIA_NORM_STATISTICS};
+    dia_norm_plan plan;
+    dia_norm_prepare(&plan, &job, dia_lowering_kernels(lowering));
+    dia_lower_step(lowering, &(dia_step_request){"mean and variance", measure, &plan, sizeof plan, views, 1, 2, 1,
+                                                 dia_norm_scratch(&plan, dia_lowering_threads(lowering))});
+}
+
+static dia_cpu_view parameter(dia_lowering *lowering, const dia_node *node, int input) {
+    dia_cpu_view view = dia_lower_input(lowering, node->inputs[input]);
+    view.tensor = dia_spread_parameter(node, &view.tensor);
+    return view;
+}
+
+/* gain = scale / sqrt(variance + epsilon). Without a scale it is 1. */
+static void lower_gain(dia_lowering *lowering, const dia_node *node, const dia_cpu_view *gain,
+                       const dia_cpu_view *variance, const dia_cpu_view *scale) {
+    float *epsilon = dia_lower_alloc(lowering, 1, sizeof(float));
+    if (!epsilon)
+        return;
+    *epsilon = (float)dia_normalization_of(node).epsilon;
+    dia_cpu_view operands[] = {*variance, dia_lower_constant(lowering, &(dia_tensor){epsilon, DIA_F32}),
+                               scale ? *scale : *variance};
+    dia_link last = {scale ? DIA_FN_DIV : DIA_FN_RECIPROCAL, scale ? 2 : DIA_LINK_SLOT(1), DIA_LINK_SLOT(1)};
+    dia_chain chain = {scale ? 3 : 2, 3, {{DIA_FN_ADD, 0, 1}, {DIA_FN_SQRT, DIA_LINK_SLOT(0), DIA_LINK_SLOT(0)}, last}};
+    dia_lower_chain(lowering, gain, &chain, operands);
+}
+
+/* (x - mean) gain, times input 1 if the gain lacks it, plus input 2. */
+static void lower_result(dia_lowering *lowering, const dia_node *node, dia_cpu_view *operands, int first_input) {
+    dia_chain chain = {3, 2, {{DIA_FN_SUB, 0, 1}, {DIA_FN_MUL, DIA_LINK_SLOT(0), 2}}};
+    for (int input = first_input; dia_node_input(node, input); input++, chain.link_count++, chain.operand_count++) {
+        operands[chain.operand_count] = parameter(lowering, node, input);
+        chain.links[chain.link_count] =
+            (dia_link){input == 1 ? DIA_FN_MUL : DIA_FN_ADD, (uint8_t)DIA_LINK_SLOT(chain.link_count - 1),
+                       (uint8_t)chain.operand_count};
+    }
+    dia_cpu_view y = dia_lower_output_like(lowering, node->outputs[0], &operands[0]);
+    dia_lower_chain_then_fusion(lowering, &y, &chain, operands);
+}
+
+static bool is_tuned(const dia_node *node) {
+    for (int i = 0; i < 3; i++) {
+        const dia_tensor *input = dia_node_input(node, i), *output = dia_node_output(node, i);
+        if ((input && input->dtype != DIA_F32) || (output && output->dtype != DIA_F32))
+            return false;
+    }
+    return dia_node_output(node, 0);
+}
+
+/* One position on the axes from `first` on. */
+static dia_cpu_view cut(dia_cpu_view view, int first) {
+    for (int axis = first; axis < view.tensor.rank; axis++)
+        view.tensor.shape[axis] = 1;
+    return view;
+}
+
+static dia_cpu_view statistic(dia_lowering *lowering, const dia_node *node, int output, const dia_cpu_view *x,
+                              int first) {
+    dia_cpu_view like = cut(*x, first);
+    int order[DIA_MAX_RANK];
+    dia_memory_order(&x->tensor, order);
+    return dia_node_output(node, output) ? dia_lower_output(lowering, node->outputs[output], order)
+                                         : dia_lower_temporary(lowering, &like.tensor, order);
+}
+
+bool dia_lower_layer_normalization(dia_lowering *lowering, const dia_node *node) {
+    if (!is_tuned(node))
+        return false;
+    int first = dia_axis_attribute(node, -1);
+    dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]);
+    dia_cpu_view views[DIA_MAX_OPERANDS] = {x, statistic(lowering, node, 1, &x, first),
+                                            statistic(lowering, node, 2, &x, first)};
+    lower_statistics(lowering, views, first);
+    lower_gain(lowering, node, &views[2], &views[2], NULL);
+    lower_result(lowering, node, views, 1);
+    return true;
+}
+
+/* [N, C, ...] as [N, groups, C / groups, ...]. */
+static dia_cpu_view grouped(dia_cpu_view view, int64_t groups) {
+    dia_tensor *t = &view.tensor;
+    for (int axis = t->rank++; axis > 1; axis--) {
+        t->shape[axis] = t->shape[axis - 1];
+        t->strides[axis] = t->strides[axis - 1];
+    }
+    t->shape[1] = groups;
+    t->shape[2] /= groups;
+    t->strides[1] *= t->shape[2];
+    return view;
+}
+
+/* An instance is a group of one channel. */
+bool dia_lower_group_normalization(dia_lowering *lowering, const dia_node *node) {
+    if (!is_tuned(node) || dia_node_input(node, 0)->rank == DIA_MAX_RANK)
+        return false;
+    dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]);
+    int64_t groups = dia_normalization_of(node).count / x.tensor.shape[0];
+    dia_cpu_view split = grouped(x, groups);
+    dia_cpu_view views[] = {split, statistic(lowering, node, 1, &split, 2), statistic(lowering, node, 2, &split, 2)};
+    lower_statistics(lowering, views, 2);
+
+    dia_cpu_view operands[DIA_MAX_OPERANDS] = {x, statistic(lowering, node, 1, &x, 2),
+                                               statistic(lowering, node, 2, &x, 2)};
+    dia_cpu_view mean = grouped(operands[1], groups), gain = grouped(operands[2], groups);
+    dia_cpu_view scale = grouped(cut(parameter(lowering, node, 1), 2), groups);
+    dia_lower_copy(lowering, &mean, &views[1]);
+    lower_gain(lowering, node, &gain, &views[2], &scale);
+    lower_result(lowering, node, operands, 2);
+    return true;
+}

@@ -1,0 +1,89 @@
+#include "harness.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { MOST_UNITS = 36 };
+
+static double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+/* A row of W, or of R if `is_past`, times `vector`, plus its bias. */
+static double project(const dia_recurrence *r, int64_t lanes, bool is_past, int64_t gate, int64_t unit,
+                      const double *vector) {
+    int64_t width = r->gates * lanes, depth = is_past ? r->hidden : r->inputs;
+    const float *w = r->weights + (is_past ? (r->inputs + 1) * dia_ceil_div(r->hidden, lanes) * width : 0) +
+                     unit / lanes * (depth + 1) * width + gate * lanes + unit % lanes;
+    double sum = *w;
+    for (int64_t k = 0; k < depth; k++)
+        sum += w[(k + 1) * width] * vector[k];
+    return sum;
+}
+
+static void plain_step(const dia_recurrence *r, int64_t lanes, const double *x, double *h, double *c) {
+    double present[4][MOST_UNITS] = {0}, past[4][MOST_UNITS] = {0}, reset[MOST_UNITS];
+    for (int64_t u = 0; u < r->hidden; u++) {
+        for (int gate = 0; gate < r->gates; gate++) {
+            present[gate][u] = project(r, lanes, false, gate, u, x);
+            past[gate][u] = project(r, lanes, true, gate, u, h);
+        }
+        reset[u] = sigmoid(present[1][u] + past[1][u]) * h[u];
+    }
+    for (int64_t u = 0; u < r->hidden; u++) {
+        double first = sigmoid(present[0][u] + past[0][u]), second = sigmoid(present[1][u] + past[1][u]);
+        if (r->gates == 4) {
+            c[u] = sigmoid(present[2][u] + past[2][u]) * c[u] + first * tanh(present[3][u] + past[3][u]);
+            h[u] = second * tanh(c[u]);
+        } else {
+            double gated = r->resets_after_product ? second * past[2][u] : project(r, lanes, true, 2, u, reset);
+            h[u] = first * h[u] + (1 - first) * tanh(present[2][u] + gated);
+        }
+    }
+}
+
+static void check_sample(const dia_recurrence *r, int64_t lanes, int64_t sample) {
+    double states[2][MOST_UNITS] = {0}, x[MOST_UNITS];
+    for (int i = 0; i < 2; i++)
+        for (int64_t u = 0; r->first[i].data && u < r->hidden; u++)
+            states[i][u] = r->first[i].data[sample * r->hidden + u];
+    for (int64_t step = 0; step < r->steps; step++) {
+        for (int64_t k = 0; k < r->inputs; k++)
+            x[k] = r->x.data[step * r->x.step + sample * r->inputs + k];
+        plain_step(r, lanes, x, states[0], states[1]);
+        for (int64_t u = 0; u < r->hidden; u++)
+            expect_close(r->y.data[step * r->y.step + sample * r->hidden + u], states[0][u], 3e-6, u);
+    }
+    for (int i = 0; i < r->gates - 2; i++)
+        for (int64_t u = 0; u < r->hidden; u++)
+            expect_close(r->last[i].data[sample * r->hidden + u], states[i][u], 3e-6, u);
+}
+
+static dia_sequences random_sequences(int64_t steps, int64_t batch, int64_t size) {
+    return (dia_sequences){guarded_floats(steps * batch * size), batch * size, size};
+}
+
+KERNEL_CHECK(recur) {
+    for (int i = 0; i < 30; i++) {
+        dia_recurrence r = {random_int(1, 14), 1 + i % DIA_RECURRENCE_BATCH, .gates = i % 5 < 2 ? 4 : 3,
+                            .resets_after_product = i % 5 == 2};
+        r.inputs = random_int(1, 9);
+        r.hidden = random_int(1, MOST_UNITS);
+        begin_case("%d gates, %" PRId64 " samples, %" PRId64 " units", r.gates, r.batch, r.hidden);
+        int64_t units = dia_round_up(r.hidden, kernels->lanes), count = units * r.gates * (r.inputs + r.hidden + 2);
+        float *weights = guarded_floats(count);
+        for (int64_t n = 0; n < count; n++)
+            weights[n] /= 3;
+        r.weights = weights;
+        r.x = random_sequences(r.steps, r.batch, r.inputs);
+        r.y = random_sequences(r.steps, r.batch, r.hidden);
+        for (int state = 0; state < r.gates - 2; state++) {
+            r.first[state] = i % 2 ? random_sequences(1, r.batch, r.hidden) : (dia_sequences){0};
+            r.last[state] = random_sequences(1, r.batch, r.hidden);
+        }
+        r.scratch = guarded_bytes((size_t)units * DIA_RECURRENCE_SCRATCH * sizeof(float));
+        kernels->recur(&r);
+        for (int64_t sample = 0; sample < r.batch; sample++)
+            check_sample(&r, kernels->lanes, sample);
+    }
+}
