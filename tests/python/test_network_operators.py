@@ -31,7 +31,10 @@ def test_resize_to_sizes(rng, mode, transform):
         assert_like_runtime(node, {"x": floats(rng, 1, 2, 10, 9)}, {"sizes": sizes})
 
 
-@pytest.mark.parametrize(("mode", "padding", "aligns"), list(itertools.product(["nearest", "linear", "cubic"], ["zeros", "border", "reflection"], [0, 1])))
+@pytest.mark.parametrize(
+    ("mode", "padding", "aligns"),
+    list(itertools.product(["nearest", "linear", "cubic"], ["zeros", "border", "reflection"], [0, 1])),
+)
 def test_grid_sample(rng, mode, padding, aligns):
     node = helper.make_node("GridSample", ["x", "grid"], ["y"], mode=mode, padding_mode=padding, align_corners=aligns)
     assert_like_runtime(node, {"x": floats(rng, 2, 3, 5, 4), "grid": 3 * floats(rng, 2, 6, 7, 2)})
@@ -41,17 +44,28 @@ def test_grid_sample(rng, mode, padding, aligns):
 @pytest.mark.parametrize("variant", ["usual", "lengths", "clip", "activations", "flag"])
 def test_recurrences(rng, op, variant):
     gates = 4 if op == "LSTM" else 3
-    inputs = {"x": floats(rng, 5, 3, 4), "w": floats(rng, 2, gates * 6, 4), "r": floats(rng, 2, gates * 6, 6) / 2, "b": floats(rng, 2, gates * 12)}
+    inputs = {
+        "x": floats(rng, 5, 3, 4),
+        "w": floats(rng, 2, gates * 6, 4),
+        "r": floats(rng, 2, gates * 6, 6) / 2,
+        "b": floats(rng, 2, gates * 12),
+    }
     inputs |= {"lengths": np.int32([5, 2, 0] if variant == "lengths" else [5, 5, 5]), "h": floats(rng, 2, 3, 6)}
     if op == "LSTM":
         inputs |= {"c": floats(rng, 2, 3, 6)} | ({} if variant == "usual" else {"peepholes": floats(rng, 2, 18)})
     extra = ["Tanh"] * (gates - 3)
     attributes = {
         "clip": {"clip": 0.7},
-        "activations": {"activations": ["HardSigmoid", "Softsign", *extra, "Sigmoid", "LeakyRelu", *extra], "activation_alpha": [0.3, 0.1], "activation_beta": [0.4]},
+        "activations": {
+            "activations": ["HardSigmoid", "Softsign", *extra, "Sigmoid", "LeakyRelu", *extra],
+            "activation_alpha": [0.3, 0.1],
+            "activation_beta": [0.4],
+        },
         "flag": {"input_forget" if op == "LSTM" else "linear_before_reset": 1},
     }.get(variant, {})
-    node = helper.make_node(op, list(inputs), ["y", "y_h", "y_c"][: gates - 1], direction="bidirectional", hidden_size=6, **attributes)
+    node = helper.make_node(
+        op, list(inputs), ["y", "y_h", "y_c"][: gates - 1], direction="bidirectional", hidden_size=6, **attributes
+    )
     assert_like_runtime(node, {"x": inputs.pop("x")}, inputs)
 
 
@@ -60,7 +74,9 @@ def test_pooling_at_the_edges(rng, rounds_up, flag):
     window = {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 0, 0, 1], "ceil_mode": rounds_up}
     inputs = {"x": floats(rng, 2, 3, 9, 8)}
     assert_like_runtime(helper.make_node("AveragePool", ["x"], ["y"], count_include_pad=flag, **window), inputs)
-    assert_like_runtime(helper.make_node("MaxPool", ["x"], ["y", "at"], storage_order=flag, **window), inputs, tolerance=0)
+    assert_like_runtime(
+        helper.make_node("MaxPool", ["x"], ["y", "at"], storage_order=flag, **window), inputs, tolerance=0
+    )
 
 
 def test_integers_are_exact():
@@ -68,7 +84,9 @@ def test_integers_are_exact():
     for op, expected in [("ReduceMax", 2**62 + 2), ("ReduceSum", 2**63 - 2)]:
         assert run_nodes(helper.make_node(op, ["x"], ["y"]), {"x": x})[0].item() == expected
     assert run_nodes(helper.make_node("MatMul", ["x", "w"], ["y"]), {"x": x, "w": np.int64([-1, 1, 1])})[0].item() == -4
-    values, places = run_nodes(helper.make_node("TopK", ["x", "k"], ["y", "at"]), {"x": np.uint64([1, 2**63, 1, 2**63 + 1])}, None, {"k": [3]})
+    values, places = run_nodes(
+        helper.make_node("TopK", ["x", "k"], ["y", "at"]), {"x": np.uint64([1, 2**63, 1, 2**63 + 1])}, None, {"k": [3]}
+    )
     assert (values.tolist(), places.tolist()) == ([2**63 + 1, 2**63, 1], [3, 1, 0])
 
 

@@ -99,12 +99,15 @@ bool dia_lower_pooling(dia_lowering *lowering, const dia_node *node) {
         return false;
     dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]);
     int last = out->rank - 1;
-    bool has_rows = x.tensor.strides[last] == 1 && x.tensor.strides[1] != 1 && out->shape[last] >= FEWEST_LANES;
-    bool is_planar = out->shape[1] == 1 || has_rows || (x.tensor.strides[1] != 1 && out->shape[1] < FEWEST_LANES);
+    dia_window window = dia_pooling_window_of(node);
+    /* Planes do their borders a pixel at a time, so many channels are then worth a transposition. */
+    bool has_plain_rows = x.tensor.strides[last] == 1 && out->shape[last] >= FEWEST_LANES &&
+                          !window.pad_begin[DIA_WINDOW_AXES - 1] && !window.pad_end[DIA_WINDOW_AXES - 1];
+    bool is_planar =
+        out->shape[1] == 1 || (x.tensor.strides[1] != 1 && (has_plain_rows || out->shape[1] < FEWEST_LANES));
     const int *order = is_planar ? NULL : dia_channels_last(out->rank);
     if (x.tensor.strides[is_planar ? last : 1] != 1)
         x = dia_lower_dense_input(lowering, node->inputs[0], order);
-    dia_window window = dia_pooling_window_of(node);
     pooling p = {{.takes_max = node->op == &dia_op_max_pool}, dia_int_attribute(node, "count_include_pad", 0)};
     lower_pooling(lowering, (dia_cpu_view[]){x, dia_lower_output(lowering, node->outputs[0], order)}, &window, p,
                   is_planar);
