@@ -98,6 +98,9 @@ void dia_lower_chain(dia_lowering *lowering, const dia_cpu_view *to, const dia_c
  * the first. Work that is not taken runs as a step of its own, in place. */
 bool dia_lower_take_fusion(dia_lowering *lowering, dia_chain *chain, dia_cpu_view *operands);
 
+/* Takes it on as more links and operands of `chain`, if they fit. */
+void dia_lower_append_fusion(dia_lowering *lowering, dia_chain *chain, dia_cpu_view *operands);
+
 /* As dia_lower_chain(), and followed in the same pass by the node's fused work where that fits. */
 void dia_lower_chain_then_fusion(dia_lowering *lowering, const dia_cpu_view *to, const dia_chain *chain,
                                  const dia_cpu_view *operands);

@@ -2,7 +2,22 @@
 
 #include "ops/checks.h"
 
+static dia_status read_gradient_shape(const dia_node *node, dia_conv_shape *shape, dia_error *error) {
+    const dia_tensor *x = dia_node_input(node, 0), *dy = dia_node_input(node, 1);
+    int64_t groups = dia_int_attribute(node, "group", 1);
+    if (groups < 1 || x->rank < 3 || x->rank != dy->rank || x->shape[0] != dy->shape[0] || x->shape[1] % groups || dy->shape[1] % groups)
+        return dia_fail(error, DIA_ERROR_SHAPE, "shapes %s and %s are not those of a convolution with %" PRId64 " groups",
+                        dia_shape_of(x).text, dia_shape_of(dy).text, groups);
+    *shape = (dia_conv_shape){.batch = x->shape[0], groups, x->shape[1] / groups, dy->shape[1] / groups};
+    DIA_TRY(dia_window_of(node, NULL, false, &shape->window, error));
+    for (int axis = 2; axis < dy->rank; axis++)
+        shape->window.out[axis + DIA_WINDOW_AXES - dy->rank] = dy->shape[axis];
+    return DIA_OK;
+}
+
 static dia_status read_shape(const dia_node *node, dia_conv_shape *shape, dia_error *error) {
+    if (node->op == &dia_op_conv_weight_gradient)
+        return read_gradient_shape(node, shape, error);
     const dia_tensor *x = dia_node_input(node, 0), *w = dia_node_input(node, 1);
     bool is_transposed = node->op == &dia_op_conv_transpose;
     int64_t groups = dia_int_attribute(node, "group", 1), channels = x->shape[1];
@@ -87,10 +102,39 @@ static dia_status reference(const dia_call *call) {
     return DIA_OK;
 }
 
+static dia_status infer_weight_gradient(const dia_call *call) {
+    dia_conv_shape s;
+    DIA_TRY(dia_check_float(call, 0));
+    DIA_TRY(dia_check_type(call, 1, call->inputs[0].dtype));
+    DIA_TRY(read_gradient_shape(call->node, &s, call->error));
+    int64_t shape[DIA_MAX_RANK] = {s.groups * s.outputs, s.inputs};
+    for (int i = 0; i < s.window.rank; i++)
+        shape[i + 2] = s.window.kernel[i + DIA_WINDOW_AXES - s.window.rank];
+    return dia_set_output(call, 0, call->inputs[0].dtype, s.window.rank + 2, shape);
+}
+
+static dia_status weight_gradient(const dia_call *call) {
+    dia_conv_shape s = dia_conv_shape_of(call->node);
+    dia_tensor dw = dia_as_volume(&call->outputs[0]);
+    int64_t index[DIA_MAX_RANK] = {0}, flat = 0, plane = dia_volume(s.window.in), positions = dia_volume(s.window.out);
+    do {
+        int64_t input = index[0] / s.outputs * s.inputs + index[1], out[DIA_WINDOW_AXES] = {0};
+        double sum = 0;
+        for (int64_t p = 0; p < positions; p++, dia_next_index(out, s.window.out, DIA_WINDOW_AXES)) {
+            int64_t source = source_of(&s.window, out, index + 2);
+            for (int64_t n = 0; source >= 0 && n < s.batch; n++)
+                sum += dia_get_real(&call->inputs[0], (n * s.groups * s.inputs + input) * plane + source) *
+                       dia_get_real(&call->inputs[1], (n * s.groups * s.outputs + index[0]) * positions + p);
+        }
+        dia_set_real(&dw, flat++, sum);
+    } while (dia_next_index(index, dw.shape, dw.rank));
+    return DIA_OK;
+}
+
 static double flops(const dia_node *node) {
     dia_conv_shape s = dia_conv_shape_of(node);
     int64_t positions = dia_volume(s.window.is_transposed ? s.window.in : s.window.out);
-    return 2.0 * (double)s.batch * (double)positions * (double)dia_tensor_count(dia_node_input(node, 1));
+    return 2.0 * (double)s.batch * (double)positions * (double)(s.groups * s.inputs * s.outputs * dia_volume(s.window.kernel));
 }
 
 const dia_operator dia_op_conv = {
@@ -117,4 +161,9 @@ const dia_operator dia_op_conv_transpose = {
     .reference = reference,
     .flops = flops,
     .gradient = dia_conv_transpose_gradient,
+};
+
+const dia_operator dia_op_conv_weight_gradient = {
+    "ConvWeightGradient", 2, 2, 1, DIA_WINDOW_ATTRIBUTES " group:i",
+    .infer = infer_weight_gradient, .reference = weight_gradient, .flops = flops,
 };

@@ -11,7 +11,11 @@ typedef struct dia_conv_shape {
     int64_t inputs, outputs; /* channels of one group */
 } dia_conv_shape;
 
-/* For a node that has passed its shape rule. */
+/* From a Conv's input and the gradient of its output, the gradient of its weight. It has that Conv's
+ * attributes, with `kernel_shape`. */
+extern const dia_operator dia_op_conv_weight_gradient;
+
+/* For a node of any of the three that has passed its shape rule. */
 dia_conv_shape dia_conv_shape_of(const dia_node *node);
 
 #endif

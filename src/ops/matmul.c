@@ -1,9 +1,10 @@
+#include "ops/matmul.h"
+
 #include "ops/checks.h"
 
 #include <math.h>
 
-/* Input 0 or 1 as a stack of matrices: transposed for Gemm, and a vector as one row or one column. */
-static dia_tensor matrices_of(const dia_node *node, const dia_tensor *tensor, int input) {
+dia_tensor dia_as_matrices(const dia_node *node, const dia_tensor *tensor, int input) {
     dia_tensor matrices = *tensor;
     if (tensor->rank == 1)
         dia_reshape(&matrices, 2, (int64_t[]){input ? tensor->shape[0] : 1, input ? 1 : tensor->shape[0]});
@@ -12,8 +13,7 @@ static dia_tensor matrices_of(const dia_node *node, const dia_tensor *tensor, in
     return matrices;
 }
 
-/* The shape of the stack of products. False if there is none. */
-static bool product_shape(dia_tensor a, dia_tensor b, dia_tensor *y) {
+bool dia_product_shape(dia_tensor a, dia_tensor b, dia_tensor *y) {
     bool fits = a.shape[a.rank - 1] == b.shape[b.rank - 2];
     a.shape[a.rank - 1] = b.shape[b.rank - 2] = 1;
     *y = a;
@@ -27,8 +27,8 @@ static dia_status infer(const dia_call *call) {
         DIA_TRY(dia_check_rank(call, i, is_gemm ? 2 : 1, is_gemm ? 2 : DIA_MAX_RANK));
         DIA_TRY(dia_check_type(call, i + 1, a->dtype));
     }
-    dia_tensor y, left = matrices_of(call->node, a, 0), right = matrices_of(call->node, b, 1);
-    if (!product_shape(left, right, &y))
+    dia_tensor y, left = dia_as_matrices(call->node, a, 0), right = dia_as_matrices(call->node, b, 1);
+    if (!dia_product_shape(left, right, &y))
         return dia_fail(call->error, DIA_ERROR_SHAPE,
                         "\"%s\" as matrices of shape %s cannot be multiplied by \"%s\" as matrices of shape %s",
                         dia_input_name(call, 0), dia_shape_of(&left).text, dia_input_name(call, 1),
@@ -58,9 +58,9 @@ static bool is_whole(double value) {
 }
 
 static dia_status reference(const dia_call *call) {
-    dia_tensor left = matrices_of(call->node, &call->inputs[0], 0),
-               right = matrices_of(call->node, &call->inputs[1], 1), y, c = {0};
-    product_shape(left, right, &y);
+    dia_tensor left = dia_as_matrices(call->node, &call->inputs[0], 0),
+               right = dia_as_matrices(call->node, &call->inputs[1], 1), y, c = {0};
+    dia_product_shape(left, right, &y);
     factor a = factor_of(left, left.rank - 1, &y), b = factor_of(right, right.rank - 2, &y);
     if (dia_call_input(call, 2))
         c = dia_broadcast(&call->inputs[2], &y);
@@ -89,7 +89,7 @@ static dia_status reference(const dia_call *call) {
 }
 
 static double flops(const dia_node *node) {
-    dia_tensor left = matrices_of(node, dia_node_input(node, 0), 0);
+    dia_tensor left = dia_as_matrices(node, dia_node_input(node, 0), 0);
     const dia_tensor *y = dia_node_output(node, 0);
     return y ? 2.0 * (double)dia_tensor_count(y) * (double)left.shape[left.rank - 1] : 0;
 }

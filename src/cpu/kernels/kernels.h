@@ -7,6 +7,8 @@
 #include "cpu/kernels/axis_lines.h"
 #include "cpu/kernels/copy.h"
 #include "cpu/kernels/fourier.h"
+#include "cpu/kernels/depthwise.h"
+#include "cpu/kernels/product.h"
 #include "cpu/kernels/function.h"
 #include "cpu/kernels/grid_sample.h"
 #include "cpu/kernels/lines.h"
@@ -25,6 +27,7 @@
     X(pool_run) X(fourier) X(recur) X(sample_bilinear) \
     X(convert) X(compare) X(connect) X(choose) X(integers) \
     X(gather_lines) X(blend_line) X(blend_across) \
+    X(product) X(depthwise) X(tap_sums) \
     X(copy_sheet)
 /* clang-format on */
 

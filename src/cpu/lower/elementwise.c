@@ -104,25 +104,30 @@ static uint8_t slot_after(const dia_chain *first, int slot) {
                                          : 0);
 }
 
+void dia_lower_append_fusion(dia_lowering *lowering, dia_chain *chain, dia_cpu_view *operands) {
+    const dia_fusion *fusion = lowering->node->fusion;
+    dia_chain head = *chain, tail;
+    dia_cpu_view extra[DIA_MAX_OPERANDS];
+    if (!fusion || head.operand_count + fusion->chain.operand_count - 1 > DIA_MAX_OPERANDS ||
+        head.link_count + fusion->chain.link_count > DIA_MAX_LINKS || !dia_lower_take_fusion(lowering, &tail, extra))
+        return;
+    for (int i = 1; i < tail.operand_count; i++)
+        operands[chain->operand_count++] = extra[i];
+    for (int i = 0; i < tail.link_count; i++) {
+        dia_link *link = &chain->links[chain->link_count++];
+        *link = tail.links[i];
+        link->a = slot_after(&head, link->a);
+        link->b = slot_after(&head, link->b);
+    }
+}
+
 void dia_lower_chain_then_fusion(dia_lowering *lowering, const dia_cpu_view *to, const dia_chain *chain,
                                  const dia_cpu_view *operands) {
-    const dia_fusion *fusion = lowering->node->fusion;
-    dia_chain whole = *chain, tail;
-    dia_cpu_view all[DIA_MAX_OPERANDS], extra[DIA_MAX_OPERANDS];
+    dia_chain whole = *chain;
+    dia_cpu_view all[DIA_MAX_OPERANDS];
     for (int i = 0; i < chain->operand_count; i++)
         all[i] = operands[i];
-    if (fusion && chain->operand_count + fusion->chain.operand_count - 1 <= DIA_MAX_OPERANDS &&
-        chain->link_count + fusion->chain.link_count <= DIA_MAX_LINKS &&
-        dia_lower_take_fusion(lowering, &tail, extra)) {
-        for (int i = 1; i < tail.operand_count; i++)
-            all[whole.operand_count++] = extra[i];
-        for (int i = 0; i < tail.link_count; i++) {
-            dia_link *link = &whole.links[whole.link_count++];
-            *link = tail.links[i];
-            link->a = slot_after(chain, link->a);
-            link->b = slot_after(chain, link->b);
-        }
-    }
+    dia_lower_append_fusion(lowering, &whole, all);
     dia_lower_chain(lowering, to, &whole, all);
 }
 

@@ -1,0 +1,60 @@
+#include "cpu/conv/problem.h"
+
+#include <math.h>
+
+const dia_conv_method *dia_choose_conv_method(const dia_lowering *lowering, const dia_conv_problem *problem) {
+    static const dia_conv_method *const METHODS[] = {&dia_conv_by_channels, &dia_conv_by_planes, &dia_conv_depthwise};
+    const dia_conv_method *best = NULL;
+    double least = INFINITY;
+    for (int i = 0; i < DIA_COUNT_OF(METHODS); i++) {
+        double cost = METHODS[i]->cost(lowering, problem);
+        if (cost < least) {
+            least = cost;
+            best = METHODS[i];
+        }
+    }
+    return best;
+}
+
+/* A few channels fill no vector, and whatever reads them next does better along pixels. */
+bool dia_conv_prefers_channels_last(const dia_lowering *lowering, const dia_conv_problem *problem,
+                                    const dia_conv_method *method) {
+    return method != &dia_conv_by_planes || 2 * problem->groups * problem->outputs > dia_lowering_kernels(lowering)->lanes;
+}
+
+dia_cpu_view dia_grouped_view(const dia_cpu_view *view, int64_t groups) {
+    dia_cpu_view grouped = *view;
+    dia_tensor volume = dia_as_volume(&view->tensor), *tensor = &grouped.tensor;
+    tensor->rank = DIA_CONV_RANK;
+    for (int axis = DIA_CHANNEL; axis < DIA_CONV_RANK; axis++) {
+        tensor->shape[axis] = volume.shape[axis - 1];
+        tensor->strides[axis] = volume.strides[axis - 1];
+    }
+    tensor->shape[DIA_GROUP] = groups;
+    tensor->shape[DIA_CHANNEL] /= groups;
+    tensor->strides[DIA_GROUP] = tensor->shape[DIA_CHANNEL] * tensor->strides[DIA_CHANNEL];
+    return grouped;
+}
+
+bool dia_has_channels_last(const dia_tensor *tensor) {
+    int64_t channels = tensor->shape[DIA_CHANNEL];
+    return (channels == 1 || tensor->strides[DIA_CHANNEL] == 1) &&
+           (tensor->shape[DIA_GROUP] == 1 || tensor->strides[DIA_GROUP] == channels);
+}
+
+double dia_copying_cycles(const dia_kernels *kernels) {
+    return 2.0 / kernels->lanes;
+}
+
+double dia_transposing_cycles(const dia_kernels *kernels, int64_t channels) {
+    double filled = (double)channels / (double)dia_round_up(channels, kernels->lanes);
+    return fmin(1.2, 5.0 / kernels->lanes / filled);
+}
+
+int dia_panel_vectors(const dia_kernels *kernels, int64_t columns) {
+    int64_t vectors = dia_ceil_div(columns, kernels->lanes);
+    if (kernels->registers < 32)
+        return vectors == 1 ? 1 : vectors % 2 && vectors % 3 != 1 ? 3 : 2;
+    int64_t rest = vectors % 4;
+    return vectors < 4 ? (int)vectors : rest == 1 || (rest == 2 && vectors % 3 == 0) ? 3 : 4;
+}

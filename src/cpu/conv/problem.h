@@ -1,0 +1,55 @@
+#ifndef DIA_CPU_CONV_PROBLEM_H
+#define DIA_CPU_CONV_PROBLEM_H
+
+#include "cpu/conv/grid.h"
+#include "cpu/lowering.h"
+
+/* A convolution, transposed convolution or matrix product to lower, with the work fused after it.
+ * All views are f32 and have the six axes of grid.h; the weight's taps are in the grid's order. */
+typedef struct dia_conv_problem {
+    dia_grid grid;
+    dia_cpu_view x, weight, y;
+    int64_t groups, inputs, outputs; /* channels of one group */
+    dia_chain chain;                 /* operand 0 is the sum; the others are broadcast to y */
+    dia_cpu_view operands[DIA_MAX_OPERANDS];
+} dia_conv_problem;
+
+/* A way to compute a problem. */
+typedef struct dia_conv_method {
+    /* Estimated cycles on one core, from shapes and layouts alone, or infinity if it does not apply.
+     * `y` has no buffer yet, and rank 0 unless its layout is forced. */
+    double (*cost)(const dia_lowering *lowering, const dia_conv_problem *problem);
+    void (*lower)(dia_lowering *lowering, const dia_conv_problem *problem);
+} dia_conv_method;
+
+/* Vectors run along output channels, along pixels, or along the groups of a depthwise convolution. */
+extern const dia_conv_method dia_conv_by_channels, dia_conv_by_planes, dia_conv_depthwise;
+
+const dia_conv_method *dia_choose_conv_method(const dia_lowering *lowering, const dia_conv_problem *problem);
+
+/* Whether the method had best write channels last, if the caller is free to choose. */
+bool dia_conv_prefers_channels_last(const dia_lowering *lowering, const dia_conv_problem *problem,
+                                    const dia_conv_method *method);
+
+/* [N, groups * C, ...] with the six axes. */
+dia_cpu_view dia_grouped_view(const dia_cpu_view *view, int64_t groups);
+
+/* Whether a pixel's channels, over all groups, are neighbours. */
+bool dia_has_channels_last(const dia_tensor *tensor);
+
+/* Cycles to move one float between layouts within the caches, and to move it in the same layout. */
+double dia_transposing_cycles(const dia_kernels *kernels, int64_t channels);
+double dia_copying_cycles(const dia_kernels *kernels);
+
+/* The vectors in a panel of the product kernel that suit `columns`. */
+int dia_panel_vectors(const dia_kernels *kernels, int64_t columns);
+
+/* Tasks for `items` of equal size: about `wanted`, unless those would differ much in size. */
+static inline int64_t dia_even_tasks(int64_t wanted, int64_t items) {
+    return wanted > 1 && items < 4 * wanted ? items : wanted;
+}
+
+/* Bytes of a second-level cache that the operands of one task may count on. */
+enum { DIA_CACHE_SHARE = 256 << 10 };
+
+#endif

@@ -1,0 +1,46 @@
+#ifndef DIA_CPU_CONV_TAIL_H
+#define DIA_CPU_CONV_TAIL_H
+
+/* The work fused after a convolution. Its start runs in registers as an epilogue. The rest runs on each
+ * box of outputs as soon as that is complete, and still in cache. */
+
+#include "cpu/conv/problem.h"
+
+/* A convolution's step reads the input, the prepared weights and the chain's operands, and writes y. */
+enum { DIA_X_DATA, DIA_WEIGHT_DATA };
+
+typedef struct dia_tail {
+    dia_epilogue epilogue; /* without addresses */
+    uint8_t factors[DIA_MAX_STAGES], terms[DIA_MAX_STAGES]; /* their places in the step's data, or 0 */
+    uint8_t residual, y;
+    int64_t residual_strides[DIA_CONV_RANK], y_strides[DIA_CONV_RANK];
+    struct dia_tail_rest *rest; /* NULL if the epilogue does it all */
+    int64_t scratch;            /* bytes */
+} dia_tail;
+
+/* False if memory ran out. */
+bool dia_plan_tail(dia_lowering *lowering, dia_tail *tail, const dia_conv_problem *problem, bool allows_residual);
+
+/* Adds the step, for which `request` lacks the views. */
+void dia_lower_conv_step(dia_lowering *lowering, const dia_conv_problem *problem, const dia_cpu_view *weights,
+                         dia_step_request request);
+
+void dia_bind_epilogue(const dia_tail *tail, void *const *data, dia_epilogue *epilogue);
+
+/* A part of y. */
+typedef struct dia_patch {
+    int64_t start[DIA_CONV_RANK], count[DIA_CONV_RANK];
+} dia_patch;
+
+dia_patch dia_patch_of(const dia_box *outputs, int64_t group, int64_t channel, int64_t channels);
+
+/* Where sums are to be written: output i lies at dia_offset_of(i, strides) - origin. That is y itself,
+ * or with a `pixel_step` a dense copy of the patch with its channels last. */
+void dia_aim_patch(const dia_tail *tail, const dia_patch *patch, int64_t pixel_step, int64_t *strides, int64_t *origin);
+
+/* Runs the rest on a patch and leaves it in y. It comes from `held`, with these strides, or if that is
+ * NULL from y itself. */
+void dia_finish_patch(const dia_cpu_task *task, const dia_tail *tail, const dia_patch *patch, const float *held,
+                      const int64_t *strides, float *scratch);
+
+#endif

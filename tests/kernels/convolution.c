@@ -1,0 +1,162 @@
+#include "operators.h"
+#include "ops/conv.h"
+
+#define PICK(...) ((const int64_t[]){__VA_ARGS__})[random_int(0, LIST_LENGTH(int64_t, __VA_ARGS__) - 1)]
+
+typedef struct layer {
+    bool is_transposed;
+    int rank;
+    int64_t batch, groups, inputs, outputs;
+    int64_t size[3], kernel[3], stride[3], dilation[3], pads[6], extra[3];
+} layer;
+
+static layer square(bool is_transposed, int64_t inputs, int64_t outputs, int64_t size, int64_t kernel, int64_t stride) {
+    int64_t pad = (kernel - stride + 1) / 2;
+    return (layer){is_transposed, 2, 1, 1, inputs, outputs, {size, size + 3}, {kernel, kernel}, {stride, stride}, {1, 1}, {pad, pad, pad, pad}};
+}
+
+static layer random_layer(bool is_transposed) {
+    layer l = {is_transposed, (int)PICK(1, 2, 2, 3), PICK(1, 1, 2), PICK(1, 1, 1, 2, 3), PICK(1, 2, 3, 8, 17), PICK(1, 2, 5, 16, 19, 33)};
+    if (!random_int(0, 3)) {
+        l.groups = PICK(2, 7, 16, 21, 40);
+        l.inputs = l.outputs = 1;
+    }
+    for (int i = 0; i < l.rank; i++) {
+        l.kernel[i] = l.rank == 1 ? random_int(1, 12) : random_int(1, 7 - 4 * l.rank / 3);
+        l.stride[i] = l.rank == 1 ? PICK(1, 2, 3, 8) : PICK(1, 1, 2, 2, 3);
+        l.dilation[i] = PICK(1, 1, 1, 2, l.rank == 3 ? 1 : 5);
+        int64_t extent = (l.kernel[i] - 1) * l.dilation[i] + 1;
+        l.pads[i] = random_int(0, is_transposed ? (extent - 1) / 2 : extent);
+        l.pads[l.rank + i] = random_int(0, (extent - 1) / 2);
+        l.extra[i] = is_transposed ? random_int(0, l.stride[i] - 1) : 0;
+        l.size[i] = (is_transposed ? 1 : extent) + random_int(0, l.rank == 1 ? 90 : l.rank == 3 ? 2 : i ? 20 : 5);
+    }
+    return l;
+}
+
+static dia_graph *begin_layer(const layer *l) {
+    return begin_graph("%s %d x %d x (%d to %d) %s kernel %s stride %s dilation %s pads %s", l->is_transposed ? "transposed" : "plain",
+                       (int)l->batch, (int)l->groups, (int)l->inputs, (int)l->outputs, dia_list_text(l->size, l->rank).text,
+                       dia_list_text(l->kernel, l->rank).text, dia_list_text(l->stride, l->rank).text,
+                       dia_list_text(l->dilation, l->rank).text, dia_list_text(l->pads, 2 * l->rank).text);
+}
+
+#define LAYER_ATTRIBUTES(l) \
+    DIA_ATTRIBUTES(DIA_INT("group", (l)->groups), DIA_INTS("kernel_shape", (l)->kernel, (l)->rank), \
+                   DIA_INTS("strides", (l)->stride, (l)->rank), DIA_INTS("dilations", (l)->dilation, (l)->rank), \
+                   DIA_INTS("pads", (l)->pads, 2 * (l)->rank), DIA_INTS("output_padding", (l)->extra, (l)->rank))
+
+static dia_value *add_layer(dia_graph *g, const layer *l, bool has_constant_weight, bool has_bias) {
+    int64_t x[] = {l->batch, l->groups * l->inputs, l->size[0], l->size[1], l->size[2]};
+    int64_t w[] = {l->groups * (l->is_transposed ? l->inputs : l->outputs), l->is_transposed ? l->outputs : l->inputs,
+                   l->kernel[0], l->kernel[1], l->kernel[2]};
+    dia_value *input = random_input(g, DIA_F32, l->rank + 2, x);
+    dia_value *weight = (has_constant_weight ? random_constant : random_input)(g, DIA_F32, l->rank + 2, w);
+    dia_value *bias = has_bias ? random_constant(g, DIA_F32, SHAPE(l->groups * l->outputs)) : NULL;
+    return DIA_EMIT(g, l->is_transposed ? &dia_op_conv_transpose : &dia_op_conv, "layer", LAYER_ATTRIBUTES(l), input, weight, bias);
+}
+
+static dia_value *add_batch_norm(dia_graph *g, dia_value *y) {
+    dia_value *terms[4];
+    for (int i = 0; i < 4; i++)
+        terms[i] = random_constant(g, DIA_F32, SHAPE(y->tensor.shape[1]));
+    return NODE(g, batch_normalization, DIA_ATTRIBUTES(DIA_REAL("epsilon", 1.5)), y, terms[0], terms[1], terms[2], terms[3]);
+}
+
+/* Some of these run in registers, and the others on each finished patch. */
+static dia_value *add_random_tail(dia_graph *g, dia_value *y) {
+    int64_t channels[] = {y->tensor.shape[1], 1, 1, 1};
+    for (int64_t left = random_int(0, 3); left > 0; left--) {
+        switch (random_int(0, 8)) {
+        case 0: y = add_batch_norm(g, y); break;
+        case 1: y = NODE(g, relu, NULL, y); break;
+        case 2: y = NODE(g, leaky_relu, NULL, y); break;
+        case 3: y = NODE(g, prelu, NULL, y, random_constant(g, DIA_F32, y->tensor.rank - 1, channels)); break;
+        case 4: y = NODE(g, add, NULL, random_input(g, DIA_F32, y->tensor.rank, y->tensor.shape), y); break;
+        case 5: y = NODE(g, hard_swish, NULL, y); break;
+        case 6: y = NODE(g, sub, NULL, NODE(g, mul, NULL, y, FLOATS(g, 3)), FLOATS(g, 0.25F)); break;
+        case 7: y = NODE(g, sub, NULL, random_input(g, DIA_F32, y->tensor.rank - 1, channels), y); break;
+        default: y = NODE(g, mul, NULL, y, NODE(g, sigmoid, NULL, y)); break;
+        }
+    }
+    return y;
+}
+
+static void check_random_layers(bool is_transposed) {
+    for (int i = 0; i < 80; i++) {
+        layer l = random_layer(is_transposed);
+        dia_graph *g = begin_layer(&l);
+        dia_graph_output(g, add_random_tail(g, add_layer(g, &l, i % 4, i % 2)));
+        CHECK_GRAPH(g, .tolerance = 1e-5);
+    }
+}
+
+OPERATOR_CHECK(conv) {
+    check_random_layers(false);
+}
+
+OPERATOR_CHECK(conv_transpose) {
+    check_random_layers(true);
+}
+
+/* Layers that are cut into boxes, panels and chunks of the sum. */
+OPERATOR_CHECK(conv_large) {
+    layer layers[] = {square(false, 3, 16, 70, 3, 2),  square(false, 200, 70, 3, 3, 1), square(false, 24, 150, 20, 1, 1),
+                      square(false, 5, 5, 70, 3, 1),   square(true, 20, 32, 16, 4, 2),  square(true, 16, 3, 40, 4, 2),
+                      square(true, 8, 1, 30, 9, 3),    square(false, 1, 1, 30, 5, 2),   square(true, 1, 1, 20, 4, 2),
+                      square(false, 18, 35, 26, 3, 1), square(false, 16, 32, 30, 4, 2), square(false, 16, 32, 14, 5, 1)};
+    for (int i = 0; i < DIA_COUNT_OF(layers); i++) {
+        layers[i].groups = layers[i].inputs == 1 ? 40 : 1;
+        dia_graph *g = begin_layer(&layers[i]);
+        dia_graph_output(g, NODE(g, relu, NULL, add_batch_norm(g, add_layer(g, &layers[i], true, true))));
+        CHECK_GRAPH(g, .tolerance = 1e-5);
+    }
+}
+
+static void check_weight_gradient(const layer *l) {
+    dia_graph *g = begin_layer(l);
+    const dia_value *y = add_layer(g, l, true, false);
+    dia_value *dy = random_input(g, DIA_F32, y->tensor.rank, y->tensor.shape);
+    dia_graph_output(g, NODE(g, conv_weight_gradient, LAYER_ATTRIBUTES(l), y->producer->inputs[0], dy));
+    CHECK_GRAPH(g, .tolerance = 1e-5);
+}
+
+OPERATOR_CHECK(conv_weight_gradient) {
+    layer layers[] = {square(false, 3, 16, 70, 3, 2), square(false, 90, 70, 4, 3, 1), square(false, 1, 1, 36, 3, 1), square(false, 18, 32, 36, 3, 1)};
+    layers[2].groups = 70;
+    for (int i = 0; i < 50; i++) {
+        layer l = i < DIA_COUNT_OF(layers) ? layers[i] : random_layer(false);
+        check_weight_gradient(&l);
+    }
+}
+
+OPERATOR_CHECK(matmul) {
+    for (int i = 0; i < 60; i++) {
+        int64_t m = PICK(1, 3, 14, 70), k = PICK(1, 5, 33), n = PICK(1, 4, 17, 80), outer = PICK(1, 2), inner = PICK(1, 3);
+        int64_t a[] = {PICK(1, outer), PICK(1, inner), m, k}, b[] = {PICK(1, outer), PICK(1, inner), k, n};
+        int a_rank = (int)random_int(1, 4), b_rank = (int)random_int(1, 4);
+        dia_graph *g = begin_graph("%s times %s, ranks %d and %d", dia_list_text(a, 4).text, dia_list_text(b, 4).text, a_rank, b_rank);
+        dia_value *left = (i % 3 == 1 ? random_constant : random_input)(g, DIA_F32, a_rank, a + 4 - a_rank);
+        dia_value *right = (i % 3 == 2 ? random_constant : random_input)(g, DIA_F32, b_rank, b + 4 - b_rank - (b_rank == 1));
+        dia_value *y = NODE(g, matmul, NULL, left, right);
+        if (i % 2)
+            y = NODE(g, add, NULL, y, random_input(g, DIA_F32, y->tensor.rank, y->tensor.shape));
+        dia_graph_output(g, y);
+        CHECK_GRAPH(g, .tolerance = 1e-5);
+    }
+}
+
+OPERATOR_CHECK(gemm) {
+    for (int i = 0; i < 32; i++) {
+        int64_t m = PICK(1, 9, 40), k = PICK(2, 700), n = PICK(1, 10, 70);
+        bool flips_a = i & 1, flips_b = i & 2;
+        dia_graph *g = begin_graph("%d by %d by %d, case %d", (int)m, (int)k, (int)n, i);
+        dia_value *a = random_input(g, DIA_F32, SHAPE(flips_a ? k : m, flips_a ? m : k));
+        dia_value *b = (i & 4 ? random_constant : random_input)(g, DIA_F32, SHAPE(flips_b ? n : k, flips_b ? k : n));
+        dia_value *c = random_input(g, DIA_F32, SHAPE(PICK(1, m), PICK(1, n)));
+        const dia_attribute *attributes = DIA_ATTRIBUTES(DIA_INT("transA", flips_a), DIA_INT("transB", flips_b),
+                                                         DIA_REAL("alpha", i & 8 ? 0.5 : 1), DIA_REAL("beta", i & 16 ? -2 : 1));
+        dia_graph_output(g, add_random_tail(g, NODE(g, gemm, attributes, a, b, c)));
+        CHECK_GRAPH(g, .tolerance = 1e-5);
+    }
+}

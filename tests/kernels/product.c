@@ -1,0 +1,151 @@
+/* The twins of the convolution kernels. */
+
+#include "harness.h"
+
+#include <math.h>
+
+/* Every kind of stage, with lists for some coefficients and numbers for the others. */
+static dia_epilogue random_epilogue(int64_t channels, bool has_residual) {
+    dia_epilogue epilogue = {(int)random_int(0, DIA_MAX_STAGES)};
+    for (int i = 0; i < epilogue.count; i++) {
+        dia_stage *stage = &epilogue.stages[i];
+        *stage = (dia_stage){(dia_stage_kind)random_int(0, has_residual ? DIA_STAGE_RESIDUAL : DIA_STAGE_HARD_SWISH),
+                             (float)random_real(-1, 0), (float)random_real(0, 1), random_int(0, 1) ? 1 : -1};
+        stage->factor = random_int(0, 1) ? guarded_floats(channels) : NULL;
+        stage->term = random_int(0, 1) ? guarded_floats(channels) : NULL;
+    }
+    return epilogue;
+}
+
+static double plain_epilogue(const dia_epilogue *epilogue, double y, int64_t channel, double residual) {
+    for (const dia_stage *s = epilogue->stages; s < epilogue->stages + epilogue->count; s++) {
+        double factor = s->factor ? s->factor[channel] : s->alpha, term = s->term ? s->sign * s->term[channel] : s->beta;
+        switch (s->kind) {
+        case DIA_STAGE_AFFINE: y = y * factor + term; break;
+        case DIA_STAGE_SLOPE: y = y < 0 ? y * factor : y; break;
+        case DIA_STAGE_CLIP: y = fmin(fmax(y, s->alpha), s->beta); break;
+        case DIA_STAGE_HARD_SWISH: y *= fmin(fmax(y * s->alpha + s->beta, 0), 1); break;
+        case DIA_STAGE_RESIDUAL: y += residual; break;
+        }
+    }
+    return y;
+}
+
+/* Offsets `step` apart, from the last to the first. */
+static int64_t *falling_offsets(int64_t count, int64_t step) {
+    int64_t *offsets = guarded_bytes((size_t)count * sizeof *offsets);
+    for (int64_t i = 0; i < count; i++)
+        offsets[i] = (count - 1 - i) * step;
+    return offsets;
+}
+
+static dia_product random_product(const dia_kernels *kernels, int64_t rows, int vectors) {
+    int64_t width = (int64_t)vectors * kernels->lanes;
+    dia_product p = {rows, random_int(1, 2 * width), random_int(0, 3), random_int(1, 5), vectors, random_int(0, 1)};
+    p.a_step = random_int(1, 2);
+    p.a_rows = falling_offsets(rows, p.segments * p.depth * p.a_step);
+    p.a_segments = falling_offsets(p.segments, p.depth * p.a_step);
+    p.a = guarded_floats(rows * p.segments * p.depth * p.a_step);
+    p.b_step = width;
+    p.b_segments = falling_offsets(p.segments, p.depth * width);
+    p.b_panel = p.segments * p.depth * width;
+    p.b = guarded_floats(dia_ceil_div(p.columns, width) * p.b_panel);
+    p.c_rows = falling_offsets(rows, p.columns);
+    p.c = guarded_floats(rows * p.columns);
+    p.channel = random_int(0, 3);
+    p.rows_are_channels = random_int(0, 1);
+    p.row_keys = falling_offsets(rows, p.rows_are_channels ? 1 : p.columns);
+    p.residual = p.rows_are_channels ? NULL : guarded_floats(rows * p.columns);
+    return p;
+}
+
+static double plain_product(const dia_product *p, int64_t width, int64_t r, int64_t j) {
+    double sum = p->accumulates ? p->c[p->c_rows[r] + j] : 0;
+    for (int64_t s = 0; s < p->segments; s++)
+        for (int64_t k = 0; k < p->depth; k++)
+            sum += (double)p->a[p->a_rows[r] + p->a_segments[s] + k * p->a_step] *
+                   p->b[j / width * p->b_panel + p->b_segments[s] + k * p->b_step + j % width];
+    return plain_epilogue(p->epilogue, sum, p->channel + (p->rows_are_channels ? p->row_keys[r] : j),
+                          p->residual ? p->residual[p->row_keys[r] + j] : 0);
+}
+
+KERNEL_CHECK(product) {
+    for (int vectors = 1; vectors <= dia_widest_tile(kernels->registers); vectors++)
+        for (int64_t rows = 1; rows <= 30; rows++) {
+            begin_case("%d rows, %d vectors", (int)rows, vectors);
+            dia_product p = random_product(kernels, rows, vectors);
+            dia_epilogue epilogue = random_epilogue(p.channel + (p.rows_are_channels ? rows : p.columns), p.residual);
+            p.epilogue = &epilogue;
+            double *expected = guarded_bytes((size_t)(rows * p.columns) * sizeof *expected);
+            for (int64_t i = 0; i < rows * p.columns; i++)
+                expected[p.c_rows[i / p.columns] + i % p.columns] = plain_product(&p, p.b_step, i / p.columns, i % p.columns);
+            kernels->product(&p);
+            for (int64_t i = 0; i < rows * p.columns; i++)
+                expect_close(p.c[i], expected[i], 1e-5, i);
+        }
+    for (int vectors = 1; is_timing() && vectors <= dia_widest_tile(kernels->registers); vectors++) {
+        begin_case("96 rows, %d vectors, depth 128", vectors);
+        int64_t width = (int64_t)vectors * kernels->lanes, zero = 0;
+        dia_product p = {96, width, 1, 128, vectors, false, guarded_floats(96L * 144), guarded_floats(128 * width),
+                         guarded_floats(96 * width), falling_offsets(96, 144), falling_offsets(96, width), &zero, &zero, 1, width};
+        TIME(2L * 96 * 128 * width, "flop", kernels->product(&p));
+    }
+}
+
+static double plain_depthwise(const dia_depthwise *d, int64_t pixel, int64_t c) {
+    double sum = 0;
+    for (const dia_tap_run *run = d->runs; run < d->runs + d->run_count; run++)
+        for (int t = 0; t < run->length; t++) {
+            int64_t x = pixel * d->stride + run->shift + t;
+            if (x >= 0 && x < d->in_pixels)
+                sum += (double)d->in[run->row + x * d->in_step + c] * d->weights[run->weights + t * d->weight_step + c];
+        }
+    return plain_epilogue(d->epilogue, sum, c, d->residual[pixel * d->residual_step + c]);
+}
+
+KERNEL_CHECK(depthwise) {
+    for (int i = 0; i < 150; i++) {
+        begin_case("case %d", i);
+        int64_t pixels = random_int(1, 30), channels = random_int(1, 2 * kernels->lanes + 3), stride = random_int(1, 3);
+        int64_t in_pixels = pixels * stride + random_int(0, 3), row = in_pixels * channels;
+        dia_tap_run runs[2];
+        for (int r = 0; r < 2; r++)
+            runs[r] = (dia_tap_run){r * row, random_int(-4, 2), r * channels * DIA_MAX_TAP_RUN, stride > 2 ? 1 : (int)random_int(1, DIA_MAX_TAP_RUN)};
+        dia_epilogue epilogue = random_epilogue(channels, true);
+        dia_depthwise d = {pixels, channels, stride, in_pixels, runs, (int)random_int(0, 2), guarded_floats(2 * row),
+                           guarded_floats(2 * channels * DIA_MAX_TAP_RUN), guarded_floats(pixels * channels),
+                           guarded_floats(pixels * channels), channels, channels, channels, channels, &epilogue};
+        kernels->depthwise(&d);
+        for (int64_t k = 0; k < pixels * channels; k++)
+            expect_close(d.out[k], plain_depthwise(&d, k / channels, k % channels), 1e-5, k);
+    }
+    if (is_timing()) {
+        begin_case("3 by 3, 64 pixels, 32 channels");
+        const int64_t row = 64L * 32;
+        dia_tap_run runs[] = {{0, -1, 0, 3}, {row, -1, 96, 3}, {2 * row, -1, 192, 3}};
+        dia_depthwise d = {64, 32, 1, 64, runs, 3, guarded_floats(3 * row), guarded_floats(288), NULL, guarded_floats(row), 32, 32, 0, 32, &(dia_epilogue){0}};
+        TIME(18 * row, "flop", kernels->depthwise(&d));
+    }
+}
+
+KERNEL_CHECK(tap_sums) {
+    for (int i = 0; i < 60; i++) {
+        begin_case("case %d", i);
+        int64_t rows = random_int(1, 3), pixels = random_int(1, 6), channels = random_int(1, 2 * kernels->lanes + 3);
+        int64_t taps = random_int(1, 11), x_row = (pixels + taps - 1) * channels;
+        dia_tap_sums job = {rows, pixels, channels, taps, guarded_floats(rows * x_row), guarded_floats(rows * pixels * channels),
+                            guarded_floats(taps * channels), falling_offsets(rows, x_row), falling_offsets(rows, pixels * channels),
+                            falling_offsets(taps, channels), channels, channels, channels};
+        double *expected = guarded_bytes((size_t)(taps * channels) * sizeof *expected);
+        for (int64_t k = 0; k < taps * channels; k++) {
+            expected[k] = job.sums[k];
+            for (int64_t p = 0; p < rows * pixels; p++) {
+                int64_t along = p % pixels * channels + k % channels;
+                expected[k] += (double)job.x[job.x_rows[p / pixels] + job.taps[k / channels] + along] * job.dy[job.dy_rows[p / pixels] + along];
+            }
+        }
+        kernels->tap_sums(&job);
+        for (int64_t k = 0; k < taps * channels; k++)
+            expect_close(job.sums[k], expected[k], 1e-5, k);
+    }
+}
