@@ -26,7 +26,7 @@ typedef struct plan {
     int64_t depth, chunk; /* of a segment, and the part of it taken at a time */
     int vectors;
     int64_t width, panels, panel_floats;
-    int64_t parts; /* of a group's panels */
+    int64_t parts;                      /* of a group's panels */
     int64_t held_floats, held_channels; /* of a patch that waits in scratch for its layout to change */
 } plan;
 
@@ -67,11 +67,20 @@ static void multiply_phase(const plan *p, const item *it, const phase *ph) {
     const float *residual = p->tail.residual ? it->task->data[p->tail.residual] : NULL;
     if (residual)
         residual += list_outputs(p, ph, &box, &it->patch, p->tail.residual_strides, it->residual_rows);
-    int64_t group = it->patch.start[DIA_GROUP], first = it->patch.start[DIA_CHANNEL], columns = it->patch.count[DIA_CHANNEL];
-    const float *b = (const float *)it->task->data[DIA_WEIGHT_DATA] + group * p->panels * p->panel_floats + first * p->grid.taps * p->inputs;
-    dia_product product = {.rows = dia_box_size(&box), .segments = ph->segments, .vectors = p->vectors,
-        .a_rows = it->a_rows, .c_rows = it->c_rows, .a_segments = ph->a_segments, .b_segments = ph->b_segments,
-        .a_step = 1, .b_step = p->width, .row_keys = residual ? it->residual_rows : NULL};
+    int64_t group = it->patch.start[DIA_GROUP], first = it->patch.start[DIA_CHANNEL],
+            columns = it->patch.count[DIA_CHANNEL];
+    const float *b = (const float *)it->task->data[DIA_WEIGHT_DATA] + group * p->panels * p->panel_floats +
+                     first * p->grid.taps * p->inputs;
+    dia_product product = {.rows = dia_box_size(&box),
+                           .segments = ph->segments,
+                           .vectors = p->vectors,
+                           .a_rows = it->a_rows,
+                           .c_rows = it->c_rows,
+                           .a_segments = ph->a_segments,
+                           .b_segments = ph->b_segments,
+                           .a_step = 1,
+                           .b_step = p->width,
+                           .row_keys = residual ? it->residual_rows : NULL};
     for (int64_t column = 0; column < columns; column += p->width)
         for (int64_t k = 0; k < p->depth; k += p->chunk) {
             bool is_last = k + p->chunk >= p->depth;
@@ -112,7 +121,7 @@ static dia_status run(const dia_cpu_task *task) {
         if (i == begin || !at[2]) {
             it.box = dia_box_at(&p->grid, &p->boxes, at[0]);
             const float *x = (const float *)task->data[DIA_X_DATA] + at[1] * p->staging.source[DIA_GROUP];
-            it.staged = dia_stage(task->kernels, &p->staging, &p->grid, &it.box, x, p->inputs, staged);
+            it.staged = dia_stage_box(task->kernels, &p->staging, &p->grid, &it.box, x, p->inputs, staged);
         }
         int64_t first = at[2] * p->panels / p->parts * p->width;
         int64_t last = dia_min((at[2] + 1) * p->panels / p->parts * p->width, p->outputs);
@@ -121,7 +130,8 @@ static dia_status run(const dia_cpu_task *task) {
         dia_aim_patch(&p->tail, &it.patch, p->held_channels, it.out_strides, &it.out_origin);
         for (int64_t k = 0; k < p->grid.phases; k++)
             multiply_phase(p, &it, &p->phases[k]);
-        dia_finish_patch(task, &p->tail, &it.patch, p->held_floats ? held : NULL, it.out_strides, held + p->held_floats);
+        dia_finish_patch(task, &p->tail, &it.patch, p->held_floats ? held : NULL, it.out_strides,
+                         held + p->held_floats);
     }
     return DIA_OK;
 }
@@ -139,7 +149,8 @@ static int64_t taps_to_merge(const plan *p) {
 static bool list_phases(dia_lowering *lowering, plan *p) {
     /* Whether taps merge depends on the boxes, and so on the threads. The order of the sum must not:
      * a sum that is cut into chunks has no merged taps. */
-    int64_t chunks = dia_ceil_div(p->panel_floats / dia_min(p->grid.phases, p->grid.taps) * (int64_t)sizeof(float), PANEL_BYTES);
+    int64_t chunks =
+        dia_ceil_div(p->panel_floats / dia_min(p->grid.phases, p->grid.taps) * (int64_t)sizeof(float), PANEL_BYTES);
     int64_t merged = chunks == 1 ? taps_to_merge(p) : 1, taps[DIA_GRID_AXES];
     int64_t *tables = dia_lower_alloc(lowering, 2 * p->grid.taps, sizeof *tables);
     p->phases = dia_lower_alloc(lowering, p->grid.phases, sizeof *p->phases);
@@ -197,7 +208,8 @@ static void cut_work(const dia_lowering *lowering, plan *p, int64_t tasks) {
     for (int i = 1; i < DIA_GRID_AXES; i++)
         read = dia_min(dia_saturating_mul(read, dia_min(grid->axes[i].step, grid->axes[i].taps)), DIA_MAX_BYTES);
     int64_t written = grid->phases * dia_min(p->outputs, p->width);
-    int64_t pixels = dia_clamp(DIA_CACHE_SHARE / (int64_t)sizeof(float) / (read + written), 2 * LEAST_PIXELS, MOST_PIXELS);
+    int64_t pixels =
+        dia_clamp(DIA_CACHE_SHARE / (int64_t)sizeof(float) / (read + written), 2 * LEAST_PIXELS, MOST_PIXELS);
     bool weights_dominate = p->panels * p->panel_floats > dia_saturating_mul(grid->positions, read);
     p->parts = weights_dominate ? dia_min(p->panels, dia_ceil_div(tasks, p->groups)) : 1;
     int64_t wanted = dia_ceil_div(tasks, p->groups * p->parts);
@@ -205,7 +217,9 @@ static void cut_work(const dia_lowering *lowering, plan *p, int64_t tasks) {
     p->boxes = dia_cut_grid(grid, pixels, dia_lowering_threads(lowering));
     p->parts = dia_clamp(dia_ceil_div(tasks, p->boxes.count * p->groups), 1, p->panels);
     if (p->held_channels)
-        p->parts = dia_clamp(dia_ceil_div(p->boxes.positions * grid->phases * p->outputs, DIA_CACHE_SHARE / sizeof(float)), p->parts, p->panels);
+        p->parts =
+            dia_clamp(dia_ceil_div(p->boxes.positions * grid->phases * p->outputs, DIA_CACHE_SHARE / sizeof(float)),
+                      p->parts, p->panels);
 }
 
 static void lower(dia_lowering *lowering, const dia_conv_problem *problem) {
@@ -216,14 +230,17 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *problem) {
     p.panels = dia_ceil_div(p.outputs, p.width);
     p.panel_floats = p.grid.taps * p.inputs * p.width;
     p.held_channels = !writes_channels_last(problem);
-    double cycles = cost(lowering, problem) + dia_chain_cycles(&problem->chain) / 4 * (double)dia_tensor_count(&problem->y.tensor);
-    int64_t tasks = dia_lower_task_count(lowering, cycles + (double)(p.groups * p.panels * p.panel_floats) / 8, INT64_MAX);
+    double cycles =
+        cost(lowering, problem) + dia_chain_cycles(&problem->chain) / 4 * (double)dia_tensor_count(&problem->y.tensor);
+    int64_t tasks =
+        dia_lower_task_count(lowering, cycles + (double)(p.groups * p.panels * p.panel_floats) / 8, INT64_MAX);
     cut_work(lowering, &p, tasks);
     if (p.held_channels) {
         p.held_channels = dia_ceil_div(p.panels, p.parts) * p.width;
         p.held_floats = p.boxes.positions * p.grid.phases * p.held_channels;
     }
-    if (!dia_plan_staging(lowering, &p.staging, &p.grid, p.boxes.largest, &problem->x.tensor, p.inputs, DIA_STAGE_IF_NEEDED) ||
+    if (!dia_plan_staging(lowering, &p.staging, &p.grid, p.boxes.largest, &problem->x.tensor, p.inputs,
+                          DIA_STAGE_IF_NEEDED) ||
         !dia_plan_tail(lowering, &p.tail, problem, true) || !list_phases(lowering, &p))
         return;
     dia_cpu_view weights = dia_pack_panels(lowering, &problem->weight, p.width);

@@ -46,7 +46,8 @@ static dia_status pack(const dia_cpu_task *task) {
     memset(packed + begin * size, 0, (size_t)((end - begin) * size) * sizeof(float));
     for (int64_t t = 0; t < p->grid.taps; t++) {
         dia_split_tap(&p->grid, t, taps);
-        const float *tap = (const float *)task->data[0] + dia_offset_of(taps + 1, p->strides + DIA_DEPTH, DIA_WINDOW_AXES);
+        const float *tap =
+            (const float *)task->data[0] + dia_offset_of(taps + 1, p->strides + DIA_DEPTH, DIA_WINDOW_AXES);
         float *to = packed + (dia_flat_phase(&p->grid, taps) * slots + flat_slot(&p->grid, taps)) * inputs;
         dia_unravel(begin, p->shape, 2, at);
         for (int64_t channel = begin; channel < end; channel++, dia_next_index(at, p->shape, 2))
@@ -60,12 +61,15 @@ static dia_cpu_view pack_rows(dia_lowering *lowering, const dia_conv_problem *pr
     const dia_grid *grid = &problem->grid;
     packing p = {{.phases = grid->phases, .taps = grid->taps}};
     for (int i = 0; i < DIA_GRID_AXES; i++)
-        p.grid.axes[i] = (dia_grid_axis){.phases = grid->axes[i].phases, .taps = grid->axes[i].taps, .dilation = grid->axes[i].dilation};
+        p.grid.axes[i] = (dia_grid_axis){
+            .phases = grid->axes[i].phases, .taps = grid->axes[i].taps, .dilation = grid->axes[i].dilation};
     memcpy(p.shape, problem->weight.tensor.shape, sizeof p.shape);
     memcpy(p.strides, problem->weight.tensor.strides, sizeof p.strides);
-    int64_t channels = problem->groups * problem->outputs, floats = channels * grid->phases * slot_count(grid) * problem->inputs;
+    int64_t channels = problem->groups * problem->outputs,
+            floats = channels * grid->phases * slot_count(grid) * problem->inputs;
     int64_t tasks = dia_lower_task_count(lowering, 2 * (double)floats, channels);
-    return dia_lower_derived(lowering, &(dia_step_request){"pack weights", pack, &p, sizeof p, &problem->weight, 1, 0, tasks}, floats);
+    return dia_lower_derived(
+        lowering, &(dia_step_request){"pack weights", pack, &p, sizeof p, &problem->weight, 1, 0, tasks}, floats);
 }
 
 typedef struct plan {
@@ -74,7 +78,7 @@ typedef struct plan {
     dia_staging staging;
     dia_tail tail;
     int64_t groups, inputs, outputs, slots;
-    int64_t parts;  /* of a group's outputs */
+    int64_t parts; /* of a group's outputs */
     int64_t *a_rows, *c_rows, *channels, *a_segments, *b_segments;
     int vectors;
     bool joins_rows; /* a product runs across the ends of rows, and computes what lies between for nothing */
@@ -99,7 +103,8 @@ static void multiply(const plan *p, const dia_cpu_task *task, const dia_box *box
 static const float *interleave(const plan *p, const dia_kernels *kernels, const dia_box *box, const dia_patch *patch,
                                float *sums, int64_t *strides) {
     const dia_grid_axis *axes = p->grid.axes;
-    dia_tensor from = {sums, DIA_F32, 8, {box->count[0], patch->count[DIA_CHANNEL]}, {p->sum_steps[0], p->grid.phases * p->plane}};
+    dia_tensor from = {
+        sums, DIA_F32, 8, {box->count[0], patch->count[DIA_CHANNEL]}, {p->sum_steps[0], p->grid.phases * p->plane}};
     for (int64_t i = DIA_GRID_X, phase_step = p->plane; i > 0; phase_step *= axes[i--].phases) {
         from.shape[2 * i] = box->count[i];
         from.strides[2 * i] = p->sum_steps[i];
@@ -132,10 +137,19 @@ static dia_status run(const dia_cpu_task *task) {
     dia_epilogue epilogue;
     dia_bind_epilogue(&p->tail, task->data, &epilogue);
     float *staged = task->scratch, *sums = staged + p->staging.floats;
-    dia_product product = {.segments = p->slots, .depth = p->inputs, .vectors = p->vectors, .a_rows = p->a_rows,
-        .c_rows = p->c_rows, .a_segments = p->a_segments, .b_segments = p->b_segments, .a_step = 1,
-        .b_step = p->staging.channel_step, .b_panel = (int64_t)p->vectors * task->kernels->lanes,
-        .epilogue = &epilogue, .rows_are_channels = true, .row_keys = p->channels};
+    dia_product product = {.segments = p->slots,
+                           .depth = p->inputs,
+                           .vectors = p->vectors,
+                           .a_rows = p->a_rows,
+                           .c_rows = p->c_rows,
+                           .a_segments = p->a_segments,
+                           .b_segments = p->b_segments,
+                           .a_step = 1,
+                           .b_step = p->staging.channel_step,
+                           .b_panel = (int64_t)p->vectors * task->kernels->lanes,
+                           .epilogue = &epilogue,
+                           .rows_are_channels = true,
+                           .row_keys = p->channels};
     int64_t counts[] = {p->boxes.count, p->groups, p->parts}, at[3], total = dia_volume(counts);
     int64_t begin = dia_task_begin(task, total), end = dia_task_end(task, total), strides[DIA_CONV_RANK];
     dia_unravel(begin, counts, 3, at);
@@ -143,11 +157,12 @@ static dia_status run(const dia_cpu_task *task) {
         dia_box box = dia_box_at(&p->grid, &p->boxes, at[0]), outputs = dia_output_box(&p->grid, &box);
         const float *x = (const float *)task->data[DIA_X_DATA] + at[1] * p->staging.source[DIA_GROUP];
         if (i == begin || !at[2])
-            dia_stage(task->kernels, &p->staging, &p->grid, &box, x, p->inputs, staged);
+            dia_stage_box(task->kernels, &p->staging, &p->grid, &box, x, p->inputs, staged);
         int64_t first = at[2] * p->outputs / p->parts, channels = (at[2] + 1) * p->outputs / p->parts - first;
         product.channel = at[1] * p->outputs + first;
         product.rows = channels * p->grid.phases;
-        product.a = (const float *)task->data[DIA_WEIGHT_DATA] + product.channel * p->grid.phases * p->slots * p->inputs;
+        product.a =
+            (const float *)task->data[DIA_WEIGHT_DATA] + product.channel * p->grid.phases * p->slots * p->inputs;
         product.b = staged;
         product.c = sums;
         multiply(p, task, &box, &product);
@@ -213,13 +228,18 @@ static double cost(const dia_lowering *lowering, const dia_conv_problem *problem
     int64_t tile = (int64_t)choose_vectors(kernels, rows, &cycles) * kernels->lanes;
     double apart = (double)(dia_round_up(x->size, kernels->lanes) + (x->size % tile ? kernels->lanes / 2 : 0));
     double joined = (double)(x->size + halo_of(x)) + (double)tile / 2 / (double)dia_min(height, 16);
-    double products = fmin(apart, joined) / (double)x->size * (double)slot_count(grid) * (inputs + 0.5) * cycles / lanes;
-    double read = inputs * (double)(grid->axes[1].step * grid->axes[2].step * x->step) * (grid->taps > grid->phases ? 1.3 : 1);
+    double products =
+        fmin(apart, joined) / (double)x->size * (double)slot_count(grid) * (inputs + 0.5) * cycles / lanes;
+    double read =
+        inputs * (double)(grid->axes[1].step * grid->axes[2].step * x->step) * (grid->taps > grid->phases ? 1.3 : 1);
     bool reads_planes = problem->x.tensor.strides[DIA_WIDTH] == 1 && x->step <= 2;
-    double moves = read * (reads_planes ? dia_copying_cycles(kernels) : dia_transposing_cycles(kernels, problem->inputs));
-    bool writes_planes = problem->y.tensor.rank ? problem->y.tensor.strides[DIA_WIDTH] == 1
-                                                : !dia_conv_prefers_channels_last(lowering, problem, &dia_conv_by_planes);
-    moves += (double)rows * (3 / lanes + (writes_planes ? dia_copying_cycles(kernels) : dia_transposing_cycles(kernels, problem->outputs)));
+    double moves =
+        read * (reads_planes ? dia_copying_cycles(kernels) : dia_transposing_cycles(kernels, problem->inputs));
+    bool writes_planes = problem->y.tensor.rank
+                             ? problem->y.tensor.strides[DIA_WIDTH] == 1
+                             : !dia_conv_prefers_channels_last(lowering, problem, &dia_conv_by_planes);
+    moves += (double)rows * (3 / lanes + (writes_planes ? dia_copying_cycles(kernels)
+                                                        : dia_transposing_cycles(kernels, problem->outputs)));
     moves += grid->phases > 1 ? (double)rows * 2 * dia_copying_cycles(kernels) : 0;
     /* Each row of each plane is moved on its own. */
     moves += (60 + 6 * (inputs + (double)rows)) / (double)x->size;
@@ -246,11 +266,13 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *problem) {
     plan p = {problem->grid, .groups = problem->groups, .inputs = problem->inputs, .outputs = problem->outputs};
     const dia_grid *grid = &p.grid;
     p.slots = slot_count(grid);
-    double cycles = cost(lowering, problem) + dia_chain_cycles(&problem->chain) / 4 * (double)dia_tensor_count(&problem->y.tensor);
+    double cycles =
+        cost(lowering, problem) + dia_chain_cycles(&problem->chain) / 4 * (double)dia_tensor_count(&problem->y.tensor);
     int64_t tasks = dia_lower_task_count(lowering, cycles, INT64_MAX);
     double read = (double)p.inputs * (double)(grid->axes[1].step * grid->axes[2].step * grid->axes[3].step);
     double bytes = sizeof(float) * (read + (double)(grid->phases * p.outputs) * (grid->phases > 1 ? 2 : 1));
-    int64_t pixels = dia_min((int64_t)fmin(DIA_CACHE_SHARE / bytes, MOST_PIXELS), dia_ceil_div(grid->positions, dia_ceil_div(tasks, p.groups)));
+    int64_t pixels = dia_min((int64_t)fmin(DIA_CACHE_SHARE / bytes, MOST_PIXELS),
+                             dia_ceil_div(grid->positions, dia_ceil_div(tasks, p.groups)));
     p.boxes = dia_cut_grid(grid, dia_max(pixels, LEAST_PIXELS), dia_lowering_threads(lowering));
     p.parts = dia_clamp(tasks / (p.boxes.count * p.groups), 1, dia_clamp(grid->phases * p.outputs / 24, 1, p.outputs));
     int64_t rows = dia_ceil_div(p.outputs, p.parts) * grid->phases;
@@ -262,9 +284,10 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *problem) {
         return;
     dia_cpu_view weights = pack_rows(lowering, problem);
     int64_t items = p.boxes.count * p.groups * p.parts;
-    dia_lower_conv_step(lowering, problem, &weights,
-                        (dia_step_request){"direct, by planes", run, &p, sizeof p, .tasks = dia_even_tasks(tasks, items),
-                                           .scratch = (p.staging.floats + held_floats(&p)) * (int64_t)sizeof(float) + p.tail.scratch});
+    dia_lower_conv_step(
+        lowering, problem, &weights,
+        (dia_step_request){"direct, by planes", run, &p, sizeof p, .tasks = dia_even_tasks(tasks, items),
+                           .scratch = (p.staging.floats + held_floats(&p)) * (int64_t)sizeof(float) + p.tail.scratch});
 }
 
 const dia_conv_method dia_conv_by_planes = {cost, lower};

@@ -26,12 +26,15 @@ static int64_t piece_length(const dia_staged_axis *staged, const dia_piece *piec
 }
 
 /* Lays the pieces end to end, or `apart` floats apart, and returns the floats that they take. */
-static int64_t place_pieces(dia_staged_axis *staged, const dia_grid_axis *axis, int64_t largest, int64_t unit, int64_t apart) {
+static int64_t place_pieces(dia_staged_axis *staged, const dia_grid_axis *axis, int64_t largest, int64_t unit,
+                            int64_t apart) {
     int64_t end = 0;
     staged->unit = unit;
     for (dia_piece *piece = staged->pieces; piece < staged->pieces + staged->piece_count; piece++) {
         piece->offset = end;
-        end = dia_min(end + dia_min(apart ? apart : dia_saturating_mul(piece_length(staged, piece, largest), unit), DIA_MAX_BYTES), DIA_MAX_BYTES);
+        end = dia_min(end + dia_min(apart ? apart : dia_saturating_mul(piece_length(staged, piece, largest), unit),
+                                    DIA_MAX_BYTES),
+                      DIA_MAX_BYTES);
     }
     for (int64_t t = 0; end < DIA_MAX_BYTES && t < axis->taps; t++) {
         const dia_piece *piece = &staged->pieces[staged->taps[t]];
@@ -124,7 +127,8 @@ static void move_pixels(const stager *s, float *to, const float *from, int64_t c
     int64_t channel_step = from ? staging->source[DIA_CHANNEL] : 0, channels = s->channels;
     float *source = (float *)(from ? from : &ZERO);
     if (unit == 1)
-        s->kernels->copy_sheet(&(dia_sheet){to, staging->channel_step, 1}, &(dia_sheet){source, channel_step, step}, channels, count);
+        s->kernels->copy_sheet(&(dia_sheet){to, staging->channel_step, 1}, &(dia_sheet){source, channel_step, step},
+                               channels, count);
     else if (unit == channels && step == channels * channel_step)
         s->kernels->copy_sheet(&(dia_sheet){to, 0, 1}, &(dia_sheet){source, 0, channel_step}, 1, count * channels);
     else
@@ -138,11 +142,13 @@ static void stage_row(const stager *s, float *to, const float *from) {
         int64_t first = s->box->start[DIA_GRID_X] * axis->step + piece->shift;
         int64_t count = piece_length(x, piece, s->box->count[DIA_GRID_X]);
         int64_t begin = !from ? count : dia_clamp(x->skip == 1 ? -first : dia_ceil_div(-first, x->skip), 0, count);
-        int64_t end = dia_clamp(x->skip == 1 ? axis->in - first : dia_ceil_div(axis->in - first, x->skip), begin, count);
+        int64_t end =
+            dia_clamp(x->skip == 1 ? axis->in - first : dia_ceil_div(axis->in - first, x->skip), begin, count);
         float *start = to + piece->offset;
         move_pixels(s, start, NULL, begin);
         if (begin < end)
-            move_pixels(s, start + begin * x->unit, from + (first + begin * x->skip) * s->staging->source[DIA_WIDTH], end - begin);
+            move_pixels(s, start + begin * x->unit, from + (first + begin * x->skip) * s->staging->source[DIA_WIDTH],
+                        end - begin);
         move_pixels(s, start + end * x->unit, NULL, count - end);
     }
 }
@@ -156,15 +162,16 @@ static void stage_axis(const stager *s, int i, float *to, const float *from) {
     const dia_staged_axis *staged = &s->staging->axes[i];
     const dia_grid_axis *axis = &s->grid->axes[i];
     for (const dia_piece *piece = staged->pieces; piece < staged->pieces + staged->piece_count; piece++) {
-        int64_t at = s->box->start[i] * axis->step + piece->shift, count = piece_length(staged, piece, s->box->count[i]);
+        int64_t at = s->box->start[i] * axis->step + piece->shift,
+                count = piece_length(staged, piece, s->box->count[i]);
         for (int64_t k = 0; k < count; k++, at += staged->skip)
             stage_axis(s, i + 1, to + piece->offset + k * staged->unit,
                        from && at >= 0 && at < axis->in ? from + at * s->staging->source[dia_tensor_axis(i)] : NULL);
     }
 }
 
-const float *dia_stage(const dia_kernels *kernels, const dia_staging *staging, const dia_grid *grid, const dia_box *box,
-                       const float *input, int64_t channels, float *scratch) {
+const float *dia_stage_box(const dia_kernels *kernels, const dia_staging *staging, const dia_grid *grid,
+                           const dia_box *box, const float *input, int64_t channels, float *scratch) {
     if (!staging->floats)
         return input + dia_offset_of(box->start, staging->steps, DIA_GRID_AXES);
     stage_axis(&(stager){kernels, staging, grid, box, channels}, 0, scratch, input);

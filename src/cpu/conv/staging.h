@@ -28,7 +28,7 @@ typedef struct dia_staging {
     dia_staged_axis axes[DIA_GRID_AXES];
     int64_t steps[DIA_GRID_AXES]; /* floats from one grid position to the next */
     int64_t channel_step;
-    int64_t floats; /* 0 if the input is read where it lies */
+    int64_t floats;                /* 0 if the input is read where it lies */
     int64_t source[DIA_CONV_RANK]; /* the input's strides */
 } dia_staging;
 
@@ -46,7 +46,7 @@ bool dia_plan_staging(dia_lowering *lowering, dia_staging *staging, const dia_gr
 int64_t dia_staged_tap(const dia_staging *staging, const dia_grid *grid, int64_t flat);
 
 /* Stages `channels` channels, from the one that `input` points at, and returns where they are. */
-const float *dia_stage(const dia_kernels *kernels, const dia_staging *staging, const dia_grid *grid, const dia_box *box,
-                       const float *input, int64_t channels, float *scratch);
+const float *dia_stage_box(const dia_kernels *kernels, const dia_staging *staging, const dia_grid *grid,
+                           const dia_box *box, const float *input, int64_t channels, float *scratch);
 
 #endif

@@ -39,16 +39,18 @@ static void list_rows(const dia_box *box, const dia_staging *staging, int64_t *r
     dia_list_offsets((int64_t[]){box->count[0], box->count[1], box->count[2], 1}, staging->steps, rows);
 }
 
-static void sum_box(const plan *p, const dia_cpu_task *task, const int64_t *at, const dia_box *box, float *sums, bool is_first) {
+static void sum_box(const plan *p, const dia_cpu_task *task, const int64_t *at, const dia_box *box, float *sums,
+                    bool is_first) {
     float *x_scratch = (float *)task->scratch + p->block_floats, *dy_scratch = x_scratch + p->x_staging.floats;
     int64_t *x_rows = (int64_t *)(dy_scratch + p->dy_staging.floats), *dy_rows = x_rows + box_rows(p);
     int64_t output = at[2] * p->block_outputs, outputs = dia_min(p->block_outputs, p->outputs - output);
     int64_t input = at[3] * p->block_inputs, inputs = dia_min(p->block_inputs, p->inputs - input);
     const int64_t *x_strides = p->x_staging.source, *dy_strides = p->dy_staging.source;
-    const float *x = (const float *)task->data[0] + at[1] * x_strides[DIA_GROUP] + (p->is_depthwise ? output : input) * x_strides[DIA_CHANNEL];
+    const float *x = (const float *)task->data[0] + at[1] * x_strides[DIA_GROUP] +
+                     (p->is_depthwise ? output : input) * x_strides[DIA_CHANNEL];
     const float *dy = (const float *)task->data[1] + at[1] * dy_strides[DIA_GROUP] + output * dy_strides[DIA_CHANNEL];
-    x = dia_stage(task->kernels, &p->x_staging, &p->grid, box, x, p->is_depthwise ? outputs : inputs, x_scratch);
-    dy = dia_stage(task->kernels, &p->dy_staging, &p->dy_grid, box, dy, outputs, dy_scratch);
+    x = dia_stage_box(task->kernels, &p->x_staging, &p->grid, box, x, p->is_depthwise ? outputs : inputs, x_scratch);
+    dy = dia_stage_box(task->kernels, &p->dy_staging, &p->dy_grid, box, dy, outputs, dy_scratch);
     list_rows(box, &p->x_staging, x_rows);
     list_rows(box, &p->dy_staging, dy_rows);
     int64_t width = box->count[DIA_GRID_X], rows = dia_box_size(box) / width;
@@ -56,11 +58,12 @@ static void sum_box(const plan *p, const dia_cpu_task *task, const int64_t *at, 
     if (p->is_depthwise) {
         if (is_first)
             memset(sums, 0, (size_t)p->block_floats * sizeof(float));
-        task->kernels->tap_sums(&(dia_tap_sums){rows, width, outputs, p->grid.taps, x, dy, sums, x_rows, dy_rows, p->a_rows, x_step, dy_step, p->block_outputs});
+        task->kernels->tap_sums(&(dia_tap_sums){rows, width, outputs, p->grid.taps, x, dy, sums, x_rows, dy_rows,
+                                                p->a_rows, x_step, dy_step, p->block_outputs});
         return;
     }
-    task->kernels->product(&(dia_product){inputs * p->grid.taps, outputs, rows, width, p->vectors, !is_first, x, dy, sums,
-                                          p->a_rows, p->c_rows, x_rows, dy_rows, x_step, dy_step,
+    task->kernels->product(&(dia_product){inputs * p->grid.taps, outputs, rows, width, p->vectors, !is_first, x, dy,
+                                          sums, p->a_rows, p->c_rows, x_rows, dy_rows, x_step, dy_step,
                                           (int64_t)p->vectors * task->kernels->lanes});
 }
 
@@ -113,7 +116,8 @@ static void cut_work(const dia_kernels *kernels, plan *p) {
     p->vectors = dia_panel_vectors(kernels, p->outputs);
     int64_t width = (int64_t)p->vectors * kernels->lanes;
     p->block_outputs = dia_min(dia_round_up(64, width), dia_round_up(p->outputs, kernels->lanes));
-    int64_t input_blocks = dia_ceil_div(p->inputs, dia_max(BLOCK_FLOATS / (p->grid.taps * p->block_outputs), LEAST_INPUTS));
+    int64_t input_blocks =
+        dia_ceil_div(p->inputs, dia_max(BLOCK_FLOATS / (p->grid.taps * p->block_outputs), LEAST_INPUTS));
     p->block_inputs = dia_min(dia_round_up(dia_ceil_div(p->inputs, input_blocks), LEAST_INPUTS), p->inputs);
     p->block_floats = dia_round_up(p->block_inputs * p->grid.taps * p->block_outputs, 16);
     p->counts[1] = p->groups;
@@ -147,35 +151,45 @@ bool dia_lower_conv_weight_gradient(dia_lowering *lowering, const dia_node *node
     if (node->outputs[0]->tensor.dtype != DIA_F32)
         return false;
     dia_conv_shape shape = dia_conv_shape_of(node);
-    plan p = {dia_grid_of(&shape.window, shape.batch), .groups = shape.groups, .inputs = shape.inputs, .outputs = shape.outputs};
+    plan p = {dia_grid_of(&shape.window, shape.batch), .groups = shape.groups, .inputs = shape.inputs,
+              .outputs = shape.outputs};
     p.is_depthwise = p.groups > 1 && p.inputs == 1 && p.outputs == 1;
     if (p.is_depthwise) {
         p.outputs = p.groups;
         p.groups = 1;
     }
     const int64_t *out = shape.window.out;
-    p.dy_grid = dia_grid_of(&(dia_window){3, false, {out[0], out[1], out[2]}, {out[0], out[1], out[2]}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}}, shape.batch);
+    p.dy_grid = dia_grid_of(
+        &(dia_window){3, false, {out[0], out[1], out[2]}, {out[0], out[1], out[2]}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}},
+        shape.batch);
     p.result = dia_tensor_dense(DIA_F32, 4, (int64_t[]){p.groups, p.outputs, p.inputs, p.grid.taps}, NULL);
     cut_work(kernels, &p);
     dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]), dy = dia_lower_input(lowering, node->inputs[1]);
     dia_cpu_view result = dia_lower_dense_output(lowering, node->outputs[0], NULL);
     dia_cpu_view views[] = {dia_grouped_view(&x, p.groups), dia_grouped_view(&dy, p.groups), result};
     /* A block of a wider tensor is gathered, so that its pixels do not crowd into a few cache sets. */
-    bool is_dy_whole = p.block_outputs == p.outputs, is_x_whole = p.is_depthwise ? is_dy_whole : p.block_inputs == p.inputs;
+    bool is_dy_whole = p.block_outputs == p.outputs,
+         is_x_whole = p.is_depthwise ? is_dy_whole : p.block_inputs == p.inputs;
     if (!dia_plan_staging(lowering, &p.x_staging, &p.grid, p.boxes.largest, &views[0].tensor,
-                          p.is_depthwise ? p.block_outputs : p.block_inputs, is_x_whole ? DIA_STAGE_IF_NEEDED : DIA_STAGE_CHANNELS_LAST) ||
+                          p.is_depthwise ? p.block_outputs : p.block_inputs,
+                          is_x_whole ? DIA_STAGE_IF_NEEDED : DIA_STAGE_CHANNELS_LAST) ||
         !dia_plan_staging(lowering, &p.dy_staging, &p.dy_grid, p.boxes.largest, &views[1].tensor, p.block_outputs,
                           is_dy_whole ? DIA_STAGE_IF_NEEDED : DIA_STAGE_CHANNELS_LAST) ||
         !list_taps(lowering, &p))
         return true;
-    int64_t blocks = block_count(&p), items = p.counts[0] * blocks, block_bytes = p.block_floats * (int64_t)sizeof(float);
+    int64_t blocks = block_count(&p), items = p.counts[0] * blocks,
+            block_bytes = p.block_floats * (int64_t)sizeof(float);
     if (p.counts[0] > 1)
         views[2] = dia_lower_temporary(lowering, &(dia_tensor){NULL, DIA_F32, 1, {items * p.block_floats}}, NULL);
-    int64_t scratch = block_bytes + (p.x_staging.floats + p.dy_staging.floats) * (int64_t)sizeof(float) + 2 * box_rows(&p) * (int64_t)sizeof(int64_t);
+    int64_t scratch = block_bytes + (p.x_staging.floats + p.dy_staging.floats) * (int64_t)sizeof(float) +
+                      2 * box_rows(&p) * (int64_t)sizeof(int64_t);
     int64_t tasks = dia_lower_task_count(lowering, dia_node_flops(node) / kernels->lanes, INT64_MAX);
-    dia_lower_step(lowering, &(dia_step_request){"weight gradient", sum_slabs, &p, sizeof p, views, 2, 1, dia_even_tasks(tasks, items), scratch});
+    dia_lower_step(lowering, &(dia_step_request){"weight gradient", sum_slabs, &p, sizeof p, views, 2, 1,
+                                                 dia_even_tasks(tasks, items), scratch});
     if (p.counts[0] > 1)
-        dia_lower_step(lowering, &(dia_step_request){"add slabs", add_slabs, &p, sizeof p, (dia_cpu_view[]){views[2], result}, 1, 1,
-                                                     dia_lower_task_count(lowering, (double)(items * p.block_floats) / 4, blocks), block_bytes});
+        dia_lower_step(lowering,
+                       &(dia_step_request){
+                           "add slabs", add_slabs, &p, sizeof p, (dia_cpu_view[]){views[2], result}, 1, 1,
+                           dia_lower_task_count(lowering, (double)(items * p.block_floats) / 4, blocks), block_bytes});
     return true;
 }

@@ -3,6 +3,7 @@
 #include "ops/matmul.h"
 #include "cpu/conv/problem.h"
 #include "cpu/lower/lowerings.h"
+#include "ops/ops.h"
 
 typedef struct mapping {
     dia_tensor product; /* the stack of results, with vectors as matrices */
@@ -101,11 +102,17 @@ bool dia_lower_matmul(dia_lowering *lowering, const dia_node *node) {
     m.stack = dia_shape_product(&m.product, 0, m.product.rank - 2);
     const dia_cpu_view *weight = &factors[!m.is_swapped];
     m.has_groups = dia_shape_product(&weight->tensor, 0, weight->tensor.rank - 2) > 1;
-    dia_conv_problem problem = {.x = as_picture(lowering, factors[m.is_swapped], &m), .weight = as_weight(lowering, *weight, &m)};
+    dia_conv_problem problem = {.x = as_picture(lowering, factors[m.is_swapped], &m),
+                                .weight = as_weight(lowering, *weight, &m)};
     problem.y = as_result(lowering, dia_lower_dense_output(lowering, output, NULL), &output->tensor, &m);
     const int64_t *shape = problem.y.tensor.shape;
-    dia_window window = {2, false, {1, shape[DIA_HEIGHT], shape[DIA_WIDTH]}, {1, shape[DIA_HEIGHT], shape[DIA_WIDTH]},
-                         {1, 1, 1}, {1, 1, 1}, {1, 1, 1}};
+    dia_window window = {2,
+                         false,
+                         {1, shape[DIA_HEIGHT], shape[DIA_WIDTH]},
+                         {1, shape[DIA_HEIGHT], shape[DIA_WIDTH]},
+                         {1, 1, 1},
+                         {1, 1, 1},
+                         {1, 1, 1}};
     problem.grid = dia_grid_of(&window, 1);
     problem.groups = shape[DIA_GROUP];
     problem.inputs = problem.x.tensor.shape[DIA_CHANNEL];
