@@ -32,5 +32,11 @@ static dia_status reference(const dia_call *call) {
     return DIA_OK;
 }
 
-const dia_operator dia_op_cum_sum = {
-    "CumSum", 2, 2, 1, "exclusive:i reverse:i", .infer = infer, .reference = reference};
+const dia_operator dia_op_cum_sum = {"CumSum",
+                                     2,
+                                     2,
+                                     1,
+                                     "exclusive:i reverse:i",
+                                     .infer = infer,
+                                     .reference = reference,
+                                     .gradient = dia_cum_sum_gradient};

@@ -186,14 +186,25 @@ static dia_status scatter_nd(const dia_call *call) {
     return DIA_OK;
 }
 
-#define GATHERING(name, attributes, infer_rule, kernel)                                                                \
-    { name, 2, 2, 1, attributes, .flags = DIA_ONLY_MOVES, .infer = (infer_rule), .reference = (kernel) }
+#define GATHERING(name, attributes, infer_rule, kernel, gradient_rule)                                                 \
+    {                                                                                                                  \
+        name, 2, 2, 1, attributes, .flags = DIA_ONLY_MOVES, .infer = (infer_rule), .reference = (kernel),              \
+                                   .gradient = (gradient_rule)                                                         \
+    }
 
-const dia_operator dia_op_gather = GATHERING("Gather", "axis:i", infer_gather, gather);
+const dia_operator dia_op_gather = GATHERING("Gather", "axis:i", infer_gather, gather, dia_gather_gradient);
 const dia_operator dia_op_gather_elements =
-    GATHERING("GatherElements", "axis:i", infer_gather_elements, gather_elements);
-const dia_operator dia_op_gather_nd = GATHERING("GatherND", "batch_dims:i", infer_gather_nd, gather_nd);
+    GATHERING("GatherElements", "axis:i", infer_gather_elements, gather_elements, dia_elements_gradient);
+const dia_operator dia_op_gather_nd =
+    GATHERING("GatherND", "batch_dims:i", infer_gather_nd, gather_nd, dia_elements_gradient);
 
 const dia_operator dia_op_scatter_nd = {
-    "ScatterND", 3, 3, 1, "reduction:s", .infer = infer_scatter_nd, .reference = scatter_nd,
+    "ScatterND",
+    3,
+    3,
+    1,
+    "reduction:s",
+    .infer = infer_scatter_nd,
+    .reference = scatter_nd,
+    .gradient = dia_scatter_nd_gradient,
 };

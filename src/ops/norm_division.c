@@ -71,7 +71,21 @@ static double lp_flops(const dia_node *node) {
     return 3.0 * (double)dia_tensor_count(dia_node_input(node, 0));
 }
 
-const dia_operator dia_op_lrn = {
-    "LRN", 1, 1, 1, "alpha:f beta:f bias:f size:i", .infer = infer_lrn, .reference = lrn, .flops = lrn_flops};
-const dia_operator dia_op_lp_normalization = {
-    "LpNormalization", 1, 1, 1, "axis:i p:i", .infer = infer_lp, .reference = lp, .flops = lp_flops};
+const dia_operator dia_op_lrn = {"LRN",
+                                 1,
+                                 1,
+                                 1,
+                                 "alpha:f beta:f bias:f size:i",
+                                 .infer = infer_lrn,
+                                 .reference = lrn,
+                                 .flops = lrn_flops,
+                                 .gradient = dia_lrn_gradient};
+const dia_operator dia_op_lp_normalization = {"LpNormalization",
+                                              1,
+                                              1,
+                                              1,
+                                              "axis:i p:i",
+                                              .infer = infer_lp,
+                                              .reference = lp,
+                                              .flops = lp_flops,
+                                              .gradient = dia_lp_normalization_gradient};

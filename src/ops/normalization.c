@@ -99,9 +99,27 @@ static double flops(const dia_node *node) {
 
 #define SHARED .flags = DIA_TAKES_CHAIN, .reference = reference, .flops = flops
 
-const dia_operator dia_op_instance_normalization = {"InstanceNormalization",    3,     3, 1, "epsilon:f",
-                                                    .infer = infer_per_channel, SHARED};
-const dia_operator dia_op_group_normalization = {
-    "GroupNormalization", 3, 3, 1, "epsilon:f num_groups:i stash_type:i", .infer = infer_per_channel, SHARED};
-const dia_operator dia_op_layer_normalization = {"LayerNormalization", 2,     3, 3, "axis:i epsilon:f stash_type:i",
-                                                 .infer = infer_layer, SHARED};
+const dia_operator dia_op_instance_normalization = {"InstanceNormalization",
+                                                    3,
+                                                    3,
+                                                    1,
+                                                    "epsilon:f",
+                                                    .infer = infer_per_channel,
+                                                    SHARED,
+                                                    .gradient = dia_instance_norm_gradient};
+const dia_operator dia_op_group_normalization = {"GroupNormalization",
+                                                 3,
+                                                 3,
+                                                 1,
+                                                 "epsilon:f num_groups:i stash_type:i",
+                                                 .infer = infer_per_channel,
+                                                 SHARED,
+                                                 .gradient = dia_group_norm_gradient};
+const dia_operator dia_op_layer_normalization = {"LayerNormalization",
+                                                 2,
+                                                 3,
+                                                 3,
+                                                 "axis:i epsilon:f stash_type:i",
+                                                 .infer = infer_layer,
+                                                 SHARED,
+                                                 .gradient = dia_layer_norm_gradient};

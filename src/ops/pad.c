@@ -81,5 +81,14 @@ static dia_status reference(const dia_call *call) {
 }
 
 const dia_operator dia_op_pad = {
-    "Pad", 2, 4, 1, "mode:s", .shape_inputs = 0xA, .flags = DIA_ONLY_MOVES, .infer = infer, .reference = reference,
+    "Pad",
+    2,
+    4,
+    1,
+    "mode:s",
+    .shape_inputs = 0xA,
+    .flags = DIA_ONLY_MOVES,
+    .infer = infer,
+    .reference = reference,
+    .gradient = dia_pad_gradient,
 };

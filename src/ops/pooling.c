@@ -172,6 +172,7 @@ const dia_operator dia_op_average_pool = {
     .infer = infer,
     .reference = average_pool,
     .flops = flops,
+    .gradient = dia_separable_gradient,
 };
 
 const dia_operator dia_op_max_pool = {
@@ -201,4 +202,5 @@ const dia_operator dia_op_max_unpool = {
     .flags = DIA_ONLY_MOVES,
     .infer = infer_unpool,
     .reference = max_unpool,
+    .gradient = dia_max_unpool_gradient,
 };

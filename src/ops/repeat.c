@@ -58,5 +58,14 @@ const dia_operator dia_op_expand = {
 };
 
 const dia_operator dia_op_tile = {
-    "Tile", 2, 2, 1, "", .shape_inputs = 2, .flags = DIA_ONLY_MOVES, .infer = infer_tile, .reference = tile,
+    "Tile",
+    2,
+    2,
+    1,
+    "",
+    .shape_inputs = 2,
+    .flags = DIA_ONLY_MOVES,
+    .infer = infer_tile,
+    .reference = tile,
+    .gradient = dia_tile_gradient,
 };

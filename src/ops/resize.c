@@ -184,4 +184,5 @@ const dia_operator dia_op_resize = {
     .reference = reference,
     .scratch = scratch,
     .flops = flops,
+    .gradient = dia_separable_gradient,
 };

@@ -119,7 +119,16 @@ static dia_status concat(const dia_call *call) {
 }
 
 const dia_operator dia_op_slice = {
-    "Slice", 3, 5, 1, "", .shape_inputs = 0x1E, .flags = DIA_ONLY_MOVES, .infer = infer_slice, .view = sliced,
+    "Slice",
+    3,
+    5,
+    1,
+    "",
+    .shape_inputs = 0x1E,
+    .flags = DIA_ONLY_MOVES,
+    .infer = infer_slice,
+    .view = sliced,
+    .gradient = dia_slice_gradient,
 };
 
 const dia_operator dia_op_split = {"Split",

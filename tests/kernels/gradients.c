@@ -10,15 +10,15 @@ static dia_graph *g;
 static dia_dtype dtype;
 
 /* Builds and checks the graph of an expression in f64, and again in f32. */
-#define CASE_WITH(is_tuned, ...)                                                                                       \
+#define CASE_WITH(is_tuned, text, ...)                                                                                 \
     for (int is_narrow = 0; is_narrow < 2; is_narrow++) {                                                              \
         dtype = is_narrow ? DIA_F32 : DIA_F64;                                                                         \
-        g = begin_graph("line %d, %s: %.200s", __LINE__, dia_dtype_name(dtype), #__VA_ARGS__);                         \
+        g = begin_graph("line %d, %s: %.200s", __LINE__, dia_dtype_name(dtype), text);                                 \
         dia_graph_output(g, __VA_ARGS__);                                                                              \
         check_gradients(g, dtype, &(expectation){2e-5, .may_use_reference = !(is_tuned)});                             \
     }
-#define CASE(...) CASE_WITH(false, __VA_ARGS__)
-#define TUNED_CASE(...) CASE_WITH(true, __VA_ARGS__) /* no step may run a reference kernel */
+#define PLAIN_CASE(...) CASE_WITH(false, #__VA_ARGS__, __VA_ARGS__)
+#define CASE(...) CASE_WITH(true, #__VA_ARGS__, __VA_ARGS__) /* no step may run a reference kernel */
 
 #define X(...) random_input(g, dtype, SHAPE(__VA_ARGS__))
 #define FIXED(...) random_constant(g, dtype, SHAPE(__VA_ARGS__))
@@ -67,20 +67,20 @@ static void check_unary_functions(void) {
         &dia_op_abs,          &dia_op_sign,       &dia_op_exp,  &dia_op_erf,      &dia_op_sin,  &dia_op_cos,
         &dia_op_atan,         &dia_op_floor,      &dia_op_ceil, &dia_op_round};
     for (int i = 0; i < DIA_COUNT_OF(ANYWHERE); i++)
-        TUNED_CASE(DIA_EMIT(g, ANYWHERE[i], ANYWHERE[i]->name, NULL, within(-5, 5, X(2, 3, 11))))
-    TUNED_CASE(OP(sqrt, positive(X(3, 7))))
-    TUNED_CASE(OP(log, positive(X(3, 7))))
-    TUNED_CASE(OP(reciprocal, positive(X(3, 7))))
-    TUNED_CASE(WITH(gelu, (DIA_TEXT("approximate", "tanh")), within(-5, 5, X(40))))
-    TUNED_CASE(WITH(leaky_relu, (DIA_REAL("alpha", -0.3)), X(40)))
-    TUNED_CASE(WITH(elu, (DIA_REAL("alpha", -0.7)), X(40)))
-    TUNED_CASE(WITH(selu, (DIA_REAL("alpha", 0.7), DIA_REAL("gamma", -2)), X(40)))
-    TUNED_CASE(WITH(hard_sigmoid, (DIA_REAL("alpha", -0.9), DIA_REAL("beta", 0.4)), X(40)))
-    TUNED_CASE(OP(clip, X(40), number(-0.3), number(0.5)))
-    TUNED_CASE(OP(clip, X(40), NULL, number(0.5)))
-    CASE(OP(clip, X(40), within(-0.6, -0.2, X(1)), within(0.2, 0.6, X(1))))
-    CASE(OP(clip, X(40), within(0.2, 0.6, X(1)), within(-0.6, -0.2, X(1))))
-    CASE(OP(clip, X(40), X(1)))
+        CASE(DIA_EMIT(g, ANYWHERE[i], ANYWHERE[i]->name, NULL, within(-5, 5, X(2, 3, 11))))
+    CASE(OP(sqrt, positive(X(3, 7))))
+    CASE(OP(log, positive(X(3, 7))))
+    CASE(OP(reciprocal, positive(X(3, 7))))
+    CASE(WITH(gelu, (DIA_TEXT("approximate", "tanh")), within(-5, 5, X(40))))
+    CASE(WITH(leaky_relu, (DIA_REAL("alpha", -0.3)), X(40)))
+    CASE(WITH(elu, (DIA_REAL("alpha", -0.7)), X(40)))
+    CASE(WITH(selu, (DIA_REAL("alpha", 0.7), DIA_REAL("gamma", -2)), X(40)))
+    CASE(WITH(hard_sigmoid, (DIA_REAL("alpha", -0.9), DIA_REAL("beta", 0.4)), X(40)))
+    CASE(OP(clip, X(40), number(-0.3), number(0.5)))
+    CASE(OP(clip, X(40), NULL, number(0.5)))
+    PLAIN_CASE(OP(clip, X(40), within(-0.6, -0.2, X(1)), within(0.2, 0.6, X(1))))
+    PLAIN_CASE(OP(clip, X(40), within(0.2, 0.6, X(1)), within(-0.6, -0.2, X(1))))
+    PLAIN_CASE(OP(clip, X(40), X(1)))
 }
 
 static void check_binary_functions(void) {
@@ -93,16 +93,16 @@ static void check_binary_functions(void) {
             CASE(DIA_EMIT(g, BINARY[i], BINARY[i]->name, NULL, X(2, 3, 4), X(4), X(3, 1)))
     }
     dia_value *x;
-    TUNED_CASE((x = X(9), OP(mul, x, x)))
+    CASE((x = X(9), OP(mul, x, x)))
     CASE((x = X(9), OP(max, x, x)))
-    TUNED_CASE(OP(pow, X(9), number(2)))
+    CASE(OP(pow, X(9), number(2)))
     CASE(OP(pow, X(9), INTS(g, 3)))
     CASE(OP(pow, OP(relu, X(9)), number(0)))
     CASE(OP(pow, number(0), positive(X(9))))
     CASE(OP(prelu, X(2, 5, 3, 4), X(5, 1, 1)))
-    CASE(WITH(mod, (DIA_INT("fmod", 1)), within(-9, 9, X(3, 8)), positive(X(8))))
+    PLAIN_CASE(WITH(mod, (DIA_INT("fmod", 1)), within(-9, 9, X(3, 8)), positive(X(8))))
     CASE(OP(where, random_input(g, DIA_BOOL, SHAPE(4, 5)), X(2, 1, 5), X(4, 1)))
-    CASE(WITH(cast, (DIA_INT("to", DIA_F64)), X(7)))
+    PLAIN_CASE(WITH(cast, (DIA_INT("to", DIA_F64)), X(7)))
 }
 
 static void check_convolutions(void) {
@@ -112,7 +112,7 @@ static void check_convolutions(void) {
     CASE(WITH(conv, (LIST("strides", 2), DIA_TEXT("auto_pad", "SAME_LOWER")), X(2, 3, 8), X(2, 3, 3)))
     CASE(WITH(conv, (LIST("strides", 3), LIST("pads", 4, 4)), X(1, 2, 6), X(2, 2, 1)))
     CASE(WITH(conv, (DIA_INT("group", 3), LIST("strides", 1, 2, 2)), X(1, 3, 4, 5, 6), X(3, 1, 2, 3, 3), X(3)))
-    CASE(OP(conv, X(0, 2, 4, 4), X(3, 2, 3, 3), X(3)))
+    PLAIN_CASE(OP(conv, X(0, 2, 4, 4), X(3, 2, 3, 3), X(3)))
     CASE(WITH(conv_transpose, (LIST("strides", 2, 2)), X(2, 4, 3, 3), X(4, 3, 2, 2), X(3)))
     CASE(WITH(conv_transpose,
               (LIST("strides", 2, 3), LIST("pads", 1, 0, 1, 1), LIST("output_padding", 1, 2), DIA_INT("group", 2)),
@@ -146,12 +146,12 @@ static dia_value *batch_norm(dia_value *x, bool is_training) {
 static void check_batch_norm(void) {
     for (int mode = 0; mode < 4; mode++)
         for (unsigned chosen = 1; chosen < 32; chosen = chosen == 16 ? 31 : 2 * chosen)
-            CASE(OUTPUTS(chosen, 5, batch_normalization,
-                         (DIA_INT("training_mode", mode & 1), DIA_INT("unbiased", mode / 2)), X(3, 4, 5), X(4), X(4),
-                         X(4), positive(X(4))))
+            PLAIN_CASE(OUTPUTS(chosen, 5, batch_normalization,
+                               (DIA_INT("training_mode", mode & 1), DIA_INT("unbiased", mode / 2)), X(3, 4, 5), X(4),
+                               X(4), X(4), positive(X(4))))
     for (int is_training = 0; is_training < 2; is_training++) {
         CASE(batch_norm(X(7, 5), is_training))
-        CASE(batch_norm(X(0, 5, 2), is_training))
+        PLAIN_CASE(batch_norm(X(0, 5, 2), is_training))
         CASE(OP(relu, batch_norm(X(2, 19, 6, 5), is_training)))
         CASE(OP(clip, batch_norm(X(2, 3, 6, 5), is_training), number(-0.2), number(0.6)))
         CASE(WITH(leaky_relu, (DIA_REAL("alpha", 0.2)), batch_norm(X(2, 3, 6, 5), is_training)))
@@ -175,7 +175,7 @@ static void check_reductions(void) {
         CASE(DIA_EMIT(g, op, op->name, NULL, X(2, 3)))
         CASE(DIA_EMIT(g, op, op->name, DIA_ATTRIBUTES(DIA_INT("keepdims", 0)), X(2, 3, 4), INTS(g, 0, -1)))
         CASE(DIA_EMIT(g, op, op->name, NULL, OP(relu, X(9, 2, 3)), INTS(g, 1)))
-        CASE(DIA_EMIT(g, op, op->name, DIA_ATTRIBUTES(DIA_INT("noop_with_empty_axes", 1)), X(5)))
+        PLAIN_CASE(DIA_EMIT(g, op, op->name, DIA_ATTRIBUTES(DIA_INT("noop_with_empty_axes", 1)), X(5)))
     }
     CASE(OP(reduce_prod, within(0, 0, X(3, 1)), INTS(g, 1)))
     CASE(OP(reduce_prod, WITH(concat, (DIA_INT("axis", 1)), within(0, 0, X(3, 1)), X(3, 2)), INTS(g, 1)))
@@ -187,7 +187,24 @@ static void check_reductions(void) {
     }
 }
 
+static dia_value *pooled_beside_skip(int64_t kernel, dia_value *x) {
+    dia_value *y = WITH(max_pool, (LIST("kernel_shape", kernel, kernel), LIST("strides", 2, 2)), x);
+    dia_graph_output(g, x);
+    return y;
+}
+
 static void check_pooling(void) {
+    for (int kernel = 2; kernel <= 3; kernel++)
+        CASE(pooled_beside_skip(kernel, OP(relu, X(2, 21, 31, 30))))
+    CASE(WITH(max_pool, (LIST("kernel_shape", 3, 2, 3), LIST("dilations", 2, 1, 2), LIST("pads", 2, 1, 2, 1, 0, 2)),
+              X(1, 17, 9, 6, 7)))
+    for (int i = 0; i < 4; i++)
+        CASE(WITH(average_pool,
+                  (LIST("kernel_shape", 3, 2), LIST("strides", 2, 3), LIST("pads", 1, 0, 1, 1),
+                   DIA_INT("count_include_pad", i % 2), DIA_INT("ceil_mode", i / 2)),
+                  X(2, 5, 8, 10)))
+    CASE(WITH(average_pool, (LIST("kernel_shape", 3), LIST("dilations", 2)), X(2, 3, 11)))
+    CASE(WITH(average_pool, (LIST("kernel_shape", 2, 2, 2), LIST("strides", 2, 2, 2)), X(1, 19, 4, 5, 6)))
     CASE(WITH(max_pool, (LIST("kernel_shape", 2, 2), LIST("strides", 2, 2)), X(2, 19, 6, 7)))
     CASE(WITH(max_pool, (LIST("kernel_shape", 3, 3), LIST("strides", 2, 2), LIST("pads", 1, 1, 1, 1)), X(2, 5, 7, 8)))
     CASE(WITH(max_pool, (LIST("kernel_shape", 2), LIST("strides", 3), LIST("dilations", 2), DIA_INT("ceil_mode", 1)),
@@ -196,19 +213,113 @@ static void check_pooling(void) {
 }
 
 static void check_moves(void) {
-    TUNED_CASE(OP(identity, X(3)))
-    TUNED_CASE(OP(reshape, X(2, 3, 4), INTS(g, 4, -1)))
-    TUNED_CASE(OP(flatten, X(2, 3, 4)))
-    TUNED_CASE(OP(squeeze, X(2, 1, 4)))
-    TUNED_CASE(OP(unsqueeze, X(2, 4), INTS(g, 1)))
-    TUNED_CASE(OP(transpose, X(2, 3, 4)))
-    TUNED_CASE(WITH(transpose, (LIST("perm", 1, -1, 0)), X(2, 3, 4)))
-    TUNED_CASE(WITH(depth_to_space, (DIA_INT("blocksize", 2)), X(2, 12, 3, 2)))
-    TUNED_CASE(WITH(depth_to_space, (DIA_INT("blocksize", 2), DIA_TEXT("mode", "CRD")), X(2, 12, 3, 2)))
-    TUNED_CASE(WITH(space_to_depth, (DIA_INT("blocksize", 2)), X(2, 3, 4, 6)))
-    TUNED_CASE(WITH(concat, (DIA_INT("axis", -2)), X(2, 3, 4), FIXED(2, 1, 4), X(2, 2, 4)))
-    TUNED_CASE(OUTPUTS(5, 3, split, (DIA_INT("axis", 1)), X(2, 8, 3)))
+    CASE(OP(identity, X(3)))
+    CASE(OP(reshape, X(2, 3, 4), INTS(g, 4, -1)))
+    CASE(OP(flatten, X(2, 3, 4)))
+    CASE(OP(squeeze, X(2, 1, 4)))
+    CASE(OP(unsqueeze, X(2, 4), INTS(g, 1)))
+    CASE(OP(transpose, X(2, 3, 4)))
+    CASE(WITH(transpose, (LIST("perm", 1, -1, 0)), X(2, 3, 4)))
+    CASE(WITH(depth_to_space, (DIA_INT("blocksize", 2)), X(2, 12, 3, 2)))
+    CASE(WITH(depth_to_space, (DIA_INT("blocksize", 2), DIA_TEXT("mode", "CRD")), X(2, 12, 3, 2)))
+    CASE(WITH(space_to_depth, (DIA_INT("blocksize", 2)), X(2, 3, 4, 6)))
+    CASE(WITH(concat, (DIA_INT("axis", -2)), X(2, 3, 4), FIXED(2, 1, 4), X(2, 2, 4)))
+    CASE(OUTPUTS(5, 3, split, (DIA_INT("axis", 1)), X(2, 8, 3)))
     CASE(OP(expand, X(3, 1), INTS(g, 2, 1, 4)))
+}
+
+static void check_slices_and_pads(void) {
+    CASE(OP(slice, X(2, 5, 6), INTS(g, 1, -4), INTS(g, 4, 99), INTS(g, 1, 2)))
+    CASE(OP(slice, X(2, 5, 9), INTS(g, -1, 1), INTS(g, -99, 8), INTS(g, 1, 2), INTS(g, -1, 3)))
+    CASE(OP(slice, X(2, 5), INTS(g, 1), INTS(g, 1)))
+    CASE(OP(tile, X(2, 3, 4), INTS(g, 2, 1, 3)))
+    CASE(OP(pad, X(2, 3, 4), INTS(g, 0, 1, -1, 1, -1, 2), X(1)))
+    CASE(OP(pad, X(3), INTS(g, -4, 5), X(1)))
+    static const char *const MODES[] = {"constant", "reflect", "edge", "wrap"};
+    for (int i = 0; i < DIA_COUNT_OF(MODES); i++) {
+        CASE(WITH(pad, (DIA_TEXT("mode", MODES[i])), X(2, 19, 6, 21), INTS(g, 0, 0, 1, 3, 0, 0, 2, 3)))
+        CASE(WITH(pad, (DIA_TEXT("mode", MODES[i])), X(2, 4, 3), INTS(g, -1, 7, 2, 8), NULL, INTS(g, 1, -1)))
+    }
+    PLAIN_CASE(WITH(pad, (DIA_TEXT("mode", "wrap")), X(2500), INTS(g, 2, 2)))
+}
+
+static void check_resizing(void) {
+    static const char *const MODES[] = {"nearest", "linear", "cubic"};
+    static const char *const TRANSFORMS[] = {"half_pixel",    "half_pixel_symmetric", "pytorch_half_pixel",
+                                             "align_corners", "asymmetric",           "tf_crop_and_resize"};
+    for (int m = 0; m < DIA_COUNT_OF(MODES); m++) {
+        for (int t = 0; t < DIA_COUNT_OF(TRANSFORMS); t++)
+            CASE(WITH(resize,
+                      (DIA_TEXT("mode", MODES[m]), DIA_TEXT("coordinate_transformation_mode", TRANSFORMS[t]),
+                       DIA_REAL("extrapolation_value", 3)),
+                      X(2, 3, 4, 9), FLOATS(g, 0, 0, 0.8F, -0.2F, 1, 1, 0.1F, 0.9F), FLOATS(g, 1, 1, 2.3F, 0.6F)))
+        CASE(WITH(resize, (DIA_TEXT("mode", MODES[m]), DIA_INT("antialias", 1), DIA_INT("exclude_outside", 1)),
+                  X(1, 2, 5, 13, 4), NULL, NULL, INTS(g, 1, 3, 2, 4, 9)))
+        CASE(WITH(resize, (DIA_TEXT("mode", MODES[m])), X(2, 3, 4), NULL, FLOATS(g, 1, 1, 1)))
+    }
+    CASE(WITH(resize, (DIA_TEXT("mode", "linear")), X(2, 19, 16, 17), NULL, FLOATS(g, 1, 1, 2, 2)))
+    static const char *const PADDINGS[] = {"zeros", "border", "reflection"};
+    for (int i = 0; i < 18; i++)
+        PLAIN_CASE(WITH(grid_sample,
+                        (DIA_TEXT("mode", MODES[i % 3]), DIA_TEXT("padding_mode", PADDINGS[i / 3 % 3]),
+                         DIA_INT("align_corners", i / 9)),
+                        X(2, 3, 4, 5), within(-1.8, 1.8, X(2, 3, 6, 2))))
+    PLAIN_CASE(OP(grid_sample, X(1, 2, 3, 4, 5), X(1, 2, 3, 2, 3)))
+}
+
+static dia_value *indices(int64_t size, int rank, const int64_t *shape) {
+    dia_value *value = random_input(g, DIA_I64, rank, shape);
+    for (int64_t i = 0; i < dia_tensor_count(&value->tensor); i++)
+        dia_set_int(elements_of(g, value), i, random_int(-size, size - 1));
+    return value;
+}
+
+static dia_value *unpooled(int64_t kernel, dia_value *shape) {
+    const dia_attribute *window = DIA_ATTRIBUTES(LIST("kernel_shape", kernel, kernel), LIST("strides", 2, 2));
+    dia_value *places = outputs_of(
+        2, (dia_node){&dia_op_max_pool, NULL, window, 1, 2, (dia_value *[]){FIXED(2, 3, 4 + kernel, 4 + kernel)}});
+    return NODE(g, max_unpool, window, X(2, 3, 3, 3), places, shape);
+}
+
+static void check_indexing(void) {
+    CASE(WITH(gather, (DIA_INT("axis", 1)), X(2, 4, 3), indices(4, SHAPE(2, 3))))
+    CASE(WITH(gather, (DIA_INT("axis", -1)), X(2, 4, 3), dia_graph_scalar(g, DIA_I64, -2)))
+    CASE(WITH(gather_elements, (DIA_INT("axis", 1)), X(3, 4, 5), indices(4, SHAPE(2, 7, 5))))
+    CASE(OP(gather_nd, X(3, 4, 5), indices(3, SHAPE(9, 2))))
+    CASE(WITH(gather_nd, (DIA_INT("batch_dims", 1)), X(3, 4, 5), indices(4, SHAPE(3, 6, 1))))
+    CASE(OP(scatter_nd, X(4, 5), OP(unsqueeze, INTS(g, 2, -1), INTS(g, 1)), X(2, 5)))
+    static const char *const REDUCTIONS[] = {"add", "mul", "max", "min"};
+    for (int i = 0; i < DIA_COUNT_OF(REDUCTIONS); i++)
+        CASE(WITH(scatter_nd, (DIA_TEXT("reduction", REDUCTIONS[i])), X(4, 5), indices(4, SHAPE(7, 1)), X(7, 5)))
+    CASE(WITH(scatter_nd, (DIA_TEXT("reduction", "mul")), X(4, 5), indices(4, SHAPE(5, 1)), within(0, 0, X(5, 5))))
+    PLAIN_CASE(OP(top_k, X(3, 7), INTS(g, 3)))
+    PLAIN_CASE(WITH(top_k, (DIA_INT("axis", 1), DIA_INT("largest", 0)), X(2, 7, 3), INTS(g, 2)))
+    CASE(unpooled(2, NULL))
+    CASE(unpooled(3, INTS(g, 2, 3, 8, 9)))
+    for (int i = 0; i < 4; i++)
+        PLAIN_CASE(WITH(cum_sum, (DIA_INT("exclusive", i % 2), DIA_INT("reverse", i / 2)), X(2, 5, 3), INTS(g, 1)))
+}
+
+static void check_other_norms(void) {
+    CASE(OP(instance_normalization, X(2, 3, 4, 5), X(3), X(3)))
+    CASE(OP(relu, OP(instance_normalization, X(3, 19, 30), X(19), X(19))))
+    CASE(OP(instance_normalization, X(1, 3, 7), FIXED(3), FIXED(3)))
+    CASE(WITH(group_normalization, (DIA_INT("num_groups", 2)), X(2, 6, 3, 4), X(6), X(6)))
+    CASE(WITH(group_normalization, (DIA_INT("num_groups", 1)), X(3, 6), X(6), X(6)))
+    CASE(OP(layer_normalization, X(2, 3, 7), X(7), X(7)))
+    CASE(WITH(layer_normalization, (DIA_INT("axis", 0)), X(3, 7), X(3, 1)))
+    for (unsigned chosen = 2; chosen < 8; chosen += 5)
+        CASE(OUTPUTS(chosen, 3, layer_normalization, (DIA_INT("axis", 1), DIA_INT("stash_type", dtype)), X(2, 3, 4),
+                     X(3, 4), X(4)))
+    for (int p = 1; p <= 2; p++)
+        CASE(WITH(lp_normalization, (DIA_INT("p", p), DIA_INT("axis", 1)), X(2, 5, 3)))
+    CASE(OP(lp_normalization, OP(relu, X(20, 2))))
+    for (int size = 3; size < 30; size *= 2)
+        CASE(WITH(lrn, (DIA_INT("size", size), DIA_REAL("alpha", 0.8), DIA_REAL("bias", 2)), X(2, 7, 3, 2)))
+}
+
+static dia_value *dropout(dia_value *x, dia_value *key) {
+    return OP(dropout, x, number(0.3), dia_graph_scalar(g, DIA_BOOL, 1), key);
 }
 
 static dia_value *block(dia_value *x, int64_t in, int64_t out) {
@@ -232,6 +343,12 @@ OPERATOR_CHECK(gradients) {
     check_reductions();
     check_pooling();
     check_moves();
+    check_slices_and_pads();
+    check_resizing();
+    check_indexing();
+    check_other_norms();
+    CASE(dropout(X(3, 19, 20, 9), random_input(g, DIA_I64, SHAPE(3))))
+    CASE(dropout(X(40), NULL))
     CASE(small_u_net())
     CASE(batch_norm(OP(conv, X(2, 2, 5), X(3, 2, 2), X(3)), true))
 
@@ -271,5 +388,29 @@ OPERATOR_CHECK(gradient_flow) {
     g = begin_graph("a frozen part needs no gradient");
     dia_value *weight = X(2);
     expect(first_gradient(OP(mul, recurrent(X(4, 1, 3)), weight)), "%s", g->error.message);
+    dia_graph_free(g);
+}
+
+/* Dropout of ones, for `samples` from the key's first on. */
+static const float *draws(int64_t samples, int64_t seed, int64_t step, int64_t first) {
+    dia_value *y = dropout(within(1, 1, FIXED(samples, 1000)), INTS(g, seed, step, first));
+    dia_fold(g, y->producer, NULL, NULL, 0);
+    return y->tensor.data;
+}
+
+static double share_of_equals(const float *a, const float *b) {
+    int count = 0;
+    for (int i = 0; i < 1000; i++)
+        count += a[i] == b[i];
+    return count / 1000.0;
+}
+
+OPERATOR_CHECK(dropout_draws) {
+    dtype = DIA_F32;
+    g = begin_graph("a function of the seed, the step and the sample");
+    const float *whole = draws(3, 7, 5, 10), *others[] = {whole + 1000, draws(1, 8, 5, 10), draws(1, 7, 6, 10)};
+    expect_same_bytes(draws(2, 7, 5, 11), whole + 1000, 2000 * sizeof(float));
+    for (int i = 0; i < DIA_COUNT_OF(others); i++) /* independent draws agree 0.3^2 + 0.7^2 of the time */
+        expect_close(share_of_equals(whole, others[i]), 0.58, 0.06, i);
     dia_graph_free(g);
 }

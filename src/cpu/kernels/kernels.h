@@ -6,16 +6,17 @@
 
 #include "cpu/kernels/axis_lines.h"
 #include "cpu/kernels/copy.h"
-#include "cpu/kernels/fourier.h"
 #include "cpu/kernels/depthwise.h"
-#include "cpu/kernels/product.h"
+#include "cpu/kernels/fourier.h"
 #include "cpu/kernels/function.h"
 #include "cpu/kernels/grid_sample.h"
 #include "cpu/kernels/lines.h"
 #include "cpu/kernels/mixed.h"
 #include "cpu/kernels/norm.h"
 #include "cpu/kernels/pooling.h"
+#include "cpu/kernels/product.h"
 #include "cpu/kernels/recurrent.h"
+#include "cpu/kernels/route_maxima.h"
 
 #include <diabolo/base.h>
 
@@ -23,6 +24,7 @@
 #define DIA_EACH_KERNEL(X) \
     X(norm_narrow) X(norm_wide) \
     X(function) \
+    X(route_maxima) \
     X(reduce_lines) X(locate_lines) X(softmax_lines) \
     X(pool_run) X(fourier) X(recur) X(sample_bilinear) \
     X(convert) X(compare) X(connect) X(choose) X(integers) \

@@ -65,7 +65,9 @@ double dia_chain_cycles(const dia_chain *chain) {
     double cycles = CYCLES_PER_ELEMENT * chain->operand_count;
     for (int i = 0; i < chain->link_count; i++) {
         dia_function function = chain->links[i].function;
-        bool is_quick = function <= DIA_FN_LEAKY_RELU && function != DIA_FN_DIV && function != DIA_FN_POW;
+        bool is_slow_gradient = function >= DIA_FN_GELU_GRADIENT && dia_is_binary(function);
+        bool is_quick =
+            function <= DIA_FN_LEAKY_RELU && function != DIA_FN_DIV && function != DIA_FN_POW && !is_slow_gradient;
         cycles += is_quick ? CYCLES_PER_ELEMENT : CYCLES_PER_SLOW_LINK;
     }
     return cycles;

@@ -1,5 +1,7 @@
 #include "cpu/lower/lowerings.h"
 #include "ops/conv.h"
+#include "ops/gradients/internal.h"
+#include "ops/gradients/separable.h"
 #include "ops/ops.h"
 #include "passes/passes.h"
 
@@ -54,6 +56,11 @@ static const struct {
     {&dia_op_reduce_prod, dia_lower_reduce},
     {&dia_op_reduce_sum, dia_lower_reduce},
     {&dia_op_reduce_sum_square, dia_lower_reduce},
+    {&dia_op_moments, dia_lower_moments},
+    {&dia_op_norm_gradient, dia_lower_norm_gradient},
+    {&dia_op_max_pool_gradient, dia_lower_max_pool_gradient},
+    {&dia_op_separable_gradient, dia_lower_separable_gradient},
+    {&dia_op_dropout, dia_lower_dropout},
     {&dia_op_resize, dia_lower_resize},
     {&dia_op_scatter_nd, dia_lower_scatter_nd},
     {&dia_op_softmax, dia_lower_softmax},

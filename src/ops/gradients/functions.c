@@ -1,5 +1,6 @@
 /* Gradients of the elementwise operators. */
 
+#include "ops/dropout.h"
 #include "ops/elementwise.h"
 #include "ops/gradients/backward.h"
 
@@ -159,4 +160,14 @@ dia_value *dia_mod_gradient(dia_backward *b, int input) {
 dia_value *dia_where_gradient(dia_backward *b, int input) {
     dia_value *zero = dia_number(b, b->dy, 0);
     return DIA_BUILD(b, where, NULL, b->x[0], input == 1 ? b->dy : zero, input == 1 ? zero : b->dy);
+}
+
+/* The same draws again, so no mask is kept. The ratio is a setting, and does not learn. */
+dia_value *dia_dropout_gradient(dia_backward *b, int input) {
+    dia_value *inputs[DIA_DROPOUT_INPUTS] = {b->dy};
+    for (int i = 1; i < b->node->input_count; i++)
+        inputs[i] = b->x[i];
+    return input
+               ? NULL
+               : dia_graph_emit(b->graph, &dia_op_dropout, b->name, b->node->attributes, inputs, b->node->input_count);
 }

@@ -8,8 +8,11 @@
 /* (dy, x) -> dx, for the window of the node's `forward`. The first of equal maxima takes the gradient. */
 extern const dia_operator dia_op_max_pool_gradient;
 
-/* x -> mean, biased variance. They are f64, and have x's shape on the axes whose bits are set in the
- * attribute "axes", and 1 elsewhere. */
+/* (x, grid, dy) -> dx, dgrid, for the sampling of the node's `forward`. */
+extern const dia_operator dia_op_grid_sample_gradient;
+
+/* x -> mean, biased variance. They are f32, or f64 if x is, and have x's shape on the axes whose bits are
+ * set in the attribute "axes", and 1 elsewhere. */
 extern const dia_operator dia_op_moments;
 
 /* The backward of rectifier((x - mean) gamma / sqrt(var + epsilon) + beta), with parameters that span "axes".

@@ -45,3 +45,17 @@ dia_value *dia_split_gradient(dia_backward *b, int input) {
     const dia_attribute *axis = DIA_ATTRIBUTES(DIA_INT("axis", dia_axis_attribute(b->node, 0)));
     return dia_graph_emit(b->graph, &dia_op_concat, b->name, axis, parts, count);
 }
+
+dia_value *dia_tile_gradient(dia_backward *b, int input) {
+    const dia_tensor *x = &b->x[input]->tensor, *y = &b->dy->tensor;
+    if (!dia_tensor_count(x))
+        return dia_number(b, b->dy, 0);
+    dia_value *dx = b->dy;
+    for (int axis = 0; axis < x->rank; axis++) {
+        const int64_t parts[] = {dia_shape_product(x, 0, axis), y->shape[axis] / x->shape[axis],
+                                 x->shape[axis] * dia_shape_product(y, axis + 1, y->rank)};
+        if (parts[1] != 1)
+            dx = dia_reduced(b, &dia_op_reduce_sum, dia_reshaped(b, dx, 3, parts), 1U << 1);
+    }
+    return dia_reshaped_like(b, dx, b->x[input], 0);
+}

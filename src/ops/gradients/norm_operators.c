@@ -33,8 +33,9 @@ static int64_t offset_in(const dia_tensor *part, int64_t flat) {
 
 static dia_status infer_moments(const dia_call *call) {
     dia_tensor channels = part_of(call, true);
-    DIA_TRY(dia_set_output(call, 0, DIA_F64, channels.rank, channels.shape));
-    return dia_set_output(call, 1, DIA_F64, channels.rank, channels.shape);
+    dia_dtype dtype = channels.dtype == DIA_F64 ? DIA_F64 : DIA_F32;
+    DIA_TRY(dia_set_output(call, 0, dtype, channels.rank, channels.shape));
+    return dia_set_output(call, 1, dtype, channels.rank, channels.shape);
 }
 
 static dia_status moments(const dia_call *call) {

@@ -1,6 +1,8 @@
 #include "ops/batch_norm.h"
 #include "ops/gradients/backward.h"
 #include "ops/gradients/internal.h"
+#include "ops/lines.h"
+#include "ops/normalization.h"
 
 #include <math.h>
 
@@ -46,11 +48,12 @@ static dia_value *aligned(dia_backward *b, const norm *n, dia_value *parameter) 
     return dia_reshaped_like(b, dia_cast_to(b, parameter, n->x->tensor.dtype), n->x, ~n->axes);
 }
 
+/* The type for work on parameters: f32, or f64 with such an x. */
 static dia_value *wide(dia_backward *b, dia_value *value) {
-    return dia_cast_to(b, value, DIA_F64);
+    return dia_cast_to(b, value, b->x[0]->tensor.dtype == DIA_F64 ? DIA_F64 : DIA_F32);
 }
 
-/* `factor` (var + epsilon)^power, in f64. */
+/* `factor` (var + epsilon)^power. */
 static dia_value *times_spread(dia_backward *b, const norm *n, dia_value *factor, double power) {
     if (!factor)
         return NULL;
@@ -128,4 +131,73 @@ dia_value *dia_batch_norm_gradient(dia_backward *b, int input) {
         return dx;
     dia_value *dmean = from_reports(b, &form, &n, DIA_BN_MEAN);
     return dia_plus(b, dx, through_moments(b, &n, dmean, from_reports(b, &form, &n, DIA_BN_VAR)));
+}
+
+/* `x` normalised over the axes that are not in `axes`. Its moments are found anew, once for the node. */
+static norm own_norm(dia_backward *b, dia_value *x, unsigned axes) {
+    const dia_node *moments = b->shared;
+    if (!moments)
+        moments = b->shared = dia_build_node(b, &dia_op_moments, DIA_ATTRIBUTES(DIA_INT("axes", axes)), &x, 1, 2);
+    else if (moments->op != &dia_op_moments)
+        moments = moments->inputs[DIA_NG_MEAN]->producer;
+    return (norm){x, dia_output_of(moments, 0), dia_output_of(moments, 1), .axes = axes,
+                  .epsilon = dia_normalization_of(b->node).epsilon};
+}
+
+/* A vector in a shape that broadcasts along the channels of the node's input. */
+static dia_value *per_channel(dia_backward *b, dia_value *parameter) {
+    return dia_reshaped_like(b, dia_cast_to(b, parameter, b->x[0]->tensor.dtype), b->x[0], ~2U);
+}
+
+static dia_value *channel_sums(dia_backward *b, dia_value *u) {
+    return dia_reshaped_like(b, dia_reduced(b, &dia_op_reduce_sum, u, ~2U), b->x[1], 0);
+}
+
+/* BatchNorm, with a channel for each channel of each sample. */
+dia_value *dia_instance_norm_gradient(dia_backward *b, int input) {
+    norm n = own_norm(b, b->x[0], 3);
+    if (n.mean && b->shared->op == &dia_op_moments) {
+        dia_value like = *n.mean;
+        like.tensor.dtype = n.x->tensor.dtype;
+        n.gamma = dia_fitted(b, per_channel(b, b->x[1]), &like);
+        n.beta = dia_fitted(b, per_channel(b, b->x[2]), &like);
+        b->shared = norm_gradient(b, &n, b->dy);
+    }
+    return input ? channel_sums(b, dia_output_of(b->shared, input == 1 ? DIA_NG_DGAMMA : DIA_NG_DBETA))
+                 : dia_output_of(b->shared, DIA_NG_DX);
+}
+
+static dia_value *normalised(dia_backward *b, const norm *n) {
+    dia_value *inverse = aligned(b, n, times_spread(b, n, dia_number(b, n->var, 1), -0.5));
+    return dia_times(b, dia_minus(b, n->x, aligned(b, n, n->mean)), inverse);
+}
+
+dia_value *dia_group_norm_gradient(dia_backward *b, int input) {
+    if (input == 2)
+        return channel_sums(b, b->dy);
+    const dia_tensor *x = &b->x[0]->tensor;
+    int64_t groups = dia_int_attribute(b->node, "num_groups", 1);
+    const int64_t split[] = {x->shape[0], groups, x->shape[1] / groups, dia_shape_product(x, 2, x->rank)};
+    norm n = own_norm(b, dia_reshaped(b, b->x[0], 4, split), 3);
+    if (!n.mean)
+        return NULL;
+    if (input)
+        return channel_sums(b, dia_times(b, b->dy, dia_reshaped_like(b, normalised(b, &n), b->x[0], 0)));
+    dia_value *scaled = dia_reshaped(b, dia_times(b, b->dy, per_channel(b, b->x[1])), 4, split);
+    return dia_reshaped_like(b, dia_output_of(norm_gradient(b, &n, scaled), DIA_NG_DX), b->x[0], 0);
+}
+
+/* Its other outputs are the mean and 1 / sqrt(var + epsilon). */
+dia_value *dia_layer_norm_gradient(dia_backward *b, int input) {
+    if (input == 2 || (input && !b->dy))
+        return b->dy;
+    norm n = own_norm(b, b->x[0], (1U << dia_axis_attribute(b->node, -1)) - 1);
+    if (input)
+        return dia_times(b, b->dy, normalised(b, &n));
+    dia_value *dx = NULL;
+    if (b->dy)
+        dx = dia_output_of(norm_gradient(b, &n, dia_times(b, b->dy, dia_cast_to(b, b->x[1], n.x->tensor.dtype))),
+                           DIA_NG_DX);
+    dia_value *dvar = dia_scaled(b, times_spread(b, &n, output_gradient(b, 2), -1.5), -0.5);
+    return dia_plus(b, dx, through_moments(b, &n, output_gradient(b, 1), dvar));
 }

@@ -1,45 +1,8 @@
 /* Gradients of convolutions and matrix products. */
 
-#include "ops/checks.h"
 #include "ops/conv.h"
 #include "ops/gradients/backward.h"
 #include "ops/gradients/internal.h"
-
-static dia_status infer_weight_gradient(const dia_call *call) {
-    dia_tensor dw = call->inputs[0];
-    dw.shape[0] = call->inputs[1].shape[1];
-    dw.shape[1] /= dia_int_attribute(call->node, "group", 1);
-    for (int axis = 2; axis < dw.rank; axis++)
-        dw.shape[axis] = dia_find_attribute(call->node->attributes, "kernel_shape")->integers[axis - 2];
-    return dia_set_output(call, 0, dw.dtype, dw.rank, dw.shape);
-}
-
-static dia_status weight_gradient(const dia_call *call) {
-    dia_tensor x = dia_as_volume(call->inputs), dy = dia_as_volume(call->inputs + 1), dw = dia_as_volume(call->outputs);
-    dia_window w;
-    DIA_TRY(dia_window_of(call->node, NULL, false, &w, call->error));
-    int64_t tap[5] = {0}, flat = 0, outputs = dw.shape[0] / dia_int_attribute(call->node, "group", 1);
-    do {
-        int64_t out[5] = {0}, ends[5] = {dy.shape[0], 1, dy.shape[2], dy.shape[3], dy.shape[4]};
-        double sum = 0;
-        for (bool has_more = ends[0] > 0; has_more; has_more = dia_next_index(out, ends, 5)) {
-            int64_t in[5] = {out[0], tap[0] / outputs * dw.shape[1] + tap[1]};
-            bool is_inside = true;
-            for (int a = 0; a < 3; a++) {
-                in[a + 2] = out[a + 2] * w.stride[a] + tap[a + 2] * w.dilation[a] - w.pad_begin[a];
-                is_inside &= in[a + 2] >= 0 && in[a + 2] < w.in[a];
-            }
-            if (is_inside)
-                sum += dia_get_real(&x, dia_offset_of(in, x.strides, 5)) *
-                       dia_get_real(&dy, dia_offset_of(out, dy.strides, 5) + tap[0] * dy.strides[1]);
-        }
-        dia_set_real(&dw, flat++, sum);
-    } while (dia_next_index(tap, dw.shape, 5));
-    return DIA_OK;
-}
-
-static const dia_operator WEIGHT_GRADIENT = {"ConvWeightGradient",        2, 2, 1, .infer = infer_weight_gradient,
-                                             .reference = weight_gradient};
 
 /* With a window's geometry, the other kind of convolution runs it backwards. */
 static dia_value *emit_windowed(dia_backward *b, const dia_operator *op, dia_value *u, dia_value *v) {
@@ -86,7 +49,7 @@ dia_value *dia_conv_gradient(dia_backward *b, int input) {
         return bias_gradient(b);
     if (has_no_positions(b))
         return dia_number(b, b->dy, 0);
-    return input ? emit_windowed(b, &WEIGHT_GRADIENT, b->x[0], b->dy)
+    return input ? emit_windowed(b, &dia_op_conv_weight_gradient, b->x[0], b->dy)
                  : emit_windowed(b, &dia_op_conv_transpose, b->dy, b->x[1]);
 }
 
@@ -96,7 +59,7 @@ dia_value *dia_conv_transpose_gradient(dia_backward *b, int input) {
     if (has_no_positions(b))
         return dia_number(b, b->dy, 0);
     if (input)
-        return emit_windowed(b, &WEIGHT_GRADIENT, b->dy, b->x[0]);
+        return emit_windowed(b, &dia_op_conv_weight_gradient, b->dy, b->x[0]);
     /* An output that was extended by a stride or more gives positions past x's end. */
     dia_value *dx = emit_windowed(b, &dia_op_conv, b->dy, b->x[1]);
     for (int axis = 2; axis < b->x[0]->tensor.rank; axis++)

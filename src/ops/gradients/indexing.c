@@ -1,0 +1,116 @@
+/* Gradients of the operators that read or write where indices say. */
+
+#include "ops/gather.h"
+#include "ops/gradients/backward.h"
+#include "ops/lines.h"
+#include "ops/pooling.h"
+
+static dia_value *zeros_like(dia_backward *b, const dia_value *like) {
+    return dia_fitted(b, dia_number(b, like, 0), like);
+}
+
+static dia_value *scatter(dia_backward *b, const char *reduction, dia_value *data, dia_value *indices,
+                          dia_value *updates) {
+    return DIA_BUILD(b, scatter_nd, DIA_ATTRIBUTES(DIA_TEXT("reduction", reduction)), data, indices, updates);
+}
+
+static dia_value *flattened(dia_backward *b, dia_value *u) {
+    return u ? dia_reshaped(b, u, 1, (int64_t[]){dia_tensor_count(&u->tensor)}) : NULL;
+}
+
+/* `size` zero slices, with slice i of `updates` added to the one that element i of `places` names. */
+static dia_value *added_at(dia_backward *b, dia_value *updates, dia_value *places, int64_t size) {
+    if (!updates || !places)
+        return NULL;
+    dia_value whole = *updates;
+    whole.tensor.shape[0] = size;
+    places = dia_reshaped(b, places, 2, (int64_t[]){updates->tensor.shape[0], 1});
+    return scatter(b, "add", zeros_like(b, &whole), places, updates);
+}
+
+dia_value *dia_gather_gradient(dia_backward *b, int input) {
+    const dia_tensor *x = &b->x[input]->tensor;
+    int axis = dia_gather_axis(b->node);
+    const int64_t swap[] = {1, 0, 2}, parts[] = {dia_shape_product(x, 0, axis), dia_tensor_count(&b->x[1]->tensor),
+                                                 dia_shape_product(x, axis + 1, x->rank)};
+    dia_value *slices = dia_transposed(b, dia_reshaped(b, b->dy, 3, parts), swap);
+    return dia_reshaped_like(b, dia_transposed(b, added_at(b, slices, b->x[1], x->shape[axis]), swap), b->x[input], 0);
+}
+
+/* Each element's own number, in the shape of the node's input. */
+static dia_value *numbering(dia_backward *b) {
+    dia_tensor numbers = b->x[0]->tensor;
+    int64_t count = dia_tensor_count(&numbers);
+    numbers.dtype = count <= INT32_MAX ? DIA_I32 : DIA_I64;
+    numbers.data = dia_graph_check(b->graph, dia_arena_buffer(&b->graph->arena, dia_tensor_bytes(&numbers)));
+    for (int64_t i = 0; numbers.data && i < count; i++)
+        dia_set_int(&numbers, i, i);
+    return dia_graph_borrow(b->graph, b->name, &numbers);
+}
+
+/* `sources` is the number of the input element that each output holds. */
+static dia_value *sent_back(dia_backward *b, dia_value *sources) {
+    dia_value *dx = added_at(b, flattened(b, b->dy), sources, dia_tensor_count(&b->x[0]->tensor));
+    return dia_reshaped_like(b, dx, b->x[0], 0);
+}
+
+/* GatherElements and GatherND. */
+dia_value *dia_elements_gradient(dia_backward *b, int input) {
+    (void)input;
+    return sent_back(b, DIA_EMIT(b->graph, b->node->op, b->name, b->node->attributes, numbering(b), b->x[1]));
+}
+
+dia_value *dia_top_k_gradient(dia_backward *b, int input) {
+    (void)input;
+    dia_value *indices = dia_graph_need_output(b->graph, b->node, 1);
+    const dia_attribute *axis = DIA_ATTRIBUTES(DIA_INT("axis", dia_axis_attribute(b->node, -1)));
+    return sent_back(b, DIA_BUILD(b, gather_elements, axis, numbering(b), indices));
+}
+
+/* For each element of a MaxUnpool's input, the element of `u` to which it is written. */
+static dia_value *at_indices(dia_backward *b, dia_value *u) {
+    dia_window window = dia_pooling_window_of(b->node);
+    for (int i = 0; u && i < window.rank; i++)
+        u = dia_narrowed(b, u, 2 + i, 0,
+                         dia_min(window.out[DIA_WINDOW_AXES - window.rank + i], u->tensor.shape[2 + i]));
+    return DIA_BUILD(b, gather, NULL, flattened(b, u), b->x[1]);
+}
+
+/* Of the inputs that share an index, as after overlapping windows, only the one that stays has a gradient. */
+dia_value *dia_max_unpool_gradient(dia_backward *b, int input) {
+    (void)input;
+    dia_value *numbers = numbering(b), *shape = b->node->input_count > 2 ? b->x[2] : NULL;
+    dia_value *stays = at_indices(b, DIA_BUILD(b, max_unpool, b->node->attributes, numbers, b->x[1], shape));
+    return DIA_BUILD(b, where, NULL, DIA_BUILD(b, equal, NULL, stays, numbers), at_indices(b, b->dy),
+                     dia_number(b, b->dy, 0));
+}
+
+static dia_value *picked(dia_backward *b, dia_value *u) {
+    return DIA_BUILD(b, gather_nd, NULL, u, b->x[1]);
+}
+
+/* The product of the other factors, without dividing by zero. */
+static dia_value *factor_gradient(dia_backward *b) {
+    dia_value *is_zero = dia_is_zero(b, b->x[2]), *safe = dia_plus(b, b->x[2], is_zero);
+    dia_value *product = picked(b, scatter(b, "mul", dia_times(b, b->dy, b->x[0]), b->x[1], safe));
+    dia_value *zeros = picked(b, scatter(b, "add", zeros_like(b, b->dy), b->x[1], is_zero));
+    return dia_times(b, dia_over(b, product, safe), dia_equals(b, zeros, is_zero));
+}
+
+/* Equal extremes share the gradient evenly. */
+static dia_value *extreme_gradient(dia_backward *b, int input) {
+    dia_value *data_wins = dia_equals(b, b->x[0], b->y), *update_wins = dia_equals(b, b->x[2], picked(b, b->y));
+    dia_value *share = dia_over(b, b->dy, scatter(b, "add", data_wins, b->x[1], update_wins));
+    return input ? dia_times(b, picked(b, share), update_wins) : dia_times(b, share, data_wins);
+}
+
+dia_value *dia_scatter_nd_gradient(dia_backward *b, int input) {
+    dia_function function;
+    if (!dia_scatter_function(b->node, &function))
+        return input ? picked(b, b->dy) : scatter(b, "none", b->dy, b->x[1], zeros_like(b, b->x[2]));
+    if (function == DIA_FN_ADD)
+        return input ? picked(b, b->dy) : b->dy;
+    if (function == DIA_FN_MUL)
+        return input ? factor_gradient(b) : scatter(b, "mul", b->dy, b->x[1], b->x[2]);
+    return extreme_gradient(b, input);
+}
