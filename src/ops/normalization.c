@@ -15,7 +15,7 @@ dia_normalization dia_normalization_of(const dia_node *node) {
 }
 
 dia_tensor dia_spread_parameter(const dia_node *node, const dia_tensor *parameter) {
-    const dia_tensor *x = dia_node_input(node, 0);
+    const dia_tensor *x = &node->inputs[0]->tensor;
     dia_tensor aligned = *parameter;
     while (node->op != &dia_op_layer_normalization && aligned.rank < x->rank - 1)
         aligned.shape[aligned.rank++] = 1;
@@ -72,7 +72,7 @@ static dia_status reference(const dia_call *call) {
     const dia_tensor *x = &call->inputs[0], *y = dia_call_output(call, 0);
     dia_normalization runs = dia_normalization_of(call->node);
     dia_tensor scale = dia_spread_parameter(call->node, &call->inputs[1]), bias = {0};
-    if (dia_call_input(call, 2))
+    if (dia_node_input(call->node, 2))
         bias = dia_spread_parameter(call->node, &call->inputs[2]);
     int64_t index[DIA_MAX_RANK] = {0};
     for (int64_t run = 0; run < runs.count; run++) {

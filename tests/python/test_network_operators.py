@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 import onnxruntime
 import pytest
-from conftest import make_model, relative_error, run_nodes
 from onnx import helper
 
 import diabolo
+from conftest import make_model, relative_error, run_nodes
 
 
 def floats(rng, *shape):

@@ -34,12 +34,8 @@ static dia_cpu_view parameter(dia_lowering *lowering, const dia_node *node, int 
 /* gain = scale / sqrt(variance + epsilon). Without a scale it is 1. */
 static void lower_gain(dia_lowering *lowering, const dia_node *node, const dia_cpu_view *gain,
                        const dia_cpu_view *variance, const dia_cpu_view *scale) {
-    float *epsilon = dia_lower_alloc(lowering, 1, sizeof(float));
-    if (!epsilon)
-        return;
-    *epsilon = (float)dia_normalization_of(node).epsilon;
-    dia_cpu_view operands[] = {*variance, dia_lower_constant(lowering, &(dia_tensor){epsilon, DIA_F32}),
-                               scale ? *scale : *variance};
+    dia_cpu_view epsilon = dia_lower_scalar(lowering, (float)dia_normalization_of(node).epsilon);
+    dia_cpu_view operands[] = {*variance, epsilon, scale ? *scale : *variance};
     dia_link last = {scale ? DIA_FN_DIV : DIA_FN_RECIPROCAL, scale ? 2 : DIA_LINK_SLOT(1), DIA_LINK_SLOT(1)};
     dia_chain chain = {scale ? 3 : 2, 3, {{DIA_FN_ADD, 0, 1}, {DIA_FN_SQRT, DIA_LINK_SLOT(0), DIA_LINK_SLOT(0)}, last}};
     dia_lower_chain(lowering, gain, &chain, operands);

@@ -118,13 +118,8 @@ bool dia_lower_pooling(dia_lowering *lowering, const dia_node *node) {
 bool dia_lower_lrn(dia_lowering *lowering, const dia_node *node) {
     const dia_tensor *shape = dia_node_input(node, 0);
     int64_t size = dia_int_attribute(node, "size", 1), channels = shape->shape[1];
-    float *constants =
-        shape->dtype == DIA_F32 && size <= INT32_MAX ? dia_lower_alloc(lowering, 3, sizeof(float)) : NULL;
-    if (!constants)
+    if (shape->dtype != DIA_F32 || size > INT32_MAX)
         return false;
-    constants[0] = (float)dia_real_attribute(node, "alpha", 1e-4F);
-    constants[1] = (float)dia_real_attribute(node, "bias", 1);
-    constants[2] = (float)-dia_real_attribute(node, "beta", 0.75);
     dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]), squares = dia_lower_temporary(lowering, shape, NULL);
     dia_cpu_view operands[5] = {x, dia_lower_temporary(lowering, shape, NULL)}, stacks[] = {squares, operands[1]};
     dia_lower_chain(lowering, &squares, &(dia_chain){1, 1, {{DIA_FN_MUL}}}, &x);
@@ -136,8 +131,9 @@ bool dia_lower_lrn(dia_lowering *lowering, const dia_node *node) {
         dia_tensor_dense(DIA_F32, 4, (int64_t[]){shape->shape[0], 1, channels, plane}, NULL);
     lower_pooling(lowering, stacks, &window, (pooling){.counts_padding = true}, true);
 
-    for (int i = 0; i < 3; i++)
-        operands[2 + i] = dia_lower_constant(lowering, &(dia_tensor){constants + i, DIA_F32});
+    operands[2] = dia_lower_scalar(lowering, (float)dia_real_attribute(node, "alpha", 1e-4F));
+    operands[3] = dia_lower_scalar(lowering, (float)dia_real_attribute(node, "bias", 1));
+    operands[4] = dia_lower_scalar(lowering, (float)-dia_real_attribute(node, "beta", 0.75));
     static const dia_chain DIVISION = {5,
                                        4,
                                        {{DIA_FN_MUL, 1, 2},
