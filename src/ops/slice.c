@@ -7,7 +7,7 @@ static int64_t narrow_to_slice(dia_tensor *view, int axis, int64_t start, int64_
     start = dia_clamp(start < 0 ? start + size : start, 0, size - back);
     end = dia_clamp(end < 0 ? end + size : end, -back, size - back);
     step = dia_clamp(step, -size - 1, size + 1);
-    int64_t count = dia_max(dia_ceil_div(back ? start - end : end - start, dia_abs(step)), 0);
+    int64_t count = dia_max(dia_ceil_div(back ? start - end : end - start, dia_max(dia_abs(step), 1)), 0);
     return dia_narrow_shape(view, axis, start, count, step);
 }
 

@@ -44,7 +44,7 @@ dia_lines dia_nest_lines(const dia_line_nest *nest, void *to, const void *from, 
 }
 
 bool dia_fits_tables(const dia_node *node) {
-    const dia_tensor *both[] = {dia_node_input(node, 0), dia_node_output(node, 0)};
+    const dia_tensor *both[] = {&node->inputs[0]->tensor, &node->outputs[0]->tensor};
     for (int i = 0; i < 2; i++)
         for (int axis = 0; axis < both[i]->rank; axis++)
             if (both[i]->shape[axis] > INT32_MAX / 2)
