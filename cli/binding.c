@@ -66,10 +66,10 @@ static bool lay_out_sound(dia_tensor *sound, const dia_tensor_info *input, dia_e
         }
     }
     if (rank < 1 || rank > 3 || wide_axes > 1 || channels > MOST_SOUND_CHANNELS || !is_float(input->dtype))
-        return fail(error, "input '%s' is %s %s, which is not a waveform", input->name, dia_dtype_name(input->dtype),
+        return fail(error, "input \"%s\" is %s %s, which is not a waveform", input->name, dia_dtype_name(input->dtype),
                     declared_shape_of(input).text);
     if (channels > 1 && sound->shape[1] > 1 && sound->shape[1] != channels)
-        return fail(error, "input '%s' takes %" PRId64 " channels, and the sound has %" PRId64, input->name, channels,
+        return fail(error, "input \"%s\" takes %" PRId64 " channels, and the sound has %" PRId64, input->name, channels,
                     sound->shape[1]);
     if (channels == 1)
         mix_down(sound);
@@ -80,9 +80,12 @@ static bool lay_out_sound(dia_tensor *sound, const dia_tensor_info *input, dia_e
 static bool shape_sound(media *item, const dia_model *model, const dia_tensor_info *input, dia_error *error) {
     int rate = recorded_sample_rate(model);
     if (rate && rate != item->sample_rate)
-        return fail(error, "the sound is at %d Hz, and the model records %d Hz: resample it, as with 'sox in.wav -r %d out.wav'",
-                    item->sample_rate, rate, rate);
-    return lay_out_sound(&item->view, input, error) && replace_storage(item, converted(&item->view, input->dtype, error));
+        return fail(
+            error,
+            "the sound is at %d Hz, and the model records %d Hz: resample it, as with 'sox in.wav -r %d out.wav'",
+            item->sample_rate, rate, rate);
+    return lay_out_sound(&item->view, input, error) &&
+           replace_storage(item, converted(&item->view, input->dtype, error));
 }
 
 /* NumPy's default integer is seldom the model's, so any will do whose values survive. */
@@ -92,7 +95,7 @@ static bool convert_integers(media *item, const dia_tensor_info *input, dia_erro
                             ? converted(&item->view, DIA_I64, error)
                             : NULL;
     bool ok = after && (memcmp(before->data, after->data, dia_tensor_bytes(after)) == 0 ||
-                        fail(error, "input '%s' is %s, which cannot hold the array's values", input->name,
+                        fail(error, "input \"%s\" is %s, which cannot hold the array's values", input->name,
                              dia_dtype_name(input->dtype)));
     dia_tensor_free(before);
     dia_tensor_free(after);

@@ -31,7 +31,7 @@ static bool check_output(const dia_model *model, const dia_session *session, con
                          dia_error *error) {
     dia_tensor *expected = read_numbered(folder, "output", index, error);
     bool ok = expected && (compare_tensors(dia_session_output(session, index), expected, allowed, error) ||
-                           fail(error, "output '%s': %s", dia_model_output(model, index)->name, error->message));
+                           fail(error, "output \"%s\": %s", dia_model_output(model, index)->name, error->message));
     dia_tensor_free(expected);
     return ok;
 }

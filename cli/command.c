@@ -54,7 +54,7 @@ static bool parse(const command *self, poptContext context, dia_error *error) {
     if (count < self->least_operands)
         return fail(error, "%s needs %s", self->name, self->operands);
     if (count > self->most_operands)
-        return fail(error, "unexpected argument '%s'", operands[self->most_operands]);
+        return fail(error, "unexpected argument \"%s\"", operands[self->most_operands]);
     return true;
 }
 

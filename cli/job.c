@@ -34,7 +34,8 @@ static bool run_tensors(runner *self, const media *inputs, dia_error *error) {
     if (ok && self->bar.is_wanted)
         dia_session_set_progress(self->session, progress_report, &self->bar);
     for (size_t i = 0; ok && i < dia_model_input_count(self->model); i++)
-        ok = dia_session_set_input(self->session, dia_model_input(self->model, i)->name, &inputs[i].view, error) == DIA_OK;
+        ok = dia_session_set_input(self->session, dia_model_input(self->model, i)->name, &inputs[i].view, error) ==
+             DIA_OK;
     return ok && dia_session_run(self->session, error) == DIA_OK;
 }
 
@@ -46,7 +47,7 @@ static bool write_output(const runner *self, media item, timing time, const dest
               (place->format->kind == MEDIA_SOUND ? sound_from_output(&values, time, &item, error)
                                                   : picture_from_output(&values, &self->options, &item, error));
     ok = ok ? write_media(place->path, place->format, &item, error)
-            : fail(error, "output '%s': %s", name, error->message);
+            : fail(error, "output \"%s\": %s", name, error->message);
     media_free(&item);
     return ok;
 }

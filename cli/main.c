@@ -40,7 +40,7 @@ static int dispatch(int argc, const char **argv) {
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(argv[1], commands[i]->name) == 0)
             return start_command(commands[i], argc - 1, argv + 1);
-    print_line(stderr, "diabolo: unknown command '%s'; see 'diabolo --help'", argv[1]);
+    print_line(stderr, "diabolo: unknown command \"%s\"; see 'diabolo --help'", argv[1]);
     return EXIT_USAGE;
 }
 

@@ -37,7 +37,7 @@ static size_t named_port(ports side, const char *argument) {
 static bool fail_listing(ports side, dia_error *error) {
     set_error(error, "%s; the model's %ss are", error->message, side.noun);
     for (size_t i = 0; i < side.count; i++)
-        set_error(error, "%s%s '%s'", error->message, i ? "," : "", side.at(side.model, i)->name);
+        set_error(error, "%s%s \"%s\"", error->message, i ? "," : "", side.at(side.model, i)->name);
     return side.count ? false : fail(error, "%s none", error->message);
 }
 
@@ -47,7 +47,7 @@ static bool assign_named(ports side, const char *argument, const char **values, 
         return true;
     const char *name = side.at(side.model, port)->name;
     if (values[port])
-        return fail(error, "%s '%s' is given twice", side.noun, name);
+        return fail(error, "%s \"%s\" is given twice", side.noun, name);
     values[port] = argument + strlen(name) + 1;
     return true;
 }
@@ -57,7 +57,7 @@ static bool assign_unnamed(ports side, const char *argument, bool (*is_value)(co
     if (named_port(side, argument) < side.count)
         return true;
     if (strchr(argument, '=') && !(is_value && is_value(argument))) {
-        set_error(error, "unknown %s '%.*s'", side.noun, (int)strcspn(argument, "="), argument);
+        set_error(error, "unknown %s \"%.*s\"", side.noun, (int)strcspn(argument, "="), argument);
         return fail_listing(side, error);
     }
     for (size_t i = 0; i < side.count; i++)
@@ -65,7 +65,7 @@ static bool assign_unnamed(ports side, const char *argument, bool (*is_value)(co
             values[i] = argument;
             return true;
         }
-    set_error(error, "no %s is left for '%s'", side.noun, argument);
+    set_error(error, "no %s is left for \"%s\"", side.noun, argument);
     return fail_listing(side, error);
 }
 

@@ -48,7 +48,7 @@ static bool find_places(const dia_model *model, const char **files, size_t count
     for (size_t i = 0; i < dia_model_input_count(model); i++) {
         const dia_tensor_info *input = dia_model_input(model, i);
         if (!given->inputs[i])
-            return fail(error, "no file is given for input '%s' (%s %s)", input->name, dia_dtype_name(input->dtype),
+            return fail(error, "no file is given for input \"%s\" (%s %s)", input->name, dia_dtype_name(input->dtype),
                         declared_shape_of(input).text);
     }
     given->outputs = assign_to_ports(outputs_of(model), outputs, count_words(outputs), is_output_path, error);
@@ -59,7 +59,7 @@ static bool check_options(dia_error *error) {
     if (!outputs)
         return fail(error, "run needs -o and a file to write");
     if (format_name && !format_named(format_name))
-        return fail(error, "--format must be " FORMAT_NAMES ", not '%s'", format_name);
+        return fail(error, "--format must be " FORMAT_NAMES ", not \"%s\"", format_name);
     if (sample_rate < 0)
         return fail(error, "--sample-rate must be positive");
     return read_picture_options(NULL, &(dia_image_options){0}, error);

@@ -49,7 +49,7 @@ static bool parse_shape(const char *text, dia_tensor *tensor, dia_error *error) 
             break;
         next = end + 1;
     }
-    return fail(error, "--shape needs up to %d sizes such as 1x3x256x256, not '%s'", DIA_MAX_RANK, text);
+    return fail(error, "--shape needs up to %d sizes such as 1x3x256x256, not \"%s\"", DIA_MAX_RANK, text);
 }
 
 bool has_shape_options(void) {
@@ -77,7 +77,7 @@ static bool choose_shape(const dia_tensor_info *info, const char *given, dia_ten
         if (!parse_shape(given, tensor, error))
             return false;
     } else if (info->rank == DIA_FREE) {
-        return fail(error, "input '%s' declares no shape: give one with --shape", info->name);
+        return fail(error, "input \"%s\" declares no shape: give one with --shape", info->name);
     } else {
         tensor->rank = info->rank;
         for (int axis = 0; axis < info->rank; axis++)

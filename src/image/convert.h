@@ -11,6 +11,7 @@ dia_status dia_read_region(const dia_tensor *values, const dia_tensor *picture, 
 typedef struct dia_patch {
     dia_region region;
     int64_t fade[2];            /* Over this many leading rows and columns it fades in over what is there. */
+    int64_t shared_columns;     /* The trailing ones, over which the next patch will fade in. */
     const dia_tensor *original; /* The picture that lends its alpha, and with `luma` its colour; or NULL. */
 } dia_patch;
 

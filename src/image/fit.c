@@ -3,7 +3,7 @@
 #include <math.h>
 
 static bool wants_pictures(const dia_image_session *self) {
-    EACH_REQUEST(request, self) {
+    EACH_REQUEST (request, self) {
         if (request->form == DIA_FORM_PICTURE)
             return true;
     }
@@ -11,7 +11,7 @@ static bool wants_pictures(const dia_image_session *self) {
 }
 
 static bool can_tile(const dia_image_session *self) {
-    EACH_REQUEST(request, self) {
+    EACH_REQUEST (request, self) {
         if (!request->is_spatial)
             return false;
     }
@@ -19,7 +19,7 @@ static bool can_tile(const dia_image_session *self) {
 }
 
 static bool enlarges(const dia_image_session *self) {
-    EACH_REQUEST(request, self) {
+    EACH_REQUEST (request, self) {
         if (request->is_spatial && request->scaling[DIA_X].up > request->scaling[DIA_X].down)
             return true;
     }
@@ -31,30 +31,18 @@ static dia_status run_once(dia_image_session *self, const dia_region *region, di
     return dia_run_region(self, region, NULL, error);
 }
 
-/* Stretches `values`, which the model made from `seen` input pixels, over a result that covers the picture. */
-static dia_status put_whole(dia_image_session *self, dia_image_request *request, const dia_tensor *values,
-                            const int64_t seen[2], dia_error *error) {
-    int64_t size[2] = {values->shape[DIA_Y], values->shape[DIA_X]};
-    for (int axis = 0; request->form == DIA_FORM_PICTURE && axis < 2; axis++) {
-        double enlargement = fmax((double)values->shape[axis] / (double)seen[axis], 1);
-        size[axis] = (int64_t)fmin(round((double)self->lead->picture.shape[axis] * enlargement), INT32_MAX);
-    }
-    DIA_TRY(dia_new_result(self, request, size, error));
-    return dia_put_patch(self, request, (dia_patch){dia_whole_region(size)}, values, error);
-}
-
 /* One run on the picture stretched to this size. */
 static dia_status run_resized(dia_image_session *self, const int64_t size[2], dia_error *error) {
     dia_region region = dia_whole_region(size);
     DIA_TRY(run_once(self, &region, error));
-    EACH_REQUEST(request, self) {
+    EACH_REQUEST (request, self) {
         if (request->form == DIA_FORM_VALUES) {
             DIA_TRY(dia_keep_output(self, request, error));
             continue;
         }
         dia_tensor values = dia_values_of(self, request);
         DIA_TRY(dia_output_part(self, request, region.start, values.shape, &values, error));
-        DIA_TRY(put_whole(self, request, &values, size, error));
+        DIA_TRY(dia_put_whole(self, request, &values, size, error));
     }
     return DIA_OK;
 }
@@ -87,7 +75,7 @@ static dia_status padded_region(dia_image_session *self, dia_region *region, dia
 
 static dia_status run_padded(dia_image_session *self, const dia_region *region, dia_error *error) {
     DIA_TRY(run_once(self, region, error));
-    EACH_REQUEST(request, self) {
+    EACH_REQUEST (request, self) {
         if (!request->is_spatial) {
             DIA_TRY(dia_keep_output(self, request, error));
             continue;
@@ -99,7 +87,7 @@ static dia_status run_padded(dia_image_session *self, const dia_region *region, 
         }
         dia_tensor values;
         DIA_TRY(dia_output_part(self, request, start, size, &values, error));
-        DIA_TRY(put_whole(self, request, &values, region->whole, error));
+        DIA_TRY(dia_put_whole(self, request, &values, region->whole, error));
     }
     return DIA_OK;
 }

@@ -19,8 +19,16 @@ int64_t dia_image_class_count(const dia_tensor *values, const dia_image_options 
     return channels == 1 || (channels == 3 && !(options && options->palette)) ? 0 : channels;
 }
 
-static float share_of(const dia_patch *patch, int axis, int64_t position) {
-    return position < patch->fade[axis] ? (float)(position + 1) / (float)(patch->fade[axis] + 1) : 1;
+static float ramp(int64_t position, int64_t length) {
+    return position < length ? (float)(position + 1) / (float)(length + 1) : 1;
+}
+
+/* How much of a pixel the patch replaces. Patches come in reading order, and each should end up with
+ * the weight `down * across`. The one to the right will still take `down * next`, so this leaves room for it. */
+static float share_of(const dia_patch *patch, int64_t y, int64_t x) {
+    float down = ramp(y, patch->fade[DIA_Y]), across = ramp(x, patch->fade[DIA_X]);
+    float next = 1 - ramp(patch->region.size[DIA_X] - 1 - x, patch->shared_columns);
+    return down * across * (1 - next) / (1 - down * next);
 }
 
 /* Rounds and clips. NaN is black. */
@@ -88,7 +96,7 @@ static void paint_row(const dia_tensor *part, const dia_patch *patch, int64_t y,
         dia_color color = color_from(row + x * channels, channels, options);
         if (original_row)
             color = merged(color, dia_color_of(original_row + x * original_channels, original_channels), keeps_hue);
-        store_color(part, at, color, share_of(patch, DIA_Y, y) * share_of(patch, DIA_X, x));
+        store_color(part, at, color, share_of(patch, y, x));
     }
 }
 
@@ -102,8 +110,9 @@ dia_status dia_paint_patch(const dia_tensor *picture, const dia_patch *patch, co
     dia_region filled = dia_whole_region(part.shape);
     dia_arena arena = dia_arena_make(options->allocator);
     dia_sampler sampler, original;
-    bool ok = dia_sampler_init(&sampler, &arena, values, &filled, DIA_LINEAR) &&
-              (!patch->original || dia_sampler_init_picture(&original, &arena, patch->original, &patch->region, DIA_CUBIC));
+    bool ok =
+        dia_sampler_init(&sampler, &arena, values, &filled, DIA_LINEAR) &&
+        (!patch->original || dia_sampler_init_picture(&original, &arena, patch->original, &patch->region, DIA_CUBIC));
     for (int64_t y = 0; ok && y < part.shape[DIA_Y]; y++)
         paint_row(&part, patch, y, &sampler, patch->original ? &original : NULL, options);
     dia_arena_clear(&arena);
@@ -118,7 +127,7 @@ void dia_copy_patch(const dia_tensor *whole, const dia_patch *patch, const dia_t
     }
     int64_t index[3] = {0};
     do {
-        double share = share_of(patch, DIA_Y, index[DIA_Y]) * share_of(patch, DIA_X, index[DIA_X]);
+        double share = share_of(patch, index[DIA_Y], index[DIA_X]);
         double value = dia_get_real(values, dia_offset_of(index, values->strides, 3));
         int64_t at = dia_offset_of(index, part.strides, 3);
         dia_set_real(&part, at, share < 1 ? share * value + (1 - share) * dia_get_real(&part, at) : value);

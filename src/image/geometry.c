@@ -3,7 +3,8 @@
 
 #include <math.h>
 
-enum { LONGEST_PERIOD = 128, MOST_GRAIN = 1 << 16 };
+/* A model that rounds sizes up mimics a shorter period for a few steps, but not for FAR_STEP of them. */
+enum { FAR_STEP = 17, LONGEST_PERIOD = 128, MOST_GRAIN = 1 << 16 };
 
 static int64_t common_divisor(int64_t a, int64_t b) {
     return b ? common_divisor(b, a % b) : a;
@@ -29,21 +30,23 @@ static void find_layout(const dia_image_session *self, dia_image_request *reques
     bool is_pooled = values.shape[DIA_Y] * values.shape[DIA_X] == 1 && dia_max(size[DIA_Y], size[DIA_X]) > 1;
     bool is_list = output->rank < self->lead->bound.rank && !keeps_proportions(output, request->layout, size);
     request->is_spatial = !is_pooled && !is_list;
+    request->channels = values.shape[DIA_C];
 }
 
 dia_status dia_fail_not_spatial(const dia_image_session *self, const dia_image_request *request, const char *problem,
                                 dia_error *error) {
-    return dia_fail(error, DIA_ERROR_SHAPE, "output '%s' has shape %s, %s",
+    return dia_fail(error, DIA_ERROR_SHAPE, "output \"%s\" has shape %s, %s",
                     dia_model_output(self->model, request->output)->name,
                     dia_shape_of(dia_output_of(self, request)).text, problem);
 }
 
 dia_status dia_find_layouts(dia_image_session *self, const int64_t size[2], dia_error *error) {
     DIA_TRY(dia_plan_size(self, size, error));
-    EACH_REQUEST(request, self) {
+    EACH_REQUEST (request, self) {
         find_layout(self, request, size);
         if (!request->is_spatial && request->form == DIA_FORM_PICTURE)
-            return dia_fail_not_spatial(self, request, "which is not a picture's: ask for its values, as in .npy", error);
+            return dia_fail_not_spatial(self, request, "which is not a picture's: ask for its values, as in .npy",
+                                        error);
     }
     return DIA_OK;
 }
@@ -60,15 +63,15 @@ static dia_scaling likely_scaling(int64_t in, int64_t out) {
 }
 
 typedef struct output_sizes {
-    int64_t at[3][2]; /* For the base size, and one and two periods more. */
+    int64_t at[3][2]; /* For the base size, and for one and FAR_STEP periods more. */
 } output_sizes;
 
 static dia_status plan_step(dia_image_session *self, int64_t period, int step, output_sizes *sizes) {
     int64_t size[2];
     for (int axis = 0; axis < 2; axis++)
-        size[axis] = self->geometry.base[axis] + (dia_is_free(self, axis) ? step * period : 0);
+        size[axis] = self->geometry.base[axis] + (dia_is_free(self, axis) ? (step == 2 ? FAR_STEP : step) * period : 0);
     DIA_TRY(dia_plan_size(self, size, NULL));
-    EACH_REQUEST(request, self) {
+    EACH_REQUEST (request, self) {
         for (int axis = 0; request->is_spatial && axis < 2; axis++)
             sizes[request - self->requests].at[step][axis] = dia_values_of(self, request).shape[axis];
     }
@@ -77,7 +80,7 @@ static dia_status plan_step(dia_image_session *self, int64_t period, int step, o
 
 /* Sets the scalings, if every output grows by equal steps. */
 static bool grows_evenly(dia_image_session *self, int64_t period, const output_sizes *sizes) {
-    EACH_REQUEST(request, self) {
+    EACH_REQUEST (request, self) {
         const int64_t(*at)[2] = sizes[request - self->requests].at;
         for (int axis = 0; request->is_spatial && axis < 2; axis++) {
             int64_t base = self->geometry.base[axis], growth = at[1][axis] - at[0][axis];
@@ -86,7 +89,7 @@ static bool grows_evenly(dia_image_session *self, int64_t period, const output_s
                 *scaling = likely_scaling(base, at[0][axis]);
                 continue;
             }
-            if (growth <= 0 || growth > MOST_GRAIN || at[2][axis] - at[1][axis] != growth)
+            if (growth <= 0 || growth > MOST_GRAIN || at[2][axis] - at[0][axis] != FAR_STEP * growth)
                 return false;
             int64_t divisor = common_divisor(growth, period);
             *scaling = (dia_scaling){growth / divisor, period / divisor};
@@ -145,7 +148,7 @@ dia_status dia_find_geometry(dia_image_session *self, dia_error *error) {
 
 int64_t dia_grain(const dia_image_session *self) {
     int64_t grain = self->geometry.period;
-    EACH_REQUEST(request, self) {
+    EACH_REQUEST (request, self) {
         for (int axis = 0; request->is_spatial && axis < 2 && grain < MOST_GRAIN; axis++)
             grain *= request->scaling[axis].down / common_divisor(grain, request->scaling[axis].down);
     }
@@ -154,7 +157,7 @@ int64_t dia_grain(const dia_image_session *self) {
 
 int64_t dia_border(const dia_image_session *self, int axis) {
     int64_t border = 0, coarsest = 1;
-    EACH_REQUEST(request, self) {
+    EACH_REQUEST (request, self) {
         dia_scaling scaling = request->scaling[axis];
         if (!request->is_spatial)
             continue;

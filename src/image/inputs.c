@@ -1,7 +1,6 @@
 #include "base/memory.h"
 #include "image/session.h"
 
-
 static int rank_of(const dia_image_input *input) {
     return input->info->rank == DIA_FREE ? 4 : input->info->rank;
 }
@@ -59,7 +58,8 @@ dia_status dia_describe_input(dia_image_session *self, dia_image_input *input, d
     const dia_tensor_info *info = input->info;
     int rank = rank_of(input);
     if (rank != 3 && rank != 4)
-        return dia_fail(error, DIA_ERROR_SHAPE, "input '%s' has rank %d, and a picture needs 3 or 4", info->name, rank);
+        return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" has rank %d, and a picture needs 3 or 4", info->name,
+                        rank);
     int64_t shape[4];
     bool is_empty = false;
     for (int axis = 0; axis < rank; axis++) {
@@ -70,7 +70,7 @@ dia_status dia_describe_input(dia_image_session *self, dia_image_input *input, d
     input->batch = rank == 4 ? shape[0] : 1;
     int64_t channels = shape[dia_model_axis(rank, input->layout, DIA_C)];
     if (is_empty || (channels != DIA_FREE && !dia_is_channel_count(channels)))
-        return dia_fail(error, DIA_ERROR_SHAPE, "input '%s' has shape %s, and a picture needs 1, 3 or 4 channels",
+        return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" has shape %s, and a picture needs 1, 3 or 4 channels",
                         info->name, dia_list_text(shape, rank).text);
     input->channels = channels;
     if (channels == DIA_FREE)

@@ -42,7 +42,7 @@ dia_status dia_image_options_read_model(dia_image_options *options, const dia_mo
         const char *text = dia_model_metadata(model, key);
         dia_status status = text ? dia_image_options_set(options, key, text, error) : DIA_OK;
         if (status != DIA_OK) {
-            dia_error_prefix(error, "the model's metadata '%s'", key);
+            dia_error_prefix(error, "the model's metadata \"%s\"", key);
             return status;
         }
     }

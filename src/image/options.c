@@ -126,11 +126,13 @@ static int format_number(char *text, double number) {
 
 static void format_field(const field *f, const void *value, char *text) {
     if (f->kind == FLAG || f->kind == CHOICE) {
-        snprintf(text, DIA_IMAGE_TEXT_SIZE, "%s", f->words[f->kind == FLAG ? *(const bool *)value : *(const int *)value]);
+        snprintf(text, DIA_IMAGE_TEXT_SIZE, "%s",
+                 f->words[f->kind == FLAG ? *(const bool *)value : *(const int *)value]);
         return;
     }
     const double *numbers = value, *usual = (const double *)((const char *)&defaults + f->offset);
-    bool is_one = f->kind == NUMBER || (numbers[1] == numbers[0] && numbers[2] == numbers[0] && numbers[3] == numbers[0]);
+    bool is_one =
+        f->kind == NUMBER || (numbers[1] == numbers[0] && numbers[2] == numbers[0] && numbers[3] == numbers[0]);
     int count = is_one ? 1 : numbers[3] == usual[3] ? 3 : 4;
     for (int c = 0; c < count; c++) {
         if (c > 0)
@@ -147,7 +149,7 @@ static dia_status find_field(const dia_image_options *options, const char *key, 
     for (*found = fields; *found < fields + DIA_COUNT_OF(fields); ++*found)
         if (strcmp((*found)->key, key) == 0)
             return DIA_OK;
-    return dia_fail(error, DIA_ERROR_ARGUMENT, "'%s' is not the key of a picture option", key);
+    return dia_fail(error, DIA_ERROR_ARGUMENT, "\"%s\" is not the key of a picture option", key);
 }
 
 /* Numbers in a model have a decimal point whatever the application's locale. Returns 0 if memory ran out. */
@@ -166,7 +168,7 @@ dia_status dia_image_options_set(dia_image_options *options, const char *key, co
     bool ok = parse_field(f, text, (char *)&own + f->offset);
     freelocale(uselocale(callers));
     if (!ok)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "expected %s, found '%s'", f->expected, text);
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "expected %s, found \"%s\"", f->expected, text);
     DIA_TRY(check(&own, error));
     dia_options_init(options, options->size, &own, sizeof own);
     return DIA_OK;

@@ -20,15 +20,17 @@ static uint8_t noise_at(int64_t y, int64_t x, int64_t channel) {
     return (uint8_t)((hash ^ hash >> 32) * UINT64_C(0xD6E8FEB86659FD93) >> 56);
 }
 
-/* Blocks of several sizes: coarse detail carries further through a network than fine noise does. */
-static bool make_pattern(dia_arena *arena, const int64_t tile[2], dia_tensor *pattern) {
-    int64_t shape[3] = {tile[DIA_Y] + LONGEST_SHIFT, tile[DIA_X] + LONGEST_SHIFT, 3}, at[3] = {0};
+/* Blocks of several sizes, as coarse detail carries further than fine noise, on a slope that moves any global mean. */
+static bool make_pattern(dia_arena *arena, const int64_t tile[2], int64_t shift, dia_tensor *pattern) {
+    int64_t shape[3] = {tile[DIA_Y] + shift, tile[DIA_X] + shift, 3}, at[3] = {0};
     uint8_t *pixel = dia_arena_alloc(arena, (size_t)shape[DIA_Y], (size_t)shape[DIA_X] * 3);
     *pattern = dia_tensor_dense(DIA_U8, 3, shape, pixel);
-    for (bool more = pixel != NULL; more; more = dia_next_index(at, shape, 3))
-        *pixel++ = (uint8_t)(noise_at(at[DIA_Y], at[DIA_X], at[DIA_C]) / 4 +
-                             noise_at(at[DIA_Y] / 5, at[DIA_X] / 5, at[DIA_C] + 3) / 4 +
-                             noise_at(at[DIA_Y] / 23, at[DIA_X] / 23, 6) / 2);
+    for (bool more = pixel != NULL; more; more = dia_next_index(at, shape, 3)) {
+        int64_t y = at[DIA_Y], x = at[DIA_X], slope = 256 * (y + x) / (shape[DIA_Y] + shape[DIA_X]);
+        *pixel++ = (uint8_t)((noise_at(y, x, at[DIA_C]) + noise_at(y / 5, x / 5, at[DIA_C] + 3) +
+                              noise_at(y / 23, x / 23, 6) + slope) /
+                             4);
+    }
     return pixel != NULL;
 }
 
@@ -37,8 +39,9 @@ static dia_status run_shifted(dia_image_session *self, dia_arena *arena, const p
     const int64_t *tile = self->reach.tile, *whole = p->pattern.shape;
     dia_region region = {{whole[DIA_Y], whole[DIA_X]}, {shift, shift}, {tile[DIA_Y], tile[DIA_X]}};
     DIA_TRY(dia_run_region(self, &region, &p->pattern, error));
-    EACH_REQUEST(request, self) {
+    EACH_REQUEST (request, self) {
         dia_tensor values = dia_values_of(self, request);
+        DIA_TRY(dia_output_part(self, request, (int64_t[]){0, 0}, values.shape, &values, error));
         dia_tensor *copy = &(shift ? p->shifted : p->unshifted)[request - self->requests];
         if (!copy->data) {
             *copy = dia_tensor_dense(DIA_F32, 3, values.shape, NULL);
@@ -62,13 +65,15 @@ static float range_of(const dia_tensor *values) {
 }
 
 /* How deep into the part that both outputs cover they differ, in output pixels; or DISAGREES, if nearly throughout. */
-static int64_t disagreement(const dia_tensor *first, const dia_tensor *second, const int64_t shift[2], float tolerance) {
+static int64_t disagreement(const dia_tensor *first, const dia_tensor *second, const int64_t shift[2],
+                            float tolerance) {
     int64_t height = first->shape[DIA_Y] - shift[DIA_Y], width = first->shape[DIA_X] - shift[DIA_X];
     int64_t channels = first->shape[DIA_C], depth = 0, deepest = dia_min(height, width) * 3 / 8;
     for (int64_t y = 0; y < height && depth <= deepest; y++)
         for (int64_t x = 0; x < width; x++) {
             int64_t inset = dia_min(dia_min(y + 1, height - y), dia_min(x + 1, width - x));
-            const float *a = (float *)first->data + ((y + shift[DIA_Y]) * first->shape[DIA_X] + x + shift[DIA_X]) * channels;
+            const float *a =
+                (float *)first->data + ((y + shift[DIA_Y]) * first->shape[DIA_X] + x + shift[DIA_X]) * channels;
             const float *b = (float *)second->data + (y * first->shape[DIA_X] + x) * channels;
             for (int64_t c = 0; inset > depth && c < channels; c++)
                 if (!(fabsf(a[c] - b[c]) <= tolerance))
@@ -107,7 +112,7 @@ static int64_t find_margin(const dia_image_session *self, const probe *p, dia_im
 
 static int64_t widest_margin(dia_image_session *self, const probe *p, int64_t shift) {
     int64_t widest = 0;
-    EACH_REQUEST(request, self) {
+    EACH_REQUEST (request, self) {
         int64_t margin = find_margin(self, p, request, shift);
         if (margin == DISAGREES)
             return DISAGREES;
@@ -116,30 +121,53 @@ static int64_t widest_margin(dia_image_session *self, const probe *p, int64_t sh
     return widest;
 }
 
-static dia_status measure(dia_image_session *self, dia_arena *arena, dia_error *error) {
-    dia_reach *reach = &self->reach;
-    probe p = {.unshifted = DIA_NEW(arena, dia_tensor, self->request_count),
-               .shifted = DIA_NEW(arena, dia_tensor, self->request_count)};
-    if (!p.unshifted || !p.shifted || !make_pattern(arena, reach->tile, &p.pattern))
-        return dia_fail_memory(error);
-    DIA_TRY(run_shifted(self, arena, &p, 0, error));
+/* What is left of a tile's shorter side after the model's own cropping. */
+static int64_t inner_side(const dia_image_session *self) {
+    const int64_t *tile = self->reach.tile;
+    return dia_max(dia_min(tile[DIA_Y] - 2 * dia_border(self, DIA_Y), tile[DIA_X] - 2 * dia_border(self, DIA_X)), 1);
+}
 
-    int64_t side = INT64_MAX; /* What is left of a tile after the model's own cropping. */
-    for (int axis = 0; axis < 2; axis++)
-        side = dia_min(side, dia_max(reach->tile[axis] - 2 * dia_border(self, axis), 1));
-    reach->alignment = dia_grain(self);
-    for (int64_t shift = reach->alignment; shift <= dia_min(side / 4, LONGEST_SHIFT); shift *= 2) {
-        DIA_TRY(run_shifted(self, arena, &p, shift, error));
-        int64_t margin = widest_margin(self, &p, shift);
-        if (margin != DISAGREES || shift <= side / 8)
-            reach->alignment = shift;
+/* The grain, doubled as often as `most` allows. */
+static int64_t largest_shift(const dia_image_session *self, int64_t most) {
+    int64_t shift = dia_grain(self);
+    while (2 * shift <= dia_min(most, LONGEST_SHIFT))
+        shift *= 2;
+    return shift;
+}
+
+/* Tiles that agree at the largest shift may do so at a smaller one, which wastes less. */
+static dia_status refine_alignment(dia_image_session *self, dia_arena *arena, const probe *p, dia_error *error) {
+    for (int64_t shift = dia_grain(self); shift < self->reach.alignment; shift *= 2) {
+        DIA_TRY(run_shifted(self, arena, p, shift, error));
+        int64_t margin = widest_margin(self, p, shift);
         if (margin != DISAGREES) {
-            /* Another picture may carry a little further than the pattern did. */
-            reach->margin = dia_max(margin, dia_min(margin + dia_ceil_div(margin, 4), (side - shift) * 3 / 8));
-            return DIA_OK;
+            self->reach.alignment = shift;
+            self->reach.margin = dia_max(self->reach.margin, margin);
         }
     }
-    reach->margin = reach->fade = side / 8;
+    return DIA_OK;
+}
+
+static dia_status measure(dia_image_session *self, dia_arena *arena, dia_error *error) {
+    dia_reach *reach = &self->reach;
+    reach->alignment = largest_shift(self, inner_side(self) / 4);
+    probe p = {.unshifted = DIA_NEW(arena, dia_tensor, self->request_count),
+               .shifted = DIA_NEW(arena, dia_tensor, self->request_count)};
+    if (!p.unshifted || !p.shifted || !make_pattern(arena, reach->tile, reach->alignment, &p.pattern))
+        return dia_fail_memory(error);
+    DIA_TRY(run_shifted(self, arena, &p, 0, error));
+    DIA_TRY(run_shifted(self, arena, &p, reach->alignment, error));
+    reach->margin = widest_margin(self, &p, reach->alignment);
+    int64_t side = inner_side(self);
+    if (reach->margin == DISAGREES) {
+        reach->alignment = largest_shift(self, side / 8);
+        reach->margin = reach->fade = side / 8;
+        return DIA_OK;
+    }
+    DIA_TRY(refine_alignment(self, arena, &p, error));
+    /* Another picture may carry a little further than the pattern did. */
+    int64_t wider = reach->margin + dia_ceil_div(reach->margin, 4);
+    reach->margin = dia_max(reach->margin, dia_min(wider, (side - reach->alignment) * 3 / 8));
     return DIA_OK;
 }
 

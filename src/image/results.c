@@ -2,12 +2,17 @@
 #include "image/session.h"
 #include "tensor/element.h"
 
+#include <math.h>
+
 void dia_free_results(dia_image_session *self) {
     self->has_results = false;
     for (size_t i = 0; i < self->request_count; i++) {
-        dia_free(self->requests[i].result.tensor.data);
-        self->requests[i].result = (dia_image_result){0};
-        self->requests[i].original = NULL;
+        dia_image_request *request = &self->requests[i];
+        dia_free(request->result.tensor.data);
+        dia_free(request->joined.data);
+        request->result = (dia_image_result){0};
+        request->joined.data = NULL;
+        request->original = NULL;
     }
 }
 
@@ -53,8 +58,8 @@ static dia_tensor describe_values(const dia_image_session *self, const dia_image
     return dia_tensor_dense(output.dtype, output.rank, output.shape, NULL);
 }
 
-dia_status dia_new_result(dia_image_session *self, dia_image_request *request, const int64_t size[2],
-                          dia_error *error) {
+static dia_status new_result(dia_image_session *self, dia_image_request *request, const int64_t size[2],
+                             dia_error *error) {
     request->result.tensor = request->form == DIA_FORM_PICTURE ? describe_picture(self, request, size)
                                                                : describe_values(self, request, size);
     return allocate(self, &request->result.tensor, error);
@@ -62,13 +67,15 @@ dia_status dia_new_result(dia_image_session *self, dia_image_request *request, c
 
 dia_tensor dia_canvas_of(const dia_image_request *request) {
     const dia_tensor *result = &request->result.tensor;
+    if (request->joined.data)
+        return request->joined;
     return request->form == DIA_FORM_PICTURE ? *result : dia_first_example(result, request->layout);
 }
 
 dia_status dia_output_part(const dia_image_session *self, const dia_image_request *request, const int64_t start[2],
                            const int64_t size[2], dia_tensor *part, dia_error *error) {
     dia_tensor values = dia_values_of(self, request);
-    bool is_inside = request->form == DIA_FORM_PICTURE || values.shape[DIA_C] == dia_canvas_of(request).shape[DIA_C];
+    bool is_inside = values.shape[DIA_C] == request->channels;
     for (int axis = 0; axis < 2; axis++)
         is_inside = is_inside && start[axis] >= 0 && size[axis] > 0 && start[axis] + size[axis] <= values.shape[axis];
     if (!is_inside || dia_tensor_count(dia_output_of(self, request)) == 0)
@@ -81,10 +88,39 @@ dia_status dia_put_patch(const dia_image_session *self, const dia_image_request 
                          const dia_tensor *values, dia_error *error) {
     dia_tensor canvas = dia_canvas_of(request);
     patch.original = request->original;
-    if (request->form == DIA_FORM_PICTURE)
+    if (request->form == DIA_FORM_PICTURE && !request->joined.data)
         return dia_paint_patch(&canvas, &patch, values, &self->options, error);
     dia_copy_patch(&canvas, &patch, values);
     return DIA_OK;
+}
+
+dia_status dia_put_whole(dia_image_session *self, dia_image_request *request, const dia_tensor *values,
+                         const int64_t seen[2], dia_error *error) {
+    int64_t size[2] = {values->shape[DIA_Y], values->shape[DIA_X]};
+    for (int axis = 0; request->form == DIA_FORM_PICTURE && axis < 2; axis++) {
+        double enlargement = fmax((double)values->shape[axis] / (double)seen[axis], 1);
+        size[axis] = (int64_t)fmin(round((double)self->lead->picture.shape[axis] * enlargement), INT32_MAX);
+    }
+    DIA_TRY(new_result(self, request, size, error));
+    return dia_put_patch(self, request, (dia_patch){dia_whole_region(size)}, values, error);
+}
+
+dia_status dia_start_joining(dia_image_session *self, dia_image_request *request, dia_error *error) {
+    const int64_t *picture = self->lead->picture.shape;
+    int64_t shape[3] = {dia_scaled(request->scaling[DIA_Y], picture[DIA_Y]),
+                        dia_scaled(request->scaling[DIA_X], picture[DIA_X]), dia_values_of(self, request).shape[DIA_C]};
+    if (request->form == DIA_FORM_VALUES || (shape[DIA_Y] >= picture[DIA_Y] && shape[DIA_X] >= picture[DIA_X]))
+        return new_result(self, request, shape, error);
+    request->joined = dia_tensor_dense(DIA_F32, 3, shape, NULL);
+    return allocate(self, &request->joined, error);
+}
+
+dia_status dia_finish_joining(dia_image_session *self, dia_image_request *request, dia_error *error) {
+    dia_tensor joined = request->joined;
+    request->joined.data = NULL;
+    dia_status status = joined.data ? dia_put_whole(self, request, &joined, self->lead->picture.shape, error) : DIA_OK;
+    dia_free(joined.data);
+    return status;
 }
 
 dia_status dia_keep_output(dia_image_session *self, dia_image_request *request, dia_error *error) {

@@ -75,7 +75,7 @@ static dia_status find_port(const dia_image_session *self, bool is_input, const 
     for (*index = 0; (info = (is_input ? dia_model_input : dia_model_output)(self->model, *index)); ++*index)
         if (strcmp(info->name, name) == 0)
             return DIA_OK;
-    return dia_fail(error, DIA_ERROR_ARGUMENT, "the model has no %s '%s'", is_input ? "input" : "output", name);
+    return dia_fail(error, DIA_ERROR_ARGUMENT, "the model has no %s \"%s\"", is_input ? "input" : "output", name);
 }
 
 dia_status dia_image_session_set_picture(dia_image_session *session, const char *name, const dia_tensor *picture,

@@ -28,6 +28,8 @@ typedef struct dia_image_request {
     bool is_spatial; /* It has a height and a width that follow the input's. */
     dia_image_layout layout;
     dia_scaling scaling[2];
+    int64_t channels;
+    dia_tensor joined; /* Tiles of a picture that is smaller than the input join here, to be stretched as one. */
     dia_image_result result;
     const dia_tensor *original; /* As in dia_patch. */
 } dia_image_request;
@@ -65,7 +67,7 @@ struct dia_image_session {
 };
 
 /* Loops over a session's requests. */
-#define EACH_REQUEST(request, self) \
+#define EACH_REQUEST(request, self)                                                                                    \
     for (dia_image_request *request = (self)->requests; request < (self)->requests + (self)->request_count; request++)
 
 static inline int64_t dia_scaled(dia_scaling scaling, int64_t size) {
@@ -93,7 +95,9 @@ static inline const dia_tensor *dia_output_of(const dia_image_session *self, con
 }
 
 static inline dia_tensor dia_values_of(const dia_image_session *self, const dia_image_request *request) {
-    return dia_first_example(dia_output_of(self, request), request->layout);
+    const dia_tensor *output = dia_output_of(self, request);
+    /* A model may compute its output's rank from the input's size. */
+    return output->rank == 3 || output->rank == 4 ? dia_first_example(output, request->layout) : (dia_tensor){0};
 }
 
 /* inputs.c */
@@ -114,7 +118,8 @@ dia_status dia_run_region(dia_image_session *self, const dia_region *region, con
 dia_status dia_find_layouts(dia_image_session *self, const int64_t size[2], dia_error *error);
 
 /* Reports an output that has no height and width, and the problem that this is. */
-dia_status dia_fail_not_spatial(const dia_image_session *self, const dia_image_request *request, const char *problem, dia_error *error);
+dia_status dia_fail_not_spatial(const dia_image_session *self, const dia_image_request *request, const char *problem,
+                                dia_error *error);
 
 /* Finds the geometry and each request's scaling, by planning. `period` is 0 if the sizes follow no rule. */
 dia_status dia_find_geometry(dia_image_session *self, dia_error *error);
@@ -137,18 +142,24 @@ dia_status dia_measure_reach(dia_image_session *self, const int64_t tile[2], dia
 
 void dia_free_results(dia_image_session *self);
 
-/* Makes a spatial request's result with this height and width, like its latest planned output. */
-dia_status dia_new_result(dia_image_session *self, dia_image_request *request, const int64_t size[2], dia_error *error);
+/* Stretches `values`, which the model made from `seen` input pixels, over a new result that covers the picture. */
+dia_status dia_put_whole(dia_image_session *self, dia_image_request *request, const dia_tensor *values,
+                         const int64_t seen[2], dia_error *error);
+
+/* These two go before and after the patches that tiles put. */
+dia_status dia_start_joining(dia_image_session *self, dia_image_request *request, dia_error *error);
+dia_status dia_finish_joining(dia_image_session *self, dia_image_request *request, dia_error *error);
 
 /* Puts `values` into a patch of the result. */
 dia_status dia_put_patch(const dia_image_session *self, const dia_image_request *request, dia_patch patch,
                          const dia_tensor *values, dia_error *error);
 
-/* The result as [height, width, channels]. */
+/* Where patches go, as [height, width, channels]. */
 dia_tensor dia_canvas_of(const dia_image_request *request);
 
 /* The part of the latest run's output that starts at `start`, after checking that the model gave that much. */
-dia_status dia_output_part(const dia_image_session *self, const dia_image_request *request, const int64_t start[2], const int64_t size[2], dia_tensor *part, dia_error *error);
+dia_status dia_output_part(const dia_image_session *self, const dia_image_request *request, const int64_t start[2],
+                           const int64_t size[2], dia_tensor *part, dia_error *error);
 
 /* Makes the result a copy of the latest run's output. */
 dia_status dia_keep_output(dia_image_session *self, dia_image_request *request, dia_error *error);

@@ -37,7 +37,8 @@ static dia_status lay_out(const dia_image_session *self, int axis, int64_t tile,
     t->step = dia_floor_div(tile - 2 * (border + reach->margin) - reach->fade, alignment) * alignment;
     if (t->step <= 0)
         return dia_fail(error, DIA_ERROR_SHAPE,
-                        "tiles of %" PRId64 " pixels are too small to lose %" PRId64 " on each side and move by %" PRId64,
+                        "tiles of %" PRId64 " pixels are too small to lose %" PRId64
+                        " on each side and move by %" PRId64,
                         tile, border + reach->margin, alignment);
     t->last_start = (t->extent - tile) / alignment * alignment;
     t->count = dia_ceil_div(t->last_start, t->step) + 1;
@@ -65,70 +66,77 @@ static dia_status lay_out_both(dia_image_session *self, tiling tilings[2], dia_e
     return DIA_OK;
 }
 
+/* Where a tile starts in the picture. */
+static int64_t start_of(const tiling *t, int64_t index) {
+    return (index == t->count - 1 ? t->last_start : index * t->step) - t->border;
+}
+
 static dia_region tile_region(const dia_image_session *self, const tiling tilings[2], const int64_t index[2]) {
     dia_region region = dia_whole_region(self->lead->picture.shape);
     for (int axis = 0; axis < 2; axis++) {
         const tiling *t = &tilings[axis];
-        bool is_last = index[axis] == t->count - 1;
-        region.start[axis] = (is_last ? t->last_start : index[axis] * t->step) - t->border;
-        region.size[axis] = is_last ? t->extent - t->last_start : t->tile;
+        region.start[axis] = start_of(t, index[axis]);
+        region.size[axis] = index[axis] == t->count - 1 ? t->extent - t->last_start : t->tile;
     }
     return region;
 }
 
-/* Each tile writes all that it has beyond its margins. It covers, or fades in over, the end of the tile before. */
-static dia_status put_tile(dia_image_session *self, const dia_image_request *request, const dia_region *region,
-                           const tiling tilings[2], const int64_t index[2], dia_error *error) {
-    dia_tensor canvas = dia_canvas_of(request), values = dia_values_of(self, request);
+/* Where in a result of `size` a tile takes over from the one before: just past its margin. */
+static int64_t seam_before(const dia_image_session *self, const tiling *t, int64_t index, dia_scaling scaling,
+                           int64_t size) {
+    if (index == 0 || index == t->count)
+        return index ? size : 0;
+    int64_t margin = self->reach.margin * scaling.up / scaling.down;
+    return dia_clamp(margin - dia_output_position(scaling, -start_of(t, index)), 0, size);
+}
+
+static dia_status put_tile(dia_image_session *self, const dia_image_request *request, const tiling tilings[2],
+                           const int64_t index[2], dia_error *error) {
+    dia_tensor canvas = dia_canvas_of(request), values;
     dia_patch patch = {dia_whole_region(canvas.shape)};
     int64_t start[2];
     for (int axis = 0; axis < 2; axis++) {
+        const tiling *t = &tilings[axis];
         dia_scaling scaling = request->scaling[axis];
-        int64_t offset = dia_output_position(scaling, -region->start[axis]), size = canvas.shape[axis];
-        int64_t margin = self->reach.margin * scaling.up / scaling.down;
-        bool is_first = index[axis] == 0, is_last = index[axis] == tilings[axis].count - 1;
-        int64_t begin = is_first ? 0 : dia_clamp(margin - offset, 0, size);
-        int64_t end = is_last ? size : dia_min(values.shape[axis] - margin - offset, size);
+        int64_t size = canvas.shape[axis], fade = self->reach.fade * scaling.up / scaling.down;
+        int64_t begin = seam_before(self, t, index[axis], scaling, size);
+        int64_t next = seam_before(self, t, index[axis] + 1, scaling, size), end = dia_min(next + fade, size);
         if (end <= begin)
             return DIA_OK;
-        start[axis] = begin + offset;
+        start[axis] = begin + dia_output_position(scaling, -start_of(t, index[axis]));
         patch.region.start[axis] = begin;
         patch.region.size[axis] = end - begin;
-        patch.fade[axis] = is_first ? 0 : self->reach.fade * scaling.up / scaling.down;
+        patch.fade[axis] = index[axis] ? fade : 0;
+        if (axis == DIA_X)
+            patch.shared_columns = end - next;
     }
     DIA_TRY(dia_output_part(self, request, start, patch.region.size, &values, error));
     return dia_put_patch(self, request, patch, &values, error);
 }
 
-/* A model that shrinks gives a picture smaller than the input, which joining leaves at the model's scale. */
-static dia_status new_results(dia_image_session *self, dia_error *error) {
-    const int64_t *picture = self->lead->picture.shape;
-    EACH_REQUEST(request, self) {
-        int64_t size[2];
-        for (int axis = 0; axis < 2; axis++)
-            size[axis] = dia_scaled(request->scaling[axis], picture[axis]);
-        DIA_TRY(dia_new_result(self, request, size, error));
-    }
-    return DIA_OK;
-}
-
 dia_status dia_run_tiles(dia_image_session *self, dia_error *error) {
-    EACH_REQUEST(request, self) {
+    EACH_REQUEST (request, self) {
         if (!request->is_spatial)
-            return dia_fail_not_spatial(self, request, "which has no height and width along which to join tiles", error);
+            return dia_fail_not_spatial(self, request, "which has no height and width along which to join tiles",
+                                        error);
     }
     tiling tilings[2];
     DIA_TRY(lay_out_both(self, tilings, error));
-    DIA_TRY(new_results(self, error));
+    EACH_REQUEST (request, self) {
+        DIA_TRY(dia_start_joining(self, request, error));
+    }
     int64_t index[2] = {0}, counts[2] = {tilings[DIA_Y].count, tilings[DIA_X].count};
     self->run_count = (size_t)(counts[DIA_Y] * counts[DIA_X]);
     do {
         dia_region region = tile_region(self, tilings, index);
         DIA_TRY(dia_run_region(self, &region, NULL, error));
-        EACH_REQUEST(request, self) {
-            DIA_TRY(put_tile(self, request, &region, tilings, index, error));
+        EACH_REQUEST (request, self) {
+            DIA_TRY(put_tile(self, request, tilings, index, error));
         }
         self->runs_done++;
     } while (dia_next_index(index, counts, 2));
+    EACH_REQUEST (request, self) {
+        DIA_TRY(dia_finish_joining(self, request, error));
+    }
     return DIA_OK;
 }

@@ -85,6 +85,14 @@ def command():
     return Path(os.environ.get("DIABOLO_COMMAND", ROOT / "build" / "diabolo")).resolve()
 
 
+@pytest.fixture
+def shell(command, tmp_path):
+    """Calls the command in a scratch folder."""
+    from command_line import Shell  # It imports this module.
+
+    return Shell(command, tmp_path)
+
+
 @pytest.fixture(scope="session")
 def models():
     """The folder of published models, with their models.json. Skips the test if there is none."""
