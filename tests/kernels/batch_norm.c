@@ -15,7 +15,7 @@ static dia_node *add_node(dia_graph *g, dia_value *x, int spanned, bool is_train
         &g->arena, DIA_ATTRIBUTES(DIA_INT("training_mode", is_training), DIA_INT("spatial", spanned == 1),
                                   DIA_INT("unbiased", is_unbiased)));
     return dia_graph_add(g, &(dia_node){&dia_op_batch_normalization, "norm", attributes, DIA_BN_INPUTS,
-                                        is_training ? DIA_BN_OUTPUTS : 1, inputs});
+                                        is_training ? DIA_BN_SAVED_VAR + 1 : 1, inputs});
 }
 
 static dia_value *activated(dia_graph *g, dia_value *y, int kind) {
