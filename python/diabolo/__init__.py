@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from diabolo._core import (
     Model,
+    Tape,
     TensorInfo,
     __version__,
     batch_norm,
@@ -16,13 +17,20 @@ from diabolo._core import (
     set_num_threads,
 )
 from diabolo._errors import Error, ErrorCode, ModelWarning
+from diabolo._training import SGD, Adam, AdamW, Optimizer, Trainer
 
 __all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
     "Error",
     "ErrorCode",
     "Model",
     "ModelWarning",
+    "Optimizer",
+    "Tape",
     "TensorInfo",
+    "Trainer",
     "__version__",
     "batch_norm",
     "batch_norm_backward",

@@ -21,6 +21,8 @@
     PART(arrays)                                                                                                       \
     PART(batch_norm)                                                                                                   \
     PART(pool)                                                                                                         \
+    PART(tape)                                                                                                         \
+    PART(trainer)                                                                                                      \
     PART(description)                                                                                                  \
     PART(model)
 
@@ -106,6 +108,9 @@ PyObject *py_model_run(py_model *self, PyObject *inputs);
 PyObject *py_model_plan(py_model *self, PyObject *inputs);
 PyObject *py_model_profile(py_model *self, PyObject *inputs);
 void py_model_free_sessions(py_model *self);
+
+/* The dict that a profile has for a step. */
+PyObject *py_describe_step(const dia_step_info *step);
 
 extern PyGetSetDef py_model_properties[];
 

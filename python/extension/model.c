@@ -63,19 +63,38 @@ static PyObject *load_file(PyObject *source, const dia_model_options *options) {
 }
 
 static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"path_or_bytes", "threads", "backend", "free_shapes", NULL};
+    static char *names[] = {"path_or_bytes", "threads", "backend", "free_shapes", "classes", "seed", NULL};
     dia_model_options options;
     dia_model_options_init(&options, sizeof options);
-    PyObject *source, *threads = Py_None;
+    PyObject *source, *threads = Py_None, *classes = Py_None;
+    long long class_count = 0;
+    unsigned long long seed = 0;
     int free_shapes = options.free_shapes;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|Osp:load", names, &source, &threads, &options.backend,
-                                     &free_shapes))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|Osp$OK:load", names, &source, &threads, &options.backend,
+                                     &free_shapes, &classes, &seed))
         return NULL;
     if (threads != Py_None && !PyArg_Parse(threads, "i", &options.threads))
         return py_blame(DIA_ERROR_ARGUMENT, "threads");
+    if (classes != Py_None && !PyArg_Parse(classes, "L", &class_count))
+        return py_blame(DIA_ERROR_ARGUMENT, "classes");
     options.free_shapes = free_shapes;
     options.on_warning = py_on_warning;
-    return PyObject_CheckBuffer(source) ? load_bytes(source, &options) : load_file(source, &options);
+    PyObject *loaded = PyObject_CheckBuffer(source) ? load_bytes(source, &options) : load_file(source, &options);
+    dia_error error;
+    if (loaded && classes != Py_None &&
+        dia_model_set_classes(((py_model *)loaded)->model, NULL, class_count, seed, &error) != DIA_OK)
+        Py_SETREF(loaded, py_raise(&error));
+    return loaded;
+}
+
+static PyObject *reinitialise(py_model *self, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"seed", NULL};
+    unsigned long long seed = 0;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|K:reinitialise", names, &seed))
+        return NULL;
+    py_call call;
+    py_call_begin(&call);
+    return py_call_end(&call, dia_model_reinitialise(self->model, seed, &call.error)) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *read_variable(dia_model *model, const dia_tensor_info *info) {
@@ -147,6 +166,9 @@ static PyMethodDef methods[] = {
      "variables($self, /)\n--\n\nCopies of the weights and statistics, under the file's names."},
     {"set_variable", PY_FUNCTION(set_variable), METH_VARARGS,
      "set_variable($self, name, value, /)\n--\n\nGive a variable new values. Runs under way finish with the old."},
+    {"reinitialise", PY_FUNCTION(reinitialise), METH_VARARGS | METH_KEYWORDS,
+     "reinitialise($self, /, seed=0)\n--\n\nDraw fresh values for all that can learn, and reset the running "
+     "statistics."},
     {"set_metadata", PY_FUNCTION(set_metadata), METH_VARARGS,
      "set_metadata($self, key, value, /)\n--\n\nAdd or replace an entry of the metadata."},
     {"save", PY_FUNCTION(save), METH_O,
@@ -167,8 +189,9 @@ PyTypeObject py_model_type = {
 
 static PyMethodDef functions[] = {
     {"load", PY_FUNCTION(load), METH_VARARGS | METH_KEYWORDS,
-     "load(path_or_bytes, threads=None, backend='cpu', free_shapes=False)\n--\n\n"
-     "Load an ONNX model. `threads` defaults to the CPUs available; `free_shapes` ignores declared input sizes."},
+     "load(path_or_bytes, threads=None, backend='cpu', free_shapes=False, *, classes=None, seed=0)\n--\n\n"
+     "Load an ONNX model. `threads` defaults to the CPUs available; `free_shapes` ignores declared input sizes.\n"
+     "`classes` gives the last layer so many fresh outputs, drawn from `seed`."},
     {0},
 };
 

@@ -141,7 +141,7 @@ static PyObject *shape_of(const dia_tensor *tensor) {
     return shape;
 }
 
-static PyObject *describe_step(const dia_step_info *step) {
+PyObject *py_describe_step(const dia_step_info *step) {
     return Py_BuildValue("{sN ss ss ss ss sN sd sd sL sd}", "name", py_text(step->name), "op", step->op, "fused",
                          step->fused, "backend", step->backend, "kernel", step->kernel, "shape",
                          shape_of(&step->output), "flops", step->flops, "bytes", step->bytes, "tasks",
@@ -164,7 +164,7 @@ static PyObject *timed_steps(py_model *self, py_session *borrowed) {
     Py_ssize_t count = (Py_ssize_t)dia_session_step_count(borrowed->session);
     PyObject *steps = PyList_New(count);
     for (Py_ssize_t i = 0; steps && i < count; i++) {
-        PyObject *step = describe_step(dia_session_step(borrowed->session, (size_t)i));
+        PyObject *step = py_describe_step(dia_session_step(borrowed->session, (size_t)i));
         if (!step || PyList_SetItem(steps, i, step) < 0)
             Py_CLEAR(steps);
     }

@@ -81,24 +81,33 @@ static void lower_node(dia_lowering *l, const dia_node *node) {
 }
 
 /* A buffer that holds exactly an output becomes the caller's. Any other output is copied. */
-static void place_outputs(dia_lowering *l) {
+static void place_output(dia_lowering *l, int index) {
+    const dia_value *value = l->graph->outputs[index];
+    dia_cpu_view view = dia_lower_input(l, value);
+    dia_cpu_address address = {DIA_IN_OUTPUT, index};
+    int64_t bytes = (int64_t)dia_tensor_bytes(&value->tensor);
+    if (!bytes)
+        return;
+    if (view.buffer->address.home == DIA_IN_WORKSPACE && view.buffer->span.bytes == bytes &&
+        dia_is_dense(&view.tensor, NULL)) {
+        view.buffer->address = address;
+        return;
+    }
+    int first = l->step_count;
+    dia_cpu_view output = dia_lower_buffer(l, address, &value->tensor, NULL);
+    dia_lower_copy(l, &output, &view);
+    describe_steps(l, first, value->name, NULL);
+}
+
+/* Places those of the outputs [first, end) that `producer` makes, which frees their buffers early. */
+static void place_outputs(dia_lowering *l, const dia_node *producer, int first, int end) {
     l->node = NULL;
-    for (int i = 0; i < l->graph->output_count; i++) {
-        const dia_value *value = l->graph->outputs[i];
-        dia_cpu_view view = dia_lower_input(l, value);
-        dia_cpu_address address = {DIA_IN_OUTPUT, i};
-        int64_t bytes = (int64_t)dia_tensor_bytes(&value->tensor);
-        if (!bytes)
+    for (int i = first; i < end; i++) {
+        if (l->graph->outputs[i]->producer != producer)
             continue;
-        if (view.buffer->address.home == DIA_IN_WORKSPACE && view.buffer->span.bytes == bytes &&
-            dia_is_dense(&view.tensor, NULL)) {
-            view.buffer->address = address;
-            continue;
-        }
-        int first = l->step_count;
-        dia_cpu_view output = dia_lower_buffer(l, address, &value->tensor, NULL);
-        dia_lower_copy(l, &output, &view);
-        describe_steps(l, first, value->name, NULL);
+        place_output(l, i);
+        if (i < l->target.early_outputs)
+            l->early_steps = l->step_count;
     }
 }
 
@@ -186,7 +195,7 @@ static const dia_cpu_program *finish(dia_lowering *l) {
     dia_step_info *infos = dia_lower_alloc(l, l->step_count, sizeof *infos);
     if (!program || !steps || !infos)
         return NULL;
-    *program = (dia_cpu_program){steps, infos, l->step_count, l->target.kernels};
+    *program = (dia_cpu_program){steps, infos, l->step_count, l->target.kernels, l->early_steps};
     size_workspace(l, program, lay_out_buffers(l));
     for (int s = 0; s < l->step_count; s++) {
         const dia_step_request *request = &l->steps[s]->request;
@@ -207,9 +216,12 @@ const dia_cpu_program *dia_cpu_compile(dia_graph *graph, const dia_cpu_target *t
     const dia_cpu_program *program = NULL;
     if (l.places) {
         place_inputs(&l);
-        for (int n = 0; n < graph->node_count && graph->status == DIA_OK; n++)
+        place_outputs(&l, NULL, 0, target->early_outputs);
+        for (int n = 0; n < graph->node_count && graph->status == DIA_OK; n++) {
             lower_node(&l, graph->nodes[n]);
-        place_outputs(&l);
+            place_outputs(&l, graph->nodes[n], 0, graph->output_count);
+        }
+        place_outputs(&l, NULL, target->early_outputs, graph->output_count);
         program = finish(&l);
     }
     dia_arena_clear(&l.drafts);

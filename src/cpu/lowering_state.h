@@ -32,7 +32,7 @@ struct dia_lowering {
     dia_arena drafts;        /* all that the finished program does not need */
     dia_value_place *places; /* by id */
     dia_draft_step **steps;
-    int step_count;
+    int step_count, early_steps;
     const dia_node *node; /* being lowered */
     bool is_fusion_taken;
     dia_cpu_buffer nowhere; /* stands in after a failure */

@@ -53,11 +53,16 @@ static dia_status run_step(const dia_cpu_program *program, const dia_cpu_step *s
 }
 
 dia_status dia_cpu_run(const dia_cpu_program *program, const dia_cpu_job *job, dia_error *error) {
+    return dia_cpu_run_part(program, job, 0, program->step_count, error);
+}
+
+dia_status dia_cpu_run_part(const dia_cpu_program *program, const dia_cpu_job *job, int first, int end,
+                            dia_error *error) {
     dia_float_mode callers_mode = dia_float_mode_get();
     dia_float_mode own_mode = program->kernels ? DIA_FLOAT_MODE_FLUSH : callers_mode;
     dia_float_mode_set(own_mode);
     dia_status status = DIA_OK;
-    for (int i = 0; i < program->step_count && status == DIA_OK; i++) {
+    for (int i = first; i < end && status == DIA_OK; i++) {
         double start = job->timings ? dia_seconds() : 0;
         status = run_step(program, &program->steps[i], job, error);
         if (job->timings)

@@ -14,6 +14,7 @@ typedef struct dia_cpu_program {
     dia_step_info *infos;
     int step_count;
     const dia_kernels *kernels;
+    int early_steps; /* they complete the early outputs */
     /* A workspace holds the values, then a table of addresses, then each thread's scratch. */
     size_t table_offset, scratch_offset, scratch_step, workspace_bytes;
 } dia_cpu_program;
@@ -23,6 +24,7 @@ typedef struct dia_cpu_target {
     dia_pool *pool;             /* runs must use one with as many threads */
     dia_store *store;           /* may be NULL */
     const dia_tensor *inputs;   /* their strides, which permute a dense tensor; NULL if all are dense */
+    int early_outputs;          /* so many of the first outputs can be had without running the whole */
 } dia_cpu_target;
 
 /* Lowers a specialised graph. NULL, with the graph's status set, on failure. */
@@ -38,6 +40,10 @@ typedef struct dia_cpu_job {
 } dia_cpu_job;
 
 dia_status dia_cpu_run(const dia_cpu_program *program, const dia_cpu_job *job, dia_error *error);
+
+/* Runs steps [first, end). The workspace carries all that later steps need. */
+dia_status dia_cpu_run_part(const dia_cpu_program *program, const dia_cpu_job *job, int first, int end,
+                            dia_error *error);
 
 /* The rest is shared by lowering and running. */
 

@@ -1,76 +1,14 @@
 #include "onnx/files.h"
 
-#include "base/memory.h"
+#include "base/read_file.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
-
-typedef struct open_file {
-    int descriptor;
-    uint64_t size;
-} open_file;
-
-static dia_status fail_errno(dia_error *error) {
-    return dia_fail(error, DIA_ERROR_IO, "cannot read it: %s", strerror(errno));
-}
-
-/* O_NONBLOCK keeps a named pipe from blocking before it can be refused. */
-static dia_status open_regular(const char *path, open_file *file, dia_error *error) {
-    file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file->descriptor < 0)
-        return fail_errno(error);
-    struct stat facts;
-    dia_status status = fstat(file->descriptor, &facts) ? fail_errno(error) : DIA_OK;
-    if (status == DIA_OK && !S_ISREG(facts.st_mode))
-        status = dia_fail(error, DIA_ERROR_IO, "it is a %s, not a file",
-                          S_ISDIR(facts.st_mode) ? "folder" : "pipe or device");
-    if (status == DIA_OK)
-        file->size = (uint64_t)facts.st_size;
-    else
-        close(file->descriptor);
-    return status;
-}
-
-static dia_status read_range(open_file file, uint64_t offset, size_t size, char *to, dia_error *error) {
-    if (!to)
-        return dia_fail_memory(error);
-    for (size_t done = 0; done < size;) {
-        ssize_t count = pread(file.descriptor, to + done, size - done, (off_t)(offset + done));
-        if (count < 0 && errno != EINTR)
-            return fail_errno(error);
-        if (count == 0)
-            return dia_fail(error, DIA_ERROR_IO, "it shrank while it was being read");
-        done += count > 0 ? (size_t)count : 0;
-    }
-    return DIA_OK;
-}
-
-dia_status dia_onnx_read_file(const char *path, const dia_allocator *allocator, void **bytes, size_t *size,
-                              dia_error *error) {
-    open_file file;
-    DIA_TRY(open_regular(path, &file, error));
-    dia_status status;
-    *bytes = NULL;
-    *size = (size_t)file.size;
-    if (file.size > DIA_PROTO_MAX_BYTES) {
-        status =
-            dia_fail(error, DIA_ERROR_LIMIT, "it has %" PRIu64 " bytes, and an ONNX file has under 2 GiB", file.size);
-    } else {
-        *bytes = dia_alloc(allocator, *size);
-        status = read_range(file, 0, *size, *bytes, error);
-    }
-    close(file.descriptor);
-    if (status != DIA_OK)
-        dia_free(*bytes);
-    return status;
-}
 
 static const char *external_entry(const Onnx__TensorProto *tensor, const char *key) {
     for (size_t i = 0; i < tensor->n_external_data; i++)
@@ -115,17 +53,17 @@ static dia_status resolve(const char *model_path, const char *location, char *re
     char path[PATH_MAX], folder[PATH_MAX];
     snprintf(path, sizeof path, "%.*s.", folder_length, model_path);
     if (!realpath(path, folder))
-        return fail_errno(error);
+        return dia_fail_reading(error);
     if (snprintf(path, sizeof path, "%s/%s", folder, location) >= (int)sizeof path)
         return dia_fail(error, DIA_ERROR_IO, "its path is too long");
     if (!realpath(path, resolved))
         return errno == ENOENT ? dia_fail(error, DIA_ERROR_IO, "it is missing; put it in the model's folder")
-                               : fail_errno(error);
+                               : dia_fail_reading(error);
     size_t length = strcmp(folder, "/") ? strlen(folder) : 0;
     return !strncmp(resolved, folder, length) && resolved[length] == '/' ? DIA_OK : fail_outside(error);
 }
 
-static dia_status fail_short(open_file file, uint64_t offset, size_t size, dia_error *error) {
+static dia_status fail_short(dia_open_file file, uint64_t offset, size_t size, dia_error *error) {
     char start[64];
     ssize_t count = pread(file.descriptor, start, sizeof start, 0);
     const char *identity = count > 0 ? dia_onnx_identify(start, (size_t)count) : NULL;
@@ -147,15 +85,15 @@ static dia_status read_external(dia_proto_store *store, const char *model_path, 
     if (length && length != size)
         return dia_fail(error, DIA_ERROR_FORMAT, "its length is %" PRIu64 " bytes, expected %zu", length, size);
     char path[PATH_MAX];
-    open_file file;
+    dia_open_file file;
     DIA_TRY(resolve(model_path, location, path, error));
-    DIA_TRY(open_regular(path, &file, error));
+    DIA_TRY(dia_open_regular(path, &file, error));
     dia_status status;
     if (offset > file.size || size > file.size - offset) {
         status = fail_short(file, offset, size, error);
     } else {
         *block = dia_proto_block(store, size);
-        status = read_range(file, offset, size, *block, error);
+        status = dia_read_range(file, offset, size, *block, error);
     }
     close(file.descriptor);
     return status;

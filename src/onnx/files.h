@@ -3,10 +3,6 @@
 
 #include "onnx/proto.h"
 
-/* Reads a model's file into a block from dia_alloc(). */
-dia_status dia_onnx_read_file(const char *path, const dia_allocator *allocator, void **bytes, size_t *size,
-                              dia_error *error);
-
 /* Reads the `size` bytes of a tensor's external data into a block of the store. `model_path` may be NULL. */
 dia_status dia_onnx_read_external(dia_proto_store *store, const char *model_path, const Onnx__TensorProto *tensor,
                                   size_t size, void **block, dia_error *error);

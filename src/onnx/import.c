@@ -1,6 +1,7 @@
 #include "onnx/importer.h"
 
 #include "base/memory.h"
+#include "base/read_file.h"
 #include "onnx/files.h"
 
 #include <inttypes.h>
@@ -170,6 +171,6 @@ dia_status dia_onnx_import_path(const char *path, const dia_model_options *optio
                                 dia_error *error) {
     void *bytes;
     size_t size;
-    DIA_TRY(dia_onnx_read_file(path, options->allocator, &bytes, &size, error));
+    DIA_TRY(dia_read_whole_file(path, options->allocator, DIA_PROTO_MAX_BYTES, &bytes, &size, error));
     return import(path, bytes, size, options, file, error);
 }

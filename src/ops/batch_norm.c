@@ -61,8 +61,7 @@ static dia_status infer(const dia_call *call) {
     return dia_infer_same(call);
 }
 
-/* A side without weight plays no part, even if it is infinite. */
-static double blend(double old, double batch, double momentum) {
+double dia_batch_norm_blend(double old, double batch, double momentum) {
     return momentum == 1 ? old : momentum == 0 ? batch : old * momentum + batch * (1 - momentum);
 }
 
@@ -72,8 +71,8 @@ void dia_batch_norm_report(const dia_batch_norm_form *form, const dia_tensor *in
     double momentum = count > 0 ? form->momentum : 1;
     double tracked = form->is_unbiased && count > 1 ? variance * count / (count - 1) : variance;
     const double values[DIA_BN_OUTPUTS] = {
-        [DIA_BN_RUNNING_MEAN] = blend(dia_get_real(&inputs[DIA_BN_MEAN], channel), mean, momentum),
-        [DIA_BN_RUNNING_VAR] = blend(dia_get_real(&inputs[DIA_BN_VAR], channel), tracked, momentum),
+        [DIA_BN_RUNNING_MEAN] = dia_batch_norm_blend(dia_get_real(&inputs[DIA_BN_MEAN], channel), mean, momentum),
+        [DIA_BN_RUNNING_VAR] = dia_batch_norm_blend(dia_get_real(&inputs[DIA_BN_VAR], channel), tracked, momentum),
         [DIA_BN_SAVED_MEAN] = mean,
         [DIA_BN_SAVED_VAR] = form->is_unbiased ? tracked : 1 / sqrt(variance + form->epsilon),
         [DIA_BN_BATCH_MEAN] = mean,

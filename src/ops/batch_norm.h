@@ -34,6 +34,9 @@ dia_batch_norm_form dia_batch_norm_form_of(const dia_node *node);
 void dia_batch_norm_report(const dia_batch_norm_form *form, const dia_tensor *inputs, const dia_tensor *outputs,
                            int64_t channel, double mean, double variance);
 
+/* The next value of a running statistic. A side without weight plays no part, even if it is infinite. */
+double dia_batch_norm_blend(double old, double batch, double momentum);
+
 /* The error for a training batch whose statistics would spoil the running ones. */
 dia_status dia_batch_norm_refuse(int64_t channel, dia_error *error);
 

@@ -7,8 +7,8 @@
 #include "base/store.h"
 #include "graph/node.h"
 
-/* Sets `decides[i]` if the values of the graph's input i, and not only its shape, decide a shape. */
-dia_status dia_find_deciding_inputs(const dia_graph *graph, bool *decides, dia_error *error);
+/* Sets `decides[id]` for each value whose elements, and not only its shape, decide a shape. */
+void dia_find_deciding_values(const dia_graph *graph, bool *decides);
 
 /* Builds in `graph`, which is empty, a copy of `source` for inputs of these types and shapes, with
  * all that is constant folded. An input that has data is taken as a constant. The copy borrows the

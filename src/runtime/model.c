@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "passes/passes.h"
 #include "runtime/plan.h"
+#include "runtime/roles.h"
 
 #include <string.h>
 
@@ -58,9 +59,12 @@ static dia_status set_up(dia_model *model, dia_error *error) {
     DIA_TRY(index_variables(model, error));
     dia_graph_tidy(graph);
     model->input_decides = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, graph->input_count));
+    bool *decides = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, graph->value_count));
     DIA_TRY(dia_graph_status(graph, error));
-    if (!model->file.unsupported)
-        DIA_TRY(dia_find_deciding_inputs(graph, model->input_decides, error));
+    dia_find_deciding_values(graph, decides);
+    for (int i = 0; i < graph->input_count; i++)
+        model->input_decides[i] = decides[graph->inputs[i]->id];
+    DIA_TRY(dia_find_roles(model, decides, error));
     if (!options->pool && options->threads != 1) {
         options->pool = model->own_pool = dia_pool_new_with(options->allocator, options->threads, error);
         if (!options->pool)

@@ -17,6 +17,7 @@ struct dia_model {
     const dia_kernels *kernels; /* NULL on the reference back end */
     dia_tensor_info *variables;
     dia_map variables_by_name; /* to their values in the graph */
+    bool *carries_data;        /* by value: whether it depends on the elements of an input */
     bool *input_decides;       /* a shape, by its values */
 
     /* The lock guards the rest, and the address of each variable's data. A block of data never changes
@@ -35,6 +36,10 @@ dia_status dia_read_model_options(const dia_model_options *given, dia_model_opti
 
 /* With the lock held, after variables have changed: drops all that was derived from them. */
 void dia_model_next_version(dia_model *model);
+
+/* The variable called `name`, which must have the shape of the caller's tensor. */
+dia_status dia_find_variable(const dia_model *model, const char *name, const dia_tensor *given, dia_value **variable,
+                             dia_error *error);
 
 /* The index of the tensor called `name`, or an error that lists the names there are. */
 dia_status dia_find_tensor(const dia_tensor_info *infos, int count, const char *kind, const char *name, int *index,

@@ -14,9 +14,6 @@ typedef struct dia_plan {
     const dia_cpu_program *program;
 } dia_plan;
 
-/* Whether a plan can read the tensor where it lies. Any other must be copied to a dense one. */
-bool dia_plan_reads_in_place(const dia_tensor *input);
-
 bool dia_plan_suits(const dia_plan *plan, const dia_model *model, const dia_tensor *inputs);
 
 /* The model's plan for these inputs, from its cache or new. The caller becomes an owner. */

@@ -1,21 +1,15 @@
 #include "base/memory.h"
+#include "runtime/inputs.h"
 #include "runtime/plan.h"
+#include "runtime/reserve.h"
 #include "tensor/view.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 typedef struct output_buffer {
     void *data;
     size_t capacity;
 } output_buffer;
-
-/* Memory that only grows. */
-typedef struct reserve {
-    void *data;
-    size_t bytes;
-} reserve;
 
 struct dia_session {
     dia_model *model;
@@ -27,7 +21,7 @@ struct dia_session {
     void **addresses; /* of the inputs and then the outputs, in a run */
     dia_plan *plan;
     bool is_timed;
-    reserve memory, timings;
+    dia_reserve memory, timings;
     dia_progress_callback *on_progress;
     void *progress_user;
 };
@@ -64,48 +58,11 @@ void dia_session_free(dia_session *session) {
     dia_free(session);
 }
 
-/* Such as "[batch, 3, ?, ?]". */
-static dia_shape_text declared_shape(const dia_tensor_info *info) {
-    dia_shape_text shape = {"["};
-    size_t length = 1;
-    for (int axis = 0; axis < info->rank; axis++) {
-        const char *name = info->axis_names[axis], *gap = axis ? ", " : "";
-        char *end = shape.text + length;
-        if (info->shape[axis] == DIA_FREE)
-            length += (size_t)snprintf(end, sizeof shape.text - length, "%s%s", gap,
-                                       *name && strlen(name) <= 20 ? name : "?");
-        else
-            length += (size_t)snprintf(end, sizeof shape.text - length, "%s%" PRId64, gap, info->shape[axis]);
-    }
-    shape.text[length] = ']';
-    return shape;
-}
-
-static dia_status check_input(const dia_tensor_info *info, const dia_tensor *tensor, bool free_shapes,
-                              dia_error *error) {
-    dia_status status = dia_tensor_check(tensor, error);
-    if (status != DIA_OK) {
-        dia_error_prefix(error, "input \"%s\"", info->name);
-        return status;
-    }
-    if (tensor->dtype != info->dtype)
-        return dia_fail(error, DIA_ERROR_TYPE, "input \"%s\" has type %s, expected %s", info->name,
-                        dia_dtype_name(tensor->dtype), dia_dtype_name(info->dtype));
-    bool has_rank = info->rank == DIA_FREE || info->rank == tensor->rank, has_sizes = has_rank;
-    for (int axis = 0; has_rank && !free_shapes && axis < info->rank; axis++)
-        has_sizes &= info->shape[axis] == DIA_FREE || info->shape[axis] == tensor->shape[axis];
-    if (!has_sizes)
-        return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" has shape %s, expected %s%s", info->name,
-                        dia_shape_of(tensor).text, declared_shape(info).text,
-                        has_rank ? " (loading with free shapes lifts the declared sizes)" : "");
-    return DIA_OK;
-}
-
 dia_status dia_session_set_input(dia_session *session, const char *name, const dia_tensor *tensor, dia_error *error) {
     const dia_model *model = session->model;
     int index;
     DIA_TRY(dia_find_tensor(model->file.inputs, session->input_count, "input", name, &index, error));
-    DIA_TRY(check_input(&model->file.inputs[index], tensor, model->options.free_shapes, error));
+    DIA_TRY(dia_check_input(model, index, tensor, false, error));
     session->inputs[index] = *tensor;
     return DIA_OK;
 }
@@ -123,24 +80,8 @@ void dia_session_set_progress(dia_session *session, dia_progress_callback *callb
     session->progress_user = user;
 }
 
-static dia_status check_bound(const dia_session *session, bool will_run, dia_error *error) {
-    for (int i = 0; i < session->input_count; i++) {
-        const dia_tensor *input = &session->inputs[i];
-        const dia_tensor_info *info = &session->model->file.inputs[i];
-        bool decides = session->model->input_decides[i];
-        if (!input->dtype)
-            return dia_fail(error, DIA_ERROR_ARGUMENT, "input \"%s\" is missing; expected %s %s", info->name,
-                            dia_dtype_name(info->dtype),
-                            info->rank == DIA_FREE ? "of any shape" : declared_shape(info).text);
-        if (!input->data && dia_tensor_count(input) && (will_run || decides))
-            return dia_fail(error, DIA_ERROR_ARGUMENT, "input \"%s\" has no data%s", info->name,
-                            decides ? ", and its values decide a shape" : "");
-    }
-    return DIA_OK;
-}
-
 static dia_status choose_plan(dia_session *session, bool will_run, dia_error *error) {
-    dia_status status = check_bound(session, will_run, error);
+    dia_status status = dia_check_bound(session->model, session->inputs, will_run, error);
     if (status != DIA_OK || !session->plan || !dia_plan_suits(session->plan, session->model, session->inputs)) {
         dia_plan_free(session->plan);
         session->plan = NULL;
@@ -159,25 +100,13 @@ dia_status dia_session_plan(dia_session *session, dia_error *error) {
     return choose_plan(session, false, error);
 }
 
-static dia_status grow(const dia_session *session, reserve *memory, size_t bytes, dia_error *error) {
-    if (memory->data && bytes <= memory->bytes)
-        return DIA_OK;
-    dia_free(memory->data);
-    *memory = (reserve){dia_alloc(session->model->options.allocator, bytes), bytes};
-    return memory->data ? DIA_OK : dia_fail(error, DIA_ERROR_MEMORY, "out of memory: the run needs %zu bytes", bytes);
-}
-
-static size_t slot_bytes(const dia_tensor *tensor) {
-    return (size_t)dia_round_up((int64_t)dia_tensor_bytes(tensor), DIA_ALIGNMENT);
-}
-
 /* The session's memory holds the workspace, dense copies of scattered inputs, and its own outputs. */
 static size_t memory_needed(const dia_session *session, bool counts_all_outputs) {
     size_t bytes = session->plan->program->workspace_bytes;
     for (int i = 0; i < session->input_count; i++)
-        bytes += dia_plan_reads_in_place(&session->inputs[i]) ? 0 : slot_bytes(&session->inputs[i]);
+        bytes += dia_plan_reads_in_place(&session->inputs[i]) ? 0 : dia_slot_bytes(&session->inputs[i]);
     for (int i = 0; i < session->output_count; i++)
-        bytes += session->buffers[i].data && !counts_all_outputs ? 0 : slot_bytes(&session->outputs[i]);
+        bytes += session->buffers[i].data && !counts_all_outputs ? 0 : dia_slot_bytes(&session->outputs[i]);
     return bytes;
 }
 
@@ -206,24 +135,24 @@ static void find_addresses(dia_session *session) {
         dia_tensor copy = dia_tensor_dense(input->dtype, input->rank, input->shape, next);
         dia_convert(&copy, input);
         session->addresses[i] = next;
-        next += slot_bytes(input);
+        next += dia_slot_bytes(input);
     }
     for (int i = 0; i < session->output_count; i++) {
         void *given = session->buffers[i].data;
         session->addresses[session->input_count + i] = given ? given : next;
-        next += given ? 0 : slot_bytes(&session->outputs[i]);
+        next += given ? 0 : dia_slot_bytes(&session->outputs[i]);
     }
 }
 
 static dia_status run(dia_session *session, bool is_timed, dia_error *error) {
     DIA_TRY(choose_plan(session, true, error));
     DIA_TRY(check_buffers(session, error));
-    DIA_TRY(grow(session, &session->memory, memory_needed(session, false), error));
+    DIA_TRY(dia_grow(session->model->options.allocator, &session->memory, memory_needed(session, false), error));
     const dia_cpu_program *program = session->plan->program;
     if (is_timed) {
         size_t bytes = (size_t)program->step_count * sizeof *program->infos;
         session->is_timed = false;
-        DIA_TRY(grow(session, &session->timings, bytes, error));
+        DIA_TRY(dia_grow(session->model->options.allocator, &session->timings, bytes, error));
         memcpy(session->timings.data, program->infos, bytes);
         session->is_timed = true;
     }

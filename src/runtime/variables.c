@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-static dia_status find_variable(const dia_model *model, const char *name, const dia_tensor *given, dia_value **variable,
-                                dia_error *error) {
+dia_status dia_find_variable(const dia_model *model, const char *name, const dia_tensor *given, dia_value **variable,
+                             dia_error *error) {
     *variable = name ? dia_map_get(&model->variables_by_name, name, strlen(name)) : NULL;
     if (!*variable)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the model has no variable \"%s\"", name ? name : "");
@@ -18,7 +18,7 @@ static dia_status find_variable(const dia_model *model, const char *name, const 
 
 dia_status dia_model_read_variable(dia_model *model, const char *name, const dia_tensor *to, dia_error *error) {
     dia_value *variable;
-    DIA_TRY(find_variable(model, name, to, &variable, error));
+    DIA_TRY(dia_find_variable(model, name, to, &variable, error));
     pthread_mutex_lock(&model->lock);
     dia_convert(to, &variable->tensor);
     pthread_mutex_unlock(&model->lock);
@@ -27,7 +27,7 @@ dia_status dia_model_read_variable(dia_model *model, const char *name, const dia
 
 dia_status dia_model_write_variable(dia_model *model, const char *name, const dia_tensor *from, dia_error *error) {
     dia_value *variable;
-    DIA_TRY(find_variable(model, name, from, &variable, error));
+    DIA_TRY(dia_find_variable(model, name, from, &variable, error));
     dia_tensor fresh = dia_tensor_dense(variable->tensor.dtype, from->rank, from->shape, NULL);
     fresh.data = dia_alloc(model->options.allocator, dia_tensor_bytes(&fresh));
     if (!fresh.data)

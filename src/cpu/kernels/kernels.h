@@ -7,10 +7,12 @@
 #include "cpu/kernels/axis_lines.h"
 #include "cpu/kernels/copy.h"
 #include "cpu/kernels/depthwise.h"
+#include "cpu/kernels/descend.h"
 #include "cpu/kernels/fourier.h"
 #include "cpu/kernels/function.h"
 #include "cpu/kernels/grid_sample.h"
 #include "cpu/kernels/lines.h"
+#include "cpu/kernels/loss.h"
 #include "cpu/kernels/mixed.h"
 #include "cpu/kernels/norm.h"
 #include "cpu/kernels/pooling.h"
@@ -23,6 +25,7 @@
 /* clang-format off */
 #define DIA_EACH_KERNEL(X) \
     X(norm_narrow) X(norm_wide) \
+    X(descend) X(sum_squares) X(loss_block) \
     X(function) \
     X(route_maxima) \
     X(reduce_lines) X(locate_lines) X(softmax_lines) \

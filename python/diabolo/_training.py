@@ -1,0 +1,231 @@
+"""Trainers and optimisers."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from threading import RLock
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from diabolo import _core
+from diabolo._errors import Error
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping, Sequence
+    from os import PathLike
+
+    from diabolo._core import Model, Tape, _Array, _Input, _Step
+
+    Batch = Mapping[str, _Input]
+
+# The numbers are those of the C library.
+_LOSSES = {"mse": 1, "l1": 2, "bce": 3, "cross-entropy": 4, "dice": 5}
+_BATCH_NORM_MODES = ("batch", "frozen", "as-given")
+
+
+@dataclass(frozen=True)
+class _Rate:
+    lr: float = 1e-3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimizer(_Rate):
+    """What all optimisers take. Each trainer keeps its own state, so one may be given to several.
+
+    The rate rises linearly over `warmup_steps`. With `total_steps` it then falls along half a cosine to
+    `final_lr`. `clip_norm` scales the gradients down to at most that joint L2 norm.
+    """
+
+    _kind: ClassVar[int]
+    weight_decay: float = 0.0
+    warmup_steps: int = 0
+    total_steps: int | None = None
+    final_lr: float = 0.0
+    clip_norm: float | None = None
+
+    def _rule(self) -> tuple[float, tuple[float, float], float]:
+        """The momentum, the betas and epsilon."""
+        raise NotImplementedError
+
+    def _fields(self) -> tuple[Any, ...]:
+        schedule = (self.warmup_steps, self.total_steps or 0, self.final_lr)
+        clip_norm = math.inf if self.clip_norm is None else self.clip_norm
+        return (self._kind, self.lr, self.weight_decay, *self._rule(), *schedule, clip_norm)
+
+
+@dataclass(frozen=True)
+class SGD(Optimizer):
+    """Stochastic gradient descent, with optional momentum."""
+
+    _kind = 1
+    momentum: float = 0.0
+
+    def _rule(self) -> tuple[float, tuple[float, float], float]:
+        return self.momentum, (0.0, 0.0), 1.0
+
+
+@dataclass(frozen=True)
+class Adam(Optimizer):
+    """Adam. Its weight decay is added to the gradient."""
+
+    _kind = 2
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+
+    def _rule(self) -> tuple[float, tuple[float, float], float]:
+        return 0.0, self.betas, self.eps
+
+
+@dataclass(frozen=True)
+class AdamW(Adam):
+    """Adam with a weight decay that shrinks the weights directly."""
+
+    _kind = 3
+    weight_decay: float = field(default=0.01, kw_only=True)
+
+
+def _check_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise Error(f"{name} is {value!r}, expected one of {', '.join(choices)}")
+
+
+class Trainer:
+    """Changes a model's variables in place. Inputs and targets are dicts of arrays by input and output name.
+
+    `freeze` is a glob on the names of variables or nodes, or several. `batch_norm` is "batch" to use and
+    track batch statistics, "frozen" to keep the stored ones, or "as-given" for each node's own mode.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        loss: str = "mse",
+        optimizer: Optimizer | None = None,
+        *,
+        freeze: str | Iterable[str] = (),
+        batch_norm: str = "batch",
+        class_weights: Sequence[float] = (),
+        ignore_label: int | None = None,
+        class_axis: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        optimizer = Adam() if optimizer is None else optimizer
+        _check_choice("loss", loss, _LOSSES)
+        _check_choice("batch_norm", batch_norm, _BATCH_NORM_MODES)
+        if not isinstance(optimizer, (SGD, Adam)):
+            raise Error(f"optimizer is {optimizer!r}, expected an instance of SGD, Adam or AdamW")
+        weights = np.asarray(class_weights, np.float32).tobytes()
+        labels = (class_axis or 0, weights, ignore_label is not None, ignore_label or 0)
+        self.model = model
+        self._lock = RLock()
+        self._core = _core.Trainer(model, optimizer._fields(), (_LOSSES[loss], *labels, seed, batch_norm == "as-given"))
+        if batch_norm == "frozen":
+            self.set_batch_norm(use_batch=False, update=False)
+        for pattern in [freeze] if isinstance(freeze, str) else freeze:
+            self.freeze(pattern)
+
+    def step(self, inputs: Batch, targets: Batch) -> float:
+        """Update the model, and return the loss from before. A failure changes nothing."""
+        with self._lock:
+            return self._core.step(inputs, targets)
+
+    def accumulate(self, inputs: Batch, targets: Batch) -> float:
+        """Add the batch's gradients to those that the next step() or update() uses, and return its loss."""
+        with self._lock:
+            return self._core.accumulate(inputs, targets)
+
+    def evaluate(self, inputs: Batch, targets: Batch) -> float:
+        """The loss with stored statistics and without Dropout. Nothing changes."""
+        with self._lock:
+            return self._core.evaluate(inputs, targets)
+
+    def predict(self, inputs: Batch) -> dict[str, _Array]:
+        """The outputs as evaluate() sees them, for a batch of any size."""
+        with self._lock:
+            self._core.evaluate(inputs, {})
+            return self._core.outputs()
+
+    def profile(self, inputs: Batch, targets: Batch) -> list[_Step]:
+        """Take one step, and return a dict for each of its parts, as Model.profile() does."""
+        with self._lock:
+            return self._core.profile(inputs, targets)
+
+    def recalibrate(self, batches: Iterable[Batch]) -> None:
+        """Replace the running statistics by the mean and variance over all these inputs."""
+        with self._lock:
+            for inputs in batches:
+                self._core.observe(inputs)
+            self._core.recalibrate()
+
+    def forward(
+        self, inputs: Batch, *, variable_gradients: bool = True, input_gradients: bool = False
+    ) -> tuple[dict[str, _Array], Tape]:
+        """Run as in training. Return the outputs, and a tape whose backward() takes their gradients."""
+        return self._core.forward(inputs, bool(variable_gradients) + 2 * bool(input_gradients))
+
+    def gradients(self) -> dict[str, _Array]:
+        """Copies of the gradients that have accumulated, for all that learns."""
+        with self._lock:
+            return self._core.learners(True)
+
+    def update(self) -> None:
+        """Let the optimiser use up the gradients that have accumulated."""
+        with self._lock:
+            self._core.update()
+
+    def clear_gradients(self) -> None:
+        self._core.clear_gradients()
+
+    def freeze(self, pattern: str, frozen: bool = True) -> None:
+        """Freeze, or thaw, the variables whose names match and those of the nodes whose names match."""
+        with self._lock:
+            self._core.freeze(pattern, frozen)
+
+    def set_batch_norm(
+        self, pattern: str | None = None, *, use_batch: bool = True, update: bool = True, learn: bool = True
+    ) -> None:
+        """Set whether matching nodes normalise with the batch, update their statistics, and learn gamma and beta."""
+        with self._lock:
+            self._core.set_batch_norm(pattern, bool(use_batch) + 2 * bool(update) + 4 * bool(learn))
+
+    @property
+    def learned(self) -> list[str]:
+        """The names of the variables that the optimiser may change."""
+        with self._lock:
+            return list(self._core.learners(False))
+
+    @property
+    def steps(self) -> int:
+        """The number of updates so far."""
+        with self._lock:
+            return self._core.progress()[0]
+
+    @property
+    def lr(self) -> float:
+        """The rate of the next update. Setting it replaces the optimiser's `lr`, to which a schedule applies."""
+        with self._lock:
+            return self._core.progress()[1]
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        with self._lock:
+            self._core.set_rate(value)
+
+    def save_checkpoint(self, path: str | PathLike[str], notes: Mapping[str, str] | None = None) -> None:
+        """Write the variables, the optimiser's state and the notes so far as a safetensors file."""
+        with self._lock:
+            for key, value in (notes or {}).items():
+                self._core.set_note(key, value)
+            self._core.save(path)
+
+    def load_checkpoint(self, path: str | PathLike[str]) -> None:
+        """Load all of a checkpoint, or nothing."""
+        with self._lock:
+            self._core.load(path)
+
+    def note(self, key: str) -> str | None:
+        """A note of the checkpoint that was last saved or loaded."""
+        with self._lock:
+            return self._core.note(key)

@@ -1,0 +1,269 @@
+/* The trainer under diabolo.Trainer. */
+#include "trainer.h"
+
+/* Gives None once `expression`, which may use `call.error`, has run without the GIL. */
+#define RETURN_NONE_AFTER(expression)                                                                                  \
+    py_call call;                                                                                                      \
+    py_call_begin(&call);                                                                                              \
+    return py_call_end(&call, expression) ? Py_NewRef(Py_None) : NULL
+
+static void trainer_dealloc(PyObject *object) {
+    py_trainer *self = (py_trainer *)object;
+    dia_trainer_free(self->trainer);
+    dia_optimizer_free(self->optimizer);
+    Py_XDECREF(self->model);
+    PyObject_Free(self);
+}
+
+static bool make_optimizer(py_trainer *self, PyObject *fields) {
+    dia_optimizer_options o;
+    dia_optimizer_options_init(&o, sizeof o, DIA_SGD);
+    int kind;
+    long long warmup, total;
+    if (!PyArg_ParseTuple(fields, "iddd(dd)dLLdd", &kind, &o.learning_rate, &o.weight_decay, &o.momentum, &o.beta1,
+                          &o.beta2, &o.epsilon, &warmup, &total, &o.final_rate, &o.clip_norm))
+        return py_blame(DIA_ERROR_ARGUMENT, "optimizer");
+    o.kind = (dia_optimizer_kind)kind;
+    o.warmup_steps = warmup;
+    o.total_steps = total;
+    dia_error error;
+    return (self->optimizer = dia_optimizer_new(&o, &error)) || py_raise(&error);
+}
+
+static bool make_trainer(py_trainer *self, PyObject *fields) {
+    dia_loss_options loss;
+    dia_trainer_options options;
+    dia_loss_options_init(&loss, sizeof loss, DIA_MSE);
+    dia_trainer_options_init(&options, sizeof options);
+    int kind, ignores_label, keeps_modes;
+    long long label;
+    unsigned long long seed;
+    const char *weights;
+    Py_ssize_t weight_bytes;
+    if (!PyArg_ParseTuple(fields, "iiy#pLKp", &kind, &loss.class_axis, &weights, &weight_bytes, &ignores_label, &label,
+                          &seed, &keeps_modes))
+        return py_blame(DIA_ERROR_ARGUMENT, "loss");
+    loss.kind = (dia_loss_kind)kind;
+    loss.class_weights = (const float *)weights;
+    loss.class_weight_count = (size_t)weight_bytes / sizeof(float);
+    loss.ignores_label = ignores_label;
+    loss.ignored_label = label;
+    options.loss = &loss;
+    options.seed = seed;
+    options.keeps_modes = keeps_modes;
+    dia_error error;
+    return (self->trainer = dia_trainer_new(self->model->model, self->optimizer, &options, &error)) || py_raise(&error);
+}
+
+static PyObject *trainer_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
+    PyObject *model, *optimizer, *options;
+    if (!PyArg_ParseTuple(arguments, "O!OO", &py_model_type, &model, &optimizer, &options))
+        return py_blame(DIA_ERROR_ARGUMENT, "model");
+    py_trainer *self = (py_trainer *)PyType_GenericAlloc(type, 0);
+    if (!self)
+        return NULL;
+    self->model = (py_model *)Py_NewRef(model);
+    if (!make_optimizer(self, optimizer) || !make_trainer(self, options))
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+typedef dia_status batch_function(dia_trainer *, const dia_named_tensor *, size_t, const dia_named_tensor *, size_t,
+                                  double *, dia_error *);
+
+static PyObject *run_batch(py_trainer *self, PyObject *arguments, batch_function *function) {
+    PyObject *given_inputs, *given_targets, *result = NULL;
+    py_tensors inputs = {0}, targets = {0};
+    if (PyArg_ParseTuple(arguments, "OO", &given_inputs, &given_targets) &&
+        py_tensors_read(&inputs, given_inputs, "inputs") && py_tensors_read(&targets, given_targets, "targets")) {
+        double loss = 0;
+        py_call call;
+        py_call_begin(&call);
+        if (py_call_end(&call, function(self->trainer, inputs.items, inputs.count, targets.items, targets.count, &loss,
+                                        &call.error)))
+            result = PyFloat_FromDouble(loss);
+    }
+    py_tensors_clear(&inputs);
+    py_tensors_clear(&targets);
+    return result;
+}
+
+static PyObject *step(py_trainer *self, PyObject *arguments) {
+    return run_batch(self, arguments, dia_trainer_step);
+}
+
+static PyObject *accumulate(py_trainer *self, PyObject *arguments) {
+    return run_batch(self, arguments, dia_trainer_accumulate);
+}
+
+static PyObject *evaluate(py_trainer *self, PyObject *arguments) {
+    return run_batch(self, arguments, dia_trainer_evaluate);
+}
+
+static PyObject *outputs(py_trainer *self, PyObject *Py_UNUSED(arguments)) {
+    PyObject *arrays = PyDict_New();
+    for (size_t i = 0; arrays && dia_model_output(self->model->model, i); i++)
+        if (!py_dict_put_copy(arrays, dia_model_output(self->model->model, i)->name,
+                              dia_trainer_output(self->trainer, i)))
+            Py_CLEAR(arrays);
+    return arrays;
+}
+
+static PyObject *profile(py_trainer *self, PyObject *arguments) {
+    PyObject *steps = run_batch(self, arguments, dia_trainer_profile);
+    if (steps)
+        Py_SETREF(steps, PyList_New(0));
+    for (size_t i = 0; steps && dia_trainer_profile_step(self->trainer, i); i++) {
+        PyObject *item = py_describe_step(dia_trainer_profile_step(self->trainer, i));
+        if (!item || PyList_Append(steps, item) < 0)
+            Py_CLEAR(steps);
+        Py_XDECREF(item);
+    }
+    return steps;
+}
+
+static PyObject *observe(py_trainer *self, PyObject *mapping) {
+    py_tensors inputs = {0};
+    bool is_done = py_tensors_read(&inputs, mapping, "inputs");
+    if (is_done) {
+        py_call call;
+        py_call_begin(&call);
+        is_done = py_call_end(&call, dia_trainer_observe(self->trainer, inputs.items, inputs.count, &call.error));
+    }
+    py_tensors_clear(&inputs);
+    return is_done ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *recalibrate(py_trainer *self, PyObject *Py_UNUSED(arguments)) {
+    RETURN_NONE_AFTER(dia_trainer_recalibrate(self->trainer, &call.error));
+}
+
+static PyObject *update(py_trainer *self, PyObject *Py_UNUSED(arguments)) {
+    RETURN_NONE_AFTER(dia_trainer_update(self->trainer, &call.error));
+}
+
+static PyObject *clear_gradients(py_trainer *self, PyObject *Py_UNUSED(arguments)) {
+    RETURN_NONE_AFTER((dia_trainer_clear_gradients(self->trainer), DIA_OK));
+}
+
+static PyObject *freeze(py_trainer *self, PyObject *arguments) {
+    const char *pattern;
+    int is_frozen;
+    if (!PyArg_ParseTuple(arguments, "sp", &pattern, &is_frozen))
+        return py_blame(DIA_ERROR_ARGUMENT, "pattern");
+    RETURN_NONE_AFTER(dia_trainer_freeze(self->trainer, pattern, is_frozen, &call.error));
+}
+
+static PyObject *set_batch_norm(py_trainer *self, PyObject *arguments) {
+    const char *pattern;
+    unsigned switches;
+    if (!PyArg_ParseTuple(arguments, "zI", &pattern, &switches))
+        return py_blame(DIA_ERROR_ARGUMENT, "pattern");
+    RETURN_NONE_AFTER(dia_trainer_set_batch_norm(self->trainer, pattern, switches, &call.error));
+}
+
+static PyObject *gradient_of(py_trainer *self, const dia_tensor_info *info) {
+    dia_tensor tensor;
+    dia_error error;
+    PyObject *array = py_array_new(DIA_F32, info->rank, info->shape, &tensor);
+    if (array && dia_trainer_read_gradient(self->trainer, info->name, &tensor, &error) != DIA_OK)
+        Py_SETREF(array, py_raise(&error));
+    return array;
+}
+
+/* A dict by the names of what learns: of its gradients, or of None. */
+static PyObject *learners(py_trainer *self, PyObject *with_gradients) {
+    PyObject *dict = PyDict_New();
+    const dia_tensor_info *info;
+    for (size_t i = 0; dict && (info = dia_model_variable(self->model->model, i)); i++)
+        if (dia_trainer_learns(self->trainer, i) &&
+            !py_dict_put(dict, info->name, with_gradients == Py_True ? gradient_of(self, info) : Py_NewRef(Py_None)))
+            Py_CLEAR(dict);
+    return dict;
+}
+
+static PyObject *progress(py_trainer *self, PyObject *Py_UNUSED(arguments)) {
+    return Py_BuildValue("Ld", (long long)dia_optimizer_steps(self->optimizer), dia_optimizer_rate(self->optimizer));
+}
+
+static PyObject *set_rate(py_trainer *self, PyObject *number) {
+    double rate;
+    if (!PyArg_Parse(number, "d", &rate))
+        return py_blame(DIA_ERROR_ARGUMENT, "lr");
+    RETURN_NONE_AFTER(dia_optimizer_set_rate(self->optimizer, rate, &call.error));
+}
+
+static PyObject *set_note(py_trainer *self, PyObject *arguments) {
+    const char *key, *value;
+    if (!PyArg_ParseTuple(arguments, "ss", &key, &value))
+        return py_blame(DIA_ERROR_ARGUMENT, "note");
+    RETURN_NONE_AFTER(dia_trainer_set_note(self->trainer, key, value, &call.error));
+}
+
+static PyObject *note(py_trainer *self, PyObject *text) {
+    const char *key;
+    if (!PyArg_Parse(text, "s", &key))
+        return py_blame(DIA_ERROR_ARGUMENT, "key");
+    const char *value = dia_trainer_note(self->trainer, key);
+    return value ? py_text(value) : Py_NewRef(Py_None);
+}
+
+static PyObject *with_path(py_trainer *self, PyObject *given,
+                           dia_status (*function)(dia_trainer *, const char *, dia_error *)) {
+    PyObject *path;
+    if (!PyUnicode_FSConverter(given, &path))
+        return py_blame(DIA_ERROR_ARGUMENT, "path");
+    py_call call;
+    py_call_begin(&call);
+    bool is_done = py_call_end(&call, function(self->trainer, PyBytes_AS_STRING(path), &call.error));
+    Py_DECREF(path);
+    return is_done ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *save(py_trainer *self, PyObject *path) {
+    return with_path(self, path, dia_trainer_save);
+}
+
+static PyObject *load(py_trainer *self, PyObject *path) {
+    return with_path(self, path, dia_trainer_load);
+}
+
+#define METHOD(name, convention)                                                                                       \
+    { #name, PY_FUNCTION(name), convention }
+
+static PyMethodDef methods[] = {
+    METHOD(step, METH_VARARGS),
+    METHOD(accumulate, METH_VARARGS),
+    METHOD(evaluate, METH_VARARGS),
+    METHOD(outputs, METH_NOARGS),
+    METHOD(profile, METH_VARARGS),
+    METHOD(observe, METH_O),
+    METHOD(recalibrate, METH_NOARGS),
+    METHOD(update, METH_NOARGS),
+    METHOD(clear_gradients, METH_NOARGS),
+    METHOD(freeze, METH_VARARGS),
+    METHOD(set_batch_norm, METH_VARARGS),
+    METHOD(learners, METH_O),
+    METHOD(progress, METH_NOARGS),
+    METHOD(set_rate, METH_O),
+    METHOD(set_note, METH_VARARGS),
+    METHOD(note, METH_O),
+    METHOD(save, METH_O),
+    METHOD(load, METH_O),
+    {"forward", PY_FUNCTION(py_trainer_forward), METH_VARARGS},
+    {0},
+};
+
+static PyTypeObject trainer_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL)},
+    .tp_name = "diabolo._core.Trainer",
+    .tp_basicsize = sizeof(py_trainer),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = trainer_new,
+    .tp_dealloc = trainer_dealloc,
+    .tp_methods = methods,
+};
+
+bool py_add_trainer(PyObject *module) {
+    return PyModule_AddType(module, &trainer_type) == 0;
+}

@@ -1,0 +1,30 @@
+/* What trainer.c and tape.c share. diabolo/_training.py puts the keywords and the locks around them. */
+#ifndef DIA_PYTHON_TRAINER_H
+#define DIA_PYTHON_TRAINER_H
+
+#include "extension.h"
+
+typedef struct py_trainer {
+    PyObject ob_base;
+    py_model *model;
+    dia_optimizer *optimizer;
+    dia_trainer *trainer;
+} py_trainer;
+
+/* A dict of arrays as the library takes it. Zeroed, it is empty. */
+typedef struct py_tensors {
+    dia_named_tensor *items;
+    size_t count;
+    PyObject *owners;
+} py_tensors;
+
+/* `what` names the argument. py_tensors_clear() follows, also after a failure. */
+bool py_tensors_read(py_tensors *tensors, PyObject *mapping, const char *what);
+void py_tensors_clear(py_tensors *tensors);
+
+/* Stores a copy of `tensor` under `name`, unless it is NULL. */
+bool py_dict_put_copy(PyObject *dict, const char *name, const dia_tensor *tensor);
+
+PyObject *py_trainer_forward(py_trainer *self, PyObject *arguments);
+
+#endif

@@ -1,0 +1,42 @@
+#ifndef DIA_PASSES_SPECIALISE_H
+#define DIA_PASSES_SPECIALISE_H
+
+/* The parts of dia_specialise(), for a caller that changes nodes and values on their way. */
+
+#include "passes/passes.h"
+
+typedef struct dia_specialiser {
+    dia_graph *graph;
+    const dia_graph *source;
+    dia_store *store;
+    dia_value **copies; /* by the source's ids; the caller may put in others */
+} dia_specialiser;
+
+dia_specialiser dia_specialiser_make(dia_graph *graph, const dia_graph *source, dia_store *store);
+void dia_specialise_inputs(dia_specialiser *specialiser, const dia_tensor *inputs);
+
+/* A value that has no copy yet is a constant, and is borrowed. */
+dia_value *dia_copy_of(dia_specialiser *specialiser, const dia_value *value);
+
+/* The node with the copies of its inputs, to be changed and added. False after a failure. */
+bool dia_pattern_of(dia_specialiser *specialiser, const dia_node *original, dia_node *pattern);
+
+/* Adds or replaces an attribute, whose name and contents outlive the graph. */
+void dia_pattern_set(dia_graph *graph, dia_node *pattern, dia_attribute attribute);
+
+/* Adds the pattern, folds it if it can, and makes its outputs the copies of the original's. */
+dia_node *dia_add_copy(dia_specialiser *specialiser, const dia_node *original, const dia_node *pattern);
+
+/* The two together. */
+dia_node *dia_specialise_node(dia_specialiser *specialiser, const dia_node *original);
+
+/* A graph made for one batch size is run at another by specialising it for both, side by side. Where
+ * the shapes differ is the batch axis. `twin` is the node as added at the size that it was made for. */
+
+/* Rewrites constants in the pattern that spell out the old size. */
+void dia_fit_to_batch(dia_graph *graph, const dia_node *twin, dia_node *pattern, int64_t old_size, int64_t new_size);
+
+/* Fails the graph if the node has lost the batch axis, and so mixes or drops samples. */
+void dia_check_batch_kept(dia_graph *graph, const dia_node *twin, const dia_node *node, int64_t old_size);
+
+#endif

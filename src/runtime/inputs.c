@@ -1,0 +1,111 @@
+#include "runtime/inputs.h"
+
+#include "tensor/element.h"
+#include "tensor/view.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Such as "[batch, 3, ?, ?]". */
+static dia_shape_text declared_shape(const dia_tensor_info *info) {
+    dia_shape_text shape = {"["};
+    size_t length = 1;
+    for (int axis = 0; axis < info->rank; axis++) {
+        const char *name = info->axis_names[axis], *gap = axis ? ", " : "";
+        char *end = shape.text + length;
+        if (info->shape[axis] == DIA_FREE)
+            length += (size_t)snprintf(end, sizeof shape.text - length, "%s%s", gap,
+                                       *name && strlen(name) <= 20 ? name : "?");
+        else
+            length += (size_t)snprintf(end, sizeof shape.text - length, "%s%" PRId64, gap, info->shape[axis]);
+    }
+    shape.text[length] = ']';
+    return shape;
+}
+
+dia_status dia_check_input(const dia_model *model, int index, const dia_tensor *tensor, bool is_batch,
+                           dia_error *error) {
+    const dia_tensor_info *info = &model->file.inputs[index];
+    dia_status status = dia_tensor_check(tensor, error);
+    if (status != DIA_OK) {
+        dia_error_prefix(error, "input \"%s\"", info->name);
+        return status;
+    }
+    if (tensor->dtype != info->dtype && !(is_batch && dia_is_half(info->dtype) && tensor->dtype == DIA_F32))
+        return dia_fail(error, DIA_ERROR_TYPE, "input \"%s\" has type %s, expected %s", info->name,
+                        dia_dtype_name(tensor->dtype), dia_dtype_name(info->dtype));
+    bool has_rank = info->rank == DIA_FREE || info->rank == tensor->rank, has_sizes = has_rank;
+    for (int axis = is_batch; has_rank && !model->options.free_shapes && axis < info->rank; axis++)
+        has_sizes &= info->shape[axis] == DIA_FREE || info->shape[axis] == tensor->shape[axis];
+    if (!has_sizes)
+        return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" has shape %s, expected %s%s", info->name,
+                        dia_shape_of(tensor).text, declared_shape(info).text,
+                        has_rank ? " (loading with free shapes lifts the declared sizes)" : "");
+    return DIA_OK;
+}
+
+dia_status dia_check_bound(const dia_model *model, const dia_tensor *inputs, bool will_run, dia_error *error) {
+    for (int i = 0; i < model->file.graph->input_count; i++) {
+        const dia_tensor *input = &inputs[i];
+        const dia_tensor_info *info = &model->file.inputs[i];
+        bool decides = model->input_decides[i];
+        if (!input->dtype)
+            return dia_fail(error, DIA_ERROR_ARGUMENT, "input \"%s\" is missing; expected %s %s", info->name,
+                            dia_dtype_name(info->dtype),
+                            info->rank == DIA_FREE ? "of any shape" : declared_shape(info).text);
+        if (!input->data && dia_tensor_count(input) && (will_run || decides))
+            return dia_fail(error, DIA_ERROR_ARGUMENT, "input \"%s\" has no data%s", info->name,
+                            decides ? ", and its values decide a shape" : "");
+    }
+    return DIA_OK;
+}
+
+bool dia_plan_reads_in_place(const dia_tensor *input) {
+    if (dia_is_dense(input, NULL))
+        return true;
+    int order[DIA_MAX_RANK];
+    dia_memory_order(input, order);
+    return dia_is_dense(input, order);
+}
+
+/* The input as a plan reads it, without data. */
+static dia_tensor layout_of(const dia_tensor *input) {
+    dia_tensor layout = dia_tensor_dense(input->dtype, input->rank, input->shape, NULL);
+    if (!dia_is_dense(input, NULL) && dia_plan_reads_in_place(input))
+        for (int axis = 0; axis < input->rank; axis++)
+            layout.strides[axis] = input->shape[axis] > 1 ? input->strides[axis] : 0;
+    return layout;
+}
+
+static bool same_values(const dia_tensor *kept, const dia_tensor *given) {
+    int64_t index[DIA_MAX_RANK] = {0}, count = dia_tensor_count(kept);
+    for (int64_t i = 0; i < count; i++, dia_next_index(index, given->shape, given->rank))
+        if (memcmp(dia_address(kept, i), dia_address(given, dia_offset_of(index, given->strides, given->rank)),
+                   dia_dtype_size(kept->dtype)) != 0)
+            return false;
+    return true;
+}
+
+bool dia_inputs_suit(const dia_model *model, const dia_tensor *remembered, const dia_tensor *inputs) {
+    for (int i = 0; i < model->file.graph->input_count; i++) {
+        const dia_tensor *kept = &remembered[i];
+        dia_tensor given = layout_of(&inputs[i]);
+        if (kept->rank != given.rank || memcmp(kept->shape, given.shape, sizeof given.shape) != 0)
+            return false;
+        if (kept->data ? !same_values(kept, &inputs[i])
+                       : memcmp(kept->strides, given.strides, sizeof given.strides) != 0)
+            return false;
+    }
+    return true;
+}
+
+dia_tensor *dia_remember_inputs(dia_graph *graph, const dia_model *model, const dia_tensor *inputs) {
+    int count = model->file.graph->input_count;
+    dia_tensor *kept = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_tensor, count));
+    for (int i = 0; kept && i < count; i++) {
+        const dia_value *copy = model->input_decides[i] ? dia_graph_constant(graph, inputs[i].dtype, &inputs[i]) : NULL;
+        kept[i] = copy ? copy->tensor : layout_of(&inputs[i]);
+    }
+    return kept;
+}

@@ -1,0 +1,23 @@
+#ifndef DIA_RUNTIME_INPUTS_H
+#define DIA_RUNTIME_INPUTS_H
+
+/* The inputs that a caller gives, in the model's order, and how a plan knows them again. */
+
+#include "runtime/model.h"
+
+/* Checks the type and the shape. A training batch may have any size, and be float32 in place of a half. */
+dia_status dia_check_input(const dia_model *model, int index, const dia_tensor *tensor, bool is_batch,
+                           dia_error *error);
+
+/* Checks that none has dtype 0, and that each has data where that is needed. */
+dia_status dia_check_bound(const dia_model *model, const dia_tensor *inputs, bool will_run, dia_error *error);
+
+/* Whether a plan can read the tensor where it lies. Any other must be copied to a dense one. */
+bool dia_plan_reads_in_place(const dia_tensor *input);
+
+/* Types, shapes and strides as a plan reads them, with data for those that decide a shape, in `graph`'s arena. */
+dia_tensor *dia_remember_inputs(dia_graph *graph, const dia_model *model, const dia_tensor *inputs);
+
+bool dia_inputs_suit(const dia_model *model, const dia_tensor *remembered, const dia_tensor *inputs);
+
+#endif

@@ -1,0 +1,261 @@
+/* A checkpoint has these tensors, where a variable that trains in float32 is stored so:
+ *   variable/NAME, and for those that have been updated steps/NAME, first/NAME and second/NAME
+ *   gradient/NAME, for those that have one
+ *   counters: the optimiser's steps, and the passes that have drawn random numbers
+ * Its metadata has the format, its version, the optimiser's rule, and note/KEY for each note. */
+
+#include "train/plan.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const char FORMAT[] = "diabolo checkpoint", VERSION[] = "1", NOTE[] = "note/";
+static const char *const MOMENTS[] = {"first", "second"};
+enum { STEPS, PASSES, COUNTERS };
+static const int64_t MAX_COUNTER = INT64_MAX / 2;
+
+dia_status dia_trainer_set_note(dia_trainer *trainer, const char *key, const char *value, dia_error *error) {
+    if (!key || !value)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "%s is NULL", key ? "value" : "key");
+    dia_record notes = {dia_arena_make(trainer->model->options.allocator)};
+    dia_status status = DIA_OK;
+    for (int i = 0; i < trainer->notes.note_count && status == DIA_OK; i++)
+        status = dia_record_set_note(&notes, trainer->notes.notes[i].key, trainer->notes.notes[i].value, error);
+    if (status == DIA_OK)
+        status = dia_record_set_note(&notes, key, value, error);
+    dia_record_clear(status == DIA_OK ? &trainer->notes : &notes);
+    if (status == DIA_OK)
+        trainer->notes = notes;
+    return status;
+}
+
+const char *dia_trainer_note(const dia_trainer *trainer, const char *key) {
+    return key ? dia_record_find_note(&trainer->notes, key) : NULL;
+}
+
+static const char *rule_of(const dia_optimizer *optimizer) {
+    static const char *const RULES[] = {"sgd", "sgd with momentum", "adam"};
+    return !optimizer ? "none" : optimizer->options.kind == DIA_ADAMW ? "adamw" : RULES[dia_moment_count(optimizer)];
+}
+
+/* Describes a trainer's state, or with `found` the part of it that a file says it has. */
+typedef struct describer {
+    const dia_trainer *trainer;
+    dia_record *record;
+    const dia_record *found;
+    dia_error *error;
+} describer;
+
+static const char *key_of(dia_arena *arena, const dia_trainer *trainer, const char *kind, int variable) {
+    return dia_arena_format(arena, "%s/%s", kind, trainer->model->variables[variable].name);
+}
+
+/* `*is_there` comes as whether the trainer has the tensor, unless it is NULL for one that is required. */
+static dia_status describe(const describer *d, const char *kind, int variable, dia_tensor tensor, bool *is_there) {
+    const char *key = key_of(&d->record->arena, d->trainer, kind, variable);
+    if (!key)
+        return dia_fail_memory(d->error);
+    if (is_there && d->found)
+        *is_there = dia_record_find(d->found, key) != NULL;
+    return !is_there || *is_there ? dia_record_add(d->record, key, &tensor, d->error) : DIA_OK;
+}
+
+static dia_status describe_variable(const describer *d, int variable) {
+    const dia_trainer *trainer = d->trainer;
+    const dia_trainee *trainee = &trainer->variables[variable];
+    DIA_TRY(describe(
+        d, "variable", variable,
+        trainee->master ? dia_floats_like(trainer, variable, trainee->master) : *dia_stored(trainer, variable), NULL));
+    DIA_TRY(describe(d, "gradient", variable, dia_floats_like(trainer, variable, trainee->gradient),
+                     &(bool){trainee->has_gradient}));
+    if (!trainer->optimizer)
+        return DIA_OK;
+    dia_moments *moments = &trainer->optimizer->moments[variable];
+    bool was_updated = moments->steps > 0;
+    DIA_TRY(describe(d, "steps", variable, (dia_tensor){&moments->steps, DIA_I64}, &was_updated));
+    for (int i = 0; was_updated && i < dia_moment_count(trainer->optimizer); i++)
+        DIA_TRY(describe(d, MOMENTS[i], variable, dia_floats_like(trainer, variable, moments->values[i]), NULL));
+    return DIA_OK;
+}
+
+static dia_status describe_all(const describer *d, int64_t *counters) {
+    for (int i = 0; i < d->trainer->variable_count; i++)
+        DIA_TRY(describe_variable(d, i));
+    dia_tensor tensor = dia_tensor_dense(DIA_I64, 1, (int64_t[]){COUNTERS}, counters);
+    return dia_record_add(d->record, "counters", &tensor, d->error);
+}
+
+static dia_status save(dia_trainer *trainer, dia_record *record, const char *path, dia_error *error) {
+    DIA_TRY(dia_follow_model(trainer, error));
+    int64_t counters[] = {[STEPS] = trainer->optimizer ? trainer->optimizer->steps : 0, [PASSES] = trainer->passes};
+    DIA_TRY(describe_all(&(describer){trainer, record, NULL, error}, counters));
+    DIA_TRY(dia_record_set_note(record, "format", FORMAT, error));
+    DIA_TRY(dia_record_set_note(record, "version", VERSION, error));
+    DIA_TRY(dia_record_set_note(record, "optimizer", rule_of(trainer->optimizer), error));
+    for (int i = 0; i < trainer->notes.note_count; i++) {
+        const char *key = dia_arena_format(&record->arena, "%s%s", NOTE, trainer->notes.notes[i].key);
+        DIA_TRY(key ? dia_record_set_note(record, key, trainer->notes.notes[i].value, error) : dia_fail_memory(error));
+    }
+    return dia_record_write(record, path, error);
+}
+
+dia_status dia_trainer_save(dia_trainer *trainer, const char *path, dia_error *error) {
+    dia_record record = {dia_arena_make(trainer->model->options.allocator)};
+    pthread_mutex_lock(&trainer->model->lock);
+    dia_status status = save(trainer, &record, path, error);
+    pthread_mutex_unlock(&trainer->model->lock);
+    dia_record_clear(&record);
+    return status;
+}
+
+static const char *note_or_nothing(const dia_record *record, const char *key) {
+    const char *value = dia_record_find_note(record, key);
+    return value ? value : "";
+}
+
+static dia_status check_kind(const dia_trainer *trainer, const dia_record *found, dia_error *error) {
+    const char *version = note_or_nothing(found, "version"), *rule = note_or_nothing(found, "optimizer");
+    if (strcmp(note_or_nothing(found, "format"), FORMAT) != 0)
+        return dia_fail(error, DIA_ERROR_FORMAT, "it is a safetensors file, but not a checkpoint");
+    if (strcmp(version, VERSION) != 0)
+        return dia_fail(error, DIA_ERROR_UNSUPPORTED,
+                        "it has format version \"%.20s\", and diabolo %s reads version %s", version, DIA_VERSION,
+                        VERSION);
+    if (strcmp(rule, rule_of(trainer->optimizer)) != 0)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "its optimiser is \"%.40s\", expected \"%s\"", rule,
+                        rule_of(trainer->optimizer));
+    return DIA_OK;
+}
+
+/* One variable's new state, in blocks of its own until all are ready. */
+typedef struct loaded {
+    void *stored, *master, *gradient, *moments[2];
+    int64_t steps;
+} loaded;
+
+typedef struct loader {
+    dia_trainer *trainer;
+    dia_record found, expected, notes;
+    loaded *variables;
+    int64_t counters[COUNTERS];
+} loader;
+
+static dia_status find(loader *l, const char *kind, int variable, const dia_tensor **tensor, dia_error *error) {
+    const char *key = key_of(&l->expected.arena, l->trainer, kind, variable);
+    *tensor = key ? dia_record_find(&l->found, key) : NULL;
+    return key ? DIA_OK : dia_fail_memory(error);
+}
+
+static dia_status load_block(loader *l, const char *kind, int variable, dia_dtype dtype, void **block,
+                             dia_error *error) {
+    const dia_tensor *from;
+    DIA_TRY(find(l, kind, variable, &from, error));
+    if (!from)
+        return DIA_OK;
+    dia_tensor to = dia_tensor_dense(dtype, from->rank, from->shape, NULL);
+    if (!(*block = to.data = dia_alloc(l->trainer->model->options.allocator, dia_tensor_bytes(&to))))
+        return dia_fail_memory(error);
+    dia_convert(&to, from);
+    return DIA_OK;
+}
+
+static dia_status load_counters(const dia_tensor *from, int64_t *counters, dia_error *error) {
+    dia_tensor to = dia_tensor_dense(DIA_I64, from->rank, from->shape, counters);
+    dia_convert(&to, from);
+    for (int64_t i = 0; i < dia_tensor_count(&to); i++)
+        if (counters[i] < 0 || counters[i] > MAX_COUNTER)
+            return dia_fail(error, DIA_ERROR_FORMAT, "it counts %" PRId64 " steps", counters[i]);
+    return DIA_OK;
+}
+
+static dia_status load_variable(loader *l, int variable, dia_error *error) {
+    loaded *state = &l->variables[variable];
+    dia_dtype dtype = dia_stored(l->trainer, variable)->dtype;
+    const dia_tensor *values, *steps;
+    DIA_TRY(find(l, "variable", variable, &values, error));
+    DIA_TRY(load_block(l, "variable", variable, dtype, &state->stored, error));
+    if (values && values->dtype == DIA_F32 && dtype != DIA_F32)
+        DIA_TRY(load_block(l, "variable", variable, DIA_F32, &state->master, error));
+    DIA_TRY(load_block(l, "gradient", variable, DIA_F32, &state->gradient, error));
+    for (int i = 0; i < DIA_COUNT_OF(MOMENTS); i++)
+        DIA_TRY(load_block(l, MOMENTS[i], variable, DIA_F32, &state->moments[i], error));
+    DIA_TRY(find(l, "steps", variable, &steps, error));
+    return steps ? load_counters(steps, &state->steps, error) : DIA_OK;
+}
+
+static dia_status prepare(loader *l, dia_error *error) {
+    DIA_TRY(check_kind(l->trainer, &l->found, error));
+    DIA_TRY(describe_all(&(describer){l->trainer, &l->expected, &l->found, error}, l->counters));
+    dia_status status = dia_record_match(&l->expected, &l->found, error);
+    if (status != DIA_OK) {
+        dia_error_prefix(error, "it belongs to another model");
+        return status;
+    }
+    DIA_TRY(load_counters(dia_record_find(&l->found, "counters"), l->counters, error));
+    for (int i = 0; i < l->found.note_count; i++)
+        if (!strncmp(l->found.notes[i].key, NOTE, strlen(NOTE)))
+            DIA_TRY(
+                dia_record_set_note(&l->notes, l->found.notes[i].key + strlen(NOTE), l->found.notes[i].value, error));
+    if (!(l->variables = DIA_NEW(&l->expected.arena, loaded, l->trainer->variable_count)))
+        return dia_fail_memory(error);
+    for (int i = 0; i < l->trainer->variable_count; i++)
+        DIA_TRY(load_variable(l, i, error));
+    return DIA_OK;
+}
+
+static void *exchange(void **with, void *block) {
+    void *other = *with;
+    *with = block;
+    return other;
+}
+
+/* Leaves the old state with the loader, to be freed. */
+static void swap_in(loader *l) {
+    dia_trainer *trainer = l->trainer;
+    for (int i = 0; i < trainer->variable_count; i++) {
+        loaded *state = &l->variables[i];
+        dia_trainee *trainee = &trainer->variables[i];
+        dia_free(trainee->seen);
+        trainee->seen = dia_retain(state->stored);
+        dia_stored(trainer, i)->data = exchange(&state->stored, dia_stored(trainer, i)->data);
+        trainee->master = exchange(&state->master, trainee->master);
+        trainee->gradient = exchange(&state->gradient, trainee->gradient);
+        trainee->has_gradient = trainee->gradient != NULL;
+        if (!trainer->optimizer)
+            continue;
+        dia_moments *moments = &trainer->optimizer->moments[i];
+        moments->steps = state->steps;
+        for (int k = 0; k < DIA_COUNT_OF(MOMENTS); k++)
+            moments->values[k] = exchange(&state->moments[k], moments->values[k]);
+    }
+    if (trainer->optimizer)
+        trainer->optimizer->steps = l->counters[STEPS];
+    trainer->passes = l->counters[PASSES];
+    dia_record old_notes = trainer->notes;
+    trainer->notes = l->notes;
+    l->notes = old_notes;
+    dia_drop_plans(trainer);
+    dia_model_next_version(trainer->model);
+}
+
+dia_status dia_trainer_load(dia_trainer *trainer, const char *path, dia_error *error) {
+    dia_record empty = {dia_arena_make(trainer->model->options.allocator)};
+    loader l = {trainer, empty, empty, empty};
+    dia_status status = dia_record_read(&l.found, path, error);
+    pthread_mutex_lock(&trainer->model->lock);
+    if (status == DIA_OK && (status = prepare(&l, error)) != DIA_OK)
+        dia_error_prefix(error, "%s", path);
+    if (status == DIA_OK)
+        swap_in(&l);
+    pthread_mutex_unlock(&trainer->model->lock);
+    for (int i = 0; l.variables && i < trainer->variable_count; i++) {
+        const loaded *state = &l.variables[i];
+        void *blocks[] = {state->stored, state->master, state->gradient, state->moments[0], state->moments[1]};
+        for (int k = 0; k < DIA_COUNT_OF(blocks); k++)
+            dia_free(blocks[k]);
+    }
+    dia_record_clear(&l.found);
+    dia_record_clear(&l.expected);
+    dia_record_clear(&l.notes);
+    return status;
+}

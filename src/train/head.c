@@ -1,0 +1,126 @@
+/* A loss on probabilities is unstable where they saturate, so it reads the logits behind them. */
+
+#include "ops/lines.h"
+#include "runtime/roles.h"
+#include "train/plan.h"
+
+enum { MAX_TAIL = 16 };
+
+/* Stands in for a probability of zero where no logits can be had. */
+static const double TINY = 1e-12;
+
+/* The nodes between a value and the output, the last first. */
+typedef struct tail {
+    const dia_node *nodes[MAX_TAIL];
+    int count;
+} tail;
+
+static bool rearranges(const dia_node *node) {
+    const dia_operator *op = node->op;
+    return op == &dia_op_identity || op == &dia_op_reshape || op == &dia_op_flatten || op == &dia_op_squeeze ||
+           op == &dia_op_unsqueeze || op == &dia_op_transpose ||
+           (op == &dia_op_cast && dia_is_float(node->inputs[0]->tensor.dtype));
+}
+
+/* Whether the node gives probabilities if it is given them. */
+static bool blends(const dia_node *node) {
+    const dia_operator *op = node->op;
+    return op == &dia_op_resize || op == &dia_op_slice || op == &dia_op_gather || op == &dia_op_split ||
+           op == &dia_op_concat || op == &dia_op_pad || op == &dia_op_clip || op == &dia_op_depth_to_space ||
+           op == &dia_op_max_pool || op == &dia_op_average_pool || op == &dia_op_global_average_pool ||
+           op == &dia_op_global_max_pool || op == &dia_op_reduce_mean || op == &dia_op_reduce_max;
+}
+
+static bool is_softmax(const dia_node *node) {
+    return node && (node->op == &dia_op_softmax || node->op == &dia_op_log_softmax);
+}
+
+/* Where an axis of the node's input is in its output, or DIA_UNKNOWN_CLASS_AXIS. */
+static int moved_axis(const dia_node *node, int axis) {
+    const dia_tensor *from = dia_node_input(node, 0), *to = dia_node_output(node, 0);
+    if (axis <= 0)
+        return axis;
+    if (node->op == &dia_op_transpose) {
+        const dia_attribute *order = dia_find_attribute(node->attributes, "perm");
+        for (int i = 0; order && i < order->count; i++)
+            if (order->integers[i] == axis || order->integers[i] == axis - from->rank)
+                return i;
+        return from->rank - 1 - axis;
+    }
+    if (!rearranges(node))
+        return to && to->rank == from->rank ? axis : DIA_UNKNOWN_CLASS_AXIS;
+    for (int i = 1; i < to->rank; i++)
+        if (to->shape[i] == from->shape[axis] &&
+            dia_shape_product(to, i, to->rank) == dia_shape_product(from, axis, from->rank))
+            return i;
+    return from->shape[axis] == 1 ? DIA_SINGLE_CLASS : DIA_UNKNOWN_CLASS_AXIS;
+}
+
+/* The channels of the last convolution, product or softmax, as the output has them. */
+static int find_class_axis(const dia_value *output) {
+    tail t = {0};
+    const dia_node *node = output->producer;
+    for (; node && !is_softmax(node) && !dia_is_product(node); node = node->inputs[0]->producer) {
+        if (t.count == MAX_TAIL || !dia_node_input(node, 0))
+            return DIA_UNKNOWN_CLASS_AXIS;
+        t.nodes[t.count++] = node;
+    }
+    if (!node)
+        return DIA_UNKNOWN_CLASS_AXIS;
+    int axis = is_softmax(node)             ? dia_axis_attribute(node, -1)
+               : node->op == &dia_op_matmul ? (int)dia_max(node->outputs[0]->tensor.rank - 1, 0)
+                                            : 1;
+    while (t.count)
+        axis = moved_axis(t.nodes[--t.count], axis);
+    return axis;
+}
+
+static dia_value *replay(dia_graph *graph, tail *t, dia_value *value) {
+    while (t->count) {
+        const dia_node *node = t->nodes[--t->count];
+        dia_value *inputs[] = {value, dia_node_input(node, 1) ? node->inputs[1] : NULL};
+        value = dia_graph_emit(graph, node->op, node->name, node->attributes, inputs, node->input_count);
+    }
+    return value;
+}
+
+static dia_value *logarithm(dia_graph *graph, dia_value *value) {
+    dia_value *tiny = dia_graph_scalar(graph, DIA_F32, TINY);
+    dia_value *positive = DIA_EMIT(graph, &dia_op_max, "loss", NULL, value, tiny);
+    return DIA_EMIT(graph, &dia_op_log, "loss", NULL, positive);
+}
+
+/* Logits worked out from probabilities that have been resized or cut since they were made. */
+static dia_value *recover_logits(dia_graph *graph, dia_value *output, const dia_node *squash, dia_head *head) {
+    bool has_classes =
+        is_softmax(squash) && head->class_axis > 0 &&
+        output->tensor.shape[head->class_axis] == dia_node_input(squash, 0)->shape[dia_axis_attribute(squash, -1)];
+    head->squash = has_classes ? DIA_SQUASH_SOFTMAX : DIA_SQUASH_SIGMOID;
+    dia_value *p = squash->op == &dia_op_log_softmax ? DIA_EMIT(graph, &dia_op_exp, "loss", NULL, output) : output;
+    dia_value *for_class = logarithm(graph, p);
+    if (has_classes)
+        return for_class;
+    dia_value *one = dia_graph_scalar(graph, DIA_F32, 1);
+    dia_value *against = logarithm(graph, DIA_EMIT(graph, &dia_op_sub, "loss", NULL, one, p));
+    return DIA_EMIT(graph, &dia_op_sub, "loss", NULL, for_class, against);
+}
+
+dia_value *dia_find_logits(dia_graph *graph, dia_value *output, dia_loss_kind kind, dia_head *head) {
+    if (dia_is_regression(kind))
+        return output;
+    head->class_axis = find_class_axis(output);
+    tail t = {0};
+    bool is_intact = true;
+    const dia_node *node = output->producer;
+    for (; node && t.count < MAX_TAIL && (rearranges(node) || blends(node)); node = node->inputs[0]->producer) {
+        is_intact &= rearranges(node);
+        t.nodes[t.count++] = node;
+    }
+    bool is_sigmoid = node && node->op == &dia_op_sigmoid;
+    if (is_intact && (is_sigmoid || (is_softmax(node) && head->class_axis > 0))) {
+        head->squash = is_sigmoid ? DIA_SQUASH_SIGMOID : DIA_SQUASH_SOFTMAX;
+        return replay(graph, &t, node->inputs[0]);
+    }
+    bool has_probabilities = is_sigmoid || is_softmax(node) || (node && node->op == &dia_op_hard_sigmoid);
+    return has_probabilities ? recover_logits(graph, output, node, head) : output;
+}

@@ -1,0 +1,200 @@
+/* The model's graph as it runs in training. */
+
+#include "ops/batch_norm.h"
+#include "ops/dropout.h"
+#include "ops/ops.h"
+#include "passes/specialise.h"
+#include "tensor/element.h"
+#include "train/plan.h"
+
+typedef struct builder {
+    const dia_trainer *trainer;
+    dia_train_plan *plan;
+    dia_graph *graph;
+    dia_specialiser copier, twin; /* the twin has a graph only if the file was made for another batch size */
+    int64_t old_size, new_size;
+    int next_norm;
+    uint64_t dropouts;
+} builder;
+
+static dia_value *cast(dia_graph *graph, dia_value *value, dia_dtype dtype) {
+    if (!value || value->tensor.dtype == dtype)
+        return value;
+    return DIA_EMIT(graph, &dia_op_cast, value->name, DIA_ATTRIBUTES(DIA_INT("to", dtype)), value);
+}
+
+dia_value *dia_as_floats(dia_graph *graph, dia_value *value) {
+    return cast(graph, value, DIA_F32);
+}
+
+/* No half float stays in the graph, since gradients would underflow in it. */
+static dia_value *widened(builder *b, const dia_value *original) {
+    dia_value *copy = dia_copy_of(&b->copier, original);
+    if (!copy || !dia_is_half(copy->tensor.dtype) || !(copy = dia_as_floats(b->graph, copy)))
+        return copy;
+    dia_fold(b->graph, copy->producer, b->plan->store, &original, sizeof(const dia_value *));
+    return b->copier.copies[original->id] = copy;
+}
+
+static int add_output(builder *b, dia_value *value) {
+    dia_graph_output(b->graph, value);
+    return b->graph->output_count - 1;
+}
+
+static void add_variables(builder *b) {
+    for (int i = 0; i < b->trainer->variable_count && b->graph->status == DIA_OK; i++) {
+        b->plan->variables[i] = (dia_variable_ports){DIA_NO_PORT, DIA_NO_PORT};
+        if (!b->trainer->variables[i].is_live)
+            continue;
+        const dia_value *original = b->copier.source->variables[i];
+        dia_tensor floats = dia_floats_like(b->trainer, i, NULL);
+        b->plan->variables[i].values = b->graph->input_count;
+        dia_value *input = dia_graph_input(b->graph, original->name, &floats);
+        b->copier.copies[original->id] = original->tensor.dtype == DIA_F64 ? cast(b->graph, input, DIA_F64) : input;
+    }
+}
+
+/* The first input with a fixed batch size that differs from the given one says what the file was made for. */
+static void start_twin(builder *b) {
+    const dia_model *model = b->trainer->model;
+    const dia_tensor *given = b->plan->request.inputs;
+    int count = b->copier.source->input_count;
+    dia_tensor *inputs =
+        dia_graph_check(b->graph, dia_arena_copy(&b->graph->arena, given, (size_t)count, sizeof *given));
+    for (int i = 0; inputs && i < count; i++) {
+        const dia_tensor_info *info = &model->file.inputs[i];
+        if (dia_is_half(info->dtype) && !given[i].data)
+            inputs[i].dtype = info->dtype;
+        if (given[i].data || info->rank < 1 || info->shape[0] < 1 || info->shape[0] == given[i].shape[0])
+            continue;
+        inputs[i].shape[0] = info->shape[0];
+        if (!b->old_size) {
+            b->old_size = info->shape[0];
+            b->new_size = given[i].shape[0];
+        }
+    }
+    dia_graph *graph = b->old_size ? dia_graph_check(b->graph, dia_graph_new(model->options.allocator, NULL)) : NULL;
+    if (graph) {
+        b->twin = dia_specialiser_make(graph, b->copier.source, NULL);
+        dia_specialise_inputs(&b->twin, inputs);
+    }
+}
+
+/* Stored statistics that nothing reads are left out, so that a tape does not hold on to them. */
+static void set_norm_mode(dia_graph *graph, dia_node *pattern, bool uses_batch) {
+    dia_pattern_set(graph, pattern, (dia_attribute)DIA_INT("training_mode", uses_batch));
+    while (pattern->output_count > 1 &&
+           !(pattern->outputs[pattern->output_count - 1] && pattern->outputs[pattern->output_count - 1]->uses))
+        pattern->output_count--;
+    for (int i = DIA_BN_MEAN; uses_batch && pattern->output_count == 1 && i <= DIA_BN_VAR; i++) {
+        const dia_tensor *stored = &pattern->inputs[i]->tensor;
+        dia_tensor zeros = dia_zeros_like(stored);
+        const char *name = pattern->inputs[i]->name;
+        if ((pattern->inputs[i] = dia_graph_constant(graph, stored->dtype, &zeros)))
+            pattern->inputs[i]->name = name;
+    }
+}
+
+static dia_node *add_norm(builder *b, const dia_node *original, dia_node *pattern) {
+    dia_graph *graph = b->graph;
+    dia_purpose purpose = b->plan->request.purpose;
+    unsigned switches = purpose == DIA_FOR_EVALUATION ? 0 : b->trainer->norms[b->next_norm].switches;
+    dia_norm_ports *ports = &b->plan->norms[b->next_norm++];
+    *ports = (dia_norm_ports){DIA_NO_PORT, DIA_NO_PORT};
+    set_norm_mode(graph, pattern, switches & DIA_USES_BATCH);
+    dia_node *node = dia_add_copy(&b->copier, original, pattern), *measured = node;
+    if (!node || !(switches & DIA_UPDATES_STATISTICS) || !node->outputs[0] || node->outputs[0]->tensor.data)
+        return node;
+    if (!(switches & DIA_USES_BATCH)) {
+        set_norm_mode(graph, pattern, true);
+        if (!(measured = dia_graph_add(graph, pattern)))
+            return NULL;
+    }
+    dia_batch_norm_form form = dia_batch_norm_form_of(measured);
+    ports->count = (double)form.batch * (double)form.plane;
+    ports->mean = add_output(b, dia_graph_need_output(graph, measured, DIA_BN_BATCH_MEAN));
+    ports->variance = add_output(b, dia_graph_need_output(graph, measured, DIA_BN_BATCH_VAR));
+    return node;
+}
+
+/* Each node draws from a stream of its own, also where the file gives them all one seed. */
+static void set_dropout_mode(builder *b, dia_node *pattern) {
+    dia_graph *graph = b->graph;
+    dia_purpose purpose = b->plan->request.purpose;
+    const dia_tensor *mode = dia_node_input(pattern, DIA_DROPOUT_MODE);
+    if (purpose == DIA_FOR_EVALUATION || purpose == DIA_FOR_OBSERVATION || !mode ||
+        (mode->data && dia_tensor_count(mode) == 1 && !dia_get_int(mode, 0))) {
+        pattern->input_count = (int)dia_min(pattern->input_count, DIA_DROPOUT_MODE);
+        return;
+    }
+    if (b->plan->key == DIA_NO_PORT) {
+        b->plan->key = graph->input_count;
+        dia_graph_input(graph, "key", &(dia_tensor){NULL, DIA_I64, 1, {3}});
+    }
+    dia_value **inputs = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, DIA_DROPOUT_INPUTS));
+    for (int i = 0; inputs && i < DIA_DROPOUT_INPUTS; i++)
+        inputs[i] = i == DIA_DROPOUT_KEY ? graph->inputs[b->plan->key] : pattern->inputs[i];
+    pattern->inputs = inputs;
+    pattern->input_count = DIA_DROPOUT_INPUTS;
+    dia_random_key seed = dia_random_seed((uint64_t)dia_int_attribute(pattern, "seed", 0));
+    dia_pattern_set(graph, pattern, (dia_attribute)DIA_INT("seed", (int64_t)dia_random_bits(seed, b->dropouts++)));
+}
+
+static void add_node(builder *b, const dia_node *original) {
+    dia_graph *graph = b->graph;
+    for (int i = 0; i < original->input_count; i++)
+        widened(b, original->inputs[i]);
+    dia_node pattern;
+    if (!dia_pattern_of(&b->copier, original, &pattern))
+        return;
+    const dia_node *twin = b->twin.graph ? dia_specialise_node(&b->twin, original) : NULL;
+    if (twin)
+        dia_fit_to_batch(graph, twin, &pattern, b->old_size, b->new_size);
+    else if (b->twin.graph)
+        graph->status = dia_graph_status(b->twin.graph, &graph->error);
+    int64_t to = pattern.op == &dia_op_cast ? dia_int_attribute(&pattern, "to", 0) : 0;
+    if (to == DIA_F16 || to == DIA_BF16)
+        dia_pattern_set(graph, &pattern, (dia_attribute)DIA_INT("to", DIA_F32));
+    if (pattern.op == &dia_op_dropout)
+        set_dropout_mode(b, &pattern);
+    const dia_node *node = pattern.op == &dia_op_batch_normalization ? add_norm(b, original, &pattern)
+                                                                     : dia_add_copy(&b->copier, original, &pattern);
+    if (node && twin && graph->status == DIA_OK)
+        dia_check_batch_kept(graph, twin, node, b->old_size);
+}
+
+static void add_results(builder *b, int index) {
+    const dia_request *request = &b->plan->request;
+    dia_output_ports *ports = &b->plan->outputs[index];
+    *ports = (dia_output_ports){DIA_NO_PORT, DIA_NO_PORT, DIA_NO_PORT};
+    dia_value *output = widened(b, b->copier.source->outputs[index]);
+    if (output && dia_is_float(output->tensor.dtype))
+        output = dia_as_floats(b->graph, output);
+    if (request->purpose == DIA_FOR_TAPE || request->purpose == DIA_FOR_EVALUATION)
+        ports->result = add_output(b, output);
+    if (!output || !request->has_target[index])
+        return;
+    if (output->tensor.dtype != DIA_F32) {
+        b->graph->status =
+            dia_fail(&b->graph->error, DIA_ERROR_TYPE, "output \"%s\" has type %s, and a loss needs floats",
+                     b->trainer->model->file.outputs[index].name, dia_dtype_name(output->tensor.dtype));
+        return;
+    }
+    dia_value *logits = dia_find_logits(b->graph, output, b->trainer->loss.kind, &ports->head);
+    ports->logits = logits == output && ports->result != DIA_NO_PORT ? ports->result : add_output(b, logits);
+}
+
+void dia_build_forward(const dia_trainer *trainer, dia_train_plan *plan) {
+    const dia_graph *source = trainer->model->file.graph;
+    dia_graph *graph = plan->graph;
+    builder b = {trainer, plan, graph, dia_specialiser_make(graph, source, plan->store)};
+    dia_specialise_inputs(&b.copier, plan->request.inputs);
+    add_variables(&b);
+    start_twin(&b);
+    for (int n = 0; n < source->node_count && graph->status == DIA_OK; n++)
+        add_node(&b, source->nodes[n]);
+    for (int i = 0; i < source->output_count && graph->status == DIA_OK; i++)
+        add_results(&b, i);
+    dia_graph_free(b.twin.graph);
+    dia_graph_tidy(graph);
+}

@@ -1,0 +1,86 @@
+#ifndef DIA_TRAIN_PLAN_H
+#define DIA_TRAIN_PLAN_H
+
+#include "cpu/program.h"
+#include "train/loss.h"
+#include "train/trainer.h"
+
+typedef enum dia_purpose {
+    DIA_FOR_LOSS,        /* gives the heads of the outputs that have targets, and goes back from them */
+    DIA_FOR_TAPE,        /* gives all outputs, and goes back from them */
+    DIA_FOR_EVALUATION,  /* gives outputs and heads, with stored statistics */
+    DIA_FOR_OBSERVATION, /* gives only the batch's statistics */
+} dia_purpose;
+
+/* What a plan is made for. */
+typedef struct dia_request {
+    dia_purpose purpose;
+    unsigned gradients;       /* dia_gradient_kind */
+    const dia_tensor *inputs; /* in the model's order */
+    const bool *has_target;   /* by output */
+    bool is_probed;           /* fails at the first node whose result is not finite */
+} dia_request;
+
+/* A port is an index among the program's inputs and then its outputs, or DIA_NO_PORT. */
+enum { DIA_NO_PORT = -1 };
+
+typedef struct dia_output_ports {
+    int result, logits, seed;
+    dia_head head;
+} dia_output_ports;
+
+typedef struct dia_variable_ports {
+    int values, gradient;
+} dia_variable_ports;
+
+typedef struct dia_norm_ports {
+    int mean, variance; /* of the batch, in float64; the variance is biased */
+    double count;
+} dia_norm_ports;
+
+/* One program, run in two parts: forward up to its early outputs, and backward from the seeds. It never
+ * changes, and serves any version of the live variables. Its first inputs are the model's. */
+typedef struct dia_train_plan {
+    atomic_int owners;
+    dia_request request;
+    dia_graph *graph;
+    dia_store *store;
+    const dia_cpu_program *program;
+    dia_output_ports *outputs;
+    dia_variable_ports *variables;
+    dia_norm_ports *norms;
+    int *input_gradients;
+    int key; /* the port of Dropout's key */
+} dia_train_plan;
+
+static inline int dia_port_count(const dia_train_plan *plan) {
+    return plan->graph->input_count + plan->graph->output_count;
+}
+
+static inline const dia_value *dia_port(const dia_train_plan *plan, int port) {
+    const dia_graph *graph = plan->graph;
+    return port < graph->input_count ? graph->inputs[port] : graph->outputs[port - graph->input_count];
+}
+
+/* With the lock held: the plan for a request, from the cache or new. The caller becomes an owner. */
+dia_status dia_find_plan(dia_trainer *trainer, const dia_request *request, dia_train_plan **plan, dia_error *error);
+
+void dia_train_plan_free(dia_train_plan *plan);
+void dia_drop_plans(dia_trainer *trainer);
+
+/* network.c: builds the forward graph with its early outputs. Output ports still count from 0. */
+void dia_build_forward(const dia_trainer *trainer, dia_train_plan *plan);
+
+/* head.c: the value that a loss reads in place of the float32 `output`. */
+dia_value *dia_find_logits(dia_graph *graph, dia_value *output, dia_loss_kind kind, dia_head *head);
+
+/* probe.c: puts a check after each node of a tidy graph. */
+void dia_insert_probes(dia_graph *graph);
+
+/* Whether all elements of a dense tensor are finite. */
+bool dia_is_finite(const dia_tensor *tensor);
+
+/* `value` in float32. */
+dia_value *dia_as_floats(dia_graph *graph, dia_value *value);
+
+#endif

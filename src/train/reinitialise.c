@@ -1,0 +1,132 @@
+#include "base/memory.h"
+#include "base/random.h"
+#include "ops/batch_norm.h"
+#include "ops/ops.h"
+#include "tensor/element.h"
+#include "tensor/shape.h"
+#include "train/weights.h"
+
+#include <diabolo/train.h>
+#include <math.h>
+
+dia_status dia_specialise_weights(const dia_model *model, dia_specialiser *weights, dia_error *error) {
+    const dia_graph *source = model->file.graph;
+    *weights = (dia_specialiser){0};
+    if (model->file.unsupported)
+        return dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", model->file.unsupported);
+    dia_graph *graph = dia_graph_new(model->options.allocator, error);
+    if (!graph)
+        return DIA_ERROR_MEMORY;
+    *weights = dia_specialiser_make(graph, source, NULL);
+    for (int n = 0; n < source->node_count && graph->status == DIA_OK; n++) {
+        const dia_node *node = source->nodes[n];
+        bool is_ready = true;
+        for (int i = 0; i < node->input_count; i++)
+            is_ready &= !node->inputs[i] || node->inputs[i]->tensor.data || weights->copies[node->inputs[i]->id];
+        if (is_ready)
+            dia_specialise_node(weights, node);
+    }
+    return dia_graph_status(graph, error);
+}
+
+/* Values are uniform within `centre` +- `bound`. */
+typedef struct draw {
+    double centre, bound;
+    bool is_decided;
+    void *block;
+} draw;
+
+/* The terms that add up to one output of the node, on average. */
+static double fan_in(const dia_node *node, int input, const dia_tensor *weight) {
+    if (weight->rank < 2)
+        return (double)dia_tensor_count(weight);
+    if (node->op == &dia_op_conv)
+        return (double)dia_shape_product(weight, 1, weight->rank);
+    if (node->op != &dia_op_conv_transpose) {
+        bool sums_columns = (input == 0) != (dia_int_attribute(node, input ? "transB" : "transA", 0) != 0);
+        return (double)weight->shape[weight->rank - 2 + sums_columns];
+    }
+    double terms = (double)weight->shape[0] * (double)dia_shape_product(weight, 2, weight->rank);
+    const dia_attribute *strides = dia_find_attribute(node->attributes, "strides");
+    for (int i = 0; strides && i < strides->count; i++)
+        terms /= (double)dia_max(strides->integers[i], 1);
+    return terms / (double)dia_max(dia_int_attribute(node, "group", 1), 1);
+}
+
+/* He's bound keeps the scale of the signal through rectifiers, also in a file whose BatchNorms were folded away. */
+static draw he_draw(double fan) {
+    return (draw){0, sqrt(6 / fmax(fan, 1)), true};
+}
+
+static draw choose_draw(const dia_node *node, int input, const dia_tensor *weight) {
+    if (dia_is_product(node) && input < 2)
+        return he_draw(fan_in(node, input, weight));
+    bool is_scale = node->op == &dia_op_mul || (dia_is_normalisation(node) && input == 1);
+    return (draw){node->op == &dia_op_prelu ? 0.25 : is_scale, 0, true};
+}
+
+static void choose_draws(const dia_model *model, dia_specialiser *weights, const dia_node *node, draw *draws) {
+    for (int i = 0; i < node->input_count; i++) {
+        const dia_value *variable = dia_is_weight(model, node, i) ? dia_variable_behind(node->inputs[i]) : NULL;
+        const dia_value *used = variable ? weights->copies[node->inputs[i]->id] : NULL;
+        if (variable && !draws[variable->variable].is_decided)
+            draws[variable->variable] = choose_draw(node, i, used ? &used->tensor : &variable->tensor);
+    }
+    for (int i = DIA_BN_MEAN; node->op == &dia_op_batch_normalization && i <= DIA_BN_VAR; i++)
+        if (dia_statistic_behind(node->inputs[i]) >= 0)
+            draws[dia_statistic_behind(node->inputs[i])] = (draw){i == DIA_BN_VAR, 0, true};
+}
+
+/* Of a weight that the graph computes: a matrix is its direction, and a vector its scale. */
+static draw ingredient_draw(const dia_tensor *tensor) {
+    int64_t fan = dia_shape_product(tensor, 1, tensor->rank), longest = 1;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        longest = dia_max(longest, tensor->shape[axis]);
+    return longest == dia_tensor_count(tensor) ? (draw){1} : he_draw((double)fan);
+}
+
+static dia_status fill(const dia_model *model, int variable, draw *d, dia_random_key key, bool is_last_layer,
+                       dia_error *error) {
+    dia_tensor fresh = model->file.graph->variables[variable]->tensor;
+    if (!d->is_decided)
+        *d = ingredient_draw(&fresh);
+    if (!(fresh.data = d->block = dia_alloc(model->options.allocator, dia_tensor_bytes(&fresh))))
+        return dia_fail_memory(error);
+    /* New classes start out nearly alike, within 1 / sqrt(fan_in). */
+    double bound = is_last_layer ? d->bound / sqrt(6) : d->bound;
+    for (int64_t i = 0, count = dia_tensor_count(&fresh); i < count; i++)
+        dia_set_real(&fresh, i, d->centre + bound * (2 * dia_random_uniform(key, (uint64_t)i) - 1));
+    return DIA_OK;
+}
+
+dia_status dia_draw_variables(dia_model *model, const bool *chosen, uint64_t seed, dia_error *error) {
+    const dia_graph *graph = model->file.graph;
+    dia_specialiser weights;
+    dia_status status = dia_specialise_weights(model, &weights, error);
+    draw *draws = status == DIA_OK ? DIA_NEW(&weights.graph->arena, draw, graph->variable_count) : NULL;
+    if (status == DIA_OK && !draws)
+        status = dia_fail_memory(error);
+    for (int n = 0; draws && n < graph->node_count; n++)
+        choose_draws(model, &weights, graph->nodes[n], draws);
+    for (int i = 0; status == DIA_OK && i < graph->variable_count; i++)
+        if (chosen ? chosen[graph->variables[i]->id] : model->variables[i].role != DIA_ROLE_FIXED)
+            status =
+                fill(model, i, &draws[i], dia_random_branch(dia_random_seed(seed), (uint64_t)i), chosen != NULL, error);
+    for (int i = 0; draws && i < graph->variable_count; i++) {
+        void **block = &graph->variables[i]->tensor.data;
+        bool is_replaced = status == DIA_OK && draws[i].block;
+        dia_free(is_replaced ? *block : draws[i].block);
+        if (is_replaced)
+            *block = draws[i].block;
+    }
+    dia_graph_free(weights.graph);
+    dia_model_next_version(model);
+    return status;
+}
+
+dia_status dia_model_reinitialise(dia_model *model, uint64_t seed, dia_error *error) {
+    pthread_mutex_lock(&model->lock);
+    dia_status status = dia_draw_variables(model, NULL, seed, error);
+    pthread_mutex_unlock(&model->lock);
+    return status;
+}

@@ -1,0 +1,288 @@
+#include "train/tape.h"
+
+#include "runtime/inputs.h"
+#include "tensor/element.h"
+#include "tensor/view.h"
+
+#include <string.h>
+
+void dia_destroy_tapes(dia_tape *idle) {
+    for (dia_tape *next; idle; idle = next) {
+        next = idle->next_idle;
+        dia_free(idle->staged.data);
+        dia_free(idle->addresses.data);
+        dia_free(idle->memory.data);
+        dia_free(idle->loss_scratch.data);
+        dia_arena_clear(&idle->arena);
+        dia_free(idle);
+    }
+}
+
+static dia_tape *new_tape(dia_trainer *trainer, dia_error *error) {
+    const dia_graph *source = trainer->model->file.graph;
+    dia_tape *tape = dia_alloc(trainer->model->options.allocator, sizeof *tape);
+    if (tape) {
+        *tape = (dia_tape){trainer, NULL, dia_arena_make(trainer->model->options.allocator)};
+        tape->given = DIA_NEW(&tape->arena, dia_tensor, source->input_count);
+        tape->inputs = DIA_NEW(&tape->arena, dia_tensor, source->input_count);
+        tape->input_gradients = DIA_NEW(&tape->arena, dia_tensor, source->input_count);
+        tape->targets = DIA_NEW(&tape->arena, dia_tensor, source->output_count);
+        tape->results = DIA_NEW(&tape->arena, dia_tensor, source->output_count);
+        tape->has_target = DIA_NEW(&tape->arena, bool, source->output_count);
+        tape->held = DIA_NEW(&tape->arena, void *, source->variable_count);
+        if (tape->given && tape->inputs && tape->input_gradients && tape->targets && tape->results &&
+            tape->has_target && tape->held)
+            return tape;
+    }
+    dia_destroy_tapes(tape);
+    (void)dia_fail_memory(error);
+    return NULL;
+}
+
+dia_tape *dia_take_tape(dia_trainer *trainer, dia_error *error) {
+    pthread_mutex_lock(&trainer->model->lock);
+    dia_tape *tape = trainer->idle_tapes;
+    if (tape)
+        trainer->idle_tapes = tape->next_idle;
+    bool must_warn = !trainer->has_warned;
+    trainer->has_warned = true;
+    pthread_mutex_unlock(&trainer->model->lock);
+    if (must_warn)
+        dia_warn_of_norms(trainer);
+    return tape ? tape : new_tape(trainer, error);
+}
+
+void dia_release_variables(dia_tape *tape) {
+    for (int i = 0; i < tape->trainer->variable_count; i++) {
+        dia_free(tape->held[i]);
+        tape->held[i] = NULL;
+    }
+}
+
+void dia_tape_free(dia_tape *tape) {
+    if (!tape)
+        return;
+    dia_model *model = tape->trainer->model;
+    size_t outputs = (size_t)model->file.graph->output_count;
+    dia_release_variables(tape);
+    dia_train_plan_free(tape->plan);
+    tape->plan = NULL;
+    tape->timings = NULL;
+    tape->can_go_back = false;
+    memset(tape->has_target, 0, outputs);
+    memset(tape->results, 0, outputs * sizeof(dia_tensor));
+    memset(tape->input_gradients, 0, (size_t)model->file.graph->input_count * sizeof(dia_tensor));
+    pthread_mutex_lock(&model->lock);
+    tape->next_idle = tape->trainer->idle_tapes;
+    tape->trainer->idle_tapes = tape;
+    pthread_mutex_unlock(&model->lock);
+}
+
+static dia_status sort_tensors(const dia_tensor_info *infos, int info_count, const char *kind,
+                               const dia_named_tensor *tensors, size_t count, dia_tensor *sorted, dia_error *error) {
+    memset(sorted, 0, (size_t)info_count * sizeof *sorted);
+    if (count && !tensors)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "the list of tensors for the %ss is NULL", kind);
+    for (size_t i = 0; i < count; i++) {
+        int index = (int)i;
+        if (tensors[i].name)
+            DIA_TRY(dia_find_tensor(infos, info_count, kind, tensors[i].name, &index, error));
+        else if (i >= (size_t)info_count)
+            return dia_fail(error, DIA_ERROR_ARGUMENT, "there are %zu tensors for the model's %d %ss", count,
+                            info_count, kind);
+        if (sorted[index].dtype)
+            return dia_fail(error, DIA_ERROR_ARGUMENT, "%s \"%s\" is named twice", kind, infos[index].name);
+        dia_status status = dia_check_argument(&tensors[i].tensor, "its tensor", error);
+        if (status != DIA_OK) {
+            dia_error_prefix(error, "%s \"%s\"", kind, infos[index].name);
+            return status;
+        }
+        sorted[index] = tensors[i].tensor;
+    }
+    return DIA_OK;
+}
+
+dia_status dia_bind_outputs(dia_tape *tape, const dia_named_tensor *tensors, size_t count, dia_error *error) {
+    const dia_onnx_file *file = &tape->trainer->model->file;
+    DIA_TRY(sort_tensors(file->outputs, file->graph->output_count, "output", tensors, count, tape->targets, error));
+    for (int i = 0; i < file->graph->output_count; i++)
+        tape->has_target[i] = tape->targets[i].dtype != 0;
+    return DIA_OK;
+}
+
+/* The input as the plan reads it: the caller's own, or a dense one without data yet. */
+static dia_tensor staged_form(const dia_tensor *input, bool must_copy) {
+    if (!must_copy && !dia_is_half(input->dtype) && dia_plan_reads_in_place(input))
+        return *input;
+    return dia_tensor_dense(dia_is_half(input->dtype) ? DIA_F32 : input->dtype, input->rank, input->shape, NULL);
+}
+
+static dia_status bind_inputs(dia_tape *tape, const dia_named_tensor *tensors, size_t count, bool must_copy,
+                              dia_error *error) {
+    const dia_model *model = tape->trainer->model;
+    int input_count = model->file.graph->input_count;
+    DIA_TRY(sort_tensors(model->file.inputs, input_count, "input", tensors, count, tape->given, error));
+    DIA_TRY(dia_check_bound(model, tape->given, true, error));
+    size_t bytes = 0;
+    for (int i = 0; i < input_count; i++) {
+        DIA_TRY(dia_check_input(model, i, &tape->given[i], true, error));
+        tape->inputs[i] = staged_form(&tape->given[i], must_copy);
+        bytes += tape->inputs[i].data ? 0 : dia_slot_bytes(&tape->inputs[i]);
+    }
+    DIA_TRY(dia_grow(model->options.allocator, &tape->staged, bytes, error));
+    char *next = tape->staged.data;
+    for (int i = 0; i < input_count; i++)
+        if (!tape->inputs[i].data) {
+            tape->inputs[i].data = next;
+            next += dia_slot_bytes(&tape->inputs[i]);
+            dia_convert(&tape->inputs[i], &tape->given[i]);
+        }
+    return DIA_OK;
+}
+
+/* With the lock held. */
+static dia_status take_plan(dia_tape *tape, const dia_request *request, dia_error *error) {
+    dia_trainer *trainer = tape->trainer;
+    DIA_TRY(dia_follow_model(trainer, error));
+    DIA_TRY(dia_find_plan(trainer, request, &tape->plan, error));
+    for (int i = 0; i < trainer->variable_count; i++) {
+        int port = tape->plan->variables[i].values;
+        if (port != DIA_NO_PORT && dia_port(tape->plan, port)->uses)
+            tape->held[i] = dia_retain(dia_live_values(trainer, i));
+    }
+    tape->key[0] = (int64_t)trainer->seed;
+    tape->key[1] = tape->plan->key == DIA_NO_PORT ? 0 : trainer->passes++;
+    return DIA_OK;
+}
+
+/* Gives the ports from `first` on their places in `memory`, after the workspace. */
+static dia_status place_ports(const dia_train_plan *plan, int first, dia_reserve *memory, void **addresses,
+                              dia_error *error) {
+    int64_t bytes = (int64_t)plan->program->workspace_bytes;
+    for (int port = first; port < dia_port_count(plan); port++)
+        bytes = dia_min(bytes + (int64_t)dia_slot_bytes(&dia_port(plan, port)->tensor), DIA_MAX_BYTES + 1);
+    DIA_TRY(dia_grow(&plan->graph->arena.allocator, memory, (size_t)bytes, error));
+    char *next = (char *)memory->data + plan->program->workspace_bytes;
+    for (int port = first; port < dia_port_count(plan); port++) {
+        addresses[port] = next;
+        next += dia_slot_bytes(&dia_port(plan, port)->tensor);
+    }
+    return DIA_OK;
+}
+
+dia_status dia_prepare_tape(dia_tape *tape, dia_purpose purpose, unsigned gradients, const dia_named_tensor *inputs,
+                            size_t count, dia_error *error) {
+    dia_model *model = tape->trainer->model;
+    DIA_TRY(bind_inputs(tape, inputs, count, purpose == DIA_FOR_TAPE, error));
+    pthread_mutex_lock(&model->lock);
+    dia_status status = take_plan(tape, &(dia_request){purpose, gradients, tape->inputs, tape->has_target}, error);
+    pthread_mutex_unlock(&model->lock);
+    DIA_TRY(status);
+    DIA_TRY(dia_grow(model->options.allocator, &tape->addresses, (size_t)dia_port_count(tape->plan) * sizeof(void *),
+                     error));
+    void **addresses = tape->addresses.data;
+    int port = 0;
+    for (; port < model->file.graph->input_count; port++)
+        addresses[port] = tape->inputs[port].data;
+    for (int i = 0; i < tape->trainer->variable_count; i++)
+        if (tape->plan->variables[i].values != DIA_NO_PORT)
+            addresses[port++] = tape->held[i];
+    if (tape->plan->key != DIA_NO_PORT)
+        addresses[port++] = tape->key;
+    return place_ports(tape->plan, port, &tape->memory, addresses, error);
+}
+
+dia_tensor dia_tape_tensor(const dia_tape *tape, int port) {
+    if (port == DIA_NO_PORT)
+        return (dia_tensor){0};
+    dia_tensor tensor = dia_port(tape->plan, port)->tensor;
+    tensor.data = ((void **)tape->addresses.data)[port];
+    return tensor;
+}
+
+static dia_status run_part(const dia_tape *tape, const dia_train_plan *plan, void *workspace, void *const *addresses,
+                           int first, int end, dia_error *error) {
+    dia_cpu_job job = {workspace, addresses, addresses + plan->graph->input_count, tape->trainer->model->options.pool,
+                       plan == tape->plan ? tape->timings : NULL};
+    return dia_cpu_run_part(plan->program, &job, first, end, error);
+}
+
+static dia_status run_own_part(dia_tape *tape, bool goes_back, dia_error *error) {
+    const dia_cpu_program *program = tape->plan->program;
+    dia_error cause;
+    dia_status status =
+        run_part(tape, tape->plan, tape->memory.data, tape->addresses.data, goes_back ? program->early_steps : 0,
+                 goes_back ? program->step_count : program->early_steps, &cause);
+    if (status == DIA_ERROR_NUMERIC)
+        return dia_explain_nan(tape, goes_back, cause.message, error);
+    return status == DIA_OK ? DIA_OK : dia_fail(error, status, "%s", cause.message);
+}
+
+dia_status dia_run_forward(dia_tape *tape, dia_error *error) {
+    DIA_TRY(run_own_part(tape, false, error));
+    for (int i = 0; i < tape->trainer->model->file.graph->output_count; i++)
+        tape->results[i] = dia_tape_tensor(tape, tape->plan->outputs[i].result);
+    return DIA_OK;
+}
+
+dia_status dia_run_backward(dia_tape *tape, dia_error *error) {
+    return run_own_part(tape, true, error);
+}
+
+static dia_status check_ports(const dia_tape *tape, bool went_back, dia_error *error) {
+    const dia_graph *source = tape->trainer->model->file.graph;
+    for (int port = 0; port < tape->plan->graph->input_count; port++) {
+        bool is_seed = false;
+        for (int i = 0; i < source->output_count; i++)
+            is_seed |= tape->plan->outputs[i].seed == port;
+        dia_tensor tensor = dia_tape_tensor(tape, port);
+        if (tensor.data && (went_back || !is_seed) && !dia_is_finite(&tensor))
+            return dia_fail(error, DIA_ERROR_NUMERIC, "%s \"%.200s\" holds a NaN or an infinity",
+                            is_seed                      ? "the gradient of output"
+                            : port < source->input_count ? "input"
+                                                         : "variable",
+                            dia_port(tape->plan, port)->name);
+    }
+    return DIA_OK;
+}
+
+/* The probed plan has the same ports, and reads the tape's inputs. It writes to memory of its own. */
+static dia_status run_probed(dia_tape *tape, const dia_train_plan *plan, bool went_back, dia_error *error) {
+    dia_reserve memory = {0};
+    void **addresses = dia_alloc(&plan->graph->arena.allocator, (size_t)dia_port_count(plan) * sizeof(void *));
+    dia_status status =
+        addresses ? place_ports(plan, plan->graph->input_count, &memory, addresses, error) : DIA_ERROR_MEMORY;
+    if (status == DIA_OK) {
+        memcpy(addresses, tape->addresses.data, (size_t)plan->graph->input_count * sizeof(void *));
+        status = run_part(tape, plan, memory.data, addresses, 0,
+                          went_back ? plan->program->step_count : plan->program->early_steps, error);
+    }
+    dia_free(memory.data);
+    dia_free(addresses);
+    return status;
+}
+
+static dia_status find_origin(dia_tape *tape, bool went_back, dia_error *error) {
+    DIA_TRY(check_ports(tape, went_back, error));
+    dia_trainer *trainer = tape->trainer;
+    dia_request request = tape->plan->request;
+    request.inputs = tape->inputs;
+    request.is_probed = true;
+    dia_train_plan *plan = NULL;
+    pthread_mutex_lock(&trainer->model->lock);
+    dia_status status = dia_follow_model(trainer, error);
+    if (status == DIA_OK && trainer->store == tape->plan->store)
+        status = dia_find_plan(trainer, &request, &plan, error);
+    pthread_mutex_unlock(&trainer->model->lock);
+    if (plan)
+        status = run_probed(tape, plan, went_back, error);
+    dia_train_plan_free(plan);
+    return status;
+}
+
+dia_status dia_explain_nan(dia_tape *tape, bool went_back, const char *symptom, dia_error *error) {
+    dia_error origin;
+    if (find_origin(tape, went_back, &origin) != DIA_ERROR_NUMERIC || !strcmp(origin.message, symptom))
+        return dia_fail(error, DIA_ERROR_NUMERIC, "%s", symptom);
+    return dia_fail(error, DIA_ERROR_NUMERIC, "%s; %s", origin.message, symptom);
+}

@@ -1,0 +1,48 @@
+#ifndef DIA_TRAIN_TAPE_H
+#define DIA_TRAIN_TAPE_H
+
+#include "train/plan.h"
+
+/* One run of a plan, with all its memory. Every batch of a trainer runs on one. */
+struct dia_tape {
+    dia_trainer *trainer;
+    dia_tape *next_idle;
+    dia_arena arena;
+    dia_tensor *given;   /* by input: the caller's */
+    dia_tensor *inputs;  /* by input: as the plan reads them */
+    dia_tensor *targets; /* by output: targets or gradients, where `has_target` */
+    bool *has_target;
+    dia_tensor *results, *input_gradients; /* for the caller, with dtype 0 where there is none */
+    void **held;                           /* by variable: the blocks that the run reads, retained */
+    int64_t key[3];                        /* for Dropout: the seed, the pass, and the first sample */
+    dia_train_plan *plan;
+    dia_reserve staged, addresses, memory, loss_scratch;
+    dia_step_info *timings; /* NULL unless the run is timed */
+    bool can_go_back;
+};
+
+/* An idle tape, or a new one. dia_tape_free() hands it back. */
+dia_tape *dia_take_tape(dia_trainer *trainer, dia_error *error);
+void dia_destroy_tapes(dia_tape *idle);
+
+/* Sorts targets or gradients into `tape->targets`. */
+dia_status dia_bind_outputs(dia_tape *tape, const dia_named_tensor *tensors, size_t count, dia_error *error);
+
+/* Finds the plan for these inputs and the bound targets, and lays out the memory. */
+dia_status dia_prepare_tape(dia_tape *tape, dia_purpose purpose, unsigned gradients, const dia_named_tensor *inputs,
+                            size_t count, dia_error *error);
+
+dia_status dia_run_forward(dia_tape *tape, dia_error *error);
+dia_status dia_run_backward(dia_tape *tape, dia_error *error);
+
+/* The dense tensor at a port, once the tape is prepared. */
+dia_tensor dia_tape_tensor(const dia_tape *tape, int port);
+
+/* Lets go of the variables, so that they can change in place. */
+void dia_release_variables(dia_tape *tape);
+
+/* The error `symptom`, after where a NaN or an infinity first arose, which is found by running
+ * the forward part again, and the backward one too if that has run. */
+dia_status dia_explain_nan(dia_tape *tape, bool went_back, const char *symptom, dia_error *error);
+
+#endif

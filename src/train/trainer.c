@@ -1,0 +1,71 @@
+#include "train/trainer.h"
+
+#include "base/options.h"
+#include "train/update.h"
+
+void dia_trainer_options_init(dia_trainer_options *options, size_t size) {
+    dia_options_init(options, size, &(dia_trainer_options){0}, sizeof *options);
+}
+
+static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const dia_trainer_options *given,
+                         dia_error *error) {
+    const dia_onnx_file *file = &trainer->model->file;
+    if (file->unsupported)
+        return dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", file->unsupported);
+    dia_trainer_options options = {0};
+    DIA_TRY(dia_options_read(&options, sizeof options, given, "dia_trainer_options", error));
+    dia_loss_options *loss = &trainer->loss;
+    DIA_TRY(dia_read_loss_options(options.loss, loss, error));
+    trainer->seed = options.seed;
+    trainer->keeps_modes = options.keeps_modes;
+    loss->class_weights = dia_arena_copy(&trainer->arena, loss->class_weights, loss->class_weight_count, sizeof(float));
+    trainer->variables = DIA_NEW(&trainer->arena, dia_trainee, file->graph->variable_count);
+    if (!loss->class_weights || !trainer->variables)
+        return dia_fail_memory(error);
+    trainer->variable_count = file->graph->variable_count;
+    DIA_TRY(dia_reserve_parts(trainer, error));
+    DIA_TRY(dia_select_defaults(trainer, error));
+    if (optimizer)
+        DIA_TRY(dia_optimizer_serve(optimizer, file->graph, error));
+    trainer->optimizer = optimizer;
+    return DIA_OK;
+}
+
+dia_trainer *dia_trainer_new(dia_model *model, dia_optimizer *optimizer, const dia_trainer_options *options,
+                             dia_error *error) {
+    if (!model) {
+        dia_error_set(error, DIA_ERROR_ARGUMENT, "model is NULL");
+        return NULL;
+    }
+    dia_trainer *trainer = dia_alloc(model->options.allocator, sizeof *trainer);
+    if (!trainer) {
+        (void)dia_fail_memory(error);
+        return NULL;
+    }
+    dia_arena arena = dia_arena_make(model->options.allocator);
+    *trainer =
+        (dia_trainer){model, NULL, model->kernels ? model->kernels : dia_runnable_kernels(0), arena, .notes = {arena}};
+    if (set_up(trainer, optimizer, options, error) == DIA_OK)
+        return trainer;
+    dia_trainer_free(trainer);
+    return NULL;
+}
+
+void dia_trainer_free(dia_trainer *trainer) {
+    if (!trainer)
+        return;
+    dia_tape_free(trainer->own_tape);
+    dia_destroy_tapes(trainer->idle_tapes);
+    dia_drop_plans(trainer);
+    for (int i = 0; i < trainer->variable_count; i++) {
+        dia_free(trainer->variables[i].master);
+        dia_free(trainer->variables[i].seen);
+        dia_free(trainer->variables[i].gradient);
+    }
+    if (trainer->optimizer)
+        trainer->optimizer->is_serving = false;
+    dia_record_clear(&trainer->notes);
+    dia_free(trainer->profile.data);
+    dia_arena_clear(&trainer->arena);
+    dia_free(trainer);
+}

@@ -1,0 +1,104 @@
+#ifndef DIA_TRAIN_TRAINER_H
+#define DIA_TRAIN_TRAINER_H
+
+/* What the parts of the trainer share. The model's lock guards all of a trainer that its tapes touch. */
+
+#include "record/record.h"
+#include "runtime/model.h"
+#include "runtime/reserve.h"
+#include "tensor/view.h"
+#include "train/optimizer.h"
+
+#include <diabolo/train.h>
+
+/* A variable. A live one is an input of each run; any other is a constant of the plans. */
+typedef struct dia_trainee {
+    bool is_frozen, learns, is_live;
+    float *master;   /* the values in float32, once a variable of another type has been live */
+    void *seen;      /* the block that the plans or the master came from, retained; otherwise NULL */
+    float *gradient; /* accumulated, if `has_gradient` */
+    bool has_gradient;
+} dia_trainee;
+
+/* A BatchNorm node. */
+typedef struct dia_norm_layer {
+    const dia_node *node;
+    int mean, variance; /* variables, or both -1 if the statistics cannot be copied back */
+    unsigned chosen;    /* switches, as set by the caller or else by default */
+    unsigned switches;  /* in force, given what is frozen */
+    bool is_set;
+    double observed_count, *observed; /* for recalibration: the means, then the variances */
+} dia_norm_layer;
+
+/* One variable's part in a pass over many. It is cut into pieces, the first of which has this number. */
+typedef struct dia_descent_part {
+    int variable;
+    int64_t count, first_piece;
+    const float *gradient;
+    float *weights, *moments[2];
+    dia_descent rule;
+} dia_descent_part;
+
+struct dia_trainer {
+    dia_model *model;
+    dia_optimizer *optimizer;
+    const dia_kernels *kernels; /* also on the reference back end */
+    dia_arena arena;
+    dia_loss_options loss;
+    uint64_t seed;
+    int64_t passes; /* that have drawn random numbers */
+    bool keeps_modes, has_warned;
+
+    dia_trainee *variables;
+    dia_norm_layer *norms;
+    int variable_count, norm_count;
+
+    dia_store *store;                                  /* what the plans derive from constants, or NULL */
+    struct dia_train_plan *plans[DIA_PLAN_CACHE_SIZE]; /* the latest used first */
+    dia_tape *idle_tapes, *own_tape;
+
+    dia_descent_part *parts;
+    int part_count;
+    float *piece_sums;
+
+    dia_record notes;
+    dia_reserve profile;
+    size_t profile_count;
+};
+
+static inline dia_tensor *dia_stored(const dia_trainer *trainer, int variable) {
+    return &trainer->model->file.graph->variables[variable]->tensor;
+}
+
+/* A variable's shape, over dense floats. */
+static inline dia_tensor dia_floats_like(const dia_trainer *trainer, int variable, const float *data) {
+    const dia_tensor *stored = dia_stored(trainer, variable);
+    return dia_tensor_dense(DIA_F32, stored->rank, stored->shape, (void *)data);
+}
+
+/* One zero, repeated over a shape. */
+static inline dia_tensor dia_zeros_like(const dia_tensor *like) {
+    static const float ZERO = 0;
+    return dia_broadcast(&(dia_tensor){(void *)&ZERO, DIA_F32}, like);
+}
+
+/* selection.c */
+
+/* Lists the BatchNorm nodes with their default switches, and decides what learns. */
+dia_status dia_select_defaults(dia_trainer *trainer, dia_error *error);
+void dia_warn_of_norms(const dia_trainer *trainer);
+
+/* values.c. All need the lock. */
+
+/* Catches up with changes of the variables that were made behind the trainer's back. */
+dia_status dia_follow_model(dia_trainer *trainer, dia_error *error);
+
+/* The block of float32 values of a live variable. */
+float *dia_live_values(const dia_trainer *trainer, int variable);
+
+/* A change starts with dia_model_next_version(). It then opens all its variables, which can fail but
+ * changes no value; writes their live values; and closes them, which rounds a master into its variable. */
+dia_status dia_open_variable(dia_trainer *trainer, int variable, dia_error *error);
+void dia_close_variable(dia_trainer *trainer, int variable);
+
+#endif

@@ -1,0 +1,29 @@
+#ifndef DIA_TRAIN_UPDATE_H
+#define DIA_TRAIN_UPDATE_H
+
+/* How the results of a tape reach the trainer and the model. */
+
+#include "train/tape.h"
+
+typedef enum dia_commitment {
+    DIA_COMMIT_STATISTICS = 1, /* moves the running statistics towards the tape's */
+    DIA_COMMIT_GRADIENTS = 2,  /* adds the tape's gradients to the accumulated ones */
+    DIA_COMMIT_UPDATE = 4      /* lets the optimiser use those up */
+} dia_commitment;
+
+/* Allocates the tables for passes over all variables. */
+dia_status dia_reserve_parts(dia_trainer *trainer, dia_error *error);
+
+dia_status dia_check_optimizer(const dia_trainer *trainer, dia_error *error);
+
+/* Does all of `commitments` under the lock, or none. Without a tape there can only be an update. */
+dia_status dia_commit(dia_trainer *trainer, dia_tape *tape, unsigned commitments, dia_error *error);
+
+/* statistics.c, with the lock held: the two halves of DIA_COMMIT_STATISTICS. */
+dia_status dia_open_statistics(const dia_tape *tape, dia_error *error);
+void dia_move_statistics(const dia_tape *tape);
+
+/* Merges the tape's statistics into those observed. */
+dia_status dia_observe_statistics(const dia_tape *tape, dia_error *error);
+
+#endif
