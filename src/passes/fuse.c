@@ -109,11 +109,24 @@ static int add_batch_norm(const fuser *f, group *g, const dia_node *node) {
     return slot;
 }
 
+static bool gives_floats(const dia_node *node) {
+    return node->outputs[0] && node->outputs[0]->tensor.dtype == DIA_F32;
+}
+
 static bool only_first_output_is_used(const dia_node *node) {
     for (int i = 1; i < node->output_count; i++)
         if (node->outputs[i] && node->outputs[i]->uses)
             return false;
-    return node->outputs[0] && node->outputs[0]->tensor.dtype == DIA_F32;
+    return gives_floats(node);
+}
+
+/* A head runs at its last member's place, which must come before any reader of its other outputs. */
+static int latest_place(const fuser *f, const dia_node *head) {
+    int end = f->node_count;
+    for (int i = 1; i < head->output_count; i++)
+        if (head->outputs[i] && f->readers[head->outputs[i]->id])
+            end = (int)dia_min(end, f->readers[head->outputs[i]->id]->position);
+    return end - 1;
 }
 
 static void add_member(const fuser *f, group *g, int position, int slot) {
@@ -150,13 +163,15 @@ static int next_reader(const fuser *f, const group *g) {
 static group grow_group(const fuser *f, int position) {
     group g = {0}, best = {0};
     const dia_node *first = f->nodes[position];
-    if (first->op->flags & DIA_TAKES_CHAIN && only_first_output_is_used(first)) {
+    int latest = f->node_count - 1;
+    if (first->op->flags & DIA_TAKES_CHAIN && gives_floats(first)) {
+        latest = latest_place(f, first);
         g.head = first;
         g.chain.operand_count = 1;
         add_member(f, &g, position, 0);
         position = next_reader(f, &g);
     }
-    for (; position < f->node_count && try_to_add(f, &g, position); position = next_reader(f, &g))
+    for (; position <= latest && try_to_add(f, &g, position); position = next_reader(f, &g))
         if (g.pending_uses == f->nodes[position]->outputs[0]->uses)
             best = g;
     return best;

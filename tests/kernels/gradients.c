@@ -1,7 +1,7 @@
 /* A case for each gradient rule. See differences.h. */
 
 #include "differences.h"
-#include "ops/batch_norm.h"
+#include "ops/gradients/internal.h"
 #include "passes/passes.h"
 
 #include <string.h>
@@ -360,6 +360,13 @@ OPERATOR_CHECK(gradients) {
                ALL[i]->name);
 }
 
+static int count_nodes(const dia_operator *op) {
+    int count = 0;
+    for (int n = 0; n < g->node_count; n++)
+        count += g->nodes[n]->op == op;
+    return count;
+}
+
 /* The gradient of `y`, seeded by itself, for the graph's first input. */
 static dia_value *first_gradient(dia_value *y) {
     dia_value *gradient;
@@ -383,6 +390,14 @@ OPERATOR_CHECK(gradient_flow) {
     expect(!first_gradient(recurrent(X(4, 1, 3))) &&
                strstr(g->error.message, "\"gru\" (GRU): the operator has no gradient"),
            "the error is \"%s\"", g->error.message);
+    dia_graph_free(g);
+
+    g = begin_graph("a U-Net's activations and sums all fuse, in both directions");
+    dia_graph_output(g, first_gradient(small_u_net()));
+    dia_graph_tidy(g);
+    dia_fuse(g);
+    expect(count_nodes(&dia_op_norm_gradient) == 1 && count_nodes(&dia_op_elementwise) <= 1, "%d chains stand alone",
+           count_nodes(&dia_op_elementwise));
     dia_graph_free(g);
 
     g = begin_graph("a frozen part needs no gradient");
