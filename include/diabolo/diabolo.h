@@ -15,8 +15,9 @@
 
 #include <diabolo/base.h>
 #include <diabolo/batch_norm.h>
-#include <diabolo/loss.h>
+#include <diabolo/conv_transpose.h>
 #include <diabolo/image.h>
+#include <diabolo/loss.h>
 #include <diabolo/model.h>
 #include <diabolo/optimizer.h>
 #include <diabolo/pool.h>

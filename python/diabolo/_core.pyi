@@ -46,6 +46,28 @@ def batch_norm_backward(
     *,
     stored_statistics: bool = False,
 ) -> tuple[_Array, _Array, _Array]: ...
+def conv_transpose(
+    x: _Input,
+    weight: _Input,
+    bias: _Input | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    padding_out: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    *,
+    out: _Array | _SupportsDLPack | None = None,
+) -> _Array: ...
+def conv_transpose_backward(
+    dy: _Input,
+    x: _Input,
+    weight: _Input,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    padding_out: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> tuple[_Array, _Array, _Array]: ...
 
 class TensorInfo(NamedTuple):
     name: str

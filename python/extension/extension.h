@@ -20,6 +20,7 @@
     PART(calls)                                                                                                        \
     PART(arrays)                                                                                                       \
     PART(batch_norm)                                                                                                   \
+    PART(conv_transpose)                                                                                               \
     PART(pool)                                                                                                         \
     PART(tape)                                                                                                         \
     PART(trainer)                                                                                                      \

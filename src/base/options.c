@@ -25,3 +25,9 @@ dia_status dia_options_read(void *own, size_t own_size, const void *given, const
     memcpy(own, &own_size, sizeof own_size);
     return DIA_OK;
 }
+
+dia_status dia_check_allocator(const dia_allocator *allocator, dia_error *error) {
+    if (allocator && (!allocator->allocate || !allocator->release))
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "the allocator needs both of its functions");
+    return DIA_OK;
+}

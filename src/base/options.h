@@ -11,4 +11,7 @@ void dia_options_init(void *options, size_t size, const void *defaults, size_t o
 /* Lays the caller's struct, which may be NULL, over `own`, which holds the defaults. */
 dia_status dia_options_read(void *own, size_t own_size, const void *given, const char *type_name, dia_error *error);
 
+/* Checks an allocator from a caller, which may be NULL. */
+dia_status dia_check_allocator(const dia_allocator *allocator, dia_error *error);
+
 #endif

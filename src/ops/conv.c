@@ -5,9 +5,11 @@
 static dia_status read_gradient_shape(const dia_node *node, dia_conv_shape *shape, dia_error *error) {
     const dia_tensor *x = dia_node_input(node, 0), *dy = dia_node_input(node, 1);
     int64_t groups = dia_int_attribute(node, "group", 1);
-    if (groups < 1 || x->rank < 3 || x->rank != dy->rank || x->shape[0] != dy->shape[0] || x->shape[1] % groups || dy->shape[1] % groups)
-        return dia_fail(error, DIA_ERROR_SHAPE, "shapes %s and %s are not those of a convolution with %" PRId64 " groups",
-                        dia_shape_of(x).text, dia_shape_of(dy).text, groups);
+    if (groups < 1 || x->rank < 3 || x->rank != dy->rank || x->shape[0] != dy->shape[0] || x->shape[1] % groups ||
+        dy->shape[1] % groups)
+        return dia_fail(error, DIA_ERROR_SHAPE,
+                        "shapes %s and %s are not those of a convolution with %" PRId64 " groups", dia_shape_of(x).text,
+                        dia_shape_of(dy).text, groups);
     *shape = (dia_conv_shape){.batch = x->shape[0], groups, x->shape[1] / groups, dy->shape[1] / groups};
     DIA_TRY(dia_window_of(node, NULL, false, &shape->window, error));
     for (int axis = 2; axis < dy->rank; axis++)
@@ -62,46 +64,6 @@ static dia_status infer(const dia_call *call) {
     return dia_set_window_output(call, 0, x->dtype, channels, &shape.window);
 }
 
-/* The input position that `tap` joins to `out`, as an offset in a channel, or -1. */
-static int64_t source_of(const dia_window *w, const int64_t *out, const int64_t *tap) {
-    int64_t offset = 0;
-    for (int axis = 0; axis < DIA_WINDOW_AXES; axis++) {
-        int64_t shift = tap[axis] * w->dilation[axis] - w->pad_begin[axis], stride = w->stride[axis];
-        int64_t in = w->is_transposed ? (out[axis] - shift) / stride : out[axis] * stride + shift;
-        if (in < 0 || in >= w->in[axis] || (w->is_transposed && in * stride + shift != out[axis]))
-            return -1;
-        offset = offset * w->in[axis] + in;
-    }
-    return offset;
-}
-
-static double sum_at(const dia_call *call, const dia_conv_shape *s, int64_t sample, int64_t channel,
-                     const int64_t *out) {
-    const dia_window *w = &s->window;
-    int64_t taps = dia_volume(w->kernel), plane = dia_volume(w->in), group = channel / s->outputs;
-    int64_t x_start = (sample * s->groups + group) * s->inputs * plane;
-    int64_t w_start = (w->is_transposed ? group * s->inputs * s->outputs + channel % s->outputs : channel * s->inputs);
-    int64_t w_step = w->is_transposed ? s->outputs : 1, tap[DIA_WINDOW_AXES] = {0};
-    double sum = dia_call_input(call, 2) ? dia_get_real(&call->inputs[2], channel) : 0;
-    for (int64_t t = 0; t < taps; t++, dia_next_index(tap, w->kernel, DIA_WINDOW_AXES)) {
-        int64_t source = source_of(w, out, tap);
-        for (int64_t i = 0; source >= 0 && i < s->inputs; i++)
-            sum += dia_get_real(&call->inputs[0], x_start + i * plane + source) *
-                   dia_get_real(&call->inputs[1], (w_start + i * w_step) * taps + t);
-    }
-    return sum;
-}
-
-static dia_status reference(const dia_call *call) {
-    dia_conv_shape shape = dia_conv_shape_of(call->node);
-    dia_tensor y = dia_as_volume(&call->outputs[0]);
-    int64_t index[DIA_MAX_RANK] = {0}, flat = 0;
-    do
-        dia_set_real(&y, flat++, sum_at(call, &shape, index[0], index[1], index + 2));
-    while (dia_next_index(index, y.shape, y.rank));
-    return DIA_OK;
-}
-
 static dia_status infer_weight_gradient(const dia_call *call) {
     dia_conv_shape s;
     DIA_TRY(dia_check_float(call, 0));
@@ -113,28 +75,94 @@ static dia_status infer_weight_gradient(const dia_call *call) {
     return dia_set_output(call, 0, call->inputs[0].dtype, s.window.rank + 2, shape);
 }
 
-static dia_status weight_gradient(const dia_call *call) {
-    dia_conv_shape s = dia_conv_shape_of(call->node);
-    dia_tensor dw = dia_as_volume(&call->outputs[0]);
-    int64_t index[DIA_MAX_RANK] = {0}, flat = 0, plane = dia_volume(s.window.in), positions = dia_volume(s.window.out);
-    do {
-        int64_t input = index[0] / s.outputs * s.inputs + index[1], out[DIA_WINDOW_AXES] = {0};
-        double sum = 0;
-        for (int64_t p = 0; p < positions; p++, dia_next_index(out, s.window.out, DIA_WINDOW_AXES)) {
-            int64_t source = source_of(&s.window, out, index + 2);
-            for (int64_t n = 0; source >= 0 && n < s.batch; n++)
-                sum += dia_get_real(&call->inputs[0], (n * s.groups * s.inputs + input) * plane + source) *
-                       dia_get_real(&call->inputs[1], (n * s.groups * s.outputs + index[0]) * positions + p);
+/* The three operators sum the same products, each into another of three tensors: the weight's [a, b, tap]
+ * joins channel a of position p in the narrow one to channel b of p stride + tap dilation - pad in the wide. */
+typedef enum part { NARROW, WIDE, WEIGHT, PARTS } part;
+
+/* float64 copies with five axes, and with the channels fastest. */
+typedef struct products {
+    dia_conv_shape shape;
+    dia_tensor parts[PARTS];
+    part result;
+} products;
+
+static void add_products(const products *p, double *narrow, double *wide, double *weight) {
+    int64_t rows = p->parts[NARROW].shape[1] / p->shape.groups, columns = p->parts[WEIGHT].shape[1];
+    for (int64_t group = 0; group < p->shape.groups; group++, wide += columns)
+        for (int64_t a = 0; a < rows; a++, narrow++, weight += columns) {
+            double value = *narrow;
+            if (p->result == WIDE)
+                for (int64_t b = 0; b < columns; b++)
+                    wide[b] += value * weight[b];
+            else if (p->result == WEIGHT)
+                for (int64_t b = 0; b < columns; b++)
+                    weight[b] += value * wide[b];
+            else
+                for (int64_t b = 0; b < columns; b++)
+                    value += weight[b] * wide[b];
+            *narrow = value;
         }
-        dia_set_real(&dw, flat++, sum);
-    } while (dia_next_index(index, dw.shape, dw.rank));
+}
+
+static double *element_at(const dia_tensor *tensor, const int64_t *index) {
+    return (double *)tensor->data + dia_offset_of(index, tensor->strides, DIA_WINDOW_AXES + 2);
+}
+
+static void add_tap(const products *p, const int64_t *tap) {
+    const dia_window *w = &p->shape.window;
+    const dia_tensor *narrow = &p->parts[NARROW], *wide = &p->parts[WIDE];
+    int64_t at[DIA_MAX_RANK] = {0},
+            ends[] = {narrow->shape[0], 1, narrow->shape[2], narrow->shape[3], narrow->shape[4]};
+    do {
+        int64_t joined[DIA_MAX_RANK] = {at[0]};
+        bool is_inside = true;
+        for (int i = 0, axis = 2; i < DIA_WINDOW_AXES; i++, axis++) {
+            joined[axis] = at[axis] * w->stride[i] + tap[axis] * w->dilation[i] - w->pad_begin[i];
+            is_inside &= joined[axis] >= 0 && joined[axis] < wide->shape[axis];
+        }
+        if (is_inside)
+            add_products(p, element_at(narrow, at), element_at(wide, joined), element_at(&p->parts[WEIGHT], tap));
+    } while (dia_next_index(at, ends, DIA_COUNT_OF(ends)));
+}
+
+static int64_t scratch(const dia_node *node) {
+    int64_t count = dia_tensor_count(dia_node_input(node, 0)) + dia_tensor_count(dia_node_input(node, 1));
+    return (count + dia_tensor_count(dia_node_output(node, 0))) * (int64_t)sizeof(double);
+}
+
+static dia_status reference(const dia_call *call) {
+    const dia_operator *op = call->node->op;
+    products p = {dia_conv_shape_of(call->node), .result = op == &dia_op_conv             ? NARROW
+                                                           : op == &dia_op_conv_transpose ? WIDE
+                                                                                          : WEIGHT};
+    dia_tensor given[PARTS];
+    given[p.result == WIDE ? NARROW : WIDE] = dia_as_volume(&call->inputs[0]);
+    given[p.result == WEIGHT ? NARROW : WEIGHT] = dia_as_volume(&call->inputs[1]);
+    given[p.result] = dia_as_volume(&call->outputs[0]);
+    dia_tensor start = {&(double){0}, DIA_F64};
+    if (dia_call_input(call, 2))
+        start = dia_tensor_dense(given[WEIGHT].dtype, 4, (int64_t[]){given[p.result].shape[1], 1, 1, 1},
+                                 call->inputs[2].data);
+    start = dia_broadcast(&start, &given[p.result]);
+    double *next = call->scratch;
+    for (part i = 0; i < PARTS; next += dia_tensor_count(&given[i++])) {
+        p.parts[i] = dia_tensor_dense(DIA_F64, given[i].rank, given[i].shape, next);
+        dia_make_dense(&p.parts[i], i == WEIGHT ? (int[]){2, 3, 4, 0, 1} : (int[]){0, 2, 3, 4, 1});
+        dia_convert(&p.parts[i], i == p.result ? &start : &given[i]);
+    }
+    int64_t tap[DIA_MAX_RANK] = {0};
+    for (bool has_more = dia_tensor_count(&call->inputs[0]) && dia_tensor_count(&call->inputs[1]); has_more;
+         has_more = dia_next_index(tap + 2, p.shape.window.kernel, DIA_WINDOW_AXES))
+        add_tap(&p, tap);
+    dia_convert(&given[p.result], &p.parts[p.result]);
     return DIA_OK;
 }
 
 static double flops(const dia_node *node) {
     dia_conv_shape s = dia_conv_shape_of(node);
     int64_t positions = dia_volume(s.window.is_transposed ? s.window.in : s.window.out);
-    return 2.0 * (double)s.batch * (double)positions * (double)(s.groups * s.inputs * s.outputs * dia_volume(s.window.kernel));
+    return 2.0 * (double)s.batch * (double)positions *
+           (double)(s.groups * s.inputs * s.outputs * dia_volume(s.window.kernel));
 }
 
 const dia_operator dia_op_conv = {
@@ -146,6 +174,7 @@ const dia_operator dia_op_conv = {
     .flags = DIA_TAKES_CHAIN,
     .infer = infer,
     .reference = reference,
+    .scratch = scratch,
     .flops = flops,
     .gradient = dia_conv_gradient,
 };
@@ -159,11 +188,19 @@ const dia_operator dia_op_conv_transpose = {
     .flags = DIA_TAKES_CHAIN,
     .infer = infer,
     .reference = reference,
+    .scratch = scratch,
     .flops = flops,
     .gradient = dia_conv_transpose_gradient,
 };
 
 const dia_operator dia_op_conv_weight_gradient = {
-    "ConvWeightGradient", 2, 2, 1, DIA_WINDOW_ATTRIBUTES " group:i",
-    .infer = infer_weight_gradient, .reference = weight_gradient, .flops = flops,
+    "ConvWeightGradient",
+    2,
+    2,
+    1,
+    DIA_WINDOW_ATTRIBUTES " group:i",
+    .infer = infer_weight_gradient,
+    .reference = reference,
+    .scratch = scratch,
+    .flops = flops,
 };

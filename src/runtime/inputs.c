@@ -69,8 +69,7 @@ bool dia_plan_reads_in_place(const dia_tensor *input) {
     return dia_is_dense(input, order);
 }
 
-/* The input as a plan reads it, without data. */
-static dia_tensor layout_of(const dia_tensor *input) {
+dia_tensor dia_plan_layout(const dia_tensor *input) {
     dia_tensor layout = dia_tensor_dense(input->dtype, input->rank, input->shape, NULL);
     if (!dia_is_dense(input, NULL) && dia_plan_reads_in_place(input))
         for (int axis = 0; axis < input->rank; axis++)
@@ -90,7 +89,7 @@ static bool same_values(const dia_tensor *kept, const dia_tensor *given) {
 bool dia_inputs_suit(const dia_model *model, const dia_tensor *remembered, const dia_tensor *inputs) {
     for (int i = 0; i < model->file.graph->input_count; i++) {
         const dia_tensor *kept = &remembered[i];
-        dia_tensor given = layout_of(&inputs[i]);
+        dia_tensor given = dia_plan_layout(&inputs[i]);
         if (kept->rank != given.rank || memcmp(kept->shape, given.shape, sizeof given.shape) != 0)
             return false;
         if (kept->data ? !same_values(kept, &inputs[i])
@@ -105,7 +104,7 @@ dia_tensor *dia_remember_inputs(dia_graph *graph, const dia_model *model, const 
     dia_tensor *kept = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_tensor, count));
     for (int i = 0; kept && i < count; i++) {
         const dia_value *copy = model->input_decides[i] ? dia_graph_constant(graph, inputs[i].dtype, &inputs[i]) : NULL;
-        kept[i] = copy ? copy->tensor : layout_of(&inputs[i]);
+        kept[i] = copy ? copy->tensor : dia_plan_layout(&inputs[i]);
     }
     return kept;
 }

@@ -15,6 +15,9 @@ dia_status dia_check_bound(const dia_model *model, const dia_tensor *inputs, boo
 /* Whether a plan can read the tensor where it lies. Any other must be copied to a dense one. */
 bool dia_plan_reads_in_place(const dia_tensor *input);
 
+/* The input as a plan reads it, without data. */
+dia_tensor dia_plan_layout(const dia_tensor *input);
+
 /* Types, shapes and strides as a plan reads them, with data for those that decide a shape, in `graph`'s arena. */
 dia_tensor *dia_remember_inputs(dia_graph *graph, const dia_model *model, const dia_tensor *inputs);
 

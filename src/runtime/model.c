@@ -23,9 +23,7 @@ dia_status dia_read_model_options(const dia_model_options *given, dia_model_opti
     if (!options->backend || (strcmp(options->backend, "cpu") != 0 && strcmp(options->backend, "reference") != 0))
         return dia_fail(error, DIA_ERROR_UNSUPPORTED, "there is no back end \"%s\"; this build has cpu and reference",
                         options->backend ? options->backend : "");
-    if (options->allocator && (!options->allocator->allocate || !options->allocator->release))
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "the allocator needs both of its functions");
-    return DIA_OK;
+    return dia_check_allocator(options->allocator, error);
 }
 
 static dia_status index_variables(dia_model *model, dia_error *error) {
