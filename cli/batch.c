@@ -35,9 +35,9 @@ static destination destination_for(const places *given, size_t output, batch_ite
 }
 
 /* Each folder gives its file of the item's name, and a plain file serves every item. */
-static bool read_inputs(const places *given, size_t count, batch_item item, media *inputs, dia_error *error) {
+static bool read_inputs(const places *given, batch_item item, media *inputs, dia_error *error) {
     bool ok = true;
-    for (size_t i = 0; ok && i < count; i++) {
+    for (size_t i = 0; ok && given->inputs[i]; i++) {
         const char *place = given->inputs[i];
         char *path = is_folder(place) ? join_path(place, file_name(item.path)) : checked(strdup(place));
         ok = read_media(path, &inputs[i], error);
@@ -57,7 +57,7 @@ static bool run_item(runner *self, const places *given, batch_item item, dia_err
     size_t input_count = dia_model_input_count(self->model), output_count = dia_model_output_count(self->model);
     media *inputs = checked(calloc(input_count + 1, sizeof *inputs));
     destination *outputs = checked(calloc(output_count + 1, sizeof *outputs));
-    bool ok = read_inputs(given, input_count, item, inputs, error);
+    bool ok = read_inputs(given, item, inputs, error);
     for (size_t i = 0; ok && i < output_count; i++) {
         outputs[i] = destination_for(given, i, item, &inputs[leading_input(given)]);
         ok = !outputs[i].path || check_writable(outputs[i].path, error);
@@ -139,7 +139,8 @@ static int run_folder(runner *self, const places *given, const char *folder) {
 static bool prepare_folder(const places *given, const char *folder, dia_error *error) {
     for (size_t i = 0; given->inputs[i]; i++) {
         const char *input = given->inputs[i];
-        char *home = is_folder(input) ? checked(strdup(input)) : format_text("%.*s.", (int)(file_name(input) - input), input);
+        char *home =
+            is_folder(input) ? checked(strdup(input)) : format_text("%.*s.", (int)(file_name(input) - input), input);
         bool is_home = is_same_file(home, folder) && (is_folder(input) || i == leading_input(given));
         free(home);
         if (is_home)
@@ -157,7 +158,8 @@ static bool prepare_output(const places *given, size_t index, bool is_batch, dia
     if (names_folder(place) || (is_batch && !has_format))
         return prepare_folder(given, place, error);
     if (is_batch)
-        return fail(error, "a folder of inputs needs a folder for its outputs, not %s; --format sets their type", place);
+        return fail(error, "a folder of inputs needs a folder for its outputs, not %s; --format sets their type",
+                    place);
     if (!has_format && !given->format)
         return fail(error, "cannot tell what to write to %s: its extension must be " FORMAT_NAMES, place);
     return check_writable(place, error);

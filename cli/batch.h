@@ -3,7 +3,8 @@
 
 #include "job.h"
 
-/* The files or folders that the command line gives: a path for each input, and a path or NULL for each output. */
+/* The files or folders that the command line gives: a path for each input, ending in NULL, and a path or NULL for each
+ * output. */
 typedef struct places {
     const char **inputs, **outputs;
     const file_format *format; /* Of all outputs, whatever their names; or NULL. */

@@ -48,7 +48,8 @@ int make_printable(char *text) {
         wchar_t character;
         size_t length = mbrtowc(&character, text, left, &(mbstate_t){0});
         if (length > left || !iswprint((wint_t)character)) {
-            character = *text = '?';
+            *text = '?';
+            character = L'?';
             length = 1;
         }
         columns += wcwidth(character);

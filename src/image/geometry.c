@@ -7,7 +7,7 @@
 enum { FAR_STEP = 17, LONGEST_PERIOD = 128, MOST_GRAIN = 1 << 16 };
 
 static int64_t common_divisor(int64_t a, int64_t b) {
-    return b ? common_divisor(b, a % b) : a;
+    return b ? common_divisor(b, a % b) : dia_max(a, 1);
 }
 
 static bool keeps_proportions(const dia_tensor *output, dia_image_layout layout, const int64_t size[2]) {
