@@ -130,6 +130,7 @@ void dia_model_free(dia_model *model) {
     if (!model)
         return;
     dia_model_next_version(model);
+    dia_model_stop_sharing(model);
     dia_pool_free(model->own_pool);
     pthread_mutex_destroy(&model->lock);
     dia_graph_free(model->file.graph);

@@ -4,6 +4,7 @@
 #include "base/store.h"
 #include "cpu/kernels/kernels.h"
 #include "onnx/import.h"
+#include "runtime/shared.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -16,13 +17,14 @@ struct dia_model {
     dia_pool *own_pool;
     const dia_kernels *kernels; /* NULL on the reference back end */
     dia_tensor_info *variables;
-    dia_map variables_by_name; /* to their values in the graph */
-    bool *carries_data;        /* by value: whether it depends on the elements of an input */
-    bool *input_decides;       /* a shape, by its values */
+    dia_map variables_by_name;    /* to their values in the graph */
+    bool *carries_data;           /* by value: whether it depends on the elements of an input */
+    bool *input_decides;          /* a shape, by its values */
+    dia_shared_variable **shared; /* by variable, if the model was made from a module; otherwise NULL */
 
     /* The lock guards the rest, and the address of each variable's data. A block of data never changes
      * while it is shared, so whoever has retained it needs no lock. */
-    pthread_mutex_t lock;
+    pthread_mutex_t lock;                        /* taken only through dia_model_lock() */
     _Atomic uint64_t version;                    /* of the variables */
     dia_store *store;                            /* of this version, or NULL until a plan needs it */
     struct dia_plan *plans[DIA_PLAN_CACHE_SIZE]; /* of this version, the latest used first */
@@ -33,6 +35,16 @@ dia_model *dia_model_from_file(const dia_onnx_file *file, const dia_model_option
 
 /* Lays the caller's options, which may be NULL, over the defaults. */
 dia_status dia_read_model_options(const dia_model_options *given, dia_model_options *options, dia_error *error);
+
+void dia_model_lock(dia_model *model);
+void dia_model_unlock(dia_model *model);
+
+/* Has a new model use these variables, listed in its graph's arena, in place of its own. */
+void dia_model_share(dia_model *model, dia_shared_variable **variables);
+void dia_model_stop_sharing(dia_model *model);
+
+/* Moves to the next version if others have changed shared variables. */
+void dia_model_catch_up(dia_model *model);
 
 /* With the lock held, after variables have changed: drops all that was derived from them. */
 void dia_model_next_version(dia_model *model);

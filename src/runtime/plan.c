@@ -74,8 +74,8 @@ static dia_status find_or_build(dia_model *model, const dia_tensor *inputs, dia_
 dia_status dia_model_plan(dia_model *model, const dia_tensor *inputs, dia_plan **plan, dia_error *error) {
     if (model->file.unsupported)
         return dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", model->file.unsupported);
-    pthread_mutex_lock(&model->lock);
+    dia_model_lock(model);
     dia_status status = find_or_build(model, inputs, plan, error);
-    pthread_mutex_unlock(&model->lock);
+    dia_model_unlock(model);
     return status;
 }

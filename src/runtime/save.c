@@ -6,16 +6,16 @@
 dia_status dia_model_set_metadata(dia_model *model, const char *key, const char *value, dia_error *error) {
     if (!key || !value)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "%s is NULL", key ? "value" : "key");
-    pthread_mutex_lock(&model->lock);
+    dia_model_lock(model);
     dia_status status = dia_onnx_set_metadata(&model->file, key, value, error);
-    pthread_mutex_unlock(&model->lock);
+    dia_model_unlock(model);
     return status;
 }
 
 dia_tensor *dia_model_save_memory(dia_model *model, dia_error *error) {
-    pthread_mutex_lock(&model->lock);
+    dia_model_lock(model);
     dia_tensor *bytes = dia_onnx_save(&model->file, error);
-    pthread_mutex_unlock(&model->lock);
+    dia_model_unlock(model);
     if (!bytes)
         dia_error_prefix(error, "cannot save the model");
     return bytes;

@@ -81,6 +81,7 @@ void dia_session_set_progress(dia_session *session, dia_progress_callback *callb
 }
 
 static dia_status choose_plan(dia_session *session, bool will_run, dia_error *error) {
+    dia_model_catch_up(session->model);
     dia_status status = dia_check_bound(session->model, session->inputs, will_run, error);
     if (status != DIA_OK || !session->plan || !dia_plan_suits(session->plan, session->model, session->inputs)) {
         dia_plan_free(session->plan);

@@ -19,9 +19,9 @@ dia_status dia_find_variable(const dia_model *model, const char *name, const dia
 dia_status dia_model_read_variable(dia_model *model, const char *name, const dia_tensor *to, dia_error *error) {
     dia_value *variable;
     DIA_TRY(dia_find_variable(model, name, to, &variable, error));
-    pthread_mutex_lock(&model->lock);
+    dia_model_lock(model);
     dia_convert(to, &variable->tensor);
-    pthread_mutex_unlock(&model->lock);
+    dia_model_unlock(model);
     return DIA_OK;
 }
 
@@ -33,10 +33,10 @@ dia_status dia_model_write_variable(dia_model *model, const char *name, const di
     if (!fresh.data)
         return dia_fail_memory(error);
     dia_convert(&fresh, from);
-    pthread_mutex_lock(&model->lock);
+    dia_model_lock(model);
     dia_free(variable->tensor.data);
     variable->tensor.data = fresh.data;
     dia_model_next_version(model);
-    pthread_mutex_unlock(&model->lock);
+    dia_model_unlock(model);
     return DIA_OK;
 }

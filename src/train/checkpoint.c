@@ -101,9 +101,9 @@ static dia_status save(dia_trainer *trainer, dia_record *record, const char *pat
 
 dia_status dia_trainer_save(dia_trainer *trainer, const char *path, dia_error *error) {
     dia_record record = {dia_arena_make(trainer->model->options.allocator)};
-    pthread_mutex_lock(&trainer->model->lock);
+    dia_model_lock(trainer->model);
     dia_status status = save(trainer, &record, path, error);
-    pthread_mutex_unlock(&trainer->model->lock);
+    dia_model_unlock(trainer->model);
     dia_record_clear(&record);
     return status;
 }
@@ -242,12 +242,12 @@ dia_status dia_trainer_load(dia_trainer *trainer, const char *path, dia_error *e
     dia_record empty = {dia_arena_make(trainer->model->options.allocator)};
     loader l = {trainer, empty, empty, empty};
     dia_status status = dia_record_read(&l.found, path, error);
-    pthread_mutex_lock(&trainer->model->lock);
+    dia_model_lock(trainer->model);
     if (status == DIA_OK && (status = prepare(&l, error)) != DIA_OK)
         dia_error_prefix(error, "%s", path);
     if (status == DIA_OK)
         swap_in(&l);
-    pthread_mutex_unlock(&trainer->model->lock);
+    dia_model_unlock(trainer->model);
     for (int i = 0; l.variables && i < trainer->variable_count; i++) {
         const loaded *state = &l.variables[i];
         void *blocks[] = {state->stored, state->master, state->gradient, state->moments[0], state->moments[1]};

@@ -288,7 +288,7 @@ static dia_status set_classes(surgeon *s, const char *output, int64_t classes, u
     if (classes < 1 || classes > MAX_CLASSES)
         return dia_fail(s->error, DIA_ERROR_ARGUMENT, "there are to be %" PRId64 " classes, expected 1 to %d", classes,
                         MAX_CLASSES);
-    if (!s->model->file.model)
+    if (s->model->shared)
         return dia_fail(s->error, DIA_ERROR_UNSUPPORTED, "only a model from an ONNX file can change its classes");
     DIA_TRY(plan_edits(s, output));
     DIA_TRY(reserve_blocks(s, classes));
@@ -299,9 +299,9 @@ static dia_status set_classes(surgeon *s, const char *output, int64_t classes, u
 dia_status dia_model_set_classes(dia_model *model, const char *output, int64_t classes, uint64_t seed,
                                  dia_error *error) {
     surgeon s = {model, .error = error};
-    pthread_mutex_lock(&model->lock);
+    dia_model_lock(model);
     dia_status status = set_classes(&s, output, classes, seed);
-    pthread_mutex_unlock(&model->lock);
+    dia_model_unlock(model);
     dia_graph_free(s.weights.graph);
     return status;
 }

@@ -125,8 +125,8 @@ dia_status dia_draw_variables(dia_model *model, const bool *chosen, uint64_t see
 }
 
 dia_status dia_model_reinitialise(dia_model *model, uint64_t seed, dia_error *error) {
-    pthread_mutex_lock(&model->lock);
+    dia_model_lock(model);
     dia_status status = dia_draw_variables(model, NULL, seed, error);
-    pthread_mutex_unlock(&model->lock);
+    dia_model_unlock(model);
     return status;
 }

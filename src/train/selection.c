@@ -45,7 +45,7 @@ static unsigned switches_in_force(const dia_trainer *trainer, const dia_norm_lay
 static void apply_selection(dia_trainer *trainer, bool *marks) {
     dia_model *model = trainer->model;
     const dia_graph *graph = model->file.graph;
-    pthread_mutex_lock(&model->lock);
+    dia_model_lock(model);
     memset(marks, 0, (size_t)graph->value_count);
     for (int i = 0; i < trainer->norm_count; i++)
         if (!(trainer->norms[i].chosen & DIA_LEARNS_AFFINE))
@@ -64,7 +64,7 @@ static void apply_selection(dia_trainer *trainer, bool *marks) {
             trainer->variables[norm->mean].is_live = trainer->variables[norm->variance].is_live = true;
     }
     dia_drop_plans(trainer);
-    pthread_mutex_unlock(&model->lock);
+    dia_model_unlock(model);
     dia_free(marks);
 }
 

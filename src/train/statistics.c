@@ -117,8 +117,8 @@ static dia_status recalibrate(dia_trainer *trainer, dia_error *error) {
 }
 
 dia_status dia_trainer_recalibrate(dia_trainer *trainer, dia_error *error) {
-    pthread_mutex_lock(&trainer->model->lock);
+    dia_model_lock(trainer->model);
     dia_status status = recalibrate(trainer, error);
-    pthread_mutex_unlock(&trainer->model->lock);
+    dia_model_unlock(trainer->model);
     return status;
 }

@@ -40,13 +40,13 @@ static dia_tape *new_tape(dia_trainer *trainer, dia_error *error) {
 }
 
 dia_tape *dia_take_tape(dia_trainer *trainer, dia_error *error) {
-    pthread_mutex_lock(&trainer->model->lock);
+    dia_model_lock(trainer->model);
     dia_tape *tape = trainer->idle_tapes;
     if (tape)
         trainer->idle_tapes = tape->next_idle;
     bool must_warn = !trainer->has_warned;
     trainer->has_warned = true;
-    pthread_mutex_unlock(&trainer->model->lock);
+    dia_model_unlock(trainer->model);
     if (must_warn)
         dia_warn_of_norms(trainer);
     return tape ? tape : new_tape(trainer, error);
@@ -72,10 +72,10 @@ void dia_tape_free(dia_tape *tape) {
     memset(tape->has_target, 0, outputs);
     memset(tape->results, 0, outputs * sizeof(dia_tensor));
     memset(tape->input_gradients, 0, (size_t)model->file.graph->input_count * sizeof(dia_tensor));
-    pthread_mutex_lock(&model->lock);
+    dia_model_lock(model);
     tape->next_idle = tape->trainer->idle_tapes;
     tape->trainer->idle_tapes = tape;
-    pthread_mutex_unlock(&model->lock);
+    dia_model_unlock(model);
 }
 
 static dia_status sort_tensors(const dia_tensor_info *infos, int info_count, const char *kind,
@@ -174,9 +174,9 @@ dia_status dia_prepare_tape(dia_tape *tape, dia_purpose purpose, unsigned gradie
                             size_t count, dia_error *error) {
     dia_model *model = tape->trainer->model;
     DIA_TRY(bind_inputs(tape, inputs, count, purpose == DIA_FOR_TAPE, error));
-    pthread_mutex_lock(&model->lock);
+    dia_model_lock(model);
     dia_status status = take_plan(tape, &(dia_request){purpose, gradients, tape->inputs, tape->has_target}, error);
-    pthread_mutex_unlock(&model->lock);
+    dia_model_unlock(model);
     DIA_TRY(status);
     DIA_TRY(dia_grow(model->options.allocator, &tape->addresses, (size_t)dia_port_count(tape->plan) * sizeof(void *),
                      error));
@@ -269,11 +269,11 @@ static dia_status find_origin(dia_tape *tape, bool went_back, dia_error *error) 
     request.inputs = tape->inputs;
     request.is_probed = true;
     dia_train_plan *plan = NULL;
-    pthread_mutex_lock(&trainer->model->lock);
+    dia_model_lock(trainer->model);
     dia_status status = dia_follow_model(trainer, error);
     if (status == DIA_OK && trainer->store == tape->plan->store)
         status = dia_find_plan(trainer, &request, &plan, error);
-    pthread_mutex_unlock(&trainer->model->lock);
+    dia_model_unlock(trainer->model);
     if (plan)
         status = run_probed(tape, plan, went_back, error);
     dia_train_plan_free(plan);

@@ -175,9 +175,9 @@ static dia_status commit(dia_trainer *trainer, dia_tape *tape, unsigned commitme
 
 dia_status dia_commit(dia_trainer *trainer, dia_tape *tape, unsigned commitments, dia_error *error) {
     dia_error cause;
-    pthread_mutex_lock(&trainer->model->lock);
+    dia_model_lock(trainer->model);
     dia_status status = commit(trainer, tape, commitments, &cause);
-    pthread_mutex_unlock(&trainer->model->lock);
+    dia_model_unlock(trainer->model);
     if (status == DIA_ERROR_NUMERIC && tape)
         return dia_explain_nan(tape, true, cause.message, error);
     return status == DIA_OK ? DIA_OK : dia_fail(error, status, "%s", cause.message);
@@ -193,19 +193,19 @@ dia_status dia_trainer_update(dia_trainer *trainer, dia_error *error) {
 }
 
 void dia_trainer_clear_gradients(dia_trainer *trainer) {
-    pthread_mutex_lock(&trainer->model->lock);
+    dia_model_lock(trainer->model);
     forget_gradients(trainer);
-    pthread_mutex_unlock(&trainer->model->lock);
+    dia_model_unlock(trainer->model);
 }
 
 dia_status dia_trainer_read_gradient(dia_trainer *trainer, const char *name, const dia_tensor *to, dia_error *error) {
     dia_value *variable;
     DIA_TRY(dia_find_variable(trainer->model, name, to, &variable, error));
     const dia_trainee *trainee = &trainer->variables[variable->variable];
-    pthread_mutex_lock(&trainer->model->lock);
+    dia_model_lock(trainer->model);
     dia_tensor gradient =
         trainee->has_gradient ? dia_floats_like(trainer, variable->variable, trainee->gradient) : dia_zeros_like(to);
     dia_convert(to, &gradient);
-    pthread_mutex_unlock(&trainer->model->lock);
+    dia_model_unlock(trainer->model);
     return DIA_OK;
 }
