@@ -17,7 +17,7 @@ typedef struct command {
     int (*execute)(int count, const char **operands); /* Returns the exit status. */
 } command;
 
-extern const command run_command, inspect_command, bench_command, check_command;
+extern const command run_command, inspect_command, bench_command, check_command, train_command, recalibrate_command;
 
 /* Parses the arguments after `argv[0]`, and executes the command or shows its help. */
 int start_command(const command *self, int argc, const char **argv);

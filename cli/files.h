@@ -16,6 +16,7 @@ bool read_file(const char *path, bytes *content, dia_error *error);
 
 bool is_file(const char *path);
 bool is_folder(const char *path);
+bool exists(const char *path);
 
 /* Whether both exist and are one, however they are spelled. */
 bool is_same_file(const char *first, const char *second);

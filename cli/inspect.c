@@ -2,6 +2,7 @@
 #include "ports.h"
 #include "shapes.h"
 #include "steps.h"
+#include "tensors.h"
 
 #include <diabolo/session.h>
 #include <inttypes.h>
@@ -52,11 +53,29 @@ static void show_parameters(const dia_model *model) {
     double bytes = 0;
     for (size_t i = 0; i < dia_model_variable_count(model); i++) {
         const dia_tensor_info *info = dia_model_variable(model, i);
-        dia_tensor variable = dia_tensor_dense(info->dtype, info->rank, info->shape, NULL);
-        count += dia_tensor_count(&variable);
-        bytes += (double)dia_tensor_bytes(&variable);
+        count += element_count(info);
+        bytes += (double)element_count(info) * (double)dia_dtype_size(info->dtype);
     }
-    printf("\nLayers: %zu\nParameters: %" PRId64 " (%.2f MB)\n", dia_model_node_count(model), count, bytes / 1e6);
+    printf("Layers: %zu\nParameters: %" PRId64 " (%.2f MB)\n", dia_model_node_count(model), count, bytes / 1e6);
+}
+
+static void show_learning(const dia_model *model) {
+    static const char *const roles[] = {
+        [DIA_ROLE_FIXED] = "fixed", [DIA_ROLE_LEARNED] = "learns", [DIA_ROLE_STATISTIC] = "statistic"};
+    int64_t counts[COUNT_OF(roles)] = {0};
+    table rows = {"lll"};
+    table_add_headings(&rows, "in training\tshape\tname");
+    for (size_t i = 0; i < dia_model_variable_count(model); i++) {
+        const dia_tensor_info *info = dia_model_variable(model, i);
+        counts[info->role] += element_count(info);
+        table_add(&rows, "%s", roles[info->role]);
+        table_add(&rows, "%s", declared_shape_of(info).text);
+        table_add(&rows, "%s", info->name);
+    }
+    puts("\nVariables");
+    table_print(&rows);
+    printf("\nLearns: %" PRId64 " parameters, beside %" PRId64 " running statistics and %" PRId64 " fixed values\n",
+           counts[DIA_ROLE_LEARNED], counts[DIA_ROLE_STATISTIC], counts[DIA_ROLE_FIXED]);
 }
 
 static int compare_text(const void *a, const void *b) {
@@ -136,6 +155,7 @@ static int execute(int count, const char **operands) {
     show_ports("\nOutputs", outputs_of(model));
     show_metadata(model);
     show_layers(model);
+    show_learning(model);
     show_parameters(model);
     int status = EXIT_SUCCESS;
     if (!show_unsupported(model)) {

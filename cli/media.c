@@ -52,14 +52,23 @@ static bool decode(bytes content, media *item, dia_error *error) {
     return fail(error, "not a PNG, JPEG, WAV, .npy or .pb file");
 }
 
-bool read_media(const char *path, media *item, dia_error *error) {
-    *item = (media){0};
+static bool read_as_asked(const char *path, media *item, dia_error *error) {
     bytes content;
     bool ok = read_file(path, &content, error) && decode(content, item, error);
     free(content.data);
     if (!ok)
         media_free(item);
     return ok || fail_about(error, path);
+}
+
+bool read_media(const char *path, media *item, dia_error *error) {
+    *item = (media){0};
+    return read_as_asked(path, item, error);
+}
+
+bool read_mask(const char *path, media *item, dia_error *error) {
+    *item = (media){.is_mask = true};
+    return read_as_asked(path, item, error);
 }
 
 bool write_media(const char *path, const file_format *format, const media *item, dia_error *error) {

@@ -16,13 +16,14 @@ typedef struct media {
     int sample_rate;     /* Of a sound. */
     int64_t classes;     /* If not 0, a picture holds class numbers below this. */
     const char *name;    /* Of a tensor, for the formats that store one. */
+    bool is_mask;        /* Asks the decoder for the indices of a palette, not its colours. */
 } media;
 
 typedef struct file_format {
     const char *extensions[2];
     media_kind kind;
     bool (*recognizes)(bytes content);
-    bool (*read)(bytes content, media *item, dia_error *error); /* May leave storage behind when it fails. */
+    bool (*read)(bytes content, media *item, dia_error *error);       /* May leave storage behind when it fails. */
     bool (*write)(FILE *stream, const media *item, dia_error *error); /* The view is dense. */
 } file_format;
 
@@ -34,6 +35,9 @@ const file_format *format_named(const char *extension);
 
 /* Reads a file in the format that its content shows, whatever its name says. A picture comes upright. */
 bool read_media(const char *path, media *item, dia_error *error);
+
+/* The same, but a picture with a palette gives its indices. */
+bool read_mask(const char *path, media *item, dia_error *error);
 
 /* Writes a file whole, or not at all. */
 bool write_media(const char *path, const file_format *format, const media *item, dia_error *error);

@@ -78,6 +78,14 @@ bool output_close(output_file *file, bool is_written, dia_error *error) {
     return ok;
 }
 
+bool write_whole(const char *path, const void *data, size_t size, dia_error *error) {
+    output_file file;
+    if (!output_open(&file, path, error))
+        return false;
+    fwrite(data, 1, size, file.stream);
+    return output_close(&file, true, error);
+}
+
 bool check_writable(const char *path, dia_error *error) {
     if (is_special(path))
         return access(path, W_OK) == 0 || fail_writing(path, error);

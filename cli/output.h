@@ -17,6 +17,9 @@ bool output_open(output_file *file, const char *path, dia_error *error);
 /* Puts the file in place if `is_written`, and otherwise discards it and adds the path to `error`. */
 bool output_close(output_file *file, bool is_written, dia_error *error);
 
+/* Writes bytes through an output_file. */
+bool write_whole(const char *path, const void *data, size_t size, dia_error *error);
+
 /* Whether the file could be written, for asking before the work. */
 bool check_writable(const char *path, dia_error *error);
 

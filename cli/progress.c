@@ -15,12 +15,14 @@ progress progress_start(size_t item_count) {
 }
 
 static void draw(const progress *bar, double share, double elapsed) {
-    static const char full[] = "##############################";
+    static const char full[] = "########################";
     int width = (int)sizeof full - 1;
     fprintf(stderr, "\r[%-*.*s] %3d%%", width, (int)(share * width), full, (int)(share * 100));
     if (bar->item_count > 1)
         fprintf(stderr, "  file %zu of %zu", bar->item + 1, bar->item_count);
-    if (share > 0.01) {
+    if (*bar->note)
+        fprintf(stderr, "  %s", bar->note);
+    if (share > 0.01 || (share > 0 && elapsed > 5)) {
         int left = (int)(elapsed * (1 - share) / share + 0.5);
         fprintf(stderr, "  %d:%02d left", left / 60, left % 60);
     }

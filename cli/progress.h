@@ -8,6 +8,7 @@ typedef struct progress {
     size_t item, item_count; /* Reports are about this one of so many equal items. */
     bool is_wanted, is_drawn;
     double start, next_drawing;
+    char note[48]; /* Shown beside the bar. */
 } progress;
 
 progress progress_start(size_t item_count);

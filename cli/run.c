@@ -28,10 +28,6 @@ static void on_output(poptContext context, enum poptCallbackReason reason, const
     add_output(argument);
 }
 
-static bool exists(const char *path) {
-    return is_file(path) || is_folder(path);
-}
-
 /* Paths such as runs/lr=0.1/a.png hold '=' too. A mistyped NAME= must not pass for one. */
 static bool is_output_path(const char *path) {
     const char *slash = strchr(strchr(path, '='), '/');

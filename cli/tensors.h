@@ -1,10 +1,15 @@
 #ifndef CLI_TENSORS_H
 #define CLI_TENSORS_H
 
-#include <diabolo/tensor.h>
+#include <diabolo/model.h>
 
 static inline bool is_float(dia_dtype dtype) {
     return dtype == DIA_F32 || dtype == DIA_F64 || dtype == DIA_F16 || dtype == DIA_BF16;
+}
+
+static inline int64_t element_count(const dia_tensor_info *variable) {
+    dia_tensor shape = dia_tensor_dense(variable->dtype, variable->rank, variable->shape, NULL);
+    return dia_tensor_count(&shape);
 }
 
 /* A new dense copy, with elements of the given type. */

@@ -1,7 +1,7 @@
 # The command and the examples link the shared library, and see only its public headers.
-pkg_check_modules(cli_libraries REQUIRED IMPORTED_TARGET popt jansson libpng libturbojpeg libexif sndfile)
+pkg_check_modules(cli_libraries REQUIRED IMPORTED_TARGET popt jansson libpng libturbojpeg libexif sndfile zlib)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c cli/formats/*.c)
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c cli/formats/*.c cli/train/*.c)
 add_executable(diabolo_command ${cli_sources})
 set_target_properties(diabolo_command PROPERTIES OUTPUT_NAME diabolo BUILD_RPATH_USE_ORIGIN ON)
 target_include_directories(diabolo_command PRIVATE cli)

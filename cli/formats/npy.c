@@ -1,18 +1,22 @@
 /* NumPy's format: a signature, a version, the header's length, a Python dict as the header, and the elements. */
-#include "media.h"
+#include "formats/npy.h"
+
 #include "message.h"
 #include "tensors.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #define SIGNATURE "\x93NUMPY"
 #define NATIVE_ORDER (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? '<' : '>')
 #define FOREIGN_ORDER (NATIVE_ORDER == '<' ? '>' : '<')
 
-enum { VERSION_AT = 6, LENGTH_AT = 8, DATA_ALIGNMENT = 64 };
+enum { VERSION_AT = 6, LENGTH_AT = 8, DATA_ALIGNMENT = 64, LONGEST_HEADER = 1 << 17 };
 
 static const char *const type_codes[] = {
     [DIA_F16] = "f2", [DIA_F32] = "f4", [DIA_F64] = "f8", [DIA_I8] = "i1",  [DIA_I16] = "i2", [DIA_I32] = "i4",
@@ -94,22 +98,73 @@ static void copy_elements(const dia_tensor *to, const unsigned char *from, bool 
         data[i] = data[i] != 0;
 }
 
+/* Makes the header's array dense, and checks that `size` bytes hold it. */
+static bool check_array(array_header *header, size_t size, dia_error *error) {
+    dia_tensor *array = &header->array;
+    *array = dia_tensor_dense(array->dtype, array->rank, array->shape, NULL);
+    return dia_tensor_check(array, error) == DIA_OK &&
+           (size >= dia_tensor_bytes(array) ||
+            fail(error, "a cut-off .npy file: its array takes %zu bytes, and %zu are there", dia_tensor_bytes(array),
+                 size));
+}
+
 static bool read_npy(bytes content, media *item, dia_error *error) {
     array_header header = {0};
-    if (!read_header(&content, &header, error))
+    if (!read_header(&content, &header, error) || !check_array(&header, content.size, error))
         return false;
-    dia_tensor array = dia_tensor_dense(header.array.dtype, header.array.rank, header.array.shape, NULL);
-    if (dia_tensor_check(&array, error) != DIA_OK)
-        return false;
-    if (content.size < dia_tensor_bytes(&array))
-        return fail(error, "a cut-off .npy file: its array takes %zu bytes, and %zu are there", dia_tensor_bytes(&array),
-                    content.size);
+    dia_tensor array = header.array;
     if (!allocate_media(item, array.dtype, array.rank, array.shape, error))
         return false;
     copy_elements(&item->view, content.data, header.is_swapped);
     for (int axis = 0; header.is_fortran && dia_tensor_count(&array) && axis < array.rank; axis++)
         item->view.strides[axis] = axis ? item->view.strides[axis - 1] * array.shape[axis - 1] : 1;
     return true;
+}
+
+bool open_npy(const char *path, npy_file *file, dia_error *error) {
+    *file = (npy_file){fopen(path, "rb")};
+    struct stat status;
+    if (!file->stream || fstat(fileno(file->stream), &status) != 0)
+        return fail(error, "%s", strerror(errno));
+    unsigned char *head = checked(malloc(LONGEST_HEADER));
+    bytes content = {head, S_ISREG(status.st_mode) ? fread(head, 1, LONGEST_HEADER, file->stream) : 0};
+    array_header header = {0};
+    bool ok = (recognizes(content) || fail(error, "expected a folder or a .npy file")) &&
+              read_header(&content, &header, error);
+    file->start = (size_t)(content.data - head);
+    free(head);
+    if (!ok || !check_array(&header, (size_t)status.st_size - file->start, error))
+        return false;
+    file->whole = header.array;
+    file->is_swapped = header.is_swapped;
+    if (file->whole.rank == 0 || dia_tensor_count(&file->whole) == 0)
+        return fail(error, "the array holds no examples");
+    return !header.is_fortran || read_media(path, &file->loaded, error);
+}
+
+bool read_npy_row(const npy_file *file, int64_t index, media *item, dia_error *error) {
+    const dia_tensor *whole = &file->whole, *loaded = &file->loaded.view;
+    *item = (media){MEDIA_TENSOR, dia_tensor_dense(whole->dtype, whole->rank - 1, whole->shape + 1, NULL)};
+    if (loaded->data) {
+        item->view.data = (char *)loaded->data + (size_t)index * dia_dtype_size(whole->dtype);
+        memcpy(item->view.strides, loaded->strides + 1, (size_t)item->view.rank * sizeof *loaded->strides);
+        return true;
+    }
+    size_t size = dia_tensor_bytes(&item->view);
+    unsigned char *row = checked(malloc(size));
+    ssize_t found = pread(fileno(file->stream), row, size, (off_t)(file->start + (size_t)index * size));
+    bool ok = ((size_t)found == size || fail(error, "%s", found < 0 ? strerror(errno) : "the file has been cut off")) &&
+              allocate_media(item, whole->dtype, whole->rank - 1, whole->shape + 1, error);
+    if (ok)
+        copy_elements(&item->view, row, file->is_swapped);
+    free(row);
+    return ok;
+}
+
+void close_npy(npy_file *file) {
+    if (file->stream)
+        fclose(file->stream);
+    media_free(&file->loaded);
 }
 
 static void write_array(FILE *stream, const dia_tensor *array) {

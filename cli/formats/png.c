@@ -42,11 +42,24 @@ static void apply_exif(png_structp png, png_infop info, dia_tensor *picture) {
     free(exif.data);
 }
 
+/* A palette that starts with white and has at most black besides is only a small way to store those greys. */
+static bool holds_class_numbers(png_structp png, png_infop info) {
+    png_colorp palette;
+    int count;
+    if (png_get_color_type(png, info) != PNG_COLOR_TYPE_PALETTE || !png_get_PLTE(png, info, &palette, &count))
+        return false;
+    static const png_color greys[] = {{255, 255, 255}, {0, 0, 0}};
+    return count > 2 || memcmp(palette, greys, (size_t)count * sizeof *palette) != 0;
+}
+
 static bool decode(png_structp png, png_infop info, media *item, dia_error *error) {
     if (setjmp(png_jmpbuf(png)))
         return fail(error, "a damaged or cut-off PNG file (%s)", error->message);
     png_read_info(png, info);
-    png_set_expand(png);
+    if (item->is_mask && holds_class_numbers(png, info))
+        png_set_packing(png);
+    else
+        png_set_expand(png);
     use_native_byte_order(png);
     int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);

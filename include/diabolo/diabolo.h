@@ -16,6 +16,7 @@
 #include <diabolo/base.h>
 #include <diabolo/batch_norm.h>
 #include <diabolo/conv_transpose.h>
+#include <diabolo/data.h>
 #include <diabolo/image.h>
 #include <diabolo/loss.h>
 #include <diabolo/model.h>

@@ -119,10 +119,7 @@ void dia_image_session_set_progress(dia_image_session *session, dia_progress_cal
     dia_session_set_progress(session->session, callback ? pass_progress : NULL, session);
 }
 
-dia_status dia_image_session_run(dia_image_session *session, dia_error *error) {
-    if (!session)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "the session is NULL");
-    dia_free_results(session);
+dia_status dia_describe_pictures(dia_image_session *session, dia_error *error) {
     session->lead = NULL;
     for (size_t i = session->input_count; i-- > 0;)
         if (session->inputs[i].picture.rank)
@@ -132,6 +129,14 @@ dia_status dia_image_session_run(dia_image_session *session, dia_error *error) {
     for (size_t i = 0; i < session->input_count; i++)
         if (session->inputs[i].picture.rank && !session->inputs[i].channels)
             DIA_TRY(dia_describe_input(session, &session->inputs[i], error));
+    return DIA_OK;
+}
+
+dia_status dia_image_session_run(dia_image_session *session, dia_error *error) {
+    if (!session)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "the session is NULL");
+    dia_free_results(session);
+    DIA_TRY(dia_describe_pictures(session, error));
     session->runs_done = session->run_count = 0;
     DIA_TRY(dia_fit_and_run(session, error));
     session->has_results = true;

@@ -100,6 +100,11 @@ static inline dia_tensor dia_values_of(const dia_image_session *self, const dia_
     return output->rank == 3 || output->rank == 4 ? dia_first_example(output, request->layout) : (dia_tensor){0};
 }
 
+/* session.c */
+
+/* Finds the lead, and describes each input that has a picture. */
+dia_status dia_describe_pictures(dia_image_session *session, dia_error *error);
+
 /* inputs.c */
 
 /* Finds an input's layout, channels and fixed sizes. */

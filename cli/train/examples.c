@@ -1,0 +1,174 @@
+#include "train/examples.h"
+
+#include "message.h"
+#include "picture_options.h"
+#include "ports.h"
+#include "progress.h"
+#include "train/settings.h"
+
+#include <jansson.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { FEWEST_FILES_TO_SPLIT = 20 };
+#define USUAL_VALIDATION 0.1
+
+static const char **assign(ports side, const char **arguments, dia_error *error) {
+    return assign_to_ports(side, arguments, count_words(arguments), exists, error);
+}
+
+/* Adds a feed for each port that has a place, and for each input whether it has or not. */
+static bool open_feeds(examples *self, ports side, const char **arguments, const char **validation, dia_error *error) {
+    const char **places = assign(side, arguments, error), **held_out = places ? assign(side, validation, error) : NULL;
+    bool ok = held_out != NULL;
+    for (size_t i = 0; ok && i < side.count; i++) {
+        const dia_tensor_info *port = side.at(side.model, i);
+        if (!places[i] && self->feed_count < self->input_count)
+            ok = fail(error, "--inputs gives nothing for input \"%s\"", port->name);
+        else if (settings.validation_inputs && !places[i] != !held_out[i])
+            ok = fail(error, "%s \"%s\" has examples for only one of training and validation", side.noun, port->name);
+        if (!ok || !places[i])
+            continue;
+        feed *added = &self->feeds[self->feed_count++];
+        added->port = port;
+        ok = open_shelf(places[i], &added->shelves[0], error) &&
+             (!held_out[i] || open_shelf(held_out[i], &added->shelves[1], error));
+    }
+    free(places);
+    free(held_out);
+    return ok;
+}
+
+/* Without --targets, the first output learns the names of the inputs' folders, or the inputs before they are degraded.
+ */
+static bool imply_target(examples *self, const dia_model *model, dia_error *error) {
+    feed *lead = self->feeds, *target = &self->feeds[self->feed_count++];
+    *target = (feed){dia_model_output(model, 0), settings.degrade ? DIA_SOURCE_PICTURE : DIA_SOURCE_TENSOR};
+    if (!target->port)
+        return fail(error, "the model has no output");
+    if (settings.degrade)
+        return true;
+    if (!lead->shelves[0].labels)
+        return fail(error, "%s holds no folders of classes, so training needs --targets or --degrade",
+                    lead->shelves[0].place);
+    target->lender = lead;
+    return !lead->shelves[1].count || adopt_classes(&lead->shelves[1], &lead->shelves[0], error);
+}
+
+/* Whether --targets only repeats --inputs, which for folders of classes or degrading says nothing new. */
+static bool are_targets_implied(const examples *self) {
+    if (!settings.targets || !settings.inputs)
+        return true;
+    const shelf *lead = &self->feeds->shelves[0];
+    return (lead->labels || settings.degrade) && !settings.targets[1] && is_same_file(settings.targets[0], lead->place);
+}
+
+static bool examine(examples *self, bool *has_classes, dia_error *error) {
+    bool has_pictures = false;
+    for (feed *each = self->feeds; each < self->feeds + self->feed_count; each++) {
+        bool is_input = each < self->feeds + self->input_count, is_about_classes = each->lender != NULL;
+        for (int split = 0; each > self->feeds && split < 2; split++)
+            if (each->shelves[split].count && !check_paired(&self->feeds->shelves[split], &each->shelves[split], error))
+                return false;
+        if (each->shelves[0].count &&
+            !(is_input ? examine_input(each, error) : examine_target(each, has_pictures, &is_about_classes, error)))
+            return false;
+        has_pictures |= is_input && each->kind == DIA_SOURCE_PICTURE;
+        *has_classes |= is_about_classes;
+    }
+    return true;
+}
+
+static bool choose_split(examples *self, bool has_targets, dia_error *error) {
+    const shelf *shelves = self->feeds->shelves;
+    double count = (double)shelves[0].count, share = settings.validation;
+    if (isnan(share))
+        share = shelves[0].files.count >= FEWEST_FILES_TO_SPLIT ? USUAL_VALIDATION : 0;
+    double held_out = !has_targets ? count : share > 0 ? fmax(round(share * count), 1) : 0;
+    self->options.holds_out_last = shelves[1].count > 0;
+    self->options.validation_count = shelves[1].count ? (int64_t)shelves[1].count : (int64_t)held_out;
+    return !has_targets || held_out < count ||
+           fail(error, "--validation %g leaves none of the %.0f examples to train on", share, count);
+}
+
+bool find_examples(examples *self, const dia_model *model, bool has_targets, dia_error *error) {
+    self->input_count = dia_model_input_count(model);
+    self->feeds = checked(calloc(self->input_count + dia_model_output_count(model) + 1, sizeof *self->feeds));
+    const char **inputs = settings.inputs ? settings.inputs : settings.targets;
+    if (!open_feeds(self, inputs_of(model), inputs, settings.validation_inputs, error))
+        return false;
+    if (has_targets && !(are_targets_implied(self) ? imply_target(self, model, error)
+                                                   : open_feeds(self, outputs_of(model), settings.targets,
+                                                                settings.validation_targets, error)))
+        return false;
+    bool has_classes = false;
+    if (!examine(self, &has_classes, error))
+        return false;
+    self->loss = loss_settings(has_classes);
+    self->options = dataset_settings(self->feeds->shelves[0].files.count > 0);
+    return choose_split(self, has_targets, error);
+}
+
+/* Writes each picture option that differs from what the model says already. */
+static bool record_preprocessing(dia_model *model, const dia_image_options *used, dia_error *error) {
+    dia_image_options recorded;
+    dia_image_options_init(&recorded, sizeof recorded);
+    bool ok = dia_image_options_read_model(&recorded, model, error) == DIA_OK;
+    const char *key;
+    for (size_t i = 0; ok && (key = dia_image_options_key(i)); i++) {
+        char before[DIA_IMAGE_TEXT_SIZE], now[DIA_IMAGE_TEXT_SIZE];
+        ok = dia_image_options_get(&recorded, key, before, error) == DIA_OK &&
+             dia_image_options_get(used, key, now, error) == DIA_OK &&
+             (strcmp(before, now) == 0 || dia_model_set_metadata(model, key, now, error) == DIA_OK);
+    }
+    return ok;
+}
+
+static bool record_classes(dia_model *model, const listing *classes, dia_error *error) {
+    json_t *names = checked(json_array());
+    for (size_t i = 0; i < classes->count; i++) {
+        char *name = checked(strdup(file_name(classes->paths[i])));
+        make_printable(name);
+        json_array_append_new(names, checked(json_string(name)));
+        free(name);
+    }
+    char *text = checked(json_dumps(names, 0));
+    bool ok = dia_model_set_metadata(model, "diabolo.classes", text, error) == DIA_OK;
+    free(text);
+    json_decref(names);
+    return ok;
+}
+
+bool prepare_examples(examples *self, dia_model *model, dia_error *error) {
+    dia_image_options image;
+    if (!read_picture_options(model, &image, error))
+        return false;
+    dia_dataset_options options = self->options;
+    options.image = &image;
+    options.loss = &self->loss;
+    const shelf *shelves = self->feeds->shelves;
+    self->dataset = dia_dataset_new(model, (int64_t)(shelves[0].count + shelves[1].count), &options, error);
+    bool ok = self->dataset != NULL;
+    for (size_t i = 0; ok && i < self->feed_count; i++) {
+        dia_source source = source_of(&self->feeds[i]);
+        ok = (i < self->input_count ? dia_dataset_add_input : dia_dataset_add_target)(
+                 self->dataset, self->feeds[i].port->name, &source, error) == DIA_OK;
+    }
+    progress bar = progress_start(1);
+    snprintf(bar.note, sizeof bar.note, "checking the examples");
+    ok = ok && dia_dataset_prepare(self->dataset, progress_report, &bar, error) == DIA_OK;
+    progress_clear(&bar);
+    self->info = dia_dataset_describe(self->dataset);
+    return ok && record_preprocessing(model, &self->info->image, error) &&
+           (!self->feeds[self->feed_count - 1].lender || record_classes(model, &shelves[0].classes, error));
+}
+
+void examples_free(examples *self) {
+    dia_dataset_free(self->dataset);
+    for (size_t i = 0; i < self->feed_count; i++)
+        for (int split = 0; split < 2; split++)
+            shelf_free(&self->feeds[i].shelves[split]);
+    free(self->feeds);
+    free((void *)self->loss.class_weights);
+}

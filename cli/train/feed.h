@@ -1,0 +1,24 @@
+#ifndef CLI_TRAIN_FEED_H
+#define CLI_TRAIN_FEED_H
+
+#include "train/shelf.h"
+
+#include <diabolo/data.h>
+
+/* What one input or target reads: the examples for training, and then any that are only for validation. */
+typedef struct feed {
+    const dia_tensor_info *port;
+    dia_source_kind kind;
+    shelf shelves[2];
+    const struct feed *lender; /* Whose folders of classes give this target's labels, or NULL. */
+} feed;
+
+/* Tells pictures from tensors. */
+bool examine_input(feed *self, dia_error *error);
+
+/* Tells masks, pictures and tensors apart, and whether the target is about classes. */
+bool examine_target(feed *self, bool has_pictured_input, bool *has_classes, dia_error *error);
+
+dia_source source_of(feed *self);
+
+#endif

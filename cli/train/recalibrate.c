@@ -1,0 +1,63 @@
+#include "command.h"
+#include "output.h"
+#include "progress.h"
+#include "train/examples.h"
+#include "train/settings.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static bool has_statistics(const dia_model *model, const char *path, dia_error *error) {
+    for (size_t i = 0; i < dia_model_variable_count(model); i++)
+        if (dia_model_variable(model, i)->role == DIA_ROLE_STATISTIC)
+            return true;
+    return fail(error, "%s has no BatchNorm statistics to recalibrate: its exporter may have folded them away", path);
+}
+
+/* The batches are as equal as can be, since each normalises what the later layers see. */
+static bool observe(dia_trainer *trainer, const examples *data, dia_error *error) {
+    int64_t samples = data->info->samples[DIA_VALIDATION];
+    progress bar = progress_start(1);
+    bool ok = true;
+    for (int64_t left = (samples - 1) / settings.batch_size + 1, first = 0; ok && left > 0; left--) {
+        int64_t count = (samples - first) / left;
+        const dia_batch *batch = dia_dataset_batch(data->dataset, DIA_VALIDATION, 0, first, count, error);
+        ok = batch && dia_trainer_observe(trainer, batch->inputs, batch->input_count, error) == DIA_OK;
+        first += count;
+        progress_report(&bar, (size_t)first, (size_t)samples);
+    }
+    progress_clear(&bar);
+    return ok;
+}
+
+static int execute(int count, const char **operands) {
+    (void)count;
+    dia_error error;
+    if (!check_settings(&error))
+        return report_usage(&recalibrate_command, error.message);
+    examples data = {0};
+    dia_model *model = load_model(operands[0], &error);
+    bool ok = model && has_statistics(model, operands[0], &error) && check_writable(settings.output, &error) &&
+              find_examples(&data, model, false, &error) && prepare_examples(&data, model, &error);
+    dia_trainer *trainer = ok ? dia_trainer_new(model, NULL, NULL, &error) : NULL;
+    ok = trainer && observe(trainer, &data, &error) && dia_trainer_recalibrate(trainer, &error) == DIA_OK &&
+         dia_model_save(model, settings.output, &error) == DIA_OK;
+    if (ok)
+        print_line(stdout, "Wrote %s, with the statistics of %" PRId64 " examples", settings.output,
+                   data.options.validation_count);
+    dia_trainer_free(trainer);
+    examples_free(&data);
+    dia_model_free(model);
+    return ok ? EXIT_SUCCESS : report(&error);
+}
+
+const command recalibrate_command = {
+    .name = "recalibrate",
+    .summary = "Recompute a model's BatchNorm statistics from unlabelled inputs",
+    .operands = "MODEL --inputs DIR|NPY -o OUT.onnx",
+    .examples = "  diabolo recalibrate unet.onnx --inputs new-scanner/ -o recalibrated.onnx\n",
+    .least_operands = 1,
+    .most_operands = 1,
+    .options = recalibrate_options,
+    .execute = execute,
+};

@@ -1,0 +1,263 @@
+#include "train/settings.h"
+
+#include "message.h"
+#include "picture_options.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+training_settings settings = {.rate = NAN,
+                              .momentum = NAN,
+                              .weight_decay = NAN,
+                              .clip = NAN,
+                              .noise = NAN,
+                              .validation = NAN,
+                              .ignored_label = UNSET,
+                              .batch_size = 8,
+                              .epochs = 10,
+                              .classes = UNSET,
+                              .repeats = 1,
+                              .checkpoint_every = UNSET,
+                              .cache = UNSET};
+
+static const char *const losses[] = {[DIA_MSE] = "mse", "l1", "bce", "cross-entropy", "dice"};
+static const char *const optimizers[] = {[DIA_SGD] = "sgd", "adam", "adamw"};
+static const char *const degradations[] = {[DIA_DEGRADE_NOISE] = "noise", "downscale"};
+static const char *const flips[] = {"none", "vertical", "horizontal", "both"}; /* A bit for each axis. */
+static const char *const schedules[] = {"constant", "cosine"};
+static const char *const batch_norm_modes[] = {"batch", "frozen"};
+
+static int find_word(const char *const *words, size_t count, const char *word, int otherwise) {
+    for (size_t i = 0; word && i < count; i++)
+        if (words[i] && strcmp(words[i], word) == 0)
+            return (int)i;
+    return otherwise;
+}
+#define CHOICE(words, word, otherwise) find_word(words, COUNT_OF(words), word, otherwise)
+
+static bool check_word(const char *option, const char *const *words, size_t count, const char *word, dia_error *error) {
+    if (!word || find_word(words, count, word, -1) >= 0)
+        return true;
+    set_error(error, "%s must be", option);
+    for (size_t i = !words[0]; i < count; i++)
+        set_error(error, "%s%s %s", error->message, i + 1 == count ? " or" : i > !words[0] ? "," : "", words[i]);
+    return fail(error, "%s, not \"%s\"", error->message, word);
+}
+#define CHECK_WORD(option, words, word) check_word(option, words, COUNT_OF(words), word, error)
+
+/* "N", or "HEIGHTxWIDTH". */
+static bool parse_crop(int64_t crop[2]) {
+    char *end;
+    crop[0] = crop[1] = strtoll(settings.crop, &end, 10);
+    if (*end == 'x')
+        crop[1] = strtoll(end + 1, &end, 10);
+    return !*end && crop[0] > 0 && crop[1] > 0;
+}
+
+/* Gives no weights if the text is not a list of numbers. */
+static void parse_class_weights(dia_loss_options *loss) {
+    float *weights = checked(calloc(strlen(settings.class_weights) + 1, sizeof *weights));
+    loss->class_weights = weights;
+    size_t count = 0;
+    for (char *text = settings.class_weights, *end;; text = end + 1) {
+        weights[count] = strtof(text, &end);
+        if (end == text || !isfinite(weights[count]) || weights[count++] < 0 || (*end && *end != ','))
+            return;
+        if (!*end)
+            break;
+    }
+    loss->class_weight_count = count;
+}
+
+static bool check_lists(dia_error *error) {
+    if (settings.crop && !parse_crop((int64_t[2]){0}))
+        return fail(error, "--crop must be N or HEIGHTxWIDTH, not \"%s\"", settings.crop);
+    dia_loss_options loss = loss_settings(true);
+    free((void *)loss.class_weights);
+    return !settings.class_weights || loss.class_weight_count ||
+           fail(error, "--class-weights must be numbers of 0 or more, such as 1,5, not \"%s\"", settings.class_weights);
+}
+
+static bool check_numbers(dia_error *error) {
+    const struct {
+        const char *option;
+        double value, least;
+    } numbers[] = {{"--batch-size", settings.batch_size, 1},
+                   {"--epochs", settings.epochs, 1},
+                   {"--classes", settings.classes, 1},
+                   {"--repeat", settings.repeats, 1},
+                   {"--checkpoint-every", settings.checkpoint_every, 1},
+                   {"--warmup", settings.warmup, 0},
+                   {"--cache", settings.cache, 0},
+                   {"--lr", settings.rate, 0},
+                   {"--momentum", settings.momentum, 0},
+                   {"--weight-decay", settings.weight_decay, 0},
+                   {"--clip", settings.clip, 0},
+                   {"--noise", settings.noise, 0},
+                   {"--validation", settings.validation, 0}};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        if (numbers[i].value != UNSET && (numbers[i].value < numbers[i].least || isinf(numbers[i].value)))
+            return fail(error, "%s must be %g or more, not %g", numbers[i].option, numbers[i].least, numbers[i].value);
+    return !(settings.validation >= 1) || fail(error, "--validation is a share below 1, not %g", settings.validation);
+}
+
+static bool check_company(dia_error *error) {
+    const training_settings *s = &settings;
+    const struct {
+        bool is_wrong;
+        const char *problem;
+    } rules[] = {
+        {!s->output, "-o must name the model to write"},
+        {!s->inputs && !(s->degrade && s->targets), "--inputs must name a folder or a .npy file"},
+        {(s->resumes || s->checkpoint_every != UNSET) && !s->checkpoint,
+         "--resume and --checkpoint-every need --checkpoint"},
+        {!isnan(s->momentum) && CHOICE(optimizers, s->optimizer, DIA_ADAM) != DIA_SGD,
+         "--momentum needs --optimizer sgd"},
+        {!isnan(s->noise) && CHOICE(degradations, s->degrade, 0) != DIA_DEGRADE_NOISE, "--noise needs --degrade noise"},
+        {s->validation_inputs && !isnan(s->validation), "--validation and --validation-inputs exclude each other"},
+        {s->validation_targets && !s->validation_inputs, "--validation-targets needs --validation-inputs"},
+        {s->flip && s->never_flips, "--flip and --no-flip exclude each other"},
+        {asks_for_regression() && (s->class_weights || s->ignored_label != UNSET),
+         "--class-weights and --ignore-label need the loss bce, cross-entropy or dice"},
+    };
+    for (size_t i = 0; i < COUNT_OF(rules); i++)
+        if (rules[i].is_wrong)
+            return fail(error, "%s", rules[i].problem);
+    return true;
+}
+
+bool check_settings(dia_error *error) {
+    return CHECK_WORD("--loss", losses, settings.loss) && CHECK_WORD("--optimizer", optimizers, settings.optimizer) &&
+           CHECK_WORD("--degrade", degradations, settings.degrade) && CHECK_WORD("--flip", flips, settings.flip) &&
+           CHECK_WORD("--schedule", schedules, settings.schedule) &&
+           CHECK_WORD("--batch-norm", batch_norm_modes, settings.batch_norm) && check_numbers(error) &&
+           check_lists(error) && check_company(error) && read_picture_options(NULL, &(dia_image_options){0}, error);
+}
+
+bool asks_for_regression(void) {
+    int kind = CHOICE(losses, settings.loss, 0);
+    return kind == DIA_MSE || kind == DIA_L1;
+}
+
+bool asks_for_classes(void) {
+    bool is_implied = settings.class_weights || settings.ignored_label != UNSET || settings.classes != UNSET;
+    return settings.loss ? !asks_for_regression() : is_implied;
+}
+
+dia_loss_options loss_settings(bool has_classes) {
+    dia_loss_options loss;
+    dia_loss_options_init(&loss, sizeof loss, CHOICE(losses, settings.loss, has_classes ? DIA_CROSS_ENTROPY : DIA_MSE));
+    loss.ignores_label = settings.ignored_label != UNSET;
+    loss.ignored_label = settings.ignored_label;
+    if (settings.class_weights)
+        parse_class_weights(&loss);
+    return loss;
+}
+
+const char *loss_name(dia_loss_kind kind) {
+    return losses[kind];
+}
+
+const char *optimizer_name(dia_optimizer_kind kind) {
+    return optimizers[kind];
+}
+
+static double given_or(double value, double otherwise) {
+    return isnan(value) ? otherwise : value;
+}
+
+dia_optimizer_options optimizer_settings(int64_t step_count) {
+    dia_optimizer_options options;
+    dia_optimizer_options_init(&options, sizeof options, CHOICE(optimizers, settings.optimizer, DIA_ADAM));
+    options.learning_rate = given_or(settings.rate, options.learning_rate);
+    options.momentum = given_or(settings.momentum, options.momentum);
+    options.weight_decay = given_or(settings.weight_decay, options.weight_decay);
+    options.clip_norm = given_or(settings.clip, options.clip_norm);
+    options.warmup_steps = settings.warmup;
+    options.total_steps = CHOICE(schedules, settings.schedule, 0) ? step_count : 0;
+    return options;
+}
+
+bool freezes_batch_norm(void) {
+    return CHOICE(batch_norm_modes, settings.batch_norm, 0);
+}
+
+dia_dataset_options dataset_settings(bool flips_by_default) {
+    dia_dataset_options options;
+    dia_dataset_options_init(&options, sizeof options);
+    options.seed = (uint64_t)settings.seed;
+    options.repeats = settings.repeats;
+    options.shuffles = !settings.keeps_order;
+    options.noise = given_or(settings.noise, options.noise);
+    options.degradation = CHOICE(degradations, settings.degrade, DIA_DEGRADE_NONE);
+    if (settings.cache != UNSET)
+        options.cache_bytes = (size_t)settings.cache << 20;
+    if (settings.crop)
+        parse_crop(options.crop);
+    int axes = CHOICE(flips, settings.flip, flips_by_default && !settings.never_flips ? 2 : 0);
+    options.flips[0] = axes & 1;
+    options.flips[1] = axes & 2;
+    return options;
+}
+
+struct poptOption recalibrate_options[] = {
+    {"inputs", 0, POPT_ARG_ARGV, &settings.inputs, 0, "pictures, folders of classes, or an array; once for each input",
+     "[NAME=]DIR|NPY"},
+    {"output", 'o', POPT_ARG_STRING, &settings.output, 0, "the model to write", "OUT.onnx"},
+    {"batch-size", 0, POPT_ARG_INT, &settings.batch_size, 0, "(default: 8)", "N"},
+    {"crop", 0, POPT_ARG_STRING, &settings.crop, 0, "the size that the model sees (default: its own, or up to 256)",
+     "N|HxW"},
+    {"seed", 0, POPT_ARG_LONGLONG, &settings.seed, 0, "for all that is random (default: 0)", "N"},
+    {"cache", 0, POPT_ARG_INT, &settings.cache, 0, "memory for decoded examples (default: 32)", "MIB"},
+    {NULL, 0, POPT_ARG_INCLUDE_TABLE, picture_options, 0, "Pictures (recorded in the model that is written):"},
+    POPT_TABLEEND};
+
+static struct poptOption example_options[] = {
+    {"targets", 0, POPT_ARG_ARGV, &settings.targets, 0, "masks, pictures or an array; may be repeated",
+     "[NAME=]DIR|NPY"},
+    {"degrade", 0, POPT_ARG_STRING, &settings.degrade, 0, "make the inputs from clean pictures", "noise|downscale"},
+    {"noise", 0, POPT_ARG_DOUBLE, &settings.noise, 0, "its deviation, in levels of 255 (default: 25)", "X"},
+    {"flip", 0, POPT_ARG_STRING, &settings.flip, 0, "none, horizontal (default for folders), vertical or both", "HOW"},
+    {"no-flip", 0, POPT_ARG_NONE, &settings.never_flips, 0, "the same as --flip none"},
+    {"no-shuffle", 0, POPT_ARG_NONE, &settings.keeps_order, 0, "take the examples in their order"},
+    {"repeat", 0, POPT_ARG_INT, &settings.repeats, 0, "crops of each picture in an epoch (default: 1)", "N"},
+    {"validation", 0, POPT_ARG_DOUBLE, &settings.validation, 0, "to hold out (default: 0.1 of 20 files or more)",
+     "SHARE"},
+    {"validation-inputs", 0, POPT_ARG_ARGV, &settings.validation_inputs, 0, "validate on these instead",
+     "[NAME=]DIR|NPY"},
+    {"validation-targets", 0, POPT_ARG_ARGV, &settings.validation_targets, 0, "and these", "[NAME=]DIR|NPY"},
+    POPT_TABLEEND};
+
+static struct poptOption learning_options[] = {
+    {"epochs", 0, POPT_ARG_INT, &settings.epochs, 0, "(default: 10)", "N"},
+    {"loss", 0, POPT_ARG_STRING, &settings.loss, 0, "mse, l1, bce, cross-entropy or dice (default: from the targets)",
+     "NAME"},
+    {"class-weights", 0, POPT_ARG_STRING, &settings.class_weights, 0, "one for each class", "W,..."},
+    {"ignore-label", 0, POPT_ARG_LONGLONG, &settings.ignored_label, 0, "a label that does not count", "N"},
+    {"optimizer", 0, POPT_ARG_STRING, &settings.optimizer, 0, "adam (default), adamw or sgd", "NAME"},
+    {"lr", 0, POPT_ARG_DOUBLE, &settings.rate, 0, "the learning rate (default: 0.001)", "X"},
+    {"momentum", 0, POPT_ARG_DOUBLE, &settings.momentum, 0, "for sgd (default: 0)", "X"},
+    {"weight-decay", 0, POPT_ARG_DOUBLE, &settings.weight_decay, 0, "(default: 0, and 0.01 for adamw)", "X"},
+    {"schedule", 0, POPT_ARG_STRING, &settings.schedule, 0, "constant (default) or cosine", "NAME"},
+    {"warmup", 0, POPT_ARG_INT, &settings.warmup, 0, "raise the rate over this many steps (default: 0)", "N"},
+    {"clip", 0, POPT_ARG_DOUBLE, &settings.clip, 0, "the gradients' largest norm (default: none)", "X"},
+    {"freeze", 0, POPT_ARG_ARGV, &settings.freeze, 0, "variables or layers to keep; may be repeated", "PATTERN"},
+    {"batch-norm", 0, POPT_ARG_STRING, &settings.batch_norm, 0, "batch (default), or frozen for the stored statistics",
+     "HOW"},
+    {"reinit", 0, POPT_ARG_NONE, &settings.reinitialises, 0, "start from fresh weights"},
+    {"classes", 0, POPT_ARG_INT, &settings.classes, 0, "give the last layer N fresh outputs", "N"},
+    POPT_TABLEEND};
+
+static struct poptOption checkpoint_options[] = {
+    {"checkpoint", 0, POPT_ARG_STRING, &settings.checkpoint, 0, "a folder for the state of training", "DIR"},
+    {"checkpoint-every", 0, POPT_ARG_INT, &settings.checkpoint_every, 0, "steps (default: each epoch, and each minute)",
+     "N"},
+    {"resume", 0, POPT_ARG_NONE, &settings.resumes, 0, "go on from the checkpoint, if there is one"},
+    POPT_TABLEEND};
+
+struct poptOption train_options[] = {{NULL, 0, POPT_ARG_INCLUDE_TABLE, recalibrate_options},
+                                     {NULL, 0, POPT_ARG_INCLUDE_TABLE, example_options, 0, "Data:"},
+                                     {NULL, 0, POPT_ARG_INCLUDE_TABLE, learning_options, 0, "Learning:"},
+                                     {NULL, 0, POPT_ARG_INCLUDE_TABLE, checkpoint_options, 0, "Checkpoints:"},
+                                     POPT_TABLEEND};

@@ -1,0 +1,43 @@
+#ifndef CLI_TRAIN_SETTINGS_H
+#define CLI_TRAIN_SETTINGS_H
+
+#include <diabolo/data.h>
+#include <limits.h>
+#include <popt.h>
+
+/* The command line of `train` and `recalibrate`. A number that was not given is NaN, or UNSET. */
+typedef struct training_settings {
+    const char **inputs, **targets, **validation_inputs, **validation_targets, **freeze;
+    char *output, *checkpoint;
+    char *loss, *optimizer, *schedule, *batch_norm, *degrade, *flip, *crop, *class_weights;
+    double rate, momentum, weight_decay, clip, noise, validation;
+    long long seed, ignored_label;
+    int batch_size, epochs, classes, warmup, repeats, checkpoint_every, cache;
+    int resumes, reinitialises, never_flips, keeps_order;
+} training_settings;
+
+enum { UNSET = INT_MIN };
+
+extern training_settings settings;
+extern struct poptOption train_options[], recalibrate_options[];
+
+/* Whether the options are well formed and go together. The functions below rely on that. */
+bool check_settings(dia_error *error);
+
+/* Whether the options say that the targets are classes, or that they are not. */
+bool asks_for_classes(void);
+bool asks_for_regression(void);
+
+/* `has_classes` chooses the loss if no option does. The caller frees `class_weights`. */
+dia_loss_options loss_settings(bool has_classes);
+const char *loss_name(dia_loss_kind kind);
+
+dia_optimizer_options optimizer_settings(int64_t step_count);
+const char *optimizer_name(dia_optimizer_kind kind);
+
+bool freezes_batch_norm(void);
+
+/* All but the picture options, the loss and the examples to hold out. */
+dia_dataset_options dataset_settings(bool flips_by_default);
+
+#endif

@@ -1,0 +1,143 @@
+#include "train/shelf.h"
+
+#include "message.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static char *stem_of(const char *path) {
+    const char *name = file_name(path);
+    return checked(strndup(name, (size_t)(file_extension(path) - 1 - name)));
+}
+
+static int compare_stems(const void *a, const void *b) {
+    char *first = stem_of(*(char *const *)a), *second = stem_of(*(char *const *)b);
+    int order = strverscmp(first, second);
+    free(first);
+    free(second);
+    return order;
+}
+
+static void append(listing *list, const char *path) {
+    if (!(list->count & (list->count - 1)))
+        list->paths = checked(reallocarray(list->paths, 2 * list->count + 1, sizeof *list->paths));
+    list->paths[list->count++] = checked(strdup(path));
+}
+
+/* Adds the folder's examples to `files`, and the folders in it to `folders` unless that is NULL. */
+static bool gather(const char *folder, listing *files, listing *folders, dia_error *error) {
+    listing entries;
+    if (!list_folder(folder, &entries, error))
+        return false;
+    size_t start = files->count, strangers = 0;
+    const char *stranger = NULL;
+    for (size_t i = 0; i < entries.count; i++) {
+        const char *path = entries.paths[i];
+        bool is_nested = is_folder(path);
+        if (is_nested ? folders != NULL : format_named(file_extension(path)) != NULL)
+            append(is_nested ? folders : files, path);
+        else if (!strangers++)
+            stranger = path;
+    }
+    bool is_empty = files->count == start && !(folders && folders->count);
+    if (is_empty)
+        set_error(error, "%s holds no " FORMAT_NAMES " file%s%s", folder, stranger ? ", only such as " : "",
+                  stranger ? file_name(stranger) : "");
+    else if (stranger)
+        print_line(stderr, "diabolo: warning: skipping %zu of the entries of %s, such as %s: not " FORMAT_NAMES,
+                   strangers, folder, file_name(stranger));
+    listing_free(&entries);
+    if (files->count > start)
+        qsort(files->paths + start, files->count - start, sizeof *files->paths, compare_stems);
+    return !is_empty;
+}
+
+static bool gather_classes(shelf *self, dia_error *error) {
+    for (size_t label = 0; label < self->classes.count; label++) {
+        size_t start = self->files.count;
+        if (!gather(self->classes.paths[label], &self->files, NULL, error))
+            return false;
+        self->labels = checked(reallocarray(self->labels, self->files.count, sizeof *self->labels));
+        while (start < self->files.count)
+            self->labels[start++] = (int64_t)label;
+    }
+    return true;
+}
+
+bool open_shelf(const char *place, shelf *self, dia_error *error) {
+    *self = (shelf){place};
+    if (!is_folder(place)) {
+        if (!open_npy(place, &self->array, error))
+            return fail_about(error, place);
+        self->count = (size_t)self->array.whole.shape[0];
+        return true;
+    }
+    if (!gather(place, &self->files, &self->classes, error))
+        return false;
+    if (self->files.count && self->classes.count) {
+        print_line(stderr, "diabolo: warning: %s holds files, so the folders in it are skipped", place);
+        listing_free(&self->classes);
+    }
+    bool ok = gather_classes(self, error);
+    self->count = self->files.count;
+    return ok;
+}
+
+void shelf_free(shelf *self) {
+    close_npy(&self->array);
+    listing_free(&self->files);
+    listing_free(&self->classes);
+    free(self->labels);
+}
+
+static bool check_distinct(const shelf *self, dia_error *error) {
+    char **paths = self->files.paths;
+    for (size_t i = 1; i < self->count; i++)
+        if ((!self->labels || self->labels[i - 1] == self->labels[i]) && compare_stems(&paths[i - 1], &paths[i]) == 0)
+            return fail(error, "%s and %s differ only in their extensions, so they cannot be paired", paths[i - 1],
+                        paths[i]);
+    return true;
+}
+
+bool check_paired(const shelf *first, const shelf *second, dia_error *error) {
+    if (!first->files.count || !second->files.count)
+        return first->count == second->count || fail(error, "%s holds %zu examples, and %s holds %zu", first->place,
+                                                     first->count, second->place, second->count);
+    if (!check_distinct(first, error) || !check_distinct(second, error))
+        return false;
+    const shelf *sides[] = {first, second};
+    size_t at[2] = {0}, unpaired = 0;
+    while (at[0] < first->count || at[1] < second->count) {
+        int order = at[0] == first->count    ? 1
+                    : at[1] == second->count ? -1
+                                             : compare_stems(&first->files.paths[at[0]], &second->files.paths[at[1]]);
+        int side = order > 0;
+        if (order && ++unpaired <= 2)
+            set_error(error, "%s%s%s has no file of the same name in %s", unpaired > 1 ? error->message : "",
+                      unpaired > 1 ? "; " : "", sides[side]->files.paths[at[side]], sides[!side]->place);
+        at[0] += order <= 0;
+        at[1] += order >= 0;
+    }
+    return !unpaired || fail(error, "%s (%zu unpaired in all)", error->message, unpaired);
+}
+
+bool adopt_classes(shelf *self, const shelf *model, dia_error *error) {
+    if (!self->labels)
+        return fail(error, "%s holds no folders of classes, as %s does", self->place, model->place);
+    for (size_t i = 0; i < self->count; i++) {
+        const char *folder = self->classes.paths[self->labels[i]];
+        size_t label = 0;
+        while (label < model->classes.count && strcmp(file_name(model->classes.paths[label]), file_name(folder)) != 0)
+            label++;
+        if (label == model->classes.count)
+            return fail(error, "%s is a class that %s lacks", folder, model->place);
+        self->labels[i] = (int64_t)label;
+    }
+    return true;
+}
+
+bool read_example(const shelf *self, size_t index, bool is_mask, media *item, dia_error *error) {
+    if (self->files.count)
+        return (is_mask ? read_mask : read_media)(self->files.paths[index], item, error);
+    return read_npy_row(&self->array, (int64_t)index, item, error) || fail_about(error, self->place);
+}

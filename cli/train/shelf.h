@@ -1,0 +1,29 @@
+#ifndef CLI_TRAIN_SHELF_H
+#define CLI_TRAIN_SHELF_H
+
+#include "formats/npy.h"
+#include "media.h"
+
+/* The examples that one folder or .npy file holds for one input or target. */
+typedef struct shelf {
+    const char *place;
+    size_t count;
+    npy_file array;  /* If it is one. */
+    listing files;   /* By name without the extension, within each class. */
+    listing classes; /* The folders of a folder of classes. */
+    int64_t *labels; /* The class of each file there. */
+} shelf;
+
+bool open_shelf(const char *place, shelf *self, dia_error *error);
+void shelf_free(shelf *self);
+
+/* Whether both have the same examples: files of the same names, or else as many. */
+bool check_paired(const shelf *first, const shelf *second, dia_error *error);
+
+/* Numbers the classes as `model` does, by the names of their folders. */
+bool adopt_classes(shelf *self, const shelf *model, dia_error *error);
+
+/* A palette picture gives its indices if `is_mask`. Any number of threads may read at once. */
+bool read_example(const shelf *self, size_t index, bool is_mask, media *item, dia_error *error);
+
+#endif

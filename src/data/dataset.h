@@ -1,0 +1,153 @@
+#ifndef DIA_DATA_DATASET_H
+#define DIA_DATA_DATASET_H
+
+#include "base/random.h"
+#include "image/session.h"
+
+#include <diabolo/data.h>
+
+/* One source's part of one example. */
+typedef struct dia_item {
+    dia_tensor *tensor;
+    int64_t white; /* Of a mask: the level that stands for class 1, or 0 if it holds class 0 alone. */
+} dia_item;
+
+/* An input or a target. */
+typedef struct dia_column {
+    dia_source source;
+    const dia_tensor_info *info;
+    size_t port;
+    bool is_target;
+    dia_tensor first; /* The shape of example 0 as it was read. */
+    dia_tensor batch; /* Dense, and of as many samples as the latest. */
+    int64_t capacity;
+    dia_image_layout layout;
+
+    dia_tensor output; /* Of a target: the shape of the model's output for one sample. */
+    dia_scaling scaling[2];
+    int class_axis;
+    int64_t classes; /* 0 for a regression. */
+} dia_column;
+
+typedef enum dia_framing { DIA_STRETCHED, DIA_PADDED, DIA_CROPPED } dia_framing;
+
+struct dia_dataset {
+    dia_arena arena;
+    dia_model *model;
+    dia_pool *pool;
+    int64_t count;
+    dia_dataset_options options;
+    dia_loss_options loss;
+    dia_dataset_info info;
+    bool is_prepared;
+
+    dia_column *columns;
+    size_t column_count;
+    dia_column *lead;   /* The first input of pictures, or NULL. */
+    dia_column *judged; /* The first target, or NULL. */
+
+    dia_framing framing;
+    bool can_flip;
+    int64_t shrink[2];   /* By how much degrading reduces the lead, which the model then enlarges. */
+    int64_t border[2];   /* How far a window may reach past a picture's edge: what the outputs lose. */
+    int64_t grain;       /* Windows start at multiples of this, where every output has a whole pixel. */
+    int64_t smallest[2]; /* Over all the lead's pictures, as the model meets them. */
+    int64_t grid[2];     /* Validation windows on a picture. */
+
+    /* The first examples, a row of items each. Epochs are shuffled, so no other choice would hit more often. */
+    dia_item *cache;
+    size_t cached_items;
+
+    dia_batch batch;
+    dia_named_tensor *named;
+};
+
+static inline bool dia_is_pictured(const dia_column *column) {
+    return column->source.kind != DIA_SOURCE_TENSOR;
+}
+
+/* Sample `index` of a batch of pictures, as [height, width, channels]. */
+static inline dia_tensor dia_sample_values(const dia_tensor *batch, dia_image_layout layout, int64_t index) {
+    dia_tensor one = *batch;
+    dia_narrow(&one, 0, index, 1, 1);
+    return dia_first_example(&one, layout);
+}
+
+static inline bool dia_is_ignored(const dia_dataset *self, double label) {
+    return self->loss.ignores_label && label == (double)self->loss.ignored_label;
+}
+
+/* dataset.c */
+
+/* Runs `task` for each index below `count` on the model's threads. The error is that of the lowest index. */
+typedef dia_status dia_example_task(dia_dataset *self, const void *context, int64_t index, dia_error *error);
+dia_status dia_for_each_example(dia_dataset *self, int64_t count, dia_example_task *task, const void *context,
+                                dia_error *error);
+
+/* Fills a zeroed item for each column, unchecked. The caller frees them, also after a failure. */
+dia_status dia_read_example(const dia_dataset *self, int64_t example, dia_item *items, dia_error *error);
+void dia_free_items(dia_item *items, size_t count);
+
+/* The column's own item, or the lead's if it has no reader. */
+const dia_item *dia_item_of(const dia_dataset *self, const dia_item *items, const dia_column *column);
+
+typedef struct dia_example_name {
+    char text[400];
+} dia_example_name;
+
+dia_example_name dia_name_example(const dia_column *column, int64_t example);
+
+dia_status dia_check_prepared(const dia_dataset *self, dia_error *error);
+
+/* shapes.c */
+
+/* Finds the framing, and the shapes of batches, from the first example. Those of crops are provisional. */
+dia_status dia_find_shapes(dia_dataset *self, dia_image_session *planner, const dia_item *items, dia_error *error);
+
+/* Chooses the size of crops, once `smallest` is known. */
+dia_status dia_choose_crop(dia_dataset *self, dia_image_session *planner, dia_error *error);
+
+/* checks.c */
+
+/* Checks an example against the shapes and the classes, and sets each mask's `white`. */
+dia_status dia_check_example(const dia_dataset *self, int64_t example, dia_item *items, dia_error *error);
+
+/* pictures.c */
+
+/* Which part of an example a sample shows. */
+typedef struct dia_draw {
+    int64_t example;
+    double place[2]; /* From 0, for the top or left end, to 1. */
+    bool flips[2];
+    dia_random_key noise;
+} dia_draw;
+
+/* The size of the lead's picture as the model meets it, after any downscaling. */
+void dia_input_size(const dia_dataset *self, const dia_item *items, int64_t size[2]);
+
+/* Whether a target lacks the border that the model loses, as the output for its whole input would. */
+bool dia_is_precut(const dia_dataset *self, const dia_item *items, const dia_column *column);
+
+/* Fills sample `slot` of a column of pictures or masks. */
+dia_status dia_fill_picture(const dia_dataset *self, const dia_column *column, const dia_item *items,
+                            const dia_draw *draw, int64_t slot, dia_error *error);
+
+/* batch.c */
+
+/* As dia_dataset_batch(), into `self->batch`. */
+dia_status dia_load_batch(dia_dataset *self, dia_split split, int64_t epoch, int64_t first, int64_t count,
+                          dia_error *error);
+
+/* validate.c */
+
+/* Loads and evaluates a batch, and checks the shape of the first target's output. */
+dia_status dia_evaluate_samples(dia_trainer *trainer, dia_dataset *self, dia_split split, int64_t first, int64_t count,
+                                double *loss, dia_error *error);
+
+/* The class at one position: the best of `count` scores that lie `stride` apart, or whether one passes `threshold`. */
+int64_t dia_best_class(const float *scores, int64_t count, int64_t stride, float threshold);
+
+/* After evaluating, the value of that output that stands for a probability of one half. */
+float dia_even_odds(const dia_trainer *trainer, const dia_dataset *self);
+
+#endif
