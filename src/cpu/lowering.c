@@ -31,6 +31,10 @@ int dia_lowering_threads(const dia_lowering *lowering) {
     return dia_pool_threads(lowering->target.pool);
 }
 
+bool dia_lowering_allows_winograd(const dia_lowering *lowering) {
+    return !lowering->target.avoids_winograd;
+}
+
 void *dia_lower_alloc(dia_lowering *lowering, int64_t count, size_t item_size) {
     return dia_graph_check(lowering->graph, dia_arena_alloc(&lowering->graph->arena, (size_t)count, item_size));
 }

@@ -25,6 +25,7 @@ typedef struct dia_cpu_target {
     dia_store *store;           /* may be NULL */
     const dia_tensor *inputs;   /* their strides, which permute a dense tensor; NULL if all are dense */
     int early_outputs;          /* so many of the first outputs can be had without running the whole */
+    bool avoids_winograd;
 } dia_cpu_target;
 
 /* Lowers a specialised graph. NULL, with the graph's status set, on failure. */

@@ -113,6 +113,34 @@ OPERATOR_CHECK(conv_large) {
     }
 }
 
+/* Each way in which taps fall into Winograd's filters, on enough channels and pixels for it to be chosen. */
+static layer winograd_layer(int index) {
+    layer layers[] = {square(false, 33, 40, 14, 3, 1), square(false, 32, 48, 22, 4, 2), square(false, 32, 32, 9, 5, 1),
+                      square(false, 32, 64, 27, 5, 2), square(true, 48, 32, 11, 4, 2),  square(true, 32, 32, 9, 3, 1),
+                      square(true, 64, 32, 8, 6, 3),   square(false, 32, 32, 21, 3, 1), square(false, 24, 32, 8, 3, 1),
+                      square(false, 64, 64, 150, 7, 1), square(false, 136, 144, 5, 3, 1)};
+    layers[5].batch = layers[5].groups = 2;
+    layers[7].dilation[0] = layers[7].pads[0] = layers[7].dilation[1] = 2;
+    layers[8].rank = 3;
+    layers[8].size[0] = 3;
+    layers[8].size[2] = 7;
+    layers[8].kernel[2] = 3;
+    layers[8].stride[2] = layers[8].dilation[2] = layers[8].pads[5] = 1;
+    layers[9].rank = 1;
+    layers[9].dilation[0] = 3;
+    return index < DIA_COUNT_OF(layers) ? layers[index] : (layer){0};
+}
+
+OPERATOR_CHECK(conv_winograd) {
+    for (int i = 0; winograd_layer(i / 2).rank; i++) {
+        layer l = winograd_layer(i / 2);
+        dia_graph *g = begin_layer(&l);
+        dia_value *y = add_layer(g, &l, i % 2, true);
+        dia_graph_output(g, add_random_tail(g, NODE(g, add, NULL, y, random_input(g, DIA_F32, y->tensor.rank, y->tensor.shape))));
+        CHECK_GRAPH(g, .tolerance = 1e-5, .kernel = "Winograd");
+    }
+}
+
 static void check_weight_gradient(const layer *l) {
     dia_graph *g = begin_layer(l);
     const dia_value *y = add_layer(g, l, true, false);

@@ -179,10 +179,6 @@ static bool list_phases(dia_lowering *lowering, plan *p) {
     return true;
 }
 
-static bool writes_channels_last(const dia_conv_problem *problem) {
-    return !problem->y.tensor.rank || problem->outputs == 1 || problem->y.tensor.strides[DIA_CHANNEL] == 1;
-}
-
 static double cost(const dia_lowering *lowering, const dia_conv_problem *problem) {
     const dia_kernels *kernels = dia_lowering_kernels(lowering);
     const dia_grid *grid = &problem->grid;
@@ -196,7 +192,7 @@ static double cost(const dia_lowering *lowering, const dia_conv_problem *problem
         moves += read * dia_transposing_cycles(kernels, problem->inputs);
     else if (dia_grid_is_padded(grid))
         moves += read * dia_copying_cycles(kernels);
-    if (!writes_channels_last(problem))
+    if (!dia_writes_channels_last(problem))
         moves += (double)(grid->phases * problem->outputs) * dia_transposing_cycles(kernels, problem->outputs);
     return (double)grid->positions * (double)problem->groups * (products + moves);
 }
@@ -229,7 +225,7 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *problem) {
     p.width = (int64_t)p.vectors * kernels->lanes;
     p.panels = dia_ceil_div(p.outputs, p.width);
     p.panel_floats = p.grid.taps * p.inputs * p.width;
-    p.held_channels = !writes_channels_last(problem);
+    p.held_channels = !dia_writes_channels_last(problem);
     double cycles =
         cost(lowering, problem) + dia_chain_cycles(&problem->chain) / 4 * (double)dia_tensor_count(&problem->y.tensor);
     int64_t tasks =

@@ -257,7 +257,7 @@ static void lay_out_sums(plan *p, int lanes, int64_t rows) {
         p->sum_steps[i] = step;
         step = dia_round_up(step * largest[i], lanes);
     }
-    p->plane = (dia_ceil_div(step, 16) | 1) * 16;
+    p->plane = dia_odd_lines(step);
     p->sum_floats = rows * p->plane;
 }
 

@@ -146,12 +146,8 @@ static double cost(const dia_lowering *lowering, const dia_conv_problem *problem
 }
 
 static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
-    static const int CHANNELS_LAST[] = {DIA_SAMPLE, DIA_DEPTH, DIA_HEIGHT, DIA_WIDTH, DIA_GROUP, DIA_CHANNEL};
     dia_conv_problem problem = *given;
-    if (!dia_has_channels_last(&problem.x.tensor)) {
-        problem.x = dia_lower_temporary(lowering, &given->x.tensor, CHANNELS_LAST);
-        dia_lower_copy(lowering, &problem.x, &given->x);
-    }
+    problem.x = dia_with_channels_last(lowering, &given->x);
     plan p = {problem.grid, .channels = problem.groups};
     for (int axis = 0; axis < DIA_CONV_RANK; axis++)
         p.x_strides[axis] = problem.x.tensor.strides[axis];

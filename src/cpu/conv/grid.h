@@ -72,6 +72,11 @@ dia_box dia_output_box(const dia_grid *grid, const dia_box *box);
 /* Narrows a box to the positions at which a phase has an output. False if there is none. */
 bool dia_clip_to_phase(const dia_grid *grid, const int64_t *phases, dia_box *box);
 
+/* Rounds floats up to an odd number of cache lines, so that rows or planes do not crowd into a few sets. */
+static inline int64_t dia_odd_lines(int64_t floats) {
+    return (dia_ceil_div(floats, 16) | 1) * 16;
+}
+
 /* offsets[i] = the sum over the axes of index times step, for each position i of a box with these counts. */
 void dia_list_offsets(const int64_t *counts, const int64_t *steps, int64_t *offsets);
 

@@ -3,7 +3,7 @@
 #include <math.h>
 
 const dia_conv_method *dia_choose_conv_method(const dia_lowering *lowering, const dia_conv_problem *problem) {
-    static const dia_conv_method *const METHODS[] = {&dia_conv_by_channels, &dia_conv_by_planes, &dia_conv_depthwise};
+    static const dia_conv_method *const METHODS[] = {&dia_conv_by_channels, &dia_conv_by_planes, &dia_conv_depthwise, &dia_conv_winograd};
     const dia_conv_method *best = NULL;
     double least = INFINITY;
     for (int i = 0; i < DIA_COUNT_OF(METHODS); i++) {
@@ -40,6 +40,19 @@ bool dia_has_channels_last(const dia_tensor *tensor) {
     int64_t channels = tensor->shape[DIA_CHANNEL];
     return (channels == 1 || tensor->strides[DIA_CHANNEL] == 1) &&
            (tensor->shape[DIA_GROUP] == 1 || tensor->strides[DIA_GROUP] == channels);
+}
+
+dia_cpu_view dia_with_channels_last(dia_lowering *lowering, const dia_cpu_view *view) {
+    static const int ORDER[] = {DIA_SAMPLE, DIA_DEPTH, DIA_HEIGHT, DIA_WIDTH, DIA_GROUP, DIA_CHANNEL};
+    if (dia_has_channels_last(&view->tensor))
+        return *view;
+    dia_cpu_view copy = dia_lower_temporary(lowering, &view->tensor, ORDER);
+    dia_lower_copy(lowering, &copy, view);
+    return copy;
+}
+
+bool dia_writes_channels_last(const dia_conv_problem *problem) {
+    return !problem->y.tensor.rank || problem->outputs == 1 || problem->y.tensor.strides[DIA_CHANNEL] == 1;
 }
 
 double dia_copying_cycles(const dia_kernels *kernels) {

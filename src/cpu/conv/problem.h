@@ -24,6 +24,7 @@ typedef struct dia_conv_method {
 
 /* Vectors run along output channels, along pixels, or along the groups of a depthwise convolution. */
 extern const dia_conv_method dia_conv_by_channels, dia_conv_by_planes, dia_conv_depthwise;
+extern const dia_conv_method dia_conv_winograd;
 
 const dia_conv_method *dia_choose_conv_method(const dia_lowering *lowering, const dia_conv_problem *problem);
 
@@ -36,6 +37,12 @@ dia_cpu_view dia_grouped_view(const dia_cpu_view *view, int64_t groups);
 
 /* Whether a pixel's channels, over all groups, are neighbours. */
 bool dia_has_channels_last(const dia_tensor *tensor);
+
+/* The view, or a copy of it, with its channels last. */
+dia_cpu_view dia_with_channels_last(dia_lowering *lowering, const dia_cpu_view *view);
+
+/* Whether the channels of each group of y are neighbours, or may be made so. */
+bool dia_writes_channels_last(const dia_conv_problem *problem);
 
 /* Cycles to move one float between layouts within the caches, and to move it in the same layout. */
 double dia_transposing_cycles(const dia_kernels *kernels, int64_t channels);

@@ -43,11 +43,6 @@ static int64_t place_pieces(dia_staged_axis *staged, const dia_grid_axis *axis, 
     return end;
 }
 
-/* An odd number of cache lines, so that rows or planes do not crowd into a few cache sets. */
-static int64_t odd_lines(int64_t floats) {
-    return (dia_ceil_div(floats, LINE) | 1) * LINE;
-}
-
 static void lay_out_planes(dia_staging *staging, const dia_grid *grid, const int64_t *largest, int64_t channels) {
     dia_staged_axis *x = &staging->axes[DIA_GRID_X];
     int64_t size = 0;
@@ -56,12 +51,12 @@ static void lay_out_planes(dia_staging *staging, const dia_grid *grid, const int
     for (int i = DIA_GRID_X - 1; i >= 0; i--)
         size = place_pieces(&staging->axes[i], &grid->axes[i], largest[i], size, 0);
     /* Each piece along x has a plane of its own, which keeps rows short. */
-    staging->channel_step = odd_lines(place_pieces(x, &grid->axes[DIA_GRID_X], largest[DIA_GRID_X], 1, size));
+    staging->channel_step = dia_odd_lines(place_pieces(x, &grid->axes[DIA_GRID_X], largest[DIA_GRID_X], 1, size));
     staging->floats = dia_min(dia_saturating_mul(staging->channel_step, channels), DIA_MAX_BYTES) + LINE;
 }
 
 static void lay_out_pixels(dia_staging *staging, const dia_grid *grid, const int64_t *largest, int64_t channels) {
-    int64_t size = channels % (8 * LINE) ? channels : odd_lines(channels);
+    int64_t size = channels % (8 * LINE) ? channels : dia_odd_lines(channels);
     for (int i = DIA_GRID_X; i >= 0; i--)
         size = place_pieces(&staging->axes[i], &grid->axes[i], largest[i], size, 0);
     staging->channel_step = 1;

@@ -17,6 +17,7 @@
 #include "cpu/kernels/norm.h"
 #include "cpu/kernels/pooling.h"
 #include "cpu/kernels/product.h"
+#include "cpu/kernels/winograd.h"
 #include "cpu/kernels/recurrent.h"
 #include "cpu/kernels/route_maxima.h"
 
@@ -33,6 +34,7 @@
     X(convert) X(compare) X(connect) X(choose) X(integers) \
     X(gather_lines) X(blend_line) X(blend_across) \
     X(product) X(depthwise) X(tap_sums) \
+    X(tile_input) X(tile_gradient) X(tile_output) X(tile_weights) X(tile_weight_gradient) \
     X(copy_sheet)
 /* clang-format on */
 

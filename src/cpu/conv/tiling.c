@@ -1,0 +1,232 @@
+#include "cpu/conv/tiling.h"
+
+#include <string.h>
+
+enum { TAPS = DIA_TILE_TAPS, OUTPUTS = DIA_TILE_OUTPUTS, POINTS = DIA_TILE_POINTS, SLICES_AT_ONCE = 8 };
+
+static int points_of(const int8_t *taps) {
+    return taps[0] < 0 && taps[1] < 0 && taps[2] < 0 ? 0 : POINTS - (taps[0] < 0) - (taps[2] < 0);
+}
+
+/* Moves all filters of a source one tap along, where none has a last tap and that saves products. */
+static void centre_source(dia_tiling *tiling, int axis, int source, int64_t gap) {
+    dia_filters *f = &tiling->filters;
+    int8_t moved[DIA_MAX_FILTERS][TAPS];
+    int saved = 0;
+    for (int phase = 0; phase < f->phases[axis]; phase++) {
+        const int8_t *taps = f->tap_at[axis][phase * f->sources[axis] + source];
+        if (taps[2] >= 0)
+            return;
+        memcpy(moved[phase], (int8_t[]){-1, taps[0], taps[1]}, TAPS);
+        saved += points_of(taps) - points_of(moved[phase]);
+    }
+    for (int phase = 0; saved > 0 && phase < f->phases[axis]; phase++)
+        memcpy(f->tap_at[axis][phase * f->sources[axis] + source], moved[phase], TAPS);
+    tiling->axes[axis].shifts[source] -= saved > 0 ? gap : 0;
+}
+
+/* Here output q phases + r has no origin, so a tap whose phase falls before it serves the position before. */
+static int64_t shift_of(const dia_grid_axis *g, int64_t tap, int64_t *phase) {
+    *phase = g->origin + dia_tap_phase(g, tap);
+    bool is_before = *phase < 0;
+    *phase += is_before ? g->phases : 0;
+    return dia_tap_shift(g, tap) + is_before;
+}
+
+static bool tile_axis(dia_tiling *tiling, int axis, const dia_grid_axis *g) {
+    dia_filters *f = &tiling->filters;
+    dia_tiled_axis *own = &tiling->axes[axis];
+    own->spacing = g->taps > 1 ? dia_abs(g->dilation) : 1;
+    if ((own->spacing > 1 && g->step * g->phases > 1) || g->taps < g->step * g->phases)
+        return false;
+    int64_t lowest = INT64_MAX, highest = INT64_MIN, phase;
+    for (int64_t t = 0; t < g->taps; t++) {
+        lowest = dia_min(lowest, shift_of(g, t, &phase));
+        highest = dia_max(highest, shift_of(g, t, &phase));
+    }
+    int64_t last = (highest - lowest) / own->spacing, window = TAPS * g->step, gap = g->step * own->spacing;
+    int64_t sources = last / window * g->step + dia_min(last % window + 1, g->step);
+    if (sources > DIA_MAX_SOURCES || sources * g->phases > DIA_MAX_FILTERS)
+        return false;
+    f->taps[axis] = (int16_t)g->taps;
+    f->phases[axis] = (int16_t)g->phases;
+    f->sources[axis] = (int16_t)sources;
+    memset(f->tap_at[axis], -1, sizeof f->tap_at[axis]);
+    for (int64_t t = 0; t < g->taps; t++) {
+        int64_t at = (shift_of(g, t, &phase) - lowest) / own->spacing, source = at / window * g->step + at % g->step;
+        f->tap_at[axis][phase * sources + source][at % window / g->step] = (int8_t)t;
+    }
+    for (int source = 0; source < sources; source++) {
+        own->shifts[source] = lowest + source / g->step * TAPS * gap + source % g->step;
+        centre_source(tiling, axis, source, gap);
+    }
+    int64_t size = dia_ceil_div(g->out, g->phases), run = OUTPUTS * own->spacing;
+    own->tiles = size / run * own->spacing + dia_min(size % run, own->spacing);
+    return true;
+}
+
+bool dia_tile_grid(dia_tiling *tiling, const dia_grid *grid) {
+    const dia_grid_axis *z = &grid->axes[1], *y = &grid->axes[DIA_TILED_Y];
+    if (grid->taps > DIA_MAX_TILED_TAPS || grid->axes[DIA_GRID_X].taps == 1 || z->phases > 1 || (z->taps > 1 && dia_abs(z->dilation) > 2) || z->step > 2)
+        return false;
+    memset(tiling, 0, sizeof *tiling);
+    dia_filters *f = &tiling->filters;
+    f->slices = (int16_t)z->taps;
+    f->is_flat = y->taps == 1 && y->phases == 1;
+    if (f->is_flat) {
+        f->taps[0] = f->phases[0] = f->sources[0] = 1;
+        tiling->axes[0] = (dia_tiled_axis){y->size, 1, {y->first_shift}};
+    }
+    if ((!f->is_flat && !tile_axis(tiling, 0, y)) || !tile_axis(tiling, 1, &grid->axes[DIA_GRID_X]))
+        return false;
+    tiling->tiles = grid->axes[0].size * z->size * tiling->axes[0].tiles * tiling->axes[1].tiles;
+    return true;
+}
+
+/* Phases and sources are numbered over both axes. */
+static int along(int axis, int both, const int16_t *counts) {
+    return axis ? both % counts[1] : both / counts[1];
+}
+
+static const int8_t *filter_of(const dia_filters *f, int axis, int phase, int source) {
+    return f->tap_at[axis][along(axis, phase, f->phases) * f->sources[axis] + source];
+}
+
+dia_tile_part dia_filter_points(const dia_filters *f, int phase, int source) {
+    dia_tile_part part = {{f->is_flat ? 0 : POINTS, POINTS}, {f->is_flat, 0}};
+    for (int axis = f->is_flat; axis < 2; axis++)
+        for (int s = 0; s < f->sources[axis]; s++) {
+            const int8_t *taps = filter_of(f, axis, phase, s);
+            if (points_of(taps) && (source < 0 || s == along(axis, source, f->sources))) {
+                part.begin[axis] = (int)dia_min(part.begin[axis], taps[0] < 0);
+                part.end[axis] = (int)dia_max(part.end[axis], POINTS - (taps[2] < 0));
+            }
+        }
+    return part;
+}
+
+int64_t dia_product_count(const dia_filters *f) {
+    int64_t count = f->slices;
+    for (int axis = f->is_flat; axis < 2; axis++) {
+        int64_t points = 0;
+        for (int i = 0; i < f->phases[axis] * f->sources[axis]; i++)
+            points += points_of(f->tap_at[axis][i]);
+        count *= points;
+    }
+    return count;
+}
+
+void dia_aim_taps(dia_tile_filter *filter, const dia_filters *f, int phase, int source, int slice, const float *first, int64_t step) {
+    const int8_t *rows = filter_of(f, 0, phase, along(0, source, f->sources));
+    const int8_t *columns = filter_of(f, 1, phase, along(1, source, f->sources));
+    filter->is_flat = f->is_flat;
+    for (int k = 0; k < TAPS * TAPS; k++) {
+        int64_t y = rows[k / TAPS], x = columns[k % TAPS];
+        filter->taps[k] = y < 0 || x < 0 ? NULL : (float *)first + (((int64_t)slice * f->taps[0] + y) * f->taps[1] + x) * step;
+    }
+}
+
+static int64_t first_position(const dia_tiling *tiling, int axis, int64_t index) {
+    int64_t spacing = tiling->axes[axis].spacing;
+    if (!axis && tiling->filters.is_flat)
+        return index;
+    return spacing == 1 ? index * OUTPUTS : index / spacing * OUTPUTS * spacing + index % spacing;
+}
+
+/* A tile's pixels along an axis are `count`, from `first` on and `gap` apart, of `size`. */
+static void place(dia_tile *tile, int axis, int64_t first, int64_t gap, int count, int64_t size, int64_t stride) {
+    count = !axis && tile->is_flat ? 1 : count;
+    tile->start += first * stride;
+    tile->steps[axis] = gap * stride;
+    tile->inside.begin[axis] = first >= 0 ? 0 : (int)dia_min(dia_ceil_div(-first, gap), count);
+    tile->inside.end[axis] = first + (count - 1) * gap < size ? count : (int)dia_max(dia_ceil_div(size - first, gap), 0);
+}
+
+/* Along x, the tiles after one that is all inside are like it, until they reach the border or stop advancing evenly. */
+static void extend(dia_tile *tile, int64_t spacing, int64_t index, int64_t first, int64_t gap, int count, int64_t size, int64_t stride) {
+    int64_t advance = spacing == 1 ? OUTPUTS * gap : 1, room = size - 1 - first - (count - 1) * gap;
+    tile->pixels_advance = advance * stride;
+    tile->count = first < 0 || room < 0 ? 1 : dia_min(tile->count, dia_min(room / advance + 1, spacing == 1 ? INT64_MAX : spacing - index % spacing));
+}
+
+void dia_place_input(dia_tile *tile, const dia_tiling *tiling, const dia_grid *grid, int axis, int64_t index, int source, const int64_t *strides) {
+    const dia_grid_axis *g = &grid->axes[DIA_TILED_Y + axis];
+    const dia_tiled_axis *own = &tiling->axes[axis];
+    int64_t first = first_position(tiling, axis, index) * g->step + own->shifts[source ? along(axis, source, tiling->filters.sources) : 0];
+    place(tile, axis, first, g->step * own->spacing, POINTS, g->in, strides[DIA_HEIGHT + axis]);
+    if (axis)
+        extend(tile, own->spacing, index, first, g->step * own->spacing, POINTS, g->in, strides[DIA_WIDTH]);
+}
+
+void dia_place_output(dia_tile *tile, const dia_tiling *tiling, const dia_grid *grid, int axis, int64_t index, int phase, const int64_t *strides) {
+    const dia_grid_axis *g = &grid->axes[DIA_TILED_Y + axis];
+    int64_t spacing = tiling->axes[axis].spacing;
+    int64_t first = first_position(tiling, axis, index) * g->phases + (phase ? along(axis, phase, tiling->filters.phases) : 0);
+    place(tile, axis, first, g->phases * spacing, OUTPUTS, g->out, strides[DIA_HEIGHT + axis]);
+    if (axis)
+        extend(tile, spacing, index, first, g->phases * spacing, OUTPUTS, g->out, strides[DIA_WIDTH]);
+}
+
+static int64_t slice_count(const dia_grid_axis *z, int64_t positions) {
+    return (positions - 1) * z->step + dia_tap_shift(z, z->taps - 1) - dia_tap_shift(z, 0) + 1;
+}
+
+void dia_transform_inputs(const dia_kernels *kernels, const dia_tiling *tiling, const dia_grid *grid, const dia_box *box,
+                          const dia_tile *tile, const int64_t *strides, const int64_t *steps) {
+    const dia_grid_axis *z = &grid->axes[1];
+    int64_t counts[] = {dia_source_count(&tiling->filters), box->count[0], slice_count(z, box->count[1]), box->count[2]}, at[4] = {0};
+    int64_t first_slice = box->start[1] * z->step + dia_tap_shift(z, 0);
+    dia_tile own = *tile;
+    own.points_advance = steps[4];
+    do {
+        int64_t slice = first_slice + at[2];
+        own.start = (box->start[0] + at[1]) * strides[DIA_SAMPLE] + slice * strides[DIA_DEPTH];
+        dia_place_input(&own, tiling, grid, 0, box->start[2] + at[3], (int)at[0], strides);
+        if (slice < 0 || slice >= z->in)
+            own.inside.end[0] = 0;
+        for (int64_t x = 0, row = own.start; x < box->count[DIA_GRID_X]; x += own.count) {
+            own.start = row;
+            own.points = tile->points + dia_offset_of(at, steps, 4) + x * steps[4];
+            own.count = box->count[DIA_GRID_X] - x;
+            dia_place_input(&own, tiling, grid, 1, box->start[DIA_GRID_X] + x, (int)at[0], strides);
+            kernels->tile_input(&own);
+        }
+    } while (dia_next_index(at, counts, 4));
+}
+
+dia_boxes dia_cut_tiles(dia_grid *tiles, const dia_tiling *tiling, const dia_grid *grid, int64_t count, int64_t multiple,
+                        bool keeps_interleaved) {
+    int64_t sizes[] = {grid->axes[0].size, grid->axes[1].size, tiling->axes[0].tiles, tiling->axes[1].tiles};
+    int64_t depth_parts = tiling->filters.slices > 1 ? dia_ceil_div(sizes[1], SLICES_AT_ONCE) : 0;
+    *tiles = (dia_grid){0};
+    for (int i = 0; i < DIA_GRID_AXES; i++) {
+        /* `phases` counts the tiles that go together. */
+        int64_t together = i >= DIA_TILED_Y && keeps_interleaved ? dia_min(tiling->axes[i - DIA_TILED_Y].spacing, sizes[i]) : 1;
+        tiles->axes[i] = (dia_grid_axis){dia_ceil_div(sizes[i], together), 1, together, 0, sizes[i], sizes[i], 1, 1};
+        count /= together;
+    }
+    int64_t depth = depth_parts ? dia_ceil_div(sizes[1], depth_parts) : 1;
+    if (depth_parts)
+        tiles->axes[1].size = 1;
+    dia_boxes boxes = dia_cut_grid(tiles, dia_max(count / depth, 1), multiple);
+    if (depth_parts) {
+        tiles->axes[1].size = sizes[1];
+        boxes.count *= boxes.parts[1] = depth_parts;
+        boxes.largest[1] = depth;
+    }
+    boxes.positions = 1;
+    for (int i = 0; i < DIA_GRID_AXES; i++)
+        boxes.positions *= boxes.largest[i] *= tiles->axes[i].phases;
+    return boxes;
+}
+
+int64_t dia_lay_out_points(const dia_tiling *tiling, const dia_grid *grid, const int64_t *largest, int64_t pitch, int64_t *steps) {
+    int64_t counts[] = {dia_source_count(&tiling->filters), largest[0], slice_count(&grid->axes[1], largest[1]), largest[2], largest[3]};
+    for (int i = 4; i >= 0; pitch *= counts[i--])
+        steps[i] = pitch;
+    return dia_odd_lines(pitch);
+}
+
+double dia_transform_cycles(const dia_filters *filters) {
+    return filters->is_flat ? 28 : 130;
+}

@@ -1,0 +1,89 @@
+#ifndef DIA_CPU_CONV_TILING_H
+#define DIA_CPU_CONV_TILING_H
+
+/* How a convolution of any kernel, stride and dilation becomes 3-tap filters for Winograd's F(4, 3).
+ *
+ * Along the height and the width, the input is read as one or more *sources*: a stride's residues, and a
+ * long kernel's windows of three. Each output phase filters each source with up to three of the taps.
+ * A filter that lacks its first or last tap needs one product fewer, so a 4-tap kernel with stride 2 takes 5
+ * products where the direct method takes 8, and its phases share one input transform.
+ * The depth's taps are summed directly.
+ */
+
+#include "cpu/conv/grid.h"
+#include "cpu/kernels/kernels.h"
+
+enum { DIA_MAX_FILTERS = 16, DIA_MAX_SOURCES = 4, DIA_MAX_TILED_TAPS = 128, DIA_TILED_Y = 2 };
+
+/* All that transformed weights depend on. */
+typedef struct dia_filters {
+    int16_t taps[2], phases[2], sources[2], slices; /* the last counts the taps along the depth */
+    bool is_flat;
+    int8_t tap_at[2][DIA_MAX_FILTERS][DIA_TILE_TAPS]; /* by phase * sources + source; -1 for none */
+} dia_filters;
+
+typedef struct dia_tiled_axis {
+    int64_t tiles;
+    int64_t spacing; /* the dilation: between a tile's outputs, and between tiles that interleave */
+    int64_t shifts[DIA_MAX_SOURCES];
+} dia_tiled_axis;
+
+typedef struct dia_tiling {
+    dia_filters filters;
+    dia_tiled_axis axes[2];
+    int64_t tiles; /* over samples, depth, height and width */
+} dia_tiling;
+
+/* False if the convolution does not suit. */
+bool dia_tile_grid(dia_tiling *tiling, const dia_grid *grid);
+
+static inline int dia_point_count(const dia_filters *f) {
+    return f->is_flat ? DIA_TILE_POINTS : DIA_TILE_POINTS * DIA_TILE_POINTS;
+}
+
+static inline int dia_phase_count(const dia_filters *f) {
+    return f->phases[0] * f->phases[1];
+}
+
+static inline int dia_source_count(const dia_filters *f) {
+    return f->sources[0] * f->sources[1];
+}
+
+/* The points that a phase's filter of one source, or with -1 of any, does not leave at zero. */
+dia_tile_part dia_filter_points(const dia_filters *filters, int phase, int source);
+
+static inline bool dia_has_point(const dia_tile_part *part, int point) {
+    int i = point / DIA_TILE_POINTS, j = point % DIA_TILE_POINTS;
+    return i >= part->begin[0] && i < part->end[0] && j >= part->begin[1] && j < part->end[1];
+}
+
+/* The products for one tile, input channel and output channel, over all phases, sources and slices. */
+int64_t dia_product_count(const dia_filters *filters);
+
+/* Points `filter->taps` at the arrays of one filter, where tap t has its array at `first + t * step`. */
+void dia_aim_taps(dia_tile_filter *filter, const dia_filters *filters, int phase, int source, int slice,
+                  const float *first, int64_t step);
+
+/* Sets a tile's start, steps and inside along axis 0 or 1, for the tile with this index. `start` is added to.
+ * Along axis 1, `count` comes as the most tiles wanted, and leaves as the number that are alike. */
+void dia_place_input(dia_tile *tile, const dia_tiling *tiling, const dia_grid *grid, int axis, int64_t index,
+                     int source, const int64_t *strides);
+void dia_place_output(dia_tile *tile, const dia_tiling *tiling, const dia_grid *grid, int axis, int64_t index, int phase,
+                      const int64_t *strides);
+
+/* Transforms the inputs of a box of tiles. `tile` gives the channels, and the first one's pixels and points.
+ * The points are laid out as [source][sample][slice][y][x], with `steps` floats along each of those. */
+void dia_transform_inputs(const dia_kernels *kernels, const dia_tiling *tiling, const dia_grid *grid, const dia_box *box,
+                          const dia_tile *tile, const int64_t *strides, const int64_t *steps);
+
+/* Boxes of about `count` tiles. Each is deep enough to share its slices between the depth's taps. */
+dia_boxes dia_cut_tiles(dia_grid *tiles, const dia_tiling *tiling, const dia_grid *grid, int64_t count, int64_t multiple,
+                        bool keeps_interleaved);
+
+/* Sets those steps, with `pitch` floats from tile to tile, and returns the floats that a point takes. */
+int64_t dia_lay_out_points(const dia_tiling *tiling, const dia_grid *grid, const int64_t *largest, int64_t pitch, int64_t *steps);
+
+/* Cycles to transform one vector of channels of one tile, either way. */
+double dia_transform_cycles(const dia_filters *filters);
+
+#endif
