@@ -9,12 +9,13 @@ enum { MOST_THREADS = 1024 };
 static struct {
     int threads;
     char *backend;
-    int free_shapes, wants_help;
+    int free_shapes, avoids_winograd, wants_help;
 } common;
 
 static struct poptOption common_options[] = {
     {"threads", 0, POPT_ARG_INT, &common.threads, 0, "threads to use (default: the CPUs available)", "N"},
     {"backend", 0, POPT_ARG_STRING, &common.backend, 0, "cpu (default), or reference for the plain kernels", "NAME"},
+    {"no-winograd", 0, POPT_ARG_NONE, &common.avoids_winograd, 0, "convolve directly: slower, with less rounding"},
     {"free-shapes", 0, POPT_ARG_NONE, &common.free_shapes, 0, "ignore the input sizes that the file declares"},
     {"help", 'h', POPT_ARG_NONE, &common.wants_help, 0, "show this help"},
     POPT_TABLEEND};
@@ -24,6 +25,7 @@ dia_model_options common_model_options(void) {
     dia_model_options_init(&options, sizeof options);
     options.threads = common.threads;
     options.free_shapes = common.free_shapes;
+    options.winograd = !common.avoids_winograd;
     options.on_warning = print_warning;
     if (common.backend)
         options.backend = common.backend;

@@ -20,6 +20,7 @@ typedef struct dia_model_options {
     int threads;                      /**< Used without `pool`. Default: dia_available_threads(). */
     bool free_shapes;                 /**< Ignore the input sizes that the file declares. Default: false. */
     bool allow_unsupported;           /**< Load for inspection despite unknown operators. Default: false. */
+    bool winograd; /**< Allow Winograd's convolution, which is faster and rounds more. Default: true. */
 } dia_model_options;
 
 /** A rank or size that the file leaves open. */

@@ -113,6 +113,7 @@ def load(
     *,
     classes: int | None = None,
     seed: int = 0,
+    winograd: bool = True,
 ) -> Model: ...
 
 @final

@@ -63,21 +63,22 @@ static PyObject *load_file(PyObject *source, const dia_model_options *options) {
 }
 
 static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"path_or_bytes", "threads", "backend", "free_shapes", "classes", "seed", NULL};
+    static char *names[] = {"path_or_bytes", "threads", "backend", "free_shapes", "classes", "seed", "winograd", NULL};
     dia_model_options options;
     dia_model_options_init(&options, sizeof options);
     PyObject *source, *threads = Py_None, *classes = Py_None;
     long long class_count = 0;
     unsigned long long seed = 0;
-    int free_shapes = options.free_shapes;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|Osp$OK:load", names, &source, &threads, &options.backend,
-                                     &free_shapes, &classes, &seed))
+    int free_shapes = options.free_shapes, winograd = options.winograd;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|Osp$OKp:load", names, &source, &threads, &options.backend,
+                                     &free_shapes, &classes, &seed, &winograd))
         return NULL;
     if (threads != Py_None && !PyArg_Parse(threads, "i", &options.threads))
         return py_blame(DIA_ERROR_ARGUMENT, "threads");
     if (classes != Py_None && !PyArg_Parse(classes, "L", &class_count))
         return py_blame(DIA_ERROR_ARGUMENT, "classes");
     options.free_shapes = free_shapes;
+    options.winograd = winograd;
     options.on_warning = py_on_warning;
     PyObject *loaded = PyObject_CheckBuffer(source) ? load_bytes(source, &options) : load_file(source, &options);
     dia_error error;
@@ -189,9 +190,10 @@ PyTypeObject py_model_type = {
 
 static PyMethodDef functions[] = {
     {"load", PY_FUNCTION(load), METH_VARARGS | METH_KEYWORDS,
-     "load(path_or_bytes, threads=None, backend='cpu', free_shapes=False, *, classes=None, seed=0)\n--\n\n"
+     "load(path_or_bytes, threads=None, backend='cpu', free_shapes=False, *, classes=None, seed=0, winograd=True)\n--\n\n"
      "Load an ONNX model. `threads` defaults to the CPUs available; `free_shapes` ignores declared input sizes.\n"
-     "`classes` gives the last layer so many fresh outputs, drawn from `seed`."},
+     "`classes` gives the last layer so many fresh outputs, drawn from `seed`.\n"
+     "`winograd=False` convolves directly: slower, with less rounding."},
     {0},
 };
 

@@ -10,7 +10,7 @@
 #include <string.h>
 
 void dia_model_options_init(dia_model_options *options, size_t size) {
-    dia_model_options defaults = {.backend = "cpu", .threads = dia_available_threads()};
+    dia_model_options defaults = {.backend = "cpu", .threads = dia_available_threads(), .winograd = true};
     dia_options_init(options, size, &defaults, sizeof defaults);
 }
 

@@ -115,10 +115,10 @@ OPERATOR_CHECK(conv_large) {
 
 /* Each way in which taps fall into Winograd's filters, on enough channels and pixels for it to be chosen. */
 static layer winograd_layer(int index) {
-    layer layers[] = {square(false, 33, 40, 14, 3, 1), square(false, 32, 48, 22, 4, 2), square(false, 32, 32, 9, 5, 1),
+    layer layers[] = {square(false, 33, 40, 14, 3, 1), square(false, 32, 64, 39, 4, 2), square(false, 32, 48, 19, 5, 1),
                       square(false, 32, 64, 27, 5, 2), square(true, 48, 32, 11, 4, 2),  square(true, 32, 32, 9, 3, 1),
-                      square(true, 64, 32, 8, 6, 3),   square(false, 32, 32, 21, 3, 1), square(false, 24, 32, 8, 3, 1),
-                      square(false, 64, 64, 150, 7, 1), square(false, 136, 144, 5, 3, 1)};
+                      square(true, 64, 32, 12, 6, 3),   square(false, 32, 32, 21, 3, 1), square(false, 24, 32, 8, 3, 1),
+                      square(false, 64, 64, 150, 7, 1), square(false, 136, 144, 12, 3, 1)};
     layers[5].batch = layers[5].groups = 2;
     layers[7].dilation[0] = layers[7].pads[0] = layers[7].dilation[1] = 2;
     layers[8].rank = 3;
@@ -141,12 +141,12 @@ OPERATOR_CHECK(conv_winograd) {
     }
 }
 
-static void check_weight_gradient(const layer *l) {
+static void check_weight_gradient(const layer *l, const char *kernel) {
     dia_graph *g = begin_layer(l);
     const dia_value *y = add_layer(g, l, true, false);
     dia_value *dy = random_input(g, DIA_F32, y->tensor.rank, y->tensor.shape);
     dia_graph_output(g, NODE(g, conv_weight_gradient, LAYER_ATTRIBUTES(l), y->producer->inputs[0], dy));
-    CHECK_GRAPH(g, .tolerance = 1e-5);
+    CHECK_GRAPH(g, .tolerance = 1e-5, .kernel = kernel);
 }
 
 OPERATOR_CHECK(conv_weight_gradient) {
@@ -154,7 +154,12 @@ OPERATOR_CHECK(conv_weight_gradient) {
     layers[2].groups = 70;
     for (int i = 0; i < 50; i++) {
         layer l = i < DIA_COUNT_OF(layers) ? layers[i] : random_layer(false);
-        check_weight_gradient(&l);
+        check_weight_gradient(&l, NULL);
+    }
+    for (int i = 0; winograd_layer(i).rank; i++) {
+        layer l = winograd_layer(i);
+        if (!l.is_transposed)
+            check_weight_gradient(&l, "Winograd");
     }
 }
 

@@ -34,26 +34,55 @@ static int64_t flat_slot(const dia_grid *grid, const int64_t *taps) {
 typedef struct packing {
     dia_grid grid; /* only what the weights depend on */
     int64_t shape[DIA_CONV_RANK], strides[DIA_CONV_RANK];
+    int64_t shared_axis; /* among the tasks */
 } packing;
+
+/* Narrows both views to the taps that share a slot with `taps`, from the last to the first. Their phases rise evenly. */
+static void narrow_to_slot(const dia_grid *grid, int64_t *taps, int64_t phase_step, dia_tensor *to, dia_tensor *from) {
+    for (int i = DIA_GRID_X; i > 0; phase_step *= grid->axes[i--].phases) {
+        const dia_grid_axis *axis = &grid->axes[i];
+        int64_t count = 1;
+        for (; taps[i] + 1 < axis->taps && slot_of(axis, taps[i] + 1) == slot_of(axis, taps[i]); taps[i]++)
+            count++;
+        dia_narrow(from, dia_tensor_axis(i), taps[i], count, -1);
+        to->shape[dia_tensor_axis(i)] = count;
+        to->strides[dia_tensor_axis(i)] = count > 1 ? dia_abs(axis->dilation) * phase_step : 0;
+    }
+}
+
+static bool starts_slot(const dia_grid *grid, const int64_t *taps) {
+    for (int i = 1; i < DIA_GRID_AXES; i++)
+        if (taps[i] && slot_of(&grid->axes[i], taps[i] - 1) == slot_of(&grid->axes[i], taps[i]))
+            return false;
+    return true;
+}
 
 /* As [group][output][phase][slot][input], with zeros where a phase has no tap in a slot. */
 static dia_status pack(const dia_cpu_task *task) {
     const packing *p = task->params;
-    int64_t inputs = p->shape[DIA_WEIGHT_INPUT], slots = slot_count(&p->grid), size = p->grid.phases * slots * inputs;
-    int64_t channels = p->shape[DIA_WEIGHT_GROUP] * p->shape[DIA_WEIGHT_OUTPUT], taps[DIA_GRID_AXES], at[2];
-    int64_t begin = dia_task_begin(task, channels), end = dia_task_end(task, channels);
-    float *packed = task->data[1];
-    memset(packed + begin * size, 0, (size_t)((end - begin) * size) * sizeof(float));
-    for (int64_t t = 0; t < p->grid.taps; t++) {
-        dia_split_tap(&p->grid, t, taps);
-        const float *tap =
-            (const float *)task->data[0] + dia_offset_of(taps + 1, p->strides + DIA_DEPTH, DIA_WINDOW_AXES);
-        float *to = packed + (dia_flat_phase(&p->grid, taps) * slots + flat_slot(&p->grid, taps)) * inputs;
-        dia_unravel(begin, p->shape, 2, at);
-        for (int64_t channel = begin; channel < end; channel++, dia_next_index(at, p->shape, 2))
-            for (int64_t i = 0, from = dia_offset_of(at, p->strides, 2); i < inputs; i++)
-                to[channel * size + i] = tap[from + i * p->strides[DIA_WEIGHT_INPUT]];
+    const dia_grid *grid = &p->grid;
+    int64_t inputs = p->shape[DIA_WEIGHT_INPUT], slots = slot_count(grid), row = grid->phases * slots * inputs;
+    int64_t size = p->shape[p->shared_axis], begin = dia_task_begin(task, size), count = dia_task_end(task, size) - begin;
+    dia_tensor weight = dia_tensor_dense(DIA_F32, DIA_CONV_RANK, p->shape, task->data[0]);
+    memcpy(weight.strides, p->strides, sizeof p->strides);
+    dia_tensor packed = {task->data[1], DIA_F32, DIA_CONV_RANK, {p->shape[0], p->shape[1], inputs, 1, 1, grid->phases * slots},
+                         {p->shape[DIA_WEIGHT_OUTPUT] * row, row, 1, 0, 0, inputs}};
+    dia_narrow(&weight, (int)p->shared_axis, begin, count, 1);
+    dia_narrow(&packed, (int)p->shared_axis, begin, count, 1);
+    if (grid->phases * slots > grid->taps) {
+        dia_tensor zeros = dia_broadcast(&(dia_tensor){&(float){0}, DIA_F32}, &packed);
+        dia_copy_floats(task->kernels, &packed, &zeros);
     }
+    int64_t taps[DIA_GRID_AXES] = {0}, counts[] = {1, grid->axes[1].taps, grid->axes[2].taps, grid->axes[3].taps};
+    do {
+        if (!starts_slot(grid, taps))
+            continue;
+        int64_t last[] = {0, taps[1], taps[2], taps[3]};
+        dia_tensor to = packed, from = weight;
+        narrow_to_slot(grid, last, slots * inputs, &to, &from);
+        to.data = dia_address(&to, (dia_flat_phase(grid, last) * slots + flat_slot(grid, last)) * inputs);
+        dia_copy_floats(task->kernels, &to, &from);
+    } while (dia_next_index(taps, counts, DIA_GRID_AXES));
     return DIA_OK;
 }
 
@@ -61,15 +90,15 @@ static dia_cpu_view pack_rows(dia_lowering *lowering, const dia_conv_problem *pr
     const dia_grid *grid = &problem->grid;
     packing p = {{.phases = grid->phases, .taps = grid->taps}};
     for (int i = 0; i < DIA_GRID_AXES; i++)
-        p.grid.axes[i] = (dia_grid_axis){
-            .phases = grid->axes[i].phases, .taps = grid->axes[i].taps, .dilation = grid->axes[i].dilation};
+        p.grid.axes[i] = (dia_grid_axis){.phases = grid->axes[i].phases, .taps = grid->axes[i].taps, .dilation = grid->axes[i].dilation};
     memcpy(p.shape, problem->weight.tensor.shape, sizeof p.shape);
     memcpy(p.strides, problem->weight.tensor.strides, sizeof p.strides);
-    int64_t channels = problem->groups * problem->outputs,
-            floats = channels * grid->phases * slot_count(grid) * problem->inputs;
-    int64_t tasks = dia_lower_task_count(lowering, 2 * (double)floats, channels);
-    return dia_lower_derived(
-        lowering, &(dia_step_request){"pack weights", pack, &p, sizeof p, &problem->weight, 1, 0, tasks}, floats);
+    int64_t parts[] = {problem->groups, problem->outputs, dia_ceil_div(problem->inputs, 64)};
+    for (int axis = 1; axis < DIA_COUNT_OF(parts); axis++)
+        p.shared_axis = parts[axis] > parts[p.shared_axis] ? axis : p.shared_axis;
+    int64_t floats = problem->groups * problem->outputs * grid->phases * slot_count(grid) * problem->inputs;
+    int64_t tasks = dia_lower_task_count(lowering, (double)floats / 2, parts[p.shared_axis]);
+    return dia_lower_derived(lowering, &(dia_step_request){"pack weights", pack, &p, sizeof p, &problem->weight, 1, 0, tasks}, floats);
 }
 
 typedef struct plan {

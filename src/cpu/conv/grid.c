@@ -7,9 +7,10 @@ static dia_grid_axis axis_of(const dia_window *w, int i) {
     dia_grid_axis axis = {w->out[i], w->stride[i], 1, 0, w->in[i], w->out[i], w->kernel[i], w->dilation[i], -w->pad_begin[i]};
     if (w->is_transposed) {
         axis.step = 1;
-        axis.phases = w->stride[i];
-        axis.origin = -(w->pad_begin[i] % w->stride[i]);
-        axis.first_shift = w->pad_begin[i] / w->stride[i];
+        /* A single input has no stride, and with a phase for each tap no product falls on padding. */
+        axis.phases = w->in[i] == 1 && w->dilation[i] == 1 ? w->kernel[i] : w->stride[i];
+        axis.origin = -(w->pad_begin[i] % axis.phases);
+        axis.first_shift = w->pad_begin[i] / axis.phases;
         axis.size = dia_ceil_div(axis.out - axis.origin, axis.phases);
         axis.dilation = -axis.dilation;
     }
@@ -26,6 +27,13 @@ dia_grid dia_grid_of(const dia_window *window, int64_t batch) {
         grid.taps *= axis->taps;
     }
     return grid;
+}
+
+dia_grid dia_pointwise_grid(const int64_t *shape) {
+    dia_window window = {DIA_WINDOW_AXES, .kernel = {1, 1, 1}, {1, 1, 1}, {1, 1, 1}};
+    for (int i = 0; i < DIA_WINDOW_AXES; i++)
+        window.in[i] = window.out[i] = shape[DIA_DEPTH + i];
+    return dia_grid_of(&window, shape[DIA_SAMPLE]);
 }
 
 /* How far a transposed tap lies from the first output that its input reaches. */

@@ -37,6 +37,9 @@ typedef struct dia_grid {
 
 dia_grid dia_grid_of(const dia_window *window, int64_t batch);
 
+/* One tap at each pixel of a tensor with these six sizes. */
+dia_grid dia_pointwise_grid(const int64_t *shape);
+
 int64_t dia_tap_shift(const dia_grid_axis *axis, int64_t tap);
 int64_t dia_tap_phase(const dia_grid_axis *axis, int64_t tap);
 

@@ -227,6 +227,11 @@ int64_t dia_lay_out_points(const dia_tiling *tiling, const dia_grid *grid, const
     return dia_odd_lines(pitch);
 }
 
+int64_t dia_filter_offset(const dia_grid *grid, const int64_t *steps, int source, int slice) {
+    const dia_grid_axis *z = &grid->axes[1];
+    return source * steps[0] + (dia_tap_shift(z, slice) - dia_tap_shift(z, 0)) * steps[2];
+}
+
 double dia_transform_cycles(const dia_filters *filters) {
     return filters->is_flat ? 28 : 130;
 }

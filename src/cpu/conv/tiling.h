@@ -83,6 +83,9 @@ dia_boxes dia_cut_tiles(dia_grid *tiles, const dia_tiling *tiling, const dia_gri
 /* Sets those steps, with `pitch` floats from tile to tile, and returns the floats that a point takes. */
 int64_t dia_lay_out_points(const dia_tiling *tiling, const dia_grid *grid, const int64_t *largest, int64_t pitch, int64_t *steps);
 
+/* Where, among those points, a filter's inputs start. */
+int64_t dia_filter_offset(const dia_grid *grid, const int64_t *steps, int source, int slice);
+
 /* Cycles to transform one vector of channels of one tile, either way. */
 double dia_transform_cycles(const dia_filters *filters);
 

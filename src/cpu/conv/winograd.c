@@ -116,11 +116,6 @@ static int64_t *segments_of(const plan *p, int phase, int point) {
     return p->segments + ((int64_t)phase * POINTS + point) * (p->most_segments + 1);
 }
 
-static int64_t segment_offset(const plan *p, int source, int slice) {
-    const dia_grid_axis *z = &p->grid.axes[1];
-    return source * p->steps[0] + (dia_tap_shift(z, slice) - dia_tap_shift(z, 0)) * p->steps[2];
-}
-
 static dia_product product_for(const plan *p, const item *it) {
     return (dia_product){dia_box_size(&it->box), dia_round_up(it->columns, it->task->kernels->lanes), .vectors = p->vectors,
                          .a_rows = it->a_rows, .c_rows = it->c_rows, .a_step = 1, .b_step = p->width,
@@ -154,8 +149,8 @@ static void multiply_chunks(const plan *p, const item *it, int phase, const floa
     for (int i = 0; i < dia_source_count(f) * f->slices; i++) {
         int source = i / f->slices, slice = i % f->slices;
         dia_tile_part part = dia_filter_points(f, phase, source);
-        int64_t offset = segment_offset(p, source, slice);
-        dia_tile_filter filter;
+        int64_t offset = dia_filter_offset(&p->grid, p->steps, source, slice);
+        dia_tile_filter filter = {0};
         for (int point = 0; point < POINTS; point++)
             filter.points[point] = dia_has_point(&part, point) ? it->filters + point * p->filter_step : NULL;
         for (int64_t k = 0; k < p->inputs; k += p->chunk) {
@@ -299,7 +294,7 @@ static bool list_segments(dia_lowering *lowering, plan *p) {
             for (int point = 0; point < POINTS; point++) {
                 int64_t *segments = segments_of(p, phase, point);
                 if (dia_has_point(&part, point))
-                    segments[++segments[0]] = segment_offset(p, i / f->slices, i % f->slices);
+                    segments[++segments[0]] = dia_filter_offset(&p->grid, p->steps, i / f->slices, i % f->slices);
             }
         }
     }

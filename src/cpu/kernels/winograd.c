@@ -188,34 +188,37 @@ void KERNEL(tile_output)(const dia_tile *tile, const dia_tile_ending *ending) {
         points_to_pixels(tile, ending, false);
 }
 
-INLINE void transform_filter(float *const *to, float *const *from, int64_t count, const transform kind, const bool is_flat) {
+INLINE void transform_filter(const dia_tile_filter *filter, const transform kind, const bool is_flat) {
     const int before = size_before(kind), after = size_after(kind);
-    for (int64_t k = 0; k < count; k += LANES) {
+    float *const *from = kind == WEIGHTS ? filter->taps : filter->points, *const *to = kind == WEIGHTS ? filter->points : filter->taps;
+    for (int64_t k = 0, tap = 0, run = 0; k < filter->count; k += LANES, tap += LANES) {
         vec rows[POINTS][POINTS], line[POINTS];
         UNROLLED (int i = 0; i < height_of(before, is_flat); i++) {
             UNROLLED (int j = 0; j < before; j++)
-                line[j] = vec_load(from[i * before + j] ? from[i * before + j] + k : ZEROS);
+                line[j] = vec_load(from[i * before + j] ? from[i * before + j] + (kind == WEIGHTS ? tap : k) : ZEROS);
             transform_line(kind, rows[i], line);
         }
         UNROLLED (int j = 0; j < after; j++) {
             transform_column(kind, is_flat, line, rows, j);
             UNROLLED (int i = 0; i < height_of(after, is_flat); i++)
                 if (to[i * after + j])
-                    vec_store(to[i * after + j] + k, line[i]);
+                    vec_store(to[i * after + j] + (kind == WEIGHTS ? k : tap), line[i]);
         }
+        run = run + LANES == filter->tap_run ? 0 : run + LANES;
+        tap += run ? 0 : filter->tap_gap;
     }
 }
 
 void KERNEL(tile_weights)(const dia_tile_filter *filter) {
     if (filter->is_flat)
-        transform_filter(filter->points, filter->taps, filter->count, WEIGHTS, true);
+        transform_filter(filter, WEIGHTS, true);
     else
-        transform_filter(filter->points, filter->taps, filter->count, WEIGHTS, false);
+        transform_filter(filter, WEIGHTS, false);
 }
 
 void KERNEL(tile_weight_gradient)(const dia_tile_filter *filter) {
     if (filter->is_flat)
-        transform_filter(filter->taps, filter->points, filter->count, WEIGHT_GRADIENT, true);
+        transform_filter(filter, WEIGHT_GRADIENT, true);
     else
-        transform_filter(filter->taps, filter->points, filter->count, WEIGHT_GRADIENT, false);
+        transform_filter(filter, WEIGHT_GRADIENT, false);
 }

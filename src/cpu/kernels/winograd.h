@@ -58,6 +58,7 @@ typedef struct dia_tile_filter {
     bool is_flat;
     int64_t count;
     float *taps[DIA_TILE_TAPS * DIA_TILE_TAPS], *points[DIA_TILE_POINTS * DIA_TILE_POINTS];
+    int64_t tap_run, tap_gap; /* a tap's array skips `tap_gap` floats after every `tap_run` */
 } dia_tile_filter;
 
 /* Points from taps, by G; and the taps' gradients from the points', by G'. */

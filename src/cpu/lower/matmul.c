@@ -106,14 +106,7 @@ bool dia_lower_matmul(dia_lowering *lowering, const dia_node *node) {
                                 .weight = as_weight(lowering, *weight, &m)};
     problem.y = as_result(lowering, dia_lower_dense_output(lowering, output, NULL), &output->tensor, &m);
     const int64_t *shape = problem.y.tensor.shape;
-    dia_window window = {2,
-                         false,
-                         {1, shape[DIA_HEIGHT], shape[DIA_WIDTH]},
-                         {1, shape[DIA_HEIGHT], shape[DIA_WIDTH]},
-                         {1, 1, 1},
-                         {1, 1, 1},
-                         {1, 1, 1}};
-    problem.grid = dia_grid_of(&window, 1);
+    problem.grid = dia_pointwise_grid(shape);
     problem.groups = shape[DIA_GROUP];
     problem.inputs = problem.x.tensor.shape[DIA_CHANNEL];
     problem.outputs = shape[DIA_CHANNEL];

@@ -1,0 +1,39 @@
+#ifndef DIA_CPU_CONV_WEIGHT_GRADIENT_H
+#define DIA_CPU_CONV_WEIGHT_GRADIENT_H
+
+/* The weight gradient is a product over pixels, of input channels by output channels.
+ *
+ * Large weights are shared out in blocks. Small ones are summed in several slabs of pixels, which are
+ * added up afterwards. Slabs and boxes follow from shapes alone, so threads do not change the result. */
+
+#include "cpu/conv/problem.h"
+
+/* One block of the weight, over the boxes [first_box, end_box). */
+typedef struct dia_weight_block {
+    const float *x, *dy; /* at the block's first channels */
+    int64_t inputs, outputs, first_box, end_box;
+    float *sums; /* receives [input][tap][block_outputs] */
+    float *scratch;
+} dia_weight_block;
+
+typedef struct dia_weight_gradient {
+    dia_grid grid;
+    int64_t groups, inputs, outputs;
+    bool is_depthwise; /* then the groups count as the outputs of one group, with one input */
+    int64_t x_strides[DIA_CONV_RANK], dy_strides[DIA_CONV_RANK];
+
+    /* Set by the method. */
+    const char *name;
+    void (*sum)(const struct dia_weight_gradient *plan, const dia_kernels *kernels, const dia_weight_block *block);
+    const void *details;
+    int64_t block_inputs, block_outputs, box_count, scratch_floats;
+} dia_weight_gradient;
+
+/* Each is false if memory ran out. The second also declines, and leaves `sum` NULL, where it would be slower. */
+bool dia_sum_directly(dia_lowering *lowering, dia_weight_gradient *plan, const dia_cpu_view *views);
+bool dia_sum_by_winograd(dia_lowering *lowering, dia_weight_gradient *plan, dia_cpu_view *views);
+
+/* Even blocks, of whole cache lines of channels, whose `sums_per_pair` sums take about `floats`. */
+void dia_cut_weight(dia_weight_gradient *plan, const dia_kernels *kernels, int64_t sums_per_pair, int64_t floats);
+
+#endif
