@@ -36,12 +36,17 @@ def peak_resident_bytes() -> int:
     return 1024 * int(found[1])
 
 
+def reset_peak() -> int:
+    """Bring the peak down to the present size, and give that."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return peak_resident_bytes()
+
+
 def peak_growth(engine: str, network: Network, threads: int) -> float:
     """How far loading and running raise the peak resident size of a process that has imported the engine."""
     import_engine(engine)
     feed = network.feed()
-    Path("/proc/self/clear_refs").write_text("5")  # brings the peak down to the present size
-    before = peak_resident_bytes()
+    before = reset_peak()
     if engine == "pytorch":
         torch = start_pytorch(threads)
         torch.set_grad_enabled(False)

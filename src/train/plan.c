@@ -143,6 +143,7 @@ static dia_status build(dia_trainer *trainer, const dia_request *request, dia_tr
     if (!graph)
         return DIA_ERROR_MEMORY;
     start(trainer, request, plan);
+    DIA_TRY(dia_graph_status(graph, error));
     dia_build_forward(trainer, plan);
     int early_outputs = graph->output_count;
     if (model->kernels)

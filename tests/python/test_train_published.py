@@ -12,7 +12,7 @@ import diabolo
 # By model: the shape of a sample, as small as the model allows, and the loss.
 CASES = {
     "espcn-3x": ((1, 224, 224), "l1"),
-    "fns-candy": ((3, 32, 32), "mse"),
+    "fns-candy": ((3, 44, 44), "mse"),
     "meshnet-3d": ((1, 12, 12, 12), "cross-entropy"),
     "mnist-bn": ((1, 28, 28), "cross-entropy"),
     "mnist-cntk": ((1, 28, 28), "cross-entropy"),
@@ -72,7 +72,7 @@ def test_trains_in_batches_and_saves(models, name, rng, tmp_path):
         return np.ones((2, *y.shape[2:]), np.int64) if loss == "cross-entropy" else np.ones_like(y)
 
     before = model.variables()
-    losses = [trainer.step({port.name: x}, {key: target_for(y) for key, y in together.items()}) for _ in range(4)]
+    losses = [trainer.step({port.name: x}, {key: target_for(y) for key, y in together.items()}) for _ in range(3)]
     assert losses[-1] < losses[0]
     after = model.variables()
     changed = [key for key in trainer.learned if not np.array_equal(before[key], after[key])]

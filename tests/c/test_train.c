@@ -1,0 +1,181 @@
+/* What only C can see of a trainer: its allocations, and its threads. */
+
+#include "small_model.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum { HEIGHT = 6, WIDTH = 5, THREADS = 3, PASSES = 10 };
+
+typedef struct fixture {
+    allocation_counts counts;
+    dia_model *model;
+    dia_optimizer *optimizer;
+    dia_trainer *trainer;
+    dia_tensor *x, *y;
+    dia_named_tensor input, target;
+} fixture;
+
+static void open_fixture(fixture *f, int threads) {
+    memset(f, 0, sizeof *f);
+    dia_allocator allocator = counting_allocator(&f->counts);
+    dia_model_options options = with_threads(threads);
+    options.allocator = &allocator;
+    f->model = small_model(options);
+    f->optimizer = dia_optimizer_new(NULL, NULL);
+    f->x = random_input(HEIGHT, WIDTH);
+    f->y = random_tensor((int64_t[]){2, OUTPUT_CHANNELS, 2L * HEIGHT, 2L * WIDTH}, 3);
+    f->input = (dia_named_tensor){"x", *f->x};
+    f->target = (dia_named_tensor){NULL, *f->y};
+}
+
+static void open_trainer(fixture *f, int threads) {
+    open_fixture(f, threads);
+    assert_non_null(f->trainer = dia_trainer_new(f->model, f->optimizer, NULL, NULL));
+}
+
+static void close_fixture(fixture *f) {
+    dia_trainer_free(f->trainer);
+    dia_optimizer_free(f->optimizer);
+    dia_model_free(f->model);
+    dia_tensor_free(f->x);
+    dia_tensor_free(f->y);
+    assert_int_equal(f->counts.live, 0);
+}
+
+static dia_status step(const fixture *f, double *loss, dia_error *error) {
+    return dia_trainer_step(f->trainer, &f->input, 1, &f->target, 1, loss, error);
+}
+
+/* The same loss as step(), by hand. */
+static dia_status go_by_hand(const fixture *f, double *loss, dia_error *error) {
+    float slopes[2 * OUTPUT_CHANNELS * 4 * HEIGHT * WIDTH];
+    dia_named_tensor gradient = {"y", dia_tensor_dense(DIA_F32, 4, f->y->shape, slopes)};
+    dia_tape *tape = dia_trainer_forward(f->trainer, &f->input, 1, DIA_VARIABLE_GRADIENTS, error);
+    dia_status status =
+        tape ? dia_loss(NULL, dia_tape_output(tape, 0), f->y, loss, &gradient.tensor, NULL, error) : error->code;
+    if (status == DIA_OK)
+        status = dia_tape_backward(tape, &gradient, 1, error);
+    dia_tape_free(tape);
+    return status;
+}
+
+static void roles_follow_from_use(void **state) {
+    (void)state;
+    fixture f;
+    open_trainer(&f, 1);
+    for (size_t i = 0; i < dia_model_variable_count(f.model); i++) {
+        assert_int_equal(dia_model_variable(f.model, i)->role, i < 4 ? DIA_ROLE_LEARNED : DIA_ROLE_STATISTIC);
+        assert_int_equal(dia_trainer_learns(f.trainer, i), i < 4);
+    }
+    dia_error error;
+    assert_null(dia_trainer_new(f.model, f.optimizer, NULL, &error));
+    assert_non_null(strstr(error.message, "already serves"));
+    close_fixture(&f);
+}
+
+static void a_loop_by_hand_equals_steps_and_neither_allocates(void **state) {
+    (void)state;
+    fixture f[2];
+    dia_error error;
+    long requests[2];
+    double losses[2] = {0};
+    for (int way = 0; way < 2; way++) {
+        open_trainer(&f[way], 2);
+        for (int turn = 0; turn < 5; turn++) {
+            double before = turn ? losses[way] : INFINITY;
+            assert_ok((way ? go_by_hand : step)(&f[way], &losses[way], &error));
+            if (way)
+                assert_ok(dia_trainer_update(f[way].trainer, &error));
+            assert_true(losses[way] < before);
+            requests[way] = turn ? requests[way] : f[way].counts.requests;
+        }
+        assert_int_equal(f[way].counts.requests, requests[way]);
+        close_fixture(&f[way]);
+    }
+    assert_true(fabs(losses[0] - losses[1]) < 1e-5 * losses[0]);
+}
+
+static dia_status do_everything(fixture *f, const char *path, dia_error *error) {
+    dia_status status = dia_model_set_classes(f->model, "y", OUTPUT_CHANNELS, 1, error);
+    if (status != DIA_OK || !(f->trainer = dia_trainer_new(f->model, f->optimizer, NULL, error)))
+        return error->code;
+    dia_trainer *t = f->trainer;
+    bool has_failed = dia_trainer_freeze(t, "beta", true, error) || go_by_hand(f, NULL, error) ||
+                      step(f, NULL, error) || dia_trainer_evaluate(t, &f->input, 1, &f->target, 1, NULL, error) ||
+                      dia_trainer_observe(t, &f->input, 1, error) || dia_trainer_recalibrate(t, error) ||
+                      dia_trainer_set_note(t, "key", "value", error) || dia_trainer_save(t, path, error) ||
+                      dia_trainer_load(t, path, error);
+    return has_failed ? error->code : DIA_OK;
+}
+
+static void any_allocation_may_fail(void **state) {
+    (void)state;
+    char path[] = P_tmpdir "/diabolo-checkpoint-XXXXXX";
+    assert_int_equal(close(mkstemp(path)), 0);
+    dia_status status = DIA_ERROR_MEMORY;
+    long failing = 0;
+    for (; status == DIA_ERROR_MEMORY; failing++) {
+        fixture f;
+        dia_error error;
+        open_fixture(&f, 1);
+        f.counts.failing_request = f.counts.requests + failing + 1;
+        status = do_everything(&f, path, &error);
+        if (status != DIA_ERROR_MEMORY)
+            assert_ok(status);
+        assert_true(status != DIA_OK || f.counts.requests < f.counts.failing_request);
+        close_fixture(&f);
+    }
+    assert_true(failing > 50);
+    assert_int_equal(unlink(path), 0);
+}
+
+static void *train_by_hand(void *context) {
+    const fixture *f = context;
+    dia_error error;
+    for (int i = 0; i < PASSES; i++)
+        if (go_by_hand(f, NULL, &error) != DIA_OK || dia_trainer_update(f->trainer, &error) != DIA_OK)
+            return context;
+    return NULL;
+}
+
+static void threads_train_while_a_session_runs(void **state) {
+    (void)state;
+    fixture f;
+    dia_error error;
+    double before, after;
+    open_trainer(&f, 2);
+    assert_ok(step(&f, &before, &error));
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, train_by_hand, &f), 0);
+    dia_session *session = dia_session_new(f.model, &error);
+    for (int i = 0; i < PASSES; i++)
+        assert_ok(run_on(session, f.x, &error));
+    for (int i = 0; i < THREADS; i++) {
+        void *failure;
+        assert_int_equal(pthread_join(threads[i], &failure), 0);
+        assert_null(failure);
+    }
+    assert_ok(step(&f, &after, &error));
+    assert_true(after < before);
+    assert_int_equal(dia_optimizer_steps(f.optimizer), THREADS * PASSES + 2);
+    dia_tensor *latest = y_of(f.model, f.x);
+    assert_ok(run_on(session, f.x, &error));
+    assert_true(have_same_bits(dia_session_output(session, 0), latest));
+    dia_tensor_free(latest);
+    dia_session_free(session);
+    close_fixture(&f);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(roles_follow_from_use),
+        cmocka_unit_test(a_loop_by_hand_equals_steps_and_neither_allocates),
+        cmocka_unit_test(any_allocation_may_fail),
+        cmocka_unit_test(threads_train_while_a_session_runs),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
