@@ -194,9 +194,9 @@ static dia_status scatter_nd(const dia_call *call) {
 
 const dia_operator dia_op_gather = GATHERING("Gather", "axis:i", infer_gather, gather, dia_gather_gradient);
 const dia_operator dia_op_gather_elements =
-    GATHERING("GatherElements", "axis:i", infer_gather_elements, gather_elements, dia_elements_gradient);
+    GATHERING("GatherElements", "axis:i", infer_gather_elements, gather_elements, dia_gather_elements_gradient);
 const dia_operator dia_op_gather_nd =
-    GATHERING("GatherND", "batch_dims:i", infer_gather_nd, gather_nd, dia_elements_gradient);
+    GATHERING("GatherND", "batch_dims:i", infer_gather_nd, gather_nd, dia_gather_nd_gradient);
 
 const dia_operator dia_op_scatter_nd = {
     "ScatterND",

@@ -1,3 +1,4 @@
+#include "ops/gradients/internal.h"
 #include "ops/lines.h"
 
 #include <math.h>
@@ -51,3 +52,24 @@ const dia_operator dia_op_log_softmax = {"LogSoftmax",
                                          .reference = reference,
                                          .flops = flops,
                                          .gradient = dia_softmax_gradient};
+
+static dia_status gradient(const dia_call *call) {
+    const dia_tensor *dy = &call->inputs[0], *y = &call->inputs[1];
+    bool takes_log = call->node->forward->op == &dia_op_log_softmax;
+    dia_axis_lines lines = dia_axis_lines_of(y, dia_axis_attribute(call->node->forward, -1));
+    for (int64_t line = 0; line < lines.count; line++) {
+        int64_t start = dia_line_start(&lines, line), end = start + lines.length * lines.step;
+        double sum = 0;
+        for (int64_t at = start; at < end; at += lines.step)
+            sum += dia_get_real(dy, at) * (takes_log ? 1 : dia_get_real(y, at));
+        for (int64_t at = start; at < end; at += lines.step) {
+            double own = dia_get_real(dy, at), result = dia_get_real(y, at);
+            dia_set_real(call->outputs, at, takes_log ? own - exp(result) * sum : result * (own - sum));
+        }
+    }
+    return DIA_OK;
+}
+
+const dia_operator dia_op_softmax_gradient = {
+    "SoftmaxGradient", 2, 2, 1, .infer = dia_infer_same, .reference = gradient, .flops = flops,
+};

@@ -153,6 +153,7 @@ static void check_batch_norm(void) {
         CASE(batch_norm(X(7, 5), is_training))
         PLAIN_CASE(batch_norm(X(0, 5, 2), is_training))
         CASE(OP(relu, batch_norm(X(2, 19, 6, 5), is_training)))
+        CASE(OP(hard_swish, batch_norm(X(3, 20, 33, 31), is_training)))
         CASE(OP(clip, batch_norm(X(2, 3, 6, 5), is_training), number(-0.2), number(0.6)))
         CASE(WITH(leaky_relu, (DIA_REAL("alpha", 0.2)), batch_norm(X(2, 3, 6, 5), is_training)))
         CASE(WITH(leaky_relu, (DIA_REAL("alpha", -0.5)), batch_norm(X(2, 3, 6, 5), is_training)))
@@ -181,6 +182,7 @@ static void check_reductions(void) {
     CASE(OP(reduce_prod, WITH(concat, (DIA_INT("axis", 1)), within(0, 0, X(3, 1)), X(3, 2)), INTS(g, 1)))
     CASE(OP(global_average_pool, X(2, 5, 3, 4)))
     CASE(OP(global_max_pool, X(2, 5, 3, 4)))
+    CASE(WITH(softmax, (DIA_INT("axis", 1)), X(3, 21, 30, 19)))
     for (int axis = -1; axis < 2; axis++) {
         CASE(WITH(softmax, (DIA_INT("axis", axis)), X(2, 3, 4, 5)))
         CASE(WITH(log_softmax, (DIA_INT("axis", axis)), X(2, 3, 4, 5)))
@@ -285,6 +287,7 @@ static void check_indexing(void) {
     CASE(WITH(gather, (DIA_INT("axis", 1)), X(2, 4, 3), indices(4, SHAPE(2, 3))))
     CASE(WITH(gather, (DIA_INT("axis", -1)), X(2, 4, 3), dia_graph_scalar(g, DIA_I64, -2)))
     CASE(WITH(gather_elements, (DIA_INT("axis", 1)), X(3, 4, 5), indices(4, SHAPE(2, 7, 5))))
+    CASE(OP(gather_nd, X(3, 4), indices(3, SHAPE(9, 2))))
     CASE(OP(gather_nd, X(3, 4, 5), indices(3, SHAPE(9, 2))))
     CASE(WITH(gather_nd, (DIA_INT("batch_dims", 1)), X(3, 4, 5), indices(4, SHAPE(3, 6, 1))))
     CASE(OP(scatter_nd, X(4, 5), OP(unsqueeze, INTS(g, 2, -1), INTS(g, 1)), X(2, 5)))
@@ -355,7 +358,7 @@ OPERATOR_CHECK(gradients) {
     begin_case("every rule has a case");
 #define ADDRESS(name) &dia_op_##name,
     static const dia_operator *const ALL[] = {DIA_EACH_OPERATOR(ADDRESS)};
-    for (int i = 0; i < DIA_COUNT_OF(ALL); i++)
+    for (int i = 0; i < DIA_COUNT_OF(ALL); i++) /* Detach is a view, but gradient_flow checks that it stops them */
         expect(!ALL[i]->gradient || was_differentiated(ALL[i]) || ALL[i] == &dia_op_detach, "%s has none",
                ALL[i]->name);
 }

@@ -20,6 +20,7 @@
 #include "cpu/kernels/winograd.h"
 #include "cpu/kernels/recurrent.h"
 #include "cpu/kernels/route_maxima.h"
+#include "cpu/kernels/softmax_gradient.h"
 
 #include <diabolo/base.h>
 
@@ -28,7 +29,7 @@
     X(norm_narrow) X(norm_wide) \
     X(descend) X(sum_squares) X(loss_block) \
     X(function) \
-    X(route_maxima) \
+    X(route_maxima) X(softmax_gradient) \
     X(reduce_lines) X(locate_lines) X(softmax_lines) \
     X(pool_run) X(fourier) X(recur) X(sample_bilinear) \
     X(convert) X(compare) X(connect) X(choose) X(integers) \

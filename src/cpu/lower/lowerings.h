@@ -19,7 +19,8 @@ dia_lower_function dia_lower_view, dia_lower_concat, dia_lower_elementwise;
 dia_lower_function dia_lower_pad, dia_lower_tile, dia_lower_resize, dia_lower_gather, dia_lower_scatter_nd;
 dia_lower_function dia_lower_cast, dia_lower_comparison, dia_lower_connective, dia_lower_where;
 dia_lower_function dia_lower_batch_norm, dia_lower_moments, dia_lower_norm_gradient;
-dia_lower_function dia_lower_max_pool_gradient, dia_lower_separable_gradient, dia_lower_dropout;
+dia_lower_function dia_lower_max_pool_gradient, dia_lower_separable_gradient, dia_lower_softmax_gradient,
+    dia_lower_dropout;
 dia_lower_function dia_lower_integers, dia_lower_fold;
 
 /* The function that lowers an operator on the tuned path, or NULL. */

@@ -60,6 +60,7 @@ static const struct {
     {&dia_op_norm_gradient, dia_lower_norm_gradient},
     {&dia_op_max_pool_gradient, dia_lower_max_pool_gradient},
     {&dia_op_separable_gradient, dia_lower_separable_gradient},
+    {&dia_op_softmax_gradient, dia_lower_softmax_gradient},
     {&dia_op_dropout, dia_lower_dropout},
     {&dia_op_resize, dia_lower_resize},
     {&dia_op_scatter_nd, dia_lower_scatter_nd},

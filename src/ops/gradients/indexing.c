@@ -37,34 +37,43 @@ dia_value *dia_gather_gradient(dia_backward *b, int input) {
     return dia_reshaped_like(b, dia_transposed(b, added_at(b, slices, b->x[1], x->shape[axis]), swap), b->x[input], 0);
 }
 
-/* Each element's own number, in the shape of the node's input. */
-static dia_value *numbering(dia_backward *b) {
-    dia_tensor numbers = b->x[0]->tensor;
-    int64_t count = dia_tensor_count(&numbers);
-    numbers.dtype = count <= INT32_MAX ? DIA_I32 : DIA_I64;
+/* Each position's own number, on the first `rank` axes of the node's input. */
+static dia_value *numbering(dia_backward *b, int rank) {
+    int64_t count = dia_shape_product(&b->x[0]->tensor, 0, rank);
+    dia_tensor numbers = dia_tensor_dense(count <= INT32_MAX ? DIA_I32 : DIA_I64, rank, b->x[0]->tensor.shape, NULL);
     numbers.data = dia_graph_check(b->graph, dia_arena_buffer(&b->graph->arena, dia_tensor_bytes(&numbers)));
     for (int64_t i = 0; numbers.data && i < count; i++)
         dia_set_int(&numbers, i, i);
     return dia_graph_borrow(b->graph, b->name, &numbers);
 }
 
-/* `sources` is the number of the input element that each output holds. */
-static dia_value *sent_back(dia_backward *b, dia_value *sources) {
-    dia_value *dx = added_at(b, flattened(b, b->dy), sources, dia_tensor_count(&b->x[0]->tensor));
-    return dia_reshaped_like(b, dx, b->x[0], 0);
+/* For an output whose slices `op` gathers from the first `rank` axes. Gathering their numbers tells from where. */
+static dia_value *sent_back(dia_backward *b, const dia_operator *op, const dia_attribute *attributes,
+                            dia_value *indices, int rank) {
+    const dia_tensor *x = &b->x[0]->tensor;
+    if (!dia_tensor_count(x))
+        return dia_number(b, b->dy, 0);
+    dia_value *sources = DIA_EMIT(b->graph, op, b->name, attributes, numbering(b, rank), indices);
+    int64_t size = dia_shape_product(x, rank, x->rank);
+    dia_value *slices = dia_reshaped(b, b->dy, 2, (int64_t[]){dia_tensor_count(&b->dy->tensor) / size, size});
+    return dia_reshaped_like(b, added_at(b, slices, sources, dia_shape_product(x, 0, rank)), b->x[0], 0);
 }
 
-/* GatherElements and GatherND. */
-dia_value *dia_elements_gradient(dia_backward *b, int input) {
+dia_value *dia_gather_elements_gradient(dia_backward *b, int input) {
+    return sent_back(b, b->node->op, b->node->attributes, b->x[1], b->x[input]->tensor.rank);
+}
+
+dia_value *dia_gather_nd_gradient(dia_backward *b, int input) {
     (void)input;
-    return sent_back(b, DIA_EMIT(b->graph, b->node->op, b->name, b->node->attributes, numbering(b), b->x[1]));
+    const dia_tensor *indices = &b->x[1]->tensor;
+    int64_t rank = dia_int_attribute(b->node, "batch_dims", 0) + indices->shape[indices->rank - 1];
+    return sent_back(b, b->node->op, b->node->attributes, b->x[1], (int)rank);
 }
 
 dia_value *dia_top_k_gradient(dia_backward *b, int input) {
-    (void)input;
-    dia_value *indices = dia_graph_need_output(b->graph, b->node, 1);
     const dia_attribute *axis = DIA_ATTRIBUTES(DIA_INT("axis", dia_axis_attribute(b->node, -1)));
-    return sent_back(b, DIA_BUILD(b, gather_elements, axis, numbering(b), indices));
+    return sent_back(b, &dia_op_gather_elements, axis, dia_graph_need_output(b->graph, b->node, 1),
+                     b->x[input]->tensor.rank);
 }
 
 /* For each element of a MaxUnpool's input, the element of `u` to which it is written. */
@@ -78,8 +87,7 @@ static dia_value *at_indices(dia_backward *b, dia_value *u) {
 
 /* Of the inputs that share an index, as after overlapping windows, only the one that stays has a gradient. */
 dia_value *dia_max_unpool_gradient(dia_backward *b, int input) {
-    (void)input;
-    dia_value *numbers = numbering(b), *shape = b->node->input_count > 2 ? b->x[2] : NULL;
+    dia_value *numbers = numbering(b, b->x[input]->tensor.rank), *shape = b->node->input_count > 2 ? b->x[2] : NULL;
     dia_value *stays = at_indices(b, DIA_BUILD(b, max_unpool, b->node->attributes, numbers, b->x[1], shape));
     return DIA_BUILD(b, where, NULL, DIA_BUILD(b, equal, NULL, stays, numbers), at_indices(b, b->dy),
                      dia_number(b, b->dy, 0));

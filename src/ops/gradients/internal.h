@@ -8,6 +8,9 @@
 /* (dy, x) -> dx, for the window of the node's `forward`. The first of equal maxima takes the gradient. */
 extern const dia_operator dia_op_max_pool_gradient;
 
+/* (dy, y) -> dx, for the Softmax or LogSoftmax that is the node's `forward`. */
+extern const dia_operator dia_op_softmax_gradient;
+
 /* (x, grid, dy) -> dx, dgrid, for the sampling of the node's `forward`. */
 extern const dia_operator dia_op_grid_sample_gradient;
 

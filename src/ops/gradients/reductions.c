@@ -1,6 +1,7 @@
 /* Gradients of the operators that gather many elements into one. */
 
 #include "ops/gradients/backward.h"
+#include "ops/gradients/internal.h"
 #include "ops/lines.h"
 #include "ops/reduce.h"
 
@@ -33,13 +34,7 @@ dia_value *dia_reduction_gradient(dia_backward *b, int input) {
 
 dia_value *dia_softmax_gradient(dia_backward *b, int input) {
     (void)input;
-    unsigned axes = 1U << dia_axis_attribute(b->node, -1);
-    if (b->node->op == &dia_op_log_softmax) {
-        dia_value *sum = dia_reduced(b, &dia_op_reduce_sum, b->dy, axes);
-        return dia_minus(b, b->dy, dia_times(b, DIA_BUILD(b, exp, NULL, b->y), sum));
-    }
-    dia_value *weighted = dia_times(b, b->y, b->dy);
-    return dia_minus(b, weighted, dia_times(b, b->y, dia_reduced(b, &dia_op_reduce_sum, weighted, axes)));
+    return dia_output_of(dia_build_node(b, &dia_op_softmax_gradient, NULL, (dia_value *[]){b->dy, b->y}, 2, 1), 0);
 }
 
 dia_value *dia_cum_sum_gradient(dia_backward *b, int input) {
