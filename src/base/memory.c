@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 typedef struct block_header {
     void *start;
@@ -17,12 +18,23 @@ static block_header *header_of(const void *block) {
     return (block_header *)block - 1;
 }
 
+/* Large pages make a first touch several times cheaper, and spare the TLB where pixels lie far apart. */
+static void *allocate(size_t bytes) {
+    char *start = malloc(bytes);
+#ifdef MADV_HUGEPAGE
+    const size_t page = 2 << 20, gap = -(uintptr_t)start % page;
+    if (start && bytes >= gap + page)
+        madvise(start + gap, (bytes - gap) / page * page, MADV_HUGEPAGE);
+#endif
+    return start;
+}
+
 void *dia_alloc(const dia_allocator *allocator, size_t bytes) {
     if (bytes > (size_t)DIA_MAX_BYTES)
         return NULL;
     bool is_custom = allocator && allocator->allocate;
     size_t total = bytes + sizeof(block_header) + DIA_ALIGNMENT;
-    char *start = is_custom ? allocator->allocate(allocator->user, total) : malloc(total);
+    char *start = is_custom ? allocator->allocate(allocator->user, total) : allocate(total);
     if (!start)
         return NULL;
     char *block = start + sizeof(block_header);

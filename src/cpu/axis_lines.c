@@ -82,7 +82,8 @@ void dia_lower_lines(dia_lowering *lowering, const dia_line_work *work, const di
                    &(dia_step_request){
                        work->name, run, &s, sizeof s, (dia_cpu_view[]){*from, *to}, 1, 1,
                        dia_lower_task_count(lowering, work->cycles * (double)dia_tensor_count(&from->tensor), s.blocks),
-                       .scratch = s.is_along ? 0 : turned_rows * s.width * (int64_t)sizeof(float)});
+                       .scratch = s.is_along ? 0 : turned_rows * s.width * (int64_t)sizeof(float),
+                       .is_in_place = !work->results});
 }
 
 int dia_join_axes(dia_tensor *tensor, unsigned axes) {

@@ -40,9 +40,10 @@ static bool touches_empty_data(const dia_node *node) {
     return false;
 }
 
-/* The step that moves the most gets the node's arithmetic; steps that only copy say so. */
+/* A reference kernel, or else the step that moves the most, gets the node's arithmetic; steps that only copy say so. */
 static void describe_steps(dia_lowering *l, int first, const char *name, const dia_node *node) {
     dia_step_info *main = NULL;
+    bool is_main_plain = false;
     for (int i = first; i < l->step_count; i++) {
         dia_step_info *info = &l->steps[i]->info;
         const dia_step_request *request = &l->steps[i]->request;
@@ -53,8 +54,12 @@ static void describe_steps(dia_lowering *l, int first, const char *name, const d
         info->backend = !l->target.kernels || dia_is_reference_step(request) ? "reference" : "cpu";
         const dia_tensor *written = &request->views[request->writes ? request->reads : 0].tensor;
         info->output = dia_tensor_dense(written->dtype, written->rank, written->shape, NULL);
-        if (!is_copy && (!main || info->bytes >= main->bytes))
+        bool is_plain = dia_is_reference_step(request);
+        if (!is_copy && !l->steps[i]->derives &&
+            (!main || is_plain || (info->bytes >= main->bytes && !is_main_plain))) {
             main = info;
+            is_main_plain = is_plain;
+        }
     }
     if (!main)
         return;

@@ -274,6 +274,8 @@ dia_cpu_view dia_lower_derived(dia_lowering *lowering, const dia_step_request *r
     each_run.views = views;
     each_run.writes = 1;
     dia_lower_step(lowering, &each_run);
+    if (lowering->graph->status == DIA_OK)
+        lowering->steps[lowering->step_count - 1]->derives = true;
     return views[request->reads];
 }
 

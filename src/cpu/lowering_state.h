@@ -24,6 +24,7 @@ typedef struct dia_draft_step {
     dia_step_request request;
     const dia_node *node;
     dia_step_info info;
+    bool derives; /* prepares an operand for the node's own steps */
 } dia_draft_step;
 
 struct dia_lowering {

@@ -14,7 +14,11 @@ static inline dia_status dia_grow(const dia_allocator *allocator, dia_reserve *m
     if (memory->data && bytes <= memory->bytes)
         return DIA_OK;
     dia_free(memory->data);
-    *memory = (dia_reserve){dia_alloc(allocator, bytes), bytes};
+    /* malloc's pages cost nothing until touched, so room to spare lets a larger size keep the warm ones. */
+    size_t roomy = allocator && allocator->allocate ? bytes : bytes + bytes / 2;
+    *memory = (dia_reserve){dia_alloc(allocator, roomy), roomy};
+    if (!memory->data && roomy > bytes)
+        *memory = (dia_reserve){dia_alloc(allocator, bytes), bytes};
     return memory->data ? DIA_OK : dia_fail(error, DIA_ERROR_MEMORY, "out of memory: the run needs %zu bytes", bytes);
 }
 

@@ -1,4 +1,5 @@
 #include "tensor/element.h"
+#include "tensor/half.h"
 #include "tensor/walk.h"
 
 #include <string.h>
@@ -22,6 +23,14 @@ static void copy_run(void *to, int64_t to_step, const void *from, int64_t from_s
         copy_elements(to, to_step, from, from_step, count, 8);
 }
 
+/* All the weights of a half-precision model pass through here. */
+static void widen_run(float *to, int64_t to_step, const uint16_t *from, int64_t from_step, int64_t count,
+                      dia_dtype dtype) {
+    for (int64_t i = 0; i < count; i++)
+        to[i * to_step] =
+            dtype == DIA_F16 ? dia_f16_to_float(from[i * from_step]) : dia_bf16_to_float(from[i * from_step]);
+}
+
 void dia_convert(const dia_tensor *to, const dia_tensor *from) {
     if (!dia_tensor_count(to))
         return;
@@ -36,6 +45,8 @@ void dia_convert(const dia_tensor *to, const dia_tensor *from) {
         if (to->dtype == from->dtype)
             copy_run(dia_address(to, to_start), to_step, dia_address(from, from_start), from_step, count,
                      dia_dtype_size(to->dtype));
+        else if (to->dtype == DIA_F32 && dia_is_half(from->dtype))
+            widen_run(dia_address(to, to_start), to_step, dia_address(from, from_start), from_step, count, from->dtype);
         else if (dia_is_float(from->dtype) || dia_is_float(to->dtype))
             for (int64_t i = 0; i < count; i++)
                 dia_set_real(to, to_start + i * to_step, dia_get_real(from, from_start + i * from_step));

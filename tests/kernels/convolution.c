@@ -12,11 +12,14 @@ typedef struct layer {
 
 static layer square(bool is_transposed, int64_t inputs, int64_t outputs, int64_t size, int64_t kernel, int64_t stride) {
     int64_t pad = (kernel - stride + 1) / 2;
-    return (layer){is_transposed, 2, 1, 1, inputs, outputs, {size, size + 3}, {kernel, kernel}, {stride, stride}, {1, 1}, {pad, pad, pad, pad}};
+    return (layer){
+        is_transposed,       2, 1, 1, inputs, outputs, {size, size + 3}, {kernel, kernel}, {stride, stride}, {1, 1},
+        {pad, pad, pad, pad}};
 }
 
 static layer random_layer(bool is_transposed) {
-    layer l = {is_transposed, (int)PICK(1, 2, 2, 3), PICK(1, 1, 2), PICK(1, 1, 1, 2, 3), PICK(1, 2, 3, 8, 17), PICK(1, 2, 5, 16, 19, 33)};
+    layer l = {is_transposed,       (int)PICK(1, 2, 2, 3), PICK(1, 1, 2),
+               PICK(1, 1, 1, 2, 3), PICK(1, 2, 3, 8, 17),  PICK(1, 2, 5, 16, 19, 33)};
     if (!random_int(0, 3)) {
         l.groups = PICK(2, 7, 16, 21, 40);
         l.inputs = l.outputs = 1;
@@ -35,15 +38,16 @@ static layer random_layer(bool is_transposed) {
 }
 
 static dia_graph *begin_layer(const layer *l) {
-    return begin_graph("%s %d x %d x (%d to %d) %s kernel %s stride %s dilation %s pads %s", l->is_transposed ? "transposed" : "plain",
-                       (int)l->batch, (int)l->groups, (int)l->inputs, (int)l->outputs, dia_list_text(l->size, l->rank).text,
-                       dia_list_text(l->kernel, l->rank).text, dia_list_text(l->stride, l->rank).text,
-                       dia_list_text(l->dilation, l->rank).text, dia_list_text(l->pads, 2 * l->rank).text);
+    return begin_graph("%s %d x %d x (%d to %d) %s kernel %s stride %s dilation %s pads %s",
+                       l->is_transposed ? "transposed" : "plain", (int)l->batch, (int)l->groups, (int)l->inputs,
+                       (int)l->outputs, dia_list_text(l->size, l->rank).text, dia_list_text(l->kernel, l->rank).text,
+                       dia_list_text(l->stride, l->rank).text, dia_list_text(l->dilation, l->rank).text,
+                       dia_list_text(l->pads, 2 * l->rank).text);
 }
 
-#define LAYER_ATTRIBUTES(l) \
-    DIA_ATTRIBUTES(DIA_INT("group", (l)->groups), DIA_INTS("kernel_shape", (l)->kernel, (l)->rank), \
-                   DIA_INTS("strides", (l)->stride, (l)->rank), DIA_INTS("dilations", (l)->dilation, (l)->rank), \
+#define LAYER_ATTRIBUTES(l)                                                                                            \
+    DIA_ATTRIBUTES(DIA_INT("group", (l)->groups), DIA_INTS("kernel_shape", (l)->kernel, (l)->rank),                    \
+                   DIA_INTS("strides", (l)->stride, (l)->rank), DIA_INTS("dilations", (l)->dilation, (l)->rank),       \
                    DIA_INTS("pads", (l)->pads, 2 * (l)->rank), DIA_INTS("output_padding", (l)->extra, (l)->rank))
 
 static dia_value *add_layer(dia_graph *g, const layer *l, bool has_constant_weight, bool has_bias) {
@@ -53,14 +57,16 @@ static dia_value *add_layer(dia_graph *g, const layer *l, bool has_constant_weig
     dia_value *input = random_input(g, DIA_F32, l->rank + 2, x);
     dia_value *weight = (has_constant_weight ? random_constant : random_input)(g, DIA_F32, l->rank + 2, w);
     dia_value *bias = has_bias ? random_constant(g, DIA_F32, SHAPE(l->groups * l->outputs)) : NULL;
-    return DIA_EMIT(g, l->is_transposed ? &dia_op_conv_transpose : &dia_op_conv, "layer", LAYER_ATTRIBUTES(l), input, weight, bias);
+    return DIA_EMIT(g, l->is_transposed ? &dia_op_conv_transpose : &dia_op_conv, "layer", LAYER_ATTRIBUTES(l), input,
+                    weight, bias);
 }
 
 static dia_value *add_batch_norm(dia_graph *g, dia_value *y) {
     dia_value *terms[4];
     for (int i = 0; i < 4; i++)
         terms[i] = random_constant(g, DIA_F32, SHAPE(y->tensor.shape[1]));
-    return NODE(g, batch_normalization, DIA_ATTRIBUTES(DIA_REAL("epsilon", 1.5)), y, terms[0], terms[1], terms[2], terms[3]);
+    return NODE(g, batch_normalization, DIA_ATTRIBUTES(DIA_REAL("epsilon", 1.5)), y, terms[0], terms[1], terms[2],
+                terms[3]);
 }
 
 /* Some of these run in registers, and the others on each finished patch. */
@@ -101,24 +107,26 @@ OPERATOR_CHECK(conv_transpose) {
 
 /* Layers that are cut into boxes, panels and chunks of the sum. */
 OPERATOR_CHECK(conv_large) {
-    layer layers[] = {square(false, 3, 16, 70, 3, 2),  square(false, 200, 70, 3, 3, 1), square(false, 24, 150, 20, 1, 1),
-                      square(false, 5, 5, 70, 3, 1),   square(true, 20, 32, 16, 4, 2),  square(true, 16, 3, 40, 4, 2),
-                      square(true, 8, 1, 30, 9, 3),    square(false, 1, 1, 30, 5, 2),   square(true, 1, 1, 20, 4, 2),
-                      square(false, 18, 35, 26, 3, 1), square(false, 16, 32, 30, 4, 2), square(false, 16, 32, 14, 5, 1)};
+    layer layers[] = {
+        square(false, 3, 16, 70, 3, 2),  square(false, 210, 70, 3, 3, 1), square(false, 24, 150, 20, 1, 1),
+        square(false, 5, 5, 70, 3, 1),   square(true, 20, 32, 16, 4, 2),  square(true, 16, 3, 40, 4, 2),
+        square(true, 8, 1, 30, 9, 3),    square(false, 1, 1, 30, 5, 2),   square(true, 1, 1, 20, 4, 2),
+        square(false, 18, 35, 26, 3, 1), square(false, 16, 32, 30, 4, 2), square(false, 16, 32, 14, 5, 1)};
     for (int i = 0; i < DIA_COUNT_OF(layers); i++) {
         layers[i].groups = layers[i].inputs == 1 ? 40 : 1;
         dia_graph *g = begin_layer(&layers[i]);
-        dia_graph_output(g, NODE(g, relu, NULL, add_batch_norm(g, add_layer(g, &layers[i], true, true))));
+        dia_graph_output(g, NODE(g, relu, NULL, add_batch_norm(g, add_layer(g, &layers[i], i % 2 == 0, true))));
         CHECK_GRAPH(g, .tolerance = 1e-5);
     }
 }
 
 /* Each way in which taps fall into Winograd's filters, on enough channels and pixels for it to be chosen. */
 static layer winograd_layer(int index) {
-    layer layers[] = {square(false, 33, 40, 14, 3, 1), square(false, 32, 64, 39, 4, 2), square(false, 32, 48, 19, 5, 1),
-                      square(false, 32, 64, 27, 5, 2), square(true, 48, 32, 11, 4, 2),  square(true, 32, 32, 9, 3, 1),
-                      square(true, 64, 32, 12, 6, 3),   square(false, 32, 32, 21, 3, 1), square(false, 24, 32, 8, 3, 1),
-                      square(false, 64, 64, 150, 7, 1), square(false, 136, 144, 12, 3, 1)};
+    layer layers[] = {
+        square(false, 33, 40, 14, 3, 1),  square(false, 32, 64, 39, 4, 2),  square(false, 32, 48, 19, 5, 1),
+        square(false, 32, 64, 27, 5, 2),  square(true, 48, 32, 11, 4, 2),   square(true, 32, 32, 9, 3, 1),
+        square(true, 64, 32, 12, 6, 3),   square(false, 32, 32, 21, 3, 1),  square(false, 24, 32, 8, 3, 1),
+        square(false, 64, 64, 150, 7, 1), square(false, 136, 144, 12, 3, 1)};
     layers[5].batch = layers[5].groups = 2;
     layers[7].dilation[0] = layers[7].pads[0] = layers[7].dilation[1] = 2;
     layers[8].rank = 3;
@@ -136,7 +144,8 @@ OPERATOR_CHECK(conv_winograd) {
         layer l = winograd_layer(i / 2);
         dia_graph *g = begin_layer(&l);
         dia_value *y = add_layer(g, &l, i % 2, true);
-        dia_graph_output(g, add_random_tail(g, NODE(g, add, NULL, y, random_input(g, DIA_F32, y->tensor.rank, y->tensor.shape))));
+        dia_graph_output(
+            g, add_random_tail(g, NODE(g, add, NULL, y, random_input(g, DIA_F32, y->tensor.rank, y->tensor.shape))));
         CHECK_GRAPH(g, .tolerance = 1e-5, .kernel = "Winograd");
     }
 }
@@ -150,7 +159,8 @@ static void check_weight_gradient(const layer *l, const char *kernel) {
 }
 
 OPERATOR_CHECK(conv_weight_gradient) {
-    layer layers[] = {square(false, 3, 16, 70, 3, 2), square(false, 90, 70, 4, 3, 1), square(false, 1, 1, 36, 3, 1), square(false, 18, 32, 36, 3, 1)};
+    layer layers[] = {square(false, 3, 16, 70, 3, 2), square(false, 90, 70, 4, 3, 1), square(false, 1, 1, 36, 3, 1),
+                      square(false, 18, 32, 36, 3, 1)};
     layers[2].groups = 70;
     for (int i = 0; i < 50; i++) {
         layer l = i < DIA_COUNT_OF(layers) ? layers[i] : random_layer(false);
@@ -165,12 +175,15 @@ OPERATOR_CHECK(conv_weight_gradient) {
 
 OPERATOR_CHECK(matmul) {
     for (int i = 0; i < 60; i++) {
-        int64_t m = PICK(1, 3, 14, 70), k = PICK(1, 5, 33), n = PICK(1, 4, 17, 80), outer = PICK(1, 2), inner = PICK(1, 3);
+        int64_t m = PICK(1, 3, 14, 70), k = PICK(1, 5, 33), n = PICK(1, 4, 17, 80), outer = PICK(1, 2),
+                inner = PICK(1, 3);
         int64_t a[] = {PICK(1, outer), PICK(1, inner), m, k}, b[] = {PICK(1, outer), PICK(1, inner), k, n};
         int a_rank = (int)random_int(1, 4), b_rank = (int)random_int(1, 4);
-        dia_graph *g = begin_graph("%s times %s, ranks %d and %d", dia_list_text(a, 4).text, dia_list_text(b, 4).text, a_rank, b_rank);
+        dia_graph *g = begin_graph("%s times %s, ranks %d and %d", dia_list_text(a, 4).text, dia_list_text(b, 4).text,
+                                   a_rank, b_rank);
         dia_value *left = (i % 3 == 1 ? random_constant : random_input)(g, DIA_F32, a_rank, a + 4 - a_rank);
-        dia_value *right = (i % 3 == 2 ? random_constant : random_input)(g, DIA_F32, b_rank, b + 4 - b_rank - (b_rank == 1));
+        dia_value *right =
+            (i % 3 == 2 ? random_constant : random_input)(g, DIA_F32, b_rank, b + 4 - b_rank - (b_rank == 1));
         dia_value *y = NODE(g, matmul, NULL, left, right);
         if (i % 2)
             y = NODE(g, add, NULL, y, random_input(g, DIA_F32, y->tensor.rank, y->tensor.shape));
@@ -187,8 +200,9 @@ OPERATOR_CHECK(gemm) {
         dia_value *a = random_input(g, DIA_F32, SHAPE(flips_a ? k : m, flips_a ? m : k));
         dia_value *b = (i & 4 ? random_constant : random_input)(g, DIA_F32, SHAPE(flips_b ? n : k, flips_b ? k : n));
         dia_value *c = random_input(g, DIA_F32, SHAPE(PICK(1, m), PICK(1, n)));
-        const dia_attribute *attributes = DIA_ATTRIBUTES(DIA_INT("transA", flips_a), DIA_INT("transB", flips_b),
-                                                         DIA_REAL("alpha", i & 8 ? 0.5 : 1), DIA_REAL("beta", i & 16 ? -2 : 1));
+        const dia_attribute *attributes =
+            DIA_ATTRIBUTES(DIA_INT("transA", flips_a), DIA_INT("transB", flips_b), DIA_REAL("alpha", i & 8 ? 0.5 : 1),
+                           DIA_REAL("beta", i & 16 ? -2 : 1));
         dia_graph_output(g, add_random_tail(g, NODE(g, gemm, attributes, a, b, c)));
         CHECK_GRAPH(g, .tolerance = 1e-5);
     }

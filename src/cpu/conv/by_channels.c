@@ -26,6 +26,8 @@ typedef struct plan {
     int64_t depth, chunk; /* of a segment, and the part of it taken at a time */
     int vectors;
     int64_t width, panels, panel_floats;
+    dia_panels weights;
+    int64_t late_floats;                /* of a panel that is packed in scratch, or 0 */
     int64_t parts;                      /* of a group's panels */
     int64_t held_floats, held_channels; /* of a patch that waits in scratch for its layout to change */
 } plan;
@@ -37,7 +39,7 @@ typedef struct item {
     dia_patch patch;
     float *out;
     int64_t out_origin, out_strides[DIA_CONV_RANK];
-    const float *staged;
+    const float *staged, *weights;
     int64_t *a_rows, *c_rows, *residual_rows;
 } item;
 
@@ -69,8 +71,7 @@ static void multiply_phase(const plan *p, const item *it, const phase *ph) {
         residual += list_outputs(p, ph, &box, &it->patch, p->tail.residual_strides, it->residual_rows);
     int64_t group = it->patch.start[DIA_GROUP], first = it->patch.start[DIA_CHANNEL],
             columns = it->patch.count[DIA_CHANNEL];
-    const float *b = (const float *)it->task->data[DIA_WEIGHT_DATA] + group * p->panels * p->panel_floats +
-                     first * p->grid.taps * p->inputs;
+
     dia_product product = {.rows = dia_box_size(&box),
                            .segments = ph->segments,
                            .vectors = p->vectors,
@@ -88,7 +89,7 @@ static void multiply_phase(const plan *p, const item *it, const phase *ph) {
             product.depth = dia_min(p->chunk, p->depth - k);
             product.accumulates = k > 0;
             product.a = a + k;
-            product.b = b + column * p->grid.taps * p->inputs + k * p->width;
+            product.b = it->weights + column * p->grid.taps * p->inputs + k * p->width;
             product.c = c + column;
             product.epilogue = is_last && it->epilogue->count ? it->epilogue : NULL;
             product.channel = group * p->outputs + first + column;
@@ -106,7 +107,8 @@ static dia_status run(const dia_cpu_task *task) {
     dia_epilogue epilogue;
     dia_bind_epilogue(&p->tail, task->data, &epilogue);
     int64_t *tables = task->scratch;
-    float *staged = (float *)task->scratch + table_floats(p), *held = staged + p->staging.floats;
+    float *late = (float *)task->scratch + table_floats(p), *staged = late + p->late_floats,
+          *held = staged + p->staging.floats;
     item it;
     it.task = task;
     it.epilogue = &epilogue;
@@ -125,6 +127,8 @@ static dia_status run(const dia_cpu_task *task) {
         }
         int64_t first = at[2] * p->panels / p->parts * p->width;
         int64_t last = dia_min((at[2] + 1) * p->panels / p->parts * p->width, p->outputs);
+        it.weights = dia_find_panel(task->kernels, &p->weights, p->late_floats, task->data[DIA_WEIGHT_DATA],
+                                    at[1] * p->panels + first / p->width, late);
         dia_box outputs = dia_output_box(&p->grid, &it.box);
         it.patch = dia_patch_of(&outputs, at[1], first, last - first);
         dia_aim_patch(&p->tail, &it.patch, p->held_channels, it.out_strides, &it.out_origin);
@@ -231,6 +235,11 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *problem) {
     int64_t tasks =
         dia_lower_task_count(lowering, cycles + (double)(p.groups * p.panels * p.panel_floats) / 8, INT64_MAX);
     cut_work(lowering, &p, tasks);
+    p.weights = dia_panels_of(&problem->weight.tensor, p.width);
+    if (dia_packs_late(&problem->weight, p.boxes.count)) {
+        p.late_floats = dia_round_up(p.panel_floats, 16);
+        p.parts = p.panels;
+    }
     if (p.held_channels) {
         p.held_channels = dia_ceil_div(p.panels, p.parts) * p.width;
         p.held_floats = p.boxes.positions * p.grid.phases * p.held_channels;
@@ -239,8 +248,9 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *problem) {
                           DIA_STAGE_IF_NEEDED) ||
         !dia_plan_tail(lowering, &p.tail, problem, true) || !list_phases(lowering, &p))
         return;
-    dia_cpu_view weights = dia_pack_panels(lowering, &problem->weight, p.width);
-    int64_t floats = table_floats(&p) + p.staging.floats + p.held_floats, items = p.boxes.count * p.groups * p.parts;
+    dia_cpu_view weights = p.late_floats ? problem->weight : dia_pack_panels(lowering, &problem->weight, p.width);
+    int64_t floats = table_floats(&p) + p.late_floats + p.staging.floats + p.held_floats,
+            items = p.boxes.count * p.groups * p.parts;
     dia_lower_conv_step(lowering, problem, &weights,
                         (dia_step_request){"direct", run, &p, sizeof p, .tasks = dia_even_tasks(tasks, items),
                                            .scratch = floats * (int64_t)sizeof(float) + p.tail.scratch});

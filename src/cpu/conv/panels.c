@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { INPUTS_AT_ONCE = 64 };
+enum { INPUTS_AT_ONCE = 64, LATE_FLOATS = 128 << 10 };
 
 dia_panels dia_panels_of(const dia_tensor *weight, int64_t width) {
     dia_panels panels = {.width = width};
@@ -37,6 +37,21 @@ void dia_gather_panel(const dia_kernels *kernels, const dia_panels *panels, cons
     dia_copy_floats(kernels, &packed, &from);
 }
 
+bool dia_packs_late(const dia_cpu_view *weight, int64_t box_count) {
+    return !dia_view_constant(weight) && box_count == 1 && dia_tensor_count(&weight->tensor) >= LATE_FLOATS;
+}
+
+const float *dia_find_panel(const dia_kernels *kernels, const dia_panels *panels, bool is_late, const float *weights,
+                            int64_t panel, float *scratch) {
+    if (!is_late)
+        return weights + panel * dia_panel_floats(panels);
+    int64_t inputs = panels->shape[DIA_WEIGHT_INPUT];
+    for (int64_t input = 0; input < inputs; input += INPUTS_AT_ONCE)
+        dia_gather_panel(kernels, panels, weights, panel, input, dia_min(INPUTS_AT_ONCE, inputs - input),
+                         scratch + input * panels->width, inputs * panels->width);
+    return scratch;
+}
+
 static int64_t part_count(const dia_panels *p) {
     return p->shape[DIA_WEIGHT_GROUP] * dia_ceil_div(p->shape[DIA_WEIGHT_OUTPUT], p->width) *
            dia_ceil_div(p->shape[DIA_WEIGHT_INPUT], INPUTS_AT_ONCE);
@@ -44,11 +59,13 @@ static int64_t part_count(const dia_panels *p) {
 
 static dia_status pack(const dia_cpu_task *task) {
     const dia_panels *p = task->params;
-    int64_t inputs = p->shape[DIA_WEIGHT_INPUT], per_panel = dia_ceil_div(inputs, INPUTS_AT_ONCE), tap_step = inputs * p->width;
+    int64_t inputs = p->shape[DIA_WEIGHT_INPUT], per_panel = dia_ceil_div(inputs, INPUTS_AT_ONCE),
+            tap_step = inputs * p->width;
     for (int64_t part = dia_task_begin(task, part_count(p)); part < dia_task_end(task, part_count(p)); part++) {
         int64_t panel = part / per_panel, input = part % per_panel * INPUTS_AT_ONCE;
         float *to = (float *)task->data[1] + panel * dia_volume(p->shape + DIA_DEPTH) * tap_step + input * p->width;
-        dia_gather_panel(task->kernels, p, task->data[0], panel, input, dia_min(INPUTS_AT_ONCE, inputs - input), to, tap_step);
+        dia_gather_panel(task->kernels, p, task->data[0], panel, input, dia_min(INPUTS_AT_ONCE, inputs - input), to,
+                         tap_step);
     }
     return DIA_OK;
 }
@@ -58,5 +75,6 @@ dia_cpu_view dia_pack_panels(dia_lowering *lowering, const dia_cpu_view *weight,
     int64_t outputs = p.shape[DIA_WEIGHT_OUTPUT];
     int64_t floats = dia_tensor_count(&weight->tensor) / outputs * dia_round_up(outputs, width);
     int64_t tasks = dia_lower_task_count(lowering, (double)floats, part_count(&p));
-    return dia_lower_derived(lowering, &(dia_step_request){"pack weights", pack, &p, sizeof p, weight, 1, 0, tasks}, floats);
+    return dia_lower_derived(lowering, &(dia_step_request){"pack weights", pack, &p, sizeof p, weight, 1, 0, tasks},
+                             floats);
 }

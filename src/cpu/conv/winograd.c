@@ -73,15 +73,19 @@ static dia_status transform_weights(const dia_cpu_task *task) {
     return DIA_OK;
 }
 
-static dia_cpu_view keep_transformed(dia_lowering *lowering, const dia_cpu_view *weight, const dia_filters *filters, int64_t width) {
+static dia_cpu_view keep_transformed(dia_lowering *lowering, const dia_cpu_view *weight, const dia_filters *filters,
+                                     int64_t width) {
     transforming t;
     memset(&t, 0, sizeof t);
     memcpy(&t.filters, filters, sizeof t.filters);
     t.panels = dia_panels_of(&weight->tensor, width);
     const int64_t *shape = t.panels.shape;
     int64_t rows = shape[DIA_WEIGHT_GROUP] * dia_ceil_div(shape[DIA_WEIGHT_OUTPUT], width) * shape[DIA_WEIGHT_INPUT];
-    int64_t floats = rows * width * dia_product_count(filters), tasks = dia_lower_task_count(lowering, (double)floats / 3, dia_ceil_div(rows, 16));
-    return dia_lower_derived(lowering, &(dia_step_request){"transform weights", transform_weights, &t, sizeof t, weight, 1, 0, tasks}, floats);
+    int64_t floats = rows * width * dia_product_count(filters),
+            tasks = dia_lower_task_count(lowering, (double)floats / 3, dia_ceil_div(rows, 16));
+    return dia_lower_derived(
+        lowering, &(dia_step_request){"transform weights", transform_weights, &t, sizeof t, weight, 1, 0, tasks},
+        floats);
 }
 
 typedef struct plan {
@@ -92,20 +96,22 @@ typedef struct plan {
     int64_t groups, inputs, outputs, x_strides[DIA_CONV_RANK];
     int vectors;
     int64_t width, panels, parts, products;
-    bool is_kept;  /* the weights have been transformed beforehand */
-    int64_t chunk; /* of the inputs */
+    bool is_kept;                                 /* the weights have been transformed beforehand */
+    int64_t chunk;                                /* of the inputs */
     int64_t steps[1 + DIA_GRID_AXES], point_step; /* of the transformed inputs: [chunk][point][source]... */
     int64_t sum_step, filter_step;                /* from point to point */
     /* For each phase and point, a count of segments and then their offsets; the weights' follow. */
     int64_t *segments, most_segments;
     int64_t held_floats;
+    dia_panels weights;
+    int64_t late_floats; /* of a panel that is packed in scratch, or 0 */
 } plan;
 
 typedef struct item {
     const dia_cpu_task *task;
     dia_box box; /* of tiles */
     int64_t group, column, columns;
-    float *points, *sums, *filters, *held;
+    float *points, *sums, *filters, *late, *held;
     int64_t *a_rows, *c_rows;
     float *out;
     int64_t out_origin, out_strides[DIA_CONV_RANK];
@@ -117,9 +123,10 @@ static int64_t *segments_of(const plan *p, int phase, int point) {
 }
 
 static dia_product product_for(const plan *p, const item *it) {
-    return (dia_product){dia_box_size(&it->box), dia_round_up(it->columns, it->task->kernels->lanes), .vectors = p->vectors,
-                         .a_rows = it->a_rows, .c_rows = it->c_rows, .a_step = 1, .b_step = p->width,
-                         .b_segments = segments_of(p, dia_phase_count(&p->tiling.filters), 0)};
+    return (dia_product){dia_box_size(&it->box), dia_round_up(it->columns, it->task->kernels->lanes),
+                         .vectors = p->vectors,  .a_rows = it->a_rows,
+                         .c_rows = it->c_rows,   .a_step = 1,
+                         .b_step = p->width,     .b_segments = segments_of(p, dia_phase_count(&p->tiling.filters), 0)};
 }
 
 /* Returns where the next phase's weights start. */
@@ -174,13 +181,15 @@ static void multiply_chunks(const plan *p, const item *it, int phase, const floa
 }
 
 static int64_t offset_of_row(const item *it, const int64_t *at, const int64_t *strides) {
-    return (it->box.start[0] + at[0]) * strides[DIA_SAMPLE] + (it->box.start[1] + at[1]) * strides[DIA_DEPTH] + it->group * strides[DIA_GROUP] + it->column;
+    return (it->box.start[0] + at[0]) * strides[DIA_SAMPLE] + (it->box.start[1] + at[1]) * strides[DIA_DEPTH] +
+           it->group * strides[DIA_GROUP] + it->column;
 }
 
 static void transform_outputs(const plan *p, const item *it, int phase) {
     const dia_filters *f = &p->tiling.filters;
     const int64_t *residual_strides = p->tail.residual_strides;
-    dia_tile tile = {f->is_flat, it->columns, it->out, it->sums, .point_step = p->sum_step, .points_advance = p->width}, twin = tile;
+    dia_tile tile = {f->is_flat, it->columns, it->out, it->sums, .point_step = p->sum_step, .points_advance = p->width},
+             twin = tile;
     dia_tile_ending ending = {dia_filter_points(f, phase, -1), &it->epilogue, it->group * p->outputs + it->column};
     int64_t at[DIA_GRID_X] = {0};
     do {
@@ -188,7 +197,8 @@ static void transform_outputs(const plan *p, const item *it, int phase) {
         twin.start = offset_of_row(it, at, residual_strides);
         dia_place_output(&tile, &p->tiling, &p->grid, 0, it->box.start[2] + at[2], phase, it->out_strides);
         dia_place_output(&twin, &p->tiling, &p->grid, 0, it->box.start[2] + at[2], phase, residual_strides);
-        for (int64_t x = 0, row = tile.start, twin_row = twin.start; x < it->box.count[DIA_GRID_X]; x += tile.count, tile.points += tile.count * p->width) {
+        for (int64_t x = 0, row = tile.start, twin_row = twin.start; x < it->box.count[DIA_GRID_X];
+             x += tile.count, tile.points += tile.count * p->width) {
             tile.start = row;
             twin.count = tile.count = it->box.count[DIA_GRID_X] - x;
             dia_place_output(&tile, &p->tiling, &p->grid, 1, it->box.start[DIA_GRID_X] + x, phase, it->out_strides);
@@ -196,7 +206,8 @@ static void transform_outputs(const plan *p, const item *it, int phase) {
                 continue;
             if (p->tail.residual) {
                 twin.start = twin_row;
-                dia_place_output(&twin, &p->tiling, &p->grid, 1, it->box.start[DIA_GRID_X] + x, phase, residual_strides);
+                dia_place_output(&twin, &p->tiling, &p->grid, 1, it->box.start[DIA_GRID_X] + x, phase,
+                                 residual_strides);
                 ending.residual = (const float *)it->task->data[p->tail.residual] + twin.start;
                 memcpy(ending.residual_steps, twin.steps, sizeof twin.steps);
                 ending.residual_advance = twin.pixels_advance;
@@ -213,7 +224,8 @@ static dia_patch patch_of(const plan *p, const item *it) {
         const dia_grid_axis *axis = &p->grid.axes[i];
         int64_t scale = DIA_TILE_OUTPUTS * axis->phases;
         outputs.start[i] *= scale;
-        outputs.count[i] = dia_min(dia_round_up(outputs.count[i], p->tiling.axes[i - DIA_TILED_Y].spacing) * scale, axis->out - outputs.start[i]);
+        outputs.count[i] = dia_min(dia_round_up(outputs.count[i], p->tiling.axes[i - DIA_TILED_Y].spacing) * scale,
+                                   axis->out - outputs.start[i]);
     }
     return dia_patch_of(&outputs, it->group, it->column, it->columns);
 }
@@ -223,8 +235,11 @@ static void compute_panel(const plan *p, item *it, int64_t panel) {
     it->columns = dia_min(p->width, p->outputs - it->column);
     dia_patch patch = patch_of(p, it);
     dia_aim_patch(&p->tail, &patch, p->held_floats ? p->width : 0, it->out_strides, &it->out_origin);
-    int64_t floats = (p->is_kept ? p->products : p->grid.taps) * p->inputs * p->width;
-    const float *all = it->task->data[DIA_WEIGHT_DATA], *weights = all + (it->group * p->panels + panel) * floats;
+    int64_t floats = p->products * p->inputs * p->width, index = it->group * p->panels + panel;
+    const float *all = it->task->data[DIA_WEIGHT_DATA],
+                *weights = p->is_kept
+                               ? all + index * floats
+                               : dia_find_panel(it->task->kernels, &p->weights, p->late_floats, all, index, it->late);
     for (int phase = 0; phase < dia_phase_count(&p->tiling.filters); phase++) {
         if (p->is_kept)
             weights = multiply_kept(p, it, phase, weights, all + p->groups * p->panels * floats);
@@ -232,33 +247,39 @@ static void compute_panel(const plan *p, item *it, int64_t panel) {
             multiply_chunks(p, it, phase, weights);
         transform_outputs(p, it, phase);
     }
-    dia_finish_patch(it->task, &p->tail, &patch, p->held_floats ? it->held : NULL, it->out_strides, it->held + p->held_floats);
+    dia_finish_patch(it->task, &p->tail, &patch, p->held_floats ? it->held : NULL, it->out_strides,
+                     it->held + p->held_floats);
 }
 
 static void start_box(const plan *p, item *it, int64_t index) {
     const dia_filters *f = &p->tiling.filters;
     it->box = dia_box_at(&p->tiles, &p->boxes, index);
     it->box = dia_output_box(&p->tiles, &it->box);
-    dia_list_offsets(it->box.count, (int64_t[]){p->steps[1], p->steps[2] * p->grid.axes[1].step, p->steps[3], p->steps[4]}, it->a_rows);
+    dia_list_offsets(it->box.count,
+                     (int64_t[]){p->steps[1], p->steps[2] * p->grid.axes[1].step, p->steps[3], p->steps[4]},
+                     it->a_rows);
     dia_list_offsets((int64_t[]){1, 1, 1, dia_box_size(&it->box)}, (int64_t[]){0, 0, 0, p->width}, it->c_rows);
     float *x = (float *)it->task->data[DIA_X_DATA] + it->group * p->x_strides[DIA_GROUP], *points = it->points;
     for (int64_t k = 0; k < p->inputs; k += p->chunk, points += dia_point_count(f) * p->point_step)
-        dia_transform_inputs(it->task->kernels, &p->tiling, &p->grid, &it->box,
-                             &(dia_tile){f->is_flat, dia_min(p->chunk, p->inputs - k), x + k, points, .point_step = p->point_step},
-                             p->x_strides, p->steps);
+        dia_transform_inputs(
+            it->task->kernels, &p->tiling, &p->grid, &it->box,
+            &(dia_tile){f->is_flat, dia_min(p->chunk, p->inputs - k), x + k, points, .point_step = p->point_step},
+            p->x_strides, p->steps);
 }
 
 /* Cuts the scratch into the item's arrays, and returns the floats that they take before the tail's. */
 static int64_t carve(const plan *p, float *scratch, item *it) {
     int64_t points = dia_point_count(&p->tiling.filters), rows = dia_round_up(2 * p->boxes.positions, 16);
     int64_t sums = 2 * rows + dia_ceil_div(p->inputs, p->chunk) * points * p->point_step;
-    int64_t filters = sums + points * p->sum_step, held = filters + points * p->filter_step;
+    int64_t filters = sums + points * p->sum_step, late = filters + points * p->filter_step,
+            held = late + p->late_floats;
     if (it) {
         it->a_rows = (int64_t *)scratch;
         it->c_rows = (int64_t *)(scratch + rows);
         it->points = scratch + 2 * rows;
         it->sums = scratch + sums;
         it->filters = scratch + filters;
+        it->late = scratch + late;
         it->held = scratch + held;
     }
     return held + p->held_floats;
@@ -286,7 +307,8 @@ static dia_status run(const dia_cpu_task *task) {
 static bool list_segments(dia_lowering *lowering, plan *p) {
     const dia_filters *f = &p->tiling.filters;
     p->most_segments = (int64_t)dia_source_count(f) * f->slices;
-    p->segments = dia_lower_alloc(lowering, (dia_phase_count(f) * POINTS + 1) * (p->most_segments + 1), sizeof *p->segments);
+    p->segments =
+        dia_lower_alloc(lowering, (dia_phase_count(f) * POINTS + 1) * (p->most_segments + 1), sizeof *p->segments);
     for (int i = 0; p->segments && i < p->most_segments; i++) {
         segments_of(p, dia_phase_count(f), 0)[i] = i * p->inputs * p->width;
         for (int phase = 0; phase < dia_phase_count(f); phase++) {
@@ -312,10 +334,13 @@ static double cost(const dia_lowering *lowering, const dia_conv_problem *problem
     if (!dia_lowering_allows_winograd(lowering) || problem->inputs < 4 || !dia_tile_grid(&tiling, &problem->grid))
         return INFINITY;
     const dia_filters *f = &tiling.filters;
-    double in = (double)dia_ceil_div(problem->inputs, kernels->lanes), out = (double)dia_ceil_div(problem->outputs, kernels->lanes);
+    double in = (double)dia_ceil_div(problem->inputs, kernels->lanes),
+           out = (double)dia_ceil_div(problem->outputs, kernels->lanes);
     double weights = (double)(dia_product_count(f) * problem->inputs) * out, tiles = (double)tiling.tiles;
-    double transforms = (in + 0.2) * dia_source_count(f) * (f->slices > 1 ? 1.25 : 1) + (out + 0.2) * dia_phase_count(f);
-    double cycles = (double)dia_round_up(tiling.tiles, 4) * (weights * (out == 1 ? 0.65 : 0.55) + 2 * out * dia_point_count(f) * dia_phase_count(f));
+    double transforms =
+        (in + 0.2) * dia_source_count(f) * (f->slices > 1 ? 1.25 : 1) + (out + 0.2) * dia_phase_count(f);
+    double cycles = (double)dia_round_up(tiling.tiles, 4) *
+                    (weights * (out == 1 ? 0.65 : 0.55) + 2 * out * dia_point_count(f) * dia_phase_count(f));
     cycles += tiles * transforms * dia_transform_cycles(f) + 60 * dia_point_count(f) * dia_phase_count(f);
     cycles += weights * (should_keep(problem, &tiling) ? 2 : 4 * ceil(tiles / CHUNKED_TILES));
     cycles *= (double)problem->groups;
@@ -331,21 +356,27 @@ static double cost(const dia_lowering *lowering, const dia_conv_problem *problem
 static void cut_work(const dia_lowering *lowering, plan *p, int64_t tasks, bool needs_patches) {
     const dia_kernels *kernels = dia_lowering_kernels(lowering);
     const dia_filters *f = &p->tiling.filters;
-    p->vectors = p->is_kept ? dia_panel_vectors(kernels, p->outputs) : (int)dia_min(dia_ceil_div(p->outputs, kernels->lanes), CHUNKED_VECTORS);
+    p->vectors = p->is_kept ? dia_panel_vectors(kernels, p->outputs)
+                            : (int)dia_min(dia_ceil_div(p->outputs, kernels->lanes), CHUNKED_VECTORS);
     p->width = (int64_t)p->vectors * kernels->lanes;
     p->panels = dia_ceil_div(p->outputs, p->width);
-    p->chunk = p->is_kept ? p->inputs : dia_round_up(dia_ceil_div(p->inputs, dia_ceil_div(p->inputs, CHUNK_INPUTS)), kernels->lanes);
-    int64_t threads = dia_min(dia_lowering_threads(lowering), tasks), rows = dia_tile_rows(kernels->registers, p->vectors);
+    p->chunk = p->is_kept
+                   ? p->inputs
+                   : dia_round_up(dia_ceil_div(p->inputs, dia_ceil_div(p->inputs, CHUNK_INPUTS)), kernels->lanes);
+    int64_t threads = dia_min(dia_lowering_threads(lowering), tasks),
+            rows = dia_tile_rows(kernels->registers, p->vectors);
     int64_t tile_bytes = dia_point_count(f) * (dia_source_count(f) * p->inputs + p->width) * (int64_t)sizeof(float);
     int64_t count = CHUNKED_TILES;
     if (p->is_kept) {
-        count = dia_min(POINTS_BYTES / (f->is_flat ? 4 : 1) / tile_bytes, dia_ceil_div(p->tiling.tiles * p->groups, dia_min(tasks, 2 * threads)));
+        count = dia_min(POINTS_BYTES / (f->is_flat ? 4 : 1) / tile_bytes,
+                        dia_ceil_div(p->tiling.tiles * p->groups, dia_min(tasks, 2 * threads)));
         count = dia_round_up(dia_max(count, LEAST_TILES), rows);
     }
     p->boxes = dia_cut_tiles(&p->tiles, &p->tiling, &p->grid, count, threads, needs_patches);
     int64_t boxes = p->boxes.count * p->groups;
     p->parts = dia_min(boxes % threads && boxes < 4 * threads ? dia_ceil_div(threads, boxes % threads) : 1, p->panels);
-    p->point_step = dia_lay_out_points(&p->tiling, &p->grid, p->boxes.largest, dia_round_up(p->chunk, kernels->lanes), p->steps);
+    p->point_step =
+        dia_lay_out_points(&p->tiling, &p->grid, p->boxes.largest, dia_round_up(p->chunk, kernels->lanes), p->steps);
     p->sum_step = dia_odd_lines(p->boxes.positions * p->width);
     p->filter_step = p->is_kept ? 0 : dia_odd_lines(p->chunk * p->width);
 }
@@ -365,15 +396,22 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
     int64_t tasks = dia_lower_task_count(lowering, cost(lowering, &problem), INT64_MAX);
     cut_work(lowering, &p, tasks, is_held || p.tail.rest);
     if (is_held)
-        p.held_floats = p.boxes.positions * DIA_TILE_OUTPUTS * (f->is_flat ? 1 : DIA_TILE_OUTPUTS) * dia_phase_count(f) * p.width;
+        p.held_floats =
+            p.boxes.positions * DIA_TILE_OUTPUTS * (f->is_flat ? 1 : DIA_TILE_OUTPUTS) * dia_phase_count(f) * p.width;
+    p.weights = dia_panels_of(&problem.weight.tensor, p.width);
+    if (!p.is_kept && dia_packs_late(&problem.weight, p.boxes.count))
+        p.late_floats = dia_round_up(dia_panel_floats(&p.weights), 16);
     if (!list_segments(lowering, &p))
         return;
-    dia_cpu_view weights = p.is_kept ? keep_transformed(lowering, &problem.weight, f, p.width) : dia_pack_panels(lowering, &problem.weight, p.width);
+    dia_cpu_view weights = p.is_kept       ? keep_transformed(lowering, &problem.weight, f, p.width)
+                           : p.late_floats ? problem.weight
+                                           : dia_pack_panels(lowering, &problem.weight, p.width);
     int64_t items = p.boxes.count * p.groups * p.parts, threads = dia_lowering_threads(lowering);
-    dia_lower_conv_step(lowering, &problem, &weights,
-                        (dia_step_request){p.is_kept ? "Winograd" : "Winograd, by chunks", run, &p, sizeof p,
-                                           .tasks = p.parts > 1 ? dia_min(items, threads) : dia_even_tasks(tasks, items),
-                                           .scratch = carve(&p, NULL, NULL) * (int64_t)sizeof(float) + p.tail.scratch});
+    dia_lower_conv_step(
+        lowering, &problem, &weights,
+        (dia_step_request){p.is_kept ? "Winograd" : "Winograd, by chunks", run, &p, sizeof p,
+                           .tasks = p.parts > 1 ? dia_min(items, threads) : dia_even_tasks(tasks, items),
+                           .scratch = carve(&p, NULL, NULL) * (int64_t)sizeof(float) + p.tail.scratch});
 }
 
 const dia_conv_method dia_conv_winograd = {cost, lower};
