@@ -5,6 +5,10 @@ add_library(diabolo_kernels OBJECT ${kernel_sources})
 target_include_directories(diabolo_kernels PUBLIC include src)
 target_link_libraries(diabolo_kernels PUBLIC Threads::Threads m)
 
+# BatchNorm's work for each channel is plain loops over doubles, which count where channels are many.
+set_source_files_properties(src/cpu/batch_norm_block.c src/cpu/batch_norm_stages.c PROPERTIES
+                            COMPILE_OPTIONS "-fno-math-errno;$<$<CONFIG:Release>:-O3>")
+
 # Every file of src/cpu/kernels is compiled once for each instruction set.
 file(GLOB vector_sources CONFIGURE_DEPENDS src/cpu/kernels/*.c)
 function(diabolo_instruction_set name)

@@ -43,7 +43,7 @@ void dia_norm_block_widen(dia_norm_block *block, bool is_wide) {
     block->is_wide = is_wide;
     /* The terms are as far from aligned as `out` is, so that aligning one run aligns them all. */
     uint64_t skew = 0;
-    if (dtypes[DIA_NORM_OUT] && block->plan->is_periodic)
+    if (dtypes[DIA_NORM_OUT] && !block->plan->is_by_row)
         skew = (uintptr_t)block->data[DIA_NORM_OUT] / dia_dtype_size(dtypes[DIA_NORM_OUT]) +
                (uint64_t)block->starts[DIA_NORM_OUT];
     block->terms = (char *)block->term_space + skew % DIA_NORM_MARGIN * real_size(block);
@@ -87,18 +87,26 @@ void dia_norm_block_write(const dia_norm_block *block, dia_norm_role role, const
             dia_set_real(&to, start + c * step, values[c]);
 }
 
+/* Four at a time, which the compiler makes one store. What spills over is overwritten or unused. */
+static void spread_floats(float *terms, const double *values, int64_t count, int64_t repeat) {
+    for (int64_t c = 0; repeat == 1 && c < count; c++)
+        terms[c] = (float)values[c];
+    for (int64_t c = 0; repeat > 1 && c < count; c++) {
+        float value = (float)values[c], four[] = {value, value, value, value};
+        for (int64_t i = 0; i < repeat; i += DIA_COUNT_OF(four))
+            memcpy(terms + c * repeat + i, four, sizeof four);
+    }
+}
+
 void dia_norm_block_set_term(dia_norm_block *block, int term, const double *values) {
     const dia_norm_plan *plan = block->plan;
     int64_t size = (int64_t)real_size(block), repeat = plan->repeat, width = block->size * repeat;
     char *terms = (char *)block->terms + size * term * DIA_NORM_PITCH;
-    for (int64_t i = 0; i < repeat; i++) {
-        if (block->is_wide)
-            for (int64_t c = 0, column = i; column < width; c++, column += repeat)
-                ((double *)terms)[column] = values[c];
-        else
-            for (int64_t c = 0, column = i; column < width; c++, column += repeat)
-                ((float *)terms)[column] = (float)values[c];
-    }
+    if (!block->is_wide)
+        spread_floats((float *)terms, values, block->size, repeat);
+    for (int64_t c = 0; block->is_wide && c < block->size; c++)
+        for (int64_t i = 0; i < repeat; i++)
+            ((double *)terms)[c * repeat + i] = values[c];
     int64_t end = plan->is_by_row ? 0 : width * plan->fold + DIA_NORM_MARGIN;
     for (int64_t done = width; done < end; done *= 2)
         memcpy(terms + done * size, terms, (size_t)(dia_min(done, end - done) * size));
@@ -241,10 +249,15 @@ static void collapse(const dia_norm_block *block, double *totals) {
         for (int64_t column = 0; column < half; column++)
             totals[column] += totals[half + column];
     for (int64_t c = 0; repeat > 1 && c < block->size; c++) {
-        double total = 0;
-        for (int64_t i = 0; i < repeat; i++)
-            total += totals[c * repeat + i];
-        totals[c] = total;
+        const double *own = totals + c * repeat;
+        double ways[4] = {0};
+        int64_t i = 0;
+        for (; i + 4 <= repeat; i += 4)
+            for (int way = 0; way < 4; way++)
+                ways[way] += own[i + way];
+        for (; i < repeat; i++)
+            ways[0] += own[i];
+        totals[c] = (ways[0] + ways[1]) + (ways[2] + ways[3]);
     }
 }
 
@@ -255,7 +268,7 @@ void dia_norm_block_sum(dia_norm_block *block, dia_norm_pass pass, int64_t begin
     int64_t per_addition = plan->is_by_row ? lanes : plan->fold, padded = dia_round_up(places, lanes);
     size_t sums_bytes = plan->is_by_row ? (size_t)(places * lanes) * sizeof(float) : (size_t)padded * real_size(block);
     for (size_t half = 0; half < 2; half++) {
-        memset((char *)block->sums + half * DIA_NORM_PITCH * real_size(block), 0, sums_bytes);
+        memset((char *)block->sums + half * DIA_NORM_SUM_PITCH * real_size(block), 0, sums_bytes);
         memset(block->totals + half * DIA_NORM_PITCH, 0, (size_t)padded * sizeof(double));
     }
     while (begin < end) {

@@ -19,7 +19,7 @@ typedef struct dia_norm_block {
     void *terms;
 
     alignas(DIA_ALIGNMENT) double term_space[DIA_TERMS * DIA_NORM_PITCH];
-    double sums[2 * DIA_NORM_PITCH];
+    double sums[2 * DIA_NORM_SUM_PITCH];
     double totals[2 * DIA_NORM_PITCH];
     double tiles[DIA_SHEET_OPERANDS]
                 [DIA_NORM_TILE]; /* dense copies of operands that the kernels cannot take as they lie */

@@ -6,14 +6,17 @@
 
 #include <math.h>
 
-/* In elements of x, but for the counts of tasks. */
+
+
+/* In elements of x, but for the last three. */
 enum {
     SHORTEST_PIECE = 64,    /* of a block that lies together, and of a folded row */
     STREAM_PIECE = 2048,    /* that lets the hardware prefetcher get going */
-    CACHED_BLOCK = 1 << 16, /* that stays in the second-level cache between two stages */
+    LONGEST_PIECE = 1 << 16,
     SMALLEST_TASK = 1 << 14,
     SLICE_DEPTH = 512, /* values of each channel that pay for a slice's work per channel */
-    FEW_TASKS = 8,
+    MANY_RUNS = 24, /* that pay for repeating the terms */
+    ENOUGH_BLOCKS = 16,
     MANY_TASKS = 64
 };
 
@@ -95,7 +98,8 @@ static int64_t count_of(const dia_norm_nest *nest, int rank) {
     return count;
 }
 
-/* A sheet runs along positions if those are the fastest in x and fill a vector, and else across channels. */
+/* A sheet runs along positions if those are the fastest in x, unless they are too short for whole
+ * vectors to prevail. Then it runs across channels, whose terms are repeated. */
 static void orient(dia_norm_plan *plan, const sorted_axes *sorted) {
     int across = block_axis(sorted), fastest = sorted->rank - 1;
     for (int i = 0; i < sorted->rank; i++) {
@@ -106,7 +110,9 @@ static void orient(dia_norm_plan *plan, const sorted_axes *sorted) {
     if (across >= 0)
         plan->channels.axes[plan->channels.rank++] = sorted->axes[across];
     const dia_norm_axis *channel = last_of(&plan->channels), run = *last_of(&plan->positions);
-    bool has_runs = fastest >= 0 && !sorted->is_spanned[fastest], is_short = run.size < plan->kernels->lanes;
+    int64_t runs = count_of(&plan->positions, plan->positions.rank - 1);
+    bool has_runs = fastest >= 0 && !sorted->is_spanned[fastest];
+    bool is_short = run.size < plan->kernels->lanes || (run.size < SHORTEST_PIECE / 2 && runs >= MANY_RUNS);
     bool repeats = has_runs && is_short && run.size && across >= 0 && continues(channel, &run, DIA_SHEET_OPERANDS);
     plan->repeat = repeats ? run.size : 1;
     plan->positions.rank -= repeats;
@@ -122,42 +128,41 @@ static void orient(dia_norm_plan *plan, const sorted_axes *sorted) {
 
 static void set_blocks(dia_norm_plan *plan, int64_t most_channels) {
     int64_t line = last_of(&plan->channels)->size;
-    plan->block_size = dia_clamp(most_channels, 1, dia_max(line, 1));
-    plan->blocks_per_line = dia_ceil_div(line, plan->block_size);
+    plan->blocks_per_line = dia_ceil_div(line, most_channels);
+    plan->block_size = dia_max(dia_min(most_channels, line), 1);
     plan->blocks = plan->blocks_per_line * count_of(&plan->channels, plan->channels.rank - 1);
 }
 
-/* A power of two, which most thread counts share evenly. */
+/* A power of two, which most thread counts share evenly. The first few slices may be shallow, since
+ * they gain the most. Without any, a block goes through both stages while it is in the cache. */
 static void set_slices(dia_norm_plan *plan) {
     int64_t depth = plan->position_count * plan->repeat;
-    int64_t most = dia_min(depth / SLICE_DEPTH, depth * plan->block_size / SMALLEST_TASK);
-    bool has_enough_blocks = plan->is_by_row && plan->blocks >= MANY_TASKS / 2;
-    for (plan->slices = 1; !has_enough_blocks && 2 * plan->slices <= most && plan->blocks * plan->slices < MANY_TASKS;)
-        plan->slices *= 2;
+    for (plan->slices = 1; plan->blocks < ENOUGH_BLOCKS && plan->blocks * plan->slices < MANY_TASKS; plan->slices *= 2) {
+        int64_t tasks = plan->blocks * plan->slices, halved = depth / (2 * plan->slices);
+        if (halved < dia_min(SLICE_DEPTH, 32 * tasks * tasks) || halved * plan->block_size < SMALLEST_TASK)
+            return;
+    }
 }
 
+/* Long pieces matter more than finishing a block in the cache: each begins with the prefetcher idle. */
 static void cut_rows(dia_norm_plan *plan) {
-    int64_t depth = dia_max(plan->position_count, 1), run = dia_max(last_of(&plan->positions)->size, 1);
-    int64_t wanted = dia_max(dia_min(dia_ceil_div(STREAM_PIECE, run), CACHED_BLOCK / depth), SMALLEST_TASK / depth);
-    wanted = dia_max(wanted, dia_ceil_div(STREAM_PIECE / 4, run));
+    int64_t line = dia_max(last_of(&plan->channels)->size, 1), run = dia_max(last_of(&plan->positions)->size, 1);
+    int64_t share = run < STREAM_PIECE ? line * plan->position_count / ENOUGH_BLOCKS : 0;
+    int64_t wanted = dia_ceil_div(dia_clamp(share, SMALLEST_TASK, LONGEST_PIECE), run);
     /* An operand that runs across channels is transposed in squares of a cache line. */
     for (int i = 0; i < DIA_SHEET_OPERANDS; i++)
         if (dia_abs(plan->row_steps[i]) < dia_abs(plan->column_steps[i]))
             wanted = dia_max(wanted, 32);
-    set_blocks(plan, dia_min(wanted, DIA_NORM_WIDTH / DIA_NORM_MARGIN));
-    set_slices(plan);
+    /* Blocks of one size, in a number that threads can share evenly. */
+    int64_t blocks = dia_ceil_div(line, dia_min(wanted, DIA_NORM_HEIGHT));
+    set_blocks(plan, dia_ceil_div(line, blocks + (blocks > 1 && blocks % 2)));
 }
 
-/* Whole rows stream best, so blocks narrow only while there are too few tasks. */
+/* Whole rows stream best. A row that is too wide is cut between cache lines. */
 static void cut_columns(dia_norm_plan *plan) {
-    for (int64_t width = DIA_NORM_WIDTH;; width /= 2) {
-        set_blocks(plan, width / plan->repeat);
-        set_slices(plan);
-        int64_t task = plan->block_size * plan->repeat * plan->position_count / plan->slices;
-        if (plan->blocks * plan->slices >= FEW_TASKS || task < 2 * (int64_t)SMALLEST_TASK ||
-            width == 4 * SHORTEST_PIECE)
-            return;
-    }
+    int64_t most = DIA_NORM_WIDTH / plan->repeat;
+    int64_t unit = DIA_NORM_MARGIN / dia_min(plan->repeat & -plan->repeat, DIA_NORM_MARGIN);
+    set_blocks(plan, most > unit && most < last_of(&plan->channels)->size ? most - most % unit : most);
 }
 
 /* Rows without gaps are joined until they are whole vectors, and enough of them to overlap their sums. */
@@ -169,7 +174,7 @@ static void fold_rows(dia_norm_plan *plan) {
     if (!plan->is_periodic)
         return;
     int64_t most = dia_min(DIA_NORM_WIDTH / width, last_of(&plan->positions)->size);
-    while (2 * plan->fold <= most && (plan->fold * width < SHORTEST_PIECE || plan->fold * width % lanes))
+    while (2 * plan->fold <= most && (plan->fold * width < 4 * SHORTEST_PIECE || plan->fold * width % lanes))
         plan->fold *= 2;
     for (int i = 0; i < DIA_SHEET_OPERANDS; i++)
         plan->row_steps[i] *= plan->fold;
@@ -202,6 +207,7 @@ void dia_norm_prepare(dia_norm_plan *plan, const dia_norm_job *job, const dia_ke
         cut_columns(plan);
         fold_rows(plan);
     }
+    set_slices(plan);
     const dia_tensor *out = job->tensors[DIA_NORM_OUT];
     bool has_long_runs = plan->is_by_row ? last_of(&plan->positions)->size >= STREAM_PIECE : plan->is_periodic;
     plan->is_streaming = out && has_long_runs && (int64_t)dia_tensor_bytes(out) > STREAMING_BYTES;

@@ -22,8 +22,9 @@ typedef struct workspace {
     dia_norm_block block;
     int64_t mapping_block; /* whose terms for the mapping stage are set, or -1 */
     /* What the reducing stage finds: mean and variance, or dbeta and dgamma. */
-    alignas(DIA_ALIGNMENT) double found[2][DIA_NORM_PITCH];
-    double mean[DIA_NORM_PITCH], reciprocal[DIA_NORM_PITCH]; /* of the deviation */
+    alignas(DIA_ALIGNMENT) double found[2 * DIA_NORM_PITCH];
+    double reciprocal[DIA_NORM_PITCH]; /* of the deviation */
+double loss[DIA_NORM_PITCH]; /* mean - CENTRE */
     double spare[3][DIA_NORM_PITCH];
 } workspace;
 
@@ -34,15 +35,12 @@ typedef struct run_state {
     double *partials; /* `found` of each task, if there are slices */
 } run_state;
 
-static double rounded(const dia_norm_block *block, double value) {
-    return block->is_wide ? value : (float)value;
-}
-
-static bool has_overflowed(const dia_norm_block *block) {
+/* Of two lists, DIA_NORM_PITCH apart. */
+static bool are_finite(const double *pairs, int64_t count) {
     bool is_finite = true;
-    for (int64_t c = 0; c < block->size; c++)
-        is_finite &= isfinite(block->totals[c] + block->totals[DIA_NORM_PITCH + c]);
-    return !block->is_wide && !is_finite;
+    for (int64_t c = 0; c < count; c++)
+        is_finite &= fabs(pairs[c] + pairs[DIA_NORM_PITCH + c]) < INFINITY;
+    return is_finite;
 }
 
 /* The median of three values is seldom an outlier, and is the value itself if all are equal. */
@@ -63,20 +61,24 @@ static void choose_pivots(workspace *w, int64_t begin, int64_t end, double *pivo
  * pivot is near the mean, which the sums themselves show. */
 static void measure(workspace *w, int64_t begin, int64_t end) {
     dia_norm_block *block = &w->block;
-    double *mean = w->found[0], *variance = w->found[1], *pivots = w->mean;
+    double *mean = w->found, *variance = w->found + DIA_NORM_PITCH, *pivots = w->loss;
     double weight = 1 / (double)((end - begin) * block->plan->repeat), epsilon = block->plan->epsilon;
     choose_pivots(w, begin, end, pivots);
     dia_norm_block_widen(block, false);
     for (bool is_centred = false;;) {
         dia_norm_block_set_term(block, DIA_TERM_CENTRE, pivots);
         dia_norm_block_sum(block, DIA_PASS_MOMENTS, begin, end);
+        double *squares = block->totals + DIA_NORM_PITCH;
+        for (int64_t c = 0; c < block->size; c++) {
+            double offset = block->totals[c] * weight;
+            squares[c] *= weight;
+            mean[c] = pivots[c] + offset;
+            variance[c] = squares[c] - offset * offset;
+        }
         bool is_in_range = true, cancels = false;
         for (int64_t c = 0; c < block->size; c++) {
-            double offset = block->totals[c] * weight, square = block->totals[DIA_NORM_PITCH + c] * weight;
-            mean[c] = pivots[c] + offset;
-            variance[c] = square - offset * offset;
-            is_in_range &= (square < FLOAT_LIMIT) & (square + epsilon > 1 / FLOAT_LIMIT);
-            cancels |= square > CANCELLATION_LIMIT * variance[c];
+            is_in_range &= (squares[c] < FLOAT_LIMIT) & (squares[c] + epsilon > 1 / FLOAT_LIMIT);
+            cancels |= squares[c] > CANCELLATION_LIMIT * variance[c];
         }
         if (!is_in_range && !block->is_wide) {
             dia_norm_block_widen(block, true);
@@ -85,7 +87,7 @@ static void measure(workspace *w, int64_t begin, int64_t end) {
         if (!cancels)
             return;
         for (int64_t c = 0; c < block->size; c++) {
-            pivots[c] = rounded(block, mean[c]);
+            pivots[c] = block->is_wide ? mean[c] : (float)mean[c];
             variance[c] = variance[c] < 0 ? 0 : variance[c];
         }
         if (is_centred)
@@ -95,34 +97,38 @@ static void measure(workspace *w, int64_t begin, int64_t end) {
 }
 
 /* Sets CENTRE, SCALE and SHIFT. The mean is subtracted before scaling, and SHIFT restores what
- * rounding it lost. Afterwards `w->mean` holds that loss. */
+ * rounding it lost. */
 static void set_affine_terms(workspace *w, bool is_wide) {
     dia_norm_block *block = &w->block;
     const dia_norm_plan *plan = block->plan;
-    double *scale = w->spare[0], *shift = w->spare[1], *centre = w->spare[2], epsilon = plan->epsilon;
-    const double *mean = w->found[0], *variance = w->found[1];
+    double *scale = w->spare[0], *shift = w->spare[1], *reciprocal = w->reciprocal, *loss = w->loss;
+    const double *mean = w->found, *variance = w->found + DIA_NORM_PITCH, epsilon = plan->epsilon;
+    const int64_t size = block->size;
     if (!(plan->stages & DIA_NORM_STATISTICS)) {
-        dia_norm_block_read(block, DIA_NORM_MEAN, 0, w->mean);
-        dia_norm_block_read(block, DIA_NORM_VAR, 1, w->reciprocal);
-        mean = w->mean;
-        variance = w->reciprocal;
+        dia_norm_block_read(block, DIA_NORM_MEAN, 0, loss);
+        dia_norm_block_read(block, DIA_NORM_VAR, 1, reciprocal);
+        mean = loss;
+        variance = reciprocal;
     }
     dia_norm_block_read(block, DIA_NORM_GAMMA, 1, scale);
     dia_norm_block_read(block, DIA_NORM_BETA, 0, shift);
-    bool is_in_range = true;
-    for (int64_t c = 0; c < block->size; c++) {
-        double reciprocal = w->reciprocal[c] = 1 / sqrt(variance[c] + epsilon);
-        scale[c] *= reciprocal;
-        is_in_range &= (reciprocal < FLOAT_ROOT_LIMIT) & (reciprocal > 1 / FLOAT_ROOT_LIMIT) &
-                       (fabs(mean[c]) + fabs(scale[c]) < FLOAT_LIMIT);
+    for (int64_t c = 0; c < size; c++) {
+        reciprocal[c] = 1 / sqrt(variance[c] + epsilon);
+        scale[c] *= reciprocal[c];
     }
-    dia_norm_block_widen(block, is_wide || !is_in_range);
-    for (int64_t c = 0; c < block->size; c++) {
-        centre[c] = rounded(block, mean[c]);
-        w->mean[c] = block->is_wide ? 0 : mean[c] - centre[c];
-        shift[c] -= block->is_wide ? 0 : w->mean[c] * scale[c];
-    }
-    dia_norm_block_set_term(block, DIA_TERM_CENTRE, centre);
+    for (int64_t c = 0; c < size && !is_wide; c++)
+        is_wide = !(reciprocal[c] < FLOAT_ROOT_LIMIT && reciprocal[c] > 1 / FLOAT_ROOT_LIMIT &&
+                    fabs(mean[c]) + fabs(scale[c]) + fabs(shift[c]) < FLOAT_LIMIT);
+    dia_norm_block_widen(block, is_wide);
+    dia_norm_block_set_term(block, DIA_TERM_CENTRE, mean);
+    if (block->is_wide)
+        memset(loss, 0, (size_t)size * sizeof *loss);
+    else
+        for (int64_t c = 0; c < size; c++) {
+            loss[c] = mean[c] - (float)mean[c];
+            shift[c] -= loss[c] * scale[c];
+        }
+    
     dia_norm_block_set_term(block, DIA_TERM_SCALE, scale);
     dia_norm_block_set_term(block, DIA_TERM_SHIFT, shift);
 }
@@ -137,12 +143,12 @@ static void sum_gradients(workspace *w, int64_t begin, int64_t end) {
     for (bool is_wide = gradient_cancels(block->plan);; is_wide = true) {
         set_affine_terms(w, is_wide);
         dia_norm_block_sum(block, DIA_PASS_GRADIENT_SUMS, begin, end);
-        if (!has_overflowed(block))
+        if (block->is_wide || are_finite(block->totals, block->size))
             break;
     }
     for (int64_t c = 0; c < block->size; c++) {
-        w->found[0][c] = block->totals[c];
-        w->found[1][c] = (block->totals[DIA_NORM_PITCH + c] - w->mean[c] * block->totals[c]) * w->reciprocal[c];
+        w->found[c] = block->totals[c];
+        w->found[DIA_NORM_PITCH + c] = (block->totals[DIA_NORM_PITCH + c] - w->loss[c] * block->totals[c]) * w->reciprocal[c];
     }
 }
 
@@ -151,13 +157,10 @@ static void set_gradient_terms(workspace *w) {
     dia_norm_block *block = &w->block;
     const dia_norm_plan *plan = block->plan;
     double *drift = w->spare[0], *tilt = w->spare[1], weight = 1 / plan->count;
-    if (!(plan->stages & DIA_NORM_SUMS)) {
-        dia_norm_block_read(block, DIA_NORM_DBETA, 0, w->found[0]);
-        dia_norm_block_read(block, DIA_NORM_DGAMMA, 0, w->found[1]);
-    }
+    
     for (int64_t c = 0; c < block->size; c++) {
-        tilt[c] = plan->has_stored_statistics ? 0 : w->found[1][c] * weight * w->reciprocal[c];
-        drift[c] = plan->has_stored_statistics ? 0 : w->found[0][c] * weight - w->mean[c] * tilt[c];
+        tilt[c] = plan->has_stored_statistics ? 0 : w->found[DIA_NORM_PITCH + c] * weight * w->reciprocal[c];
+        drift[c] = plan->has_stored_statistics ? 0 : w->found[c] * weight - w->loss[c] * tilt[c];
     }
     dia_norm_block_set_term(block, DIA_TERM_DRIFT, drift);
     dia_norm_block_set_term(block, DIA_TERM_TILT, tilt);
@@ -181,8 +184,8 @@ static void set_mapping_terms(workspace *w) {
 
 static void reduce(workspace *w, int64_t begin, int64_t end) {
     if (begin == end)
-        for (int half = 0; half < 2; half++)
-            memset(w->found[half], 0, (size_t)w->block.size * sizeof(double));
+        for (int64_t half = 0; half < 2; half++)
+            memset(w->found + half * DIA_NORM_PITCH, 0, (size_t)w->block.size * sizeof(double));
     else if (w->block.plan->stages & DIA_NORM_STATISTICS)
         measure(w, begin, end);
     else
@@ -191,8 +194,8 @@ static void reduce(workspace *w, int64_t begin, int64_t end) {
 
 static void publish(const workspace *w) {
     bool is_forward = w->block.plan->stages & DIA_NORM_STATISTICS;
-    dia_norm_block_write(&w->block, is_forward ? DIA_NORM_MEAN : DIA_NORM_DBETA, w->found[0]);
-    dia_norm_block_write(&w->block, is_forward ? DIA_NORM_VAR : DIA_NORM_DGAMMA, w->found[1]);
+    dia_norm_block_write(&w->block, is_forward ? DIA_NORM_MEAN : DIA_NORM_DBETA, w->found);
+    dia_norm_block_write(&w->block, is_forward ? DIA_NORM_VAR : DIA_NORM_DGAMMA, w->found + DIA_NORM_PITCH);
 }
 
 static void map(workspace *w, int64_t begin, int64_t end) {
@@ -222,26 +225,31 @@ static void block_task(void *context, int64_t index, int worker) {
     map(w, 0, plan->position_count);
 }
 
-static double *partial_of(const run_state *run, int64_t block, int64_t slice, int half) {
+/* Tasks follow the slices, so that threads share no rows: prefetchers would fight over their ends. */
+static int64_t task_of(const dia_norm_plan *plan, int64_t block, int64_t slice) {
+    return slice * plan->blocks + block;
+}
+
+static double *partial_of(const run_state *run, int64_t block, int64_t slice, int64_t half) {
     const dia_norm_plan *plan = run->plan;
     int64_t pitch = dia_round_up(plan->block_size, DIA_ALIGNMENT / sizeof(double));
-    return run->partials + ((block * plan->slices + slice) * 2 + half) * pitch;
+    return run->partials + (task_of(plan, block, slice) * 2 + half) * pitch;
 }
 
 static void reducing_task(void *context, int64_t index, int worker) {
     const run_state *run = context;
     const dia_norm_plan *plan = run->plan;
     workspace *w = &run->workspaces[worker];
-    int64_t block = index / plan->slices, slice = index % plan->slices;
+    int64_t block = index % plan->blocks, slice = index / plan->blocks;
     dia_norm_block_begin(&w->block, plan, run->data, block);
     reduce(w, slice_start(plan, slice), slice_start(plan, slice + 1));
-    for (int half = 0; half < 2; half++)
-        memcpy(partial_of(run, block, slice, half), w->found[half], (size_t)w->block.size * sizeof(double));
+    for (int64_t half = 0; half < 2; half++)
+        memcpy(partial_of(run, block, slice, half), w->found + half * DIA_NORM_PITCH, (size_t)w->block.size * sizeof(double));
 }
 
 static void load_partial(const run_state *run, workspace *w, int64_t block) {
-    for (int half = 0; half < 2; half++)
-        memcpy(w->found[half], partial_of(run, block, 0, half), (size_t)w->block.size * sizeof(double));
+    for (int64_t half = 0; half < 2; half++)
+        memcpy(w->found + half * DIA_NORM_PITCH, partial_of(run, block, 0, half), (size_t)w->block.size * sizeof(double));
 }
 
 /* Merges a block's slices, in order, into its first. */
@@ -266,17 +274,24 @@ static void merge(const run_state *run, int64_t block) {
     publish(w);
 }
 
+static void read_sums(workspace *w) {
+    dia_norm_block_read(&w->block, DIA_NORM_DBETA, 0, w->found);
+    dia_norm_block_read(&w->block, DIA_NORM_DGAMMA, 0, w->found + DIA_NORM_PITCH);
+}
+
 static void mapping_task(void *context, int64_t index, int worker) {
     const run_state *run = context;
     const dia_norm_plan *plan = run->plan;
     workspace *w = &run->workspaces[worker];
-    int64_t block = index / plan->slices, slice = index % plan->slices;
+    int64_t block = index % plan->blocks, slice = index / plan->blocks;
     if (w->mapping_block != block) {
         w->mapping_block = block;
         dia_norm_block_begin(&w->block, plan, run->data, block);
         if (plan->stages & REDUCING)
             load_partial(run, w, block);
-        set_affine_terms(w, plan->stages & DIA_NORM_GRADIENT && gradient_cancels(plan));
+        else if (plan->stages & DIA_NORM_GRADIENT)
+            read_sums(w);
+        set_affine_terms(w, plan->stages & DIA_NORM_GRADIENT && (gradient_cancels(plan) || !are_finite(w->found, w->block.size)));
         set_mapping_terms(w);
     }
     map(w, slice_start(plan, slice), slice_start(plan, slice + 1));

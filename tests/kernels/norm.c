@@ -42,7 +42,7 @@ static sample random_sample(const dia_dtype *dtypes, int dtype_count) {
         for (int64_t i = start; i < start + DIA_NORM_MARGIN; i++)
             dia_set_real(&s.terms, i + s.places, dia_get_real(&s.terms, i));
     sheet->terms = s.terms.data;
-    size_t bytes = sizeof(double) * 2 * DIA_NORM_PITCH;
+    size_t bytes = sizeof(double) * 2 * DIA_NORM_SUM_PITCH;
     sheet->sums = memset(guarded_bytes(bytes), 0, bytes);
     sheet->totals = memset(guarded_bytes(bytes), 0, bytes);
     return s;

@@ -3,8 +3,8 @@
 
 #include <diabolo/tensor.h>
 
-/* BatchNorm's passes over a sheet of x. The narrow kernel computes in float and reads and writes
- * f32, f16 and bf16. The wide one computes in double and reads and writes f64 and f32.
+/* BatchNorm's passes over a sheet of x. The narrow kernel computes in float, from terms that are not NaN,
+ * and reads and writes f32, f16 and bf16. The wide one computes in double, on f64 and f32.
  *
  * With d = x - CENTRE and v = d SCALE + SHIFT, g is dy times the rectifier's derivative at v. */
 typedef enum dia_norm_pass {
@@ -18,8 +18,11 @@ typedef enum dia_norm_pass {
 enum { DIA_TERM_CENTRE, DIA_TERM_SCALE, DIA_TERM_SHIFT, DIA_TERM_DRIFT, DIA_TERM_TILT, DIA_TERMS };
 enum { DIA_SHEET_X, DIA_SHEET_DY, DIA_SHEET_OUT, DIA_SHEET_OPERANDS };
 
-/* Terms, sums and totals each take at most DIA_NORM_WIDTH places, and lie DIA_NORM_PITCH apart. */
+/* Terms and totals each take at most DIA_NORM_WIDTH places, and lie DIA_NORM_PITCH apart. */
 enum { DIA_NORM_WIDTH = 1024, DIA_NORM_MARGIN = 16, DIA_NORM_PITCH = DIA_NORM_WIDTH + 2 * DIA_NORM_MARGIN };
+
+/* The most rows of a sheet that goes by row, and the distance from the first sums to the second. */
+enum { DIA_NORM_HEIGHT = 256, DIA_NORM_SUM_PITCH = (DIA_NORM_HEIGHT + 2) * DIA_NORM_MARGIN };
 
 /* min(max(v < 0 ? slope v : v, low), high): Relu, Clip or LeakyRelu, so it has a slope or bounds
  * but not both. Its derivative is `slope` at 0, and 0 at either bound. */
@@ -30,6 +33,7 @@ typedef struct dia_rectifier {
 typedef struct dia_norm_sheet {
     void *data[DIA_SHEET_OPERANDS]; /* columns are adjacent; `out` may be x or dy */
     int64_t row_steps[DIA_SHEET_OPERANDS];
+    
     dia_dtype dtypes[DIA_SHEET_OPERANDS]; /* an unused operand has x's */
     int64_t rows, columns;
 

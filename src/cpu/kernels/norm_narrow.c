@@ -10,6 +10,8 @@ typedef ivec mask;
 #define lesser vec_min
 #define greater vec_max
 #define sum_of vec_sum
+#define load_part vec_load_part
+#define store_part vec_store_part
 
 INLINE reals load(const void *from, dia_dtype dtype) {
     return dtype == DIA_F32 ? vec_load(from) : dtype == DIA_F16 ? vec_load_f16(from) : vec_load_bf16(from);
@@ -24,27 +26,12 @@ INLINE void store(void *to, reals v, dia_dtype dtype) {
         vec_store_bf16(to, v);
 }
 
-__attribute__((noinline)) static reals load_few_halves(const void *from, int count, dia_dtype dtype) {
-    uint16_t halves[LANES] = {0};
-    memcpy(halves, from, (size_t)count * sizeof *halves);
-    return load(halves, dtype == DIA_F16 ? DIA_F16 : DIA_BF16);
-}
-
-__attribute__((noinline)) static void store_few_halves(void *to, reals v, int count, dia_dtype dtype) {
-    uint16_t halves[LANES];
-    store(halves, v, dtype == DIA_F16 ? DIA_F16 : DIA_BF16);
-    memcpy(to, halves, (size_t)count * sizeof *halves);
-}
-
-INLINE reals load_part(const void *from, int count, dia_dtype dtype) {
-    return dtype == DIA_F32 ? vec_load_part(from, count) : load_few_halves(from, count, dtype);
-}
-
-INLINE void store_part(void *to, reals v, int count, dia_dtype dtype) {
-    if (dtype == DIA_F32)
-        vec_store_part(to, v, count);
+/* The terms are numbers, so a NaN is new or comes from a bfloat16, and rounding carries nothing out of it. */
+INLINE void store_result(void *to, reals v, dia_dtype dtype) {
+    if (dtype == DIA_BF16)
+        vec_store_high_halves(to, vec_round_number_bf16(v));
     else
-        store_few_halves(to, v, count, dtype);
+        store(to, v, dtype);
 }
 
 #include "cpu/kernels/norm_passes.h"
@@ -58,8 +45,10 @@ void KERNEL(norm_narrow)(dia_norm_pass pass, const dia_norm_sheet *sheet) {
         run_variant(pass, sheet, DIA_F32, true);
     else if (dtype == DIA_F32)
         run_variant(pass, sheet, DIA_F32, false);
+    #ifdef HAS_F16_CONVERSIONS
     else if (dtype == DIA_F16 && !rectifies)
         run_variant(pass, sheet, DIA_F16, false);
+#endif
     else if (dtype == DIA_BF16 && !rectifies)
         run_variant(pass, sheet, DIA_BF16, false);
     else

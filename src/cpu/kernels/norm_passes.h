@@ -2,7 +2,8 @@
  *   real, reals, mask, WIDTH      a number, a vector of WIDTH of them, and the result of comparing two
  *   NATIVE                        the dia_dtype of `real`
  *   multiply_add(a, b, c), lesser(a, b), greater(a, b), sum_of(v)
- *   load(p, dtype), store(p, v, dtype), load_part(p, n, dtype), store_part(p, v, n, dtype)
+ *   load(p, dtype), store(p, v, dtype), load_part(p, n), store_part(p, v, n)      the last two of `real`
+ *   store_result(p, v, dtype)     as store(), where x and dy have that type too
  *
  * A run that is not whole vectors ends with one that overlaps the one before, which costs no more in
  * 16-bit types than in others. Only a run shorter than one vector needs a partial load.
@@ -15,10 +16,14 @@ typedef struct variant {
     bool rectifies;
 } variant;
 
+/* From this many elements, aligning a run pays for the one more vector that it takes. */
+enum { LONG_RUN = 10 * WIDTH };
+
 /* The sheet in registers, where stores cannot be taken to change it. */
 typedef struct cursor {
     char *data[DIA_SHEET_OPERANDS];
     int64_t row_bytes[DIA_SHEET_OPERANDS];
+    
     dia_dtype dtypes[DIA_SHEET_OPERANDS];
     bool rectifies;
     reals slope, low, high;
@@ -55,6 +60,7 @@ INLINE cursor cursor_of(const variant v, const dia_norm_sheet *sheet) {
     UNROLLED (int i = 0; i < DIA_SHEET_OPERANDS; i++) {
         at.data[i] = sheet->data[i];
         at.dtypes[i] = v.dtype ? v.dtype : sheet->dtypes[i];
+        
         at.row_bytes[i] = sheet->row_steps[i] * size_of(at.dtypes[i]);
     }
     if (at.rectifies) {
@@ -69,9 +75,34 @@ INLINE char *place(const cursor *at, int operand, int64_t row, int64_t column) {
     return at->data[operand] + row * at->row_bytes[operand] + column * size_of(at->dtypes[operand]);
 }
 
-INLINE reals fetch(const cursor *at, int operand, int64_t row, int64_t column, int count) {
-    const char *from = place(at, operand, row, column);
-    return count == WIDTH ? load(from, at->dtypes[operand]) : load_part(from, count, at->dtypes[operand]);
+/* What is rare stays a call, which keeps the loops small: mixed types, and parts of converted vectors. */
+__attribute__((noinline)) static reals load_any(const void *from, int count, dia_dtype dtype) {
+    reals whole = {0};
+    return load(count == WIDTH ? from : memcpy(&whole, from, (size_t)(count * size_of(dtype))), dtype);
+}
+
+__attribute__((noinline)) static void store_any(void *to, reals value, int count, dia_dtype dtype) {
+    reals whole;
+    store(count == WIDTH ? to : &whole, value, dtype);
+    if (count != WIDTH)
+        memcpy(to, &whole, (size_t)(count * size_of(dtype)));
+}
+
+INLINE reals fetch(const variant v, const cursor *at, int operand, int64_t row, int64_t column, int count) {
+    const void *from = place(at, operand, row, column);
+    if (v.dtype && count == WIDTH)
+        return load(from, v.dtype);
+    return v.dtype == NATIVE ? load_part(from, count) : load_any(from, count, at->dtypes[operand]);
+}
+
+INLINE void put(const variant v, const cursor *at, int64_t row, int64_t column, int count, reals value) {
+    void *to = place(at, DIA_SHEET_OUT, row, column);
+        if (v.dtype && count == WIDTH)
+        store_result(to, value, v.dtype);
+    else if (v.dtype == NATIVE)
+        store_part(to, value, count);
+    else
+        store_any(to, value, count, at->dtypes[DIA_SHEET_OUT]);
 }
 
 /* The compiler drops the terms that a pass does not use. */
@@ -86,10 +117,11 @@ INLINE terms terms_at(const real *all, int64_t index, const bool is_by_row) {
 
 /* g and d, or d twice in a forward pass. */
 INLINE pair factors(const variant v, const cursor *at, const terms *t, int64_t row, int64_t column, int count) {
-    reals d = fetch(at, DIA_SHEET_X, row, column, count) - t->of[DIA_TERM_CENTRE];
+    
+    reals d = fetch(v, at, DIA_SHEET_X, row, column, count) - t->of[DIA_TERM_CENTRE];
     if (v.pass == DIA_PASS_MOMENTS || v.pass == DIA_PASS_NORMALISE)
         return (pair){d, d};
-    reals g = fetch(at, DIA_SHEET_DY, row, column, count);
+    reals g = fetch(v, at, DIA_SHEET_DY, row, column, count);
     if (at->rectifies) {
         reals y = multiply_add(d, t->of[DIA_TERM_SCALE], t->of[DIA_TERM_SHIFT]);
         g = choose((y <= at->low) | (y >= at->high), splat(0), choose(y <= 0, g * at->slope, g));
@@ -105,40 +137,79 @@ INLINE reals result(const variant v, const cursor *at, const terms *t, int64_t r
     return at->rectifies ? lesser(at->high, greater(at->low, choose(y < 0, y * at->slope, y))) : y;
 }
 
+/* Part of a row. Its terms are `of_row`, or else those of columns counted from `origin`. */
+typedef struct stretch {
+    const terms *of_row;
+    const real *of_columns;
+    int64_t row, origin, end;
+} stretch;
+
+/* Whole vectors from `column`, `ways` at a time, while the last of them starts before the end. */
+INLINE int64_t map_vectors(const variant v, const cursor *at, const stretch *s, int64_t column, const int ways,
+                           const bool streams) {
+    for (; column + (ways - 1) * WIDTH < s->end; column += ways * WIDTH)
+        UNROLLED (int i = 0; i < ways; i++) {
+            int64_t own = column + i * WIDTH;
+            const terms t = s->of_row ? *s->of_row : terms_at(s->of_columns, own - s->origin, false);
+            reals value = result(v, at, &t, s->row, own, WIDTH);
+            if (streams)
+                vec_stream((float *)place(at, DIA_SHEET_OUT, s->row, own), (vec)value);
+            else
+                put(v, at, s->row, own, WIDTH, value);
+        }
+    return column;
+}
+
 /* Both ends of a run are read before its middle is written, so it can be done in place. The middle
  * of a long run is aligned. */
-INLINE void map(const variant v, const dia_norm_sheet *sheet, const bool is_by_row) {
+INLINE void map_runs(const variant v, const dia_norm_sheet *sheet, int64_t rows, int64_t length, const bool is_by_row,
+                     const bool is_long) {
     const cursor at = cursor_of(v, sheet);
-    const dia_dtype dtype = at.dtypes[DIA_SHEET_OUT];
     const real *all = sheet->terms;
-    const int64_t period = sheet->columns;
-    const bool is_one_run = !is_by_row && sheet->is_periodic && period >= WIDTH;
-    const int64_t rows = is_one_run ? 1 : sheet->rows, last = (is_one_run ? sheet->rows * period : period) - WIDTH;
-    const bool aligns = last >= 15 * WIDTH, streams = aligns && dtype == NATIVE && sheet->is_streaming;
+    const int64_t period = sheet->columns, last = length - WIDTH;
+    const bool streams = is_long && v.dtype == NATIVE && sheet->is_streaming && length >= LONG_RUN;
     for (int64_t row = 0; row < rows; row++) {
         const terms first = terms_at(all, is_by_row ? row : 0, is_by_row);
-        char *out = place(&at, DIA_SHEET_OUT, row, 0);
-        if (last < 0) {
-            store_part(out, result(v, &at, &first, row, 0, (int)period), (int)period, dtype);
-            continue;
-        }
         const terms final = is_by_row ? first : terms_at(all, period - WIDTH, false);
         reals head = result(v, &at, &first, row, 0, WIDTH), tail = result(v, &at, &final, row, last, WIDTH);
-        int64_t column = WIDTH - (aligns ? (int64_t)((uintptr_t)out / (uintptr_t)size_of(dtype) % WIDTH) : 0);
-        for (int64_t phase = column; column < last; column += WIDTH, phase += WIDTH) {
-            phase = phase >= period ? phase - period : phase;
-            const terms t = is_by_row ? first : terms_at(all, phase, false);
-            reals value = result(v, &at, &t, row, column, WIDTH);
+        uintptr_t start = (uintptr_t)place(&at, DIA_SHEET_OUT, row, 0) / (uintptr_t)size_of(v.dtype);
+        int64_t column = WIDTH - (is_long ? (int64_t)(start % WIDTH) : 0);
+        stretch s = {is_by_row ? &first : NULL, all, row};
+        do {
+            s.end = is_by_row || last < s.origin + period ? last : s.origin + period;
             if (streams)
-                vec_stream((float *)(out + column * size_of(dtype)), (vec)value);
-            else
-                store(out + column * size_of(dtype), value, dtype);
-        }
-        store(out, head, dtype);
-        store(out + last * size_of(dtype), tail, dtype);
+                column = map_vectors(v, &at, &s, column, 1, true);
+            if (is_long && v.dtype == NATIVE)
+                column = map_vectors(v, &at, &s, column, 2, false);
+            column = map_vectors(v, &at, &s, column, 1, false);
+            s.origin += period;
+        } while (!is_by_row && column < last);
+        put(v, &at, row, 0, WIDTH, head);
+        put(v, &at, row, last, WIDTH, tail);
     }
     if (streams)
         vec_stream_fence();
+}
+
+INLINE void map_parts(const variant v, const dia_norm_sheet *sheet) {
+    const cursor at = cursor_of(v, sheet);
+    const int count = (int)sheet->columns;
+    for (int64_t row = 0; row < sheet->rows; row++) {
+        const terms t = sheet->is_by_row ? terms_at(sheet->terms, row, true) : terms_at(sheet->terms, 0, false);
+        put(v, &at, row, 0, count, result(v, &at, &t, row, 0, count));
+    }
+}
+
+INLINE void map(const variant v, const dia_norm_sheet *sheet) {
+    int64_t rows = sheet->rows, columns = sheet->columns, joined_rows = sheet->is_periodic ? rows : 1;
+    if (columns < WIDTH)
+        map_parts(v, sheet);
+    else if (!sheet->is_by_row)
+        map_runs(v, sheet, sheet->is_periodic ? 1 : rows, joined_rows * columns, false, v.dtype != 0);
+    else if (v.dtype == NATIVE && columns >= LONG_RUN)
+        map_runs(v, sheet, rows, columns, true, true);
+    else
+        map_runs(v, sheet, rows, columns, true, false);
 }
 
 INLINE pair tally(pair sums, pair f) {
@@ -151,7 +222,7 @@ INLINE pair joined(pair a, pair b) {
 
 INLINE void deposit(real *sums, pair amount) {
     store(sums, load(sums, NATIVE) + amount.first, NATIVE);
-    store(sums + DIA_NORM_PITCH, load(sums + DIA_NORM_PITCH, NATIVE) + amount.second, NATIVE);
+    store(sums + DIA_NORM_SUM_PITCH, load(sums + DIA_NORM_SUM_PITCH, NATIVE) + amount.second, NATIVE);
 }
 
 /* The vector that holds what whole vectors leave of a row, and which of its lanes do. */
@@ -236,10 +307,8 @@ INLINE void run_pass(const variant v, const dia_norm_sheet *sheet) {
         sum_rows(v, sheet);
     else if (is_sum)
         sum_columns(v, sheet);
-    else if (sheet->is_by_row)
-        map(v, sheet, true);
     else
-        map(v, sheet, false);
+        map(v, sheet);
 }
 
 INLINE void run_variant(dia_norm_pass pass, const dia_norm_sheet *sheet, const dia_dtype dtype, const bool rectifies) {
@@ -256,7 +325,7 @@ INLINE void run_variant(dia_norm_pass pass, const dia_norm_sheet *sheet, const d
 /* Whole vectors of columns are drained, so up to a margin of totals past the last gain zeros. */
 static void drain(const dia_norm_sheet *sheet) {
     for (int64_t half = 0; half < 2; half++) {
-        real *restrict sums = (real *)sheet->sums + half * DIA_NORM_PITCH;
+        real *restrict sums = (real *)sheet->sums + half * DIA_NORM_SUM_PITCH;
         double *restrict totals = sheet->totals + half * DIA_NORM_PITCH;
         for (int64_t i = 0, end = sheet->is_by_row ? sheet->rows * WIDTH : sheet->columns; i < end; i += WIDTH) {
             reals lanes = load(sums + i, NATIVE);

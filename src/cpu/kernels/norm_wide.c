@@ -7,6 +7,7 @@ typedef float floats __attribute__((vector_size(2 * LANES)));
 
 #define WIDTH ((int64_t)LANES / 2)
 #define NATIVE DIA_F64
+#define store_result store
 
 INLINE reals multiply_add(reals a, reals b, reals c) {
     return a * b + c;
@@ -43,16 +44,12 @@ INLINE void store(void *to, reals v, dia_dtype dtype) {
         memcpy(to, &narrow, sizeof narrow);
 }
 
-__attribute__((noinline)) static reals load_part(const void *from, int count, dia_dtype dtype) {
-    reals whole = {0};
-    memcpy(&whole, from, (size_t)count * (dtype == DIA_F64 ? sizeof(double) : sizeof(float)));
-    return load(&whole, dtype);
+INLINE reals load_part(const void *from, int count) {
+    return (reals)vec_load_part(from, 2 * count);
 }
 
-__attribute__((noinline)) static void store_part(void *to, reals v, int count, dia_dtype dtype) {
-    reals whole;
-    store(&whole, v, dtype);
-    memcpy(to, &whole, (size_t)count * (dtype == DIA_F64 ? sizeof(double) : sizeof(float)));
+INLINE void store_part(void *to, reals v, int count) {
+    vec_store_part(to, (vec)v, 2 * count);
 }
 
 #include "cpu/kernels/norm_passes.h"

@@ -133,14 +133,13 @@ INLINE void vec_store_high_halves(uint16_t *to, vec v) {
 }
 #endif
 
-/* The high half of each lane is its bfloat16. A NaN is made quiet instead, as a carry could make it a number. */
-INLINE vec vec_round_bf16(vec v) {
-    uvec bits = (uvec)v;
-    return vec_select(v == v, (vec)(bits + 0x7FFF + (bits >> 16 & 1)), (vec)(bits | 0x400000));
+/* The high half of each lane is its bfloat16, but a carry may make a number of a NaN. */
+INLINE vec vec_round_number_bf16(vec v) {
+    return (vec)((uvec)v + 0x7FFF + ((uvec)v >> 16 & 1));
 }
 
 INLINE void vec_store_bf16(uint16_t *to, vec v) {
-    vec_store_high_halves(to, vec_round_bf16(v));
+    vec_store_high_halves(to, vec_select(v == v, vec_round_number_bf16(v), (vec)((uvec)v | 0x400000)));
 }
 
 #ifndef HAS_F16_CONVERSIONS
