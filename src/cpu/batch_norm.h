@@ -75,7 +75,7 @@ typedef struct dia_norm_plan {
     /* By row, a sheet has a row for each channel. Otherwise it has `repeat` adjacent columns for each
      * channel, and that `fold` times over, since rows too narrow for vectors are joined. */
     bool is_by_row, is_periodic, is_streaming;
-    int64_t repeat, fold; 
+    int64_t repeat, fold;
     int64_t row_steps[DIA_SHEET_OPERANDS], column_steps[DIA_SHEET_OPERANDS];
 } dia_norm_plan;
 

@@ -6,16 +6,14 @@
 
 #include <math.h>
 
-
-
 /* In elements of x, but for the last three. */
 enum {
-    SHORTEST_PIECE = 64,    /* of a block that lies together, and of a folded row */
-    STREAM_PIECE = 2048,    /* that lets the hardware prefetcher get going */
+    SHORTEST_PIECE = 64, /* of a block that lies together, and of a folded row */
+    STREAM_PIECE = 2048, /* that lets the hardware prefetcher get going */
     LONGEST_PIECE = 1 << 16,
     SMALLEST_TASK = 1 << 14,
     SLICE_DEPTH = 512, /* values of each channel that pay for a slice's work per channel */
-    MANY_RUNS = 24, /* that pay for repeating the terms */
+    MANY_RUNS = 24,    /* that pay for repeating the terms */
     ENOUGH_BLOCKS = 16,
     MANY_TASKS = 64
 };
@@ -137,7 +135,8 @@ static void set_blocks(dia_norm_plan *plan, int64_t most_channels) {
  * they gain the most. Without any, a block goes through both stages while it is in the cache. */
 static void set_slices(dia_norm_plan *plan) {
     int64_t depth = plan->position_count * plan->repeat;
-    for (plan->slices = 1; plan->blocks < ENOUGH_BLOCKS && plan->blocks * plan->slices < MANY_TASKS; plan->slices *= 2) {
+    for (plan->slices = 1; plan->blocks < ENOUGH_BLOCKS && plan->blocks * plan->slices < MANY_TASKS;
+         plan->slices *= 2) {
         int64_t tasks = plan->blocks * plan->slices, halved = depth / (2 * plan->slices);
         if (halved < dia_min(SLICE_DEPTH, 32 * tasks * tasks) || halved * plan->block_size < SMALLEST_TASK)
             return;

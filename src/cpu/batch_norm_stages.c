@@ -24,7 +24,7 @@ typedef struct workspace {
     /* What the reducing stage finds: mean and variance, or dbeta and dgamma. */
     alignas(DIA_ALIGNMENT) double found[2 * DIA_NORM_PITCH];
     double reciprocal[DIA_NORM_PITCH]; /* of the deviation */
-double loss[DIA_NORM_PITCH]; /* mean - CENTRE */
+    double loss[DIA_NORM_PITCH];       /* mean - CENTRE */
     double spare[3][DIA_NORM_PITCH];
 } workspace;
 
@@ -128,7 +128,7 @@ static void set_affine_terms(workspace *w, bool is_wide) {
             loss[c] = mean[c] - (float)mean[c];
             shift[c] -= loss[c] * scale[c];
         }
-    
+
     dia_norm_block_set_term(block, DIA_TERM_SCALE, scale);
     dia_norm_block_set_term(block, DIA_TERM_SHIFT, shift);
 }
@@ -148,7 +148,8 @@ static void sum_gradients(workspace *w, int64_t begin, int64_t end) {
     }
     for (int64_t c = 0; c < block->size; c++) {
         w->found[c] = block->totals[c];
-        w->found[DIA_NORM_PITCH + c] = (block->totals[DIA_NORM_PITCH + c] - w->loss[c] * block->totals[c]) * w->reciprocal[c];
+        w->found[DIA_NORM_PITCH + c] =
+            (block->totals[DIA_NORM_PITCH + c] - w->loss[c] * block->totals[c]) * w->reciprocal[c];
     }
 }
 
@@ -157,7 +158,7 @@ static void set_gradient_terms(workspace *w) {
     dia_norm_block *block = &w->block;
     const dia_norm_plan *plan = block->plan;
     double *drift = w->spare[0], *tilt = w->spare[1], weight = 1 / plan->count;
-    
+
     for (int64_t c = 0; c < block->size; c++) {
         tilt[c] = plan->has_stored_statistics ? 0 : w->found[DIA_NORM_PITCH + c] * weight * w->reciprocal[c];
         drift[c] = plan->has_stored_statistics ? 0 : w->found[c] * weight - w->loss[c] * tilt[c];
@@ -244,12 +245,14 @@ static void reducing_task(void *context, int64_t index, int worker) {
     dia_norm_block_begin(&w->block, plan, run->data, block);
     reduce(w, slice_start(plan, slice), slice_start(plan, slice + 1));
     for (int64_t half = 0; half < 2; half++)
-        memcpy(partial_of(run, block, slice, half), w->found + half * DIA_NORM_PITCH, (size_t)w->block.size * sizeof(double));
+        memcpy(partial_of(run, block, slice, half), w->found + half * DIA_NORM_PITCH,
+               (size_t)w->block.size * sizeof(double));
 }
 
 static void load_partial(const run_state *run, workspace *w, int64_t block) {
     for (int64_t half = 0; half < 2; half++)
-        memcpy(w->found + half * DIA_NORM_PITCH, partial_of(run, block, 0, half), (size_t)w->block.size * sizeof(double));
+        memcpy(w->found + half * DIA_NORM_PITCH, partial_of(run, block, 0, half),
+               (size_t)w->block.size * sizeof(double));
 }
 
 /* Merges a block's slices, in order, into its first. */
@@ -291,7 +294,8 @@ static void mapping_task(void *context, int64_t index, int worker) {
             load_partial(run, w, block);
         else if (plan->stages & DIA_NORM_GRADIENT)
             read_sums(w);
-        set_affine_terms(w, plan->stages & DIA_NORM_GRADIENT && (gradient_cancels(plan) || !are_finite(w->found, w->block.size)));
+        set_affine_terms(w, plan->stages & DIA_NORM_GRADIENT &&
+                                (gradient_cancels(plan) || !are_finite(w->found, w->block.size)));
         set_mapping_terms(w);
     }
     map(w, slice_start(plan, slice), slice_start(plan, slice + 1));

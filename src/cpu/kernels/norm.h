@@ -33,7 +33,7 @@ typedef struct dia_rectifier {
 typedef struct dia_norm_sheet {
     void *data[DIA_SHEET_OPERANDS]; /* columns are adjacent; `out` may be x or dy */
     int64_t row_steps[DIA_SHEET_OPERANDS];
-    
+
     dia_dtype dtypes[DIA_SHEET_OPERANDS]; /* an unused operand has x's */
     int64_t rows, columns;
 

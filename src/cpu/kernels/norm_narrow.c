@@ -45,7 +45,7 @@ void KERNEL(norm_narrow)(dia_norm_pass pass, const dia_norm_sheet *sheet) {
         run_variant(pass, sheet, DIA_F32, true);
     else if (dtype == DIA_F32)
         run_variant(pass, sheet, DIA_F32, false);
-    #ifdef HAS_F16_CONVERSIONS
+#ifdef HAS_F16_CONVERSIONS
     else if (dtype == DIA_F16 && !rectifies)
         run_variant(pass, sheet, DIA_F16, false);
 #endif

@@ -23,7 +23,7 @@ enum { LONG_RUN = 10 * WIDTH };
 typedef struct cursor {
     char *data[DIA_SHEET_OPERANDS];
     int64_t row_bytes[DIA_SHEET_OPERANDS];
-    
+
     dia_dtype dtypes[DIA_SHEET_OPERANDS];
     bool rectifies;
     reals slope, low, high;
@@ -60,7 +60,7 @@ INLINE cursor cursor_of(const variant v, const dia_norm_sheet *sheet) {
     UNROLLED (int i = 0; i < DIA_SHEET_OPERANDS; i++) {
         at.data[i] = sheet->data[i];
         at.dtypes[i] = v.dtype ? v.dtype : sheet->dtypes[i];
-        
+
         at.row_bytes[i] = sheet->row_steps[i] * size_of(at.dtypes[i]);
     }
     if (at.rectifies) {
@@ -97,7 +97,7 @@ INLINE reals fetch(const variant v, const cursor *at, int operand, int64_t row, 
 
 INLINE void put(const variant v, const cursor *at, int64_t row, int64_t column, int count, reals value) {
     void *to = place(at, DIA_SHEET_OUT, row, column);
-        if (v.dtype && count == WIDTH)
+    if (v.dtype && count == WIDTH)
         store_result(to, value, v.dtype);
     else if (v.dtype == NATIVE)
         store_part(to, value, count);
@@ -117,7 +117,7 @@ INLINE terms terms_at(const real *all, int64_t index, const bool is_by_row) {
 
 /* g and d, or d twice in a forward pass. */
 INLINE pair factors(const variant v, const cursor *at, const terms *t, int64_t row, int64_t column, int count) {
-    
+
     reals d = fetch(v, at, DIA_SHEET_X, row, column, count) - t->of[DIA_TERM_CENTRE];
     if (v.pass == DIA_PASS_MOMENTS || v.pass == DIA_PASS_NORMALISE)
         return (pair){d, d};
