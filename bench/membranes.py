@@ -83,8 +83,15 @@ def compare(options: argparse.Namespace, work: Path) -> list[tuple[str, float]]:
     recipe = {
         "inputs": write_slices(work / "inputs", pictures[TRAINED]),
         "targets": write_slices(work / "targets", membranes[TRAINED] * np.uint8(255)),
-        **{"loss": "bce", "lr": RATE, "schedule": "cosine", "epochs": options.epochs, "batch-size": BATCH},
-        **{"crop": CROP, "flip": "both", "validation": 0, "seed": options.seed},
+        "loss": "bce",
+        "lr": RATE,
+        "schedule": "cosine",
+        "epochs": options.epochs,
+        "batch-size": BATCH,
+        "crop": CROP,
+        "flip": "both",
+        "validation": 0,
+        "seed": options.seed,
     }
     start = time.perf_counter()
     diabolo("train", fresh, "-o", trained, *(f"--{name}={value}" for name, value in recipe.items()))
@@ -96,7 +103,10 @@ def compare(options: argparse.Namespace, work: Path) -> list[tuple[str, float]]:
 
     unlabelled = write_slices(work / "unlabelled", shifted(pictures[TRAINED]))
     diabolo("recalibrate", trained, "--inputs", unlabelled, "-o", recalibrated)
-    plain, other = write_slices(work / "plain", pictures[TESTED]), write_slices(work / "other", shifted(pictures[TESTED]))
+    plain, other = (
+        write_slices(work / "plain", pictures[TESTED]),
+        write_slices(work / "other", shifted(pictures[TESTED])),
+    )
     return [
         ("Best plain threshold", max(iou(pictures[TESTED] < level, membranes[TESTED]) for level in range(256))),
         (f"PyTorch ({end - middle:.0f} s)", iou(theirs.numpy() > 0, membranes[TESTED])),

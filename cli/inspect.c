@@ -59,7 +59,7 @@ static void show_parameters(const dia_model *model) {
     printf("Layers: %zu\nParameters: %" PRId64 " (%.2f MB)\n", dia_model_node_count(model), count, bytes / 1e6);
 }
 
-static void show_learning(const dia_model *model) {
+static void show_variables(const dia_model *model) {
     static const char *const roles[] = {
         [DIA_ROLE_FIXED] = "fixed", [DIA_ROLE_LEARNED] = "learns", [DIA_ROLE_STATISTIC] = "statistic"};
     int64_t counts[COUNT_OF(roles)] = {0};
@@ -76,6 +76,14 @@ static void show_learning(const dia_model *model) {
     table_print(&rows);
     printf("\nLearns: %" PRId64 " parameters, beside %" PRId64 " running statistics and %" PRId64 " fixed values\n",
            counts[DIA_ROLE_LEARNED], counts[DIA_ROLE_STATISTIC], counts[DIA_ROLE_FIXED]);
+}
+
+/* As `train` would see the model. One that cannot be saved cannot be untied either, and is shown as it is. */
+static void show_learning(dia_model *model) {
+    dia_model *untied;
+    dia_model_untie(model, NULL, &untied, NULL);
+    show_variables(untied ? untied : model);
+    dia_model_free(untied);
 }
 
 static int compare_text(const void *a, const void *b) {

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import subprocess
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -127,7 +128,10 @@ def test_ignored_label_and_class_weights_reach_the_loss(shell):
 
 def cropping_upscaler(shape):
     """Repeats each pixel twice, and loses two pixels of its input on each side."""
-    nodes = [helper.make_node("Conv", ["x", "w"], ["a"]), helper.make_node("ConvTranspose", ["a", "u"], ["y"], strides=[2, 2])]
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["a"]),
+        helper.make_node("ConvTranspose", ["a", "u"], ["y"], strides=[2, 2]),
+    ]
     centre = np.pad(np.ones((1, 1, 1, 1), np.float32), [(0, 0), (0, 0), (2, 2), (2, 2)])
     return make_model(nodes, {"x": (np.float32, shape)}, None, {"w": centre, "u": np.ones((1, 1, 2, 2), np.float32)})
 
@@ -183,7 +187,11 @@ def test_folders_of_classes_with_a_fresh_head(shell):
         save_folder(shell / "x" / name, [pixels(9 + i, 12, 1, i) // 8 + np.uint8(level) for i in range(8)], "jpg")
     shell.ok("train", "model.onnx", "--inputs", "x", "--classes", 3, "--lr", 0.03, "--epochs", 40, "-o", "out.onnx")
     names = json.loads(metadata_of(shell / "out.onnx")["diabolo.classes"])
-    assert [names[run_tuned(shell, f"x/{name}/0.jpg", "s.npy").argmax()] for name in names] == ["dark", "grey", "hell ü"]
+    assert [names[run_tuned(shell, f"x/{name}/0.jpg", "s.npy").argmax()] for name in names] == [
+        "dark",
+        "grey",
+        "hell ü",
+    ]
     assert read_log(shell)[-1]["accuracy"] == 1
 
 
@@ -206,6 +214,21 @@ def test_freezing_and_what_inspect_says_of_learning(shell):
     assert "Training 17 parameters" in shell.ok(*PAIRS, "--freeze", "w*")
     before, after = weights_of(shell / "model.onnx"), weights_of(shell / "out.onnx")
     assert {name for name in before if (before[name] == after[name]).all()} == {"w0", "w1"}
+
+
+def test_weights_that_an_exporter_merged_learn_apart(shell):
+    model = shell.model(segmenter())
+    save_pairs(shell)
+    shell.ok(*PAIRS)
+    expected = weights_of(shell / "out.onnx")
+    for name, equal in {"var": "gamma", "mean": "beta"}.items():
+        model.graph.initializer.remove(next(tensor for tensor in model.graph.initializer if tensor.name == name))
+        model.graph.node.insert(0, helper.make_node("Identity", [equal], [name]))
+    shell.model(model)
+    assert "Learns: 97 parameters" in shell.ok("inspect", "model.onnx")
+    shell.ok(*PAIRS)
+    found = {name.removesuffix(".untied"): value for name, value in weights_of(shell / "out.onnx").items()}
+    np.testing.assert_equal(found, expected)
 
 
 def test_what_a_person_watches(shell):
@@ -246,8 +269,8 @@ def test_memory_does_not_grow_with_the_array(shell):
         words = [shell.command, *ARRAYS, "--cache", "1", "--epochs", "1000000"]
         with subprocess.Popen(words, cwd=shell.folder, stdout=subprocess.PIPE, text=True) as child:
             next(line for line in child.stdout if line.startswith("epoch"))
-            with open(f"/proc/{child.pid}/status") as status:
-                peaks += [int(line.split()[1]) for line in status if line.startswith("VmHWM")]
+            status = Path(f"/proc/{child.pid}/status").read_text()
+            peaks.append(int(status.split("VmHWM:")[1].split()[0]))
             child.kill()
     assert peaks[1] - peaks[0] < 20_000  # kB, of 100,000 more in the file
 
