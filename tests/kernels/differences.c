@@ -83,6 +83,12 @@ static double move_and_run(const problem *p, int index, const dia_tensor *direct
     return sum;
 }
 
+static double difference(const problem *p, int index, const dia_tensor *direction, double step) {
+    double ahead = move_and_run(p, index, direction, step), behind = move_and_run(p, index, direction, -2 * step);
+    move_and_run(p, index, direction, step);
+    return (ahead - behind) / (2 * step);
+}
+
 /* A wrong element anywhere shows in the derivative along a random direction. */
 static void check_along_direction(const problem *p, int index) {
     dia_tensor direction = p->wrt[index]->tensor, gradient = output_of(p, p->count + index);
@@ -92,9 +98,10 @@ static void check_along_direction(const problem *p, int index) {
     double size = 1;
     move_and_run(p, index, &direction, 0);
     double found = dot(&gradient, &direction, &size);
-    double ahead = move_and_run(p, index, &direction, STEP), behind = move_and_run(p, index, &direction, -2 * STEP);
-    move_and_run(p, index, &direction, STEP);
-    double expected = (ahead - behind) / (2 * STEP);
+    double expected = difference(p, index, &direction, STEP);
+    /* Among many elements, a step may cross a kink. A wrong gradient is wrong for a shorter step too. */
+    if (!(fabs(found - expected) <= TOLERANCE * size))
+        expected = difference(p, index, &direction, STEP / 100);
     expect(fabs(found - expected) <= TOLERANCE * size, "the derivative by input %d is %.12g, expected %.12g", index,
            found, expected);
 }

@@ -42,7 +42,7 @@ dia_value *dia_pad_gradient(dia_backward *b, int input) {
     if (padding.mode != DIA_PAD_CONSTANT)
         return dia_separable_gradient(b, input);
     dia_value *inside = b->dy;
-    int64_t starts[DIA_MAX_RANK];
+    int64_t starts[DIA_MAX_RANK] = {0};
     for (int axis = 0; axis < b->dy->tensor.rank; axis++) {
         if (!padding.axes[axis].kept)
             return input ? b->dy : dia_number(b, b->dy, 0);
