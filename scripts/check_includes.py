@@ -22,6 +22,7 @@ ROOMS: dict[str, tuple[str, ...]] = {
     "image": ("tensor",),
     "record": ("tensor",),
     "train": ("runtime", "record"),
+    "nn": ("train",),
     "data": ("train", "image"),
 }
 HIDDEN_FROM_KERNELS = ("graph/graph.h", "graph/node.h", "passes/", "base/parallel.h", "base/memory.h", "base/arena.h")

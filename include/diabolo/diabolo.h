@@ -18,8 +18,10 @@
 #include <diabolo/conv_transpose.h>
 #include <diabolo/data.h>
 #include <diabolo/image.h>
+#include <diabolo/layers.h>
 #include <diabolo/loss.h>
 #include <diabolo/model.h>
+#include <diabolo/nn.h>
 #include <diabolo/optimizer.h>
 #include <diabolo/pool.h>
 #include <diabolo/session.h>

@@ -46,7 +46,10 @@ static dia_status check_form(const dia_call *call) {
 static dia_status infer(const dia_call *call) {
     for (int i = 0; i < DIA_BN_INPUTS; i++)
         DIA_TRY(dia_check_float(call, i));
-    DIA_TRY(dia_check_rank(call, DIA_BN_X, 1, DIA_MAX_RANK));
+    /* A layer's 1d, 2d and 3d forms say how many axes follow the channels. The first also takes none. */
+    int dimensions = (int)dia_clamp(dia_int_attribute(call->node, "dimensions", 0), 0, DIA_MAX_RANK - 2);
+    DIA_TRY(dia_check_rank(call, DIA_BN_X, dimensions > 1 ? 2 + dimensions : 1 + dimensions,
+                           dimensions ? 2 + dimensions : DIA_MAX_RANK));
     /* X of rank 1 is one channel. */
     int spanned = spanned_rank(call->node), rank = spanned ? spanned : 1;
     const int64_t one = 1, *shape = spanned ? call->inputs[DIA_BN_X].shape + 1 : &one;
@@ -142,7 +145,7 @@ const dia_operator dia_op_batch_normalization = {
     DIA_BN_INPUTS,
     DIA_BN_INPUTS,
     DIA_BN_SAVED_VAR + 1,
-    "epsilon:f momentum:f training_mode:i spatial:i unbiased:i",
+    "epsilon:f momentum:f training_mode:i spatial:i unbiased:i dimensions:i",
     .flags = DIA_TAKES_CHAIN,
     .infer = infer,
     .reference = reference,

@@ -49,7 +49,7 @@ const dia_operator dia_op_dropout = {
     1,
     DIA_DROPOUT_INPUTS,
     2,
-    "seed:i",
+    "seed:i trains:i",
     .infer = infer,
     .reference = reference,
     .gradient = dia_dropout_gradient,

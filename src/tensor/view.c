@@ -22,18 +22,25 @@ dia_tensor dia_tensor_dense(dia_dtype dtype, int rank, const int64_t *shape, voi
     return tensor;
 }
 
-dia_tensor *dia_tensor_new(dia_dtype dtype, int rank, const int64_t *shape, dia_error *error) {
+dia_tensor *dia_tensor_new_unset(dia_dtype dtype, int rank, const int64_t *shape, dia_error *error) {
     dia_tensor described = dia_tensor_dense(dtype, rank, shape, NULL);
     if (dia_tensor_check(&described, error) != DIA_OK)
         return NULL;
     size_t head = (size_t)dia_round_up(sizeof described, DIA_ALIGNMENT);
-    dia_tensor *tensor = dia_alloc_zeroed(NULL, head + dia_tensor_bytes(&described));
+    dia_tensor *tensor = dia_alloc(NULL, head + dia_tensor_bytes(&described));
     if (!tensor) {
         (void)dia_fail_memory(error);
         return NULL;
     }
     *tensor = described;
     tensor->data = (char *)tensor + head;
+    return tensor;
+}
+
+dia_tensor *dia_tensor_new(dia_dtype dtype, int rank, const int64_t *shape, dia_error *error) {
+    dia_tensor *tensor = dia_tensor_new_unset(dtype, rank, shape, error);
+    if (tensor)
+        memset(tensor->data, 0, dia_tensor_bytes(tensor));
     return tensor;
 }
 

@@ -34,6 +34,9 @@ static inline void *dia_address(const dia_tensor *tensor, int64_t offset) {
     return (char *)tensor->data + offset * (int64_t)dia_dtype_size(tensor->dtype);
 }
 
+/* dia_tensor_new() without the zeros. */
+dia_tensor *dia_tensor_new_unset(dia_dtype dtype, int rank, const int64_t *shape, dia_error *error);
+
 /* dia_tensor_copy() without the checks. */
 void dia_convert(const dia_tensor *to, const dia_tensor *from);
 

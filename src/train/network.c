@@ -121,7 +121,11 @@ static dia_node *add_norm(builder *b, const dia_node *original, dia_node *patter
 static void set_dropout_mode(builder *b, dia_node *pattern) {
     dia_graph *graph = b->graph;
     dia_purpose purpose = b->plan->request.purpose;
-    const dia_tensor *mode = dia_node_input(pattern, DIA_DROPOUT_MODE);
+    /* The node of a Dropout layer has no mode, so that sessions infer. It asks to train by an attribute. */
+    dia_value *mode_value = dia_node_input(pattern, DIA_DROPOUT_MODE) ? pattern->inputs[DIA_DROPOUT_MODE]
+                            : dia_int_attribute(pattern, "trains", 0) ? dia_graph_scalar(graph, DIA_BOOL, 1)
+                                                                      : NULL;
+    const dia_tensor *mode = mode_value ? &mode_value->tensor : NULL;
     if (purpose == DIA_FOR_EVALUATION || purpose == DIA_FOR_OBSERVATION || !mode ||
         (mode->data && dia_tensor_count(mode) == 1 && !dia_get_int(mode, 0))) {
         pattern->input_count = (int)dia_min(pattern->input_count, DIA_DROPOUT_MODE);
@@ -132,8 +136,12 @@ static void set_dropout_mode(builder *b, dia_node *pattern) {
         dia_graph_input(graph, "key", &(dia_tensor){NULL, DIA_I64, 1, {3}});
     }
     dia_value **inputs = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, DIA_DROPOUT_INPUTS));
-    for (int i = 0; inputs && i < DIA_DROPOUT_INPUTS; i++)
-        inputs[i] = i == DIA_DROPOUT_KEY ? graph->inputs[b->plan->key] : pattern->inputs[i];
+    if (!inputs)
+        return;
+    for (int i = 0; i < DIA_DROPOUT_MODE && i < pattern->input_count; i++)
+        inputs[i] = pattern->inputs[i];
+    inputs[DIA_DROPOUT_MODE] = mode_value;
+    inputs[DIA_DROPOUT_KEY] = graph->inputs[b->plan->key];
     pattern->inputs = inputs;
     pattern->input_count = DIA_DROPOUT_INPUTS;
     dia_random_key seed = dia_random_seed((uint64_t)dia_int_attribute(pattern, "seed", 0));

@@ -94,6 +94,10 @@ dia_status dia_select_defaults(dia_trainer *trainer, dia_error *error) {
             !DIA_APPEND(&trainer->arena, trainer->norms, trainer->norm_count,
                         describe_norm(trainer->model, graph->nodes[n], keeps_modes)))
             return dia_fail_memory(error);
+    return dia_select_again(trainer, error);
+}
+
+dia_status dia_select_again(dia_trainer *trainer, dia_error *error) {
     bool *marks = new_marks(trainer);
     if (!marks)
         return dia_fail_memory(error);

@@ -86,6 +86,9 @@ static inline dia_tensor dia_zeros_like(const dia_tensor *like) {
 
 /* Lists the BatchNorm nodes with their default switches, and decides what learns. */
 dia_status dia_select_defaults(dia_trainer *trainer, dia_error *error);
+
+/* Decides anew, after switches were chosen, and drops the plans. */
+dia_status dia_select_again(dia_trainer *trainer, dia_error *error);
 void dia_warn_of_norms(const dia_trainer *trainer);
 
 /* values.c. All need the lock. */
