@@ -77,7 +77,7 @@ static void fill_mask(const dia_dataset *self, const dia_column *column, const d
         for (int64_t x = 0; x < values->shape[DIA_X]; x++) {
             int64_t at = row + nearest(region, DIA_X, x, mask->shape[DIA_X]) * mask->strides[DIA_X];
             float label =
-                mask->dtype == DIA_U8 ? ((const uint8_t *)mask->data)[at] : ((const uint16_t *)mask->data)[at];
+                (float)(mask->dtype == DIA_U8 ? ((const uint8_t *)mask->data)[at] : ((const uint16_t *)mask->data)[at]);
             if (white > 1 && !dia_is_ignored(self, label))
                 label = column->classes > 1 ? (float)(2 * label > (float)white) : label / (float)white;
             labels[x * values->strides[DIA_X]] = label;
