@@ -2,12 +2,14 @@
 
 The floor is a copy of the tensor on the same threads, times 1, 1.5 and 2.5 (2, 3 and 5 passes over
 memory), plus 5 µs. Every engine writes into an array that exists already, except in PyTorch's backward.
-Workloads are named like train-32x256x14x14-last-float32. Those with other shapes, given by --shapes,
-show that time grows in step with size.
+Workloads are named like train-32x256x14x14-last-float32. --shapes times others, such as ten times the batch.
 """
 
+import argparse
 import ctypes
 import itertools
+import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -125,6 +127,8 @@ def prepare_pytorch(work: Work, threads: int) -> list[Run]:
 
 
 def prepare_copy(work: Work, threads: int) -> list[Run]:
+    # Two spinning threads that met on one core would make the floor far too high.
+    os.environ.update(OMP_PROC_BIND="true", OMP_WAIT_POLICY="active")
     x, _, out, *_ = work.arrays()
     copy: Any = ctypes.CDLL(str(COPY_LIBRARY)).copy_in_shares
     copy.restype = None
@@ -162,7 +166,9 @@ def main() -> bool:
     parser = option_parser(__doc__, list(ENGINES))
     parser.add_argument("--shapes", default=SHAPES, help="default: %(default)s")
     options = parse_options(parser)
-    shapes = [tuple(map(int, text.split("x"))) for text in options.shapes.split(",")]
+    if not re.fullmatch(r"(\d+(x\d+)+(,|$))+", options.shapes):
+        parser.error(f"--shapes is {options.shapes}, expected shapes such as 8x3x32x32,4096x512")
+    shapes = [tuple(map(int, text.split("x"))) for text in options.shapes.rstrip(",").split(",")]
     works = [
         Work(job, shape, layout, dtype)
         for dtype, shape, layout, job in itertools.product(DTYPES, shapes, ("first", "last"), COPIES)
@@ -174,7 +180,12 @@ def main() -> bool:
     for result in results:
         if "floor" in result.values:
             result.values["floor"] = COPIES[result.name.split("-")[0]] * result.values["floor"] + CALL_SECONDS
-    is_right = report("batch_norm", "BatchNorm", results, options, "µs")
+    beside_peers = argparse.Namespace(**vars(options) | {"engines": [e for e in options.engines if e != "floor"]})
+    is_right = report("batch_norm", "BatchNorm", results, beside_peers, "µs")
+    if "floor" in options.engines:
+        floors = [Result(result.name, result.values) for result in results if result.name.endswith("float32")]
+        beside_floor = argparse.Namespace(**vars(options) | {"engines": [OURS, "floor"]})
+        report("batch_norm_floor", "BatchNorm and the memory floor", floors, beside_floor, "µs")
     summarise(results)
     return is_right
 

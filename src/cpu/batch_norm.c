@@ -32,6 +32,8 @@ void dia_batch_norm_options_init(dia_batch_norm_options *options, size_t size) {
 }
 
 static dia_status check_float(const dia_tensor *tensor, const char *name, dia_error *error) {
+    if (!tensor)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "%s is NULL, expected a tensor", name);
     DIA_TRY(dia_check_argument(tensor, name, error));
     if (!dia_is_float(tensor->dtype))
         return dia_fail(error, DIA_ERROR_TYPE, "%s has type %s, expected float16, bfloat16, float32 or float64", name,

@@ -51,7 +51,9 @@ def test_the_three_switches(use_batch, update, learn, rng):
     assert_all_close(model.variables(), v | moved | (tracked(v, inputs["x"]) if update else {}))
 
 
-@pytest.mark.parametrize("options", [{"freeze": "bn"}, {"freeze": "norm.*"}, {"batch_norm": "frozen"}, {"batch_norm": "as-given"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"freeze": "bn"}, {"freeze": "norm.*"}, {"batch_norm": "frozen"}, {"batch_norm": "as-given"}], ids=str
+)
 def test_frozen_statistics_normalise(options, rng):
     model, batch = small_network(), small_batch(rng)
     v = in_float64(model)
@@ -66,8 +68,20 @@ def test_frozen_statistics_normalise(options, rng):
         ([norm(momentum=0.0)], 15, [2, 1]),
         ([norm(outputs=["y", "m", "v"], training_mode=1, momentum=0.5)], 15, [1, 1]),
         ([norm(outputs=["y", "m", "v", "a", "b"], domain="ai.graphcore")], 9, [0.2, 1.1]),
-        ([make_node("Identity", ["mean"], ["m"]), make_node("Detach", ["var"], ["v"], domain="ai.graphcore"), norm(statistics="mv")], 9, [0.2, 1]),
-        ([norm(outputs=["a"]), make_node("Identity", ["x"], ["b"]), norm("b", ["c"]), make_node("Add", "ac", "y")], 15, [0.38, 1]),
+        (
+            [
+                make_node("Identity", ["mean"], ["m"]),
+                make_node("Detach", ["var"], ["v"], domain="ai.graphcore"),
+                norm(statistics="mv"),
+            ],
+            9,
+            [0.2, 1],
+        ),
+        (
+            [norm(outputs=["a"]), make_node("Identity", ["x"], ["b"]), norm("b", ["c"]), make_node("Add", "ac", "y")],
+            15,
+            [0.38, 1],
+        ),
     ],
     ids=["inference", "momentum 0", "training", "unbiased", "copied", "shared"],
 )
@@ -84,10 +98,16 @@ def test_outputs_with_the_running_statistics_keep_their_meaning():
     ("nodes", "words"),
     [
         ([norm(momentum=1.0)], '"bn_x" has momentum 1'),
-        ([make_node("Abs", ["var"], ["v"]), norm(statistics=["mean", "v"])], '"bn_x" stays in inference mode: .* computed'),
+        (
+            [make_node("Abs", ["var"], ["v"]), norm(statistics=["mean", "v"])],
+            '"bn_x" stays in inference mode: .* computed',
+        ),
         ([make_node("Identity", ["beta"], ["m"]), norm(statistics=["m", "var"])], "stays in inference mode: .* shared"),
         ([make_node("Abs", ["var"], ["v"]), norm(statistics=["mean", "v"], training_mode=1)], "cannot update"),
-        ([norm(outputs=["a"], training_mode=1, momentum=1.0), norm("a")], '"bn_a" stays in inference mode, as the file'),
+        (
+            [norm(outputs=["a"], training_mode=1, momentum=1.0), norm("a")],
+            '"bn_a" stays in inference mode, as the file',
+        ),
     ],
 )
 def test_warnings(nodes, words):
