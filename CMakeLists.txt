@@ -27,7 +27,7 @@ if(DIABOLO_WERROR AND NOT DIABOLO_SANITIZE)
     add_compile_options(-Werror)
 endif()
 if(DIABOLO_SANITIZE)
-    # At -O2 the unrolled kernels take three times as long to instrument.
+    add_compile_definitions(DIA_COMPACT_KERNELS)
     add_compile_options(-O1 -g1 -fsanitize=${DIABOLO_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${DIABOLO_SANITIZE})
 endif()

@@ -37,7 +37,7 @@ def training_networks(options: argparse.Namespace) -> list[Network]:
 
 
 def target_of(network: Network) -> Array:
-    shape = import_engine(OURS).load(network.path).run(network.feed())["y"].shape
+    shape: tuple[int, ...] = import_engine(OURS).load(network.path).run(network.feed())["y"].shape
     return np.random.default_rng(1).random(shape, np.float32) - 0.5
 
 

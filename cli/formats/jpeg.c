@@ -16,7 +16,8 @@ static bool check_decoded(tjhandle decoder, int result, dia_error *error) {
     if (result == 0)
         return true;
     const char *message = tjGetErrorStr2(decoder);
-    bool is_lost = strcasestr(message, "premature end") || (strstr(message, "Corrupt") && !strstr(message, "extraneous"));
+    bool is_lost =
+        strcasestr(message, "premature end") || (strstr(message, "Corrupt") && !strstr(message, "extraneous"));
     return (tjGetErrorCode(decoder) == TJERR_WARNING && !is_lost) ||
            fail(error, "a damaged, cut-off or unusual JPEG file (%s)", message);
 }

@@ -190,7 +190,8 @@ PyTypeObject py_model_type = {
 
 static PyMethodDef functions[] = {
     {"load", PY_FUNCTION(load), METH_VARARGS | METH_KEYWORDS,
-     "load(path_or_bytes, threads=None, backend='cpu', free_shapes=False, *, classes=None, seed=0, winograd=True)\n--\n\n"
+     "load(path_or_bytes, threads=None, backend='cpu', free_shapes=False, *, classes=None, seed=0, "
+     "winograd=True)\n--\n\n"
      "Load an ONNX model. `threads` defaults to the CPUs available; `free_shapes` ignores declared input sizes.\n"
      "`classes` gives the last layer so many fresh outputs, drawn from `seed`.\n"
      "`winograd=False` convolves directly: slower, with less rounding."},

@@ -56,7 +56,8 @@ bool dia_sampler_init(dia_sampler *sampler, dia_arena *arena, const dia_tensor *
         find_taps(sampler, DIA_X, x, &sampler->columns[x]);
     }
     sampler->first_column = sampler->columns[0].first;
-    sampler->column_count = sampler->columns[width - 1].first + sampler->columns[width - 1].count - sampler->first_column;
+    sampler->column_count =
+        sampler->columns[width - 1].first + sampler->columns[width - 1].count - sampler->first_column;
     size_t pixel_bytes = (size_t)source->shape[DIA_C] * sizeof(float);
     sampler->loaded = dia_arena_alloc(arena, (size_t)sampler->column_count, pixel_bytes);
     sampler->summed = dia_arena_alloc(arena, (size_t)sampler->column_count, pixel_bytes);

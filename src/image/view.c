@@ -37,7 +37,8 @@ dia_status dia_image_view(const dia_tensor *tensor, dia_image_layout layout, int
         return dia_fail(error, DIA_ERROR_SHAPE, "a picture's tensor has rank 3 or 4, not shape %s",
                         dia_shape_of(tensor).text);
     if (index < 0 || index >= (tensor->rank == 4 ? tensor->shape[0] : 1))
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "shape %s has no example %" PRId64, dia_shape_of(tensor).text, index);
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "shape %s has no example %" PRId64, dia_shape_of(tensor).text,
+                        index);
     dia_tensor batch = *tensor;
     if (index > 0 && batch.data)
         dia_narrow(&batch, 0, index, 1, 1);

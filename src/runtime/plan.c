@@ -46,7 +46,8 @@ static dia_status build(dia_plan *plan, dia_model *model, const dia_tensor *inpu
     if (model->kernels)
         dia_optimise(graph, plan->store);
     plan->program =
-        dia_cpu_compile(graph, &(dia_cpu_target){model->kernels, model->options.pool, plan->store, plan->inputs, .avoids_winograd = !model->options.winograd});
+        dia_cpu_compile(graph, &(dia_cpu_target){model->kernels, model->options.pool, plan->store, plan->inputs,
+                                                 .avoids_winograd = !model->options.winograd});
     return dia_graph_status(graph, error);
 }
 

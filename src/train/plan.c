@@ -131,8 +131,9 @@ static void compile(const dia_model *model, dia_train_plan *plan, int early_outp
     dia_tensor *layouts = NEW(graph, dia_tensor, graph->input_count);
     for (int i = 0; layouts && i < graph->input_count; i++)
         layouts[i] = i < model->file.graph->input_count ? plan->request.inputs[i] : graph->inputs[i]->tensor;
-    plan->program = dia_cpu_compile(
-        graph, &(dia_cpu_target){model->kernels, model->options.pool, plan->store, layouts, early_outputs, .avoids_winograd = !model->options.winograd});
+    plan->program =
+        dia_cpu_compile(graph, &(dia_cpu_target){model->kernels, model->options.pool, plan->store, layouts,
+                                                 early_outputs, .avoids_winograd = !model->options.winograd});
 }
 
 static dia_status build(dia_trainer *trainer, const dia_request *request, dia_train_plan *plan, dia_error *error) {

@@ -16,7 +16,8 @@ dia_epilogue random_epilogue(int64_t channels, bool has_residual) {
 
 double plain_epilogue(const dia_epilogue *epilogue, double y, int64_t channel, double residual) {
     for (const dia_stage *s = epilogue->stages; s < epilogue->stages + epilogue->count; s++) {
-        double factor = s->factor ? s->factor[channel] : s->alpha, term = s->term ? s->sign * s->term[channel] : s->beta;
+        double factor = s->factor ? s->factor[channel] : s->alpha,
+               term = s->term ? s->sign * s->term[channel] : s->beta;
         switch (s->kind) {
         case DIA_STAGE_AFFINE: y = y * factor + term; break;
         case DIA_STAGE_SLOPE: y = y < 0 ? y * factor : y; break;
@@ -27,4 +28,3 @@ double plain_epilogue(const dia_epilogue *epilogue, double y, int64_t channel, d
     }
     return y;
 }
-

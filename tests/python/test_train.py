@@ -5,8 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
-from conftest import load, make_model
 from onnx.helper import make_node
+
+import diabolo
+from conftest import load, make_model
+from diabolo import SGD, Adam, AdamW, Trainer
 from training_reference import (
     LEARNED,
     MOMENTUM,
@@ -20,9 +23,6 @@ from training_reference import (
     small_network,
     tracked,
 )
-
-import diabolo
-from diabolo import SGD, Adam, AdamW, Trainer
 
 
 def descend(o, v, gradients, state, step):
@@ -120,7 +120,9 @@ def test_other_float_types_train_in_float32(dtype, tolerance, rng, tmp_path):
     assert_all_close(narrow.variables(), wide.variables(), tolerance)
     assert (narrow.variables()["norm.gamma"] != start).all()
     narrow.save(tmp_path / "tuned.onnx")
-    assert {onnx.numpy_helper.to_array(t).dtype for t in onnx.load(tmp_path / "tuned.onnx").graph.initializer} == {np.dtype(dtype)}
+    assert {onnx.numpy_helper.to_array(t).dtype for t in onnx.load(tmp_path / "tuned.onnx").graph.initializer} == {
+        np.dtype(dtype)
+    }
 
 
 def test_accumulated_gradients_join_the_next_step(rng):
@@ -155,7 +157,14 @@ def test_a_tape_keeps_its_inputs_and_variables(rng):
 
 def test_a_generator_learns_through_a_critic_that_does_not(rng):
     generator, (inputs, _) = small_network(), small_batch(rng)
-    critic = load(make_model(make_node("Conv", ["y", "w"], ["score"]), {"y": ("f", (1, 2, 5, 5))}, None, {"w": np.ones((1, 2, 5, 5), "f")}))
+    critic = load(
+        make_model(
+            make_node("Conv", ["y", "w"], ["score"]),
+            {"y": ("f", (1, 2, 5, 5))},
+            None,
+            {"w": np.ones((1, 2, 5, 5), "f")},
+        )
+    )
     for_generator, for_critic = Trainer(generator, optimizer=Adam(0.05)), Trainer(critic)
     scores = []
     for _ in range(10):
@@ -217,7 +226,11 @@ def test_the_profile_covers_a_whole_step(rng):
     ],
 )
 def test_a_nan_is_traced_and_changes_nothing(function, value, target, words):
-    nodes = [make_node("Mul", ["x", "w"], ["a"]), make_node(function, ["a"], ["b"], "culprit"), make_node("Neg", ["b"], ["y"])]
+    nodes = [
+        make_node("Mul", ["x", "w"], ["a"]),
+        make_node(function, ["a"], ["b"], "culprit"),
+        make_node("Neg", ["b"], ["y"]),
+    ]
     good = {"x": np.ones((2, 3), "f")}, {"y": np.ones((2, 3), "f")}
     troubled, calm = (Trainer(load(make_model(nodes, good[0], None, {"w": np.ones(3, "f")}))) for _ in range(2))
     troubled.step(*good)

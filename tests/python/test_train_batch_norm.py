@@ -5,8 +5,11 @@ import re
 
 import numpy as np
 import pytest
-from conftest import load, make_model
 from onnx.helper import make_node
+
+import diabolo
+from conftest import load, make_model
+from diabolo import SGD, Trainer
 from training_reference import (
     LEARNED,
     assert_all_close,
@@ -18,9 +21,6 @@ from training_reference import (
     small_network,
     tracked,
 )
-
-import diabolo
-from diabolo import SGD, Trainer
 
 pytestmark = pytest.mark.filterwarnings("error::diabolo.ModelWarning")
 PAIR = np.float32([[1], [3]])

@@ -7,11 +7,12 @@ import struct
 
 import numpy as np
 import pytest
-from conftest import ROOT
-from training_reference import assert_all_close, bytes_of, fixed_noise, small_batch, small_network
+import safetensors.numpy
 
 import diabolo
+from conftest import ROOT
 from diabolo import SGD, Adam, AdamW, Trainer
+from training_reference import assert_all_close, bytes_of, fixed_noise, small_batch, small_network
 
 FIXED_BATCH = {"x": fixed_noise(2, 3, 4, 4)}, {"y": fixed_noise(2, 2, 4, 4)}
 
@@ -28,7 +29,9 @@ def saved(tmp_path):
 @pytest.mark.parametrize("optimizer", [SGD(0.1), SGD(0.1, 0.9), AdamW(0.01, warmup_steps=2, total_steps=6)], ids=str)
 def test_resuming_gives_the_bytes_of_an_unbroken_run(optimizer, dtype, rng, tmp_path):
     batches = [small_batch(rng, size=30) for _ in range(7)]
-    unbroken, resumed = (Trainer(small_network(dtype, threads=n), optimizer=optimizer, freeze="out.bias") for n in (1, 3))
+    unbroken, resumed = (
+        Trainer(small_network(dtype, threads=n), optimizer=optimizer, freeze="out.bias") for n in (1, 3)
+    )
     for batch in batches[:3]:
         unbroken.step(*batch)
     unbroken.accumulate(*batches[3])
@@ -56,12 +59,13 @@ def test_version_1_still_loads():
 
 
 def test_the_safetensors_package_reads_and_rewrites_it(saved):
-    safetensors = pytest.importorskip("safetensors.numpy")
-    tensors = safetensors.load_file(saved)
-    safetensors.save_file(tensors, saved, split(saved)[0]["__metadata__"])
+    tensors = safetensors.numpy.load_file(saved)
+    safetensors.numpy.save_file(tensors, saved, split(saved)[0]["__metadata__"])
     trainer = Trainer(small_network())
     trainer.load_checkpoint(saved)
-    assert bytes_of(trainer.model) == {name: tensors[f"variable/{name}"].tobytes() for name in trainer.model.variables()}
+    assert bytes_of(trainer.model) == {
+        name: tensors[f"variable/{name}"].tobytes() for name in trainer.model.variables()
+    }
 
 
 def split(path):
@@ -97,7 +101,10 @@ def with_note(**changes):
         (with_bias(shape=[1, 2]), r'"variable/out.bias" has shape \[1, 2\], expected \[2\]'),
         (with_bias(dtype="F8_E4M3"), "F8_E4M3 is not supported"),
         (with_bias(dtype="I32"), "has type int32"),
-        (lambda h, data: joined(h, data).replace(b"first/in.", b"first/on."), '"first/in.weight" is missing; "first/on.weight" is extra'),
+        (
+            lambda h, data: joined(h, data).replace(b"first/in.", b"first/on."),
+            '"first/in.weight" is missing; "first/on.weight" is extra',
+        ),
         (with_note(version="2"), 'format version "2"'),
         (with_note(format="pt"), "not a checkpoint"),
         (with_note(optimizer="sgd"), 'optimiser is "sgd", expected "adam"'),

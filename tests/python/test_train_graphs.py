@@ -3,13 +3,13 @@
 import numpy as np
 import onnx
 import pytest
-from conftest import load, make_model
 from onnx import numpy_helper
 from onnx.helper import make_node
-from training_reference import LEARNED, assert_all_close, bytes_of, fixed_noise, small_batch, small_network
 
 import diabolo
+from conftest import load, make_model
 from diabolo import SGD, Trainer
+from training_reference import LEARNED, assert_all_close, bytes_of, fixed_noise, small_batch, small_network
 
 X = {"x": ("f", (1, 4, 3, 3))}
 
@@ -18,7 +18,10 @@ def chain(*steps):
     """Nodes from x to y, of (operator, further inputs, attributes). Nodes among the steps are put first."""
     links = [step for step in steps if not isinstance(step, onnx.NodeProto)]
     names = ["x", *(f"t{i}" for i in range(1, len(links))), "y"]
-    nodes = [make_node(op, [a, *more], [b], op, **attributes) for (op, more, attributes), a, b in zip(links, names, names[1:])]
+    nodes = [
+        make_node(op, [a, *more], [b], op, **attributes)
+        for (op, more, attributes), a, b in zip(links, names, names[1:])
+    ]
     return [step for step in steps if isinstance(step, onnx.NodeProto)] + nodes
 
 
@@ -46,9 +49,20 @@ def test_weights_are_found_by_their_use():
         ("Conv", ["single"], {}),
         ("Add", ["single_bias"], {}),
     )
-    learned = {"shift": fixed_noise(4), "gain": fixed_noise(4, 1, 1), "slope": np.float32([0.3]), "direction": fixed_noise(2, 4, 1, 1)}
+    learned = {
+        "shift": fixed_noise(4),
+        "gain": fixed_noise(4, 1, 1),
+        "slope": np.float32([0.3]),
+        "direction": fixed_noise(2, 4, 1, 1),
+    }
     learned |= {"bias": fixed_noise(1, 2, 1, 1), "single": fixed_noise(1, 2, 1, 1), "single_bias": np.float32([1])}
-    fixed = {"ends": [2, 3], "column": [4, 1, 1], "tiny": np.float32([1e-6]), "three": np.float32([0.1]), "low": np.float32(-9)}
+    fixed = {
+        "ends": [2, 3],
+        "column": [4, 1, 1],
+        "tiny": np.float32([1e-6]),
+        "three": np.float32([0.1]),
+        "low": np.float32(-9),
+    }
     fixed |= {"centre": fixed_noise(4, 1, 1), "grid": fixed_noise(3, 3), "scales": np.float32([1, 1, 2, 2])}
     trainer = Trainer(load(make_model(nodes, X, None, learned | fixed)), optimizer=SGD(0.1))
     before = bytes_of(trainer.model)
@@ -59,7 +73,10 @@ def test_weights_are_found_by_their_use():
     assert set(trainer.learned) == changed - {"kernel", "direction", "single"}
 
 
-@pytest.mark.parametrize(("patterns", "frozen"), [("last", LEARNED[3:]), (["*.weight", "norm.beta"], ["in.weight", "out.weight", "norm.beta"])])
+@pytest.mark.parametrize(
+    ("patterns", "frozen"),
+    [("last", LEARNED[3:]), (["*.weight", "norm.beta"], ["in.weight", "out.weight", "norm.beta"])],
+)
 def test_freezing_and_thawing(patterns, frozen, rng):
     model = small_network()
     trainer, before = Trainer(model, optimizer=diabolo.AdamW(), freeze=patterns), bytes_of(model)
@@ -73,9 +90,15 @@ def test_freezing_and_thawing(patterns, frozen, rng):
 MADE_FOR_ONE = {
     "flat": ([("Reshape", ["a"], {})], {"a": [1, 36]}),
     "inferred": ([("Reshape", ["a"], {}), ("Softmax", [], {})], {"a": [1, -1]}),
-    "shuffle": ([("Reshape", ["a"], {}), ("Transpose", [], {"perm": [0, 3, 1, 4, 2]}), ("Reshape", ["b"], {})], {"a": [1, 2, 2, 3, 3], "b": [1, 1, 6, 6]}),
+    "shuffle": (
+        [("Reshape", ["a"], {}), ("Transpose", [], {"perm": [0, 3, 1, 4, 2]}), ("Reshape", ["b"], {})],
+        {"a": [1, 2, 2, 3, 3], "b": [1, 1, 6, 6]},
+    ),
     "rows": ([("Reshape", ["a"], {}), ("Softmax", [], {}), ("Reshape", ["b"], {})], {"a": [-1, 9], "b": [1, 4, 9]}),
-    "time first": ([("Transpose", [], {"perm": [1, 0, 2, 3]}), ("Reshape", ["a"], {}), ("Transpose", [], {"perm": [1, 0, 2]})], {"a": [4, 1, 9]}),
+    "time first": (
+        [("Transpose", [], {"perm": [1, 0, 2, 3]}), ("Reshape", ["a"], {}), ("Transpose", [], {"perm": [1, 0, 2]})],
+        {"a": [4, 1, 9]},
+    ),
     "squeezed": ([("GlobalMaxPool", [], {}), ("Squeeze", [], {}), ("Unsqueeze", ["a"], {})], {"a": [0]}),
     "resized": ([("Resize", ["", "", "a"], {})], {"a": [1, 4, 5, 7]}),
     "expanded": ([("GlobalMaxPool", [], {}), ("Expand", ["a"], {})], {"a": [1, 4, 2, 2]}),
@@ -100,7 +123,9 @@ def test_a_file_made_for_one_sample_trains_in_batches(name, rng):
 
 
 def test_a_file_that_would_mix_samples_says_so():
-    model = load(make_model(chain(("Conv", ["w"], {}), ("ReduceMean", [], {})), X, None, {"w": fixed_noise(4, 4, 1, 1)}))
+    model = load(
+        make_model(chain(("Conv", ["w"], {}), ("ReduceMean", [], {})), X, None, {"w": fixed_noise(4, 4, 1, 1)})
+    )
     with pytest.raises(diabolo.Error, match=r"ReduceMean.* trains only in batches of 1"):
         Trainer(model).predict({"x": fixed_noise(2, 4, 3, 3)})
 
@@ -117,8 +142,15 @@ def test_reinitialising_follows_the_seed():
 
 ENDINGS = {
     "norm": (
-        [("ConvTranspose", ["w"], {}), ("Add", ["b"], {}), ("BatchNormalization", "gsmv", {}), ("PRelu", ["p"], {}), ("Resize", ["", "", "a"], {})],
-        {"w": fixed_noise(4, 2, 1, 1), "b": fixed_noise(1, 2, 1, 1), "p": fixed_noise(2, 1, 1), "a": [1, 2, 6, 6]} | {key: np.ones(2, "f") for key in "gsmv"},
+        [
+            ("ConvTranspose", ["w"], {}),
+            ("Add", ["b"], {}),
+            ("BatchNormalization", "gsmv", {}),
+            ("PRelu", ["p"], {}),
+            ("Resize", ["", "", "a"], {}),
+        ],
+        {"w": fixed_noise(4, 2, 1, 1), "b": fixed_noise(1, 2, 1, 1), "p": fixed_noise(2, 1, 1), "a": [1, 2, 6, 6]}
+        | {key: np.ones(2, "f") for key in "gsmv"},
         (1, 2, 6, 6),
         (1, 7, 6, 6),
     ),
@@ -134,7 +166,12 @@ ENDINGS = {
         (1, 5),
         (1, 7),
     ),
-    "dense": ([("Flatten", [], {}), ("Gemm", "wb", {"transB": 1})], {"w": fixed_noise(5, 36), "b": fixed_noise(5)}, (1, 5), (1, 7)),
+    "dense": (
+        [("Flatten", [], {}), ("Gemm", "wb", {"transB": 1})],
+        {"w": fixed_noise(5, 36), "b": fixed_noise(5)},
+        (1, 5),
+        (1, 7),
+    ),
 }
 
 

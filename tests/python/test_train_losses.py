@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from conftest import load, make_model
 from onnx.helper import make_node
-from training_reference import assert_all_close, differences
 
 import diabolo
+from conftest import load, make_model
+from training_reference import assert_all_close, differences
 
 SHAPE = (3, 4, 9, 67)  # more than one piece to a sample
 IGNORED = 255
@@ -44,7 +44,10 @@ def expected_loss(loss, z, t, is_softmax, counts=1.0, weights=1.0):
 
 def check(trainer, x, target, expected, output="p"):
     """`expected` is the loss as a function of the logits."""
-    variables = {"scale": trainer.model.variables()["scale"].astype("d"), "shift": trainer.model.variables()["shift"].astype("d")}
+    variables = {
+        "scale": trainer.model.variables()["scale"].astype("d"),
+        "shift": trainer.model.variables()["shift"].astype("d"),
+    }
     assert trainer.evaluate({"x": x}, {output: target}) == pytest.approx(expected(x.astype("d")), rel=1e-5)
     assert trainer.accumulate({"x": x}, {output: target}) == pytest.approx(expected(x.astype("d")), rel=1e-5)
     gradients = differences(lambda v: expected(x * v["scale"] + v["shift"]), variables, variables, 1e-7)
@@ -58,7 +61,12 @@ def one_hot(labels, classes=SHAPE[1]):
 @pytest.mark.parametrize("loss", ["mse", "l1"])
 def test_regression_reads_the_output_itself(loss, isa, rng):
     x, t = rng.normal(size=SHAPE).astype("f"), rng.integers(0, 2, SHAPE, np.uint8)
-    check(make_trainer("Sigmoid", loss), x, t, lambda z: np.mean(np.abs(1 / (1 + np.exp(-z)) - t) ** (1 + (loss == "mse"))))
+    check(
+        make_trainer("Sigmoid", loss),
+        x,
+        t,
+        lambda z: np.mean(np.abs(1 / (1 + np.exp(-z)) - t) ** (1 + (loss == "mse"))),
+    )
 
 
 @pytest.mark.parametrize("spread", [2, 100])
@@ -86,7 +94,12 @@ def test_soft_targets(loss, ending, rng):
 def test_a_label_for_each_sample(ending, form, rng):
     x, labels = rng.normal(size=(5, 300)).astype("f"), rng.integers(0, 300, 5)
     trainer = make_trainer(ending, "cross-entropy", x.shape)
-    check(trainer, x, labels.reshape(form).astype("f"), lambda z: expected_loss("cross-entropy", z, one_hot(labels, 300), True))
+    check(
+        trainer,
+        x,
+        labels.reshape(form).astype("f"),
+        lambda z: expected_loss("cross-entropy", z, one_hot(labels, 300), True),
+    )
 
 
 @pytest.mark.parametrize("ending", ["Identity", "Softmax"])
@@ -115,7 +128,9 @@ def test_probabilities_that_were_pooled(ending, loss, rng):
 
     def expected(z):
         p = np.exp(log_chances(z, ending == "Softmax")[0]).mean((2, 3), keepdims=True)
-        return expected_loss(loss, np.log(p if ending == "Softmax" else p / (1 - p)), one_hot(labels), ending == "Softmax")
+        return expected_loss(
+            loss, np.log(p if ending == "Softmax" else p / (1 - p)), one_hot(labels), ending == "Softmax"
+        )
 
     check(make_trainer(ending, loss, tail=[make_node("GlobalAveragePool", ["p"], ["y"])]), x, labels, expected, "y")
 

@@ -4,10 +4,11 @@ import json
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
-from conftest import relative_error
 
 import diabolo
+from conftest import relative_error
 
 # By model: the shape of a sample, as small as the model allows, and the loss.
 CASES = {
@@ -35,7 +36,6 @@ def load(models, name, **options):
 
 
 def run_in_onnxruntime(path, inputs):
-    onnxruntime = pytest.importorskip("onnxruntime")
     proto = onnx.load(path)
     for port in [*proto.graph.output, *(port for port in proto.graph.input if port.name in inputs)]:
         port.type.tensor_type.ClearField("shape")

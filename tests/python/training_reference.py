@@ -1,8 +1,9 @@
 """A small network for the tests of training, and its plain float64 twin."""
 
 import numpy as np
-from conftest import load, make_model
 from onnx.helper import make_node
+
+from conftest import load, make_model
 
 LEARNED = ["in.weight", "norm.gamma", "norm.beta", "out.weight", "out.bias"]
 EPSILON, MOMENTUM = float(np.float32(1e-5)), float(np.float32(0.9))

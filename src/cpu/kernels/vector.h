@@ -18,8 +18,14 @@
 #include <stdint.h>
 #include <string.h>
 
+/* Builds whose speed does not matter keep their calls and loops, which compile tens of times faster. */
+#ifdef DIA_COMPACT_KERNELS
+#define INLINE static inline __attribute__((unused))
+#define UNROLLED for
+#else
 #define INLINE static inline __attribute__((always_inline, unused))
 #define UNROLLED _Pragma("GCC unroll 32") for
+#endif
 
 #include DIA_ISA_HEADER
 
