@@ -1,6 +1,7 @@
 /* The direct method for all but thin layers: a tile is pixels by output channels, and each phase of a
  * transposed convolution is a product of its own. */
 
+#include "cpu/conv/ahead.h"
 #include "cpu/conv/panels.h"
 #include "cpu/conv/staging.h"
 #include "cpu/conv/tail.h"
@@ -27,6 +28,7 @@ typedef struct plan {
     int vectors;
     int64_t width, panels, panel_floats;
     dia_panels weights;
+    bool prefetches;
     int64_t late_floats;                /* of a panel that is packed in scratch, or 0 */
     int64_t parts;                      /* of a group's panels */
     int64_t held_floats, held_channels; /* of a patch that waits in scratch for its layout to change */
@@ -35,6 +37,7 @@ typedef struct plan {
 typedef struct item {
     const dia_cpu_task *task;
     const dia_epilogue *epilogue;
+    dia_prefetch *prefetch;
     dia_box box;
     dia_patch patch;
     float *out;
@@ -81,7 +84,7 @@ static void multiply_phase(const plan *p, const item *it, const phase *ph) {
                            .b_segments = ph->b_segments,
                            .a_step = 1,
                            .b_step = p->width,
-                           .row_keys = residual ? it->residual_rows : NULL};
+                           .row_keys = residual ? it->residual_rows : NULL, .prefetch = it->prefetch};
     for (int64_t column = 0; column < columns; column += p->width)
         for (int64_t k = 0; k < p->depth; k += p->chunk) {
             bool is_last = k + p->chunk >= p->depth;
@@ -98,6 +101,18 @@ static void multiply_phase(const plan *p, const item *it, const phase *ph) {
         }
 }
 
+/* Only what is copied needs it: the processor itself sees the products' own streams coming. */
+static void look_ahead(const plan *p, const item *it, int64_t index) {
+    *it->prefetch = (dia_prefetch){0};
+    dia_box next = dia_box_at(&p->grid, &p->boxes, dia_min(index + 1, p->boxes.count - 1));
+    if (p->held_floats)
+        dia_prefetch_outputs(it->prefetch, &p->tail, it->task->data, &it->patch);
+    if (p->staging.floats)
+        dia_prefetch_inputs(it->prefetch, &p->grid, &next, it->task->data[DIA_X_DATA], p->staging.source, p->inputs);
+    int64_t tiles = dia_box_size(&it->box) / dia_tile_rows(it->task->kernels->registers, p->vectors);
+    dia_pace_prefetch(it->prefetch, tiles * p->panels * p->grid.phases);
+}
+
 static int64_t table_floats(const plan *p) {
     return dia_round_up(3 * p->boxes.positions * (int64_t)(sizeof(int64_t) / sizeof(float)), 16);
 }
@@ -112,6 +127,8 @@ static dia_status run(const dia_cpu_task *task) {
     item it;
     it.task = task;
     it.epilogue = &epilogue;
+    dia_prefetch prefetch;
+    it.prefetch = p->prefetches ? &prefetch : NULL;
     it.out = p->held_floats ? held : task->data[p->tail.y];
     it.a_rows = tables;
     it.c_rows = tables + p->boxes.positions;
@@ -132,6 +149,8 @@ static dia_status run(const dia_cpu_task *task) {
         dia_box outputs = dia_output_box(&p->grid, &it.box);
         it.patch = dia_patch_of(&outputs, at[1], first, last - first);
         dia_aim_patch(&p->tail, &it.patch, p->held_channels, it.out_strides, &it.out_origin);
+        if (it.prefetch)
+            look_ahead(p, &it, at[0]);
         for (int64_t k = 0; k < p->grid.phases; k++)
             multiply_phase(p, &it, &p->phases[k]);
         dia_finish_patch(task, &p->tail, &it.patch, p->held_floats ? held : NULL, it.out_strides,
@@ -248,6 +267,7 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *problem) {
                           DIA_STAGE_IF_NEEDED) ||
         !dia_plan_tail(lowering, &p.tail, problem, true) || !list_phases(lowering, &p))
         return;
+    p.prefetches = (p.staging.floats || p.held_floats) && p.groups * p.parts == 1 && dia_is_worth_prefetching(problem);
     dia_cpu_view weights = p.late_floats ? problem->weight : dia_pack_panels(lowering, &problem->weight, p.width);
     int64_t floats = table_floats(&p) + p.late_floats + p.staging.floats + p.held_floats,
             items = p.boxes.count * p.groups * p.parts;

@@ -1,6 +1,7 @@
 /* Winograd's method. A box of tiles goes through the input transform, one product for each point, the
  * output transform and the tail while it is in cache. */
 
+#include "cpu/conv/ahead.h"
 #include "cpu/conv/panels.h"
 #include "cpu/conv/tail.h"
 #include "cpu/conv/tiling.h"
@@ -103,6 +104,7 @@ typedef struct plan {
     /* For each phase and point, a count of segments and then their offsets; the weights' follow. */
     int64_t *segments, most_segments;
     int64_t held_floats;
+    bool prefetches;
     dia_panels weights;
     int64_t late_floats; /* of a panel that is packed in scratch, or 0 */
 } plan;
@@ -116,6 +118,7 @@ typedef struct item {
     float *out;
     int64_t out_origin, out_strides[DIA_CONV_RANK];
     dia_epilogue epilogue;
+    dia_prefetch *prefetch;
 } item;
 
 static int64_t *segments_of(const plan *p, int phase, int point) {
@@ -126,7 +129,7 @@ static dia_product product_for(const plan *p, const item *it) {
     return (dia_product){dia_box_size(&it->box), dia_round_up(it->columns, it->task->kernels->lanes),
                          .vectors = p->vectors,  .a_rows = it->a_rows,
                          .c_rows = it->c_rows,   .a_step = 1,
-                         .b_step = p->width,     .b_segments = segments_of(p, dia_phase_count(&p->tiling.filters), 0)};
+                         .b_step = p->width,     .b_segments = segments_of(p, dia_phase_count(&p->tiling.filters), 0), .prefetch = it->prefetch};
 }
 
 /* Returns where the next phase's weights start. */
@@ -217,23 +220,38 @@ static void transform_outputs(const plan *p, const item *it, int phase) {
     } while (dia_next_index(at, it->box.count, DIA_GRID_X));
 }
 
-/* The outputs of a box that splits no interleaved tiles. */
-static dia_patch patch_of(const plan *p, const item *it) {
-    dia_box outputs = it->box;
+/* The outputs of a box that splits no interleaved tiles, or with `in_phases` false, about its grid positions. */
+static dia_box cover(const plan *p, dia_box box, bool in_phases) {
     for (int i = DIA_TILED_Y + p->tiling.filters.is_flat; i < DIA_GRID_AXES; i++) {
         const dia_grid_axis *axis = &p->grid.axes[i];
-        int64_t scale = DIA_TILE_OUTPUTS * axis->phases;
-        outputs.start[i] *= scale;
-        outputs.count[i] = dia_min(dia_round_up(outputs.count[i], p->tiling.axes[i - DIA_TILED_Y].spacing) * scale,
-                                   axis->out - outputs.start[i]);
+        int64_t scale = DIA_TILE_OUTPUTS * (in_phases ? axis->phases : 1), spacing = p->tiling.axes[i - DIA_TILED_Y].spacing;
+        box.start[i] = (box.start[i] - box.start[i] % spacing) * scale;
+        box.count[i] = dia_min(dia_round_up(box.count[i], spacing) * scale, (in_phases ? axis->out : axis->size) - box.start[i]);
     }
-    return dia_patch_of(&outputs, it->group, it->column, it->columns);
+    return box;
+}
+
+static dia_box box_at(const plan *p, int64_t index) {
+    dia_box box = dia_box_at(&p->tiles, &p->boxes, index);
+    return dia_output_box(&p->tiles, &box);
+}
+
+static void look_ahead(const plan *p, const item *it, int64_t index) {
+    *it->prefetch = (dia_prefetch){0};
+    dia_box outputs = cover(p, it->box, true), next = cover(p, box_at(p, dia_min(index + 1, p->boxes.count - 1)), false);
+    dia_patch patch = dia_patch_of(&outputs, 0, 0, p->outputs);
+    dia_prefetch_outputs(it->prefetch, &p->tail, it->task->data, &patch);
+    dia_prefetch_inputs(it->prefetch, &p->grid, &next, it->task->data[DIA_X_DATA], p->x_strides, p->inputs);
+    const dia_filters *f = &p->tiling.filters;
+    int64_t tiles = dia_ceil_div(dia_box_size(&it->box), dia_tile_rows(it->task->kernels->registers, p->vectors));
+    dia_pace_prefetch(it->prefetch, tiles * p->panels * dia_phase_count(f) * dia_point_count(f) * 3 / 4);
 }
 
 static void compute_panel(const plan *p, item *it, int64_t panel) {
     it->column = panel * p->width;
     it->columns = dia_min(p->width, p->outputs - it->column);
-    dia_patch patch = patch_of(p, it);
+    dia_box outputs = cover(p, it->box, true);
+    dia_patch patch = dia_patch_of(&outputs, it->group, it->column, it->columns);
     dia_aim_patch(&p->tail, &patch, p->held_floats ? p->width : 0, it->out_strides, &it->out_origin);
     int64_t floats = p->products * p->inputs * p->width, index = it->group * p->panels + panel;
     const float *all = it->task->data[DIA_WEIGHT_DATA],
@@ -253,8 +271,9 @@ static void compute_panel(const plan *p, item *it, int64_t panel) {
 
 static void start_box(const plan *p, item *it, int64_t index) {
     const dia_filters *f = &p->tiling.filters;
-    it->box = dia_box_at(&p->tiles, &p->boxes, index);
-    it->box = dia_output_box(&p->tiles, &it->box);
+    it->box = box_at(p, index);
+    if (it->prefetch)
+        look_ahead(p, it, index);
     dia_list_offsets(it->box.count,
                      (int64_t[]){p->steps[1], p->steps[2] * p->grid.axes[1].step, p->steps[3], p->steps[4]},
                      it->a_rows);
@@ -287,7 +306,8 @@ static int64_t carve(const plan *p, float *scratch, item *it) {
 
 static dia_status run(const dia_cpu_task *task) {
     const plan *p = task->params;
-    item it = {task};
+    dia_prefetch prefetch;
+    item it = {task, .prefetch = p->prefetches ? &prefetch : NULL};
     carve(p, task->scratch, &it);
     it.out = p->held_floats ? it.held : task->data[p->tail.y];
     dia_bind_epilogue(&p->tail, task->data, &it.epilogue);
@@ -398,6 +418,7 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
     if (is_held)
         p.held_floats =
             p.boxes.positions * DIA_TILE_OUTPUTS * (f->is_flat ? 1 : DIA_TILE_OUTPUTS) * dia_phase_count(f) * p.width;
+    p.prefetches = p.is_kept && p.groups * p.parts == 1 && dia_is_worth_prefetching(&problem);
     p.weights = dia_panels_of(&problem.weight.tensor, p.width);
     if (!p.is_kept && dia_packs_late(&problem.weight, p.boxes.count))
         p.late_floats = dia_round_up(dia_panel_floats(&p.weights), 16);

@@ -42,11 +42,17 @@ INLINE void multiply(vec *sums, strip *s, const int64_t *a_rows, const tile_plac
     s->ahead = ahead;
 }
 
+static __attribute__((noinline)) void prefetch_some(dia_prefetch *prefetch) {
+    dia_prefetch_some(prefetch);
+}
+
 /* A last tile that is short of rows repeats one, and so stores the same values twice. */
 INLINE void run_tiles(strip *s, const int rows, const int vectors) {
     const dia_product *p = s->product;
     for (int64_t row = s->first; row <= s->last; row += rows) {
         tile_place at = {rows, vectors, s->last_lanes, .last_row = s->last - row < rows ? (int)(s->last - row) : rows - 1};
+        if (p->prefetch)
+            prefetch_some(p->prefetch);
         const int64_t *c_rows = p->c_rows + row;
         float *c = p->c + s->column;
         vec sums[MAX_SUMS];

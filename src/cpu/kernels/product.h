@@ -2,6 +2,7 @@
 #define DIA_CPU_KERNELS_PRODUCT_H
 
 #include "cpu/kernels/epilogue.h"
+#include "cpu/kernels/prefetch.h"
 
 /* The register-tile kernel behind every dense convolution, its gradients and matrix products:
  *
@@ -27,6 +28,8 @@ typedef struct dia_product {
     bool rows_are_channels;
     const int64_t *row_keys;
     const float *residual;
+
+    dia_prefetch *prefetch; /* or NULL */
 } dia_product;
 
 typedef void dia_product_kernel(const dia_product *product);
