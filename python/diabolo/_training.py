@@ -106,7 +106,7 @@ class Trainer:
         *,
         freeze: str | Iterable[str] = (),
         batch_norm: str = "batch",
-        class_weights: Sequence[float] = (),
+        class_weights: Sequence[float] | None = None,
         ignore_label: int | None = None,
         class_axis: int | None = None,
         seed: int = 0,
@@ -116,7 +116,7 @@ class Trainer:
         _check_choice("batch_norm", batch_norm, _BATCH_NORM_MODES)
         if not isinstance(optimizer, (SGD, Adam)):
             raise Error(f"optimizer is {optimizer!r}, expected an instance of SGD, Adam or AdamW")
-        weights = np.asarray(class_weights, np.float32).tobytes()
+        weights = np.asarray(() if class_weights is None else class_weights, np.float32).tobytes()
         labels = (class_axis or 0, weights, ignore_label is not None, ignore_label or 0)
         self.model = model
         self._lock = RLock()

@@ -63,7 +63,9 @@ bool dia_pattern_of(dia_specialiser *s, const dia_node *original, dia_node *patt
     dia_graph *graph = s->graph;
     *pattern = *original;
     pattern->inputs = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, original->input_count));
-    for (int i = 0; pattern->inputs && i < original->input_count; i++)
+    if (!pattern->inputs)
+        return false;
+    for (int i = 0; i < original->input_count; i++)
         pattern->inputs[i] = dia_copy_of(s, original->inputs[i]);
     if (graph->status == DIA_OK && pattern->op == &dia_op_cast_like) { /* reads only its second input's type */
         dia_pattern_set(graph, pattern, (dia_attribute)DIA_INT("to", pattern->inputs[1]->tensor.dtype));

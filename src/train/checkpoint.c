@@ -73,7 +73,7 @@ static dia_status describe_variable(const describer *d, int variable) {
     dia_moments *moments = &trainer->optimizer->moments[variable];
     bool was_updated = moments->steps > 0;
     DIA_TRY(describe(d, "steps", variable, (dia_tensor){&moments->steps, DIA_I64}, &was_updated));
-    for (int i = 0; was_updated && i < dia_moment_count(trainer->optimizer); i++)
+    for (int i = 0; was_updated && i < dia_min(dia_moment_count(trainer->optimizer), DIA_COUNT_OF(MOMENTS)); i++)
         DIA_TRY(describe(d, MOMENTS[i], variable, dia_floats_like(trainer, variable, moments->values[i]), NULL));
     return DIA_OK;
 }

@@ -80,12 +80,12 @@ static dia_status edit_weight(surgeon *s, const dia_node *user, int input, int a
     const dia_tensor *used = known(s, value);
     if (!used || !dia_variable_behind(value) || axis < 0 || axis >= used->rank || used->shape[axis] != s->old_count)
         return refuse(s, user, "its values for each class are not simply stored in the file");
-    for (; value->producer; value = value->producer->inputs[0]) {
+    for (const dia_node *node; (node = value->producer); value = node->inputs[0]) {
         s->changes[value->id] = true;
-        if (value->producer->op == &dia_op_reshape)
-            DIA_TRY(edit_list(s, value->producer, 1, axis));
-        if ((axis = source_axis(s, value->producer, axis)) < 0)
-            return refuse(s, value->producer, "it mixes the classes with another axis");
+        if (node->op == &dia_op_reshape)
+            DIA_TRY(edit_list(s, node, 1, axis));
+        if ((axis = source_axis(s, node, axis)) < 0)
+            return refuse(s, node, "it mixes the classes with another axis");
     }
     return add_edit(s, value, axis);
 }
@@ -194,7 +194,7 @@ static dia_status edit_path(surgeon *s, int output) {
         if (!keeps_classes(node) || (is_second && s->model->carries_data[node->inputs[0]->id]))
             return refuse(s, node, "it lies after the last layer, and cannot take another number of classes");
     }
-    if (!dia_is_product(value->producer))
+    if (!value->producer || !dia_is_product(value->producer))
         return dia_fail(s->error, DIA_ERROR_UNSUPPORTED, "no convolution or matrix product comes shortly before it");
     s->changes[value->id] = true;
     DIA_TRY(edit_product(s, value->producer));

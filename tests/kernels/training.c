@@ -96,7 +96,7 @@ static void check_loss(const dia_kernels *kernels, dia_loss_formula formula, int
     float *z = guarded_floats(size), *t = guarded_floats(size), *w = guarded_floats(size);
     for (int64_t i = 0; i < size; i++) {
         z[i] *= spread;
-        t[i] = i % 3 ? t[i] > 0 : fabsf(t[i]);
+        t[i] = i % 3 ? (float)(t[i] > 0) : fabsf(t[i]);
         w[i] = fmaxf(2 * w[i] + 1, 0);
     }
     dia_loss_block b = {formula,
