@@ -92,13 +92,13 @@ def test_soft_targets(loss, ending, rng):
 @pytest.mark.parametrize("ending", ["Identity", "Softmax"])
 @pytest.mark.parametrize("form", [(5,), (5, 1)])
 def test_a_label_for_each_sample(ending, form, rng):
-    x, labels = rng.normal(size=(5, 300)).astype("f"), rng.integers(0, 300, 5)
+    x, labels = rng.normal(size=(5, 40)).astype("f"), rng.integers(0, 40, 5)
     trainer = make_trainer(ending, "cross-entropy", x.shape)
     check(
         trainer,
         x,
         labels.reshape(form).astype("f"),
-        lambda z: expected_loss("cross-entropy", z, one_hot(labels, 300), True),
+        lambda z: expected_loss("cross-entropy", z, one_hot(labels, 40), True),
     )
 
 

@@ -26,6 +26,8 @@ CASES = {
     "ultraface-rfb320": ((3, 240, 320), "mse"),
     "waifu2x-upconv7": ((3, 24, 24), "mse"),
 }
+# ONNX Runtime refuses any other size, for a ConvTranspose that spells out its output's.
+ONLY_SIZES = {"fns-candy": (3, 720, 720)}
 WITH_CLASSES = [name for name, (_, loss) in CASES.items() if loss in ("cross-entropy", "bce")]
 
 
@@ -77,7 +79,8 @@ def test_trains_in_batches_and_saves(models, name, rng, tmp_path):
     after = model.variables()
     changed = [key for key in trainer.learned if not np.array_equal(before[key], after[key])]
     assert len(changed) > len(trainer.learned) / 2
-    assert_saves_alike(model, {port.name: x[:1]}, tmp_path / "tuned.onnx", models / f"{name}.onnx")
+    sample = rng.random((1, *ONLY_SIZES.get(name, shape)), np.float32).astype(port.dtype)
+    assert_saves_alike(model, {port.name: sample}, tmp_path / "tuned.onnx", models / f"{name}.onnx")
 
 
 @pytest.mark.parametrize("name", WITH_CLASSES)
