@@ -71,8 +71,8 @@ test-asan: apt-build apt-test $(VENV)/test.installed
 
 # ThreadSanitizer needs a memory map that strong address randomisation can break.
 test-tsan: apt-build apt-test
-	$(call build,build/tsan,-DDIABOLO_TESTS=ON -DDIABOLO_CLI=OFF -DDIABOLO_SANITIZE=thread,test_threads test_base)
-	setarch -R $(call ctest,build/tsan) --tests-regex '^(threads|base)$$'
+	$(call build,build/tsan,-DDIABOLO_TESTS=ON -DDIABOLO_CLI=OFF -DDIABOLO_SANITIZE=thread,test_threads test_nn_threads test_base)
+	setarch -R $(call ctest,build/tsan) --tests-regex '^(threads|nn_threads|base)$$'
 
 test-arm: apt-build apt-arm
 	$(call build,build/aarch64,-DDIABOLO_KERNELS_ONLY=ON --toolchain cmake/aarch64.cmake)

@@ -9,5 +9,5 @@ echo
 echo '$ build/diabolo bench demo/upscaler.onnx --shape 1x3x150x225 --profile --seconds 0.2'
 build/diabolo bench demo/upscaler.onnx --shape 1x3x150x225 --profile --seconds 0.2
 echo
-echo "Wrote $PWD/build/demo.png: demo/cat.png, doubled and sharpened."
-echo "The network's weights are designed, not trained (demo/make_upscaler.py)."
+echo "Wrote $PWD/build/demo.png: demo/cat.png, doubled."
+echo "The network was trained by examples/upscaler.c; demo/train.sh does that again."

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from diabolo import nn
 from diabolo._core import (
     Model,
     Tape,
@@ -42,6 +43,7 @@ __all__ = [
     "get_num_threads",
     "instruction_set",
     "load",
+    "nn",
     "set_num_threads",
 ]
 

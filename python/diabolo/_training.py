@@ -11,6 +11,7 @@ import numpy as np
 
 from diabolo import _core
 from diabolo._errors import Error
+from diabolo._modules import Module
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
@@ -92,7 +93,7 @@ def _check_choice(name: str, value: object, choices: Iterable[str]) -> None:
 
 
 class Trainer:
-    """Changes a model's variables in place. Inputs and targets are dicts of arrays by input and output name.
+    """Changes the variables of a model or module. Inputs and targets are dicts of arrays by input and output name.
 
     `freeze` is a glob on the names of variables or nodes, or several. `batch_norm` is "batch" to use and
     track batch statistics, "frozen" to keep the stored ones, or "as-given" for each node's own mode.
@@ -100,7 +101,7 @@ class Trainer:
 
     def __init__(
         self,
-        model: Model,
+        model: Model | Module,
         loss: str = "mse",
         optimizer: Optimizer | None = None,
         *,
@@ -118,7 +119,7 @@ class Trainer:
             raise Error(f"optimizer is {optimizer!r}, expected an instance of SGD, Adam or AdamW")
         weights = np.asarray(() if class_weights is None else class_weights, np.float32).tobytes()
         labels = (class_axis or 0, weights, ignore_label is not None, ignore_label or 0)
-        self.model = model
+        self.model = model = model.model() if isinstance(model, Module) else model
         self._lock = RLock()
         self._core = _core.Trainer(model, optimizer._fields(), (_LOSSES[loss], *labels, seed, batch_norm == "as-given"))
         if batch_norm == "frozen":

@@ -158,6 +158,30 @@ PyObject *py_array_new(dia_dtype dtype, int rank, const int64_t *shape, dia_tens
     return describe_new(PyArray_NewFromDescr(&PyArray_Type, descriptor, rank, sizes, NULL, NULL, 0, NULL), tensor);
 }
 
+static void free_tensor(PyObject *capsule) {
+    dia_tensor_free(PyCapsule_GetPointer(capsule, NULL));
+}
+
+PyObject *py_array_adopt(dia_tensor *tensor) {
+    PyObject *owner = PyCapsule_New(tensor, NULL, free_tensor);
+    if (!owner) {
+        dia_tensor_free(tensor);
+        return NULL;
+    }
+    npy_intp sizes[DIA_MAX_RANK];
+    for (int axis = 0; axis < tensor->rank; axis++)
+        sizes[axis] = tensor->shape[axis];
+    PyArray_Descr *descriptor = (PyArray_Descr *)py_dtype(tensor->dtype);
+    PyObject *array = descriptor ? PyArray_NewFromDescr(&PyArray_Type, descriptor, tensor->rank, sizes, NULL,
+                                                        tensor->data, NPY_ARRAY_CARRAY, NULL)
+                                 : NULL;
+    if (!array)
+        Py_DECREF(owner);
+    else if (PyArray_SetBaseObject((PyArrayObject *)array, owner) < 0)
+        Py_CLEAR(array);
+    return array;
+}
+
 PyObject *py_array_like(PyObject *like, dia_dtype dtype, dia_tensor *tensor) {
     PyArray_Descr *descriptor = (PyArray_Descr *)py_dtype(dtype);
     if (!descriptor)

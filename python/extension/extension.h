@@ -24,6 +24,7 @@
     PART(pool)                                                                                                         \
     PART(tape)                                                                                                         \
     PART(trainer)                                                                                                      \
+    PART(nn)                                                                                                           \
     PART(description)                                                                                                  \
     PART(model)
 
@@ -82,6 +83,9 @@ PyObject *py_array_new(dia_dtype dtype, int rank, const int64_t *shape, dia_tens
 
 /* As py_array_new(), with the shape of `like`, an array from these functions, and its order in memory. */
 PyObject *py_array_like(PyObject *like, dia_dtype dtype, dia_tensor *tensor);
+
+/* An array over a tensor from dia_tensor_new(), which it takes over, also when it fails. */
+PyObject *py_array_adopt(dia_tensor *tensor);
 
 /* The numpy.dtype. */
 PyObject *py_dtype(dia_dtype dtype);

@@ -15,19 +15,20 @@ static void trainer_dealloc(PyObject *object) {
     PyObject_Free(self);
 }
 
-static bool make_optimizer(py_trainer *self, PyObject *fields) {
+dia_optimizer *py_optimizer_new(PyObject *fields) {
     dia_optimizer_options o;
     dia_optimizer_options_init(&o, sizeof o, DIA_SGD);
     int kind;
     long long warmup, total;
     if (!PyArg_ParseTuple(fields, "iddd(dd)dLLdd", &kind, &o.learning_rate, &o.weight_decay, &o.momentum, &o.beta1,
                           &o.beta2, &o.epsilon, &warmup, &total, &o.final_rate, &o.clip_norm))
-        return py_blame(DIA_ERROR_ARGUMENT, "optimizer");
+        return (void *)py_blame(DIA_ERROR_ARGUMENT, "optimizer");
     o.kind = (dia_optimizer_kind)kind;
     o.warmup_steps = warmup;
     o.total_steps = total;
     dia_error error;
-    return (self->optimizer = dia_optimizer_new(&o, &error)) || py_raise(&error);
+    dia_optimizer *optimizer = dia_optimizer_new(&o, &error);
+    return optimizer ? optimizer : (void *)py_raise(&error);
 }
 
 static bool make_trainer(py_trainer *self, PyObject *fields) {
@@ -63,7 +64,7 @@ static PyObject *trainer_new(PyTypeObject *type, PyObject *arguments, PyObject *
     if (!self)
         return NULL;
     self->model = (py_model *)Py_NewRef(model);
-    if (!make_optimizer(self, optimizer) || !make_trainer(self, options))
+    if (!(self->optimizer = py_optimizer_new(optimizer)) || !make_trainer(self, options))
         Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -227,9 +228,6 @@ static PyObject *save(py_trainer *self, PyObject *path) {
 static PyObject *load(py_trainer *self, PyObject *path) {
     return with_path(self, path, dia_trainer_load);
 }
-
-#define METHOD(name, convention)                                                                                       \
-    { #name, PY_FUNCTION(name), convention }
 
 static PyMethodDef methods[] = {
     METHOD(step, METH_VARARGS),

@@ -1,4 +1,4 @@
-/* What trainer.c and tape.c share. diabolo/_training.py puts the keywords and the locks around them. */
+/* What trainer.c, tape.c and nn.c share. diabolo/_training.py puts the keywords and the locks around them. */
 #ifndef DIA_PYTHON_TRAINER_H
 #define DIA_PYTHON_TRAINER_H
 
@@ -24,6 +24,12 @@ void py_tensors_clear(py_tensors *tensors);
 
 /* Stores a copy of `tensor` under `name`, unless it is NULL. */
 bool py_dict_put_copy(PyObject *dict, const char *name, const dia_tensor *tensor);
+
+#define METHOD(name, convention)                                                                                       \
+    { #name, PY_FUNCTION(name), convention }
+
+/* From the tuple of Optimizer._fields(). */
+dia_optimizer *py_optimizer_new(PyObject *fields);
 
 PyObject *py_trainer_forward(py_trainer *self, PyObject *arguments);
 

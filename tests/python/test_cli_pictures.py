@@ -265,4 +265,4 @@ def test_the_c_example_gives_a_picture(command):
     example = [command.parent / "examples" / "run_model", ROOT / "demo" / "upscaler.onnx"]
     header, data = subprocess.run(example, capture_output=True, check=True).stdout.split(b"\n", 1)
     assert header == b"P6 320 240 255" and len(data) == 320 * 240 * 3
-    assert data[:3] == bytes([40] * 3) and max(data) >= 220
+    assert all(abs(value - 40) <= 2 for value in data[:3]) and max(data) >= 220
