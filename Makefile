@@ -23,7 +23,7 @@ BENCH_PYTHON ?= $(PEERS)/bin/python
 
 VENV := build/venv
 PEERS := build/peers
-BENCHMARKS := inference batch_norm conv_transpose loading training training_accuracy
+BENCHMARKS := inference batch_norm conv_transpose loading training training_accuracy scaling chart
 C_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]')
 
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)

@@ -386,7 +386,7 @@ static void cut_work(const dia_lowering *lowering, plan *p, int64_t tasks, bool 
     int64_t threads = dia_min(dia_lowering_threads(lowering), tasks),
             rows = dia_tile_rows(kernels->registers, p->vectors);
     int64_t tile_bytes = dia_point_count(f) * (dia_source_count(f) * p->inputs + p->width) * (int64_t)sizeof(float);
-    int64_t count = CHUNKED_TILES;
+    int64_t count = dia_clamp(p->tiling.tiles * p->groups * p->panels / threads, rows, CHUNKED_TILES);
     if (p->is_kept) {
         count = dia_min(POINTS_BYTES / (f->is_flat ? 4 : 1) / tile_bytes,
                         dia_ceil_div(p->tiling.tiles * p->groups, dia_min(tasks, 2 * threads)));
