@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-enum { MOST_PIXELS = 1536, LEAST_PIXELS = 48, MOST_PHASES = 4096, PANEL_BYTES = 128 << 10 };
+enum { MOST_PIXELS = 1536, LEAST_PIXELS = 48, FEWEST_PIXELS = 12, MOST_PHASES = 4096, PANEL_BYTES = 128 << 10 };
 
 typedef struct phase {
     int64_t index[DIA_GRID_AXES];
@@ -84,7 +84,8 @@ static void multiply_phase(const plan *p, const item *it, const phase *ph) {
                            .b_segments = ph->b_segments,
                            .a_step = 1,
                            .b_step = p->width,
-                           .row_keys = residual ? it->residual_rows : NULL, .prefetch = it->prefetch};
+                           .row_keys = residual ? it->residual_rows : NULL,
+                           .prefetch = it->prefetch};
     for (int64_t column = 0; column < columns; column += p->width)
         for (int64_t k = 0; k < p->depth; k += p->chunk) {
             bool is_last = k + p->chunk >= p->depth;
@@ -172,8 +173,10 @@ static int64_t taps_to_merge(const plan *p) {
 static bool list_phases(dia_lowering *lowering, plan *p) {
     /* Whether taps merge depends on the boxes, and so on the threads. The order of the sum must not:
      * a sum that is cut into chunks has no merged taps. */
-    int64_t chunks =
-        dia_ceil_div(p->panel_floats / dia_min(p->grid.phases, p->grid.taps) * (int64_t)sizeof(float), PANEL_BYTES);
+    int64_t width =
+        dia_panel_vectors(dia_lowering_kernels(lowering), p->outputs) * (int64_t)dia_lowering_kernels(lowering)->lanes;
+    int64_t chunks = dia_ceil_div(
+        p->grid.taps * p->inputs * width / dia_min(p->grid.phases, p->grid.taps) * (int64_t)sizeof(float), PANEL_BYTES);
     int64_t merged = chunks == 1 ? taps_to_merge(p) : 1, taps[DIA_GRID_AXES];
     int64_t *tables = dia_lower_alloc(lowering, 2 * p->grid.taps, sizeof *tables);
     p->phases = dia_lower_alloc(lowering, p->grid.phases, sizeof *p->phases);
@@ -223,6 +226,17 @@ static double cost(const dia_lowering *lowering, const dia_conv_problem *problem
 /* Boxes fit the cache. For more tasks they shrink, or, if the weights are the larger, panels are shared out. */
 static void cut_work(const dia_lowering *lowering, plan *p, int64_t tasks) {
     const dia_grid *grid = &p->grid;
+    const dia_kernels *kernels = dia_lowering_kernels(lowering);
+    /* With many threads on a small picture, a task is worth more than a full register tile. */
+    p->vectors = dia_panel_vectors(kernels, p->outputs);
+    int64_t threads = dia_min(dia_lowering_threads(lowering), tasks);
+    bool is_scarce = threads > 2 && dia_ceil_div(grid->positions, LEAST_PIXELS) * p->groups *
+                                            dia_ceil_div(p->outputs, (int64_t)p->vectors * kernels->lanes) <
+                                        threads;
+    p->vectors = is_scarce ? 1 : p->vectors;
+    p->width = (int64_t)p->vectors * kernels->lanes;
+    p->panels = dia_ceil_div(p->outputs, p->width);
+    p->panel_floats = grid->taps * p->inputs * p->width;
     int64_t read = p->inputs;
     for (int i = 1; i < DIA_GRID_AXES; i++)
         read = dia_min(dia_saturating_mul(read, dia_min(grid->axes[i].step, grid->axes[i].taps)), DIA_MAX_BYTES);
@@ -232,7 +246,7 @@ static void cut_work(const dia_lowering *lowering, plan *p, int64_t tasks) {
     bool weights_dominate = p->panels * p->panel_floats > dia_saturating_mul(grid->positions, read);
     p->parts = weights_dominate ? dia_min(p->panels, dia_ceil_div(tasks, p->groups)) : 1;
     int64_t wanted = dia_ceil_div(tasks, p->groups * p->parts);
-    pixels = dia_min(pixels, dia_max(dia_ceil_div(grid->positions, wanted), LEAST_PIXELS));
+    pixels = dia_min(pixels, dia_max(dia_ceil_div(grid->positions, wanted), is_scarce ? FEWEST_PIXELS : LEAST_PIXELS));
     p->boxes = dia_cut_grid(grid, pixels, dia_lowering_threads(lowering));
     p->parts = dia_clamp(dia_ceil_div(tasks, p->boxes.count * p->groups), 1, p->panels);
     if (p->held_channels)
@@ -242,17 +256,12 @@ static void cut_work(const dia_lowering *lowering, plan *p, int64_t tasks) {
 }
 
 static void lower(dia_lowering *lowering, const dia_conv_problem *problem) {
-    const dia_kernels *kernels = dia_lowering_kernels(lowering);
     plan p = {problem->grid, .groups = problem->groups, .inputs = problem->inputs, .outputs = problem->outputs};
-    p.vectors = dia_panel_vectors(kernels, p.outputs);
-    p.width = (int64_t)p.vectors * kernels->lanes;
-    p.panels = dia_ceil_div(p.outputs, p.width);
-    p.panel_floats = p.grid.taps * p.inputs * p.width;
     p.held_channels = !dia_writes_channels_last(problem);
     double cycles =
         cost(lowering, problem) + dia_chain_cycles(&problem->chain) / 4 * (double)dia_tensor_count(&problem->y.tensor);
     int64_t tasks =
-        dia_lower_task_count(lowering, cycles + (double)(p.groups * p.panels * p.panel_floats) / 8, INT64_MAX);
+        dia_lower_task_count(lowering, cycles + (double)dia_tensor_count(&problem->weight.tensor) / 8, INT64_MAX);
     cut_work(lowering, &p, tasks);
     p.weights = dia_panels_of(&problem->weight.tensor, p.width);
     if (dia_packs_late(&problem->weight, p.boxes.count)) {

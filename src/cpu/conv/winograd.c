@@ -15,7 +15,7 @@ enum { POINTS = DIA_TILE_POINTS * DIA_TILE_POINTS, GATHERED_FLOATS = DIA_MAX_TIL
 /* Transformed weights are four or more times as large. Where they would outgrow the cache, tasks transform
  * a chunk at a time from the packed ones instead. The sums, and their order, are the same either way. */
 enum { KEPT_BYTES = 2500000, CHUNK_INPUTS = 64, CHUNKED_TILES = 64, CHUNKED_VECTORS = 2 };
-enum { POINTS_BYTES = 300000, LEAST_TILES = 18 };
+enum { POINTS_BYTES = 300000, LEAST_TILES = 18, FEWEST_TILES = 4 };
 
 typedef struct transforming {
     dia_filters filters;
@@ -126,10 +126,11 @@ static int64_t *segments_of(const plan *p, int phase, int point) {
 }
 
 static dia_product product_for(const plan *p, const item *it) {
-    return (dia_product){dia_box_size(&it->box), dia_round_up(it->columns, it->task->kernels->lanes),
-                         .vectors = p->vectors,  .a_rows = it->a_rows,
-                         .c_rows = it->c_rows,   .a_step = 1,
-                         .b_step = p->width,     .b_segments = segments_of(p, dia_phase_count(&p->tiling.filters), 0), .prefetch = it->prefetch};
+    return (dia_product){dia_box_size(&it->box),  dia_round_up(it->columns, it->task->kernels->lanes),
+                         .vectors = p->vectors,   .a_rows = it->a_rows,
+                         .c_rows = it->c_rows,    .a_step = 1,
+                         .b_step = p->width,      .b_segments = segments_of(p, dia_phase_count(&p->tiling.filters), 0),
+                         .prefetch = it->prefetch};
 }
 
 /* Returns where the next phase's weights start. */
@@ -224,9 +225,11 @@ static void transform_outputs(const plan *p, const item *it, int phase) {
 static dia_box cover(const plan *p, dia_box box, bool in_phases) {
     for (int i = DIA_TILED_Y + p->tiling.filters.is_flat; i < DIA_GRID_AXES; i++) {
         const dia_grid_axis *axis = &p->grid.axes[i];
-        int64_t scale = DIA_TILE_OUTPUTS * (in_phases ? axis->phases : 1), spacing = p->tiling.axes[i - DIA_TILED_Y].spacing;
+        int64_t scale = DIA_TILE_OUTPUTS * (in_phases ? axis->phases : 1),
+                spacing = p->tiling.axes[i - DIA_TILED_Y].spacing;
         box.start[i] = (box.start[i] - box.start[i] % spacing) * scale;
-        box.count[i] = dia_min(dia_round_up(box.count[i], spacing) * scale, (in_phases ? axis->out : axis->size) - box.start[i]);
+        box.count[i] =
+            dia_min(dia_round_up(box.count[i], spacing) * scale, (in_phases ? axis->out : axis->size) - box.start[i]);
     }
     return box;
 }
@@ -238,7 +241,8 @@ static dia_box box_at(const plan *p, int64_t index) {
 
 static void look_ahead(const plan *p, const item *it, int64_t index) {
     *it->prefetch = (dia_prefetch){0};
-    dia_box outputs = cover(p, it->box, true), next = cover(p, box_at(p, dia_min(index + 1, p->boxes.count - 1)), false);
+    dia_box outputs = cover(p, it->box, true),
+            next = cover(p, box_at(p, dia_min(index + 1, p->boxes.count - 1)), false);
     dia_patch patch = dia_patch_of(&outputs, 0, 0, p->outputs);
     dia_prefetch_outputs(it->prefetch, &p->tail, it->task->data, &patch);
     dia_prefetch_inputs(it->prefetch, &p->grid, &next, it->task->data[DIA_X_DATA], p->x_strides, p->inputs);
@@ -378,23 +382,31 @@ static void cut_work(const dia_lowering *lowering, plan *p, int64_t tasks, bool 
     const dia_filters *f = &p->tiling.filters;
     p->vectors = p->is_kept ? dia_panel_vectors(kernels, p->outputs)
                             : (int)dia_min(dia_ceil_div(p->outputs, kernels->lanes), CHUNKED_VECTORS);
+    int64_t threads = dia_min(dia_lowering_threads(lowering), tasks), tiles = p->tiling.tiles * p->groups;
+    /* With many threads on a small picture, a task is worth more than a full register tile. */
+    bool is_scarce =
+        threads > 2 &&
+        dia_ceil_div(tiles, LEAST_TILES) * dia_ceil_div(p->outputs, (int64_t)p->vectors * kernels->lanes) < threads;
+    p->vectors = is_scarce ? 1 : p->vectors;
     p->width = (int64_t)p->vectors * kernels->lanes;
     p->panels = dia_ceil_div(p->outputs, p->width);
     p->chunk = p->is_kept
                    ? p->inputs
                    : dia_round_up(dia_ceil_div(p->inputs, dia_ceil_div(p->inputs, CHUNK_INPUTS)), kernels->lanes);
-    int64_t threads = dia_min(dia_lowering_threads(lowering), tasks),
-            rows = dia_tile_rows(kernels->registers, p->vectors);
+    int64_t rows = dia_tile_rows(kernels->registers, p->vectors);
     int64_t tile_bytes = dia_point_count(f) * (dia_source_count(f) * p->inputs + p->width) * (int64_t)sizeof(float);
-    int64_t count = dia_clamp(p->tiling.tiles * p->groups * p->panels / threads, rows, CHUNKED_TILES);
-    if (p->is_kept) {
-        count = dia_min(POINTS_BYTES / (f->is_flat ? 4 : 1) / tile_bytes,
-                        dia_ceil_div(p->tiling.tiles * p->groups, dia_min(tasks, 2 * threads)));
+    int64_t count = dia_clamp(tiles * p->panels / threads, FEWEST_TILES, CHUNKED_TILES);
+    if (p->is_kept && !is_scarce) {
+        count =
+            dia_min(POINTS_BYTES / (f->is_flat ? 4 : 1) / tile_bytes, dia_ceil_div(tiles, dia_min(tasks, 2 * threads)));
         count = dia_round_up(dia_max(count, LEAST_TILES), rows);
     }
     p->boxes = dia_cut_tiles(&p->tiles, &p->tiling, &p->grid, count, threads, needs_patches);
     int64_t boxes = p->boxes.count * p->groups;
-    p->parts = dia_min(boxes % threads && boxes < 4 * threads ? dia_ceil_div(threads, boxes % threads) : 1, p->panels);
+    p->parts = dia_min(boxes < threads                          ? dia_ceil_div(threads, boxes)
+                       : boxes % threads && boxes < 4 * threads ? 2
+                                                                : 1,
+                       p->panels);
     p->point_step =
         dia_lay_out_points(&p->tiling, &p->grid, p->boxes.largest, dia_round_up(p->chunk, kernels->lanes), p->steps);
     p->sum_step = dia_odd_lines(p->boxes.positions * p->width);
