@@ -96,6 +96,13 @@ static bool time_steps(measurement *result, double seconds, dia_error *error) {
     return ok;
 }
 
+static bool measure_limits(measurement *result, dia_error *error) {
+    dia_pool *pool = dia_pool_new(dia_model_threads(result->model), error);
+    bool ok = pool && dia_pool_measure(pool, &result->peak_flops, &result->copy_bytes, error) == DIA_OK;
+    dia_pool_free(pool);
+    return ok;
+}
+
 static bool measure(measurement *result, dia_error *error) {
     double start = seconds_now();
     result->model = load_model(result->path, error);
@@ -105,7 +112,7 @@ static bool measure(measurement *result, dia_error *error) {
     return result->session && bind_inputs(result, error) &&
            time_call(dia_session_plan, result->session, &result->plan, error) &&
            time_call(dia_session_run, result->session, &result->first_run, error) && time_runs(result, share, error) &&
-           (!wants_profile || time_steps(result, share, error));
+           (!wants_profile || (time_steps(result, share, error) && measure_limits(result, error)));
 }
 
 static int execute(int count, const char **operands) {

@@ -12,7 +12,8 @@ typedef struct measurement {
     double load, plan, first_run;
     size_t runs;
     double fastest, median, slowest;
-    double *step_medians; /* NULL without --profile. */
+    double *step_medians;          /* NULL without --profile. */
+    double peak_flops, copy_bytes; /* The machine's limits, each second; only with --profile. */
 } measurement;
 
 void print_measurement(const measurement *result);

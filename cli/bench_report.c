@@ -17,15 +17,17 @@ static void print_steps(const measurement *result) {
     double total = 0;
     for (size_t i = 0; i < count; i++)
         total += result->step_medians[i];
-    table rows = {"rrrrrllll"};
-    table_add_headings(&rows, "ms\tshare\tGFLOP/s\tGB/s\ttasks\t" STEP_HEADINGS);
+    table rows = {"rrrrrrrllll"};
+    table_add_headings(&rows, "ms\tshare\tGFLOP/s\tpeak\tGB/s\tcopy\ttasks\t" STEP_HEADINGS);
     for (size_t i = 0; i < count; i++) {
         const dia_step_info *step = dia_session_step(result->session, i);
         double seconds = result->step_medians[i];
         table_add(&rows, "%.3f", seconds * 1e3);
         table_add(&rows, "%.1f%%", ratio(seconds, total) * 100);
         table_add(&rows, "%.1f", ratio(step->flops, seconds) / 1e9);
+        table_add(&rows, "%.0f%%", ratio(step->flops, seconds * result->peak_flops) * 100);
         table_add(&rows, "%.1f", ratio(step->bytes, seconds) / 1e9);
+        table_add(&rows, "%.0f%%", ratio(step->bytes, seconds * result->copy_bytes) * 100);
         table_add(&rows, "%" PRId64, step->tasks);
         add_step_cells(&rows, step);
     }
@@ -45,6 +47,9 @@ void print_measurement(const measurement *result) {
            result->plan * 1e3, result->first_run * 1e3, (double)dia_session_peak_memory(result->session) / 1e6);
     printf("  median %.3f ms of %zu runs (%.3f to %.3f), %.3g GFLOP at %.1f GFLOP/s\n", result->median * 1e3,
            result->runs, result->fastest * 1e3, result->slowest * 1e3, flops / 1e9, ratio(flops, result->median) / 1e9);
+    if (result->step_medians)
+        printf("  this machine: peak %.1f GFLOP/s, copy %.1f GB/s\n", result->peak_flops / 1e9,
+               result->copy_bytes / 1e9);
 }
 
 /* JSON holds only UTF-8, which a name need not be. */
@@ -102,8 +107,11 @@ void print_measurement_json(const measurement *result) {
     json_object_set_new(root, "min_seconds", json_real(result->fastest));
     json_object_set_new(root, "median_seconds", json_real(result->median));
     json_object_set_new(root, "max_seconds", json_real(result->slowest));
-    if (result->step_medians)
+    if (result->step_medians) {
+        json_object_set_new(root, "peak_flops_per_second", json_real(result->peak_flops));
+        json_object_set_new(root, "copy_bytes_per_second", json_real(result->copy_bytes));
         json_object_set_new(root, "steps", json_steps(result));
+    }
     json_dumpf(root, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12));
     putchar('\n');
     json_decref(root);

@@ -27,6 +27,12 @@ DIA_API dia_pool *dia_pool_new_external(int threads, dia_pool_runner *runner, vo
 /** The pool's thread count. NULL stands for the calling thread alone, here and everywhere. */
 DIA_API int dia_pool_threads(const dia_pool *pool);
 
+/** Measures the most that the pool's threads can do, in about a tenth of a second and 128 MiB: arithmetic in
+ * products of cached matrices, where a multiply-add counts as two, and bytes read plus written by a large copy.
+ */
+DIA_API dia_status dia_pool_measure(dia_pool *pool, double *flops_per_second, double *bytes_per_second,
+                                    dia_error *error);
+
 /** Frees a pool that nothing uses any more. */
 DIA_API void dia_pool_free(dia_pool *pool);
 

@@ -17,6 +17,7 @@ from diabolo._core import (
     get_num_threads,
     instruction_set,
     load,
+    measure_limits,
     set_num_threads,
 )
 from diabolo._errors import Error, ErrorCode, ModelWarning
@@ -43,6 +44,7 @@ __all__ = [
     "get_num_threads",
     "instruction_set",
     "load",
+    "measure_limits",
     "nn",
     "set_num_threads",
 ]

@@ -41,11 +41,28 @@ static PyObject *get_num_threads(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
     return PyLong_FromLong(shared_pool ? dia_pool_threads(pool_of(shared_pool)) : dia_available_threads());
 }
 
+static PyObject *measure_limits(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    dia_pool *pool;
+    PyObject *owner = py_shared_pool(&pool);
+    if (!owner)
+        return NULL;
+    double flops, bytes;
+    dia_error error;
+    PyThreadState *state = PyEval_SaveThread();
+    dia_status status = dia_pool_measure(pool, &flops, &bytes, &error);
+    PyEval_RestoreThread(state);
+    Py_DECREF(owner);
+    return status == DIA_OK ? Py_BuildValue("dd", flops, bytes) : py_raise(&error);
+}
+
 static PyMethodDef functions[] = {
     {"set_num_threads", set_num_threads, METH_O,
      "set_num_threads(threads, /)\n--\n\nSet the threads that functions use. A loaded model has its own."},
     {"get_num_threads", get_num_threads, METH_NOARGS,
      "get_num_threads()\n--\n\nThe threads that functions use: at first, the CPUs available."},
+    {"measure_limits", measure_limits, METH_NOARGS,
+     "measure_limits()\n--\n\nThe peak FLOP/s of the threads that functions use, and their bytes per second in a large "
+     "copy."},
     {0},
 };
 

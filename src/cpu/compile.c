@@ -2,6 +2,7 @@
 #include "cpu/lower/lowerings.h"
 #include "cpu/lowering_state.h"
 #include "ops/ops.h"
+#include "passes/bands/bands.h"
 
 #include <string.h>
 
@@ -64,7 +65,7 @@ static void describe_steps(dia_lowering *l, int first, const char *name, const d
     if (!main)
         return;
     main->flops = dia_node_flops(node);
-    main->fused = node->fusion ? node->fusion->ops : "";
+    main->fused = node->fusion ? node->fusion->ops : dia_bands_of(node) ? dia_bands_of(node)->ops : "";
     if (node->outputs[0])
         main->output = node->outputs[0]->tensor;
 }
@@ -82,7 +83,17 @@ static void lower_node(dia_lowering *l, const dia_node *node) {
         operands[0] = dia_lower_input(l, node->outputs[0]);
         dia_lower_chain(l, &operands[0], &chain, operands);
     }
-    describe_steps(l, first, node->name, node);
+    if (!l->target.whole)
+        describe_steps(l, first, node->name, node);
+}
+
+static void place_part(dia_lowering *l, const dia_cpu_view *view) {
+    if (view->buffer->address.home == DIA_IN_OUTPUT)
+        return;
+    int order[DIA_MAX_RANK];
+    dia_memory_order(&view->tensor, order);
+    dia_cpu_view part = dia_lower_in_whole(l, dia_lower_only_leaves(l, l->graph->outputs[0]) ? NULL : order);
+    dia_lower_copy(l, &part, view);
 }
 
 /* A buffer that holds exactly an output becomes the caller's. Any other output is copied. */
@@ -93,6 +104,10 @@ static void place_output(dia_lowering *l, int index) {
     int64_t bytes = (int64_t)dia_tensor_bytes(&value->tensor);
     if (!bytes)
         return;
+    if (l->target.whole) {
+        place_part(l, &view);
+        return;
+    }
     if (view.buffer->address.home == DIA_IN_WORKSPACE && view.buffer->span.bytes == bytes &&
         dia_is_dense(&view.tensor, NULL)) {
         view.buffer->address = address;

@@ -152,17 +152,32 @@ static void narrow_to_part(dia_cpu_view *whole, const dia_node *concat, const di
     dia_view_narrow(whole, axis, start, part->tensor.shape[axis], 1);
 }
 
+dia_cpu_view dia_lower_in_whole(dia_lowering *lowering, const int *order) {
+    dia_lowering *outer = lowering->target.whole;
+    dia_cpu_view whole = dia_lower_output(outer, outer->node->outputs[0], order);
+    dia_cpu_view part =
+        dia_lower_buffer(lowering, (dia_cpu_address){DIA_IN_OUTPUT}, &lowering->graph->outputs[0]->tensor, NULL);
+    memcpy(part.tensor.strides, whole.tensor.strides, sizeof part.tensor.strides);
+    return part;
+}
+
 static dia_cpu_view place_output(dia_lowering *lowering, const dia_value *value, const int *order, int depth) {
     const dia_node *container = lowering->places[value->id].container;
-    if (!container || depth == MAX_NESTED_CONCATS)
+    bool is_part = lowering->target.whole && lowering->places[value->id].is_output;
+    if (!is_part && (!container || depth == MAX_NESTED_CONCATS))
         return dia_lower_dense_output(lowering, value, order);
-    const dia_value *whole = container->outputs[0];
-    const dia_cpu_view *placed = lowering->places[whole->id].view;
-    dia_cpu_view slice = placed ? *placed : place_output(lowering, whole, order, depth + 1);
-    if (container->op == &dia_op_pad)
-        dia_narrow_to_interior(&slice, container);
-    else
-        narrow_to_part(&slice, container, value);
+    dia_cpu_view slice;
+    if (is_part) {
+        slice = dia_lower_in_whole(lowering, order);
+    } else {
+        const dia_value *whole = container->outputs[0];
+        const dia_cpu_view *placed = lowering->places[whole->id].view;
+        slice = placed ? *placed : place_output(lowering, whole, order, depth + 1);
+        if (container->op == &dia_op_pad)
+            dia_narrow_to_interior(&slice, container);
+        else
+            narrow_to_part(&slice, container, value);
+    }
     if (!fit_to_order(&slice.tensor, order))
         return dia_lower_dense_output(lowering, value, order);
     dia_lower_alias(lowering, value, &slice);
@@ -177,7 +192,10 @@ dia_cpu_view dia_lower_output(dia_lowering *lowering, const dia_value *value, co
 }
 
 bool dia_lower_only_leaves(const dia_lowering *lowering, const dia_value *value) {
-    return lowering->places[value->id].is_output && value->uses == 1;
+    const dia_lowering *outer = lowering->target.whole;
+    if (!lowering->places[value->id].is_output || value->uses != 1)
+        return false;
+    return !outer || (outer->places[outer->node->outputs[0]->id].is_output && outer->node->outputs[0]->uses == 1);
 }
 
 /* A broadcast element counts once. */

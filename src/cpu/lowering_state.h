@@ -43,4 +43,7 @@ struct dia_lowering {
 dia_cpu_view dia_lower_buffer(dia_lowering *lowering, dia_cpu_address address, const dia_tensor *like,
                               const int *order);
 
+/* Where a part writes its output: in the whole's, which lies in `order` unless it has been placed already. */
+dia_cpu_view dia_lower_in_whole(dia_lowering *lowering, const int *order);
+
 #endif

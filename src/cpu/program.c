@@ -15,6 +15,7 @@ static void run_task(void *context, int64_t index, int worker) {
     const shared_step *step = context;
     dia_cpu_task task = step->task;
     task.index = index;
+    task.worker = worker;
     if (task.scratch)
         task.scratch = (char *)task.scratch + (size_t)worker * step->scratch_step;
     step->run(&task);

@@ -26,6 +26,8 @@ typedef struct dia_cpu_target {
     const dia_tensor *inputs;   /* their strides, which permute a dense tensor; NULL if all are dense */
     int early_outputs;          /* so many of the first outputs can be had without running the whole */
     bool avoids_winograd;
+    /* For a graph that computes a part of the output of the node being lowered there, and writes it in place. */
+    struct dia_lowering *whole;
 } dia_cpu_target;
 
 /* Lowers a specialised graph. NULL, with the graph's status set, on failure. */

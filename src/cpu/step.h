@@ -14,6 +14,7 @@ typedef struct dia_cpu_task {
     const dia_kernels *kernels;
     dia_pool *pool;   /* only for a step of one task, which may share out its own work */
     dia_error *error; /* only for a step of one task; the others cannot fail */
+    int worker;       /* below the pool's thread count; tasks that run at once differ in it */
 } dia_cpu_task;
 
 typedef dia_status dia_cpu_task_function(const dia_cpu_task *task);

@@ -28,6 +28,16 @@ dia_status dia_graph_status(const dia_graph *graph, dia_error *error) {
     return graph->status;
 }
 
+void dia_graph_lend(const dia_graph *graph, dia_graph *inner) {
+    inner->arena = graph->arena;
+}
+
+void dia_graph_take_back(dia_graph *graph, const dia_graph *inner) {
+    graph->arena = inner->arena;
+    if (graph->status == DIA_OK)
+        graph->status = dia_graph_status(inner, &graph->error);
+}
+
 static bool fits(dia_graph *graph, bool had_memory) {
     if (!had_memory && graph->status == DIA_OK)
         graph->status = dia_fail_memory(&graph->error);

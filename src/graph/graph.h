@@ -55,6 +55,11 @@ void dia_graph_free(dia_graph *graph);
 /* The graph's status, with its message copied to `error`. */
 dia_status dia_graph_status(const dia_graph *graph, dia_error *error);
 
+/* A graph inside another has no arena of its own. Between these two calls it has the other's, which must
+ * allocate nothing meanwhile, and which then takes on its failure. */
+void dia_graph_lend(const dia_graph *graph, dia_graph *inner);
+void dia_graph_take_back(dia_graph *graph, const dia_graph *inner);
+
 /* Passes `pointer` through, and fails the graph for lack of memory if it is NULL. */
 void *dia_graph_check(dia_graph *graph, const void *pointer);
 

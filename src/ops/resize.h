@@ -43,6 +43,12 @@ dia_resize dia_resize_of(const dia_node *node);
 /* Whether output i along the axis is simply input i. */
 bool dia_resize_keeps_axis(const dia_resize *resize, int axis);
 
+/* Whether the axis grows by a whole factor, and all inputs away from the edges are treated alike. */
+bool dia_resize_is_periodic(const dia_resize *resize, int axis);
+
+/* f if output i along the axis is input i / f, rounded down, and otherwise 0. */
+int64_t dia_resize_repeats(const dia_resize *resize, int axis);
+
 /* The most taps that an output has along the axis. */
 int64_t dia_resize_max_taps(const dia_resize *resize, int axis);
 

@@ -87,3 +87,26 @@ int64_t dia_resize_taps(const dia_resize *resize, int axis, int64_t out, int64_t
     *first = dia_clamp((int64_t)rounded(resize->rounding, position), 0, a->in - 1);
     return 1;
 }
+
+/* Past this length, float32 may round positions differently from one period to the next. */
+enum { LONGEST_PERIODIC = 1 << 20 };
+
+bool dia_resize_is_periodic(const dia_resize *resize, int axis) {
+    const dia_resize_axis *a = &resize->axes[axis];
+    return resize->transform != DIA_RESIZE_ALIGN_CORNERS && resize->transform != DIA_RESIZE_TF_CROP_AND_RESIZE &&
+           a->in && a->out && a->out <= LONGEST_PERIODIC && a->out % a->in == 0 &&
+           a->scale * (double)a->in == (double)a->out;
+}
+
+int64_t dia_resize_repeats(const dia_resize *resize, int axis) {
+    const dia_resize_axis *a = &resize->axes[axis];
+    if (dia_resize_keeps_axis(resize, axis))
+        return 1;
+    if (resize->mode != DIA_NEAREST || !dia_resize_is_periodic(resize, axis))
+        return 0;
+    int64_t factor = a->out / a->in, last_of_first, first_of_second = 1;
+    dia_resize_taps(resize, axis, factor - 1, &last_of_first, &(double){0});
+    if (a->in > 1)
+        dia_resize_taps(resize, axis, factor, &first_of_second, &(double){0});
+    return last_of_first == 0 && first_of_second == 1 ? factor : 0;
+}

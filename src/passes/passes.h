@@ -25,6 +25,9 @@ void dia_widen(dia_graph *graph, dia_store *store);
 /* Drops nodes that do nothing, and replaces patterns by the one operator that they spell. */
 void dia_simplify(dia_graph *graph);
 
+/* Makes a ConvTranspose of each Conv, with a constant weight, whose input is a Resize that repeats pixels. */
+void dia_merge_enlarging(dia_graph *graph, dia_store *store);
+
 /* Appends nodes that give the gradient of sum(values[i] seeds[i]) with respect to each of `wrt`, in its
  * type and shape, or NULL where none flows. A seed may broadcast to its value. It comes before dia_fuse().
  * The caller makes outputs of the gradients or builds on them, and then calls dia_graph_tidy(). */
@@ -36,6 +39,10 @@ void dia_fuse(dia_graph *graph);
 
 /* A node that is nothing but its fusion's chain. Its input is operand 0. */
 extern const dia_operator dia_op_elementwise;
+
+/* Where values outgrow a core's cache of this size, makes one node of each run that is best computed a band
+ * of rows at a time. It comes last, and only the tuned CPU back end can run the result. */
+void dia_band(dia_graph *graph, int64_t cache_bytes);
 
 /* The passes between specialising and a tuned back end. */
 void dia_optimise(dia_graph *graph, dia_store *store);

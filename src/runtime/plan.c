@@ -1,5 +1,6 @@
 #include "runtime/plan.h"
 
+#include "base/cache_size.h"
 #include "base/memory.h"
 #include "passes/passes.h"
 #include "runtime/inputs.h"
@@ -43,8 +44,10 @@ static dia_status build(dia_plan *plan, dia_model *model, const dia_tensor *inpu
         return DIA_ERROR_MEMORY;
     plan->inputs = dia_remember_inputs(graph, model, inputs);
     dia_specialise(graph, model->file.graph, plan->inputs, plan->store);
-    if (model->kernels)
+    if (model->kernels) {
         dia_optimise(graph, plan->store);
+        dia_band(graph, dia_cache_size());
+    }
     plan->program =
         dia_cpu_compile(graph, &(dia_cpu_target){model->kernels, model->options.pool, plan->store, plan->inputs,
                                                  .avoids_winograd = !model->options.winograd});

@@ -128,17 +128,23 @@ static const dia_cpu_program *compile(dia_graph *graph, const trial *t) {
     dia_graph_tidy(graph);
     if (t->kernels)
         dia_optimise(graph, NULL);
+    if (t->kernels && t->expected->cache_bytes)
+        dia_band(graph, t->expected->cache_bytes);
     return dia_cpu_compile(graph, &(dia_cpu_target){t->kernels, t->pool, .inputs = t->inputs});
 }
 
 static void check_steps(const dia_cpu_program *program, const expectation *expected) {
-    bool has_kernel = !expected->kernel;
+    bool has_kernel = !expected->kernel, has_op = !expected->op, has_fused = !expected->fused;
     for (int i = 0; i < program->step_count; i++) {
         const dia_step_info *step = &program->infos[i];
         expect(expected->may_use_reference || strcmp(step->backend, "reference") != 0, "%s ran its reference kernel",
                step->op);
         has_kernel = has_kernel || strstr(step->kernel, expected->kernel);
+        has_op = has_op || strstr(step->op, expected->op);
+        has_fused = has_fused || strstr(step->fused, expected->fused);
     }
+    expect(has_op, "no step has the operator \"%s\"", expected->op);
+    expect(has_fused, "no step has fused \"%s\"", expected->fused);
     expect(has_kernel, "no step has the kernel \"%s\"", expected->kernel);
 }
 

@@ -53,6 +53,8 @@ typedef struct expectation {
     bool may_use_reference; /* otherwise a step that runs a reference kernel is a failure */
     const char *kernel;     /* words that some step's kernel must contain, or NULL */
     const char *error;      /* words of the error with which every run must fail, or NULL */
+    const char *op, *fused; /* the same as `kernel`, for those fields of a step */
+    int64_t cache_bytes;    /* for which bands are cut, or 0 for none */
     bool is_timed;          /* with --time, on one thread */
 } expectation;
 

@@ -79,7 +79,8 @@ def test_bench_reports_what_it_measured(shell):
     assert result["min_seconds"] <= result["median_seconds"] <= result["max_seconds"]
     assert result["flops"] == sum(step["flops"] for step in result["steps"]) == 2 * 9 * (3 * 8 + 8 * 2) * 8 * 12
     table = shell.ok(*arguments).splitlines()
-    assert table[0].split()[:5] == ["ms", "share", "GFLOP/s", "GB/s", "tasks"]
+    assert table[0].split()[:7] == ["ms", "share", "GFLOP/s", "peak", "GB/s", "copy", "tasks"]
+    assert result["peak_flops_per_second"] > 0 and result["copy_bytes_per_second"] > 0
     assert table.index("") == 1 + len(result["steps"])
 
 

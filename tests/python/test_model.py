@@ -271,3 +271,8 @@ def test_backend(proto, rng):
 
 def test_only_the_backend_imports_onnx():
     subprocess.run([sys.executable, "-c", "import sys, diabolo; assert 'onnx' not in sys.modules"], check=True)
+
+
+def test_limits_are_two_rates():
+    flops, copied = diabolo.measure_limits()
+    assert 0 < flops < np.inf and 0 < copied < np.inf

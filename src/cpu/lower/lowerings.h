@@ -4,6 +4,7 @@
 #include "cpu/lowering.h"
 
 dia_lower_function dia_lower_arg_extreme;
+dia_lower_function dia_lower_bands;
 dia_lower_function dia_lower_grid_sample;
 dia_lower_function dia_lower_lp_normalization;
 dia_lower_function dia_lower_lrn;

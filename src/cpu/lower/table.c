@@ -3,6 +3,7 @@
 #include "ops/gradients/internal.h"
 #include "ops/gradients/separable.h"
 #include "ops/ops.h"
+#include "passes/bands/bands.h"
 #include "passes/passes.h"
 
 static const struct {
@@ -15,6 +16,7 @@ static const struct {
     {&dia_op_arg_max, dia_lower_arg_extreme},
     {&dia_op_arg_min, dia_lower_arg_extreme},
     {&dia_op_average_pool, dia_lower_pooling},
+    {&dia_op_bands, dia_lower_bands},
     {&dia_op_batch_normalization, dia_lower_batch_norm},
     {&dia_op_cast, dia_lower_cast},
     {&dia_op_concat, dia_lower_concat},

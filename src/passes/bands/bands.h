@@ -1,0 +1,54 @@
+#ifndef DIA_PASSES_BANDS_BANDS_H
+#define DIA_PASSES_BANDS_BANDS_H
+
+/* A run of nodes can be computed a band of rows at a time, so that the values between them stay in a
+ * core's cache. Rows that two bands need are computed by both, which leaves the bands independent. */
+
+#include "passes/bands/rows.h"
+
+enum { DIA_MAX_BAND_NODES = 32, DIA_MAX_BAND_READS = 16, DIA_MAX_BAND_INPUTS = 32, DIA_MAX_BAND_KINDS = 8 };
+
+/* The one node that stands for a run. */
+typedef struct dia_bands {
+    dia_node node;
+    int64_t count, rows; /* bands in a sample, and rows of the output in each but the last */
+    /* Bands differ near the edges. Each kind has a graph for one sample, with the node's inputs and
+     * output, that lives in the arena of the node's graph. */
+    dia_graph *graphs[DIA_MAX_BAND_KINDS];
+    int kind_count;
+    uint8_t *kinds;
+    int64_t *first_rows; /* [band][input] */
+    const char *ops;     /* such as "Conv+Relu+Conv" */
+    double flops;
+} dia_bands;
+
+extern const dia_operator dia_op_bands;
+
+static inline const dia_bands *dia_bands_of(const dia_node *node) {
+    return node->op == &dia_op_bands ? (const dia_bands *)node : NULL;
+}
+
+/* A local node, among others in the graph's order. */
+typedef struct dia_band_member {
+    dia_node *node;
+    dia_row_rule rule;
+    int read_count;
+    struct {
+        dia_row_reading reading;
+        int back; /* how many places earlier its producer is, or 0 unless that may be in the same run */
+    } reads[DIA_MAX_BAND_READS];
+} dia_band_member;
+
+/* The rows of a member's output that its readers need, and the rows of its input that those need. */
+typedef struct dia_band_need {
+    dia_rows out, in;
+} dia_band_need;
+
+/* Completes `needs[at]`, whose `out` is known, and widens the needs of the members before it. */
+void dia_pass_need_back(const dia_band_member *members, dia_band_need *needs, int at);
+
+/* The node for `count` members, of which only the last has readers elsewhere. NULL if they cannot be cut
+ * into bands of so many rows. */
+dia_node *dia_make_bands(dia_graph *graph, const dia_band_member *members, int count, int64_t rows);
+
+#endif
