@@ -63,7 +63,7 @@ static bool list_pads(const dia_node *node, int64_t *pads) {
 }
 
 static bool pad_rule(const dia_node *node, dia_row_rule *rule) {
-    int64_t pads[2 * DIA_MAX_RANK];
+    int64_t pads[2 * DIA_MAX_RANK] = {0};
     bool is_plain = list_pads(node, pads);
     rule->pad = pads[DIA_ROW_AXIS];
     rule->mirrors = node->op == &dia_op_pad && !strcmp(dia_text_attribute(node, "mode", ""), "reflect");
@@ -229,7 +229,7 @@ dia_value *dia_add_rows(dia_graph *graph, const dia_node *node, const dia_row_ru
     if (node->op == &dia_op_resize || node->op == &dia_op_depth_to_space)
         return dia_crop_rows(graph, add_enlarged(graph, node, reads[0], in.count * rule->stride),
                              (dia_rows){out.begin - in.begin * rule->stride, out.count});
-    int64_t before, after, pads[2 * DIA_MAX_RANK];
+    int64_t before, after, pads[2 * DIA_MAX_RANK] = {0};
     dia_row_padding(rule, in, out, &before, &after);
     dia_node pattern = *node;
     dia_value *inputs[] = {reads[0], NULL, NULL};
