@@ -37,15 +37,6 @@ dia_model *load_model(const char *path, dia_error *error) {
     return dia_model_load(path, &options, error);
 }
 
-dia_model *load_model_to_train(const char *path, dia_error *error) {
-    dia_model_options options = common_model_options();
-    dia_model *model = load_model(path, error), *untied = NULL;
-    if (model && dia_model_untie(model, &options, &untied, error) == DIA_OK && !untied)
-        return model;
-    dia_model_free(model);
-    return untied;
-}
-
 int report_usage(const command *self, const char *problem) {
     print_line(stderr, "diabolo: %s; see 'diabolo %s --help'", problem, self->name);
     return EXIT_USAGE;

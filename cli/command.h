@@ -31,7 +31,4 @@ dia_model_options common_model_options(void);
 /* Loads a model with those options. */
 dia_model *load_model(const char *path, dia_error *error);
 
-/* The same, with a tensor of its own for each weight that the exporter merged with another. */
-dia_model *load_model_to_train(const char *path, dia_error *error);
-
 #endif

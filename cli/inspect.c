@@ -78,14 +78,6 @@ static void show_variables(const dia_model *model) {
            counts[DIA_ROLE_LEARNED], counts[DIA_ROLE_STATISTIC], counts[DIA_ROLE_FIXED]);
 }
 
-/* As `train` would see the model. One that cannot be saved cannot be untied either, and is shown as it is. */
-static void show_learning(dia_model *model) {
-    dia_model *untied;
-    dia_model_untie(model, NULL, &untied, NULL);
-    show_variables(untied ? untied : model);
-    dia_model_free(untied);
-}
-
 static int compare_text(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
@@ -163,7 +155,7 @@ static int execute(int count, const char **operands) {
     show_ports("\nOutputs", outputs_of(model));
     show_metadata(model);
     show_layers(model);
-    show_learning(model);
+    show_variables(model);
     show_parameters(model);
     int status = EXIT_SUCCESS;
     if (!show_unsupported(model)) {

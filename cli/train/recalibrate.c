@@ -36,7 +36,7 @@ static int execute(int count, const char **operands) {
     if (!check_settings(&error))
         return report_usage(&recalibrate_command, error.message);
     examples data = {0};
-    dia_model *model = load_model_to_train(operands[0], &error);
+    dia_model *model = load_model(operands[0], &error);
     bool ok = model && has_statistics(model, operands[0], &error) && check_writable(settings.output, &error) &&
               find_examples(&data, model, false, &error) && prepare_examples(&data, model, &error);
     dia_trainer *trainer = ok ? dia_trainer_new(model, NULL, NULL, &error) : NULL;

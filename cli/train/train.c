@@ -69,7 +69,7 @@ static int execute(int count, const char **operands) {
     dia_error error;
     if (!check_settings(&error))
         return report_usage(&train_command, error.message);
-    training self = {load_model_to_train(operands[0], &error)};
+    training self = {load_model(operands[0], &error)};
     bool ok = self.model && find_examples(&self.data, self.model, true, &error) &&
               check_output(&self, operands[0], &error) && refresh_model(&self, &error) &&
               prepare_examples(&self.data, self.model, &error) && make_trainer(&self, &error) &&

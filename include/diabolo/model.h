@@ -114,12 +114,4 @@ DIA_API dia_status dia_model_save(dia_model *model, const char *path, dia_error 
 /** The bytes that dia_model_save() would write, as a new uint8 tensor. */
 DIA_API dia_tensor *dia_model_save_memory(dia_model *model, dia_error *error);
 
-/** Undoes an exporter's merging of weights that are equal only because they are fresh, such as a gamma and a
- * variance of ones. Each Identity that reads a shared initialiser of one repeated value gets a copy of its own.
- *
- * `*untied` is a new model, loaded with `options`, or NULL if nothing was merged.
- */
-DIA_API dia_status dia_model_untie(dia_model *model, const dia_model_options *options, dia_model **untied,
-                                   dia_error *error);
-
 #endif

@@ -1,6 +1,5 @@
 #include "onnx/untie.h"
 
-#include "onnx/proto.h"
 #include "tensor/element.h"
 
 #include <string.h>
@@ -8,70 +7,72 @@
 /* Before this version an initialiser must be an input too. */
 enum { FIRST_IR_WITH_HIDDEN_WEIGHTS = 4 };
 
+typedef struct candidate {
+    const Onnx__TensorProto *tensor;
+    size_t uses;
+} candidate;
+
 static bool is_uniform(const Onnx__TensorProto *tensor) {
     const ProtobufCBinaryData *raw = &tensor->raw_data;
     size_t size = dia_dtype_size((dia_dtype)tensor->data_type);
-    return dia_is_float((dia_dtype)tensor->data_type) && tensor->n_dims && raw->len >= size &&
+    return dia_is_float((dia_dtype)tensor->data_type) && tensor->n_dims == 1 && raw->len >= size &&
            memcmp(raw->data, raw->data + size, raw->len - size) == 0;
 }
 
-static size_t count_uses(const Onnx__GraphProto *graph, const char *name) {
-    size_t uses = 0;
-    for (size_t n = 0; n < graph->n_node; n++)
-        for (size_t i = 0; i < graph->node[n]->n_input; i++)
-            uses += strcmp(graph->node[n]->input[i], name) == 0;
-    return uses;
+static candidate *find(const dia_map *candidates, const char *name) {
+    return dia_map_get(candidates, name, strlen(name));
 }
 
-static const Onnx__TensorProto *find_merged(const Onnx__GraphProto *graph, const Onnx__NodeProto *node) {
-    if (strcmp(dia_proto_text(node->op_type), "Identity") != 0 || node->n_input != 1 || node->n_output != 1)
-        return NULL;
+static bool list_candidates(dia_arena *scratch, const Onnx__GraphProto *graph, dia_map *candidates) {
     for (size_t i = 0; i < graph->n_initializer; i++) {
-        const Onnx__TensorProto *tensor = graph->initializer[i];
-        if (strcmp(dia_proto_text(tensor->name), node->input[0]) == 0)
-            return is_uniform(tensor) && count_uses(graph, node->input[0]) > 1 ? tensor : NULL;
-    }
-    return NULL;
-}
-
-static dia_status untie(dia_arena *arena, Onnx__ModelProto *model, dia_tensor **untied, dia_error *error) {
-    Onnx__GraphProto *graph = model->graph;
-    size_t before = graph->n_initializer;
-    Onnx__TensorProto **tensors = DIA_NEW(arena, Onnx__TensorProto *, before + graph->n_node);
-    if (!tensors)
-        return dia_fail_memory(error);
-    for (size_t i = 0; i < before; i++)
-        tensors[i] = graph->initializer[i];
-    graph->initializer = tensors;
-    for (size_t n = 0; model->ir_version >= FIRST_IR_WITH_HIDDEN_WEIGHTS && n < graph->n_node; n++) {
-        Onnx__NodeProto *node = graph->node[n];
-        const Onnx__TensorProto *merged = find_merged(graph, node);
-        if (!merged)
+        if (!is_uniform(graph->initializer[i]))
             continue;
-        Onnx__TensorProto *copy = dia_arena_copy(arena, merged, 1, sizeof *merged);
-        char *name = dia_arena_format(arena, "%s.untied", node->output[0]);
-        if (!copy || !name)
-            return dia_fail_memory(error);
-        node->input[0] = copy->name = name;
-        tensors[graph->n_initializer++] = copy;
+        const char *name = dia_proto_text(graph->initializer[i]->name);
+        candidate *entry = dia_arena_copy(scratch, &(candidate){graph->initializer[i]}, 1, sizeof *entry);
+        if (!entry || !dia_map_put(candidates, scratch, name, strlen(name), entry))
+            return false;
     }
-    if (graph->n_initializer == before)
-        return DIA_OK;
-    *untied = dia_proto_serialise(&model->base, error);
-    return *untied ? DIA_OK : DIA_ERROR_MEMORY;
+    for (size_t n = 0; candidates->count && n < graph->n_node; n++)
+        for (size_t i = 0; i < graph->node[n]->n_input; i++) {
+            candidate *entry = find(candidates, graph->node[n]->input[i]);
+            if (entry)
+                entry->uses++;
+        }
+    return true;
 }
 
-dia_status dia_onnx_untie(const dia_tensor *saved, const dia_allocator *allocator, dia_tensor **untied,
-                          dia_error *error) {
-    *untied = NULL;
-    dia_arena arena = dia_arena_make(allocator);
-    dia_proto_store store = dia_proto_open(&arena);
-    ProtobufCMessage *message;
-    dia_status status =
-        dia_proto_parse(&store, &onnx__model_proto__descriptor, saved->data, dia_tensor_bytes(saved), &message, error);
-    if (status == DIA_OK)
-        status = untie(&arena, (Onnx__ModelProto *)message, untied, error);
-    dia_proto_close(&store); /* If it fails, the blocks are freed sooner. */
-    dia_arena_clear(&arena);
-    return status;
+/* The copy has elements of its own, as its variable takes them over. */
+static Onnx__TensorProto *copy_tensor(dia_arena *arena, const Onnx__TensorProto *tensor, const char *user) {
+    Onnx__TensorProto *copy = dia_arena_copy(arena, tensor, 1, sizeof *tensor);
+    if (!copy)
+        return NULL;
+    copy->name = dia_arena_format(arena, "%s.untied", user);
+    copy->raw_data.data = dia_arena_copy(arena, tensor->raw_data.data, tensor->raw_data.len, 1);
+    return copy->name && copy->raw_data.data ? copy : NULL;
+}
+
+dia_status dia_untie_weights(dia_proto_store *store, Onnx__ModelProto *model, dia_error *error) {
+    Onnx__GraphProto *graph = model->graph;
+    dia_map candidates = {0};
+    if (model->ir_version >= FIRST_IR_WITH_HIDDEN_WEIGHTS && !list_candidates(&store->scratch, graph, &candidates))
+        return dia_fail_memory(error);
+    Onnx__TensorProto **tensors = NULL;
+    for (size_t n = 0; candidates.count && n < graph->n_node; n++) {
+        Onnx__NodeProto *node = graph->node[n];
+        bool is_identity =
+            strcmp(dia_proto_text(node->op_type), "Identity") == 0 && node->n_input == 1 && node->n_output == 1;
+        candidate *merged = is_identity ? find(&candidates, node->input[0]) : NULL;
+        if (!merged || merged->uses < 2)
+            continue;
+        if (!tensors && (tensors = DIA_NEW(store->arena, Onnx__TensorProto *, graph->n_initializer + graph->n_node)))
+            graph->initializer =
+                memcpy(tensors, graph->initializer, graph->n_initializer * sizeof(Onnx__TensorProto *));
+        Onnx__TensorProto *copy = tensors ? copy_tensor(store->arena, merged->tensor, node->output[0]) : NULL;
+        if (!copy)
+            return dia_fail_memory(error);
+        node->input[0] = copy->name;
+        tensors[graph->n_initializer++] = copy;
+        merged->uses--;
+    }
+    return DIA_OK;
 }

@@ -1,10 +1,10 @@
 #ifndef DIA_ONNX_UNTIE_H
 #define DIA_ONNX_UNTIE_H
 
-#include <diabolo/tensor.h>
+#include "onnx/proto.h"
 
-/* The bytes of `saved`, a file from dia_onnx_save(), changed as dia_model_untie() says. NULL if nothing changes. */
-dia_status dia_onnx_untie(const dia_tensor *saved, const dia_allocator *allocator, dia_tensor **untied,
-                          dia_error *error);
+/* Undoes an exporter's merging of weights that are equal only because they are fresh, such as a gamma and a
+ * variance of ones. Each Identity that reads a shared list of one repeated value gets an initialiser of its own. */
+dia_status dia_untie_weights(dia_proto_store *store, Onnx__ModelProto *model, dia_error *error);
 
 #endif

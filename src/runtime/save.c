@@ -1,7 +1,6 @@
 #include "onnx/save.h"
 
 #include "base/whole_file.h"
-#include "onnx/untie.h"
 #include "runtime/model.h"
 
 dia_status dia_model_set_metadata(dia_model *model, const char *key, const char *value, dia_error *error) {
@@ -32,19 +31,4 @@ dia_status dia_model_save(dia_model *model, const char *path, dia_error *error) 
     dia_status status = dia_write_whole_file(path, bytes->data, dia_tensor_bytes(bytes), error);
     dia_tensor_free(bytes);
     return status;
-}
-
-dia_status dia_model_untie(dia_model *model, const dia_model_options *options, dia_model **untied, dia_error *error) {
-    if (!model || !untied)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "%s is NULL", model ? "untied" : "model");
-    *untied = NULL;
-    dia_error cause;
-    dia_tensor *saved = dia_model_save_memory(model, &cause), *changed = NULL;
-    bool ok = saved && dia_onnx_untie(saved, model->options.allocator, &changed, &cause) == DIA_OK;
-    dia_tensor_free(saved);
-    if (changed)
-        *untied = dia_model_load_memory(changed->data, dia_tensor_bytes(changed), options, &cause);
-    ok = ok && (!changed || *untied);
-    dia_tensor_free(changed);
-    return ok ? DIA_OK : dia_fail(error, cause.code, "%s", cause.message);
 }

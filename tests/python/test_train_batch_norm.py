@@ -102,7 +102,7 @@ def test_outputs_with_the_running_statistics_keep_their_meaning():
             [make_node("Abs", ["var"], ["v"]), norm(statistics=["mean", "v"])],
             '"bn_x" stays in inference mode: .* computed',
         ),
-        ([make_node("Identity", ["beta"], ["m"]), norm(statistics=["m", "var"])], "stays in inference mode: .* shared"),
+        ([norm(statistics=["beta", "var"])], "stays in inference mode: .* shared"),
         ([make_node("Abs", ["var"], ["v"]), norm(statistics=["mean", "v"], training_mode=1)], "cannot update"),
         (
             [norm(outputs=["a"], training_mode=1, momentum=1.0), norm("a")],
@@ -117,6 +117,14 @@ def test_warnings(nodes, words):
     assert re.search(words, str(caught[-1].message))
     statistics_after(trainer, PAIR)
     statistics_after(trainer_of(*nodes, batch_norm="frozen"), PAIR)
+
+
+def test_fresh_tensors_that_an_exporter_merged_are_untied():
+    merged = [make_node("Identity", ["beta"], ["m"]), make_node("Identity", ["gamma"], ["v"])]
+    trainer = trainer_of(*merged, norm(statistics=["m", "v"], momentum=0.5))
+    trainer.step({"x": 2 * PAIR}, {"y": PAIR})
+    found = {name: value.item() for name, value in trainer.model.variables().items()}
+    assert found == {"gamma": 1, "beta": 0, "mean": 0, "var": 1, "m.untied": 2, "v.untied": 2.5}
 
 
 def test_one_value_per_channel():
