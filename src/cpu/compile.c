@@ -25,6 +25,8 @@ static void place_inputs(dia_lowering *l) {
             node->op == &dia_op_concat ? node->input_count : node->op == &dia_op_pad && dia_pad_holds_input(node);
         for (int i = 0; i < parts; i++)
             l->places[node->inputs[i]->id].container = node;
+        if (node->op == &dia_op_batch_normalization)
+            l->places[node->inputs[0]->id].norm = node;
     }
 }
 

@@ -28,7 +28,7 @@ const dia_kernels *dia_lowering_kernels(const dia_lowering *lowering) {
 }
 
 int dia_lowering_threads(const dia_lowering *lowering) {
-    return dia_pool_threads(lowering->target.pool);
+    return lowering->nominal_threads ? lowering->nominal_threads : dia_pool_threads(lowering->target.pool);
 }
 
 bool dia_lowering_allows_winograd(const dia_lowering *lowering) {

@@ -17,6 +17,8 @@ typedef struct dia_cpu_buffer {
 typedef struct dia_value_place {
     dia_cpu_view *view, *copy; /* where it lies, and its latest copy in another order */
     const dia_node *container; /* the first Concat that reads it, or a Pad that alone does */
+    const dia_node *norm;      /* the first BatchNormalization that reads it */
+    dia_cpu_view *moments;     /* partial ones, if the convolution that wrote it gathered them */
     bool is_output;
 } dia_value_place;
 
@@ -35,6 +37,7 @@ struct dia_lowering {
     dia_draft_step **steps;
     int step_count, early_steps;
     const dia_node *node; /* being lowered */
+    int nominal_threads;  /* if not 0, work is cut for this many whatever the pool has */
     bool is_fusion_taken;
     dia_cpu_buffer nowhere; /* stands in after a failure */
 };

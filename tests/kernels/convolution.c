@@ -1,5 +1,8 @@
 #include "operators.h"
+#include "ops/batch_norm.h"
 #include "ops/conv.h"
+
+#include <math.h>
 
 #define PICK(...) ((const int64_t[]){__VA_ARGS__})[random_int(0, LIST_LENGTH(int64_t, __VA_ARGS__) - 1)]
 
@@ -205,5 +208,59 @@ OPERATOR_CHECK(gemm) {
                            DIA_REAL("beta", i & 16 ? -2 : 1));
         dia_graph_output(g, add_random_tail(g, NODE(g, gemm, attributes, a, b, c)));
         CHECK_GRAPH(g, .tolerance = 1e-5);
+    }
+}
+
+/* Normalises y + offset, and gives the batch's statistics too. */
+static void add_training_norm(dia_graph *g, dia_value *y, float offset) {
+    dia_value *inputs[DIA_BN_INPUTS] = {NODE(g, add, NULL, y, FLOATS(g, offset))};
+    for (int i = DIA_BN_GAMMA; i < DIA_BN_INPUTS; i++)
+        inputs[i] = random_constant(g, DIA_F32, SHAPE(y->tensor.shape[1]));
+    const dia_attribute *attributes = dia_copy_attributes(&g->arena, DIA_ATTRIBUTES(DIA_INT("training_mode", 1)));
+    dia_node *norm = dia_graph_add(
+        g, &(dia_node){&dia_op_batch_normalization, "norm", attributes, DIA_BN_INPUTS, DIA_BN_SAVED_VAR + 1, inputs});
+    dia_graph_output(g, norm->outputs[DIA_BN_SAVED_VAR]);
+    dia_graph_output(g, norm->outputs[DIA_BN_SAVED_MEAN]);
+    dia_graph_output(g, norm->outputs[DIA_BN_Y]);
+}
+
+static void check_moments(const layer *l, int index, const char *kernel) {
+    dia_graph *g = begin_layer(l);
+    dia_value *y = add_layer(g, l, index % 2, true);
+    add_training_norm(g, index % 3 ? y : NODE(g, tanh, NULL, y), 1);
+    CHECK_GRAPH(g, .tolerance = 3e-5, .kernel = kernel, .always_gathers = true);
+}
+
+OPERATOR_CHECK(conv_moments) {
+    static const char *const KERNELS[] = {"direct", "direct", "depthwise", "by planes", "Winograd", "Winograd"};
+    layer layers[] = {square(false, 3, 35, 41, 1, 1), square(true, 4, 16, 25, 3, 2),   square(false, 1, 1, 31, 3, 1),
+                      square(false, 3, 1, 97, 3, 1),  square(false, 32, 32, 21, 3, 1), square(true, 48, 32, 11, 4, 2)};
+    layers[2].groups = 40;
+    layers[4].groups = 2;
+    for (int i = 0; i < 2; i++)
+        layers[4].dilation[i] = layers[4].pads[i] = layers[4].pads[2 + i] = 3;
+    for (int i = 0; i < DIA_COUNT_OF(layers); i++)
+        check_moments(&layers[i], i, KERNELS[i]);
+    for (int i = 0; i < 40; i++) {
+        layer l = random_layer(i % 4 < 2);
+        l.batch = 5;
+        check_moments(&l, i, "merge moments");
+    }
+}
+
+/* Small integers keep the convolution exact, so that all error is the statistics'. The first case is large enough
+ * for its moments to be gathered unasked. */
+OPERATOR_CHECK(conv_moments_extremes) {
+    for (int is_spoilt = 0; is_spoilt < 2; is_spoilt++) {
+        dia_graph *g = begin_graph(is_spoilt ? "an infinity" : "a large mean");
+        dia_value *operands[] = {random_input(g, DIA_F32, SHAPE(3, 2, is_spoilt ? 49 : 209, 211)),
+                                 random_constant(g, DIA_F32, SHAPE(16, 2, 1, 1))};
+        for (int i = 0; i < 2; i++)
+            for (int64_t e = 0; e < dia_tensor_count(&operands[i]->tensor); e++)
+                dia_set_real(elements_of(g, operands[i]), e, (double)random_int(1, 4));
+        dia_set_real(elements_of(g, operands[0]), 30000, is_spoilt ? INFINITY : 1);
+        add_training_norm(g, NODE(g, conv, NULL, operands[0], operands[1]), 1e6F);
+        CHECK_GRAPH(g, .tolerance = 4e-6, .kernel = "merge moments",
+                    .error = is_spoilt ? "NaN or an infinity in channel 0" : NULL, .always_gathers = is_spoilt);
     }
 }

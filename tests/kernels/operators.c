@@ -130,7 +130,8 @@ static const dia_cpu_program *compile(dia_graph *graph, const trial *t) {
         dia_optimise(graph, NULL);
     if (t->kernels && t->expected->cache_bytes)
         dia_band(graph, t->expected->cache_bytes);
-    return dia_cpu_compile(graph, &(dia_cpu_target){t->kernels, t->pool, .inputs = t->inputs});
+    return dia_cpu_compile(graph, &(dia_cpu_target){t->kernels, t->pool, .inputs = t->inputs,
+                                                    .always_gathers = t->expected->always_gathers});
 }
 
 static void check_steps(const dia_cpu_program *program, const expectation *expected) {

@@ -55,6 +55,7 @@ typedef struct expectation {
     const char *error;      /* words of the error with which every run must fail, or NULL */
     const char *op, *fused; /* the same as `kernel`, for those fields of a step */
     int64_t cache_bytes;    /* for which bands are cut, or 0 for none */
+    bool always_gathers;    /* see dia_cpu_target */
     bool is_timed;          /* with --time, on one thread */
 } expectation;
 

@@ -12,6 +12,7 @@ typedef struct dia_conv_problem {
     int64_t groups, inputs, outputs; /* channels of one group */
     dia_chain chain;                 /* operand 0 is the sum; the others are broadcast to y */
     dia_cpu_view operands[DIA_MAX_OPERANDS];
+    struct dia_moments *moments; /* of y, to gather, or NULL */
 } dia_conv_problem;
 
 /* A way to compute a problem. */

@@ -1,5 +1,6 @@
 #include "cpu/conv/tail.h"
 
+#include "cpu/conv/moments.h"
 #include "cpu/sweep.h"
 
 #include <string.h>
@@ -39,14 +40,16 @@ static bool read_coefficient(const dia_conv_problem *problem, int operand, float
 }
 
 static bool peel_unary(const dia_link *link, dia_stage *stage) {
-    *stage = (dia_stage){link->function == DIA_FN_CLIP ? DIA_STAGE_CLIP : DIA_STAGE_SLOPE, (float)link->alpha, (float)link->beta};
+    *stage = (dia_stage){link->function == DIA_FN_CLIP ? DIA_STAGE_CLIP : DIA_STAGE_SLOPE, (float)link->alpha,
+                         (float)link->beta};
     if (link->function == DIA_FN_HARD_SWISH)
         stage->kind = DIA_STAGE_HARD_SWISH;
     return link->function == DIA_FN_CLIP || link->function == DIA_FN_LEAKY_RELU || link->function == DIA_FN_HARD_SWISH;
 }
 
 /* Adds the link, which works on slot `current`, to the epilogue if it can run there. */
-static bool peel(dia_tail *tail, const dia_conv_problem *problem, const dia_link *link, int current, bool allows_residual) {
+static bool peel(dia_tail *tail, const dia_conv_problem *problem, const dia_link *link, int current,
+                 bool allows_residual) {
     int at = tail->epilogue.count, other = link->a == current ? link->b : link->a;
     dia_stage stage = {DIA_STAGE_AFFINE, 1, -0.0F, link->function == DIA_FN_SUB ? -1 : 1};
     uint8_t factor = 0, term = 0;
@@ -63,7 +66,8 @@ static bool peel(dia_tail *tail, const dia_conv_problem *problem, const dia_link
         stage.kind = function == DIA_FN_MUL ? DIA_STAGE_AFFINE : DIA_STAGE_SLOPE;
         if (!read_coefficient(problem, other, &stage.alpha, &factor))
             return false;
-    } else if ((function == DIA_FN_ADD || function == DIA_FN_SUB) && read_coefficient(problem, other, &stage.beta, &term)) {
+    } else if ((function == DIA_FN_ADD || function == DIA_FN_SUB) &&
+               read_coefficient(problem, other, &stage.beta, &term)) {
         stage.beta *= term ? 1 : stage.sign;
         const dia_stage *before = at ? &tail->epilogue.stages[at - 1] : NULL;
         if (before && before->kind == DIA_STAGE_AFFINE && !tail->terms[at - 1] && before->beta == 0) {
@@ -71,7 +75,8 @@ static bool peel(dia_tail *tail, const dia_conv_problem *problem, const dia_link
             stage.alpha = before->alpha;
             factor = tail->factors[at];
         }
-    } else if (function == DIA_FN_ADD && allows_residual && !tail->residual && dia_has_channels_last(&problem->operands[other].tensor)) {
+    } else if (function == DIA_FN_ADD && allows_residual && !tail->residual &&
+               dia_has_channels_last(&problem->operands[other].tensor)) {
         stage.kind = DIA_STAGE_RESIDUAL;
         tail->residual = place_of(other);
         memcpy(tail->residual_strides, problem->operands[other].tensor.strides, sizeof tail->residual_strides);
@@ -115,7 +120,8 @@ static void gather_rest(tail_rest *rest, const dia_conv_problem *problem, int fi
 
 bool dia_plan_tail(dia_lowering *lowering, dia_tail *tail, const dia_conv_problem *problem, bool allows_residual) {
     const dia_chain *chain = &problem->chain;
-    *tail = (dia_tail){.y = place_of(chain->operand_count)};
+    *tail = (dia_tail){.y = place_of(chain->operand_count), .moments = problem->moments};
+    tail->scratch = tail->moments ? dia_moments_scratch(tail->moments) : 0;
     memcpy(tail->y_strides, problem->y.tensor.strides, sizeof tail->y_strides);
     int peeled = 0, current = 0;
     while (peeled < chain->link_count && !is_read_after(chain, peeled, current) &&
@@ -127,19 +133,21 @@ bool dia_plan_tail(dia_lowering *lowering, dia_tail *tail, const dia_conv_proble
     if (!tail->rest)
         return false;
     gather_rest(tail->rest, problem, peeled, current);
-    tail->scratch = dia_chain_scratch(&tail->rest->chain);
+    tail->scratch = dia_max(tail->scratch, dia_chain_scratch(&tail->rest->chain));
     return true;
 }
 
 void dia_lower_conv_step(dia_lowering *lowering, const dia_conv_problem *problem, const dia_cpu_view *weights,
                          dia_step_request request) {
-    dia_cpu_view views[DIA_MAX_OPERANDS + 2] = {problem->x, *weights};
+    dia_cpu_view views[DIA_MAX_OPERANDS + 3] = {problem->x, *weights};
     for (int operand = 1; operand < problem->chain.operand_count; operand++)
         views[place_of(operand)] = problem->operands[operand];
     request.reads = place_of(problem->chain.operand_count);
     request.writes = 1;
     request.views = views;
     views[request.reads] = problem->y;
+    if (problem->moments)
+        views[place_of(problem->chain.operand_count) + 1] = dia_add_moments(lowering, problem->moments, &request);
     dia_lower_step(lowering, &request);
 }
 
@@ -158,9 +166,11 @@ dia_patch dia_patch_of(const dia_box *outputs, int64_t group, int64_t channel, i
                        {count[0], 1, channels, count[1], count[2], count[3]}};
 }
 
-void dia_aim_patch(const dia_tail *tail, const dia_patch *patch, int64_t pixel_step, int64_t *strides, int64_t *origin) {
+void dia_aim_patch(const dia_tail *tail, const dia_patch *patch, int64_t pixel_step, int64_t *strides,
+                   int64_t *origin) {
     memcpy(strides, tail->y_strides, sizeof tail->y_strides);
-    for (int64_t i = DIA_GRID_X, step = pixel_step; pixel_step && i >= 0; step *= patch->count[dia_tensor_axis((int)i--)])
+    for (int64_t i = DIA_GRID_X, step = pixel_step; pixel_step && i >= 0;
+         step *= patch->count[dia_tensor_axis((int)i--)])
         strides[dia_tensor_axis((int)i)] = step;
     strides[DIA_CHANNEL] = 1;
     if (pixel_step)
@@ -168,7 +178,8 @@ void dia_aim_patch(const dia_tail *tail, const dia_patch *patch, int64_t pixel_s
     *origin = pixel_step ? dia_offset_of(patch->start, strides, DIA_CONV_RANK) : 0;
 }
 
-static void describe(dia_tensor *tensor, const dia_patch *patch, const float *data, const int64_t *strides, bool moves) {
+static void describe(dia_tensor *tensor, const dia_patch *patch, const float *data, const int64_t *strides,
+                     bool moves) {
     tensor->data = (float *)data + (moves ? dia_offset_of(patch->start, strides, DIA_CONV_RANK) : 0);
     tensor->dtype = DIA_F32;
     tensor->rank = DIA_CONV_RANK;
@@ -176,8 +187,8 @@ static void describe(dia_tensor *tensor, const dia_patch *patch, const float *da
     memcpy(tensor->strides, strides, sizeof patch->count);
 }
 
-void dia_finish_patch(const dia_cpu_task *task, const dia_tail *tail, const dia_patch *patch, const float *held,
-                      const int64_t *strides, float *scratch) {
+static void store_patch(const dia_cpu_task *task, const dia_tail *tail, const dia_patch *patch, const float *held,
+                        const int64_t *strides, float *scratch) {
     if (!held && !tail->rest)
         return;
     dia_tensor tensors[DIA_MAX_OPERANDS + 1];
@@ -196,4 +207,14 @@ void dia_finish_patch(const dia_cpu_task *task, const dia_tail *tail, const dia_
     dia_sweep sweep;
     dia_plan_chain(&sweep, chain, tensors);
     dia_sweep_chain(task->kernels, &sweep, chain, data, 0, sweep.block_count, scratch);
+}
+
+void dia_finish_patch(const dia_cpu_task *task, const dia_tail *tail, const dia_patch *patch, const float *held,
+                      const int64_t *strides, float *scratch) {
+    store_patch(task, tail, patch, held, strides, scratch);
+    if (!tail->moments)
+        return;
+    dia_tensor stored;
+    describe(&stored, patch, task->data[tail->y], tail->y_strides, true);
+    dia_gather_moments(task, tail->moments, &stored, patch->start[DIA_GROUP], patch->start[DIA_CHANNEL], scratch);
 }

@@ -10,12 +10,13 @@
 enum { DIA_X_DATA, DIA_WEIGHT_DATA };
 
 typedef struct dia_tail {
-    dia_epilogue epilogue; /* without addresses */
+    dia_epilogue epilogue;                                  /* without addresses */
     uint8_t factors[DIA_MAX_STAGES], terms[DIA_MAX_STAGES]; /* their places in the step's data, or 0 */
     uint8_t residual, y;
     int64_t residual_strides[DIA_CONV_RANK], y_strides[DIA_CONV_RANK];
     struct dia_tail_rest *rest; /* NULL if the epilogue does it all */
-    int64_t scratch;            /* bytes */
+    const struct dia_moments *moments;
+    int64_t scratch; /* bytes */
 } dia_tail;
 
 /* False if memory ran out. */
@@ -38,8 +39,8 @@ dia_patch dia_patch_of(const dia_box *outputs, int64_t group, int64_t channel, i
  * or with a `pixel_step` a dense copy of the patch with its channels last. */
 void dia_aim_patch(const dia_tail *tail, const dia_patch *patch, int64_t pixel_step, int64_t *strides, int64_t *origin);
 
-/* Runs the rest on a patch and leaves it in y. It comes from `held`, with these strides, or if that is
- * NULL from y itself. */
+/* Runs the rest on a patch, leaves it in y and gathers its moments. It comes from `held`, with these strides,
+ * or if that is NULL from y itself. */
 void dia_finish_patch(const dia_cpu_task *task, const dia_tail *tail, const dia_patch *patch, const float *held,
                       const int64_t *strides, float *scratch);
 

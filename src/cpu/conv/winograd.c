@@ -426,7 +426,7 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
         return;
     bool is_held = !dia_writes_channels_last(&problem);
     int64_t tasks = dia_lower_task_count(lowering, cost(lowering, &problem), INT64_MAX);
-    cut_work(lowering, &p, tasks, is_held || p.tail.rest);
+    cut_work(lowering, &p, tasks, is_held || p.tail.rest || p.tail.moments);
     if (is_held)
         p.held_floats =
             p.boxes.positions * DIA_TILE_OUTPUTS * (f->is_flat ? 1 : DIA_TILE_OUTPUTS) * dia_phase_count(f) * p.width;

@@ -1,5 +1,5 @@
 #include "ops/conv.h"
-#include "cpu/conv/problem.h"
+#include "cpu/conv/moments.h"
 #include "cpu/lower/lowerings.h"
 
 /* [groups * a, b, kernel...] as [group, output, input, taps...], with transposed taps counted backwards. */
@@ -37,8 +37,12 @@ bool dia_lower_conv(dia_lowering *lowering, const dia_node *node) {
         return false;
     dia_conv_shape shape = dia_conv_shape_of(node);
     dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]), weight = dia_lower_input(lowering, node->inputs[1]);
-    dia_conv_problem problem = {dia_grid_of(&shape.window, shape.batch), dia_grouped_view(&x, shape.groups),
-                                weight_view(&weight, &shape), .groups = shape.groups, shape.inputs, shape.outputs};
+    dia_conv_problem problem = {dia_grid_of(&shape.window, shape.batch),
+                                dia_grouped_view(&x, shape.groups),
+                                weight_view(&weight, &shape),
+                                .groups = shape.groups,
+                                shape.inputs,
+                                shape.outputs};
     bool leaves = dia_lower_only_leaves(lowering, output);
     if (leaves)
         problem.y = dia_grouped_view(&(dia_cpu_view){output->tensor}, shape.groups);
@@ -49,6 +53,6 @@ bool dia_lower_conv(dia_lowering *lowering, const dia_node *node) {
     dia_cpu_view y = dia_lower_output(lowering, output, is_last ? dia_channels_last(output->tensor.rank) : NULL);
     problem.y = dia_grouped_view(&y, shape.groups);
     gather_chain(lowering, node, &problem);
-    method->lower(lowering, &problem);
+    dia_lower_with_moments(lowering, &problem, method);
     return true;
 }
