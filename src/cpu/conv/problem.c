@@ -3,7 +3,8 @@
 #include <math.h>
 
 const dia_conv_method *dia_choose_conv_method(const dia_lowering *lowering, const dia_conv_problem *problem) {
-    static const dia_conv_method *const METHODS[] = {&dia_conv_by_channels, &dia_conv_by_planes, &dia_conv_depthwise, &dia_conv_winograd};
+    static const dia_conv_method *const METHODS[] = {&dia_conv_by_channels, &dia_conv_by_planes, &dia_conv_depthwise,
+                                                     &dia_conv_winograd};
     const dia_conv_method *best = NULL;
     double least = INFINITY;
     for (int i = 0; i < DIA_COUNT_OF(METHODS); i++) {
@@ -19,7 +20,8 @@ const dia_conv_method *dia_choose_conv_method(const dia_lowering *lowering, cons
 /* A few channels fill no vector, and whatever reads them next does better along pixels. */
 bool dia_conv_prefers_channels_last(const dia_lowering *lowering, const dia_conv_problem *problem,
                                     const dia_conv_method *method) {
-    return method != &dia_conv_by_planes || 2 * problem->groups * problem->outputs > dia_lowering_kernels(lowering)->lanes;
+    return method != &dia_conv_by_planes ||
+           2 * problem->groups * problem->outputs > dia_lowering_kernels(lowering)->lanes;
 }
 
 dia_cpu_view dia_grouped_view(const dia_cpu_view *view, int64_t groups) {
@@ -61,7 +63,8 @@ double dia_copying_cycles(const dia_kernels *kernels) {
 
 double dia_transposing_cycles(const dia_kernels *kernels, int64_t channels) {
     double filled = (double)channels / (double)dia_round_up(channels, kernels->lanes);
-    return fmin(1.2, 5.0 / kernels->lanes / filled);
+    bool is_woven = channels < kernels->lanes && (channels == 3 || (channels & (channels - 1)) == 0);
+    return is_woven ? 5.0 / kernels->lanes : fmin(1.2, 5.0 / kernels->lanes / filled);
 }
 
 int dia_panel_vectors(const dia_kernels *kernels, int64_t columns) {

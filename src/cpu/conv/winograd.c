@@ -363,6 +363,8 @@ static double cost(const dia_lowering *lowering, const dia_conv_problem *problem
     double weights = (double)(dia_product_count(f) * problem->inputs) * out, tiles = (double)tiling.tiles;
     double transforms =
         (in + 0.2) * dia_source_count(f) * (f->slices > 1 ? 1.25 : 1) + (out + 0.2) * dia_phase_count(f);
+    /* A stride's sources and phases are read and written a pixel here and a pixel there. */
+    transforms *= problem->grid.axes[DIA_GRID_X].step * problem->grid.phases > 1 ? 1.35 : 1;
     double cycles = (double)dia_round_up(tiling.tiles, 4) *
                     (weights * (out == 1 ? 0.65 : 0.55) + 2 * out * dia_point_count(f) * dia_phase_count(f));
     cycles += tiles * transforms * dia_transform_cycles(f) + 60 * dia_point_count(f) * dia_phase_count(f);

@@ -65,6 +65,33 @@ INLINE void deinterleave(vec *v, const int count) {
     }
 }
 
+/* Three is no power of two, but it is the channels of a colour picture. Element e of the three woven vectors is
+ * lane e / 3 of plane e % 3. Each result takes two shuffles: one of the first two sources, and one with the third. */
+#define ELEMENT(i) (PART * LANES + (i))
+#define WOVEN_PAIR(i) (ELEMENT(i) / 3 + ELEMENT(i) % 3 % 2 * LANES)
+#define WOVEN_THIRD(i) (ELEMENT(i) % 3 == 2 ? LANES + ELEMENT(i) / 3 : (i))
+#define PLANE_PAIR(i) ((3 * (i) + PART) % (2 * LANES))
+#define PLANE_THIRD(i) (3 * (i) + PART >= 2 * LANES ? 3 * (i) + PART - LANES : (i))
+#define SHUFFLE_THREE(part, pair, third)                                                                               \
+    do {                                                                                                               \
+        enum { PART = (part) };                                                                                        \
+        v[PART] = __builtin_shufflevector(__builtin_shufflevector(a, b, EACH_LANE(pair)), c, EACH_LANE(third));        \
+    } while (0)
+
+INLINE void interleave_three(vec *v) {
+    const vec a = v[0], b = v[1], c = v[2];
+    SHUFFLE_THREE(0, WOVEN_PAIR, WOVEN_THIRD);
+    SHUFFLE_THREE(1, WOVEN_PAIR, WOVEN_THIRD);
+    SHUFFLE_THREE(2, WOVEN_PAIR, WOVEN_THIRD);
+}
+
+INLINE void deinterleave_three(vec *v) {
+    const vec a = v[0], b = v[1], c = v[2];
+    SHUFFLE_THREE(0, PLANE_PAIR, PLANE_THIRD);
+    SHUFFLE_THREE(1, PLANE_PAIR, PLANE_THIRD);
+    SHUFFLE_THREE(2, PLANE_PAIR, PLANE_THIRD);
+}
+
 /* Below, `to` runs along columns and `from` along rows. */
 
 INLINE void transpose_block(float *out, int64_t out_step, const float *in, int64_t in_step, int rows, int columns) {
@@ -101,7 +128,10 @@ INLINE int64_t weave(dia_sheet to, dia_sheet from, int64_t rows, const int colum
         vec v[LANES];
         UNROLLED (int c = 0; c < columns; c++)
             v[c] = vec_load(from.data + c * from.column_step + r);
-        interleave(v, columns);
+        if (columns == 3)
+            interleave_three(v);
+        else
+            interleave(v, columns);
         UNROLLED (int c = 0; c < columns; c++)
             vec_store(to.data + r * columns + (int64_t)c * LANES, v[c]);
     }
@@ -114,7 +144,10 @@ INLINE int64_t unweave(dia_sheet to, dia_sheet from, const int rows, int64_t col
         vec v[LANES];
         UNROLLED (int r = 0; r < rows; r++)
             v[r] = vec_load(from.data + c * rows + (int64_t)r * LANES);
-        deinterleave(v, rows);
+        if (rows == 3)
+            deinterleave_three(v);
+        else
+            deinterleave(v, rows);
         UNROLLED (int r = 0; r < rows; r++)
             vec_store(to.data + r * to.row_step + c, v[r]);
     }
@@ -133,6 +166,10 @@ static void copy_across(dia_sheet to, dia_sheet from, int64_t rows, int64_t colu
         else if (rows == few && from.column_step == few)
             done_columns = unweave(to, from, few, columns);
     }
+    if (columns == 3 && to.row_step == 3)
+        done_rows = weave(to, from, rows, 3);
+    else if (rows == 3 && from.column_step == 3)
+        done_columns = unweave(to, from, 3, columns);
     rows -= done_rows;
     columns -= done_columns;
     if (!rows || !columns)
