@@ -38,7 +38,7 @@ typedef struct dia_form {
 /* NULL if there is no such kind. */
 const dia_form *dia_layer_form(dia_layer_kind kind);
 const dia_form *dia_initializer_form(dia_initializer_kind kind);
-const char *dia_upsample_mode_name(dia_upsample_mode mode);
+const char *dia_upsample_mode_name(dia_upsample_mode number);
 
 static inline void *dia_field_in(const dia_layer_config *config, const dia_field *field) {
     return (char *)config + field->offset;

@@ -115,7 +115,7 @@ static void draft_norm(draft *d) {
         SET(d, DIA_INT("dimensions", c->dimensions));
     }
     while (d->input_count <= 1 + DIA_BETA) {
-        float value = d->input_count == 1 + DIA_GAMMA;
+        float value = d->input_count == 1 + DIA_GAMMA ? 1.0F : 0.0F;
         add_input(d, dia_graph_constant(d->graph, DIA_F32, &(dia_tensor){&value, DIA_F32, 1, {c->num_features}}));
     }
 }

@@ -177,7 +177,8 @@ dia_status dia_onnx_export(dia_onnx_file *file, const char *name, dia_error *err
     e.proto = MESSAGE(&e, graph_proto);
     e.names = POINTERS(&e, file->graph->value_count);
     file->homes = allocate(&e, (size_t)file->graph->variable_count, sizeof(dia_onnx_home));
-    DIA_TRY(dia_graph_status(file->graph, error));
+    if (!model || !opset || !opsets || !e.proto || !e.names || !file->homes)
+        return dia_graph_status(file->graph, error);
     opset->domain = "";
     opset->has_version = model->has_ir_version = true;
     opset->version = OPSET;
