@@ -6,7 +6,7 @@
 #   make test       the C and Python tests; DIABOLO_MODELS may name a folder of extra models
 #   make lint       formatting, static analysis, types, and the direction of includes
 #   make test-asan  all tests under AddressSanitizer and UBSan
-#   make test-tsan  the tests of threads under ThreadSanitizer
+#   make test-tsan  the C tests of the library under ThreadSanitizer
 #   make test-arm   the kernel tests on NEON, under qemu
 #   make test-pip   `pip install .` into a new environment, and the tests of models there
 #   make bench      the benchmarks, beside peers from conda-forge and PyPI
@@ -71,8 +71,8 @@ test-asan: apt-build apt-test $(VENV)/test.installed
 
 # ThreadSanitizer needs a memory map that strong address randomisation can break.
 test-tsan: apt-build apt-test
-	$(call build,build/tsan,-DDIABOLO_TESTS=ON -DDIABOLO_CLI=OFF -DDIABOLO_SANITIZE=thread,test_threads test_nn_threads test_base)
-	setarch -R $(call ctest,build/tsan) --tests-regex '^(threads|nn_threads|base)$$'
+	$(call build,build/tsan,-DDIABOLO_TESTS=ON -DDIABOLO_CLI=OFF -DDIABOLO_SANITIZE=thread,library_tests)
+	setarch -R $(call ctest,build/tsan) --exclude-regex '^kernels$$'
 
 test-arm: apt-build apt-arm
 	$(call build,build/aarch64,-DDIABOLO_KERNELS_ONLY=ON --toolchain cmake/aarch64.cmake)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 
 import diabolo
-
 from harness import OURS, Array, median_seconds, option_parser, parse_options, relative_error
 from report import markdown_table
 from workloads import Network, chosen_networks
@@ -54,7 +53,9 @@ def enlarged(network: Network) -> Network:
 
 
 def seconds_beside_busy_core(model: diabolo.Model, feed: Mapping[str, Array], seconds: float) -> float:
-    with subprocess.Popen([sys.executable, "-Ic", "print(flush=True)\nwhile True: pass"], stdout=subprocess.PIPE) as busy:
+    with subprocess.Popen(
+        [sys.executable, "-Ic", "print(flush=True)\nwhile True: pass"], stdout=subprocess.PIPE
+    ) as busy:
         try:
             assert busy.stdout
             busy.stdout.readline()

@@ -49,7 +49,8 @@ KERNEL_CHECK(product) {
             p.epilogue = &epilogue;
             double *expected = guarded_bytes((size_t)(rows * p.columns) * sizeof *expected);
             for (int64_t i = 0; i < rows * p.columns; i++)
-                expected[p.c_rows[i / p.columns] + i % p.columns] = plain_product(&p, p.b_step, i / p.columns, i % p.columns);
+                expected[p.c_rows[i / p.columns] + i % p.columns] =
+                    plain_product(&p, p.b_step, i / p.columns, i % p.columns);
             kernels->product(&p);
             for (int64_t i = 0; i < rows * p.columns; i++)
                 expect_close(p.c[i], expected[i], 1e-5, i);
@@ -57,8 +58,21 @@ KERNEL_CHECK(product) {
     for (int vectors = 1; is_timing() && vectors <= dia_widest_tile(kernels->registers); vectors++) {
         begin_case("96 rows, %d vectors, depth 128", vectors);
         int64_t width = (int64_t)vectors * kernels->lanes, zero = 0;
-        dia_product p = {96, width, 1, 128, vectors, false, guarded_floats(96L * 144), guarded_floats(128 * width),
-                         guarded_floats(96 * width), falling_offsets(96, 144), falling_offsets(96, width), &zero, &zero, 1, width};
+        dia_product p = {96,
+                         width,
+                         1,
+                         128,
+                         vectors,
+                         false,
+                         guarded_floats(96L * 144),
+                         guarded_floats(128 * width),
+                         guarded_floats(96 * width),
+                         falling_offsets(96, 144),
+                         falling_offsets(96, width),
+                         &zero,
+                         &zero,
+                         1,
+                         width};
         TIME(2L * 96 * 128 * width, "flop", kernels->product(&p));
     }
 }
@@ -81,11 +95,24 @@ KERNEL_CHECK(depthwise) {
         int64_t in_pixels = pixels * stride + random_int(0, 3), row = in_pixels * channels;
         dia_tap_run runs[2];
         for (int r = 0; r < 2; r++)
-            runs[r] = (dia_tap_run){r * row, random_int(-4, 2), r * channels * DIA_MAX_TAP_RUN, stride > 2 ? 1 : (int)random_int(1, DIA_MAX_TAP_RUN)};
+            runs[r] = (dia_tap_run){r * row, random_int(-4, 2), r * channels * DIA_MAX_TAP_RUN,
+                                    stride > 2 ? 1 : (int)random_int(1, DIA_MAX_TAP_RUN)};
         dia_epilogue epilogue = random_epilogue(channels, true);
-        dia_depthwise d = {pixels, channels, stride, in_pixels, runs, (int)random_int(0, 2), guarded_floats(2 * row),
-                           guarded_floats(2 * channels * DIA_MAX_TAP_RUN), guarded_floats(pixels * channels),
-                           guarded_floats(pixels * channels), channels, channels, channels, channels, &epilogue};
+        dia_depthwise d = {pixels,
+                           channels,
+                           stride,
+                           in_pixels,
+                           runs,
+                           (int)random_int(0, 2),
+                           guarded_floats(2 * row),
+                           guarded_floats(2 * channels * DIA_MAX_TAP_RUN),
+                           guarded_floats(pixels * channels),
+                           guarded_floats(pixels * channels),
+                           channels,
+                           channels,
+                           channels,
+                           channels,
+                           &epilogue};
         kernels->depthwise(&d);
         for (int64_t k = 0; k < pixels * channels; k++)
             expect_close(d.out[k], plain_depthwise(&d, k / channels, k % channels), 1e-5, k);
@@ -94,7 +121,21 @@ KERNEL_CHECK(depthwise) {
         begin_case("3 by 3, 64 pixels, 32 channels");
         const int64_t row = 64L * 32;
         dia_tap_run runs[] = {{0, -1, 0, 3}, {row, -1, 96, 3}, {2 * row, -1, 192, 3}};
-        dia_depthwise d = {64, 32, 1, 64, runs, 3, guarded_floats(3 * row), guarded_floats(288), NULL, guarded_floats(row), 32, 32, 0, 32, &(dia_epilogue){0}};
+        dia_depthwise d = {64,
+                           32,
+                           1,
+                           64,
+                           runs,
+                           3,
+                           guarded_floats(3 * row),
+                           guarded_floats(288),
+                           NULL,
+                           guarded_floats(row),
+                           32,
+                           32,
+                           0,
+                           32,
+                           &(dia_epilogue){0}};
         TIME(18 * row, "flop", kernels->depthwise(&d));
     }
 }
@@ -104,15 +145,26 @@ KERNEL_CHECK(tap_sums) {
         begin_case("case %d", i);
         int64_t rows = random_int(1, 3), pixels = random_int(1, 6), channels = random_int(1, 2 * kernels->lanes + 3);
         int64_t taps = random_int(1, 11), x_row = (pixels + taps - 1) * channels;
-        dia_tap_sums job = {rows, pixels, channels, taps, guarded_floats(rows * x_row), guarded_floats(rows * pixels * channels),
-                            guarded_floats(taps * channels), falling_offsets(rows, x_row), falling_offsets(rows, pixels * channels),
-                            falling_offsets(taps, channels), channels, channels, channels};
+        dia_tap_sums job = {rows,
+                            pixels,
+                            channels,
+                            taps,
+                            guarded_floats(rows * x_row),
+                            guarded_floats(rows * pixels * channels),
+                            guarded_floats(taps * channels),
+                            falling_offsets(rows, x_row),
+                            falling_offsets(rows, pixels * channels),
+                            falling_offsets(taps, channels),
+                            channels,
+                            channels,
+                            channels};
         double *expected = guarded_bytes((size_t)(taps * channels) * sizeof *expected);
         for (int64_t k = 0; k < taps * channels; k++) {
             expected[k] = job.sums[k];
             for (int64_t p = 0; p < rows * pixels; p++) {
                 int64_t along = p % pixels * channels + k % channels;
-                expected[k] += (double)job.x[job.x_rows[p / pixels] + job.taps[k / channels] + along] * job.dy[job.dy_rows[p / pixels] + along];
+                expected[k] += (double)job.x[job.x_rows[p / pixels] + job.taps[k / channels] + along] *
+                               job.dy[job.dy_rows[p / pixels] + along];
             }
         }
         kernels->tap_sums(&job);

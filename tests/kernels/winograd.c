@@ -85,7 +85,9 @@ static void check_to_points(const dia_kernels *kernels, dia_tile_input_kernel *k
                 int64_t n = at / t.channels, c = at % t.channels;
                 double sum = 0;
                 for (int k = 0; k < size * size; k++)
-                    sum += is_in(&t.inside, k / size, k % size) ? weights[k] * t.pixels[pixel_offset(&t, n, k / size, k % size) + c] : 0;
+                    sum += is_in(&t.inside, k / size, k % size)
+                               ? weights[k] * t.pixels[pixel_offset(&t, n, k / size, k % size) + c]
+                               : 0;
                 expect_close(t.points[p * t.point_step + n * t.points_advance + c], sum, 2e-5, p);
             }
         }
@@ -109,7 +111,8 @@ static void check_output_pixel(const dia_tile *t, const dia_tile_ending *e, int 
         double sum = 0;
         for (int p = 0; p < point_count(t->is_flat); p++)
             sum += weights[p] * t->points[p * t->point_step + n * t->points_advance + c];
-        expect_close(t->pixels[offset], plain_epilogue(e->epilogue, sum, e->channel + c, e->residual[offset]), 2e-5, offset);
+        expect_close(t->pixels[offset], plain_epilogue(e->epilogue, sum, e->channel + c, e->residual[offset]), 2e-5,
+                     offset);
     }
 }
 
@@ -118,8 +121,13 @@ KERNEL_CHECK(tile_output) {
         begin_case("case %d", round);
         dia_tile t = random_tile(kernels, OUTPUTS, true);
         dia_epilogue epilogue = random_epilogue(t.channels + 2, true);
-        dia_tile_ending ending = {{{t.is_flat ? 0 : (int)random_int(0, 1), (int)random_int(0, 1)}, {(int)random_int(5, 6), (int)random_int(5, 6)}},
-                                  &epilogue, 2, guarded_floats(t.count * t.pixels_advance), {t.steps[0], t.steps[1]}, t.pixels_advance};
+        dia_tile_ending ending = {{{t.is_flat ? 0 : (int)random_int(0, 1), (int)random_int(0, 1)},
+                                   {(int)random_int(5, 6), (int)random_int(5, 6)}},
+                                  &epilogue,
+                                  2,
+                                  guarded_floats(t.count * t.pixels_advance),
+                                  {t.steps[0], t.steps[1]},
+                                  t.pixels_advance};
         kernels->tile_output(&t, &ending);
         for (int i = 0; i < t.inside.end[0]; i++)
             for (int j = 0; j < t.inside.end[1]; j++)

@@ -260,7 +260,9 @@ def test_a_terminal_gets_a_bar(shell):
     assert b"\r[" in seen and b"epoch 1/10" in seen
 
 
-def test_memory_does_not_grow_with_the_array(shell):
+def test_memory_does_not_grow_with_the_array(shell, monkeypatch):
+    # AddressSanitizer would hold on to what is freed.
+    monkeypatch.setenv("ASAN_OPTIONS", "quarantine_size_mb=0")
     shell.model(linear(np.zeros((1 << 14, 1))))
     peaks = []
     for count in (100, 1600):

@@ -23,7 +23,8 @@ static void add_region(dia_prefetch *prefetch, const float *data, const int64_t 
         return;
     dia_prefetch_region *region = &prefetch->regions[prefetch->count++];
     region->start = (uintptr_t)(data + dia_offset_of(patch->start, strides, DIA_CONV_RANK));
-    region->lines = dia_ceil_div(walk.shape[last] * (int64_t)sizeof(float) + (int64_t)(region->start % DIA_LINE_BYTES), DIA_LINE_BYTES);
+    region->lines = dia_ceil_div(walk.shape[last] * (int64_t)sizeof(float) + (int64_t)(region->start % DIA_LINE_BYTES),
+                                 DIA_LINE_BYTES);
     for (int level = 0, axis = last - DIA_REGION_LEVELS; level < DIA_REGION_LEVELS; level++, axis++) {
         region->counts[level] = axis < 0 ? 1 : walk.shape[axis];
         region->steps[level] = axis < 0 ? 0 : walk.strides[0][axis] * (int64_t)sizeof(float);

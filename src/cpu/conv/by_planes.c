@@ -37,7 +37,8 @@ typedef struct packing {
     int64_t shared_axis; /* among the tasks */
 } packing;
 
-/* Narrows both views to the taps that share a slot with `taps`, from the last to the first. Their phases rise evenly. */
+/* Narrows both views to the taps that share a slot with `taps`, from the last to the first. Their phases rise evenly.
+ */
 static void narrow_to_slot(const dia_grid *grid, int64_t *taps, int64_t phase_step, dia_tensor *to, dia_tensor *from) {
     for (int i = DIA_GRID_X; i > 0; phase_step *= grid->axes[i--].phases) {
         const dia_grid_axis *axis = &grid->axes[i];
@@ -62,10 +63,14 @@ static dia_status pack(const dia_cpu_task *task) {
     const packing *p = task->params;
     const dia_grid *grid = &p->grid;
     int64_t inputs = p->shape[DIA_WEIGHT_INPUT], slots = slot_count(grid), row = grid->phases * slots * inputs;
-    int64_t size = p->shape[p->shared_axis], begin = dia_task_begin(task, size), count = dia_task_end(task, size) - begin;
+    int64_t size = p->shape[p->shared_axis], begin = dia_task_begin(task, size),
+            count = dia_task_end(task, size) - begin;
     dia_tensor weight = dia_tensor_dense(DIA_F32, DIA_CONV_RANK, p->shape, task->data[0]);
     memcpy(weight.strides, p->strides, sizeof p->strides);
-    dia_tensor packed = {task->data[1], DIA_F32, DIA_CONV_RANK, {p->shape[0], p->shape[1], inputs, 1, 1, grid->phases * slots},
+    dia_tensor packed = {task->data[1],
+                         DIA_F32,
+                         DIA_CONV_RANK,
+                         {p->shape[0], p->shape[1], inputs, 1, 1, grid->phases * slots},
                          {p->shape[DIA_WEIGHT_OUTPUT] * row, row, 1, 0, 0, inputs}};
     dia_narrow(&weight, (int)p->shared_axis, begin, count, 1);
     dia_narrow(&packed, (int)p->shared_axis, begin, count, 1);
@@ -90,7 +95,8 @@ static dia_cpu_view pack_rows(dia_lowering *lowering, const dia_conv_problem *pr
     const dia_grid *grid = &problem->grid;
     packing p = {{.phases = grid->phases, .taps = grid->taps}};
     for (int i = 0; i < DIA_GRID_AXES; i++)
-        p.grid.axes[i] = (dia_grid_axis){.phases = grid->axes[i].phases, .taps = grid->axes[i].taps, .dilation = grid->axes[i].dilation};
+        p.grid.axes[i] = (dia_grid_axis){
+            .phases = grid->axes[i].phases, .taps = grid->axes[i].taps, .dilation = grid->axes[i].dilation};
     memcpy(p.shape, problem->weight.tensor.shape, sizeof p.shape);
     memcpy(p.strides, problem->weight.tensor.strides, sizeof p.strides);
     int64_t parts[] = {problem->groups, problem->outputs, dia_ceil_div(problem->inputs, 64)};
@@ -98,7 +104,8 @@ static dia_cpu_view pack_rows(dia_lowering *lowering, const dia_conv_problem *pr
         p.shared_axis = parts[axis] > parts[p.shared_axis] ? axis : p.shared_axis;
     int64_t floats = problem->groups * problem->outputs * grid->phases * slot_count(grid) * problem->inputs;
     int64_t tasks = dia_lower_task_count(lowering, (double)floats / 2, parts[p.shared_axis]);
-    return dia_lower_derived(lowering, &(dia_step_request){"pack weights", pack, &p, sizeof p, &problem->weight, 1, 0, tasks}, floats);
+    return dia_lower_derived(
+        lowering, &(dia_step_request){"pack weights", pack, &p, sizeof p, &problem->weight, 1, 0, tasks}, floats);
 }
 
 typedef struct plan {

@@ -68,7 +68,8 @@ static void convolve_phase(const plan *p, item *it, int64_t phase, const placed_
         row->run_count = select_runs(p, runs, count, at, (dia_tap_run *)row->runs);
         row->out = it->out + (dia_offset_of(output, it->out_strides, DIA_CONV_RANK) - it->out_origin);
         if (p->tail.residual)
-            row->residual = (const float *)it->task->data[p->tail.residual] + dia_offset_of(output, p->tail.residual_strides, DIA_CONV_RANK);
+            row->residual = (const float *)it->task->data[p->tail.residual] +
+                            dia_offset_of(output, p->tail.residual_strides, DIA_CONV_RANK);
         it->task->kernels->depthwise(row);
     } while (dia_next_index(index, box.count, DIA_GRID_X));
 }
@@ -79,11 +80,18 @@ static dia_status run(const dia_cpu_task *task) {
     dia_epilogue epilogue;
     dia_bind_epilogue(&p->tail, task->data, &epilogue);
     float *held = task->scratch, *chain_scratch = held + p->held_floats;
-    item it = {task, {.channels = p->channels, .stride = x->step, .in_pixels = x->in,
-        .runs = (dia_tap_run *)((char *)chain_scratch + p->tail.scratch), .in = task->data[DIA_X_DATA],
-        .weights = task->data[DIA_WEIGHT_DATA], .weight_step = p->channels * x->phases, .in_step = p->x_strides[DIA_WIDTH],
-        .residual_step = p->tail.residual_strides[DIA_WIDTH] * x->phases, .epilogue = &epilogue},
-        .out = p->held_floats ? held : task->data[p->tail.y]};
+    item it = {task,
+               {.channels = p->channels,
+                .stride = x->step,
+                .in_pixels = x->in,
+                .runs = (dia_tap_run *)((char *)chain_scratch + p->tail.scratch),
+                .in = task->data[DIA_X_DATA],
+                .weights = task->data[DIA_WEIGHT_DATA],
+                .weight_step = p->channels * x->phases,
+                .in_step = p->x_strides[DIA_WIDTH],
+                .residual_step = p->tail.residual_strides[DIA_WIDTH] * x->phases,
+                .epilogue = &epilogue},
+               .out = p->held_floats ? held : task->data[p->tail.y]};
     for (int64_t i = dia_task_begin(task, p->boxes.count), end = dia_task_end(task, p->boxes.count); i < end; i++) {
         it.box = dia_box_at(&p->grid, &p->boxes, i);
         dia_box outputs = dia_output_box(&p->grid, &it.box);
@@ -118,7 +126,8 @@ static bool list_runs(dia_lowering *lowering, plan *p) {
                 int64_t taps[DIA_GRID_AXES], at = p->run_count++;
                 dia_split_tap(grid, row + t, taps);
                 length = run_length(x, t, x->phases);
-                placed_run placed = {{0, dia_tap_shift(x, t), (row + t) * p->channels, (int)length}, dia_flat_phase(grid, taps)};
+                placed_run placed = {{0, dia_tap_shift(x, t), (row + t) * p->channels, (int)length},
+                                     dia_flat_phase(grid, taps)};
                 for (int i = 0; i < DIA_GRID_X; i++)
                     placed.shifts[i] = dia_tap_shift(&grid->axes[i], taps[i]);
                 for (; at && p->runs[at - 1].phase > placed.phase; at--)
@@ -153,7 +162,8 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
         p.x_strides[axis] = problem.x.tensor.strides[axis];
     if (!dia_plan_tail(lowering, &p.tail, &problem, true) || !list_runs(lowering, &p))
         return;
-    double cycles = cost(lowering, &problem) + dia_chain_cycles(&problem.chain) / 4 * (double)dia_tensor_count(&problem.y.tensor);
+    double cycles =
+        cost(lowering, &problem) + dia_chain_cycles(&problem.chain) / 4 * (double)dia_tensor_count(&problem.y.tensor);
     int64_t tasks = dia_lower_task_count(lowering, cycles, INT64_MAX), pixels = dia_ceil_div(p.grid.positions, tasks);
     bool is_held = !writes_channels_last(&problem);
     if (is_held || p.tail.rest || p.grid.phases > 1)
@@ -163,9 +173,11 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
     /* The groups are packed as the outputs of one panel. */
     problem.weight.tensor = dia_permuted(&problem.weight.tensor, (int[]){1, 0, 2, 3, 4, 5});
     dia_cpu_view weights = dia_pack_panels(lowering, &problem.weight, p.channels);
-    int64_t scratch = p.held_floats * (int64_t)sizeof(float) + p.tail.scratch + p.run_count * (int64_t)sizeof(dia_tap_run);
+    int64_t scratch =
+        p.held_floats * (int64_t)sizeof(float) + p.tail.scratch + p.run_count * (int64_t)sizeof(dia_tap_run);
     dia_lower_conv_step(lowering, &problem, &weights,
-                        (dia_step_request){"depthwise", run, &p, sizeof p, .tasks = dia_even_tasks(tasks, p.boxes.count), .scratch = scratch});
+                        (dia_step_request){"depthwise", run, &p, sizeof p,
+                                           .tasks = dia_even_tasks(tasks, p.boxes.count), .scratch = scratch});
 }
 
 const dia_conv_method dia_conv_depthwise = {cost, lower};

@@ -4,7 +4,8 @@
 enum { LEAST_ROWS = 6, LEAST_WIDTH = 64 };
 
 static dia_grid_axis axis_of(const dia_window *w, int i) {
-    dia_grid_axis axis = {w->out[i], w->stride[i], 1, 0, w->in[i], w->out[i], w->kernel[i], w->dilation[i], -w->pad_begin[i]};
+    dia_grid_axis axis = {w->out[i],      w->stride[i],    1, 0, w->in[i], w->out[i], w->kernel[i],
+                          w->dilation[i], -w->pad_begin[i]};
     if (w->is_transposed) {
         axis.step = 1;
         /* A single input has no stride, and with a phase for each tap no product falls on padding. */
@@ -68,7 +69,8 @@ int64_t dia_flat_phase(const dia_grid *grid, const int64_t *taps) {
 
 bool dia_grid_is_padded(const dia_grid *grid) {
     for (const dia_grid_axis *axis = grid->axes; axis < grid->axes + DIA_GRID_AXES; axis++)
-        if (dia_tap_shift(axis, 0) < 0 || (axis->size - 1) * axis->step + dia_tap_shift(axis, axis->taps - 1) >= axis->in)
+        if (dia_tap_shift(axis, 0) < 0 ||
+            (axis->size - 1) * axis->step + dia_tap_shift(axis, axis->taps - 1) >= axis->in)
             return true;
     return false;
 }

@@ -67,7 +67,8 @@ static bool tile_axis(dia_tiling *tiling, int axis, const dia_grid_axis *g) {
 
 bool dia_tile_grid(dia_tiling *tiling, const dia_grid *grid) {
     const dia_grid_axis *z = &grid->axes[1], *y = &grid->axes[DIA_TILED_Y];
-    if (grid->taps > DIA_MAX_TILED_TAPS || grid->axes[DIA_GRID_X].taps == 1 || z->phases > 1 || (z->taps > 1 && dia_abs(z->dilation) > 2) || z->step > 2)
+    if (grid->taps > DIA_MAX_TILED_TAPS || grid->axes[DIA_GRID_X].taps == 1 || z->phases > 1 ||
+        (z->taps > 1 && dia_abs(z->dilation) > 2) || z->step > 2)
         return false;
     memset(tiling, 0, sizeof *tiling);
     dia_filters *f = &tiling->filters;
@@ -116,13 +117,15 @@ int64_t dia_product_count(const dia_filters *f) {
     return count;
 }
 
-void dia_aim_taps(dia_tile_filter *filter, const dia_filters *f, int phase, int source, int slice, const float *first, int64_t step) {
+void dia_aim_taps(dia_tile_filter *filter, const dia_filters *f, int phase, int source, int slice, const float *first,
+                  int64_t step) {
     const int8_t *rows = filter_of(f, 0, phase, along(0, source, f->sources));
     const int8_t *columns = filter_of(f, 1, phase, along(1, source, f->sources));
     filter->is_flat = f->is_flat;
     for (int k = 0; k < TAPS * TAPS; k++) {
         int64_t y = rows[k / TAPS], x = columns[k % TAPS];
-        filter->taps[k] = y < 0 || x < 0 ? NULL : (float *)first + (((int64_t)slice * f->taps[0] + y) * f->taps[1] + x) * step;
+        filter->taps[k] =
+            y < 0 || x < 0 ? NULL : (float *)first + (((int64_t)slice * f->taps[0] + y) * f->taps[1] + x) * step;
     }
 }
 
@@ -139,29 +142,38 @@ static void place(dia_tile *tile, int axis, int64_t first, int64_t gap, int coun
     tile->start += first * stride;
     tile->steps[axis] = gap * stride;
     tile->inside.begin[axis] = first >= 0 ? 0 : (int)dia_min(dia_ceil_div(-first, gap), count);
-    tile->inside.end[axis] = first + (count - 1) * gap < size ? count : (int)dia_max(dia_ceil_div(size - first, gap), 0);
+    tile->inside.end[axis] =
+        first + (count - 1) * gap < size ? count : (int)dia_max(dia_ceil_div(size - first, gap), 0);
 }
 
 /* Along x, the tiles after one that is all inside are like it, until they reach the border or stop advancing evenly. */
-static void extend(dia_tile *tile, int64_t spacing, int64_t index, int64_t first, int64_t gap, int count, int64_t size, int64_t stride) {
+static void extend(dia_tile *tile, int64_t spacing, int64_t index, int64_t first, int64_t gap, int count, int64_t size,
+                   int64_t stride) {
     int64_t advance = spacing == 1 ? OUTPUTS * gap : 1, room = size - 1 - first - (count - 1) * gap;
     tile->pixels_advance = advance * stride;
-    tile->count = first < 0 || room < 0 ? 1 : dia_min(tile->count, dia_min(room / advance + 1, spacing == 1 ? INT64_MAX : spacing - index % spacing));
+    tile->count =
+        first < 0 || room < 0
+            ? 1
+            : dia_min(tile->count, dia_min(room / advance + 1, spacing == 1 ? INT64_MAX : spacing - index % spacing));
 }
 
-void dia_place_input(dia_tile *tile, const dia_tiling *tiling, const dia_grid *grid, int axis, int64_t index, int source, const int64_t *strides) {
+void dia_place_input(dia_tile *tile, const dia_tiling *tiling, const dia_grid *grid, int axis, int64_t index,
+                     int source, const int64_t *strides) {
     const dia_grid_axis *g = &grid->axes[DIA_TILED_Y + axis];
     const dia_tiled_axis *own = &tiling->axes[axis];
-    int64_t first = first_position(tiling, axis, index) * g->step + own->shifts[source ? along(axis, source, tiling->filters.sources) : 0];
+    int64_t first = first_position(tiling, axis, index) * g->step +
+                    own->shifts[source ? along(axis, source, tiling->filters.sources) : 0];
     place(tile, axis, first, g->step * own->spacing, POINTS, g->in, strides[DIA_HEIGHT + axis]);
     if (axis)
         extend(tile, own->spacing, index, first, g->step * own->spacing, POINTS, g->in, strides[DIA_WIDTH]);
 }
 
-void dia_place_output(dia_tile *tile, const dia_tiling *tiling, const dia_grid *grid, int axis, int64_t index, int phase, const int64_t *strides) {
+void dia_place_output(dia_tile *tile, const dia_tiling *tiling, const dia_grid *grid, int axis, int64_t index,
+                      int phase, const int64_t *strides) {
     const dia_grid_axis *g = &grid->axes[DIA_TILED_Y + axis];
     int64_t spacing = tiling->axes[axis].spacing;
-    int64_t first = first_position(tiling, axis, index) * g->phases + (phase ? along(axis, phase, tiling->filters.phases) : 0);
+    int64_t first =
+        first_position(tiling, axis, index) * g->phases + (phase ? along(axis, phase, tiling->filters.phases) : 0);
     place(tile, axis, first, g->phases * spacing, OUTPUTS, g->out, strides[DIA_HEIGHT + axis]);
     if (axis)
         extend(tile, spacing, index, first, g->phases * spacing, OUTPUTS, g->out, strides[DIA_WIDTH]);
@@ -171,10 +183,12 @@ static int64_t slice_count(const dia_grid_axis *z, int64_t positions) {
     return (positions - 1) * z->step + dia_tap_shift(z, z->taps - 1) - dia_tap_shift(z, 0) + 1;
 }
 
-void dia_transform_inputs(const dia_kernels *kernels, const dia_tiling *tiling, const dia_grid *grid, const dia_box *box,
-                          const dia_tile *tile, const int64_t *strides, const int64_t *steps) {
+void dia_transform_inputs(const dia_kernels *kernels, const dia_tiling *tiling, const dia_grid *grid,
+                          const dia_box *box, const dia_tile *tile, const int64_t *strides, const int64_t *steps) {
     const dia_grid_axis *z = &grid->axes[1];
-    int64_t counts[] = {dia_source_count(&tiling->filters), box->count[0], slice_count(z, box->count[1]), box->count[2]}, at[4] = {0};
+    int64_t counts[] = {dia_source_count(&tiling->filters), box->count[0], slice_count(z, box->count[1]),
+                        box->count[2]},
+            at[4] = {0};
     int64_t first_slice = box->start[1] * z->step + dia_tap_shift(z, 0);
     dia_tile own = *tile;
     own.points_advance = steps[4];
@@ -194,14 +208,15 @@ void dia_transform_inputs(const dia_kernels *kernels, const dia_tiling *tiling, 
     } while (dia_next_index(at, counts, 4));
 }
 
-dia_boxes dia_cut_tiles(dia_grid *tiles, const dia_tiling *tiling, const dia_grid *grid, int64_t count, int64_t multiple,
-                        bool keeps_interleaved) {
+dia_boxes dia_cut_tiles(dia_grid *tiles, const dia_tiling *tiling, const dia_grid *grid, int64_t count,
+                        int64_t multiple, bool keeps_interleaved) {
     int64_t sizes[] = {grid->axes[0].size, grid->axes[1].size, tiling->axes[0].tiles, tiling->axes[1].tiles};
     int64_t depth_parts = tiling->filters.slices > 1 ? dia_ceil_div(sizes[1], SLICES_AT_ONCE) : 0;
     *tiles = (dia_grid){0};
     for (int i = 0; i < DIA_GRID_AXES; i++) {
         /* `phases` counts the tiles that go together. */
-        int64_t together = i >= DIA_TILED_Y && keeps_interleaved ? dia_min(tiling->axes[i - DIA_TILED_Y].spacing, sizes[i]) : 1;
+        int64_t together =
+            i >= DIA_TILED_Y && keeps_interleaved ? dia_min(tiling->axes[i - DIA_TILED_Y].spacing, sizes[i]) : 1;
         tiles->axes[i] = (dia_grid_axis){dia_ceil_div(sizes[i], together), 1, together, 0, sizes[i], sizes[i], 1, 1};
         count /= together;
     }
@@ -220,8 +235,10 @@ dia_boxes dia_cut_tiles(dia_grid *tiles, const dia_tiling *tiling, const dia_gri
     return boxes;
 }
 
-int64_t dia_lay_out_points(const dia_tiling *tiling, const dia_grid *grid, const int64_t *largest, int64_t pitch, int64_t *steps) {
-    int64_t counts[] = {dia_source_count(&tiling->filters), largest[0], slice_count(&grid->axes[1], largest[1]), largest[2], largest[3]};
+int64_t dia_lay_out_points(const dia_tiling *tiling, const dia_grid *grid, const int64_t *largest, int64_t pitch,
+                           int64_t *steps) {
+    int64_t counts[] = {dia_source_count(&tiling->filters), largest[0], slice_count(&grid->axes[1], largest[1]),
+                        largest[2], largest[3]};
     for (int i = 4; i >= 0; pitch *= counts[i--])
         steps[i] = pitch;
     return dia_odd_lines(pitch);

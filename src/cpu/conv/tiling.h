@@ -68,20 +68,21 @@ void dia_aim_taps(dia_tile_filter *filter, const dia_filters *filters, int phase
  * Along axis 1, `count` comes as the most tiles wanted, and leaves as the number that are alike. */
 void dia_place_input(dia_tile *tile, const dia_tiling *tiling, const dia_grid *grid, int axis, int64_t index,
                      int source, const int64_t *strides);
-void dia_place_output(dia_tile *tile, const dia_tiling *tiling, const dia_grid *grid, int axis, int64_t index, int phase,
-                      const int64_t *strides);
+void dia_place_output(dia_tile *tile, const dia_tiling *tiling, const dia_grid *grid, int axis, int64_t index,
+                      int phase, const int64_t *strides);
 
 /* Transforms the inputs of a box of tiles. `tile` gives the channels, and the first one's pixels and points.
  * The points are laid out as [source][sample][slice][y][x], with `steps` floats along each of those. */
-void dia_transform_inputs(const dia_kernels *kernels, const dia_tiling *tiling, const dia_grid *grid, const dia_box *box,
-                          const dia_tile *tile, const int64_t *strides, const int64_t *steps);
+void dia_transform_inputs(const dia_kernels *kernels, const dia_tiling *tiling, const dia_grid *grid,
+                          const dia_box *box, const dia_tile *tile, const int64_t *strides, const int64_t *steps);
 
 /* Boxes of about `count` tiles. Each is deep enough to share its slices between the depth's taps. */
-dia_boxes dia_cut_tiles(dia_grid *tiles, const dia_tiling *tiling, const dia_grid *grid, int64_t count, int64_t multiple,
-                        bool keeps_interleaved);
+dia_boxes dia_cut_tiles(dia_grid *tiles, const dia_tiling *tiling, const dia_grid *grid, int64_t count,
+                        int64_t multiple, bool keeps_interleaved);
 
 /* Sets those steps, with `pitch` floats from tile to tile, and returns the floats that a point takes. */
-int64_t dia_lay_out_points(const dia_tiling *tiling, const dia_grid *grid, const int64_t *largest, int64_t pitch, int64_t *steps);
+int64_t dia_lay_out_points(const dia_tiling *tiling, const dia_grid *grid, const int64_t *largest, int64_t pitch,
+                           int64_t *steps);
 
 /* Where, among those points, a filter's inputs start. */
 int64_t dia_filter_offset(const dia_grid *grid, const int64_t *steps, int source, int slice);

@@ -21,7 +21,8 @@ static int64_t block_count(const plan *p) {
 static dia_weight_block block_at(const plan *p, const int64_t *at) {
     return (dia_weight_block){.inputs = dia_min(p->g.block_inputs, p->g.inputs - at[3] * p->g.block_inputs),
                               dia_min(p->g.block_outputs, p->g.outputs - at[2] * p->g.block_outputs),
-                              at[0] * p->g.box_count / p->counts[0], (at[0] + 1) * p->g.box_count / p->counts[0]};
+                              at[0] * p->g.box_count / p->counts[0],
+                              (at[0] + 1) * p->g.box_count / p->counts[0]};
 }
 
 static void store_block(const plan *p, const dia_kernels *kernels, const int64_t *at, float *sums, float *result) {
@@ -42,7 +43,8 @@ static dia_status sum_slabs(const dia_cpu_task *task) {
         dia_weight_block block = block_at(p, at);
         int64_t output = at[2] * g->block_outputs, input = g->is_depthwise ? output : at[3] * g->block_inputs;
         block.x = (const float *)task->data[0] + at[1] * g->x_strides[DIA_GROUP] + input * g->x_strides[DIA_CHANNEL];
-        block.dy = (const float *)task->data[1] + at[1] * g->dy_strides[DIA_GROUP] + output * g->dy_strides[DIA_CHANNEL];
+        block.dy =
+            (const float *)task->data[1] + at[1] * g->dy_strides[DIA_GROUP] + output * g->dy_strides[DIA_CHANNEL];
         block.sums = slabs == 1 ? task->scratch : (float *)task->data[2] + i * p->block_floats;
         block.scratch = (float *)task->scratch + p->block_floats;
         g->sum(g, task->kernels, &block);
@@ -82,15 +84,19 @@ static void add_steps(dia_lowering *lowering, plan *p, dia_cpu_view *views, doub
     int64_t blocks = block_count(p), block_bytes = p->block_floats * (int64_t)sizeof(float);
     int64_t slabs = dia_min(dia_min(WANTED_TASKS / blocks, g->grid.positions / SLAB_PIXELS), g->box_count);
     p->counts[0] = slabs > 1 ? slabs - slabs % 2 : 1;
-    int64_t items = p->counts[0] * blocks, tasks = dia_lower_task_count(lowering, flops / dia_lowering_kernels(lowering)->lanes, INT64_MAX);
+    int64_t items = p->counts[0] * blocks,
+            tasks = dia_lower_task_count(lowering, flops / dia_lowering_kernels(lowering)->lanes, INT64_MAX);
     dia_cpu_view result = views[2];
     if (p->counts[0] > 1)
         views[2] = dia_lower_temporary(lowering, &(dia_tensor){NULL, DIA_F32, 1, {items * p->block_floats}}, NULL);
-    dia_lower_step(lowering, &(dia_step_request){g->name, sum_slabs, p, sizeof *p, views, 2, 1, dia_even_tasks(tasks, items),
-                                                 block_bytes + g->scratch_floats * (int64_t)sizeof(float)});
+    dia_lower_step(lowering,
+                   &(dia_step_request){g->name, sum_slabs, p, sizeof *p, views, 2, 1, dia_even_tasks(tasks, items),
+                                       block_bytes + g->scratch_floats * (int64_t)sizeof(float)});
     if (p->counts[0] > 1)
-        dia_lower_step(lowering, &(dia_step_request){"add slabs", add_slabs, p, sizeof *p, (dia_cpu_view[]){views[2], result}, 1, 1,
-                                                     dia_lower_task_count(lowering, (double)(items * p->block_floats) / 4, blocks), block_bytes});
+        dia_lower_step(lowering,
+                       &(dia_step_request){
+                           "add slabs", add_slabs, p, sizeof *p, (dia_cpu_view[]){views[2], result}, 1, 1,
+                           dia_lower_task_count(lowering, (double)(items * p->block_floats) / 4, blocks), block_bytes});
 }
 
 bool dia_lower_conv_weight_gradient(dia_lowering *lowering, const dia_node *node) {

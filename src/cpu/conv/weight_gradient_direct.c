@@ -32,16 +32,20 @@ static void sum(const dia_weight_gradient *g, const dia_kernels *kernels, const 
         memset(block->sums, 0, (size_t)(taps * g->block_outputs) * sizeof(float));
     for (int64_t index = block->first_box; index < block->end_box; index++) {
         dia_box box = dia_box_at(&g->grid, &d->boxes, index);
-        const float *x = dia_stage_box(kernels, &d->x_staging, &g->grid, &box, block->x, g->is_depthwise ? block->outputs : block->inputs, block->scratch);
-        const float *dy = dia_stage_box(kernels, &d->dy_staging, &d->dy_grid, &box, block->dy, block->outputs, dy_scratch);
+        const float *x = dia_stage_box(kernels, &d->x_staging, &g->grid, &box, block->x,
+                                       g->is_depthwise ? block->outputs : block->inputs, block->scratch);
+        const float *dy =
+            dia_stage_box(kernels, &d->dy_staging, &d->dy_grid, &box, block->dy, block->outputs, dy_scratch);
         list_rows(&box, &d->x_staging, x_rows);
         list_rows(&box, &d->dy_staging, dy_rows);
         int64_t width = box.count[DIA_GRID_X], rows = dia_box_size(&box) / width;
         if (g->is_depthwise)
-            kernels->tap_sums(&(dia_tap_sums){rows, width, block->outputs, taps, x, dy, block->sums, x_rows, dy_rows, d->a_rows, x_step, dy_step, g->block_outputs});
+            kernels->tap_sums(&(dia_tap_sums){rows, width, block->outputs, taps, x, dy, block->sums, x_rows, dy_rows,
+                                              d->a_rows, x_step, dy_step, g->block_outputs});
         else
-            kernels->product(&(dia_product){block->inputs * taps, block->outputs, rows, width, vectors, index > block->first_box, x, dy, block->sums,
-                                            d->a_rows, d->c_rows, x_rows, dy_rows, x_step, dy_step, (int64_t)vectors * kernels->lanes});
+            kernels->product(&(dia_product){block->inputs * taps, block->outputs, rows, width, vectors,
+                                            index > block->first_box, x, dy, block->sums, d->a_rows, d->c_rows, x_rows,
+                                            dy_rows, x_step, dy_step, (int64_t)vectors * kernels->lanes});
     }
 }
 
@@ -57,9 +61,11 @@ static void list_taps(const dia_weight_gradient *g, details *d) {
 }
 
 /* A block of a wider tensor is gathered, so that its pixels do not crowd into a few cache sets. */
-static bool plan_staging(dia_lowering *lowering, dia_staging *staging, const dia_grid *grid, const details *d, const dia_cpu_view *view, int64_t channels) {
+static bool plan_staging(dia_lowering *lowering, dia_staging *staging, const dia_grid *grid, const details *d,
+                         const dia_cpu_view *view, int64_t channels) {
     bool is_whole = channels == view->tensor.shape[DIA_CHANNEL];
-    return dia_plan_staging(lowering, staging, grid, d->boxes.largest, &view->tensor, channels, is_whole ? DIA_STAGE_IF_NEEDED : DIA_STAGE_CHANNELS_LAST);
+    return dia_plan_staging(lowering, staging, grid, d->boxes.largest, &view->tensor, channels,
+                            is_whole ? DIA_STAGE_IF_NEEDED : DIA_STAGE_CHANNELS_LAST);
 }
 
 bool dia_sum_directly(dia_lowering *lowering, dia_weight_gradient *g, const dia_cpu_view *views) {
@@ -69,7 +75,8 @@ bool dia_sum_directly(dia_lowering *lowering, dia_weight_gradient *g, const dia_
     if (!d)
         return false;
     d->dy_grid = dia_pointwise_grid(views[1].tensor.shape);
-    d->boxes = dia_cut_grid(&g->grid, dia_clamp(BOX_FLOATS / dia_max(channels, g->block_outputs), LEAST_PIXELS, MOST_PIXELS), 2);
+    d->boxes = dia_cut_grid(&g->grid,
+                            dia_clamp(BOX_FLOATS / dia_max(channels, g->block_outputs), LEAST_PIXELS, MOST_PIXELS), 2);
     d->a_rows = dia_lower_alloc(lowering, 2 * rows, sizeof *d->a_rows);
     if (!d->a_rows || !plan_staging(lowering, &d->x_staging, &g->grid, d, &views[0], channels) ||
         !plan_staging(lowering, &d->dy_staging, &d->dy_grid, d, &views[1], g->block_outputs))
@@ -80,6 +87,7 @@ bool dia_sum_directly(dia_lowering *lowering, dia_weight_gradient *g, const dia_
     g->sum = sum;
     g->details = d;
     g->box_count = d->boxes.count;
-    g->scratch_floats = d->x_staging.floats + d->dy_staging.floats + 2 * most_rows(d) * (int64_t)(sizeof(int64_t) / sizeof(float));
+    g->scratch_floats =
+        d->x_staging.floats + d->dy_staging.floats + 2 * most_rows(d) * (int64_t)(sizeof(int64_t) / sizeof(float));
     return true;
 }

@@ -20,7 +20,8 @@ INLINE void slide(vec *sums, const spot *at, const dia_tap_run *run, const int l
     const int64_t skip = length == 1 ? d->stride : 1, step = skip * d->in_step;
     int64_t x = at->pixel * d->stride + run->shift, offset = run->row + at->channel + x * d->in_step;
     UNROLLED (int i = 0; i < (PIXELS - 1) * stride + length; i++, x += skip, offset += step) {
-        vec value = vec_load_upto(at->is_inside || (uint64_t)x < (uint64_t)d->in_pixels ? d->in + offset : ZEROS, at->lanes);
+        vec value =
+            vec_load_upto(at->is_inside || (uint64_t)x < (uint64_t)d->in_pixels ? d->in + offset : ZEROS, at->lanes);
         UNROLLED (int t = 0; t < length; t++)
             if (i >= t && (i - t) % stride == 0 && (i - t) / stride < PIXELS)
                 sums[(i - t) / stride] = vec_fma(value, weights[t], sums[(i - t) / stride]);

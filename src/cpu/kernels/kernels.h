@@ -17,10 +17,10 @@
 #include "cpu/kernels/norm.h"
 #include "cpu/kernels/pooling.h"
 #include "cpu/kernels/product.h"
-#include "cpu/kernels/winograd.h"
 #include "cpu/kernels/recurrent.h"
 #include "cpu/kernels/route_maxima.h"
 #include "cpu/kernels/softmax_gradient.h"
+#include "cpu/kernels/winograd.h"
 
 #include <diabolo/base.h>
 

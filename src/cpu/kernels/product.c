@@ -50,7 +50,8 @@ static __attribute__((noinline)) void prefetch_some(dia_prefetch *prefetch) {
 INLINE void run_tiles(strip *s, const int rows, const int vectors) {
     const dia_product *p = s->product;
     for (int64_t row = s->first; row <= s->last; row += rows) {
-        tile_place at = {rows, vectors, s->last_lanes, .last_row = s->last - row < rows ? (int)(s->last - row) : rows - 1};
+        tile_place at = {rows, vectors, s->last_lanes,
+                         .last_row = s->last - row < rows ? (int)(s->last - row) : rows - 1};
         if (p->prefetch)
             prefetch_some(p->prefetch);
         const int64_t *c_rows = p->c_rows + row;
@@ -74,7 +75,8 @@ INLINE void run_tiles(strip *s, const int rows, const int vectors) {
         UNROLLED (int r = 0; r < rows; r++) {
             float *out = c + c_rows[r < at.last_row ? r : at.last_row];
             UNROLLED (int v = 0; v < vectors; v++)
-                vec_store_upto(out + (int64_t)v * LANES, sums[r * vectors + v], v < vectors - 1 ? LANES : at.last_lanes);
+                vec_store_upto(out + (int64_t)v * LANES, sums[r * vectors + v],
+                               v < vectors - 1 ? LANES : at.last_lanes);
         }
     }
 }

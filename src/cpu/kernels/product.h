@@ -13,7 +13,7 @@
  */
 typedef struct dia_product {
     int64_t rows, columns, segments, depth;
-    int vectors; /* 1 to dia_widest_tile() */
+    int vectors;      /* 1 to dia_widest_tile() */
     bool accumulates; /* onto what c holds */
     const float *a, *b;
     float *c;

@@ -9,7 +9,7 @@ enum { MAX_TILE_VECTORS = 4 };
 
 typedef struct tile_place {
     int rows, vectors;
-    int last_lanes; /* used of a row's last vector */
+    int last_lanes;  /* used of a row's last vector */
     int64_t channel; /* of the first column */
     /* Where rows are channels: each row's number, added to `channel`. Where they are pixels and there is
      * a residual: each row's offset in it. */
@@ -71,7 +71,8 @@ INLINE void apply_epilogue(vec *sums, const tile_place *at, const dia_epilogue *
             scale_tile(sums, at, stage, true);
         } else if (stage->kind == DIA_STAGE_HARD_SWISH) {
             UNROLLED (int i = 0; i < count; i++)
-                sums[i] *= clipped(vec_fma(sums[i], vec_splat(stage->alpha), vec_splat(stage->beta)), vec_splat(0), vec_splat(1));
+                sums[i] *= clipped(vec_fma(sums[i], vec_splat(stage->alpha), vec_splat(stage->beta)), vec_splat(0),
+                                   vec_splat(1));
         } else {
             UNROLLED (int r = 0; r < at->rows; r++)
                 UNROLLED (int v = 0; v < at->vectors; v++)

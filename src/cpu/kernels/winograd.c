@@ -86,8 +86,10 @@ INLINE bool is_complete(const dia_tile_part *part, int size, bool is_flat) {
     return !part->begin[0] && !part->begin[1] && part->end[0] == height_of(size, is_flat) && part->end[1] == size;
 }
 
-INLINE void pixels_to_points(const dia_tile *t, int64_t channel, const transform kind, const bool is_flat, const bool is_plain) {
-    const int size = size_before(kind), lanes = is_plain || t->channels - channel >= LANES ? LANES : (int)(t->channels - channel);
+INLINE void pixels_to_points(const dia_tile *t, int64_t channel, const transform kind, const bool is_flat,
+                             const bool is_plain) {
+    const int size = size_before(kind),
+              lanes = is_plain || t->channels - channel >= LANES ? LANES : (int)(t->channels - channel);
     vec rows[POINTS][POINTS];
     for (int i = 0; i < height_of(size, is_flat); i++) {
         vec line[POINTS];
@@ -106,7 +108,8 @@ INLINE void pixels_to_points(const dia_tile *t, int64_t channel, const transform
 
 INLINE void tile_to_points(const dia_tile *tile, const transform kind, const bool is_flat) {
     dia_tile t = *tile;
-    const int64_t plain_channels = is_complete(&t.inside, size_before(kind), is_flat) ? t.channels - t.channels % LANES : 0;
+    const int64_t plain_channels =
+        is_complete(&t.inside, size_before(kind), is_flat) ? t.channels - t.channels % LANES : 0;
     for (int64_t n = 0; n < t.count; n++) {
         t.start = tile->start + n * t.pixels_advance;
         t.points = tile->points + n * t.points_advance;
@@ -168,7 +171,9 @@ INLINE void points_to_pixels(const dia_tile *tile, const dia_tile_ending *ending
     const int count = height_of(OUTPUTS, is_flat) * OUTPUTS;
     int64_t residual_rows[OUTPUTS * OUTPUTS];
     for (int k = 0; e.residual && k < count; k++)
-        residual_rows[k] = contains(&t.inside, k / OUTPUTS, k % OUTPUTS) ? k / OUTPUTS * e.residual_steps[0] + k % OUTPUTS * e.residual_steps[1] : 0;
+        residual_rows[k] = contains(&t.inside, k / OUTPUTS, k % OUTPUTS)
+                               ? k / OUTPUTS * e.residual_steps[0] + k % OUTPUTS * e.residual_steps[1]
+                               : 0;
     for (int64_t n = 0; n < t.count; n++)
         for (int64_t channel = 0; channel < t.channels; channel += LANES) {
             vec sums[OUTPUTS * OUTPUTS];
@@ -190,7 +195,8 @@ void KERNEL(tile_output)(const dia_tile *tile, const dia_tile_ending *ending) {
 
 INLINE void transform_filter(const dia_tile_filter *filter, const transform kind, const bool is_flat) {
     const int before = size_before(kind), after = size_after(kind);
-    float *const *from = kind == WEIGHTS ? filter->taps : filter->points, *const *to = kind == WEIGHTS ? filter->points : filter->taps;
+    float *const *from = kind == WEIGHTS ? filter->taps : filter->points, *const *to = kind == WEIGHTS ? filter->points
+                                                                                                       : filter->taps;
     for (int64_t k = 0, tap = 0, run = 0; k < filter->count; k += LANES, tap += LANES) {
         vec rows[POINTS][POINTS], line[POINTS];
         UNROLLED (int i = 0; i < height_of(before, is_flat); i++) {
