@@ -57,6 +57,9 @@ const dia_kernels *tested_kernels(int index);
 /* Names a case for messages. It ends the one before, whose guards are checked and buffers freed. */
 void begin_case(const char *format, ...) DIA_PRINTF(1);
 
+/* Whether --one-in leaves out this case's graph, which is then not counted. */
+bool skips_graph(void);
+
 /* Says which of several runs of the case is under way. */
 void name_variant(const char *words);
 

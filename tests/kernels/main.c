@@ -12,16 +12,17 @@
 #include <string.h>
 #include <unistd.h>
 
-static const char USAGE[] = "Usage: test_kernels [--time] [--seed N] [--isa NAME] [WORD]\n"
-                            "Checks the tuned kernels and operators whose names contain WORD.\n";
+static const char USAGE[] = "Usage: test_kernels [--time] [--seed N] [--isa NAME] [--one-in N] [WORD]\n"
+                            "Checks the tuned kernels and operators whose names contain WORD.\n"
+"For emulators, --one-in runs one in N of each operator's graphs, and all cases of kernels.\n";
 
 enum { MAX_PRINTED_FAILURES = 5 };
 
 static struct {
     const char *filter, *isa;
-    uint64_t seed;
+    uint64_t seed, one_in;
     bool times;
-} options = {.filter = ""};
+} options = {.filter = "", .one_in = 1};
 
 static struct {
     const char *check, *isa;
@@ -30,7 +31,7 @@ static struct {
     int cases, failures;
     bool has_failed, is_timing;
     dia_random_key key;
-    uint64_t draws;
+    uint64_t draws, graphs;
 } current;
 
 dia_float_mode ordinary_float_mode;
@@ -59,6 +60,12 @@ void begin_case(const char *format, ...) {
     current.name_length = strlen(current.name);
     current.has_failed = false;
     current.cases++;
+}
+
+bool skips_graph(void) {
+    bool skips = current.graphs++ % options.one_in != 0;
+    current.cases -= skips;
+    return skips;
 }
 
 void name_variant(const char *words) {
@@ -140,7 +147,7 @@ static void run_once(const check *entry, const dia_kernels *kernels, int pass) {
     current.key = dia_random_branch(dia_random_seed(options.seed), (uint64_t)pass);
     for (const char *letter = entry->name; *letter; letter++)
         current.key = dia_random_branch(current.key, (uint64_t)*letter);
-    current.draws = 0;
+    current.draws = current.graphs = 0;
     begin_case("before the first case");
     current.cases--;
     guard_start(pass == 1);
@@ -201,17 +208,19 @@ static bool read_options(int count, char **words) {
     static const struct option KNOWN[] = {{"time", no_argument, NULL, 't'},
                                           {"seed", required_argument, NULL, 's'},
                                           {"isa", required_argument, NULL, 'i'},
+{"one-in", required_argument, NULL, 'n'},
                                           {0}};
     for (int option; (option = getopt_long(count, words, "", KNOWN, NULL)) != -1;)
         switch (option) {
         case 't': options.times = true; break;
         case 's': options.seed = strtoull(optarg, NULL, 10); break;
         case 'i': options.isa = optarg; break;
+        case 'n': options.one_in = strtoull(optarg, NULL, 10); break;
         default: return false;
         }
     if (optind < count)
         options.filter = words[optind++];
-    return optind == count;
+    return optind == count && options.one_in > 0;
 }
 
 int main(int count, char **words) {

@@ -260,7 +260,7 @@ static void check_in_layout(const dia_graph *graph, const expectation *expected,
 }
 
 void check_graph(dia_graph *graph, const expectation *expected) {
-    if (expect(graph->status == DIA_OK, "%s", graph->error.message)) {
+    if (expect(graph->status == DIA_OK, "%s", graph->error.message) && !skips_graph()) {
         require(graph->output_count > 0 && graph->output_count <= MAX_TENSORS, "no output, or too many");
         results r;
         for (int i = 0; i < graph->output_count; i++) {

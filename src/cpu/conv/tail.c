@@ -57,11 +57,11 @@ static bool peel(dia_tail *tail, const dia_conv_problem *problem, const dia_link
     bool commutes = function == DIA_FN_ADD || function == DIA_FN_MUL;
     if (at == DIA_MAX_STAGES || (link->a != current && !(commutes && link->b == current)))
         return false;
+    if (dia_is_binary(function) && (other == 0 || other >= DIA_MAX_OPERANDS))
+        return false;
     if (!dia_is_binary(function)) {
         if (!peel_unary(link, &stage))
             return false;
-    } else if (other == 0 || other >= DIA_MAX_OPERANDS) {
-        return false;
     } else if (function == DIA_FN_MUL || function == DIA_FN_PRELU) {
         stage.kind = function == DIA_FN_MUL ? DIA_STAGE_AFFINE : DIA_STAGE_SLOPE;
         if (!read_coefficient(problem, other, &stage.alpha, &factor))

@@ -34,6 +34,6 @@ bool dia_sum_directly(dia_lowering *lowering, dia_weight_gradient *plan, const d
 bool dia_sum_by_winograd(dia_lowering *lowering, dia_weight_gradient *plan, dia_cpu_view *views);
 
 /* Even blocks, of whole cache lines of channels, whose `sums_per_pair` sums take about `floats`. */
-void dia_cut_weight(dia_weight_gradient *plan, const dia_kernels *kernels, int64_t sums_per_pair, int64_t floats);
+void dia_cut_weight(dia_weight_gradient *g, const dia_kernels *kernels, int64_t sums_per_pair, int64_t floats);
 
 #endif
