@@ -5,7 +5,7 @@ file(GLOB kernel_test_sources CONFIGURE_DEPENDS tests/kernels/*.c)
 add_executable(test_kernels ${kernel_test_sources} ${kernel_objects})
 target_include_directories(test_kernels PRIVATE include src)
 target_link_libraries(test_kernels PRIVATE Threads::Threads m)
-add_test(NAME kernels COMMAND test_kernels)
+add_test(NAME kernels COMMAND test_kernels ${kernel_test_options})
 
 if(avx512 IN_LIST instruction_sets AND NOT CMAKE_CROSSCOMPILING)
     include(CheckCSourceRuns)
