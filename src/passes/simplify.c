@@ -73,9 +73,11 @@ static dia_value *find_hard_sigmoid(dia_graph *graph, const dia_node *node) {
         return DIA_EMIT(graph, &dia_op_hard_sigmoid, node->name,
                         DIA_ATTRIBUTES(DIA_REAL("alpha", 1 / top), DIA_REAL("beta", shift / top)), x);
     const dia_node *product = made_by(scaled, &dia_op_mul);
-    for (int side = 0; product && is_near(top, 6) && side < 2; side++)
-        if (shifted_clip(product->inputs[1 - side], top, &shift) == product->inputs[side] && shift == 3)
-            return DIA_EMIT(graph, &dia_op_hard_swish, node->name, NULL, product->inputs[side]);
+    for (int side = 0; product && is_near(top, 6) && side < 2; side++) {
+        x = shifted_clip(product->inputs[1 - side], top, &shift);
+        if (x && x == product->inputs[side] && shift == 3)
+            return DIA_EMIT(graph, &dia_op_hard_swish, node->name, NULL, x);
+    }
     return NULL;
 }
 
@@ -83,9 +85,10 @@ static dia_value *find_hard_swish(dia_graph *graph, const dia_node *node) {
     for (int side = 0; node->op == &dia_op_mul && side < 2; side++) {
         const dia_node *gate = made_by(node->inputs[1 - side], &dia_op_hard_sigmoid);
         dia_link link = {0};
-        if (gate && gate->inputs[0] == node->inputs[side] && gate->inputs[0]->tensor.dtype == DIA_F32 &&
-            gate->op->link(gate, &link) && is_near(link.alpha, 1.0 / 6) && is_near(link.beta, 0.5))
-            return DIA_EMIT(graph, &dia_op_hard_swish, node->name, NULL, node->inputs[side]);
+        dia_value *x = gate ? gate->inputs[0] : NULL;
+        if (x && x == node->inputs[side] && x->tensor.dtype == DIA_F32 && gate->op->link(gate, &link) &&
+            is_near(link.alpha, 1.0 / 6) && is_near(link.beta, 0.5))
+            return DIA_EMIT(graph, &dia_op_hard_swish, node->name, NULL, x);
     }
     return NULL;
 }

@@ -12,9 +12,10 @@
 #include <string.h>
 #include <unistd.h>
 
-static const char USAGE[] = "Usage: test_kernels [--time] [--seed N] [--isa NAME] [--one-in N] [WORD]\n"
-                            "Checks the tuned kernels and operators whose names contain WORD.\n"
-"For emulators, --one-in runs one in N of each operator's graphs, and all cases of kernels.\n";
+static const char USAGE[] =
+    "Usage: test_kernels [--time] [--seed N] [--isa NAME] [--one-in N] [WORD]\n"
+    "Checks the tuned kernels and operators whose names contain WORD.\n"
+    "For emulators, --one-in runs one in N of each operator's graphs, and all cases of kernels.\n";
 
 enum { MAX_PRINTED_FAILURES = 5 };
 
@@ -151,7 +152,7 @@ static void run_once(const check *entry, const dia_kernels *kernels, int pass) {
     begin_case("before the first case");
     current.cases--;
     guard_start(pass == 1);
-    if (kernels)
+    if (entry->of_kernel)
         entry->of_kernel(kernels);
     else
         entry->of_operator();
@@ -208,7 +209,7 @@ static bool read_options(int count, char **words) {
     static const struct option KNOWN[] = {{"time", no_argument, NULL, 't'},
                                           {"seed", required_argument, NULL, 's'},
                                           {"isa", required_argument, NULL, 'i'},
-{"one-in", required_argument, NULL, 'n'},
+                                          {"one-in", required_argument, NULL, 'n'},
                                           {0}};
     for (int option; (option = getopt_long(count, words, "", KNOWN, NULL)) != -1;)
         switch (option) {

@@ -19,7 +19,8 @@ static dia_tensor inputs[MAX_TENSORS];
 
 /* A harness that cannot go on has nothing more to say about the kernels. */
 static void require(bool condition, const char *message) {
-    if (!expect(condition, "%s", message))
+    expect(condition, "%s", message);
+    if (!condition)
         exit(EXIT_FAILURE);
 }
 

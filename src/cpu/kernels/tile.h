@@ -74,6 +74,8 @@ INLINE void apply_epilogue(vec *sums, const tile_place *at, const dia_epilogue *
                 sums[i] *= clipped(vec_fma(sums[i], vec_splat(stage->alpha), vec_splat(stage->beta)), vec_splat(0),
                                    vec_splat(1));
         } else {
+            if (!at->residual)
+                __builtin_unreachable(); /* A residual stage comes with its operand. */
             UNROLLED (int r = 0; r < at->rows; r++)
                 UNROLLED (int v = 0; v < at->vectors; v++)
                     sums[r * at->vectors + v] += load_column(at->residual + row_key(at, r), at, v);
