@@ -15,7 +15,8 @@ option(DIABOLO_SIXTEEN_LANES "Also test AVX-512's tile shapes, compiled for AVX2
 if(DIABOLO_SIXTEEN_LANES)
     add_library(diabolo_sixteen_lanes OBJECT ${vector_sources})
     target_include_directories(diabolo_sixteen_lanes PRIVATE include src tests/kernels)
-    target_compile_definitions(diabolo_sixteen_lanes PRIVATE DIA_ISA=sixteen_lanes DIA_ISA_HEADER="sixteen_lanes.h")
+    target_compile_definitions(diabolo_sixteen_lanes PRIVATE DIA_ISA=sixteen_lanes DIA_ISA_HEADER="sixteen_lanes.h"
+                               DIA_COMPACT_KERNELS)
     target_compile_options(diabolo_sixteen_lanes PRIVATE -O1 -mavx2 -ffp-contract=off -Wno-psabi)
     target_link_libraries(test_kernels PRIVATE diabolo_sixteen_lanes)
     target_compile_definitions(test_kernels PRIVATE HAS_SIXTEEN_LANES)

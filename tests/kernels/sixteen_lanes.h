@@ -6,7 +6,7 @@
 
 typedef float vec __attribute__((vector_size(64)));
 
-/* These stay calls, which keeps the unrolled kernels quick to compile. */
+/* These stay calls, which keeps the kernels quick to compile. */
 #define BY_LANE static __attribute__((noinline, unused))
 
 INLINE vec vec_fma(vec a, vec b, vec c) {
