@@ -34,7 +34,8 @@ typedef enum dia_status {
     DIA_ERROR_MEMORY = 7,      /**< An allocation failed. */
     DIA_ERROR_LIMIT = 8,       /**< A size overflows or passes a limit. */
     DIA_ERROR_CANCELLED = 9,   /**< A progress callback asked to stop. */
-    DIA_ERROR_NUMERIC = 10     /**< A NaN arose where it would spoil stored state. */
+    DIA_ERROR_NUMERIC = 10,    /**< A NaN arose where it would spoil stored state. */
+    DIA_ERROR_DEVICE = 11      /**< The GPU failed or its context was lost. The next run rebuilds what it held. */
 } dia_status;
 
 /** Why a call failed. It is written only on failure, and its size never changes. */

@@ -12,7 +12,7 @@ typedef struct dia_model dia_model;
 /** How to load a model. Fill it with dia_model_options_init() first. */
 typedef struct dia_model_options {
     size_t size;
-    const char *backend;              /**< "cpu" (default), or "reference" for the plain kernels. */
+    const char *backend;              /**< "cpu" (default), "gl" for the GPU, or "reference" for the plain kernels. */
     dia_pool *pool;                   /**< Threads that outlive the model. Default: NULL, for its own. */
     const dia_allocator *allocator;   /**< For the model and its sessions; copied. Default: malloc. */
     dia_warning_callback *on_warning; /**< Default: none. */
@@ -50,6 +50,15 @@ typedef struct dia_node_info {
     int64_t parameters; /**< Elements of the variables that the node reads directly. */
     bool is_supported;
 } dia_node_info;
+
+/** The GPU of a model on the "gl" back end. Runs change it, so read it between them. */
+typedef struct dia_gpu_info {
+    const char *name;          /**< The renderer, as the driver calls it. */
+    int texture_limit;         /**< The longest side of a texture. Larger tensors are split. */
+    int precision_bits;        /**< Measured: 24 for float32, and 11 for a half-precision device. */
+    int64_t programs_compiled; /**< Since the model was loaded. */
+    int64_t weights_uploaded;  /**< Constant textures, since the model was loaded. */
+} dia_gpu_info;
 
 /** Sets the defaults. `size` is `sizeof *options`. */
 DIA_API void dia_model_options_init(dia_model_options *options, size_t size);
@@ -92,6 +101,9 @@ DIA_API const char *dia_model_metadata(const dia_model *model, const char *key);
 
 /** The number of threads that a run uses. */
 DIA_API int dia_model_threads(const dia_model *model);
+
+/** The model's GPU, or NULL unless its back end is "gl". */
+DIA_API const dia_gpu_info *dia_model_gpu(const dia_model *model);
 
 /** @} */
 
