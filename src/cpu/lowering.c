@@ -4,10 +4,13 @@
 #include "cpu/lowering_state.h"
 #include "ops/ops.h"
 
+#include <math.h>
 #include <string.h>
 
 /* Starting another thread on a step costs about as much as a task of this many cycles. */
 static const double CYCLES_PER_TASK = 6000;
+/* Sharing pays well before two such tasks, since one thread would fetch half of its input from the other's cache. */
+static const double CYCLES_TO_SHARE = 2500;
 enum { TASKS_PER_THREAD = 8, MAX_NESTED_CONCATS = 16, MAX_DERIVED_READS = 4, MAX_DERIVED_PARAMS = 512 };
 
 const int *dia_channels_last(int rank) {
@@ -223,7 +226,7 @@ void dia_lower_step(dia_lowering *lowering, const dia_step_request *request) {
 
 int64_t dia_lower_task_count(const dia_lowering *lowering, double cycles, int64_t parts) {
     int64_t threads = dia_lowering_threads(lowering), most = threads > 1 ? threads * TASKS_PER_THREAD : 1;
-    double worthwhile = cycles / CYCLES_PER_TASK;
+    double worthwhile = cycles < CYCLES_TO_SHARE ? 1 : fmax(cycles / CYCLES_PER_TASK, 2);
     int64_t count = dia_min(worthwhile < (double)most ? (int64_t)worthwhile : most, parts);
     return count > threads ? count - count % threads : dia_max(count, 1);
 }
