@@ -12,6 +12,21 @@ static struct {
     int free_shapes, avoids_winograd, wants_help;
 } common;
 
+/* The defaults, with the limits that the command line gives. */
+static dia_model_options limited;
+
+#define LIMIT(name, field, help)                                                                                       \
+    { name, 0, POPT_ARG_LONGLONG | POPT_ARGFLAG_SHOW_DEFAULT, &limited.field, 0, help, "N" }
+
+static struct poptOption limit_options[] = {
+    LIMIT("max-file-bytes", max_file_bytes, "of the model, with its external data"),
+    LIMIT("max-nesting", max_nesting, "of its messages and function calls"),
+    LIMIT("max-rank", max_rank, "of its tensors"),
+    LIMIT("max-nodes", max_nodes, "with those of its functions"),
+    LIMIT("max-plan-bytes", max_plan_bytes, "of a run's working memory"),
+    LIMIT("max-folding-work", max_folding_work, "operations spent on constants"),
+    POPT_TABLEEND};
+
 static struct poptOption common_options[] = {
     {"threads", 0, POPT_ARG_INT, &common.threads, 0, "threads to use (default: the CPUs available)", "N"},
     {"backend", 0, POPT_ARG_STRING, &common.backend, 0, "cpu (default), or reference for the plain kernels", "NAME"},
@@ -21,8 +36,7 @@ static struct poptOption common_options[] = {
     POPT_TABLEEND};
 
 dia_model_options common_model_options(void) {
-    dia_model_options options;
-    dia_model_options_init(&options, sizeof options);
+    dia_model_options options = limited;
     options.threads = common.threads;
     options.free_shapes = common.free_shapes;
     options.winograd = !common.avoids_winograd;
@@ -43,7 +57,8 @@ int report_usage(const command *self, const char *problem) {
 }
 
 static bool parse(const command *self, poptContext context, dia_error *error) {
-    common.threads = dia_available_threads();
+    dia_model_options_init(&limited, sizeof limited);
+    common.threads = limited.threads;
     int code = poptGetNextOpt(context);
     if (code != -1)
         return fail(error, "%s: %s", poptBadOption(context, POPT_BADOPTION_NOALIAS), poptStrerror(code));
@@ -70,6 +85,7 @@ static int show_help(const command *self, poptContext context) {
 int start_command(const command *self, int argc, const char **argv) {
     struct poptOption options[] = {{NULL, 0, POPT_ARG_INCLUDE_TABLE, self->options, 0, "Options:"},
                                    {NULL, 0, POPT_ARG_INCLUDE_TABLE, common_options, 0, "Common options:"},
+                                   {NULL, 0, POPT_ARG_INCLUDE_TABLE, limit_options, 0, "Limits:"},
                                    POPT_TABLEEND};
     char *usage = format_text("%s %s [OPTION...]", self->name, self->operands);
     argv[0] = "diabolo";

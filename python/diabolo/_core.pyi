@@ -115,6 +115,12 @@ def load(
     classes: int | None = None,
     seed: int = 0,
     winograd: bool = True,
+    max_file_bytes: int = ...,
+    max_nesting: int = ...,
+    max_rank: int = ...,
+    max_nodes: int = ...,
+    max_plan_bytes: int = ...,
+    max_folding_work: int = ...,
 ) -> Model: ...
 
 @final

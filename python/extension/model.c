@@ -63,15 +63,19 @@ static PyObject *load_file(PyObject *source, const dia_model_options *options) {
 }
 
 static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"path_or_bytes", "threads", "backend", "free_shapes", "classes", "seed", "winograd", NULL};
+    static char *names[] = {"path_or_bytes", "threads",        "backend",          "free_shapes", "classes",
+                            "seed",          "winograd",       "max_file_bytes",   "max_nesting", "max_rank",
+                            "max_nodes",     "max_plan_bytes", "max_folding_work", NULL};
     dia_model_options options;
     dia_model_options_init(&options, sizeof options);
     PyObject *source, *threads = Py_None, *classes = Py_None;
     long long class_count = 0;
     unsigned long long seed = 0;
     int free_shapes = options.free_shapes, winograd = options.winograd;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|Osp$OKp:load", names, &source, &threads, &options.backend,
-                                     &free_shapes, &classes, &seed, &winograd))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|Osp$OKpLLLLLL:load", names, &source, &threads,
+                                     &options.backend, &free_shapes, &classes, &seed, &winograd,
+                                     &options.max_file_bytes, &options.max_nesting, &options.max_rank,
+                                     &options.max_nodes, &options.max_plan_bytes, &options.max_folding_work))
         return NULL;
     if (threads != Py_None && !PyArg_Parse(threads, "i", &options.threads))
         return py_blame(DIA_ERROR_ARGUMENT, "threads");

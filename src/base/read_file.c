@@ -44,16 +44,16 @@ dia_status dia_read_range(dia_open_file file, uint64_t offset, size_t size, char
     return DIA_OK;
 }
 
-dia_status dia_read_whole_file(const char *path, const dia_allocator *allocator, uint64_t limit, void **bytes,
-                               size_t *size, dia_error *error) {
+dia_status dia_read_whole_file(const char *path, const dia_allocator *allocator, uint64_t limit, const char *limit_name,
+                               void **bytes, size_t *size, dia_error *error) {
     dia_open_file file;
     DIA_TRY(dia_open_regular(path, &file, error));
     dia_status status;
     *bytes = NULL;
     *size = (size_t)file.size;
     if (file.size > limit) {
-        status = dia_fail(error, DIA_ERROR_LIMIT, "it has %" PRIu64 " bytes, and a file of its kind has under %.0f GiB",
-                          file.size, (double)limit / (1 << 30));
+        status = dia_fail(error, DIA_ERROR_LIMIT, "it has %" PRIu64 " bytes, and %s is %" PRIu64, file.size, limit_name,
+                          limit);
     } else {
         *bytes = dia_alloc(allocator, *size);
         status = dia_read_range(file, 0, *size, *bytes, error);

@@ -19,8 +19,8 @@ dia_status dia_open_regular(const char *path, dia_open_file *file, dia_error *er
 /* A NULL `to` is an allocation that failed. */
 dia_status dia_read_range(dia_open_file file, uint64_t offset, size_t size, char *to, dia_error *error);
 
-/* Reads a file of at most `limit` bytes into a block from dia_alloc(). */
-dia_status dia_read_whole_file(const char *path, const dia_allocator *allocator, uint64_t limit, void **bytes,
-                               size_t *size, dia_error *error);
+/* Reads a file of at most `limit` bytes into a block from dia_alloc(). A refusal calls that `limit_name`. */
+dia_status dia_read_whole_file(const char *path, const dia_allocator *allocator, uint64_t limit, const char *limit_name,
+                               void **bytes, size_t *size, dia_error *error);
 
 #endif

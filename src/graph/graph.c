@@ -6,10 +6,12 @@
 
 dia_graph *dia_graph_new(const dia_allocator *allocator, dia_error *error) {
     dia_graph *graph = dia_alloc_zeroed(allocator, sizeof *graph);
-    if (graph)
-        graph->arena = dia_arena_make(allocator);
-    else
+    if (!graph) {
         (void)dia_fail_memory(error);
+        return NULL;
+    }
+    graph->arena = dia_arena_make(allocator);
+    graph->budget = (dia_budget){DIA_MAX_RANK, INT64_MAX, INT64_MAX};
     return graph;
 }
 

@@ -34,6 +34,13 @@ struct dia_node {
     bool has_internal_outputs; /* past the operator's `max_outputs` */
 };
 
+/* The limits of a graph, and what folding has used of them. A new graph has none. See graph/budget.h. */
+typedef struct dia_budget {
+    int max_rank;
+    int64_t max_bytes, max_work;
+    double bytes, work;
+} dia_budget;
+
 /* Nodes stand in an order in which they can run. Everything lives in `arena`.
  *
  * The first failure sticks: from then on the functions that build return NULL and do nothing, so a
@@ -45,6 +52,7 @@ typedef struct dia_graph {
     dia_value **inputs, **outputs, **variables;
     int node_count, input_count, output_count, variable_count, value_count;
     bool is_specialised;
+    dia_budget budget;
     dia_status status;
     dia_error error;
 } dia_graph;

@@ -1,8 +1,10 @@
 #include "onnx/importer.h"
 
-/* Functions that call each other can expand exponentially. A node, input, output or attribute costs
- * PART_COST, and so do 256 bytes of the file; the limit is about a quarter of a million nodes. */
-enum { MAX_DEPTH = 32, PART_COST = 64, MAX_EXPANSION = PART_COST << 20 };
+#include <inttypes.h>
+
+/* Functions that call each other can expand exponentially, also in the size of their nodes. A node, input,
+ * output or attribute costs PART_COST, and so do 256 bytes of the file. Each node allowed pays for NODE_COST. */
+enum { PART_COST = 64, NODE_COST = 16 * PART_COST };
 
 static const char *key_of(dia_arena *arena, const char *domain, const char *name, const char *overload) {
     domain = dia_onnx_domain(domain);
@@ -47,9 +49,11 @@ dia_status dia_find_function(dia_importer *importer, const dia_scope *scope, con
 
 static dia_status charge(dia_importer *importer, size_t parts, const ProtobufCMessage *message) {
     uint64_t cost = (uint64_t)parts * PART_COST + protobuf_c_message_get_packed_size(message) / 4;
-    if (cost > MAX_EXPANSION - importer->expansion)
-        return dia_fail(importer->error, DIA_ERROR_LIMIT, "the model's functions expand to too many nodes");
-    importer->expansion += (size_t)cost;
+    int64_t limit = importer->options->max_nodes;
+    if (cost > (uint64_t)limit * NODE_COST - importer->expansion)
+        return dia_fail(importer->error, DIA_ERROR_LIMIT,
+                        "its functions expand to too many nodes for max_nodes, which is %" PRId64, limit);
+    importer->expansion += cost;
     return DIA_OK;
 }
 
@@ -105,10 +109,10 @@ static dia_status expand(dia_importer *importer, const dia_scope *caller, dia_sc
 
 dia_status dia_expand_call(dia_importer *importer, const dia_scope *caller, const Onnx__FunctionProto *function,
                            const Onnx__NodeProto *node, const char *name, dia_value **results) {
-    if (caller->depth == MAX_DEPTH)
+    if (caller->depth == importer->options->max_nesting)
         return dia_fail(importer->error, DIA_ERROR_LIMIT,
-                        "function \"%.200s\" is recursive, or lies over %d calls deep", dia_proto_text(function->name),
-                        MAX_DEPTH);
+                        "function \"%.200s\" is recursive, or lies deeper than max_nesting, which is %d",
+                        dia_proto_text(function->name), caller->depth);
     if (node->n_input > function->n_input || node->n_output > function->n_output)
         return dia_fail(importer->error, DIA_ERROR_FORMAT,
                         "node \"%.200s\" has %zu inputs and %zu outputs, but function \"%.200s\" has %zu and %zu", name,

@@ -22,7 +22,9 @@ static void read_shape(const Onnx__TensorShapeProto *shape, dia_tensor_info *inf
 }
 
 /* An output's declaration is only a hint, and may be missing. */
-static dia_status read_type(const Onnx__TypeProto *type, bool is_input, dia_tensor_info *info, dia_error *error) {
+static dia_status read_type(const dia_importer *importer, const Onnx__TypeProto *type, bool is_input,
+                            dia_tensor_info *info) {
+    dia_error *error = importer->error;
     if (!type || type->value_case == ONNX__TYPE_PROTO__VALUE__NOT_SET)
         return is_input ? dia_fail(error, DIA_ERROR_FORMAT, "it has no type") : DIA_OK;
     if (type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
@@ -32,9 +34,9 @@ static dia_status read_type(const Onnx__TypeProto *type, bool is_input, dia_tens
                         : type->value_case == ONNX__TYPE_PROTO__VALUE_MAP_TYPE      ? "a map"
                                                                                     : "sparse");
     const Onnx__TypeProto__Tensor *tensor = type->tensor_type;
-    if (is_input && tensor->shape && tensor->shape->n_dim > DIA_MAX_RANK)
-        return dia_fail(error, DIA_ERROR_LIMIT, "it has rank %zu, and the limit is %d", tensor->shape->n_dim,
-                        DIA_MAX_RANK);
+    if (is_input && tensor->shape && tensor->shape->n_dim > (size_t)importer->options->max_rank)
+        return dia_fail(error, DIA_ERROR_LIMIT, "it has rank %zu, and max_rank is %" PRId64, tensor->shape->n_dim,
+                        importer->options->max_rank);
     read_shape(tensor->shape, info);
     if (is_input || tensor->elem_type)
         DIA_TRY(dia_onnx_check_type(tensor->elem_type, error));
@@ -47,7 +49,7 @@ static dia_status declare(dia_importer *importer, const Onnx__ValueInfoProto *pr
     *info = (dia_tensor_info){.name = dia_proto_text(proto->name), .rank = DIA_FREE};
     for (int axis = 0; axis < DIA_MAX_RANK; axis++)
         info->axis_names[axis] = "";
-    dia_status status = *info->name ? read_type(proto->type, is_input, info, importer->error)
+    dia_status status = *info->name ? read_type(importer, proto->type, is_input, info)
                                     : dia_fail(importer->error, DIA_ERROR_FORMAT, "it has no name");
     if (status != DIA_OK)
         dia_error_prefix(importer->error, "%s \"%.200s\"", is_input ? "input" : "output", info->name);
@@ -100,7 +102,8 @@ static dia_status import_metadata(dia_importer *importer, const Onnx__ModelProto
     return DIA_OK;
 }
 
-static dia_status import_model(dia_importer *importer, const dia_model_options *options) {
+static dia_status import_model(dia_importer *importer) {
+    const dia_model_options *options = importer->options;
     Onnx__ModelProto *model = importer->file->model;
     dia_scope scope = {.arena = &importer->reader.store.scratch};
     scope.opset =
@@ -124,8 +127,9 @@ static dia_status import_model(dia_importer *importer, const dia_model_options *
 static dia_status parse_model(dia_importer *importer, const void *bytes, size_t size) {
     ProtobufCMessage *message = NULL;
     dia_error *error = importer->error;
-    dia_status status =
-        dia_proto_parse(&importer->reader.store, &onnx__model_proto__descriptor, bytes, size, &message, error);
+    DIA_TRY(dia_onnx_count_bytes(&importer->reader, size, error));
+    dia_status status = dia_proto_parse(&importer->reader.store, &onnx__model_proto__descriptor, bytes, size,
+                                        (int)importer->options->max_nesting, &message, error);
     importer->file->model = (Onnx__ModelProto *)message;
     if (status == DIA_OK && !importer->file->model->graph)
         status = dia_fail(error, DIA_ERROR_FORMAT, "it holds no graph");
@@ -143,10 +147,10 @@ static dia_status import(const char *path, const void *bytes, size_t size, const
                          dia_onnx_file *file, dia_error *error) {
     *file = (dia_onnx_file){.graph = dia_graph_new(options->allocator, error)};
     dia_error cause;
-    dia_importer importer = {file, file->graph, .error = &cause};
+    dia_importer importer = {file, file->graph, .error = &cause, .options = options};
     dia_status status = DIA_ERROR_MEMORY;
     if (file->graph) {
-        importer.reader = (dia_tensor_reader){dia_proto_open(&file->graph->arena), path};
+        importer.reader = (dia_tensor_reader){dia_proto_open(&file->graph->arena), path, options->max_file_bytes};
         status = parse_model(&importer, bytes, size);
     }
     if (path)
@@ -154,7 +158,7 @@ static dia_status import(const char *path, const void *bytes, size_t size, const
     if (!file->graph)
         return status;
     if (status == DIA_OK)
-        status = import_model(&importer, options);
+        status = import_model(&importer);
     if (!dia_proto_close(&importer.reader.store) && status == DIA_OK)
         status = dia_fail_memory(&cause);
     if (status == DIA_OK)
@@ -173,6 +177,9 @@ dia_status dia_onnx_import_path(const char *path, const dia_model_options *optio
                                 dia_error *error) {
     void *bytes;
     size_t size;
-    DIA_TRY(dia_read_whole_file(path, options->allocator, DIA_PROTO_MAX_BYTES, &bytes, &size, error));
+    bool is_lowered = options->max_file_bytes < (int64_t)DIA_PROTO_MAX_BYTES;
+    DIA_TRY(dia_read_whole_file(path, options->allocator,
+                                is_lowered ? (uint64_t)options->max_file_bytes : DIA_PROTO_MAX_BYTES,
+                                is_lowered ? "max_file_bytes" : "the format's limit", &bytes, &size, error));
     return import(path, bytes, size, options, file, error);
 }

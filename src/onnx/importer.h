@@ -19,8 +19,10 @@ typedef struct dia_importer {
     dia_graph *graph;
     dia_tensor_reader reader;
     dia_error *error; /* never NULL */
+    const dia_model_options *options;
+    int64_t node_count; /* so far, with constants and calls */
     dia_map functions;
-    size_t expansion; /* the cost so far of expanding functions */
+    uint64_t expansion; /* the cost so far of expanding functions */
     dia_map unknown_by_name;
     struct dia_unknown_operator **unknown;
     int unknown_count;

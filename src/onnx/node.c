@@ -2,6 +2,8 @@
 
 #include "onnx/upgrade.h"
 
+#include <inttypes.h>
+
 const char *dia_onnx_node_name(const Onnx__NodeProto *node) {
     const char *name = dia_proto_text(node->name);
     for (size_t i = 0; !*name && i < node->n_output; i++)
@@ -94,6 +96,9 @@ static dia_status add_call_or_operator(dia_importer *importer, const dia_scope *
 }
 
 dia_status dia_import_node(dia_importer *importer, dia_scope *scope, const Onnx__NodeProto *node) {
+    if (++importer->node_count > importer->options->max_nodes)
+        return dia_fail(importer->error, DIA_ERROR_LIMIT, "it has too many nodes for max_nodes, which is %" PRId64,
+                        importer->options->max_nodes);
     Onnx__NodeProto proto = *node;
     if (scope->call)
         DIA_TRY(dia_resolve_references(importer, scope, &proto));

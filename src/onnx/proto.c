@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 
-enum { LARGE_BYTES = 512, MAX_NESTING = 100 };
+enum { LARGE_BYTES = 512 };
 
 typedef struct dia_proto_block {
     struct dia_proto_block *older;
@@ -108,9 +108,10 @@ static dia_status fail_damaged(dia_error *error) {
 }
 
 /* protobuf-c recurses without a limit, and takes quadratic time to merge a message that comes in pieces. */
-static dia_status check_nesting(const ProtobufCMessageDescriptor *type, span bytes, int depth, dia_error *error) {
-    if (depth > MAX_NESTING)
-        return dia_fail(error, DIA_ERROR_LIMIT, "its messages are nested more than %d deep", MAX_NESTING);
+static dia_status check_nesting(const ProtobufCMessageDescriptor *type, span bytes, int depth, int limit,
+                                dia_error *error) {
+    if (depth > limit)
+        return dia_fail(error, DIA_ERROR_LIMIT, "its messages are nested deeper than max_nesting, which is %d", limit);
     uint64_t seen = 0;
     while (bytes.next < bytes.end) {
         unsigned number;
@@ -125,20 +126,20 @@ static dia_status check_nesting(const ProtobufCMessageDescriptor *type, span byt
             return dia_fail(error, DIA_ERROR_FORMAT, "it is damaged: a %s has its %s twice", type->short_name,
                             field->name);
         seen |= bit;
-        DIA_TRY(check_nesting(field->descriptor, content, depth + 1, error));
+        DIA_TRY(check_nesting(field->descriptor, content, depth + 1, limit, error));
     }
     return DIA_OK;
 }
 
 dia_status dia_proto_parse(dia_proto_store *store, const ProtobufCMessageDescriptor *type, const void *bytes,
-                           size_t size, ProtobufCMessage **message, dia_error *error) {
+                           size_t size, int max_nesting, ProtobufCMessage **message, dia_error *error) {
     if (!size)
         return dia_fail(error, DIA_ERROR_FORMAT, "it is empty");
     if (!bytes)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "bytes is NULL");
     if (size > DIA_PROTO_MAX_BYTES)
         return dia_fail(error, DIA_ERROR_LIMIT, "it has %zu bytes, and the format allows under 2 GiB", size);
-    DIA_TRY(check_nesting(type, (span){bytes, (const uint8_t *)bytes + size}, 1, error));
+    DIA_TRY(check_nesting(type, (span){bytes, (const uint8_t *)bytes + size}, 1, max_nesting, error));
     *message = protobuf_c_message_unpack(type, &(ProtobufCAllocator){allocate, release, store}, size, bytes);
     if (store->ran_out)
         return dia_fail_memory(error);

@@ -33,7 +33,7 @@ void dia_proto_disown(dia_proto_store *store, const void *block);
 void dia_proto_drop(dia_proto_store *store, void *memory);
 
 dia_status dia_proto_parse(dia_proto_store *store, const ProtobufCMessageDescriptor *type, const void *bytes,
-                           size_t size, ProtobufCMessage **message, dia_error *error);
+                           size_t size, int max_nesting, ProtobufCMessage **message, dia_error *error);
 
 /* The serialised message as a new uint8 tensor. */
 dia_tensor *dia_proto_serialise(const ProtobufCMessage *message, dia_error *error);

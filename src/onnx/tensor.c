@@ -1,5 +1,6 @@
 #include "onnx/tensor.h"
 
+#include "base/default_limits.h"
 #include "onnx/files.h"
 #include "tensor/element.h"
 #include "tensor/view.h"
@@ -9,13 +10,19 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "raw_data is little-endian, and is used as it is");
 
-enum { MAX_SPARSE_BYTES = 1 << 30 };
-
 static const char *const OTHER_TYPES[] = {
     [8] = "string",      [14] = "complex64",      [15] = "complex128", [17] = "float8e4m3fn", [18] = "float8e4m3fnuz",
     [19] = "float8e5m2", [20] = "float8e5m2fnuz", [21] = "uint4",      [22] = "int4",         [23] = "float4e2m1",
     [24] = "float8e8m0", [25] = "uint2",          [26] = "int2",
 };
+
+dia_status dia_onnx_count_bytes(dia_tensor_reader *reader, size_t bytes, dia_error *error) {
+    if (bytes > (uint64_t)(reader->max_bytes - reader->bytes))
+        return dia_fail(error, DIA_ERROR_LIMIT, "its %zu bytes take the model past max_file_bytes, which is %" PRId64,
+                        bytes, reader->max_bytes);
+    reader->bytes += (int64_t)bytes;
+    return DIA_OK;
+}
 
 dia_status dia_onnx_check_type(int64_t type, dia_error *error) {
     if (type <= 0)
@@ -94,10 +101,12 @@ dia_status dia_onnx_read_tensor(dia_tensor_reader *reader, Onnx__TensorProto *pr
     if (proto->segment)
         return dia_fail(error, DIA_ERROR_UNSUPPORTED, "tensors stored in segments are not supported");
     size_t bytes = dia_tensor_bytes(tensor);
-    if (proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL)
+    if (proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL) {
+        DIA_TRY(dia_onnx_count_bytes(reader, bytes, error));
         DIA_TRY(dia_onnx_read_external(&reader->store, reader->model_path, proto, bytes, &tensor->data, error));
-    else
+    } else {
         DIA_TRY(read_inline(&reader->store, proto, tensor, error));
+    }
     uint8_t *flags = tensor->data;
     for (size_t i = 0; tensor->dtype == DIA_BOOL && i < bytes; i++)
         flags[i] = flags[i] != 0;
@@ -137,10 +146,7 @@ dia_status dia_onnx_densify(dia_tensor_reader *reader, Onnx__SparseTensorProto *
         DIA_TRY(dia_onnx_read_tensor(reader, sparse->indices, &indices, error));
     DIA_TRY(describe((int32_t)values.dtype, sparse->dims, sparse->n_dims, &dense, error));
     size_t bytes = dia_tensor_bytes(&dense);
-    if (bytes > MAX_SPARSE_BYTES - reader->sparse_bytes)
-        return dia_fail(error, DIA_ERROR_LIMIT, "with its shape %s, sparse tensors expand to more than 1 GiB",
-                        dia_shape_of(&dense).text);
-    reader->sparse_bytes += bytes;
+    DIA_TRY(dia_onnx_count_bytes(reader, bytes, error));
     dense.data = dia_proto_block(&reader->store, bytes);
     if (!dense.data)
         return dia_fail_memory(error);
@@ -154,10 +160,11 @@ dia_status dia_onnx_densify(dia_tensor_reader *reader, Onnx__SparseTensorProto *
 
 dia_tensor *dia_tensor_from_proto(const void *bytes, size_t size, dia_error *error) {
     dia_arena arena = dia_arena_make(NULL);
-    dia_tensor_reader reader = {dia_proto_open(&arena)};
+    dia_tensor_reader reader = {dia_proto_open(&arena), .max_bytes = INT64_MAX};
     ProtobufCMessage *message;
     dia_tensor parsed, *tensor = NULL;
-    if (dia_proto_parse(&reader.store, &onnx__tensor_proto__descriptor, bytes, size, &message, error) == DIA_OK &&
+    if (dia_proto_parse(&reader.store, &onnx__tensor_proto__descriptor, bytes, size, DIA_DEFAULT_NESTING, &message,
+                        error) == DIA_OK &&
         dia_onnx_read_tensor(&reader, (Onnx__TensorProto *)message, &parsed, error) == DIA_OK)
         tensor = dia_tensor_new(parsed.dtype, parsed.rank, parsed.shape, error);
     if (tensor)

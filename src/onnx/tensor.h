@@ -5,9 +5,12 @@
 
 typedef struct dia_tensor_reader {
     dia_proto_store store;
-    const char *model_path; /* or NULL, which rules out external data */
-    size_t sparse_bytes;    /* that sparse tensors have been expanded to */
+    const char *model_path;   /* or NULL, which rules out external data */
+    int64_t max_bytes, bytes; /* of the file, the external data and the expanded sparse tensors so far */
 } dia_tensor_reader;
+
+/* Counts `bytes` more, and fails if they pass the limit. */
+dia_status dia_onnx_count_bytes(dia_tensor_reader *reader, size_t bytes, dia_error *error);
 
 /* Fails with DIA_ERROR_UNSUPPORTED, and the type's name, for an ONNX type that is no dia_dtype. */
 dia_status dia_onnx_check_type(int64_t type, dia_error *error);

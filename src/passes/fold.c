@@ -1,4 +1,5 @@
 #include "base/memory.h"
+#include "graph/budget.h"
 #include "passes/passes.h"
 #include "tensor/view.h"
 
@@ -84,6 +85,9 @@ void dia_fold(dia_graph *graph, dia_node *node, dia_store *store, const void *ke
     if (!has_data && !(node->op->flags & DIA_READS_ONLY_SHAPES) && !dia_node_is_empty(node))
         return;
     if (has_data && fold_as_alias(node))
+        return;
+    dia_budget_folding(graph, node, block_bytes(node));
+    if (graph->status != DIA_OK)
         return;
     bool is_lasting = store && key && all_inputs(node, true);
     char *block = is_lasting ? dia_store_find(store, key, key_size) : NULL;

@@ -1,5 +1,6 @@
 #include "passes/specialise.h"
 
+#include "graph/budget.h"
 #include "ops/ops.h"
 #include "passes/passes.h"
 
@@ -20,6 +21,7 @@ void dia_find_deciding_values(const dia_graph *graph, bool *decides) {
 
 dia_specialiser dia_specialiser_make(dia_graph *graph, const dia_graph *source, dia_store *store) {
     graph->is_specialised = true;
+    graph->budget = source->budget;
     return (dia_specialiser){graph, source, store,
                              dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, source->value_count))};
 }
@@ -77,6 +79,8 @@ bool dia_pattern_of(dia_specialiser *s, const dia_node *original, dia_node *patt
 
 dia_node *dia_add_copy(dia_specialiser *s, const dia_node *original, const dia_node *pattern) {
     dia_node *node = dia_graph_add(s->graph, pattern);
+    if (node)
+        dia_budget_outputs(s->graph, node);
     /* CastLike's result depends on a type, which is the same in every plan. */
     dia_fold(s->graph, node, s->store, &original, sizeof(const dia_node *));
     for (int i = 0; node && i < node->output_count; i++)

@@ -202,7 +202,7 @@ static dia_status read_header(dia_record *record, json_t *header, char *data, si
 static dia_status read_file(dia_record *record, const char *path, dia_error *error) {
     void *block;
     size_t size;
-    DIA_TRY(dia_read_whole_file(path, &record->arena.allocator, DIA_MAX_BYTES, &block, &size, error));
+    DIA_TRY(dia_read_whole_file(path, &record->arena.allocator, DIA_MAX_BYTES, "the limit", &block, &size, error));
     if (!dia_arena_adopt(&record->arena, block))
         return dia_fail_memory(error);
     char *bytes = block;

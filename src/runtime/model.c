@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "base/parallel.h"
 #include "passes/passes.h"
+#include "runtime/limits.h"
 #include "runtime/plan.h"
 #include "runtime/roles.h"
 
@@ -11,6 +12,7 @@
 
 void dia_model_options_init(dia_model_options *options, size_t size) {
     dia_model_options defaults = {.backend = "cpu", .threads = dia_available_threads(), .winograd = true};
+    dia_set_default_limits(&defaults);
     dia_options_init(options, size, &defaults, sizeof defaults);
 }
 
@@ -23,6 +25,7 @@ dia_status dia_read_model_options(const dia_model_options *given, dia_model_opti
     if (!options->backend || (strcmp(options->backend, "cpu") != 0 && strcmp(options->backend, "reference") != 0))
         return dia_fail(error, DIA_ERROR_UNSUPPORTED, "there is no back end \"%s\"; this build has cpu and reference",
                         options->backend ? options->backend : "");
+    DIA_TRY(dia_check_limits(options, error));
     return dia_check_allocator(options->allocator, error);
 }
 
@@ -54,6 +57,7 @@ static dia_status set_up(dia_model *model, dia_error *error) {
         DIA_TRY(dia_choose_kernels(&model->kernels, error));
     options->backend = model->kernels ? "cpu" : "reference";
     options->allocator = &graph->arena.allocator;
+    graph->budget = (dia_budget){(int)options->max_rank, options->max_plan_bytes, options->max_folding_work};
     DIA_TRY(index_variables(model, error));
     dia_graph_tidy(graph);
     model->input_decides = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, graph->input_count));

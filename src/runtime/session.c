@@ -1,4 +1,5 @@
 #include "base/memory.h"
+#include "graph/budget.h"
 #include "runtime/inputs.h"
 #include "runtime/plan.h"
 #include "runtime/reserve.h"
@@ -148,6 +149,7 @@ static void find_addresses(dia_session *session) {
 static dia_status run(dia_session *session, bool is_timed, dia_error *error) {
     DIA_TRY(choose_plan(session, true, error));
     DIA_TRY(check_buffers(session, error));
+    DIA_TRY(dia_budget_run(session->plan->graph, memory_needed(session, true), error));
     DIA_TRY(dia_grow(session->model->options.allocator, &session->memory, memory_needed(session, false), error));
     const dia_cpu_program *program = session->plan->program;
     if (is_timed) {

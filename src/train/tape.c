@@ -1,5 +1,6 @@
 #include "train/tape.h"
 
+#include "graph/budget.h"
 #include "runtime/inputs.h"
 #include "tensor/element.h"
 #include "tensor/view.h"
@@ -161,6 +162,7 @@ static dia_status place_ports(const dia_train_plan *plan, int first, dia_reserve
     int64_t bytes = (int64_t)plan->program->workspace_bytes;
     for (int port = first; port < dia_port_count(plan); port++)
         bytes = dia_min(bytes + (int64_t)dia_slot_bytes(&dia_port(plan, port)->tensor), DIA_MAX_BYTES + 1);
+    DIA_TRY(dia_budget_run(plan->graph, (size_t)bytes, error));
     DIA_TRY(dia_grow(&plan->graph->arena.allocator, memory, (size_t)bytes, error));
     char *next = (char *)memory->data + plan->program->workspace_bytes;
     for (int port = first; port < dia_port_count(plan); port++) {

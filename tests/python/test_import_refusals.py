@@ -80,7 +80,7 @@ def test_deep_nesting():
     graph = b""
     for _ in range(5000):
         graph = wrapped(1, wrapped(5, wrapped(6, graph)))  # node, attribute, subgraph
-    with refused(ErrorCode.LIMIT, "nested more than 100 deep"):
+    with refused(ErrorCode.LIMIT, "deeper than max_nesting, which is 100"):
         diabolo.load(wrapped(7, graph))
 
 

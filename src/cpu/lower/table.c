@@ -72,14 +72,11 @@ static const struct {
     {&dia_op_sum, dia_lower_fold},
     {&dia_op_tile, dia_lower_tile},
     {&dia_op_where, dia_lower_where},
-    {&dia_op_max, dia_lower_fold},
-    {&dia_op_concat, dia_lower_concat},
     {&dia_op_conv, dia_lower_conv},
     {&dia_op_conv_transpose, dia_lower_conv},
     {&dia_op_conv_weight_gradient, dia_lower_conv_weight_gradient},
     {&dia_op_gemm, dia_lower_matmul},
     {&dia_op_matmul, dia_lower_matmul},
-    {&dia_op_elementwise, dia_lower_elementwise},
 };
 
 dia_lower_function *dia_find_lowering(const dia_operator *op) {
