@@ -26,6 +26,8 @@ if(DIABOLO_KERNELS_ONLY)
     return()
 endif()
 
+include(cmake/fuzz.cmake)
+
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 file(GLOB test_programs CONFIGURE_DEPENDS tests/c/test_*.c)
 # The other files there are what those programs share.

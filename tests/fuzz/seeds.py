@@ -1,0 +1,67 @@
+"""Write the first inputs of the targets `model` and `npy`. The other targets write their own.
+
+python tests/fuzz/seeds.py FOLDER
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+LARGEST_SEED = 4096
+CASES = Path(onnx.__file__).parent / "backend" / "test" / "data"
+
+
+def backend_cases():
+    """Each of ONNX's own small cases, with its inputs after the first stored in it, where mutation reaches them."""
+    for path in sorted(CASES.glob("*/*/model.onnx")):
+        model = onnx.load(path)
+        stored = {tensor.name for tensor in model.graph.initializer}
+        inputs = [port for port in model.graph.input if port.name not in stored]
+        for index, port in enumerate(inputs):
+            if index and port.type.HasField("tensor_type"):
+                tensor = onnx.load_tensor(path.parent / "test_data_set_0" / f"input_{index}.pb")
+                tensor.name = port.name
+                model.graph.initializer.append(tensor)
+        yield path.parent.name, model
+
+
+def networks():
+    """Patterns that the passes rewrite, and that single operators do not reach."""
+    bodies = {
+        "fused": """c = Conv<pads=[1,1,1,1]>(x, w, v) n = BatchNormalization(c, v, v, v, v) r = Relu(n)
+                    a = Add(r, x) y = ConvTranspose<strides=[2,2]>(a, w)""",
+        "unet": """p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) s = Constant<value_floats=[1.,1.,2.,2.]>()
+                   u = Resize(p, , s) c = Conv<pads=[1,1,1,1]>(u, w) j = Concat<axis=1>(c, x)
+                   y = DepthToSpace<blocksize=2>(j)""",
+        "depthwise": """k = Constant<value_ints=[0,0,1,1,0,0,1,1]>() p = Pad<mode="reflect">(x, k)
+                        c = Conv<group=8, dilations=[1,1]>(p, d) g = GlobalAveragePool(c) s = Sigmoid(g)
+                        m = Mul(c, s) y = InstanceNormalization(m, v, v)""",
+        "classifier": """s = Shape(x) i = Constant<value_ints=[0]>() n = Gather(s, i) r = Constant<value_ints=[-1,8]>()
+                         t = Concat<axis=0>(n, r) h = Transpose<perm=[0,2,3,1]>(x) f = Reshape(h, t)
+                         m = MatMul(f, v) y = Softmax(m)""",
+    }
+    shapes = {"w": (8, 8, 3, 3), "d": (8, 1, 3, 3), "v": (8,)}
+    for name, body in bodies.items():
+        model = onnx.parser.parse_model(f'<opset_import: ["" : 17]> g (float[N,8,12,12] x) => (float y) {{ {body} }}')
+        for key in sorted({key for node in model.graph.node for key in node.input} & set(shapes)):
+            model.graph.initializer.append(numpy_helper.from_array(np.full(shapes[key], 0.5, np.float32), key))
+        yield name, model
+
+
+def main(folder):
+    for target in ("model", "npy"):
+        (folder / target).mkdir(parents=True, exist_ok=True)
+    for name, model in (*backend_cases(), *networks()):
+        if model.ByteSize() <= LARGEST_SEED:
+            onnx.save(model, folder / "model" / f"{name}.onnx")
+    for index, dtype in enumerate(("<f4", ">f8", "<f2", "u1", ">i8", "?")):
+        array = np.arange(12).reshape(2, 3, 2).astype(dtype, order="CF"[index % 2])
+        with (folder / "npy" / f"{index}.npy").open("wb") as stream:
+            np.lib.format.write_array(stream, array, (index % 3 + 1, 0))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
