@@ -99,6 +99,27 @@ def test_masks_mean_the_same_however_they_are_saved(shell, style, classes):
     assert (shell / "out.onnx").read_bytes() == expected
 
 
+def test_what_file_managers_leave_in_folders_is_skipped(shell):
+    shell.model(segmenter())
+    save_pairs(shell)
+    shell.ok(*PAIRS, "--epochs", 1)
+    expected = (shell / "out.onnx").read_bytes()
+    for name in ("x/.DS_Store", "y/Thumbs.db", "x/._0.png", "y/._1.png"):
+        (shell / name).write_bytes(b"\0\5\26\7")
+    shell.ok(*PAIRS, "--epochs", 1)
+    assert (shell / "out.onnx").read_bytes() == expected
+
+
+def test_names_reach_neither_the_log_nor_the_curve(shell):
+    model = segmenter()
+    model.graph.output[0].name = model.graph.node[-1].output[0] = '=cmd(),"<script>\x1b[2J\n'
+    shell.model(model)
+    save_pairs(shell)
+    assert all(line.isprintable() for line in shell.ok(*PAIRS, "--epochs", 2).split("\n"))
+    assert [row["epoch"] for row in read_log(shell)] == [1, 2]
+    assert not any("script" in part.tag for part in ElementTree.parse(shell / "out.loss.svg").iter())
+
+
 def test_soft_masks_and_pictures_equal_their_arrays(shell, rng):
     shell.model(segmenter())
     pictures, soft = blocks(4)[0], rng.integers(0, 256, (4, 16, 16), np.uint8)
