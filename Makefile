@@ -8,14 +8,20 @@
 #   make test-asan  all tests under AddressSanitizer and UBSan
 #   make test-tsan  the C tests of the library under ThreadSanitizer
 #   make test-arm   the kernel tests on NEON, under qemu
-#   make test-pip   `pip install .` into a new environment, and the tests of models there
+#   make test-dist  installs each package away from the checkout, and runs a model from it
+#   make test-abi   refuses a change that would break a program built against abi/; `make abi` records additions
+#   make test-fuzz  a short, seeded run of each fuzz target; `make fuzz` runs each for FUZZ_SECONDS
 #   make bench      the benchmarks, beside peers from conda-forge and PyPI
-#   make install    headers, libraries, the command and diabolo.pc, under PREFIX
+#   make docs       the C reference, in build/docs
+#   make dist       a .deb, a wheel and a source package, in dist
+#   make install    headers, libraries, the command and the manual, under PREFIX
 
 PREFIX ?= /usr/local
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
+FUZZ_SECONDS ?= 1200
+FUZZ_TARGETS ?= $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 # A Python that already has the peers may be named instead.
@@ -36,7 +42,7 @@ with_tests = -DDIABOLO_TESTS=ON $(call with_python,$(VENV)/bin/python)
 ctest = ctest --test-dir $(1) --output-on-failure --no-tests=error --parallel $(CMAKE_BUILD_PARALLEL_LEVEL)
 pytest = PYTHONPATH="$(CURDIR)/$(1)/python" DIABOLO_COMMAND=$(1)/diabolo $(VENV)/bin/python -m pytest $(PYTEST_FLAGS)
 
-.PHONY: all packages demo test lint test-asan test-tsan test-arm test-pip bench install clean
+.PHONY: all packages demo test lint test-asan test-tsan test-arm test-dist test-abi abi docs dist test-fuzz fuzz fuzzers bench install clean
 .NOTPARALLEL:
 
 all:
@@ -52,7 +58,7 @@ test: apt-build apt-test $(VENV)/test.installed
 	$(call ctest,build)
 	$(call pytest,build)
 
-lint: apt-build apt-test apt-lint $(VENV)/test.installed $(VENV)/lint.installed
+lint: apt-build apt-test docs $(VENV)/test.installed $(VENV)/lint.installed
 	clang-format --dry-run --Werror $(C_FILES)
 	$(VENV)/bin/python scripts/check_includes.py
 	$(VENV)/bin/ruff check
@@ -78,10 +84,39 @@ test-arm: apt-build apt-arm
 	$(call build,build/aarch64,-DDIABOLO_KERNELS_ONLY=ON --toolchain cmake/aarch64.cmake)
 	$(call ctest,build/aarch64) --verbose
 
-test-pip: apt-build apt-python
-	$(PYTHON) -m venv --clear build/pip
-	build/pip/bin/pip install --quiet --constraint scripts/packages/test.pip '.[backend]' pytest
-	build/pip/bin/pytest tests/python/test_model.py
+docs: apt-lint
+	doxygen
+
+# The wheel is built from the source package, and then given the libraries that it needs.
+dist: apt-build apt-dist all $(VENV)/dist.installed
+	rm -rf dist build/dist
+	cd build && cpack -B dist && mkdir ../dist && mv dist/*.deb ../dist
+	$(VENV)/bin/python -m build --outdir build/dist
+	$(VENV)/bin/auditwheel repair --wheel-dir dist build/dist/*.whl
+	mv build/dist/*.tar.gz dist
+
+test-dist: dist $(VENV)/test.installed
+	$(VENV)/bin/python -m pytest $(PYTEST_FLAGS) tests/packages
+
+test-abi abi: apt-build apt-abi
+	$(call build,build/abi,-DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-DDIA_COMPACT_KERNELS -DDIABOLO_CLI=OFF)
+	abi/run $(if $(filter abi,$@),record,check) build/abi
+
+fuzzers: apt-build apt-test apt-fuzz $(VENV)/test.installed
+	$(call build,build/fuzz,-DCMAKE_C_COMPILER=clang -DDIABOLO_TESTS=ON \
+	    -DDIABOLO_SANITIZE=address$(comma)undefined$(comma)fuzzer-no-link,fuzzers)
+
+# $(call fuzz,CORPUS,OPTIONS)
+fuzz = $(VENV)/bin/python tests/fuzz/seeds.py $(1) && echo $(FUZZ_TARGETS) | xargs -n 1 | \
+    xargs -P $(CMAKE_BUILD_PARALLEL_LEVEL) -I {} tests/fuzz/run build/fuzz $(1) {} $(2)
+
+test-fuzz: fuzzers all
+	rm -rf build/fuzz/short
+	$(call fuzz,build/fuzz/short,-seed=1 -runs=30000)
+	$(VENV)/bin/python tests/fuzz/damage.py build/diabolo demo/upscaler.onnx demo/cat.png
+
+fuzz: fuzzers
+	$(call fuzz,build/fuzz/corpus,-max_total_time=$(FUZZ_SECONDS))
 
 bench: apt-build apt-python $(if $(filter $(PEERS)/%,$(BENCH_PYTHON)),$(PEERS)/installed)
 	$(call build,build/bench/diabolo,-DDIABOLO_CLI=OFF $(call with_python,$(BENCH_PYTHON)),diabolo_python)

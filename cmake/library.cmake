@@ -53,5 +53,6 @@ set_target_properties(diabolo PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${
 set_target_properties(diabolo_static PROPERTIES OUTPUT_NAME diabolo)
 foreach(library diabolo diabolo_static)
     target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-    target_link_libraries(${library} PRIVATE PkgConfig::protobuf_c PkgConfig::jansson Threads::Threads m)
+    target_link_libraries(${library} PRIVATE $<BUILD_INTERFACE:PkgConfig::protobuf_c> $<BUILD_INTERFACE:PkgConfig::jansson>
+                          $<INSTALL_INTERFACE:protobuf-c> $<INSTALL_INTERFACE:jansson> Threads::Threads m)
 endforeach()

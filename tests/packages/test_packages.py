@@ -1,0 +1,141 @@
+"""Each way of installing diabolo runs the demo's model, away from the checkout. `make test-packages` builds them."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD, DIST = ROOT / "build", ROOT / "dist"
+HEADERS = sorted(path.name for path in (ROOT / "include" / "diabolo").iterdir() if path.name != "mpi.h")
+
+
+def run(*words, **environment):
+    done = subprocess.run(list(map(str, words)), capture_output=True, env=os.environ | environment)
+    assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")
+    return done.stdout
+
+
+def text(*words, **environment):
+    return run(*words, **environment).decode()
+
+
+def built(pattern):
+    (path,) = DIST.glob(pattern)
+    return path
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    for name in ("demo/upscaler.onnx", "demo/cat.png", "examples/run_model.c"):
+        shutil.copy(ROOT / name, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """An installation that has been moved since."""
+    folder = tmp_path_factory.mktemp("installed")
+    run("make", "-C", ROOT, "install", f"PREFIX={folder / 'first'}")
+    return (folder / "first").rename(folder / "second")
+
+
+def assert_example_runs(program, **environment):
+    assert run(program, "upscaler.onnx", **environment) == run(BUILD / "examples" / "run_model", "upscaler.onnx")
+
+
+def assert_command_runs(command):
+    run(command, "run", "upscaler.onnx", "cat.png", "-o", "large.png")
+    with Image.open("cat.png") as small, Image.open("large.png") as large:
+        doubled = small.convert("RGB").resize((2 * small.width, 2 * small.height), Image.Resampling.BICUBIC)
+        assert np.abs(np.asarray(large, float) - np.asarray(doubled)).mean() < 4
+
+
+def test_the_installed_command(prefix):
+    assert_command_runs(prefix / "bin" / "diabolo")
+
+
+@pytest.mark.parametrize("static", [[], ["-static"]], ids=["shared", "static"])
+def test_pkg_config(prefix, static):
+    libraries = prefix / "lib"
+    options = ["--cflags", "--libs", *(f"-{flag}" for flag in static)]
+    flags = text("pkg-config", *options, "diabolo", PKG_CONFIG_PATH=str(libraries / "pkgconfig"))
+    run("cc", *static, "run_model.c", *shlex.split(flags), "-o", "program")
+    assert_example_runs("./program", LD_LIBRARY_PATH="" if static else str(libraries))
+
+
+@pytest.mark.parametrize("target", ["diabolo", "diabolo_static"])
+def test_find_package(prefix, target):
+    Path("CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.21)
+        project(program C)
+        find_package(diabolo 0.1 REQUIRED)
+        add_executable(program run_model.c)
+        target_link_libraries(program diabolo::{target})""")
+    run("cmake", "-B", "out", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", "out")
+    assert_example_runs("out/program")
+
+
+def test_the_debian_package():
+    run("dpkg-deb", "--extract", built("diabolo_*.deb"), "root")
+    assert_command_runs("root/usr/bin/diabolo")
+    depends = text("dpkg-deb", "--field", built("diabolo_*.deb"), "Depends")
+    assert "libprotobuf-c" in depends and "mpi" not in depends
+
+
+def test_the_wheel():
+    """It was built from the source package, so that is whole too."""
+    run(sys.executable, "-m", "venv", "new")
+    constraints = ROOT / "scripts" / "packages" / "test.pip"
+    run("new/bin/pip", "install", "--constraint", constraints, f"{built('*manylinux*.whl')}[backend]", "pytest")
+    run("new/bin/pytest", "-p", "no:cacheprovider", ROOT / "tests" / "python" / "test_model.py")
+
+
+@pytest.mark.parametrize("compiler", ["cc -x c -std=c11", "c++ -x c++ -std=c++11"])
+def test_each_header_compiles_alone(prefix, compiler):
+    for name in HEADERS:
+        Path("alone").write_text(f"#include <diabolo/{name}>\n")
+        run(
+            *compiler.split(),
+            "-pedantic",
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+            "-fsyntax-only",
+            f"-I{prefix}/include",
+            "alone",
+        )
+
+
+def test_just_the_headers_functions_are_exported(prefix):
+    exported = text("nm", "--dynamic", "--defined-only", "--just-symbols", prefix / "lib" / "libdiabolo.so").split()
+    headers = "".join((prefix / "include" / "diabolo" / name).read_text() for name in HEADERS)
+    assert set(exported) == set(re.findall(r"^DIA_API [^(]*\b(dia_\w+)\(", headers, re.MULTILINE))
+
+
+def test_the_library_is_small(prefix):
+    run("strip", "-o", "stripped.so", prefix / "lib" / "libdiabolo.so")
+    assert Path("stripped.so").stat().st_size <= 2_000_000
+
+
+def test_each_command_has_a_man_page_and_completes(prefix):
+    def complete(*words):
+        script = 'source "$1"; shift; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _diabolo; echo "${COMPREPLY[@]}"'
+        completion = prefix / "share" / "bash-completion" / "completions" / "diabolo"
+        return text("bash", "-c", script, "bash", completion, prefix / "bin" / "diabolo", *words).split()
+
+    commands = [word for word in complete("") if word[0] != "-"]
+    assert {"run", "train", "check"} < set(commands)
+    for command in commands:
+        assert r"\-\-threads" in (prefix / "share" / "man" / "man1" / f"diabolo-{command}.1").read_text()
+        assert complete(command, "--thr") == ["--threads"]
+    assert complete("run", "--outp") == ["--output"] and complete("run", "model") == []
