@@ -1,0 +1,161 @@
+"""The manual's examples run: each Python block, each C block, and each shell line that calls the command.
+
+A fragment takes its surroundings from the tables below.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+import diabolo
+from command_line import identity, pixels, wav_bytes
+from conftest import ROOT, make_model
+from diabolo import nn
+from training_cases import save_folder
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(language, keep=bool):
+    """For each page that has any, its blocks in that language."""
+    found = {page.name: re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S) for page in PAGES}
+    kept = {name: list(filter(keep, blocks)) for name, blocks in found.items()}
+    return [pytest.param(name, blocks, id=name) for name, blocks in kept.items() if blocks]
+
+
+class Segmenter(nn.Module):
+    def __init__(self):
+        self.encoder = nn.Sequential(nn.Conv2d((3, 4), 3, 1, 1), nn.BatchNorm(4), nn.ReLU())
+        self.head = nn.Conv2d((4, 2), 1)
+
+    def connect(self, x):
+        return self.head(self.encoder(x))
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """Holds the files that the examples name."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "demo", "demo")
+    shutil.copy("demo/upscaler.onnx", "upscaler.onnx")
+    for name in ("model", "unet", "detector"):
+        Segmenter().export(f"{name}.onnx", input_shape=(1, 3, 16, 16), free_axes=(0, 2, 3))
+    heads = [onnx.helper.make_node("Relu", ["x"], [name]) for name in ("area", "lanes")]
+    onnx.save(make_model(heads, {"x": (np.float32, (1, 3, 16, 16))}, ["area", "lanes"]), "road.onnx")
+    onnx.save(identity((1, 1, "T")), "vocoder.onnx")
+    (tmp_path / "speech.wav").write_bytes(wav_bytes(np.sin(np.arange(400) / 9) / 2))
+    for name in ("photo.jpg", "frame.jpg", "new-scan.png"):
+        Image.fromarray(pixels(20, 24)).save(name)
+    pictures = [pixels(16, 16, seed=seed) for seed in range(4)]
+    for name in ("pictures", "scans", "new-scanner"):
+        save_folder(tmp_path / name, pictures)
+    save_folder(tmp_path / "masks", [picture[..., 0] // 128 for picture in pictures])
+    return tmp_path
+
+
+COMMAND_LINE = re.compile(r"^(?:build/)?diabolo ((?:.*\\\n)*.*)", re.M)
+
+
+@pytest.mark.parametrize(("page", "blocks"), examples("sh", COMMAND_LINE.search))
+def test_commands(folder, command, page, blocks):
+    for arguments in COMMAND_LINE.findall("".join(blocks)):
+        done = subprocess.run(f"'{command}' {arguments}", shell=True, capture_output=True, text=True)
+        assert done.returncode == 0, f"{arguments}\n{done.stderr}"
+
+
+def python_surroundings(page):
+    def values(*shape):
+        return np.random.default_rng(0).random(shape, np.float32)
+
+    x, layer = values(2, 3, 16, 16), nn.Conv2d((3, 3), 1)
+    names = SimpleNamespace(diabolo=diabolo, np=np, onnx=onnx, x=x, target=values(2, 2, 16, 16), noisy=x, clean=x)
+    if page == "batch-norm.md":
+        names.gamma, names.beta, names.dy = values(16), values(16), x.copy()
+    if page == "conv-transpose.md":
+        names.weight, names.dy = values(3, 5, 2, 2), values(2, 5, 17, 17)
+    if page == "training-api.md":
+        names.batches, names.noise = [(x, (x[:, 0] > 0.5).astype(np.int64))], x
+        model = layer.model()
+        onnx.save(
+            make_model(onnx.helper.make_node("Mul", ["z", "w"], ["y"]), {"z": x}, None, {"w": x[0, :, :1, :1]}), "g"
+        )
+        names.generator, names.critic = diabolo.Trainer(diabolo.load("g")), diabolo.Trainer(model)
+    return vars(names)
+
+
+@pytest.mark.parametrize(("page", "blocks"), examples("python"))
+def test_python(folder, page, blocks):
+    names = python_surroundings(page)
+    for block in blocks:
+        exec(compile(block, page, "exec"), names)
+
+
+C_HEAD = """
+#include <diabolo/diabolo.h>
+#include <stdio.h>
+#define ZEROS(...) (*dia_tensor_new(DIA_F32, sizeof((int64_t[]){__VA_ARGS__}) / 8, (int64_t[]){__VA_ARGS__}, NULL))
+#define show(tensor) (void)(tensor)
+#define READER(name, channels) dia_tensor *name(void *user, int64_t index, dia_error *error) \\
+    { return dia_tensor_new(DIA_U8, 3, (int64_t[]){16, 16, channels}, error); }
+READER(read_picture, 3)
+READER(read_mask, 1)
+"""
+UNET = 'dia_error error; dia_model *model = dia_model_load("unet.onnx", NULL, &error);'
+# What comes before a page's fragment, and what is true after it.
+C_SURROUNDINGS = {
+    "README.md": ("static float pixels[3 * 256 * 256];", "model"),
+    "batch-norm.md": (
+        "dia_error error; dia_pool *pool = NULL; dia_tensor x = ZEROS(2, 4, 3), y = ZEROS(2, 4, 3);"
+        "dia_tensor gamma = ZEROS(3), beta = ZEROS(3), mean = ZEROS(3), var = ZEROS(3); *(float *)beta.data = 2;",
+        "*(float *)y.data == 2",
+    ),
+    "conv-transpose.md": (
+        "dia_tensor x = ZEROS(1, 2, 3, 3), weight = ZEROS(2, 1, 4, 4), bias = ZEROS(1), y = ZEROS(1, 1, 6, 6);"
+        "*(float *)bias.data = 2;",
+        "*(float *)y.data == 2",
+    ),
+    "layers.md": ("dia_error error; uint64_t seed = 1;", "net"),
+    "training-api.md": (
+        UNET + "double value; dia_tensor x = ZEROS(2, 3, 8, 8), mask = ZEROS(2, 8, 8);",
+        "status == DIA_OK && value > 0",
+    ),
+    "training.md": (
+        UNET
+        + "int64_t count = 10; dia_loss_options loss; dia_loss_options_init(&loss, sizeof loss, DIA_CROSS_ENTROPY);"
+        "dia_trainer_options own; dia_trainer_options_init(&own, sizeof own); own.loss = &loss;"
+        "dia_optimizer *adam = dia_optimizer_new(NULL, &error);"
+        "dia_trainer *trainer = dia_trainer_new(model, adam, &own, &error);",
+        "dia_optimizer_steps(adam) > 0",
+    ),
+}
+
+
+@pytest.mark.parametrize(("page", "blocks"), examples("c", lambda block: "MPI_" not in block))
+def test_c(folder, command, page, blocks):
+    for block in blocks:
+        if "int main(" not in block:
+            before, after = C_SURROUNDINGS[page]
+            block = f"{C_HEAD}int main(void) {{\n{before}\n{block}\nreturn !({after});\n}}\n"
+        (folder / "example.c").write_text(block)
+        flags = [f"-I{ROOT}/include", str(command.parent / "libdiabolo.so"), f"-Wl,-rpath,{command.parent}"]
+        unsanitised = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+        subprocess.run(["cc", "-std=c11", "-Werror", "example.c", *flags, "-o", "example"], check=True, env=unsanitised)
+        done = subprocess.run("./example", capture_output=True, text=True)
+        assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
