@@ -1,6 +1,6 @@
 # A thin front for CMake. Every target but `all`, `install` and `clean` first installs what it needs.
 #
-#   make            build/diabolo and build/libdiabolo.so
+#   make            build/diabolo and build/libdiabolo.so, and build/diabolo-mpi where MPI is installed
 #   make packages   install what `make` needs
 #   make demo       run the bundled network on the bundled picture
 #   make test       the C and Python tests; DIABOLO_MODELS may name a folder of extra models
@@ -8,6 +8,7 @@
 #   make test-asan  all tests under AddressSanitizer and UBSan
 #   make test-tsan  the C tests of the library under ThreadSanitizer
 #   make test-arm   the kernel tests on NEON, under qemu
+#   make test-mpi   training on several ranks, over shared memory and over TCP on loopback
 #   make test-dist  installs each package away from the checkout, and runs a model from it
 #   make test-abi   refuses a change that would break a program built against abi/; `make abi` records additions
 #   make test-fuzz  a short, seeded run of each fuzz target; `make fuzz` runs each for FUZZ_SECONDS
@@ -29,7 +30,7 @@ BENCH_PYTHON ?= $(PEERS)/bin/python
 
 VENV := build/venv
 PEERS := build/peers
-BENCHMARKS := inference batch_norm conv_transpose loading training training_accuracy scaling chart
+BENCHMARKS := inference batch_norm conv_transpose loading training training_accuracy scaling ranks chart
 C_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]')
 
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
@@ -42,23 +43,23 @@ with_tests = -DDIABOLO_TESTS=ON $(call with_python,$(VENV)/bin/python)
 ctest = ctest --test-dir $(1) --output-on-failure --no-tests=error --parallel $(CMAKE_BUILD_PARALLEL_LEVEL)
 pytest = PYTHONPATH="$(CURDIR)/$(1)/python" DIABOLO_COMMAND=$(1)/diabolo $(VENV)/bin/python -m pytest $(PYTEST_FLAGS)
 
-.PHONY: all packages demo test lint test-asan test-tsan test-arm test-dist test-abi abi docs dist test-fuzz fuzz fuzzers bench install clean
+.PHONY: all packages demo test lint test-asan test-tsan test-arm test-mpi test-dist test-abi abi docs dist test-fuzz fuzz fuzzers bench install clean
 .NOTPARALLEL:
 
 all:
 	$(call build,build)
 
-packages: apt-build
+packages: apt-build apt-mpi
 
-demo: apt-build all
+demo: apt-build apt-mpi all
 	demo/run.sh
 
-test: apt-build apt-test $(VENV)/test.installed
+test: apt-build apt-mpi apt-test $(VENV)/test.installed
 	$(call build,build,$(with_tests))
 	$(call ctest,build)
 	$(call pytest,build)
 
-lint: apt-build apt-test docs $(VENV)/test.installed $(VENV)/lint.installed
+lint: apt-build apt-mpi apt-test docs $(VENV)/test.installed $(VENV)/lint.installed
 	clang-format --dry-run --Werror $(C_FILES)
 	$(VENV)/bin/python scripts/check_includes.py
 	$(VENV)/bin/ruff check
@@ -84,6 +85,10 @@ test-arm: apt-build apt-arm
 	$(call build,build/aarch64,-DDIABOLO_KERNELS_ONLY=ON --toolchain cmake/aarch64.cmake)
 	$(call ctest,build/aarch64) --verbose
 
+test-mpi: apt-build apt-mpi apt-test $(VENV)/test.installed
+	$(call build,build,$(with_tests))
+	$(call pytest,build) tests/mpi
+
 docs: apt-lint
 	doxygen
 
@@ -98,8 +103,8 @@ dist: apt-build apt-dist all $(VENV)/dist.installed
 test-dist: dist $(VENV)/test.installed
 	$(VENV)/bin/python -m pytest $(PYTEST_FLAGS) tests/packages
 
-test-abi abi: apt-build apt-abi
-	$(call build,build/abi,-DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-DDIA_COMPACT_KERNELS -DDIABOLO_CLI=OFF)
+test-abi abi: apt-build apt-mpi apt-abi
+	$(call build,build/abi,-DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-DDIA_COMPACT_KERNELS -DDIABOLO_CLI=OFF -DDIABOLO_MPI=ON)
 	abi/run $(if $(filter abi,$@),record,check) build/abi
 
 fuzzers: apt-build apt-test apt-fuzz $(VENV)/test.installed
@@ -118,7 +123,7 @@ test-fuzz: fuzzers all
 fuzz: fuzzers
 	$(call fuzz,build/fuzz/corpus,-max_total_time=$(FUZZ_SECONDS))
 
-bench: apt-build apt-python $(if $(filter $(PEERS)/%,$(BENCH_PYTHON)),$(PEERS)/installed)
+bench: apt-build apt-mpi apt-python all $(if $(filter $(PEERS)/%,$(BENCH_PYTHON)),$(PEERS)/installed)
 	$(call build,build/bench/diabolo,-DDIABOLO_CLI=OFF $(call with_python,$(BENCH_PYTHON)),diabolo_python)
 	status=0; for name in $(BENCHMARKS); do \
 	    PYTHONPATH=build/bench/diabolo/python $(BENCH_PYTHON) bench/$$name.py $(BENCH_FLAGS) || status=1; \

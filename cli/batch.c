@@ -2,6 +2,8 @@
 
 #include "message.h"
 #include "output.h"
+#include "ranks.h"
+#include "sameness.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -105,24 +107,31 @@ static void tell_apart(batch_item *items, size_t count) {
     free(sorted);
 }
 
+/* Ranks take the items in turn, since neighbours tend to be of a size. Each writes its own results. */
 static int run_items(runner *self, const places *given, const batch_item *items, size_t count) {
     int status = EXIT_SUCCESS;
-    for (self->bar = progress_start(count); self->bar.item < count; self->bar.item++) {
-        dia_error error;
+    dia_error error;
+    start_relay();
+    self->bar = progress_start(count);
+    for (self->bar.item = (size_t)dia_ranks_index(launch.ranks); self->bar.item < count;
+         self->bar.item += (size_t)dia_ranks_count(launch.ranks)) {
         if (!run_item(self, given, items[self->bar.item], &error)) {
             progress_clear(&self->bar);
             status = report(&error);
         }
     }
     progress_clear(&self->bar);
-    return status;
+    return finish_relay(&error) ? status : report(&error);
 }
 
 static int run_folder(runner *self, const places *given, const char *folder) {
     dia_error error;
-    listing entries;
-    if (!list_folder(folder, &entries, &error))
+    listing entries = {0};
+    if (!together(list_folder(folder, &entries, &error), &error) ||
+        !check_same_files(folder, &entries, SAME_NAMES, &error)) {
+        listing_free(&entries);
         return report(&error);
+    }
     batch_item *items = checked(calloc(entries.count + 1, sizeof *items));
     size_t count = 0;
     for (size_t i = 0; i < entries.count; i++)
@@ -169,9 +178,13 @@ int run_places(runner *self, const places *given) {
     const char *lead = given->inputs[0] ? given->inputs[leading_input(given)] : "output";
     bool is_batch = given->inputs[0] && is_folder(lead);
     dia_error error;
-    for (size_t i = 0; i < dia_model_output_count(self->model); i++)
-        if (given->outputs[i] && !prepare_output(given, i, is_batch, &error))
-            return report(&error);
+    bool ok = check_same_text("the input", is_batch ? "a folder" : "no folder", &error);
+    if (!ok)
+        return report(&error);
+    for (size_t i = 0; ok && (is_batch || is_lead()) && i < dia_model_output_count(self->model); i++)
+        ok = !given->outputs[i] || prepare_output(given, i, is_batch, &error);
+    if (!together(ok, &error))
+        return report(&error);
     batch_item item = item_named(lead);
     return is_batch ? run_folder(self, given, lead) : run_items(self, given, &item, 1);
 }

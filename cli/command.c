@@ -1,6 +1,8 @@
 #include "command.h"
 
 #include "ports.h"
+#include "ranks.h"
+#include "sameness.h"
 
 #include <stdlib.h>
 
@@ -58,7 +60,7 @@ int report_usage(const command *self, const char *problem) {
 
 static bool parse(const command *self, poptContext context, dia_error *error) {
     dia_model_options_init(&limited, sizeof limited);
-    common.threads = limited.threads;
+    common.threads = launch.threads ? launch.threads : limited.threads;
     int code = poptGetNextOpt(context);
     if (code != -1)
         return fail(error, "%s: %s", poptBadOption(context, POPT_BADOPTION_NOALIAS), poptStrerror(code));
@@ -82,6 +84,12 @@ static int show_help(const command *self, poptContext context) {
     return EXIT_SUCCESS;
 }
 
+static int execute(const command *self, const char **operands) {
+    if (self->is_shared && launch.idle_hint)
+        print_warning(NULL, launch.idle_hint);
+    return self->is_shared || is_lead() ? self->execute((int)count_words(operands), operands) : EXIT_SUCCESS;
+}
+
 int start_command(const command *self, int argc, const char **argv) {
     struct poptOption options[] = {{NULL, 0, POPT_ARG_INCLUDE_TABLE, self->options, 0, "Options:"},
                                    {NULL, 0, POPT_ARG_INCLUDE_TABLE, common_options, 0, "Common options:"},
@@ -95,12 +103,14 @@ int start_command(const command *self, int argc, const char **argv) {
 
     dia_error error;
     int status;
-    if (!parse(self, context, &error))
+    if (!together(parse(self, context, &error), &error))
         status = report_usage(self, error.message);
+    else if (!check_same_options(options, &error))
+        status = report(&error);
     else if (common.wants_help)
         status = show_help(self, context);
     else
-        status = self->execute((int)count_words(poptGetArgs(context)), poptGetArgs(context));
+        status = execute(self, poptGetArgs(context));
     poptFreeContext(context);
     return status;
 }

@@ -15,6 +15,7 @@ typedef struct command {
     int least_operands, most_operands;
     struct poptOption *options;
     int (*execute)(int count, const char **operands); /* Returns the exit status. */
+    bool is_shared;                                   /* All ranks execute it, and not only the lead. */
 } command;
 
 extern const command run_command, inspect_command, bench_command, check_command, train_command, recalibrate_command;

@@ -42,6 +42,16 @@ char *format_text(const char *format, ...) {
     return text;
 }
 
+char *join_words(const char *const *words) {
+    char *text = format_text("%s", words ? "" : "none");
+    for (size_t i = 0; words && words[i]; i++) {
+        char *longer = format_text("%s%s%s", text, i ? " " : "", words[i]);
+        free(text);
+        text = longer;
+    }
+    return text;
+}
+
 int make_printable(char *text) {
     int columns = 0;
     for (size_t left = strlen(text); left > 0;) {
@@ -59,13 +69,21 @@ int make_printable(char *text) {
     return columns;
 }
 
+static FILE *diversion;
+
+FILE *divert_messages(FILE *stream) {
+    FILE *before = diversion;
+    diversion = stream;
+    return before;
+}
+
 void print_line(FILE *stream, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     char *text = format_list(format, arguments);
     va_end(arguments);
     make_printable(text);
-    fprintf(stream, "%s\n", text);
+    fprintf(stream == stderr && diversion ? diversion : stream, "%s\n", text);
     free(text);
 }
 

@@ -23,11 +23,17 @@ void *checked(void *block) __attribute__((returns_nonnull));
 /* A new string. */
 char *format_text(const char *format, ...) PRINTF(1) __attribute__((returns_nonnull));
 
+/* A new string of a list that ends in NULL, or "none" for NULL. */
+char *join_words(const char *const *words) __attribute__((returns_nonnull));
+
 /* Replaces with '?' each byte that is not part of a printable character, and returns the columns taken. */
 int make_printable(char *text);
 
 /* Prints one line that cannot steer the terminal, whatever the names in it hold. */
 void print_line(FILE *stream, const char *format, ...) PRINTF(2);
+
+/* Sends the lines for standard error to `stream`, or no longer if that is NULL. Returns where they went before. */
+FILE *divert_messages(FILE *stream);
 
 /* Prints the failure on standard error, and returns EXIT_FAILURE. */
 int report(const dia_error *error);

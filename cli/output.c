@@ -100,8 +100,8 @@ bool make_folder(const char *path, dia_error *error) {
     for (const char *end = path; *end;) {
         end = strchrnul(end + 1, '/');
         char *part = checked(strndup(path, (size_t)(end - path)));
-        bool ok = is_folder(part) || mkdir(part, 0777) == 0 ||
-                  fail(error, "cannot make the folder %s: %s", part, strerror(errno));
+        int cause = mkdir(part, 0777) == 0 ? 0 : errno; /* Looking first would race with another process. */
+        bool ok = is_folder(part) || fail(error, "cannot make the folder %s: %s", part, strerror(cause));
         free(part);
         if (!ok)
             return false;

@@ -1,6 +1,7 @@
 #include "progress.h"
 
 #include "clock.h"
+#include "ranks.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -11,7 +12,7 @@
 
 progress progress_start(size_t item_count) {
     double now = seconds_now();
-    return (progress){0, item_count, isatty(STDERR_FILENO), false, now, now + FIRST_DELAY};
+    return (progress){0, item_count, is_lead() && isatty(STDERR_FILENO), false, now, now + FIRST_DELAY};
 }
 
 static void draw(const progress *bar, double share, double elapsed) {

@@ -2,6 +2,8 @@
 #include "command.h"
 #include "picture_options.h"
 #include "ports.h"
+#include "ranks.h"
+#include "sameness.h"
 #include "shapes.h"
 
 #include <limits.h>
@@ -63,7 +65,7 @@ static bool check_options(dia_error *error) {
 
 static int execute(int count, const char **operands) {
     dia_error error;
-    if (!check_options(&error))
+    if (!together(check_options(&error), &error))
         return report_usage(&run_command, error.message);
     /* Once the model and an input have come, all that follows -o is an output. */
     size_t end = operands_before_outputs >= 2 ? operands_before_outputs : (size_t)count;
@@ -73,10 +75,14 @@ static int execute(int count, const char **operands) {
     runner self = {load_model(operands[0], &error), .sample_rate = sample_rate};
     places given = {.format = format_name ? format_named(format_name) : NULL};
     int status;
-    if (self.model && end == 1 && dia_model_input_count(self.model))
-        status = report_usage(&run_command, "run needs an input file after the model");
-    else if (self.model && read_picture_options(self.model, &self.options, &error) &&
-             find_places(self.model, operands + 1, end - 1, &given, &error))
+    bool ok = together(self.model != NULL, &error) && check_same_model(self.model, &error);
+    if (ok && !together(end > 1 || !dia_model_input_count(self.model) ||
+                            fail(&error, "run needs an input file after the model"),
+                        &error))
+        status = report_usage(&run_command, error.message);
+    else if (ok && together(read_picture_options(self.model, &self.options, &error) &&
+                                find_places(self.model, operands + 1, end - 1, &given, &error),
+                            &error))
         status = run_places(&self, &given);
     else
         status = report(&error);
@@ -110,4 +116,5 @@ const command run_command = {
     .most_operands = INT_MAX,
     .options = options,
     .execute = execute,
+    .is_shared = true,
 };

@@ -2,10 +2,13 @@
 pkg_check_modules(cli_libraries REQUIRED IMPORTED_TARGET popt jansson libpng libturbojpeg libexif sndfile zlib)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c cli/formats/*.c cli/train/*.c)
-add_executable(diabolo_command ${cli_sources})
+list(FILTER cli_sources EXCLUDE REGEX "/cli/main\\.c$")
+add_library(diabolo_commands OBJECT ${cli_sources})
+target_include_directories(diabolo_commands PUBLIC cli)
+target_link_libraries(diabolo_commands PUBLIC diabolo PkgConfig::cli_libraries m)
+add_executable(diabolo_command cli/main.c)
 set_target_properties(diabolo_command PROPERTIES OUTPUT_NAME diabolo BUILD_RPATH_USE_ORIGIN ON)
-target_include_directories(diabolo_command PRIVATE cli)
-target_link_libraries(diabolo_command PRIVATE diabolo PkgConfig::cli_libraries m)
+target_link_libraries(diabolo_command PRIVATE diabolo_commands)
 
 pkg_check_modules(example_libraries REQUIRED IMPORTED_TARGET libpng zlib)
 file(GLOB example_sources CONFIGURE_DEPENDS examples/*.c)

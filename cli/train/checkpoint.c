@@ -3,6 +3,7 @@
 
 #include "message.h"
 #include "output.h"
+#include "ranks.h"
 #include "train/settings.h"
 #include "train/training.h"
 
@@ -16,6 +17,8 @@ bool claim_checkpoint(training *self, dia_error *error) {
         return true;
     self->state_path = join_path(settings.checkpoint, "checkpoint.safetensors");
     self->best_path = join_path(settings.checkpoint, "best.onnx");
+    if (!is_lead())
+        return true;
     if (is_file(self->state_path) && !settings.resumes)
         return fail(error, "%s holds a checkpoint: add --resume to go on from it, or name another folder",
                     settings.checkpoint);
@@ -28,16 +31,6 @@ typedef struct term {
     const char *name;
     char *value;
 } term;
-
-static char *join_words(const char *const *words) {
-    char *text = format_text("%s", words ? "" : "none");
-    for (size_t i = 0; words && words[i]; i++) {
-        char *longer = format_text("%s%s%s", text, i ? " " : "", words[i]);
-        free(text);
-        text = longer;
-    }
-    return text;
-}
 
 static char *number(double value) {
     return format_text("%.15g", value);
@@ -108,21 +101,23 @@ static bool agree_on_terms(training *self, unsigned long model_sum, bool is_resu
     return ok;
 }
 
+static bool read_best(training *self, dia_error *error) {
+    return !is_lead() || !dia_trainer_note(self->trainer, BEST_NOTE) ||
+           read_file(self->best_path, &self->best, error) || fail_about(error, self->best_path);
+}
+
 bool resume_checkpoint(training *self, dia_error *error) {
     if (!settings.checkpoint)
         return true;
     dia_tensor *start = dia_model_save_memory(self->model, error);
-    if (!start)
-        return false;
-    unsigned long model_sum = crc32_z(0, start->data, dia_tensor_bytes(start));
+    unsigned long model_sum = start ? crc32_z(0, start->data, dia_tensor_bytes(start)) : 0;
+    bool is_saved = start != NULL, is_resumed = is_file(self->state_path);
     dia_tensor_free(start);
-    bool is_resumed = is_file(self->state_path);
+    if (!together(is_saved, error) || !follow_lead(&is_resumed, sizeof is_resumed, error))
+        return false;
     if (is_resumed && dia_trainer_load(self->trainer, self->state_path, error) != DIA_OK)
         return fail_about(error, "cannot resume");
-    if (!agree_on_terms(self, model_sum, is_resumed, error))
-        return false;
-    return !dia_trainer_note(self->trainer, BEST_NOTE) || read_file(self->best_path, &self->best, error) ||
-           fail_about(error, self->best_path);
+    return together(agree_on_terms(self, model_sum, is_resumed, error) && read_best(self, error), error);
 }
 
 bool save_checkpoint(training *self, dia_error *error) {

@@ -3,6 +3,7 @@
 #include "clock.h"
 #include "message.h"
 #include "output.h"
+#include "ranks.h"
 #include "train/settings.h"
 #include "train/training.h"
 
@@ -87,7 +88,8 @@ static bool end_step(training *self, const dia_loop_report *report, dia_error *e
 
 static bool on_report(void *user, const dia_loop_report *report) {
     training *self = user;
-    self->has_failed = !(report->ends_epoch ? end_epoch : end_step)(self, report, &self->failure);
+    meter_traffic(&self->traffic, !report->ends_epoch);
+    self->has_failed = is_lead() && !(report->ends_epoch ? end_epoch : end_step)(self, report, &self->failure);
     return !self->has_failed && !is_interrupted;
 }
 
@@ -107,6 +109,7 @@ static bool save_all(training *self, const char *path, dia_error *error) {
 }
 
 static bool finish(training *self, dia_error *error) {
+    print_traffic(&self->traffic);
     if (!save_all(self, settings.output, error))
         return false;
     const char *best = dia_trainer_note(self->trainer, BEST_NOTE);
@@ -150,6 +153,8 @@ bool run_training(training *self, dia_error *error) {
     catch_interrupts();
     dia_status status = dia_trainer_run_epochs(self->trainer, self->data.dataset, &options, error);
     progress_clear(&self->bar);
+    if (!is_lead())
+        return status == DIA_OK;
     if (status == DIA_OK)
         return finish(self, error);
     return status == DIA_ERROR_CANCELLED && !self->has_failed ? stop_on_request(self, error)

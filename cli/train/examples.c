@@ -4,6 +4,8 @@
 #include "picture_options.h"
 #include "ports.h"
 #include "progress.h"
+#include "ranks.h"
+#include "sameness.h"
 #include "train/settings.h"
 
 #include <jansson.h>
@@ -140,13 +142,40 @@ static bool record_classes(dia_model *model, const listing *classes, dia_error *
     return ok;
 }
 
-bool prepare_examples(examples *self, dia_model *model, dia_error *error) {
+static bool check_same_shelf(const shelf *from, dia_error *error) {
+    if (from->files.count)
+        return check_same_files(from->place, &from->files, SAME_NAMES | SAME_CONTENT, error);
+    return !from->count || check_same_files(from->place, &(listing){(char **)&from->place, 1}, SAME_CONTENT, error);
+}
+
+static bool check_same_feed(const feed *each, dia_error *error) {
+    const char *forms[2];
+    for (int split = 0; split < 2; split++)
+        forms[split] = each->shelves[split].files.count ? "a folder" : each->shelves[split].count ? "an array" : "none";
+    char *text = format_text("%s for \"%s\"%s%s", forms[0], each->port->name, each->shelves[1].count ? " with " : "",
+                             each->shelves[1].count ? forms[1] : "");
+    bool ok = check_same_text("a source", text, error);
+    free(text);
+    return ok && check_same_shelf(&each->shelves[0], error) && check_same_shelf(&each->shelves[1], error);
+}
+
+static bool check_same_examples(const examples *self, dia_error *error) {
+    char count[24];
+    snprintf(count, sizeof count, "%zu", self->feed_count - self->input_count);
+    bool ok = check_same_text("the number of targets", count, error);
+    for (size_t i = 0; ok && i < self->feed_count; i++)
+        ok = check_same_feed(&self->feeds[i], error);
+    return ok;
+}
+
+static bool make_dataset(examples *self, dia_model *model, dia_error *error) {
     dia_image_options image;
     if (!read_picture_options(model, &image, error))
         return false;
     dia_dataset_options options = self->options;
     options.image = &image;
     options.loss = &self->loss;
+    options.ranks = launch.ranks;
     const shelf *shelves = self->feeds->shelves;
     self->dataset = dia_dataset_new(model, (int64_t)(shelves[0].count + shelves[1].count), &options, error);
     bool ok = self->dataset != NULL;
@@ -155,13 +184,21 @@ bool prepare_examples(examples *self, dia_model *model, dia_error *error) {
         ok = (i < self->input_count ? dia_dataset_add_input : dia_dataset_add_target)(
                  self->dataset, self->feeds[i].port->name, &source, error) == DIA_OK;
     }
+    return ok;
+}
+
+bool prepare_examples(examples *self, dia_model *model, dia_error *error) {
+    if (!check_same_examples(self, error) || !together(make_dataset(self, model, error), error))
+        return false;
     progress bar = progress_start(1);
     snprintf(bar.note, sizeof bar.note, "checking the examples");
-    ok = ok && dia_dataset_prepare(self->dataset, progress_report, &bar, error) == DIA_OK;
+    bool ok = dia_dataset_prepare(self->dataset, progress_report, &bar, error) == DIA_OK;
     progress_clear(&bar);
     self->info = dia_dataset_describe(self->dataset);
-    return ok && record_preprocessing(model, &self->info->image, error) &&
-           (!self->feeds[self->feed_count - 1].lender || record_classes(model, &shelves[0].classes, error));
+    const listing *classes = self->feeds[self->feed_count - 1].lender ? &self->feeds->shelves[0].classes : NULL;
+    return ok && together(record_preprocessing(model, &self->info->image, error) &&
+                              (!classes || record_classes(model, classes, error)),
+                          error);
 }
 
 void examples_free(examples *self) {

@@ -16,7 +16,8 @@ typedef struct examples {
 /* Finds and pairs the files, and the targets' too if `has_targets`. Without those, all examples are held out. */
 bool find_examples(examples *self, const dia_model *model, bool has_targets, dia_error *error);
 
-/* Reads and checks every example, and records in the model how its pictures were prepared. */
+/* Compares the files with the other ranks', reads and checks every example, and records in the model how its pictures
+ * were prepared. It fails on all ranks or on none. */
 bool prepare_examples(examples *self, dia_model *model, dia_error *error);
 
 void examples_free(examples *self);

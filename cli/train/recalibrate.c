@@ -1,6 +1,8 @@
 #include "command.h"
 #include "output.h"
 #include "progress.h"
+#include "ranks.h"
+#include "sameness.h"
 #include "train/examples.h"
 #include "train/settings.h"
 
@@ -20,9 +22,10 @@ static bool observe(dia_trainer *trainer, const examples *data, dia_error *error
     progress bar = progress_start(1);
     bool ok = true;
     for (int64_t left = (samples - 1) / settings.batch_size + 1, first = 0; ok && left > 0; left--) {
-        int64_t count = (samples - first) / left;
-        const dia_batch *batch = dia_dataset_batch(data->dataset, DIA_VALIDATION, 0, first, count, error);
-        ok = batch && dia_trainer_observe(trainer, batch->inputs, batch->input_count, error) == DIA_OK;
+        int64_t count = (samples - first) / left, start, own = dia_ranks_share(launch.ranks, count, &start);
+        const dia_batch *batch = dia_dataset_batch(data->dataset, DIA_VALIDATION, 0, first + start, own, error);
+        ok = together(batch != NULL, error) &&
+             dia_trainer_observe(trainer, batch->inputs, batch->input_count, error) == DIA_OK;
         first += count;
         progress_report(&bar, (size_t)first, (size_t)samples);
     }
@@ -30,18 +33,30 @@ static bool observe(dia_trainer *trainer, const examples *data, dia_error *error
     return ok;
 }
 
+static dia_trainer *make_trainer(dia_model *model, dia_error *error) {
+    dia_trainer_options options;
+    dia_trainer_options_init(&options, sizeof options);
+    options.ranks = launch.ranks;
+    return dia_trainer_new(model, NULL, &options, error);
+}
+
 static int execute(int count, const char **operands) {
     (void)count;
     dia_error error;
-    if (!check_settings(&error))
+    if (!together(check_settings(&error), &error))
         return report_usage(&recalibrate_command, error.message);
     examples data = {0};
     dia_model *model = load_model(operands[0], &error);
-    bool ok = model && has_statistics(model, operands[0], &error) && check_writable(settings.output, &error) &&
-              find_examples(&data, model, false, &error) && prepare_examples(&data, model, &error);
-    dia_trainer *trainer = ok ? dia_trainer_new(model, NULL, NULL, &error) : NULL;
-    ok = trainer && observe(trainer, &data, &error) && dia_trainer_recalibrate(trainer, &error) == DIA_OK &&
-         dia_model_save(model, settings.output, &error) == DIA_OK;
+    bool ok = together(model != NULL, &error) && check_same_model(model, &error) &&
+              together(has_statistics(model, operands[0], &error) &&
+                           (!is_lead() || check_writable(settings.output, &error)) &&
+                           find_examples(&data, model, false, &error),
+                       &error) &&
+              prepare_examples(&data, model, &error);
+    dia_trainer *trainer = ok ? make_trainer(model, &error) : NULL;
+    ok = ok && together(trainer != NULL, &error) && observe(trainer, &data, &error) &&
+         (!is_lead() || (dia_trainer_recalibrate(trainer, &error) == DIA_OK &&
+                         dia_model_save(model, settings.output, &error) == DIA_OK));
     if (ok)
         print_line(stdout, "Wrote %s, with the statistics of %" PRId64 " examples", settings.output,
                    data.options.validation_count);
@@ -60,4 +75,5 @@ const command recalibrate_command = {
     .most_operands = 1,
     .options = recalibrate_options,
     .execute = execute,
+    .is_shared = true,
 };

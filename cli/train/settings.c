@@ -26,7 +26,7 @@ static const char *const optimizers[] = {[DIA_SGD] = "sgd", "adam", "adamw"};
 static const char *const degradations[] = {[DIA_DEGRADE_NOISE] = "noise", "downscale"};
 static const char *const flips[] = {"none", "vertical", "horizontal", "both"}; /* A bit for each axis. */
 static const char *const schedules[] = {"constant", "cosine"};
-static const char *const batch_norm_modes[] = {"batch", "frozen"};
+static const char *const batch_norm_modes[] = {"batch", "frozen", "local"};
 
 static int find_word(const char *const *words, size_t count, const char *word, int otherwise) {
     for (size_t i = 0; word && i < count; i++)
@@ -180,7 +180,11 @@ dia_optimizer_options optimizer_settings(int64_t step_count) {
 }
 
 bool freezes_batch_norm(void) {
-    return CHOICE(batch_norm_modes, settings.batch_norm, 0);
+    return CHOICE(batch_norm_modes, settings.batch_norm, 0) == 1;
+}
+
+bool keeps_statistics_local(void) {
+    return CHOICE(batch_norm_modes, settings.batch_norm, 0) == 2;
 }
 
 dia_dataset_options dataset_settings(bool flips_by_default) {
@@ -205,7 +209,7 @@ struct poptOption recalibrate_options[] = {
     {"inputs", 0, POPT_ARG_ARGV, &settings.inputs, 0, "pictures, folders of classes, or an array; once for each input",
      "[NAME=]DIR|NPY"},
     {"output", 'o', POPT_ARG_STRING, &settings.output, 0, "the model to write", "OUT.onnx"},
-    {"batch-size", 0, POPT_ARG_INT, &settings.batch_size, 0, "(default: 8)", "N"},
+    {"batch-size", 0, POPT_ARG_INT, &settings.batch_size, 0, "over all ranks, under diabolo-mpi (default: 8)", "N"},
     {"crop", 0, POPT_ARG_STRING, &settings.crop, 0, "the size that the model sees (default: its own, or up to 256)",
      "N|HxW"},
     {"seed", 0, POPT_ARG_LONGLONG, &settings.seed, 0, "for all that is random (default: 0)", "N"},
@@ -243,8 +247,8 @@ static struct poptOption learning_options[] = {
     {"warmup", 0, POPT_ARG_INT, &settings.warmup, 0, "raise the rate over this many steps (default: 0)", "N"},
     {"clip", 0, POPT_ARG_DOUBLE, &settings.clip, 0, "the gradients' largest norm (default: none)", "X"},
     {"freeze", 0, POPT_ARG_ARGV, &settings.freeze, 0, "variables or layers to keep; may be repeated", "PATTERN"},
-    {"batch-norm", 0, POPT_ARG_STRING, &settings.batch_norm, 0, "batch (default), or frozen for the stored statistics",
-     "HOW"},
+    {"batch-norm", 0, POPT_ARG_STRING, &settings.batch_norm, 0,
+     "batch (default), frozen for the stored statistics, or local for each rank's own", "HOW"},
     {"reinit", 0, POPT_ARG_NONE, &settings.reinitialises, 0, "start from fresh weights"},
     {"classes", 0, POPT_ARG_INT, &settings.classes, 0, "give the last layer N fresh outputs", "N"},
     POPT_TABLEEND};

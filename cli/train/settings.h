@@ -36,6 +36,7 @@ dia_optimizer_options optimizer_settings(int64_t step_count);
 const char *optimizer_name(dia_optimizer_kind kind);
 
 bool freezes_batch_norm(void);
+bool keeps_statistics_local(void);
 
 /* All but the picture options, the loss and the examples to hold out. */
 dia_dataset_options dataset_settings(bool flips_by_default);

@@ -1,5 +1,7 @@
 #include "command.h"
 #include "output.h"
+#include "ranks.h"
+#include "sameness.h"
 #include "tensors.h"
 #include "train/settings.h"
 #include "train/training.h"
@@ -10,8 +12,8 @@
 static bool check_output(training *self, const char *model_path, dia_error *error) {
     if (settings.checkpoint && is_same_file(model_path, settings.output))
         return fail(error, "-o would replace %s, which resuming needs as it is: name another file", model_path);
-    return claim_checkpoint(self, error) && check_writable(settings.output, error) &&
-           name_reports(&self->files, settings.output, error);
+    return claim_checkpoint(self, error) && (!is_lead() || (check_writable(settings.output, error) &&
+                                                            name_reports(&self->files, settings.output, error)));
 }
 
 static bool refresh_model(const training *self, dia_error *error) {
@@ -31,6 +33,8 @@ static bool make_trainer(training *self, dia_error *error) {
     dia_trainer_options_init(&options, sizeof options);
     options.loss = &self->data.loss;
     options.seed = (uint64_t)settings.seed;
+    options.ranks = launch.ranks;
+    options.has_local_statistics = keeps_statistics_local();
     self->rule = optimizer_settings(steps_per_epoch(self) * settings.epochs);
     self->optimizer = dia_optimizer_new(&self->rule, error);
     self->trainer = self->optimizer ? dia_trainer_new(self->model, self->optimizer, &options, error) : NULL;
@@ -46,6 +50,7 @@ static bool make_trainer(training *self, dia_error *error) {
 static void print_plan(const training *self) {
     const dia_dataset_info *info = self->data.info;
     const dia_dataset_options *options = &self->data.options;
+    int threads = common_model_options().threads;
     int64_t learned = 0, resumed = dia_optimizer_steps(self->optimizer);
     for (size_t i = 0; i < dia_model_variable_count(self->model); i++)
         learned += dia_trainer_learns(self->trainer, i) ? element_count(dia_model_variable(self->model, i)) : 0;
@@ -59,6 +64,9 @@ static void print_plan(const training *self) {
     printf("\nObjective %s, optimizer %s at %g, %" PRId64 " steps in batches of %d\n", loss_name(self->data.loss.kind),
            optimizer_name(self->rule.kind), self->rule.learning_rate, steps_per_epoch(self) * settings.epochs,
            settings.batch_size);
+    if (dia_ranks_count(launch.ranks) > 1)
+        printf("%d ranks share each batch; rank 0 has %d thread%s\n", dia_ranks_count(launch.ranks), threads,
+               threads == 1 ? "" : "s");
     if (resumed)
         printf("Resuming after step %" PRId64 "\n", resumed);
     fflush(stdout);
@@ -67,12 +75,14 @@ static void print_plan(const training *self) {
 static int execute(int count, const char **operands) {
     (void)count;
     dia_error error;
-    if (!check_settings(&error))
+    if (!together(check_settings(&error), &error))
         return report_usage(&train_command, error.message);
     training self = {load_model(operands[0], &error)};
-    bool ok = self.model && find_examples(&self.data, self.model, true, &error) &&
-              check_output(&self, operands[0], &error) && refresh_model(&self, &error) &&
-              prepare_examples(&self.data, self.model, &error) && make_trainer(&self, &error) &&
+    bool ok = together(self.model != NULL, &error) && check_same_model(self.model, &error) &&
+              together(find_examples(&self.data, self.model, true, &error) &&
+                           check_output(&self, operands[0], &error) && refresh_model(&self, &error),
+                       &error) &&
+              prepare_examples(&self.data, self.model, &error) && together(make_trainer(&self, &error), &error) &&
               resume_checkpoint(&self, &error);
     if (ok)
         print_plan(&self);
@@ -100,4 +110,5 @@ const command train_command = {
     .most_operands = 1,
     .options = train_options,
     .execute = execute,
+    .is_shared = true,
 };

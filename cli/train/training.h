@@ -4,6 +4,7 @@
 #include "progress.h"
 #include "train/examples.h"
 #include "train/reports.h"
+#include "train/traffic.h"
 
 /* One run of `train`. It starts zeroed. */
 typedef struct training {
@@ -19,6 +20,7 @@ typedef struct training {
     progress bar;
     int64_t first_step;
     double epoch_start, next_checkpoint, next_log, next_preview;
+    traffic_meter traffic;
     bool has_failed; /* While reporting, for the reason in `failure`. */
     dia_error failure;
 } training;
@@ -32,7 +34,8 @@ typedef struct training {
 /* Makes the folder, and refuses to replace a checkpoint that is not to be resumed. */
 bool claim_checkpoint(training *self, dia_error *error);
 
-/* Loads the checkpoint if there is one, and notes the options, which must be the checkpoint's. */
+/* Loads the checkpoint if there is one, and notes the options, which must be the checkpoint's. It fails on all
+ * ranks or on none. */
 bool resume_checkpoint(training *self, dia_error *error);
 
 bool save_checkpoint(training *self, dia_error *error);

@@ -60,6 +60,8 @@ typedef struct dia_dataset_options {
     bool flips[2];                /**< Top to bottom, and left to right, at random. Default: only the second. */
     bool shuffles;                /**< Default: true. */
     bool holds_out_last;          /**< Validate on the last examples. Default: false, for some drawn by the seed. */
+    /** They outlive the data set, and share the work of preparing it. Default: NULL, for none. */
+    dia_ranks *ranks;
 } dia_dataset_options;
 
 /** What validation measures on the first target. More is better. */
@@ -105,7 +107,11 @@ DIA_API dia_status dia_dataset_add_input(dia_dataset *dataset, const char *name,
 DIA_API dia_status dia_dataset_add_target(dia_dataset *dataset, const char *name, const dia_source *source,
                                           dia_error *error);
 
-/** Reads each example once, checks its sizes, labels and values, and chooses the window. `callback` may be NULL. */
+/** Reads each example once, checks its sizes, labels and values, and chooses the window. `callback` may be NULL.
+ *
+ * With ranks it is collective. All read example 0, which they compare, as they do the options. Each other example is
+ * read by one of them, so it is for the caller to know that their sources are the same.
+ */
 DIA_API dia_status dia_dataset_prepare(dia_dataset *dataset, dia_progress_callback *callback, void *user,
                                        dia_error *error);
 
@@ -117,6 +123,8 @@ DIA_API const dia_batch *dia_dataset_batch(dia_dataset *dataset, dia_split split
                                            int64_t count, dia_error *error);
 
 /** @name Loops
+ * With a trainer that has ranks, the loop and validation are collective. A batch size is that of all ranks
+ * together, and each reads only its share. All hear the same reports, and any can cancel.
  * @{ */
 
 /** Where training stands, after a step or at the end of an epoch. */

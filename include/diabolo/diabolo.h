@@ -1,5 +1,6 @@
 /** @file
- * diabolo runs and trains convolutional networks from ONNX files. This header includes all the others.
+ * diabolo runs and trains convolutional networks from ONNX files. This header includes all the others,
+ * except mpi.h.
  *
  * Conventions that hold throughout:
  * - A call that can fail takes a `dia_error *` last, which may be NULL. It returns a dia_status,
@@ -24,6 +25,7 @@
 #include <diabolo/nn.h>
 #include <diabolo/optimizer.h>
 #include <diabolo/pool.h>
+#include <diabolo/ranks.h>
 #include <diabolo/session.h>
 #include <diabolo/tensor.h>
 #include <diabolo/train.h>

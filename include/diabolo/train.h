@@ -7,12 +7,18 @@
  * - One thread at a time uses a trainer, except that any number may use dia_trainer_forward(), their
  *   own tapes, dia_trainer_update() and dia_trainer_clear_gradients() at once.
  * - A pattern is a name, or a glob as for fnmatch(). One that matches nothing is an error.
+ *
+ * With ranks, each gives its shard of a batch, which may be empty, and all get the loss and the model of the whole:
+ * the shards in the order of the ranks. Step, accumulate, profile, observe, forward, backward, update and load are
+ * then collective, and fail on all ranks or on none. The first of them checks that the ranks have the same variables
+ * and options; later changes to those must be the same on all.
  */
 #ifndef DIABOLO_TRAIN_H
 #define DIABOLO_TRAIN_H
 
 #include <diabolo/loss.h>
 #include <diabolo/optimizer.h>
+#include <diabolo/ranks.h>
 #include <diabolo/session.h>
 
 typedef struct dia_trainer dia_trainer;
@@ -26,6 +32,9 @@ typedef struct dia_trainer_options {
     /** Each BatchNorm keeps the mode that its node has, without a warning. Default: false, which
      * switches those of an inference file to batch statistics. */
     bool keeps_modes;
+    dia_ranks *ranks; /**< They outlive the trainer. Default: NULL, for none. */
+    /** Each rank normalises with its own shard's statistics. Default: false, for the whole batch's. */
+    bool has_local_statistics;
 } dia_trainer_options;
 
 /** An input, a target or an output's gradient, with any strides. The struct never changes. */
@@ -84,7 +93,8 @@ DIA_API dia_status dia_trainer_accumulate(dia_trainer *trainer, const dia_named_
                                           const dia_named_tensor *targets, size_t target_count, double *loss,
                                           dia_error *error);
 
-/** Runs with stored statistics and without Dropout, and changes nothing. There may be no targets. */
+/** Runs with stored statistics and without Dropout, and changes nothing. There may be no targets.
+ * Other ranks take no part. */
 DIA_API dia_status dia_trainer_evaluate(dia_trainer *trainer, const dia_named_tensor *inputs, size_t input_count,
                                         const dia_named_tensor *targets, size_t target_count, double *loss,
                                         dia_error *error);
@@ -126,7 +136,10 @@ DIA_API dia_tape *dia_trainer_forward(dia_trainer *trainer, const dia_named_tens
 /** A dense output, to be read only, in the order of dia_model_output(). NULL past the end. */
 DIA_API const dia_tensor *dia_tape_output(const dia_tape *tape, size_t index);
 
-/** From the gradients of some outputs, adds to those of the variables. It runs once for a tape. */
+/** From the gradients of some outputs, adds to those of the variables. It runs once for a tape.
+ *
+ * The gradients of all ranks add up, so each gives those of the whole batch's loss.
+ */
 DIA_API dia_status dia_tape_backward(dia_tape *tape, const dia_named_tensor *gradients, size_t count, dia_error *error);
 
 /** After dia_tape_backward(), the dense gradient of a float input, if those were asked for. Otherwise NULL. */
@@ -159,7 +172,10 @@ DIA_API const char *dia_trainer_note(const dia_trainer *trainer, const char *key
 /** Writes the file whole and then renames it, so a failure leaves an earlier one as it was. */
 DIA_API dia_status dia_trainer_save(dia_trainer *trainer, const char *path, dia_error *error);
 
-/** Loads all of a checkpoint, or nothing. The error lists each missing, extra or misshapen tensor. */
+/** Loads all of a checkpoint, or nothing. The error lists each missing, extra or misshapen tensor.
+ *
+ * With ranks, rank 0 reads it for all. Any number of them may have written it, through one dia_trainer_save().
+ */
 DIA_API dia_status dia_trainer_load(dia_trainer *trainer, const char *path, dia_error *error);
 
 /** @} */

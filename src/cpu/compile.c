@@ -1,6 +1,7 @@
 #include "base/memory.h"
 #include "cpu/lower/lowerings.h"
 #include "cpu/lowering_state.h"
+#include "ops/batch_norm.h"
 #include "ops/ops.h"
 #include "passes/bands/bands.h"
 
@@ -76,7 +77,8 @@ static void lower_node(dia_lowering *l, const dia_node *node) {
     int first = l->step_count;
     l->node = node;
     l->is_fusion_taken = false;
-    dia_lower_function *lower = l->target.kernels && !touches_empty_data(node) ? dia_find_lowering(node->op) : NULL;
+    bool is_tuned = l->target.kernels || dia_is_synchronised(node);
+    dia_lower_function *lower = is_tuned && !touches_empty_data(node) ? dia_find_lowering(node->op) : NULL;
     if (!lower || !lower(l, node))
         dia_lower_reference(l, node);
     dia_chain chain;

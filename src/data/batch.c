@@ -82,18 +82,16 @@ static dia_status load_sample(dia_dataset *self, const void *context, int64_t sl
     const batch_request *request = context;
     dia_draw draw = request->split == DIA_TRAINING ? draw_training(self, request->epoch, request->first + slot)
                                                    : draw_validation(self, request->first + slot);
-    if (draw.example < (int64_t)(self->cached_items / self->column_count))
-        return fill_sample(self, self->cache + (size_t)draw.example * self->column_count, &draw, slot, error);
-    dia_item *items = dia_alloc_zeroed(&self->arena.allocator, self->column_count * sizeof *items);
-    if (!items)
-        return dia_fail_memory(error);
-    dia_status status = dia_read_example(self, draw.example, items, error);
-    if (status == DIA_OK) /* The source may have changed since it was prepared. */
-        status = dia_check_example(self, draw.example, items, error);
+    dia_cached *place = draw.example < self->cached_count ? &self->cache[draw.example] : NULL;
+    dia_item *items = place ? atomic_load(&place->items) : NULL, *none = NULL;
+    if (items)
+        return fill_sample(self, items, &draw, slot, error);
+    /* It is checked again, as the source may have changed since it was prepared. */
+    dia_status status = dia_fetch_example(self, draw.example, &items, error);
     if (status == DIA_OK)
         status = fill_sample(self, items, &draw, slot, error);
-    dia_free_items(items, self->column_count);
-    dia_free(items);
+    if (status != DIA_OK || !place || !atomic_compare_exchange_strong(&place->items, &none, items))
+        dia_free_example(self, items);
     return status;
 }
 

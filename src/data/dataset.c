@@ -84,7 +84,8 @@ dia_dataset *dia_dataset_new(dia_model *model, int64_t count, const dia_dataset_
 void dia_dataset_free(dia_dataset *dataset) {
     if (!dataset)
         return;
-    dia_free_items(dataset->cache, dataset->cached_items);
+    for (int64_t i = 0; i < dataset->cached_count; i++)
+        dia_free_example(dataset, dataset->cache[i].items);
     for (size_t i = 0; i < dataset->column_count; i++)
         dia_free(dataset->columns[i].batch.data);
     dia_arena_clear(&dataset->arena);
@@ -201,6 +202,19 @@ void dia_free_items(dia_item *items, size_t count) {
         dia_tensor_free(items[i].tensor);
         items[i] = (dia_item){0};
     }
+}
+
+void dia_free_example(const dia_dataset *self, dia_item *items) {
+    if (items)
+        dia_free_items(items, self->column_count);
+    dia_free(items);
+}
+
+dia_status dia_fetch_example(const dia_dataset *self, int64_t example, dia_item **items, dia_error *error) {
+    if (!(*items = dia_alloc_zeroed(&self->arena.allocator, self->column_count * sizeof **items)))
+        return dia_fail_memory(error);
+    DIA_TRY(dia_read_example(self, example, *items, error));
+    return dia_check_example(self, example, *items, error);
 }
 
 const dia_item *dia_item_of(const dia_dataset *self, const dia_item *items, const dia_column *column) {

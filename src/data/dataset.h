@@ -5,6 +5,7 @@
 #include "image/session.h"
 
 #include <diabolo/data.h>
+#include <stdatomic.h>
 
 /* One source's part of one example. */
 typedef struct dia_item {
@@ -28,6 +29,11 @@ typedef struct dia_column {
     int class_axis;
     int64_t classes; /* 0 for a regression. */
 } dia_column;
+
+/* An example's place in the cache. The first thread that reads the example fills it. */
+typedef struct dia_cached {
+    dia_item *_Atomic items; /* NULL, or a block with an item for each column */
+} dia_cached;
 
 typedef enum dia_framing { DIA_STRETCHED, DIA_PADDED, DIA_CROPPED } dia_framing;
 
@@ -54,9 +60,9 @@ struct dia_dataset {
     int64_t smallest[2]; /* Over all the lead's pictures, as the model meets them. */
     int64_t grid[2];     /* Validation windows on a picture. */
 
-    /* The first examples, a row of items each. Epochs are shuffled, so no other choice would hit more often. */
-    dia_item *cache;
-    size_t cached_items;
+    /* The first examples. Epochs are shuffled, so no other choice would hit more often. */
+    dia_cached *cache;
+    int64_t cached_count;
 
     dia_batch batch;
     dia_named_tensor *named;
@@ -87,6 +93,12 @@ dia_status dia_for_each_example(dia_dataset *self, int64_t count, dia_example_ta
 /* Fills a zeroed item for each column, unchecked. The caller frees them, also after a failure. */
 dia_status dia_read_example(const dia_dataset *self, int64_t example, dia_item *items, dia_error *error);
 void dia_free_items(dia_item *items, size_t count);
+
+/* The same for a block of items from dia_alloc(), which may be NULL, and the block too. */
+void dia_free_example(const dia_dataset *self, dia_item *items);
+
+/* Reads and checks an example into a new block, which the caller frees also after a failure. */
+dia_status dia_fetch_example(const dia_dataset *self, int64_t example, dia_item **items, dia_error *error);
 
 /* The column's own item, or the lead's if it has no reader. */
 const dia_item *dia_item_of(const dia_dataset *self, const dia_item *items, const dia_column *column);

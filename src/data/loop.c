@@ -1,7 +1,10 @@
 /* Epochs. The place in them lies in the trainer's notes, so that any checkpoint can resume it. */
 
+#include "base/digest.h"
 #include "base/options.h"
 #include "data/dataset.h"
+#include "train/ranks.h"
+#include "train/trainer.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -79,16 +82,19 @@ static dia_loop_report report_of(const loop *self) {
 }
 
 static dia_status announce(const loop *self, const dia_loop_report *report, dia_error *error) {
-    DIA_TRY(write_place(self, error));
-    if (self->options.on_report && !self->options.on_report(self->options.user, report))
-        return dia_fail(error, DIA_ERROR_CANCELLED, "cancelled");
-    return DIA_OK;
+    dia_status status = write_place(self, error);
+    if (status == DIA_OK && self->options.on_report && !self->options.on_report(self->options.user, report))
+        status = dia_fail(error, DIA_ERROR_CANCELLED, "cancelled");
+    return dia_ranks_agree(self->trainer->ranks, status, error);
 }
 
 static dia_status take_step(loop *self, dia_error *error) {
     loop_place *place = &self->place;
     int64_t count = dia_min(place->batch_size, place->samples - place->done);
-    DIA_TRY(dia_load_batch(self->dataset, DIA_TRAINING, place->epoch, place->done, count, error));
+    dia_ranks *ranks = self->trainer->ranks;
+    int64_t first, own = dia_ranks_share(ranks, count, &first);
+    dia_status status = dia_load_batch(self->dataset, DIA_TRAINING, place->epoch, place->done + first, own, error);
+    DIA_TRY(dia_ranks_agree(ranks, status, error));
     const dia_batch *batch = &self->dataset->batch;
     double loss;
     DIA_TRY(dia_trainer_step(self->trainer, batch->inputs, batch->input_count, batch->targets, batch->target_count,
@@ -119,25 +125,33 @@ static dia_status end_epoch(loop *self, dia_error *error) {
     return announce(self, &report, error);
 }
 
+static dia_status begin(loop *self, const dia_loop_options *given, dia_error *error) {
+    dia_loop_options *options = &self->options;
+    dia_loop_options_init(options, sizeof *options);
+    DIA_TRY(dia_options_read(options, sizeof *options, given, "dia_loop_options", error));
+    DIA_TRY(dia_check_prepared(self->dataset, error));
+    int64_t samples = self->dataset->info.samples[DIA_TRAINING];
+    if (!samples || !self->dataset->judged)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "training needs a target, and examples not held out");
+    if (options->batch_size < 1 || options->epochs < 0 || dia_saturating_mul(options->epochs, samples) == INT64_MAX)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "cannot train for %" PRId64 " epochs in batches of %" PRId64,
+                        options->epochs, options->batch_size);
+    self->place = (loop_place){self->dataset->info.digest, samples, options->batch_size, .best_metric = -INFINITY};
+    const char *note = options->resumes ? dia_trainer_note(self->trainer, PLACE_NOTE) : NULL;
+    return note ? read_place(self, note, error) : write_place(self, error);
+}
+
 dia_status dia_trainer_run_epochs(dia_trainer *trainer, dia_dataset *dataset, const dia_loop_options *options,
                                   dia_error *error) {
+    if (!trainer)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "training needs a trainer");
     loop self = {trainer, dataset};
-    dia_loop_options_init(&self.options, sizeof self.options);
-    DIA_TRY(dia_options_read(&self.options, sizeof self.options, options, "dia_loop_options", error));
-    DIA_TRY(dia_check_prepared(dataset, error));
-    int64_t samples = dataset->info.samples[DIA_TRAINING];
-    if (!trainer || !samples || !dataset->judged)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "training needs a trainer, a target, and examples not held out");
-    if (self.options.batch_size < 1 || self.options.epochs < 0 ||
-        dia_saturating_mul(self.options.epochs, samples) == INT64_MAX)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "cannot train for %" PRId64 " epochs in batches of %" PRId64,
-                        self.options.epochs, self.options.batch_size);
-    self.place = (loop_place){dataset->info.digest, samples, self.options.batch_size, .best_metric = -INFINITY};
-    const char *note = self.options.resumes ? dia_trainer_note(trainer, PLACE_NOTE) : NULL;
-    DIA_TRY(note ? read_place(&self, note, error) : write_place(&self, error));
+    DIA_TRY(dia_ranks_agree(trainer->ranks, begin(&self, options, error), error));
+    uint64_t digest = dia_digest_bytes((uint64_t)self.options.epochs, &self.place, sizeof self.place);
+    DIA_TRY(dia_check_same(trainer->ranks, "its examples, batch size, epochs or place in them are", digest, error));
     while (self.place.epoch < self.options.epochs) {
         int64_t epoch = self.place.epoch + 1;
-        dia_status status = self.place.done < samples ? take_step(&self, error) : end_epoch(&self, error);
+        dia_status status = self.place.done < self.place.samples ? take_step(&self, error) : end_epoch(&self, error);
         if (status == DIA_ERROR_NUMERIC)
             dia_error_prefix(error, "epoch %" PRId64, epoch);
         DIA_TRY(status);

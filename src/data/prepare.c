@@ -1,44 +1,61 @@
-/* One pass over all examples, so that nothing about them can stop training once it has begun. */
+/* One pass over all examples, so that nothing about them can stop training once it has begun. Ranks share out
+ * each round of it and pool their findings, from which all conclude what one alone would. */
 
+#include "base/digest.h"
 #include "data/dataset.h"
+#include "train/ranks.h"
 
 #include <string.h>
 
 /* What a place in the cache costs beside the elements: the tensor, and the allocator's own. */
 enum { ITEM_OVERHEAD = 400 };
 
+/* An example's findings, which doubles hold exactly. Each column's `white` comes last. */
+enum { DIGEST_HIGH, DIGEST_LOW, HEIGHT, WIDTH, BYTES, WHITES };
+
 typedef struct survey {
-    int64_t first;   /* Of the examples that are in hand. */
-    dia_item *items; /* A row for each of them. */
-    uint64_t *digests;
-    size_t bytes;             /* Of all examples so far. */
+    int64_t most;             /* Examples in a round. */
+    int64_t first, own;       /* The round's first example, and where in the round this rank's share begins. */
+    dia_item **examples;      /* Those of the round that this rank has read. */
+    double *findings;         /* For all of the round. */
+    double bytes;             /* Of all examples so far. */
     int64_t (*masks_like)[2]; /* For each column, 1 + an example with class numbers, and one with black and white. */
 } survey;
 
-static uint64_t digested(uint64_t digest, uint64_t word) {
-    return dia_random_bits((dia_random_key){digest}, word);
+static double *findings_of(const dia_dataset *self, const survey *pass, int64_t index) {
+    return pass->findings + (size_t)index * (WHITES + self->column_count);
 }
 
-static uint64_t digest_of(uint64_t digest, const dia_tensor *tensor) {
-    for (int axis = 0; axis < tensor->rank; axis++)
-        digest = digested(digest, (uint64_t)tensor->shape[axis]);
-    for (size_t at = 0, size = dia_tensor_bytes(tensor); at < size; at += sizeof digest) {
-        uint64_t word = 0;
-        memcpy(&word, (const char *)tensor->data + at, size - at < sizeof word ? size - at : sizeof word);
-        digest = digested(digest, word);
+static uint64_t digest_of(const dia_dataset *self, const dia_item *items) {
+    uint64_t digest = 0;
+    for (size_t i = 0; i < self->column_count; i++) {
+        const dia_tensor *tensor = items[i].tensor;
+        for (int axis = 0; tensor && axis < tensor->rank; axis++)
+            digest = dia_digest_word(digest, (uint64_t)tensor->shape[axis]);
+        if (tensor)
+            digest = dia_digest_bytes(digest, tensor->data, dia_tensor_bytes(tensor));
     }
     return digest;
 }
 
 static dia_status examine(dia_dataset *self, const void *context, int64_t index, dia_error *error) {
     const survey *pass = context;
-    dia_item *items = pass->items + (size_t)index * self->column_count;
-    DIA_TRY(dia_read_example(self, pass->first + index, items, error));
-    DIA_TRY(dia_check_example(self, pass->first + index, items, error));
-    pass->digests[index] = 0;
-    for (size_t i = 0; i < self->column_count; i++)
-        if (items[i].tensor)
-            pass->digests[index] = digest_of(pass->digests[index], items[i].tensor);
+    index += pass->own;
+    DIA_TRY(dia_fetch_example(self, pass->first + index, &pass->examples[index], error));
+    const dia_item *items = pass->examples[index];
+    uint64_t digest = digest_of(self, items);
+    int64_t size[2] = {0};
+    if (self->lead)
+        dia_input_size(self, items, size);
+    double *found = findings_of(self, pass, index);
+    found[DIGEST_HIGH] = (uint32_t)(digest >> 32);
+    found[DIGEST_LOW] = (uint32_t)digest;
+    found[HEIGHT] = (double)size[DIA_Y];
+    found[WIDTH] = (double)size[DIA_X];
+    for (size_t i = 0; i < self->column_count; i++) {
+        found[BYTES] += ITEM_OVERHEAD + (double)(items[i].tensor ? dia_tensor_bytes(items[i].tensor) : 0);
+        found[WHITES + i] = (double)items[i].white;
+    }
     return DIA_OK;
 }
 
@@ -55,49 +72,94 @@ static dia_status check_masks_agree(const dia_column *column, int64_t like[2], i
 }
 
 static dia_status take_in(dia_dataset *self, survey *pass, int64_t index, dia_error *error) {
-    dia_item *items = pass->items + (size_t)index * self->column_count;
-    self->info.digest = digested(self->info.digest, pass->digests[index]);
-    if (self->lead) {
-        int64_t size[2];
-        dia_input_size(self, items, size);
-        for (int axis = 0; axis < 2; axis++)
-            self->smallest[axis] = dia_min(self->smallest[axis], size[axis]);
-    }
-    for (size_t i = 0; i < self->column_count; i++) {
-        DIA_TRY(check_masks_agree(&self->columns[i], pass->masks_like[i], items[i].white, pass->first + index, error));
-        if (pass->bytes <= self->options.cache_bytes)
-            pass->bytes += ITEM_OVERHEAD + (items[i].tensor ? dia_tensor_bytes(items[i].tensor) : 0);
-    }
-    for (size_t i = 0; pass->bytes <= self->options.cache_bytes && i < self->column_count; i++) {
-        if (!DIA_APPEND(&self->arena, self->cache, self->cached_items, items[i]))
-            return dia_fail_memory(error);
-        items[i].tensor = NULL;
-    }
+    const double *found = findings_of(self, pass, index);
+    self->info.digest =
+        dia_digest_word(self->info.digest, (uint64_t)found[DIGEST_HIGH] << 32 | (uint64_t)found[DIGEST_LOW]);
+    for (int axis = 0; self->lead && axis < 2; axis++)
+        self->smallest[axis] = dia_min(self->smallest[axis], (int64_t)found[HEIGHT + axis]);
+    for (size_t i = 0; i < self->column_count; i++)
+        DIA_TRY(check_masks_agree(&self->columns[i], pass->masks_like[i], (int64_t)found[WHITES + i],
+                                  pass->first + index, error));
+    pass->bytes += found[BYTES];
+    if (pass->bytes > (double)self->options.cache_bytes)
+        return DIA_OK;
+    if (!dia_arena_grow(&self->arena, &self->cache, (size_t)self->cached_count, sizeof *self->cache))
+        return dia_fail_memory(error);
+    atomic_init(&self->cache[self->cached_count++].items, pass->examples[index]);
+    pass->examples[index] = NULL;
     return DIA_OK;
+}
+
+/* It fails on all ranks or on none. */
+static dia_status survey_round(dia_dataset *self, survey *pass, int64_t count, dia_progress_callback *callback,
+                               void *user, dia_error *error) {
+    dia_ranks *ranks = self->options.ranks;
+    size_t values = (size_t)(findings_of(self, pass, count) - pass->findings);
+    memset(pass->findings, 0, values * sizeof *pass->findings);
+    int64_t share = dia_ranks_share(ranks, count, &pass->own);
+    DIA_TRY(dia_ranks_agree(ranks, dia_for_each_example(self, share, examine, pass, error), error));
+    dia_status status = dia_ranks_reduce(ranks, pass->findings, values, DIA_REDUCE_SUM, error);
+    for (int64_t i = 0; status == DIA_OK && i < count; i++)
+        status = take_in(self, pass, i, error);
+    if (status == DIA_OK && callback && !callback(user, (size_t)(pass->first + count), (size_t)self->count))
+        status = dia_fail(error, DIA_ERROR_CANCELLED, "cancelled");
+    return dia_ranks_agree(ranks, status, error);
+}
+
+/* Finds the shapes from example 0, and gives its digest. */
+static dia_status start_survey(dia_dataset *self, dia_image_session *planner, survey *pass, uint64_t *digest,
+                               dia_error *error) {
+    pass->examples = DIA_NEW(&self->arena, dia_item *, pass->most);
+    pass->findings = DIA_NEW(&self->arena, double, (size_t)pass->most *(WHITES + self->column_count));
+    pass->masks_like = dia_arena_alloc(&self->arena, self->column_count, sizeof *pass->masks_like);
+    dia_item *items = DIA_NEW(&self->arena, dia_item, self->column_count);
+    if (!pass->examples || !pass->findings || !pass->masks_like || !items)
+        return dia_fail_memory(error);
+    dia_status status = dia_read_example(self, 0, items, error);
+    if (status == DIA_OK)
+        status = dia_find_shapes(self, planner, items, error);
+    *digest = digest_of(self, items);
+    dia_free_items(items, self->column_count);
+    return status;
+}
+
+static uint64_t digest_options(const dia_dataset *self) {
+    const dia_dataset_options *o = &self->options;
+    const int64_t choices[] = {(int64_t)self->column_count,
+                               (int64_t)o->seed,
+                               o->validation_count,
+                               o->repeats,
+                               o->crop[0],
+                               o->crop[1],
+                               o->degradation,
+                               o->flips[0],
+                               o->flips[1],
+                               o->shuffles,
+                               o->holds_out_last};
+    return dia_digest_bytes(dia_digest_bytes(0, choices, sizeof choices), &o->noise, sizeof o->noise);
 }
 
 static dia_status survey_all(dia_dataset *self, dia_image_session *planner, dia_progress_callback *callback, void *user,
                              dia_error *error) {
-    int64_t most = 2 * (int64_t)dia_pool_threads(self->pool);
-    survey pass = {.items = DIA_NEW(&self->arena, dia_item, (size_t)most * self->column_count),
-                   .digests = DIA_NEW(&self->arena, uint64_t, most),
-                   .masks_like = dia_arena_alloc(&self->arena, self->column_count, sizeof *pass.masks_like)};
-    if (!pass.items || !pass.digests || !pass.masks_like)
-        return dia_fail_memory(error);
-    dia_status status = dia_read_example(self, 0, pass.items, error);
-    if (status == DIA_OK)
-        status = dia_find_shapes(self, planner, pass.items, error);
-    dia_free_items(pass.items, self->column_count);
-    for (; status == DIA_OK && pass.first < self->count; pass.first += most) {
-        int64_t count = dia_min(most, self->count - pass.first);
-        status = dia_for_each_example(self, count, examine, &pass, error);
-        for (int64_t i = 0; status == DIA_OK && i < count; i++)
-            status = take_in(self, &pass, i, error);
-        dia_free_items(pass.items, (size_t)count * self->column_count);
-        if (status == DIA_OK && callback && !callback(user, (size_t)(pass.first + count), (size_t)self->count))
-            status = dia_fail(error, DIA_ERROR_CANCELLED, "cancelled");
+    dia_ranks *ranks = self->options.ranks;
+    double threads = dia_pool_threads(self->pool);
+    DIA_TRY(dia_ranks_reduce(ranks, &threads, 1, DIA_REDUCE_MINIMUM, error));
+    survey pass = {2 * (int64_t)threads * dia_ranks_count(ranks)};
+    uint64_t digest = 0;
+    DIA_TRY(dia_ranks_agree(ranks, start_survey(self, planner, &pass, &digest, error), error));
+    DIA_TRY(dia_check_same(ranks, "its number of examples is", (uint64_t)self->count, error));
+    DIA_TRY(dia_check_same(ranks, "the options of its data set are", digest_options(self), error));
+    DIA_TRY(dia_check_same(ranks, "its first example is", digest, error));
+    for (; pass.first < self->count; pass.first += pass.most) {
+        int64_t count = dia_min(pass.most, self->count - pass.first);
+        dia_status status = survey_round(self, &pass, count, callback, user, error);
+        for (int64_t i = 0; i < count; i++) {
+            dia_free_example(self, pass.examples[i]);
+            pass.examples[i] = NULL;
+        }
+        DIA_TRY(status);
     }
-    return status == DIA_OK && self->framing == DIA_CROPPED ? dia_choose_crop(self, planner, error) : status;
+    return dia_ranks_agree(ranks, self->framing == DIA_CROPPED ? dia_choose_crop(self, planner, error) : DIA_OK, error);
 }
 
 static dia_status check_columns(const dia_dataset *self, dia_error *error) {
@@ -138,15 +200,21 @@ static void describe(dia_dataset *self) {
         info->image.palette = target->source.kind == DIA_SOURCE_MASK && info->classes == 3;
 }
 
+static dia_status open_planner(dia_dataset *self, dia_image_session **planner, dia_error *error) {
+    DIA_TRY(check_columns(self, error));
+    *planner = dia_image_session_new(self->model, &self->info.image, error);
+    return *planner ? DIA_OK : DIA_ERROR_MEMORY;
+}
+
 dia_status dia_dataset_prepare(dia_dataset *dataset, dia_progress_callback *callback, void *user, dia_error *error) {
     if (!dataset || dataset->smallest[DIA_Y])
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the data set is NULL, or preparing it has been tried already");
-    DIA_TRY(check_columns(dataset, error));
-    dataset->smallest[DIA_Y] = dataset->smallest[DIA_X] = INT32_MAX;
-    dia_image_session *planner = dia_image_session_new(dataset->model, &dataset->info.image, error);
-    if (!planner)
-        return DIA_ERROR_MEMORY;
-    dia_status status = survey_all(dataset, planner, callback, user, error);
+    dia_image_session *planner = NULL;
+    dia_status status = dia_ranks_agree(dataset->options.ranks, open_planner(dataset, &planner, error), error);
+    if (status == DIA_OK) {
+        dataset->smallest[DIA_Y] = dataset->smallest[DIA_X] = INT32_MAX;
+        status = survey_all(dataset, planner, callback, user, error);
+    }
     dia_image_session_free(planner);
     if (status == DIA_OK)
         describe(dataset);

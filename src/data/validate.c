@@ -6,12 +6,13 @@
 #include <math.h>
 
 typedef struct class_counts {
-    int64_t predicted, actual, both;
+    double predicted, actual, both;
 } class_counts;
 
+/* All doubles, which add up over the ranks. */
 typedef struct tally {
     double loss, squared_error, elements;
-    class_counts *counts;
+    class_counts counts[];
 } tally;
 
 int64_t dia_best_class(const float *scores, int64_t count, int64_t stride, float threshold) {
@@ -63,10 +64,10 @@ static double metric_of(const dia_dataset *self, const tally *sums) {
     for (int64_t c = 0; c < classes; c++) {
         class_counts counts = sums->counts[c];
         if (self->info.metric == DIA_METRIC_ACCURACY) {
-            score += (double)counts.both;
-            total += (double)counts.actual;
+            score += counts.both;
+            total += counts.actual;
         } else if ((c > 0 || classes > 2) && counts.predicted + counts.actual > 0) {
-            score += (double)counts.both / (double)(counts.predicted + counts.actual - counts.both);
+            score += counts.both / (counts.predicted + counts.actual - counts.both);
             total++;
         }
     }
@@ -101,22 +102,33 @@ static dia_status add_batch(dia_trainer *trainer, dia_dataset *self, int64_t fir
     return DIA_OK;
 }
 
+static dia_status add_share(dia_trainer *trainer, dia_dataset *self, int64_t batch_size, tally *sums,
+                            dia_error *error) {
+    int64_t first, left = dia_ranks_share(trainer->ranks, self->info.samples[DIA_VALIDATION], &first);
+    int64_t most = (batch_size - 1) / dia_ranks_count(trainer->ranks) + 1;
+    for (int64_t count; left > 0; first += count, left -= count)
+        DIA_TRY(add_batch(trainer, self, first, count = dia_min(most, left), sums, error));
+    return DIA_OK;
+}
+
 dia_status dia_trainer_validate(dia_trainer *trainer, dia_dataset *dataset, int64_t batch_size, double *loss,
                                 double *metric, dia_error *error) {
     DIA_TRY(dia_check_prepared(dataset, error));
     int64_t samples = dataset->info.samples[DIA_VALIDATION];
-    if (!samples || !dataset->judged || batch_size < 1 || !loss || !metric)
-        return dia_fail(error, DIA_ERROR_ARGUMENT,
-                        "validating needs examples held out, a target, a batch size, and places for the results");
-    dia_arena arena = dia_arena_make(&dataset->arena.allocator);
-    tally sums = {.counts = DIA_NEW(&arena, class_counts, dia_max(dataset->info.classes, 2))};
-    dia_status status = sums.counts ? DIA_OK : dia_fail_memory(error);
-    for (int64_t first = 0; status == DIA_OK && first < samples; first += dia_min(batch_size, samples))
-        status = add_batch(trainer, dataset, first, dia_min(batch_size, samples - first), &sums, error);
-    if (status == DIA_OK) {
-        *loss = sums.loss / (double)samples;
-        *metric = metric_of(dataset, &sums);
+    if (!trainer || !samples || !dataset->judged || batch_size < 1 || !loss || !metric)
+        return dia_fail(
+            error, DIA_ERROR_ARGUMENT,
+            "validating needs a trainer, examples held out, a target, a batch size, and places for the results");
+    size_t bytes = sizeof(tally) + (size_t)dia_max(dataset->info.classes, 2) * sizeof(class_counts);
+    tally *sums = dia_alloc_zeroed(&dataset->arena.allocator, bytes);
+    dia_status status = sums ? add_share(trainer, dataset, batch_size, sums, error) : dia_fail_memory(error);
+    status = dia_ranks_agree(trainer->ranks, status, error);
+    if (status == DIA_OK)
+        status = dia_ranks_reduce(trainer->ranks, (double *)sums, bytes / sizeof(double), DIA_REDUCE_SUM, error);
+    if (status == DIA_OK && sums) {
+        *loss = sums->loss / (double)samples;
+        *metric = metric_of(dataset, sums);
     }
-    dia_arena_clear(&arena);
+    dia_free(sums);
     return status;
 }

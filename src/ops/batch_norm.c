@@ -1,6 +1,8 @@
 #include "ops/batch_norm.h"
 
 #include "ops/checks.h"
+#include "ops/gradients/internal.h"
+#include "ops/ops.h"
 
 #include <math.h>
 
@@ -11,6 +13,11 @@ static int spanned_rank(const dia_node *node) {
         return 0;
     bool is_per_channel = gamma->rank == 1 && gamma->shape[0] == x->shape[1];
     return dia_int_attribute(node, "spatial", 1) || is_per_channel ? 1 : x->rank - 1;
+}
+
+bool dia_is_synchronised(const dia_node *node) {
+    return (node->op == &dia_op_batch_normalization || node->op == &dia_op_norm_gradient) &&
+           dia_int_attribute(node, "synchronised", 0);
 }
 
 dia_batch_norm_form dia_batch_norm_form_of(const dia_node *node) {
@@ -25,6 +32,7 @@ dia_batch_norm_form dia_batch_norm_form_of(const dia_node *node) {
         .momentum = dia_real_attribute(node, "momentum", 0.9F),
         .is_training = dia_int_attribute(node, "training_mode", 0) != 0,
         .is_unbiased = dia_int_attribute(node, "unbiased", 0) != 0,
+        .is_synchronised = dia_is_synchronised(node),
     };
 }
 
@@ -36,7 +44,7 @@ static dia_status check_form(const dia_call *call) {
     if (form.is_training && !isfinite(form.momentum))
         return dia_fail(call->error, DIA_ERROR_ARGUMENT, "attribute \"momentum\" is %g, expected a finite number",
                         form.momentum);
-    if (form.is_training && form.is_unbiased && form.batch == 1 && form.plane == 1)
+    if (form.is_training && form.is_unbiased && !form.is_synchronised && form.batch == 1 && form.plane == 1)
         return dia_fail(call->error, DIA_ERROR_SHAPE,
                         "an unbiased variance needs more than one value per channel, but \"%s\" has shape %s",
                         dia_input_name(call, DIA_BN_X), dia_shape_of(&call->inputs[DIA_BN_X]).text);
@@ -145,7 +153,7 @@ const dia_operator dia_op_batch_normalization = {
     DIA_BN_INPUTS,
     DIA_BN_INPUTS,
     DIA_BN_SAVED_VAR + 1,
-    "epsilon:f momentum:f training_mode:i spatial:i unbiased:i dimensions:i",
+    "epsilon:f momentum:f training_mode:i spatial:i unbiased:i dimensions:i synchronised:i",
     .flags = DIA_TAKES_CHAIN,
     .infer = infer,
     .reference = reference,

@@ -23,6 +23,7 @@ typedef struct dia_batch_norm_form {
     unsigned axes;            /* bit i: the parameters span axis i of X */
     double epsilon, momentum; /* momentum weighs the old value */
     bool is_training, is_unbiased;
+    bool is_synchronised; /* X is one rank's shard of the batch: see cpu/meeting.h */
 } dia_batch_norm_form;
 
 /* For a node that has passed its shape rule. */
@@ -36,6 +37,9 @@ void dia_batch_norm_report(const dia_batch_norm_form *form, const dia_tensor *in
 
 /* The next value of a running statistic. A side without weight plays no part, even if it is infinite. */
 double dia_batch_norm_blend(double old, double batch, double momentum);
+
+/* Whether the node is a synchronised BatchNormalization, or the gradient of one. */
+bool dia_is_synchronised(const dia_node *node);
 
 /* The error for a training batch whose statistics would spoil the running ones. */
 dia_status dia_batch_norm_refuse(int64_t channel, dia_error *error);

@@ -46,4 +46,7 @@ dia_status dia_record_write(const dia_record *record, const char *path, dia_erro
 /* Fills an empty record, which the caller clears whatever the outcome. Errors name the path. */
 dia_status dia_record_read(dia_record *record, const char *path, dia_error *error);
 
+/* The same from a file's bytes, in a block from dia_alloc() that it takes over. Errors call the file "it". */
+dia_status dia_record_parse(dia_record *record, void *block, size_t size, dia_error *error);
+
 #endif

@@ -199,10 +199,7 @@ static dia_status read_header(dia_record *record, json_t *header, char *data, si
     return place_tensors(record, places, data, size, error);
 }
 
-static dia_status read_file(dia_record *record, const char *path, dia_error *error) {
-    void *block;
-    size_t size;
-    DIA_TRY(dia_read_whole_file(path, &record->arena.allocator, DIA_MAX_BYTES, "the limit", &block, &size, error));
+dia_status dia_record_parse(dia_record *record, void *block, size_t size, dia_error *error) {
     if (!dia_arena_adopt(&record->arena, block))
         return dia_fail_memory(error);
     char *bytes = block;
@@ -227,7 +224,12 @@ static dia_status read_file(dia_record *record, const char *path, dia_error *err
 dia_status dia_record_read(dia_record *record, const char *path, dia_error *error) {
     if (!path)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "path is NULL");
-    dia_status status = read_file(record, path, error);
+    void *block;
+    size_t size;
+    dia_status status =
+        dia_read_whole_file(path, &record->arena.allocator, DIA_MAX_BYTES, "the limit", &block, &size, error);
+    if (status == DIA_OK)
+        status = dia_record_parse(record, block, size, error);
     if (status != DIA_OK)
         dia_error_prefix(error, "%s", path);
     return status;

@@ -1,6 +1,7 @@
 /* The public calls that take a batch. */
 
 #include "base/clock.h"
+#include "train/exchange.h"
 #include "train/update.h"
 
 #include <math.h>
@@ -13,20 +14,21 @@ typedef struct batch {
     size_t target_count;
 } batch;
 
-static dia_status add_loss(dia_tape *tape, int output, double *total, dia_error *error) {
+static dia_status add_loss(dia_tape *tape, int output, dia_error *error) {
     const dia_trainer *trainer = tape->trainer;
     const dia_model_options *options = &trainer->model->options;
     const dia_output_ports *ports = &tape->plan->outputs[output];
     dia_tensor logits = dia_tape_tensor(tape, ports->logits);
     dia_loss_plan plan;
     DIA_TRY(dia_plan_loss(&plan, &trainer->loss, ports->head, &logits, &tape->targets[output], error));
+    plan.batch /= tape->share;
     DIA_TRY(dia_grow(options->allocator, &tape->loss_scratch, dia_loss_scratch(&plan, dia_pool_threads(options->pool)),
                      error));
     dia_loss_job job = {logits.data, dia_tape_tensor(tape, ports->seed).data, tape->loss_scratch.data, trainer->kernels,
                         options->pool};
     double loss;
     DIA_TRY(dia_run_loss(&plan, &job, &loss, error));
-    *total += loss;
+    tape->loss += loss;
     if (isfinite(loss))
         return DIA_OK;
     if (!dia_is_finite(&logits))
@@ -36,18 +38,15 @@ static dia_status add_loss(dia_tape *tape, int output, double *total, dia_error 
 }
 
 /* Also fills the seeds. */
-static dia_status compute_loss(dia_tape *tape, double *loss, dia_error *error) {
+static dia_status compute_loss(dia_tape *tape, dia_error *error) {
     const dia_onnx_file *file = &tape->trainer->model->file;
-    double total = 0;
-    for (int i = 0; i < file->graph->output_count; i++) {
-        dia_status status = tape->has_target[i] ? add_loss(tape, i, &total, error) : DIA_OK;
+    for (int i = 0; !tape->is_idle && i < file->graph->output_count; i++) {
+        dia_status status = tape->has_target[i] ? add_loss(tape, i, error) : DIA_OK;
         if (status != DIA_OK) {
             dia_error_prefix(error, "output \"%.200s\"", file->outputs[i].name);
             return status;
         }
     }
-    if (loss)
-        *loss = total;
     return DIA_OK;
 }
 
@@ -119,25 +118,36 @@ static void finish_profile(dia_trainer *trainer, double loss_seconds, double upd
     trainer->profile_count = (size_t)program->step_count + 2;
 }
 
-static dia_status learn(dia_trainer *trainer, const batch *b, bool updates, bool is_timed, double *loss,
-                        dia_error *error) {
+static dia_status begin_learning(dia_trainer *trainer, const batch *b, bool updates, bool is_timed, dia_error *error) {
+    dia_tape_free(trainer->own_tape);
+    trainer->own_tape = NULL;
     if (updates)
         DIA_TRY(dia_check_optimizer(trainer, error));
     if (!b->target_count)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "there is no target: at least one output needs one");
     DIA_TRY(begin(trainer, DIA_FOR_LOSS, b, error));
+    DIA_TRY(check_learning(trainer->own_tape, error));
+    return is_timed ? start_profile(trainer, error) : DIA_OK;
+}
+
+static dia_status learn(dia_trainer *trainer, const batch *b, bool updates, bool is_timed, double *loss,
+                        dia_error *error) {
+    dia_error unwanted;
+    error = error ? error : &unwanted;
+    dia_status status = begin_learning(trainer, b, updates, is_timed, error);
     dia_tape *tape = trainer->own_tape;
-    DIA_TRY(check_learning(tape, error));
-    if (is_timed)
-        DIA_TRY(start_profile(trainer, error));
-    DIA_TRY(dia_run_forward(tape, error));
+    DIA_TRY(dia_call_roll(trainer, tape, status, error));
+    status = dia_run_forward(tape, error);
     double start = dia_seconds();
-    DIA_TRY(compute_loss(tape, loss, error));
+    if (status == DIA_OK)
+        status = compute_loss(tape, error);
     double loss_seconds = dia_seconds() - start;
-    DIA_TRY(dia_run_backward(tape, error));
+    status = dia_merge_results(tape, dia_run_backward(tape, status, error), error);
     start = dia_seconds();
     DIA_TRY(dia_commit(trainer, tape, DIA_COMMIT_STATISTICS | DIA_COMMIT_GRADIENTS | (updates ? DIA_COMMIT_UPDATE : 0),
-                       error));
+                       status, error));
+    if (loss)
+        *loss = tape->loss;
     if (is_timed)
         finish_profile(trainer, loss_seconds, dia_seconds() - start);
     return DIA_OK;
@@ -164,22 +174,30 @@ const dia_step_info *dia_trainer_profile_step(const dia_trainer *trainer, size_t
     return index < trainer->profile_count ? (const dia_step_info *)trainer->profile.data + index : NULL;
 }
 
-static dia_status look(dia_trainer *trainer, dia_purpose purpose, const batch *b, double *loss, dia_error *error) {
-    DIA_TRY(begin(trainer, purpose, b, error));
+static dia_status evaluate(dia_trainer *trainer, const batch *b, double *loss, dia_error *error) {
+    DIA_TRY(begin(trainer, DIA_FOR_EVALUATION, b, error));
     DIA_TRY(dia_run_forward(trainer->own_tape, error));
-    return purpose == DIA_FOR_EVALUATION ? compute_loss(trainer->own_tape, loss, error)
-                                         : dia_observe_statistics(trainer->own_tape, error);
+    DIA_TRY(compute_loss(trainer->own_tape, error));
+    if (loss)
+        *loss = trainer->own_tape->loss;
+    return DIA_OK;
 }
 
 dia_status dia_trainer_evaluate(dia_trainer *trainer, const dia_named_tensor *inputs, size_t input_count,
                                 const dia_named_tensor *targets, size_t target_count, double *loss, dia_error *error) {
-    return end(trainer,
-               look(trainer, DIA_FOR_EVALUATION, &(batch){inputs, input_count, targets, target_count}, loss, error));
+    return end(trainer, evaluate(trainer, &(batch){inputs, input_count, targets, target_count}, loss, error));
+}
+
+static dia_status observe(dia_trainer *trainer, const batch *b, dia_error *error) {
+    dia_status status = begin(trainer, DIA_FOR_OBSERVATION, b, error);
+    dia_tape *tape = trainer->own_tape;
+    DIA_TRY(dia_call_roll(trainer, tape, status, error));
+    return dia_observe_statistics(tape, dia_merge_results(tape, dia_run_forward(tape, error), error), error);
 }
 
 dia_status dia_trainer_observe(dia_trainer *trainer, const dia_named_tensor *inputs, size_t input_count,
                                dia_error *error) {
-    return end(trainer, look(trainer, DIA_FOR_OBSERVATION, &(batch){inputs, input_count}, NULL, error));
+    return end(trainer, observe(trainer, &(batch){inputs, input_count}, error ? error : &(dia_error){0}));
 }
 
 const dia_tensor *dia_trainer_output(const dia_trainer *trainer, size_t index) {

@@ -4,6 +4,7 @@
  *   counters: the optimiser's steps, and the passes that have drawn random numbers
  * Its metadata has the format, its version, the optimiser's rule, and note/KEY for each note. */
 
+#include "base/read_file.h"
 #include "train/plan.h"
 
 #include <inttypes.h>
@@ -238,12 +239,36 @@ static void swap_in(loader *l) {
     dia_model_next_version(trainer->model);
 }
 
+/* Rank 0 reads the file for all, so they need share no file system. The caller frees the block. */
+static dia_status fetch(const dia_trainer *trainer, const char *path, void **block, size_t *size, dia_error *error) {
+    const dia_allocator *allocator = trainer->model->options.allocator;
+    dia_ranks *ranks = trainer->ranks;
+    bool reads = !dia_ranks_index(ranks);
+    dia_status status = !path   ? dia_fail(error, DIA_ERROR_ARGUMENT, "path is NULL")
+                        : reads ? dia_read_whole_file(path, allocator, DIA_MAX_BYTES, "the limit", block, size, error)
+                                : DIA_OK;
+    if (status != DIA_OK)
+        *block = NULL;
+    DIA_TRY(dia_ranks_agree(ranks, status, error));
+    DIA_TRY(dia_ranks_broadcast(ranks, size, sizeof *size, 0, error));
+    if (!reads)
+        *block = dia_alloc(allocator, *size);
+    DIA_TRY(dia_ranks_agree(ranks, *block ? DIA_OK : dia_fail_memory(error), error));
+    return dia_ranks_broadcast(ranks, *block, *size, 0, error);
+}
+
 dia_status dia_trainer_load(dia_trainer *trainer, const char *path, dia_error *error) {
     dia_record empty = {dia_arena_make(trainer->model->options.allocator)};
     loader l = {trainer, empty, empty, empty};
-    dia_status status = dia_record_read(&l.found, path, error);
+    void *file = NULL;
+    size_t size = 0;
+    dia_status status = fetch(trainer, path, &file, &size, error);
+    if (status == DIA_OK)
+        status = dia_record_parse(&l.found, dia_retain(file), size, error);
+    dia_free(file);
     dia_model_lock(trainer->model);
-    if (status == DIA_OK && (status = prepare(&l, error)) != DIA_OK)
+    status = dia_ranks_agree(trainer->ranks, status == DIA_OK ? prepare(&l, error) : status, error);
+    if (status != DIA_OK && path)
         dia_error_prefix(error, "%s", path);
     if (status == DIA_OK)
         swap_in(&l);

@@ -178,7 +178,7 @@ static dia_status run_pass(run *r, bool is_measuring, dia_error *error) {
 /* A sample's share of the loss for each unit of its sum, when so many of its elements count. */
 static double scale_of(const dia_loss_plan *plan, int64_t counted) {
     double terms = plan->formula == DIA_LOSS_SOFTMAX_ENTROPY ? (double)plan->classes : 1;
-    return counted ? terms / ((double)counted * (double)plan->samples) : 0;
+    return counted ? terms / ((double)counted * plan->batch) : 0;
 }
 
 static tally tally_sample(const run *r, int64_t sample) {
@@ -199,7 +199,7 @@ static double conclude_dice(const run *r, int64_t sample) {
     for (int64_t c = 0; c < classes; c++)
         total_weight += weights ? weights[c] : 1;
     for (int64_t c = 0; c < classes; c++) {
-        double above = 1, below = 1, share = (weights ? weights[c] : 1) / (total_weight * (double)plan->samples);
+        double above = 1, below = 1, share = (weights ? weights[c] : 1) / (total_weight * plan->batch);
         for (int64_t i = sample * plan->pieces; i < (sample + 1) * plan->pieces; i++) {
             above += 2.0 * r->overlaps[2 * (i * classes + c)];
             below += r->overlaps[2 * (i * classes + c) + 1];

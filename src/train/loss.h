@@ -24,6 +24,7 @@ typedef struct dia_loss_plan {
     bool has_labels;
     int64_t samples, classes, lines, length, width, pieces; /* `pieces` are those of one sample */
     int64_t class_step, position_step;
+    double batch; /* the samples that the loss is a mean over: more than `samples` where ranks share them */
 } dia_loss_plan;
 
 /* Lays the caller's options, which may be NULL, over the defaults, and checks them. */

@@ -95,6 +95,7 @@ static dia_loss_formula choose_formula(const dia_loss_plan *plan, dia_squash squ
 
 static void cut_into_pieces(dia_loss_plan *plan, const dia_tensor *output, int axis) {
     plan->samples = output->rank ? output->shape[0] : 1;
+    plan->batch = (double)plan->samples;
     plan->classes = axis > 0 ? output->shape[axis] : 1;
     int64_t after = dia_shape_product(output, plan->classes == 1 ? 1 : axis + 1, output->rank);
     int64_t before = plan->classes == 1 ? 1 : dia_shape_product(output, 1, axis);

@@ -81,7 +81,11 @@ static void start_twin(builder *b) {
 }
 
 /* Stored statistics that nothing reads are left out, so that a tape does not hold on to them. */
-static void set_norm_mode(dia_graph *graph, dia_node *pattern, bool uses_batch) {
+static void set_norm_mode(const builder *b, dia_node *pattern, bool uses_batch) {
+    dia_graph *graph = b->graph;
+    /* One rank looks for a NaN alone. */
+    bool meets = uses_batch && b->trainer->ranks && !b->trainer->has_local_statistics && !b->plan->request.is_probed;
+    dia_pattern_set(graph, pattern, (dia_attribute)DIA_INT("synchronised", meets));
     dia_pattern_set(graph, pattern, (dia_attribute)DIA_INT("training_mode", uses_batch));
     while (pattern->output_count > 1 &&
            !(pattern->outputs[pattern->output_count - 1] && pattern->outputs[pattern->output_count - 1]->uses))
@@ -101,12 +105,12 @@ static dia_node *add_norm(builder *b, const dia_node *original, dia_node *patter
     unsigned switches = purpose == DIA_FOR_EVALUATION ? 0 : b->trainer->norms[b->next_norm].switches;
     dia_norm_ports *ports = &b->plan->norms[b->next_norm++];
     *ports = (dia_norm_ports){DIA_NO_PORT, DIA_NO_PORT};
-    set_norm_mode(graph, pattern, switches & DIA_USES_BATCH);
+    set_norm_mode(b, pattern, switches & DIA_USES_BATCH);
     dia_node *node = dia_add_copy(&b->copier, original, pattern), *measured = node;
     if (!node || !(switches & DIA_UPDATES_STATISTICS) || !node->outputs[0] || node->outputs[0]->tensor.data)
         return node;
     if (!(switches & DIA_USES_BATCH)) {
-        set_norm_mode(graph, pattern, true);
+        set_norm_mode(b, pattern, true);
         if (!(measured = dia_graph_add(graph, pattern)))
             return NULL;
     }

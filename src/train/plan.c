@@ -65,11 +65,13 @@ static void add_backward(const dia_trainer *trainer, dia_train_plan *plan) {
     int **ports = NEW(graph, int *, most);
     if (graph->status != DIA_OK)
         return;
-    for (int i = 0; plan->request.gradients & DIA_VARIABLE_GRADIENTS && i < source->variable_count; i++)
+    for (int k = 0; plan->request.gradients & DIA_VARIABLE_GRADIENTS && k < source->variable_count; k++) {
+        int64_t i = trainer->gradient_order ? trainer->gradient_order[k] : k;
         if (trainer->variables[i].learns) {
             wrt[count] = graph->inputs[plan->variables[i].values];
             ports[count++] = &plan->variables[i].gradient;
         }
+    }
     int first_input = count;
     for (int i = 0; plan->request.gradients & DIA_INPUT_GRADIENTS && i < source->input_count; i++)
         if (dia_is_float(graph->inputs[i]->tensor.dtype)) {
@@ -158,6 +160,8 @@ static dia_status build(dia_trainer *trainer, const dia_request *request, dia_tr
     else if (model->kernels)
         dia_fuse(graph);
     compile(model, plan, early_outputs);
+    if (trainer->ranks && plan->program)
+        dia_schedule_exchanges(trainer, plan);
     return dia_graph_status(graph, error);
 }
 

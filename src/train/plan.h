@@ -38,6 +38,13 @@ typedef struct dia_norm_ports {
     double count;
 } dia_norm_ports;
 
+/* Gradients that are summed over the ranks together: those at ports [first_port, end_port). */
+typedef struct dia_bucket {
+    int first_port, end_port;
+    int ready_steps; /* no later step touches them */
+    size_t bytes;
+} dia_bucket;
+
 /* One program, run in two parts: forward up to its early outputs, and backward from the seeds. It never
  * changes, and serves any version of the live variables. Its first inputs are the model's. */
 typedef struct dia_train_plan {
@@ -51,6 +58,12 @@ typedef struct dia_train_plan {
     dia_norm_ports *norms;
     int *input_gradients;
     int key; /* the port of Dropout's key */
+
+    /* With ranks. Plans of one signature have the same exchanges. */
+    dia_bucket *buckets;
+    int bucket_count;
+    size_t gradient_bytes;
+    uint64_t signature;
 } dia_train_plan;
 
 static inline int dia_port_count(const dia_train_plan *plan) {
@@ -70,6 +83,10 @@ void dia_drop_plans(dia_trainer *trainer);
 
 /* network.c: builds the forward graph with its early outputs. Output ports still count from 0. */
 void dia_build_forward(const dia_trainer *trainer, dia_train_plan *plan);
+
+/* schedule.c: sets the trainer's `gradient_order`, and a compiled plan's buckets and signature. */
+dia_status dia_order_gradients(dia_trainer *trainer, dia_error *error);
+void dia_schedule_exchanges(const dia_trainer *trainer, dia_train_plan *plan);
 
 /* head.c: the value that a loss reads in place of the float32 `output`. */
 dia_value *dia_find_logits(dia_graph *graph, dia_value *output, dia_loss_kind kind, dia_head *head);

@@ -3,6 +3,7 @@
 
 #include "cpu/batch_norm.h"
 #include "ops/batch_norm.h"
+#include "train/ranks.h"
 #include "train/update.h"
 
 #include <string.h>
@@ -16,7 +17,7 @@ typedef struct batch {
 static batch batch_of(const dia_tape *tape, int layer) {
     const dia_norm_ports *ports = &tape->plan->norms[layer];
     bool is_wanted = tape->trainer->norms[layer].switches & DIA_UPDATES_STATISTICS;
-    return (batch){is_wanted ? ports->count : 0, dia_tape_tensor(tape, ports->mean).data,
+    return (batch){is_wanted ? tape->counts[layer] : 0, dia_tape_tensor(tape, ports->mean).data,
                    dia_tape_tensor(tape, ports->variance).data};
 }
 
@@ -66,14 +67,20 @@ static dia_norm_layer *observer_of(dia_trainer *trainer, const dia_norm_layer *n
     return first;
 }
 
-dia_status dia_observe_statistics(const dia_tape *tape, dia_error *error) {
-    dia_trainer *trainer = tape->trainer;
+static dia_status reserve_observed(dia_trainer *trainer, dia_error *error) {
     for (int i = 0; i < trainer->norm_count; i++) {
         dia_norm_layer *norm = &trainer->norms[i];
         if (norm->mean >= 0 && !norm->observed &&
             !(norm->observed = DIA_NEW(&trainer->arena, double, 2 * channels_of(trainer, norm))))
             return dia_fail_memory(error);
     }
+    return DIA_OK;
+}
+
+dia_status dia_observe_statistics(const dia_tape *tape, dia_status status, dia_error *error) {
+    dia_trainer *trainer = tape->trainer;
+    status = status == DIA_OK ? reserve_observed(trainer, error) : status;
+    DIA_TRY(dia_agree_on_first(trainer->ranks, status, tape->progress, error));
     for (int i = 0; i < trainer->norm_count; i++) {
         batch b = batch_of(tape, i);
         if (b.count == 0)

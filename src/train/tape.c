@@ -4,6 +4,7 @@
 #include "runtime/inputs.h"
 #include "tensor/element.h"
 #include "tensor/view.h"
+#include "train/exchange.h"
 
 #include <string.h>
 
@@ -14,6 +15,7 @@ void dia_destroy_tapes(dia_tape *idle) {
         dia_free(idle->addresses.data);
         dia_free(idle->memory.data);
         dia_free(idle->loss_scratch.data);
+        dia_free(idle->exchanged.data);
         dia_arena_clear(&idle->arena);
         dia_free(idle);
     }
@@ -31,7 +33,8 @@ static dia_tape *new_tape(dia_trainer *trainer, dia_error *error) {
         tape->results = DIA_NEW(&tape->arena, dia_tensor, source->output_count);
         tape->has_target = DIA_NEW(&tape->arena, bool, source->output_count);
         tape->held = DIA_NEW(&tape->arena, void *, source->variable_count);
-        if (tape->given && tape->inputs && tape->input_gradients && tape->targets && tape->results &&
+        tape->counts = DIA_NEW(&tape->arena, double, trainer->norm_count);
+        if (tape->counts && tape->given && tape->inputs && tape->input_gradients && tape->targets && tape->results &&
             tape->has_target && tape->held)
             return tape;
     }
@@ -141,6 +144,25 @@ static dia_status bind_inputs(dia_tape *tape, const dia_named_tensor *tensors, s
     return DIA_OK;
 }
 
+/* An idle rank plans for one sample, so that it knows the exchanges of those that work. For local
+ * statistics it takes two, which an unbiased variance needs. */
+static void measure_shard(dia_tape *tape, dia_purpose purpose) {
+    const dia_model *model = tape->trainer->model;
+    int count = model->file.graph->input_count;
+    tape->samples = count && tape->inputs->rank ? tape->inputs->shape[0] : 1;
+    tape->is_idle = tape->trainer->ranks && !tape->samples && purpose != DIA_FOR_EVALUATION;
+    tape->share = 1;
+    tape->loss = 0;
+    tape->progress = 0;
+    for (int i = 0; tape->is_idle && i < count; i++) {
+        dia_tensor *input = &tape->inputs[i];
+        if (input->rank && !input->shape[0] && !model->input_decides[i]) {
+            input->shape[0] = tape->trainer->has_local_statistics ? 2 : 1;
+            dia_make_dense(input, NULL);
+        }
+    }
+}
+
 /* With the lock held. */
 static dia_status take_plan(dia_tape *tape, const dia_request *request, dia_error *error) {
     dia_trainer *trainer = tape->trainer;
@@ -151,6 +173,8 @@ static dia_status take_plan(dia_tape *tape, const dia_request *request, dia_erro
         if (port != DIA_NO_PORT && dia_port(tape->plan, port)->uses)
             tape->held[i] = dia_retain(dia_live_values(trainer, i));
     }
+    for (int i = 0; i < trainer->norm_count; i++)
+        tape->counts[i] = tape->plan->norms[i].count;
     tape->key[0] = (int64_t)trainer->seed;
     tape->key[1] = tape->plan->key == DIA_NO_PORT ? 0 : trainer->passes++;
     return DIA_OK;
@@ -176,6 +200,7 @@ dia_status dia_prepare_tape(dia_tape *tape, dia_purpose purpose, unsigned gradie
                             size_t count, dia_error *error) {
     dia_model *model = tape->trainer->model;
     DIA_TRY(bind_inputs(tape, inputs, count, purpose == DIA_FOR_TAPE, error));
+    measure_shard(tape, purpose);
     dia_model_lock(model);
     dia_status status = take_plan(tape, &(dia_request){purpose, gradients, tape->inputs, tape->has_target}, error);
     dia_model_unlock(model);
@@ -202,6 +227,15 @@ dia_tensor dia_tape_tensor(const dia_tape *tape, int port) {
     return tensor;
 }
 
+dia_tensor dia_tape_result(const dia_tape *tape, int port) {
+    dia_tensor tensor = dia_tape_tensor(tape, port);
+    if (tape->is_idle && tensor.dtype) {
+        tensor.rank = (int)dia_max(tensor.rank, 1);
+        tensor.shape[0] = 0;
+    }
+    return tensor;
+}
+
 static dia_status run_part(const dia_tape *tape, const dia_train_plan *plan, void *workspace, void *const *addresses,
                            int first, int end, dia_error *error) {
     dia_cpu_job job = {workspace, addresses, addresses + plan->graph->input_count, tape->trainer->model->options.pool,
@@ -209,12 +243,16 @@ static dia_status run_part(const dia_tape *tape, const dia_train_plan *plan, voi
     return dia_cpu_run_part(plan->program, &job, first, end, error);
 }
 
+dia_status dia_run_steps(dia_tape *tape, int first, int end, dia_error *error) {
+    return run_part(tape, tape->plan, tape->memory.data, tape->addresses.data, first, end, error);
+}
+
 static dia_status run_own_part(dia_tape *tape, bool goes_back, dia_error *error) {
     const dia_cpu_program *program = tape->plan->program;
     dia_error cause;
-    dia_status status =
-        run_part(tape, tape->plan, tape->memory.data, tape->addresses.data, goes_back ? program->early_steps : 0,
-                 goes_back ? program->step_count : program->early_steps, &cause);
+    dia_status status = tape->trainer->ranks ? dia_run_with_ranks(tape, goes_back, DIA_OK, &cause)
+                        : goes_back          ? dia_run_steps(tape, program->early_steps, program->step_count, &cause)
+                                             : dia_run_steps(tape, 0, program->early_steps, &cause);
     if (status == DIA_ERROR_NUMERIC)
         return dia_explain_nan(tape, goes_back, cause.message, error);
     return status == DIA_OK ? DIA_OK : dia_fail(error, status, "%s", cause.message);
@@ -223,12 +261,14 @@ static dia_status run_own_part(dia_tape *tape, bool goes_back, dia_error *error)
 dia_status dia_run_forward(dia_tape *tape, dia_error *error) {
     DIA_TRY(run_own_part(tape, false, error));
     for (int i = 0; i < tape->trainer->model->file.graph->output_count; i++)
-        tape->results[i] = dia_tape_tensor(tape, tape->plan->outputs[i].result);
+        tape->results[i] = dia_tape_result(tape, tape->plan->outputs[i].result);
     return DIA_OK;
 }
 
-dia_status dia_run_backward(dia_tape *tape, dia_error *error) {
-    return run_own_part(tape, true, error);
+dia_status dia_run_backward(dia_tape *tape, dia_status status, dia_error *error) {
+    if (status == DIA_OK)
+        return run_own_part(tape, true, error);
+    return tape->trainer->ranks ? dia_run_with_ranks(tape, true, status, error) : status;
 }
 
 static dia_status check_ports(const dia_tape *tape, bool went_back, dia_error *error) {
@@ -284,7 +324,7 @@ static dia_status find_origin(dia_tape *tape, bool went_back, dia_error *error) 
 
 dia_status dia_explain_nan(dia_tape *tape, bool went_back, const char *symptom, dia_error *error) {
     dia_error origin;
-    if (find_origin(tape, went_back, &origin) != DIA_ERROR_NUMERIC || !strcmp(origin.message, symptom))
+    if (tape->is_idle || find_origin(tape, went_back, &origin) != DIA_ERROR_NUMERIC || !strcmp(origin.message, symptom))
         return dia_fail(error, DIA_ERROR_NUMERIC, "%s", symptom);
     return dia_fail(error, DIA_ERROR_NUMERIC, "%s; %s", origin.message, symptom);
 }

@@ -19,6 +19,15 @@ struct dia_tape {
     dia_reserve staged, addresses, memory, loss_scratch;
     dia_step_info *timings; /* NULL unless the run is timed */
     bool can_go_back;
+    double loss;
+    double *counts; /* by BatchNorm: the values to a channel that its statistics came from */
+
+    /* With ranks: see exchange.h. */
+    int64_t samples;       /* of this rank */
+    double share;          /* of the whole batch that they are; 1 without ranks */
+    bool is_idle;          /* the shard is empty, and the plan is not run */
+    int progress;          /* the meetings that it reached without a failure */
+    dia_reserve exchanged; /* the sums of the gradients, and then the results */
 };
 
 /* An idle tape, or a new one. dia_tape_free() hands it back. */
@@ -33,10 +42,18 @@ dia_status dia_prepare_tape(dia_tape *tape, dia_purpose purpose, unsigned gradie
                             size_t count, dia_error *error);
 
 dia_status dia_run_forward(dia_tape *tape, dia_error *error);
-dia_status dia_run_backward(dia_tape *tape, dia_error *error);
+
+/* After a failure, which `status` gives, it only keeps up with the other ranks. */
+dia_status dia_run_backward(dia_tape *tape, dia_status status, dia_error *error);
+
+/* Runs steps [first, end) of the plan, and no exchange. */
+dia_status dia_run_steps(dia_tape *tape, int first, int end, dia_error *error);
 
 /* The dense tensor at a port, once the tape is prepared. */
 dia_tensor dia_tape_tensor(const dia_tape *tape, int port);
+
+/* The same as the caller sees it, which on an idle rank has no samples. */
+dia_tensor dia_tape_result(const dia_tape *tape, int port);
 
 /* Lets go of the variables, so that they can change in place. */
 void dia_release_variables(dia_tape *tape);

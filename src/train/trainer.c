@@ -1,10 +1,19 @@
 #include "train/trainer.h"
 
 #include "base/options.h"
+#include "train/ranks.h"
 #include "train/update.h"
 
 void dia_trainer_options_init(dia_trainer_options *options, size_t size) {
     dia_options_init(options, size, &(dia_trainer_options){0}, sizeof *options);
+}
+
+static dia_status join_ranks(dia_trainer *trainer, const dia_trainer_options *options, dia_error *error) {
+    if (!(trainer->ranks = dia_if_several(options->ranks)))
+        return DIA_OK;
+    trainer->has_local_statistics = options->has_local_statistics;
+    trainer->roll = DIA_NEW(&trainer->arena, double, 2 * (size_t)dia_ranks_count(trainer->ranks));
+    return trainer->roll ? dia_order_gradients(trainer, error) : dia_fail_memory(error);
 }
 
 static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const dia_trainer_options *given,
@@ -23,6 +32,7 @@ static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const d
     if (!loss->class_weights || !trainer->variables)
         return dia_fail_memory(error);
     trainer->variable_count = file->graph->variable_count;
+    DIA_TRY(join_ranks(trainer, &options, error));
     DIA_TRY(dia_reserve_parts(trainer, error));
     DIA_TRY(dia_select_defaults(trainer, error));
     if (optimizer)

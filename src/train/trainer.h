@@ -49,6 +49,11 @@ struct dia_trainer {
     int64_t passes; /* that have drawn random numbers */
     bool keeps_modes, has_warned;
 
+    dia_ranks *ranks; /* NULL unless there are several */
+    bool has_local_statistics, has_compared;
+    double *roll;            /* two values for each rank */
+    int64_t *gradient_order; /* the variables, about as a backward pass finishes them; NULL without ranks */
+
     dia_trainee *variables;
     dia_norm_layer *norms;
     int variable_count, norm_count;

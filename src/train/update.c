@@ -3,6 +3,7 @@
 #include "base/float_mode.h"
 #include "base/parallel.h"
 #include "tensor/view.h"
+#include "train/ranks.h"
 
 #include <math.h>
 #include <string.h>
@@ -153,34 +154,56 @@ static void update_parts(dia_trainer *trainer, double norm) {
 }
 
 /* All that can fail comes before the first change. */
-static dia_status commit(dia_trainer *trainer, dia_tape *tape, unsigned commitments, dia_error *error) {
+static dia_status open_all(dia_trainer *trainer, dia_tape *tape, unsigned commitments, double *norm, dia_error *error) {
     bool updates = commitments & DIA_COMMIT_UPDATE, has_gradients = commitments & DIA_COMMIT_GRADIENTS;
-    double norm = 0;
     DIA_TRY(dia_follow_model(trainer, error));
     list_parts(trainer, has_gradients ? tape : NULL, updates);
-    DIA_TRY(measure_parts(trainer, &norm, error));
+    DIA_TRY(measure_parts(trainer, norm, error));
     if (has_gradients)
         dia_release_variables(tape);
     DIA_TRY(updates ? open_parts(trainer, error) : reserve_gradients(trainer, error));
-    if (commitments & DIA_COMMIT_STATISTICS) {
-        DIA_TRY(dia_open_statistics(tape, error));
+    return commitments & DIA_COMMIT_STATISTICS ? dia_open_statistics(tape, error) : DIA_OK;
+}
+
+static void change_all(dia_trainer *trainer, const dia_tape *tape, unsigned commitments, double norm) {
+    if (commitments & DIA_COMMIT_STATISTICS)
         dia_move_statistics(tape);
-    }
-    if (updates)
+    if (commitments & DIA_COMMIT_UPDATE)
         update_parts(trainer, norm);
     else
         accumulate_parts(trainer);
-    return DIA_OK;
 }
 
-dia_status dia_commit(dia_trainer *trainer, dia_tape *tape, unsigned commitments, dia_error *error) {
-    dia_error cause;
+/* A NaN in the summed gradients shows on all ranks, and the one that can say where it arose speaks for them. */
+static dia_status explain(dia_tape *tape, dia_status status, const dia_error *cause, dia_error *error) {
+    if (tape)
+        tape->progress++;
+    if (status != DIA_ERROR_NUMERIC || !tape)
+        return dia_fail(error, status, "%s", cause->message);
+    dia_error explained;
+    status = dia_explain_nan(tape, true, cause->message, &explained);
+    tape->progress += !strcmp(explained.message, cause->message);
+    return dia_fail(error, status, "%s", explained.message);
+}
+
+dia_status dia_commit(dia_trainer *trainer, dia_tape *tape, unsigned commitments, dia_status status, dia_error *error) {
+    dia_error cause, loss_of_touch;
+    double norm = 0;
     dia_model_lock(trainer->model);
-    dia_status status = commit(trainer, tape, commitments, &cause);
+    dia_status opened = status == DIA_OK ? open_all(trainer, tape, commitments, &norm, &cause) : DIA_OK;
+    double are_all_open = status == DIA_OK && opened == DIA_OK;
+    dia_status told = dia_ranks_reduce(trainer->ranks, &are_all_open, 1, DIA_REDUCE_MINIMUM, &loss_of_touch);
+    bool changes = told == DIA_OK && are_all_open != 0;
+    if (changes)
+        change_all(trainer, tape, commitments, norm);
     dia_model_unlock(trainer->model);
-    if (status == DIA_ERROR_NUMERIC && tape)
-        return dia_explain_nan(tape, true, cause.message, error);
-    return status == DIA_OK ? DIA_OK : dia_fail(error, status, "%s", cause.message);
+    if (changes)
+        return DIA_OK;
+    if (told != DIA_OK)
+        return dia_fail(error, told, "%s", loss_of_touch.message);
+    if (opened != DIA_OK)
+        status = explain(tape, opened, &cause, error);
+    return dia_agree_on_first(trainer->ranks, status, tape ? tape->progress : 0, error);
 }
 
 dia_status dia_check_optimizer(const dia_trainer *trainer, dia_error *error) {
@@ -188,8 +211,7 @@ dia_status dia_check_optimizer(const dia_trainer *trainer, dia_error *error) {
 }
 
 dia_status dia_trainer_update(dia_trainer *trainer, dia_error *error) {
-    DIA_TRY(dia_check_optimizer(trainer, error));
-    return dia_commit(trainer, NULL, DIA_COMMIT_UPDATE, error);
+    return dia_commit(trainer, NULL, DIA_COMMIT_UPDATE, dia_check_optimizer(trainer, error), error);
 }
 
 void dia_trainer_clear_gradients(dia_trainer *trainer) {

@@ -16,14 +16,15 @@ dia_status dia_reserve_parts(dia_trainer *trainer, dia_error *error);
 
 dia_status dia_check_optimizer(const dia_trainer *trainer, dia_error *error);
 
-/* Does all of `commitments` under the lock, or none. Without a tape there can only be an update. */
-dia_status dia_commit(dia_trainer *trainer, dia_tape *tape, unsigned commitments, dia_error *error);
+/* Does all of `commitments` under the lock, on all ranks, or none: not if `status` is a failure on any. Without a
+ * tape there can only be an update. */
+dia_status dia_commit(dia_trainer *trainer, dia_tape *tape, unsigned commitments, dia_status status, dia_error *error);
 
 /* statistics.c, with the lock held: the two halves of DIA_COMMIT_STATISTICS. */
 dia_status dia_open_statistics(const dia_tape *tape, dia_error *error);
 void dia_move_statistics(const dia_tape *tape);
 
-/* Merges the tape's statistics into those observed. */
-dia_status dia_observe_statistics(const dia_tape *tape, dia_error *error);
+/* Merges the tape's statistics into those observed, on all ranks or on none. */
+dia_status dia_observe_statistics(const dia_tape *tape, dia_status status, dia_error *error);
 
 #endif

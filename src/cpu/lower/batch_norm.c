@@ -2,6 +2,7 @@
 
 #include "cpu/conv/moments.h"
 #include "cpu/lower/lowerings.h"
+#include "cpu/meeting.h"
 #include "ops/batch_norm.h"
 
 #include <math.h>
@@ -21,11 +22,19 @@ static dia_status report(const dia_cpu_task *task, const double *mean, const dou
     for (int64_t c = 0; c < p->form.channels; c++)
         if (isnan(variance[c]))
             return dia_batch_norm_refuse(c, task->error);
+    dia_batch_norm_form whole = p->form;
+    if (whole.is_synchronised) {
+        whole.batch = (int64_t)variance[whole.channels];
+        whole.plane = 1;
+    }
+    if (whole.is_unbiased && whole.batch * whole.plane == 1)
+        return dia_fail(task->error, DIA_ERROR_SHAPE,
+                        "an unbiased variance needs more than one value per channel, but all ranks together have one");
     dia_tensor tensors[VIEWS];
     for (int i = 0; i < DIA_COUNT_OF(tensors); i++)
         tensors[i] = (dia_tensor){task->data[i], p->dtypes[i]};
     for (int64_t c = 0; c < p->form.channels; c++)
-        dia_batch_norm_report(&p->form, tensors, tensors + OUTPUTS, c, mean[c], variance[c]);
+        dia_batch_norm_report(&whole, tensors, tensors + OUTPUTS, c, mean[c], variance[c]);
     return DIA_OK;
 }
 
@@ -87,7 +96,7 @@ static dia_cpu_view lower_statistics(dia_lowering *lowering, const dia_value *x,
         .stages = DIA_NORM_STATISTICS,
         .epsilon = p.form.epsilon,
     };
-    dia_norm_prepare(&p.plan, &job, dia_lowering_kernels(lowering));
+    dia_norm_prepare(&p.plan, &job, dia_norm_kernels(lowering));
     dia_lower_step(lowering, &(dia_step_request){"batch statistics", measure, &p, sizeof p, views, 1, 1, 1,
                                                  dia_norm_scratch(&p.plan, dia_lowering_threads(lowering))});
     return views[1];
@@ -108,6 +117,9 @@ bool dia_lower_batch_norm(dia_lowering *lowering, const dia_node *node) {
     statistics.dtype = DIA_F64;
     if (is_training)
         views[STATISTICS] = lower_statistics(lowering, node->inputs[DIA_BN_X], p, &statistics);
+    if (is_training && p.form.is_synchronised)
+        views[STATISTICS] =
+            dia_lower_statistics_meeting(lowering, &views[STATISTICS], (double)p.form.batch * (double)p.form.plane);
     dia_rectifier rectifier;
     const dia_norm_job job = {
         .tensors[DIA_NORM_X] = &views[DIA_BN_X].tensor,
@@ -121,7 +133,7 @@ bool dia_lower_batch_norm(dia_lowering *lowering, const dia_node *node) {
         .epsilon = p.form.epsilon,
         .rectifier = takes_rectifier(lowering, node, &rectifier) ? &rectifier : NULL,
     };
-    dia_norm_prepare(&p.plan, &job, dia_lowering_kernels(lowering));
+    dia_norm_prepare(&p.plan, &job, dia_norm_kernels(lowering));
     int64_t scratch = dia_norm_scratch(&p.plan, dia_lowering_threads(lowering));
     /* At rank 1 a parameter may have Y's strides too. */
     dia_lower_step(lowering, &(dia_step_request){is_training ? "batch norm, training" : "batch norm", normalise, &p,

@@ -2,12 +2,15 @@
 
 #include "cpu/batch_norm.h"
 #include "cpu/lower/lowerings.h"
+#include "cpu/meeting.h"
+#include "ops/batch_norm.h"
 #include "ops/gradients/internal.h"
 
 typedef struct stage {
     dia_norm_plan plan;
     int count;
     dia_norm_role roles[DIA_NORM_ROLES]; /* of the step's views */
+    int64_t count_place;                 /* if not 0: where in dbeta's list all ranks' count of values lies */
 } stage;
 
 static dia_status run_stage(const dia_cpu_task *task) {
@@ -15,7 +18,10 @@ static dia_status run_stage(const dia_cpu_task *task) {
     void *data[DIA_NORM_ROLES] = {0};
     for (int i = 0; i < s->count; i++)
         data[s->roles[i]] = task->data[i];
-    dia_norm_run(&s->plan, data, task->pool, task->scratch);
+    dia_norm_plan plan = s->plan;
+    if (s->count_place && data[DIA_NORM_DBETA])
+        plan.count = ((const double *)data[DIA_NORM_DBETA])[s->count_place];
+    dia_norm_run(&plan, data, task->pool, task->scratch);
     return DIA_OK;
 }
 
@@ -26,8 +32,9 @@ static unsigned written_roles(unsigned stages) {
 }
 
 /* One step for the job's stages, on those of `by_role` that are present. */
-static void lower_stages(dia_lowering *lowering, const char *kernel, dia_norm_job job, const dia_cpu_view *by_role) {
-    stage s = {0};
+static void lower_stages(dia_lowering *lowering, const char *kernel, dia_norm_job job, const dia_cpu_view *by_role,
+                         int64_t count_place) {
+    stage s = {.count_place = count_place};
     dia_cpu_view views[DIA_NORM_ROLES];
     int reads = 0;
     for (unsigned is_written = 0; is_written < 2; is_written++) {
@@ -39,7 +46,7 @@ static void lower_stages(dia_lowering *lowering, const char *kernel, dia_norm_jo
                 s.roles[s.count++] = role;
             }
     }
-    dia_norm_prepare(&s.plan, &job, dia_lowering_kernels(lowering));
+    dia_norm_prepare(&s.plan, &job, dia_norm_kernels(lowering));
     /* With one position, a parameter may have x's strides too. */
     bool is_in_place = job.stages & DIA_NORM_GRADIENT && s.plan.position_count > 1;
     dia_lower_step(lowering,
@@ -55,7 +62,7 @@ bool dia_lower_moments(dia_lowering *lowering, const dia_node *node) {
     };
     dia_norm_job job = {.axes = (unsigned)dia_int_attribute(node, "axes", 0), .stages = DIA_NORM_STATISTICS};
     if (views[DIA_NORM_X].buffer)
-        lower_stages(lowering, "mean and variance", job, views);
+        lower_stages(lowering, "mean and variance", job, views, 0);
     return true;
 }
 
@@ -89,11 +96,16 @@ bool dia_lower_norm_gradient(dia_lowering *lowering, const dia_node *node) {
     /* Sums over a batch get a step of their own, after which those of other ranks can join them. */
     bool needs_dx = node->outputs[DIA_NG_DX]->uses, spans_batch = !form.is_stored && !(form.axes & 1);
     if (spans_batch || !needs_dx)
-        lower_stages(lowering, "norm gradient sums", job, views);
+        lower_stages(lowering, "norm gradient sums", job, views, 0);
     if (needs_dx) {
+        int64_t channels = dia_tensor_count(&views[DIA_NORM_DBETA].tensor);
+        bool meets = spans_batch && channels && dia_is_synchronised(node);
+        if (meets)
+            dia_lower_sums_meeting(lowering, &views[DIA_NORM_DGAMMA], &views[DIA_NORM_DBETA],
+                                   (double)dia_tensor_count(&views[DIA_NORM_X].tensor) / (double)channels);
         views[DIA_NORM_OUT] = dia_lower_output(lowering, node->outputs[DIA_NG_DX], order);
         job.stages = DIA_NORM_GRADIENT | (spans_batch ? 0 : DIA_NORM_SUMS);
-        lower_stages(lowering, "norm gradient", job, views);
+        lower_stages(lowering, "norm gradient", job, views, meets ? channels : 0);
     }
     return true;
 }

@@ -19,7 +19,8 @@ extern const dia_operator dia_op_grid_sample_gradient;
 extern const dia_operator dia_op_moments;
 
 /* The backward of rectifier((x - mean) gamma / sqrt(var + epsilon) + beta), with parameters that span "axes".
- * Gamma and beta may be omitted. The statistics count as those of x, unless "stored" is set.
+ * Gamma and beta may be omitted. The statistics count as those of x, unless "stored" is set,
+ * or as those of all ranks' x if "synchronised" is.
  * The rectifier is the node's attributes "slope", "low" and "high": see dia_norm_gradient_form. */
 extern const dia_operator dia_op_norm_gradient;
 enum { DIA_NG_X, DIA_NG_DY, DIA_NG_MEAN, DIA_NG_VAR, DIA_NG_GAMMA, DIA_NG_BETA, DIA_NG_INPUTS };

@@ -122,7 +122,7 @@ const dia_operator dia_op_norm_gradient = {
     DIA_NG_GAMMA,
     DIA_NG_INPUTS,
     DIA_NG_OUTPUTS,
-    "axes:i epsilon:f stored:i slope:f low:f high:f",
+    "axes:i epsilon:f stored:i slope:f low:f high:f synchronised:i",
     .infer = infer_gradient,
     .reference = gradient,
     .flops = flops,

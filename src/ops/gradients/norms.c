@@ -38,7 +38,8 @@ static const dia_node *norm_gradient(dia_backward *b, const norm *n, dia_value *
         dy = peel_rectifier(b, dy, &form);
     const dia_attribute *attributes =
         DIA_ATTRIBUTES(DIA_INT("axes", n->axes), DIA_REAL("epsilon", n->epsilon), DIA_INT("stored", n->is_stored),
-                       DIA_REAL("slope", form.slope), DIA_REAL("low", form.low), DIA_REAL("high", form.high));
+                       DIA_REAL("slope", form.slope), DIA_REAL("low", form.low), DIA_REAL("high", form.high),
+                       DIA_INT("synchronised", dia_is_synchronised(b->node)));
     return dia_build_node(b, &dia_op_norm_gradient, attributes,
                           (dia_value *[]){n->x, dy, n->mean, n->var, n->gamma, n->beta}, DIA_NG_INPUTS, DIA_NG_OUTPUTS);
 }
@@ -130,7 +131,13 @@ dia_value *dia_batch_norm_gradient(dia_backward *b, int input) {
     if (n.is_stored)
         return dx;
     dia_value *dmean = from_reports(b, &form, &n, DIA_BN_MEAN);
-    return dia_plus(b, dx, through_moments(b, &n, dmean, from_reports(b, &form, &n, DIA_BN_VAR)));
+    dia_value *indirect = through_moments(b, &n, dmean, from_reports(b, &form, &n, DIA_BN_VAR));
+    if (indirect && form.is_synchronised && b->graph->status == DIA_OK) {
+        b->graph->status = dia_fail(&b->graph->error, DIA_ERROR_UNSUPPORTED,
+                                    "gradients through its outputs of statistics need local statistics on each rank");
+        dia_node_blame(b->node, &b->graph->error);
+    }
+    return dia_plus(b, dx, indirect);
 }
 
 /* `x` normalised over the axes that are not in `axes`. Its moments are found anew, once for the node. */

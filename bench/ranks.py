@@ -1,0 +1,115 @@
+"""How training scales over two ranks of one thread, and what its traffic projects for many machines."""
+
+import argparse
+import csv
+import math
+import re
+import statistics
+import subprocess
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from harness import FOLDER, OURS, option_parser, parse_options
+from report import describe_setup, markdown_table
+from training_setup import target_of, training_networks
+from workloads import Network
+
+COMMAND = FOLDER.parent / "diabolo-mpi"
+STEPS, EPOCHS = 4, 4
+TRANSPORTS = {
+    "shared memory": {"btl": "self,vader", "btl_vader_single_copy_mechanism": "none"},
+    "TCP on loopback": {"btl": "self,tcp", "btl_tcp_if_include": "lo"},
+}
+TRAFFIC = re.compile(r"(\d+) awaited \((\d+) bytes\), (\d+) overlapped \((\d+) bytes\)")
+
+# The projection's assumptions. A link is its seconds for a message and its bytes in a second.
+MACHINES = (8, 64, 512)
+LINKS = {"1 Gb/s Ethernet": (100e-6, 0.12e9), "10 Gb/s Ethernet": (30e-6, 1.2e9), "100 Gb/s InfiniBand": (2e-6, 12e9)}
+MACHINE_SPEED = 8  # times one measured thread
+BACKWARD_SHARE = 2 / 3
+ROLL_BYTES = 16  # for each rank
+
+
+@dataclass
+class Timing:
+    seconds: float  # of a step
+    traffic: tuple[int, ...]  # awaited collectives and their bytes, overlapped ones and theirs
+
+
+def time_step(network: Network, folder: Path, ranks: int, batch: int, transport: str) -> Timing:
+    """The command's own time for an epoch, with its reading and reporting: the median of all but the first."""
+    settings = TRANSPORTS[transport] | {"pml": "ob1", "oob_tcp_if_include": "lo"}
+    words: list[object] = ["mpirun", "--allow-run-as-root", "--bind-to", "core", "-n", ranks]
+    words += [word for setting in settings.items() for word in ("--mca", *setting)]
+    words += [COMMAND, "train", network.path, "--inputs", f"x{batch}.npy", "--targets", f"y{batch}.npy"]
+    words += ["--threads", 1, "--batch-size", batch, "--epochs", EPOCHS, "-o", "out.onnx"]
+    done = subprocess.run(list(map(str, words)), cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    with (folder / "out.log.csv").open() as log:
+        seconds = [float(row["seconds"]) for row in csv.DictReader(log)]
+    found = TRAFFIC.search(done.stdout)
+    return Timing(statistics.median(seconds[1:]) / STEPS, tuple(map(int, found.groups())) if found else ())
+
+
+def save_examples(network: Network, folder: Path, batch: int) -> None:
+    dtype, shape = network.inputs["x"]
+    whole = replace(network, inputs={"x": (dtype, (STEPS * batch, *shape[1:]))})
+    np.save(folder / f"x{batch}.npy", whole.feed()["x"])
+    np.save(folder / f"y{batch}.npy", target_of(whole))
+
+
+def efficiency(alone: Timing, traffic: tuple[int, ...], machines: int, link: tuple[float, float]) -> float:
+    """Awaited collectives double recursively. Buckets are halved and doubled again, beside the backward pass."""
+    waits, wait_bytes, sums, sum_bytes = traffic
+    (latency, bandwidth), rounds, compute = link, math.log2(machines), alone.seconds / MACHINE_SPEED
+    waiting = rounds * (waits * latency + (wait_bytes + ROLL_BYTES * (machines - 2)) / bandwidth)
+    summing = 2 * (rounds * sums * latency + (1 - 1 / machines) * sum_bytes / bandwidth)
+    return compute / (compute + waiting + max(summing / sums, summing - BACKWARD_SHARE * compute))
+
+
+def measure(network: Network, rounds: int) -> list[str]:
+    shape = network.inputs["x"][1]
+    batch, memory = shape[0], next(iter(TRANSPORTS))
+    runs = [(1, batch, memory), *((2, size, way) for size in (2 * batch, batch) for way in TRANSPORTS)]
+    with tempfile.TemporaryDirectory() as name:
+        for size in (batch, 2 * batch):
+            save_examples(network, Path(name), size)
+        turns = [[time_step(network, Path(name), *run) for run in runs] for _ in range(rounds)]
+    best = [min(timings, key=lambda timing: timing.seconds) for timings in zip(*turns)]
+    rows = [["ranks", "batch", "through", "step, ms", "throughput over ranks × one rank's"]]
+    for (ranks, size, way), timing in zip(runs, best):
+        share = size / timing.seconds / (ranks * batch / best[0].seconds)
+        rows.append([str(ranks), str(size), way if ranks > 1 else "", f"{1e3 * timing.seconds:.1f}", f"{share:.2f}"])
+    projection = [["link", *(f"{count} machines" for count in MACHINES)]]
+    for label, link in LINKS.items():
+        projection.append([label, *(f"{efficiency(best[0], best[1].traffic, n, link):.2f}" for n in MACHINES)])
+    return [
+        f"## {network.name}, {'×'.join(map(str, shape[1:]))}\n",
+        *markdown_table(rows),
+        "\nA step has {} awaited collectives of {} bytes in all, and {} overlapped ones of {}.".format(
+            *best[1].traffic
+        ),
+        f"Projected, not measured: the efficiency with {batch} samples on each machine, which is {MACHINE_SPEED} "
+        "times as fast as one thread.\n",
+        *markdown_table(projection),
+        "",
+    ]
+
+
+def main(options: argparse.Namespace) -> None:
+    lines = ["; ".join(f"{key}: {value}" for key, value in describe_setup([OURS], options).items()), ""]
+    for network in training_networks(options):
+        lines += measure(network, options.rounds)
+    print("\n".join(lines))
+    options.output.mkdir(parents=True, exist_ok=True)
+    (options.output / "ranks.md").write_text("\n".join(lines))
+
+
+if __name__ == "__main__":
+    parser = option_parser(__doc__, [OURS])
+    parser.set_defaults(workloads=["unet"], small=False, threads=1)
+    main(parse_options(parser))

@@ -1,0 +1,101 @@
+/* When a plan's gradients can leave for the other ranks. Plans for shards of different sizes have different steps,
+ * but the same buckets. */
+
+#include "base/digest.h"
+#include "cpu/meeting.h"
+#include "train/plan.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A smaller bucket takes hardly less time to sum. */
+enum { LEAST_BUCKET_BYTES = 1 << 20 };
+
+static int compare_keys(const void *a, const void *b) {
+    int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
+    return (first < second) - (first > second);
+}
+
+/* By value: 1 + the place of the first node that reads it, or a weight made from it, together with data. */
+static void find_first_uses(const dia_model *model, int *uses) {
+    const dia_graph *graph = model->file.graph;
+    for (int n = graph->node_count - 1; n >= 0; n--) {
+        const dia_node *node = graph->nodes[n];
+        const dia_value *output = node->outputs[0];
+        int use = !output || model->carries_data[output->id] ? n + 1 : uses[output->id];
+        for (int i = 0; use && i < node->input_count; i++)
+            if (node->inputs[i] && (!uses[node->inputs[i]->id] || use < uses[node->inputs[i]->id]))
+                uses[node->inputs[i]->id] = use;
+    }
+}
+
+dia_status dia_order_gradients(dia_trainer *trainer, dia_error *error) {
+    const dia_graph *graph = trainer->model->file.graph;
+    int *uses = DIA_NEW(&trainer->arena, int, graph->value_count), count = trainer->variable_count;
+    int64_t *order = trainer->gradient_order = DIA_NEW(&trainer->arena, int64_t, count);
+    if (!uses || !order)
+        return dia_fail_memory(error);
+    find_first_uses(trainer->model, uses);
+    for (int i = 0; i < count; i++)
+        order[i] = (int64_t)uses[graph->variables[i]->id] * count + i;
+    qsort(order, (size_t)count, sizeof *order, compare_keys);
+    for (int i = 0; i < count; i++)
+        order[i] %= count;
+    return DIA_OK;
+}
+
+/* By port: how many steps must have run for it to be final. */
+static void find_ready_steps(const dia_train_plan *plan, int *ready) {
+    for (int s = 0; s < plan->program->step_count; s++) {
+        const dia_cpu_step *step = &plan->program->steps[s];
+        for (int i = 0; i < step->address_count; i++)
+            if (step->addresses[i].home == DIA_IN_OUTPUT)
+                ready[plan->graph->input_count + step->addresses[i].index] = s + 1;
+    }
+}
+
+static void fill_buckets(dia_train_plan *plan, int first, int end, const int *ready) {
+    for (int port = first; port < end; port++)
+        plan->gradient_bytes += dia_slot_bytes(&dia_port(plan, port)->tensor);
+    size_t least = (size_t)dia_max(LEAST_BUCKET_BYTES, (int64_t)plan->gradient_bytes / (DIA_MOST_SUMS / 2));
+    dia_bucket bucket = {first, first, plan->program->early_steps};
+    while (bucket.end_port < end) {
+        bucket.ready_steps = (int)dia_max(bucket.ready_steps, ready[bucket.end_port]);
+        bucket.bytes += dia_slot_bytes(&dia_port(plan, bucket.end_port++)->tensor);
+        if (!bucket.bytes || (bucket.bytes < least && bucket.end_port < end))
+            continue;
+        plan->buckets[plan->bucket_count++] = bucket;
+        bucket = (dia_bucket){bucket.end_port, bucket.end_port, bucket.ready_steps};
+    }
+}
+
+static uint64_t signature_of(const dia_trainer *trainer, const dia_train_plan *plan) {
+    uint64_t digest = dia_digest_word(plan->request.purpose, plan->request.gradients);
+    for (int i = 0; i < trainer->variable_count; i++)
+        digest = dia_digest_word(digest, (uint64_t)plan->variables[i].gradient);
+    for (int i = 0; i < trainer->norm_count; i++)
+        digest = dia_digest_word(digest, (uint64_t)plan->norms[i].mean);
+    for (const dia_cpu_step *step = plan->program->steps; step < plan->program->steps + plan->program->step_count;
+         step++)
+        if (dia_meeting_at(step))
+            digest = dia_digest_bytes(dia_digest_word(digest, (uint64_t)dia_meeting_at(step)->count), step->node->name,
+                                      strlen(step->node->name));
+    return digest;
+}
+
+void dia_schedule_exchanges(const dia_trainer *trainer, dia_train_plan *plan) {
+    dia_graph *graph = plan->graph;
+    int *ready = dia_graph_check(graph, DIA_NEW(&graph->arena, int, dia_port_count(plan)));
+    plan->buckets = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_bucket, DIA_MOST_SUMS));
+    if (!ready || !plan->buckets)
+        return;
+    find_ready_steps(plan, ready);
+    int first = dia_port_count(plan), count = 0;
+    for (int i = 0; i < trainer->variable_count; i++)
+        if (plan->variables[i].gradient != DIA_NO_PORT) {
+            first = (int)dia_min(first, plan->variables[i].gradient);
+            count++;
+        }
+    fill_buckets(plan, first, first + count, ready);
+    plan->signature = signature_of(trainer, plan);
+}
