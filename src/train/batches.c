@@ -136,7 +136,8 @@ static dia_status learn(dia_trainer *trainer, const batch *b, bool updates, bool
     error = error ? error : &unwanted;
     dia_status status = begin_learning(trainer, b, updates, is_timed, error);
     dia_tape *tape = trainer->own_tape;
-    DIA_TRY(dia_call_roll(trainer, tape, status, error));
+    if ((status = dia_call_roll(trainer, tape, status, error)) != DIA_OK || !tape)
+        return status;
     status = dia_run_forward(tape, error);
     double start = dia_seconds();
     if (status == DIA_OK)

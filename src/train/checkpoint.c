@@ -270,7 +270,7 @@ dia_status dia_trainer_load(dia_trainer *trainer, const char *path, dia_error *e
     status = dia_ranks_agree(trainer->ranks, status == DIA_OK ? prepare(&l, error) : status, error);
     if (status != DIA_OK && path)
         dia_error_prefix(error, "%s", path);
-    if (status == DIA_OK)
+    if (status == DIA_OK && l.variables)
         swap_in(&l);
     dia_model_unlock(trainer->model);
     for (int i = 0; l.variables && i < trainer->variable_count; i++) {
