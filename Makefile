@@ -79,7 +79,7 @@ test-asan: apt-build apt-test $(VENV)/test.installed
 # ThreadSanitizer needs a memory map that strong address randomisation can break.
 test-tsan: apt-build apt-test
 	$(call build,build/tsan,-DDIABOLO_TESTS=ON -DDIABOLO_CLI=OFF -DDIABOLO_SANITIZE=thread,library_tests)
-	setarch -R $(call ctest,build/tsan) --exclude-regex '^kernels$$'
+	setarch -R $(call ctest,build/tsan) --exclude-regex '^kernels'
 
 test-arm: apt-build apt-arm
 	$(call build,build/aarch64,-DDIABOLO_KERNELS_ONLY=ON --toolchain cmake/aarch64.cmake)

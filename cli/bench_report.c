@@ -38,7 +38,8 @@ static void print_steps(const measurement *result) {
 void print_measurement(const measurement *result) {
     if (result->step_medians)
         print_steps(result);
-    print_line(stdout, "%s (%s, threads: %d)", result->path, dia_instruction_set(NULL),
+    const dia_gpu_info *gpu = dia_model_gpu(result->model);
+    print_line(stdout, "%s (%s, threads: %d)", result->path, gpu ? gpu->name : dia_instruction_set(NULL),
                dia_model_threads(result->model));
     for (size_t i = 0; result->inputs[i]; i++)
         print_line(stdout, "  input %s: %s", dia_model_input(result->model, i)->name, shape_of(result->inputs[i]).text);
@@ -83,10 +84,10 @@ static json_t *json_steps(const measurement *result) {
     json_t *steps = json_array();
     for (size_t i = 0; i < dia_session_step_count(result->session); i++) {
         const dia_step_info *step = dia_session_step(result->session, i);
-        json_t *entry = json_pack("{so ss ss ss ss so sf sf sI sf}", "name", json_name(step->name), "op", step->op,
+        json_t *entry = json_pack("{so ss ss ss ss so sf sf sI sf ss?}", "name", json_name(step->name), "op", step->op,
                                   "fused", step->fused, "backend", step->backend, "kernel", step->kernel, "shape",
                                   json_shape(&step->output), "flops", step->flops, "bytes", step->bytes, "tasks",
-                                  (json_int_t)step->tasks, "seconds", result->step_medians[i]);
+                                  (json_int_t)step->tasks, "seconds", result->step_medians[i], "reason", step->reason);
         json_array_append_new(steps, checked(entry));
     }
     return steps;
@@ -96,6 +97,8 @@ void print_measurement_json(const measurement *result) {
     json_t *root = checked(json_object());
     json_object_set_new(root, "model", json_name(result->path));
     json_object_set_new(root, "instruction_set", json_string(dia_instruction_set(NULL)));
+    if (dia_model_gpu(result->model))
+        json_object_set_new(root, "gpu", json_name(dia_model_gpu(result->model)->name));
     json_object_set_new(root, "threads", json_integer(dia_model_threads(result->model)));
     json_object_set_new(root, "inputs", json_inputs(result));
     json_object_set_new(root, "flops", json_real(total_flops(result->session)));

@@ -31,7 +31,8 @@ static struct poptOption limit_options[] = {
 
 static struct poptOption common_options[] = {
     {"threads", 0, POPT_ARG_INT, &common.threads, 0, "threads to use (default: the CPUs available)", "N"},
-    {"backend", 0, POPT_ARG_STRING, &common.backend, 0, "cpu (default), or reference for the plain kernels", "NAME"},
+    {"backend", 0, POPT_ARG_STRING, &common.backend, 0,
+     "cpu (default), gl for the GPU, or reference for the plain kernels", "NAME"},
     {"no-winograd", 0, POPT_ARG_NONE, &common.avoids_winograd, 0, "convolve directly: slower, with less rounding"},
     {"free-shapes", 0, POPT_ARG_NONE, &common.free_shapes, 0, "ignore the input sizes that the file declares"},
     {"help", 'h', POPT_ARG_NONE, &common.wants_help, 0, "show this help"},

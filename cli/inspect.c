@@ -112,6 +112,25 @@ static void show_steps(const dia_session *session) {
     table_print(&rows);
 }
 
+static void show_gpu_share(const dia_gpu_info *gpu, const dia_session *session) {
+    table rows = {"lll"};
+    double all = total_flops(session), on_cpu = 0;
+    for (size_t i = 0; i < dia_session_step_count(session); i++) {
+        const dia_step_info *step = dia_session_step(session, i);
+        on_cpu += step->reason ? step->flops : 0;
+        if (!step->reason || !strcmp(step->op, "Copy"))
+            continue;
+        table_add(&rows, "%s", step->op);
+        table_add(&rows, "%s", step->name);
+        table_add(&rows, "%s", step->reason);
+    }
+    print_line(stdout, "\nGPU: %s, with %d-bit precision and textures to %d", gpu->name, gpu->precision_bits,
+               gpu->texture_limit);
+    printf("On the GPU: %.2f%% of the FLOPs\nOn the CPU:%s\n", all > 0 ? 100 * (1 - on_cpu / all) : 100,
+           rows.count ? "" : " nothing");
+    table_print(&rows);
+}
+
 static void show_plan(const dia_model *model, const dia_session *session) {
     for (size_t i = 0; i < dia_model_output_count(model); i++)
         print_line(stdout, "  output %s: %s", dia_model_output(model, i)->name,
@@ -119,6 +138,8 @@ static void show_plan(const dia_model *model, const dia_session *session) {
     double flops = total_flops(session);
     printf("  Steps: %zu\n  FLOPs: %.0f (%.3g GFLOP)\n  Peak memory: %.2f MB beyond weights and inputs\n",
            dia_session_step_count(session), flops, flops / 1e9, (double)dia_session_peak_memory(session) / 1e6);
+    if (dia_model_gpu(model))
+        show_gpu_share(dia_model_gpu(model), session);
     if (lists_steps)
         show_steps(session);
 }
@@ -182,7 +203,8 @@ const command inspect_command = {
     .summary = "Show a model's inputs, outputs, layers, parameters, FLOPs and memory",
     .operands = "MODEL",
     .examples = "  diabolo inspect unet.onnx\n"
-                "  diabolo inspect detector.onnx --shape x=1x3x384x768 --steps\n",
+                "  diabolo inspect detector.onnx --shape x=1x3x384x768 --steps\n"
+                "  diabolo inspect unet.onnx --backend gl\n",
     .least_operands = 1,
     .most_operands = 1,
     .options = options,

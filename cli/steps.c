@@ -11,7 +11,10 @@ double total_flops(const dia_session *session) {
 
 void add_step_cells(table *rows, const dia_step_info *step) {
     table_add(rows, "%s%s%s", step->op, *step->fused ? "+" : "", step->fused);
-    table_add(rows, "%s: %s", step->backend, step->kernel);
+    if (step->reason)
+        table_add(rows, "%s: %s (%s)", step->backend, step->kernel, step->reason);
+    else
+        table_add(rows, "%s: %s", step->backend, step->kernel);
     table_add(rows, "%s", shape_of(&step->output).text);
     table_add(rows, "%s", step->name);
 }

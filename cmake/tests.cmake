@@ -26,6 +26,15 @@ if(DIABOLO_KERNELS_ONLY)
     return()
 endif()
 
+# The same table on GL. The wrapper lets a test lose the context.
+file(GLOB gl_test_sources CONFIGURE_DEPENDS tests/kernels/gl/*.c)
+target_sources(test_kernels PRIVATE ${gl_test_sources} $<TARGET_OBJECTS:diabolo_gl>)
+target_include_directories(test_kernels PRIVATE tests/kernels)
+target_compile_definitions(test_kernels PRIVATE HAS_GL)
+target_link_libraries(test_kernels PRIVATE ${CMAKE_DL_LIBS})
+target_link_options(test_kernels PRIVATE LINKER:--wrap=dia_gl_context_is_lost)
+add_test(NAME kernels_gl COMMAND test_kernels --gl)
+
 include(cmake/fuzz.cmake)
 
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)

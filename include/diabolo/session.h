@@ -70,7 +70,7 @@ DIA_API const dia_tensor *dia_session_output(const dia_session *session, size_t 
 DIA_API size_t dia_session_step_count(const dia_session *session);
 DIA_API const dia_step_info *dia_session_step(const dia_session *session, size_t index);
 
-/** Bytes that a run needs beyond weights and inputs: intermediate values, scratch and outputs. */
+/** Bytes that a run needs beyond weights and inputs: intermediate values, textures, scratch and outputs. */
 DIA_API size_t dia_session_peak_memory(const dia_session *session);
 
 /** @} */

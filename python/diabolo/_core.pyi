@@ -86,6 +86,14 @@ class _Step(TypedDict):
     bytes: float
     tasks: int
     seconds: float
+    reason: str | None
+
+class _Gpu(TypedDict):
+    name: str
+    texture_limit: int
+    precision_bits: int
+    programs_compiled: int
+    weights_uploaded: int
 
 @final
 class Model:
@@ -97,6 +105,8 @@ class Model:
     def metadata(self) -> dict[str, str]: ...
     @property
     def threads(self) -> int: ...
+    @property
+    def gpu(self) -> _Gpu | None: ...
     def run(self, inputs: Mapping[str, _Input], /) -> dict[str, _Array]: ...
     def plan(self, inputs: Mapping[str, _Input], /) -> int: ...
     def profile(self, inputs: Mapping[str, _Input], /) -> list[_Step]: ...

@@ -16,6 +16,7 @@ class ErrorCode(IntEnum):
     LIMIT = 8
     CANCELLED = 9
     NUMERIC = 10
+    DEVICE = 11
 
 
 class Error(Exception):

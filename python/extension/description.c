@@ -57,11 +57,21 @@ static PyObject *get_threads(PyObject *self, void *Py_UNUSED(closure)) {
     return PyLong_FromLong(dia_model_threads(((py_model *)self)->model));
 }
 
+static PyObject *get_gpu(PyObject *self, void *Py_UNUSED(closure)) {
+    const dia_gpu_info *gpu = dia_model_gpu(((py_model *)self)->model);
+    if (!gpu)
+        Py_RETURN_NONE;
+    return Py_BuildValue("{sN si si sL sL}", "name", py_text(gpu->name), "texture_limit", gpu->texture_limit,
+                         "precision_bits", gpu->precision_bits, "programs_compiled", (long long)gpu->programs_compiled,
+                         "weights_uploaded", (long long)gpu->weights_uploaded);
+}
+
 PyGetSetDef py_model_properties[] = {
     {"inputs", get_inputs, NULL, "A TensorInfo for each input, in the file's order."},
     {"outputs", get_outputs, NULL, "A TensorInfo for each output, in the file's order. The shapes are only hints."},
     {"metadata", get_metadata, NULL, "The file's metadata, as a dict."},
     {"threads", get_threads, NULL, "The number of threads that a run uses."},
+    {"gpu", get_gpu, NULL, "A dict that describes the GPU and counts its work, or None unless the back end is 'gl'."},
     {0},
 };
 

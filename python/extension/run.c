@@ -142,10 +142,10 @@ static PyObject *shape_of(const dia_tensor *tensor) {
 }
 
 PyObject *py_describe_step(const dia_step_info *step) {
-    return Py_BuildValue("{sN ss ss ss ss sN sd sd sL sd}", "name", py_text(step->name), "op", step->op, "fused",
+    return Py_BuildValue("{sN ss ss ss ss sN sd sd sL sd sz}", "name", py_text(step->name), "op", step->op, "fused",
                          step->fused, "backend", step->backend, "kernel", step->kernel, "shape",
                          shape_of(&step->output), "flops", step->flops, "bytes", step->bytes, "tasks",
-                         (long long)step->tasks, "seconds", step->seconds);
+                         (long long)step->tasks, "seconds", step->seconds, "reason", step->reason);
 }
 
 static PyObject *outputs_of_run(py_model *self, py_session *borrowed) {

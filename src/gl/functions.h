@@ -9,7 +9,7 @@
     X(ActiveTexture) X(AttachShader) X(BindFramebuffer) X(BindTexture) X(CheckFramebufferStatus) \
     X(CompileShader) X(CreateProgram) X(CreateShader) X(DeleteFramebuffers) X(DeleteProgram) \
     X(DeleteShader) X(DeleteTextures) X(Disable) X(DrawArrays) X(DrawBuffers) \
-    X(Flush) X(FramebufferTextureLayer) X(GenFramebuffers) X(GenTextures) X(GetError) \
+    X(FramebufferTextureLayer) X(GenFramebuffers) X(GenTextures) X(GetError) \
     X(GetIntegerv) X(GetProgramInfoLog) X(GetProgramiv) X(GetShaderInfoLog) X(GetString) \
     X(GetUniformLocation) X(LinkProgram) X(ReadPixels) X(ShaderSource) X(TexParameteri) \
     X(TexStorage3D) X(TexSubImage3D) X(Uniform1i) X(Uniform4iv) X(UseProgram) \

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/parallel.h"
+#include "gl/device.h"
 #include "passes/passes.h"
 #include "runtime/limits.h"
 #include "runtime/plan.h"
@@ -16,14 +17,24 @@ void dia_model_options_init(dia_model_options *options, size_t size) {
     dia_options_init(options, size, &defaults, sizeof defaults);
 }
 
+/* The back end's name in memory that lasts, or NULL. */
+static const char *find_backend(const char *name) {
+    static const char *const BACKENDS[] = {"cpu", "gl", "reference"};
+    for (int i = 0; name && i < DIA_COUNT_OF(BACKENDS); i++)
+        if (!strcmp(name, BACKENDS[i]))
+            return BACKENDS[i];
+    return NULL;
+}
+
 dia_status dia_read_model_options(const dia_model_options *given, dia_model_options *options, dia_error *error) {
     if (given && given->size >= sizeof *options)
         memset(options, 0, sizeof *options);
     else
         dia_model_options_init(options, sizeof *options);
     DIA_TRY(dia_options_read(options, sizeof *options, given, "dia_model_options", error));
-    if (!options->backend || (strcmp(options->backend, "cpu") != 0 && strcmp(options->backend, "reference") != 0))
-        return dia_fail(error, DIA_ERROR_UNSUPPORTED, "there is no back end \"%s\"; this build has cpu and reference",
+    if (!find_backend(options->backend))
+        return dia_fail(error, DIA_ERROR_UNSUPPORTED,
+                        "there is no back end \"%s\"; this build has cpu, gl and reference",
                         options->backend ? options->backend : "");
     DIA_TRY(dia_check_limits(options, error));
     return dia_check_allocator(options->allocator, error);
@@ -53,11 +64,13 @@ static dia_status set_up(dia_model *model, dia_error *error) {
     dia_model_options *options = &model->options;
     if (model->file.unsupported && !options->allow_unsupported)
         return dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", model->file.unsupported);
-    if (!strcmp(options->backend, "cpu"))
-        DIA_TRY(dia_choose_kernels(&model->kernels, error));
-    options->backend = model->kernels ? "cpu" : "reference";
+    options->backend = find_backend(options->backend);
     options->allocator = &graph->arena.allocator;
     graph->budget = (dia_budget){(int)options->max_rank, options->max_plan_bytes, options->max_folding_work};
+    if (strcmp(options->backend, "reference") != 0)
+        DIA_TRY(dia_choose_kernels(&model->kernels, error));
+    if (!strcmp(options->backend, "gl"))
+        DIA_TRY(dia_gl_device_new(options, &model->gpu, error));
     DIA_TRY(index_variables(model, error));
     dia_graph_tidy(graph);
     model->input_decides = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, graph->input_count));
@@ -120,6 +133,10 @@ dia_model *dia_model_load_memory(const void *bytes, size_t size, const dia_model
     return dia_model_from_file(&file, &own, error);
 }
 
+const dia_gpu_info *dia_model_gpu(const dia_model *model) {
+    return model->gpu ? &model->gpu->info : NULL;
+}
+
 void dia_model_next_version(dia_model *model) {
     for (int i = 0; i < DIA_PLAN_CACHE_SIZE; i++) {
         dia_plan_free(model->plans[i]);
@@ -134,6 +151,7 @@ void dia_model_free(dia_model *model) {
     if (!model)
         return;
     dia_model_next_version(model);
+    dia_gl_device_free(model->gpu);
     dia_model_stop_sharing(model);
     dia_pool_free(model->own_pool);
     pthread_mutex_destroy(&model->lock);

@@ -16,6 +16,7 @@ struct dia_model {
     dia_model_options options; /* `pool` is the one in use, and `allocator` the graph's copy */
     dia_pool *own_pool;
     const dia_kernels *kernels; /* NULL on the reference back end */
+    struct dia_gl_device *gpu;  /* NULL unless the back end is "gl" */
     dia_tensor_info *variables;
     dia_map variables_by_name;    /* to their values in the graph */
     bool *carries_data;           /* by value: whether it depends on the elements of an input */

@@ -2,6 +2,7 @@
 
 #include "base/cache_size.h"
 #include "base/memory.h"
+#include "gl/program.h"
 #include "passes/passes.h"
 #include "runtime/inputs.h"
 
@@ -11,9 +12,14 @@ bool dia_plan_suits(const dia_plan *plan, const dia_model *model, const dia_tens
     return dia_inputs_suit(model, plan->inputs, inputs) && plan->version == atomic_load(&model->version);
 }
 
+dia_status dia_plan_run(const dia_plan *plan, const dia_cpu_job *job, dia_error *error) {
+    return plan->split ? dia_split_run(plan->split, job, error) : dia_cpu_run(plan->program, job, error);
+}
+
 void dia_plan_free(dia_plan *plan) {
     if (!plan || atomic_fetch_sub(&plan->owners, 1) > 1)
         return;
+    dia_split_release(plan->split);
     dia_graph_free(plan->graph);
     dia_store_free(plan->store);
     dia_free(plan);
@@ -35,6 +41,25 @@ static dia_status open_store(dia_model *model, dia_error *error) {
     return has_memory ? DIA_OK : dia_fail_memory(error);
 }
 
+static void lower_for_cpu(dia_plan *plan, const dia_cpu_target *cpu) {
+    if (cpu->kernels)
+        dia_band(plan->graph, dia_cache_size());
+    if (!(plan->program = dia_cpu_compile(plan->graph, cpu)))
+        return;
+    plan->steps = plan->program->infos;
+    plan->step_count = plan->program->step_count;
+    plan->workspace_bytes = plan->program->workspace_bytes;
+}
+
+static void lower_for_gpu(dia_plan *plan, dia_gl_device *gpu, const dia_cpu_target *cpu) {
+    if (!(plan->split =
+              dia_split_compile(plan->graph, &(dia_gl_target){gpu, gpu->abilities.limits, plan->inputs}, cpu)))
+        return;
+    plan->steps = plan->split->infos;
+    plan->step_count = plan->split->step_count;
+    plan->workspace_bytes = plan->split->workspace_bytes;
+}
+
 static dia_status build(dia_plan *plan, dia_model *model, const dia_tensor *inputs, dia_error *error) {
     DIA_TRY(open_store(model, error));
     plan->version = atomic_load(&model->version);
@@ -44,13 +69,14 @@ static dia_status build(dia_plan *plan, dia_model *model, const dia_tensor *inpu
         return DIA_ERROR_MEMORY;
     plan->inputs = dia_remember_inputs(graph, model, inputs);
     dia_specialise(graph, model->file.graph, plan->inputs, plan->store);
-    if (model->kernels) {
+    if (model->kernels)
         dia_optimise(graph, plan->store);
-        dia_band(graph, dia_cache_size());
-    }
-    plan->program =
-        dia_cpu_compile(graph, &(dia_cpu_target){model->kernels, model->options.pool, plan->store, plan->inputs,
-                                                 .avoids_winograd = !model->options.winograd});
+    dia_cpu_target cpu = {model->kernels, model->options.pool, plan->store, plan->inputs,
+                          .avoids_winograd = !model->options.winograd};
+    if (model->gpu)
+        lower_for_gpu(plan, model->gpu, &cpu);
+    else
+        lower_for_cpu(plan, &cpu);
     return dia_graph_status(graph, error);
 }
 

@@ -104,7 +104,7 @@ dia_status dia_session_plan(dia_session *session, dia_error *error) {
 
 /* The session's memory holds the workspace, dense copies of scattered inputs, and its own outputs. */
 static size_t memory_needed(const dia_session *session, bool counts_all_outputs) {
-    size_t bytes = session->plan->program->workspace_bytes;
+    size_t bytes = session->plan->workspace_bytes;
     for (int i = 0; i < session->input_count; i++)
         bytes += dia_plan_reads_in_place(&session->inputs[i]) ? 0 : dia_slot_bytes(&session->inputs[i]);
     for (int i = 0; i < session->output_count; i++)
@@ -128,7 +128,7 @@ static dia_status check_buffers(const dia_session *session, dia_error *error) {
 }
 
 static void find_addresses(dia_session *session) {
-    char *next = (char *)session->memory.data + session->plan->program->workspace_bytes;
+    char *next = (char *)session->memory.data + session->plan->workspace_bytes;
     for (int i = 0; i < session->input_count; i++) {
         const dia_tensor *input = &session->inputs[i];
         session->addresses[i] = input->data;
@@ -149,14 +149,14 @@ static void find_addresses(dia_session *session) {
 static dia_status run(dia_session *session, bool is_timed, dia_error *error) {
     DIA_TRY(choose_plan(session, true, error));
     DIA_TRY(check_buffers(session, error));
-    DIA_TRY(dia_budget_run(session->plan->graph, memory_needed(session, true), error));
+    DIA_TRY(dia_budget_run(session->plan->graph, dia_session_peak_memory(session), error));
     DIA_TRY(dia_grow(session->model->options.allocator, &session->memory, memory_needed(session, false), error));
-    const dia_cpu_program *program = session->plan->program;
+    const dia_plan *plan = session->plan;
     if (is_timed) {
-        size_t bytes = (size_t)program->step_count * sizeof *program->infos;
+        size_t bytes = (size_t)plan->step_count * sizeof *plan->steps;
         session->is_timed = false;
         DIA_TRY(dia_grow(session->model->options.allocator, &session->timings, bytes, error));
-        memcpy(session->timings.data, program->infos, bytes);
+        memcpy(session->timings.data, plan->steps, bytes);
         session->is_timed = true;
     }
     find_addresses(session);
@@ -167,7 +167,7 @@ static dia_status run(dia_session *session, bool is_timed, dia_error *error) {
                        is_timed ? session->timings.data : NULL,
                        session->on_progress,
                        session->progress_user};
-    DIA_TRY(dia_cpu_run(program, &job, error));
+    DIA_TRY(dia_plan_run(plan, &job, error));
     for (int i = 0; i < session->output_count; i++)
         session->outputs[i].data = job.outputs[i];
     return DIA_OK;
@@ -186,16 +186,17 @@ const dia_tensor *dia_session_output(const dia_session *session, size_t index) {
 }
 
 size_t dia_session_step_count(const dia_session *session) {
-    return session->plan ? (size_t)session->plan->program->step_count : 0;
+    return session->plan ? (size_t)session->plan->step_count : 0;
 }
 
 const dia_step_info *dia_session_step(const dia_session *session, size_t index) {
     if (index >= dia_session_step_count(session))
         return NULL;
-    const dia_step_info *steps = session->is_timed ? session->timings.data : session->plan->program->infos;
+    const dia_step_info *steps = session->is_timed ? session->timings.data : session->plan->steps;
     return &steps[index];
 }
 
 size_t dia_session_peak_memory(const dia_session *session) {
-    return session->plan ? memory_needed(session, true) : 0;
+    const dia_plan *plan = session->plan;
+    return plan ? memory_needed(session, true) + (plan->split ? plan->split->gpu_bytes : 0) : 0;
 }

@@ -30,6 +30,7 @@ typedef struct check {
     const char *name;
     void (*of_kernel)(const dia_kernels *kernels);
     void (*of_operator)(void);
+    bool needs_gl;
     struct check *next;
 } check;
 
@@ -53,6 +54,9 @@ extern dia_float_mode ordinary_float_mode;
 
 /* The instruction sets under test. NULL past the last. */
 const dia_kernels *tested_kernels(int index);
+
+/* With --gl. */
+bool tests_gl(void);
 
 /* Names a case for messages. It ends the one before, whose guards are checked and buffers freed. */
 void begin_case(const char *format, ...) DIA_PRINTF(1);

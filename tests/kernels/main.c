@@ -13,8 +13,9 @@
 #include <unistd.h>
 
 static const char USAGE[] =
-    "Usage: test_kernels [--time] [--seed N] [--isa NAME] [--one-in N] [WORD]\n"
+    "Usage: test_kernels [--time] [--seed N] [--isa NAME | --gl] [--one-in N] [WORD]\n"
     "Checks the tuned kernels and operators whose names contain WORD.\n"
+    "With --gl it checks the operators on the GL back end instead.\n"
     "For emulators, --one-in runs one in N of each operator's graphs, and all cases of kernels.\n";
 
 enum { MAX_PRINTED_FAILURES = 5 };
@@ -22,7 +23,7 @@ enum { MAX_PRINTED_FAILURES = 5 };
 static struct {
     const char *filter, *isa;
     uint64_t seed, one_in;
-    bool times;
+    bool times, uses_gl;
 } options = {.filter = "", .one_in = 1};
 
 static struct {
@@ -49,6 +50,10 @@ void register_check(check *entry) {
 
 const dia_kernels *tested_kernels(int index) {
     return tested[index];
+}
+
+bool tests_gl(void) {
+    return options.uses_gl;
 }
 
 void begin_case(const char *format, ...) {
@@ -210,10 +215,14 @@ static bool read_options(int count, char **words) {
                                           {"seed", required_argument, NULL, 's'},
                                           {"isa", required_argument, NULL, 'i'},
                                           {"one-in", required_argument, NULL, 'n'},
+#ifdef HAS_GL
+                                          {"gl", no_argument, NULL, 'g'},
+#endif
                                           {0}};
     for (int option; (option = getopt_long(count, words, "", KNOWN, NULL)) != -1;)
         switch (option) {
         case 't': options.times = true; break;
+        case 'g': options.uses_gl = true; break;
         case 's': options.seed = strtoull(optarg, NULL, 10); break;
         case 'i': options.isa = optarg; break;
         case 'n': options.one_in = strtoull(optarg, NULL, 10); break;
@@ -237,7 +246,7 @@ int main(int count, char **words) {
     choose_instruction_sets();
     int ran = 0, failed = 0;
     for (const check *entry = checks; entry && tested[0]; entry = entry->next)
-        if (strstr(entry->name, options.filter)) {
+        if (strstr(entry->name, options.filter) && (options.uses_gl ? entry->of_operator != NULL : !entry->needs_gl)) {
             failed += !passes(entry);
             ran++;
         }

@@ -5,6 +5,10 @@
 #include "cpu/program.h"
 #include "passes/passes.h"
 
+#ifdef HAS_GL
+#include "gl/table.h"
+#endif
+
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -195,7 +199,7 @@ static bool try_graph(const trial *t, const dia_tensor *results) {
     return status == DIA_OK;
 }
 
-static void compare(const dia_tensor *found, const dia_tensor *right, double tolerance) {
+void expect_close_tensors(const dia_tensor *found, const dia_tensor *right, double tolerance) {
     if (!dia_is_float(right->dtype)) {
         expect_same_bytes(found->data, right->data, dia_tensor_bytes(right));
         return;
@@ -229,7 +233,7 @@ static void check_on_threads(trial *t, const results *r) {
     if (!try_graph(t, r->alone))
         return;
     for (int i = 0; i < count; i++)
-        compare(&r->alone[i], &r->right[i], t->expected->tolerance);
+        expect_close_tensors(&r->alone[i], &r->right[i], t->expected->tolerance);
     for (int pool = 0; pool < 2; pool++) {
         t->pool = pool_of(pool);
         bool has_run = try_graph(t, r->shared);
@@ -270,7 +274,11 @@ void check_graph(dia_graph *graph, const expectation *expected) {
             r.shared[i] = guarded_like(&r.right[i]);
         }
         bool is_known = try_graph(&(trial){graph, expected, .inputs = inputs}, r.right) || expected->error;
-        for (layout kind = 0; is_known && kind < LAYOUTS; kind++)
+#ifdef HAS_GL
+        if (is_known && tests_gl())
+            check_on_gl(graph, expected, inputs, r.right);
+#endif
+        for (layout kind = 0; is_known && !tests_gl() && kind < LAYOUTS; kind++)
             check_in_layout(graph, expected, kind, &r);
     }
     dia_graph_free(graph);

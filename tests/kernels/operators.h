@@ -11,6 +11,7 @@
  *
  * A graph runs on each instruction set, with 1, 2 and 5 threads, which must agree bit for bit, and with
  * its inputs and outputs in ONNX's layout, channels last, and channels last with gaps between pixels.
+ * With --gl it runs on the GPU instead, as gl/table.h says.
  * Small steps are not shared between threads, so give some cases a few 100,000 cycles of work.
  */
 
@@ -56,8 +57,12 @@ typedef struct expectation {
     const char *op, *fused; /* the same as `kernel`, for those fields of a step */
     int64_t cache_bytes;    /* for which bands are cut, or 0 for none */
     bool always_gathers;    /* see dia_cpu_target */
+    const char *reason;     /* with --gl: words of why a node runs on the CPU although it has a shader, or NULL */
     bool is_timed;          /* with --time, on one thread */
 } expectation;
+
+/* `tolerance` is as in an expectation. */
+void expect_close_tensors(const dia_tensor *found, const dia_tensor *right, double tolerance);
 
 /* Frees the graph. */
 void check_graph(dia_graph *graph, const expectation *expected);

@@ -22,6 +22,9 @@ ENTRIES = json.loads(LISTING.read_text()) if os.environ.get("DIABOLO_MODELS") el
 
 # These networks amplify rounding, or compute in float16.
 BOUNDS = {"ppocrv3-det-en": 1e-2, "selfie-seg": 1e-2, "fns-candy": 1e-2, "meshnet-3d": 1e-2, "squeezenet-fp16": 2e-2}
+# Sound, volumes, and one that takes minutes on a software renderer.
+NOT_ON_GL = {"gtcrn-simple", "swiftf0", "flashsr-audio", "meshnet-3d", "fns-candy"}
+RUNS = [(entry, "cpu") for entry in ENTRIES] + [(entry, "gl") for entry in ENTRIES if entry["name"] not in NOT_ON_GL]
 PICTURES = {
     "twinlitenet-road-seg": "road/test1.jpg",
     "ppocrv3-det-en": "photos/page.png",
@@ -88,8 +91,8 @@ def without_declared_shapes(proto):
     return proto
 
 
-@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry["name"])
-def test_matches_onnxruntime(entry, models, rng, record_property):
+@pytest.mark.parametrize(("entry", "backend"), RUNS, ids=[f"{entry['name']}-{backend}" for entry, backend in RUNS])
+def test_matches_onnxruntime(entry, backend, models, rng, record_property):
     name, free_shapes = entry["name"], entry.get("free_shapes", False)
     path = models / f"{name}.onnx"
     feed = {
@@ -98,12 +101,19 @@ def test_matches_onnxruntime(entry, models, rng, record_property):
     }
     proto = onnx.load(path)
     expected = run_onnxruntime(without_declared_shapes(proto) if free_shapes else proto, feed)
-    actual = diabolo.load(path, free_shapes=free_shapes).run(feed)
+    model = diabolo.load(path, backend=backend, free_shapes=free_shapes)
+    actual = model.run(feed)
     assert list(actual) == [spec["name"] for spec in entry["outputs"]]
     assert [y.dtype for y in actual.values()] == [y.dtype for y in expected]
     error = np.max([relative_error(y, right) for y, right in zip(actual.values(), expected)])
     record_property("error", float(error))
     assert error <= BOUNDS.get(name, 1e-3)
+    if backend == "gl":
+        gpu, steps = model.gpu, model.profile(feed)
+        share = sum(step["flops"] for step in steps if step["backend"] == "gl") / sum(step["flops"] for step in steps)
+        record_property("share", share)
+        assert share >= 0.95
+        assert model.gpu == gpu, "the second run compiled a program or uploaded a weight"
 
 
 @pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry["name"])

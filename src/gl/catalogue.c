@@ -1,0 +1,71 @@
+#include "gl/catalogue.h"
+
+#include "base/memory.h"
+
+#include <string.h>
+
+dia_gl_source *dia_gl_find_source(dia_gl_catalogue *catalogue, const char *text, int samplers) {
+    size_t size = strlen(text) + 1;
+    pthread_mutex_lock(&catalogue->lock);
+    dia_gl_source *source = dia_map_get(&catalogue->sources_by_text, text, size);
+    if (!source && (source = DIA_NEW(&catalogue->arena, dia_gl_source, 1))) {
+        *source =
+            (dia_gl_source){dia_arena_copy(&catalogue->arena, text, size, 1), samplers, .next = catalogue->sources};
+        if (source->text && dia_map_put(&catalogue->sources_by_text, &catalogue->arena, text, size, source))
+            catalogue->sources = source;
+        else
+            source = NULL;
+    }
+    pthread_mutex_unlock(&catalogue->lock);
+    return source;
+}
+
+static bool holds(const dia_gl_weight *weight, const dia_tensor *tensor, const dia_gl_extent *extent) {
+    return weight->owners && weight->tensor.data == tensor->data && dia_same_shape(&weight->tensor, tensor) &&
+           !memcmp(weight->tensor.strides, tensor->strides, (size_t)tensor->rank * sizeof *tensor->strides) &&
+           !memcmp(&weight->extent, extent, sizeof *extent);
+}
+
+dia_gl_weight *dia_gl_find_weight(dia_gl_catalogue *catalogue, const dia_tensor *tensor, const dia_gl_extent *extent) {
+    pthread_mutex_lock(&catalogue->lock);
+    dia_gl_weight *weight = catalogue->weights;
+    while (weight && !holds(weight, tensor, extent))
+        weight = weight->next;
+    if (!weight && (weight = dia_alloc(&catalogue->arena.allocator, sizeof *weight))) {
+        *weight = (dia_gl_weight){*tensor, *extent, .next = catalogue->weights};
+        catalogue->weights = weight;
+    }
+    if (weight)
+        weight->owners++;
+    pthread_mutex_unlock(&catalogue->lock);
+    return weight;
+}
+
+void dia_gl_release_weight(dia_gl_catalogue *catalogue, dia_gl_weight *weight) {
+    pthread_mutex_lock(&catalogue->lock);
+    weight->owners--;
+    pthread_mutex_unlock(&catalogue->lock);
+}
+
+void dia_gl_sweep(dia_gl_catalogue *catalogue, const dia_gl_functions *gl, bool forgets_all) {
+    pthread_mutex_lock(&catalogue->lock);
+    for (dia_gl_weight **link = &catalogue->weights, *weight; (weight = *link);) {
+        if (forgets_all || !weight->owners) {
+            if (gl && weight->texture)
+                gl->DeleteTextures(1, &weight->texture);
+            weight->texture = 0;
+        }
+        if (weight->owners) {
+            link = &weight->next;
+        } else {
+            *link = weight->next;
+            dia_free(weight);
+        }
+    }
+    for (dia_gl_source *source = catalogue->sources; forgets_all && source; source = source->next) {
+        if (gl && source->linked.name)
+            gl->DeleteProgram(source->linked.name);
+        source->linked = (dia_gl_linked){0};
+    }
+    pthread_mutex_unlock(&catalogue->lock);
+}
