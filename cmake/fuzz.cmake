@@ -13,6 +13,11 @@ foreach(source ${fuzz_sources})
     add_dependencies(fuzzers fuzz_${name})
 endforeach()
 
+target_sources(fuzz_model PRIVATE tests/fuzz/model/mutate.c)
+target_include_directories(fuzz_model PRIVATE src)
+target_include_directories(fuzz_model SYSTEM PRIVATE ${schema_dir})
+add_dependencies(fuzz_model diabolo_onnx_schema)
+
 target_include_directories(fuzz_npy PRIVATE cli)
 if(DIABOLO_SANITIZE MATCHES fuzzer)
     file(GLOB format_sources CONFIGURE_DEPENDS cli/formats/*.c)
