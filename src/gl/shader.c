@@ -83,7 +83,7 @@ void dia_gl_define(dia_gl_shader *shader, const char *definition) {
         declare(shader, "%s", definition);
 }
 
-/* Fragments past the end of the last row repeat the last one, so that none reads outside a texture. */
+/* A discarded fragment may still run beside its neighbours, so it repeats the last one and reads inside the textures. */
 void dia_gl_begin(dia_gl_shader *shader, dia_gl_lowering *lowering, const dia_tensor *like, int lanes) {
     lanes = like->rank > 2 ? lanes : 1;
     *shader = (dia_gl_shader){lowering, dia_gl_new_tensor(lowering, like, lanes), lanes};
@@ -91,7 +91,8 @@ void dia_gl_begin(dia_gl_shader *shader, dia_gl_lowering *lowering, const dia_te
     declare(shader, DIA_GL_PREAMBLE "uniform int first;\n");
     dia_gl_emit(
         shader,
-        "void main() {\nint i = min(first + int(gl_FragCoord.y) * %d + int(gl_FragCoord.x), %i) * %d, rest = i;\n",
+        "void main() {\nint fragment = first + int(gl_FragCoord.y) * %d + int(gl_FragCoord.x);\n"
+"int i = min(fragment, %i);\nif (i != fragment) discard;\ni *= %d;\nint rest = i;\n",
         dia_gl_row_width(&lowering->target.limits), out->texels / lanes - 1, lanes);
     for (int axis = 0; axis < out->rank - 1; axis++)
         if (out->shape[axis] <= (axis == 1 ? 4 : 1))

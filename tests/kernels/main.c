@@ -13,16 +13,16 @@
 #include <unistd.h>
 
 static const char USAGE[] =
-    "Usage: test_kernels [--time] [--seed N] [--isa NAME | --gl] [--one-in N] [WORD]\n"
+    "Usage: test_kernels [--time] [--seed N] [--isa NAME | --gl] [--one-in N] [--half 1|2] [WORD]\n"
     "Checks the tuned kernels and operators whose names contain WORD.\n"
-    "With --gl it checks the operators on the GL back end instead.\n"
+    "With --gl it checks the operators on the GL back end instead. --half runs every other check.\n"
     "For emulators, --one-in runs one in N of each operator's graphs, and all cases of kernels.\n";
 
 enum { MAX_PRINTED_FAILURES = 5 };
 
 static struct {
     const char *filter, *isa;
-    uint64_t seed, one_in;
+    uint64_t seed, one_in, half;
     bool times, uses_gl;
 } options = {.filter = "", .one_in = 1};
 
@@ -31,7 +31,7 @@ static struct {
     char name[400];
     size_t name_length; /* without the variant */
     int cases, failures;
-    bool has_failed, is_timing;
+    bool has_failed, is_timing, needs_gl;
     dia_random_key key;
     uint64_t draws, graphs;
 } current;
@@ -69,7 +69,7 @@ void begin_case(const char *format, ...) {
 }
 
 bool skips_graph(void) {
-    bool skips = current.graphs++ % options.one_in != 0;
+    bool skips = current.graphs++ % options.one_in != 0 && !current.needs_gl;
     current.cases -= skips;
     return skips;
 }
@@ -148,6 +148,7 @@ static void report_crash(int number) {
 
 static void run_once(const check *entry, const dia_kernels *kernels, int pass) {
     current.check = entry->name;
+    current.needs_gl = entry->needs_gl;
     current.isa = kernels ? kernels->name : "operator";
     current.is_timing = options.times && pass == 1;
     current.key = dia_random_branch(dia_random_seed(options.seed), (uint64_t)pass);
@@ -215,6 +216,7 @@ static bool read_options(int count, char **words) {
                                           {"seed", required_argument, NULL, 's'},
                                           {"isa", required_argument, NULL, 'i'},
                                           {"one-in", required_argument, NULL, 'n'},
+                                          {"half", required_argument, NULL, 'h'},
 #ifdef HAS_GL
                                           {"gl", no_argument, NULL, 'g'},
 #endif
@@ -223,6 +225,7 @@ static bool read_options(int count, char **words) {
         switch (option) {
         case 't': options.times = true; break;
         case 'g': options.uses_gl = true; break;
+        case 'h': options.half = strtoull(optarg, NULL, 10); break;
         case 's': options.seed = strtoull(optarg, NULL, 10); break;
         case 'i': options.isa = optarg; break;
         case 'n': options.one_in = strtoull(optarg, NULL, 10); break;
@@ -230,7 +233,14 @@ static bool read_options(int count, char **words) {
         }
     if (optind < count)
         options.filter = words[optind++];
-    return optind == count && options.one_in > 0;
+    return optind == count && options.one_in > 0 && options.half <= 2;
+}
+
+static bool is_chosen(const check *entry) {
+    static uint64_t matches;
+    if (!strstr(entry->name, options.filter) || (options.uses_gl ? !entry->of_operator : entry->needs_gl))
+        return false;
+    return !options.half || ++matches % 2 == options.half % 2;
 }
 
 int main(int count, char **words) {
@@ -246,7 +256,7 @@ int main(int count, char **words) {
     choose_instruction_sets();
     int ran = 0, failed = 0;
     for (const check *entry = checks; entry && tested[0]; entry = entry->next)
-        if (strstr(entry->name, options.filter) && (options.uses_gl ? entry->of_operator != NULL : !entry->needs_gl)) {
+        if (is_chosen(entry)) {
             failed += !passes(entry);
             ran++;
         }

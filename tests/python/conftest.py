@@ -13,6 +13,8 @@ import diabolo
 
 ROOT = Path(__file__).resolve().parents[2]
 INSTRUCTION_SETS = ("portable", "avx2", "avx512", "neon")
+# Most shaders here run once, so llvmpipe is quicker if it does not optimise them.
+os.environ.setdefault("GALLIVM_PERF", "nopt")
 
 
 def make_model(nodes, inputs, outputs=None, initializers=None, opset=17):

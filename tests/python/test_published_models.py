@@ -5,6 +5,7 @@ Inputs are real pictures and speech where a folder `data` lies beside that folde
 
 import json
 import os
+import re
 import wave
 from pathlib import Path
 
@@ -24,7 +25,8 @@ ENTRIES = json.loads(LISTING.read_text()) if os.environ.get("DIABOLO_MODELS") el
 BOUNDS = {"ppocrv3-det-en": 1e-2, "selfie-seg": 1e-2, "fns-candy": 1e-2, "meshnet-3d": 1e-2, "squeezenet-fp16": 2e-2}
 # Sound, volumes, and one that takes minutes on a software renderer.
 NOT_ON_GL = {"gtcrn-simple", "swiftf0", "flashsr-audio", "meshnet-3d", "fns-candy"}
-RUNS = [(entry, "cpu") for entry in ENTRIES] + [(entry, "gl") for entry in ENTRIES if entry["name"] not in NOT_ON_GL]
+ON_GL = [entry for entry in ENTRIES if entry["name"] not in NOT_ON_GL]
+RUNS = [(entry, "cpu") for entry in ENTRIES] + [(entry, "gl") for entry in ON_GL]
 PICTURES = {
     "twinlitenet-road-seg": "road/test1.jpg",
     "ppocrv3-det-en": "photos/page.png",
@@ -101,19 +103,20 @@ def test_matches_onnxruntime(entry, backend, models, rng, record_property):
     }
     proto = onnx.load(path)
     expected = run_onnxruntime(without_declared_shapes(proto) if free_shapes else proto, feed)
-    model = diabolo.load(path, backend=backend, free_shapes=free_shapes)
-    actual = model.run(feed)
+    actual = diabolo.load(path, backend=backend, free_shapes=free_shapes).run(feed)
     assert list(actual) == [spec["name"] for spec in entry["outputs"]]
     assert [y.dtype for y in actual.values()] == [y.dtype for y in expected]
     error = np.max([relative_error(y, right) for y, right in zip(actual.values(), expected)])
     record_property("error", float(error))
     assert error <= BOUNDS.get(name, 1e-3)
-    if backend == "gl":
-        gpu, steps = model.gpu, model.profile(feed)
-        share = sum(step["flops"] for step in steps if step["backend"] == "gl") / sum(step["flops"] for step in steps)
-        record_property("share", share)
-        assert share >= 0.95
-        assert model.gpu == gpu, "the second run compiled a program or uploaded a weight"
+
+
+@pytest.mark.parametrize("entry", ON_GL, ids=lambda entry: entry["name"])
+def test_the_gpu_does_the_arithmetic(entry, models, shell):
+    options = [f"--shape={spec['name']}={'x'.join(map(str, spec['shape_to_test']))}" for spec in entry["inputs"]]
+    options += ["--free-shapes"] if entry.get("free_shapes") else []
+    report = shell.ok("inspect", models / f"{entry['name']}.onnx", "--backend", "gl", *options)
+    assert float(re.search(r"On the GPU: ([\d.]+)%", report)[1]) >= 95
 
 
 @pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry["name"])

@@ -76,6 +76,15 @@ GL_CHECK(views) {
     }
 }
 
+GL_CHECK(flattened_softmax) {
+    for (int i = 0; i < 2; i++) {
+        dia_graph *g = begin_graph(i ? "over two axes" : "over one axis");
+        dia_value *rows = NODE(g, reshape, NULL, floats(g, SHAPE(2, 5, 7)), INTS(g, -1, i ? 35 : 7));
+        dia_graph_output(g, NODE(g, softmax, NULL, rows));
+        CHECK_GRAPH(g, .tolerance = 1e-6);
+    }
+}
+
 GL_CHECK(concat) {
     for (int n = 0; n < 12; n++) {
         int rank = 1 + n % 4, axis = n < 8 ? rank > 1 : rank - 1, count = n == 7 ? 20 : (int)random_int(2, 5);
@@ -169,4 +178,16 @@ GL_CHECK(lost_context) {
         lose_context_after(steps);
         CHECK_GRAPH(g, .tolerance = 2e-6);
     }
+}
+
+GL_CHECK(out_of_memory) {
+    dia_graph *g = begin_mixed_graph("while planning");
+    dia_value *y = NODE(g, resize, DIA_ATTRIBUTES(DIA_TEXT("mode", "linear")), g->outputs[0], NULL, FLOATS(g, 1, 1, 2, 2));
+    dia_value *terms = random_constant(g, DIA_F32, SHAPE(6));
+    y = NODE(g, concat, DIA_ATTRIBUTES(DIA_INT("axis", 1)), y, NODE(g, group_normalization, DIA_ATTRIBUTES(DIA_INT("num_groups", 2)), y, terms, terms));
+    y = NODE(g, conv, DIA_ATTRIBUTES(DIA_INT("group", 2)), y, random_constant(g, DIA_F32, SHAPE(2, 6, 1, 1)));
+    y = NODE(g, softmax, NULL, NODE(g, max_pool, DIA_ATTRIBUTES(LIST("kernel_shape", 2, 2)), y));
+    dia_graph_output(g, NODE(g, matmul, NULL, y, NODE(g, transpose, DIA_ATTRIBUTES(LIST("perm", 1, 0, 3, 2)), y)));
+    starve_planning();
+    CHECK_GRAPH(g, .tolerance = 1e-5);
 }

@@ -14,7 +14,7 @@ enum { MAX_TENSORS = 24, FORCED_LIMIT = 256, TINY_EVERY = 8 };
 
 static dia_gl_device *device;
 static int steps_until_loss = -1, split_steps;
-static bool is_lost;
+static bool is_lost, starves;
 
 /* Software renderers never lose a context, so the linker routes the back end's question through here. */
 bool __real_dia_gl_context_is_lost(dia_gl_context *context);
@@ -171,12 +171,50 @@ static void check_within(const dia_graph *source, const expectation *expected, c
     release_guarded(mark);
 }
 
+void starve_planning(void) {
+    starves = true;
+}
+
+static void *allocate_some(void *left, size_t bytes) {
+    return (*(int64_t *)left)-- > 0 ? malloc(bytes) : NULL;
+}
+
+static void release(void *user, void *block) {
+    (void)user;
+    free(block);
+}
+
+static void check_starved(const dia_graph *source) {
+    dia_tensor types[MAX_TENSORS];
+    for (int i = 0; i < source->input_count; i++)
+        types[i] = source->inputs[i]->tensor;
+    const dia_split *split = NULL;
+    for (int64_t allowed = 0; !split && expect(allowed < 10000, "planning never succeeds"); allowed++) {
+        int64_t left = INT64_MAX;
+        dia_graph *graph = dia_graph_new(&(dia_allocator){allocate_some, release, &left}, NULL);
+        if (!expect(graph, "out of memory"))
+            return;
+        dia_specialise(graph, source, types, NULL);
+        dia_optimise(graph, NULL);
+        left = allowed;
+        split = dia_split_compile(graph, &(dia_gl_target){device, device->abilities.limits, types}, &(dia_cpu_target){tested_kernels(0)});
+        expect(split ? allowed > 0 : graph->status == DIA_ERROR_MEMORY, "after %d allocations: %s", (int)allowed, graph->error.message);
+        dia_split_release(split);
+        dia_graph_free(graph);
+    }
+    for (const dia_gl_weight *weight = device->catalogue.weights; weight; weight = weight->next)
+        expect(!weight->owners, "a weight is still owned");
+}
+
 void check_on_gl(const dia_graph *graph, const expectation *expected, const dia_tensor *inputs,
                  const dia_tensor *right) {
     static int turn;
     if (!device)
         open_device();
     dia_gl_limits own = device->abilities.limits;
+    if (starves)
+        check_starved(graph);
+    starves = false;
     split_steps = 0;
     check_within(graph, expected, inputs, right, own);
     check_within(graph, expected, inputs, right, (dia_gl_limits){FORCED_LIMIT, FORCED_LIMIT, own.lanes});

@@ -22,6 +22,9 @@ void check_on_gl(const dia_graph *graph, const expectation *expected, const dia_
 /* Has the next graph lose its context after so many steps of its first run. That must fail, and the next succeed. */
 void lose_context_after(int steps);
 
+/* Has the next graph planned first with each of its allocations failing in turn. */
+void starve_planning(void);
+
 /* Steps of the latest graph, with the limit at 256, that drew more than one page. */
 int count_split_steps(void);
 
