@@ -1,4 +1,4 @@
-"""How training scales over two ranks of one thread, and what its traffic projects for many machines."""
+"""Training on two ranks of one thread: its speed, its difference from one rank's, and a projection for many."""
 
 import argparse
 import csv
@@ -6,21 +6,23 @@ import math
 import re
 import statistics
 import subprocess
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
 
 import numpy as np
 
-from harness import FOLDER, OURS, option_parser, parse_options
+import diabolo
+from harness import FOLDER, OURS, Array, option_parser, parse_options
 from report import describe_setup, markdown_table
 from training_setup import target_of, training_networks
 from workloads import Network
 
 COMMAND = FOLDER.parent / "diabolo-mpi"
-STEPS, EPOCHS = 4, 4
+STEPS, EPOCHS = 3, 4
+MEMORY = "shared memory"
 TRANSPORTS = {
-    "shared memory": {"btl": "self,vader", "btl_vader_single_copy_mechanism": "none"},
+    MEMORY: {"btl": "self,vader", "btl_vader_single_copy_mechanism": "none"},
     "TCP on loopback": {"btl": "self,tcp", "btl_tcp_if_include": "lo"},
 }
 TRAFFIC = re.compile(r"(\d+) awaited \((\d+) bytes\), (\d+) overlapped \((\d+) bytes\)")
@@ -39,27 +41,52 @@ class Timing:
     traffic: tuple[int, ...]  # awaited collectives and their bytes, overlapped ones and theirs
 
 
-def time_step(network: Network, folder: Path, ranks: int, batch: int, transport: str) -> Timing:
-    """The command's own time for an epoch, with its reading and reporting: the median of all but the first."""
+def train(network: Network, folder: Path, ranks: int, *options: object, transport: str = MEMORY) -> str:
+    """Train on x.npy and y.npy into out.onnx, and give what was printed."""
     settings = TRANSPORTS[transport] | {"pml": "ob1", "oob_tcp_if_include": "lo"}
-    words: list[object] = ["mpirun", "--allow-run-as-root", "--bind-to", "core", "-n", ranks]
+    words: list[object] = ["mpirun", "--allow-run-as-root", "-n", ranks]
+    words += ["--bind-to", "core"] if ranks <= 2 else ["--bind-to", "none", "--oversubscribe"]
     words += [word for setting in settings.items() for word in ("--mca", *setting)]
-    words += [COMMAND, "train", network.path, "--inputs", f"x{batch}.npy", "--targets", f"y{batch}.npy"]
-    words += ["--threads", 1, "--batch-size", batch, "--epochs", EPOCHS, "-o", "out.onnx"]
-    done = subprocess.run(list(map(str, words)), cwd=folder, capture_output=True, text=True)
+    words += [COMMAND, "train", network.path, "--inputs", "x.npy", "--targets", "y.npy", "-o", "out.onnx"]
+    done = subprocess.run(
+        list(map(str, [*words, "--threads", 1, *options])), cwd=folder, capture_output=True, text=True
+    )
     if done.returncode:
         raise SystemExit(done.stderr)
+    return done.stdout
+
+
+def time_step(network: Network, folder: Path, ranks: int, batch: int, transport: str) -> Timing:
+    """The command's own time for an epoch, with its reading and reporting: the median of all but the first."""
+    output = train(network, folder, ranks, "--batch-size", batch, "--epochs", EPOCHS, transport=transport)
     with (folder / "out.log.csv").open() as log:
         seconds = [float(row["seconds"]) for row in csv.DictReader(log)]
-    found = TRAFFIC.search(done.stdout)
+    found = TRAFFIC.search(output)
     return Timing(statistics.median(seconds[1:]) / STEPS, tuple(map(int, found.groups())) if found else ())
 
 
-def save_examples(network: Network, folder: Path, batch: int) -> None:
+def save_examples(network: Network, folder: Path, count: int) -> Path:
+    """A new folder in `folder`."""
     dtype, shape = network.inputs["x"]
-    whole = replace(network, inputs={"x": (dtype, (STEPS * batch, *shape[1:]))})
-    np.save(folder / f"x{batch}.npy", whole.feed()["x"])
-    np.save(folder / f"y{batch}.npy", target_of(whole))
+    whole, folder = replace(network, inputs={"x": (dtype, (count, *shape[1:]))}), Path(mkdtemp(dir=folder))
+    np.save(folder / "x.npy", whole.feed()["x"])
+    np.save(folder / "y.npy", target_of(whole))
+    return folder
+
+
+def agreement(network: Network, scratch: Path) -> list[str]:
+    """Two epochs of seven examples in batches of three, so the last batch leaves ranks empty."""
+    folder = save_examples(network, scratch, 7)
+
+    def trained(ranks: int, *options: str) -> Array:
+        train(network, folder, ranks, "--batch-size", 3, "--epochs", 2, *options)
+        return np.concatenate([values.ravel() for values in diabolo.load(folder / "out.onnx").variables().values()])
+
+    rows = [["largest difference from one rank", "2 ranks", "3 ranks", "1 rank, --no-winograd"]]
+    for rule in (("--optimizer", "sgd"), ("--optimizer", "adam")):
+        alone, others = trained(1, *rule), (trained(2, *rule), trained(3, *rule), trained(1, *rule, "--no-winograd"))
+        rows.append([rule[1], *(f"{np.abs(other - alone).max():.0e}" for other in others)])
+    return [*markdown_table(rows), ""]
 
 
 def efficiency(alone: Timing, traffic: tuple[int, ...], machines: int, link: tuple[float, float]) -> float:
@@ -71,14 +98,12 @@ def efficiency(alone: Timing, traffic: tuple[int, ...], machines: int, link: tup
     return compute / (compute + waiting + max(summing / sums, summing - BACKWARD_SHARE * compute))
 
 
-def measure(network: Network, rounds: int) -> list[str]:
+def measure(network: Network, scratch: Path, rounds: int) -> list[str]:
     shape = network.inputs["x"][1]
-    batch, memory = shape[0], next(iter(TRANSPORTS))
-    runs = [(1, batch, memory), *((2, size, way) for size in (2 * batch, batch) for way in TRANSPORTS)]
-    with tempfile.TemporaryDirectory() as name:
-        for size in (batch, 2 * batch):
-            save_examples(network, Path(name), size)
-        turns = [[time_step(network, Path(name), *run) for run in runs] for _ in range(rounds)]
+    batch = shape[0]
+    runs = [(1, batch, MEMORY), *((2, size, way) for size in (2 * batch, batch) for way in TRANSPORTS)]
+    folders = {size: save_examples(network, scratch, STEPS * size) for size in (batch, 2 * batch)}
+    turns = [[time_step(network, folders[run[1]], *run) for run in runs] for _ in range(rounds)]
     best = [min(timings, key=lambda timing: timing.seconds) for timings in zip(*turns)]
     rows = [["ranks", "batch", "through", "step, ms", "throughput over ranks × one rank's"]]
     for (ranks, size, way), timing in zip(runs, best):
@@ -103,7 +128,8 @@ def measure(network: Network, rounds: int) -> list[str]:
 def main(options: argparse.Namespace) -> None:
     lines = ["; ".join(f"{key}: {value}" for key, value in describe_setup([OURS], options).items()), ""]
     for network in training_networks(options):
-        lines += measure(network, options.rounds)
+        with TemporaryDirectory() as scratch:
+            lines += measure(network, Path(scratch), options.rounds) + agreement(network, Path(scratch))
     print("\n".join(lines))
     options.output.mkdir(parents=True, exist_ok=True)
     (options.output / "ranks.md").write_text("\n".join(lines))

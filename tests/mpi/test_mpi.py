@@ -1,9 +1,11 @@
 """diabolo-mpi does what diabolo does. `make test-mpi` runs these, with the helpers of tests/python on the path."""
 
+import json
 import os
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -157,18 +159,29 @@ def test_a_killed_rank_ends_the_job_which_resumes_on_fewer(shell, job, transport
     launcher = start_training(job, 3, *words, "--epochs", 100000, transport=transport)
     processes = [process_of_rank(launcher, rank) for rank in range(3)]
     os.kill(processes[victim], signal.SIGKILL)
-    status, output, _ = finish(launcher, seconds=30)
-    assert status != 0 and not any(map(is_running, processes))
-    epochs = ("--epochs", output.count("epoch ") + 4)
+    deadline = time.monotonic() + 30
+    assert finish(launcher, seconds=30)[0] != 0
+    while any(map(is_running, processes)):  # The launcher does not wait for those that it has killed.
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    epochs = ("--epochs", checkpoint_steps(shell) // 4 + 2)
     assert "Resuming after step" in job.ok(2, *words, *epochs, transport=transport)
     resumed = outcome(shell)
     shell.ok(*RECIPE, "--optimizer", "sgd", *epochs)
     assert_alike(resumed, outcome(shell))
 
 
+def checkpoint_steps(shell):
+    file = (shell / "state/checkpoint.safetensors").read_bytes()
+    start = 8 + int.from_bytes(file[:8], "little")
+    return int(np.frombuffer(file, "<i8", 1, start + json.loads(file[8:start])["counters"]["data_offsets"][0])[0])
+
+
 def is_running(process):
-    status = Path(f"/proc/{process}/status")
-    return status.exists() and "(zombie)" not in status.read_text()
+    try:
+        return "(zombie)" not in Path(f"/proc/{process}/status").read_text()
+    except OSError:
+        return False
 
 
 def test_a_signal_to_one_rank_stops_all_and_one_process_goes_on(shell, job):
