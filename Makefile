@@ -97,7 +97,7 @@ dist: apt-build apt-dist all $(VENV)/dist.installed
 	rm -rf dist build/dist
 	cd build && cpack -B dist && mkdir ../dist && mv dist/*.deb ../dist
 	$(VENV)/bin/python -m build --outdir build/dist
-	$(VENV)/bin/auditwheel repair --wheel-dir dist build/dist/*.whl
+	PATH="$(abspath $(VENV))/bin:$$PATH" auditwheel repair --wheel-dir dist build/dist/*.whl
 	mv build/dist/*.tar.gz dist
 
 test-dist: dist $(VENV)/test.installed

@@ -125,7 +125,8 @@ def test_takes_arrays_in_any_form(model, rng, form):
 
 def test_the_front_does_not_copy_views():
     terabytes = np.broadcast_to(np.float32(1), (1 << 20, 1 << 20, 16))
-    assert load(make_model(IDENTITY, {"x": terabytes})).plan({"x": terabytes}) >= terabytes.nbytes
+    model = load(make_model(IDENTITY, {"x": terabytes}), max_plan_bytes=terabytes.nbytes)
+    assert model.plan({"x": terabytes}) >= terabytes.nbytes
 
 
 @pytest.mark.parametrize("dtype", [*"?bBhHiIlLqQefd", ml_dtypes.bfloat16])
