@@ -122,6 +122,13 @@ C_SURROUNDINGS = {
         "*(float *)y.data == 2",
     ),
     "layers.md": ("dia_error error; uint64_t seed = 1;", "net"),
+    "mpi.md": (
+        UNET + "MPI_Init(NULL, NULL); MPI_Comm communicator = MPI_COMM_WORLD; int steps = 2, batch_size = 2;"
+        "double loss; dia_optimizer *optimizer = dia_optimizer_new(NULL, &error);\n"
+        "#define inputs(step, first, count) ZEROS(count, 3, 8, 8)\n"
+        "#define targets(step, first, count) ZEROS(count, 2, 8, 8)",
+        "MPI_Finalize() == MPI_SUCCESS && dia_optimizer_steps(optimizer) == steps",
+    ),
     "training-api.md": (
         UNET + "double value; dia_tensor x = ZEROS(2, 3, 8, 8), mask = ZEROS(2, 8, 8);",
         "status == DIA_OK && value > 0",
@@ -137,16 +144,27 @@ C_SURROUNDINGS = {
 }
 
 
-@pytest.mark.parametrize(("page", "blocks"), examples("c", lambda block: "MPI_" not in block))
+@pytest.mark.parametrize(("page", "blocks"), examples("c"))
 def test_c(folder, command, page, blocks):
     for block in blocks:
         if "int main(" not in block:
             before, after = C_SURROUNDINGS[page]
             block = f"{C_HEAD}int main(void) {{\n{before}\n{block}\nreturn !({after});\n}}\n"
+        compiler = ["cc"]
+        if page == "mpi.md":
+            compiler = [
+                "mpicc",
+                "-include",
+                "diabolo/mpi.h",
+                "-Wl,--no-as-needed",
+                command.parent / "libdiabolo-mpi.so",
+            ]
         (folder / "example.c").write_text(block)
         flags = [f"-I{ROOT}/include", str(command.parent / "libdiabolo.so"), f"-Wl,-rpath,{command.parent}"]
         unsanitised = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
-        subprocess.run(["cc", "-std=c11", "-Werror", "example.c", *flags, "-o", "example"], check=True, env=unsanitised)
+        subprocess.run(
+            [*compiler, "-std=c11", "-Werror", "example.c", *flags, "-o", "example"], check=True, env=unsanitised
+        )
         done = subprocess.run("./example", capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, "")
 

@@ -17,6 +17,9 @@ dia_gl_lower_function dia_gl_lower_batch_norm, dia_gl_lower_clip, dia_gl_lower_c
 dia_gl_objection_function dia_gl_conv_objection, dia_gl_gather_objection, dia_gl_pooling_objection,
     dia_gl_remap_objection, dia_gl_resize_objection;
 
+/* Whether some nodes of the operator can run on the GPU. */
+bool dia_gl_has_lowering(const dia_operator *op);
+
 /* The function for the node, or NULL and the reason why it is left to the CPU, which lives as long as the graph. */
 dia_gl_lower_function *dia_gl_find_lowering(dia_gl_lowering *lowering, const dia_node *node, const char **reason);
 

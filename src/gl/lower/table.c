@@ -52,6 +52,10 @@ static entry entry_of(const dia_operator *op) {
     return (entry){op, op->view ? dia_gl_lower_view : NULL};
 }
 
+bool dia_gl_has_lowering(const dia_operator *op) {
+    return entry_of(op).lower != NULL;
+}
+
 /* Half of the capacity is kept for padding. */
 static const char *tensor_objection(dia_gl_lowering *lowering, const dia_tensor *tensor) {
     if (tensor->dtype != DIA_F32) {
@@ -84,7 +88,7 @@ static const char *objection_to(dia_gl_lowering *lowering, const dia_node *node,
         reason = dia_gl_needs_output(node, i) ? tensor_objection(lowering, dia_node_output(node, i)) : NULL;
     for (int i = 0; !reason && node->fusion && i < node->fusion->chain.link_count; i++)
         reason = dia_gl_has_formula(node->fusion->chain.links[i].function) ? NULL : "a gradient has no shader";
-    if (!reason && !found->lower)
+    if (!reason && !dia_gl_has_lowering(node->op))
         return NO_SHADER;
     return reason || !found->objection ? reason : found->objection(node);
 }

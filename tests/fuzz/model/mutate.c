@@ -15,7 +15,8 @@ size_t LLVMFuzzerCustomCrossOver(const uint8_t *data, size_t size, const uint8_t
 
 #define ADDRESS_OF(name) &dia_op_##name,
 static const dia_operator *const OPERATORS[] = {DIA_EACH_OPERATOR(ADDRESS_OF)};
-static const int64_t EDGES[] = {INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, 1 << 16, INT64_C(1) << 32, INT64_C(1) << 62};
+static const int64_t EDGES[] = {INT32_MAX, INT32_MIN,        INT64_MAX,       INT64_MIN,
+                                1 << 16,   INT64_C(1) << 32, INT64_C(1) << 62};
 static const float REALS[] = {0, 0.25F, 0.5F, 1, 1.5F, 2, 3, -1, 1e-30F, 1e30F, __builtin_inff(), __builtin_nanf("")};
 
 typedef struct site {
@@ -56,7 +57,8 @@ static size_t finish(mutator *m, const Onnx__ModelProto *model, uint8_t *out, si
 
 /* The items of a field, which are none if it is absent. */
 static void *items_of(site at, size_t *count) {
-    char *member = (char *)at.message + at.field->offset, *quantifier = (char *)at.message + at.field->quantifier_offset;
+    char *member = (char *)at.message + at.field->offset,
+         *quantifier = (char *)at.message + at.field->quantifier_offset;
     if (at.field->label == PROTOBUF_C_LABEL_REPEATED) {
         *count = *(size_t *)quantifier;
         return *(void **)member;

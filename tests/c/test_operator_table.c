@@ -1,0 +1,63 @@
+/* The manual's table of operators is what the code says. Given a path, this writes the page there instead. */
+
+#include "cpu/lower/lowerings.h"
+#include "gl/lower/lowerings.h"
+#include "ops/ops.h"
+#include "testing.h"
+
+#include <stdio.h>
+
+#define ADDRESS_OF(name) &dia_op_##name,
+static const dia_operator *const OPERATORS[] = {DIA_EACH_OPERATOR(ADDRESS_OF)};
+
+static const char HEAD[] =
+    "# Operators\n\n"
+    "`build/test_operator_table docs/operators.md` writes this page from the code.\n\n"
+    "Each operator runs at every version, on a plain kernel. Constant, and the [old "
+    "operators](onnx.md#old-operator-versions)\n"
+    "that these replace, are read too. `diabolo inspect MODEL --steps` shows which kernel each node gets.\n\n"
+    "- **CPU**: *tuned* has a vector kernel for float32, *fused* also joins the node before it, a *view* moves no "
+    "data,\n"
+    "  and *planned* is computed once, with the plan.\n"
+    "- **GPU**: it has a shader, within [these limits](gpu.md).\n"
+    "- **Gradient**: training passes through it. Results that are not floats need none, and Detach stops it.\n\n"
+    "| Operator | CPU | GPU | Gradient |\n|---|---|---|---|\n";
+
+static const char *cpu_path(const dia_operator *op) {
+    bool inputs_only_shape = op->max_inputs < 8 && op->shape_inputs == (1U << op->max_inputs) - 1;
+    if (op->flags & DIA_READS_ONLY_SHAPES || inputs_only_shape)
+        return "planned";
+    if (op->link || op->view)
+        return op->link ? "fused" : "view";
+    return dia_find_lowering(op) ? "tuned" : "plain";
+}
+
+static void write_page(FILE *page) {
+    fputs(HEAD, page);
+    for (size_t i = 0; i < sizeof OPERATORS / sizeof(void *); i++) {
+        /* Planning turns the one into the other. */
+        const dia_operator *op = OPERATORS[i] == &dia_op_cast_like ? &dia_op_cast : OPERATORS[i];
+        fprintf(page, "| %s | %s | %s | %s |\n", OPERATORS[i]->name, cpu_path(op),
+                op->link || dia_gl_has_lowering(op) ? "yes" : "", op->gradient ? "yes" : "");
+    }
+}
+
+static void the_page_is_current(void **state) {
+    (void)state;
+    static char found[1 << 14], expected[sizeof found];
+    FILE *page = fopen(SOURCE_DIR "/docs/operators.md", "r"), *fresh = fmemopen(expected, sizeof expected - 1, "w");
+    assert_true(page && fresh && fread(found, 1, sizeof found - 1, page) > 0);
+    write_page(fresh);
+    assert_true(fclose(page) == 0 && fclose(fresh) == 0);
+    assert_string_equal(found, expected);
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_page_is_current)};
+    if (argc < 2)
+        return cmocka_run_group_tests(tests, NULL, NULL);
+    FILE *page = fopen(argv[1], "w");
+    if (page)
+        write_page(page);
+    return !page || fclose(page) != 0;
+}
