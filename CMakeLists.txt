@@ -33,6 +33,11 @@ if(DIABOLO_SANITIZE)
     add_link_options(-fsanitize=${DIABOLO_SANITIZE})
 endif()
 
+if(EMSCRIPTEN)
+    include(cmake/web.cmake)
+    return()
+endif()
+
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 

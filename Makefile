@@ -13,6 +13,9 @@
 #   make test-abi   refuses a change that would break a program built against abi/; `make abi` records additions
 #   make test-fuzz  a short, seeded run of each fuzz target; `make fuzz` runs each for FUZZ_SECONDS
 #   make bench      the benchmarks, beside peers from conda-forge and PyPI
+#   make web        the npm package and the page, in build/web; `make serve-web` also serves the page
+#   make test-web   the WebAssembly kernels, and the package and the page in Node and Chromium
+#   make bench-web  WebAssembly and WebGL in Chromium, beside onnxruntime-web
 #   make docs       the C reference, in build/docs
 #   make dist       a .deb, a wheel and a source package, in dist
 #   make install    headers, libraries, the command and the manual, under PREFIX
@@ -59,7 +62,7 @@ test: apt-build apt-mpi apt-test $(VENV)/test.installed
 	$(call ctest,build)
 	$(call pytest,build)
 
-lint: apt-build apt-mpi apt-test docs $(VENV)/test.installed $(VENV)/lint.installed
+lint: apt-build apt-mpi apt-test docs $(VENV)/test.installed $(VENV)/lint.installed lint-js
 	clang-format --dry-run --Werror $(C_FILES)
 	$(VENV)/bin/python scripts/check_includes.py
 	$(VENV)/bin/ruff check
@@ -133,7 +136,9 @@ install: all
 	cmake --install build --prefix "$(PREFIX)"
 
 clean:
-	rm -rf build dist
+	rm -rf build dist js/dist js/node_modules
+
+include js/web.mk
 
 comma := ,
 

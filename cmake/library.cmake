@@ -18,6 +18,10 @@ function(diabolo_instruction_set name)
     target_compile_options(diabolo_${name} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
 endfunction()
 
+if(EMSCRIPTEN)
+    return()
+endif()
+
 set(instruction_sets portable)
 diabolo_instruction_set(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -1,5 +1,7 @@
 # Generates the C reader and writer for ONNX files from the system's copy of the schema.
-pkg_check_modules(protobuf_c REQUIRED IMPORTED_TARGET libprotobuf-c)
+if(NOT TARGET PkgConfig::protobuf_c)
+    pkg_check_modules(protobuf_c REQUIRED IMPORTED_TARGET libprotobuf-c)
+endif()
 find_program(DIABOLO_PROTOC protoc-c REQUIRED)
 find_path(DIABOLO_ONNX_SCHEMA_DIR onnx.proto PATH_SUFFIXES onnx REQUIRED)
 

@@ -58,3 +58,9 @@ foreach(source ${test_programs})
     string(REGEX REPLACE "^test_" "" test_name ${name})
     add_test(NAME ${test_name} COMMAND ${name})
 endforeach()
+
+# Never built here: this gives the browser's C a compile command, for clang-tidy.
+add_library(diabolo_bridge OBJECT EXCLUDE_FROM_ALL js/native/bridge.c)
+target_include_directories(diabolo_bridge PRIVATE include)
+# glibc deprecates mallinfo(), and Emscripten has no other.
+target_compile_options(diabolo_bridge PRIVATE -Wno-deprecated-declarations)

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#ifdef __linux__
 /* Reads the numbers that a small file starts with. What is missing, or is "max", reads as 0. */
 static void read_numbers(const char *path, int64_t *numbers, int count) {
     char line[64] = "";
@@ -31,6 +32,7 @@ static int64_t quota_cpus(void) {
     }
     return time[0] > 0 && time[1] > 0 ? dia_ceil_div(time[0], time[1]) : INT64_MAX;
 }
+#endif
 
 int dia_available_threads(void) {
     int64_t cpus = sysconf(_SC_NPROCESSORS_ONLN);
@@ -38,6 +40,7 @@ int dia_available_threads(void) {
     cpu_set_t allowed;
     if (!sched_getaffinity(0, sizeof allowed, &allowed))
         cpus = CPU_COUNT(&allowed);
+    cpus = dia_min(cpus, quota_cpus());
 #endif
-    return (int)dia_clamp(dia_min(cpus, quota_cpus()), 1, 1024);
+    return (int)dia_clamp(cpus, 1, 1024);
 }

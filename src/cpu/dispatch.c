@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern const dia_kernels dia_kernels_portable, dia_kernels_avx2, dia_kernels_avx512, dia_kernels_neon;
+extern const dia_kernels dia_kernels_portable, dia_kernels_avx2, dia_kernels_avx512, dia_kernels_neon, dia_kernels_wasm;
 
 const dia_kernels *dia_runnable_kernels(int index) {
 #if defined(__x86_64__)
@@ -20,11 +20,16 @@ const dia_kernels *dia_runnable_kernels(int index) {
     if (index == 1)
         return &dia_kernels_neon;
 #endif
+#if defined(__wasm__)
+    /* A module cannot hold code that its engine lacks, so each build has one instruction set. */
+    return index == 0 ? &dia_kernels_wasm : NULL;
+#else
     return index == 0 ? &dia_kernels_portable : NULL;
+#endif
 }
 
 dia_status dia_choose_kernels(const dia_kernels **kernels, dia_error *error) {
-    static const char *const BY_WIDTH[] = {"portable", "neon", "avx2", "avx512"};
+    static const char *const BY_WIDTH[] = {"portable", "wasm", "neon", "avx2", "avx512"};
     const char *cap = getenv("DIABOLO_ISA");
     int next = 0;
     for (int i = 0; i < DIA_COUNT_OF(BY_WIDTH); i++) {

@@ -10,12 +10,17 @@ typedef struct dia_reserve {
     size_t bytes;
 } dia_reserve;
 
+/* Saturates, because a few tensors together can pass a size_t of 32 bits. */
+static inline size_t dia_add_bytes(size_t a, size_t b) {
+    return a > SIZE_MAX - b ? SIZE_MAX : a + b;
+}
+
 static inline dia_status dia_grow(const dia_allocator *allocator, dia_reserve *memory, size_t bytes, dia_error *error) {
     if (memory->data && bytes <= memory->bytes)
         return DIA_OK;
     dia_free(memory->data);
     /* malloc's pages cost nothing until touched, so room to spare lets a larger size keep the warm ones. */
-    size_t roomy = allocator && allocator->allocate ? bytes : bytes + bytes / 2;
+    size_t roomy = allocator && allocator->allocate ? bytes : dia_add_bytes(bytes, bytes / 2);
     *memory = (dia_reserve){dia_alloc(allocator, roomy), roomy};
     if (!memory->data && roomy > bytes)
         *memory = (dia_reserve){dia_alloc(allocator, bytes), bytes};

@@ -106,9 +106,11 @@ dia_status dia_session_plan(dia_session *session, dia_error *error) {
 static size_t memory_needed(const dia_session *session, bool counts_all_outputs) {
     size_t bytes = session->plan->workspace_bytes;
     for (int i = 0; i < session->input_count; i++)
-        bytes += dia_plan_reads_in_place(&session->inputs[i]) ? 0 : dia_slot_bytes(&session->inputs[i]);
+        if (!dia_plan_reads_in_place(&session->inputs[i]))
+            bytes = dia_add_bytes(bytes, dia_slot_bytes(&session->inputs[i]));
     for (int i = 0; i < session->output_count; i++)
-        bytes += session->buffers[i].data && !counts_all_outputs ? 0 : dia_slot_bytes(&session->outputs[i]);
+        if (!session->buffers[i].data || counts_all_outputs)
+            bytes = dia_add_bytes(bytes, dia_slot_bytes(&session->outputs[i]));
     return bytes;
 }
 

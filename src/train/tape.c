@@ -131,7 +131,7 @@ static dia_status bind_inputs(dia_tape *tape, const dia_named_tensor *tensors, s
     for (int i = 0; i < input_count; i++) {
         DIA_TRY(dia_check_input(model, i, &tape->given[i], true, error));
         tape->inputs[i] = staged_form(&tape->given[i], must_copy);
-        bytes += tape->inputs[i].data ? 0 : dia_slot_bytes(&tape->inputs[i]);
+        bytes = dia_add_bytes(bytes, tape->inputs[i].data ? 0 : dia_slot_bytes(&tape->inputs[i]));
     }
     DIA_TRY(dia_grow(model->options.allocator, &tape->staged, bytes, error));
     char *next = tape->staged.data;

@@ -199,7 +199,7 @@ static const dia_kernels *find_runnable(const char *name) {
 }
 
 static void choose_instruction_sets(void) {
-    static const char *const NAMES[] = {"portable", "neon", "avx2", "avx512", "sixteen_lanes"};
+    static const char *const NAMES[] = {"portable", "wasm", "neon", "avx2", "avx512", "sixteen_lanes"};
     for (int i = 0, count = 0; i < DIA_COUNT_OF(NAMES); i++) {
         if (options.isa && strcmp(options.isa, NAMES[i]) != 0)
             continue;

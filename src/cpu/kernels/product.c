@@ -86,8 +86,10 @@ INLINE void run_tiles(strip *s, const int rows, const int vectors) {
 #if REGISTERS >= 32
 #define EACH_TILE(X) X(4, 1) X(8, 1) X(12, 1) X(4, 2) X(8, 2) X(12, 2) X(4, 3) X(8, 3) \
     X(1, 4) X(2, 4) X(3, 4) X(4, 4) X(5, 4) X(6, 4)
-#else
+#elif REGISTERS >= 16
 #define EACH_TILE(X) X(4, 1) X(8, 1) X(12, 1) X(2, 2) X(4, 2) X(5, 2) X(6, 2) X(1, 3) X(2, 3) X(3, 3) X(4, 3)
+#else
+#define EACH_TILE(X) X(4, 1) X(8, 1) X(2, 2) X(4, 2) X(1, 3) X(2, 3) X(3, 3)
 #endif
 
 #define DEFINE_TILE(rows, vectors) \

@@ -1,0 +1,71 @@
+# The engine of the npm package, under Emscripten: `make web` drives it. It is linked twice, as simd.wasm and,
+# for engines that have fused multiply-adds, relaxed.wasm. Both have threads, and also run where none can start.
+set(DIABOLO_PROTOBUF_C_SOURCE "" CACHE PATH "The unpacked source of the protobuf-c that generates the ONNX reader")
+
+set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
+set(CMAKE_C_FLAGS_RELEASE "-Oz -DNDEBUG")
+add_compile_options(-pthread -msimd128)
+add_library(Threads::Threads INTERFACE IMPORTED)
+include(cmake/library.cmake)
+
+add_library(diabolo_protobuf_c STATIC ${DIABOLO_PROTOBUF_C_SOURCE}/protobuf-c/protobuf-c.c)
+target_include_directories(diabolo_protobuf_c SYSTEM PUBLIC ${DIABOLO_PROTOBUF_C_SOURCE})
+target_compile_options(diabolo_protobuf_c PRIVATE -w)
+add_library(PkgConfig::protobuf_c ALIAS diabolo_protobuf_c)
+find_path(DIABOLO_ONNX_SCHEMA_DIR onnx.proto PATHS /usr/include/onnx /usr/local/include/onnx NO_CMAKE_FIND_ROOT_PATH)
+include(cmake/onnx_schema.cmake)
+
+# A page has no use for layers or checkpoint files, and so none for JSON.
+file(GLOB model_sources CONFIGURE_DEPENDS
+     src/onnx/*.c src/runtime/*.c src/gl/*.c src/gl/*/*.c src/image/*.c src/record/*.c src/train/*.c src/data/*.c js/native/*.c)
+list(FILTER model_sources EXCLUDE REGEX "/(context_egl|safetensors)\\.c$")
+add_library(diabolo_models OBJECT ${model_sources})
+target_include_directories(diabolo_models PRIVATE include src)
+target_link_libraries(diabolo_models PRIVATE diabolo_onnx_schema)
+
+# Beside the kernels, these run for each tile or pixel. The rest is compiled for size.
+file(GLOB warm_sources src/cpu/conv/*.c src/cpu/sweep.c src/tensor/*.c src/image/sampler.c src/image/*_tensor.c)
+set_source_files_properties(${warm_sources} PROPERTIES COMPILE_OPTIONS -Os)
+
+set(interface ${PROJECT_SOURCE_DIR}/js/src/worker/engine.ts)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${interface})
+file(READ ${interface} declarations)
+string(REGEX MATCHALL "\n  _[a-z_]+" exports "${declarations}")
+list(TRANSFORM exports STRIP)
+list(JOIN exports "," exports)
+
+# Emscripten would otherwise spend a minute on a C++ library. It asks for a later Binaryen than conda-forge has.
+add_link_options(-sDEFAULT_TO_CXX=0 -Wno-version-check)
+add_link_options(-pthread -sALLOW_MEMORY_GROWTH -Wno-pthreads-mem-growth -sSTACK_SIZE=1MB -sDEFAULT_PTHREAD_STACK_SIZE=1MB)
+
+function(diabolo_engine name)
+    add_library(diabolo_${name} OBJECT ${vector_sources})
+    target_include_directories(diabolo_${name} PRIVATE include src)
+    target_compile_definitions(diabolo_${name} PRIVATE DIA_ISA=wasm DIA_ISA_HEADER="cpu/isa/wasm.h")
+    target_compile_options(diabolo_${name} PRIVATE -O2 -ffp-contract=off -fno-math-errno ${ARGN})
+
+    add_executable(${name})
+    target_link_libraries(${name} PRIVATE diabolo_kernels diabolo_${name} diabolo_models diabolo_onnx_schema)
+    target_link_options(${name} PRIVATE -O2 --no-entry -sEXPORT_ES6 -sENVIRONMENT=web,worker,node -sFILESYSTEM=0
+        -sEXPORTED_FUNCTIONS=${exports} -sEXPORTED_RUNTIME_METHODS=wasmMemory,UTF8ToString,addFunction
+        -sINCOMING_MODULE_JS_API=instantiateWasm,mainScriptUrlOrBlob,wasmMemory -sALLOW_TABLE_GROWTH
+        -sPTHREAD_POOL_SIZE=Module.extraThreads -sMIN_WEBGL_VERSION=2 -sMAX_WEBGL_VERSION=2
+        -sGL_SUPPORT_AUTOMATIC_ENABLE_EXTENSIONS=0 -sGL_ENABLE_GET_PROC_ADDRESS=0)
+
+    if(DIABOLO_TESTS)
+        add_executable(test_${name})
+        target_link_libraries(test_${name} PRIVATE diabolo_kernel_tests diabolo_kernels diabolo_${name})
+        target_link_options(test_${name} PRIVATE -O1 -sENVIRONMENT=node,worker -sEXIT_RUNTIME -sPTHREAD_POOL_SIZE=8)
+        add_test(NAME ${name} COMMAND test_${name})
+    endif()
+endfunction()
+
+if(DIABOLO_TESTS)
+    enable_testing()
+    file(GLOB kernel_test_sources CONFIGURE_DEPENDS tests/kernels/*.c)
+    add_library(diabolo_kernel_tests OBJECT ${kernel_test_sources})
+    target_include_directories(diabolo_kernel_tests PRIVATE include src)
+    target_compile_options(diabolo_kernel_tests PRIVATE -O1)
+endif()
+diabolo_engine(simd)
+diabolo_engine(relaxed -mrelaxed-simd)

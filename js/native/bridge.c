@@ -1,0 +1,81 @@
+#include "bridge.h"
+
+#include <malloc.h>
+
+#define KIND(value)                                                                                                    \
+    _Generic((value), bool : "flag", int64_t : "long", uint64_t : "long", double : "real", const char * : "text",      \
+             default : "word")
+#define FIELD(owner, name) {#owner, #name, KIND((owner){0}.name), offsetof(owner, name), sizeof(owner)},
+/* An array or a struct, which JavaScript sees as its address. */
+#define PLACE(owner, name) {#owner, #name, "place", offsetof(owner, name), sizeof(owner)},
+
+/* clang-format off */
+static const bridge_field FIELDS[] = {
+    FIELD(dia_error, code) PLACE(dia_error, message)
+
+    FIELD(dia_tensor, data) FIELD(dia_tensor, dtype) FIELD(dia_tensor, rank) PLACE(dia_tensor, shape)
+
+    FIELD(dia_named_tensor, name) PLACE(dia_named_tensor, tensor)
+
+    FIELD(dia_model_options, backend) FIELD(dia_model_options, on_warning) FIELD(dia_model_options, threads)
+    FIELD(dia_model_options, free_shapes) FIELD(dia_model_options, winograd)
+
+    FIELD(dia_tensor_info, name) FIELD(dia_tensor_info, dtype) FIELD(dia_tensor_info, rank)
+    PLACE(dia_tensor_info, shape) PLACE(dia_tensor_info, axis_names)
+
+    FIELD(dia_step_info, name) FIELD(dia_step_info, op) FIELD(dia_step_info, fused) FIELD(dia_step_info, backend)
+    FIELD(dia_step_info, kernel) FIELD(dia_step_info, flops) FIELD(dia_step_info, seconds)
+    FIELD(dia_step_info, reason)
+
+    FIELD(dia_gpu_info, name)
+
+    FIELD(dia_image_options, tile) FIELD(dia_image_options, overlap) FIELD(dia_image_options, max_memory)
+
+    PLACE(dia_image_result, tensor) FIELD(dia_image_result, classes)
+
+    FIELD(dia_optimizer_options, learning_rate) FIELD(dia_optimizer_options, weight_decay)
+    FIELD(dia_optimizer_options, momentum) FIELD(dia_optimizer_options, beta1) FIELD(dia_optimizer_options, beta2)
+    FIELD(dia_optimizer_options, epsilon) FIELD(dia_optimizer_options, warmup_steps)
+    FIELD(dia_optimizer_options, total_steps) FIELD(dia_optimizer_options, final_rate)
+    FIELD(dia_optimizer_options, clip_norm)
+
+    FIELD(dia_loss_options, class_axis) FIELD(dia_loss_options, class_weights)
+    FIELD(dia_loss_options, class_weight_count) FIELD(dia_loss_options, ignored_label)
+    FIELD(dia_loss_options, ignores_label)
+
+    FIELD(dia_trainer_options, loss) FIELD(dia_trainer_options, seed)
+
+    FIELD(dia_source, kind)
+
+    FIELD(dia_dataset_options, image) FIELD(dia_dataset_options, loss) FIELD(dia_dataset_options, seed)
+    FIELD(dia_dataset_options, repeats) PLACE(dia_dataset_options, crop) FIELD(dia_dataset_options, noise)
+    FIELD(dia_dataset_options, degradation) PLACE(dia_dataset_options, flips)
+
+    PLACE(dia_dataset_info, samples) PLACE(dia_dataset_info, image)
+
+    FIELD(dia_batch, inputs) FIELD(dia_batch, targets) FIELD(dia_batch, input_count) FIELD(dia_batch, target_count)
+};
+/* clang-format on */
+
+const bridge_field *bridge_field_at(size_t index) {
+    return index < sizeof FIELDS / sizeof *FIELDS ? &FIELDS[index] : NULL;
+}
+
+static dia_tensor *read_example(void *user, int64_t index, dia_error *error) {
+    const dia_tensor *kept = ((dia_tensor **)user)[index];
+    dia_tensor *copy = dia_tensor_new(kept->dtype, kept->rank, kept->shape, error);
+    if (copy && dia_tensor_copy(copy, kept, error) == DIA_OK)
+        return copy;
+    dia_tensor_free(copy);
+    return NULL;
+}
+
+void bridge_source_init(dia_source *source, dia_source_kind kind, dia_tensor **examples) {
+    dia_source_init(source, sizeof *source, kind);
+    source->read = examples ? read_example : NULL;
+    source->user = examples;
+}
+
+size_t bridge_bytes_in_use(void) {
+    return (size_t)mallinfo().uordblks;
+}

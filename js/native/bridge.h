@@ -1,0 +1,23 @@
+#ifndef DIA_JS_BRIDGE_H
+#define DIA_JS_BRIDGE_H
+
+/* What JavaScript needs beside the public functions, which it calls directly. */
+
+#include <diabolo/diabolo.h>
+
+/* Where a public struct keeps a field. JavaScript reads this as five 32-bit words. */
+typedef struct bridge_field {
+    const char *owner, *name, *kind;
+    size_t offset, owner_size;
+} bridge_field;
+
+/* NULL for an index past the last. */
+const bridge_field *bridge_field_at(size_t index);
+
+/* Makes a source that gives copies of `examples`, or with NULL the input pictures.
+ * It is C because all the model's threads read it. */
+void bridge_source_init(dia_source *source, dia_source_kind kind, dia_tensor **examples);
+
+size_t bridge_bytes_in_use(void);
+
+#endif

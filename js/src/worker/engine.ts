@@ -1,0 +1,94 @@
+/** The C library, as WebAssembly. The build exports exactly the functions that are declared here. */
+
+import type { Build } from '../builds.js';
+
+export type Pointer = number;
+type Status = number;
+
+interface Engine {
+  wasmMemory: WebAssembly.Memory;
+  UTF8ToString(text: Pointer): string;
+  addFunction(callback: (...parameters: number[]) => unknown, signature: string): Pointer;
+
+  _malloc: (bytes: number) => Pointer;
+  _free: (block: Pointer) => void;
+  _bridge_field_at: (index: number) => Pointer;
+  _bridge_source_init: (source: Pointer, kind: number, examples: Pointer) => void;
+  _bridge_bytes_in_use: () => number;
+
+  _dia_tensor_new: (dtype: number, rank: number, shape: Pointer, error: Pointer) => Pointer;
+  _dia_tensor_free: (tensor: Pointer) => void;
+
+  _dia_model_options_init: (options: Pointer, size: number) => void;
+  _dia_model_load_memory: (bytes: Pointer, size: number, options: Pointer, error: Pointer) => Pointer;
+  _dia_model_free: (model: Pointer) => void;
+  _dia_model_gpu: (model: Pointer) => Pointer;
+  _dia_model_input: (model: Pointer, index: number) => Pointer;
+  _dia_model_output: (model: Pointer, index: number) => Pointer;
+  _dia_model_variable: (model: Pointer, index: number) => Pointer;
+  _dia_model_read_variable: (model: Pointer, name: Pointer, to: Pointer, error: Pointer) => Status;
+  _dia_model_metadata_key: (model: Pointer, index: number) => Pointer;
+  _dia_model_metadata: (model: Pointer, key: Pointer) => Pointer;
+  _dia_model_set_metadata: (model: Pointer, key: Pointer, value: Pointer, error: Pointer) => Status;
+  _dia_model_save_memory: (model: Pointer, error: Pointer) => Pointer;
+
+  _dia_session_new: (model: Pointer, error: Pointer) => Pointer;
+  _dia_session_free: (session: Pointer) => void;
+  _dia_session_set_input: (session: Pointer, name: Pointer, tensor: Pointer, error: Pointer) => Status;
+  _dia_session_run: (session: Pointer, error: Pointer) => Status;
+  _dia_session_profile: (session: Pointer, error: Pointer) => Status;
+  _dia_session_output: (session: Pointer, index: number) => Pointer;
+  _dia_session_step: (session: Pointer, index: number) => Pointer;
+
+  _dia_image_options_init: (options: Pointer, size: number) => void;
+  _dia_image_options_read_model: (options: Pointer, model: Pointer, error: Pointer) => Status;
+  _dia_image_options_key: (index: number) => Pointer;
+  _dia_image_options_set: (options: Pointer, key: Pointer, text: Pointer, error: Pointer) => Status;
+  _dia_image_options_get: (options: Pointer, key: Pointer, text: Pointer, error: Pointer) => Status;
+  _dia_image_class_color: (index: number) => number;
+  _dia_image_session_new: (model: Pointer, options: Pointer, error: Pointer) => Pointer;
+  _dia_image_session_free: (session: Pointer) => void;
+  _dia_image_session_set_picture: (session: Pointer, name: Pointer, picture: Pointer, error: Pointer) => Status;
+  _dia_image_session_request: (session: Pointer, name: Pointer, form: number, error: Pointer) => Status;
+  _dia_image_session_set_progress: (session: Pointer, callback: Pointer, user: Pointer) => void;
+  _dia_image_session_run: (session: Pointer, error: Pointer) => Status;
+  _dia_image_session_result: (session: Pointer, index: number) => Pointer;
+
+  _dia_optimizer_options_init: (options: Pointer, size: number, kind: number) => void;
+  _dia_optimizer_new: (options: Pointer, error: Pointer) => Pointer;
+  _dia_optimizer_free: (optimizer: Pointer) => void;
+  _dia_loss_options_init: (options: Pointer, size: number, kind: number) => void;
+  _dia_trainer_options_init: (options: Pointer, size: number) => void;
+  _dia_trainer_new: (model: Pointer, optimizer: Pointer, options: Pointer, error: Pointer) => Pointer;
+  _dia_trainer_free: (trainer: Pointer) => void;
+  _dia_trainer_freeze: (trainer: Pointer, pattern: Pointer, isFrozen: boolean, error: Pointer) => Status;
+  _dia_trainer_set_batch_norm: (trainer: Pointer, pattern: Pointer, switches: number, error: Pointer) => Status;
+  _dia_trainer_step: (trainer: Pointer, ...rest: [...Batch, loss: Pointer, error: Pointer]) => Status;
+  _dia_trainer_evaluate: (trainer: Pointer, ...rest: [...Batch, loss: Pointer, error: Pointer]) => Status;
+
+  _dia_dataset_options_init: (options: Pointer, size: number) => void;
+  _dia_dataset_new: (model: Pointer, count: bigint, options: Pointer, error: Pointer) => Pointer;
+  _dia_dataset_free: (dataset: Pointer) => void;
+  _dia_dataset_add_input: (dataset: Pointer, name: Pointer, source: Pointer, error: Pointer) => Status;
+  _dia_dataset_add_target: (dataset: Pointer, name: Pointer, source: Pointer, error: Pointer) => Status;
+  _dia_dataset_prepare: (dataset: Pointer, callback: Pointer, user: Pointer, error: Pointer) => Status;
+  _dia_dataset_describe: (dataset: Pointer) => Pointer;
+  _dia_dataset_batch: (dataset: Pointer, split: number, ...rest: [...Samples, error: Pointer]) => Pointer;
+}
+
+export type Batch = [inputs: Pointer, inputCount: number, targets: Pointer, targetCount: number];
+type Samples = [epoch: bigint, first: bigint, count: bigint];
+
+export let c: Engine;
+
+export async function startEngine({ script, module }: Build, threads: number): Promise<void> {
+  const glue = (await import(/* @vite-ignore */ script)) as { default: (settings: object) => Promise<Engine> };
+  c = await new Promise<Engine>((resolve, reject) => {
+    const instantiateWasm = (imports: WebAssembly.Imports, receive: (...made: object[]) => void): void => {
+      WebAssembly.instantiate(module, imports).then((instance) => receive(instance, module), reject);
+    };
+    // A bundler renames the script, which starts its threads from itself. Node takes no URL there, and needs none.
+    const mainScriptUrlOrBlob = script.startsWith('file:') ? undefined : script;
+    glue.default({ instantiateWasm, mainScriptUrlOrBlob, extraThreads: threads - 1 }).then(resolve, reject);
+  });
+}

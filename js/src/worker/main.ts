@@ -1,0 +1,68 @@
+/** The worker's entry. It does one request at a time. */
+
+import type { Build } from '../builds.js';
+import { DiaboloError, messageOf } from '../error.js';
+import type { Reply, Request } from '../protocol.js';
+import type { LoadOptions } from '../types.js';
+import { datasets, newDataset, stepOnDataset } from './datasets.js';
+import { c, startEngine } from './engine.js';
+import { endRequest } from './heap.js';
+import { freeImageSession, imageValues, runImage } from './images.js';
+import { type Description, freeModel, load, profile, run, save, variables } from './model.js';
+import { beginRequest, port, post } from './replies.js';
+import { learnLayouts } from './structs.js';
+import { evaluate, newTrainer, step, trainers } from './trainers.js';
+
+let buildName = '';
+
+const operations = {
+  async start(build: Build, threads: number): Promise<void> {
+    await startEngine(build, threads);
+    learnLayouts();
+    buildName = build.name;
+  },
+  load: (bytes: Uint8Array, options: LoadOptions & { threads: number }): Description => load(bytes, options, buildName),
+  run,
+  runImage,
+  imageValues,
+  profile,
+  variables,
+  save,
+  memoryInUse: (): number => c._bridge_bytes_in_use(),
+  newTrainer,
+  step,
+  evaluate,
+  freeTrainer: (id: number): void => trainers.free(id),
+  newDataset,
+  stepOnDataset,
+  freeDataset: (id: number): void => datasets.free(id),
+  close(): void {
+    datasets.freeAll();
+    trainers.freeAll();
+    freeImageSession();
+    freeModel();
+  },
+};
+
+export type Operations = typeof operations;
+
+/** A TypeError comes from an argument that is not what its type says. After a trap the engine cannot be trusted. */
+function failure(id: number, thrown: unknown): Reply {
+  const message = messageOf(thrown);
+  if (thrown instanceof DiaboloError) return { kind: 'failure', id, code: thrown.code, message };
+  if (thrown instanceof TypeError && buildName) return { kind: 'failure', id, code: 'argument', message };
+  return { kind: 'failure', id, code: 'stopped', message: `the engine stopped: ${message}` };
+}
+
+async function serve({ id, operation, parameters }: Request): Promise<void> {
+  beginRequest(id);
+  try {
+    const result = (operations[operation as keyof Operations] as (...given: unknown[]) => unknown)(...parameters);
+    post({ kind: 'result', id, result: result instanceof Promise ? await result : result });
+  } catch (thrown) {
+    post(failure(id, thrown));
+  }
+  endRequest();
+}
+
+port.onmessage = (event: MessageEvent<Request>) => void serve(event.data);

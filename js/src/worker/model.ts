@@ -1,0 +1,104 @@
+/** The worker's one model, and its runs on tensors. */
+
+import { DiaboloError, refuseOthers } from '../error.js';
+import type { Backend, Feed, LoadOptions, Step, Tensor, TensorInfo } from '../types.js';
+import { c, type Pointer } from './engine.js';
+import { copyIn, listed, longsAt, NULL, textIn, wordAt } from './heap.js';
+import { post } from './replies.js';
+import { check, make, optionsIn, read } from './structs.js';
+import { freedAfterRequest, newTensor, tensorOut, typeOf } from './tensors.js';
+
+export interface Description {
+  inputs: TensorInfo[];
+  outputs: TensorInfo[];
+  metadata: Record<string, string>;
+  backend: Backend;
+  device: string;
+  threads: number;
+}
+
+export let model: Pointer = NULL;
+export let description: Description;
+let session: Pointer = NULL;
+
+function describeTensor(at: Pointer): TensorInfo {
+  const { name, dtype, rank, shape, axisNames } = read('dia_tensor_info', at);
+  const sizeOrName = (size: number, axis: number): number | string | null =>
+    size >= 0 ? size : c.UTF8ToString(wordAt(axisNames, axis)) || null;
+  return { name, dtype: typeOf(dtype)[0], shape: rank < 0 ? null : longsAt(shape, rank).map(sizeOrName) };
+}
+
+export function load(bytes: Uint8Array, options: LoadOptions & { threads: number }, build: string): Description {
+  const { backend = 'cpu', threads, freeShapes, winograd, ...others } = options;
+  refuseOthers(others);
+  const onWarning = c.addFunction((_, text) => post({ kind: 'warning', message: c.UTF8ToString(text) }), 'vii');
+  const given = { backend, threads, freeShapes, winograd, onWarning };
+  const settings = optionsIn('dia_model_options', c._dia_model_options_init, given);
+  model = make((error) => c._dia_model_load_memory(copyIn(bytes), bytes.length, settings, error));
+  session = make((error) => c._dia_session_new(model, error));
+  const keys = listed((index) => c._dia_model_metadata_key(model, index));
+  const gpu = c._dia_model_gpu(model);
+  return (description = {
+    inputs: listed((index) => c._dia_model_input(model, index)).map(describeTensor),
+    outputs: listed((index) => c._dia_model_output(model, index)).map(describeTensor),
+    metadata: Object.fromEntries(
+      keys.map((key) => [c.UTF8ToString(key), c.UTF8ToString(c._dia_model_metadata(model, key))]),
+    ),
+    backend,
+    device: gpu ? read('dia_gpu_info', gpu).name : `WebAssembly with ${build}`,
+    threads,
+  });
+}
+
+export function freeModel(): void {
+  c._dia_session_free(session);
+  c._dia_model_free(model);
+}
+
+export function entriesOf(what: string, feed: Feed): [string, Feed[string]][] {
+  if (Object.prototype.toString.call(feed) !== '[object Object]')
+    throw new DiaboloError('argument', `the ${what}s must be an object with a tensor for each name`);
+  return Object.entries(feed);
+}
+
+/** Every input is bound anew, because those of the last request are gone. */
+function bind(inputs: Feed): void {
+  for (const [name, given] of entriesOf('input', inputs)) {
+    const tensor = freedAfterRequest(newTensor(`input "${name}"`, given));
+    check((error) => c._dia_session_set_input(session, textIn(name), tensor, error));
+  }
+  const missing = description.inputs.find(({ name }) => !Object.hasOwn(inputs, name));
+  if (missing) throw new DiaboloError('argument', `input "${missing.name}" is missing`);
+}
+
+export function outputsOut(tensorAt: (index: number) => Pointer): Record<string, Tensor> {
+  return Object.fromEntries(description.outputs.map(({ name }, index) => [name, tensorOut(tensorAt(index))]));
+}
+
+export function run(inputs: Feed): Record<string, Tensor> {
+  bind(inputs);
+  check((error) => c._dia_session_run(session, error));
+  return outputsOut((index) => c._dia_session_output(session, index));
+}
+
+export function profile(inputs: Feed): Step[] {
+  bind(inputs);
+  check((error) => c._dia_session_profile(session, error));
+  return listed((index) => c._dia_session_step(session, index)).map((step) => read('dia_step_info', step));
+}
+
+function readVariable(info: Pointer): [string, Tensor] {
+  const { name, dtype, rank, shape } = read('dia_tensor_info', info);
+  const tensor = freedAfterRequest(make((error) => c._dia_tensor_new(dtype, rank, shape, error)));
+  check((error) => c._dia_model_read_variable(model, textIn(name), tensor, error));
+  return [name, tensorOut(tensor)];
+}
+
+export function variables(): Record<string, Tensor> {
+  return Object.fromEntries(listed((index) => c._dia_model_variable(model, index)).map(readVariable));
+}
+
+export function save(): Uint8Array<ArrayBuffer> {
+  const file = freedAfterRequest(make((error) => c._dia_model_save_memory(model, error)));
+  return tensorOut(file).data as Uint8Array<ArrayBuffer>;
+}
