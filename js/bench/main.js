@@ -1,11 +1,13 @@
 /** Times the published picture models in Chromium, beside onnxruntime-web, and prints Markdown tables. */
 
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { cpus } from 'node:os';
 import { resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 
 import { launch, SOFTWARE_GL } from '../rig/chromium.js';
 import { FOLDER, PICTURE_MODELS } from '../rig/published.js';
+import { ModelProto } from '../rig/schema.js';
 import { ISOLATION, serve } from '../rig/server.js';
 
 /** @typedef {import('./engines.js').Contender} Contender */
@@ -30,7 +32,20 @@ const entries = PICTURE_MODELS.filter(
 if (!FOLDER || !entries.length)
   throw new Error('No model to time: DIABOLO_MODELS must name a folder with a models.json');
 
-const server = await serve([resolve(import.meta.dirname, '..'), FOLDER], ISOLATION);
+// The peer's WebGL refuses a free size, even of the batch, so all engines get files that declare the size to test.
+const SIZED = resolve(import.meta.dirname, '../../build/web/models');
+mkdirSync(SIZED, { recursive: true });
+for (const {
+  name,
+  inputs: [input],
+} of entries) {
+  const model = ModelProto.toObject(ModelProto.decode(readFileSync(`${FOLDER}/${name}.onnx`)));
+  const declared = model.graph.input.find((/** @type {{name: string}} */ port) => port.name === input.name);
+  declared.type.tensorType.shape = { dim: input.shape_to_test.map((dimValue) => ({ dimValue })) };
+  writeFileSync(`${SIZED}/${name}.onnx`, ModelProto.encode(ModelProto.fromObject(model)).finish());
+}
+
+const server = await serve([resolve(import.meta.dirname, '..'), SIZED], ISOLATION);
 const browser = await launch(options.gpu ? ['--enable-gpu', '--ignore-gpu-blocklist'] : SOFTWARE_GL);
 
 /** A page of its own, in which `call` runs a function of engines.js. */
@@ -67,7 +82,9 @@ async function race(contenders, entry) {
     if (fault && contender.engine === 'diabolo') process.exitCode = 1;
     lanes.push({ page, fault, best: Infinity });
   }
-  for (let round = 0; round < Number(options.rounds); round++)
+  // Without a rival, one round says enough.
+  const rounds = lanes.some(({ fault }) => fault) ? 1 : Number(options.rounds);
+  for (let round = 0; round < rounds; round++)
     for (const lane of lanes.filter(({ fault }) => !fault))
       lane.best = Math.min(lane.best, await lane.page.call('time', Number(options.seconds)));
   for (const { page } of lanes) await page.close();

@@ -20,7 +20,7 @@ export function drawCurve(losses: number[], steps: number): void {
   );
   const high = losses.reduce((a, b) => Math.max(a, b), 1.01 * low);
   const point = (loss: number, i: number): string => {
-    const x = LEFT + ((RIGHT - LEFT) * i) / Math.max(steps - 1, 1);
+    const x = LEFT + ((RIGHT - LEFT) * i) / Math.max(losses.length - 1, MEAN_STEPS);
     const y = BOTTOM - ((BOTTOM - TOP) * Math.log(Math.max(loss, low) / low)) / Math.log(high / low);
     return `${x.toFixed(1)},${y.toFixed(1)}`;
   };

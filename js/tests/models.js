@@ -4,16 +4,14 @@ import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 
 import * as ort from 'onnxruntime-web';
-import protobuf from 'protobufjs';
 
 import { pattern } from '../rig/numbers.js';
+import { ModelProto } from '../rig/schema.js';
 
 export const ROOT = resolve(import.meta.dirname, '../..');
 export const UPSCALER = `${ROOT}/demo/upscaler.onnx`;
 export const CAT = `${ROOT}/demo/cat.png`;
 export const MARKUP = '<img src=x onerror="document.title=1">';
-
-const ModelProto = protobuf.loadSync('/usr/include/onnx/onnx.proto').lookupType('onnx.ModelProto');
 
 export function port(name, shape, elemType = 1) {
   const dim = shape.map((size) => (typeof size === 'string' ? { dimParam: size } : { dimValue: size }));
