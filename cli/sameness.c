@@ -148,6 +148,6 @@ bool check_same_files(const char *place, const listing *files, unsigned traits, 
     if (!find_stranger(place, files, traits, IDENTITY, &copy, error))
         return false;
     double are_shared = !copy;
-    return dia_ranks_reduce(launch.ranks, &are_shared, 1, DIA_REDUCE_MINIMUM, error) == DIA_OK &&
+    return dia_ranks_reduce(launch.ranks, &are_shared, 1, DIA_COMBINE_MINIMUM, error) == DIA_OK &&
            (are_shared != 0 || check_aspect(place, files, traits, CONTENT, error));
 }

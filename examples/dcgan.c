@@ -40,7 +40,7 @@ static dia_module *make_critic(void) {
 
 static dia_optimizer *make_adam(void) {
     dia_optimizer_options options;
-    dia_optimizer_options_init(&options, sizeof options, DIA_ADAM);
+    dia_optimizer_options_init(&options, sizeof options, DIA_OPTIMIZER_ADAM);
     options.learning_rate = 5e-4;
     options.beta1 = 0.5;
     return need(dia_optimizer_new(&options, &error));
@@ -52,7 +52,7 @@ static dia_tape *judge(dia_module *critic, const dia_tensor *images, float label
     dia_named_tensor gradient = {NULL, dia_tensor_dense(DIA_F32, 2, (int64_t[]){BATCH, 1}, slopes)};
     dia_tensor labels = {&label, DIA_F32, 2, {BATCH, 1}};
     dia_loss_options bce;
-    dia_loss_options_init(&bce, sizeof bce, DIA_BCE);
+    dia_loss_options_init(&bce, sizeof bce, DIA_LOSS_BCE);
     dia_tape *tape = need(dia_module_forward(critic, images, 1, gradients, &error));
     check(dia_loss(&bce, dia_tape_output(tape, 0), &labels, loss, &gradient.tensor, NULL, &error));
     check(dia_tape_backward(tape, &gradient, 1, &error));
@@ -114,14 +114,14 @@ int main(int argc, char **argv) {
     for (int step = 1; step <= steps; step++) {
         double real_loss, fake_loss, generator_loss;
         dia_tensor z = draw_noise(), real = draw_images(images, count);
-        dia_tape *making = need(dia_module_forward(generator, &z, 1, DIA_VARIABLE_GRADIENTS, &error));
+        dia_tape *making = need(dia_module_forward(generator, &z, 1, DIA_GRADIENT_VARIABLES, &error));
         const dia_tensor *fake = dia_tape_output(making, 0);
 
-        dia_tape_free(judge(critic, &real, 1, DIA_VARIABLE_GRADIENTS, &real_loss));
-        dia_tape_free(judge(critic, fake, 0, DIA_VARIABLE_GRADIENTS, &fake_loss));
+        dia_tape_free(judge(critic, &real, 1, DIA_GRADIENT_VARIABLES, &real_loss));
+        dia_tape_free(judge(critic, fake, 0, DIA_GRADIENT_VARIABLES, &fake_loss));
         check(dia_module_update(critic, critic_adam, &error));
 
-        dia_tape *fooling = judge(critic, fake, 1, DIA_INPUT_GRADIENTS, &generator_loss);
+        dia_tape *fooling = judge(critic, fake, 1, DIA_GRADIENT_INPUTS, &generator_loss);
         check(dia_tape_backward(making, &(dia_named_tensor){NULL, *dia_tape_input_gradient(fooling, 0)}, 1, &error));
         check(dia_module_update(generator, generator_adam, &error));
         dia_tape_free(fooling);

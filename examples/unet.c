@@ -81,11 +81,11 @@ int main(int argc, char **argv) {
         return 2;
     }
     dia_optimizer_options adam;
-    dia_optimizer_options_init(&adam, sizeof adam, DIA_ADAM);
+    dia_optimizer_options_init(&adam, sizeof adam, DIA_OPTIMIZER_ADAM);
     adam.learning_rate = 0.01;
     adam.total_steps = count_argument(argc, argv, 2, 500);
     dia_loss_options dice;
-    dia_loss_options_init(&dice, sizeof dice, DIA_DICE);
+    dia_loss_options_init(&dice, sizeof dice, DIA_LOSS_DICE);
     dia_trainer_options options;
     dia_trainer_options_init(&options, sizeof options);
     options.loss = &dice;

@@ -52,7 +52,7 @@ static dia_dataset *make_dataset(dia_model *model, char **paths, int count) {
     dia_dataset_options_init(&options, sizeof options);
     options.degradation = DIA_DEGRADE_DOWNSCALE;
     options.crop[0] = options.crop[1] = CROP;
-    options.flips[0] = true;
+    options.flip[0] = true;
     options.repeats = (STEPS_PER_EPOCH * BATCH + count - 1) / count;
     dia_source pictures, originals;
     dia_source_init(&pictures, sizeof pictures, DIA_SOURCE_PICTURE);
@@ -84,7 +84,7 @@ int main(int argc, char **argv) {
     loop.batch_size = BATCH;
     loop.on_report = report;
     dia_optimizer_options adam;
-    dia_optimizer_options_init(&adam, sizeof adam, DIA_ADAM);
+    dia_optimizer_options_init(&adam, sizeof adam, DIA_OPTIMIZER_ADAM);
     adam.warmup_steps = 100;
     adam.total_steps = loop.epochs * STEPS_PER_EPOCH;
 

@@ -19,7 +19,7 @@ bool claim_checkpoint(training *self, dia_error *error) {
     self->best_path = join_path(settings.checkpoint, "best.onnx");
     if (!is_lead())
         return true;
-    if (is_file(self->state_path) && !settings.resumes)
+    if (is_file(self->state_path) && !settings.resume)
         return fail(error, "%s holds a checkpoint: add --resume to go on from it, or name another folder",
                     settings.checkpoint);
     return make_folder(settings.checkpoint, error) && check_writable(self->state_path, error) &&
@@ -82,13 +82,13 @@ static bool agree_on_terms(training *self, unsigned long model_sum, bool is_resu
         {"--degrade", word(settings.degrade, "none")},
         {"--noise", number(data->noise)},
         {"--flip",
-         format_text("%s vertical, %s horizontal", data->flips[0] ? "with" : "no", data->flips[1] ? "with" : "no")},
-        {"--no-shuffle", word(data->shuffles ? "off" : "on", NULL)},
+         format_text("%s vertical, %s horizontal", data->flip[0] ? "with" : "no", data->flip[1] ? "with" : "no")},
+        {"--no-shuffle", word(data->shuffle ? "off" : "on", NULL)},
         {"--repeat", number(settings.repeats)},
         {"--crop",
          format_text("%" PRId64 "x%" PRId64 "%s", window[0], window[1], self->data.info->is_cropped ? "" : " resized")},
         {"--validation",
-         format_text("%" PRId64 " examples%s", data->validation_count, data->holds_out_last ? " apart" : "")},
+         format_text("%" PRId64 " examples%s", data->validation_count, data->hold_out_last ? " apart" : "")},
         {"the list of targets", list_targets(&self->data)},
         {"the checksum of the model, with --reinit, --classes and the picture options,",
          format_text("%08lx", model_sum)},

@@ -144,7 +144,7 @@ bool run_training(training *self, dia_error *error) {
     options.batch_size = settings.batch_size;
     options.on_report = on_report;
     options.user = self;
-    options.resumes = true;
+    options.resume = true;
     self->first_step = dia_optimizer_steps(self->optimizer);
     self->bar = progress_start(1);
     self->epoch_start = seconds_now();

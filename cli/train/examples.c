@@ -88,7 +88,7 @@ static bool choose_split(examples *self, bool has_targets, dia_error *error) {
     if (isnan(share))
         share = shelves[0].files.count >= FEWEST_FILES_TO_SPLIT ? USUAL_VALIDATION : 0;
     double held_out = !has_targets ? count : share > 0 ? fmax(round(share * count), 1) : 0;
-    self->options.holds_out_last = shelves[1].count > 0;
+    self->options.hold_out_last = shelves[1].count > 0;
     self->options.validation_count = shelves[1].count ? (int64_t)shelves[1].count : (int64_t)held_out;
     return !has_targets || held_out < count ||
            fail(error, "--validation %g leaves none of the %.0f examples to train on", share, count);
@@ -196,7 +196,9 @@ bool prepare_examples(examples *self, dia_model *model, dia_error *error) {
     progress_clear(&bar);
     self->info = dia_dataset_describe(self->dataset);
     const listing *classes = self->feeds[self->feed_count - 1].lender ? &self->feeds->shelves[0].classes : NULL;
-    return ok && together(record_preprocessing(model, &self->info->image, error) &&
+    dia_image_options rules;
+    return ok && together(dia_dataset_read_image_options(self->dataset, &rules, sizeof rules, error) == DIA_OK &&
+                              record_preprocessing(model, &rules, error) &&
                               (!classes || record_classes(model, classes, error)),
                           error);
 }

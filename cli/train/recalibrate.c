@@ -18,12 +18,12 @@ static bool has_statistics(const dia_model *model, const char *path, dia_error *
 
 /* The batches are as equal as can be, since each normalises what the later layers see. */
 static bool observe(dia_trainer *trainer, const examples *data, dia_error *error) {
-    int64_t samples = data->info->samples[DIA_VALIDATION];
+    int64_t samples = data->info->samples[DIA_SPLIT_VALIDATION];
     progress bar = progress_start(1);
     bool ok = true;
     for (int64_t left = (samples - 1) / settings.batch_size + 1, first = 0; ok && left > 0; left--) {
         int64_t count = (samples - first) / left, start, own = dia_ranks_share(launch.ranks, count, &start);
-        const dia_batch *batch = dia_dataset_batch(data->dataset, DIA_VALIDATION, 0, first + start, own, error);
+        const dia_batch *batch = dia_dataset_batch(data->dataset, DIA_SPLIT_VALIDATION, 0, first + start, own, error);
         ok = together(batch != NULL, error) &&
              dia_trainer_observe(trainer, batch->inputs, batch->input_count, error) == DIA_OK;
         first += count;

@@ -21,8 +21,8 @@ training_settings settings = {.rate = NAN,
                               .checkpoint_every = UNSET,
                               .cache = UNSET};
 
-static const char *const losses[] = {[DIA_MSE] = "mse", "l1", "bce", "cross-entropy", "dice"};
-static const char *const optimizers[] = {[DIA_SGD] = "sgd", "adam", "adamw"};
+static const char *const losses[] = {[DIA_LOSS_MSE] = "mse", "l1", "bce", "cross-entropy", "dice"};
+static const char *const optimizers[] = {[DIA_OPTIMIZER_SGD] = "sgd", "adam", "adamw"};
 static const char *const degradations[] = {[DIA_DEGRADE_NOISE] = "noise", "downscale"};
 static const char *const flips[] = {"none", "vertical", "horizontal", "both"}; /* A bit for each axis. */
 static const char *const schedules[] = {"constant", "cosine"};
@@ -110,9 +110,9 @@ static bool check_company(dia_error *error) {
     } rules[] = {
         {!s->output, "-o must name the model to write"},
         {!s->inputs && !(s->degrade && s->targets), "--inputs must name a folder or a .npy file"},
-        {(s->resumes || s->checkpoint_every != UNSET) && !s->checkpoint,
+        {(s->resume || s->checkpoint_every != UNSET) && !s->checkpoint,
          "--resume and --checkpoint-every need --checkpoint"},
-        {!isnan(s->momentum) && CHOICE(optimizers, s->optimizer, DIA_ADAM) != DIA_SGD,
+        {!isnan(s->momentum) && CHOICE(optimizers, s->optimizer, DIA_OPTIMIZER_ADAM) != DIA_OPTIMIZER_SGD,
          "--momentum needs --optimizer sgd"},
         {!isnan(s->noise) && CHOICE(degradations, s->degrade, 0) != DIA_DEGRADE_NOISE, "--noise needs --degrade noise"},
         {s->validation_inputs && !isnan(s->validation), "--validation and --validation-inputs exclude each other"},
@@ -137,7 +137,7 @@ bool check_settings(dia_error *error) {
 
 bool asks_for_regression(void) {
     int kind = CHOICE(losses, settings.loss, 0);
-    return kind == DIA_MSE || kind == DIA_L1;
+    return kind == DIA_LOSS_MSE || kind == DIA_LOSS_L1;
 }
 
 bool asks_for_classes(void) {
@@ -147,8 +147,9 @@ bool asks_for_classes(void) {
 
 dia_loss_options loss_settings(bool has_classes) {
     dia_loss_options loss;
-    dia_loss_options_init(&loss, sizeof loss, CHOICE(losses, settings.loss, has_classes ? DIA_CROSS_ENTROPY : DIA_MSE));
-    loss.ignores_label = settings.ignored_label != UNSET;
+    dia_loss_options_init(&loss, sizeof loss,
+                          CHOICE(losses, settings.loss, has_classes ? DIA_LOSS_CROSS_ENTROPY : DIA_LOSS_MSE));
+    loss.has_ignored_label = settings.ignored_label != UNSET;
     loss.ignored_label = settings.ignored_label;
     if (settings.class_weights)
         parse_class_weights(&loss);
@@ -169,7 +170,7 @@ static double given_or(double value, double otherwise) {
 
 dia_optimizer_options optimizer_settings(int64_t step_count) {
     dia_optimizer_options options;
-    dia_optimizer_options_init(&options, sizeof options, CHOICE(optimizers, settings.optimizer, DIA_ADAM));
+    dia_optimizer_options_init(&options, sizeof options, CHOICE(optimizers, settings.optimizer, DIA_OPTIMIZER_ADAM));
     options.learning_rate = given_or(settings.rate, options.learning_rate);
     options.momentum = given_or(settings.momentum, options.momentum);
     options.weight_decay = given_or(settings.weight_decay, options.weight_decay);
@@ -192,7 +193,7 @@ dia_dataset_options dataset_settings(bool flips_by_default) {
     dia_dataset_options_init(&options, sizeof options);
     options.seed = (uint64_t)settings.seed;
     options.repeats = settings.repeats;
-    options.shuffles = !settings.keeps_order;
+    options.shuffle = !settings.keeps_order;
     options.noise = given_or(settings.noise, options.noise);
     options.degradation = CHOICE(degradations, settings.degrade, DIA_DEGRADE_NONE);
     if (settings.cache != UNSET)
@@ -200,8 +201,8 @@ dia_dataset_options dataset_settings(bool flips_by_default) {
     if (settings.crop)
         parse_crop(options.crop);
     int axes = CHOICE(flips, settings.flip, flips_by_default && !settings.never_flips ? 2 : 0);
-    options.flips[0] = axes & 1;
-    options.flips[1] = axes & 2;
+    options.flip[0] = axes & 1;
+    options.flip[1] = axes & 2;
     return options;
 }
 
@@ -257,7 +258,7 @@ static struct poptOption checkpoint_options[] = {
     {"checkpoint", 0, POPT_ARG_STRING, &settings.checkpoint, 0, "a folder for the state of training", "DIR"},
     {"checkpoint-every", 0, POPT_ARG_INT, &settings.checkpoint_every, 0, "steps (default: each epoch, and each minute)",
      "N"},
-    {"resume", 0, POPT_ARG_NONE, &settings.resumes, 0, "go on from the checkpoint, if there is one"},
+    {"resume", 0, POPT_ARG_NONE, &settings.resume, 0, "go on from the checkpoint, if there is one"},
     POPT_TABLEEND};
 
 struct poptOption train_options[] = {{NULL, 0, POPT_ARG_INCLUDE_TABLE, recalibrate_options},

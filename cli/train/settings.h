@@ -13,7 +13,7 @@ typedef struct training_settings {
     double rate, momentum, weight_decay, clip, noise, validation;
     long long seed, ignored_label;
     int batch_size, epochs, classes, warmup, repeats, checkpoint_every, cache;
-    int resumes, reinitialises, never_flips, keeps_order;
+    int resume, reinitialises, never_flips, keeps_order;
 } training_settings;
 
 enum { UNSET = INT_MIN };

@@ -21,11 +21,11 @@ static bool refresh_model(const training *self, dia_error *error) {
     for (size_t i = self->data.input_count; settings.classes != UNSET && i < self->data.feed_count; i++)
         if (dia_model_set_classes(self->model, self->data.feeds[i].port->name, settings.classes, seed, error) != DIA_OK)
             return fail_about(error, "--classes");
-    return !settings.reinitialises || dia_model_reinitialise(self->model, seed, error) == DIA_OK;
+    return !settings.reinitialises || dia_model_reinitialize(self->model, seed, error) == DIA_OK;
 }
 
 static int64_t steps_per_epoch(const training *self) {
-    return (self->data.info->samples[DIA_TRAINING] + settings.batch_size - 1) / settings.batch_size;
+    return (self->data.info->samples[DIA_SPLIT_TRAINING] + settings.batch_size - 1) / settings.batch_size;
 }
 
 static bool make_trainer(training *self, dia_error *error) {
@@ -34,12 +34,12 @@ static bool make_trainer(training *self, dia_error *error) {
     options.loss = &self->data.loss;
     options.seed = (uint64_t)settings.seed;
     options.ranks = launch.ranks;
-    options.has_local_statistics = keeps_statistics_local();
+    options.local_statistics = keeps_statistics_local();
     self->rule = optimizer_settings(steps_per_epoch(self) * settings.epochs);
     self->optimizer = dia_optimizer_new(&self->rule, error);
     self->trainer = self->optimizer ? dia_trainer_new(self->model, self->optimizer, &options, error) : NULL;
     if (!self->trainer ||
-        (freezes_batch_norm() && dia_trainer_set_batch_norm(self->trainer, NULL, DIA_LEARNS_AFFINE, error) != DIA_OK))
+        (freezes_batch_norm() && dia_trainer_set_batch_norm(self->trainer, NULL, DIA_SWITCH_LEARN, error) != DIA_OK))
         return false;
     for (const char **pattern = settings.freeze; pattern && *pattern; pattern++)
         if (dia_trainer_freeze(self->trainer, *pattern, true, error) != DIA_OK)
@@ -55,7 +55,7 @@ static void print_plan(const training *self) {
     for (size_t i = 0; i < dia_model_variable_count(self->model); i++)
         learned += dia_trainer_learns(self->trainer, i) ? element_count(dia_model_variable(self->model, i)) : 0;
     printf("Training %" PRId64 " parameters on %" PRId64 " examples", learned,
-           info->samples[DIA_TRAINING] / options->repeats);
+           info->samples[DIA_SPLIT_TRAINING] / options->repeats);
     if (options->validation_count)
         printf(" (%" PRId64 " more are held out)", options->validation_count);
     if (info->window[0])

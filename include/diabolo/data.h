@@ -57,9 +57,9 @@ typedef struct dia_dataset_options {
     size_t cache_bytes;           /**< For examples that need not be read again. Default: 32 MiB. */
     double noise;                 /**< The deviation of DIA_DEGRADE_NOISE, in levels of 255. Default: 25. */
     dia_degradation degradation;  /**< Of the first input picture. Default: none. */
-    bool flips[2];                /**< Top to bottom, and left to right, at random. Default: only the second. */
-    bool shuffles;                /**< Default: true. */
-    bool holds_out_last;          /**< Validate on the last examples. Default: false, for some drawn by the seed. */
+    bool flip[2];                 /**< Top to bottom, and left to right, at random. Default: only the second. */
+    bool shuffle;                 /**< Default: true. */
+    bool hold_out_last;           /**< Validate on the last examples. Default: false, for some drawn by the seed. */
     /** They outlive the data set, and share the work of preparing it. Default: NULL, for none. */
     dia_ranks *ranks;
 } dia_dataset_options;
@@ -72,18 +72,17 @@ typedef enum dia_metric {
 } dia_metric;
 
 typedef enum dia_split {
-    DIA_TRAINING = 0,
-    DIA_VALIDATION = 1 /**< Never flipped, and the same in each epoch. Crops lie on a grid over each picture. */
+    DIA_SPLIT_TRAINING = 0,
+    DIA_SPLIT_VALIDATION = 1 /**< Never flipped, and the same in each epoch. Crops lie on a grid over each picture. */
 } dia_split;
 
 typedef struct dia_dataset_info {
-    int64_t samples[2];      /**< In an epoch, for each dia_split. */
-    int64_t window[2];       /**< Height and width of the first input picture in a batch, or 0. */
-    int64_t classes;         /**< Channels of the first target's output, if the loss is about classes; or 0. */
-    uint64_t digest;         /**< Of the content of all examples. */
-    dia_metric metric;       /**< Fits the first target. */
-    dia_image_options image; /**< The rules under which the trained model should run. */
-    bool is_cropped;         /**< The window is a part of a picture, and not the whole resized. */
+    int64_t samples[2]; /**< In an epoch, for each dia_split. */
+    int64_t window[2];  /**< Height and width of the first input picture in a batch, or 0. */
+    int64_t classes;    /**< Channels of the first target's output, if the loss is about classes; or 0. */
+    uint64_t digest;    /**< Of the content of all examples. */
+    dia_metric metric;  /**< Fits the first target. */
+    bool is_cropped;    /**< The window is a part of a picture, and not the whole resized. */
 } dia_dataset_info;
 
 /** Dense tensors, as a trainer takes them. */
@@ -118,6 +117,10 @@ DIA_API dia_status dia_dataset_prepare(dia_dataset *dataset, dia_progress_callba
 /** What preparing found, or NULL before that. */
 DIA_API const dia_dataset_info *dia_dataset_describe(const dia_dataset *dataset);
 
+/** After preparing, fills `options`, of `size` bytes, with the rules under which the trained model should run. */
+DIA_API dia_status dia_dataset_read_image_options(const dia_dataset *dataset, dia_image_options *options, size_t size,
+                                                  dia_error *error);
+
 /** Samples `first` to `first + count - 1` of an epoch, valid until the next batch. Only those are read. */
 DIA_API const dia_batch *dia_dataset_batch(dia_dataset *dataset, dia_split split, int64_t epoch, int64_t first,
                                            int64_t count, dia_error *error);
@@ -148,7 +151,7 @@ typedef struct dia_loop_options {
     void *user;
     /** Go on from the place that the trainer's notes hold, if any, which a checkpoint keeps. It is an
      * error if the examples or the batch size have changed. Default: false. */
-    bool resumes;
+    bool resume;
 } dia_loop_options;
 
 /** Sets the defaults. `size` is `sizeof *options`. */

@@ -9,6 +9,7 @@
  * - A struct that the caller fills and that may grow leads with its size, and has an `_init` that
  *   sets the defaults. Zero never means "default".
  * - A struct that the library hands out by pointer may gain fields at its end.
+ * - A tensor that a call returns as "new" is the caller's to free. Any other pointer is borrowed.
  * - Text is UTF-8.
  */
 #ifndef DIABOLO_DIABOLO_H

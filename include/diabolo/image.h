@@ -23,8 +23,8 @@ typedef enum dia_image_fit {
 /** Where a model's tensor has its channels. */
 typedef enum dia_image_layout {
     DIA_LAYOUT_AUTO = 0, /**< First, unless only the last axis has 1, 3 or 4 positions. */
-    DIA_CHANNELS_FIRST = 1,
-    DIA_CHANNELS_LAST = 2
+    DIA_LAYOUT_FIRST = 1,
+    DIA_LAYOUT_LAST = 2
 } dia_image_layout;
 
 /** The rules between pixels and values. Fill it with dia_image_options_init() first.

@@ -12,11 +12,11 @@
 #include <diabolo/tensor.h>
 
 typedef enum dia_loss_kind {
-    DIA_MSE = 1,
-    DIA_L1 = 2,
-    DIA_BCE = 3,           /**< Binary cross-entropy. */
-    DIA_CROSS_ENTROPY = 4, /**< A sample's weighted sum, over the number of its positions that count. */
-    DIA_DICE = 5           /**< 1 - (2 sum(p t) + 1) / (sum(p) + sum(t) + 1), averaged over the classes. */
+    DIA_LOSS_MSE = 1,
+    DIA_LOSS_L1 = 2,
+    DIA_LOSS_BCE = 3,           /**< Binary cross-entropy. */
+    DIA_LOSS_CROSS_ENTROPY = 4, /**< A sample's weighted sum, over the number of its positions that count. */
+    DIA_LOSS_DICE = 5           /**< 1 - (2 sum(p t) + 1) / (sum(p) + sum(t) + 1), averaged over the classes. */
 } dia_loss_kind;
 
 /** Fill it with dia_loss_options_init() first. */
@@ -28,8 +28,8 @@ typedef struct dia_loss_options {
     int class_axis;
     const float *class_weights; /**< One for each class; copied. Default: NULL, for ones. */
     size_t class_weight_count;
-    int64_t ignored_label; /**< Positions with this target do not count, if `ignores_label`. */
-    bool ignores_label;    /**< Default: false. */
+    int64_t ignored_label;  /**< Positions with this target do not count, if `has_ignored_label`. */
+    bool has_ignored_label; /**< Default: false. */
 } dia_loss_options;
 
 /** Sets the defaults of `kind`. `size` is `sizeof *options`. */

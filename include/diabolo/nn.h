@@ -80,8 +80,9 @@ static inline dia_symbol dia_join(dia_builder *builder, dia_layer_kind kind, dia
 /** One line for a layer, and a tree for a network, with the count of parameters and running statistics. */
 DIA_API const char *dia_module_display(const dia_module *module);
 
-/** A layer's config, or NULL for a network. */
-DIA_API const dia_layer_config *dia_module_config(const dia_module *module);
+/** Fills `config`, of `size` bytes, with a layer's. A network has none, which is an error. */
+DIA_API dia_status dia_module_read_config(const dia_module *module, dia_layer_config *config, size_t size,
+                                          dia_error *error);
 
 /** A layer has "x" or "a" and "b", and "y". */
 DIA_API const char *dia_module_input_name(const dia_module *module, size_t index);

@@ -9,7 +9,11 @@
 /** A rule, a schedule, and what the rule remembers of each variable. It serves one trainer at a time. */
 typedef struct dia_optimizer dia_optimizer;
 
-typedef enum dia_optimizer_kind { DIA_SGD = 1, DIA_ADAM = 2, DIA_ADAMW = 3 } dia_optimizer_kind;
+typedef enum dia_optimizer_kind {
+    DIA_OPTIMIZER_SGD = 1,
+    DIA_OPTIMIZER_ADAM = 2,
+    DIA_OPTIMIZER_ADAMW = 3
+} dia_optimizer_kind;
 
 /** Fill it with dia_optimizer_options_init() first.
  *

@@ -14,11 +14,11 @@
 /** One rank's connection to all the others. */
 typedef struct dia_ranks dia_ranks;
 
-typedef enum dia_reduction {
-    DIA_REDUCE_SUM = 1,
-    DIA_REDUCE_MINIMUM = 2,
-    DIA_REDUCE_MOMENTS = 3 /**< The values are triples, which dia_merge_moments() combines. */
-} dia_reduction;
+typedef enum dia_combination {
+    DIA_COMBINE_SUM = 1,
+    DIA_COMBINE_MINIMUM = 2,
+    DIA_COMBINE_MOMENTS = 3 /**< The values are triples, which dia_merge_moments() combines. */
+} dia_combination;
 
 /** What a dia_ranks has done since it was made. Bytes are those of this rank's operands. */
 typedef struct dia_traffic {
@@ -39,7 +39,7 @@ DIA_API int64_t dia_ranks_share(const dia_ranks *ranks, int64_t total, int64_t *
 DIA_API dia_status dia_ranks_agree(dia_ranks *ranks, dia_status status, dia_error *error);
 
 /** Collective: replaces `count` values by their reduction over all ranks. */
-DIA_API dia_status dia_ranks_reduce(dia_ranks *ranks, double *values, size_t count, dia_reduction how,
+DIA_API dia_status dia_ranks_reduce(dia_ranks *ranks, double *values, size_t count, dia_combination how,
                                     dia_error *error);
 
 /** Collective: copies the bytes of rank `root` to the others. */
@@ -55,7 +55,7 @@ DIA_API void dia_ranks_free(dia_ranks *ranks);
  * @{ */
 
 /** No more sums than this are under way at once. */
-#define DIA_MOST_SUMS 64
+#define DIA_MAX_SUMS 64
 
 /** The collective operations. Fill it with dia_transport_init() first, and give all but `release`.
  *
@@ -66,7 +66,7 @@ typedef struct dia_transport {
     size_t size;
     int index, count; /**< Default: 0 of 1. */
     void *user;
-    dia_status (*reduce)(void *user, double *values, size_t count, dia_reduction how, dia_error *error);
+    dia_status (*reduce)(void *user, double *values, size_t count, dia_combination how, dia_error *error);
     dia_status (*broadcast)(void *user, void *data, size_t bytes, int root, dia_error *error);
     /** Starts to write the sums of all ranks' `own` values, and does not wait for another rank. */
     dia_status (*start_sum)(void *user, const float *own, float *sums, size_t count, dia_error *error);

@@ -31,10 +31,10 @@ typedef struct dia_trainer_options {
     uint64_t seed; /**< For Dropout. Default: 0. */
     /** Each BatchNorm keeps the mode that its node has, without a warning. Default: false, which
      * switches those of an inference file to batch statistics. */
-    bool keeps_modes;
+    bool keep_modes;
     dia_ranks *ranks; /**< They outlive the trainer. Default: NULL, for none. */
     /** Each rank normalises with its own shard's statistics. Default: false, for the whole batch's. */
-    bool has_local_statistics;
+    bool local_statistics;
 } dia_trainer_options;
 
 /** An input, a target or an output's gradient, with any strides. The struct never changes. */
@@ -66,9 +66,9 @@ DIA_API void dia_trainer_free(dia_trainer *trainer);
 DIA_API dia_status dia_trainer_freeze(dia_trainer *trainer, const char *pattern, bool is_frozen, dia_error *error);
 
 typedef enum dia_batch_norm_switch {
-    DIA_USES_BATCH = 1,         /**< Normalise with the batch's statistics, not the stored ones. */
-    DIA_UPDATES_STATISTICS = 2, /**< Move the stored statistics towards the batch's. */
-    DIA_LEARNS_AFFINE = 4       /**< Learn gamma and beta. */
+    DIA_SWITCH_USE_BATCH = 1, /**< Normalise with the batch's statistics, not the stored ones. */
+    DIA_SWITCH_UPDATE = 2,    /**< Move the stored statistics towards the batch's. */
+    DIA_SWITCH_LEARN = 4      /**< Learn gamma and beta. */
 } dia_batch_norm_switch;
 
 /** Sets the three switches, or-ed together, of the BatchNorm nodes that match. NULL is all, if any. */
@@ -124,7 +124,7 @@ DIA_API dia_status dia_trainer_recalibrate(dia_trainer *trainer, dia_error *erro
 /** One forward pass, with all that its backward pass needs, the variables as they stood included. */
 typedef struct dia_tape dia_tape;
 
-typedef enum dia_gradient_kind { DIA_VARIABLE_GRADIENTS = 1, DIA_INPUT_GRADIENTS = 2 } dia_gradient_kind;
+typedef enum dia_gradient_kind { DIA_GRADIENT_VARIABLES = 1, DIA_GRADIENT_INPUTS = 2 } dia_gradient_kind;
 
 /** Runs the model as in training, and updates the running statistics. The inputs are copied.
  *
@@ -183,7 +183,7 @@ DIA_API dia_status dia_trainer_load(dia_trainer *trainer, const char *path, dia_
  * @{ */
 
 /** Draws fresh values for all that can learn, and resets the running statistics. */
-DIA_API dia_status dia_model_reinitialise(dia_model *model, uint64_t seed, dia_error *error);
+DIA_API dia_status dia_model_reinitialize(dia_model *model, uint64_t seed, dia_error *error);
 
 /** Gives the last layer before `output`, or before each output if that is NULL, fresh weights for
  * `classes` outputs. Shapes change, so the model must have no session or trainer yet. */

@@ -41,7 +41,7 @@ static const bridge_field FIELDS[] = {
 
     FIELD(dia_loss_options, class_axis) FIELD(dia_loss_options, class_weights)
     FIELD(dia_loss_options, class_weight_count) FIELD(dia_loss_options, ignored_label)
-    FIELD(dia_loss_options, ignores_label)
+    FIELD(dia_loss_options, has_ignored_label)
 
     FIELD(dia_trainer_options, loss) FIELD(dia_trainer_options, seed)
 

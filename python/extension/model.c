@@ -92,14 +92,14 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject
     return loaded;
 }
 
-static PyObject *reinitialise(py_model *self, PyObject *arguments, PyObject *keywords) {
+static PyObject *reinitialize(py_model *self, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"seed", NULL};
     unsigned long long seed = 0;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|K:reinitialise", names, &seed))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|K:reinitialize", names, &seed))
         return NULL;
     py_call call;
     py_call_begin(&call);
-    return py_call_end(&call, dia_model_reinitialise(self->model, seed, &call.error)) ? Py_NewRef(Py_None) : NULL;
+    return py_call_end(&call, dia_model_reinitialize(self->model, seed, &call.error)) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *read_variable(dia_model *model, const dia_tensor_info *info) {
@@ -171,8 +171,8 @@ static PyMethodDef methods[] = {
      "variables($self, /)\n--\n\nCopies of the weights and statistics, under the file's names."},
     {"set_variable", PY_FUNCTION(set_variable), METH_VARARGS,
      "set_variable($self, name, value, /)\n--\n\nGive a variable new values. Runs under way finish with the old."},
-    {"reinitialise", PY_FUNCTION(reinitialise), METH_VARARGS | METH_KEYWORDS,
-     "reinitialise($self, /, seed=0)\n--\n\nDraw fresh values for all that can learn, and reset the running "
+    {"reinitialize", PY_FUNCTION(reinitialize), METH_VARARGS | METH_KEYWORDS,
+     "reinitialize($self, /, seed=0)\n--\n\nDraw fresh values for all that can learn, and reset the running "
      "statistics."},
     {"set_metadata", PY_FUNCTION(set_metadata), METH_VARARGS,
      "set_metadata($self, key, value, /)\n--\n\nAdd or replace an entry of the metadata."},

@@ -89,7 +89,10 @@ static PyObject *display(py_module *self, PyObject *Py_UNUSED(arguments)) {
 static PyObject *config(py_module *self, PyObject *Py_UNUSED(arguments)) {
     char json[DIA_LAYER_JSON_SIZE];
     dia_error error;
-    dia_status status = dia_layer_config_to_json(dia_module_config(self->module), json, sizeof json, &error);
+    dia_layer_config own;
+    dia_status status = dia_module_read_config(self->module, &own, sizeof own, &error);
+    if (status == DIA_OK)
+        status = dia_layer_config_to_json(&own, json, sizeof json, &error);
     return status == DIA_OK ? py_text(json) : py_raise(&error);
 }
 

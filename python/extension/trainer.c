@@ -17,7 +17,7 @@ static void trainer_dealloc(PyObject *object) {
 
 dia_optimizer *py_optimizer_new(PyObject *fields) {
     dia_optimizer_options o;
-    dia_optimizer_options_init(&o, sizeof o, DIA_SGD);
+    dia_optimizer_options_init(&o, sizeof o, DIA_OPTIMIZER_SGD);
     int kind;
     long long warmup, total;
     if (!PyArg_ParseTuple(fields, "iddd(dd)dLLdd", &kind, &o.learning_rate, &o.weight_decay, &o.momentum, &o.beta1,
@@ -34,24 +34,24 @@ dia_optimizer *py_optimizer_new(PyObject *fields) {
 static bool make_trainer(py_trainer *self, PyObject *fields) {
     dia_loss_options loss;
     dia_trainer_options options;
-    dia_loss_options_init(&loss, sizeof loss, DIA_MSE);
+    dia_loss_options_init(&loss, sizeof loss, DIA_LOSS_MSE);
     dia_trainer_options_init(&options, sizeof options);
-    int kind, ignores_label, keeps_modes;
+    int kind, has_ignored_label, keep_modes;
     long long label;
     unsigned long long seed;
     const char *weights;
     Py_ssize_t weight_bytes;
-    if (!PyArg_ParseTuple(fields, "iiy#pLKp", &kind, &loss.class_axis, &weights, &weight_bytes, &ignores_label, &label,
-                          &seed, &keeps_modes))
+    if (!PyArg_ParseTuple(fields, "iiy#pLKp", &kind, &loss.class_axis, &weights, &weight_bytes, &has_ignored_label,
+                          &label, &seed, &keep_modes))
         return py_blame(DIA_ERROR_ARGUMENT, "loss");
     loss.kind = (dia_loss_kind)kind;
     loss.class_weights = (const float *)weights;
     loss.class_weight_count = (size_t)weight_bytes / sizeof(float);
-    loss.ignores_label = ignores_label;
+    loss.has_ignored_label = has_ignored_label;
     loss.ignored_label = label;
     options.loss = &loss;
     options.seed = seed;
-    options.keeps_modes = keeps_modes;
+    options.keep_modes = keep_modes;
     dia_error error;
     return (self->trainer = dia_trainer_new(self->model->model, self->optimizer, &options, &error)) || py_raise(&error);
 }

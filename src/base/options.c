@@ -26,6 +26,13 @@ dia_status dia_options_read(void *own, size_t own_size, const void *given, const
     return DIA_OK;
 }
 
+dia_status dia_options_write(void *to, size_t size, const void *own, size_t own_size, dia_error *error) {
+    if (!to || size < sizeof size)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "expected a struct to fill, and its size");
+    dia_options_init(to, size, own, own_size);
+    return DIA_OK;
+}
+
 dia_status dia_check_allocator(const dia_allocator *allocator, dia_error *error) {
     if (allocator && (!allocator->allocate || !allocator->release))
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the allocator needs both of its functions");

@@ -11,6 +11,9 @@ void dia_options_init(void *options, size_t size, const void *defaults, size_t o
 /* Lays the caller's struct, which may be NULL, over `own`, which holds the defaults. */
 dia_status dia_options_read(void *own, size_t own_size, const void *given, const char *type_name, dia_error *error);
 
+/* Gives the caller, in `size` bytes, as much of `own` as its build knows. */
+dia_status dia_options_write(void *to, size_t size, const void *own, size_t own_size, dia_error *error);
+
 /* Checks an allocator from a caller, which may be NULL. */
 dia_status dia_check_allocator(const dia_allocator *allocator, dia_error *error);
 

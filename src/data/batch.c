@@ -30,19 +30,19 @@ static dia_random_key stream_of(const dia_dataset *self, int stream, int64_t epo
 
 /* The example at a place in the list that has those for training first, and then those held out. */
 static int64_t listed_example(const dia_dataset *self, int64_t place) {
-    bool is_in_order = self->options.holds_out_last || !self->options.validation_count;
+    bool is_in_order = self->options.hold_out_last || !self->options.validation_count;
     return is_in_order ? place : shuffled(stream_of(self, SPLIT_STREAM, 0), place, self->count);
 }
 
 static dia_draw draw_training(const dia_dataset *self, int64_t epoch, int64_t sample) {
-    if (self->options.shuffles)
-        sample = shuffled(stream_of(self, ORDER_STREAM, epoch), sample, self->info.samples[DIA_TRAINING]);
+    if (self->options.shuffle)
+        sample = shuffled(stream_of(self, ORDER_STREAM, epoch), sample, self->info.samples[DIA_SPLIT_TRAINING]);
     dia_random_key key = dia_random_branch(stream_of(self, TRAINING_STREAM, epoch), (uint64_t)sample);
     dia_draw draw = {listed_example(self, sample % (self->count - self->options.validation_count)),
                      .noise = dia_random_branch(key, 4)};
     for (int axis = 0; axis < 2; axis++) {
         draw.place[axis] = dia_random_uniform(key, (uint64_t)axis);
-        draw.flips[axis] = self->can_flip && self->options.flips[axis] && dia_random_bits(key, 2 + (uint64_t)axis) & 1;
+        draw.flip[axis] = self->can_flip && self->options.flip[axis] && dia_random_bits(key, 2 + (uint64_t)axis) & 1;
     }
     return draw;
 }
@@ -80,8 +80,8 @@ typedef struct batch_request {
 
 static dia_status load_sample(dia_dataset *self, const void *context, int64_t slot, dia_error *error) {
     const batch_request *request = context;
-    dia_draw draw = request->split == DIA_TRAINING ? draw_training(self, request->epoch, request->first + slot)
-                                                   : draw_validation(self, request->first + slot);
+    dia_draw draw = request->split == DIA_SPLIT_TRAINING ? draw_training(self, request->epoch, request->first + slot)
+                                                         : draw_validation(self, request->first + slot);
     dia_cached *place = draw.example < self->cached_count ? &self->cache[draw.example] : NULL;
     dia_item *items = place ? atomic_load(&place->items) : NULL, *none = NULL;
     if (items)
@@ -111,7 +111,7 @@ static dia_status resize_batch(dia_dataset *self, dia_column *column, int64_t co
 dia_status dia_load_batch(dia_dataset *self, dia_split split, int64_t epoch, int64_t first, int64_t count,
                           dia_error *error) {
     DIA_TRY(dia_check_prepared(self, error));
-    int64_t samples = (unsigned)split <= DIA_VALIDATION ? self->info.samples[split] : 0;
+    int64_t samples = (unsigned)split <= DIA_SPLIT_VALIDATION ? self->info.samples[split] : 0;
     if (first < 0 || count < 0 || count > samples - first)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the split has %" PRId64 " samples, not %" PRId64 " from %" PRId64,
                         samples, count, first);

@@ -25,8 +25,8 @@ void dia_dataset_options_init(dia_dataset_options *options, size_t size) {
                                                  .crop = {DIA_FREE, DIA_FREE},
                                                  .cache_bytes = (size_t)32 << 20,
                                                  .noise = 25,
-                                                 .flips = {false, true},
-                                                 .shuffles = true};
+                                                 .flip = {false, true},
+                                                 .shuffle = true};
     dia_options_init(options, size, &defaults, sizeof defaults);
 }
 
@@ -54,10 +54,10 @@ static dia_status set_up(dia_dataset *self, const dia_dataset_options *options, 
     DIA_TRY(dia_options_read(&self->options, sizeof self->options, options, "dia_dataset_options", error));
     DIA_TRY(check_options(&self->options, self->count, error));
     DIA_TRY(dia_read_loss_options(self->options.loss, &self->loss, error));
-    DIA_TRY(dia_image_options_read(&self->info.image, self->options.image, error));
+    DIA_TRY(dia_image_options_read(&self->image, self->options.image, error));
     if (!self->options.image)
-        DIA_TRY(dia_image_options_read_model(&self->info.image, self->model, error));
-    self->info.image.allocator = &self->arena.allocator;
+        DIA_TRY(dia_image_options_read_model(&self->image, self->model, error));
+    self->image.allocator = &self->arena.allocator;
     size_t ports = dia_model_input_count(self->model) + dia_model_output_count(self->model);
     self->columns = DIA_NEW(&self->arena, dia_column, ports);
     self->named = DIA_NEW(&self->arena, dia_named_tensor, ports);
@@ -136,6 +136,14 @@ dia_status dia_dataset_add_target(dia_dataset *dataset, const char *name, const 
 
 const dia_dataset_info *dia_dataset_describe(const dia_dataset *dataset) {
     return dataset && dataset->is_prepared ? &dataset->info : NULL;
+}
+
+dia_status dia_dataset_read_image_options(const dia_dataset *dataset, dia_image_options *options, size_t size,
+                                          dia_error *error) {
+    DIA_TRY(dia_check_prepared(dataset, error));
+    dia_image_options rules = dataset->image;
+    rules.allocator = NULL; /* the data set's own copy would not outlive it */
+    return dia_options_write(options, size, &rules, sizeof rules, error);
 }
 
 dia_status dia_check_prepared(const dia_dataset *self, dia_error *error) {

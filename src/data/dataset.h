@@ -44,6 +44,7 @@ struct dia_dataset {
     int64_t count;
     dia_dataset_options options;
     dia_loss_options loss;
+    dia_image_options image;
     dia_dataset_info info;
     bool is_prepared;
 
@@ -80,7 +81,7 @@ static inline dia_tensor dia_sample_values(const dia_tensor *batch, dia_image_la
 }
 
 static inline bool dia_is_ignored(const dia_dataset *self, double label) {
-    return self->loss.ignores_label && label == (double)self->loss.ignored_label;
+    return self->loss.has_ignored_label && label == (double)self->loss.ignored_label;
 }
 
 /* dataset.c */
@@ -130,7 +131,7 @@ dia_status dia_check_example(const dia_dataset *self, int64_t example, dia_item 
 typedef struct dia_draw {
     int64_t example;
     double place[2]; /* From 0, for the top or left end, to 1. */
-    bool flips[2];
+    bool flip[2];
     dia_random_key noise;
 } dia_draw;
 

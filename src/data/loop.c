@@ -93,7 +93,8 @@ static dia_status take_step(loop *self, dia_error *error) {
     int64_t count = dia_min(place->batch_size, place->samples - place->done);
     dia_ranks *ranks = self->trainer->ranks;
     int64_t first, own = dia_ranks_share(ranks, count, &first);
-    dia_status status = dia_load_batch(self->dataset, DIA_TRAINING, place->epoch, place->done + first, own, error);
+    dia_status status =
+        dia_load_batch(self->dataset, DIA_SPLIT_TRAINING, place->epoch, place->done + first, own, error);
     DIA_TRY(dia_ranks_agree(ranks, status, error));
     const dia_batch *batch = &self->dataset->batch;
     double loss;
@@ -109,7 +110,7 @@ static dia_status end_epoch(loop *self, dia_error *error) {
     loop_place *place = &self->place;
     dia_loop_report report = report_of(self);
     report.ends_epoch = true;
-    if (self->dataset->info.samples[DIA_VALIDATION]) {
+    if (self->dataset->info.samples[DIA_SPLIT_VALIDATION]) {
         DIA_TRY(dia_trainer_validate(self->trainer, self->dataset, place->batch_size, &report.validation_loss,
                                      &report.metric, error));
         if (report.metric > place->best_metric ||
@@ -130,14 +131,14 @@ static dia_status begin(loop *self, const dia_loop_options *given, dia_error *er
     dia_loop_options_init(options, sizeof *options);
     DIA_TRY(dia_options_read(options, sizeof *options, given, "dia_loop_options", error));
     DIA_TRY(dia_check_prepared(self->dataset, error));
-    int64_t samples = self->dataset->info.samples[DIA_TRAINING];
+    int64_t samples = self->dataset->info.samples[DIA_SPLIT_TRAINING];
     if (!samples || !self->dataset->judged)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "training needs a target, and examples not held out");
     if (options->batch_size < 1 || options->epochs < 0 || dia_saturating_mul(options->epochs, samples) == INT64_MAX)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "cannot train for %" PRId64 " epochs in batches of %" PRId64,
                         options->epochs, options->batch_size);
     self->place = (loop_place){self->dataset->info.digest, samples, options->batch_size, .best_metric = -INFINITY};
-    const char *note = options->resumes ? dia_trainer_note(self->trainer, PLACE_NOTE) : NULL;
+    const char *note = options->resume ? dia_trainer_note(self->trainer, PLACE_NOTE) : NULL;
     return note ? read_place(self, note, error) : write_place(self, error);
 }
 

@@ -119,7 +119,7 @@ static dia_status fill_degraded(const dia_dataset *self, const dia_tensor *value
         ok = resample(&arena, &picture, &half, channels, 0, draw->noise);
     }
     ok = ok && resample(&arena, &picture, window, channels, is_noisy ? self->options.noise : 0, draw->noise);
-    dia_status status = ok ? dia_image_to_tensor(values, &picture, &self->info.image, error) : dia_fail_memory(error);
+    dia_status status = ok ? dia_image_to_tensor(values, &picture, &self->image, error) : dia_fail_memory(error);
     dia_arena_clear(&arena);
     return status;
 }
@@ -140,7 +140,7 @@ dia_status dia_fill_picture(const dia_dataset *self, const dia_column *column, c
     const dia_item *item = dia_item_of(self, items, column);
     dia_tensor values = dia_sample_values(&column->batch, column->layout, slot), picture = trimmed(self, item->tensor);
     for (int axis = 0; axis < 2; axis++)
-        if (draw->flips[axis])
+        if (draw->flip[axis])
             dia_narrow(&values, axis, values.shape[axis] - 1, values.shape[axis], -1);
     dia_region region = find_window(self, items, draw);
     if (column == self->lead && self->options.degradation)
@@ -148,13 +148,13 @@ dia_status dia_fill_picture(const dia_dataset *self, const dia_column *column, c
     if (!column->is_target) {
         if (values.shape[DIA_Y] != region.size[DIA_Y] || values.shape[DIA_X] != region.size[DIA_X])
             region = dia_whole_region(values.shape); /* A further input with a fixed size of its own. */
-        return dia_read_region(&values, &picture, &region, &self->info.image, error);
+        return dia_read_region(&values, &picture, &region, &self->image, error);
     }
     region = target_region(column, region, values.shape, dia_is_precut(self, items, column));
     if (column->source.kind == DIA_SOURCE_MASK) {
         fill_mask(self, column, &values, &picture, item->white, &region);
         return DIA_OK;
     }
-    dia_image_options rules = target_rules(self->info.image);
+    dia_image_options rules = target_rules(self->image);
     return dia_read_region(&values, &picture, &region, &rules, error);
 }

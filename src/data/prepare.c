@@ -98,7 +98,7 @@ static dia_status survey_round(dia_dataset *self, survey *pass, int64_t count, d
     memset(pass->findings, 0, values * sizeof *pass->findings);
     int64_t share = dia_ranks_share(ranks, count, &pass->own);
     DIA_TRY(dia_ranks_agree(ranks, dia_for_each_example(self, share, examine, pass, error), error));
-    dia_status status = dia_ranks_reduce(ranks, pass->findings, values, DIA_REDUCE_SUM, error);
+    dia_status status = dia_ranks_reduce(ranks, pass->findings, values, DIA_COMBINE_SUM, error);
     for (int64_t i = 0; status == DIA_OK && i < count; i++)
         status = take_in(self, pass, i, error);
     if (status == DIA_OK && callback && !callback(user, (size_t)(pass->first + count), (size_t)self->count))
@@ -132,10 +132,10 @@ static uint64_t digest_options(const dia_dataset *self) {
                                o->crop[0],
                                o->crop[1],
                                o->degradation,
-                               o->flips[0],
-                               o->flips[1],
-                               o->shuffles,
-                               o->holds_out_last};
+                               o->flip[0],
+                               o->flip[1],
+                               o->shuffle,
+                               o->hold_out_last};
     return dia_digest_bytes(dia_digest_bytes(0, choices, sizeof choices), &o->noise, sizeof o->noise);
 }
 
@@ -143,7 +143,7 @@ static dia_status survey_all(dia_dataset *self, dia_image_session *planner, dia_
                              dia_error *error) {
     dia_ranks *ranks = self->options.ranks;
     double threads = dia_pool_threads(self->pool);
-    DIA_TRY(dia_ranks_reduce(ranks, &threads, 1, DIA_REDUCE_MINIMUM, error));
+    DIA_TRY(dia_ranks_reduce(ranks, &threads, 1, DIA_COMBINE_MINIMUM, error));
     survey pass = {2 * (int64_t)threads * dia_ranks_count(ranks)};
     uint64_t digest = 0;
     DIA_TRY(dia_ranks_agree(ranks, start_survey(self, planner, &pass, &digest, error), error));
@@ -185,24 +185,24 @@ static bool declares_size(const dia_column *input) {
 
 static void describe(dia_dataset *self) {
     dia_dataset_info *info = &self->info;
-    info->samples[DIA_TRAINING] = (self->count - self->options.validation_count) * self->options.repeats;
-    info->samples[DIA_VALIDATION] = self->options.validation_count * self->grid[DIA_Y] * self->grid[DIA_X];
+    info->samples[DIA_SPLIT_TRAINING] = (self->count - self->options.validation_count) * self->options.repeats;
+    info->samples[DIA_SPLIT_VALIDATION] = self->options.validation_count * self->grid[DIA_Y] * self->grid[DIA_X];
     info->is_cropped = self->framing == DIA_CROPPED;
     /* A model that learned from crops must go on seeing pictures at their own scale. */
-    if (info->is_cropped && info->image.fit == DIA_FIT_AUTO && declares_size(self->lead))
-        info->image.fit = DIA_FIT_TILE;
+    if (info->is_cropped && self->image.fit == DIA_FIT_AUTO && declares_size(self->lead))
+        self->image.fit = DIA_FIT_TILE;
     const dia_column *target = self->judged;
     info->classes = target ? target->classes : 0;
     info->metric = !info->classes                                      ? DIA_METRIC_PSNR
                    : dia_tensor_count(&target->output) > info->classes ? DIA_METRIC_IOU
                                                                        : DIA_METRIC_ACCURACY;
     if (target && dia_is_pictured(target))
-        info->image.palette = target->source.kind == DIA_SOURCE_MASK && info->classes == 3;
+        self->image.palette = target->source.kind == DIA_SOURCE_MASK && info->classes == 3;
 }
 
 static dia_status open_planner(dia_dataset *self, dia_image_session **planner, dia_error *error) {
     DIA_TRY(check_columns(self, error));
-    *planner = dia_image_session_new(self->model, &self->info.image, error);
+    *planner = dia_image_session_new(self->model, &self->image, error);
     return *planner ? DIA_OK : DIA_ERROR_MEMORY;
 }
 

@@ -49,7 +49,7 @@ static void paint(const dia_dataset *self, const dia_tensor *cell, const dia_ten
             int64_t row = y * values->shape[DIA_Y] / cell->shape[DIA_Y];
             int64_t column = x * values->shape[DIA_X] / cell->shape[DIA_X];
             uint32_t color = is_mask ? mask_color(self, values, row, column, shown, threshold)
-                                     : picture_color(&self->info.image, values, row, column, shown == INPUT);
+                                     : picture_color(&self->image, values, row, column, shown == INPUT);
             uint8_t *pixel = dia_address(cell, y * cell->strides[DIA_Y] + x * cell->strides[DIA_X]);
             for (int c = 0; c < 3; c++)
                 pixel[c] = (uint8_t)(color >> (16 - 8 * c));
@@ -60,7 +60,7 @@ static dia_status run_samples(dia_trainer *trainer, dia_dataset *self, dia_error
     DIA_TRY(dia_check_prepared(self, error));
     if (!self->judged || !dia_is_pictured(self->judged))
         return dia_fail(error, DIA_ERROR_UNSUPPORTED, "a preview needs targets that are pictures or masks");
-    dia_split split = self->info.samples[DIA_VALIDATION] ? DIA_VALIDATION : DIA_TRAINING;
+    dia_split split = self->info.samples[DIA_SPLIT_VALIDATION] ? DIA_SPLIT_VALIDATION : DIA_SPLIT_TRAINING;
     return dia_evaluate_samples(trainer, self, split, 0, dia_min(self->info.samples[split], MOST_ROWS), NULL, error);
 }
 

@@ -74,7 +74,7 @@ static dia_status shape_tensor_target(const dia_dataset *self, dia_column *colum
     const dia_tensor *output = &column->output;
     int last = output->rank - 1, asked = self->loss.class_axis;
     int axes[] = {asked < 0 ? asked + output->rank : asked ? asked : 1, last};
-    if (output->rank == 4 && dia_guess_layout(4, output->shape, self->info.image.layout) == DIA_CHANNELS_LAST && !asked)
+    if (output->rank == 4 && dia_guess_layout(4, output->shape, self->image.layout) == DIA_LAYOUT_LAST && !asked)
         axes[0] = last;
     dia_tensor target = *output;
     column->class_axis = (int)dia_clamp(axes[0], 0, last);
@@ -93,7 +93,7 @@ static dia_status shape_tensor_target(const dia_dataset *self, dia_column *colum
 }
 
 static dia_status check_batch_axis(const dia_column *column, const dia_tensor *tensor, dia_error *error) {
-    if (tensor->rank == 4 || (column->layout == DIA_CHANNELS_FIRST && tensor->shape[0] == 1))
+    if (tensor->rank == 4 || (column->layout == DIA_LAYOUT_FIRST && tensor->shape[0] == 1))
         return DIA_OK;
     return dia_fail(error, DIA_ERROR_SHAPE, "\"%s\" has shape %s, with no axis for a batch of pictures",
                     column->info->name, dia_shape_of(tensor).text);
@@ -173,7 +173,7 @@ static dia_status plan_window(dia_dataset *self, dia_image_session *planner, con
 
 static dia_framing choose_framing(const dia_dataset *self, const dia_image_session *planner, bool enlarges) {
     bool is_free = dia_is_free(planner, DIA_Y) && dia_is_free(planner, DIA_X);
-    dia_image_fit fit = self->info.image.fit;
+    dia_image_fit fit = self->image.fit;
     if (fit == DIA_FIT_PAD && !is_free)
         return DIA_PADDED;
     if (fit == DIA_FIT_RESIZE || !self->can_flip || !planner->geometry.period)

@@ -56,7 +56,7 @@ static void add_classes(const dia_dataset *self, tally *sums, const dia_tensor *
 
 static double metric_of(const dia_dataset *self, const tally *sums) {
     if (self->info.metric == DIA_METRIC_PSNR) {
-        double peak = self->judged->source.kind == DIA_SOURCE_PICTURE ? 255 / self->info.image.out_scale : 1;
+        double peak = self->judged->source.kind == DIA_SOURCE_PICTURE ? 255 / self->image.out_scale : 1;
         return 10 * log10(peak * peak * sums->elements / sums->squared_error);
     }
     double score = 0, total = 0;
@@ -92,7 +92,7 @@ dia_status dia_evaluate_samples(dia_trainer *trainer, dia_dataset *self, dia_spl
 static dia_status add_batch(dia_trainer *trainer, dia_dataset *self, int64_t first, int64_t count, tally *sums,
                             dia_error *error) {
     double loss;
-    DIA_TRY(dia_evaluate_samples(trainer, self, DIA_VALIDATION, first, count, &loss, error));
+    DIA_TRY(dia_evaluate_samples(trainer, self, DIA_SPLIT_VALIDATION, first, count, &loss, error));
     const dia_tensor *output = dia_trainer_output(trainer, self->judged->port);
     sums->loss += loss * (double)count;
     if (self->info.metric == DIA_METRIC_PSNR)
@@ -104,7 +104,7 @@ static dia_status add_batch(dia_trainer *trainer, dia_dataset *self, int64_t fir
 
 static dia_status add_share(dia_trainer *trainer, dia_dataset *self, int64_t batch_size, tally *sums,
                             dia_error *error) {
-    int64_t first, left = dia_ranks_share(trainer->ranks, self->info.samples[DIA_VALIDATION], &first);
+    int64_t first, left = dia_ranks_share(trainer->ranks, self->info.samples[DIA_SPLIT_VALIDATION], &first);
     int64_t most = (batch_size - 1) / dia_ranks_count(trainer->ranks) + 1;
     for (int64_t count; left > 0; first += count, left -= count)
         DIA_TRY(add_batch(trainer, self, first, count = dia_min(most, left), sums, error));
@@ -114,7 +114,7 @@ static dia_status add_share(dia_trainer *trainer, dia_dataset *self, int64_t bat
 dia_status dia_trainer_validate(dia_trainer *trainer, dia_dataset *dataset, int64_t batch_size, double *loss,
                                 double *metric, dia_error *error) {
     DIA_TRY(dia_check_prepared(dataset, error));
-    int64_t samples = dataset->info.samples[DIA_VALIDATION];
+    int64_t samples = dataset->info.samples[DIA_SPLIT_VALIDATION];
     if (!trainer || !samples || !dataset->judged || batch_size < 1 || !loss || !metric)
         return dia_fail(
             error, DIA_ERROR_ARGUMENT,
@@ -124,7 +124,7 @@ dia_status dia_trainer_validate(dia_trainer *trainer, dia_dataset *dataset, int6
     dia_status status = sums ? add_share(trainer, dataset, batch_size, sums, error) : dia_fail_memory(error);
     status = dia_ranks_agree(trainer->ranks, status, error);
     if (status == DIA_OK)
-        status = dia_ranks_reduce(trainer->ranks, (double *)sums, bytes / sizeof(double), DIA_REDUCE_SUM, error);
+        status = dia_ranks_reduce(trainer->ranks, (double *)sums, bytes / sizeof(double), DIA_COMBINE_SUM, error);
     if (status == DIA_OK && sums) {
         *loss = sums->loss / (double)samples;
         *metric = metric_of(dataset, sums);

@@ -24,7 +24,7 @@ static void find_layout(const dia_image_session *self, dia_image_request *reques
     if ((output->rank != 3 && output->rank != 4) || dia_tensor_count(output) == 0)
         return;
     dia_image_layout same = self->lead->layout;
-    dia_image_layout other = same == DIA_CHANNELS_LAST ? DIA_CHANNELS_FIRST : DIA_CHANNELS_LAST;
+    dia_image_layout other = same == DIA_LAYOUT_LAST ? DIA_LAYOUT_FIRST : DIA_LAYOUT_LAST;
     request->layout = !keeps_proportions(output, same, size) && keeps_proportions(output, other, size) ? other : same;
     dia_tensor values = dia_values_of(self, request);
     bool is_pooled = values.shape[DIA_Y] * values.shape[DIA_X] == 1 && dia_max(size[DIA_Y], size[DIA_X]) > 1;

@@ -43,7 +43,7 @@ static void find_channels(dia_image_session *self, dia_image_input *input) {
     guess.channels = rank_of(input) == 3 ? 1 : counts[0];
     int layouts = self->options.layout == DIA_LAYOUT_AUTO ? 2 : 1;
     for (int i = 0; rank_of(input) == 4 && i < layouts * DIA_COUNT_OF(counts); i++) {
-        input->layout = i < DIA_COUNT_OF(counts) ? guess.layout : DIA_CHANNELS_LAST;
+        input->layout = i < DIA_COUNT_OF(counts) ? guess.layout : DIA_LAYOUT_LAST;
         input->channels = counts[i % DIA_COUNT_OF(counts)];
         find_fixed_sizes(self, input);
         int64_t size[2];

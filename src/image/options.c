@@ -57,7 +57,7 @@ static dia_status check(const dia_image_options *options, dia_error *error) {
     }
     if (!is_finite)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "scale, mean, std, out_scale and out_offset must be finite");
-    if ((unsigned)options->fit > DIA_FIT_TILE || (unsigned)options->layout > DIA_CHANNELS_LAST)
+    if ((unsigned)options->fit > DIA_FIT_TILE || (unsigned)options->layout > DIA_LAYOUT_LAST)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "unknown fit (%d) or layout (%d)", options->fit, options->layout);
     if (options->tile < 8 || options->tile > 1 << 16)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "tile must be from 8 to 65536, not %d", options->tile);

@@ -9,7 +9,7 @@ dia_image_layout dia_guess_layout(int rank, const int64_t *shape, dia_image_layo
     if (layout != DIA_LAYOUT_AUTO)
         return layout;
     bool is_last = !dia_is_channel_count(shape[rank - 3]) && dia_is_channel_count(shape[rank - 1]);
-    return is_last ? DIA_CHANNELS_LAST : DIA_CHANNELS_FIRST;
+    return is_last ? DIA_LAYOUT_LAST : DIA_LAYOUT_FIRST;
 }
 
 dia_tensor dia_first_example(const dia_tensor *tensor, dia_image_layout layout) {
@@ -31,7 +31,7 @@ dia_tensor dia_cropped(const dia_tensor *picture, const int64_t start[2], const 
 dia_status dia_image_view(const dia_tensor *tensor, dia_image_layout layout, int64_t index, dia_tensor *values,
                           dia_error *error) {
     DIA_TRY(dia_check_argument(tensor, "tensor", error));
-    if (!values || (unsigned)layout > DIA_CHANNELS_LAST)
+    if (!values || (unsigned)layout > DIA_LAYOUT_LAST)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the view is NULL, or the layout (%d) is unknown", layout);
     if (tensor->rank != 3 && tensor->rank != 4)
         return dia_fail(error, DIA_ERROR_SHAPE, "a picture's tensor has rank 3 or 4, not shape %s",

@@ -26,7 +26,7 @@ dia_image_layout dia_guess_layout(int rank, const int64_t *shape, dia_image_layo
 
 /* Where DIA_Y, DIA_X or DIA_C lies in a model's tensor of rank 3 or 4. */
 static inline int dia_model_axis(int rank, dia_image_layout layout, int axis) {
-    return rank - 3 + (layout == DIA_CHANNELS_LAST ? axis : (axis + 1) % 3);
+    return rank - 3 + (layout == DIA_LAYOUT_LAST ? axis : (axis + 1) % 3);
 }
 
 /* The first example of a model's tensor as [height, width, channels]. */

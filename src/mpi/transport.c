@@ -15,7 +15,7 @@ typedef struct connection {
     MPI_Comm communicators[COMMUNICATORS];
     MPI_Datatype triple;
     MPI_Op merge;
-    MPI_Request requests[2 * DIA_MOST_SUMS];
+    MPI_Request requests[2 * DIA_MAX_SUMS];
     int request_count;
     int failure; /* the first, after which MPI's state is undefined */
 } connection;
@@ -54,10 +54,10 @@ static void merge(void *lower, void *higher, int *triples, MPI_Datatype *type) {
     dia_merge_moments(lower, higher, (size_t)*triples);
 }
 
-static dia_status reduce(void *user, double *values, size_t count, dia_reduction how, dia_error *error) {
+static dia_status reduce(void *user, double *values, size_t count, dia_combination how, dia_error *error) {
     connection *self = user;
-    bool merges = how == DIA_REDUCE_MOMENTS;
-    MPI_Op op = merges ? self->merge : how == DIA_REDUCE_SUM ? MPI_SUM : MPI_MIN;
+    bool merges = how == DIA_COMBINE_MOMENTS;
+    MPI_Op op = merges ? self->merge : how == DIA_COMBINE_SUM ? MPI_SUM : MPI_MIN;
     size_t width = merges ? 3 : 1;
     for (size_t at = 0; at < count / width; at += LARGEST_PIECE)
         if (!CALL(self, MPI_Allreduce(MPI_IN_PLACE, values + at * width, piece_of(count / width - at),
@@ -78,7 +78,7 @@ static dia_status broadcast(void *user, void *data, size_t bytes, int root, dia_
 static dia_status start_sum(void *user, const float *own, float *sums, size_t count, dia_error *error) {
     connection *self = user;
     for (size_t at = 0; at < count; at += LARGEST_PIECE) {
-        if (self->request_count == 2 * DIA_MOST_SUMS)
+        if (self->request_count == 2 * DIA_MAX_SUMS)
             self->failure = MPI_ERR_COUNT;
         if (!CALL(self, MPI_Iallreduce(own + at, sums + at, piece_of(count - at), MPI_FLOAT, MPI_SUM,
                                        self->communicators[SUMS], &self->requests[self->request_count])))

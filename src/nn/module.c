@@ -3,6 +3,7 @@
 #include "nn/module.h"
 
 #include "base/memory.h"
+#include "base/options.h"
 #include "tensor/view.h"
 
 #include <string.h>
@@ -44,8 +45,10 @@ const char *dia_module_display(const dia_module *module) {
     return module->display;
 }
 
-const dia_layer_config *dia_module_config(const dia_module *module) {
-    return module->config.kind ? &module->config : NULL;
+dia_status dia_module_read_config(const dia_module *module, dia_layer_config *config, size_t size, dia_error *error) {
+    if (!module || !module->config.kind)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "only a layer has a config");
+    return dia_options_write(config, size, &module->config, sizeof module->config, error);
 }
 
 const char *dia_module_input_name(const dia_module *module, size_t index) {

@@ -97,7 +97,7 @@ dia_status dia_block_from(const dia_tensor *from, void **block, dia_error *error
 /* display.c: sets `module->display`, or gives false when memory runs out. */
 bool dia_set_display(dia_module *module);
 
-/* initialise.c: a new block with the entry's first values, or NULL. */
+/* initialize.c: a new block with the entry's first values, or NULL. */
 void *dia_draw_entry(const dia_module_entry *entry);
 
 /* layer.c: appends the layer's nodes, and returns its output. */

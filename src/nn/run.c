@@ -60,7 +60,7 @@ static void set_node_mode(dia_trainer *trainer, const dia_node *node, bool train
         drops->integer = trains;
     for (dia_norm_layer *norm = trainer->norms; norm && norm < trainer->norms + trainer->norm_count; norm++)
         if (norm->node == node) {
-            norm->chosen = DIA_LEARNS_AFFINE | (trains ? DIA_USES_BATCH | DIA_UPDATES_STATISTICS : 0);
+            norm->chosen = DIA_SWITCH_LEARN | (trains ? DIA_SWITCH_USE_BATCH | DIA_SWITCH_UPDATE : 0);
             norm->is_set = true;
         }
 }

@@ -58,7 +58,7 @@ static dia_status begin(dia_trainer *trainer, dia_purpose purpose, const batch *
     if (!tape)
         return DIA_ERROR_MEMORY;
     DIA_TRY(dia_bind_outputs(tape, b->targets, b->target_count, error));
-    return dia_prepare_tape(tape, purpose, purpose == DIA_FOR_LOSS ? DIA_VARIABLE_GRADIENTS : 0, b->inputs,
+    return dia_prepare_tape(tape, purpose, purpose == DIA_FOR_LOSS ? DIA_GRADIENT_VARIABLES : 0, b->inputs,
                             b->input_count, error);
 }
 
@@ -95,8 +95,8 @@ static dia_status start_profile(dia_trainer *trainer, dia_error *error) {
 }
 
 static void finish_profile(dia_trainer *trainer, double loss_seconds, double update_seconds) {
-    static const char *const LOSSES[] = {[DIA_MSE] = "mse", "l1", "bce", "cross-entropy", "dice"};
-    static const char *const OPTIMIZERS[] = {[DIA_SGD] = "sgd", "adam", "adamw"};
+    static const char *const LOSSES[] = {[DIA_LOSS_MSE] = "mse", "l1", "bce", "cross-entropy", "dice"};
+    static const char *const OPTIMIZERS[] = {[DIA_OPTIMIZER_SGD] = "sgd", "adam", "adamw"};
     const dia_cpu_program *program = trainer->own_tape->plan->program;
     dia_step_info *steps = trainer->profile.data, *loss = steps + program->early_steps;
     memmove(loss + 1, loss, (size_t)(program->step_count - program->early_steps) * sizeof *steps);

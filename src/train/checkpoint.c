@@ -36,7 +36,9 @@ const char *dia_trainer_note(const dia_trainer *trainer, const char *key) {
 
 static const char *rule_of(const dia_optimizer *optimizer) {
     static const char *const RULES[] = {"sgd", "sgd with momentum", "adam"};
-    return !optimizer ? "none" : optimizer->options.kind == DIA_ADAMW ? "adamw" : RULES[dia_moment_count(optimizer)];
+    return !optimizer                                       ? "none"
+           : optimizer->options.kind == DIA_OPTIMIZER_ADAMW ? "adamw"
+                                                            : RULES[dia_moment_count(optimizer)];
 }
 
 /* Describes a trainer's state, or with `found` the part of it that a file says it has. */

@@ -29,8 +29,8 @@ static uint64_t digest_model(dia_trainer *trainer) {
 
 static uint64_t digest_options(const dia_trainer *trainer) {
     const dia_loss_options *loss = &trainer->loss;
-    const int64_t choices[] = {(int64_t)trainer->seed, trainer->has_local_statistics, loss->kind, loss->class_axis,
-                               loss->ignores_label ? loss->ignored_label : INT64_MIN};
+    const int64_t choices[] = {(int64_t)trainer->seed, trainer->local_statistics, loss->kind, loss->class_axis,
+                               loss->has_ignored_label ? loss->ignored_label : INT64_MIN};
     uint64_t digest = dia_digest_bytes(0, choices, sizeof choices);
     digest = dia_digest_bytes(digest, loss->class_weights, loss->class_weight_count * sizeof(float));
     if (!trainer->optimizer)
@@ -83,7 +83,7 @@ static dia_status call_roll(dia_trainer *trainer, dia_tape *tape, dia_status sta
                           tape->plan->gradient_bytes + (size_t)result_triples(tape) * TRIPLE * sizeof(double), error);
     own[0] = status == DIA_OK ? (double)tape->samples : -1;
     own[1] = status == DIA_OK ? (double)(uint32_t)tape->plan->signature : 0;
-    DIA_TRY(dia_ranks_reduce(ranks, trainer->roll, count, DIA_REDUCE_SUM, error));
+    DIA_TRY(dia_ranks_reduce(ranks, trainer->roll, count, DIA_COMBINE_SUM, error));
     for (size_t i = 0; i < count; i += 2)
         if (status != DIA_OK || trainer->roll[i] < 0)
             return dia_ranks_agree(ranks, status, error);
@@ -110,7 +110,7 @@ static dia_status meet(dia_tape *tape, const dia_cpu_step *step, dia_status stat
     tape->progress += status == DIA_OK;
     dia_error cause;
     dia_status met = dia_ranks_reduce(tape->trainer->ranks, values, (size_t)meeting->count,
-                                      meeting->are_moments ? DIA_REDUCE_MOMENTS : DIA_REDUCE_SUM, &cause);
+                                      meeting->are_moments ? DIA_COMBINE_MOMENTS : DIA_COMBINE_SUM, &cause);
     return first_of(status, met, &cause, error);
 }
 
@@ -187,7 +187,7 @@ dia_status dia_merge_results(dia_tape *tape, dia_status status, dia_error *error
         move_statistics(tape, loss + TRIPLE, true);
     }
     dia_error cause;
-    status = first_of(status, dia_ranks_reduce(ranks, loss, count, DIA_REDUCE_MOMENTS, &cause), &cause, error);
+    status = first_of(status, dia_ranks_reduce(ranks, loss, count, DIA_COMBINE_MOMENTS, &cause), &cause, error);
     tape->loss = loss[MEAN];
     move_statistics(tape, loss + TRIPLE, false);
     return status;

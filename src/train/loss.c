@@ -33,7 +33,7 @@ typedef struct run {
 } run;
 
 static bool is_dice(const dia_loss_plan *plan) {
-    return plan->options->kind == DIA_DICE;
+    return plan->options->kind == DIA_LOSS_DICE;
 }
 
 static int64_t array_floats(const dia_loss_plan *plan) {
@@ -72,7 +72,7 @@ static const float *position_weights(const dia_loss_plan *plan) {
 }
 
 static double ignored_value(const dia_loss_plan *plan) {
-    return plan->options->ignores_label ? (double)plan->options->ignored_label : NAN;
+    return plan->options->has_ignored_label ? (double)plan->options->ignored_label : NAN;
 }
 
 static void spread_labels(const run *r, int64_t start, int64_t count, float *t, float *w, tally *result) {
@@ -170,7 +170,7 @@ static dia_status run_pass(run *r, bool is_measuring, dia_error *error) {
                         "sample %" PRId64 " of the target holds %g, expected %s from 0 to %" PRId64 "%s",
                         i / plan->pieces, dia_get_real(&r->target, r->tallies[i].fault),
                         plan->has_labels ? "a whole label" : "a value", plan->has_labels ? plan->classes - 1 : 1,
-                        plan->options->ignores_label ? ", or the ignored label" : "");
+                        plan->options->has_ignored_label ? ", or the ignored label" : "");
     }
     return DIA_OK;
 }
@@ -227,7 +227,7 @@ dia_status dia_run_loss(const dia_loss_plan *plan, const dia_loss_job *job, doub
             *loss += conclude_dice(&r, s);
         return job->gradient ? run_pass(&r, false, error) : DIA_OK;
     }
-    if (plan->options->ignores_label && job->gradient) {
+    if (plan->options->has_ignored_label && job->gradient) {
         DIA_TRY(run_pass(&r, true, error));
         for (int64_t s = 0; s < plan->samples; s++)
             r.scales[s] = (float)scale_of(plan, tally_sample(&r, s).counted);

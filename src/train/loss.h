@@ -31,7 +31,7 @@ typedef struct dia_loss_plan {
 dia_status dia_read_loss_options(const dia_loss_options *given, dia_loss_options *options, dia_error *error);
 
 static inline bool dia_is_regression(dia_loss_kind kind) {
-    return kind == DIA_MSE || kind == DIA_L1;
+    return kind == DIA_LOSS_MSE || kind == DIA_LOSS_L1;
 }
 
 /* Checks the target's shape against that of the output. */

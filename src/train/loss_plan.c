@@ -17,13 +17,13 @@ void dia_loss_options_init(dia_loss_options *options, size_t size, dia_loss_kind
 }
 
 dia_status dia_read_loss_options(const dia_loss_options *given, dia_loss_options *options, dia_error *error) {
-    dia_loss_options_init(options, sizeof *options, DIA_MSE);
+    dia_loss_options_init(options, sizeof *options, DIA_LOSS_MSE);
     DIA_TRY(dia_options_read(options, sizeof *options, given, "dia_loss_options", error));
-    if (options->kind < DIA_MSE || options->kind > DIA_DICE)
+    if (options->kind < DIA_LOSS_MSE || options->kind > DIA_LOSS_DICE)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "there is no loss of kind %d", (int)options->kind);
     if (!options->class_weights)
         options->class_weight_count = 0;
-    if (dia_is_regression(options->kind) && (options->class_weight_count || options->ignores_label))
+    if (dia_is_regression(options->kind) && (options->class_weight_count || options->has_ignored_label))
         return dia_fail(error, DIA_ERROR_ARGUMENT,
                         "class weights and an ignored label go with bce, cross-entropy or dice, not with mse or l1");
     bool has_weight = !options->class_weight_count;
@@ -83,10 +83,10 @@ static dia_status check_target(const dia_tensor *output, const dia_tensor *targe
 static dia_loss_formula choose_formula(const dia_loss_plan *plan, dia_squash squash) {
     bool has_softmax = plan->classes > 1 && squash == DIA_SQUASH_SOFTMAX;
     switch (plan->options->kind) {
-    case DIA_MSE: return DIA_LOSS_SQUARED;
-    case DIA_L1: return DIA_LOSS_ABSOLUTE;
-    case DIA_BCE: return has_softmax ? DIA_LOSS_SOFTMAX_BINARY : DIA_LOSS_SIGMOID_BINARY;
-    case DIA_CROSS_ENTROPY: return plan->classes > 1 ? DIA_LOSS_SOFTMAX_ENTROPY : DIA_LOSS_SIGMOID_BINARY;
+    case DIA_LOSS_MSE: return DIA_LOSS_SQUARED;
+    case DIA_LOSS_L1: return DIA_LOSS_ABSOLUTE;
+    case DIA_LOSS_BCE: return has_softmax ? DIA_LOSS_SOFTMAX_BINARY : DIA_LOSS_SIGMOID_BINARY;
+    case DIA_LOSS_CROSS_ENTROPY: return plan->classes > 1 ? DIA_LOSS_SOFTMAX_ENTROPY : DIA_LOSS_SIGMOID_BINARY;
     default:
         return has_softmax || (plan->has_labels && squash == DIA_SQUASH_NONE) ? DIA_LOSS_SOFTMAX_DICE
                                                                               : DIA_LOSS_SIGMOID_DICE;

@@ -84,7 +84,7 @@ static void start_twin(builder *b) {
 static void set_norm_mode(const builder *b, dia_node *pattern, bool uses_batch) {
     dia_graph *graph = b->graph;
     /* One rank looks for a NaN alone. */
-    bool meets = uses_batch && b->trainer->ranks && !b->trainer->has_local_statistics && !b->plan->request.is_probed;
+    bool meets = uses_batch && b->trainer->ranks && !b->trainer->local_statistics && !b->plan->request.is_probed;
     dia_pattern_set(graph, pattern, (dia_attribute)DIA_INT("synchronised", meets));
     dia_pattern_set(graph, pattern, (dia_attribute)DIA_INT("training_mode", uses_batch));
     while (pattern->output_count > 1 &&
@@ -105,11 +105,11 @@ static dia_node *add_norm(builder *b, const dia_node *original, dia_node *patter
     unsigned switches = purpose == DIA_FOR_EVALUATION ? 0 : b->trainer->norms[b->next_norm].switches;
     dia_norm_ports *ports = &b->plan->norms[b->next_norm++];
     *ports = (dia_norm_ports){DIA_NO_PORT, DIA_NO_PORT};
-    set_norm_mode(b, pattern, switches & DIA_USES_BATCH);
+    set_norm_mode(b, pattern, switches & DIA_SWITCH_USE_BATCH);
     dia_node *node = dia_add_copy(&b->copier, original, pattern), *measured = node;
-    if (!node || !(switches & DIA_UPDATES_STATISTICS) || !node->outputs[0] || node->outputs[0]->tensor.data)
+    if (!node || !(switches & DIA_SWITCH_UPDATE) || !node->outputs[0] || node->outputs[0]->tensor.data)
         return node;
-    if (!(switches & DIA_USES_BATCH)) {
+    if (!(switches & DIA_SWITCH_USE_BATCH)) {
         set_norm_mode(b, pattern, true);
         if (!(measured = dia_graph_add(graph, pattern)))
             return NULL;

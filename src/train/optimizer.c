@@ -11,7 +11,7 @@
 void dia_optimizer_options_init(dia_optimizer_options *options, size_t size, dia_optimizer_kind kind) {
     dia_optimizer_options defaults = {.kind = kind,
                                       .learning_rate = 1e-3,
-                                      .weight_decay = kind == DIA_ADAMW ? 0.01 : 0,
+                                      .weight_decay = kind == DIA_OPTIMIZER_ADAMW ? 0.01 : 0,
                                       .beta1 = 0.9,
                                       .beta2 = 0.999,
                                       .epsilon = 1e-8,
@@ -32,9 +32,9 @@ static dia_status check_share(const char *name, double value, dia_error *error) 
 }
 
 static dia_status read_options(const dia_optimizer_options *given, dia_optimizer_options *o, dia_error *error) {
-    dia_optimizer_options_init(o, sizeof *o, DIA_ADAM);
+    dia_optimizer_options_init(o, sizeof *o, DIA_OPTIMIZER_ADAM);
     DIA_TRY(dia_options_read(o, sizeof *o, given, "dia_optimizer_options", error));
-    if (o->kind < DIA_SGD || o->kind > DIA_ADAMW)
+    if (o->kind < DIA_OPTIMIZER_SGD || o->kind > DIA_OPTIMIZER_ADAMW)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "there is no optimiser of kind %d", (int)o->kind);
     DIA_TRY(check_amount("the learning rate", o->learning_rate, error));
     DIA_TRY(check_amount("the final rate", o->final_rate, error));
@@ -121,7 +121,7 @@ dia_status dia_optimizer_serve(dia_optimizer *optimizer, const dia_graph *graph,
 }
 
 int dia_moment_count(const dia_optimizer *optimizer) {
-    return optimizer->options.kind != DIA_SGD ? 2 : optimizer->options.momentum != 0;
+    return optimizer->options.kind != DIA_OPTIMIZER_SGD ? 2 : optimizer->options.momentum != 0;
 }
 
 dia_status dia_reserve_moments(const dia_optimizer *optimizer, dia_moments *moments, const dia_allocator *allocator,
@@ -138,14 +138,14 @@ dia_status dia_reserve_moments(const dia_optimizer *optimizer, dia_moments *mome
 dia_descent dia_next_descent(const dia_optimizer *optimizer, const dia_moments *moments, double norm) {
     const dia_optimizer_options *o = &optimizer->options;
     double rate = dia_optimizer_rate(optimizer), step = (double)moments->steps + 1;
-    bool is_decoupled = o->kind == DIA_ADAMW;
+    bool is_decoupled = o->kind == DIA_OPTIMIZER_ADAMW;
     dia_descent rule = {.scale = (float)fmin(o->clip_norm / (norm + 1e-6), 1),
                         .decay = is_decoupled ? 0 : (float)o->weight_decay,
                         .first_keeps = (float)o->momentum,
                         .first_takes = 1,
                         .shrink = is_decoupled ? (float)(1 - rate * o->weight_decay) : 1,
                         .rate = (float)rate};
-    if (o->kind == DIA_SGD)
+    if (o->kind == DIA_OPTIMIZER_SGD)
         return rule;
     rule.first_keeps = (float)o->beta1;
     rule.first_takes = (float)(1 - o->beta1);

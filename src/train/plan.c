@@ -65,7 +65,7 @@ static void add_backward(const dia_trainer *trainer, dia_train_plan *plan) {
     int **ports = NEW(graph, int *, most);
     if (graph->status != DIA_OK)
         return;
-    for (int k = 0; plan->request.gradients & DIA_VARIABLE_GRADIENTS && k < source->variable_count; k++) {
+    for (int k = 0; plan->request.gradients & DIA_GRADIENT_VARIABLES && k < source->variable_count; k++) {
         int64_t i = trainer->gradient_order ? trainer->gradient_order[k] : k;
         if (trainer->variables[i].learns) {
             wrt[count] = graph->inputs[plan->variables[i].values];
@@ -73,7 +73,7 @@ static void add_backward(const dia_trainer *trainer, dia_train_plan *plan) {
         }
     }
     int first_input = count;
-    for (int i = 0; plan->request.gradients & DIA_INPUT_GRADIENTS && i < source->input_count; i++)
+    for (int i = 0; plan->request.gradients & DIA_GRADIENT_INPUTS && i < source->input_count; i++)
         if (dia_is_float(graph->inputs[i]->tensor.dtype)) {
             wrt[count] = graph->inputs[i];
             ports[count++] = &plan->input_gradients[i];

@@ -98,11 +98,11 @@ static dia_status end(dia_ranks *ranks, const call *c, dia_status status, dia_er
     return status == DIA_OK ? DIA_OK : dia_fail(error, status, "the ranks have lost touch: %s", c->cause.message);
 }
 
-dia_status dia_ranks_reduce(dia_ranks *ranks, double *values, size_t count, dia_reduction how, dia_error *error) {
-    if (how < DIA_REDUCE_SUM || how > DIA_REDUCE_MOMENTS || (count && !values) ||
-        (how == DIA_REDUCE_MOMENTS && count % 3))
+dia_status dia_ranks_reduce(dia_ranks *ranks, double *values, size_t count, dia_combination how, dia_error *error) {
+    if (how < DIA_COMBINE_SUM || how > DIA_COMBINE_MOMENTS || (count && !values) ||
+        (how == DIA_COMBINE_MOMENTS && count % 3))
         return dia_fail(error, DIA_ERROR_ARGUMENT,
-                        "expected a dia_reduction and values, which for moments are triples");
+                        "expected a dia_combination and values, which for moments are triples");
     if (!dia_if_several(ranks) || !count)
         return DIA_OK;
     call c;
@@ -142,7 +142,7 @@ dia_status dia_agree_on_first(dia_ranks *ranks, dia_status status, int progress,
     int count = dia_ranks_count(ranks), index = dia_ranks_index(ranks);
     double least[] = {status == DIA_OK ? INFINITY : (double)progress * count + index,
                       status == DIA_OK ? -INFINITY : -(double)progress};
-    dia_status told = dia_ranks_reduce(ranks, least, 2, DIA_REDUCE_MINIMUM, status == DIA_OK ? error : NULL);
+    dia_status told = dia_ranks_reduce(ranks, least, 2, DIA_COMBINE_MINIMUM, status == DIA_OK ? error : NULL);
     if (told != DIA_OK || isinf(least[FIRST_FAILURE]))
         return status == DIA_OK ? told : status;
     int root = (int)fmod(least[FIRST_FAILURE], count);

@@ -57,7 +57,7 @@ static void find_ready_steps(const dia_train_plan *plan, int *ready) {
 static void fill_buckets(dia_train_plan *plan, int first, int end, const int *ready) {
     for (int port = first; port < end; port++)
         plan->gradient_bytes += dia_slot_bytes(&dia_port(plan, port)->tensor);
-    size_t least = (size_t)dia_max(LEAST_BUCKET_BYTES, (int64_t)plan->gradient_bytes / (DIA_MOST_SUMS / 2));
+    size_t least = (size_t)dia_max(LEAST_BUCKET_BYTES, (int64_t)plan->gradient_bytes / (DIA_MAX_SUMS / 2));
     dia_bucket bucket = {first, first, plan->program->early_steps};
     while (bucket.end_port < end) {
         bucket.ready_steps = (int)dia_max(bucket.ready_steps, ready[bucket.end_port]);
@@ -86,7 +86,7 @@ static uint64_t signature_of(const dia_trainer *trainer, const dia_train_plan *p
 void dia_schedule_exchanges(const dia_trainer *trainer, dia_train_plan *plan) {
     dia_graph *graph = plan->graph;
     int *ready = dia_graph_check(graph, DIA_NEW(&graph->arena, int, dia_port_count(plan)));
-    plan->buckets = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_bucket, DIA_MOST_SUMS));
+    plan->buckets = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_bucket, DIA_MAX_SUMS));
     if (!ready || !plan->buckets)
         return;
     find_ready_steps(plan, ready);

@@ -8,7 +8,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
-enum { TRAINS = DIA_USES_BATCH | DIA_UPDATES_STATISTICS, ALL_SWITCHES = TRAINS | DIA_LEARNS_AFFINE };
+enum { TRAINS = DIA_SWITCH_USE_BATCH | DIA_SWITCH_UPDATE, ALL_SWITCHES = TRAINS | DIA_SWITCH_LEARN };
 
 static bool matches(const char *pattern, const char *name) {
     return !strcmp(pattern, name) || !fnmatch(pattern, name, 0);
@@ -35,9 +35,9 @@ static void trace_marks(const dia_model *model, bool *marks) {
 
 static unsigned switches_in_force(const dia_trainer *trainer, const dia_norm_layer *norm) {
     if (norm->mean < 0)
-        return norm->chosen & ~(unsigned)DIA_UPDATES_STATISTICS;
+        return norm->chosen & ~(unsigned)DIA_SWITCH_UPDATE;
     if (trainer->variables[norm->mean].is_frozen || trainer->variables[norm->variance].is_frozen)
-        return norm->chosen & ~(unsigned)(norm->is_set ? DIA_UPDATES_STATISTICS : TRAINS);
+        return norm->chosen & ~(unsigned)(norm->is_set ? DIA_SWITCH_UPDATE : TRAINS);
     return norm->chosen;
 }
 
@@ -48,7 +48,7 @@ static void apply_selection(dia_trainer *trainer, bool *marks) {
     dia_model_lock(model);
     memset(marks, 0, (size_t)graph->value_count);
     for (int i = 0; i < trainer->norm_count; i++)
-        if (!(trainer->norms[i].chosen & DIA_LEARNS_AFFINE))
+        if (!(trainer->norms[i].chosen & DIA_SWITCH_LEARN))
             mark_inputs(model, trainer->norms[i].node, DIA_BN_MEAN, marks);
     trace_marks(model, marks);
     for (int i = 0; i < trainer->variable_count; i++) {
@@ -60,7 +60,7 @@ static void apply_selection(dia_trainer *trainer, bool *marks) {
     for (int i = 0; i < trainer->norm_count; i++) {
         dia_norm_layer *norm = &trainer->norms[i];
         norm->switches = switches_in_force(trainer, norm);
-        if (norm->switches & DIA_UPDATES_STATISTICS)
+        if (norm->switches & DIA_SWITCH_UPDATE)
             trainer->variables[norm->mean].is_live = trainer->variables[norm->variance].is_live = true;
     }
     dia_drop_plans(trainer);
@@ -79,20 +79,20 @@ static dia_norm_layer describe_norm(const dia_model *model, const dia_node *node
         model->variables[norm.variance].role != DIA_ROLE_STATISTIC)
         norm.mean = norm.variance = -1;
     bool trains = trains_in_file(node) || (!keeps_mode && norm.mean >= 0);
-    norm.chosen = trains ? ALL_SWITCHES : DIA_LEARNS_AFFINE;
+    norm.chosen = trains ? ALL_SWITCHES : DIA_SWITCH_LEARN;
     return norm;
 }
 
 /* In a file that was exported for training, a node in inference mode was frozen on purpose. */
 dia_status dia_select_defaults(dia_trainer *trainer, dia_error *error) {
     const dia_graph *graph = trainer->model->file.graph;
-    bool keeps_modes = trainer->keeps_modes;
+    bool keep_modes = trainer->keep_modes;
     for (int n = 0; n < graph->node_count; n++)
-        keeps_modes |= trains_in_file(graph->nodes[n]);
+        keep_modes |= trains_in_file(graph->nodes[n]);
     for (int n = 0; n < graph->node_count; n++)
         if (graph->nodes[n]->op == &dia_op_batch_normalization &&
             !DIA_APPEND(&trainer->arena, trainer->norms, trainer->norm_count,
-                        describe_norm(trainer->model, graph->nodes[n], keeps_modes)))
+                        describe_norm(trainer->model, graph->nodes[n], keep_modes)))
             return dia_fail_memory(error);
     return dia_select_again(trainer, error);
 }
@@ -106,11 +106,11 @@ dia_status dia_select_again(dia_trainer *trainer, dia_error *error) {
 }
 
 static const char *suspicion(const dia_trainer *trainer, const dia_norm_layer *norm) {
-    if (norm->switches & DIA_UPDATES_STATISTICS && dia_real_attribute(norm->node, "momentum", 0) == 1)
+    if (norm->switches & DIA_SWITCH_UPDATE && dia_real_attribute(norm->node, "momentum", 0) == 1)
         return "has momentum 1, so its running statistics never move";
-    if (norm->chosen & DIA_UPDATES_STATISTICS && norm->mean < 0)
+    if (norm->chosen & DIA_SWITCH_UPDATE && norm->mean < 0)
         return "cannot update its running statistics: they are computed in the graph, or shared with other tensors";
-    if (norm->is_set || trainer->keeps_modes || norm->chosen & DIA_USES_BATCH)
+    if (norm->is_set || trainer->keep_modes || norm->chosen & DIA_SWITCH_USE_BATCH)
         return NULL;
     if (norm->mean < 0)
         return "stays in inference mode: its statistics are computed in the graph, or shared with other tensors";

@@ -16,7 +16,7 @@ typedef struct batch {
 
 static batch batch_of(const dia_tape *tape, int layer) {
     const dia_norm_ports *ports = &tape->plan->norms[layer];
-    bool is_wanted = tape->trainer->norms[layer].switches & DIA_UPDATES_STATISTICS;
+    bool is_wanted = tape->trainer->norms[layer].switches & DIA_SWITCH_UPDATE;
     return (batch){is_wanted ? tape->counts[layer] : 0, dia_tape_tensor(tape, ports->mean).data,
                    dia_tape_tensor(tape, ports->variance).data};
 }
@@ -61,8 +61,7 @@ void dia_move_statistics(const dia_tape *tape) {
 /* Layers that share their statistics observe together, through the first of them. */
 static dia_norm_layer *observer_of(dia_trainer *trainer, const dia_norm_layer *norm) {
     dia_norm_layer *first = trainer->norms;
-    while (first->mean != norm->mean || first->variance != norm->variance ||
-           !(first->switches & DIA_UPDATES_STATISTICS))
+    while (first->mean != norm->mean || first->variance != norm->variance || !(first->switches & DIA_SWITCH_UPDATE))
         first++;
     return first;
 }
@@ -95,14 +94,14 @@ dia_status dia_observe_statistics(const dia_tape *tape, dia_status status, dia_e
 }
 
 static bool has_observed(const dia_norm_layer *norm) {
-    return norm->observed_count > 0 && norm->switches & DIA_UPDATES_STATISTICS;
+    return norm->observed_count > 0 && norm->switches & DIA_SWITCH_UPDATE;
 }
 
 static dia_status recalibrate(dia_trainer *trainer, dia_error *error) {
     DIA_TRY(dia_follow_model(trainer, error));
     bool has_layers = false, has_batches = false;
     for (const dia_norm_layer *norm = trainer->norms; norm && norm < trainer->norms + trainer->norm_count; norm++) {
-        has_layers |= (norm->switches & DIA_UPDATES_STATISTICS) != 0;
+        has_layers |= (norm->switches & DIA_SWITCH_UPDATE) != 0;
         has_batches |= has_observed(norm);
         if (has_observed(norm))
             DIA_TRY(open_layer(trainer, norm, error));

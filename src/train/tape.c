@@ -157,7 +157,7 @@ static void measure_shard(dia_tape *tape, dia_purpose purpose) {
     for (int i = 0; tape->is_idle && i < count; i++) {
         dia_tensor *input = &tape->inputs[i];
         if (input->rank && !input->shape[0] && !model->input_decides[i]) {
-            input->shape[0] = tape->trainer->has_local_statistics ? 2 : 1;
+            input->shape[0] = tape->trainer->local_statistics ? 2 : 1;
             dia_make_dense(input, NULL);
         }
     }

@@ -11,7 +11,7 @@ void dia_trainer_options_init(dia_trainer_options *options, size_t size) {
 static dia_status join_ranks(dia_trainer *trainer, const dia_trainer_options *options, dia_error *error) {
     if (!(trainer->ranks = dia_if_several(options->ranks)))
         return DIA_OK;
-    trainer->has_local_statistics = options->has_local_statistics;
+    trainer->local_statistics = options->local_statistics;
     trainer->roll = DIA_NEW(&trainer->arena, double, 2 * (size_t)dia_ranks_count(trainer->ranks));
     return trainer->roll ? dia_order_gradients(trainer, error) : dia_fail_memory(error);
 }
@@ -26,7 +26,7 @@ static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const d
     dia_loss_options *loss = &trainer->loss;
     DIA_TRY(dia_read_loss_options(options.loss, loss, error));
     trainer->seed = options.seed;
-    trainer->keeps_modes = options.keeps_modes;
+    trainer->keep_modes = options.keep_modes;
     loss->class_weights = dia_arena_copy(&trainer->arena, loss->class_weights, loss->class_weight_count, sizeof(float));
     trainer->variables = DIA_NEW(&trainer->arena, dia_trainee, file->graph->variable_count);
     if (!loss->class_weights || !trainer->variables)

@@ -47,10 +47,10 @@ struct dia_trainer {
     dia_loss_options loss;
     uint64_t seed;
     int64_t passes; /* that have drawn random numbers */
-    bool keeps_modes, has_warned;
+    bool keep_modes, has_warned;
 
     dia_ranks *ranks; /* NULL unless there are several */
-    bool has_local_statistics, has_compared;
+    bool local_statistics, has_compared;
     double *roll;            /* two values for each rank */
     int64_t *gradient_order; /* the variables, about as a backward pass finishes them; NULL without ranks */
 

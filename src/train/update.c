@@ -192,7 +192,7 @@ dia_status dia_commit(dia_trainer *trainer, dia_tape *tape, unsigned commitments
     dia_model_lock(trainer->model);
     dia_status opened = status == DIA_OK ? open_all(trainer, tape, commitments, &norm, &cause) : DIA_OK;
     double are_all_open = status == DIA_OK && opened == DIA_OK;
-    dia_status told = dia_ranks_reduce(trainer->ranks, &are_all_open, 1, DIA_REDUCE_MINIMUM, &loss_of_touch);
+    dia_status told = dia_ranks_reduce(trainer->ranks, &are_all_open, 1, DIA_COMBINE_MINIMUM, &loss_of_touch);
     bool changes = told == DIA_OK && are_all_open != 0;
     if (changes)
         change_all(trainer, tape, commitments, norm);

@@ -41,12 +41,12 @@ static dia_status set_up(rig *self, int threads, size_t cache_bytes, const dia_a
     loading.threads = threads;
     loading.allocator = allocator;
     *self = (rig){load_small_model(&loading, error)};
-    dia_loss_options_init(&self->loss, sizeof self->loss, DIA_CROSS_ENTROPY);
+    dia_loss_options_init(&self->loss, sizeof self->loss, DIA_LOSS_CROSS_ENTROPY);
     dia_dataset_options options;
     dia_dataset_options_init(&options, sizeof options);
     options.loss = &self->loss;
     options.crop[0] = options.crop[1] = CROP;
-    options.flips[0] = true;
+    options.flip[0] = true;
     options.validation_count = HELD_OUT;
     options.cache_bytes = cache_bytes;
     self->dataset = self->model ? dia_dataset_new(self->model, EXAMPLES, &options, error) : NULL;
@@ -75,7 +75,7 @@ static void an_epoch_visits_each_example_and_masks_follow_their_pictures(void **
     int visits[EXAMPLES] = {0}, flipped[2] = {0}, corners = 0, leaders = 0;
     enum { EPOCHS = 20, TRAINED = EXAMPLES - HELD_OUT };
     for (int epoch = 0; epoch < EPOCHS; epoch++) {
-        const dia_batch *batch = dia_dataset_batch(self.dataset, DIA_TRAINING, epoch, 0, TRAINED, &error);
+        const dia_batch *batch = dia_dataset_batch(self.dataset, DIA_SPLIT_TRAINING, epoch, 0, TRAINED, &error);
         assert_non_null(batch);
         const float *labels = batch->targets->tensor.data;
         leaders |= 1 << pixel_of(batch, 0, 0, 0, 0);
@@ -97,13 +97,13 @@ static void an_epoch_visits_each_example_and_masks_follow_their_pictures(void **
 
     const dia_dataset_info *info = dia_dataset_describe(self.dataset);
     assert_int_equal(info->metric, DIA_METRIC_IOU);
-    assert_int_equal(info->samples[DIA_VALIDATION], HELD_OUT * 4);
+    assert_int_equal(info->samples[DIA_SPLIT_VALIDATION], HELD_OUT * 4);
     const dia_batch *batch =
-        dia_dataset_batch(self.dataset, DIA_VALIDATION, 0, 0, info->samples[DIA_VALIDATION], &error);
-    for (int i = 0; i < info->samples[DIA_VALIDATION]; i++)
+        dia_dataset_batch(self.dataset, DIA_SPLIT_VALIDATION, 0, 0, info->samples[DIA_SPLIT_VALIDATION], &error);
+    for (int i = 0; i < info->samples[DIA_SPLIT_VALIDATION]; i++)
         assert_int_equal(visits[pixel_of(batch, i, 0, 0, 0)], 0);
     assert_int_equal(self.reads, 1 + EXAMPLES);
-    assert_null(dia_dataset_batch(self.dataset, DIA_TRAINING, 0, 1, TRAINED, &error));
+    assert_null(dia_dataset_batch(self.dataset, DIA_SPLIT_TRAINING, 0, 1, TRAINED, &error));
     tear_down(&self);
 }
 
@@ -114,8 +114,8 @@ static void a_part_of_a_batch_reads_only_its_own_examples(void **state) {
     assert_ok(set_up(&whole, 1, 1 << 20, NULL, &error));
     assert_ok(set_up(&part, 3, 0, NULL, &error));
     part.reads = 0;
-    const dia_tensor *all = &dia_dataset_batch(whole.dataset, DIA_TRAINING, 5, 0, 8, &error)->inputs->tensor;
-    const dia_tensor *some = &dia_dataset_batch(part.dataset, DIA_TRAINING, 5, 3, 4, &error)->inputs->tensor;
+    const dia_tensor *all = &dia_dataset_batch(whole.dataset, DIA_SPLIT_TRAINING, 5, 0, 8, &error)->inputs->tensor;
+    const dia_tensor *some = &dia_dataset_batch(part.dataset, DIA_SPLIT_TRAINING, 5, 3, 4, &error)->inputs->tensor;
     assert_memory_equal((const float *)all->data + 3 * all->strides[0], some->data, dia_tensor_bytes(some));
     assert_int_equal(part.reads, 4);
     tear_down(&whole);
@@ -178,7 +178,7 @@ static void any_allocation_may_fail(void **state) {
         dia_error error;
         rig self;
         dia_status status = set_up(&self, 1, 4000, &allocator, &error);
-        if (status == DIA_OK && !dia_dataset_batch(self.dataset, DIA_TRAINING, 0, 0, 8, &error))
+        if (status == DIA_OK && !dia_dataset_batch(self.dataset, DIA_SPLIT_TRAINING, 0, 0, 8, &error))
             status = error.code;
         tear_down(&self);
         assert_int_equal(counts.live, 0);

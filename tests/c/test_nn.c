@@ -38,7 +38,7 @@ static void check_published(const json_t *example, bool is_unbiased) {
     float values[24], one = 1, three[3];
     int rank = flatten(json_object_get(example, "x"), values) == 24 ? 4 : 3;
     dia_tensor x = dia_tensor_dense(DIA_F32, rank, (int64_t[]){2, 3, 2, 2}, values), *y;
-    dia_tape *tape = dia_module_forward(norm, &x, 1, DIA_VARIABLE_GRADIENTS | DIA_INPUT_GRADIENTS, &error);
+    dia_tape *tape = dia_module_forward(norm, &x, 1, DIA_GRADIENT_VARIABLES | DIA_GRADIENT_INPUTS, &error);
     expect(example, "train_y", dia_tape_output(tape, 0), 1e-3);
     assert_ok(dia_tape_backward(tape, &(dia_named_tensor){NULL, {&one, DIA_F32, rank, {2, 3, 2, 2}}}, 1, &error));
     for (int i = 0; i < dia_tensor_count(&x); i++)
@@ -148,7 +148,7 @@ static dia_status take_step(dia_module *network, dia_optimizer *optimizer) {
     float values[36];
     fill_random(values, 36, 1, -1, 1);
     dia_tensor x = dia_tensor_dense(DIA_F32, 4, (int64_t[]){2, 2, 3, 3}, values);
-    dia_tape *tape = dia_module_forward(network, &x, 1, DIA_VARIABLE_GRADIENTS, &error);
+    dia_tape *tape = dia_module_forward(network, &x, 1, DIA_GRADIENT_VARIABLES, &error);
     dia_status status =
         tape ? dia_tape_backward(tape, &(dia_named_tensor){NULL, *dia_tape_output(tape, 0)}, 1, &error) : error.code;
     dia_tape_free(tape);
@@ -186,8 +186,23 @@ static void any_allocation_may_fail(void **state) {
     }
 }
 
+/* As for a program that was built when the struct ended before `mode`. */
+static void a_config_is_read_in_the_callers_size(void **state) {
+    (void)state;
+    dia_module *layer = layer_of(dia_batch_norm_config(3)), *network = dia_sequential_new(&layer, 1, &error);
+    dia_layer_config config = {.mode = DIA_UPSAMPLE_CUBIC};
+    assert_ok(dia_module_read_config(layer, &config, offsetof(dia_layer_config, mode), &error));
+    assert_true(config.size == offsetof(dia_layer_config, mode) && config.num_features == 3);
+    assert_int_equal(config.mode, DIA_UPSAMPLE_CUBIC);
+    assert_ok(dia_layer_config_check(&config, &error));
+    assert_refused(dia_module_read_config(network, &config, sizeof config, &error), DIA_ERROR_ARGUMENT, "only a layer");
+    dia_module_free(network);
+    dia_module_free(layer);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_config_is_read_in_the_callers_size),
         cmocka_unit_test(batch_norm_gives_the_published_vectors),
         cmocka_unit_test(layers_have_displays),
         cmocka_unit_test(weights_follow_the_initialiser_through_json),

@@ -20,7 +20,7 @@ static void *train(void *module) {
     dia_tensor x = batch();
     dia_named_tensor ones = {NULL, {&(float){1}, DIA_F32, 2, {2, CHANNELS}}};
     for (int pass = 0; pass < PASSES; pass++) {
-        dia_tape *tape = dia_module_forward(module, &x, 1, DIA_VARIABLE_GRADIENTS, NULL);
+        dia_tape *tape = dia_module_forward(module, &x, 1, DIA_GRADIENT_VARIABLES, NULL);
         failures += !tape || dia_tape_backward(tape, &ones, 1, NULL) != DIA_OK;
         dia_tape_free(tape);
     }

@@ -121,7 +121,7 @@ static void free_rig(rig *self) {
 static slot *open_slot(rig *self, dia_ranks *ranks) {
     slot *own = &self->slots[ranks ? dia_ranks_index(ranks) : ALONE];
     dia_optimizer_options rule;
-    dia_optimizer_options_init(&rule, sizeof rule, DIA_SGD);
+    dia_optimizer_options_init(&rule, sizeof rule, DIA_OPTIMIZER_SGD);
     rule.momentum = 0.5;
     dia_trainer_options options = self->options;
     options.ranks = ranks;
@@ -206,7 +206,7 @@ static void pass_shard_by_hand(dia_ranks *ranks, void *context) {
     int64_t first, shape[] = {shard_of(self->shards[0], ranks, &first), 1};
     dia_named_tensor x = {"x", dia_tensor_dense(DIA_F32, 2, shape, (float[]){0, 2, 4, 6} + first)};
     dia_named_tensor dy = {"y", dia_tensor_dense(DIA_F32, 2, shape, self->y + first)};
-    dia_tape *tape = dia_trainer_forward(own->trainer, &x, 1, DIA_VARIABLE_GRADIENTS | DIA_INPUT_GRADIENTS, NULL);
+    dia_tape *tape = dia_trainer_forward(own->trainer, &x, 1, DIA_GRADIENT_VARIABLES | DIA_GRADIENT_INPUTS, NULL);
     require(tape && dia_tape_backward(tape, &dy, 1, NULL) == DIA_OK);
     dia_tensor outputs = dia_tensor_dense(DIA_F32, 2, shape, own->outputs);
     dia_tensor slopes = dia_tensor_dense(DIA_F32, 2, shape, own->slopes);
@@ -290,7 +290,7 @@ static void set_shards(rig *self, int64_t first, int64_t second, int64_t third) 
 static void local_statistics_differ_but_all_ranks_keep_one_model(void **state) {
     (void)state;
     rig *self = new_rig("cpu", NARROW);
-    self->options.has_local_statistics = true;
+    self->options.local_statistics = true;
     set_shards(self, 3, 0, 4);
     run_ranks(3, take_steps, self);
     take_steps(NULL, self);
@@ -347,7 +347,7 @@ static void ranks_that_differ_are_refused(void **state) {
     assert_all_refused(self, 3, DIA_ERROR_ARGUMENT, "ranks 0 and 2 are out of step");
     run_ranks(3, step_with_one_faster, self);
     assert_all_refused(self, 3, DIA_ERROR_ARGUMENT, "rank 2: its loss, seed or optimiser is not the same");
-    assert_int_equal(dia_model_reinitialise(self->slots[1].model, 1, NULL), DIA_OK);
+    assert_int_equal(dia_model_reinitialize(self->slots[1].model, 1, NULL), DIA_OK);
     run_ranks(3, take_steps, self);
     assert_all_refused(self, 3, DIA_ERROR_ARGUMENT, "rank 1: its model is not the same");
     free_rig(self);
@@ -404,7 +404,7 @@ static void run_loop(dia_ranks *ranks, void *context) {
 
 static rig *new_loop_rig(const char *path) {
     static dia_loss_options loss;
-    dia_loss_options_init(&loss, sizeof loss, DIA_CROSS_ENTROPY);
+    dia_loss_options_init(&loss, sizeof loss, DIA_LOSS_CROSS_ENTROPY);
     rig *self = new_rig("cpu", NARROW);
     self->options.loss = &loss;
     self->path = path;
@@ -467,7 +467,7 @@ static void merging_moments_keeps_the_variance_beside_a_large_mean(void **state)
     assert_true(merged[0] == 4 && merged[1] == 1e9 + 3 && merged[2] == 20);
 }
 
-static dia_status fail_to_reduce(void *user, double *values, size_t count, dia_reduction how, dia_error *error) {
+static dia_status fail_to_reduce(void *user, double *values, size_t count, dia_combination how, dia_error *error) {
     (void)user, (void)values, (void)count, (void)how;
     snprintf(error->message, sizeof error->message, "the cable is out");
     return DIA_ERROR_IO;
@@ -486,7 +486,7 @@ static void bad_transports_are_reported(void **state) {
     assert_non_null(strstr(error.message, "there is no rank 2 among 2"));
     transport.index = 0;
     dia_ranks *ranks = dia_ranks_new(&transport, &error);
-    assert_refused(dia_ranks_reduce(ranks, (double[4]){0}, 4, DIA_REDUCE_MOMENTS, &error), DIA_ERROR_ARGUMENT,
+    assert_refused(dia_ranks_reduce(ranks, (double[4]){0}, 4, DIA_COMBINE_MOMENTS, &error), DIA_ERROR_ARGUMENT,
                    "triples");
     assert_refused(dia_ranks_broadcast(ranks, &transport, 1, 2, &error), DIA_ERROR_ARGUMENT, "a root from 0 to 1");
     rig *self = new_rig("cpu", NARROW);

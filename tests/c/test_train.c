@@ -53,7 +53,7 @@ static dia_status step(const fixture *f, double *loss, dia_error *error) {
 static dia_status go_by_hand(const fixture *f, double *loss, dia_error *error) {
     float slopes[2 * OUTPUT_CHANNELS * 4 * HEIGHT * WIDTH];
     dia_named_tensor gradient = {"y", dia_tensor_dense(DIA_F32, 4, f->y->shape, slopes)};
-    dia_tape *tape = dia_trainer_forward(f->trainer, &f->input, 1, DIA_VARIABLE_GRADIENTS, error);
+    dia_tape *tape = dia_trainer_forward(f->trainer, &f->input, 1, DIA_GRADIENT_VARIABLES, error);
     dia_status status =
         tape ? dia_loss(NULL, dia_tape_output(tape, 0), f->y, loss, &gradient.tensor, NULL, error) : error->code;
     if (status == DIA_OK)

@@ -21,7 +21,7 @@ typedef struct member {
     dia_ranks *ranks;
     const void *offer;
     size_t offered_bytes;
-    pending_sum pending[DIA_MOST_SUMS];
+    pending_sum pending[DIA_MAX_SUMS];
     int pending_count;
     int overlapped; /* reductions made while a sum was under way */
 } member;
@@ -53,7 +53,8 @@ static inline void offer(member *self, const void *block, size_t bytes) {
     require(self->team->members[0].offered_bytes == bytes);
 }
 
-static inline dia_status reduce_threads(void *user, double *values, size_t count, dia_reduction how, dia_error *error) {
+static inline dia_status reduce_threads(void *user, double *values, size_t count, dia_combination how,
+                                        dia_error *error) {
     (void)error;
     member *self = user, *all = self->team->members;
     self->overlapped += self->pending_count > 0;
@@ -63,10 +64,10 @@ static inline dia_status reduce_threads(void *user, double *values, size_t count
     memcpy(result, all[self->team->count - 1].offer, count * sizeof *result);
     for (int rank = self->team->count - 2; rank >= 0; rank--) {
         const double *lower = all[rank].offer;
-        if (how == DIA_REDUCE_MOMENTS)
+        if (how == DIA_COMBINE_MOMENTS)
             dia_merge_moments(lower, result, count / 3);
-        for (size_t i = 0; how != DIA_REDUCE_MOMENTS && i < count; i++)
-            result[i] = how == DIA_REDUCE_SUM ? lower[i] + result[i] : fmin(lower[i], result[i]);
+        for (size_t i = 0; how != DIA_COMBINE_MOMENTS && i < count; i++)
+            result[i] = how == DIA_COMBINE_SUM ? lower[i] + result[i] : fmin(lower[i], result[i]);
     }
     pthread_barrier_wait(&self->team->barrier);
     memcpy(values, result, count * sizeof *result);
@@ -89,7 +90,7 @@ static inline dia_status start_thread_sum(void *user, const float *own, float *s
     (void)error;
     member *self = user;
     float *snapshot = malloc(count * sizeof *own);
-    require(snapshot && self->pending_count < DIA_MOST_SUMS);
+    require(snapshot && self->pending_count < DIA_MAX_SUMS);
     memset(sums, 0xFF, count * sizeof *sums);
     self->pending[self->pending_count++] = (pending_sum){own, sums, memcpy(snapshot, own, count * sizeof *own), count};
     return DIA_OK;

@@ -133,7 +133,7 @@ def test_a_file_that_would_mix_samples_says_so():
 def test_reinitialising_follows_the_seed():
     models = [small_network(width=500) for _ in range(3)]
     for model, seed in zip(models, (1, 1, 2)):
-        model.reinitialise(seed)
+        model.reinitialize(seed)
     assert bytes_of(models[0]) == bytes_of(models[1]) != bytes_of(models[2])
     v = models[0].variables()
     assert_all_close(v, {"norm.gamma": 1, "norm.beta": 0, "norm.mean": 0, "norm.var": 1, "out.bias": 0}, 0)
