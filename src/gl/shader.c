@@ -83,17 +83,17 @@ void dia_gl_define(dia_gl_shader *shader, const char *definition) {
         declare(shader, "%s", definition);
 }
 
-/* A discarded fragment may still run beside its neighbours, so it repeats the last one and reads inside the textures. */
+/* A discarded fragment may still run beside its neighbours, so it repeats the last one and reads inside the textures.
+ */
 void dia_gl_begin(dia_gl_shader *shader, dia_gl_lowering *lowering, const dia_tensor *like, int lanes) {
     lanes = like->rank > 2 ? lanes : 1;
     *shader = (dia_gl_shader){lowering, dia_gl_new_tensor(lowering, like, lanes), lanes};
     const dia_gl_layout *out = &shader->out.layout;
     declare(shader, DIA_GL_PREAMBLE "uniform int first;\n");
-    dia_gl_emit(
-        shader,
-        "void main() {\nint fragment = first + int(gl_FragCoord.y) * %d + int(gl_FragCoord.x);\n"
-"int i = min(fragment, %i);\nif (i != fragment) discard;\ni *= %d;\nint rest = i;\n",
-        dia_gl_row_width(&lowering->target.limits), out->texels / lanes - 1, lanes);
+    dia_gl_emit(shader,
+                "void main() {\nint fragment = first + int(gl_FragCoord.y) * %d + int(gl_FragCoord.x);\n"
+                "int i = min(fragment, %i);\nif (i != fragment) discard;\ni *= %d;\nint rest = i;\n",
+                dia_gl_row_width(&lowering->target.limits), out->texels / lanes - 1, lanes);
     for (int axis = 0; axis < out->rank - 1; axis++)
         if (out->shape[axis] <= (axis == 1 ? 4 : 1))
             dia_gl_emit(shader, "int c%d = 0;\n", axis);

@@ -51,6 +51,9 @@ dia_tape *dia_take_tape(dia_trainer *trainer, dia_error *error) {
     bool must_warn = !trainer->has_warned;
     trainer->has_warned = true;
     dia_model_unlock(trainer->model);
+    const dia_model_options *options = &trainer->model->options;
+    if (must_warn && trainer->model->gpu && options->on_warning)
+        options->on_warning(options->warning_user, "training runs on the CPU: the back end \"gl\" only runs models");
     if (must_warn)
         dia_warn_of_norms(trainer);
     return tape ? tape : new_tape(trainer, error);

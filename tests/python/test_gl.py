@@ -71,8 +71,9 @@ def test_programs_and_weights_serve_later_runs_and_other_sizes(network, rng):
 def test_a_model_runs_with_what_it_has_learned(network, rng):
     model, plain, feed = load(network, backend="gl"), load(network), picture(rng)
     before = model.run(feed)["y"]
-    for each in (model, plain):
-        diabolo.Trainer(each, loss="mse", optimizer=diabolo.SGD(lr=0.1)).step(feed, {"y": np.zeros_like(before)})
+    with pytest.warns(diabolo.ModelWarning, match="training runs on the CPU"):
+        for each in (model, plain):
+            diabolo.Trainer(each, loss="mse", optimizer=diabolo.SGD(lr=0.1)).step(feed, {"y": np.zeros_like(before)})
     assert relative_error(model.run(feed)["y"], before) > 1e-3
     assert_agrees(model, plain, feed)
 

@@ -12,6 +12,7 @@
  * equal values is exact. With stored statistics there is no shift. */
 typedef struct moments {
     dia_gl_view pivot, shift, variance;
+    dia_gl_view unit; /* of the deviation, which keeps huge squares finite; if absent, 1 */
 } moments;
 
 static void start_centring(dia_gl_work *work, const dia_gl_view *x, const moments *m) {
@@ -21,7 +22,24 @@ static void start_centring(dia_gl_work *work, const dia_gl_view *x, const moment
         dia_gl_then(work, DIA_FN_SUB, &m->shift);
 }
 
-static moments measure(dia_gl_lowering *lowering, const dia_gl_tensor *x, unsigned axes) {
+/* 1, unless distances from the pivot pass 2^40. The variance then dwarfs epsilon in any unit. */
+static dia_gl_view find_unit(dia_gl_lowering *lowering, const dia_gl_tensor *x, unsigned axes, const moments *m) {
+    dia_gl_view share = dia_gl_scalar(lowering, 0x1p-40), one = dia_gl_scalar(lowering, 1);
+    dia_gl_work before, after;
+    start_centring(&before, NULL, m);
+    dia_gl_then(&before, DIA_FN_ABS, NULL);
+    dia_gl_start_work(&after, NULL);
+    dia_gl_then(&after, DIA_FN_MUL, &share);
+    dia_gl_then(&after, DIA_FN_MAX, &one);
+    return dia_gl_reduce(lowering, x, axes, DIA_FN_MAX, &before, &after);
+}
+
+static void apply_unit(dia_gl_work *work, dia_function function, const moments *m) {
+    if (m->unit.tensor.dtype)
+        dia_gl_then(work, function, &m->unit);
+}
+
+static moments measure(dia_gl_lowering *lowering, const dia_gl_tensor *x, unsigned axes, bool needs_unit) {
     moments m = {dia_gl_view_of(x)};
     double count = 1;
     for (int axis = 0; axis < x->layout.rank; axis++)
@@ -32,12 +50,15 @@ static moments measure(dia_gl_lowering *lowering, const dia_gl_tensor *x, unsign
     dia_gl_tensor pivot = dia_gl_laid_out(lowering, &m.pivot);
     dia_gl_view divisor = dia_gl_scalar(lowering, count);
     m.pivot = dia_gl_view_of(&pivot);
+    if (needs_unit)
+        m.unit = find_unit(lowering, x, axes, &m);
     dia_gl_work before, after;
     dia_gl_start_work(&after, NULL);
     dia_gl_then(&after, DIA_FN_DIV, &divisor);
     start_centring(&before, NULL, &m);
     m.shift = dia_gl_reduce(lowering, x, axes, DIA_FN_ADD, &before, &after);
     start_centring(&before, NULL, &m);
+    apply_unit(&before, DIA_FN_DIV, &m);
     dia_gl_then(&before, DIA_FN_MUL, NULL);
     m.variance = dia_gl_reduce(lowering, x, axes, DIA_FN_ADD, &before, &after);
     return m;
@@ -57,6 +78,7 @@ static void normalise(dia_gl_lowering *lowering, const dia_gl_view *x, const mom
         return;
     dia_gl_work work;
     start_centring(&work, x, m);
+    apply_unit(&work, DIA_FN_DIV, m);
     int centred = dia_gl_result_slot(&work),
         deviation = add_deviation(lowering, &work, dia_gl_add_operand(&work, &m->variance), epsilon);
     dia_gl_add_link(&work, DIA_FN_MUL, centred,
@@ -84,6 +106,7 @@ static void start_inverse_deviation(dia_gl_lowering *lowering, dia_gl_work *work
     dia_gl_start_work(work, &m->variance);
     add_deviation(lowering, work, 0, epsilon);
     dia_gl_then(work, DIA_FN_RECIPROCAL, NULL);
+    apply_unit(work, DIA_FN_DIV, m);
 }
 
 /* A parameter with x's rank, whose own axes are those of x in `axes`. */
@@ -104,8 +127,8 @@ void dia_gl_lower_normalization(dia_gl_lowering *lowering, const dia_node *node)
         view = dia_gl_reshaped(lowering, &view, 4, (int64_t[]){batch, groups, members, runs.length / members});
     }
     dia_gl_tensor x = dia_gl_laid_out(lowering, &view);
-    moments m =
-        measure(lowering, &x, ~0U << (is_layer ? dia_axis_attribute(node, -1) + x.layout.rank - view.tensor.rank : 2));
+    moments m = measure(lowering, &x,
+                        ~0U << (is_layer ? dia_axis_attribute(node, -1) + x.layout.rank - view.tensor.rank : 2), false);
     dia_gl_view terms[2];
     for (int i = 0; i < 2; i++)
         terms[i] = is_layer ? dia_gl_node_input(lowering, 1 + i)
@@ -145,6 +168,8 @@ static void report(dia_gl_lowering *lowering, const dia_batch_norm_form *form, c
     set_statistic(lowering, DIA_BN_SAVED_MEAN, &work);
     set_running(lowering, DIA_BN_RUNNING_MEAN, &work, &stored->pivot, momentum);
     dia_gl_start_work(&work, &m->variance);
+    apply_unit(&work, DIA_FN_MUL, m);
+    apply_unit(&work, DIA_FN_MUL, m);
     dia_gl_then(&work, DIA_FN_MUL, &correction);
     if (form->is_unbiased)
         set_statistic(lowering, DIA_BN_SAVED_VAR, &work);
@@ -166,7 +191,7 @@ void dia_gl_lower_batch_norm(dia_gl_lowering *lowering, const dia_node *node) {
     if (form.is_training) {
         dia_gl_tensor laid_out = dia_gl_laid_out(lowering, &x);
         x = dia_gl_view_of(&laid_out);
-        m = measure(lowering, &laid_out, ~form.axes);
+        m = measure(lowering, &laid_out, ~form.axes, true);
         dia_gl_read_back(lowering, DIA_GL_CHECK_VARIANCE, &m.variance, 0);
     }
     normalise(lowering, &x, &m, form.epsilon, &terms[DIA_BN_GAMMA], &terms[DIA_BN_BETA]);

@@ -32,13 +32,16 @@ void dia_gl_lower_reduce(dia_gl_lowering *lowering, const dia_node *node) {
     dia_gl_set_output(lowering, 0, &view);
 }
 
-/* Old opsets flatten around a Softmax. If the lines are also lines of the view's source, that takes the view's place. */
+/* Old opsets flatten around a Softmax. If the lines are also lines of the view's source, that takes the view's place.
+ */
 static int unflatten(dia_gl_view *view, int axis) {
     dia_gl_view whole = dia_gl_view_of(&view->source);
-    if (view->tensor.data || view->offset || !dia_is_dense(&view->tensor, NULL) || dia_tensor_count(&view->tensor) != dia_tensor_count(&whole.tensor))
+    if (view->tensor.data || view->offset || !dia_is_dense(&view->tensor, NULL) ||
+        dia_tensor_count(&view->tensor) != dia_tensor_count(&whole.tensor))
         return axis;
     for (int own = 0; own < whole.tensor.rank; own++)
-        if (whole.tensor.shape[own] == view->tensor.shape[axis] && dia_shape_product(&whole.tensor, 0, own) == dia_shape_product(&view->tensor, 0, axis)) {
+        if (whole.tensor.shape[own] == view->tensor.shape[axis] &&
+            dia_shape_product(&whole.tensor, 0, own) == dia_shape_product(&view->tensor, 0, axis)) {
             *view = whole;
             return own;
         }

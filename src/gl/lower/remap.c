@@ -104,7 +104,7 @@ static void lower_remap(dia_gl_lowering *lowering, const remap *r) {
 }
 
 const char *dia_gl_remap_objection(const dia_node *node) {
-    const dia_tensor *tensors[] = {dia_node_input(node, 0), dia_node_output(node, 0)};
+    const dia_tensor *tensors[] = {&node->inputs[0]->tensor, &node->outputs[0]->tensor};
     for (int i = 0; i < DIA_COUNT_OF(tensors); i++)
         for (int axis = 0; axis < tensors[i]->rank; axis++)
             if (tensors[i]->shape[axis] > LONGEST_AXIS)

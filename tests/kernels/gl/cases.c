@@ -182,9 +182,11 @@ GL_CHECK(lost_context) {
 
 GL_CHECK(out_of_memory) {
     dia_graph *g = begin_mixed_graph("while planning");
-    dia_value *y = NODE(g, resize, DIA_ATTRIBUTES(DIA_TEXT("mode", "linear")), g->outputs[0], NULL, FLOATS(g, 1, 1, 2, 2));
+    dia_value *y =
+        NODE(g, resize, DIA_ATTRIBUTES(DIA_TEXT("mode", "linear")), g->outputs[0], NULL, FLOATS(g, 1, 1, 2, 2));
     dia_value *terms = random_constant(g, DIA_F32, SHAPE(6));
-    y = NODE(g, concat, DIA_ATTRIBUTES(DIA_INT("axis", 1)), y, NODE(g, group_normalization, DIA_ATTRIBUTES(DIA_INT("num_groups", 2)), y, terms, terms));
+    y = NODE(g, concat, DIA_ATTRIBUTES(DIA_INT("axis", 1)), y,
+             NODE(g, group_normalization, DIA_ATTRIBUTES(DIA_INT("num_groups", 2)), y, terms, terms));
     y = NODE(g, conv, DIA_ATTRIBUTES(DIA_INT("group", 2)), y, random_constant(g, DIA_F32, SHAPE(2, 6, 1, 1)));
     y = NODE(g, softmax, NULL, NODE(g, max_pool, DIA_ATTRIBUTES(LIST("kernel_shape", 2, 2)), y));
     dia_graph_output(g, NODE(g, matmul, NULL, y, NODE(g, transpose, DIA_ATTRIBUTES(LIST("perm", 1, 0, 3, 2)), y)));

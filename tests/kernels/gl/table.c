@@ -111,7 +111,7 @@ static dia_status run(const dia_split *split, const dia_tensor *inputs, dia_tens
 
 static void check_runs(const dia_split *split, const expectation *expected, const dia_tensor *inputs,
                        const dia_tensor *right) {
-    dia_tensor first[MAX_TENSORS], second[MAX_TENSORS];
+    dia_tensor first[MAX_TENSORS] = {0}, second[MAX_TENSORS] = {0};
     dia_error error = {0};
     if (steps_until_loss >= 0) {
         expect(run(split, inputs, first, &error) == DIA_ERROR_DEVICE && strstr(error.message, "context was lost"),
@@ -197,8 +197,10 @@ static void check_starved(const dia_graph *source) {
         dia_specialise(graph, source, types, NULL);
         dia_optimise(graph, NULL);
         left = allowed;
-        split = dia_split_compile(graph, &(dia_gl_target){device, device->abilities.limits, types}, &(dia_cpu_target){tested_kernels(0)});
-        expect(split ? allowed > 0 : graph->status == DIA_ERROR_MEMORY, "after %d allocations: %s", (int)allowed, graph->error.message);
+        split = dia_split_compile(graph, &(dia_gl_target){device, device->abilities.limits, types},
+                                  &(dia_cpu_target){tested_kernels(0)});
+        expect(split ? allowed > 0 : graph->status == DIA_ERROR_MEMORY, "after %d allocations: %s", (int)allowed,
+               graph->error.message);
         dia_split_release(split);
         dia_graph_free(graph);
     }
