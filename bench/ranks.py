@@ -6,6 +6,7 @@ import math
 import re
 import statistics
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
@@ -20,9 +21,9 @@ from workloads import Network
 
 COMMAND = FOLDER.parent / "diabolo-mpi"
 STEPS, EPOCHS = 3, 4
-MEMORY = "shared memory"
+MEMORY, APART = "shared memory", "nothing: two separate runs"
 TRANSPORTS = {
-    MEMORY: {"btl": "self,vader", "btl_vader_single_copy_mechanism": "none"},
+    MEMORY: {"btl": "self,vader"},
     "TCP on loopback": {"btl": "self,tcp", "btl_tcp_if_include": "lo"},
 }
 TRAFFIC = re.compile(r"(\d+) awaited \((\d+) bytes\), (\d+) overlapped \((\d+) bytes\)")
@@ -45,7 +46,7 @@ def train(network: Network, folder: Path, ranks: int, *options: object, transpor
     """Train on x.npy and y.npy into out.onnx, and give what was printed."""
     settings = TRANSPORTS[transport] | {"pml": "ob1", "oob_tcp_if_include": "lo"}
     words: list[object] = ["mpirun", "--allow-run-as-root", "-n", ranks]
-    words += ["--bind-to", "core"] if ranks <= 2 else ["--bind-to", "none", "--oversubscribe"]
+    words += ["--bind-to", "core"] if ranks == 2 else ["--bind-to", "none", "--oversubscribe"]
     words += [word for setting in settings.items() for word in ("--mca", *setting)]
     words += [COMMAND, "train", network.path, "--inputs", "x.npy", "--targets", "y.npy", "-o", "out.onnx"]
     done = subprocess.run(
@@ -63,6 +64,13 @@ def time_step(network: Network, folder: Path, ranks: int, batch: int, transport:
         seconds = [float(row["seconds"]) for row in csv.DictReader(log)]
     found = TRAFFIC.search(output)
     return Timing(statistics.median(seconds[1:]) / STEPS, tuple(map(int, found.groups())) if found else ())
+
+
+def time_apart(network: Network, folders: list[Path], batch: int) -> Timing:
+    """The slower of two runs at once, each with half the batch: the most that this machine lets two ranks do."""
+    with ThreadPoolExecutor(len(folders)) as pool:
+        timings = pool.map(lambda folder: time_step(network, folder, 1, batch // 2, MEMORY), folders)
+        return max(timings, key=lambda timing: timing.seconds)
 
 
 def save_examples(network: Network, folder: Path, count: int) -> Path:
@@ -103,7 +111,12 @@ def measure(network: Network, scratch: Path, rounds: int) -> list[str]:
     batch = shape[0]
     runs = [(1, batch, MEMORY), *((2, size, way) for size in (2 * batch, batch) for way in TRANSPORTS)]
     folders = {size: save_examples(network, scratch, STEPS * size) for size in (batch, 2 * batch)}
-    turns = [[time_step(network, folders[run[1]], *run) for run in runs] for _ in range(rounds)]
+    halves = [save_examples(network, scratch, STEPS * (batch // 2)) for _ in range(2)]
+    turns = [
+        [*(time_step(network, folders[run[1]], *run) for run in runs), time_apart(network, halves, batch)]
+        for _ in range(rounds)
+    ]
+    runs.append((2, batch // 2 * 2, APART))
     best = [min(timings, key=lambda timing: timing.seconds) for timings in zip(*turns)]
     rows = [["ranks", "batch", "through", "step, ms", "throughput over ranks × one rank's"]]
     for (ranks, size, way), timing in zip(runs, best):
