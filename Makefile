@@ -7,6 +7,7 @@
 #   make lint       formatting, static analysis, types, and the direction of includes
 #   make test-asan  all tests under AddressSanitizer and UBSan
 #   make test-tsan  the C tests of the library under ThreadSanitizer
+#   make test-gl    the whole operator table on GL, of which `make test` runs a fifth
 #   make test-arm   the kernel tests on NEON, under qemu
 #   make test-mpi   training on several ranks, over shared memory and over TCP on loopback
 #   make test-dist  installs each package away from the checkout, and runs a model from it
@@ -46,7 +47,7 @@ with_tests = -DDIABOLO_TESTS=ON $(call with_python,$(VENV)/bin/python)
 ctest = ctest --test-dir $(1) --output-on-failure --no-tests=error --parallel $(CMAKE_BUILD_PARALLEL_LEVEL)
 pytest = PYTHONPATH="$(CURDIR)/$(1)/python" DIABOLO_COMMAND=$(1)/diabolo $(VENV)/bin/python -m pytest $(PYTEST_FLAGS)
 
-.PHONY: all packages demo test lint test-asan test-tsan test-arm test-mpi test-dist test-abi abi docs dist test-fuzz fuzz fuzzers bench install clean
+.PHONY: all packages demo test lint test-asan test-tsan test-gl test-arm test-mpi test-dist test-abi abi docs dist test-fuzz fuzz fuzzers bench install clean
 .NOTPARALLEL:
 
 all:
@@ -83,6 +84,10 @@ test-asan: apt-build apt-test $(VENV)/test.installed
 test-tsan: apt-build apt-test
 	$(call build,build/tsan,-DDIABOLO_TESTS=ON -DDIABOLO_CLI=OFF -DDIABOLO_SANITIZE=thread,library_tests)
 	setarch -R $(call ctest,build/tsan) --exclude-regex '^kernels'
+
+test-gl: apt-build apt-test
+	$(call build,build,-DDIABOLO_TESTS=ON,test_kernels)
+	$(call ctest,build) --build-config whole --tests-regex gl_whole
 
 test-arm: apt-build apt-arm
 	$(call build,build/aarch64,-DDIABOLO_KERNELS_ONLY=ON --toolchain cmake/aarch64.cmake)

@@ -33,10 +33,12 @@ target_include_directories(test_kernels PRIVATE tests/kernels)
 target_compile_definitions(test_kernels PRIVATE HAS_GL)
 target_link_libraries(test_kernels PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(test_kernels PRIVATE LINKER:--wrap=dia_gl_context_is_lost)
+# llvmpipe spends the time compiling, which these settings more than halve. `ctest -C whole` leaves out no graph.
 foreach(half 1 2)
-    add_test(NAME kernels_gl_${half} COMMAND test_kernels --gl --half ${half})
-    # llvmpipe spends the time compiling, and these settings more than halve it.
-    set_tests_properties(kernels_gl_${half} PROPERTIES COST 100 ENVIRONMENT "GALLIVM_PERF=nopt;LP_NATIVE_VECTOR_WIDTH=128")
+    add_test(NAME kernels_gl_${half} COMMAND test_kernels --gl --half ${half} --one-in 5)
+    add_test(NAME kernels_gl_whole_${half} CONFIGURATIONS whole COMMAND test_kernels --gl --half ${half})
+    set_tests_properties(kernels_gl_${half} kernels_gl_whole_${half} PROPERTIES
+                         ENVIRONMENT "GALLIVM_PERF=nopt;LP_NATIVE_VECTOR_WIDTH=128")
 endforeach()
 
 include(cmake/fuzz.cmake)

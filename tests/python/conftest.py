@@ -69,6 +69,15 @@ def pytest_report_header():
     return f"diabolo: {Path(diabolo.__file__).parent}; skipping what this processor lacks: {', '.join(absent)}"
 
 
+def pytest_collection_modifyitems(items):
+    """Shaders do not depend on the instruction set, so a test of them runs on one."""
+
+    def repeats(parameters):
+        return parameters.get("backend") == "gl" and parameters.get("isa", "portable") != "portable"
+
+    items[:] = [item for item in items if not (hasattr(item, "callspec") and repeats(item.callspec.params))]
+
+
 @pytest.fixture(params=[name for name in INSTRUCTION_SETS if can_run(name)])
 def isa(request, monkeypatch):
     """Runs the test once on each instruction set that the processor has."""
