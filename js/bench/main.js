@@ -47,10 +47,11 @@ for (const {
 
 const server = await serve([resolve(import.meta.dirname, '..'), SIZED], ISOLATION);
 const browser = await launch(options.gpu ? ['--enable-gpu', '--ignore-gpu-blocklist'] : SOFTWARE_GL);
+const context = await browser.newContext();
 
 /** A page of its own, in which `call` runs a function of engines.js. */
 async function openPage() {
-  const page = await browser.newPage();
+  const page = await context.newPage();
   await page.goto(`${server.url}/blank`);
   /** @type {(name: keyof typeof import('./engines.js'), ...parameters: unknown[]) => Promise<number>} */
   const call = (name, ...parameters) =>

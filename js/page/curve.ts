@@ -13,6 +13,12 @@ function runningMean(losses: number[]): number[] {
   });
 }
 
+export function clearCurve(): void {
+  for (const id of ['curve-steps', 'curve-mean']) element(id, SVGElement).removeAttribute('points');
+  for (const id of ['curve-high', 'curve-low']) say(id, '');
+  say('curve-last', 'The loss will be drawn here');
+}
+
 export function drawCurve(losses: number[], steps: number): void {
   const low = Math.max(
     losses.reduce((a, b) => Math.min(a, b)),

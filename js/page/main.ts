@@ -1,6 +1,6 @@
 import { type Backend, DiaboloError, load, type Model, type ModelSource, Trainer } from 'diabolo';
 
-import { drawCurve } from './curve.js';
+import { clearCurve, drawCurve } from './curve.js';
 import { describeBackend, describeModel, describeValues } from './describe.js';
 import { block, button, draw, element, filesOf, input, say, select, showTerms, withText } from './dom.js';
 import { decodePicture, download, fetchFile, stemOf } from './files.js';
@@ -45,6 +45,7 @@ async function useModel(file: File, tuned?: ModelSource): Promise<void> {
     const model = await load(tuned ?? file, { backend: select('backend').value as Backend, onWarning });
     await network?.model.dispose();
     network = { file, model, isTuned: tuned !== undefined };
+    if (!network.isTuned) clearCurve();
     showTerms('facts', describeModel(file.name, model));
   } catch (cause) {
     throw new Error(`${file.name}: ${(cause as Error).message}`, { cause });

@@ -17,11 +17,12 @@ INLINE void multiply(vec *sums, strip *s, const int64_t *a_rows, const tile_plac
     const float *a[MAX_ROWS];
     UNROLLED (int r = 0; r < at->rows; r++)
         a[r] = p->a + a_rows[r < at->last_row ? r : at->last_row];
-    const int64_t a_step = p->a_step, b_step = p->b_step, ahead_step = s->ahead_step;
+    /* As wide as an address: WebAssembly would otherwise narrow them for each load. */
+    const intptr_t a_step = p->a_step, b_step = p->b_step, ahead_step = s->ahead_step;
     const char *ahead = s->ahead;
     for (int64_t segment = 0; segment < p->segments; segment++) {
         const float *b = s->b + p->b_segments[segment];
-        int64_t k = p->a_segments[segment], left = p->depth;
+        intptr_t k = p->a_segments[segment], left = p->depth;
         do {
             vec column[MAX_TILE_VECTORS];
             UNROLLED (int v = 0; v < at->vectors; v++)
@@ -89,7 +90,7 @@ INLINE void run_tiles(strip *s, const int rows, const int vectors) {
 #elif REGISTERS >= 16
 #define EACH_TILE(X) X(4, 1) X(8, 1) X(12, 1) X(2, 2) X(4, 2) X(5, 2) X(6, 2) X(1, 3) X(2, 3) X(3, 3) X(4, 3)
 #else
-#define EACH_TILE(X) X(4, 1) X(8, 1) X(2, 2) X(4, 2) X(1, 3) X(2, 3) X(3, 3)
+#define EACH_TILE(X) X(4, 1) X(6, 1) X(2, 2) X(4, 2) X(1, 3) X(2, 3) X(3, 3)
 #endif
 
 #define DEFINE_TILE(rows, vectors) \

@@ -41,7 +41,7 @@ static inline int dia_widest_tile(int registers) {
 
 static inline int dia_tile_rows(int registers, int vectors) {
     if (registers < 16)
-        return vectors == 3 ? 3 : 8 / vectors;
+        return vectors == 1 ? 6 : vectors == 2 ? 4 : 3;
     return vectors == 1 ? 12 : (registers >= 32 ? 24 : 12) / vectors;
 }
 
