@@ -49,9 +49,9 @@ static const bridge_field FIELDS[] = {
 
     FIELD(dia_dataset_options, image) FIELD(dia_dataset_options, loss) FIELD(dia_dataset_options, seed)
     FIELD(dia_dataset_options, repeats) PLACE(dia_dataset_options, crop) FIELD(dia_dataset_options, noise)
-    FIELD(dia_dataset_options, degradation) PLACE(dia_dataset_options, flips)
+    FIELD(dia_dataset_options, degradation) PLACE(dia_dataset_options, flip)
 
-    PLACE(dia_dataset_info, samples) PLACE(dia_dataset_info, image)
+    PLACE(dia_dataset_info, samples)
 
     FIELD(dia_batch, inputs) FIELD(dia_batch, targets) FIELD(dia_batch, input_count) FIELD(dia_batch, target_count)
 };

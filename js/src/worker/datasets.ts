@@ -14,7 +14,7 @@ import { lossOf, lossOptionsIn, trainers } from './trainers.js';
 const SOURCE_TENSOR = 1;
 const SOURCE_PICTURE = 2;
 const SOURCE_MASK = 3;
-const TRAINING_SPLIT = 0;
+const SPLIT_TRAINING = 0;
 
 interface Dataset {
   dataset: Pointer;
@@ -84,7 +84,7 @@ function settingsIn(trainer: number, examples: Examples, repeats: number, sampli
     degradation: 'degrade' in examples ? choice('degrade', examples.degrade, ['noise', 'downscale']) : undefined,
   });
   const places = read('dia_dataset_options', settings);
-  bytesAt(places.flips, 2).set([0, flip ? 1 : 0]);
+  bytesAt(places.flip, 2).set([0, flip ? 1 : 0]);
   if (crop && !(crop instanceof Array && (crop.length as number) === 2 && crop.every(Number.isSafeInteger)))
     throw new DiaboloError('argument', 'crop must be [height, width], in whole numbers');
   crop?.forEach((size, axis) => view().setBigInt64(places.crop + axis * LONG, BigInt(size), true));
@@ -104,7 +104,9 @@ export function newDataset(trainer: number, examples: Examples, batchSize: numbe
     check((error) => c._dia_dataset_add_input(dataset, NULL, sourceIn(made, inputs), error));
     check((error) => c._dia_dataset_add_target(dataset, NULL, sourceIn(made, targets), error));
     check((error) => c._dia_dataset_prepare(dataset, NULL, NULL, error));
-    recordImageOptions(read('dia_dataset_info', c._dia_dataset_describe(dataset)).image);
+    const used = allocate(sizeOf('dia_image_options'));
+    check((error) => c._dia_dataset_read_image_options(dataset, used, sizeOf('dia_image_options'), error));
+    recordImageOptions(used);
   });
 }
 
@@ -114,7 +116,7 @@ export function stepOnDataset(trainer: number, id: number, step: number): number
   const count = BigInt(batchSize);
   const done = BigInt(step) * count;
   const made = make((error) =>
-    c._dia_dataset_batch(dataset, TRAINING_SPLIT, done / samples, done % samples, count, error),
+    c._dia_dataset_batch(dataset, SPLIT_TRAINING, done / samples, done % samples, count, error),
   );
   const { inputs, inputCount, targets, targetCount } = read('dia_batch', made);
   return lossOf(c._dia_trainer_step, trainer, [inputs, inputCount, targets, targetCount]);

@@ -73,6 +73,7 @@ interface Engine {
   _dia_dataset_add_target: (dataset: Pointer, name: Pointer, source: Pointer, error: Pointer) => Status;
   _dia_dataset_prepare: (dataset: Pointer, callback: Pointer, user: Pointer, error: Pointer) => Status;
   _dia_dataset_describe: (dataset: Pointer) => Pointer;
+  _dia_dataset_read_image_options: (dataset: Pointer, options: Pointer, size: number, error: Pointer) => Status;
   _dia_dataset_batch: (dataset: Pointer, split: number, ...rest: [...Samples, error: Pointer]) => Pointer;
 }
 

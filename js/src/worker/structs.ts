@@ -21,7 +21,7 @@ interface Structs {
     classWeights: Pointer;
     classWeightCount: number;
     ignoredLabel: number;
-    ignoresLabel: boolean;
+    hasIgnoredLabel: boolean;
   };
   dia_trainer_options: { loss: Pointer; seed: number };
   dia_source: { kind: number };
@@ -33,9 +33,9 @@ interface Structs {
     crop: Pointer;
     noise: number;
     degradation: number;
-    flips: Pointer;
+    flip: Pointer;
   };
-  dia_dataset_info: { samples: Pointer; image: Pointer };
+  dia_dataset_info: { samples: Pointer };
   dia_batch: { inputs: Pointer; targets: Pointer; inputCount: number; targetCount: number };
 }
 

@@ -9,7 +9,7 @@ import { entriesOf, model } from './model.js';
 import { check, choice, make, optionsIn, read, sizeOf, write } from './structs.js';
 import { freedAfterRequest, newTensor } from './tensors.js';
 
-const LEARNS_AFFINE = 4;
+const SWITCH_LEARN = 4;
 
 export const trainers = new Handles<{ trainer: Pointer; optimizer: Pointer; options: TrainerOptions }>(
   'trainer',
@@ -27,7 +27,7 @@ export function lossOptionsIn({ loss = 'mse', classAxis, classWeights, ignoreLab
     classWeights: weights && copyIn(weights),
     classWeightCount: weights?.length,
     ignoredLabel: ignoreLabel,
-    ignoresLabel: ignoreLabel !== undefined,
+    hasIgnoredLabel: ignoreLabel !== undefined,
   });
 }
 
@@ -46,7 +46,7 @@ export function newTrainer(options: TrainerOptions): number {
     made.optimizer = make((error) => c._dia_optimizer_new(rule, error));
     made.trainer = make((error) => c._dia_trainer_new(model, made.optimizer, settings, error));
     if (batchNorm === 'frozen')
-      check((error) => c._dia_trainer_set_batch_norm(made.trainer, NULL, LEARNS_AFFINE, error));
+      check((error) => c._dia_trainer_set_batch_norm(made.trainer, NULL, SWITCH_LEARN, error));
     for (const pattern of [freeze].flat())
       check((error) => c._dia_trainer_freeze(made.trainer, textIn(pattern), true, error));
   });
