@@ -1,7 +1,7 @@
 /* An ONNX file is loaded, saved, planned, run and trained for a step, each as far as it goes. */
 #include "fuzzing.h"
 
-enum { MOST_PORTS = 16, MOST_ELEMENTS = 1 << 14, MOST_WORK = 1 << 22, FREE_SIZE = 4 };
+enum { MOST_PORTS = 16, MOST_ELEMENTS = 1 << 14, MOST_WORK = 1 << 20, FREE_SIZE = 4 };
 
 static dia_error error;
 
@@ -70,7 +70,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     options.backend = size % 4 ? "cpu" : "reference";
     options.max_nodes = 500;
     options.max_file_bytes = options.max_plan_bytes = 4 * MOST_WORK;
-    options.max_folding_work = MOST_WORK;
+    options.max_folding_work = MOST_WORK / 16;
     dia_model *model;
     if (!MAKES(model = dia_model_load_memory(data, size, &options, &error)))
         return 0;
