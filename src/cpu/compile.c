@@ -28,6 +28,8 @@ static void place_inputs(dia_lowering *l) {
             l->places[node->inputs[i]->id].container = node;
         if (node->op == &dia_op_batch_normalization)
             l->places[node->inputs[0]->id].norm = node;
+        if (node->op == &dia_op_depth_to_space && node->inputs[0]->uses == 1)
+            l->places[node->inputs[0]->id].shuffle = node;
     }
 }
 
@@ -69,11 +71,18 @@ static void describe_steps(dia_lowering *l, int first, const char *name, const d
         return;
     main->flops = dia_node_flops(node);
     main->fused = node->fusion ? node->fusion->ops : dia_bands_of(node) ? dia_bands_of(node)->ops : "";
-    if (node->outputs[0])
-        main->output = node->outputs[0]->tensor;
+    if (!node->outputs[0])
+        return;
+    const dia_value_place *place = &l->places[node->outputs[0]->id];
+    main->output = *dia_node_output(place->is_shuffled ? place->shuffle : node, 0);
+    if (place->is_shuffled)
+        main->fused = dia_graph_check(l->graph, dia_arena_format(&l->graph->arena, "%s%s%s", main->fused,
+                                                                 node->fusion ? "+" : "", place->shuffle->op->name));
 }
 
 static void lower_node(dia_lowering *l, const dia_node *node) {
+    if (node->op == &dia_op_depth_to_space && l->places[node->inputs[0]->id].is_shuffled)
+        return;
     int first = l->step_count;
     l->node = node;
     l->is_fusion_taken = false;

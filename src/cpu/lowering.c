@@ -83,12 +83,8 @@ const void *dia_view_constant(const dia_cpu_view *view) {
 }
 
 bool dia_same_place(const dia_cpu_view *a, const dia_cpu_view *b) {
-    if (a->offset != b->offset || a->tensor.dtype != b->tensor.dtype || !dia_same_shape(&a->tensor, &b->tensor))
-        return false;
-    for (int axis = 0; axis < a->tensor.rank; axis++)
-        if (a->tensor.shape[axis] > 1 && a->tensor.strides[axis] != b->tensor.strides[axis])
-            return false;
-    return true;
+    return a->offset == b->offset && a->tensor.dtype == b->tensor.dtype && dia_same_shape(&a->tensor, &b->tensor) &&
+           dia_same_strides(&a->tensor, &b->tensor);
 }
 
 void dia_lower_alias(dia_lowering *lowering, const dia_value *value, const dia_cpu_view *view) {
@@ -309,4 +305,11 @@ bool dia_lower_take_fusion(dia_lowering *lowering, dia_chain *chain, dia_cpu_vie
     for (int i = 1; i < chain->operand_count; i++)
         operands[i] = dia_lower_input(lowering, fusion->operands[i]);
     return true;
+}
+
+const dia_node *dia_lower_take_shuffle(dia_lowering *lowering) {
+    const dia_node *node = lowering->node;
+    dia_value_place *place = &lowering->places[node->outputs[0]->id];
+    place->is_shuffled = place->shuffle && (!node->fusion || lowering->is_fusion_taken);
+    return place->is_shuffled ? place->shuffle : NULL;
 }

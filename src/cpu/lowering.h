@@ -102,6 +102,10 @@ bool dia_lower_take_fusion(dia_lowering *lowering, dia_chain *chain, dia_cpu_vie
 /* Takes it on as more links and operands of `chain`, if they fit. */
 void dia_lower_append_fusion(dia_lowering *lowering, dia_chain *chain, dia_cpu_view *operands);
 
+/* Takes on the DepthToSpace that alone reads the node's result, if there is one and no fused work is left. The node
+ * then writes that one's output in place of its own. */
+const dia_node *dia_lower_take_shuffle(dia_lowering *lowering);
+
 /* As dia_lower_chain(), and followed in the same pass by the node's fused work where that fits. */
 void dia_lower_chain_then_fusion(dia_lowering *lowering, const dia_cpu_view *to, const dia_chain *chain,
                                  const dia_cpu_view *operands);

@@ -18,8 +18,10 @@ typedef struct dia_value_place {
     dia_cpu_view *view, *copy; /* where it lies, and its latest copy in another order */
     const dia_node *container; /* the first Concat that reads it, or a Pad that alone does */
     const dia_node *norm;      /* the first BatchNormalization that reads it */
+    const dia_node *shuffle;   /* a DepthToSpace that alone reads it */
     dia_cpu_view *moments;     /* partial ones, if the convolution that wrote it gathered them */
     bool is_output;
+    bool is_shuffled; /* it lies nowhere, as its producer wrote the result of `shuffle` */
 } dia_value_place;
 
 typedef struct dia_draft_step {

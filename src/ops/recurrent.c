@@ -207,7 +207,8 @@ static void store(const cell *c, int output, int64_t step, const double *vector)
     if (!dia_call_output(c->call, output))
         return;
     dia_tensor y = dia_steps_first(c->shape, &c->call->outputs[output]);
-    int64_t index[] = {step, c->direction, c->sample}, start = dia_offset_of(index + (4 - y.rank), y.strides, y.rank - 1);
+    int64_t index[] = {step, c->direction, c->sample},
+            start = dia_offset_of(index + (4 - y.rank), y.strides, y.rank - 1);
     for (int64_t i = 0; i < c->shape->hidden; i++)
         dia_set_real(&y, start + i, vector ? vector[i] : 0);
 }

@@ -1,5 +1,7 @@
 /* Operators that permute axes, or parts of them. */
 
+#include "ops/transpose.h"
+
 #include "ops/checks.h"
 
 static dia_status read_order(const dia_node *node, int *order, dia_error *error) {
@@ -37,6 +39,12 @@ static dia_status read_depth_order(const dia_node *node, int *order, dia_error *
     return dia_check_word(node, "mode", "DCR CRD", order, error);
 }
 
+bool dia_is_channel_major(const dia_node *node) {
+    int order = BLOCK_MAJOR;
+    read_depth_order(node, &order, NULL);
+    return order == CHANNEL_MAJOR;
+}
+
 static dia_status infer_blocks(const dia_call *call) {
     const dia_tensor *x = &call->inputs[0];
     int64_t block = dia_int_attribute(call->node, "blocksize", 0);
@@ -70,9 +78,7 @@ static int64_t depth_to_space(const dia_node *node, int index, dia_tensor *view)
     (void)index;
     int64_t block = dia_int_attribute(node, "blocksize", 1), n = view->shape[0], h = view->shape[2], w = view->shape[3];
     int64_t c = view->shape[1] / (block * block);
-    int order = BLOCK_MAJOR;
-    read_depth_order(node, &order, NULL);
-    if (order == CHANNEL_MAJOR)
+    if (dia_is_channel_major(node))
         cut_and_permute(view, (int64_t[]){n, c, block, block, h, w}, (int[]){0, 1, 4, 2, 5, 3});
     else
         cut_and_permute(view, (int64_t[]){n, block, block, c, h, w}, (int[]){0, 3, 4, 1, 5, 2});
@@ -83,9 +89,7 @@ static int64_t space_to_depth(const dia_node *node, int index, dia_tensor *view)
     (void)index;
     int64_t block = dia_int_attribute(node, "blocksize", 1), n = view->shape[0], c = view->shape[1];
     int64_t parts[] = {n, c, view->shape[2] / block, block, view->shape[3] / block, block};
-    int order = BLOCK_MAJOR;
-    read_depth_order(node, &order, NULL);
-    cut_and_permute(view, parts, order == CHANNEL_MAJOR ? (int[]){0, 1, 3, 5, 2, 4} : (int[]){0, 3, 5, 1, 2, 4});
+    cut_and_permute(view, parts, dia_is_channel_major(node) ? (int[]){0, 1, 3, 5, 2, 4} : (int[]){0, 3, 5, 1, 2, 4});
     return 0;
 }
 

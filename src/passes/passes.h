@@ -28,6 +28,9 @@ void dia_simplify(dia_graph *graph);
 /* Makes a ConvTranspose of each Conv, with a constant weight, whose input is a Resize that repeats pixels. */
 void dia_merge_enlarging(dia_graph *graph, dia_store *store);
 
+/* Where a Conv feeds a DepthToSpace: moves activations before the shuffle, and orders the channels for its store. */
+void dia_prepare_shuffles(dia_graph *graph, dia_store *store);
+
 /* Appends nodes that give the gradient of sum(values[i] seeds[i]) with respect to each of `wrt`, in its
  * type and shape, or NULL where none flows. A seed may broadcast to its value. It comes before dia_fuse().
  * The caller makes outputs of the gradients or builds on them, and then calls dia_graph_tidy(). */

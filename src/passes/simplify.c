@@ -118,8 +118,33 @@ static dia_value *merge_zero_pad(dia_graph *graph, const dia_node *node) {
                     node->input_count > 2 ? node->inputs[2] : NULL);
 }
 
+/* Exporters before opset 11 spell a pixel shuffle as Reshape, Transpose and Reshape. */
+static dia_value *find_pixel_shuffle(dia_graph *graph, const dia_node *node) {
+    const dia_node *transpose = node->op == &dia_op_reshape ? made_by(node->inputs[0], &dia_op_transpose) : NULL;
+    const dia_node *cut = transpose ? made_by(transpose->inputs[0], &dia_op_reshape) : NULL;
+    const dia_tensor *x = cut ? dia_node_input(cut, 0) : NULL, *y = dia_node_output(node, 0);
+    if (!x || x->rank != 4 || y->rank != 4 || !dia_tensor_count(y))
+        return NULL;
+    int64_t block = y->shape[2] / x->shape[2];
+    if (block < 2 || y->shape[0] != x->shape[0] || y->shape[2] != block * x->shape[2] ||
+        y->shape[3] != block * x->shape[3])
+        return NULL;
+    dia_tensor spelled = *dia_node_output(cut, 0);
+    transpose->op->view(transpose, 0, &spelled);
+    for (int is_channel_major = 0; is_channel_major < 2; is_channel_major++) {
+        const dia_attribute *attributes =
+            DIA_ATTRIBUTES(DIA_INT("blocksize", block), DIA_TEXT("mode", is_channel_major ? "CRD" : "DCR"));
+        dia_tensor shuffled = *x;
+        dia_op_depth_to_space.view(&(dia_node){.attributes = attributes}, 0, &shuffled);
+        if (dia_reshape(&shuffled, spelled.rank, spelled.shape) && dia_same_strides(&shuffled, &spelled))
+            return DIA_EMIT(graph, &dia_op_depth_to_space, node->name, attributes, cut->inputs[0]);
+    }
+    return NULL;
+}
+
 void dia_simplify(dia_graph *graph) {
-    static rule *const RULES[] = {drop_identity, find_hard_sigmoid, find_hard_swish, merge_zero_pad};
+    static rule *const RULES[] = {drop_identity, find_hard_sigmoid, find_hard_swish, merge_zero_pad,
+                                  find_pixel_shuffle};
     int count;
     dia_node **nodes = dia_graph_detach(graph, &count);
     for (int n = 0; n < count && graph->status == DIA_OK; n++) {

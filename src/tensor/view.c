@@ -64,6 +64,13 @@ static int64_t sorting_stride(const dia_tensor *tensor, int axis) {
     return tensor->shape[axis] == 1 ? INT64_MAX : dia_abs(tensor->strides[axis]);
 }
 
+bool dia_same_strides(const dia_tensor *a, const dia_tensor *b) {
+    for (int axis = 0; axis < a->rank; axis++)
+        if (a->shape[axis] > 1 && a->strides[axis] != b->strides[axis])
+            return false;
+    return true;
+}
+
 void dia_memory_order(const dia_tensor *tensor, int *order) {
     for (int axis = 0; axis < tensor->rank; axis++) {
         int place = axis;

@@ -11,6 +11,9 @@ void dia_make_dense(dia_tensor *tensor, const int *order);
 /* Whether the strides are those of dia_make_dense(), on every axis where it matters. */
 bool dia_is_dense(const dia_tensor *tensor, const int *order);
 
+/* Whether two tensors of one shape have the same stride on every axis where it matters. */
+bool dia_same_strides(const dia_tensor *a, const dia_tensor *b);
+
 /* The axes from the largest stride to the smallest. */
 void dia_memory_order(const dia_tensor *tensor, int *order);
 

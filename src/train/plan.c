@@ -149,8 +149,10 @@ static dia_status build(dia_trainer *trainer, const dia_request *request, dia_tr
     DIA_TRY(dia_graph_status(graph, error));
     dia_build_forward(trainer, plan);
     int early_outputs = graph->output_count;
-    if (model->kernels)
+    if (model->kernels) {
         dia_simplify(graph);
+        dia_prepare_shuffles(graph, plan->store);
+    }
     if (request->gradients)
         add_backward(trainer, plan);
     DIA_TRY(dia_graph_status(graph, error));

@@ -153,6 +153,50 @@ OPERATOR_CHECK(conv_winograd) {
     }
 }
 
+static dia_value *add_shuffle(dia_graph *g, dia_value *y, int64_t block, bool is_channel_major, bool is_spelled) {
+    const int64_t *s = y->tensor.shape, c = s[1] / (block * block);
+    if (!is_spelled)
+        return NODE(g, depth_to_space,
+                    DIA_ATTRIBUTES(DIA_INT("blocksize", block), DIA_TEXT("mode", is_channel_major ? "CRD" : "DCR")), y);
+    y = NODE(g, reshape, NULL, y,
+             is_channel_major ? INTS(g, s[0], c, block, block, s[2], s[3])
+                              : INTS(g, s[0], block, block, c, s[2], s[3]));
+    const int64_t *order = is_channel_major ? (int64_t[]){0, 1, 4, 2, 5, 3} : (int64_t[]){0, 3, 4, 1, 5, 2};
+    y = NODE(g, transpose, DIA_ATTRIBUTES(DIA_INTS("perm", order, 6)), y);
+    return NODE(g, reshape, NULL, y, INTS(g, s[0], c, s[2] * block, s[3] * block));
+}
+
+OPERATOR_CHECK(conv_pixel_shuffle) {
+    for (int i = 0; i < 48; i++) {
+        int64_t block = PICK(2, 2, 3, 4), channels = PICK(1, 3, 5, block == 2 ? 40 : 8);
+        layer l = square(false, PICK(2, 24), channels * block * block, PICK(3, 14, 21), PICK(1, 3, 3), 1);
+        l.batch = PICK(1, 1, 2);
+        dia_graph *g = begin_layer(&l);
+        dia_value *y = add_layer(g, &l, i % 5, i % 7);
+        y = add_shuffle(g, i % 3 ? y : NODE(g, tanh, NULL, y), block, i & 1, i & 2);
+        y = i & 4 ? NODE(g, prelu, NULL, NODE(g, mul, NULL, y, FLOATS(g, 2)), FLOATS(g, 0.25F)) : y;
+        dia_graph_output(g, i & 8 ? add_random_tail(g, y) : y);
+        CHECK_GRAPH(g, .tolerance = 1e-5, .fused = (i & 12) == 4 ? "PRelu+DepthToSpace" : "DepthToSpace");
+    }
+}
+
+/* Work that differs from channel to channel, values with other readers, and a permutation that is no shuffle. */
+OPERATOR_CHECK(conv_near_pixel_shuffle) {
+    for (int i = 0; i < 24; i++) {
+        layer l = square(false, 8, 24, 6, 3, 1);
+        l.groups = i % 8 == 7 ? 2 : 1;
+        dia_graph *g = begin_layer(&l);
+        dia_value *y = add_random_tail(g, add_layer(g, &l, true, true)), *shuffled = add_shuffle(g, y, 2, true, i & 1);
+        dia_graph_output(g, NODE(g, relu, NULL, shuffled));
+        if (i % 4 < 2)
+            dia_graph_output(g, i % 4 ? y : shuffled);
+        if (i % 6 == 1)
+            shuffled->producer->inputs[0]->producer->attributes =
+                dia_copy_attributes(&g->arena, DIA_ATTRIBUTES(DIA_INTS("perm", ((int64_t[]){0, 1, 4, 3, 5, 2}), 6)));
+        CHECK_GRAPH(g, .tolerance = 1e-5);
+    }
+}
+
 static void check_weight_gradient(const layer *l, const char *kernel) {
     dia_graph *g = begin_layer(l);
     const dia_value *y = add_layer(g, l, true, false);

@@ -122,6 +122,26 @@ def test_a_file_made_for_one_sample_trains_in_batches(name, rng):
     assert_all_close(trainer.gradients(), {"w": separately / 3})
 
 
+@pytest.mark.parametrize("mode", ["CRD", "DCR"])
+@pytest.mark.parametrize("channels", [3, 6])
+@pytest.mark.parametrize("frozen", [[], ["w"]])
+def test_a_pixel_shuffle_that_joins_its_convolution_keeps_the_gradients(mode, channels, frozen, rng):
+    nodes = chain(
+        ("Conv", ["w", "b"], {"pads": [1] * 4}),
+        ("DepthToSpace", [], {"blocksize": 2, "mode": mode}),
+        ("PRelu", ["slope"], {}),
+        ("Conv", ["last"], {}),
+    )
+    weights = {"w": fixed_noise(4 * channels, 4, 3, 3), "b": fixed_noise(4 * channels), "slope": np.float32([0.3])}
+    file = make_model(nodes, X, None, weights | {"last": fixed_noise(2, channels, 1, 1)})
+    batch = {"x": rng.random((2, 4, 3, 3), "f")}, {"y": rng.random((2, 2, 6, 6), "f")}
+    tuned, plain = (Trainer(load(file, backend=backend), freeze=frozen) for backend in ("cpu", "reference"))
+    for trainer in (tuned, plain):
+        trainer.accumulate(*batch)
+    assert set(tuned.gradients()) == {"w", "b", "slope", "last"} - set(frozen)
+    assert_all_close(tuned.gradients(), plain.gradients())
+
+
 def test_a_file_that_would_mix_samples_says_so():
     model = load(
         make_model(chain(("Conv", ["w"], {}), ("ReduceMean", [], {})), X, None, {"w": fixed_noise(4, 4, 1, 1)})

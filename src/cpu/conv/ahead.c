@@ -49,7 +49,8 @@ void dia_prefetch_inputs(dia_prefetch *prefetch, const dia_grid *grid, const dia
 void dia_prefetch_outputs(dia_prefetch *prefetch, const dia_tail *tail, void *const *data, const dia_patch *patch) {
     if (tail->residual)
         add_region(prefetch, data[tail->residual], tail->residual_strides, patch);
-    add_region(prefetch, data[tail->y], tail->y_strides, patch);
+    dia_patch stored = dia_stored_patch(tail, patch);
+    add_region(prefetch, data[tail->y], tail->y_strides, &stored);
 }
 
 void dia_pace_prefetch(dia_prefetch *prefetch, int64_t tiles) {

@@ -54,7 +54,8 @@ dia_cpu_view dia_with_channels_last(dia_lowering *lowering, const dia_cpu_view *
 }
 
 bool dia_writes_channels_last(const dia_conv_problem *problem) {
-    return !problem->y.tensor.rank || problem->outputs == 1 || problem->y.tensor.strides[DIA_CHANNEL] == 1;
+    return !problem->shuffle.block &&
+           (!problem->y.tensor.rank || problem->outputs == 1 || problem->y.tensor.strides[DIA_CHANNEL] == 1);
 }
 
 double dia_copying_cycles(const dia_kernels *kernels) {

@@ -4,6 +4,13 @@
 #include "cpu/conv/grid.h"
 #include "cpu/lowering.h"
 
+/* A pixel shuffle through which the outputs of one group are stored. */
+typedef struct dia_shuffle {
+    int64_t block;    /* 0 for none */
+    int64_t channels; /* of its result */
+    bool is_channel_major;
+} dia_shuffle;
+
 /* A convolution, transposed convolution or matrix product to lower, with the work fused after it.
  * All views are f32 and have the six axes of grid.h; the weight's taps are in the grid's order. */
 typedef struct dia_conv_problem {
@@ -13,6 +20,7 @@ typedef struct dia_conv_problem {
     dia_chain chain;                 /* operand 0 is the sum; the others are broadcast to y */
     dia_cpu_view operands[DIA_MAX_OPERANDS];
     struct dia_moments *moments; /* of y, to gather, or NULL */
+    dia_shuffle shuffle;         /* with one, y is its result, and the operands have the shape before it */
 } dia_conv_problem;
 
 /* A way to compute a problem. */

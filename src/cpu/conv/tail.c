@@ -120,7 +120,7 @@ static void gather_rest(tail_rest *rest, const dia_conv_problem *problem, int fi
 
 bool dia_plan_tail(dia_lowering *lowering, dia_tail *tail, const dia_conv_problem *problem, bool allows_residual) {
     const dia_chain *chain = &problem->chain;
-    *tail = (dia_tail){.y = place_of(chain->operand_count), .moments = problem->moments};
+    *tail = (dia_tail){.y = place_of(chain->operand_count), .moments = problem->moments, .shuffle = problem->shuffle};
     tail->scratch = tail->moments ? dia_moments_scratch(tail->moments) : 0;
     memcpy(tail->y_strides, problem->y.tensor.strides, sizeof tail->y_strides);
     int peeled = 0, current = 0;
@@ -166,6 +166,16 @@ dia_patch dia_patch_of(const dia_box *outputs, int64_t group, int64_t channel, i
                        {count[0], 1, channels, count[1], count[2], count[3]}};
 }
 
+dia_patch dia_stored_patch(const dia_tail *tail, const dia_patch *patch) {
+    dia_patch stored = *patch;
+    for (int axis = DIA_HEIGHT; tail->shuffle.block && axis <= DIA_WIDTH; axis++) {
+        stored.start[axis] *= tail->shuffle.block;
+        stored.count[axis] *= tail->shuffle.block;
+        stored.count[DIA_CHANNEL] /= tail->shuffle.block;
+    }
+    return stored;
+}
+
 void dia_aim_patch(const dia_tail *tail, const dia_patch *patch, int64_t pixel_step, int64_t *strides,
                    int64_t *origin) {
     memcpy(strides, tail->y_strides, sizeof tail->y_strides);
@@ -187,26 +197,73 @@ static void describe(dia_tensor *tensor, const dia_patch *patch, const float *da
     memcpy(tensor->strides, strides, sizeof patch->count);
 }
 
+/* `tensors` come with the result and the sums, and have room for the other operands. */
+static void run_rest(const dia_cpu_task *task, const tail_rest *rest, const dia_patch *patch, dia_tensor *tensors,
+                     float *scratch) {
+    float *data[DIA_MAX_OPERANDS + 1] = {tensors[0].data, tensors[1].data};
+    for (int i = 1; i < rest->chain.operand_count; i++) {
+        describe(&tensors[i + 1], patch, task->data[rest->places[i]], rest->strides[i], true);
+        data[i + 1] = tensors[i + 1].data;
+    }
+    dia_sweep sweep;
+    dia_plan_chain(&sweep, &rest->chain, tensors);
+    dia_sweep_chain(task->kernels, &sweep, &rest->chain, data, 0, sweep.block_count, scratch);
+}
+
+/* A channel's number has three digits: its channel in y, and its row and column in a block. The patch's channels are
+ * copied in the largest boxes of digits that they fill. */
+static void store_shuffled(const dia_cpu_task *task, const dia_tail *tail, const dia_patch *patch,
+                           const dia_tensor *held) {
+    const dia_shuffle *shuffle = &tail->shuffle;
+    const int64_t *y = tail->y_strides, *x = held->strides, block = shuffle->block;
+    dia_tensor whole = {
+        task->data[tail->y],
+        DIA_F32,
+        6,
+        {held->shape[DIA_SAMPLE], held->shape[DIA_HEIGHT], held->shape[DIA_WIDTH], shuffle->channels, block, block},
+        {y[DIA_SAMPLE], block * y[DIA_HEIGHT], block * y[DIA_WIDTH], y[DIA_CHANNEL], y[DIA_HEIGHT], y[DIA_WIDTH]}};
+    const int64_t *start = patch->start;
+    whole.data = dia_address(
+        &whole, dia_offset_of((int64_t[]){start[DIA_SAMPLE], start[DIA_HEIGHT], start[DIA_WIDTH]}, whole.strides, 3));
+    if (!shuffle->is_channel_major)
+        whole = dia_permuted(&whole, (int[]){0, 1, 2, 4, 5, 3});
+    const int64_t *sizes = whole.shape + 3, spans[] = {sizes[1] * sizes[2], sizes[2], 1};
+    for (int64_t done = 0, digits[3]; done < held->shape[DIA_CHANNEL];) {
+        int64_t first = start[DIA_CHANNEL] + done, left = held->shape[DIA_CHANNEL] - done;
+        dia_unravel(first, sizes, 3, digits);
+        dia_tensor to = whole;
+        int place = 0;
+        for (; first % spans[place] || left < spans[place]; place++)
+            dia_narrow(&to, 3 + place, digits[place], 1, 1);
+        int64_t count = dia_min(left / spans[place], sizes[place] - digits[place]);
+        dia_narrow(&to, 3 + place, digits[place], count, 1);
+        dia_tensor from = to;
+        from.data = dia_address(held, done * x[DIA_CHANNEL]);
+        memcpy(from.strides,
+               (int64_t[]){x[DIA_SAMPLE], x[DIA_HEIGHT], x[DIA_WIDTH], spans[0] * x[DIA_CHANNEL],
+                           spans[1] * x[DIA_CHANNEL], x[DIA_CHANNEL]},
+               (size_t)from.rank * sizeof *from.strides);
+        dia_copy_floats(task->kernels, &to, &from);
+        done += count * spans[place];
+    }
+}
+
 static void store_patch(const dia_cpu_task *task, const dia_tail *tail, const dia_patch *patch, const float *held,
                         const int64_t *strides, float *scratch) {
     if (!held && !tail->rest)
         return;
     dia_tensor tensors[DIA_MAX_OPERANDS + 1];
-    describe(&tensors[0], patch, task->data[tail->y], tail->y_strides, true);
     describe(&tensors[1], patch, held ? held : task->data[tail->y], held ? strides : tail->y_strides, !held);
-    if (!tail->rest) {
+    if (tail->shuffle.block)
+        tensors[0] = tensors[1];
+    else
+        describe(&tensors[0], patch, task->data[tail->y], tail->y_strides, true);
+    if (tail->rest)
+        run_rest(task, tail->rest, patch, tensors, scratch);
+    if (tail->shuffle.block)
+        store_shuffled(task, tail, patch, &tensors[1]);
+    else if (!tail->rest)
         dia_copy_floats(task->kernels, &tensors[0], &tensors[1]);
-        return;
-    }
-    const dia_chain *chain = &tail->rest->chain;
-    float *data[DIA_MAX_OPERANDS + 1] = {tensors[0].data, tensors[1].data};
-    for (int i = 1; i < chain->operand_count; i++) {
-        describe(&tensors[i + 1], patch, task->data[tail->rest->places[i]], tail->rest->strides[i], true);
-        data[i + 1] = tensors[i + 1].data;
-    }
-    dia_sweep sweep;
-    dia_plan_chain(&sweep, chain, tensors);
-    dia_sweep_chain(task->kernels, &sweep, chain, data, 0, sweep.block_count, scratch);
 }
 
 void dia_finish_patch(const dia_cpu_task *task, const dia_tail *tail, const dia_patch *patch, const float *held,

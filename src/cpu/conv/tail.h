@@ -16,6 +16,7 @@ typedef struct dia_tail {
     int64_t residual_strides[DIA_CONV_RANK], y_strides[DIA_CONV_RANK];
     struct dia_tail_rest *rest; /* NULL if the epilogue does it all */
     const struct dia_moments *moments;
+    dia_shuffle shuffle;
     int64_t scratch; /* bytes */
 } dia_tail;
 
@@ -34,6 +35,9 @@ typedef struct dia_patch {
 } dia_patch;
 
 dia_patch dia_patch_of(const dia_box *outputs, int64_t group, int64_t channel, int64_t channels);
+
+/* The part of y that a patch with all channels fills. */
+dia_patch dia_stored_patch(const dia_tail *tail, const dia_patch *patch);
 
 /* Where sums are to be written: output i lies at dia_offset_of(i, strides) - origin. That is y itself,
  * or with a `pixel_step` a dense copy of the patch with its channels last. */

@@ -1,6 +1,7 @@
 #include "ops/conv.h"
 #include "cpu/conv/moments.h"
 #include "cpu/lower/lowerings.h"
+#include "ops/transpose.h"
 
 /* [groups * a, b, kernel...] as [group, output, input, taps...], with transposed taps counted backwards. */
 static dia_cpu_view weight_view(const dia_cpu_view *weight, const dia_conv_shape *shape) {
@@ -49,10 +50,18 @@ bool dia_lower_conv(dia_lowering *lowering, const dia_node *node) {
     const dia_conv_method *method = dia_choose_conv_method(lowering, &problem);
     if (!method)
         return false;
+    gather_chain(lowering, node, &problem);
     bool is_last = !leaves && dia_conv_prefers_channels_last(lowering, &problem, method);
+    const dia_node *shuffle =
+        shape.groups == 1 && !shape.window.is_transposed ? dia_lower_take_shuffle(lowering) : NULL;
+    if (shuffle) {
+        output = shuffle->outputs[0];
+        problem.shuffle = (dia_shuffle){dia_int_attribute(shuffle, "blocksize", 1), output->tensor.shape[1],
+                                        dia_is_channel_major(shuffle)};
+        is_last = !dia_lower_only_leaves(lowering, output) && problem.shuffle.channels > DIA_MOST_SHUFFLED_PLANES;
+    }
     dia_cpu_view y = dia_lower_output(lowering, output, is_last ? dia_channels_last(output->tensor.rank) : NULL);
     problem.y = dia_grouped_view(&y, shape.groups);
-    gather_chain(lowering, node, &problem);
     dia_lower_with_moments(lowering, &problem, method);
     return true;
 }

@@ -1,13 +1,24 @@
 #include "cpu/lower/lowerings.h"
+#include "ops/transpose.h"
+
+/* Whether the axes of `source` that make up the channels of `wanted` end in a long one that lies before its columns. */
+static bool has_channels_last(const dia_tensor *source, const dia_tensor *wanted) {
+    if (wanted->rank < 3 || source->shape[0] != wanted->shape[0])
+        return false;
+    for (int axis = 1; axis < source->rank; axis++)
+        if (dia_shape_product(source, 1, axis + 1) == wanted->shape[1])
+            return source->shape[axis] > DIA_MOST_SHUFFLED_PLANES &&
+                   source->strides[axis] < source->strides[source->rank - 1];
+    return false;
+}
 
 /* Copies elements that no view can give the output's shape. Where the output's axes split into the
  * view's, as after a pixel shuffle, channels stay last if they were. */
 static void copy_reshaped(dia_lowering *lowering, const dia_value *output, const dia_cpu_view *from) {
     const dia_tensor *source = &from->tensor;
     dia_tensor wanted = output->tensor;
-    bool may_be_last = wanted.rank >= 3 && wanted.shape[1] > 4 && source->shape[0] == wanted.shape[0] &&
-                       source->shape[1] == wanted.shape[1] && source->strides[1] < source->strides[source->rank - 1];
-    const int *order = may_be_last && !dia_lower_only_leaves(lowering, output) ? dia_channels_last(wanted.rank) : NULL;
+    bool is_last = has_channels_last(source, &wanted) && !dia_lower_only_leaves(lowering, output);
+    const int *order = is_last ? dia_channels_last(wanted.rank) : NULL;
     dia_make_dense(&wanted, order);
     if (!dia_reshape(&wanted, source->rank, source->shape))
         order = NULL;

@@ -1,0 +1,12 @@
+#ifndef DIA_OPS_TRANSPOSE_H
+#define DIA_OPS_TRANSPOSE_H
+
+#include "graph/node.h"
+
+/* A pixel shuffle's result with more channels than this is best stored with its channels last. */
+enum { DIA_MOST_SHUFFLED_PLANES = 4 };
+
+/* Whether a DepthToSpace or SpaceToDepth counts channels as (channel, row, column), and not (row, column, channel). */
+bool dia_is_channel_major(const dia_node *node);
+
+#endif
