@@ -173,7 +173,7 @@ OPERATOR_CHECK(conv_pixel_shuffle) {
         l.batch = PICK(1, 1, 2);
         dia_graph *g = begin_layer(&l);
         dia_value *y = add_layer(g, &l, i % 5, i % 7);
-        y = add_shuffle(g, i % 3 ? y : NODE(g, tanh, NULL, y), block, i & 1, i & 2);
+        y = add_shuffle(g, i % 3 ? y : NODE(g, softplus, NULL, y), block, i & 1, i & 2);
         y = i & 4 ? NODE(g, prelu, NULL, NODE(g, mul, NULL, y, FLOATS(g, 2)), FLOATS(g, 0.25F)) : y;
         dia_graph_output(g, i & 8 ? add_random_tail(g, y) : y);
         CHECK_GRAPH(g, .tolerance = 1e-5, .fused = (i & 12) == 4 ? "PRelu+DepthToSpace" : "DepthToSpace");
