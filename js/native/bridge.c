@@ -19,6 +19,9 @@ static const bridge_field FIELDS[] = {
 
     FIELD(dia_model_options, backend) FIELD(dia_model_options, on_warning) FIELD(dia_model_options, threads)
     FIELD(dia_model_options, free_shapes) FIELD(dia_model_options, winograd)
+    FIELD(dia_model_options, max_file_bytes) FIELD(dia_model_options, max_nesting) FIELD(dia_model_options, max_rank)
+    FIELD(dia_model_options, max_nodes) FIELD(dia_model_options, max_plan_bytes)
+    FIELD(dia_model_options, max_folding_work)
 
     FIELD(dia_tensor_info, name) FIELD(dia_tensor_info, dtype) FIELD(dia_tensor_info, rank)
     PLACE(dia_tensor_info, shape) PLACE(dia_tensor_info, axis_names)

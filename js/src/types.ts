@@ -51,7 +51,23 @@ export interface TensorInfo {
 /** "cpu" is WebAssembly, "gl" is WebGL 2, and "reference" is the plain kernels. */
 export type Backend = 'cpu' | 'gl' | 'reference';
 
-export interface LoadOptions {
+/** What a file may ask for. Past one of these, the work is refused with the code "limit". */
+export interface Limits {
+  /** Of the file, and of its sparse tensors when dense. Default: 4 GiB. */
+  maxFileBytes?: number;
+  /** Of the file's messages, and of its function calls; at most 200. Default: 100. */
+  maxNesting?: number;
+  /** Of the inputs and of what nodes compute. Default: 8, which is the most. */
+  maxRank?: number;
+  /** With those that functions expand to. Default: 100,000. */
+  maxNodes?: number;
+  /** Of a run's working memory, a plan's constants, or one tensor. Default: 64 GiB. */
+  maxPlanBytes?: number;
+  /** Operations that one plan spends on computing constants. Default: 2^30. */
+  maxFoldingWork?: number;
+}
+
+export interface LoadOptions extends Limits {
   /** Default: "cpu". Asking for "gl" where there is no WebGL 2 is an error. */
   backend?: Backend;
   /** More than 1 needs Node or a cross-origin isolated page. Default: there, the CPUs, up to 8. */

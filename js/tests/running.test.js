@@ -7,7 +7,7 @@ import { DiaboloError, load } from 'diabolo';
 
 import { pattern, relativeError } from '../rig/numbers.js';
 import { FOLDER, PICTURE_MODELS } from '../rig/published.js';
-import { CLASSIFIER, encode, mixer, node, oracle, picture, port, SWAP, UPSCALER } from './models.js';
+import { CLASSIFIER, encode, mixer, node, oracle, picture, port, SWAP, UPSCALER, weight } from './models.js';
 
 const feed = { picture: pattern([1, 3, 37, 45]) };
 const gradient = picture(40, 30, (x, y) => [6 * x, 8 * y, 100]);
@@ -124,6 +124,25 @@ test('a classifier gives values for a picture, and no picture', async (t) => {
   const plain = picture(20, 10, () => [255, 0, 51]);
   assert.ok(relativeError(await model.imageValues(plain), { scores: { data: [1, 0, 0.2] } }) < 1e-5);
   await assert.rejects(model.runImage(plain), { code: 'shape' });
+});
+
+test('each limit can be lowered', async () => {
+  const grey = { shape: [1, 3, 8, 8], data: new Float32Array(192) };
+  const folding = encode({
+    input: [port('picture', [1, 3, 8, 8])],
+    output: [port('y', [1, 3, 8, 8])],
+    initializer: [weight('w', [8, 8])],
+    node: [node('Tanh', ['w'], 'folded'), node('Add', ['picture', 'folded'], 'y')],
+  });
+  const run = async (options) => {
+    const model = await load(folding, options);
+    await model.run({ picture: grey }).finally(() => model.dispose());
+  };
+  await run({});
+  for (const name of ['maxFileBytes', 'maxNesting', 'maxRank', 'maxNodes', 'maxPlanBytes', 'maxFoldingWork']) {
+    const message = new RegExp(name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`));
+    await assert.rejects(run({ [name]: 1 }), { code: 'limit', message });
+  }
 });
 
 test('a model that cannot load says why', async () => {

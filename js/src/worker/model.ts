@@ -1,6 +1,6 @@
 /** The worker's one model, and its runs on tensors. */
 
-import { DiaboloError, refuseOthers } from '../error.js';
+import { DiaboloError } from '../error.js';
 import type { Backend, Feed, LoadOptions, Step, Tensor, TensorInfo } from '../types.js';
 import { c, type Pointer } from './engine.js';
 import { copyIn, listed, longsAt, NULL, textIn, wordAt } from './heap.js';
@@ -29,11 +29,9 @@ function describeTensor(at: Pointer): TensorInfo {
 }
 
 export function load(bytes: Uint8Array, options: LoadOptions & { threads: number }, build: string): Description {
-  const { backend = 'cpu', threads, freeShapes, winograd, ...others } = options;
-  refuseOthers(others);
+  const { backend = 'cpu', threads } = options;
   const onWarning = c.addFunction((_, text) => post({ kind: 'warning', message: c.UTF8ToString(text) }), 'vii');
-  const given = { backend, threads, freeShapes, winograd, onWarning };
-  const settings = optionsIn('dia_model_options', c._dia_model_options_init, given);
+  const settings = optionsIn('dia_model_options', c._dia_model_options_init, { ...options, backend, onWarning });
   model = make((error) => c._dia_model_load_memory(copyIn(bytes), bytes.length, settings, error));
   session = make((error) => c._dia_session_new(model, error));
   const keys = listed((index) => c._dia_model_metadata_key(model, index));

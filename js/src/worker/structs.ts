@@ -1,7 +1,7 @@
 /** The public structs, with fields in camel case, at the offsets that the C compiler reports. */
 
 import { DiaboloError, ERROR_CODES } from '../error.js';
-import type { OptimizerOptions, Step } from '../types.js';
+import type { Limits, OptimizerOptions, Step } from '../types.js';
 import { c, type Pointer } from './engine.js';
 import { allocate, listed, textIn, view, wordAt } from './heap.js';
 
@@ -9,7 +9,13 @@ interface Structs {
   dia_error: { code: number; message: Pointer };
   dia_tensor: { data: Pointer; dtype: number; rank: number; shape: Pointer };
   dia_named_tensor: { name: string; tensor: Pointer };
-  dia_model_options: { backend: string; onWarning: Pointer; threads: number; freeShapes: boolean; winograd: boolean };
+  dia_model_options: Limits & {
+    backend: string;
+    onWarning: Pointer;
+    threads: number;
+    freeShapes: boolean;
+    winograd: boolean;
+  };
   dia_tensor_info: { name: string; dtype: number; rank: number; shape: Pointer; axisNames: Pointer };
   dia_step_info: Step;
   dia_gpu_info: { name: string };
