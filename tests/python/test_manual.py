@@ -134,8 +134,8 @@ C_SURROUNDINGS = {
         "status == DIA_OK && value > 0",
     ),
     "training.md": (
-        UNET
-        + "int64_t count = 10; dia_loss_options loss; dia_loss_options_init(&loss, sizeof loss, DIA_LOSS_CROSS_ENTROPY);"
+        UNET + "int64_t count = 10; dia_loss_options loss;"
+        "dia_loss_options_init(&loss, sizeof loss, DIA_LOSS_CROSS_ENTROPY);"
         "dia_trainer_options own; dia_trainer_options_init(&own, sizeof own); own.loss = &loss;"
         "dia_optimizer *adam = dia_optimizer_new(NULL, &error);"
         "dia_trainer *trainer = dia_trainer_new(model, adam, &own, &error);",
