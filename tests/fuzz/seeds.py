@@ -36,6 +36,9 @@ def networks():
         "unet": """p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) s = Constant<value_floats=[1.,1.,2.,2.]>()
                    u = Resize(p, , s) c = Conv<pads=[1,1,1,1]>(u, w) j = Concat<axis=1>(c, x)
                    y = DepthToSpace<blocksize=2>(j)""",
+        "shuffle": """c = Conv<pads=[1,1,1,1]>(x, w, v) s = DepthToSpace<blocksize=2>(c) y = LeakyRelu(s)""",
+        "spelled": """c = Conv(x, w) k = Constant<value_ints=[-1,2,2,2,10,10]>() r = Reshape(c, k)
+                      t = Transpose<perm=[0,1,4,2,5,3]>(r) n = Constant<value_ints=[-1,2,20,20]>() y = Reshape(t, n)""",
         "depthwise": """k = Constant<value_ints=[0,0,1,1,0,0,1,1]>() p = Pad<mode="reflect">(x, k)
                         c = Conv<group=8, dilations=[1,1]>(p, d) g = GlobalAveragePool(c) s = Sigmoid(g)
                         m = Mul(c, s) y = InstanceNormalization(m, v, v)""",
