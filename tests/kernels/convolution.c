@@ -153,6 +153,25 @@ OPERATOR_CHECK(conv_winograd) {
     }
 }
 
+/* Dilations so large beside the picture that most taps read padding, and some outputs read nothing else. */
+OPERATOR_CHECK(conv_zones) {
+    for (int i = 0; i < 24; i++) {
+        layer l =
+            square(i % 3 == 2, i % 8 == 1 ? 150 : PICK(5, 16), PICK(32, 70), random_int(17, 20), i % 4 ? 3 : 4, 1);
+        l.batch = PICK(1, 2);
+        l.groups = PICK(1, 1, 2);
+        for (int axis = 0; axis < 2; axis++) {
+            l.dilation[axis] = random_int(14, 30);
+            l.pads[axis] = l.pads[2 + axis] = ((l.kernel[axis] - 1) * l.dilation[axis] + 1) / 2;
+            l.stride[axis] = l.is_transposed ? 1 : PICK(1, 1, 2);
+        }
+        l.pads[1] += l.is_transposed ? 0 : PICK(0, 25);
+        dia_graph *g = begin_layer(&l);
+        dia_graph_output(g, add_random_tail(g, add_layer(g, &l, i % 5, true)));
+        CHECK_GRAPH(g, .tolerance = 1e-5, .kernel = "by zones");
+    }
+}
+
 static dia_value *add_shuffle(dia_graph *g, dia_value *y, int64_t block, bool is_channel_major, bool is_spelled) {
     const int64_t *s = y->tensor.shape, c = s[1] / (block * block);
     if (!is_spelled)

@@ -1,10 +1,11 @@
 /* The direct method for all but thin layers: a tile is pixels by output channels, and each phase of a
- * transposed convolution is a product of its own. */
+ * transposed convolution, or each zone of a widely padded one, is a product of its own. */
 
 #include "cpu/conv/ahead.h"
 #include "cpu/conv/panels.h"
 #include "cpu/conv/staging.h"
 #include "cpu/conv/tail.h"
+#include "cpu/conv/zones.h"
 #include "cpu/lower/lowerings.h"
 
 #include <math.h>
@@ -13,6 +14,7 @@ enum { MOST_PIXELS = 1536, LEAST_PIXELS = 48, FEWEST_PIXELS = 12, MOST_PHASES = 
 
 typedef struct phase {
     int64_t index[DIA_GRID_AXES];
+    const dia_box *zone; /* or NULL for the whole grid */
     int64_t segments;
     int64_t *a_segments, *b_segments;
 } phase;
@@ -23,6 +25,7 @@ typedef struct plan {
     dia_staging staging;
     dia_tail tail;
     phase *phases;
+    int64_t phase_count;
     int64_t groups, inputs, outputs;
     int64_t depth, chunk; /* of a segment, and the part of it taken at a time */
     int vectors;
@@ -62,7 +65,8 @@ static int64_t list_outputs(const plan *p, const phase *ph, const dia_box *box, 
 
 static void multiply_phase(const plan *p, const item *it, const phase *ph) {
     dia_box box = it->box;
-    if (p->grid.phases > 1 && !dia_clip_to_phase(&p->grid, ph->index, &box))
+    if (ph->zone ? !dia_clip_to_zone(ph->zone, &box)
+                 : p->grid.phases > 1 && !dia_clip_to_phase(&p->grid, ph->index, &box))
         return;
     const float *a = it->staged;
     for (int i = 1; i < DIA_GRID_AXES; i++)
@@ -152,7 +156,7 @@ static dia_status run(const dia_cpu_task *task) {
         dia_aim_patch(&p->tail, &it.patch, p->held_channels, it.out_strides, &it.out_origin);
         if (it.prefetch)
             look_ahead(p, &it, at[0]);
-        for (int64_t k = 0; k < p->grid.phases; k++)
+        for (int64_t k = 0; k < p->phase_count; k++)
             multiply_phase(p, &it, &p->phases[k]);
         dia_finish_patch(task, &p->tail, &it.patch, p->held_floats ? held : NULL, it.out_strides,
                          held + p->held_floats);
@@ -170,14 +174,50 @@ static int64_t taps_to_merge(const plan *p) {
     return x->taps;
 }
 
-static bool list_phases(dia_lowering *lowering, plan *p) {
-    /* Whether taps merge depends on the boxes, and so on the threads. The order of the sum must not:
-     * a sum that is cut into chunks has no merged taps. */
+/* Sets the depth and the chunk, and returns the taps of a segment. Whether taps merge depends on the boxes, and so on
+ * the threads. The order of the sum must not: a sum that is cut into chunks has no merged taps. */
+static int64_t cut_sum(const dia_lowering *lowering, plan *p, bool may_merge) {
     int64_t width =
         dia_panel_vectors(dia_lowering_kernels(lowering), p->outputs) * (int64_t)dia_lowering_kernels(lowering)->lanes;
     int64_t chunks = dia_ceil_div(
         p->grid.taps * p->inputs * width / dia_min(p->grid.phases, p->grid.taps) * (int64_t)sizeof(float), PANEL_BYTES);
-    int64_t merged = chunks == 1 ? taps_to_merge(p) : 1, taps[DIA_GRID_AXES];
+    int64_t merged = may_merge && chunks == 1 ? taps_to_merge(p) : 1;
+    p->depth = merged * p->inputs;
+    p->chunk = chunks == 1 ? p->depth : dia_min(dia_round_up(dia_ceil_div(p->depth, chunks), 16), p->depth);
+    return merged;
+}
+
+static void add_segment(const plan *p, phase *ph, int64_t tap) {
+    ph->a_segments[ph->segments] = dia_staged_tap(&p->staging, &p->grid, tap);
+    ph->b_segments[ph->segments++] = tap * p->inputs * p->width;
+}
+
+static bool list_zones(dia_lowering *lowering, plan *p, const dia_zones *zones) {
+    cut_sum(lowering, p, false);
+    p->phase_count = zones->count;
+    p->phases = dia_lower_alloc(lowering, zones->count, sizeof *p->phases);
+    dia_box *boxes = dia_lower_alloc(lowering, zones->count, sizeof *boxes);
+    for (int64_t k = 0; p->phases && boxes && k < zones->count; k++) {
+        dia_zone zone = dia_zone_at(zones, k);
+        int64_t count = dia_box_size(&zone.taps), *table = dia_lower_alloc(lowering, 2 * count, sizeof *table);
+        if (!table)
+            return false;
+        boxes[k] = zone.positions;
+        p->phases[k] = (phase){.zone = &boxes[k], .a_segments = table, table + count};
+        for (int64_t s = 0, at[DIA_GRID_AXES] = {0}; s < count;
+             s++, dia_next_index(at, zone.taps.count, DIA_GRID_AXES)) {
+            int64_t tap = 0;
+            for (int i = 1; i < DIA_GRID_AXES; i++)
+                tap = tap * p->grid.axes[i].taps + zone.taps.start[i] + at[i];
+            add_segment(p, &p->phases[k], tap);
+        }
+    }
+    return p->phases && boxes;
+}
+
+static bool list_phases(dia_lowering *lowering, plan *p) {
+    int64_t merged = cut_sum(lowering, p, true), taps[DIA_GRID_AXES];
+    p->phase_count = p->grid.phases;
     int64_t *tables = dia_lower_alloc(lowering, 2 * p->grid.taps, sizeof *tables);
     p->phases = dia_lower_alloc(lowering, p->grid.phases, sizeof *p->phases);
     if (!tables || !p->phases)
@@ -196,12 +236,8 @@ static bool list_phases(dia_lowering *lowering, plan *p) {
     }
     for (int64_t t = 0; t < p->grid.taps; t += merged) {
         dia_split_tap(&p->grid, t, taps);
-        phase *ph = &p->phases[dia_flat_phase(&p->grid, taps)];
-        ph->a_segments[ph->segments] = dia_staged_tap(&p->staging, &p->grid, t);
-        ph->b_segments[ph->segments++] = t * p->inputs * p->width;
+        add_segment(p, &p->phases[dia_flat_phase(&p->grid, taps)], t);
     }
-    p->depth = merged * p->inputs;
-    p->chunk = chunks == 1 ? p->depth : dia_min(dia_round_up(dia_ceil_div(p->depth, chunks), 16), p->depth);
     return true;
 }
 
@@ -212,6 +248,8 @@ static double cost(const dia_lowering *lowering, const dia_conv_problem *problem
         return INFINITY;
     double vectors = (double)dia_ceil_div(problem->outputs, kernels->lanes), inputs = (double)problem->inputs;
     double products = (double)grid->taps * (inputs + 0.3) * vectors * (vectors == 1 ? 0.6 : 0.5);
+    dia_zones zones;
+    products *= dia_find_zones(&zones, grid) ? zones.work : 1;
     double moves = (double)grid->phases * (3 * vectors + 2);
     double read = inputs * (double)(grid->axes[1].step * grid->axes[2].step * grid->axes[3].step);
     if (problem->x.tensor.strides[DIA_CHANNEL] != 1 && problem->inputs > 1)
@@ -272,16 +310,20 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *problem) {
         p.held_channels = dia_ceil_div(p.panels, p.parts) * p.width;
         p.held_floats = p.boxes.positions * p.grid.phases * p.held_channels;
     }
+    dia_zones zones;
+    bool is_zoned = dia_find_zones(&zones, &p.grid);
     if (!dia_plan_staging(lowering, &p.staging, &p.grid, p.boxes.largest, &problem->x.tensor, p.inputs,
-                          DIA_STAGE_IF_NEEDED) ||
-        !dia_plan_tail(lowering, &p.tail, problem, true) || !list_phases(lowering, &p))
+                          is_zoned ? DIA_STAGE_UNLESS_LAST : DIA_STAGE_IF_NEEDED) ||
+        !dia_plan_tail(lowering, &p.tail, problem, true) ||
+        !(is_zoned ? list_zones(lowering, &p, &zones) : list_phases(lowering, &p)))
         return;
     p.prefetches = (p.staging.floats || p.held_floats) && p.groups * p.parts == 1 && dia_is_worth_prefetching(problem);
     dia_cpu_view weights = p.late_floats ? problem->weight : dia_pack_panels(lowering, &problem->weight, p.width);
     int64_t floats = table_floats(&p) + p.late_floats + p.staging.floats + p.held_floats,
             items = p.boxes.count * p.groups * p.parts;
     dia_lower_conv_step(lowering, problem, &weights,
-                        (dia_step_request){"direct", run, &p, sizeof p, .tasks = dia_even_tasks(tasks, items),
+                        (dia_step_request){is_zoned ? "direct, by zones" : "direct", run, &p, sizeof p,
+                                           .tasks = dia_even_tasks(tasks, items),
                                            .scratch = floats * (int64_t)sizeof(float) + p.tail.scratch});
 }
 

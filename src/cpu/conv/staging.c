@@ -65,7 +65,7 @@ static void lay_out_pixels(dia_staging *staging, const dia_grid *grid, const int
 
 bool dia_plan_staging(dia_lowering *lowering, dia_staging *staging, const dia_grid *grid, const int64_t *largest,
                       const dia_tensor *input, int64_t channels, dia_staged_layout layout) {
-    bool stays = layout == DIA_STAGE_IF_NEEDED && !dia_grid_is_padded(grid) &&
+    bool stays = (layout == DIA_STAGE_IF_NEEDED ? !dia_grid_is_padded(grid) : layout == DIA_STAGE_UNLESS_LAST) &&
                  (input->strides[DIA_CHANNEL] == 1 || input->shape[DIA_CHANNEL] == 1);
     *staging = (dia_staging){.channel_step = 1};
     memcpy(staging->source, input->strides, sizeof staging->source);

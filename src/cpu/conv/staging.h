@@ -33,7 +33,8 @@ typedef struct dia_staging {
 } dia_staging;
 
 typedef enum dia_staged_layout {
-    DIA_STAGE_IF_NEEDED, /* channels last, and only if the input is padded or lies otherwise */
+    DIA_STAGE_IF_NEEDED,   /* channels last, and only if the input is padded or lies otherwise */
+    DIA_STAGE_UNLESS_LAST, /* the same, for a caller that reads no padding */
     DIA_STAGE_CHANNELS_LAST,
     DIA_STAGE_PLANES /* neighbouring grid positions along x are neighbouring floats */
 } dia_staged_layout;
