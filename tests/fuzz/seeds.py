@@ -39,6 +39,7 @@ def networks():
         "shuffle": """c = Conv<pads=[1,1,1,1]>(x, w, v) s = DepthToSpace<blocksize=2>(c) y = LeakyRelu(s)""",
         "spelled": """c = Conv(x, w) k = Constant<value_ints=[-1,2,2,2,10,10]>() r = Reshape(c, k)
                       t = Transpose<perm=[0,1,4,2,5,3]>(r) n = Constant<value_ints=[-1,2,20,20]>() y = Reshape(t, n)""",
+        "atrous": "c = Conv<dilations=[9,11], pads=[9,11,9,11]>(x, w, v) y = Relu(c)",
         "depthwise": """k = Constant<value_ints=[0,0,1,1,0,0,1,1]>() p = Pad<mode="reflect">(x, k)
                         c = Conv<group=8, dilations=[1,1]>(p, d) g = GlobalAveragePool(c) s = Sigmoid(g)
                         m = Mul(c, s) y = InstanceNormalization(m, v, v)""",
