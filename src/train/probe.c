@@ -32,6 +32,7 @@ static void probe(dia_graph *graph, const dia_node *node, dia_value *value) {
         return;
     *op = (dia_operator){node->op->name, 1, 1, 1, .infer = infer, .reference = check};
     DIA_EMIT(graph, op, node->name, NULL, value);
+    value->uses++; /* lowering goes by the count, and dia_graph_tidy() would drop the probe */
 }
 
 void dia_insert_probes(dia_graph *graph) {

@@ -142,6 +142,13 @@ def test_a_pixel_shuffle_that_joins_its_convolution_keeps_the_gradients(mode, ch
     assert_all_close(tuned.gradients(), plain.gradients())
 
 
+def test_a_nan_is_traced_to_a_convolution_before_a_pixel_shuffle():
+    nodes = chain(("Conv", ["w"], {}), ("DepthToSpace", [], {"blocksize": 2}))
+    trainer = Trainer(load(make_model(nodes, X, None, {"w": np.full((4, 4, 1, 1), 3e38, "f")})))
+    with pytest.raises(diabolo.Error, match=r"Conv.*first arose here"):
+        trainer.step({"x": np.ones((1, 4, 3, 3), "f")}, {"y": np.zeros((1, 1, 6, 6))})
+
+
 def test_a_file_that_would_mix_samples_says_so():
     model = load(
         make_model(chain(("Conv", ["w"], {}), ("ReduceMean", [], {})), X, None, {"w": fixed_noise(4, 4, 1, 1)})
