@@ -108,3 +108,12 @@ def test_bad_nodes_are_named(op, constants, attributes, words):
     node = helper.make_node(op, ["x", *named], ["y"], name="culprit", **attributes)
     with pytest.raises(diabolo.Error, match=f"culprit.*{words}"):
         run_nodes(node, {"x": np.ones((1, 4, 3), np.float32)}, None, named, 21)
+
+
+@pytest.mark.parametrize("outputs", [24, 32, 64])
+def test_one_long_row_times_a_matrix_is_the_same_on_any_threads(isa, rng, outputs):
+    x, w = rng.standard_normal((1, 12000), np.float32), rng.standard_normal((outputs, 12000), np.float32)
+    node = helper.make_node("Gemm", ["x", "w"], ["y"], transB=1)
+    one, two, five = (run_nodes(node, {"x": x}, initializers={"w": w}, threads=n)[0] for n in (1, 2, 5))
+    assert relative_error(one, x.astype(np.float64) @ w.T) < 1e-4
+    assert one.tobytes() == two.tobytes() == five.tobytes()

@@ -265,12 +265,13 @@ static double cost(const dia_lowering *lowering, const dia_conv_problem *problem
 static void cut_work(const dia_lowering *lowering, plan *p, int64_t tasks) {
     const dia_grid *grid = &p->grid;
     const dia_kernels *kernels = dia_lowering_kernels(lowering);
-    /* With many threads on a small picture, a task is worth more than a full register tile. */
+    /* A task is worth more than a full register tile with many threads on a small picture, and for a single position,
+     * whose time goes on reading the weights. */
     p->vectors = dia_panel_vectors(kernels, p->outputs);
     int64_t threads = dia_min(dia_lowering_threads(lowering), tasks);
-    bool is_scarce = threads > 2 && dia_ceil_div(grid->positions, LEAST_PIXELS) * p->groups *
-                                            dia_ceil_div(p->outputs, (int64_t)p->vectors * kernels->lanes) <
-                                        threads;
+    int64_t full_items = dia_ceil_div(grid->positions, LEAST_PIXELS) * p->groups *
+                         dia_ceil_div(p->outputs, (int64_t)p->vectors * kernels->lanes);
+    bool is_scarce = (threads > 2 || grid->positions == 1) && full_items < threads;
     p->vectors = is_scarce ? 1 : p->vectors;
     p->width = (int64_t)p->vectors * kernels->lanes;
     p->panels = dia_ceil_div(p->outputs, p->width);
