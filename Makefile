@@ -46,6 +46,7 @@ with_python = -DDIABOLO_PYTHON=ON -DPython_EXECUTABLE="$(abspath $(1))"
 with_tests = -DDIABOLO_TESTS=ON $(call with_python,$(VENV)/bin/python)
 ctest = ctest --test-dir $(1) --output-on-failure --no-tests=error --parallel $(CMAKE_BUILD_PARALLEL_LEVEL)
 pytest = PYTHONPATH="$(CURDIR)/$(1)/python" DIABOLO_COMMAND=$(1)/diabolo $(VENV)/bin/python -m pytest $(PYTEST_FLAGS)
+in_parallel = --numprocesses $(CMAKE_BUILD_PARALLEL_LEVEL) --dist worksteal
 
 .PHONY: all packages demo test lint test-asan test-tsan test-gl test-arm test-mpi test-dist test-abi abi docs dist test-fuzz fuzz fuzzers bench install clean
 .NOTPARALLEL:
@@ -61,7 +62,7 @@ demo: apt-build apt-mpi all
 test: apt-build apt-mpi apt-test $(VENV)/test.installed
 	$(call build,build,$(with_tests))
 	$(call ctest,build)
-	$(call pytest,build)
+	$(call pytest,build) $(in_parallel)
 
 lint: apt-build apt-mpi apt-test docs $(VENV)/test.installed $(VENV)/lint.installed lint-js
 	clang-format --dry-run --Werror $(C_FILES)
@@ -78,7 +79,7 @@ test-asan: apt-build apt-test $(VENV)/test.installed
 	$(call build,build/asan,$(with_tests) -DDIABOLO_SANITIZE=address$(comma)undefined)
 	$(call ctest,build/asan)
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) libstdc++.so.6" \
-	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(call pytest,build/asan) --capture=sys
+	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(call pytest,build/asan) $(in_parallel) --capture=sys
 
 # ThreadSanitizer needs a memory map that strong address randomisation can break.
 test-tsan: apt-build apt-test
