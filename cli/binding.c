@@ -130,16 +130,3 @@ bool sound_from_output(const dia_tensor *output, timing input, media *sound, dia
     *sound = (media){MEDIA_SOUND, .sample_rate = (int)fmin(fmax(round(input.sample_rate * ratio), 1), INT_MAX)};
     return replace_storage(sound, converted(&view, DIA_F32, error));
 }
-
-bool picture_from_output(const dia_tensor *output, const dia_image_options *options, media *picture, dia_error *error) {
-    dia_tensor values;
-    if (dia_image_view(output, options->layout, 0, &values, error) != DIA_OK)
-        return fail(error, "%s: write it as .npy", error->message);
-    if (output->rank == 4 && output->shape[0] > 1)
-        return fail(error, "its shape is %s, a batch of several pictures: write it as .npy", shape_of(output).text);
-    *picture = (media){MEDIA_PICTURE, .classes = dia_image_class_count(&values, options)};
-    bool is_wide = picture->classes ? picture->classes > 256 : options->depth == 16;
-    int64_t shape[3] = {values.shape[0], values.shape[1], picture->classes ? 1 : values.shape[2]};
-    return allocate_media(picture, is_wide ? DIA_U16 : DIA_U8, 3, shape, error) &&
-           dia_image_from_tensor(&picture->view, &values, options, error) == DIA_OK;
-}

@@ -17,7 +17,6 @@ typedef struct timing {
 } timing;
 
 bool sound_from_output(const dia_tensor *output, timing input, media *sound, dia_error *error);
-bool picture_from_output(const dia_tensor *output, const dia_image_options *options, media *picture, dia_error *error);
 
 /* The sample rate of the input that the model's metadata records, or 0. */
 int recorded_sample_rate(const dia_model *model);

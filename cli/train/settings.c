@@ -223,6 +223,8 @@ static struct poptOption example_options[] = {
      "[NAME=]DIR|NPY"},
     {"degrade", 0, POPT_ARG_STRING, &settings.degrade, 0, "make the inputs from clean pictures", "noise|downscale"},
     {"noise", 0, POPT_ARG_DOUBLE, &settings.noise, 0, "its deviation, in levels of 255 (default: 25)", "X"},
+    {"mask-values", 0, POPT_ARG_STRING, &settings.mask_values, 0,
+     "the class of each level or colour (default: from the masks)", "VALUE=CLASS,..."},
     {"flip", 0, POPT_ARG_STRING, &settings.flip, 0, "none, horizontal (default for folders), vertical or both", "HOW"},
     {"no-flip", 0, POPT_ARG_NONE, &settings.never_flips, 0, "the same as --flip none"},
     {"no-shuffle", 0, POPT_ARG_NONE, &settings.keeps_order, 0, "take the examples in their order"},

@@ -9,7 +9,7 @@
 typedef struct training_settings {
     const char **inputs, **targets, **validation_inputs, **validation_targets, **freeze;
     char *output, *checkpoint;
-    char *loss, *optimizer, *schedule, *batch_norm, *degrade, *flip, *crop, *class_weights;
+    char *loss, *optimizer, *schedule, *batch_norm, *degrade, *flip, *crop, *class_weights, *mask_values;
     double rate, momentum, weight_decay, clip, noise, validation;
     long long seed, ignored_label;
     int batch_size, epochs, classes, warmup, repeats, checkpoint_every, cache;

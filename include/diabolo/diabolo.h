@@ -21,6 +21,7 @@
 #include <diabolo/data.h>
 #include <diabolo/image.h>
 #include <diabolo/layers.h>
+#include <diabolo/loop.h>
 #include <diabolo/loss.h>
 #include <diabolo/model.h>
 #include <diabolo/nn.h>
