@@ -6,8 +6,13 @@
 #include <inttypes.h>
 #include <libexif/exif-data.h>
 #include <limits.h>
+#include <stdlib.h>
 
 long long most_pixels = 1 << 28;
+
+void picture_notes_free(picture_notes *notes) {
+    free(notes);
+}
 
 bool allocate_picture(media *item, dia_dtype dtype, int64_t height, int64_t width, int channels, dia_error *error) {
     if (height * width > most_pixels)

@@ -6,6 +6,11 @@
 /* A small file can declare a huge picture, so decoders refuse more than this. --max-pixels sets it. */
 extern long long most_pixels;
 
+/* What a picture's file holds besides its pixels. */
+typedef struct picture_notes picture_notes;
+
+void picture_notes_free(picture_notes *notes);
+
 /* Gives `item` storage for a picture, if it is within that limit. */
 bool allocate_picture(media *item, dia_dtype dtype, int64_t height, int64_t width, int channels, dia_error *error);
 
