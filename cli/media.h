@@ -12,11 +12,15 @@ typedef enum { MEDIA_PICTURE, MEDIA_SOUND, MEDIA_TENSOR } media_kind;
 typedef struct media {
     media_kind kind;
     dia_tensor view;
-    dia_tensor *storage; /* What the view lies in, or NULL if that is borrowed. */
-    int sample_rate;     /* Of a sound. */
-    int64_t classes;     /* If not 0, a picture holds class numbers below this. */
-    const char *name;    /* Of a tensor, for the formats that store one. */
-    bool is_mask;        /* Asks the decoder for the indices of a palette, not its colours. */
+    dia_tensor *storage;   /* What the view lies in, or NULL if that is borrowed. */
+    int sample_rate;       /* Of a sound. */
+    int64_t classes;       /* If not 0, a picture holds class numbers below this. */
+    const char *name;      /* Of a tensor, for the formats that store one. */
+    bool is_mask;          /* Asks the decoder for the indices of a palette, not its colours. */
+    bool is_lossy;         /* It came from a JPEG. */
+    uint32_t palette[256]; /* 0xRRGGBB: what a PNG read as a mask had, or what indices are to be written with. */
+    int palette_size;
+    struct picture_notes *notes; /* Owned: the profile and metadata of a picture, or NULL. */
 } media;
 
 typedef struct file_format {
