@@ -1,5 +1,6 @@
 #include "media.h"
 
+#include "formats/picture.h"
 #include "message.h"
 #include "output.h"
 
@@ -91,5 +92,6 @@ bool replace_storage(media *item, dia_tensor *tensor) {
 
 void media_free(media *item) {
     dia_tensor_free(item->storage);
+    picture_notes_free(item->notes);
     *item = (media){0};
 }
