@@ -10,15 +10,18 @@
 enum { UNSET = INT_MIN };
 
 static struct {
-    char *scale, *mean, *std, *out_scale, *out_offset, *fit, *layout;
-    int bgr, luma, palette, tile, overlap, depth, max_memory;
+    char *scale, *mean, *std, *out_scale, *out_offset, *fit, *layout, *size;
+    int bgr, luma, palette, logits, tile, overlap, depth, max_memory;
 } given = {.bgr = UNSET,
            .luma = UNSET,
            .palette = UNSET,
+           .logits = UNSET,
            .tile = UNSET,
            .overlap = UNSET,
            .depth = UNSET,
            .max_memory = UNSET};
+
+#define OFF (POPT_ARG_VAL | POPT_ARGFLAG_DOC_HIDDEN)
 
 struct poptOption picture_options[] = {
     {"scale", 0, POPT_ARG_STRING, &given.scale, 0, "input = (pixel * scale - mean) / std (default: 1/255)", "X"},
@@ -30,10 +33,13 @@ struct poptOption picture_options[] = {
     {"bgr", 0, POPT_ARG_VAL, &given.bgr, 1, "the model takes and gives blue first"},
     {"luma", 0, POPT_ARG_VAL, &given.luma, 1, "run a one-channel model on brightness, and keep the colour"},
     {"palette", 0, POPT_ARG_VAL, &given.palette, 1, "three output channels are class scores, not colour"},
-    {"no-bgr", 0, POPT_ARG_VAL | POPT_ARGFLAG_DOC_HIDDEN, &given.bgr, 0},
-    {"no-luma", 0, POPT_ARG_VAL | POPT_ARGFLAG_DOC_HIDDEN, &given.luma, 0},
-    {"no-palette", 0, POPT_ARG_VAL | POPT_ARGFLAG_DOC_HIDDEN, &given.palette, 0},
+    {"logits", 0, POPT_ARG_VAL, &given.logits, 1, "one output channel holds logits: draw their sigmoid"},
+    {"no-bgr", 0, OFF, &given.bgr, 0},
+    {"no-luma", 0, OFF, &given.luma, 0},
+    {"no-palette", 0, OFF, &given.palette, 0},
+    {"no-logits", 0, OFF, &given.logits, 0},
     {"fit", 0, POPT_ARG_STRING, &given.fit, 0, "resize, pad or tile (default: as suits the model)", "HOW"},
+    {"size", 0, POPT_ARG_STRING, &given.size, 0, "show whole pictures at this size, to a model of free size", "WxH"},
     {"layout", 0, POPT_ARG_STRING, &given.layout, 0, "channels first or last (default: from the shape)", "WHERE"},
     {"tile", 0, POPT_ARG_INT, &given.tile, 0, "a tile's side, for a model of free size (default: 1024)", "N"},
     {"overlap", 0, POPT_ARG_INT, &given.overlap, 0, "pixels to discard at a tile's edges (default: measured)", "N"},
@@ -42,12 +48,19 @@ struct poptOption picture_options[] = {
     {"max-pixels", 0, POPT_ARG_LONGLONG, &most_pixels, 0, "refuse a larger picture (default: 268435456)", "N"},
     POPT_TABLEEND};
 
-/* --out-scale sets "diabolo.out_scale". */
+/* --max-pixels is a limit, which holds whether or not there are pictures, so it never counts. */
+static bool is_given(const struct poptOption *option) {
+    if (option->argInfo == POPT_ARG_STRING)
+        return *(char **)option->arg != NULL;
+    if (option->argInfo == POPT_ARG_INT)
+        return *(int *)option->arg != UNSET;
+    return option->argInfo != POPT_ARG_LONGLONG && *(int *)option->arg == option->val;
+}
+
+/* --out-scale sets "diabolo.out_scale", and --no-bgr sets "diabolo.bgr" to false. */
 static bool apply_text(const struct poptOption *option, dia_image_options *options, dia_error *error) {
-    const char *text = option->argInfo == POPT_ARG_STRING ? *(char **)option->arg : NULL;
-    if (!text)
-        return true;
-    char *key = format_text("diabolo.%s", option->longName);
+    const char *text = option->argInfo == POPT_ARG_STRING ? *(char **)option->arg : option->val ? "true" : "false";
+    char *key = format_text("diabolo.%s", option->longName + (option->argInfo == OFF ? strlen("no-") : 0));
     for (char *dash = key; (dash = strchr(dash, '-'));)
         *dash = '_';
     bool ok = dia_image_options_set(options, key, text, error) == DIA_OK;
@@ -64,11 +77,8 @@ bool read_picture_options(const dia_model *model, dia_image_options *options, di
     if (model && dia_image_options_read_model(options, model, error) != DIA_OK)
         return false;
     for (const struct poptOption *option = picture_options; option->longName; option++)
-        if (!apply_text(option, options, error))
+        if (option->argInfo != POPT_ARG_INT && is_given(option) && !apply_text(option, options, error))
             return false;
-    options->bgr = given_or(given.bgr, options->bgr);
-    options->luma = given_or(given.luma, options->luma);
-    options->palette = given_or(given.palette, options->palette);
     options->tile = given_or(given.tile, options->tile);
     options->overlap = given_or(given.overlap, options->overlap);
     options->depth = given_or(given.depth, options->depth);
@@ -78,4 +88,25 @@ bool read_picture_options(const dia_model *model, dia_image_options *options, di
         options->max_memory = (size_t)given.max_memory << 20;
     /* Reading any option checks them all. */
     return dia_image_options_get(options, dia_image_options_key(0), (char[DIA_IMAGE_TEXT_SIZE]){0}, error) == DIA_OK;
+}
+
+/* Why an option cannot take effect, or NULL. */
+static const char *obstacle(const struct poptOption *option, picture_use use) {
+    const void *field = option->arg;
+    if (use.trains && option->argInfo == POPT_ARG_INT)
+        return "it is an option of run";
+    if (field == &given.bgr || field == &given.layout)
+        return use.reads || use.draws ? NULL : "no input or output is a picture";
+    if (field == &given.palette) /* It also tells how to fit a picture. */
+        return use.reads || use.draws ? NULL : "no output is a picture";
+    if (field == &given.out_scale || field == &given.out_offset || field == &given.logits || field == &given.depth)
+        return use.draws ? NULL : "no output is a picture";
+    return use.reads ? NULL : "no input is a picture";
+}
+
+bool check_picture_options(picture_use use, dia_error *error) {
+    for (const struct poptOption *option = picture_options; option->longName; option++)
+        if (is_given(option) && obstacle(option, use))
+            return fail(error, "--%s cannot take effect: %s", option->longName, obstacle(option, use));
+    return true;
 }

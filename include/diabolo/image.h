@@ -49,6 +49,9 @@ typedef struct dia_image_options {
     bool palette;                   /**< Three output channels are class scores, not colour. Default: false. */
     size_t max_memory;              /**< The working memory beyond which DIA_FIT_AUTO tiles. Default: 1 GiB. */
     const dia_allocator *allocator; /**< For buffers and results; a session copies it. Default: malloc. */
+    /** The height and width at which a model of free size is shown whole pictures. Default: DIA_FREE, their own. */
+    int64_t input_size[2];
+    bool logits; /**< A one-channel output holds logits, so its picture shows their sigmoid. Default: false. */
 } dia_image_options;
 
 /** Sets the defaults. `size` is `sizeof *options`. */
@@ -56,8 +59,8 @@ DIA_API void dia_image_options_init(dia_image_options *options, size_t size);
 
 /** @name Options as text
  * A model records its rules in its metadata, under "diabolo." and the name of a field from `scale`
- * to `layout`, or `bgr`, `luma` or `palette`. Values read "1/255", "0.485,0.456,0.406", "tile",
- * "last" or "true".
+ * to `layout`, or `bgr`, `luma`, `palette` or `logits`. Values read "1/255", "0.485,0.456,0.406", "tile",
+ * "last" or "true". "diabolo.size" is `input_size`, as "WIDTHxHEIGHT" or "auto".
  * @{ */
 
 /** Room for any value that dia_image_options_get() writes. */

@@ -108,6 +108,8 @@ static dia_status pad_or_tile(dia_image_session *self, dia_error *error) {
 static dia_image_fit choose_fit(const dia_image_session *self) {
     if (self->options.fit != DIA_FIT_AUTO)
         return self->options.fit;
+    if (dia_has_size(self))
+        return DIA_FIT_RESIZE;
     if (dia_is_free(self, DIA_Y) && dia_is_free(self, DIA_X))
         return DIA_FIT_PAD;
     return enlarges(self) && can_tile(self) ? DIA_FIT_TILE : DIA_FIT_RESIZE;
@@ -115,8 +117,8 @@ static dia_image_fit choose_fit(const dia_image_session *self) {
 
 dia_status dia_fit_and_run(dia_image_session *self, dia_error *error) {
     const int64_t *picture = self->lead->picture.shape;
-    if (self->options.fit == DIA_FIT_AUTO && !wants_pictures(self) && dia_plan_size(self, picture, NULL) == DIA_OK &&
-        is_within_memory(self))
+    if (self->options.fit == DIA_FIT_AUTO && !dia_has_size(self) && !wants_pictures(self) &&
+        dia_plan_size(self, picture, NULL) == DIA_OK && is_within_memory(self))
         return run_resized(self, picture, error);
 
     DIA_TRY(dia_find_geometry(self, error));

@@ -67,6 +67,8 @@ static void store_best_class(const dia_tensor *picture, int64_t at, const float 
 }
 
 static dia_color color_from(const float *values, int64_t channels, const dia_image_options *options) {
+    if (options->logits && channels == 1)
+        return dia_grey(255 / (1 + expf(-values[0])));
     float levels[3] = {0};
     for (int64_t c = 0; c < channels; c++)
         levels[options->bgr ? channels - 1 - c : c] = (float)(values[c] * options->out_scale + options->out_offset);

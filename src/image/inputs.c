@@ -1,6 +1,8 @@
 #include "base/memory.h"
 #include "image/session.h"
 
+#include <inttypes.h>
+
 static int rank_of(const dia_image_input *input) {
     return input->info->rank == DIA_FREE ? 4 : input->info->rank;
 }
@@ -54,6 +56,21 @@ static void find_channels(dia_image_session *self, dia_image_input *input) {
     *input = guess;
 }
 
+/* From here on, a model of free size is treated as if the options' size were its own. */
+static dia_status impose_size(const dia_image_session *self, dia_image_input *input, dia_error *error) {
+    const int64_t *size = self->options.input_size;
+    for (int axis = 0; axis < 2; axis++)
+        if (input->fixed[axis] != DIA_FREE && input->fixed[axis] != size[axis])
+            return dia_fail(error, DIA_ERROR_SHAPE,
+                            "the size is %" PRId64 "x%" PRId64 ", and input \"%s\" takes only a %s of %" PRId64
+                            " without --free-shapes",
+                            size[DIA_X], size[DIA_Y], input->info->name, axis == DIA_Y ? "height" : "width",
+                            input->fixed[axis]);
+    input->fixed[DIA_Y] = size[DIA_Y];
+    input->fixed[DIA_X] = size[DIA_X];
+    return DIA_OK;
+}
+
 dia_status dia_describe_input(dia_image_session *self, dia_image_input *input, dia_error *error) {
     const dia_tensor_info *info = input->info;
     int rank = rank_of(input);
@@ -76,7 +93,10 @@ dia_status dia_describe_input(dia_image_session *self, dia_image_input *input, d
     if (channels == DIA_FREE)
         find_channels(self, input);
     find_fixed_sizes(self, input);
-    return DIA_OK;
+    dia_status status = input == self->lead && dia_has_size(self) ? impose_size(self, input, error) : DIA_OK;
+    if (status != DIA_OK)
+        input->channels = 0;
+    return status;
 }
 
 /* A further picture with a fixed size of its own, such as a style to imitate, goes in whole. */

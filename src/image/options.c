@@ -2,7 +2,10 @@
 
 #include "base/integers.h"
 #include "base/options.h"
+#include "image/view.h"
 
+#include <ctype.h>
+#include <inttypes.h>
 #include <locale.h>
 #include <math.h>
 #include <stdio.h>
@@ -15,9 +18,10 @@ static const dia_image_options defaults = {.scale = 1.0 / 255,
                                            .tile = 1024,
                                            .overlap = -1,
                                            .depth = 8,
-                                           .max_memory = (size_t)1 << 30};
+                                           .max_memory = (size_t)1 << 30,
+                                           .input_size = {DIA_FREE, DIA_FREE}};
 
-typedef enum { NUMBER, NUMBERS, FLAG, CHOICE } field_kind;
+typedef enum { NUMBER, NUMBERS, FLAG, CHOICE, SIZE } field_kind;
 
 typedef struct field {
     const char *key;
@@ -40,6 +44,8 @@ static const field fields[] = {
     {FIELD(bgr, FLAG), "true or false", {"false", "true"}},
     {FIELD(luma, FLAG), "true or false", {"false", "true"}},
     {FIELD(palette, FLAG), "true or false", {"false", "true"}},
+    {FIELD(logits, FLAG), "true or false", {"false", "true"}},
+    {"diabolo.size", SIZE, offsetof(dia_image_options, input_size), "a width and a height such as 640x480, or auto"},
 };
 
 _Static_assert(sizeof(dia_image_fit) == sizeof(int) && sizeof(dia_image_layout) == sizeof(int), "a CHOICE is an int");
@@ -65,6 +71,12 @@ static dia_status check(const dia_image_options *options, dia_error *error) {
         return dia_fail(error, DIA_ERROR_ARGUMENT, "overlap must be at least 0, or -1, not %d", options->overlap);
     if (options->depth != 8 && options->depth != 16)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "depth must be 8 or 16, not %d", options->depth);
+    const int64_t *size = options->input_size;
+    bool is_free = size[DIA_Y] == DIA_FREE && size[DIA_X] == DIA_FREE;
+    if (!is_free && (dia_min(size[DIA_Y], size[DIA_X]) < 1 || dia_max(size[DIA_Y], size[DIA_X]) > 1 << 16))
+        return dia_fail(error, DIA_ERROR_ARGUMENT,
+                        "each side of the size must be from 1 to 65536, not %" PRId64 "x%" PRId64, size[DIA_X],
+                        size[DIA_Y]);
     return DIA_OK;
 }
 
@@ -99,7 +111,21 @@ static bool parse_numbers(const char *text, int most, double *numbers) {
     return text && !*text && count != 2;
 }
 
+static bool parse_size(const char *text, int64_t size[2]) {
+    size[DIA_Y] = size[DIA_X] = DIA_FREE;
+    if (!isdigit((unsigned char)*text))
+        return strcasecmp(text, "auto") == 0;
+    char *end;
+    size[DIA_X] = strtoll(text, &end, 10);
+    if (*end != 'x' || !isdigit((unsigned char)end[1]))
+        return false;
+    size[DIA_Y] = strtoll(end + 1, &end, 10);
+    return !*end;
+}
+
 static bool parse_field(const field *f, const char *text, void *value) {
+    if (f->kind == SIZE)
+        return parse_size(text, value);
     if (f->kind == NUMBER)
         return parse_numbers(text, 1, value);
     if (f->kind == NUMBERS) {
@@ -124,7 +150,18 @@ static int format_number(char *text, double number) {
     return length;
 }
 
+static void format_size(const int64_t size[2], char *text) {
+    if (size[DIA_X] == DIA_FREE)
+        snprintf(text, DIA_IMAGE_TEXT_SIZE, "auto");
+    else
+        snprintf(text, DIA_IMAGE_TEXT_SIZE, "%" PRId64 "x%" PRId64, size[DIA_X], size[DIA_Y]);
+}
+
 static void format_field(const field *f, const void *value, char *text) {
+    if (f->kind == SIZE) {
+        format_size(value, text);
+        return;
+    }
     if (f->kind == FLAG || f->kind == CHOICE) {
         snprintf(text, DIA_IMAGE_TEXT_SIZE, "%s",
                  f->words[f->kind == FLAG ? *(const bool *)value : *(const int *)value]);

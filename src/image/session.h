@@ -89,6 +89,11 @@ static inline bool dia_is_free(const dia_image_session *self, int axis) {
     return self->lead->fixed[axis] == DIA_FREE;
 }
 
+/* Tiles show no picture whole, so the options' size means nothing to them. */
+static inline bool dia_has_size(const dia_image_session *self) {
+    return self->options.input_size[DIA_X] != DIA_FREE && self->options.fit != DIA_FIT_TILE;
+}
+
 /* A request's output of the latest plan or run. */
 static inline const dia_tensor *dia_output_of(const dia_image_session *self, const dia_image_request *request) {
     return dia_session_output(self->session, request->output);
