@@ -9,7 +9,7 @@ set(schema_dir ${PROJECT_BINARY_DIR}/generated)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${DIABOLO_ONNX_SCHEMA_DIR}/onnx.proto)
 file(READ ${DIABOLO_ONNX_SCHEMA_DIR}/onnx.proto schema)
 
-# An older schema lacks three fields that change what a file means. Other new fields pass through unread.
+# An older schema lacks fields that change what a file means, or name its modules. Other new fields pass through unread.
 function(diabolo_require_field message field)
     string(FIND "${schema}" "${field};" position)
     if(position EQUAL -1)
@@ -18,6 +18,7 @@ function(diabolo_require_field message field)
     endif()
 endfunction()
 diabolo_require_field(NodeProto "optional string overload = 8")
+diabolo_require_field(NodeProto "repeated StringStringEntryProto metadata_props = 9")
 diabolo_require_field(FunctionProto "repeated AttributeProto attribute_proto = 11")
 diabolo_require_field(FunctionProto "optional string overload = 13")
 file(CONFIGURE OUTPUT ${schema_dir}/onnx.proto CONTENT "@schema@" @ONLY)

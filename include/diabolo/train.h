@@ -78,6 +78,22 @@ DIA_API dia_status dia_trainer_set_batch_norm(dia_trainer *trainer, const char *
 /** Whether the optimiser may change the variable that dia_model_variable() gives for `index`. */
 DIA_API bool dia_trainer_learns(const dia_trainer *trainer, size_t index);
 
+/** The elements of a model's variables, by what training does to them. */
+typedef struct dia_parameter_info {
+    size_t size;
+    int64_t learned;
+    int64_t frozen;         /**< They would learn, but for a pattern or a switch. */
+    int64_t fixed;          /**< Constants, such as the input's mean or a filterbank. */
+    int64_t statistics;     /**< BatchNorm's running means and variances. */
+    int64_t untied_tensors; /**< Variables, not elements: copies of a fresh weight that the file stores once. */
+} dia_parameter_info;
+
+/** Counts what a new trainer would do. `size` is `sizeof *counts`. */
+DIA_API void dia_model_count_parameters(const dia_model *model, dia_parameter_info *counts, size_t size);
+
+/** Counts what this trainer does now. `size` is `sizeof *counts`. */
+DIA_API void dia_trainer_count_parameters(const dia_trainer *trainer, dia_parameter_info *counts, size_t size);
+
 /** @} */
 /** @name Batches
  * The losses of the outputs that have a target add up. `loss` may be NULL.
@@ -177,6 +193,25 @@ DIA_API dia_status dia_trainer_save(dia_trainer *trainer, const char *path, dia_
  * With ranks, rank 0 reads it for all. Any number of them may have written it, through one dia_trainer_save().
  */
 DIA_API dia_status dia_trainer_load(dia_trainer *trainer, const char *path, dia_error *error);
+
+/** What a checkpoint says of itself, for a program that needs it to set up its trainer. */
+typedef struct dia_checkpoint dia_checkpoint;
+
+/** Reads a checkpoint's version and notes. Other ranks take no part. */
+DIA_API dia_checkpoint *dia_checkpoint_read(const char *path, dia_error *error);
+
+/** The version of its format: that of the release with which its run began. */
+DIA_API int dia_checkpoint_version(const dia_checkpoint *checkpoint);
+
+/** The note under `key`, or NULL. It lives as long as `checkpoint`. */
+DIA_API const char *dia_checkpoint_note(const dia_checkpoint *checkpoint, const char *key);
+
+DIA_API void dia_checkpoint_free(dia_checkpoint *checkpoint);
+
+/** Gives a model that was just loaded the variables and roles that it has in checkpoints of `version`, so that
+ * reinitialising and saving it give the bytes that they gave when such a run began. dia_trainer_load() does not
+ * need this. The model must have no session or trainer yet. */
+DIA_API dia_status dia_model_match_checkpoint(dia_model *model, int version, dia_error *error);
 
 /** @} */
 /** @name Starting afresh

@@ -30,8 +30,9 @@ struct dia_node {
     int input_count, output_count;
     dia_value **inputs, **outputs; /* NULL where omitted */
     dia_fusion *fusion;
-    const dia_node *forward;   /* of an internal gradient operator: the node whose geometry it follows */
-    bool has_internal_outputs; /* past the operator's `max_outputs` */
+    const dia_node *forward;        /* of an internal gradient operator: the node whose geometry it follows */
+    bool has_internal_outputs;      /* past the operator's `max_outputs` */
+    struct Onnx__NodeProto *origin; /* the node of the file's main graph that it came from, or NULL */
 };
 
 /* The limits of a graph, and what folding has used of them. A new graph has none. See graph/budget.h. */

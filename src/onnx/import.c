@@ -116,7 +116,7 @@ static dia_status import_model(dia_importer *importer) {
     }
     DIA_TRY(import_metadata(importer, model));
     DIA_TRY(dia_index_functions(importer, model));
-    DIA_TRY(dia_untie_weights(&importer->reader.store, model, importer->error));
+    DIA_TRY(dia_untie_weights(&importer->reader, importer->file, importer->error));
     DIA_TRY(dia_import_initialisers(importer, &scope, model->graph));
     DIA_TRY(import_inputs(importer, &scope, model->graph));
     DIA_TRY(dia_import_nodes(importer, &scope, model->graph->node, model->graph->n_node));

@@ -21,6 +21,7 @@ typedef struct dia_onnx_file {
     /* For saving: the parsed file without its variables' elements, and where each variable belongs in it. */
     struct Onnx__ModelProto *model;
     struct dia_onnx_home *homes;
+    struct dia_untying *untying; /* see onnx/untie.h */
 } dia_onnx_file;
 
 /* On success the caller frees `file->graph`. The options give the allocator and the warning callback.

@@ -69,7 +69,10 @@ dia_status dia_import_nodes(dia_importer *importer, dia_scope *scope, Onnx__Node
                 visits[needed] = (visit){OPEN, n};
                 continue;
             }
+            int added = importer->graph->node_count;
             DIA_TRY(dia_import_node(importer, scope, nodes[n]));
+            while (!scope->call && added < importer->graph->node_count)
+                importer->graph->nodes[added++]->origin = nodes[n];
             visits[n].state = DONE;
             needed = visits[n].waiting;
         }

@@ -51,7 +51,9 @@ static Onnx__TensorProto *copy_tensor(dia_arena *arena, const Onnx__TensorProto 
     return copy->name && copy->raw_data.data ? copy : NULL;
 }
 
-dia_status dia_untie_weights(dia_proto_store *store, Onnx__ModelProto *model, dia_error *error) {
+dia_status dia_untie_weights(dia_tensor_reader *reader, dia_onnx_file *file, dia_error *error) {
+    dia_proto_store *store = &reader->store;
+    Onnx__ModelProto *model = file->model;
     Onnx__GraphProto *graph = model->graph;
     dia_map candidates = {0};
     if (model->ir_version >= FIRST_IR_WITH_HIDDEN_WEIGHTS && !list_candidates(&store->scratch, graph, &candidates))

@@ -20,6 +20,7 @@ struct dia_model {
     dia_tensor_info *variables;
     dia_map variables_by_name;    /* to their values in the graph */
     bool *carries_data;           /* by value: whether it depends on the elements of an input */
+    uint16_t *uses;               /* by value: see runtime/roles.h */
     bool *input_decides;          /* a shape, by its values */
     dia_shared_variable **shared; /* by variable, if the model was made from a module; otherwise NULL */
 

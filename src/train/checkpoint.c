@@ -116,14 +116,71 @@ static const char *note_or_nothing(const dia_record *record, const char *key) {
     return value ? value : "";
 }
 
-static dia_status check_kind(const dia_trainer *trainer, const dia_record *found, dia_error *error) {
-    const char *version = note_or_nothing(found, "version"), *rule = note_or_nothing(found, "optimizer");
+static dia_status check_format(const dia_record *found, dia_error *error) {
+    const char *version = note_or_nothing(found, "version");
     if (strcmp(note_or_nothing(found, "format"), FORMAT) != 0)
         return dia_fail(error, DIA_ERROR_FORMAT, "it is a safetensors file, but not a checkpoint");
     if (strcmp(version, VERSION) != 0)
         return dia_fail(error, DIA_ERROR_UNSUPPORTED,
                         "it has format version \"%.20s\", and diabolo %s reads version %s", version, DIA_VERSION,
                         VERSION);
+    return DIA_OK;
+}
+
+static dia_status copy_notes(dia_record *notes, const dia_record *found, dia_error *error) {
+    for (int i = 0; i < found->note_count; i++)
+        if (!strncmp(found->notes[i].key, NOTE, strlen(NOTE)))
+            DIA_TRY(dia_record_set_note(notes, found->notes[i].key + strlen(NOTE), found->notes[i].value, error));
+    return DIA_OK;
+}
+
+struct dia_checkpoint {
+    int version;
+    dia_record notes;
+};
+
+dia_checkpoint *dia_checkpoint_read(const char *path, dia_error *error) {
+    dia_checkpoint *checkpoint = dia_alloc(NULL, sizeof *checkpoint);
+    if (!checkpoint) {
+        (void)dia_fail_memory(error);
+        return NULL;
+    }
+    dia_record found = {dia_arena_make(NULL)};
+    *checkpoint = (dia_checkpoint){1, found};
+    dia_status status = dia_record_read(&found, path, error);
+    if (status == DIA_OK && (status = check_format(&found, error)) != DIA_OK)
+        dia_error_prefix(error, "%s", path);
+    if (status == DIA_OK)
+        status = copy_notes(&checkpoint->notes, &found, error);
+    dia_record_clear(&found);
+    if (status == DIA_OK)
+        return checkpoint;
+    dia_checkpoint_free(checkpoint);
+    return NULL;
+}
+
+int dia_checkpoint_version(const dia_checkpoint *checkpoint) {
+    return checkpoint->version;
+}
+
+const char *dia_checkpoint_note(const dia_checkpoint *checkpoint, const char *key) {
+    return key ? dia_record_find_note(&checkpoint->notes, key) : NULL;
+}
+
+void dia_checkpoint_free(dia_checkpoint *checkpoint) {
+    if (checkpoint)
+        dia_record_clear(&checkpoint->notes);
+    dia_free(checkpoint);
+}
+
+dia_status dia_model_match_checkpoint(dia_model *model, int version, dia_error *error) {
+    (void)model;
+    return version == 1 ? DIA_OK : dia_fail(error, DIA_ERROR_ARGUMENT, "no checkpoint has version %d", version);
+}
+
+static dia_status check_kind(const dia_trainer *trainer, const dia_record *found, dia_error *error) {
+    DIA_TRY(check_format(found, error));
+    const char *rule = note_or_nothing(found, "optimizer");
     if (strcmp(rule, rule_of(trainer->optimizer)) != 0)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "its optimiser is \"%.40s\", expected \"%s\"", rule,
                         rule_of(trainer->optimizer));
@@ -195,10 +252,7 @@ static dia_status prepare(loader *l, dia_error *error) {
         return status;
     }
     DIA_TRY(load_counters(dia_record_find(&l->found, "counters"), l->counters, error));
-    for (int i = 0; i < l->found.note_count; i++)
-        if (!strncmp(l->found.notes[i].key, NOTE, strlen(NOTE)))
-            DIA_TRY(
-                dia_record_set_note(&l->notes, l->found.notes[i].key + strlen(NOTE), l->found.notes[i].value, error));
+    DIA_TRY(copy_notes(&l->notes, &l->found, error));
     if (!(l->variables = DIA_NEW(&l->expected.arena, loaded, l->trainer->variable_count)))
         return dia_fail_memory(error);
     for (int i = 0; i < l->trainer->variable_count; i++)

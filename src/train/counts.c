@@ -1,0 +1,25 @@
+#include "base/options.h"
+#include "train/trainer.h"
+
+/* Without a trainer, all that can learn does. */
+static void count(const dia_model *model, const dia_trainer *trainer, dia_parameter_info *to, size_t size) {
+    dia_parameter_info counts = {0};
+    for (int i = 0; i < model->file.graph->variable_count; i++) {
+        dia_role role = model->variables[i].role;
+        bool learns = trainer ? trainer->variables[i].learns : role == DIA_ROLE_LEARNED;
+        int64_t *sum = learns                       ? &counts.learned
+                       : role == DIA_ROLE_LEARNED   ? &counts.frozen
+                       : role == DIA_ROLE_STATISTIC ? &counts.statistics
+                                                    : &counts.fixed;
+        *sum += dia_tensor_count(&model->file.graph->variables[i]->tensor);
+    }
+    dia_options_init(to, size, &counts, sizeof counts);
+}
+
+void dia_model_count_parameters(const dia_model *model, dia_parameter_info *counts, size_t size) {
+    count(model, NULL, counts, size);
+}
+
+void dia_trainer_count_parameters(const dia_trainer *trainer, dia_parameter_info *counts, size_t size) {
+    count(trainer->model, trainer, counts, size);
+}
