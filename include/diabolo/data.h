@@ -1,27 +1,28 @@
 /** @file
  * Data sets, which stream examples from callbacks into a model's batches.
  *
- * Make a data set, add its inputs and targets, prepare it, and give it to dia_trainer_run_epochs().
- * Order, crops, flips and noise are functions of the seed, the epoch and the example alone.
+ * Make a data set, add its inputs and targets, prepare it, record it in the model, and give it to
+ * dia_trainer_run_epochs(). Order, crops, flips and noise are functions of the seed, the epoch and the examples alone.
  */
 #ifndef DIABOLO_DATA_H
 #define DIABOLO_DATA_H
 
 #include <diabolo/image.h>
 #include <diabolo/loop.h>
+#include <diabolo/mask.h>
 #include <diabolo/train.h>
 
 /** One thread at a time uses a data set. It reads examples on all the model's threads. */
 typedef struct dia_dataset dia_dataset;
 
 typedef enum dia_source_kind {
-    /** Values or labels, of one shape and without a batch axis. No example of a data set that has
-     * such a target is cropped or flipped. */
+    /** Values or labels, of one shape and without a batch axis. No example of a data set that has such a target
+     * is cropped, or flipped unless the target is its class. A label for each pixel is read as in a mask. */
     DIA_SOURCE_TENSOR = 1,
     /** Pictures. An input follows the picture options, and a target is `(pixel - out_offset) / out_scale`. */
     DIA_SOURCE_PICTURE = 2,
-    /** Grey pictures of class numbers. For one or two classes they may also run from black to white:
-     * the greys between are probabilities for one, and go to the nearer end for two. */
+    /** Pictures, or [height, width, 1] whole numbers of any type, whose levels or colours stand for classes. The
+     * greys between black and white are probabilities for one class. Other blends go to the nearest class. */
     DIA_SOURCE_MASK = 3
 } dia_source_kind;
 
@@ -35,6 +36,8 @@ typedef struct dia_source {
     /** Writes what messages call the example, such as its file's name. Default: NULL, for its number. */
     void (*describe)(void *user, int64_t index, char *text, size_t size);
     void *user;
+    /** Takes the place of `read` for a mask, and also fills in `format`, which starts zeroed. Default: NULL. */
+    dia_tensor *(*read_mask)(void *user, int64_t index, dia_mask_format *format, dia_error *error);
 } dia_source;
 
 typedef enum dia_degradation {
@@ -58,11 +61,23 @@ typedef struct dia_dataset_options {
     size_t cache_bytes;           /**< For examples that need not be read again. Default: 32 MiB. */
     double noise;                 /**< The deviation of DIA_DEGRADE_NOISE, in levels of 255. Default: 25. */
     dia_degradation degradation;  /**< Of the first input picture. Default: none. */
-    bool flip[2];                 /**< Top to bottom, and left to right, at random. Default: only the second. */
+    bool flip[2];                 /**< Top to bottom, and left to right, at random. Default: neither. */
     bool shuffle;                 /**< Default: true. */
     bool hold_out_last;           /**< Validate on the last examples. Default: false, for some drawn by the seed. */
     /** They outlive the data set, and share the work of preparing it. Default: NULL, for none. */
     dia_ranks *ranks;
+    /** The class of each value in masks, as in mask.h; copied. Default: NULL, for what the model records if that
+     * covers the masks, and otherwise for their one clear reading. */
+    const char *mask_values;
+    /** What the labels of the first target stand for; copied. They are renumbered to match the names that the model
+     * records, and must otherwise be as many as its classes. Default: NULL, for labels that are the model's own. */
+    const char *const *class_names;
+    size_t class_name_count;
+    bool has_fresh_classes; /**< The names and mask values that the model records no longer hold. Default: false. */
+    /** Look at all the targets of pictures and tensors. If they are masks, read them so and make the loss
+     * cross-entropy. If they could be either, fail. Default: false. */
+    bool finds_masks;
+    bool stratify; /**< Hold out the same share of each class, and leave some of each to train on. Default: true. */
 } dia_dataset_options;
 
 /** What validation measures on the first target. More is better. */
@@ -84,7 +99,19 @@ typedef struct dia_dataset_info {
     uint64_t digest;    /**< Of the content of all examples. */
     dia_metric metric;  /**< Fits the first target. */
     bool is_cropped;    /**< The window is a part of a picture, and not the whole resized. */
+    /** For the trainer: the loss of the options, as `finds_masks` chose it, and with a label for ignored pixels. */
+    const dia_loss_options *loss;
 } dia_dataset_info;
+
+/** What preparing found in one target. */
+typedef struct dia_target_info {
+    const char *name;               /**< Of the output. */
+    int64_t classes;                /**< 2 for an output of one channel, and 0 if the loss is not about classes. */
+    const double *shares;           /**< Of the pixels or the examples, for each class. The rest are ignored. */
+    const char *const *class_names; /**< For each class, or NULL unless the options have names. */
+    const char *mask_values;        /**< As in mask.h, or NULL unless the target is masks. */
+    bool is_blended;                /**< The masks also hold values between those, as at smooth edges. */
+} dia_target_info;
 
 /** Dense tensors, as a trainer takes them. */
 typedef struct dia_batch {
@@ -118,6 +145,20 @@ DIA_API dia_status dia_dataset_prepare(dia_dataset *dataset, dia_progress_callba
 /** What preparing found, or NULL before that. */
 DIA_API const dia_dataset_info *dia_dataset_describe(const dia_dataset *dataset);
 
+/** The same for each target, in the order in which they were added. NULL past the last. */
+DIA_API const dia_target_info *dia_dataset_describe_target(const dia_dataset *dataset, size_t index);
+
+/** The number by which the sources know example `index` of a split, or -1 past its last or before preparing. */
+DIA_API int64_t dia_dataset_example(const dia_dataset *dataset, dia_split split, int64_t index);
+
+/** After preparing, records in the model all that the data set assumed, so that the saved file runs as it was trained.
+ *
+ * That is the picture options, with the size and whether the output holds logits; the mask values; and the names of
+ * the classes. A model that was loaded with `free_shapes` also declares the shapes that it is trained on. No other
+ * thread may use the model meanwhile.
+ */
+DIA_API dia_status dia_dataset_record(const dia_dataset *dataset, dia_error *error);
+
 /** After preparing, fills `options`, of `size` bytes, with the rules under which the trained model should run. */
 DIA_API dia_status dia_dataset_read_image_options(const dia_dataset *dataset, dia_image_options *options, size_t size,
                                                   dia_error *error);
@@ -125,5 +166,12 @@ DIA_API dia_status dia_dataset_read_image_options(const dia_dataset *dataset, di
 /** Samples `first` to `first + count - 1` of an epoch, valid until the next batch. Only those are read. */
 DIA_API const dia_batch *dia_dataset_batch(dia_dataset *dataset, dia_split split, int64_t epoch, int64_t first,
                                            int64_t count, dia_error *error);
+
+/** The names that a model records for its classes, in their order, as a new uint8 tensor of strings that each end in 0.
+ *
+ * They are those of "diabolo.classes", or else of a key that exporters write: "names", "id2label", "class_names",
+ * "classes" or "labels". The tensor is empty if there are none.
+ */
+DIA_API dia_tensor *dia_model_class_names(const dia_model *model, dia_error *error);
 
 #endif
