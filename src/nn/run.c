@@ -1,5 +1,6 @@
 /* Running a module, through a model of its own: with sessions to infer, and with a trainer for the rest. */
 
+#include "base/lock.h"
 #include "base/memory.h"
 #include "nn/module.h"
 #include "train/trainer.h"
@@ -38,9 +39,9 @@ static dia_status set_options(dia_runner *runner, const dia_model_options *given
 }
 
 dia_status dia_module_set_options(dia_module *module, const dia_model_options *options, dia_error *error) {
-    pthread_mutex_lock(&module->lock);
+    dia_lock(&module->lock);
     dia_status status = set_options(&module->runner, options, error);
-    pthread_mutex_unlock(&module->lock);
+    dia_unlock(&module->lock);
     return status;
 }
 
@@ -98,9 +99,9 @@ static dia_status need_modes(dia_module *module, dia_error *error) {
 
 static dia_status prepare(dia_module *module, dia_status (*need)(dia_module *, dia_error *), dia_error *error) {
     dia_error cause;
-    pthread_mutex_lock(&module->lock);
+    dia_lock(&module->lock);
     dia_status status = need(module, &cause);
-    pthread_mutex_unlock(&module->lock);
+    dia_unlock(&module->lock);
     return status == DIA_OK ? DIA_OK : dia_fail(error, status, "%s", cause.message);
 }
 
@@ -152,20 +153,20 @@ static dia_status infer(const dia_module *module, dia_session *session, const di
 
 static dia_status run_in_session(dia_module *module, const dia_tensor *inputs, dia_tensor **outputs, dia_error *error) {
     dia_runner *runner = &module->runner;
-    pthread_mutex_lock(&module->lock);
+    dia_lock(&module->lock);
     idle_session *taken = runner->idle;
     if (taken)
         runner->idle = taken->next;
-    pthread_mutex_unlock(&module->lock);
+    dia_unlock(&module->lock);
     if (!taken && !(taken = dia_alloc_zeroed(NULL, sizeof *taken)))
         return dia_fail_memory(error);
     if (!taken->session)
         taken->session = dia_session_new(runner->model, error);
     dia_status status = taken->session ? infer(module, taken->session, inputs, outputs, error) : error->code;
-    pthread_mutex_lock(&module->lock);
+    dia_lock(&module->lock);
     taken->next = runner->idle;
     runner->idle = taken;
-    pthread_mutex_unlock(&module->lock);
+    dia_unlock(&module->lock);
     return status;
 }
 
@@ -198,7 +199,7 @@ dia_status dia_module_update(dia_module *module, dia_optimizer *optimizer, dia_e
         return dia_fail(error, DIA_ERROR_ARGUMENT, "optimizer is NULL");
     DIA_TRY(prepare(module, need_trainer, error));
     dia_trainer *trainer = module->runner.trainer;
-    pthread_mutex_lock(&module->lock);
+    dia_lock(&module->lock);
     dia_status status = dia_optimizer_serve(optimizer, trainer->model->file.graph, error);
     if (status == DIA_OK) {
         trainer->optimizer = optimizer;
@@ -206,13 +207,13 @@ dia_status dia_module_update(dia_module *module, dia_optimizer *optimizer, dia_e
         trainer->optimizer = NULL;
         optimizer->is_serving = false;
     }
-    pthread_mutex_unlock(&module->lock);
+    dia_unlock(&module->lock);
     return status;
 }
 
 void dia_module_clear_gradients(dia_module *module) {
-    pthread_mutex_lock(&module->lock);
+    dia_lock(&module->lock);
     if (module->runner.trainer)
         dia_trainer_clear_gradients(module->runner.trainer);
-    pthread_mutex_unlock(&module->lock);
+    dia_unlock(&module->lock);
 }

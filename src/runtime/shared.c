@@ -1,3 +1,4 @@
+#include "base/lock.h"
 #include "base/memory.h"
 #include "runtime/model.h"
 
@@ -27,6 +28,7 @@ static bool is_any_claimed(dia_shared_variable *const *variables, int count) {
 }
 
 void dia_claim(dia_shared_variable *const *variables, int count) {
+    dia_hold_forks();
     pthread_mutex_lock(&claims);
     while (is_any_claimed(variables, count))
         pthread_cond_wait(&claim_ended, &claims);
@@ -41,6 +43,7 @@ void dia_unclaim(dia_shared_variable *const *variables, int count) {
         variables[i]->is_claimed = false;
     pthread_cond_broadcast(&claim_ended);
     pthread_mutex_unlock(&claims);
+    dia_allow_forks();
 }
 
 void dia_model_share(dia_model *model, dia_shared_variable **variables) {
@@ -61,7 +64,7 @@ void dia_model_stop_sharing(dia_model *model) {
 }
 
 void dia_model_lock(dia_model *model) {
-    pthread_mutex_lock(&model->lock);
+    dia_lock(&model->lock);
     if (!model->shared)
         return;
     const dia_graph *graph = model->file.graph;
@@ -83,7 +86,7 @@ void dia_model_unlock(dia_model *model) {
             model->shared[i]->block = graph->variables[i]->tensor.data;
         dia_unclaim(model->shared, graph->variable_count);
     }
-    pthread_mutex_unlock(&model->lock);
+    dia_unlock(&model->lock);
 }
 
 void dia_model_catch_up(dia_model *model) {

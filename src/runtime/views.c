@@ -1,5 +1,6 @@
 #include "runtime/views.h"
 
+#include "base/lock.h"
 #include "base/memory.h"
 #include "cpu/sweep.h"
 #include "ops/ops.h"
@@ -19,13 +20,13 @@ typedef struct dia_workspace {
 static dia_workspaces process_workspaces = {PTHREAD_MUTEX_INITIALIZER, NULL, 64 << 20};
 
 static dia_workspace *take_unused(dia_workspaces *workspaces) {
-    pthread_mutex_lock(&workspaces->lock);
+    dia_lock(&workspaces->lock);
     dia_workspace *workspace = workspaces->unused;
     if (workspace) {
         workspaces->unused = workspace->next;
         workspaces->room += workspace->bytes;
     }
-    pthread_mutex_unlock(&workspaces->lock);
+    dia_unlock(&workspaces->lock);
     return workspace;
 }
 
@@ -41,14 +42,14 @@ static dia_workspace *borrow(dia_workspaces *workspaces, int64_t bytes) {
 }
 
 static void give_back(dia_workspaces *workspaces, dia_workspace *workspace) {
-    pthread_mutex_lock(&workspaces->lock);
+    dia_lock(&workspaces->lock);
     bool is_kept = workspace->bytes < workspaces->room;
     if (is_kept) {
         workspace->next = workspaces->unused;
         workspaces->unused = workspace;
         workspaces->room -= workspace->bytes;
     }
-    pthread_mutex_unlock(&workspaces->lock);
+    dia_unlock(&workspaces->lock);
     if (!is_kept)
         dia_free(workspace);
 }
