@@ -22,7 +22,7 @@ static dia_status describe(dia_importer *importer, const dia_draft *draft, const
                                                                                     : dia_fail_memory(importer->error);
 }
 
-/* Omitted inputs and outputs at the end do not count. */
+/* Omitted inputs and outputs at the end do not count, unless the number of outputs is a setting, as in Split. */
 static dia_status connect(dia_importer *importer, const dia_scope *scope, const Onnx__NodeProto *proto,
                           dia_draft *draft) {
     dia_node *node = &draft->node;
@@ -41,6 +41,8 @@ static dia_status connect(dia_importer *importer, const dia_scope *scope, const 
         node->outputs[i] = *names[i].name ? &names[i] : NULL;
         node->output_count = node->outputs[i] ? i + 1 : node->output_count;
     }
+    if (node->output_count && node->op && node->op->max_outputs == DIA_VARIADIC)
+        node->output_count = (int)proto->n_output;
     return DIA_OK;
 }
 

@@ -178,6 +178,7 @@ static const struct upgrade {
     {"ImageScaler", ALWAYS, dia_upgrade_image_scaler, &dia_op_add},
     {"Less", 7, upgrade_broadcast},
     {"LogSoftmax", 13, upgrade_softmax},
+    {"MaxUnpool", ALWAYS, dia_upgrade_max_unpool},
     {"Mul", 7, upgrade_broadcast},
     {"Or", 7, upgrade_broadcast},
     {"PRelu", 7, upgrade_prelu},

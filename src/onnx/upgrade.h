@@ -47,6 +47,7 @@ dia_value *dia_draft_like_input(dia_draft *draft, dia_value *value);
 void dia_upgrade_resize(dia_draft *draft);
 void dia_upgrade_upsample(dia_draft *draft);
 void dia_upgrade_grid_sample(dia_draft *draft);
+void dia_upgrade_max_unpool(dia_draft *draft);
 void dia_upgrade_image_scaler(dia_draft *draft);
 void dia_upgrade_affine(dia_draft *draft);
 void dia_upgrade_crop(dia_draft *draft);

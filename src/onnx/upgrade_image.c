@@ -1,7 +1,9 @@
 #include "onnx/upgrade.h"
 
 #include "base/integers.h"
+#include "graph/node.h"
 #include "ops/ops.h"
+#include "ops/pooling.h"
 #include "tensor/element.h"
 
 #include <string.h>
@@ -132,4 +134,18 @@ void dia_upgrade_crop(dia_draft *draft) {
     dia_draft_set_input(draft, 1, dia_graph_ints(draft->graph, starts, 2));
     dia_draft_set_input(draft, 2, dia_graph_ints(draft->graph, ends, 2));
     dia_draft_set_input(draft, 3, dia_graph_ints(draft->graph, (int64_t[]){2, 3}, 2));
+}
+
+/* Indices that a MaxPool made count within its input, whose last rows its windows may not have reached. */
+void dia_upgrade_max_unpool(dia_draft *draft) {
+    enum { MOST_COPIES = 32 };
+    const dia_value *indices = draft->node.inputs[1];
+    for (int i = 0; i < MOST_COPIES && indices && indices->producer; i++)
+        if (indices->producer->op == &dia_op_identity || indices->producer->op == &dia_op_cast)
+            indices = indices->producer->inputs[0];
+    const dia_node *pool = indices ? indices->producer : NULL;
+    if (!pool || pool->op != &dia_op_max_pool || pool->outputs[0] == indices)
+        return;
+    dia_draft_set_input(draft, DIA_UNPOOL_INDEXED, DIA_DRAFT_EMIT(draft, shape, NULL, pool->inputs[0]));
+    dia_draft_set(draft, (dia_attribute)DIA_INT("storage_order", dia_int_attribute(pool, "storage_order", 0)));
 }

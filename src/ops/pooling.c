@@ -131,6 +131,8 @@ static dia_status infer_unpool(const dia_call *call) {
     dia_window window;
     DIA_TRY(dia_check_integer(call, 1));
     DIA_TRY(dia_check_integer(call, 2));
+    DIA_TRY(dia_check_integer(call, DIA_UNPOOL_INDEXED));
+    DIA_TRY(dia_check_shape(call, DIA_UNPOOL_INDEXED, 1, &(int64_t){x->rank}));
     DIA_TRY(dia_check_shape(call, 1, x->rank, x->shape));
     DIA_TRY(dia_check_shape(call, 2, 1, &(int64_t){x->rank}));
     DIA_TRY(dia_window_of(call->node, NULL, true, &window, call->error));
@@ -143,22 +145,46 @@ static dia_status infer_unpool(const dia_call *call) {
     return dia_set_window_output(call, 0, x->dtype, x->shape[1], &window);
 }
 
-/* Indices count within the shape that the attributes imply. A larger `output_shape` extends its end. */
+/* The spatial sizes within which indices count: those of the input of the MaxPool that made them, or else those that
+ * the attributes imply. A larger `output_shape` extends their end. */
+static void find_indexed(const dia_call *call, const dia_tensor *y, int64_t *sizes) {
+    const dia_tensor *pooled = dia_call_input(call, DIA_UNPOOL_INDEXED);
+    dia_window window = dia_pooling_window_of(call->node);
+    for (int axis = 0; axis < DIA_WINDOW_AXES; axis++) {
+        int given = axis + 2 - (DIA_WINDOW_AXES - window.rank);
+        sizes[axis] = !pooled      ? dia_min(window.out[axis], y->shape[axis + 2])
+                      : given >= 2 ? dia_max(dia_get_int(pooled, given), 0)
+                                   : 1;
+    }
+}
+
 static dia_status max_unpool(const dia_call *call) {
     const dia_tensor *x = &call->inputs[0];
-    dia_tensor y = dia_as_volume(&call->outputs[0]), indexed = y;
-    dia_window window = dia_pooling_window_of(call->node);
+    dia_tensor y = dia_as_volume(&call->outputs[0]);
+    int64_t sizes[DIA_WINDOW_AXES], area = 1;
+    find_indexed(call, &y, sizes);
     for (int axis = 0; axis < DIA_WINDOW_AXES; axis++)
-        indexed.shape[axis + 2] = dia_min(window.out[axis], y.shape[axis + 2]);
+        area = dia_saturating_mul(area, sizes[axis]);
+    int64_t limit = dia_saturating_mul(area, y.shape[0] * y.shape[1]);
+    bool is_column_major = dia_int_attribute(call->node, "storage_order", 0);
     memset(y.data, 0, dia_tensor_bytes(&y));
-    for (int64_t i = 0, count = dia_tensor_count(x), limit = dia_tensor_count(&indexed); i < count; i++) {
-        int64_t index[DIA_MAX_RANK], flat = dia_get_int(&call->inputs[1], i);
+    for (int64_t i = 0, count = dia_tensor_count(x); i < count; i++) {
+        int64_t flat = dia_get_int(&call->inputs[1], i), rest = flat;
         if (flat < 0 || flat >= limit)
             return dia_fail(call->error, DIA_ERROR_ARGUMENT,
                             "input \"%s\" holds index %" PRId64 ", expected 0 to %" PRId64, dia_input_name(call, 1),
                             flat, limit - 1);
-        dia_unravel(flat, indexed.shape, y.rank, index);
-        dia_take_element(&y, dia_offset_of(index, y.strides, y.rank), x, i);
+        int64_t place = flat / area * dia_volume(y.shape + 2);
+        for (int k = 0; k < DIA_WINDOW_AXES; k++) {
+            int axis = is_column_major ? k : DIA_WINDOW_AXES - 1 - k;
+            if (rest % sizes[axis] >= y.shape[axis + 2])
+                return dia_fail(call->error, DIA_ERROR_ARGUMENT,
+                                "input \"%s\" holds index %" PRId64 ", which lies outside an output of shape %s",
+                                dia_input_name(call, 1), flat, dia_shape_of(call->outputs).text);
+            place += rest % sizes[axis] * y.strides[axis + 2];
+            rest /= sizes[axis];
+        }
+        dia_take_element(&y, place, x, i);
     }
     return DIA_OK;
 }
@@ -195,10 +221,10 @@ const dia_operator dia_op_max_pool_gradient = {
 const dia_operator dia_op_max_unpool = {
     "MaxUnpool",
     2,
-    3,
+    4,
     1,
-    DIA_WINDOW_ATTRIBUTES " output_padding:I output_shape:I",
-    .shape_inputs = 1 << 2,
+    DIA_WINDOW_ATTRIBUTES " output_padding:I output_shape:I storage_order:i",
+    .shape_inputs = 1 << 2 | 1 << DIA_UNPOOL_INDEXED,
     .flags = DIA_ONLY_MOVES,
     .infer = infer_unpool,
     .reference = max_unpool,

@@ -14,4 +14,7 @@ dia_pooling_span dia_pooling_span_of(const dia_window *window, int axis, int64_t
 /* The window of a specialised MaxPool, AveragePool or MaxUnpool. */
 dia_window dia_pooling_window_of(const dia_node *node);
 
+/* An input of MaxUnpool that the importer adds: the shape of the tensor in which the indices count. */
+enum { DIA_UNPOOL_INDEXED = 3 };
+
 #endif

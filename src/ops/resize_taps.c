@@ -12,15 +12,16 @@ static double unscaled(const dia_resize *resize, const dia_resize_axis *a, doubl
 
 static double source_position(const dia_resize *resize, const dia_resize_axis *a, double out) {
     double centred = unscaled(resize, a, out + 0.5) - 0.5, last = (double)(a->in - 1);
+    /* Corners are those of the output as it is, and not of its length before rounding. */
+    double steps = (double)(a->out - 1);
     switch (resize->transform) {
     case DIA_RESIZE_HALF_PIXEL_SYMMETRIC: return centred + (double)a->in / 2 * (1 - (double)a->out / a->length);
     case DIA_RESIZE_PYTORCH_HALF_PIXEL: return a->out > 1 ? centred : 0;
-    case DIA_RESIZE_ALIGN_CORNERS: return a->out > 1 ? out * last / (a->length - 1) : 0;
+    case DIA_RESIZE_ALIGN_CORNERS: return a->out > 1 ? out * last / steps : 0;
     case DIA_RESIZE_ASYMMETRIC: return unscaled(resize, a, out);
     case DIA_RESIZE_TF_HALF_PIXEL_FOR_NN: return centred + 0.5;
     case DIA_RESIZE_TF_CROP_AND_RESIZE:
-        return a->roi_begin * last +
-               (a->roi_end - a->roi_begin) * (a->out > 1 ? out * last / (a->length - 1) : last / 2);
+        return a->roi_begin * last + (a->roi_end - a->roi_begin) * (a->out > 1 ? out * last / steps : last / 2);
     default: return centred;
     }
 }

@@ -24,6 +24,9 @@ OPERATORS = """
 """
 # Their expected values come from NumPy's random generator.
 RANDOM = {f"test_training_dropout{suffix}" for suffix in ("", "_mask", "_default", "_default_mask")}
+# These align the corners of the output's length before it is rounded, so that the last pixel is not the input's last.
+# PyTorch, ONNX Runtime and OpenVINO use the rounded length, and models are trained with that.
+UNALIGNED = {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")}
 CASES = [
     case for kind in ("node", "simple", "pytorch-converted", "pytorch-operator") for case in load_model_tests(kind=kind)
 ]
@@ -71,7 +74,9 @@ def check(case, proto, backend):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
-@pytest.mark.parametrize("case", [case for case in CASES if case.name not in RANDOM], ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case.name not in RANDOM | UNALIGNED], ids=lambda case: case.name
+)
 def test_case(case, backend):
     proto = model_of(case)
     try:

@@ -4,6 +4,7 @@
 #include "ops/elementwise.h"
 #include "ops/gradients/backward.h"
 
+#include <float.h>
 #include <math.h>
 
 static bool link_gradient(const dia_node *node, dia_link *link) {
@@ -132,11 +133,21 @@ dia_value *dia_function_gradient(dia_backward *b, int input) {
     }
 }
 
-/* With bounds that are computed, the gradient goes to x, else the upper bound, else the lower, whichever y is. */
+/* The nearest number of x's type past a bound, on the side of `sign`. It is no denormal, as those are flushed. */
+static double just_past(const dia_value *x, double bound, float sign) {
+    if (bound == 0)
+        return sign * FLT_MIN;
+    return x->tensor.dtype == DIA_F64 ? nextafter(bound, sign * INFINITY) : nextafterf((float)bound, sign * INFINITY);
+}
+
+/* The gradient passes at a bound, as in PyTorch's clamp: a layer that starts there could never learn otherwise.
+ * With bounds that are computed, the gradient goes to x, else the upper bound, else the lower, whichever y is. */
 dia_value *dia_clip_gradient(dia_backward *b, int input) {
     dia_link link = {0};
     if (b->node->op->link(b->node, &link))
-        return input ? NULL : unary_gradient(b, &link);
+        return input ? NULL
+                     : through(b, DIA_FN_CLIP_GRADIENT, b->x[0], just_past(b->x[0], link.alpha, -1),
+                               just_past(b->x[0], link.beta, 1));
     dia_value *inside = dia_times(b, b->dy, dia_equals(b, b->x[0], b->y));
     if (!input)
         return inside;

@@ -76,21 +76,16 @@ dia_value *dia_top_k_gradient(dia_backward *b, int input) {
                      b->x[input]->tensor.rank);
 }
 
-/* For each element of a MaxUnpool's input, the element of `u` to which it is written. */
-static dia_value *at_indices(dia_backward *b, dia_value *u) {
-    dia_window window = dia_pooling_window_of(b->node);
-    for (int i = 0; u && i < window.rank; i++)
-        u = dia_narrowed(b, u, 2 + i, 0,
-                         dia_min(window.out[DIA_WINDOW_AXES - window.rank + i], u->tensor.shape[2 + i]));
-    return DIA_BUILD(b, gather, NULL, flattened(b, u), b->x[1]);
-}
-
-/* Of the inputs that share an index, as after overlapping windows, only the one that stays has a gradient. */
+/* Unpooling the inputs' numbers, from 1, tells which stays at each place, also where overlapping windows share one. */
 dia_value *dia_max_unpool_gradient(dia_backward *b, int input) {
-    dia_value *numbers = numbering(b, b->x[input]->tensor.rank), *shape = b->node->input_count > 2 ? b->x[2] : NULL;
-    dia_value *stays = at_indices(b, DIA_BUILD(b, max_unpool, b->node->attributes, numbers, b->x[1], shape));
-    return DIA_BUILD(b, where, NULL, DIA_BUILD(b, equal, NULL, stays, numbers), at_indices(b, b->dy),
-                     dia_number(b, b->dy, 0));
+    const dia_tensor *x = &b->x[input]->tensor;
+    dia_value *inputs[DIA_UNPOOL_INDEXED + 1] = {dia_shifted(b, numbering(b, x->rank), 1)};
+    for (int i = 1; i < b->node->input_count; i++)
+        inputs[i] = b->x[i];
+    dia_value *sources =
+        dia_graph_emit(b->graph, b->node->op, b->name, b->node->attributes, inputs, b->node->input_count);
+    dia_value *sums = added_at(b, flattened(b, b->dy), sources, dia_tensor_count(x) + 1);
+    return dia_reshaped_like(b, dia_narrowed(b, sums, 0, 1, dia_tensor_count(x)), b->x[input], 0);
 }
 
 static dia_value *picked(dia_backward *b, dia_value *u) {
