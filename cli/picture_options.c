@@ -11,11 +11,13 @@ enum { UNSET = INT_MIN };
 
 static struct {
     char *scale, *mean, *std, *out_scale, *out_offset, *fit, *layout, *size;
-    int bgr, luma, palette, logits, tile, overlap, depth, max_memory;
+    int bgr, luma, palette, logits, rgba, linear, tile, overlap, depth, max_memory;
 } given = {.bgr = UNSET,
            .luma = UNSET,
            .palette = UNSET,
            .logits = UNSET,
+           .rgba = UNSET,
+           .linear = UNSET,
            .tile = UNSET,
            .overlap = UNSET,
            .depth = UNSET,
@@ -31,19 +33,23 @@ struct poptOption picture_options[] = {
      "X"},
     {"out-offset", 0, POPT_ARG_STRING, &given.out_offset, 0, "(default: 0)", "X"},
     {"bgr", 0, POPT_ARG_VAL, &given.bgr, 1, "the model takes and gives blue first"},
-    {"luma", 0, POPT_ARG_VAL, &given.luma, 1, "run a one-channel model on brightness, and keep the colour"},
-    {"palette", 0, POPT_ARG_VAL, &given.palette, 1, "three output channels are class scores, not colour"},
+    {"luma", 0, POPT_ARG_VAL, &given.luma, 1, "keep the colour through a one-channel model (default: if it enlarges)"},
+    {"palette", 0, POPT_ARG_VAL, &given.palette, 1, "three or four output channels are class scores, not colour"},
     {"logits", 0, POPT_ARG_VAL, &given.logits, 1, "one output channel holds logits: draw their sigmoid"},
+    {"rgba", 0, POPT_ARG_VAL, &given.rgba, 1, "four output channels are colour and alpha"},
+    {"linear", 0, POPT_ARG_VAL, &given.linear, 1, "the model takes and gives linear light, not sRGB"},
     {"no-bgr", 0, OFF, &given.bgr, 0},
     {"no-luma", 0, OFF, &given.luma, 0},
     {"no-palette", 0, OFF, &given.palette, 0},
     {"no-logits", 0, OFF, &given.logits, 0},
+    {"no-rgba", 0, OFF, &given.rgba, 0},
+    {"no-linear", 0, OFF, &given.linear, 0},
     {"fit", 0, POPT_ARG_STRING, &given.fit, 0, "resize, pad or tile (default: as suits the model)", "HOW"},
     {"size", 0, POPT_ARG_STRING, &given.size, 0, "show whole pictures at this size, to a model of free size", "WxH"},
     {"layout", 0, POPT_ARG_STRING, &given.layout, 0, "channels first or last (default: from the shape)", "WHERE"},
     {"tile", 0, POPT_ARG_INT, &given.tile, 0, "a tile's side, for a model of free size (default: 1024)", "N"},
     {"overlap", 0, POPT_ARG_INT, &given.overlap, 0, "pixels to discard at a tile's edges (default: measured)", "N"},
-    {"depth", 0, POPT_ARG_INT, &given.depth, 0, "bits to a channel of an output picture: 8 (default) or 16", "N"},
+    {"depth", 0, POPT_ARG_INT, &given.depth, 0, "8 or 16 bits to a channel of an output (default: the input's)", "N"},
     {"max-memory", 0, POPT_ARG_INT, &given.max_memory, 0, "tile if a whole picture needs more (default: 1024)", "MIB"},
     {"max-pixels", 0, POPT_ARG_LONGLONG, &most_pixels, 0, "refuse a larger picture (default: 268435456)", "N"},
     POPT_TABLEEND};
@@ -57,12 +63,17 @@ static bool is_given(const struct poptOption *option) {
     return option->argInfo != POPT_ARG_LONGLONG && *(int *)option->arg == option->val;
 }
 
-/* --out-scale sets "diabolo.out_scale", and --no-bgr sets "diabolo.bgr" to false. */
+/* The library's name for an option, after a prefix: "out_scale" for --out-scale, and "bgr" for --no-bgr. */
+static char *field_name(const char *prefix, const struct poptOption *option) {
+    char *name = format_text("%s%s", prefix, option->longName + (option->argInfo == OFF ? strlen("no-") : 0));
+    for (char *dash = name; (dash = strchr(dash, '-'));)
+        *dash = '_';
+    return name;
+}
+
 static bool apply_text(const struct poptOption *option, dia_image_options *options, dia_error *error) {
     const char *text = option->argInfo == POPT_ARG_STRING ? *(char **)option->arg : option->val ? "true" : "false";
-    char *key = format_text("diabolo.%s", option->longName + (option->argInfo == OFF ? strlen("no-") : 0));
-    for (char *dash = key; (dash = strchr(dash, '-'));)
-        *dash = '_';
+    char *key = field_name("diabolo.", option);
     bool ok = dia_image_options_set(options, key, text, error) == DIA_OK;
     free(key);
     return ok || fail(error, "--%s: %s", option->longName, error->message);
@@ -82,6 +93,8 @@ bool read_picture_options(const dia_model *model, dia_image_options *options, di
     options->tile = given_or(given.tile, options->tile);
     options->overlap = given_or(given.overlap, options->overlap);
     options->depth = given_or(given.depth, options->depth);
+    if (given.depth == DIA_DEPTH_AUTO)
+        return fail(error, "depth must be 8 or 16, not %d", given.depth);
     if (given_or(given.max_memory, 1) < 1 || most_pixels < 1)
         return fail(error, "--max-memory and --max-pixels must be at least 1");
     if (given.max_memory != UNSET)
@@ -95,9 +108,9 @@ static const char *obstacle(const struct poptOption *option, picture_use use) {
     const void *field = option->arg;
     if (use.trains && option->argInfo == POPT_ARG_INT)
         return "it is an option of run";
-    if (field == &given.bgr || field == &given.layout)
+    if (field == &given.bgr || field == &given.layout || field == &given.linear)
         return use.reads || use.draws ? NULL : "no input or output is a picture";
-    if (field == &given.palette) /* It also tells how to fit a picture. */
+    if (field == &given.palette || field == &given.rgba) /* They also tell how to fit a picture. */
         return use.reads || use.draws ? NULL : "no output is a picture";
     if (field == &given.out_scale || field == &given.out_offset || field == &given.logits || field == &given.depth)
         return use.draws ? NULL : "no output is a picture";
@@ -108,5 +121,21 @@ bool check_picture_options(picture_use use, dia_error *error) {
     for (const struct poptOption *option = picture_options; option->longName; option++)
         if (is_given(option) && obstacle(option, use))
             return fail(error, "--%s cannot take effect: %s", option->longName, obstacle(option, use));
+    return true;
+}
+
+bool check_picture_session(dia_image_session *session, dia_error *error) {
+    for (const struct poptOption *option = picture_options; option->longName; option++) {
+        if (!is_given(option) || option->argInfo == OFF)
+            continue;
+        char *name = field_name("", option);
+        const char *reason;
+        dia_status status = dia_image_session_find_obstacle(session, name, &reason, error);
+        free(name);
+        if (status != DIA_OK)
+            return false;
+        if (reason)
+            return fail(error, "--%s cannot take effect: %s", option->longName, reason);
+    }
     return true;
 }

@@ -20,4 +20,7 @@ typedef struct picture_use {
 /* Fails, and names it, if the command line has a picture option that cannot take effect in such a use. */
 bool check_picture_options(picture_use use, dia_error *error);
 
+/* The same for a session whose inputs and requests are set, which knows the model and how it is fitted. */
+bool check_picture_session(dia_image_session *session, dia_error *error);
+
 #endif

@@ -26,7 +26,7 @@ static void write_netpbm(const dia_tensor *picture) {
 }
 
 static bool run(dia_model *model, const dia_tensor *picture, dia_error *error) {
-    /* NULL options take the scale, mean and so on from the model's metadata. */
+    /* NULL options take the scale, mean and so on from the model's metadata. The result has the picture's depth. */
     dia_image_session *session = dia_image_session_new(model, NULL, error);
     const dia_tensor_info *input = dia_model_input(model, 0), *output = dia_model_output(model, 0);
     bool ok = session && dia_image_session_set_picture(session, input ? input->name : "", picture, error) == DIA_OK &&

@@ -12,7 +12,7 @@
 
 /** How a picture meets the size that a model takes. */
 typedef enum dia_image_fit {
-    /** Tile for a model of fixed size that enlarges, and resize for any other of fixed size.
+    /** Tile for a model of fixed size that gives a picture or enlarges, and resize for any other of fixed size.
      * Pad for a model of free size, or tile if the whole picture would pass `max_memory`. */
     DIA_FIT_AUTO = 0,
     DIA_FIT_RESIZE = 1, /**< Stretch to the model's size. */
@@ -27,10 +27,17 @@ typedef enum dia_image_layout {
     DIA_LAYOUT_LAST = 2
 } dia_image_layout;
 
+/** The `depth` of the deepest picture among the inputs. */
+#define DIA_DEPTH_AUTO (-1)
+
 /** The rules between pixels and values. Fill it with dia_image_options_init() first.
  *
  * Pixels count from 0 to 255 whatever their depth. An input is `(pixel * scale - mean) / std`, and
  * an output pixel is `value * out_scale + out_offset`, rounded and clipped.
+ *
+ * Making a picture fails with DIA_ERROR_NUMERIC on NaN or infinity. It also does if the values lie in another range
+ * than was assumed, such as 0 to 255 for 0 to 1: that is, unless `clip` is set, or `out_scale` and `out_offset` are
+ * other than any default.
  */
 typedef struct dia_image_options {
     size_t size;
@@ -43,15 +50,19 @@ typedef struct dia_image_options {
     dia_image_layout layout;        /**< Of the model's input. Default: DIA_LAYOUT_AUTO. */
     int tile;                       /**< The largest side of a tile, where the model leaves it free. Default: 1024. */
     int overlap;                    /**< Input pixels to discard at a tile's inner edges. Default: -1, to measure. */
-    int depth;                      /**< Bits in each channel of a session's pictures: 8 (default) or 16. */
+    int depth;                      /**< Bits to a channel of a result: 8 or 16. Default: DIA_DEPTH_AUTO. */
     bool bgr;                       /**< The model takes and gives blue first. Default: false. */
-    bool luma;                      /**< Run a one-channel model on brightness, and keep the colour. Default: false. */
-    bool palette;                   /**< Three output channels are class scores, not colour. Default: false. */
+    bool luma;                      /**< Keep the colour through any one-channel model. Default: false. */
+    bool palette;                   /**< Three or four output channels are class scores. Default: false. */
     size_t max_memory;              /**< The working memory beyond which DIA_FIT_AUTO tiles. Default: 1 GiB. */
     const dia_allocator *allocator; /**< For buffers and results; a session copies it. Default: malloc. */
     /** The height and width at which a model of free size is shown whole pictures. Default: DIA_FREE, their own. */
     int64_t input_size[2];
     bool logits; /**< A one-channel output holds logits, so its picture shows their sigmoid. Default: false. */
+    bool grey;   /**< Without `luma`, a one-channel model that enlarges does not keep the colour. Default: false. */
+    bool rgba;   /**< Four output channels are colour and alpha. Default: false, for a session to find out. */
+    bool linear; /**< The model takes and gives linear light, so sRGB's curve is undone and redone. Default: false. */
+    bool clip;   /**< Clip values of any range. Setting `out_scale` or `out_offset` as text sets it. Default: false. */
 } dia_image_options;
 
 /** Sets the defaults. `size` is `sizeof *options`. */
@@ -59,8 +70,9 @@ DIA_API void dia_image_options_init(dia_image_options *options, size_t size);
 
 /** @name Options as text
  * A model records its rules in its metadata, under "diabolo." and the name of a field from `scale`
- * to `layout`, or `bgr`, `luma`, `palette` or `logits`. Values read "1/255", "0.485,0.456,0.406", "tile",
- * "last" or "true". "diabolo.size" is `input_size`, as "WIDTHxHEIGHT" or "auto".
+ * to `layout`, or `bgr`, `luma`, `palette`, `logits`, `rgba` or `linear`. Values read "1/255", "0.485,0.456,0.406",
+ * "tile", "last" or "true". "diabolo.size" is `input_size`, as "WIDTHxHEIGHT" or "auto". "diabolo.luma" is "auto",
+ * "true", or "false" for `grey`.
  * @{ */
 
 /** Room for any value that dia_image_options_get() writes. */
@@ -77,7 +89,8 @@ DIA_API dia_status dia_image_options_set(dia_image_options *options, const char 
 DIA_API dia_status dia_image_options_get(const dia_image_options *options, const char *key,
                                          char text[DIA_IMAGE_TEXT_SIZE], dia_error *error);
 
-/** Applies what a model records: those keys, and ONNX's own "Image.BitmapPixelFormat" and "Image.NominalPixelRange".
+/** Applies what a model records: ONNX's own "Image.BitmapPixelFormat", "Image.ColorSpaceGamma" and
+ * "Image.NominalPixelRange", in any case, and then those keys. A value that it does not know is an error.
  *
  * Before that, a first input of an integer type makes `scale` 1, and a first output of uint8 makes `out_scale` 1.
  */
@@ -94,11 +107,14 @@ DIA_API dia_status dia_image_options_read_model(dia_image_options *options, cons
 DIA_API dia_status dia_image_view(const dia_tensor *tensor, dia_image_layout layout, int64_t index, dia_tensor *values,
                                   dia_error *error);
 
-/** Fills `values`, which has 1 (brightness), 3 or 4 channels, from a picture. */
+/** Fills `values`, which has 1 (brightness), 3 or 4 channels, from a picture.
+ *
+ * Unless `values` takes the alpha too, pixels that are wholly transparent take the nearest visible colours.
+ */
 DIA_API dia_status dia_image_to_tensor(const dia_tensor *values, const dia_tensor *picture,
                                        const dia_image_options *options, dia_error *error);
 
-/** The classes that `values` scores, or 0 if it is grey (one channel) or colour (three, without `palette`). */
+/** The classes that `values` scores, or 0 for one channel, and without `palette` for three, or four with `rgba`. */
 DIA_API int64_t dia_image_class_count(const dia_tensor *values, const dia_image_options *options);
 
 /** Fills a picture from `values`.
@@ -108,6 +124,10 @@ DIA_API int64_t dia_image_class_count(const dia_tensor *values, const dia_image_
  */
 DIA_API dia_status dia_image_from_tensor(const dia_tensor *picture, const dia_tensor *values,
                                          const dia_image_options *options, dia_error *error);
+
+/** Lays a picture on a background of 0xRRGGBB. `to` has its height and width, and any depth and channels. */
+DIA_API dia_status dia_image_flatten(const dia_tensor *to, const dia_tensor *picture, uint32_t background,
+                                     dia_error *error);
 
 /** The colour of a class as 0xRRGGBB, in the palette of PASCAL VOC. Class 0 is black. */
 DIA_API uint32_t dia_image_class_color(uint32_t index);
@@ -120,7 +140,7 @@ typedef struct dia_image_session dia_image_session;
 /** What to make of an output. */
 typedef enum dia_image_form {
     /** A picture that covers the input picture: of its size, times the model's enlargement. A model that
-     * gives colour or enlarges keeps the input's transparency. Class scores give class numbers. */
+     * gives a picture keeps the input's transparency. Class scores give class numbers. */
     DIA_FORM_PICTURE = 0,
     /** The model's values, in its type and layout. Tiles are joined and padding is cut off. If only
      * values are requested, and the model takes the picture as it is, they are a plain run's. */
@@ -130,6 +150,9 @@ typedef enum dia_image_form {
 typedef struct dia_image_result {
     dia_tensor tensor; /**< Dense. */
     int64_t classes;   /**< If not 0, the picture holds class numbers below this: uint8, or uint16 past 256. */
+    /** The picture tells of the scene, as classes, odds or depths do, and does not depict it. So the input's colour
+     * profile does not apply. */
+    bool is_mask;
 } dia_image_result;
 
 /** `options` is copied. NULL stands for the defaults with what the model records. */
@@ -139,6 +162,7 @@ DIA_API void dia_image_session_free(dia_image_session *session);
 /** Binds a picture to an input. Its pixels must stay valid for each run.
  *
  * If several inputs have pictures, the model's first of them leads, and the rest are resized to match it.
+ * No result depends on the colours that hide under transparency, but for the values of a model that takes the alpha.
  */
 DIA_API dia_status dia_image_session_set_picture(dia_image_session *session, const char *name,
                                                  const dia_tensor *picture, dia_error *error);
@@ -154,7 +178,14 @@ DIA_API dia_status dia_image_session_request(dia_image_session *session, const c
 /** Has runs report how far they are, and lets the callback cancel them. NULL ends the reports. */
 DIA_API void dia_image_session_set_progress(dia_image_session *session, dia_progress_callback *callback, void *user);
 
-/** Runs the model. Before it first tiles, it runs a few times more to measure how far the model sees. */
+/** Finds why an option cannot take effect with these inputs and requests, so that a front can refuse it.
+ *
+ * `option` is a field's name, such as "tile", or "size". `*reason` becomes a lasting text, or NULL if it can.
+ */
+DIA_API dia_status dia_image_session_find_obstacle(dia_image_session *session, const char *option, const char **reason,
+                                                   dia_error *error);
+
+/** Runs the model. At first it may also run it on test patterns, to find what it gives and how far it sees. */
 DIA_API dia_status dia_image_session_run(dia_image_session *session, dia_error *error);
 
 /** The result of request number `index`, valid until the next request or run. NULL unless a run has made it. */

@@ -1,7 +1,9 @@
 #ifndef DIA_IMAGE_COLOR_H
 #define DIA_IMAGE_COLOR_H
 
-#include <stdint.h>
+#include "image/view.h"
+
+#include <math.h>
 
 /* Red, green, blue and alpha, from 0 to 255. */
 typedef struct dia_color {
@@ -12,6 +14,10 @@ enum { DIA_ALPHA = 3 };
 
 static inline dia_color dia_grey(float level) {
     return (dia_color){{level, level, level, 255}};
+}
+
+static inline dia_color dia_color_from_rgb(uint32_t rgb) {
+    return (dia_color){{(float)(rgb >> 16 & 255), (float)(rgb >> 8 & 255), (float)(rgb & 255), 255}};
 }
 
 /* A pixel of a picture that has 1 to 4 channels. */
@@ -26,6 +32,42 @@ static inline dia_color dia_color_of(const float *pixel, int64_t channels) {
 static inline float dia_brightness(dia_color color) {
     const float *c = color.channel;
     return c[1] + 0.299f * (c[0] - c[1]) + 0.114f * (c[2] - c[1]);
+}
+
+/* sRGB's transfer function and its inverse, on levels. */
+static inline float dia_to_linear(float level) {
+    return level <= 0.04045f * 255 ? level / 12.92f : 255 * powf((level / 255 + 0.055f) / 1.055f, 2.4f);
+}
+
+static inline float dia_from_linear(float level) {
+    return level <= 0.0031308f * 255 ? level * 12.92f : 255 * (1.055f * powf(level / 255, 1 / 2.4f) - 0.055f);
+}
+
+/* An element of a picture of either depth. */
+static inline float dia_level_at(const dia_tensor *picture, int64_t at) {
+    return picture->dtype == DIA_U8 ? (float)((uint8_t *)picture->data)[at]
+                                    : (float)((uint16_t *)picture->data)[at] / 257;
+}
+
+/* Rounds and clips. Only `share` of what is there is replaced. */
+static inline void dia_store_level(const dia_tensor *picture, int64_t at, float level, float share) {
+    level = level > 255 ? 255 : level > 0 ? level : 0;
+    if (share < 1)
+        level = share * level + (1 - share) * dia_level_at(picture, at);
+    if (picture->dtype == DIA_U8)
+        ((uint8_t *)picture->data)[at] = (uint8_t)lrintf(level);
+    else
+        ((uint16_t *)picture->data)[at] = (uint16_t)lrintf(257 * level);
+}
+
+static inline void dia_store_color(const dia_tensor *picture, int64_t at, dia_color color, float share) {
+    int64_t channels = picture->shape[DIA_C];
+    if (channels < 3) {
+        color.channel[0] = dia_brightness(color);
+        color.channel[1] = color.channel[DIA_ALPHA];
+    }
+    for (int64_t c = 0; c < channels; c++)
+        dia_store_level(picture, at + c * picture->strides[DIA_C], color.channel[c], share);
 }
 
 #endif

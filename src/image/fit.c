@@ -1,4 +1,6 @@
+#include "image/options.h"
 #include "image/session.h"
+#include "runtime/model.h"
 
 #include <math.h>
 
@@ -10,7 +12,7 @@ static bool wants_pictures(const dia_image_session *self) {
     return false;
 }
 
-static bool can_tile(const dia_image_session *self) {
+bool dia_can_tile(const dia_image_session *self) {
     EACH_REQUEST (request, self) {
         if (!request->is_spatial)
             return false;
@@ -18,9 +20,12 @@ static bool can_tile(const dia_image_session *self) {
     return true;
 }
 
-static bool enlarges(const dia_image_session *self) {
+/* Whether resizing to the model would cost an output its resolution. Values that cannot be joined from tiles are
+ * worth that, but a picture is not. */
+static bool needs_tiles(const dia_image_session *self) {
     EACH_REQUEST (request, self) {
-        if (request->is_spatial && request->scaling[DIA_X].up > request->scaling[DIA_X].down)
+        bool is_picture = request->kind == DIA_KIND_PICTURE && !request->shrinks;
+        if (dia_can_tile(self) ? is_picture || request->enlarges : is_picture && request->form == DIA_FORM_PICTURE)
             return true;
     }
     return false;
@@ -92,45 +97,65 @@ static dia_status run_padded(dia_image_session *self, const dia_region *region, 
     return DIA_OK;
 }
 
-static bool is_within_memory(const dia_image_session *self) {
-    return dia_session_peak_memory(self->session) <= self->options.max_memory;
+bool dia_is_within(const dia_image_session *self, size_t most) {
+    size_t peak = dia_session_peak_memory(self->session);
+    return peak <= most && (int64_t)peak <= self->model->options.max_plan_bytes / 2;
 }
 
 static dia_status pad_or_tile(dia_image_session *self, dia_error *error) {
-    dia_region region;
+    dia_region region = {0};
     dia_status status = padded_region(self, &region, error);
-    bool is_too_large = status == DIA_ERROR_LIMIT || (status == DIA_OK && !is_within_memory(self));
-    if (is_too_large && self->options.fit == DIA_FIT_AUTO && can_tile(self))
+    bool is_too_large =
+        status == DIA_ERROR_LIMIT || (status == DIA_OK && !dia_is_within(self, self->options.max_memory));
+    bool tiles = is_too_large && self->options.fit == DIA_FIT_AUTO && dia_can_tile(self);
+    /* Memory that nobody asked to save, and that is there, is not worth a different result. */
+    if (tiles && status == DIA_OK && self->options.max_memory == DIA_USUAL_MEMORY && dia_is_within(self, SIZE_MAX))
+        DIA_TRY(dia_tiles_are_exact(self, &tiles, error));
+    if (tiles)
         return dia_run_tiles(self, error);
     return status == DIA_OK ? run_padded(self, &region, error) : status;
 }
 
-static dia_image_fit choose_fit(const dia_image_session *self) {
+dia_image_fit dia_choose_fit(const dia_image_session *self) {
     if (self->options.fit != DIA_FIT_AUTO)
         return self->options.fit;
-    if (dia_has_size(self))
+    if (dia_has_size(self) || !self->geometry.period)
         return DIA_FIT_RESIZE;
-    if (dia_is_free(self, DIA_Y) && dia_is_free(self, DIA_X))
+    if (dia_is_all_free(self))
         return DIA_FIT_PAD;
-    return enlarges(self) && can_tile(self) ? DIA_FIT_TILE : DIA_FIT_RESIZE;
+    return needs_tiles(self) ? DIA_FIT_TILE : DIA_FIT_RESIZE;
+}
+
+dia_status dia_study_model(dia_image_session *self, dia_error *error) {
+    DIA_TRY(dia_find_geometry(self, error));
+    int64_t size[2];
+    proportional_size(self, size);
+    /* Where nothing is known of its sizes, the model itself takes or refuses this one. */
+    return dia_find_kinds(self, self->geometry.period ? self->geometry.base : size, error);
+}
+
+static bool is_plain_run(dia_image_session *self) {
+    return self->options.fit == DIA_FIT_AUTO && !dia_has_size(self) && !wants_pictures(self) &&
+           dia_plan_size(self, self->lead->picture.shape, NULL) == DIA_OK &&
+           dia_is_within(self, self->options.max_memory);
 }
 
 dia_status dia_fit_and_run(dia_image_session *self, dia_error *error) {
-    const int64_t *picture = self->lead->picture.shape;
-    if (self->options.fit == DIA_FIT_AUTO && !dia_has_size(self) && !wants_pictures(self) &&
-        dia_plan_size(self, picture, NULL) == DIA_OK && is_within_memory(self))
-        return run_resized(self, picture, error);
+    bool is_plain = is_plain_run(self);
+    if (!is_plain || dia_has_hidden_colors(self)) {
+        DIA_TRY(dia_study_model(self, error));
+        DIA_TRY(dia_cover_inputs(self, error));
+    }
+    if (is_plain)
+        return run_resized(self, self->lead->picture.shape, error);
 
-    DIA_TRY(dia_find_geometry(self, error));
-    dia_image_fit fit = choose_fit(self);
+    dia_image_fit fit = dia_choose_fit(self);
     int64_t size[2];
     proportional_size(self, size);
-    if (!self->geometry.period) { /* Nothing is known of its sizes, so the model itself takes or refuses this one. */
-        DIA_TRY(dia_find_layouts(self, size, error));
-        if (fit == DIA_FIT_TILE)
-            return dia_fail(error, DIA_ERROR_SHAPE, "cannot tile: the outputs' sizes do not follow the input's");
-        return run_resized(self, size, error);
-    }
+    if (!self->geometry.period)
+        return fit == DIA_FIT_TILE
+                   ? dia_fail(error, DIA_ERROR_SHAPE, "cannot tile: the outputs' sizes do not follow the input's")
+                   : run_resized(self, size, error);
     if (fit == DIA_FIT_TILE)
         return dia_run_tiles(self, error);
     if (fit == DIA_FIT_PAD)

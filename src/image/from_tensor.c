@@ -1,6 +1,7 @@
 #include "image/color.h"
 #include "image/convert.h"
 #include "image/options.h"
+#include "image/range.h"
 #include "image/sampler.h"
 #include "tensor/element.h"
 
@@ -15,8 +16,7 @@ uint32_t dia_image_class_color(uint32_t index) {
 }
 
 int64_t dia_image_class_count(const dia_tensor *values, const dia_image_options *options) {
-    int64_t channels = values ? values->shape[DIA_C] : 0;
-    return channels == 1 || (channels == 3 && !(options && options->palette)) ? 0 : channels;
+    return values ? dia_classes_of(values->shape[DIA_C], options) : 0;
 }
 
 static float ramp(int64_t position, int64_t length) {
@@ -31,28 +31,6 @@ static float share_of(const dia_patch *patch, int64_t y, int64_t x) {
     return down * across * (1 - next) / (1 - down * next);
 }
 
-/* Rounds and clips. NaN is black. */
-static void store_level(const dia_tensor *picture, int64_t at, float level, float share) {
-    float unit = picture->dtype == DIA_U8 ? 1 : 257;
-    level = unit * (level > 255 ? 255 : level > 0 ? level : 0);
-    if (share < 1)
-        level = share * level + (1 - share) * (float)dia_get_real(picture, at);
-    if (picture->dtype == DIA_U8)
-        ((uint8_t *)picture->data)[at] = (uint8_t)lrintf(level);
-    else
-        ((uint16_t *)picture->data)[at] = (uint16_t)lrintf(level);
-}
-
-static void store_color(const dia_tensor *picture, int64_t at, dia_color color, float share) {
-    int64_t channels = picture->shape[DIA_C];
-    if (channels < 3) {
-        color.channel[0] = dia_brightness(color);
-        color.channel[1] = color.channel[DIA_ALPHA];
-    }
-    for (int64_t c = 0; c < channels; c++)
-        store_level(picture, at + c * picture->strides[DIA_C], color.channel[c], share);
-}
-
 static void store_best_class(const dia_tensor *picture, int64_t at, const float *scores, int64_t classes) {
     int64_t best = 0;
     for (int64_t c = 1; c < classes; c++)
@@ -62,16 +40,19 @@ static void store_best_class(const dia_tensor *picture, int64_t at, const float 
         dia_set_int(picture, at, best);
         return;
     }
-    uint32_t rgb = dia_image_class_color((uint32_t)best);
-    store_color(picture, at, (dia_color){{(float)(rgb >> 16), (float)(rgb >> 8 & 255), (float)(rgb & 255), 255}}, 1);
+    dia_store_color(picture, at, dia_color_from_rgb(dia_image_class_color((uint32_t)best)), 1);
 }
 
 static dia_color color_from(const float *values, int64_t channels, const dia_image_options *options) {
     if (options->logits && channels == 1)
         return dia_grey(255 / (1 + expf(-values[0])));
-    float levels[3] = {0};
-    for (int64_t c = 0; c < channels; c++)
-        levels[options->bgr ? channels - 1 - c : c] = (float)(values[c] * options->out_scale + options->out_offset);
+    float levels[4] = {0};
+    for (int64_t c = 0; c < channels; c++) {
+        float level = (float)(values[c] * options->out_scale + options->out_offset);
+        bool is_color = c != DIA_ALPHA;
+        levels[options->bgr && channels > 1 && is_color ? 2 - c : c] =
+            options->linear && is_color ? dia_from_linear(level) : level;
+    }
     return dia_color_of(levels, channels);
 }
 
@@ -98,7 +79,7 @@ static void paint_row(const dia_tensor *part, const dia_patch *patch, int64_t y,
         dia_color color = color_from(row + x * channels, channels, options);
         if (original_row)
             color = merged(color, dia_color_of(original_row + x * original_channels, original_channels), keeps_hue);
-        store_color(part, at, color, share_of(patch, y, x));
+        dia_store_color(part, at, color, share_of(patch, y, x));
     }
 }
 
@@ -142,5 +123,8 @@ dia_status dia_image_from_tensor(const dia_tensor *picture, const dia_tensor *va
     DIA_TRY(dia_image_options_read(&own, options, error));
     DIA_TRY(dia_check_picture(picture, error));
     DIA_TRY(dia_check_values(values, error));
+    dia_range range = {0};
+    DIA_TRY(dia_extend_range(&range, values, &own, error));
+    DIA_TRY(dia_check_range(&range, &(dia_origin){0}, &own, error));
     return dia_paint_patch(picture, &(dia_patch){dia_whole_region(picture->shape)}, values, &own, error);
 }

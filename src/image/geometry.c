@@ -4,7 +4,7 @@
 #include <math.h>
 
 /* A model that rounds sizes up mimics a shorter period for a few steps, but not for FAR_STEP of them. */
-enum { FAR_STEP = 17, LONGEST_PERIOD = 128, MOST_GRAIN = 1 << 16 };
+enum { FAR_STEP = 17, LONGEST_PERIOD = 128, MOST_GRAIN = 1 << 16, SMALLEST_BASE = 16 };
 
 static int64_t common_divisor(int64_t a, int64_t b) {
     return b ? common_divisor(b, a % b) : dia_max(a, 1);
@@ -63,13 +63,13 @@ static dia_scaling likely_scaling(int64_t in, int64_t out) {
 }
 
 typedef struct output_sizes {
-    int64_t at[3][2]; /* For the base size, and for one and FAR_STEP periods more. */
+    int64_t at[3][2]; /* For the base size, and for one and for several periods more. */
 } output_sizes;
 
-static dia_status plan_step(dia_image_session *self, int64_t period, int step, output_sizes *sizes) {
+static dia_status plan_step(dia_image_session *self, int64_t more, int step, output_sizes *sizes) {
     int64_t size[2];
     for (int axis = 0; axis < 2; axis++)
-        size[axis] = self->geometry.base[axis] + (dia_is_free(self, axis) ? (step == 2 ? FAR_STEP : step) * period : 0);
+        size[axis] = self->geometry.base[axis] + (dia_is_free(self, axis) ? more : 0);
     DIA_TRY(dia_plan_size(self, size, NULL));
     EACH_REQUEST (request, self) {
         for (int axis = 0; request->is_spatial && axis < 2; axis++)
@@ -79,7 +79,7 @@ static dia_status plan_step(dia_image_session *self, int64_t period, int step, o
 }
 
 /* Sets the scalings, if every output grows by equal steps. */
-static bool grows_evenly(dia_image_session *self, int64_t period, const output_sizes *sizes) {
+static bool grows_evenly(dia_image_session *self, int64_t period, int64_t far, const output_sizes *sizes) {
     EACH_REQUEST (request, self) {
         const int64_t(*at)[2] = sizes[request - self->requests].at;
         for (int axis = 0; request->is_spatial && axis < 2; axis++) {
@@ -89,7 +89,7 @@ static bool grows_evenly(dia_image_session *self, int64_t period, const output_s
                 *scaling = likely_scaling(base, at[0][axis]);
                 continue;
             }
-            if (growth <= 0 || growth > MOST_GRAIN || at[2][axis] - at[0][axis] != FAR_STEP * growth)
+            if (growth <= 0 || growth > MOST_GRAIN || at[2][axis] - at[0][axis] != far * growth)
                 return false;
             int64_t divisor = common_divisor(growth, period);
             *scaling = (dia_scaling){growth / divisor, period / divisor};
@@ -99,16 +99,29 @@ static bool grows_evenly(dia_image_session *self, int64_t period, const output_s
     return true;
 }
 
-/* A plan that fails for any reason but memory only says that the model does not take that size. */
+static bool is_too_large(dia_status status) {
+    return status == DIA_ERROR_MEMORY || status == DIA_ERROR_LIMIT;
+}
+
+/* A plan that fails for any reason but memory or a limit only says that the model does not take that size. */
 static dia_status find_period(dia_image_session *self, output_sizes *sizes) {
     DIA_TRY(plan_step(self, 0, 0, sizes));
     for (int64_t period = 1; period <= LONGEST_PERIOD; period += period < 8 ? 1 : period < 16 ? 4 : 8) {
         dia_status status = plan_step(self, period, 1, sizes);
+        if (is_too_large(status))
+            return status;
+        int64_t far = FAR_STEP;
         if (status == DIA_OK)
-            status = plan_step(self, period, 2, sizes);
+            status = plan_step(self, far * period, 2, sizes);
+        if (status == DIA_ERROR_LIMIT && (period & (period - 1)) == 0) { /* Two steps tell powers of two apart. */
+            far = 2;
+            status = plan_step(self, far * period, 2, sizes);
+            if (status == DIA_ERROR_LIMIT)
+                return status;
+        }
         if (status == DIA_ERROR_MEMORY)
             return status;
-        if (status == DIA_OK && grows_evenly(self, period, sizes)) {
+        if (status == DIA_OK && grows_evenly(self, period, far, sizes)) {
             self->geometry.period = period;
             break;
         }
@@ -116,13 +129,14 @@ static dia_status find_period(dia_image_session *self, output_sizes *sizes) {
     return DIA_OK;
 }
 
-/* The first size from the usual one on that plans. A U-Net without padding takes only such as 16k + 12. */
-static dia_status find_base(dia_image_session *self) {
+/* The first size from `side` on that plans. A U-Net without padding takes only such as 16k + 12. */
+static dia_status find_base(dia_image_session *self, int64_t side) {
     int64_t *base = self->geometry.base;
-    dia_usual_size(self->lead, base);
+    for (int axis = 0; axis < 2; axis++)
+        base[axis] = dia_is_free(self, axis) ? side : self->lead->fixed[axis];
     dia_status status = dia_plan_size(self, base, NULL);
     bool can_grow = dia_is_free(self, DIA_Y) || dia_is_free(self, DIA_X);
-    for (int i = 0; can_grow && status != DIA_OK && status != DIA_ERROR_MEMORY && i < LONGEST_PERIOD / 2; i++) {
+    for (int i = 0; can_grow && status != DIA_OK && !is_too_large(status) && i < LONGEST_PERIOD / 2; i++) {
         base[DIA_Y] += dia_is_free(self, DIA_Y);
         base[DIA_X] += dia_is_free(self, DIA_X);
         status = dia_plan_size(self, base, NULL);
@@ -131,10 +145,12 @@ static dia_status find_base(dia_image_session *self) {
 }
 
 dia_status dia_find_geometry(dia_image_session *self, dia_error *error) {
-    if (self->geometry.is_known)
-        return DIA_OK;
-    dia_status status = find_base(self);
-    if (status == DIA_OK) {
+    dia_status status = self->geometry.is_known ? DIA_OK : DIA_ERROR_LIMIT;
+    /* Under a low limit, smaller sizes show the same. */
+    for (int64_t side = DIA_USUAL_SIDE; status == DIA_ERROR_LIMIT && side >= SMALLEST_BASE; side /= 2) {
+        status = find_base(self, side);
+        if (status != DIA_OK)
+            continue;
         DIA_TRY(dia_find_layouts(self, self->geometry.base, error));
         output_sizes *sizes = dia_alloc_zeroed(self->options.allocator, self->request_count * sizeof *sizes);
         status = sizes ? find_period(self, sizes) : DIA_ERROR_MEMORY;
@@ -176,7 +192,7 @@ dia_status dia_grow_to_accepted(dia_image_session *self, int64_t size[2], dia_er
     for (;;) {
         dia_status status = dia_plan_size(self, size, error);
         int axis = geometry->base[DIA_X] - size[DIA_X] > geometry->base[DIA_Y] - size[DIA_Y] ? DIA_X : DIA_Y;
-        if (status == DIA_OK || status == DIA_ERROR_MEMORY || size[axis] >= geometry->base[axis])
+        if (status == DIA_OK || is_too_large(status) || size[axis] >= geometry->base[axis])
             return status;
         size[axis] += geometry->period;
     }

@@ -1,5 +1,7 @@
 #include "base/memory.h"
+#include "image/metadata.h"
 #include "image/session.h"
+#include "image/transparency.h"
 
 #include <inttypes.h>
 
@@ -40,7 +42,8 @@ static void find_fixed_sizes(dia_image_session *self, dia_image_input *input) {
 
 /* The file leaves the channels free, so the layers must say what they take. */
 static void find_channels(dia_image_session *self, dia_image_input *input) {
-    static const int64_t counts[] = {3, 1, 4};
+    int recorded = dia_recorded_channels(self->model);
+    const int64_t counts[] = {recorded ? recorded : 3, recorded == 1 ? 3 : 1, recorded == 4 ? 3 : 4};
     dia_image_input guess = *input;
     guess.channels = rank_of(input) == 3 ? 1 : counts[0];
     int layouts = self->options.layout == DIA_LAYOUT_AUTO ? 2 : 1;
@@ -49,8 +52,11 @@ static void find_channels(dia_image_session *self, dia_image_input *input) {
         input->channels = counts[i % DIA_COUNT_OF(counts)];
         find_fixed_sizes(self, input);
         int64_t size[2];
-        dia_usual_size(input, size);
-        if (accepts(self, input, size[DIA_Y], size[DIA_X]) && dia_session_plan(self->session, NULL) == DIA_OK)
+        for (int axis = 0; axis < 2; axis++)
+            size[axis] = input->fixed[axis] == DIA_FREE ? DIA_USUAL_SIDE : input->fixed[axis];
+        dia_status status =
+            accepts(self, input, size[DIA_Y], size[DIA_X]) ? dia_session_plan(self->session, NULL) : DIA_ERROR_SHAPE;
+        if (status == DIA_OK || status == DIA_ERROR_LIMIT)
             return;
     }
     *input = guess;
@@ -93,10 +99,41 @@ dia_status dia_describe_input(dia_image_session *self, dia_image_input *input, d
     if (channels == DIA_FREE)
         find_channels(self, input);
     find_fixed_sizes(self, input);
-    dia_status status = input == self->lead && dia_has_size(self) ? impose_size(self, input, error) : DIA_OK;
+    dia_status status = input == self->lead ? dia_check_pixel_format(self->model, input->channels, error) : DIA_OK;
+    if (status == DIA_OK && input == self->lead && dia_has_size(self))
+        status = impose_size(self, input, error);
     if (status != DIA_OK)
         input->channels = 0;
     return status;
+}
+
+bool dia_has_hidden_colors(const dia_image_session *self) {
+    for (const dia_image_input *input = self->inputs; input < self->inputs + self->input_count; input++)
+        if (input->picture.rank && dia_has_transparency(&input->picture))
+            return true;
+    return false;
+}
+
+dia_status dia_cover_inputs(dia_image_session *self, dia_error *error) {
+    bool gives_picture = false, draws = false;
+    EACH_REQUEST (request, self) {
+        gives_picture = gives_picture || request->kind == DIA_KIND_PICTURE;
+        draws = draws || request->form == DIA_FORM_PICTURE;
+    }
+    for (dia_image_input *input = self->inputs; input < self->inputs + self->input_count; input++) {
+        bool takes_alpha = input->channels == 4; /* Where nothing is drawn, all four are data. */
+        if (input->picture.rank && (draws || !takes_alpha))
+            DIA_TRY(dia_cover_hidden(&input->picture, gives_picture || takes_alpha ? DIA_SPREAD : DIA_FLATTEN,
+                                     self->options.allocator, &input->covered, error));
+    }
+    return DIA_OK;
+}
+
+void dia_uncover_inputs(dia_image_session *self) {
+    for (dia_image_input *input = self->inputs; input < self->inputs + self->input_count; input++) {
+        dia_free(input->covered.data);
+        input->covered.data = NULL;
+    }
 }
 
 /* A further picture with a fixed size of its own, such as a style to imitate, goes in whole. */
@@ -143,6 +180,6 @@ dia_status dia_run_region(dia_image_session *self, const dia_region *region, con
     DIA_TRY(dia_plan_size(self, region->size, error));
     for (dia_image_input *input = self->inputs; input < self->inputs + self->input_count; input++)
         if (input->picture.rank)
-            DIA_TRY(fill(self, input, stand_in ? stand_in : &input->picture, region, error));
+            DIA_TRY(fill(self, input, stand_in ? stand_in : dia_shown(input), region, error));
     return dia_session_run(self->session, error);
 }

@@ -17,11 +17,11 @@ static const dia_image_options defaults = {.scale = 1.0 / 255,
                                            .out_scale = 255,
                                            .tile = 1024,
                                            .overlap = -1,
-                                           .depth = 8,
-                                           .max_memory = (size_t)1 << 30,
+                                           .depth = DIA_DEPTH_AUTO,
+                                           .max_memory = DIA_USUAL_MEMORY,
                                            .input_size = {DIA_FREE, DIA_FREE}};
 
-typedef enum { NUMBER, NUMBERS, FLAG, CHOICE, SIZE } field_kind;
+typedef enum { NUMBER, NUMBERS, FLAG, CHOICE, SIZE, LUMA } field_kind;
 
 typedef struct field {
     const char *key;
@@ -42,9 +42,11 @@ static const field fields[] = {
     {FIELD(fit, CHOICE), "resize, pad, tile or auto", {"auto", "resize", "pad", "tile"}},
     {FIELD(layout, CHOICE), "first, last or auto", {"auto", "first", "last"}},
     {FIELD(bgr, FLAG), "true or false", {"false", "true"}},
-    {FIELD(luma, FLAG), "true or false", {"false", "true"}},
+    {FIELD(luma, LUMA), "true, false or auto", {"false", "true", "auto"}},
     {FIELD(palette, FLAG), "true or false", {"false", "true"}},
     {FIELD(logits, FLAG), "true or false", {"false", "true"}},
+    {FIELD(rgba, FLAG), "true or false", {"false", "true"}},
+    {FIELD(linear, FLAG), "true or false", {"false", "true"}},
     {"diabolo.size", SIZE, offsetof(dia_image_options, input_size), "a width and a height such as 640x480, or auto"},
 };
 
@@ -69,7 +71,7 @@ static dia_status check(const dia_image_options *options, dia_error *error) {
         return dia_fail(error, DIA_ERROR_ARGUMENT, "tile must be from 8 to 65536, not %d", options->tile);
     if (options->overlap < -1)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "overlap must be at least 0, or -1, not %d", options->overlap);
-    if (options->depth != 8 && options->depth != 16)
+    if (options->depth != DIA_DEPTH_AUTO && options->depth != 8 && options->depth != 16)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "depth must be 8 or 16, not %d", options->depth);
     const int64_t *size = options->input_size;
     bool is_free = size[DIA_Y] == DIA_FREE && size[DIA_X] == DIA_FREE;
@@ -123,7 +125,9 @@ static bool parse_size(const char *text, int64_t size[2]) {
     return !*end;
 }
 
-static bool parse_field(const field *f, const char *text, void *value) {
+static bool parse_field(const field *f, const char *text, dia_image_options *options) {
+    void *value = (char *)options + f->offset;
+    options->clip |= value == &options->out_scale || value == &options->out_offset;
     if (f->kind == SIZE)
         return parse_size(text, value);
     if (f->kind == NUMBER)
@@ -135,10 +139,12 @@ static bool parse_field(const field *f, const char *text, void *value) {
     int index = 0;
     while (f->words[index] && strcasecmp(text, f->words[index]) != 0)
         index++;
-    if (f->kind == FLAG)
-        *(bool *)value = index;
-    else
+    if (f->kind == LUMA)
+        options->grey = index == 0;
+    if (f->kind == CHOICE)
         memcpy(value, &index, sizeof index);
+    else
+        *(bool *)value = index == 1;
     return f->words[index] != NULL;
 }
 
@@ -157,14 +163,15 @@ static void format_size(const int64_t size[2], char *text) {
         snprintf(text, DIA_IMAGE_TEXT_SIZE, "%" PRId64 "x%" PRId64, size[DIA_X], size[DIA_Y]);
 }
 
-static void format_field(const field *f, const void *value, char *text) {
+static void format_field(const field *f, const dia_image_options *options, char *text) {
+    const void *value = (const char *)options + f->offset;
     if (f->kind == SIZE) {
         format_size(value, text);
         return;
     }
-    if (f->kind == FLAG || f->kind == CHOICE) {
-        snprintf(text, DIA_IMAGE_TEXT_SIZE, "%s",
-                 f->words[f->kind == FLAG ? *(const bool *)value : *(const int *)value]);
+    if (f->words[0]) {
+        int index = f->kind == CHOICE ? *(const int *)value : *(const bool *)value;
+        snprintf(text, DIA_IMAGE_TEXT_SIZE, "%s", f->words[f->kind == LUMA && !index && !options->grey ? 2 : index]);
         return;
     }
     const double *numbers = value, *usual = (const double *)((const char *)&defaults + f->offset);
@@ -202,7 +209,7 @@ dia_status dia_image_options_set(dia_image_options *options, const char *key, co
     locale_t callers = enter_c_locale();
     if (!callers)
         return dia_fail_memory(error);
-    bool ok = parse_field(f, text, (char *)&own + f->offset);
+    bool ok = parse_field(f, text, &own);
     freelocale(uselocale(callers));
     if (!ok)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "expected %s, found \"%s\"", f->expected, text);
@@ -219,7 +226,7 @@ dia_status dia_image_options_get(const dia_image_options *options, const char *k
     locale_t callers = enter_c_locale();
     if (!callers)
         return dia_fail_memory(error);
-    format_field(f, (const char *)&own + f->offset, text);
+    format_field(f, &own, text);
     freelocale(uselocale(callers));
     return DIA_OK;
 }

@@ -101,8 +101,13 @@ static int64_t find_margin(const dia_image_session *self, const probe *p, dia_im
     int64_t margin = margin_under(self, p, request, request->scaling, shift);
     const int64_t *in = self->reach.tile, *out = p->unshifted[request - self->requests].shape;
     bool is_guess = !dia_is_free(self, DIA_Y) && !dia_is_free(self, DIA_X);
-    for (int64_t up = 1; is_guess && margin == DISAGREES && up <= LARGEST_SCALE; up++) {
-        dia_scaling other[2] = {{up, 1, up * in[DIA_Y] - out[DIA_Y]}, {up, 1, up * in[DIA_X] - out[DIA_X]}};
+    for (int64_t halves = 2; is_guess && margin == DISAGREES && halves <= 2 * LARGEST_SCALE; halves++) {
+        int64_t down = 1 + halves % 2, up = halves * down / 2;
+        if (shift % down)
+            continue;
+        dia_scaling other[2] = {{up, down}, {up, down}};
+        for (int axis = 0; axis < 2; axis++)
+            other[axis].lost = dia_scaled(other[axis], in[axis]) - out[axis];
         margin = margin_under(self, p, request, other, shift);
         if (margin != DISAGREES)
             memcpy(request->scaling, other, sizeof other);

@@ -1,6 +1,6 @@
 #include "base/memory.h"
+#include "image/metadata.h"
 #include "image/session.h"
-#include "tensor/element.h"
 
 #include <math.h>
 
@@ -13,39 +13,33 @@ void dia_free_results(dia_image_session *self) {
         request->result = (dia_image_result){0};
         request->joined.data = NULL;
         request->original = NULL;
+        request->range = (dia_range){0};
     }
 }
 
-static dia_status allocate(const dia_image_session *self, dia_tensor *tensor, dia_error *error) {
-    DIA_TRY(dia_tensor_check(tensor, error));
-    tensor->data = dia_alloc_zeroed(self->options.allocator, dia_tensor_bytes(tensor));
-    return tensor->data ? DIA_OK : dia_fail_memory(error);
-}
-
-/* An alpha channel that is opaque throughout counts as none, so that it gives the plain picture's result. */
-static bool has_transparency(const dia_tensor *picture) {
-    int64_t channels = picture->shape[DIA_C], opaque = picture->dtype == DIA_U8 ? UINT8_MAX : UINT16_MAX;
-    int64_t index[3] = {0, 0, channels - 1};
-    for (bool more = channels % 2 == 0; more; more = dia_next_index(index, picture->shape, 2))
-        if (dia_get_int(picture, dia_offset_of(index, picture->strides, 3)) != opaque)
-            return true;
-    return false;
+static dia_dtype depth_of(const dia_image_session *self) {
+    bool is_deep = self->options.depth == 16;
+    for (size_t i = 0; self->options.depth == DIA_DEPTH_AUTO && i < self->input_count; i++)
+        is_deep = is_deep || (self->inputs[i].picture.rank && self->inputs[i].picture.dtype == DIA_U16);
+    return is_deep ? DIA_U16 : DIA_U8;
 }
 
 static dia_tensor describe_picture(const dia_image_session *self, dia_image_request *request, const int64_t size[2]) {
-    const dia_tensor *picture = &self->lead->picture;
-    dia_tensor values = dia_values_of(self, request);
-    int64_t shape[3] = {size[DIA_Y], size[DIA_X], 1};
-    request->result.classes = dia_image_class_count(&values, &self->options);
-    if (request->result.classes)
+    const dia_tensor *picture = dia_shown(self->lead);
+    dia_image_options rules = dia_rules_of(self, request);
+    int64_t shape[3] = {size[DIA_Y], size[DIA_X], dia_values_of(self, request).shape[DIA_C]}, given = shape[DIA_C];
+    request->result.classes = dia_classes_of(given, &rules);
+    request->result.is_mask = request->kind != DIA_KIND_PICTURE || request->result.classes;
+    if (request->result.classes) {
+        shape[DIA_C] = 1;
         return dia_tensor_dense(request->result.classes > 256 ? DIA_U16 : DIA_U8, 3, shape, NULL);
-
-    bool keeps_hue = self->options.luma && values.shape[DIA_C] == 1 && picture->shape[DIA_C] >= 3;
-    bool is_color = values.shape[DIA_C] == 3 || keeps_hue;
-    bool keeps_alpha = (is_color || size[DIA_X] > picture->shape[DIA_X]) && has_transparency(picture);
+    }
+    bool is_picture = !request->result.is_mask;
+    bool keeps_hue = is_picture && rules.luma && given == 1 && picture->shape[DIA_C] >= 3;
+    bool keeps_alpha = is_picture && given != 4 && self->lead->covered.data;
     request->original = keeps_hue || keeps_alpha ? picture : NULL;
-    shape[DIA_C] = (is_color ? 3 : 1) + keeps_alpha;
-    return dia_tensor_dense(self->options.depth == 16 ? DIA_U16 : DIA_U8, 3, shape, NULL);
+    shape[DIA_C] = (keeps_hue ? 3 : given) + keeps_alpha;
+    return dia_tensor_dense(depth_of(self), 3, shape, NULL);
 }
 
 static dia_tensor describe_values(const dia_image_session *self, const dia_image_request *request,
@@ -62,7 +56,7 @@ static dia_status new_result(dia_image_session *self, dia_image_request *request
                              dia_error *error) {
     request->result.tensor = request->form == DIA_FORM_PICTURE ? describe_picture(self, request, size)
                                                                : describe_values(self, request, size);
-    return allocate(self, &request->result.tensor, error);
+    return dia_allocate_pixels(&request->result.tensor, self->options.allocator, error);
 }
 
 dia_tensor dia_canvas_of(const dia_image_request *request) {
@@ -84,13 +78,35 @@ dia_status dia_output_part(const dia_image_session *self, const dia_image_reques
     return DIA_OK;
 }
 
-dia_status dia_put_patch(const dia_image_session *self, const dia_image_request *request, dia_patch patch,
+static dia_status about_output(const dia_image_session *self, const dia_image_request *request, dia_status status,
+                               dia_error *error) {
+    if (status != DIA_OK)
+        dia_error_prefix(error, "output \"%s\"", dia_model_output(self->model, request->output)->name);
+    return status;
+}
+
+dia_status dia_put_patch(const dia_image_session *self, dia_image_request *request, dia_patch patch,
                          const dia_tensor *values, dia_error *error) {
     dia_tensor canvas = dia_canvas_of(request);
+    if (request->form == DIA_FORM_VALUES || request->joined.data) {
+        dia_copy_patch(&canvas, &patch, values);
+        return DIA_OK;
+    }
+    dia_image_options rules = dia_rules_of(self, request);
+    DIA_TRY(about_output(self, request, dia_extend_range(&request->range, values, &rules, error), error));
     patch.original = request->original;
-    if (request->form == DIA_FORM_PICTURE && !request->joined.data)
-        return dia_paint_patch(&canvas, &patch, values, &self->options, error);
-    dia_copy_patch(&canvas, &patch, values);
+    return dia_paint_patch(&canvas, &patch, values, &rules, error);
+}
+
+dia_status dia_check_results(const dia_image_session *self, dia_error *error) {
+    EACH_REQUEST (request, self) {
+        if (request->form != DIA_FORM_PICTURE)
+            continue;
+        dia_image_options rules = dia_rules_of(self, request);
+        dia_origin origin = {dia_shown(self->lead), request->enlarges,
+                             dia_ending_of(self->model, request->output) == DIA_ENDS_IN_TANH};
+        DIA_TRY(about_output(self, request, dia_check_range(&request->range, &origin, &rules, error), error));
+    }
     return DIA_OK;
 }
 
@@ -112,7 +128,7 @@ dia_status dia_start_joining(dia_image_session *self, dia_image_request *request
     if (request->form == DIA_FORM_VALUES || (shape[DIA_Y] >= picture[DIA_Y] && shape[DIA_X] >= picture[DIA_X]))
         return new_result(self, request, shape, error);
     request->joined = dia_tensor_dense(DIA_F32, 3, shape, NULL);
-    return allocate(self, &request->joined, error);
+    return dia_allocate_pixels(&request->joined, self->options.allocator, error);
 }
 
 dia_status dia_finish_joining(dia_image_session *self, dia_image_request *request, dia_error *error) {
@@ -126,7 +142,7 @@ dia_status dia_finish_joining(dia_image_session *self, dia_image_request *reques
 dia_status dia_keep_output(dia_image_session *self, dia_image_request *request, dia_error *error) {
     const dia_tensor *output = dia_output_of(self, request);
     request->result.tensor = dia_tensor_dense(output->dtype, output->rank, output->shape, NULL);
-    DIA_TRY(allocate(self, &request->result.tensor, error));
+    DIA_TRY(dia_allocate_pixels(&request->result.tensor, self->options.allocator, error));
     dia_convert(&request->result.tensor, output);
     return DIA_OK;
 }

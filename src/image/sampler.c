@@ -22,9 +22,17 @@ static int64_t most_taps(const dia_sampler *sampler, int axis) {
     return (int64_t)ceil(2 * sampler->filter * fmax(step_of(sampler, axis), 1)) + 2;
 }
 
+static int64_t position_of(const dia_region *region, int axis, int64_t index) {
+    int64_t whole = region->whole[axis], position = region->start[axis] + index;
+    if (!region->is_mirrored)
+        return dia_clamp(position, 0, whole - 1);
+    position -= dia_floor_div(position, 2 * whole) * 2 * whole;
+    return dia_min(position, 2 * whole - 1 - position);
+}
+
 static void find_taps(const dia_sampler *sampler, int axis, int64_t index, dia_taps *taps) {
     int64_t size = sampler->source.shape[axis], whole = sampler->region.whole[axis];
-    int64_t position = dia_clamp(sampler->region.start[axis] + index, 0, whole - 1);
+    int64_t position = position_of(&sampler->region, axis, index);
     if (size == whole) {
         *taps = (dia_taps){position, 1, taps->weights};
         taps->weights[0] = 1;
@@ -51,13 +59,16 @@ bool dia_sampler_init(dia_sampler *sampler, dia_arena *arena, const dia_tensor *
     sampler->rows.weights = DIA_NEW(arena, float, most_taps(sampler, DIA_Y));
     if (!weights || !sampler->columns || !sampler->rows.weights)
         return false;
+    int64_t first = INT64_MAX, end = 0;
     for (int64_t x = 0; x < width; x++) {
-        sampler->columns[x].weights = weights + x * room;
-        find_taps(sampler, DIA_X, x, &sampler->columns[x]);
+        dia_taps *taps = &sampler->columns[x];
+        taps->weights = weights + x * room;
+        find_taps(sampler, DIA_X, x, taps);
+        first = dia_min(first, taps->first);
+        end = dia_max(end, taps->first + taps->count);
     }
-    sampler->first_column = sampler->columns[0].first;
-    sampler->column_count =
-        sampler->columns[width - 1].first + sampler->columns[width - 1].count - sampler->first_column;
+    sampler->first_column = first;
+    sampler->column_count = end - first;
     size_t pixel_bytes = (size_t)source->shape[DIA_C] * sizeof(float);
     sampler->loaded = dia_arena_alloc(arena, (size_t)sampler->column_count, pixel_bytes);
     sampler->summed = dia_arena_alloc(arena, (size_t)sampler->column_count, pixel_bytes);
@@ -106,7 +117,8 @@ static void sum_rows(dia_sampler *sampler, int64_t y) {
 const float *dia_sample_row(dia_sampler *sampler, int64_t y) {
     sum_rows(sampler, y);
     int64_t channels = sampler->source.shape[DIA_C], width = sampler->region.size[DIA_X];
-    if (sampler->source.shape[DIA_X] == sampler->region.whole[DIA_X] && sampler->column_count == width)
+    if (sampler->source.shape[DIA_X] == sampler->region.whole[DIA_X] && sampler->column_count == width &&
+        sampler->columns[0].first == sampler->first_column)
         return sampler->summed;
     for (int64_t x = 0; x < width; x++) {
         const dia_taps *taps = &sampler->columns[x];

@@ -65,6 +65,9 @@ void dia_image_session_free(dia_image_session *session) {
 static void forget_geometry(dia_image_session *self) {
     self->geometry = (dia_geometry){0};
     self->reach = (dia_reach){0};
+    EACH_REQUEST (request, self) {
+        request->kind = DIA_KIND_UNKNOWN;
+    }
 }
 
 static dia_status find_port(const dia_image_session *self, bool is_input, const char *name, size_t *index,
@@ -138,9 +141,12 @@ dia_status dia_image_session_run(dia_image_session *session, dia_error *error) {
     dia_free_results(session);
     DIA_TRY(dia_describe_pictures(session, error));
     session->runs_done = session->run_count = 0;
-    DIA_TRY(dia_fit_and_run(session, error));
-    session->has_results = true;
-    return DIA_OK;
+    dia_status status = dia_fit_and_run(session, error);
+    if (status == DIA_OK)
+        status = dia_check_results(session, error);
+    dia_uncover_inputs(session);
+    session->has_results = status == DIA_OK;
+    return status;
 }
 
 const dia_image_result *dia_image_session_result(const dia_image_session *session, size_t index) {

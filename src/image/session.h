@@ -3,12 +3,14 @@
 
 #include "base/arena.h"
 #include "image/convert.h"
+#include "image/range.h"
 
 #include <diabolo/session.h>
 
 typedef struct dia_image_input {
     const dia_tensor_info *info;
     dia_tensor picture; /* Of rank 0 if the input is not a picture. */
+    dia_tensor covered; /* During a run, a copy without hidden colours. It has no data if the picture has none. */
     dia_image_layout layout;
     int64_t batch, channels;
     int64_t fixed[2]; /* The height and width that the model takes, or DIA_FREE. */
@@ -22,6 +24,9 @@ typedef struct dia_scaling {
     int64_t up, down, lost;
 } dia_scaling;
 
+/* A map holds scores, depths or the like: it can be stretched, and has no colour or transparency to keep. */
+typedef enum dia_output_kind { DIA_KIND_UNKNOWN, DIA_KIND_PICTURE, DIA_KIND_MAP } dia_output_kind;
+
 typedef struct dia_image_request {
     size_t output;
     dia_image_form form;
@@ -29,7 +34,10 @@ typedef struct dia_image_request {
     dia_image_layout layout;
     dia_scaling scaling[2];
     int64_t channels;
-    dia_tensor joined; /* Tiles of a picture that is smaller than the input join here, to be stretched as one. */
+    bool enlarges, shrinks;
+    dia_output_kind kind; /* It may stay unknown where it makes no difference. */
+    dia_range range;      /* Of the values painted so far. */
+    dia_tensor joined;    /* Tiles of a picture that is smaller than the input join here, to be stretched as one. */
     dia_image_result result;
     const dia_tensor *original; /* As in dia_patch. */
 } dia_image_request;
@@ -79,14 +87,20 @@ static inline int64_t dia_output_position(dia_scaling scaling, int64_t position)
     return dia_scaled(scaling, position) - scaling.lost / 2;
 }
 
-/* A size that a model almost surely takes: its own, or one that halves many times. */
-static inline void dia_usual_size(const dia_image_input *input, int64_t size[2]) {
-    for (int axis = 0; axis < 2; axis++)
-        size[axis] = input->fixed[axis] == DIA_FREE ? 256 : input->fixed[axis];
-}
+/* A model of free size almost surely takes a side that halves many times. */
+enum { DIA_USUAL_SIDE = 256 };
 
 static inline bool dia_is_free(const dia_image_session *self, int axis) {
     return self->lead->fixed[axis] == DIA_FREE;
+}
+
+static inline bool dia_is_all_free(const dia_image_session *self) {
+    return dia_is_free(self, DIA_Y) && dia_is_free(self, DIA_X);
+}
+
+/* The picture from which an input is filled. */
+static inline const dia_tensor *dia_shown(const dia_image_input *input) {
+    return input->covered.data ? &input->covered : &input->picture;
 }
 
 /* Tiles show no picture whole, so the options' size means nothing to them. */
@@ -114,6 +128,12 @@ dia_status dia_describe_pictures(dia_image_session *session, dia_error *error);
 
 /* Finds an input's layout, channels and fixed sizes. */
 dia_status dia_describe_input(dia_image_session *self, dia_image_input *input, dia_error *error);
+
+bool dia_has_hidden_colors(const dia_image_session *self);
+
+/* Gives each input that has transparency its `covered` copy, as suits the requests' kinds. */
+dia_status dia_cover_inputs(dia_image_session *self, dia_error *error);
+void dia_uncover_inputs(dia_image_session *self);
 
 /* Plans for pictures of this size. */
 dia_status dia_plan_size(dia_image_session *self, const int64_t size[2], dia_error *error);
@@ -143,6 +163,14 @@ int64_t dia_grain(const dia_image_session *self);
 /* Grows each free axis of `size` to the nearest that the model takes, and plans for it. */
 dia_status dia_grow_to_accepted(dia_image_session *self, int64_t size[2], dia_error *error);
 
+/* kinds.c */
+
+/* Finds each request's layout and kind, by planning for this size and perhaps by running. */
+dia_status dia_find_kinds(dia_image_session *self, const int64_t size[2], dia_error *error);
+
+/* The session's options, with what the request's kind implies. */
+dia_image_options dia_rules_of(const dia_image_session *self, const dia_image_request *request);
+
 /* reach.c */
 
 /* Finds the reach for tiles of this size, by running. For a fixed size, it also corrects the scalings. */
@@ -161,8 +189,11 @@ dia_status dia_start_joining(dia_image_session *self, dia_image_request *request
 dia_status dia_finish_joining(dia_image_session *self, dia_image_request *request, dia_error *error);
 
 /* Puts `values` into a patch of the result. */
-dia_status dia_put_patch(const dia_image_session *self, const dia_image_request *request, dia_patch patch,
+dia_status dia_put_patch(const dia_image_session *self, dia_image_request *request, dia_patch patch,
                          const dia_tensor *values, dia_error *error);
+
+/* After the last patch: fails if a picture was drawn by a rule that does not suit its values. */
+dia_status dia_check_results(const dia_image_session *self, dia_error *error);
 
 /* Where patches go, as [height, width, channels]. */
 dia_tensor dia_canvas_of(const dia_image_request *request);
@@ -176,7 +207,20 @@ dia_status dia_keep_output(dia_image_session *self, dia_image_request *request, 
 
 /* fit.c and tiles.c */
 
+/* Finds the geometry and the kinds, on which the choice of a fit rests. */
+dia_status dia_study_model(dia_image_session *self, dia_error *error);
+
+/* Resolves DIA_FIT_AUTO. Where that gives DIA_FIT_PAD, a picture that needs too much memory is tiled if it can be. */
+dia_image_fit dia_choose_fit(const dia_image_session *self);
+bool dia_can_tile(const dia_image_session *self);
+
+/* Whether the latest plan needs no more than `most` bytes, and leaves the machine room for pictures and results. */
+bool dia_is_within(const dia_image_session *self, size_t most);
+
 dia_status dia_fit_and_run(dia_image_session *self, dia_error *error);
+
+/* Measures whether the tiles that dia_run_tiles() would use join to what one run gives. */
+dia_status dia_tiles_are_exact(dia_image_session *self, bool *are_exact, dia_error *error);
 dia_status dia_run_tiles(dia_image_session *self, dia_error *error);
 
 #endif

@@ -2,7 +2,8 @@
 
 #include <inttypes.h>
 
-enum { SMALLEST_TILE = 64 };
+/* Tiles shrink to the first for `max_memory`, which is a wish, and to the second for the limit on a plan. */
+enum { SMALL_TILE = 64, SMALLEST_TILE = 16 };
 
 /* The tiles along one axis, in input pixels from the start of the border that is added to the picture. */
 typedef struct tiling {
@@ -15,9 +16,11 @@ static dia_status choose_tile(dia_image_session *self, int64_t tile[2], dia_erro
     bool is_free = dia_is_free(self, DIA_Y) || dia_is_free(self, DIA_X);
     for (int64_t side = self->options.tile;; side = side * 3 / 4) {
         tile[DIA_Y] = tile[DIA_X] = side;
-        DIA_TRY(dia_grow_to_accepted(self, tile, error));
-        if (!is_free || side <= SMALLEST_TILE || dia_session_peak_memory(self->session) <= self->options.max_memory)
-            return DIA_OK;
+        dia_status status = dia_grow_to_accepted(self, tile, error);
+        size_t most = side > SMALL_TILE ? self->options.max_memory : SIZE_MAX;
+        bool is_too_large = status == DIA_ERROR_LIMIT || (status == DIA_OK && !dia_is_within(self, most));
+        if (!is_too_large || !is_free || side <= SMALLEST_TILE)
+            return status;
     }
 }
 
@@ -45,12 +48,23 @@ static dia_status lay_out(const dia_image_session *self, int axis, int64_t tile,
     return DIA_OK;
 }
 
+/* Whether the picture and every output have the model's fixed size, which leaves nothing to measure. */
+static bool fills_tile(const dia_image_session *self, int axis) {
+    EACH_REQUEST (request, self) {
+        dia_scaling scaling = request->scaling[axis];
+        if (scaling.up != scaling.down || scaling.lost)
+            return false;
+    }
+    return self->lead->picture.shape[axis] == self->lead->fixed[axis];
+}
+
 static dia_status lay_out_both(dia_image_session *self, tiling tilings[2], dia_error *error) {
     int64_t tile[2];
     DIA_TRY(choose_tile(self, tile, error));
     bool is_whole = true;
     for (int axis = 0; axis < 2; axis++)
-        is_whole = is_whole && dia_is_free(self, axis) && needed_extent(self, axis) <= tile[axis];
+        is_whole =
+            is_whole && (dia_is_free(self, axis) ? needed_extent(self, axis) <= tile[axis] : fills_tile(self, axis));
     if (!is_whole)
         DIA_TRY(dia_measure_reach(self, tile, error));
 
@@ -73,6 +87,7 @@ static int64_t start_of(const tiling *t, int64_t index) {
 
 static dia_region tile_region(const dia_image_session *self, const tiling tilings[2], const int64_t index[2]) {
     dia_region region = dia_whole_region(self->lead->picture.shape);
+    region.is_mirrored = self->reach.fade > 0; /* Repeated edges would skew the statistics that such a model takes. */
     for (int axis = 0; axis < 2; axis++) {
         const tiling *t = &tilings[axis];
         region.start[axis] = start_of(t, index[axis]);
@@ -90,7 +105,7 @@ static int64_t seam_before(const dia_image_session *self, const tiling *t, int64
     return dia_clamp(margin - dia_output_position(scaling, -start_of(t, index)), 0, size);
 }
 
-static dia_status put_tile(dia_image_session *self, const dia_image_request *request, const tiling tilings[2],
+static dia_status put_tile(dia_image_session *self, dia_image_request *request, const tiling tilings[2],
                            const int64_t index[2], dia_error *error) {
     dia_tensor canvas = dia_canvas_of(request), values;
     dia_patch patch = {dia_whole_region(canvas.shape)};
@@ -114,10 +129,19 @@ static dia_status put_tile(dia_image_session *self, const dia_image_request *req
     return dia_put_patch(self, request, patch, &values, error);
 }
 
+dia_status dia_tiles_are_exact(dia_image_session *self, bool *are_exact, dia_error *error) {
+    tiling tilings[2];
+    DIA_TRY(lay_out_both(self, tilings, error));
+    *are_exact = !self->reach.fade;
+    return DIA_OK;
+}
+
 dia_status dia_run_tiles(dia_image_session *self, dia_error *error) {
     EACH_REQUEST (request, self) {
         if (!request->is_spatial)
-            return dia_fail_not_spatial(self, request, "which has no height and width along which to join tiles",
+            return dia_fail_not_spatial(self, request,
+                                        "which has no height and width along which to join tiles: ask for it in a run "
+                                        "of its own, or give --fit resize",
                                         error);
     }
     tiling tilings[2];

@@ -1,7 +1,9 @@
+#include "base/memory.h"
 #include "image/color.h"
 #include "image/convert.h"
 #include "image/options.h"
 #include "image/sampler.h"
+#include "image/transparency.h"
 #include "tensor/element.h"
 
 #include <inttypes.h>
@@ -15,7 +17,8 @@ static void store_row(const dia_tensor *values, int64_t y, const float *pixels, 
         int64_t at = y * values->strides[DIA_Y] + c * values->strides[DIA_C];
         for (int64_t x = 0; x < values->shape[DIA_X]; x++, at += values->strides[DIA_X]) {
             dia_color color = dia_color_of(pixels + x * pixel_channels, pixel_channels);
-            double pixel = channels == 1 ? dia_brightness(color) : color.channel[from];
+            float level = channels == 1 ? dia_brightness(color) : color.channel[from];
+            double pixel = options->linear && c != DIA_ALPHA ? dia_to_linear(level) : level;
             double value = (pixel * options->scale - options->mean[c]) / options->std[c];
             if (values->dtype == DIA_F32)
                 ((float *)values->data)[at] = (float)value;
@@ -55,5 +58,10 @@ dia_status dia_image_to_tensor(const dia_tensor *values, const dia_tensor *pictu
     DIA_TRY(dia_check_values(values, error));
     DIA_TRY(dia_check_picture(picture, error));
     dia_region region = dia_whole_region(values->shape);
-    return dia_read_region(values, picture, &region, &own, error);
+    dia_tensor covered = {0};
+    if (values->shape[DIA_C] != 4)
+        DIA_TRY(dia_cover_hidden(picture, DIA_SPREAD, own.allocator, &covered, error));
+    dia_status status = dia_read_region(values, covered.data ? &covered : picture, &region, &own, error);
+    dia_free(covered.data);
+    return status;
 }

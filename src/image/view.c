@@ -1,5 +1,7 @@
 #include "image/view.h"
 
+#include "base/memory.h"
+
 #include <inttypes.h>
 
 /* Keeps the product of two sides, and of a side and a scale, far from overflowing. */
@@ -26,6 +28,15 @@ dia_tensor dia_cropped(const dia_tensor *picture, const int64_t start[2], const 
     dia_narrow(&part, DIA_Y, start[DIA_Y], size[DIA_Y], 1);
     dia_narrow(&part, DIA_X, start[DIA_X], size[DIA_X], 1);
     return part;
+}
+
+dia_status dia_allocate_pixels(dia_tensor *tensor, const dia_allocator *allocator, dia_error *error) {
+    DIA_TRY(dia_tensor_check(tensor, error));
+    tensor->data = dia_alloc_zeroed(allocator, dia_tensor_bytes(tensor));
+    if (!tensor->data)
+        return dia_fail(error, DIA_ERROR_MEMORY, "out of memory: pixels of shape %s need %zu MiB",
+                        dia_shape_of(tensor).text, (dia_tensor_bytes(tensor) >> 20) + 1);
+    return DIA_OK;
 }
 
 dia_status dia_image_view(const dia_tensor *tensor, dia_image_layout layout, int64_t index, dia_tensor *values,

@@ -8,9 +8,10 @@
 /* The axes of a picture, and of values seen as one. Pairs of sizes are in this order too. */
 enum { DIA_Y, DIA_X, DIA_C };
 
-/* A part of a picture, after the picture is resized to `whole`. Beyond the edges, they repeat. */
+/* A part of a picture, after the picture is resized to `whole`. Beyond the edges, they repeat, or it is mirrored. */
 typedef struct dia_region {
     int64_t whole[2], start[2], size[2];
+    bool is_mirrored;
 } dia_region;
 
 static inline dia_region dia_whole_region(const int64_t size[2]) {
@@ -19,6 +20,13 @@ static inline dia_region dia_whole_region(const int64_t size[2]) {
 
 static inline bool dia_is_channel_count(int64_t size) {
     return size == 1 || size == 3 || size == 4;
+}
+
+/* As dia_image_class_count(). */
+static inline int64_t dia_classes_of(int64_t channels, const dia_image_options *options) {
+    bool has_rgba = options && options->size > offsetof(dia_image_options, rgba) && options->rgba;
+    bool is_color = (channels == 3 || (channels == 4 && has_rgba)) && !(options && options->palette);
+    return channels == 1 || is_color ? 0 : channels;
 }
 
 /* Resolves DIA_LAYOUT_AUTO for a shape of rank 3 or 4, whose sizes may be DIA_FREE. */
@@ -34,6 +42,9 @@ dia_tensor dia_first_example(const dia_tensor *tensor, dia_image_layout layout);
 
 /* A rectangle of a picture. */
 dia_tensor dia_cropped(const dia_tensor *picture, const int64_t start[2], const int64_t size[2]);
+
+/* Gives a dense tensor zeroed data, to be freed with dia_free(). */
+dia_status dia_allocate_pixels(dia_tensor *tensor, const dia_allocator *allocator, dia_error *error);
 
 /* Check a caller's arguments. */
 dia_status dia_check_values(const dia_tensor *values, dia_error *error);

@@ -1,14 +1,16 @@
 /* Pictures through the C interface. What the command can reach is tested there. */
 #include "small_model.h"
 
+#include <math.h>
+
 static dia_image_options defaults(void) {
     dia_image_options options;
     dia_image_options_init(&options, sizeof options);
     return options;
 }
 
-static dia_tensor *random_picture(int64_t height, int64_t width) {
-    dia_tensor *picture = dia_tensor_new(DIA_U8, 3, (int64_t[]){height, width, 3}, NULL);
+static dia_tensor *random_picture(int64_t height, int64_t width, int64_t channels) {
+    dia_tensor *picture = dia_tensor_new(DIA_U8, 3, (int64_t[]){height, width, channels}, NULL);
     assert_non_null(picture);
     uint64_t seed = 3;
     for (int64_t i = 0; i < dia_tensor_count(picture); i++)
@@ -69,6 +71,41 @@ static void a_mirrored_view_fills_one_example_of_a_batch(void **state) {
     assert_refused(dia_image_to_tensor(&tensor, &rgba, NULL, &error), DIA_ERROR_SHAPE, "[2, 3, 1, 2]");
 }
 
+static void a_picture_is_flattened_into_any_depth(void **state) {
+    (void)state;
+    dia_error error;
+    uint16_t pixels[3][4] = {{9, 9, 9, 0}, {65535, 0, 386, 65535}, {0, 0, 0, 13107}};
+    uint8_t flat[3][3];
+    dia_tensor picture = dia_tensor_dense(DIA_U16, 3, (int64_t[]){1, 3, 4}, pixels);
+    dia_tensor to = dia_tensor_dense(DIA_U8, 3, (int64_t[]){1, 3, 3}, flat);
+    assert_ok(dia_image_flatten(&to, &picture, 0xFF6400, &error));
+    assert_memory_equal(flat, ((uint8_t[]){255, 100, 0, 255, 0, 2, 204, 80, 0}), sizeof flat);
+    to.shape[1] = 2;
+    assert_refused(dia_image_flatten(&to, &picture, 0, &error), DIA_ERROR_SHAPE, "[1, 2, 3]");
+}
+
+static void converting_hides_nothing_and_clips_only_if_told(void **state) {
+    (void)state;
+    dia_error error;
+    uint8_t pixels[2][2] = {{255, 255}, {0, 0}}, drawn[2] = {7, 7};
+    float numbers[2];
+    dia_tensor picture = dia_tensor_dense(DIA_U8, 3, (int64_t[]){1, 2, 2}, pixels);
+    dia_tensor values = dia_tensor_dense(DIA_F32, 3, (int64_t[]){1, 2, 1}, numbers);
+    dia_tensor grey = dia_tensor_dense(DIA_U8, 3, values.shape, drawn);
+    dia_image_options options = defaults();
+    options.scale = 1;
+    assert_ok(dia_image_to_tensor(&values, &picture, &options, &error));
+    assert_true(numbers[0] == 255 && numbers[1] == 255);
+    assert_refused(dia_image_from_tensor(&grey, &values, &options, &error), DIA_ERROR_NUMERIC, "from 255 to 255");
+    options.clip = true;
+    numbers[1] = NAN;
+    assert_refused(dia_image_from_tensor(&grey, &values, &options, &error), DIA_ERROR_NUMERIC, "NaN");
+    assert_true(drawn[0] == 7);
+    numbers[1] = -9;
+    assert_ok(dia_image_from_tensor(&grey, &values, &options, &error));
+    assert_true(drawn[0] == 255 && drawn[1] == 0);
+}
+
 static dia_status run_picture(dia_image_session *session, const dia_tensor *picture, dia_error *error) {
     dia_status status = dia_image_session_set_picture(session, "x", picture, error);
     if (status == DIA_OK)
@@ -92,7 +129,7 @@ static void tiles_report_progress_and_can_be_cancelled(void **state) {
     (void)state;
     dia_error error;
     dia_model *model = small_model(with_threads(2));
-    dia_tensor *picture = random_picture(30, 21);
+    dia_tensor *picture = random_picture(30, 21, 3);
     dia_image_options options = defaults();
     options.fit = DIA_FIT_TILE;
     options.tile = 16;
@@ -121,7 +158,7 @@ static void tiles_report_progress_and_can_be_cancelled(void **state) {
 static void each_allocation_may_fail(void **state) {
     (void)state;
     dia_model *model = small_model(with_threads(1));
-    dia_tensor *picture = random_picture(18, 9);
+    dia_tensor *picture = random_picture(18, 9, 4);
     for (dia_image_fit fit = DIA_FIT_RESIZE; fit <= DIA_FIT_TILE; fit++) {
         bool has_failed = true;
         for (long failing = 1; has_failed; failing++) {
@@ -148,6 +185,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(options_survive_as_text),
         cmocka_unit_test(a_mirrored_view_fills_one_example_of_a_batch),
+        cmocka_unit_test(a_picture_is_flattened_into_any_depth),
+        cmocka_unit_test(converting_hides_nothing_and_clips_only_if_told),
         cmocka_unit_test(tiles_report_progress_and_can_be_cancelled),
         cmocka_unit_test(each_allocation_may_fail),
     };

@@ -42,10 +42,10 @@ def test_scale_mean_and_std_follow_the_tensors_order(shell):
 
 
 def test_outputs_are_scaled_rounded_and_clipped(shell):
-    shell.model(identity((1, 1, 1, 6)))
-    np.save(shell / "x.npy", np.float32([[[[-9, 0.24, 0.26, 100, 500, np.nan]]]]))
-    assert shell.run("x.npy", "--out-scale", 2, "--out-offset", 10).tolist() == [[0, 10, 11, 210, 255, 0]]
-    assert shell.run("x.npy", "--out-scale", 1, "--depth", 16).tolist() == [[0, 62, 67, 25700, 65535, 0]]
+    shell.model(identity((1, 1, 1, 5)))
+    np.save(shell / "x.npy", np.float32([[[[-9, 0.24, 0.26, 100, 500]]]]))
+    assert shell.run("x.npy", "--out-scale", 2, "--out-offset", 10).tolist() == [[0, 10, 11, 210, 255]]
+    assert shell.run("x.npy", "--out-scale", 1, "--depth", 16).tolist() == [[0, 62, 67, 25700, 65535]]
 
 
 def test_metadata_gives_defaults_that_options_override(shell):
@@ -108,12 +108,12 @@ def test_more_classes_than_a_palette_holds_give_colours(shell):
 
 
 @pytest.mark.parametrize("size", [(50, 70), (9, 11)])
-def test_a_fixed_size_is_resized_to_and_back(shell, size):
+def test_a_picture_can_be_resized_to_and_back(shell, size):
     shell.model(identity((1, 3, 20, 24)))
     picture = pixels(*size)
     seen = resized(picture, 20, 24)
-    assert np.allclose(shell.run(picture, to="out.npy"), as_input(seen), atol=1e-5)
-    assert_same_picture(shell.run(picture), resized(seen, *size))
+    assert np.allclose(shell.run(picture, "--fit", "resize", to="out.npy"), as_input(seen), atol=1e-5)
+    assert_same_picture(shell.run(picture, "--fit", "resize"), resized(seen, *size))
 
 
 def test_pad_keeps_the_proportions(shell):
@@ -211,15 +211,20 @@ def test_luma_takes_brightness_from_the_model_and_colour_from_the_picture(shell)
     colour = resized(picture, 40, 60, Image.Resampling.BICUBIC)
     weights = [0.299, 0.587, 0.114]
     change = (picture @ weights).repeat(2, 0).repeat(2, 1) - colour @ weights
-    assert_same_picture(shell.run(picture, "--luma"), colour + change[..., None])
+    assert_same_picture(shell.run(picture), colour + change[..., None])
+    assert shell.run(picture, "--no-luma").shape == shell.run(picture[..., 0]).shape == (40, 60)
+    shell.model(nearest_upscaler(1), {"diabolo.luma": "false"})
     assert shell.run(picture).shape == (40, 60)
+    shell.model(identity((1, 1, "H", "W")))
+    assert np.array_equal(shell.run(picture, "--luma"), picture)
 
 
 def test_an_upscaler_keeps_transparency(shell):
     shell.model(nearest_upscaler(3))
     picture = pixels(20, 30, 4)
     found = shell.run(picture)
-    assert np.array_equal(found[..., :3], picture[..., :3].repeat(2, 0).repeat(2, 1))
+    doubled = picture.repeat(2, 0).repeat(2, 1)
+    assert np.array_equal(found[doubled[..., 3] > 0, :3], doubled[doubled[..., 3] > 0, :3])
     assert_same_picture(found[..., 3:], resized(picture[..., 3], 40, 60, Image.Resampling.BICUBIC).clip(0, 255))
     assert shell.run(picture, to="out.jpg").shape == (40, 60, 3)
 

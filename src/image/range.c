@@ -1,0 +1,121 @@
+/* Tells a picture that is drawn by the wrong rule from one that only overshoots. */
+#include "image/range.h"
+
+#include "image/color.h"
+#include "image/metadata.h"
+#include "tensor/element.h"
+
+#include <math.h>
+#include <stdio.h>
+
+/* Distances beyond black or white, in levels. Ringing at edges stays within SLACK, and sharpened noise within FAR. */
+enum { RINGING = 32, SLACK = 64, FAR = 5 * 255 };
+
+enum { DARK = 16, LARGE_LOGIT = 64 };
+
+dia_status dia_extend_range(dia_range *range, const dia_tensor *values, const dia_image_options *options,
+                            dia_error *error) {
+    dia_range r = range->count ? *range : (dia_range){INFINITY, -INFINITY};
+    float scale = (float)options->out_scale, offset = (float)options->out_offset;
+    for (int64_t y = 0; y < values->shape[DIA_Y]; y++)
+        for (int64_t c = 0; c < values->shape[DIA_C]; c++) {
+            int64_t at = y * values->strides[DIA_Y] + c * values->strides[DIA_C];
+            for (int64_t x = 0; x < values->shape[DIA_X]; x++, at += values->strides[DIA_X]) {
+                float value = values->dtype == DIA_F32 ? ((float *)values->data)[at] : (float)dia_get_real(values, at);
+                if (!isfinite(value))
+                    return dia_fail(error, DIA_ERROR_NUMERIC,
+                                    "it holds %s, which no picture can show: ask for its values, as in .npy",
+                                    isnan(value) ? "NaN" : "infinity");
+                r.low = value < r.low ? value : r.low;
+                r.high = value > r.high ? value : r.high;
+                float level = value * scale + offset, beyond = fabsf(level - 127.5f) - 127.5f;
+                r.negative += level < -RINGING;
+                r.clipped += beyond > SLACK;
+                r.far += beyond > FAR;
+            }
+        }
+    r.count += dia_tensor_count(values);
+    r.channels = values->shape[DIA_C];
+    r.is_integer = !dia_is_float(values->dtype);
+    *range = r;
+    return DIA_OK;
+}
+
+static bool lies_within(const dia_range *range, double low, double high) {
+    double slack = (high - low) / 8;
+    return range->low >= low - slack && range->high <= high + slack;
+}
+
+/* Clipping a segmenter's logits draws its mask. */
+static bool is_like_logits(const dia_range *range, const dia_origin *origin) {
+    return range->channels == 1 && !origin->enlarges && !range->is_integer && range->low < -1.25f &&
+           (range->high < LARGE_LOGIT || -range->low > range->high / 8);
+}
+
+static bool is_clipped(const dia_range *range, const dia_image_options *options) {
+    if (range->is_integer) /* Nothing overshoots here. */
+        return range->high * options->out_scale > 2 * 255 - 1;
+    return range->clipped > range->count - range->count / 10 - 1 || range->far > range->count / 1000;
+}
+
+/* Values around zero lose only their darker part, which may be small. */
+static bool is_signed(const dia_range *range, const dia_origin *origin, const dia_image_options *options) {
+    bool takes_signed = origin->picture && -options->mean[0] / options->std[0] < -0.25;
+    if (takes_signed || origin->ends_in_tanh)
+        return range->negative > range->count / 100;
+    return range->negative > range->count / 20 && range->low < -0.5f && lies_within(range, -1, 1);
+}
+
+static bool is_dark(const dia_tensor *picture) {
+    double sum = 0;
+    int64_t index[3] = {0},
+            shape[3] = {picture->shape[DIA_Y], picture->shape[DIA_X], picture->shape[DIA_C] < 3 ? 1 : 3};
+    do
+        sum += dia_level_at(picture, dia_offset_of(index, picture->strides, 3)) - DARK;
+    while (dia_next_index(index, shape, 3));
+    return sum < 0;
+}
+
+/* Values from 0 to 1 that are taken for levels are all black. */
+static bool is_faint(const dia_range *range, const dia_origin *origin, const dia_image_options *options) {
+    return options->out_scale < 2 && !range->is_integer && range->high > 0.05f && lies_within(range, -1, 1) &&
+           origin->picture && !is_dark(origin->picture);
+}
+
+typedef struct advice {
+    char text[200];
+} advice;
+
+static advice advice_for(const dia_range *range, const dia_origin *origin, const dia_image_options *options) {
+    advice a;
+    const char *reset = options->out_offset != 0 ? " --out-offset 0" : "";
+    bool takes_levels = range->is_integer || !origin->picture || options->scale / options->std[0] > 0.5;
+    if (lies_within(range, 0, 1) && !range->negative)
+        snprintf(a.text, sizeof a.text, "for 0 to 1, give --out-scale 255%s", reset);
+    else if (lies_within(range, -1, 1))
+        snprintf(a.text, sizeof a.text, "for -1 to 1, give --out-scale 127.5 --out-offset 127.5");
+    else if (range->is_integer ? lies_within(range, 0, 255)
+                               : range->high > LARGE_LOGIT && range->high < 2 * 255 && -range->low < range->high / 2)
+        snprintf(a.text, sizeof a.text, "for 0 to 255, give --out-scale 1%s%s%s", reset,
+                 takes_levels ? "" : "; such a model mostly needs --scale 1 as well",
+                 takes_levels || range->channels == 1 || options->bgr ? "" : ", and often --bgr");
+    else {
+        double low = fmin(range->low, 0), scale = 255 / (fmax(range->high, 0) - low);
+        snprintf(a.text, sizeof a.text, "to show them all, give --out-scale %.3g --out-offset %.3g%s", scale,
+                 fabs(low * scale),
+                 range->channels == 1 ? "; for logits, give --logits" : "; for class scores, give --palette");
+    }
+    return a;
+}
+
+dia_status dia_check_range(const dia_range *range, const dia_origin *origin, const dia_image_options *options,
+                           dia_error *error) {
+    bool is_scaled = !dia_classes_of(range->channels, options) && !(options->logits && range->channels == 1);
+    if (!is_scaled || options->clip || !dia_is_nominal_range(options) || is_like_logits(range, origin))
+        return DIA_OK;
+    bool is_black = is_faint(range, origin, options);
+    if (!is_black && !is_clipped(range, options) && !is_signed(range, origin, options))
+        return DIA_OK;
+    return dia_fail(error, DIA_ERROR_NUMERIC, "its values range from %.4g to %.4g, and would be %s: %s", range->low,
+                    range->high, is_black ? "drawn black" : "clipped", advice_for(range, origin, options).text);
+}

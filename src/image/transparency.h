@@ -1,0 +1,20 @@
+#ifndef DIA_IMAGE_TRANSPARENCY_H
+#define DIA_IMAGE_TRANSPARENCY_H
+
+#include "image/view.h"
+
+/* What replaces the colours that hide under transparency. */
+typedef enum dia_cover {
+    DIA_SPREAD, /* The nearest visible colours: for results that keep the alpha, whose edges then show no fringe. */
+    DIA_FLATTEN /* A background that the picture stands out from: for a model that must see shapes as a viewer does. */
+} dia_cover;
+
+/* An alpha channel that is opaque throughout counts as none. */
+bool dia_has_transparency(const dia_tensor *picture);
+
+/* Makes `copy` a picture that does not depend on hidden colours. The caller frees its data with dia_free().
+ * That is NULL if the picture has no transparency, and so serves as it is. */
+dia_status dia_cover_hidden(const dia_tensor *picture, dia_cover cover, const dia_allocator *allocator,
+                            dia_tensor *copy, dia_error *error);
+
+#endif
