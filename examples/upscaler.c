@@ -52,7 +52,7 @@ static dia_dataset *make_dataset(dia_model *model, char **paths, int count) {
     dia_dataset_options_init(&options, sizeof options);
     options.degradation = DIA_DEGRADE_DOWNSCALE;
     options.crop[0] = options.crop[1] = CROP;
-    options.flip[0] = true;
+    options.flip[0] = options.flip[1] = true;
     options.repeats = (STEPS_PER_EPOCH * BATCH + count - 1) / count;
     dia_source pictures, originals;
     dia_source_init(&pictures, sizeof pictures, DIA_SOURCE_PICTURE);

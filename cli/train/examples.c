@@ -6,14 +6,14 @@
 #include "progress.h"
 #include "ranks.h"
 #include "sameness.h"
+#include "train/first_examples.h"
 #include "train/settings.h"
 
-#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { FEWEST_FILES_TO_SPLIT = 20 };
+enum { FEWEST_FILES_TO_SPLIT = 20, FEWEST_FILES_OF_A_CLASS = 4 };
 #define USUAL_VALIDATION 0.1
 
 static const char **assign(ports side, const char **arguments, dia_error *error) {
@@ -49,6 +49,10 @@ static bool imply_target(examples *self, const dia_model *model, dia_error *erro
     *target = (feed){dia_model_output(model, 0), settings.degrade ? DIA_SOURCE_PICTURE : DIA_SOURCE_TENSOR};
     if (!target->port)
         return fail(error, "the model has no output");
+    if (settings.validation_targets && !settings.resumes_first_format &&
+        (settings.validation_targets[1] ||
+         !is_same_file(settings.validation_targets[0], settings.validation_inputs[0])))
+        return fail(error, "--validation-targets needs --targets: here the inputs give their own");
     if (settings.degrade)
         return true;
     if (!lead->shelves[0].labels)
@@ -88,10 +92,24 @@ static bool choose_split(examples *self, bool has_targets, dia_error *error) {
     if (isnan(share))
         share = shelves[0].files.count >= FEWEST_FILES_TO_SPLIT ? USUAL_VALIDATION : 0;
     double held_out = !has_targets ? count : share > 0 ? fmax(round(share * count), 1) : 0;
+    size_t classes = self->feeds[self->feed_count - 1].lender ? shelves[0].classes.count : 0;
+    if (isnan(settings.validation) && held_out > 0 && !settings.resumes_first_format &&
+        classes * FEWEST_FILES_OF_A_CLASS <= shelves[0].count)
+        held_out = fmax(held_out, (double)classes);
     self->options.hold_out_last = shelves[1].count > 0;
     self->options.validation_count = shelves[1].count ? (int64_t)shelves[1].count : (int64_t)held_out;
     return !has_targets || held_out < count ||
            fail(error, "--validation %g leaves none of the %.0f examples to train on", share, count);
+}
+
+static bool check_class_count(const examples *self, dia_error *error) {
+    const shelf *lead = &self->feeds->shelves[0];
+    size_t folders = lead->classes.count;
+    bool fits = (size_t)settings.classes == folders || (settings.classes == 1 && folders == 2);
+    return !self->feeds[self->feed_count - 1].lender || settings.classes == UNSET || fits ||
+           settings.resumes_first_format ||
+           fail(error, "--classes is %d, and %s holds %zu folder%s of classes", settings.classes, lead->place, folders,
+                folders == 1 ? "" : "s");
 }
 
 bool find_examples(examples *self, const dia_model *model, bool has_targets, dia_error *error) {
@@ -108,38 +126,11 @@ bool find_examples(examples *self, const dia_model *model, bool has_targets, dia
     if (!examine(self, &has_classes, error))
         return false;
     self->loss = loss_settings(has_classes);
-    self->options = dataset_settings(self->feeds->shelves[0].files.count > 0);
-    return choose_split(self, has_targets, error);
-}
-
-/* Writes each picture option that differs from what the model says already. */
-static bool record_preprocessing(dia_model *model, const dia_image_options *used, dia_error *error) {
-    dia_image_options recorded;
-    dia_image_options_init(&recorded, sizeof recorded);
-    bool ok = dia_image_options_read_model(&recorded, model, error) == DIA_OK;
-    const char *key;
-    for (size_t i = 0; ok && (key = dia_image_options_key(i)); i++) {
-        char before[DIA_IMAGE_TEXT_SIZE], now[DIA_IMAGE_TEXT_SIZE];
-        ok = dia_image_options_get(&recorded, key, before, error) == DIA_OK &&
-             dia_image_options_get(used, key, now, error) == DIA_OK &&
-             (strcmp(before, now) == 0 || dia_model_set_metadata(model, key, now, error) == DIA_OK);
-    }
-    return ok;
-}
-
-static bool record_classes(dia_model *model, const listing *classes, dia_error *error) {
-    json_t *names = checked(json_array());
-    for (size_t i = 0; i < classes->count; i++) {
-        char *name = checked(strdup(file_name(classes->paths[i])));
-        make_printable(name);
-        json_array_append_new(names, checked(json_string(name)));
-        free(name);
-    }
-    char *text = checked(json_dumps(names, 0));
-    bool ok = dia_model_set_metadata(model, "diabolo.classes", text, error) == DIA_OK;
-    free(text);
-    json_decref(names);
-    return ok;
+    self->options = dataset_settings(settings.degrade != NULL);
+    self->options.mask_values = settings.mask_values;
+    self->options.finds_masks = !settings.loss;
+    self->options.has_fresh_classes = settings.classes != UNSET;
+    return check_class_count(self, error) && choose_split(self, has_targets, error);
 }
 
 static bool check_same_shelf(const shelf *from, dia_error *error) {
@@ -168,7 +159,15 @@ static bool check_same_examples(const examples *self, dia_error *error) {
     return ok;
 }
 
-static bool make_dataset(examples *self, dia_model *model, dia_error *error) {
+static bool check_picture_use(const examples *self, dia_error *error) {
+    picture_use use = {.trains = true};
+    for (size_t i = 0; i < self->feed_count; i++)
+        *(i < self->input_count ? &use.reads : &use.draws) |= self->feeds[i].kind != DIA_SOURCE_TENSOR;
+    use.draws |= use.reads && self->feed_count == self->input_count; /* The options are only recorded. */
+    return check_picture_options(use, error);
+}
+
+static bool make_dataset(examples *self, dia_model *model, const listing *names, dia_error *error) {
     dia_image_options image;
     if (!read_picture_options(model, &image, error))
         return false;
@@ -176,6 +175,12 @@ static bool make_dataset(examples *self, dia_model *model, dia_error *error) {
     options.image = &image;
     options.loss = &self->loss;
     options.ranks = launch.ranks;
+    options.class_names = (const char *const *)names->paths;
+    options.class_name_count = names->count;
+    if (settings.resumes_first_format)
+        sample_as_at_first(self, &options, &image);
+    else if (!check_picture_use(self, error))
+        return false;
     const shelf *shelves = self->feeds->shelves;
     self->dataset = dia_dataset_new(model, (int64_t)(shelves[0].count + shelves[1].count), &options, error);
     bool ok = self->dataset != NULL;
@@ -188,19 +193,27 @@ static bool make_dataset(examples *self, dia_model *model, dia_error *error) {
 }
 
 bool prepare_examples(examples *self, dia_model *model, dia_error *error) {
-    if (!check_same_examples(self, error) || !together(make_dataset(self, model, error), error))
-        return false;
-    progress bar = progress_start(1);
-    snprintf(bar.note, sizeof bar.note, "checking the examples");
-    bool ok = dia_dataset_prepare(self->dataset, progress_report, &bar, error) == DIA_OK;
-    progress_clear(&bar);
-    self->info = dia_dataset_describe(self->dataset);
-    const listing *classes = self->feeds[self->feed_count - 1].lender ? &self->feeds->shelves[0].classes : NULL;
-    dia_image_options rules;
-    return ok && together(dia_dataset_read_image_options(self->dataset, &rules, sizeof rules, error) == DIA_OK &&
-                              record_preprocessing(model, &rules, error) &&
-                              (!classes || record_classes(model, classes, error)),
-                          error);
+    bool has_names = self->feeds[self->feed_count - 1].lender != NULL;
+    listing names = has_names ? class_names_of(&self->feeds->shelves[0]) : (listing){0};
+    bool ok = check_same_examples(self, error) && together(make_dataset(self, model, &names, error), error);
+    if (ok) {
+        progress bar = progress_start(1);
+        snprintf(bar.note, sizeof bar.note, "checking the examples");
+        ok = dia_dataset_prepare(self->dataset, progress_report, &bar, error) == DIA_OK;
+        progress_clear(&bar);
+    }
+    if (ok) {
+        self->info = dia_dataset_describe(self->dataset);
+        self->loss = *self->info->loss;
+    }
+    ok = ok && (!settings.resumes_first_format || together(record_as_at_first(self, model, &names, error), error));
+    listing_free(&names);
+    return ok;
+}
+
+bool record_examples(const examples *self, const dia_model *model, dia_error *error) {
+    (void)model;
+    return together(dia_dataset_record(self->dataset, error) == DIA_OK, error);
 }
 
 void examples_free(examples *self) {

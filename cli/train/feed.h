@@ -13,10 +13,14 @@ typedef struct feed {
     const struct feed *lender; /* Whose folders of classes give this target's labels, or NULL. */
 } feed;
 
+static inline bool is_channel_count(int64_t size) {
+    return size == 1 || size == 3 || size == 4;
+}
+
 /* Tells pictures from tensors. */
 bool examine_input(feed *self, dia_error *error);
 
-/* Tells masks, pictures and tensors apart, and whether the target is about classes. */
+/* Tells masks, pictures and tensors apart as far as their form can, and whether the target must be about classes. */
 bool examine_target(feed *self, bool has_pictured_input, bool *has_classes, dia_error *error);
 
 dia_source source_of(feed *self);

@@ -14,6 +14,7 @@ typedef struct training_settings {
     long long seed, ignored_label;
     int batch_size, epochs, classes, warmup, repeats, checkpoint_every, cache;
     int resume, reinitialises, never_flips, keeps_order;
+    bool resumes_first_format; /* The checkpoint is of the first release, which read its examples by other rules. */
 } training_settings;
 
 enum { UNSET = INT_MIN };

@@ -121,6 +121,15 @@ bool check_paired(const shelf *first, const shelf *second, dia_error *error) {
     return !unpaired || fail(error, "%s (%zu unpaired in all)", error->message, unpaired);
 }
 
+listing class_names_of(const shelf *self) {
+    listing names = {0};
+    for (size_t i = 0; i < self->classes.count; i++) {
+        append(&names, file_name(self->classes.paths[i]));
+        make_printable(names.paths[i]);
+    }
+    return names;
+}
+
 bool adopt_classes(shelf *self, const shelf *model, dia_error *error) {
     if (!self->labels)
         return fail(error, "%s holds no folders of classes, as %s does", self->place, model->place);

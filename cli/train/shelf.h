@@ -20,6 +20,9 @@ void shelf_free(shelf *self);
 /* Whether both have the same examples: files of the same names, or else as many. */
 bool check_paired(const shelf *first, const shelf *second, dia_error *error);
 
+/* The names of its folders of classes, fit to print and to record. */
+listing class_names_of(const shelf *self);
+
 /* Numbers the classes as `model` does, by the names of their folders. */
 bool adopt_classes(shelf *self, const shelf *model, dia_error *error);
 

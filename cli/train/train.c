@@ -48,20 +48,13 @@ static bool make_trainer(training *self, dia_error *error) {
 }
 
 static void print_plan(const training *self) {
-    const dia_dataset_info *info = self->data.info;
-    const dia_dataset_options *options = &self->data.options;
     int threads = common_model_options().threads;
     int64_t learned = 0, resumed = dia_optimizer_steps(self->optimizer);
     for (size_t i = 0; i < dia_model_variable_count(self->model); i++)
         learned += dia_trainer_learns(self->trainer, i) ? element_count(dia_model_variable(self->model, i)) : 0;
-    printf("Training %" PRId64 " parameters on %" PRId64 " examples", learned,
-           info->samples[DIA_SPLIT_TRAINING] / options->repeats);
-    if (options->validation_count)
-        printf(" (%" PRId64 " more are held out)", options->validation_count);
-    if (info->window[0])
-        printf(", %s to %" PRId64 "x%" PRId64, info->is_cropped ? "cropped" : "fitted", info->window[0],
-               info->window[1]);
-    printf("\nObjective %s, optimizer %s at %g, %" PRId64 " steps in batches of %d\n", loss_name(self->data.loss.kind),
+    print_examples(&self->data);
+    printf("Training %" PRId64 " parameters\n", learned);
+    printf("Objective %s, optimizer %s at %g, %" PRId64 " steps in batches of %d\n", loss_name(self->data.loss.kind),
            optimizer_name(self->rule.kind), self->rule.learning_rate, steps_per_epoch(self) * settings.epochs,
            settings.batch_size);
     if (dia_ranks_count(launch.ranks) > 1)
@@ -82,8 +75,8 @@ static int execute(int count, const char **operands) {
               together(find_examples(&self.data, self.model, true, &error) &&
                            check_output(&self, operands[0], &error) && refresh_model(&self, &error),
                        &error) &&
-              prepare_examples(&self.data, self.model, &error) && together(make_trainer(&self, &error), &error) &&
-              resume_checkpoint(&self, &error);
+              prepare_examples(&self.data, self.model, &error) && record_examples(&self.data, self.model, &error) &&
+              together(make_trainer(&self, &error), &error) && resume_checkpoint(&self, &error);
     if (ok)
         print_plan(&self);
     ok = ok && run_training(&self, &error);

@@ -36,7 +36,7 @@ typedef struct dia_source {
     /** Writes what messages call the example, such as its file's name. Default: NULL, for its number. */
     void (*describe)(void *user, int64_t index, char *text, size_t size);
     void *user;
-    /** Takes the place of `read` for a mask, and also fills in `format`, which starts zeroed. Default: NULL. */
+    /** Is called rather than `read` for a mask, and also fills in `format`, which starts zeroed. Default: NULL. */
     dia_tensor *(*read_mask)(void *user, int64_t index, dia_mask_format *format, dia_error *error);
 } dia_source;
 

@@ -13,10 +13,9 @@
 
 /** What a mask's file says beside its pixels. */
 typedef struct dia_mask_format {
-    /** As 0xRRGGBB. A mask of one channel then holds indices. One in colour has had them looked up already. */
-    uint32_t palette[256];
-    int palette_size; /**< 0 without a palette. */
-    bool is_lossy;    /**< Its values are only near those that were drawn, as in a JPEG. */
+    uint32_t palette[256]; /**< As 0xRRGGBB. The mask's one channel then holds indices. */
+    int palette_size;      /**< 0 without a palette. */
+    bool is_lossy;         /**< Its values are only near those that were drawn, as in a JPEG. */
 } dia_mask_format;
 
 /** Redraws the picture of an output in the values of the masks that the model learned from.

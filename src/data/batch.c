@@ -28,28 +28,38 @@ static dia_random_key stream_of(const dia_dataset *self, int stream, int64_t epo
     return dia_random_branch(dia_random_branch(dia_random_seed(self->options.seed), (uint64_t)stream), (uint64_t)epoch);
 }
 
-/* The example at a place in the list that has those for training first, and then those held out. */
-static int64_t listed_example(const dia_dataset *self, int64_t place) {
+int64_t dia_listed_example(const dia_dataset *self, int64_t place) {
+    if (self->order)
+        return self->order[place];
     bool is_in_order = self->options.hold_out_last || !self->options.validation_count;
     return is_in_order ? place : shuffled(stream_of(self, SPLIT_STREAM, 0), place, self->count);
+}
+
+int64_t dia_dataset_example(const dia_dataset *dataset, dia_split split, int64_t index) {
+    if (!dia_dataset_describe(dataset) || (unsigned)split > DIA_SPLIT_VALIDATION)
+        return -1;
+    int64_t held_out = dataset->options.validation_count, trained = dataset->count - held_out;
+    if (index < 0 || index >= (split == DIA_SPLIT_TRAINING ? trained : held_out))
+        return -1;
+    return dia_listed_example(dataset, split == DIA_SPLIT_TRAINING ? index : trained + index);
 }
 
 static dia_draw draw_training(const dia_dataset *self, int64_t epoch, int64_t sample) {
     if (self->options.shuffle)
         sample = shuffled(stream_of(self, ORDER_STREAM, epoch), sample, self->info.samples[DIA_SPLIT_TRAINING]);
     dia_random_key key = dia_random_branch(stream_of(self, TRAINING_STREAM, epoch), (uint64_t)sample);
-    dia_draw draw = {listed_example(self, sample % (self->count - self->options.validation_count)),
+    dia_draw draw = {dia_listed_example(self, sample % (self->count - self->options.validation_count)),
                      .noise = dia_random_branch(key, 4)};
     for (int axis = 0; axis < 2; axis++) {
         draw.place[axis] = dia_random_uniform(key, (uint64_t)axis);
-        draw.flip[axis] = self->can_flip && self->options.flip[axis] && dia_random_bits(key, 2 + (uint64_t)axis) & 1;
+        draw.flip[axis] = self->options.flip[axis] && dia_random_bits(key, 2 + (uint64_t)axis) & 1;
     }
     return draw;
 }
 
 static dia_draw draw_validation(const dia_dataset *self, int64_t sample) {
     int64_t held_out = self->options.validation_count, cell[2];
-    dia_draw draw = {listed_example(self, self->count - held_out + sample % held_out),
+    dia_draw draw = {dia_listed_example(self, self->count - held_out + sample % held_out),
                      .noise = dia_random_branch(stream_of(self, VALIDATION_STREAM, 0), (uint64_t)sample)};
     dia_unravel(sample / held_out, self->grid, 2, cell);
     for (int axis = 0; axis < 2; axis++)

@@ -1,13 +1,10 @@
-/* What can be wrong with one example. */
+/* What can be wrong with one example, and the labels that it has if nothing is. */
 
 #include "data/dataset.h"
 #include "tensor/element.h"
 
 #include <inttypes.h>
 #include <math.h>
-
-/* With fewer, greys are more likely class numbers than the soft edges of a black and white mask. */
-enum { FEWEST_SOFT_LEVELS = 8 };
 
 static dia_status fail_label(const dia_column *column, double label, dia_error *error) {
     return dia_fail(error, DIA_ERROR_ARGUMENT,
@@ -33,11 +30,8 @@ static dia_status check_value(const dia_dataset *self, const dia_column *column,
     return DIA_OK;
 }
 
-static dia_status check_tensor(const dia_dataset *self, const dia_column *column, const dia_tensor *tensor,
+static dia_status check_values(const dia_dataset *self, const dia_column *column, const dia_tensor *tensor,
                                dia_error *error) {
-    if (!dia_same_shape(tensor, &column->first))
-        return dia_fail(error, DIA_ERROR_SHAPE, "its shape is %s, and the first example's is %s",
-                        dia_shape_of(tensor).text, dia_shape_of(&column->first).text);
     bool is_label = column->classes > 1 && column->batch.shape[column->class_axis] == 1;
     for (int64_t i = 0, count = dia_tensor_count(tensor); i < count; i++) {
         double value = tensor->dtype == DIA_F32 ? ((const float *)tensor->data)[i] : dia_get_real(tensor, i);
@@ -46,48 +40,51 @@ static dia_status check_tensor(const dia_dataset *self, const dia_column *column
     return DIA_OK;
 }
 
-typedef struct mask_levels {
-    int64_t highest, distinct;
-    int64_t lowest_stray; /* The lowest that is no class, or 0. */
-    bool has_one, has_color;
-} mask_levels;
-
-static mask_levels find_levels(const dia_dataset *self, const dia_tensor *mask, int64_t classes) {
-    uint64_t seen[(UINT16_MAX + 1) / 64] = {0};
-    mask_levels levels = {0};
-    int64_t channels = mask->shape[DIA_C];
-    const uint8_t *narrow = mask->data;
-    const uint16_t *wide = mask->data;
-    for (int64_t i = 0, count = dia_tensor_count(mask), previous = -1; i < count; i += channels) {
-        int64_t level = mask->dtype == DIA_U8 ? narrow[i] : wide[i];
-        for (int c = 1; channels >= 3 && c < 3; c++)
-            levels.has_color |= level != (mask->dtype == DIA_U8 ? narrow[i + c] : wide[i + c]);
-        if (level == previous || seen[level / 64] >> level % 64 & 1 || dia_is_ignored(self, (double)level))
-            continue;
-        previous = level;
-        seen[level / 64] |= UINT64_C(1) << level % 64;
-        levels.distinct++;
-        levels.highest = dia_max(levels.highest, level);
-        levels.has_one |= level == 1;
-        if (level >= classes && (!levels.lowest_stray || level < levels.lowest_stray))
-            levels.lowest_stray = level;
-    }
-    return levels;
+/* Labels as float32 in the item's own shape. */
+static dia_status widen_labels(const dia_dataset *self, const dia_tensor *shape, dia_tensor **labels,
+                               dia_error *error) {
+    dia_tensor *narrow = *labels, *wide = *labels = dia_tensor_new_unset(DIA_F32, shape->rank, shape->shape, error);
+    for (int64_t i = 0, count = wide ? dia_tensor_count(wide) : 0; i < count; i++)
+        ((float *)wide->data)[i] = dia_label_at(self, narrow, i);
+    dia_tensor_free(narrow);
+    return wide ? DIA_OK : DIA_ERROR_MEMORY;
 }
 
-static dia_status check_mask(const dia_dataset *self, const dia_column *column, dia_item *mask, dia_error *error) {
-    int64_t classes = dia_max(column->classes, 2);
-    mask_levels levels = find_levels(self, mask->tensor, classes);
-    if (levels.has_color)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "a mask is grey or has a palette, and this one is in full colour");
-    mask->white = !levels.lowest_stray ? levels.highest > 0 : levels.highest > UINT8_MAX ? UINT16_MAX : UINT8_MAX;
-    bool is_hard = levels.lowest_stray == mask->white && !levels.has_one;
-    bool is_soft = levels.distinct >= FEWEST_SOFT_LEVELS && 2 * levels.highest > mask->white;
-    if (column->classes <= 1)
-        is_soft |= levels.distinct >= FEWEST_SOFT_LEVELS || (2 * levels.highest > mask->white && !levels.has_one);
-    if (levels.lowest_stray && (classes > 2 || !(is_hard || is_soft)))
-        return fail_label(column, (double)levels.lowest_stray, error);
+static dia_status label_mask(const dia_dataset *self, const dia_column *column, dia_item *item, dia_error *error) {
+    dia_tensor view = dia_mask_view(column, item->tensor), *labels = NULL;
+    dia_status status = dia_label_mask(&self->arena.allocator, &column->reading, &view, item->format, &labels, error);
+    if (status == DIA_OK && !dia_is_pictured(column))
+        status = widen_labels(self, item->tensor, &labels, error);
+    dia_free_items(item, 1);
+    item->tensor = labels;
+    return status;
+}
+
+/* Replaces the numbers of the options' names by those of the model's classes. */
+static dia_status renumber(const dia_dataset *self, dia_item *item, dia_error *error) {
+    double label = dia_get_real(item->tensor, 0);
+    if (!(label >= 0 && label < (double)self->options.class_name_count && label == floor(label)))
+        return dia_is_ignored(self, label)
+                   ? DIA_OK
+                   : dia_fail(error, DIA_ERROR_ARGUMENT, "label %.10g is out of range: %zu classes have names", label,
+                              self->options.class_name_count);
+    dia_tensor *number = dia_tensor_new(DIA_I64, item->tensor->rank, item->tensor->shape, error);
+    dia_free_items(item, 1);
+    if (!(item->tensor = number))
+        return DIA_ERROR_MEMORY;
+    dia_set_int(number, 0, self->class_numbers[(int64_t)label]);
     return DIA_OK;
+}
+
+static dia_status check_tensor(const dia_dataset *self, const dia_column *column, dia_item *item, dia_error *error) {
+    if (!dia_same_shape(item->tensor, &column->first))
+        return dia_fail(error, DIA_ERROR_SHAPE, "its shape is %s, and the first example's is %s",
+                        dia_shape_of(item->tensor).text, dia_shape_of(&column->first).text);
+    if (column->reading.table.count)
+        return label_mask(self, column, item, error);
+    if (column == self->judged && self->class_numbers)
+        return renumber(self, item, error);
+    return check_values(self, column, item->tensor, error);
 }
 
 /* A target has the output's scale. If the model does not enlarge, it may have the input's size too. */
@@ -117,10 +114,10 @@ static dia_status check_size(const dia_dataset *self, const dia_column *column, 
 static dia_status check_item(const dia_dataset *self, const dia_column *column, dia_item *items, dia_error *error) {
     dia_item *item = &items[column - self->columns];
     if (!dia_is_pictured(column))
-        return check_tensor(self, column, item->tensor, error);
+        return check_tensor(self, column, item, error);
     if (column->is_target)
         DIA_TRY(check_size(self, column, items, error));
-    return column->source.kind == DIA_SOURCE_MASK ? check_mask(self, column, item, error) : DIA_OK;
+    return column->source.kind == DIA_SOURCE_MASK ? label_mask(self, column, item, error) : DIA_OK;
 }
 
 dia_status dia_check_example(const dia_dataset *self, int64_t example, dia_item *items, dia_error *error) {

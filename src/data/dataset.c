@@ -25,8 +25,8 @@ void dia_dataset_options_init(dia_dataset_options *options, size_t size) {
                                                  .crop = {DIA_FREE, DIA_FREE},
                                                  .cache_bytes = (size_t)32 << 20,
                                                  .noise = 25,
-                                                 .flip = {false, true},
-                                                 .shuffle = true};
+                                                 .shuffle = true,
+                                                 .stratify = true};
     dia_options_init(options, size, &defaults, sizeof defaults);
 }
 
@@ -49,6 +49,26 @@ static dia_status check_options(const dia_dataset_options *options, int64_t coun
     return DIA_OK;
 }
 
+static dia_status copy_class_options(dia_dataset *self, dia_error *error) {
+    dia_dataset_options *options = &self->options;
+    if (options->mask_values) {
+        dia_status status = dia_parse_mask_values(&self->arena, options->mask_values, &self->mask_values, error);
+        if (status != DIA_OK) {
+            dia_error_prefix(error, "--mask-values");
+            return status;
+        }
+    }
+    const char **names = DIA_NEW(&self->arena, const char *, options->class_name_count);
+    for (size_t i = 0; names && i < options->class_name_count; i++) {
+        if (!options->class_names || !options->class_names[i])
+            return dia_fail(error, DIA_ERROR_ARGUMENT, "the name of class %zu is NULL", i);
+        if (!(names[i] = dia_arena_format(&self->arena, "%s", options->class_names[i])))
+            return dia_fail_memory(error);
+    }
+    options->class_names = names;
+    return names ? DIA_OK : dia_fail_memory(error);
+}
+
 static dia_status set_up(dia_dataset *self, const dia_dataset_options *options, dia_error *error) {
     dia_dataset_options_init(&self->options, sizeof self->options);
     DIA_TRY(dia_options_read(&self->options, sizeof self->options, options, "dia_dataset_options", error));
@@ -57,11 +77,15 @@ static dia_status set_up(dia_dataset *self, const dia_dataset_options *options, 
     DIA_TRY(dia_image_options_read(&self->image, self->options.image, error));
     if (!self->options.image)
         DIA_TRY(dia_image_options_read_model(&self->image, self->model, error));
+    DIA_TRY(copy_class_options(self, error));
+    if (self->options.crop[DIA_Y] != DIA_FREE || self->options.crop[DIA_X] != DIA_FREE)
+        self->image.input_size[DIA_Y] = self->image.input_size[DIA_X] = DIA_FREE; /* The crop takes its place. */
     self->image.allocator = &self->arena.allocator;
     size_t ports = dia_model_input_count(self->model) + dia_model_output_count(self->model);
     self->columns = DIA_NEW(&self->arena, dia_column, ports);
     self->named = DIA_NEW(&self->arena, dia_named_tensor, ports);
-    return self->columns && self->named ? DIA_OK : dia_fail_memory(error);
+    self->shapes = DIA_NEW(&self->arena, dia_tensor, ports);
+    return self->columns && self->named && self->shapes ? DIA_OK : dia_fail_memory(error);
 }
 
 dia_dataset *dia_dataset_new(dia_model *model, int64_t count, const dia_dataset_options *options, dia_error *error) {
@@ -138,6 +162,13 @@ const dia_dataset_info *dia_dataset_describe(const dia_dataset *dataset) {
     return dataset && dataset->is_prepared ? &dataset->info : NULL;
 }
 
+const dia_target_info *dia_dataset_describe_target(const dia_dataset *dataset, size_t index) {
+    for (size_t i = 0; dia_dataset_describe(dataset) && i < dataset->column_count; i++)
+        if (dataset->columns[i].is_target && index-- == 0)
+            return &dataset->columns[i].found;
+    return NULL;
+}
+
 dia_status dia_dataset_read_image_options(const dia_dataset *dataset, dia_image_options *options, size_t size,
                                           dia_error *error) {
     DIA_TRY(dia_check_prepared(dataset, error));
@@ -187,27 +218,43 @@ dia_example_name dia_name_example(const dia_column *column, int64_t example) {
     return name;
 }
 
-static dia_status read_item(const dia_column *column, int64_t example, dia_item *item, dia_error *error) {
+/* A mask of one channel may have any type. */
+static dia_status check_form(const dia_column *column, dia_tensor tensor, dia_error *error) {
+    if (column->source.kind == DIA_SOURCE_MASK && tensor.rank == 3 && tensor.shape[DIA_C] == 1)
+        tensor.dtype = DIA_U8;
+    return dia_is_pictured(column) ? dia_check_picture(&tensor, error) : DIA_OK;
+}
+
+dia_status dia_read_item(const dia_dataset *self, const dia_column *column, int64_t example, bool is_mask,
+                         dia_item *item, dia_error *error) {
+    const dia_source *source = &column->source;
+    if (is_mask && source->read_mask &&
+        !(item->format = dia_alloc_zeroed(&self->arena.allocator, sizeof *item->format)))
+        return dia_fail_memory(error);
     dia_error cause = {DIA_ERROR_IO, "an example could not be read"};
-    item->tensor = column->source.read(column->source.user, example, &cause);
+    item->tensor = item->format ? source->read_mask(source->user, example, item->format, &cause)
+                                : source->read(source->user, example, &cause);
     if (!item->tensor)
         return dia_fail(error, cause.code ? cause.code : DIA_ERROR_IO, "%s", cause.message);
-    dia_status status = dia_is_pictured(column) ? dia_check_picture(item->tensor, error) : DIA_OK;
+    dia_status status = check_form(column, *item->tensor, error);
+    if (status == DIA_OK && item->format && (unsigned)item->format->palette_size > DIA_COUNT_OF(item->format->palette))
+        status = dia_fail(error, DIA_ERROR_ARGUMENT, "its palette has %d colours", item->format->palette_size);
     if (status != DIA_OK)
         dia_error_prefix(error, "%s", dia_name_example(column, example).text);
     return status;
 }
 
 dia_status dia_read_example(const dia_dataset *self, int64_t example, dia_item *items, dia_error *error) {
-    for (size_t i = 0; i < self->column_count; i++)
-        if (self->columns[i].source.read)
-            DIA_TRY(read_item(&self->columns[i], example, &items[i], error));
+    for (const dia_column *column = self->columns; column < self->columns + self->column_count; column++, items++)
+        if (column->source.read)
+            DIA_TRY(dia_read_item(self, column, example, column->source.kind == DIA_SOURCE_MASK, items, error));
     return DIA_OK;
 }
 
 void dia_free_items(dia_item *items, size_t count) {
     for (size_t i = 0; i < count; i++) {
         dia_tensor_free(items[i].tensor);
+        dia_free(items[i].format);
         items[i] = (dia_item){0};
     }
 }

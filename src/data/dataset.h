@@ -2,15 +2,16 @@
 #define DIA_DATA_DATASET_H
 
 #include "base/random.h"
+#include "data/mask.h"
 #include "image/session.h"
 
 #include <diabolo/data.h>
 #include <stdatomic.h>
 
-/* One source's part of one example. */
+/* One source's part of one example. Once it is checked, a target's holds the model's labels. */
 typedef struct dia_item {
     dia_tensor *tensor;
-    int64_t white; /* Of a mask: the level that stands for class 1, or 0 if it holds class 0 alone. */
+    dia_mask_format *format; /* Of a mask, until then; or NULL. */
 } dia_item;
 
 /* An input or a target. */
@@ -27,7 +28,10 @@ typedef struct dia_column {
     dia_tensor output; /* Of a target: the shape of the model's output for one sample. */
     dia_scaling scaling[2];
     int class_axis;
-    int64_t classes; /* 0 for a regression. */
+    int64_t classes;          /* 0 for a regression. */
+    dia_mask_reading reading; /* Its table is empty unless the target is masks. */
+    double *class_counts;     /* Of pixels or examples, for each class and then for those that are ignored. */
+    dia_target_info found;
 } dia_column;
 
 /* An example's place in the cache. The first thread that reads the example fills it. */
@@ -47,6 +51,8 @@ struct dia_dataset {
     dia_image_options image;
     dia_dataset_info info;
     bool is_prepared;
+    dia_mask_table mask_values; /* Those of the options. */
+    int64_t *class_numbers;     /* The model's class for each of the options' names. */
 
     dia_column *columns;
     size_t column_count;
@@ -54,12 +60,23 @@ struct dia_dataset {
     dia_column *judged; /* The first target, or NULL. */
 
     dia_framing framing;
-    bool can_flip;
+    bool can_crop;       /* Every target lies on the lead. */
+    bool is_spatial;     /* Some output does. */
+    bool keeps_scale;    /* The model meets each picture as large as it is. */
+    bool is_free;        /* It takes other sizes than the window. */
     int64_t shrink[2];   /* By how much degrading reduces the lead, which the model then enlarges. */
     int64_t border[2];   /* How far a window may reach past a picture's edge: what the outputs lose. */
     int64_t grain;       /* Windows start at multiples of this, where every output has a whole pixel. */
     int64_t smallest[2]; /* Over all the lead's pictures, as the model meets them. */
-    int64_t grid[2];     /* Validation windows on a picture. */
+    int64_t largest[2];
+    int64_t grid[2]; /* Validation windows on a picture. */
+
+    /* The shape of each input and then each output as it is trained, with DIA_FREE where it follows a picture's size.
+     */
+    dia_tensor *shapes;
+
+    uint64_t *strata; /* For each example, what its first target holds: see split.c. NULL if that does not matter. */
+    int64_t *order;   /* The examples for training and then those held out, or NULL if the seed alone says so. */
 
     /* The first examples. Epochs are shuffled, so no other choice would hit more often. */
     dia_cached *cache;
@@ -84,12 +101,28 @@ static inline bool dia_is_ignored(const dia_dataset *self, double label) {
     return self->loss.has_ignored_label && label == (double)self->loss.ignored_label;
 }
 
+/* The label of pixel `at` of a mask that has been checked: a class, a probability, or the ignored label. */
+static inline float dia_label_at(const dia_dataset *self, const dia_tensor *labels, int64_t at) {
+    float label =
+        labels->dtype == DIA_F32 ? ((const float *)labels->data)[at] : (float)((const int16_t *)labels->data)[at];
+    return label == DIA_IGNORED ? (float)self->loss.ignored_label : label;
+}
+
+/* Masks have two classes for an output of one channel. */
+static inline int64_t dia_class_count(const dia_column *column) {
+    return column->classes ? dia_max(column->classes, 2) : 0;
+}
+
 /* dataset.c */
 
 /* Runs `task` for each index below `count` on the model's threads. The error is that of the lowest index. */
 typedef dia_status dia_example_task(dia_dataset *self, const void *context, int64_t index, dia_error *error);
 dia_status dia_for_each_example(dia_dataset *self, int64_t count, dia_example_task *task, const void *context,
                                 dia_error *error);
+
+/* Reads a column's part of an example into a zeroed item, as a mask if `is_mask`. */
+dia_status dia_read_item(const dia_dataset *self, const dia_column *column, int64_t example, bool is_mask,
+                         dia_item *item, dia_error *error);
 
 /* Fills a zeroed item for each column, unchecked. The caller frees them, also after a failure. */
 dia_status dia_read_example(const dia_dataset *self, int64_t example, dia_item *items, dia_error *error);
@@ -114,16 +147,61 @@ dia_status dia_check_prepared(const dia_dataset *self, dia_error *error);
 
 /* shapes.c */
 
-/* Finds the framing, and the shapes of batches, from the first example. Those of crops are provisional. */
-dia_status dia_find_shapes(dia_dataset *self, dia_image_session *planner, const dia_item *items, dia_error *error);
+/* Plans for the first example, which gives the window and the shape of each output. Those of crops are provisional. */
+dia_status dia_find_window(dia_dataset *self, dia_image_session *planner, const dia_item *items, dia_error *error);
+
+/* Finds the framing and the shapes of the targets' batches, once it is known which of them are masks. */
+dia_status dia_shape_targets(dia_dataset *self, const dia_image_session *planner, dia_error *error);
 
 /* Chooses the size of crops, once `smallest` is known. */
 dia_status dia_choose_crop(dia_dataset *self, dia_image_session *planner, dia_error *error);
 
+/* mask_survey.c */
+
+/* Whether preparing reads a target's examples beforehand, to find what their values stand for. */
+bool dia_may_be_mask(const dia_dataset *self, const dia_column *column);
+
+/* Collective: finds that reading, and makes the column and the loss follow if the examples are masks. */
+dia_status dia_survey_masks(dia_dataset *self, dia_column *column, int64_t round, dia_progress_callback *callback,
+                            void *user, dia_error *error);
+
+/* A mask, or labels for each pixel of any rank, as [height, width, channels]. */
+dia_tensor dia_mask_view(const dia_column *column, const dia_tensor *tensor);
+
 /* checks.c */
 
-/* Checks an example against the shapes and the classes, and sets each mask's `white`. */
+/* Checks an example against the shapes and the classes, and replaces its masks and labels by the model's labels. */
 dia_status dia_check_example(const dia_dataset *self, int64_t example, dia_item *items, dia_error *error);
+
+/* class_names.c */
+
+/* Numbers the options' names as the model does, and lists the names of all the first target's classes. */
+dia_status dia_match_class_names(dia_dataset *self, dia_error *error);
+
+/* split.c */
+
+/* Adds a checked item's pixels, or its one label, to a count for each class and one for what is ignored. */
+void dia_count_classes(const dia_dataset *self, const dia_column *column, const dia_item *item, double *counts);
+
+/* What matters of those counts for holding the example out. */
+uint64_t dia_stratum_of(const dia_dataset *self, const double *counts);
+
+/* Finds each target's shares, and refuses those of one class. */
+dia_status dia_find_shares(dia_dataset *self, dia_error *error);
+
+/* Fills in `order` from `strata`. */
+dia_status dia_stratify(dia_dataset *self, dia_error *error);
+
+/* record.c */
+
+/* Whether an output ends in a Sigmoid or the like, and so gives probabilities itself; and whether that is a Softmax. */
+bool dia_is_squashed(const dia_dataset *self, const dia_column *column, bool *is_softmax);
+
+/* Fills in `shapes`, once the window is final. The planner's plan is then another. */
+dia_status dia_find_trained_shapes(dia_dataset *self, dia_image_session *planner, dia_error *error);
+
+/* Sets the picture options under which the trained model sees and shows pictures as it did here. */
+dia_status dia_settle_image_options(dia_dataset *self, const dia_image_session *planner, dia_error *error);
 
 /* pictures.c */
 
@@ -141,11 +219,22 @@ void dia_input_size(const dia_dataset *self, const dia_item *items, int64_t size
 /* Whether a target lacks the border that the model loses, as the output for its whole input would. */
 bool dia_is_precut(const dia_dataset *self, const dia_item *items, const dia_column *column);
 
+/* Drops the last rows and columns that downscaling has no whole pixel for, so that both sides stay in register. */
+dia_tensor dia_trimmed(const dia_dataset *self, const dia_tensor *picture);
+
+/* Replaces the lead's trimmed picture by a degraded region of it, of 16 bits in the arena. False when memory runs out.
+ */
+bool dia_degrade(const dia_dataset *self, dia_arena *arena, dia_tensor *picture, const dia_region *window,
+                 int64_t channels, dia_random_key noise);
+
 /* Fills sample `slot` of a column of pictures or masks. */
 dia_status dia_fill_picture(const dia_dataset *self, const dia_column *column, const dia_item *items,
                             const dia_draw *draw, int64_t slot, dia_error *error);
 
 /* batch.c */
+
+/* The example at a place in the list that has those for training first, and then those held out. */
+int64_t dia_listed_example(const dia_dataset *self, int64_t place);
 
 /* As dia_dataset_batch(), into `self->batch`. */
 dia_status dia_load_batch(dia_dataset *self, dia_split split, int64_t epoch, int64_t first, int64_t count,

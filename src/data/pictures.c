@@ -56,8 +56,7 @@ static dia_region target_region(const dia_column *column, dia_region window, con
     return window;
 }
 
-/* Drops the last rows and columns that downscaling has no whole pixel for, so that both sides stay in register. */
-static dia_tensor trimmed(const dia_dataset *self, const dia_tensor *picture) {
+dia_tensor dia_trimmed(const dia_dataset *self, const dia_tensor *picture) {
     dia_tensor part = *picture;
     for (int axis = 0; axis < 2; axis++)
         part.shape[axis] = dia_max(part.shape[axis] - part.shape[axis] % self->shrink[axis], 1);
@@ -69,18 +68,14 @@ static int64_t nearest(const dia_region *region, int axis, int64_t position, int
     return (2 * dia_clamp(region->start[axis] + position, 0, whole - 1) + 1) * size / (2 * whole);
 }
 
-static void fill_mask(const dia_dataset *self, const dia_column *column, const dia_tensor *values,
-                      const dia_tensor *mask, int64_t white, const dia_region *region) {
+static void fill_mask(const dia_dataset *self, const dia_tensor *values, const dia_tensor *mask,
+                      const dia_region *region) {
     for (int64_t y = 0; y < values->shape[DIA_Y]; y++) {
         int64_t row = nearest(region, DIA_Y, y, mask->shape[DIA_Y]) * mask->strides[DIA_Y];
         float *labels = (float *)values->data + y * values->strides[DIA_Y];
         for (int64_t x = 0; x < values->shape[DIA_X]; x++) {
             int64_t at = row + nearest(region, DIA_X, x, mask->shape[DIA_X]) * mask->strides[DIA_X];
-            float label =
-                (float)(mask->dtype == DIA_U8 ? ((const uint8_t *)mask->data)[at] : ((const uint16_t *)mask->data)[at]);
-            if (white > 1 && !dia_is_ignored(self, label))
-                label = column->classes > 1 ? (float)(2 * label > (float)white) : label / (float)white;
-            labels[x * values->strides[DIA_X]] = label;
+            labels[x * values->strides[DIA_X]] = dia_label_at(self, mask, at);
         }
     }
 }
@@ -109,16 +104,20 @@ static bool resample(dia_arena *arena, dia_tensor *picture, const dia_region *re
     return true;
 }
 
+bool dia_degrade(const dia_dataset *self, dia_arena *arena, dia_tensor *picture, const dia_region *window,
+                 int64_t channels, dia_random_key noise) {
+    bool is_noisy = self->options.degradation == DIA_DEGRADE_NOISE, ok = true;
+    if (!is_noisy && self->shrink[DIA_Y] * self->shrink[DIA_X] == 1) {
+        dia_region half = dia_whole_region((int64_t[]){(window->whole[0] + 1) / 2, (window->whole[1] + 1) / 2});
+        ok = resample(arena, picture, &half, channels, 0, noise);
+    }
+    return ok && resample(arena, picture, window, channels, is_noisy ? self->options.noise : 0, noise);
+}
+
 static dia_status fill_degraded(const dia_dataset *self, const dia_tensor *values, dia_tensor picture,
                                 const dia_region *window, const dia_draw *draw, dia_error *error) {
     dia_arena arena = dia_arena_make(&self->arena.allocator);
-    bool is_noisy = self->options.degradation == DIA_DEGRADE_NOISE, ok = true;
-    int64_t channels = values->shape[DIA_C];
-    if (!is_noisy && self->shrink[DIA_Y] * self->shrink[DIA_X] == 1) {
-        dia_region half = dia_whole_region((int64_t[]){(window->whole[0] + 1) / 2, (window->whole[1] + 1) / 2});
-        ok = resample(&arena, &picture, &half, channels, 0, draw->noise);
-    }
-    ok = ok && resample(&arena, &picture, window, channels, is_noisy ? self->options.noise : 0, draw->noise);
+    bool ok = dia_degrade(self, &arena, &picture, window, values->shape[DIA_C], draw->noise);
     dia_status status = ok ? dia_image_to_tensor(values, &picture, &self->image, error) : dia_fail_memory(error);
     dia_arena_clear(&arena);
     return status;
@@ -138,7 +137,8 @@ static dia_image_options target_rules(dia_image_options rules) {
 dia_status dia_fill_picture(const dia_dataset *self, const dia_column *column, const dia_item *items,
                             const dia_draw *draw, int64_t slot, dia_error *error) {
     const dia_item *item = dia_item_of(self, items, column);
-    dia_tensor values = dia_sample_values(&column->batch, column->layout, slot), picture = trimmed(self, item->tensor);
+    dia_tensor values = dia_sample_values(&column->batch, column->layout, slot),
+               picture = dia_trimmed(self, item->tensor);
     for (int axis = 0; axis < 2; axis++)
         if (draw->flip[axis])
             dia_narrow(&values, axis, values.shape[axis] - 1, values.shape[axis], -1);
@@ -152,7 +152,7 @@ dia_status dia_fill_picture(const dia_dataset *self, const dia_column *column, c
     }
     region = target_region(column, region, values.shape, dia_is_precut(self, items, column));
     if (column->source.kind == DIA_SOURCE_MASK) {
-        fill_mask(self, column, &values, &picture, item->white, &region);
+        fill_mask(self, &values, &picture, &region);
         return DIA_OK;
     }
     dia_image_options rules = target_rules(self->image);

@@ -1,7 +1,8 @@
-/* One pass over all examples, so that nothing about them can stop training once it has begun. Ranks share out
+/* A pass over all examples, so that nothing about them can stop training once it has begun. Ranks share out
  * each round of it and pool their findings, from which all conclude what one alone would. */
 
 #include "base/digest.h"
+#include "base/memory.h"
 #include "data/dataset.h"
 #include "train/ranks.h"
 
@@ -10,20 +11,25 @@
 /* What a place in the cache costs beside the elements: the tensor, and the allocator's own. */
 enum { ITEM_OVERHEAD = 400 };
 
-/* An example's findings, which doubles hold exactly. Each column's `white` comes last. */
-enum { DIGEST_HIGH, DIGEST_LOW, HEIGHT, WIDTH, BYTES, WHITES };
+/* An example's findings, which doubles hold exactly. Each target's counts of classes come last. */
+enum { DIGEST_HIGH, DIGEST_LOW, HEIGHT, WIDTH, BYTES, COUNTS };
 
 typedef struct survey {
-    int64_t most;             /* Examples in a round. */
-    int64_t first, own;       /* The round's first example, and where in the round this rank's share begins. */
-    dia_item **examples;      /* Those of the round that this rank has read. */
-    double *findings;         /* For all of the round. */
-    double bytes;             /* Of all examples so far. */
-    int64_t (*masks_like)[2]; /* For each column, 1 + an example with class numbers, and one with black and white. */
+    int64_t most;        /* Examples in a round. */
+    int64_t first, own;  /* The round's first example, and where in the round this rank's share begins. */
+    dia_item **examples; /* Those of the round that this rank has read. */
+    double *findings;    /* For all of the round. */
+    double bytes;        /* Of all examples so far. */
+    size_t stride;       /* Findings for each example. */
+    int64_t done_before; /* As progress, in reading the masks. */
 } survey;
 
-static double *findings_of(const dia_dataset *self, const survey *pass, int64_t index) {
-    return pass->findings + (size_t)index * (WHITES + self->column_count);
+static double *findings_of(const survey *pass, int64_t index) {
+    return pass->findings + (size_t)index * pass->stride;
+}
+
+static size_t count_of_counts(const dia_column *column) {
+    return column->classes ? (size_t)dia_class_count(column) + 1 : 0;
 }
 
 static uint64_t digest_of(const dia_dataset *self, const dia_item *items) {
@@ -41,45 +47,51 @@ static uint64_t digest_of(const dia_dataset *self, const dia_item *items) {
 static dia_status examine(dia_dataset *self, const void *context, int64_t index, dia_error *error) {
     const survey *pass = context;
     index += pass->own;
-    DIA_TRY(dia_fetch_example(self, pass->first + index, &pass->examples[index], error));
-    const dia_item *items = pass->examples[index];
+    dia_item *items = pass->examples[index] =
+        dia_alloc_zeroed(&self->arena.allocator, self->column_count * sizeof *items);
+    if (!items)
+        return dia_fail_memory(error);
+    DIA_TRY(dia_read_example(self, pass->first + index, items, error));
     uint64_t digest = digest_of(self, items);
+    DIA_TRY(dia_check_example(self, pass->first + index, items, error));
     int64_t size[2] = {0};
     if (self->lead)
         dia_input_size(self, items, size);
-    double *found = findings_of(self, pass, index);
+    double *found = findings_of(pass, index);
     found[DIGEST_HIGH] = (uint32_t)(digest >> 32);
     found[DIGEST_LOW] = (uint32_t)digest;
     found[HEIGHT] = (double)size[DIA_Y];
     found[WIDTH] = (double)size[DIA_X];
-    for (size_t i = 0; i < self->column_count; i++) {
+    double *counts = found + COUNTS;
+    for (size_t i = 0; i < self->column_count; counts += count_of_counts(&self->columns[i++])) {
         found[BYTES] += ITEM_OVERHEAD + (double)(items[i].tensor ? dia_tensor_bytes(items[i].tensor) : 0);
-        found[WHITES + i] = (double)items[i].white;
+        if (self->columns[i].classes)
+            dia_count_classes(self, &self->columns[i], dia_item_of(self, items, &self->columns[i]), counts);
     }
     return DIA_OK;
 }
 
-/* Beside masks of 0 and 1, a 255 is more likely meant to be ignored than to be class 1. */
-static dia_status check_masks_agree(const dia_column *column, int64_t like[2], int64_t white, int64_t example,
-                                    dia_error *error) {
-    if (white && !like[white > 1])
-        like[white > 1] = example + 1;
-    if (!like[0] || !like[1])
-        return DIA_OK;
-    return dia_fail(error, DIA_ERROR_ARGUMENT,
-                    "%s: its labels are out of range: it runs from black to white, and %s holds class numbers",
-                    dia_name_example(column, like[1] - 1).text, dia_name_example(column, like[0] - 1).text);
+static void add_counts(dia_dataset *self, const double *counts, int64_t example) {
+    bool is_apart = self->options.hold_out_last && self->options.validation_count < self->count &&
+                    example >= self->count - self->options.validation_count;
+    for (const dia_column *column = self->columns; column < self->columns + self->column_count; column++) {
+        if (column == self->judged && self->strata)
+            self->strata[example] = dia_stratum_of(self, counts);
+        for (size_t i = 0; !is_apart && i < count_of_counts(column); i++)
+            column->class_counts[i] += counts[i];
+        counts += count_of_counts(column);
+    }
 }
 
 static dia_status take_in(dia_dataset *self, survey *pass, int64_t index, dia_error *error) {
-    const double *found = findings_of(self, pass, index);
+    const double *found = findings_of(pass, index);
     self->info.digest =
         dia_digest_word(self->info.digest, (uint64_t)found[DIGEST_HIGH] << 32 | (uint64_t)found[DIGEST_LOW]);
-    for (int axis = 0; self->lead && axis < 2; axis++)
+    for (int axis = 0; self->lead && axis < 2; axis++) {
         self->smallest[axis] = dia_min(self->smallest[axis], (int64_t)found[HEIGHT + axis]);
-    for (size_t i = 0; i < self->column_count; i++)
-        DIA_TRY(check_masks_agree(&self->columns[i], pass->masks_like[i], (int64_t)found[WHITES + i],
-                                  pass->first + index, error));
+        self->largest[axis] = dia_max(self->largest[axis], (int64_t)found[HEIGHT + axis]);
+    }
+    add_counts(self, found + COUNTS, pass->first + index);
     pass->bytes += found[BYTES];
     if (pass->bytes > (double)self->options.cache_bytes)
         return DIA_OK;
@@ -94,33 +106,84 @@ static dia_status take_in(dia_dataset *self, survey *pass, int64_t index, dia_er
 static dia_status survey_round(dia_dataset *self, survey *pass, int64_t count, dia_progress_callback *callback,
                                void *user, dia_error *error) {
     dia_ranks *ranks = self->options.ranks;
-    size_t values = (size_t)(findings_of(self, pass, count) - pass->findings);
+    size_t values = (size_t)(findings_of(pass, count) - pass->findings);
     memset(pass->findings, 0, values * sizeof *pass->findings);
     int64_t share = dia_ranks_share(ranks, count, &pass->own);
     DIA_TRY(dia_ranks_agree(ranks, dia_for_each_example(self, share, examine, pass, error), error));
     dia_status status = dia_ranks_reduce(ranks, pass->findings, values, DIA_COMBINE_SUM, error);
     for (int64_t i = 0; status == DIA_OK && i < count; i++)
         status = take_in(self, pass, i, error);
-    if (status == DIA_OK && callback && !callback(user, (size_t)(pass->first + count), (size_t)self->count))
+    if (status == DIA_OK && callback &&
+        !callback(user, (size_t)(pass->done_before + pass->first + count), (size_t)(pass->done_before + self->count)))
         status = dia_fail(error, DIA_ERROR_CANCELLED, "cancelled");
     return dia_ranks_agree(ranks, status, error);
 }
 
-/* Finds the shapes from example 0, and gives its digest. */
-static dia_status start_survey(dia_dataset *self, dia_image_session *planner, survey *pass, uint64_t *digest,
-                               dia_error *error) {
-    pass->examples = DIA_NEW(&self->arena, dia_item *, pass->most);
-    pass->findings = DIA_NEW(&self->arena, double, (size_t)pass->most *(WHITES + self->column_count));
-    pass->masks_like = dia_arena_alloc(&self->arena, self->column_count, sizeof *pass->masks_like);
+/* Finds the window from example 0, and gives its digest. */
+static dia_status read_first(dia_dataset *self, dia_image_session *planner, uint64_t *digest, dia_error *error) {
     dia_item *items = DIA_NEW(&self->arena, dia_item, self->column_count);
-    if (!pass->examples || !pass->findings || !pass->masks_like || !items)
+    if (!items)
         return dia_fail_memory(error);
     dia_status status = dia_read_example(self, 0, items, error);
     if (status == DIA_OK)
-        status = dia_find_shapes(self, planner, items, error);
+        status = dia_find_window(self, planner, items, error);
     *digest = digest_of(self, items);
     dia_free_items(items, self->column_count);
     return status;
+}
+
+/* A class is the same in a mirror, as far as the caller says so. No other tensor can follow a flip. */
+static dia_status check_effects(const dia_dataset *self, dia_error *error) {
+    bool can_flip = self->lead != NULL, has_masks = false;
+    for (const dia_column *column = self->columns; column < self->columns + self->column_count; column++) {
+        can_flip &=
+            !column->is_target || dia_is_pictured(column) || dia_tensor_count(&column->output) == column->classes;
+        has_masks |= column->reading.table.count > 0;
+    }
+    if (!can_flip && (self->options.flip[DIA_Y] || self->options.flip[DIA_X]))
+        return dia_fail(error, DIA_ERROR_ARGUMENT,
+                        "--flip needs inputs that are pictures, and targets that are pictures, masks or classes");
+    if (self->mask_values.count && !has_masks)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "--mask-values needs targets that are masks, and none is");
+    return DIA_OK;
+}
+
+static dia_status start_survey(dia_dataset *self, dia_image_session *planner, survey *pass, dia_error *error) {
+    DIA_TRY(dia_shape_targets(self, planner, error));
+    DIA_TRY(check_effects(self, error));
+    DIA_TRY(dia_match_class_names(self, error));
+    pass->stride = COUNTS;
+    for (dia_column *column = self->columns; column < self->columns + self->column_count; column++) {
+        pass->stride += count_of_counts(column);
+        if (!(column->class_counts = DIA_NEW(&self->arena, double, count_of_counts(column))))
+            return dia_fail_memory(error);
+    }
+    const dia_dataset_options *options = &self->options;
+    bool has_strata = options->stratify && options->validation_count && !options->hold_out_last && self->judged &&
+                      self->judged->classes;
+    self->strata = has_strata ? DIA_NEW(&self->arena, uint64_t, self->count) : NULL;
+    pass->examples = DIA_NEW(&self->arena, dia_item *, pass->most);
+    pass->findings = DIA_NEW(&self->arena, double, (size_t)pass->most * pass->stride);
+    return pass->examples && pass->findings && (self->strata || !has_strata) ? DIA_OK : dia_fail_memory(error);
+}
+
+static dia_status conclude(dia_dataset *self, dia_image_session *planner, dia_error *error) {
+    if (self->framing == DIA_CROPPED)
+        DIA_TRY(dia_choose_crop(self, planner, error));
+    dia_dataset_info *info = &self->info;
+    info->samples[DIA_SPLIT_TRAINING] = (self->count - self->options.validation_count) * self->options.repeats;
+    info->samples[DIA_SPLIT_VALIDATION] = self->options.validation_count * self->grid[DIA_Y] * self->grid[DIA_X];
+    info->is_cropped = self->framing == DIA_CROPPED;
+    info->loss = &self->loss;
+    const dia_column *target = self->judged;
+    info->classes = target ? target->classes : 0;
+    info->metric = !info->classes                                      ? DIA_METRIC_PSNR
+                   : dia_tensor_count(&target->output) > info->classes ? DIA_METRIC_IOU
+                                                                       : DIA_METRIC_ACCURACY;
+    DIA_TRY(dia_find_shares(self, error));
+    DIA_TRY(dia_stratify(self, error));
+    DIA_TRY(dia_find_trained_shapes(self, planner, error));
+    return dia_settle_image_options(self, planner, error);
 }
 
 static uint64_t digest_options(const dia_dataset *self) {
@@ -135,8 +198,16 @@ static uint64_t digest_options(const dia_dataset *self) {
                                o->flip[0],
                                o->flip[1],
                                o->shuffle,
-                               o->hold_out_last};
-    return dia_digest_bytes(dia_digest_bytes(0, choices, sizeof choices), &o->noise, sizeof o->noise);
+                               o->hold_out_last,
+                               o->has_fresh_classes,
+                               o->finds_masks,
+                               o->stratify};
+    uint64_t digest = dia_digest_bytes(dia_digest_bytes(0, choices, sizeof choices), &o->noise, sizeof o->noise);
+    for (int i = 0; i < self->mask_values.count; i++)
+        digest = dia_digest_bytes(digest, &self->mask_values.entries[i], sizeof(dia_mask_entry));
+    for (size_t i = 0; i < o->class_name_count; i++)
+        digest = dia_digest_bytes(digest, o->class_names[i], strlen(o->class_names[i]) + 1);
+    return digest;
 }
 
 static dia_status survey_all(dia_dataset *self, dia_image_session *planner, dia_progress_callback *callback, void *user,
@@ -146,10 +217,16 @@ static dia_status survey_all(dia_dataset *self, dia_image_session *planner, dia_
     DIA_TRY(dia_ranks_reduce(ranks, &threads, 1, DIA_COMBINE_MINIMUM, error));
     survey pass = {2 * (int64_t)threads * dia_ranks_count(ranks)};
     uint64_t digest = 0;
-    DIA_TRY(dia_ranks_agree(ranks, start_survey(self, planner, &pass, &digest, error), error));
+    DIA_TRY(dia_ranks_agree(ranks, read_first(self, planner, &digest, error), error));
     DIA_TRY(dia_check_same(ranks, "its number of examples is", (uint64_t)self->count, error));
     DIA_TRY(dia_check_same(ranks, "the options of its data set are", digest_options(self), error));
     DIA_TRY(dia_check_same(ranks, "its first example is", digest, error));
+    for (dia_column *column = self->columns; column < self->columns + self->column_count; column++)
+        if (dia_may_be_mask(self, column)) {
+            DIA_TRY(dia_survey_masks(self, column, pass.most, callback, user, error));
+            pass.done_before = self->count;
+        }
+    DIA_TRY(dia_ranks_agree(ranks, start_survey(self, planner, &pass, error), error));
     for (; pass.first < self->count; pass.first += pass.most) {
         int64_t count = dia_min(pass.most, self->count - pass.first);
         dia_status status = survey_round(self, &pass, count, callback, user, error);
@@ -159,7 +236,7 @@ static dia_status survey_all(dia_dataset *self, dia_image_session *planner, dia_
         }
         DIA_TRY(status);
     }
-    return dia_ranks_agree(ranks, self->framing == DIA_CROPPED ? dia_choose_crop(self, planner, error) : DIA_OK, error);
+    return dia_ranks_agree(ranks, conclude(self, planner, error), error);
 }
 
 static dia_status check_columns(const dia_dataset *self, dia_error *error) {
@@ -178,28 +255,6 @@ static dia_status check_columns(const dia_dataset *self, dia_error *error) {
     return DIA_OK;
 }
 
-static bool declares_size(const dia_column *input) {
-    const dia_tensor_info *info = input->info;
-    return info->rank != DIA_FREE && info->shape[dia_model_axis(info->rank, input->layout, DIA_X)] != DIA_FREE;
-}
-
-static void describe(dia_dataset *self) {
-    dia_dataset_info *info = &self->info;
-    info->samples[DIA_SPLIT_TRAINING] = (self->count - self->options.validation_count) * self->options.repeats;
-    info->samples[DIA_SPLIT_VALIDATION] = self->options.validation_count * self->grid[DIA_Y] * self->grid[DIA_X];
-    info->is_cropped = self->framing == DIA_CROPPED;
-    /* A model that learned from crops must go on seeing pictures at their own scale. */
-    if (info->is_cropped && self->image.fit == DIA_FIT_AUTO && declares_size(self->lead))
-        self->image.fit = DIA_FIT_TILE;
-    const dia_column *target = self->judged;
-    info->classes = target ? target->classes : 0;
-    info->metric = !info->classes                                      ? DIA_METRIC_PSNR
-                   : dia_tensor_count(&target->output) > info->classes ? DIA_METRIC_IOU
-                                                                       : DIA_METRIC_ACCURACY;
-    if (target && dia_is_pictured(target))
-        self->image.palette = target->source.kind == DIA_SOURCE_MASK && info->classes == 3;
-}
-
 static dia_status open_planner(dia_dataset *self, dia_image_session **planner, dia_error *error) {
     DIA_TRY(check_columns(self, error));
     *planner = dia_image_session_new(self->model, &self->image, error);
@@ -216,8 +271,6 @@ dia_status dia_dataset_prepare(dia_dataset *dataset, dia_progress_callback *call
         status = survey_all(dataset, planner, callback, user, error);
     }
     dia_image_session_free(planner);
-    if (status == DIA_OK)
-        describe(dataset);
     dataset->is_prepared = status == DIA_OK;
     return status;
 }

@@ -99,19 +99,23 @@ static dia_status check_batch_axis(const dia_column *column, const dia_tensor *t
                     column->info->name, dia_shape_of(tensor).text);
 }
 
-static dia_status shape_picture_target(const dia_dataset *self, dia_column *column, const dia_image_session *planner,
+static dia_status place_picture_target(const dia_dataset *self, dia_column *column, const dia_image_session *planner,
                                        dia_error *error) {
     const dia_image_request *request = request_of(planner, column);
     if (!request->is_spatial)
         return dia_fail_not_spatial(planner, request, "so its targets cannot be pictures", error);
     column->layout = request->layout;
-    dia_tensor target = column->output, values = dia_values_of(planner, request);
-    DIA_TRY(check_batch_axis(column, &target, error));
+    dia_tensor values = dia_values_of(planner, request);
     for (int axis = 0; axis < 2; axis++)
         column->scaling[axis] = planner->geometry.period ? request->scaling[axis]
                                                          : (dia_scaling){values.shape[axis], self->info.window[axis]};
-    column->class_axis = dia_model_axis(target.rank, column->layout, DIA_C);
-    int64_t channels = values.shape[DIA_C];
+    column->class_axis = dia_model_axis(column->output.rank, column->layout, DIA_C);
+    return check_batch_axis(column, &column->output, error);
+}
+
+static dia_status shape_picture_target(const dia_dataset *self, dia_column *column, dia_error *error) {
+    dia_tensor target = column->output;
+    int64_t channels = target.shape[column->class_axis];
     bool is_mask = column->source.kind == DIA_SOURCE_MASK;
     if (is_mask ? channels > 1 && dia_is_regression(self->loss.kind) : !dia_is_channel_count(channels))
         return dia_fail(error, DIA_ERROR_SHAPE,
@@ -124,24 +128,21 @@ static dia_status shape_picture_target(const dia_dataset *self, dia_column *colu
     return DIA_OK;
 }
 
-static dia_status shape_target(const dia_dataset *self, dia_column *column, const dia_image_session *planner,
+static dia_status place_target(const dia_dataset *self, dia_column *column, const dia_image_session *planner,
                                dia_error *error) {
     column->output = *dia_session_output(planner->session, column->port);
     if (column->output.rank == 0 || dia_tensor_count(&column->output) == 0)
         return dia_fail(error, DIA_ERROR_SHAPE, "output \"%s\" has shape %s, which holds no batch", column->info->name,
                         dia_shape_of(&column->output).text);
     column->output.shape[0] = 1;
-    DIA_TRY(dia_is_pictured(column) ? shape_picture_target(self, column, planner, error)
-                                    : shape_tensor_target(self, column, error));
-    column->classes = dia_is_regression(self->loss.kind) ? 0 : column->output.shape[column->class_axis];
-    return DIA_OK;
+    return dia_is_pictured(column) ? place_picture_target(self, column, planner, error) : DIA_OK;
 }
 
 /* Takes the shapes from the planner's latest plan. */
 static dia_status shape_columns(dia_dataset *self, const dia_image_session *planner, dia_error *error) {
     for (dia_column *column = self->columns; column < self->columns + self->column_count; column++) {
         if (column->is_target) {
-            DIA_TRY(shape_target(self, column, planner, error));
+            DIA_TRY(place_target(self, column, planner, error));
         } else if (dia_is_pictured(column)) {
             const dia_image_input *input = &planner->inputs[column->port];
             column->layout = input->layout;
@@ -171,25 +172,24 @@ static dia_status plan_window(dia_dataset *self, dia_image_session *planner, con
     return shape_columns(self, planner, error);
 }
 
-static dia_framing choose_framing(const dia_dataset *self, const dia_image_session *planner, bool enlarges) {
-    bool is_free = dia_is_free(planner, DIA_Y) && dia_is_free(planner, DIA_X);
+static dia_framing choose_framing(const dia_dataset *self, const dia_image_session *planner, bool needs_detail) {
     dia_image_fit fit = self->image.fit;
-    if (fit == DIA_FIT_PAD && !is_free)
+    if (fit == DIA_FIT_PAD && (!self->is_free || !self->is_spatial))
         return DIA_PADDED;
-    if (fit == DIA_FIT_RESIZE || !self->can_flip || !planner->geometry.period)
+    if (fit == DIA_FIT_RESIZE || dia_has_size(planner) || !self->can_crop || !planner->geometry.period)
         return DIA_STRETCHED;
     bool is_asked = fit == DIA_FIT_TILE || self->options.crop[DIA_Y] != DIA_FREE || self->options.degradation;
-    return is_free || enlarges || is_asked ? DIA_CROPPED : DIA_STRETCHED;
+    return self->is_free || needs_detail || is_asked ? DIA_CROPPED : DIA_STRETCHED;
 }
 
-/* Returns whether any output has a height and a width. */
-static bool find_framing(dia_dataset *self, const dia_image_session *planner) {
-    self->can_flip = true;
+static void find_framing(dia_dataset *self, const dia_image_session *planner) {
+    self->is_free = dia_is_free(planner, DIA_Y) && dia_is_free(planner, DIA_X);
+    self->can_crop = true;
     for (size_t i = 0; i < self->column_count; i++)
-        self->can_flip &= dia_is_pictured(&self->columns[i]) || !self->columns[i].is_target;
-    bool enlarges = false, is_spatial = false;
+        self->can_crop &= dia_is_pictured(&self->columns[i]) || !self->columns[i].is_target;
+    bool enlarges = false;
     EACH_REQUEST (request, planner) {
-        is_spatial |= request->is_spatial;
+        self->is_spatial |= request->is_spatial;
         for (int axis = 0; request->is_spatial && planner->geometry.period && axis < 2; axis++) {
             dia_scaling scaling = request->scaling[axis];
             enlarges |= scaling.up > scaling.down;
@@ -199,12 +199,11 @@ static bool find_framing(dia_dataset *self, const dia_image_session *planner) {
                 self->shrink[axis] = dia_max(self->shrink[axis], scaling.up);
         }
     }
-    self->can_flip &= is_spatial;
+    self->can_crop &= self->is_spatial;
     self->framing = choose_framing(self, planner, enlarges);
-    return is_spatial;
 }
 
-dia_status dia_find_shapes(dia_dataset *self, dia_image_session *planner, const dia_item *items, dia_error *error) {
+dia_status dia_find_window(dia_dataset *self, dia_image_session *planner, const dia_item *items, dia_error *error) {
     for (dia_column *column = self->columns; column < self->columns + self->column_count; column++)
         DIA_TRY(bind_column(column, planner, dia_item_of(self, items, column)->tensor, error));
     self->grain = self->shrink[DIA_Y] = self->shrink[DIA_X] = self->grid[DIA_Y] = self->grid[DIA_X] = 1;
@@ -216,13 +215,35 @@ dia_status dia_find_shapes(dia_dataset *self, dia_image_session *planner, const 
         DIA_TRY(dia_image_session_request(planner, dia_model_output(self->model, 0)->name, DIA_FORM_VALUES, error));
     DIA_TRY(dia_describe_pictures(planner, error));
     DIA_TRY(dia_find_geometry(planner, error));
-    bool is_spatial = find_framing(self, planner);
+    find_framing(self, planner);
     int64_t wanted[2];
     dia_input_size(self, items, wanted);
     for (int axis = 0; axis < 2; axis++)
-        if (self->framing == DIA_CROPPED || (!is_spatial && planner->geometry.period))
+        if (self->framing == DIA_CROPPED || (!self->is_spatial && planner->geometry.period))
             wanted[axis] = dia_min(wanted[axis], USUAL_CROP);
     return plan_window(self, planner, wanted, error);
+}
+
+/* A picture made from a picture would lose its resolution if it were resized. A map of depth or a matte would not. */
+static bool gives_picture(const dia_dataset *self, const dia_image_session *planner) {
+    const dia_column *target = self->judged;
+    if (!target || target->source.kind != DIA_SOURCE_PICTURE)
+        return false;
+    int64_t channels = target->output.shape[target->class_axis];
+    return channels > 1 || channels == planner->lead->channels;
+}
+
+dia_status dia_shape_targets(dia_dataset *self, const dia_image_session *planner, dia_error *error) {
+    for (dia_column *column = self->columns; column < self->columns + self->column_count; column++) {
+        if (!column->is_target)
+            continue;
+        DIA_TRY(dia_is_pictured(column) ? shape_picture_target(self, column, error)
+                                        : shape_tensor_target(self, column, error));
+        column->classes = dia_is_regression(self->loss.kind) ? 0 : column->output.shape[column->class_axis];
+    }
+    if (self->framing == DIA_STRETCHED && gives_picture(self, planner))
+        self->framing = choose_framing(self, planner, true);
+    return DIA_OK;
 }
 
 dia_status dia_choose_crop(dia_dataset *self, dia_image_session *planner, dia_error *error) {
@@ -235,6 +256,7 @@ dia_status dia_choose_crop(dia_dataset *self, dia_image_session *planner, dia_er
         wanted[axis] = below > 0 ? below : most;
     }
     DIA_TRY(plan_window(self, planner, wanted, error));
+    DIA_TRY(dia_shape_targets(self, planner, error));
     for (int axis = 0; axis < 2; axis++) {
         int64_t covered = dia_max(self->info.window[axis] - 2 * self->border[axis], 1);
         self->grid[axis] = dia_min(dia_ceil_div(self->smallest[axis], covered), FINEST_GRID);

@@ -14,10 +14,15 @@ bool dia_onnx_holds(const dia_onnx_file *file, const void *elements) {
     return false;
 }
 
-static void declare_size(const Onnx__ValueInfoProto *info, int axis, int64_t size) {
+static void declare_size(const Onnx__ValueInfoProto *info, int axis, int64_t size, const char *name) {
     bool is_tensor = info->type && info->type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
     const Onnx__TensorShapeProto *shape = is_tensor ? info->type->tensor_type->shape : NULL;
-    if (shape && (size_t)axis < shape->n_dim) {
+    if (!shape || (size_t)axis >= shape->n_dim)
+        return;
+    if (size == DIA_FREE) {
+        shape->dim[axis]->value_case = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM;
+        shape->dim[axis]->dim_param = (char *)name;
+    } else {
         shape->dim[axis]->value_case = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE;
         shape->dim[axis]->dim_value = size;
     }
@@ -34,14 +39,27 @@ void dia_onnx_resize_variable(dia_onnx_file *file, int variable) {
             home->attribute->n_floats = (size_t)value->tensor.shape[axis];
         for (size_t i = 0; i < graph->n_input; i++)
             if (!strcmp(dia_proto_text(graph->input[i]->name), value->name))
-                declare_size(graph->input[i], axis, value->tensor.shape[axis]);
+                declare_size(graph->input[i], axis, value->tensor.shape[axis], "");
+    }
+}
+
+void dia_onnx_resize_port(dia_onnx_file *file, dia_tensor_info *port, int axis, int64_t size, const char *name) {
+    port->shape[axis] = size;
+    port->axis_names[axis] = name;
+    const Onnx__GraphProto *graph = file->model->graph;
+    for (size_t i = 0; i < graph->n_input + graph->n_output; i++) {
+        const Onnx__ValueInfoProto *info = i < graph->n_input ? graph->input[i] : graph->output[i - graph->n_input];
+        if (!strcmp(dia_proto_text(info->name), port->name))
+            declare_size(info, axis, size, name);
     }
 }
 
 void dia_onnx_resize_output(dia_onnx_file *file, int output, int axis, int64_t size) {
-    file->outputs[output].shape[axis] = size;
-    file->outputs[output].axis_names[axis] = "";
-    declare_size(file->model->graph->output[output], axis, size);
+    dia_onnx_resize_port(file, &file->outputs[output], axis, size, "");
+}
+
+void dia_onnx_forget_shapes(dia_onnx_file *file) {
+    file->model->graph->n_value_info = 0;
 }
 
 void dia_onnx_forget_shape(dia_onnx_file *file, const char *name) {

@@ -14,6 +14,12 @@ void dia_onnx_resize_variable(dia_onnx_file *file, int variable);
 /* Declares one size of an output anew, in the file and in its description. */
 void dia_onnx_resize_output(dia_onnx_file *file, int output, int axis, int64_t size);
 
+/* Declares one size of an input or an output anew, as above. DIA_FREE goes with a `name` that outlives the file. */
+void dia_onnx_resize_port(dia_onnx_file *file, dia_tensor_info *port, int axis, int64_t size, const char *name);
+
+/* Drops what the file says of the shapes of all inner values. */
+void dia_onnx_forget_shapes(dia_onnx_file *file);
+
 /* Drops what the file says of the shape of an inner value. */
 void dia_onnx_forget_shape(dia_onnx_file *file, const char *name);
 

@@ -46,7 +46,7 @@ static dia_status set_up(rig *self, int threads, size_t cache_bytes, const dia_a
     dia_dataset_options_init(&options, sizeof options);
     options.loss = &self->loss;
     options.crop[0] = options.crop[1] = CROP;
-    options.flip[0] = true;
+    options.flip[0] = options.flip[1] = true;
     options.validation_count = HELD_OUT;
     options.cache_bytes = cache_bytes;
     self->dataset = self->model ? dia_dataset_new(self->model, EXAMPLES, &options, error) : NULL;

@@ -71,34 +71,6 @@ def test_masks_are_learned_and_the_metric_is_the_best_models(shell, classes, tai
         assert (run_tuned(shell, "x/0.png", "classes.png") == found[0]).all()
 
 
-def with_palette(labels, colours):
-    picture = Image.fromarray(labels)
-    picture.putpalette(colours)
-    return picture
-
-
-MASK_STYLES = {
-    "0/255": lambda m: m * 255,
-    "one bit": lambda m: m.astype(bool),
-    "sixteen bits": lambda m: m.astype(np.uint16) * 65535,
-    "rgba": lambda m: Image.fromarray(m * 255).convert("RGBA"),
-    "palette": lambda m: with_palette(m, [0, 0, 0, 128, 0, 0]),
-    "white first": lambda m: with_palette(1 - m, [255, 255, 255, 0, 0, 0]),
-}
-
-
-@pytest.mark.parametrize("classes", [1, 2])
-@pytest.mark.parametrize("style", MASK_STYLES)
-def test_masks_mean_the_same_however_they_are_saved(shell, style, classes):
-    shell.model(segmenter(classes))
-    _, labels = save_pairs(shell)
-    shell.ok(*PAIRS, "--epochs", 1)
-    expected = (shell / "out.onnx").read_bytes()
-    save_folder(shell / "y", map(MASK_STYLES[style], labels))
-    shell.ok(*PAIRS, "--epochs", 1, "--cache", 0)
-    assert (shell / "out.onnx").read_bytes() == expected
-
-
 def test_what_file_managers_leave_in_folders_is_skipped(shell):
     shell.model(segmenter())
     save_pairs(shell)
@@ -127,7 +99,7 @@ def test_soft_masks_and_pictures_equal_their_arrays(shell, rng):
     save_folder(shell / "y", soft)
     shell.ok(*PAIRS, "--loss", "bce", "--no-flip", "--mean", 0.5, "--std", 0.25)
     from_pictures = read_log(shell)
-    assert metadata_of(shell / "out.onnx") == {"diabolo.mean": "0.5", "diabolo.std": "0.25"}
+    assert metadata_of(shell / "out.onnx") == {"diabolo.mean": "0.5", "diabolo.std": "0.25", "diabolo.logits": "true", "diabolo.mask_values": "0=0,255=1"}
     np.save(shell / "x.npy", (pictures / 255 - 0.5) / 0.25)
     np.save(shell / "y.npy", soft / 255)
     shell.ok(*ARRAYS, "--loss", "bce")

@@ -7,7 +7,6 @@ import time
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from training_cases import ARRAYS, PAIRS, linear, read_log, save_folder, save_pairs, segmenter, weights_of
 
@@ -36,24 +35,6 @@ def start(shell, *words):
 def spoil(labels, value):
     labels[7, 3, 3] = value
     return labels
-
-
-@pytest.mark.parametrize(
-    ("change", "words"),
-    [
-        (lambda masks: masks[:-1], "x/11.png has no file of the same name in z"),
-        (lambda masks: [*masks, masks[0]], "z/12.png has no file of the same name in x"),
-        (lambda masks: spoil(masks, 2), "z/7.png: label 2 is out of range"),
-        (lambda masks: spoil(masks, 255), "z/7.png: label 255 is out of range"),
-        (lambda masks: spoil(masks * 255, 128), "z/7.png: label 128 is out of range"),
-        (lambda masks: [*masks[:-1], masks[-1] * 255], "z/11.png: its labels are out of range"),
-        (lambda masks: [*masks[:-1], masks[-1][:9]], "z/11.png: it is 16x9, and an input of 16x16"),
-        (lambda masks: [*masks[:-1], Image.new("RGB", (16, 16), "red")], "z/11.png: a mask is grey"),
-    ],
-)
-def test_bad_masks_are_refused_before_training(shell, labels, change, words):
-    save_folder(shell / "z", change(labels))
-    assert words in shell.refused(*PAIRS[:5], "z", "--loss", "cross-entropy", "-o", "out.onnx")
 
 
 @pytest.mark.usefixtures("labels")

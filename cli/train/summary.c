@@ -1,0 +1,77 @@
+/* What the data set assumed, for the person who can tell whether that is right. */
+
+#include "message.h"
+#include "train/examples.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static const char *framing_of(const examples *self) {
+    dia_image_options rules;
+    bool is_padded =
+        dia_dataset_read_image_options(self->dataset, &rules, sizeof rules, NULL) == DIA_OK && rules.fit == DIA_FIT_PAD;
+    return self->info->is_cropped ? "cropped" : is_padded ? "padded" : "resized";
+}
+
+static void print_sampling(const examples *self) {
+    static const char *const flips[] = {"not flipped", "flipped top to bottom at random",
+                                        "flipped left to right at random", "flipped both ways at random"};
+    const dia_dataset_options *options = &self->options;
+    const int64_t *window = self->info->window;
+    printf("%" PRId64 " examples", self->info->samples[DIA_SPLIT_TRAINING] / options->repeats);
+    if (options->validation_count)
+        printf(" (%" PRId64 " more are held out)", options->validation_count);
+    else
+        printf(" (none are held out)");
+    if (window[0])
+        printf(", %s to %" PRId64 "x%" PRId64 ", %s", framing_of(self), window[0], window[1],
+               flips[options->flip[0] + 2 * options->flip[1]]);
+    printf("\n");
+}
+
+static void print_shares(const dia_target_info *target, const char *unit) {
+    char *text;
+    size_t size;
+    FILE *line = checked(open_memstream(&text, &size));
+    double rest = 1;
+    int64_t absent = 0;
+    for (int64_t c = 0, shown = 0; c < target->classes; rest -= target->shares[c++]) {
+        absent += target->shares[c] == 0;
+        if (target->shares[c] == 0)
+            continue;
+        fprintf(line, "%s%" PRId64, shown++ ? ", " : "", c);
+        if (target->class_names)
+            fprintf(line, " \"%s\"", target->class_names[c]);
+        fprintf(line, target->shares[c] < 0.001 ? " %.2g%%" : " %.1f%%", 100 * target->shares[c]);
+    }
+    if (rest > 1e-9)
+        fprintf(line, ", ignored %.1f%%", 100 * rest);
+    if (absent)
+        fprintf(line, "; %" PRId64 " of the %" PRId64 " classes %s no examples", absent, target->classes,
+                absent == 1 ? "has" : "have");
+    fclose(line);
+    make_printable(text);
+    printf("Classes, with their shares of the %s: %s\n", unit, text);
+    free(text);
+}
+
+void print_examples(const examples *self) {
+    print_sampling(self);
+    const dia_target_info *target;
+    for (size_t i = 0; (target = dia_dataset_describe_target(self->dataset, i)); i++) {
+        bool is_picture = self->feeds[self->input_count + i].kind == DIA_SOURCE_PICTURE;
+        const char *kind = target->mask_values ? "masks"
+                           : target->classes   ? "labels"
+                           : is_picture        ? "pictures"
+                                               : "values";
+        char *name = format_text("%s", target->name);
+        make_printable(name);
+        printf("Output \"%s\" learns from %s", name, kind);
+        if (target->mask_values)
+            printf(", read as %s%s", target->mask_values, target->is_blended ? " with blends between" : "");
+        printf("\n");
+        free(name);
+        if (target->classes)
+            print_shares(target, target->mask_values ? "pixels" : "labels");
+    }
+}
