@@ -4,16 +4,50 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #define MOST_FILE_BYTES ((uint64_t)1 << 34)
 #define MOST_PIPED_BYTES ((uint64_t)1 << 31)
+#define LEAST_CHECKED_BYTES ((uint64_t)1 << 23)
 
 bool has_signature(bytes content, size_t offset, const char *signature) {
     size_t length = strlen(signature);
     return content.size >= offset + length && memcmp(content.data + offset, signature, length) == 0;
+}
+
+bytes bytes_from(bytes content, size_t offset) {
+    return offset < content.size ? (bytes){content.data + offset, content.size - offset} : (bytes){0};
+}
+
+void append_bytes(bytes *content, const void *data, size_t size) {
+    if (!size)
+        return;
+    content->data = checked(realloc(content->data, content->size + size + 1));
+    memcpy(content->data + content->size, data, size);
+    content->size += size;
+    content->data[content->size] = 0;
+}
+
+bytes copy_bytes(bytes content) {
+    bytes copy = {0};
+    append_bytes(&copy, content.data, content.size);
+    return copy;
+}
+
+uint32_t big_endian(const unsigned char *data, int size) {
+    uint32_t number = 0;
+    for (int i = 0; i < size; i++)
+        number = number << 8 | data[i];
+    return number;
+}
+
+bool check_memory(uint64_t size, dia_error *error) {
+    uint64_t left = size < LEAST_CHECKED_BYTES ? size : (uint64_t)dia_available_memory();
+    return size <= left || fail(error, "it needs %" PRIu64 " MiB of memory, and this process has %" PRIu64 " MiB left",
+                                (size >> 20) + 1, left >> 20);
 }
 
 static bool read_stream(FILE *stream, bytes *content, dia_error *error) {
@@ -21,6 +55,8 @@ static bool read_stream(FILE *stream, bytes *content, dia_error *error) {
     bool has_size = fstat(fileno(stream), &status) == 0 && S_ISREG(status.st_mode);
     uint64_t limit = has_size ? MOST_FILE_BYTES : MOST_PIPED_BYTES;
     for (uint64_t room = has_size ? (uint64_t)status.st_size + 1 : 1 << 16; room <= limit; room *= 2) {
+        if (!check_memory(room - content->size, error))
+            return false;
         unsigned char *grown = room <= SIZE_MAX ? realloc(content->data, room) : NULL;
         if (!grown)
             return fail(error, "out of memory");

@@ -11,6 +11,19 @@ typedef struct bytes {
 
 bool has_signature(bytes content, size_t offset, const char *signature);
 
+/* What lies from `offset` on, which may be nothing. It is borrowed. */
+bytes bytes_from(bytes content, size_t offset);
+
+/* These two are for small contents, which a zero follows so that they can be read as text. */
+void append_bytes(bytes *content, const void *data, size_t size);
+bytes copy_bytes(bytes content);
+
+/* A number of up to four bytes. */
+uint32_t big_endian(const unsigned char *data, int size);
+
+/* Whether the process may take this much more memory, for asking before it is killed instead. */
+bool check_memory(uint64_t size, dia_error *error);
+
 /* Reads a file or a pipe to its end. The message does not repeat the path. */
 bool read_file(const char *path, bytes *content, dia_error *error);
 

@@ -60,6 +60,14 @@ typedef bool dia_progress_callback(void *user, size_t done, size_t total);
 /** The version of the library in use, which may be later than DIA_VERSION. */
 DIA_API const char *dia_version(void);
 
+/** The bytes that this process may still take, or INT64_MAX if that is not known.
+ *
+ * It is the least that the machine, the process's cgroup, each cgroup above that and its resource limits have left.
+ * The environment variable `DIABOLO_MEMORY_MIB` states what the process may hold in all, in the place of what the
+ * machine and the cgroups say.
+ */
+DIA_API int64_t dia_available_memory(void);
+
 /** The instruction set that the CPU kernels use: "avx512", "avx2", "neon" or "portable".
  *
  * It is the widest that the processor has, capped by the environment variable `DIABOLO_ISA`.

@@ -15,7 +15,7 @@ typedef struct dia_pool dia_pool;
  */
 typedef void dia_pool_runner(void *user, int count, void (*work)(void *context, int index), void *context);
 
-/** The CPUs that this process may use, given its affinity and its cgroup quota. */
+/** The CPUs that this process may use, given its affinity and the quotas of its cgroup and those above it. */
 DIA_API int dia_available_threads(void);
 
 /** Makes a pool of 1 to 1024 threads. The caller of each job counts as one of them. */

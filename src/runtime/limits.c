@@ -2,6 +2,7 @@
 
 #include "base/default_limits.h"
 #include "base/error.h"
+#include "base/integers.h"
 
 #include <inttypes.h>
 
@@ -10,7 +11,8 @@ void dia_set_default_limits(dia_model_options *options) {
     options->max_nesting = DIA_DEFAULT_NESTING;
     options->max_rank = DIA_MAX_RANK;
     options->max_nodes = DIA_DEFAULT_NODES;
-    options->max_plan_bytes = DIA_DEFAULT_PLAN_BYTES;
+    /* The rest is for weights, inputs and results. */
+    options->max_plan_bytes = dia_clamp(dia_available_memory() / 4 * 3, 1, DIA_DEFAULT_PLAN_BYTES);
     options->max_folding_work = DIA_DEFAULT_FOLDING_WORK;
 }
 
