@@ -44,23 +44,37 @@ static dia_status fail_outside(dia_error *error) {
                     "links that leave it");
 }
 
-/* Gives the real path of `location`, in PATH_MAX bytes. */
+/* Gives the real path of the folder that holds `path`, in PATH_MAX bytes. */
+static bool find_folder(const char *path, char *folder) {
+    const char *slash = strrchr(path, '/');
+    char spelled[PATH_MAX];
+    snprintf(spelled, sizeof spelled, "%.*s.", slash ? (int)(slash - path) + 1 : 0, path);
+    return realpath(spelled, folder) != NULL;
+}
+
+static bool lies_in(const char *path, const char *folder) {
+    size_t length = strcmp(folder, "/") ? strlen(folder) : 0;
+    return !strncmp(path, folder, length) && path[length] == '/';
+}
+
+/* Gives the real path of `location`, in PATH_MAX bytes. A model that is a link has two folders: that of the link, and
+ * that of the file. The data may be named in either and lie in either, as in a cache that links each file to a store.
+ */
 static dia_status resolve(const char *model_path, const char *location, char *resolved, dia_error *error) {
     if (*location == '/' || climbs(location))
         return fail_outside(error);
-    const char *slash = strrchr(model_path, '/');
-    int folder_length = slash ? (int)(slash - model_path) + 1 : 0;
-    char path[PATH_MAX], folder[PATH_MAX];
-    snprintf(path, sizeof path, "%.*s.", folder_length, model_path);
-    if (!realpath(path, folder))
+    char path[PATH_MAX], folders[2][PATH_MAX];
+    if (!find_folder(model_path, folders[0]) || !realpath(model_path, path) || !find_folder(path, folders[1]))
         return dia_fail_reading(error);
-    if (snprintf(path, sizeof path, "%s/%s", folder, location) >= (int)sizeof path)
-        return dia_fail(error, DIA_ERROR_IO, "its path is too long");
-    if (!realpath(path, resolved))
-        return errno == ENOENT ? dia_fail(error, DIA_ERROR_IO, "it is missing; put it in the model's folder")
-                               : dia_fail_reading(error);
-    size_t length = strcmp(folder, "/") ? strlen(folder) : 0;
-    return !strncmp(resolved, folder, length) && resolved[length] == '/' ? DIA_OK : fail_outside(error);
+    for (int i = 0; i < 2; i++) {
+        if (snprintf(path, sizeof path, "%s/%s", folders[i], location) >= (int)sizeof path)
+            return dia_fail(error, DIA_ERROR_IO, "its path is too long");
+        if (realpath(path, resolved))
+            return lies_in(resolved, folders[0]) || lies_in(resolved, folders[1]) ? DIA_OK : fail_outside(error);
+        if (errno != ENOENT)
+            return dia_fail_reading(error);
+    }
+    return dia_fail(error, DIA_ERROR_IO, "it is missing; put it in the model's folder");
 }
 
 static dia_status fail_short(dia_open_file file, uint64_t offset, size_t size, dia_error *error) {
