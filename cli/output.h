@@ -1,15 +1,14 @@
 #ifndef CLI_OUTPUT_H
 #define CLI_OUTPUT_H
 
-#include <diabolo/base.h>
+#include <diabolo/file.h>
 #include <stdio.h>
 
-/* A file that is written beside its place and then renamed, so that no reader sees half of it. */
+/* A file that reaches its place only when it is whole. The stream can seek, whatever that place is. */
 typedef struct output_file {
     FILE *stream;
     const char *path;
-    char *target;    /* The path with links followed. */
-    char *temporary; /* NULL for a pipe or a device, which is written directly. */
+    dia_draft *draft; /* NULL for a pipe, a device or an open descriptor, whose bytes wait in memory. */
 } output_file;
 
 bool output_open(output_file *file, const char *path, dia_error *error);

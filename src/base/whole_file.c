@@ -1,62 +1,194 @@
 #include "base/whole_file.h"
 
+#include "base/memory.h"
+#include "base/stale_drafts.h"
+
+#include <diabolo/file.h>
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
-/* Functions that give false or -1 leave the cause in errno. */
+/* Functions that give false leave the cause in errno. */
 
-/* Unlike mkstemp(), this lets the umask decide the permissions. `draft` has PATH_MAX bytes. */
-static int create_beside(const char *path, char *draft) {
-    const char *slash = strrchr(path, '/');
-    for (int attempt = 0;; attempt++) {
-        if (snprintf(draft, PATH_MAX, "%.*s.diabolo-%ld-%d.part", slash ? (int)(slash - path) + 1 : 0, path,
-                     (long)getpid(), attempt) >= PATH_MAX) {
-            errno = ENAMETOOLONG;
-            return -1;
-        }
-        int descriptor = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        if (descriptor >= 0 || errno != EEXIST)
-            return descriptor;
-    }
+struct dia_draft {
+    int descriptor;
+    char target[PATH_MAX], folder[PATH_MAX];
+    char name[PATH_MAX]; /* empty while it has none of its own */
+    char handle[32];     /* its path under /proc, by which an unnamed file can be linked */
+};
+
+static dia_status fail_writing(const char *path, dia_error *error) {
+    int cause = errno;
+    dia_error_set(error, DIA_ERROR_IO, "cannot write \"%.400s\": %s", path, strerror(cause));
+    errno = cause;
+    return DIA_ERROR_IO;
 }
 
-static bool write_and_close(int descriptor, const char *bytes, size_t size) {
-    int cause = 0;
-    for (size_t done = 0; done < size && !cause;) {
-        ssize_t count = write(descriptor, bytes + done, size - done);
-        if (count >= 0)
-            done += (size_t)count;
-        else if (errno != EINTR)
-            cause = errno;
+static bool fits(int length) {
+    errno = ENAMETOOLONG;
+    return length < PATH_MAX;
+}
+
+/* Unlike realpath(), this also follows a link to a file that is yet to be made. */
+static bool find_target(dia_draft *draft, const char *path) {
+    char link[PATH_MAX];
+    if (!fits(snprintf(draft->target, PATH_MAX, "%s", path)))
+        return false;
+    for (int hops = 0; hops < 40; hops++) {
+        const char *slash = strrchr(draft->target, '/');
+        int kept = slash ? (int)(slash - draft->target) + 1 : 0;
+        ssize_t length = readlink(draft->target, link, sizeof link);
+        if (length <= 0)
+            return fits(snprintf(draft->folder, PATH_MAX, "%.*s.", kept, draft->target));
+        kept = link[0] == '/' ? 0 : kept;
+        if (!fits(kept + (int)length))
+            return false;
+        memcpy(draft->target + kept, link, (size_t)length);
+        draft->target[kept + length] = '\0';
     }
-    if (!cause && fsync(descriptor))
-        cause = errno;
-    if (close(descriptor) && !cause)
-        cause = errno;
-    errno = cause;
-    return !cause;
+    errno = ELOOP;
+    return false;
+}
+
+static bool open_unnamed(dia_draft *draft) {
+#ifdef __linux__
+    draft->descriptor = open(draft->folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
+    if (draft->descriptor < 0)
+        return false;
+    snprintf(draft->handle, sizeof draft->handle, "/proc/self/fd/%d", draft->descriptor);
+    if (!access(draft->handle, F_OK)) {
+        (void)flock(draft->descriptor, LOCK_EX);
+        return true;
+    }
+    close(draft->descriptor);
+#endif
+    draft->descriptor = -1;
+    return false;
+}
+
+/* Unlike mkstemp(), this lets the umask decide the permissions. Until it is locked, another process may take the
+ * file for a stale one; that counts as a name in use. */
+static bool create_named(dia_draft *draft, const char *name) {
+    int descriptor = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+        return false;
+    while (flock(descriptor, LOCK_EX) && errno == EINTR)
+        continue;
+    if (!access(name, F_OK)) {
+        draft->descriptor = descriptor;
+        return true;
+    }
+    close(descriptor);
+    errno = EEXIST;
+    return false;
+}
+
+static bool link_unnamed(dia_draft *draft, const char *name) {
+    return !linkat(AT_FDCWD, draft->handle, AT_FDCWD, name, AT_SYMLINK_FOLLOW);
+}
+
+/* A name never comes back, so one that was found stale cannot have become another draft's. */
+static bool take_name(dia_draft *draft, bool (*make)(dia_draft *draft, const char *name)) {
+    char name[PATH_MAX];
+    for (int attempt = 0; attempt < 100; attempt++) {
+        struct timespec now;
+        clock_gettime(CLOCK_REALTIME, &now);
+        if (!fits(snprintf(name, sizeof name, "%s/" DIA_DRAFT_PREFIX "%ld-%lld%09ld" DIA_DRAFT_SUFFIX, draft->folder,
+                           (long)getpid(), (long long)now.tv_sec, now.tv_nsec + attempt)))
+            return false;
+        if (make(draft, name)) {
+            memcpy(draft->name, name, sizeof name);
+            return true;
+        }
+        if (errno != EEXIST)
+            break;
+    }
+    return false;
+}
+
+dia_draft *dia_draft_new(const char *path, dia_error *error) {
+    struct stat old;
+    bool exists = path && !stat(path, &old);
+    if (!path || (exists && (!S_ISREG(old.st_mode) || !old.st_nlink))) {
+        dia_error_set(error, path ? DIA_ERROR_IO : DIA_ERROR_ARGUMENT, "cannot write \"%.400s\": %s", path ? path : "",
+                      path ? "it is a folder, pipe or device" : "the path is NULL");
+        errno = exists && S_ISDIR(old.st_mode) ? EISDIR : EINVAL;
+        return NULL;
+    }
+    dia_draft *draft = dia_alloc_zeroed(NULL, sizeof *draft);
+    if (!draft) {
+        (void)dia_fail_memory(error);
+        errno = ENOMEM;
+        return NULL;
+    }
+    if (!find_target(draft, path) || !(open_unnamed(draft) || take_name(draft, create_named))) {
+        int cause = errno;
+        dia_free(draft);
+        errno = cause;
+        (void)fail_writing(path, error);
+        return NULL;
+    }
+    if (exists)
+        (void)fchmod(draft->descriptor, old.st_mode & 0777); /* some file systems have no permissions */
+    return draft;
+}
+
+int dia_draft_descriptor(const dia_draft *draft) {
+    return draft->descriptor;
+}
+
+const char *dia_draft_folder(const dia_draft *draft) {
+    return draft->folder;
+}
+
+/* A link cannot replace a file, so only then does an unnamed draft take a name, for the moment before rename(). */
+static bool put_in_place(dia_draft *draft) {
+    if (!*draft->name && link_unnamed(draft, draft->target))
+        return true;
+    if ((!*draft->name && !take_name(draft, link_unnamed)) || rename(draft->name, draft->target))
+        return false;
+    *draft->name = '\0';
+    return true;
+}
+
+dia_status dia_draft_commit(dia_draft *draft, dia_error *error) {
+    return !fsync(draft->descriptor) && put_in_place(draft) ? DIA_OK : fail_writing(draft->target, error);
+}
+
+void dia_draft_free(dia_draft *draft) {
+    if (!draft)
+        return;
+    if (*draft->name)
+        unlink(draft->name);
+    close(draft->descriptor);
+    dia_free(draft);
+}
+
+static bool write_all(int descriptor, const char *bytes, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count = write(descriptor, bytes + done, size - done);
+        if (count < 0 && errno != EINTR)
+            return false;
+        done += count > 0 ? (size_t)count : 0;
+    }
+    return true;
 }
 
 dia_status dia_write_whole_file(const char *path, const void *bytes, size_t size, dia_error *error) {
-    char resolved[PATH_MAX], draft[PATH_MAX];
-    struct stat old;
-    bool exists = !stat(path, &old);
-    if (exists && !S_ISREG(old.st_mode))
-        return dia_fail(error, DIA_ERROR_IO, "cannot write \"%.400s\": it is a folder, pipe or device", path);
-    const char *target = exists && realpath(path, resolved) ? resolved : path;
-    int descriptor = create_beside(target, draft);
-    if (descriptor >= 0 && exists)
-        (void)fchmod(descriptor, old.st_mode & 0777); /* some file systems have no permissions */
-    if (descriptor >= 0 && write_and_close(descriptor, bytes, size) && !rename(draft, target))
-        return DIA_OK;
-    dia_status status = dia_fail(error, DIA_ERROR_IO, "cannot write \"%.400s\": %s", path, strerror(errno));
-    if (descriptor >= 0)
-        unlink(draft);
+    dia_draft *draft = dia_draft_new(path, error);
+    if (!draft)
+        return errno == ENOMEM ? dia_fail_memory(error) : DIA_ERROR_IO;
+    dia_remove_stale_drafts(draft->folder);
+    dia_status status =
+        write_all(draft->descriptor, bytes, size) ? dia_draft_commit(draft, error) : fail_writing(path, error);
+    dia_draft_free(draft);
     return status;
 }
