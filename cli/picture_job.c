@@ -1,6 +1,8 @@
 #include "picture_job.h"
 
+#include "formats/notes.h"
 #include "message.h"
+#include "picture_options.h"
 #include "shapes.h"
 
 static dia_image_form form_for(const file_format *format) {
@@ -10,6 +12,9 @@ static dia_image_form form_for(const file_format *format) {
 static bool open_image_session(runner *self, const destination *outputs, dia_error *error) {
     if (self->image_session)
         return true;
+    for (size_t i = 0; i < dia_model_output_count(self->model); i++)
+        if (outputs[i].path && outputs[i].format == &jpeg_format && self->options.depth == 16)
+            return fail(error, "--depth 16 cannot take effect: JPEG holds 8 bits to a channel, so write a PNG");
     self->image_session = dia_image_session_new(self->model, &self->options, error);
     bool ok = self->image_session != NULL;
     for (size_t i = 0; ok && i < dia_model_output_count(self->model); i++)
@@ -24,7 +29,15 @@ static bool run_session(runner *self, const media *inputs, const destination *ou
     for (size_t i = 0; ok && i < dia_model_input_count(self->model); i++)
         ok = (inputs[i].kind == MEDIA_PICTURE ? dia_image_session_set_picture : dia_image_session_set_tensor)(
                  self->image_session, dia_model_input(self->model, i)->name, &inputs[i].view, error) == DIA_OK;
-    return ok && dia_image_session_run(self->image_session, error) == DIA_OK;
+    return ok && check_picture_session(self->image_session, error) &&
+           dia_image_session_run(self->image_session, error) == DIA_OK;
+}
+
+/* The first picture leads, as in the session. */
+static picture_notes *inherited_notes(const media *inputs, const dia_tensor *result) {
+    while (inputs->kind != MEDIA_PICTURE)
+        inputs++;
+    return notes_for_result(inputs->notes, result->shape[1], result->shape[0], result->shape[2] < 3);
 }
 
 bool run_pictures(runner *self, const media *inputs, const destination *outputs, media *results, dia_error *error) {
@@ -36,6 +49,8 @@ bool run_pictures(runner *self, const media *inputs, const destination *outputs,
         const dia_image_result *result = dia_image_session_result(self->image_session, request++);
         media_kind kind = form_for(outputs[i].format) == DIA_FORM_PICTURE ? MEDIA_PICTURE : MEDIA_TENSOR;
         results[i] = (media){kind, result->tensor, .classes = result->classes};
+        if (kind == MEDIA_PICTURE && !result->is_mask)
+            results[i].notes = inherited_notes(inputs, &result->tensor);
     }
     return true;
 }

@@ -52,15 +52,16 @@ struct poptOption picture_options[] = {
     {"depth", 0, POPT_ARG_INT, &given.depth, 0, "8 or 16 bits to a channel of an output (default: the input's)", "N"},
     {"max-memory", 0, POPT_ARG_INT, &given.max_memory, 0, "tile if a whole picture needs more (default: 1024)", "MIB"},
     {"max-pixels", 0, POPT_ARG_LONGLONG, &most_pixels, 0, "refuse a larger picture (default: 268435456)", "N"},
+    {"first-frame", 0, POPT_ARG_NONE, &takes_first_frame, 0, "take the first frame of a file that has several"},
     POPT_TABLEEND};
 
-/* --max-pixels is a limit, which holds whether or not there are pictures, so it never counts. */
+/* --max-pixels and --first-frame tell what a file may be, whether or not there is one, so they never count. */
 static bool is_given(const struct poptOption *option) {
     if (option->argInfo == POPT_ARG_STRING)
         return *(char **)option->arg != NULL;
     if (option->argInfo == POPT_ARG_INT)
         return *(int *)option->arg != UNSET;
-    return option->argInfo != POPT_ARG_LONGLONG && *(int *)option->arg == option->val;
+    return option->arg != &most_pixels && option->arg != &takes_first_frame && *(int *)option->arg == option->val;
 }
 
 /* The library's name for an option, after a prefix: "out_scale" for --out-scale, and "bgr" for --no-bgr. */

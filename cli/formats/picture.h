@@ -1,23 +1,28 @@
 #ifndef CLI_FORMATS_PICTURE_H
 #define CLI_FORMATS_PICTURE_H
 
+#include "formats/notes.h"
 #include "media.h"
 
 /* A small file can declare a huge picture, so decoders refuse more than this. --max-pixels sets it. */
 extern long long most_pixels;
 
-/* What a picture's file holds besides its pixels. */
-typedef struct picture_notes picture_notes;
+/* Unless --first-frame sets this, decoders refuse a file of several frames. */
+extern int takes_first_frame;
 
-void picture_notes_free(picture_notes *notes);
-
-/* Gives `item` storage for a picture, if it is within that limit. */
+/* Gives `item` storage for a picture, if it is within that limit and the memory that is left, and empty notes. */
 bool allocate_picture(media *item, dia_dtype dtype, int64_t height, int64_t width, int channels, dia_error *error);
 
-/* Turns the view as the EXIF data says, which is a JPEG file or starts with "Exif". */
-void turn_upright(dia_tensor *picture, bytes exif);
+/* Turns a decoded picture's view as its notes say. `frames` is how many its file has. */
+bool finish_picture(media *item, uint32_t frames, dia_error *error);
 
-/* A new RGB picture with the colour of each class number. */
-dia_tensor *paint_classes(const dia_tensor *numbers, dia_error *error);
+/* Whether a picture holds class numbers, or the indices of a palette. */
+bool has_indices(const media *item);
+
+/* The colour of one of those, as 0xRRGGBB. */
+uint32_t color_of_index(const media *item, uint32_t index);
+
+/* A new RGB picture with those colours. */
+dia_tensor *paint_indices(const media *item, dia_error *error);
 
 #endif

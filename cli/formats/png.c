@@ -1,9 +1,7 @@
 #include "formats/picture.h"
+#include "formats/png_notes.h"
 #include "message.h"
 
-#include <diabolo/image.h>
-#include <png.h>
-#include <stdlib.h>
 #include <string.h>
 
 static bool recognizes(bytes content) {
@@ -30,18 +28,6 @@ static png_bytep row_of(const dia_tensor *picture, int64_t y) {
     return (png_bytep)picture->data + (size_t)(y * picture->strides[0]) * dia_dtype_size(picture->dtype);
 }
 
-static void apply_exif(png_structp png, png_infop info, dia_tensor *picture) {
-    static const char prefix[6] = "Exif";
-    png_uint_32 size;
-    png_bytep data;
-    if (!png_get_eXIf_1(png, info, &size, &data))
-        return;
-    bytes exif = {checked(malloc(sizeof prefix + size)), sizeof prefix + size};
-    memcpy(mempcpy(exif.data, prefix, sizeof prefix), data, size);
-    turn_upright(picture, exif);
-    free(exif.data);
-}
-
 /* A palette that starts with white and has at most black besides is only a small way to store those greys. */
 static bool holds_class_numbers(png_structp png, png_infop info) {
     png_colorp palette;
@@ -52,14 +38,24 @@ static bool holds_class_numbers(png_structp png, png_infop info) {
     return count > 2 || memcmp(palette, greys, (size_t)count * sizeof *palette) != 0;
 }
 
+static void read_palette(png_structp png, png_infop info, media *item) {
+    png_colorp palette;
+    png_get_PLTE(png, info, &palette, &item->palette_size);
+    for (int i = 0; i < item->palette_size; i++)
+        item->palette[i] = (uint32_t)(palette[i].red << 16 | palette[i].green << 8 | palette[i].blue);
+}
+
 static bool decode(png_structp png, png_infop info, media *item, dia_error *error) {
     if (setjmp(png_jmpbuf(png)))
         return fail(error, "a damaged or cut-off PNG file (%s)", error->message);
+    keep_png_notes(png);
     png_read_info(png, info);
-    if (item->is_mask && holds_class_numbers(png, info))
+    if (item->is_mask && holds_class_numbers(png, info)) {
+        read_palette(png, info, item);
         png_set_packing(png);
-    else
+    } else {
         png_set_expand(png);
+    }
     use_native_byte_order(png);
     int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
@@ -70,8 +66,8 @@ static bool decode(png_structp png, png_infop info, media *item, dia_error *erro
         for (int64_t y = 0; y < item->view.shape[0]; y++)
             png_read_row(png, row_of(&item->view, y), NULL);
     png_read_end(png, info);
-    apply_exif(png, info, &item->view);
-    return true;
+    read_png_notes(png, info, item->notes);
+    return finish_picture(item, count_png_frames(png, info), error);
 }
 
 static bool read_png(bytes content, media *item, dia_error *error) {
@@ -85,16 +81,16 @@ static bool read_png(bytes content, media *item, dia_error *error) {
     return ok;
 }
 
-static void set_palette(png_structp png, png_infop info, int count) {
+static void set_palette(png_structp png, png_infop info, const media *item, int count) {
     png_color palette[PNG_MAX_PALETTE_LENGTH];
     for (int i = 0; i < count; i++) {
-        uint32_t color = dia_image_class_color((uint32_t)i);
+        uint32_t color = color_of_index(item, (uint32_t)i);
         palette[i] = (png_color){(png_byte)(color >> 16), (png_byte)(color >> 8), (png_byte)color};
     }
     png_set_PLTE(png, info, palette, count);
 }
 
-static bool encode(png_structp png, png_infop info, const dia_tensor *picture, int palette_size) {
+static bool encode(png_structp png, png_infop info, const dia_tensor *picture, const media *item, int palette_size) {
     static const int color_types[] = {PNG_COLOR_TYPE_GRAY, PNG_COLOR_TYPE_GA, PNG_COLOR_TYPE_RGB, PNG_COLOR_TYPE_RGBA};
     if (setjmp(png_jmpbuf(png)))
         return false;
@@ -103,8 +99,11 @@ static bool encode(png_structp png, png_infop info, const dia_tensor *picture, i
                  palette_size ? PNG_COLOR_TYPE_PALETTE : color_types[picture->shape[2] - 1], PNG_INTERLACE_NONE,
                  PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
     if (palette_size)
-        set_palette(png, info, palette_size);
+        set_palette(png, info, item, palette_size);
     png_set_compression_level(png, 3); /* At the default level, compressing takes longer than most networks. */
+    png_write_info_before_PLTE(png, info);
+    if (item->notes)
+        write_png_notes(png, item->notes);
     png_write_info(png, info);
     use_native_byte_order(png);
     for (int64_t y = 0; y < picture->shape[0]; y++)
@@ -115,13 +114,14 @@ static bool encode(png_structp png, png_infop info, const dia_tensor *picture, i
 
 static bool write_png(FILE *stream, const media *item, dia_error *error) {
     media shown = {.view = item->view};
-    bool has_palette = item->classes <= PNG_MAX_PALETTE_LENGTH;
-    if (!has_palette && !replace_storage(&shown, paint_classes(&item->view, error)))
+    int64_t colors = item->classes > item->palette_size ? item->classes : item->palette_size;
+    bool has_palette = colors <= PNG_MAX_PALETTE_LENGTH;
+    if (!has_palette && !replace_storage(&shown, paint_indices(item, error)))
         return false;
     png_structp png = checked(png_create_write_struct(PNG_LIBPNG_VER_STRING, error, on_error, on_warning));
     png_infop info = checked(png_create_info_struct(png));
     png_init_io(png, stream);
-    bool ok = encode(png, info, &shown.view, has_palette ? (int)item->classes : 0);
+    bool ok = encode(png, info, &shown.view, item, has_palette ? (int)colors : 0);
     png_destroy_write_struct(&png, &info);
     media_free(&shown);
     return ok;

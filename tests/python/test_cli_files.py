@@ -60,8 +60,8 @@ def test_png_forms_give_the_clean_result(shell, form, channels):
     clean, content = PNG_FORMS[form]
     shell.model(identity((1, channels, "H", "W")))
     (shell / "form.png").write_bytes(content)
-    for output in ("out.png", "out.npy"):
-        assert np.array_equal(shell.run("form.png", to=output), shell.run(clean, to=output))
+    assert np.array_equal(shell.run("form.png", "--depth", 8), shell.run(clean))
+    assert np.array_equal(shell.run("form.png", to="out.npy"), shell.run(clean, to="out.npy"))
 
 
 def test_sixteen_bits_are_kept(shell):

@@ -1,5 +1,9 @@
 """Each limit lets a model through at exactly its need, refuses it by name just below, and stops a huge one at once."""
 
+import os
+import re
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -7,6 +11,7 @@ from onnx import helper, numpy_helper
 from onnx.helper import make_node
 
 import diabolo
+from command_line import FREE, identity, pixels, png_bytes
 from conftest import load, make_model
 
 X = {"x": np.ones((1, 2, 8, 8), np.float32)}
@@ -89,3 +94,36 @@ def test_the_command_sets_each_limit(shell, name):
     np.save(shell / "x.npy", X["x"])
     message = shell.refused("run", "model.onnx", "x.npy", "-o", "y.npy", f"--max-{name}", 2)
     assert f"max_{name.replace('-', '_')}" in message
+
+
+def with_memory(mebibytes):
+    return {"env": os.environ | {"DIABOLO_MEMORY_MIB": str(mebibytes)}}
+
+
+def widening():
+    """Needs 16 kB for each pixel, all at once."""
+    nodes = [make_node("Conv", ["x", "w"], ["wide"]), make_node("Softmax", ["wide"], ["y"], axis=2)]
+    return make_model(nodes, {"x": (np.float32, FREE)}, None, {"w": np.ones((4096, 3, 1, 1), np.float32)})
+
+
+def test_a_run_is_refused_before_it_would_be_killed(shell):
+    shell.model(widening())
+    np.save(shell / "x.npy", np.zeros((1, 3, 200, 200), np.float32))
+    message = shell.refused("run", "model.onnx", "x.npy", "-o", "y.npy", **with_memory(400))
+    assert 100 << 20 < int(re.search(r"max_plan_bytes is (\d+)", message)[1]) <= 300 << 20
+
+
+def test_a_training_step_is_refused_before_it_would_be_killed(monkeypatch):
+    held = int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1]) >> 10
+    monkeypatch.setenv("DIABOLO_MEMORY_MIB", str(held + 100))
+    x = np.zeros((1, 3, 64, 64), np.float32)
+    with pytest.raises(diabolo.Error, match="max_plan_bytes"):
+        diabolo.Trainer(load(widening())).step({"x": x}, {"y": np.zeros((1, 4096, 64, 64), np.float32)})
+
+
+def test_an_input_is_refused_before_it_would_be_killed(shell):
+    shell.model(identity())
+    (shell / "huge.png").write_bytes(png_bytes(pixels(2, 2), size=(16000, 16000)))
+    np.lib.format.open_memmap(shell / "huge.npy", "w+", np.float32, (1, 3, 8000, 8000))
+    for name in ("huge.png", "huge.npy"):
+        assert "needs 733 MiB" in shell.refused("run", "model.onnx", name, "-o", "y.npy", **with_memory(400))

@@ -1,0 +1,50 @@
+#ifndef CLI_FORMATS_NOTES_H
+#define CLI_FORMATS_NOTES_H
+
+#include "files.h"
+
+/* The keyword of a JPEG's comment. */
+#define COMMENT_KEYWORD "Comment"
+
+typedef struct text_note {
+    char *keyword, *text;
+    char *language, *translated_keyword; /* Both NULL unless the text is known to be UTF-8. */
+} text_note;
+
+/* PNG's own ways to describe colour, which a profile overrides, but for cICP. */
+typedef enum {
+    GAMMA,
+    CHROMATICITIES,
+    SRGB_INTENT,
+    CODE_POINTS,
+    MASTERING_DISPLAY,
+    LIGHT_LEVELS,
+    COLOR_CHUNKS
+} color_chunk;
+
+/* What a picture's file holds besides its pixels, in a form that neither format owns. What it lacks has size 0. */
+typedef struct picture_notes {
+    bytes profile;             /* ICC. */
+    bytes color[COLOR_CHUNKS]; /* As PNG stores them. */
+    bytes exif;                /* From its TIFF header on. */
+    bytes xmp, xmp_extension;  /* The second is the part for which a JPEG's segment had no room. */
+    bytes resources;           /* Photoshop's, among which is IPTC. */
+    text_note *texts;
+    size_t text_count;
+    double density[2]; /* Pixels per metre across and down, or only their ratio; or 0. */
+    bool has_unit;
+} picture_notes;
+
+picture_notes *picture_notes_new(void);
+void picture_notes_free(picture_notes *notes);
+
+/* Copies the strings. */
+void add_text(picture_notes *notes, text_note text);
+
+/* EXIF's orientation from 1 to 8, or else XMP's. */
+int orientation_of(const picture_notes *notes);
+
+/* New notes for an upright picture of this size, grey or in colour, that was made from one that had `source`. */
+picture_notes *notes_for_result(const picture_notes *source, int64_t width, int64_t height, bool is_grey);
+
+#endif
