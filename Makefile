@@ -1,7 +1,7 @@
 # A thin front for CMake. Every target but `all`, `install` and `clean` first installs what it needs.
 #
 #   make            build/diabolo and build/libdiabolo.so, and build/diabolo-mpi where MPI is installed
-#   make packages   install what `make` needs
+#   make packages   install what `make` and `pip install .` need
 #   make demo       run the bundled network on the bundled picture
 #   make test       the C and Python tests; DIABOLO_MODELS may name a folder of extra models
 #   make lint       formatting, static analysis, types, and the direction of includes
@@ -54,9 +54,9 @@ in_parallel = --numprocesses $(CMAKE_BUILD_PARALLEL_LEVEL) --dist worksteal
 all:
 	$(call build,build)
 
-packages: apt-build apt-mpi
+packages: apt-build apt-mpi apt-python
 
-demo: apt-build apt-mpi all
+demo: packages all
 	demo/run.sh
 
 test: apt-build apt-mpi apt-test $(VENV)/test.installed
@@ -140,6 +140,7 @@ bench: apt-build apt-mpi apt-python all $(if $(filter $(PEERS)/%,$(BENCH_PYTHON)
 
 install: all
 	cmake --install build --prefix "$(PREFIX)"
+	if [ -z "$(DESTDIR)" ] && [ -w /etc/ld.so.cache ]; then PATH="$$PATH:/sbin" ldconfig; fi
 
 clean:
 	rm -rf build dist js/dist js/node_modules

@@ -1,4 +1,4 @@
-"""Each way of installing diabolo runs the demo's model, away from the checkout. `make test-packages` builds them."""
+"""Each way of installing diabolo runs the demo's model, away from the checkout. `make test-dist` builds them."""
 
 import os
 import re
@@ -63,13 +63,14 @@ def test_the_installed_command(prefix):
     assert_command_runs(prefix / "bin" / "diabolo")
 
 
-@pytest.mark.parametrize("static", [[], ["-static"]], ids=["shared", "static"])
-def test_pkg_config(prefix, static):
+@pytest.mark.parametrize(("asked", "linked"), [("", ""), ("--static", ""), ("--static", "-static")])
+def test_pkg_config(prefix, asked, linked):
     libraries = prefix / "lib"
-    options = ["--cflags", "--libs", *(f"-{flag}" for flag in static)]
-    flags = text("pkg-config", *options, "diabolo", PKG_CONFIG_PATH=str(libraries / "pkgconfig"))
-    run("cc", *static, "run_model.c", *shlex.split(flags), "-o", "program")
-    assert_example_runs("./program", LD_LIBRARY_PATH="" if static else str(libraries))
+    options = f"--cflags --libs {asked} diabolo".split()
+    flags = text("pkg-config", *options, PKG_CONFIG_PATH=str(libraries / "pkgconfig"))
+    run("cc", *linked.split(), "run_model.c", *shlex.split(flags), "-o", "program")
+    assert ("libdiabolo.so" in text("readelf", "--dynamic", "program")) == (not asked)
+    assert_example_runs("./program", LD_LIBRARY_PATH="" if asked else str(libraries))
 
 
 @pytest.mark.parametrize("target", ["diabolo", "diabolo_static"])
@@ -98,6 +99,12 @@ def test_the_wheel():
     constraints = ROOT / "scripts" / "packages" / "test.pip"
     run("new/bin/pip", "install", "--constraint", constraints, f"{built('*manylinux*.whl')}[backend]", "pytest")
     run("new/bin/pytest", "-p", "no:cacheprovider", ROOT / "tests" / "python" / "test_model.py")
+
+
+def test_the_demo_installs_what_pip_needs():
+    """The wheel's test shows that pip builds the package where these are installed."""
+    commands = text("make", "-C", ROOT, "--dry-run", "demo")
+    assert {"build", "python"} <= set(re.findall(r"install-packages (\w+)", commands))
 
 
 @pytest.mark.parametrize("compiler", ["cc -x c -std=c11", "c++ -x c++ -std=c++11"])
