@@ -5,6 +5,7 @@
 #include "tensors.h"
 
 #include <diabolo/session.h>
+#include <diabolo/train.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -62,20 +63,23 @@ static void show_parameters(const dia_model *model) {
 static void show_variables(const dia_model *model) {
     static const char *const roles[] = {
         [DIA_ROLE_FIXED] = "fixed", [DIA_ROLE_LEARNED] = "learns", [DIA_ROLE_STATISTIC] = "statistic"};
-    int64_t counts[COUNT_OF(roles)] = {0};
     table rows = {"lll"};
     table_add_headings(&rows, "in training\tshape\tname");
     for (size_t i = 0; i < dia_model_variable_count(model); i++) {
         const dia_tensor_info *info = dia_model_variable(model, i);
-        counts[info->role] += element_count(info);
         table_add(&rows, "%s", roles[info->role]);
         table_add(&rows, "%s", declared_shape_of(info).text);
         table_add(&rows, "%s", info->name);
     }
     puts("\nVariables");
     table_print(&rows);
+    dia_parameter_info counts;
+    dia_model_count_parameters(model, &counts, sizeof counts);
     printf("\nLearns: %" PRId64 " parameters, beside %" PRId64 " running statistics and %" PRId64 " fixed values\n",
-           counts[DIA_ROLE_LEARNED], counts[DIA_ROLE_STATISTIC], counts[DIA_ROLE_FIXED]);
+           counts.learned, counts.statistics, counts.fixed);
+    if (counts.untied_tensors)
+        printf("Untied: %" PRId64 " tensors, for layers whose fresh weights the file stores once\n",
+               counts.untied_tensors);
 }
 
 static int compare_text(const void *a, const void *b) {

@@ -36,8 +36,8 @@ typedef struct dia_model_options {
 
 /** What training does to a variable, which follows from how the network uses it. */
 typedef enum dia_role {
-    DIA_ROLE_FIXED = 0,    /**< Nothing. Inputs and outputs have this role too. */
-    DIA_ROLE_LEARNED = 1,  /**< A weight or bias. */
+    DIA_ROLE_FIXED = 0,    /**< Nothing, unless it is thawed. Inputs and outputs have this role too. */
+    DIA_ROLE_LEARNED = 1,  /**< A weight, a bias or an embedding. */
     DIA_ROLE_STATISTIC = 2 /**< A BatchNorm's running mean or variance. */
 } dia_role;
 

@@ -59,8 +59,10 @@ DIA_API void dia_trainer_free(dia_trainer *trainer);
 /** @name What changes
  * @{ */
 
-/** Freezes, or thaws, the variables whose names match and those of the nodes whose names match.
+/** Freezes, or thaws, the variables whose names match, and those of the nodes whose names or module paths match.
  *
+ * Thawing makes a fixed variable learn if the pattern is its name, or matches only fixed ones. It is an error if
+ * that variable cannot learn.
  * A BatchNorm whose running statistics are frozen normalises with them.
  */
 DIA_API dia_status dia_trainer_freeze(dia_trainer *trainer, const char *pattern, bool is_frozen, dia_error *error);
@@ -190,6 +192,7 @@ DIA_API dia_status dia_trainer_save(dia_trainer *trainer, const char *path, dia_
 
 /** Loads all of a checkpoint, or nothing. The error lists each missing, extra or misshapen tensor.
  *
+ * The run goes on with the roles with which it began, and what was one variable then moves as one.
  * With ranks, rank 0 reads it for all. Any number of them may have written it, through one dia_trainer_save().
  */
 DIA_API dia_status dia_trainer_load(dia_trainer *trainer, const char *path, dia_error *error);
@@ -217,7 +220,7 @@ DIA_API dia_status dia_model_match_checkpoint(dia_model *model, int version, dia
 /** @name Starting afresh
  * @{ */
 
-/** Draws fresh values for all that can learn, and resets the running statistics. */
+/** Draws fresh values for all that has the role of learning, and resets the running statistics. */
 DIA_API dia_status dia_model_reinitialize(dia_model *model, uint64_t seed, dia_error *error);
 
 /** Gives the last layer before `output`, or before each output if that is NULL, fresh weights for

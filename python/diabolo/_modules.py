@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from diabolo import _core
-from diabolo._errors import Error
+from diabolo._errors import Error, ErrorCode
+from diabolo._read_only import ReadOnlyError
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Sequence
@@ -63,8 +64,18 @@ class Symbol:
         return self._join("Multiply", other)
 
 
+def _float_array(x: Any) -> _Array:
+    if np.iscomplexobj(x):
+        raise Error("an array is complex, expected real numbers", ErrorCode.TYPE)
+    return np.asarray(x, np.float32)
+
+
+def _holds_modules(value: object) -> bool:
+    return any(isinstance(item, Module) for item in (value if isinstance(value, (list, tuple)) else [value]))
+
+
 def _floats(arrays: Iterable[_Input]) -> tuple[_Input, ...]:
-    return tuple(np.asarray(x, np.float32) if isinstance(x, (np.ndarray, list, tuple)) else x for x in arrays)
+    return tuple(_float_array(x) if isinstance(x, (np.ndarray, list, tuple)) else x for x in arrays)
 
 
 def _unpacked(results: Sequence[Any]) -> Any:
@@ -115,6 +126,21 @@ class Module:
     def connect(self, *inputs: Any) -> Any:
         """Apply layers to the symbols, and return a symbol or a tuple. It runs once; its parameters name the inputs."""
         raise Error(f"{type(self).__name__} has no connect()")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if self._built is not None and not name.startswith("_"):
+            old = vars(self).get(name)
+            if value is not old and _holds_modules(old):
+                raise ReadOnlyError(f"{name} cannot be replaced once the network has been used")
+            if name in self._built_in_names():
+                raise ReadOnlyError(
+                    f"setting {name} has no effect: call set_variable(), train() or eval(), or make a new layer"
+                )
+        super().__setattr__(name, value)
+
+    def _built_in_names(self) -> Iterable[str]:
+        """Names under which the C library, and no attribute, holds the module's state."""
+        return ("training",)
 
     def _input_names(self) -> Sequence[str]:
         code = type(self).connect.__code__

@@ -12,18 +12,20 @@ import numpy as np
 from diabolo import _core
 from diabolo._errors import Error
 from diabolo._modules import Module
+from diabolo._read_only import ReadOnlyError
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
     from os import PathLike
 
-    from diabolo._core import Model, Tape, _Array, _Input, _Step
+    from diabolo._core import Model, Tape, _Array, _Counts, _Input, _Step
 
     Batch = Mapping[str, _Input]
 
 # The numbers are those of the C library.
 _LOSSES = {"mse": 1, "l1": 2, "bce": 3, "cross-entropy": 4, "dice": 5}
 _BATCH_NORM_MODES = ("batch", "frozen", "as-given")
+_SETTINGS = ("loss", "optimizer", "freeze", "batch_norm", "class_weights", "ignore_label", "class_axis", "seed")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ class Optimizer(_Rate):
     total_steps: int | None = None
     final_lr: float = 0.0
     clip_norm: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.final_lr and not self.total_steps:
+            raise Error("final_lr has no effect without total_steps")
 
     def _rule(self) -> tuple[float, tuple[float, float], float]:
         """The momentum, the betas and epsilon."""
@@ -95,8 +101,8 @@ def _check_choice(name: str, value: object, choices: Iterable[str]) -> None:
 class Trainer:
     """Changes the variables of a model or module. Inputs and targets are dicts of arrays by input and output name.
 
-    `freeze` is a glob on the names of variables or nodes, or several. `batch_norm` is "batch" to use and
-    track batch statistics, "frozen" to keep the stored ones, or "as-given" for each node's own mode.
+    `freeze` is a glob on the names of variables, nodes or modules, or several. `batch_norm` is "batch" to use
+    and track batch statistics, "frozen" to keep the stored ones, or "as-given" for each node's own mode.
     """
 
     def __init__(
@@ -126,6 +132,14 @@ class Trainer:
             self.set_batch_norm(use_batch=False, update=False)
         for pattern in [freeze] if isinstance(freeze, str) else freeze:
             self.freeze(pattern)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        is_setting = type(self) is Trainer and name in (*_SETTINGS, "learning_rate")
+        if "_core" in vars(self) and (is_setting or (name == "model" and value is not self.model)):
+            raise ReadOnlyError(
+                f"setting a trainer's {name} has no effect: set lr, call freeze(), or make a new trainer"
+            )
+        super().__setattr__(name, value)
 
     def step(self, inputs: Batch, targets: Batch) -> float:
         """Update the model, and return the loss from before. A failure changes nothing."""
@@ -180,7 +194,10 @@ class Trainer:
         self._core.clear_gradients()
 
     def freeze(self, pattern: str, frozen: bool = True) -> None:
-        """Freeze, or thaw, the variables whose names match and those of the nodes whose names match."""
+        """Freeze, or thaw, the variables whose names match, and those of the nodes and modules that match.
+
+        Thawing makes a fixed variable learn if the pattern is its name, or matches only fixed ones.
+        """
         with self._lock:
             self._core.freeze(pattern, frozen)
 
@@ -190,6 +207,11 @@ class Trainer:
         """Set whether matching nodes normalise with the batch, update their statistics, and learn gamma and beta."""
         with self._lock:
             self._core.set_batch_norm(pattern, bool(use_batch) + 2 * bool(update) + 4 * bool(learn))
+
+    def count_parameters(self) -> _Counts:
+        """How many values learn, are frozen, are fixed and are statistics, and how many tensors were untied."""
+        with self._lock:
+            return self._core.count_parameters()
 
     @property
     def learned(self) -> list[str]:

@@ -11,6 +11,9 @@ from onnx.backend import base
 from diabolo._core import Model, load
 from diabolo._errors import Error, ErrorCode
 
+# What ONNX's test runner and run_node() pass along for their own use.
+_RUNNER_KEYWORDS = ("rtol", "atol", "opset_version")
+
 
 class BackendRep(base.BackendRep):
     """A loaded model."""
@@ -20,6 +23,8 @@ class BackendRep(base.BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Take inputs by name, in order, or as one array. The outputs can be indexed by position or name."""
+        if kwargs:
+            raise Error(f"run() takes no options, but was given {', '.join(kwargs)}")
         if not isinstance(inputs, Mapping):
             arrays = inputs if isinstance(inputs, list | tuple) else [inputs]
             names = [info.name for info in self.model.inputs]
@@ -32,7 +37,7 @@ class BackendRep(base.BackendRep):
 
 
 class Backend(base.Backend):
-    """Keyword arguments `threads`, `backend` and `free_shapes` go to `diabolo.load`."""
+    """Keyword arguments go to `diabolo.load`."""
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
@@ -42,7 +47,7 @@ class Backend(base.Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
         if not cls.supports_device(device):
             raise Error(f"the device is {device!r}, but only 'CPU' is supported", ErrorCode.UNSUPPORTED)
-        options = {key: kwargs[key] for key in ("threads", "backend", "free_shapes") if key in kwargs}
+        options = {key: value for key, value in kwargs.items() if key not in _RUNNER_KEYWORDS}
         return BackendRep(load(model.SerializeToString(), **options))
 
     @classmethod

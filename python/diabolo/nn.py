@@ -15,7 +15,7 @@ from diabolo._modules import Symbol as Symbol
 from diabolo._modules import Tape as Tape
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Iterable, Iterator, Sequence
 
 _seeds: Iterator[int] = itertools.count()
 
@@ -60,6 +60,11 @@ class Layer(Module):
 
     def _make(self, config: str, seed: int | None) -> None:
         self._built = _core.Module.layer(config, next(_seeds) if seed is None else seed)
+
+    def _built_in_names(self) -> Iterable[str]:
+        if type(self).__module__ != __name__:
+            return super()._built_in_names()
+        return ("training", "weight", "bias", *self.variables(), *json.loads(self.to_json()))
 
     def to_json(self) -> str:
         """The config, with all its fields and a format version."""

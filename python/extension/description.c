@@ -2,6 +2,18 @@
 #include "extension.h"
 
 static PyTypeObject *tensor_info_type;
+static PyObject *read_only_type;
+
+/* Takes over the reference, which may be NULL. */
+static PyObject *read_only(PyObject *dict, const char *advice) {
+    return dict ? PyObject_CallFunction(read_only_type, "Ns", dict, advice) : NULL;
+}
+
+PyObject *py_describe_counts(const dia_parameter_info *counts) {
+    return Py_BuildValue("{sL sL sL sL sL}", "learned", (long long)counts->learned, "frozen", (long long)counts->frozen,
+                         "fixed", (long long)counts->fixed, "statistics", (long long)counts->statistics,
+                         "untied_tensors", (long long)counts->untied_tensors);
+}
 
 static PyObject *size_of(const dia_tensor_info *info, int axis) {
     if (info->shape[axis] != DIA_FREE)
@@ -50,7 +62,7 @@ static PyObject *get_metadata(PyObject *self, void *Py_UNUSED(closure)) {
         if (!py_dict_put(metadata, key, py_text(dia_model_metadata(model, key))))
             Py_CLEAR(metadata);
     }
-    return metadata;
+    return read_only(metadata, "model.metadata is read-only: call model.set_metadata(key, value)");
 }
 
 static PyObject *get_threads(PyObject *self, void *Py_UNUSED(closure)) {
@@ -61,15 +73,17 @@ static PyObject *get_gpu(PyObject *self, void *Py_UNUSED(closure)) {
     const dia_gpu_info *gpu = dia_model_gpu(((py_model *)self)->model);
     if (!gpu)
         Py_RETURN_NONE;
-    return Py_BuildValue("{sN si si sL sL}", "name", py_text(gpu->name), "texture_limit", gpu->texture_limit,
-                         "precision_bits", gpu->precision_bits, "programs_compiled", (long long)gpu->programs_compiled,
-                         "weights_uploaded", (long long)gpu->weights_uploaded);
+    PyObject *facts =
+        Py_BuildValue("{sN si si sL sL}", "name", py_text(gpu->name), "texture_limit", gpu->texture_limit,
+                      "precision_bits", gpu->precision_bits, "programs_compiled", (long long)gpu->programs_compiled,
+                      "weights_uploaded", (long long)gpu->weights_uploaded);
+    return read_only(facts, "model.gpu is read-only");
 }
 
 PyGetSetDef py_model_properties[] = {
     {"inputs", get_inputs, NULL, "A TensorInfo for each input, in the file's order."},
     {"outputs", get_outputs, NULL, "A TensorInfo for each output, in the file's order. The shapes are only hints."},
-    {"metadata", get_metadata, NULL, "The file's metadata, as a dict."},
+    {"metadata", get_metadata, NULL, "The file's metadata, as a read-only dict."},
     {"threads", get_threads, NULL, "The number of threads that a run uses."},
     {"gpu", get_gpu, NULL, "A dict that describes the GPU and counts its work, or None unless the back end is 'gl'."},
     {0},
@@ -83,6 +97,11 @@ bool py_add_description(PyObject *module) {
         {0},
     };
     static PyStructSequence_Desc tensor_info = {"diabolo.TensorInfo", "An input or output, as declared.", fields, 3};
+    PyObject *package = PyImport_ImportModule("diabolo._read_only");
+    read_only_type = package ? PyObject_GetAttrString(package, "ReadOnlyDict") : NULL;
+    Py_XDECREF(package);
+    if (!read_only_type)
+        return false;
     tensor_info_type = PyStructSequence_NewType(&tensor_info);
     return tensor_info_type && PyModule_AddType(module, tensor_info_type) == 0;
 }

@@ -116,6 +116,7 @@ void py_model_free_sessions(py_model *self);
 
 /* The dict that a profile has for a step. */
 PyObject *py_describe_step(const dia_step_info *step);
+PyObject *py_describe_counts(const dia_parameter_info *counts);
 
 extern PyGetSetDef py_model_properties[];
 

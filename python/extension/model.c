@@ -68,7 +68,7 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject
                             "max_nodes",     "max_plan_bytes", "max_folding_work", NULL};
     dia_model_options options;
     dia_model_options_init(&options, sizeof options);
-    PyObject *source, *threads = Py_None, *classes = Py_None;
+    PyObject *source, *threads = Py_None, *classes = NULL;
     long long class_count = 0;
     unsigned long long seed = 0;
     int free_shapes = options.free_shapes, winograd = options.winograd;
@@ -79,14 +79,17 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject
         return NULL;
     if (threads != Py_None && !PyArg_Parse(threads, "i", &options.threads))
         return py_blame(DIA_ERROR_ARGUMENT, "threads");
-    if (classes != Py_None && !PyArg_Parse(classes, "L", &class_count))
+    if (seed && !classes)
+        return py_fail(DIA_ERROR_ARGUMENT, "seed has no effect without classes");
+    bool has_classes = classes && classes != Py_None;
+    if (has_classes && !PyArg_Parse(classes, "L", &class_count))
         return py_blame(DIA_ERROR_ARGUMENT, "classes");
     options.free_shapes = free_shapes;
     options.winograd = winograd;
     options.on_warning = py_on_warning;
     PyObject *loaded = PyObject_CheckBuffer(source) ? load_bytes(source, &options) : load_file(source, &options);
     dia_error error;
-    if (loaded && classes != Py_None &&
+    if (loaded && has_classes &&
         dia_model_set_classes(((py_model *)loaded)->model, NULL, class_count, seed, &error) != DIA_OK)
         Py_SETREF(loaded, py_raise(&error));
     return loaded;
@@ -100,6 +103,12 @@ static PyObject *reinitialize(py_model *self, PyObject *arguments, PyObject *key
     py_call call;
     py_call_begin(&call);
     return py_call_end(&call, dia_model_reinitialize(self->model, seed, &call.error)) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *count_parameters(py_model *self, PyObject *Py_UNUSED(arguments)) {
+    dia_parameter_info counts;
+    dia_model_count_parameters(self->model, &counts, sizeof counts);
+    return py_describe_counts(&counts);
 }
 
 static PyObject *read_variable(dia_model *model, const dia_tensor_info *info) {
@@ -174,6 +183,8 @@ static PyMethodDef methods[] = {
     {"reinitialize", PY_FUNCTION(reinitialize), METH_VARARGS | METH_KEYWORDS,
      "reinitialize($self, /, seed=0)\n--\n\nDraw fresh values for all that can learn, and reset the running "
      "statistics."},
+    {"count_parameters", PY_FUNCTION(count_parameters), METH_NOARGS,
+     "count_parameters($self, /)\n--\n\nThe counts that Trainer.count_parameters() would give for a new trainer."},
     {"set_metadata", PY_FUNCTION(set_metadata), METH_VARARGS,
      "set_metadata($self, key, value, /)\n--\n\nAdd or replace an entry of the metadata."},
     {"save", PY_FUNCTION(save), METH_O,

@@ -183,6 +183,12 @@ static PyObject *learners(py_trainer *self, PyObject *with_gradients) {
     return dict;
 }
 
+static PyObject *count_parameters(py_trainer *self, PyObject *Py_UNUSED(arguments)) {
+    dia_parameter_info counts;
+    dia_trainer_count_parameters(self->trainer, &counts, sizeof counts);
+    return py_describe_counts(&counts);
+}
+
 static PyObject *progress(py_trainer *self, PyObject *Py_UNUSED(arguments)) {
     return Py_BuildValue("Ld", (long long)dia_optimizer_steps(self->optimizer), dia_optimizer_rate(self->optimizer));
 }
@@ -242,6 +248,7 @@ static PyMethodDef methods[] = {
     METHOD(freeze, METH_VARARGS),
     METHOD(set_batch_norm, METH_VARARGS),
     METHOD(learners, METH_O),
+    METHOD(count_parameters, METH_NOARGS),
     METHOD(progress, METH_NOARGS),
     METHOD(set_rate, METH_O),
     METHOD(set_note, METH_VARARGS),

@@ -67,21 +67,20 @@ static void set_node_mode(dia_trainer *trainer, const dia_node *node, bool train
 }
 
 /* Inference runs in sessions, so a switch to it and back costs the trainer none of its plans. */
-static dia_status follow_modes(dia_runner *runner, dia_error *error) {
+static void follow_modes(dia_runner *runner) {
     bool has_changed = false;
     for (int i = 0; i < runner->modal_count; i++)
         has_changed |= runner->modal_nodes[i].trains != atomic_load(&runner->modal_nodes[i].layer->is_training);
     if (!has_changed)
-        return DIA_OK;
+        return;
     dia_model_lock(runner->model);
     for (int i = 0; i < runner->modal_count; i++)
         set_node_mode(runner->trainer, runner->modal_nodes[i].node,
                       atomic_load(&runner->modal_nodes[i].layer->is_training));
     dia_model_unlock(runner->model);
-    DIA_TRY(dia_select_again(runner->trainer, error));
+    dia_select_again(runner->trainer);
     for (int i = 0; i < runner->modal_count; i++)
         runner->modal_nodes[i].trains = atomic_load(&runner->modal_nodes[i].layer->is_training);
-    return DIA_OK;
 }
 
 static dia_status need_trainer(dia_module *module, dia_error *error) {
@@ -94,7 +93,8 @@ static dia_status need_trainer(dia_module *module, dia_error *error) {
 
 static dia_status need_modes(dia_module *module, dia_error *error) {
     DIA_TRY(need_trainer(module, error));
-    return follow_modes(&module->runner, error);
+    follow_modes(&module->runner);
+    return DIA_OK;
 }
 
 static dia_status prepare(dia_module *module, dia_status (*need)(dia_module *, dia_error *), dia_error *error) {

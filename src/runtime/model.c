@@ -6,6 +6,7 @@
 #include "gl/device.h"
 #include "passes/passes.h"
 #include "runtime/limits.h"
+#include "runtime/merged.h"
 #include "runtime/plan.h"
 #include "runtime/roles.h"
 
@@ -71,8 +72,9 @@ static dia_status set_up(dia_model *model, dia_error *error) {
         DIA_TRY(dia_choose_kernels(&model->kernels, error));
     if (!strcmp(options->backend, "gl"))
         DIA_TRY(dia_gl_device_new(options, &model->gpu, error));
-    DIA_TRY(index_variables(model, error));
     dia_graph_tidy(graph);
+    DIA_TRY(dia_untie_layers(model, error));
+    DIA_TRY(index_variables(model, error));
     model->input_decides = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, graph->input_count));
     bool *decides = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, graph->value_count));
     DIA_TRY(dia_graph_status(graph, error));

@@ -1,16 +1,14 @@
 #include "runtime/roles.h"
 
-#include "base/memory.h"
 #include "graph/node.h"
 #include "ops/batch_norm.h"
 #include "ops/ops.h"
+#include "runtime/formulas.h"
+#include "runtime/operands.h"
 #include "tensor/shape.h"
 
 /* A longer chain of copies is not followed, which bounds the work on any file. */
 enum { MAX_COPIES = 32 };
-
-/* How a value is used. An ingredient goes into a weight through arithmetic. */
-enum { AS_WEIGHT = 1, AS_INGREDIENT = 2, AS_MEAN = 4, AS_VARIANCE = 8 };
 
 static bool only_copies(const dia_node *node) {
     return node->op == &dia_op_identity || node->op == &dia_op_cast || node->op == &dia_op_cast_like;
@@ -20,6 +18,10 @@ static bool only_rearranges(const dia_node *node) {
     const dia_operator *op = node->op;
     return only_copies(node) || op == &dia_op_reshape || op == &dia_op_squeeze || op == &dia_op_unsqueeze ||
            op == &dia_op_flatten || op == &dia_op_transpose;
+}
+
+bool dia_only_moves(const dia_node *node) {
+    return only_rearranges(node) || (node->op->flags & DIA_ONLY_MOVES && node->op != &dia_op_detach);
 }
 
 int dia_statistic_behind(const dia_value *value) {
@@ -61,9 +63,7 @@ static bool is_per_channel(const dia_node *node, int index) {
     const dia_value *variable = dia_variable_behind(node->inputs[index]);
     if (!variable)
         return false;
-    int long_axes = 0;
-    for (int axis = 0; axis < variable->tensor.rank; axis++)
-        long_axes += variable->tensor.shape[axis] != 1;
+    int long_axes = dia_long_axes(&variable->tensor);
     if (long_axes)
         return long_axes == 1;
     return variable->tensor.rank && node->op == &dia_op_add && lacks_single_bias(node->inputs[1 - index]->producer);
@@ -80,60 +80,111 @@ bool dia_is_weight(const dia_model *model, const dia_node *node, int index) {
            ((dia_is_normalisation(node) || op == &dia_op_prelu) && (index == 1 || index == 2));
 }
 
-static int value_inputs(const dia_node *node) {
+int dia_value_inputs(const dia_node *node) {
     return node->op->flags & DIA_READS_ONLY_SHAPES ? 0 : node->op == &dia_op_cast_like ? 1 : node->input_count;
 }
 
-static void follow_data(const dia_graph *graph, bool *carries_data) {
+dia_status dia_follow_data(dia_model *model, dia_arena *arena, dia_error *error) {
+    const dia_graph *graph = model->file.graph;
+    bool *carries_data = model->carries_data = DIA_NEW(arena, bool, graph->value_count);
+    if (!carries_data)
+        return dia_fail_memory(error);
     for (int i = 0; i < graph->input_count; i++)
         carries_data[graph->inputs[i]->id] = true;
     for (int n = 0; n < graph->node_count; n++) {
         const dia_node *node = graph->nodes[n];
         bool carries = false;
-        for (int i = 0; i < value_inputs(node); i++)
+        for (int i = 0; i < dia_value_inputs(node); i++)
             carries |= node->inputs[i] && carries_data[node->inputs[i]->id];
         for (int i = 0; i < node->output_count; i++)
             if (node->outputs[i])
                 carries_data[node->outputs[i]->id] = carries;
     }
+    return DIA_OK;
 }
 
-static void note_uses(const dia_model *model, const dia_node *node, uint8_t *uses) {
-    unsigned passed = 0;
+/* What the inputs of a node are, given what its outputs are. The frequencies of a sinusoid are no table. */
+static unsigned passed_back(const dia_node *node, const uint16_t *uses) {
+    unsigned ahead = 0;
     for (int i = 0; i < node->output_count && node->op != &dia_op_detach; i++)
-        passed |= node->outputs[i] ? uses[node->outputs[i]->id] & (AS_WEIGHT | AS_INGREDIENT) : 0;
-    if (passed && !only_rearranges(node))
-        passed = AS_INGREDIENT;
-    for (int i = 0; i < value_inputs(node); i++)
-        if (node->inputs[i])
-            uses[node->inputs[i]->id] |= (uint8_t)(dia_is_weight(model, node, i) ? AS_WEIGHT : passed);
-    for (int i = DIA_BN_MEAN; node->op == &dia_op_batch_normalization && i <= DIA_BN_VAR; i++) {
-        int variable = dia_statistic_behind(node->inputs[i]);
-        if (variable >= 0)
-            uses[model->file.graph->variables[variable]->id] |= i == DIA_BN_MEAN ? AS_MEAN : AS_VARIANCE;
+        ahead |= node->outputs[i] ? uses[node->outputs[i]->id] : 0;
+    unsigned weights = ahead & (DIA_AS_WEIGHT | DIA_AS_INGREDIENT);
+    unsigned tables = ahead & (DIA_AS_TABLE | DIA_AS_TABLE_PART | DIA_AS_EMBEDDING);
+    if (weights && !only_rearranges(node))
+        weights = DIA_AS_INGREDIENT;
+    if (tables && !dia_only_moves(node))
+        tables = node->op == &dia_op_sin || node->op == &dia_op_cos ? 0 : DIA_AS_TABLE_PART;
+    return weights | tables | (node->op->gradient ? ahead & DIA_GETS_GRADIENT : 0);
+}
+
+unsigned dia_use_of(const dia_model *model, const uint8_t *kinds, const uint16_t *uses, const dia_node *node,
+                    int index) {
+    unsigned use = passed_back(node, uses);
+    dia_operand_kind kind = dia_operand_kind_of(kinds, node);
+    if (kind == DIA_OPERANDS_FIXED || model->carries_data[node->inputs[index]->id])
+        return use;
+    if (dia_is_weight(model, node, index))
+        return use | DIA_AS_WEIGHT;
+    return use | (kind == DIA_OPERANDS_TABLE ? DIA_AS_TABLE : kind == DIA_OPERANDS_EMBEDDING ? DIA_AS_EMBEDDING : 0);
+}
+
+void dia_find_uses(const dia_model *model, const uint8_t *kinds, uint16_t *uses) {
+    const dia_graph *graph = model->file.graph;
+    for (int i = 0; i < graph->output_count; i++)
+        uses[graph->outputs[i]->id] |= DIA_GETS_GRADIENT;
+    for (int n = graph->node_count - 1; n >= 0; n--) {
+        const dia_node *node = graph->nodes[n];
+        for (int i = 0; i < dia_value_inputs(node); i++)
+            if (node->inputs[i])
+                uses[node->inputs[i]->id] |= (uint16_t)dia_use_of(model, kinds, uses, node, i);
+        for (int i = DIA_BN_MEAN; node->op == &dia_op_batch_normalization && i <= DIA_BN_VAR; i++) {
+            int variable = dia_statistic_behind(node->inputs[i]);
+            if (variable >= 0)
+                uses[graph->variables[variable]->id] |= i == DIA_BN_MEAN ? DIA_AS_MEAN : DIA_AS_VARIANCE;
+        }
     }
 }
 
+static bool is_learned_table(const dia_tensor *table, unsigned uses) {
+    if (uses & DIA_AS_EMBEDDING)
+        return !dia_is_mask(table) && !dia_is_sinusoidal(table) && !dia_is_selection(table);
+    return (uses & DIA_AS_TABLE || (uses & DIA_AS_TABLE_PART && dia_long_axes(table) > 1)) &&
+           !dia_is_computed_table(table);
+}
+
 /* A tensor that exporters have merged with an equal one of another role can take neither. */
-static dia_role role_of(const dia_value *variable, unsigned uses) {
-    if (uses & (AS_MEAN | AS_VARIANCE))
-        return uses == AS_MEAN || uses == AS_VARIANCE ? DIA_ROLE_STATISTIC : DIA_ROLE_FIXED;
-    int64_t count = dia_tensor_count(&variable->tensor);
-    return (uses & AS_WEIGHT && count) || (uses & AS_INGREDIENT && count > 1) ? DIA_ROLE_LEARNED : DIA_ROLE_FIXED;
+dia_role dia_role_of(const dia_tensor *variable, unsigned uses) {
+    uses &= ~(unsigned)DIA_GETS_GRADIENT;
+    if (uses & (DIA_AS_MEAN | DIA_AS_VARIANCE | DIA_AS_SHAPE))
+        return uses == DIA_AS_MEAN || uses == DIA_AS_VARIANCE ? DIA_ROLE_STATISTIC : DIA_ROLE_FIXED;
+    int64_t count = dia_tensor_count(variable);
+    bool learns = (uses & DIA_AS_WEIGHT && count) ||
+                  (count > 1 && (uses & DIA_AS_INGREDIENT || is_learned_table(variable, uses)));
+    return learns ? DIA_ROLE_LEARNED : DIA_ROLE_FIXED;
+}
+
+/* Returns whether anything learns. */
+static bool assign_roles(dia_model *model, const uint8_t *kinds, const bool *decides) {
+    const dia_graph *graph = model->file.graph;
+    for (int i = 0; i < graph->value_count; i++)
+        model->uses[i] = decides[i] ? DIA_AS_SHAPE : 0;
+    dia_find_uses(model, kinds, model->uses);
+    bool learns = false;
+    for (int i = 0; i < graph->variable_count; i++) {
+        model->variables[i].role = dia_role_of(&graph->variables[i]->tensor, model->uses[graph->variables[i]->id]);
+        learns |= model->variables[i].role == DIA_ROLE_LEARNED;
+    }
+    return learns;
 }
 
 dia_status dia_find_roles(dia_model *model, const bool *decides, dia_error *error) {
     dia_graph *graph = model->file.graph;
-    model->carries_data = DIA_NEW(&graph->arena, bool, graph->value_count);
-    uint8_t *uses = DIA_NEW(&graph->arena, uint8_t, graph->value_count);
-    if (!model->carries_data || !uses)
+    DIA_TRY(dia_follow_data(model, &graph->arena, error));
+    const uint8_t *kinds = dia_judge_operands(model, &graph->arena);
+    if (!kinds || !(model->uses = DIA_NEW(&graph->arena, uint16_t, graph->value_count)))
         return dia_fail_memory(error);
-    follow_data(graph, model->carries_data);
-    for (int n = graph->node_count - 1; n >= 0; n--)
-        note_uses(model, graph->nodes[n], uses);
-    for (int i = 0; i < graph->variable_count; i++) {
-        const dia_value *variable = graph->variables[i];
-        model->variables[i].role = decides[variable->id] ? DIA_ROLE_FIXED : role_of(variable, uses[variable->id]);
-    }
+    /* A transform that serves no layer is the layer. */
+    if (!assign_roles(model, kinds, decides))
+        assign_roles(model, NULL, decides);
     return DIA_OK;
 }

@@ -1,38 +1,24 @@
 /* A checkpoint has these tensors, where a variable that trains in float32 is stored so:
  *   variable/NAME, and for those that have been updated steps/NAME, first/NAME and second/NAME
+ *   role/NAME, a dia_role, from version 2 on
  *   gradient/NAME, for those that have one
  *   counters: the optimiser's steps, and the passes that have drawn random numbers
- * Its metadata has the format, its version, the optimiser's rule, and note/KEY for each note. */
+ * Its metadata has the optimiser's rule, and what checkpoint_notes.c adds. */
+
+#include "train/checkpoint.h"
 
 #include "base/read_file.h"
+#include "onnx/untie.h"
+#include "runtime/roles.h"
+#include "tensor/element.h"
 #include "train/plan.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-static const char FORMAT[] = "diabolo checkpoint", VERSION[] = "1", NOTE[] = "note/";
 static const char *const MOMENTS[] = {"first", "second"};
 enum { STEPS, PASSES, COUNTERS };
 static const int64_t MAX_COUNTER = INT64_MAX / 2;
-
-dia_status dia_trainer_set_note(dia_trainer *trainer, const char *key, const char *value, dia_error *error) {
-    if (!key || !value)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "%s is NULL", key ? "value" : "key");
-    dia_record notes = {dia_arena_make(trainer->model->options.allocator)};
-    dia_status status = DIA_OK;
-    for (int i = 0; i < trainer->notes.note_count && status == DIA_OK; i++)
-        status = dia_record_set_note(&notes, trainer->notes.notes[i].key, trainer->notes.notes[i].value, error);
-    if (status == DIA_OK)
-        status = dia_record_set_note(&notes, key, value, error);
-    dia_record_clear(status == DIA_OK ? &trainer->notes : &notes);
-    if (status == DIA_OK)
-        trainer->notes = notes;
-    return status;
-}
-
-const char *dia_trainer_note(const dia_trainer *trainer, const char *key) {
-    return key ? dia_record_find_note(&trainer->notes, key) : NULL;
-}
 
 static const char *rule_of(const dia_optimizer *optimizer) {
     static const char *const RULES[] = {"sgd", "sgd with momentum", "adam"};
@@ -46,6 +32,7 @@ typedef struct describer {
     const dia_trainer *trainer;
     dia_record *record;
     const dia_record *found;
+    int version;
     dia_error *error;
 } describer;
 
@@ -66,6 +53,10 @@ static dia_status describe(const describer *d, const char *kind, int variable, d
 static dia_status describe_variable(const describer *d, int variable) {
     const dia_trainer *trainer = d->trainer;
     const dia_trainee *trainee = &trainer->variables[variable];
+    if (d->version > 1)
+        DIA_TRY(describe(d, "role", variable, (dia_tensor){(void *)&trainee->role, DIA_U8}, NULL));
+    else if (dia_origin_of(&trainer->model->file, variable) != variable)
+        return DIA_OK;
     DIA_TRY(describe(
         d, "variable", variable,
         trainee->master ? dia_floats_like(trainer, variable, trainee->master) : *dia_stored(trainer, variable), NULL));
@@ -91,14 +82,9 @@ static dia_status describe_all(const describer *d, int64_t *counters) {
 static dia_status save(dia_trainer *trainer, dia_record *record, const char *path, dia_error *error) {
     DIA_TRY(dia_follow_model(trainer, error));
     int64_t counters[] = {[STEPS] = trainer->optimizer ? trainer->optimizer->steps : 0, [PASSES] = trainer->passes};
-    DIA_TRY(describe_all(&(describer){trainer, record, NULL, error}, counters));
-    DIA_TRY(dia_record_set_note(record, "format", FORMAT, error));
-    DIA_TRY(dia_record_set_note(record, "version", VERSION, error));
+    DIA_TRY(describe_all(&(describer){trainer, record, NULL, trainer->version, error}, counters));
     DIA_TRY(dia_record_set_note(record, "optimizer", rule_of(trainer->optimizer), error));
-    for (int i = 0; i < trainer->notes.note_count; i++) {
-        const char *key = dia_arena_format(&record->arena, "%s%s", NOTE, trainer->notes.notes[i].key);
-        DIA_TRY(key ? dia_record_set_note(record, key, trainer->notes.notes[i].value, error) : dia_fail_memory(error));
-    }
+    DIA_TRY(dia_write_checkpoint_notes(record, trainer, error));
     return dia_record_write(record, path, error);
 }
 
@@ -111,78 +97,10 @@ dia_status dia_trainer_save(dia_trainer *trainer, const char *path, dia_error *e
     return status;
 }
 
-static const char *note_or_nothing(const dia_record *record, const char *key) {
-    const char *value = dia_record_find_note(record, key);
-    return value ? value : "";
-}
-
-static dia_status check_format(const dia_record *found, dia_error *error) {
-    const char *version = note_or_nothing(found, "version");
-    if (strcmp(note_or_nothing(found, "format"), FORMAT) != 0)
-        return dia_fail(error, DIA_ERROR_FORMAT, "it is a safetensors file, but not a checkpoint");
-    if (strcmp(version, VERSION) != 0)
-        return dia_fail(error, DIA_ERROR_UNSUPPORTED,
-                        "it has format version \"%.20s\", and diabolo %s reads version %s", version, DIA_VERSION,
-                        VERSION);
-    return DIA_OK;
-}
-
-static dia_status copy_notes(dia_record *notes, const dia_record *found, dia_error *error) {
-    for (int i = 0; i < found->note_count; i++)
-        if (!strncmp(found->notes[i].key, NOTE, strlen(NOTE)))
-            DIA_TRY(dia_record_set_note(notes, found->notes[i].key + strlen(NOTE), found->notes[i].value, error));
-    return DIA_OK;
-}
-
-struct dia_checkpoint {
-    int version;
-    dia_record notes;
-};
-
-dia_checkpoint *dia_checkpoint_read(const char *path, dia_error *error) {
-    dia_checkpoint *checkpoint = dia_alloc(NULL, sizeof *checkpoint);
-    if (!checkpoint) {
-        (void)dia_fail_memory(error);
-        return NULL;
-    }
-    dia_record found = {dia_arena_make(NULL)};
-    *checkpoint = (dia_checkpoint){1, found};
-    dia_status status = dia_record_read(&found, path, error);
-    if (status == DIA_OK && (status = check_format(&found, error)) != DIA_OK)
-        dia_error_prefix(error, "%s", path);
-    if (status == DIA_OK)
-        status = copy_notes(&checkpoint->notes, &found, error);
-    dia_record_clear(&found);
-    if (status == DIA_OK)
-        return checkpoint;
-    dia_checkpoint_free(checkpoint);
-    return NULL;
-}
-
-int dia_checkpoint_version(const dia_checkpoint *checkpoint) {
-    return checkpoint->version;
-}
-
-const char *dia_checkpoint_note(const dia_checkpoint *checkpoint, const char *key) {
-    return key ? dia_record_find_note(&checkpoint->notes, key) : NULL;
-}
-
-void dia_checkpoint_free(dia_checkpoint *checkpoint) {
-    if (checkpoint)
-        dia_record_clear(&checkpoint->notes);
-    dia_free(checkpoint);
-}
-
-dia_status dia_model_match_checkpoint(dia_model *model, int version, dia_error *error) {
-    (void)model;
-    return version == 1 ? DIA_OK : dia_fail(error, DIA_ERROR_ARGUMENT, "no checkpoint has version %d", version);
-}
-
-static dia_status check_kind(const dia_trainer *trainer, const dia_record *found, dia_error *error) {
-    DIA_TRY(check_format(found, error));
-    const char *rule = note_or_nothing(found, "optimizer");
-    if (strcmp(rule, rule_of(trainer->optimizer)) != 0)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "its optimiser is \"%.40s\", expected \"%s\"", rule,
+static dia_status check_rule(const dia_trainer *trainer, const dia_record *found, dia_error *error) {
+    const char *rule = dia_record_find_note(found, "optimizer");
+    if (!rule || strcmp(rule, rule_of(trainer->optimizer)) != 0)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "its optimiser is \"%.40s\", expected \"%s\"", rule ? rule : "",
                         rule_of(trainer->optimizer));
     return DIA_OK;
 }
@@ -197,6 +115,8 @@ typedef struct loader {
     dia_trainer *trainer;
     dia_record found, expected, notes;
     loaded *variables;
+    uint8_t *roles;
+    int version;
     int64_t counters[COUNTERS];
 } loader;
 
@@ -243,16 +163,39 @@ static dia_status load_variable(loader *l, int variable, dia_error *error) {
     return steps ? load_counters(steps, &state->steps, error) : DIA_OK;
 }
 
+/* Whether a tensor learns depends in part on the values with which its run began, but what it serves as does not. */
+static dia_status load_roles(loader *l, dia_error *error) {
+    const dia_model *model = l->trainer->model;
+    dia_arena *arena = &l->expected.arena;
+    l->roles =
+        l->version == 1 ? dia_first_version_roles(model, arena) : DIA_NEW(arena, uint8_t, l->trainer->variable_count);
+    if (!l->roles)
+        return dia_fail_memory(error);
+    for (int i = 0; l->version > 1 && i < l->trainer->variable_count; i++) {
+        const dia_tensor *stored;
+        DIA_TRY(find(l, "role", i, &stored, error));
+        int64_t role = dia_get_int(stored, 0);
+        bool may_differ =
+            !(model->uses[model->file.graph->variables[i]->id] & (DIA_AS_SHAPE | DIA_AS_MEAN | DIA_AS_VARIANCE));
+        if (role != model->variables[i].role && !(may_differ && (role == DIA_ROLE_FIXED || role == DIA_ROLE_LEARNED)))
+            return dia_fail(error, DIA_ERROR_SHAPE, "it belongs to another model: \"%.200s\" has another role in it",
+                            model->variables[i].name);
+        l->roles[i] = (uint8_t)role;
+    }
+    return DIA_OK;
+}
+
 static dia_status prepare(loader *l, dia_error *error) {
-    DIA_TRY(check_kind(l->trainer, &l->found, error));
-    DIA_TRY(describe_all(&(describer){l->trainer, &l->expected, &l->found, error}, l->counters));
+    DIA_TRY(dia_read_checkpoint_notes(&l->found, &l->version, &l->notes, error));
+    DIA_TRY(check_rule(l->trainer, &l->found, error));
+    DIA_TRY(describe_all(&(describer){l->trainer, &l->expected, &l->found, l->version, error}, l->counters));
     dia_status status = dia_record_match(&l->expected, &l->found, error);
     if (status != DIA_OK) {
         dia_error_prefix(error, "it belongs to another model");
         return status;
     }
     DIA_TRY(load_counters(dia_record_find(&l->found, "counters"), l->counters, error));
-    DIA_TRY(copy_notes(&l->notes, &l->found, error));
+    DIA_TRY(load_roles(l, error));
     if (!(l->variables = DIA_NEW(&l->expected.arena, loaded, l->trainer->variable_count)))
         return dia_fail_memory(error);
     for (int i = 0; i < l->trainer->variable_count; i++)
@@ -269,9 +212,13 @@ static void *exchange(void **with, void *block) {
 /* Leaves the old state with the loader, to be freed. */
 static void swap_in(loader *l) {
     dia_trainer *trainer = l->trainer;
+    trainer->version = l->version;
     for (int i = 0; i < trainer->variable_count; i++) {
         loaded *state = &l->variables[i];
         dia_trainee *trainee = &trainer->variables[i];
+        trainee->role = l->roles[i];
+        if (dia_leader_of(trainer, i) != i)
+            state->stored = dia_retain(dia_stored(trainer, dia_leader_of(trainer, i))->data);
         dia_free(trainee->seen);
         trainee->seen = dia_retain(state->stored);
         dia_stored(trainer, i)->data = exchange(&state->stored, dia_stored(trainer, i)->data);
@@ -291,7 +238,10 @@ static void swap_in(loader *l) {
     dia_record old_notes = trainer->notes;
     trainer->notes = l->notes;
     l->notes = old_notes;
-    dia_drop_plans(trainer);
+    /* In those runs, thawing a fixed variable did nothing. */
+    for (int i = 0; l->version == 1 && i < trainer->choice_count; i++)
+        trainer->choices[i].may_unfix = false;
+    dia_select_afresh(trainer);
     dia_model_next_version(trainer->model);
 }
 

@@ -270,6 +270,16 @@ static void apply_edit(dia_model *model, const edit *e, int64_t classes) {
     dia_onnx_forget_shape(&model->file, e->value->name);
 }
 
+/* Fresh values must learn, also where they replace a fixed transform or constant. */
+static void let_weights_learn(const surgeon *s, const dia_node *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        const dia_value *weight = dia_is_weight(s->model, node, i) ? dia_variable_behind(node->inputs[i]) : NULL;
+        if (weight && s->changes[weight->id] &&
+            !(s->model->uses[weight->id] & (DIA_AS_MEAN | DIA_AS_VARIANCE | DIA_AS_SHAPE)))
+            s->model->variables[weight->variable].role = DIA_ROLE_LEARNED;
+    }
+}
+
 static void apply_edits(const surgeon *s, int64_t classes) {
     dia_onnx_file *file = &s->model->file;
     for (int i = 0; i < s->edit_count; i++)
@@ -278,6 +288,7 @@ static void apply_edits(const surgeon *s, int64_t classes) {
         const dia_value *value = file->graph->nodes[n]->outputs[0];
         if (value && s->changes[value->id])
             dia_onnx_forget_shape(file, value->name);
+        let_weights_learn(s, file->graph->nodes[n]);
     }
     for (int i = 0; i < file->graph->output_count; i++)
         if (s->output_axes[i] > 0)

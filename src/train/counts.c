@@ -3,9 +3,12 @@
 
 /* Without a trainer, all that can learn does. */
 static void count(const dia_model *model, const dia_trainer *trainer, dia_parameter_info *to, size_t size) {
-    dia_parameter_info counts = {0};
+    dia_parameter_info counts = {.untied_tensors = model->file.untying ? model->file.untying->list_count : 0};
     for (int i = 0; i < model->file.graph->variable_count; i++) {
-        dia_role role = model->variables[i].role;
+        if (trainer && dia_leader_of(trainer, i) != i)
+            continue;
+        counts.untied_tensors += dia_origin_of(&model->file, i) != i;
+        dia_role role = trainer ? (dia_role)trainer->variables[i].role : model->variables[i].role;
         bool learns = trainer ? trainer->variables[i].learns : role == DIA_ROLE_LEARNED;
         int64_t *sum = learns                       ? &counts.learned
                        : role == DIA_ROLE_LEARNED   ? &counts.frozen

@@ -92,10 +92,20 @@ static dia_status call_roll(dia_trainer *trainer, dia_tape *tape, dia_status sta
     return read_roll(trainer, tape, error);
 }
 
+static bool has_one_sample(const dia_trainer *trainer) {
+    double total = 0;
+    for (int64_t rank = 0; rank < dia_ranks_count(trainer->ranks); rank++)
+        total += trainer->roll[2 * rank];
+    return total == 1;
+}
+
 dia_status dia_call_roll(dia_trainer *trainer, dia_tape *tape, dia_status status, dia_error *error) {
     if (!trainer->ranks)
         return status;
     status = call_roll(trainer, tape, status, error);
+    /* Only now is it known whether a BatchNorm may see just one value to a channel. */
+    if (status == DIA_OK && tape && trainer->norm_count && has_one_sample(trainer))
+        status = call_roll(trainer, tape, dia_prepare_for_one_sample(tape, error), error);
     /* Ranks that found no plan have not counted this pass. */
     if (status != DIA_OK && tape && tape->plan && tape->plan->key != DIA_NO_PORT)
         trainer->passes = tape->key[1];

@@ -23,9 +23,11 @@ dia_status dia_read_loss_options(const dia_loss_options *given, dia_loss_options
         return dia_fail(error, DIA_ERROR_ARGUMENT, "there is no loss of kind %d", (int)options->kind);
     if (!options->class_weights)
         options->class_weight_count = 0;
-    if (dia_is_regression(options->kind) && (options->class_weight_count || options->has_ignored_label))
-        return dia_fail(error, DIA_ERROR_ARGUMENT,
-                        "class weights and an ignored label go with bce, cross-entropy or dice, not with mse or l1");
+    if (dia_is_regression(options->kind) &&
+        (options->class_weight_count || options->has_ignored_label || options->class_axis))
+        return dia_fail(
+            error, DIA_ERROR_ARGUMENT,
+            "a class axis, class weights and an ignored label go with bce, cross-entropy or dice, not with mse or l1");
     bool has_weight = !options->class_weight_count;
     for (size_t i = 0; i < options->class_weight_count; i++) {
         double weight = options->class_weights[i];

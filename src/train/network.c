@@ -44,9 +44,12 @@ static int add_output(builder *b, dia_value *value) {
 static void add_variables(builder *b) {
     for (int i = 0; i < b->trainer->variable_count && b->graph->status == DIA_OK; i++) {
         b->plan->variables[i] = (dia_variable_ports){DIA_NO_PORT, DIA_NO_PORT};
+        const dia_value *original = b->copier.source->variables[i];
+        if (dia_leader_of(b->trainer, i) != i)
+            b->copier.copies[original->id] =
+                dia_copy_of(&b->copier, b->copier.source->variables[dia_leader_of(b->trainer, i)]);
         if (!b->trainer->variables[i].is_live)
             continue;
-        const dia_value *original = b->copier.source->variables[i];
         dia_tensor floats = dia_floats_like(b->trainer, i, NULL);
         b->plan->variables[i].values = b->graph->input_count;
         dia_value *input = dia_graph_input(b->graph, original->name, &floats);
@@ -99,10 +102,23 @@ static void set_norm_mode(const builder *b, dia_node *pattern, bool uses_batch) 
     }
 }
 
+/* One value has no variance, and normalising it with itself would wipe out the signal. A rank that has one value of
+ * several still measures it, for the statistics of the whole batch. The layers of a module keep their own rule. */
+static unsigned switches_for_batch(const builder *b, const dia_node *pattern, unsigned switches) {
+    const dia_trainer *trainer = b->trainer;
+    const dia_tensor *x = dia_node_input(pattern, DIA_BN_X), *mean = dia_node_input(pattern, DIA_BN_MEAN);
+    if (trainer->model->shared || !x || !mean || dia_tensor_count(x) != dia_tensor_count(mean))
+        return switches;
+    if (!trainer->ranks || b->plan->request.is_whole_batch)
+        return 0;
+    return trainer->local_statistics ? switches & DIA_SWITCH_UPDATE : switches;
+}
+
 static dia_node *add_norm(builder *b, const dia_node *original, dia_node *pattern) {
     dia_graph *graph = b->graph;
     dia_purpose purpose = b->plan->request.purpose;
-    unsigned switches = purpose == DIA_FOR_EVALUATION ? 0 : b->trainer->norms[b->next_norm].switches;
+    unsigned switches =
+        purpose == DIA_FOR_EVALUATION ? 0 : switches_for_batch(b, pattern, b->trainer->norms[b->next_norm].switches);
     dia_norm_ports *ports = &b->plan->norms[b->next_norm++];
     *ports = (dia_norm_ports){DIA_NO_PORT, DIA_NO_PORT};
     set_norm_mode(b, pattern, switches & DIA_SWITCH_USE_BATCH);

@@ -55,6 +55,19 @@ static int add_seeds(const dia_trainer *trainer, dia_train_plan *plan, dia_value
     return count;
 }
 
+/* Whoever has named a fixed variable to learn must hear that it cannot. */
+static void check_unfixed(const dia_trainer *trainer, dia_train_plan *plan) {
+    bool has_all_seeds = plan->request.gradients & DIA_GRADIENT_VARIABLES && plan->graph->status == DIA_OK;
+    for (int i = 0; has_all_seeds && i < trainer->model->file.graph->output_count; i++)
+        has_all_seeds = plan->outputs[i].seed != DIA_NO_PORT;
+    for (int i = 0; has_all_seeds && i < trainer->variable_count; i++)
+        if (trainer->variables[i].is_unfixed && trainer->variables[i].learns &&
+            plan->variables[i].gradient == DIA_NO_PORT)
+            plan->graph->status =
+                dia_fail(&plan->graph->error, DIA_ERROR_ARGUMENT, "\"%.200s\" cannot learn: no gradient reaches it",
+                         trainer->model->variables[i].name);
+}
+
 static void add_backward(const dia_trainer *trainer, dia_train_plan *plan) {
     dia_graph *graph = plan->graph;
     const dia_graph *source = trainer->model->file.graph;
@@ -87,6 +100,7 @@ static void add_backward(const dia_trainer *trainer, dia_train_plan *plan) {
         dia_graph_output(graph, gradients[i] ? dia_as_floats(graph, gradients[i])
                                              : dia_graph_constant(graph, DIA_F32, &zeros));
     }
+    check_unfixed(trainer, plan);
     dia_graph_tidy(graph);
 }
 
@@ -169,7 +183,7 @@ static dia_status build(dia_trainer *trainer, const dia_request *request, dia_tr
 
 static bool suits(const dia_train_plan *plan, const dia_model *model, const dia_request *request) {
     return plan && plan->request.purpose == request->purpose && plan->request.gradients == request->gradients &&
-           plan->request.is_probed == request->is_probed &&
+           plan->request.is_probed == request->is_probed && plan->request.is_whole_batch == request->is_whole_batch &&
            !memcmp(plan->request.has_target, request->has_target, (size_t)model->file.graph->output_count) &&
            dia_inputs_suit(model, plan->request.inputs, request->inputs);
 }

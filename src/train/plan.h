@@ -19,6 +19,7 @@ typedef struct dia_request {
     const dia_tensor *inputs; /* in the model's order */
     const bool *has_target;   /* by output */
     bool is_probed;           /* fails at the first node whose result is not finite */
+    bool is_whole_batch;      /* with ranks: they have one sample among them */
 } dia_request;
 
 /* A port is an index among the program's inputs and then its outputs, or DIA_NO_PORT. */

@@ -29,6 +29,9 @@ dia_status dia_specialise_weights(const dia_model *model, dia_specialiser *weigh
     return dia_graph_status(graph, error);
 }
 
+/* As transformers draw their embeddings. */
+static const double TABLE_DEVIATION = 0.02;
+
 /* Values are uniform within `centre` +- `bound`. */
 typedef struct draw {
     double centre, bound;
@@ -88,8 +91,10 @@ static draw ingredient_draw(const dia_tensor *tensor) {
 static dia_status fill(const dia_model *model, int variable, draw *d, dia_random_key key, bool is_last_layer,
                        dia_error *error) {
     dia_tensor fresh = model->file.graph->variables[variable]->tensor;
+    unsigned uses = model->uses[model->file.graph->variables[variable]->id];
+    bool is_table = uses & (DIA_AS_TABLE | DIA_AS_TABLE_PART | DIA_AS_EMBEDDING) && !(uses & DIA_AS_INGREDIENT);
     if (!d->is_decided)
-        *d = ingredient_draw(&fresh);
+        *d = is_table ? (draw){0, TABLE_DEVIATION * sqrt(3)} : ingredient_draw(&fresh);
     if (!(fresh.data = d->block = dia_alloc(model->options.allocator, dia_tensor_bytes(&fresh))))
         return dia_fail_memory(error);
     /* New classes start out nearly alike, within 1 / sqrt(fan_in). */

@@ -5,32 +5,25 @@
 #include "runtime/roles.h"
 #include "train/plan.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 enum { TRAINS = DIA_SWITCH_USE_BATCH | DIA_SWITCH_UPDATE, ALL_SWITCHES = TRAINS | DIA_SWITCH_LEARN };
 
-static bool matches(const char *pattern, const char *name) {
-    return !strcmp(pattern, name) || !fnmatch(pattern, name, 0);
-}
-
-static bool *new_marks(const dia_trainer *trainer) {
-    return dia_alloc_zeroed(trainer->model->options.allocator, (size_t)trainer->model->file.graph->value_count);
-}
-
-static void mark_inputs(const dia_model *model, const dia_node *node, int end, bool *marks) {
+void dia_mark_inputs(const dia_model *model, const dia_node *node, int end, bool *marks) {
     for (int i = 0; i < end && i < node->input_count; i++)
         if (node->inputs[i] && !model->carries_data[node->inputs[i]->id])
             marks[node->inputs[i]->id] = true;
 }
 
-/* Passes marks, by value, from weights that the graph computes back to their variables. */
-static void trace_marks(const dia_model *model, bool *marks) {
+void dia_trace_marks(const dia_trainer *trainer, bool *marks) {
+    const dia_model *model = trainer->model;
     const dia_graph *graph = model->file.graph;
     for (int n = graph->node_count - 1; n >= 0; n--)
         for (int i = 0; i < graph->nodes[n]->output_count; i++)
             if (graph->nodes[n]->outputs[i] && marks[graph->nodes[n]->outputs[i]->id])
-                mark_inputs(model, graph->nodes[n], graph->nodes[n]->input_count, marks);
+                dia_mark_inputs(model, graph->nodes[n], graph->nodes[n]->input_count, marks);
+    for (int i = 0; i < trainer->variable_count; i++)
+        marks[graph->variables[dia_leader_of(trainer, i)]->id] |= marks[graph->variables[i]->id];
 }
 
 static unsigned switches_in_force(const dia_trainer *trainer, const dia_norm_layer *norm) {
@@ -41,20 +34,19 @@ static unsigned switches_in_force(const dia_trainer *trainer, const dia_norm_lay
     return norm->chosen;
 }
 
-/* Takes over `marks`, which has room for all values. */
-static void apply_selection(dia_trainer *trainer, bool *marks) {
-    dia_model *model = trainer->model;
+/* With the lock held. */
+static void apply_selection(dia_trainer *trainer) {
+    const dia_model *model = trainer->model;
     const dia_graph *graph = model->file.graph;
-    dia_model_lock(model);
-    memset(marks, 0, (size_t)graph->value_count);
+    bool *marks = memset(trainer->marks, 0, (size_t)graph->value_count);
     for (int i = 0; i < trainer->norm_count; i++)
         if (!(trainer->norms[i].chosen & DIA_SWITCH_LEARN))
-            mark_inputs(model, trainer->norms[i].node, DIA_BN_MEAN, marks);
-    trace_marks(model, marks);
+            dia_mark_inputs(model, trainer->norms[i].node, DIA_BN_MEAN, marks);
+    dia_trace_marks(trainer, marks);
     for (int i = 0; i < trainer->variable_count; i++) {
         dia_trainee *trainee = &trainer->variables[i];
-        trainee->learns =
-            model->variables[i].role == DIA_ROLE_LEARNED && !trainee->is_frozen && !marks[graph->variables[i]->id];
+        trainee->learns = (trainee->role == DIA_ROLE_LEARNED || trainee->is_unfixed) &&
+                          dia_leader_of(trainer, i) == i && !trainee->is_frozen && !marks[graph->variables[i]->id];
         trainee->is_live = trainee->learns;
     }
     for (int i = 0; i < trainer->norm_count; i++) {
@@ -64,45 +56,57 @@ static void apply_selection(dia_trainer *trainer, bool *marks) {
             trainer->variables[norm->mean].is_live = trainer->variables[norm->variance].is_live = true;
     }
     dia_drop_plans(trainer);
-    dia_model_unlock(model);
-    dia_free(marks);
 }
 
 static bool trains_in_file(const dia_node *node) {
     return node->op == &dia_op_batch_normalization && dia_int_attribute(node, "training_mode", 0);
 }
 
-static dia_norm_layer describe_norm(const dia_model *model, const dia_node *node, bool keeps_mode) {
-    dia_norm_layer norm = {node, dia_statistic_behind(node->inputs[DIA_BN_MEAN]),
-                           dia_statistic_behind(node->inputs[DIA_BN_VAR])};
-    if (norm.mean < 0 || norm.variance < 0 || model->variables[norm.mean].role != DIA_ROLE_STATISTIC ||
-        model->variables[norm.variance].role != DIA_ROLE_STATISTIC)
-        norm.mean = norm.variance = -1;
-    bool trains = trains_in_file(node) || (!keeps_mode && norm.mean >= 0);
-    norm.chosen = trains ? ALL_SWITCHES : DIA_SWITCH_LEARN;
-    return norm;
+static void describe_norm(const dia_trainer *trainer, dia_norm_layer *norm, bool keeps_mode) {
+    norm->mean = dia_statistic_behind(norm->node->inputs[DIA_BN_MEAN]);
+    norm->variance = dia_statistic_behind(norm->node->inputs[DIA_BN_VAR]);
+    bool has_statistics = norm->mean >= 0 && norm->variance >= 0 &&
+                          trainer->variables[norm->mean].role == DIA_ROLE_STATISTIC &&
+                          trainer->variables[norm->variance].role == DIA_ROLE_STATISTIC;
+    norm->mean = has_statistics ? dia_leader_of(trainer, norm->mean) : -1;
+    norm->variance = has_statistics ? dia_leader_of(trainer, norm->variance) : -1;
+    if (!norm->is_set)
+        norm->chosen = trains_in_file(norm->node) || (!keeps_mode && has_statistics) ? ALL_SWITCHES : DIA_SWITCH_LEARN;
 }
 
 /* In a file that was exported for training, a node in inference mode was frozen on purpose. */
-dia_status dia_select_defaults(dia_trainer *trainer, dia_error *error) {
-    const dia_graph *graph = trainer->model->file.graph;
+void dia_select_afresh(dia_trainer *trainer) {
     bool keep_modes = trainer->keep_modes;
-    for (int n = 0; n < graph->node_count; n++)
-        keep_modes |= trains_in_file(graph->nodes[n]);
-    for (int n = 0; n < graph->node_count; n++)
-        if (graph->nodes[n]->op == &dia_op_batch_normalization &&
-            !DIA_APPEND(&trainer->arena, trainer->norms, trainer->norm_count,
-                        describe_norm(trainer->model, graph->nodes[n], keep_modes)))
-            return dia_fail_memory(error);
-    return dia_select_again(trainer, error);
+    for (int i = 0; i < trainer->norm_count; i++)
+        keep_modes |= trains_in_file(trainer->norms[i].node);
+    for (int i = 0; i < trainer->norm_count; i++)
+        describe_norm(trainer, &trainer->norms[i], keep_modes);
+    dia_apply_choices(trainer);
+    apply_selection(trainer);
 }
 
-dia_status dia_select_again(dia_trainer *trainer, dia_error *error) {
-    bool *marks = new_marks(trainer);
-    if (!marks)
+dia_status dia_select_defaults(dia_trainer *trainer, dia_error *error) {
+    dia_model *model = trainer->model;
+    const dia_graph *graph = model->file.graph;
+    if (!(trainer->marks = DIA_NEW(&trainer->arena, bool, graph->value_count)))
         return dia_fail_memory(error);
-    apply_selection(trainer, marks);
+    for (int n = 0; n < graph->node_count; n++)
+        if (graph->nodes[n]->op == &dia_op_batch_normalization &&
+            !DIA_APPEND(&trainer->arena, trainer->norms, trainer->norm_count, (dia_norm_layer){graph->nodes[n]}))
+            return dia_fail_memory(error);
+    trainer->version = model->file.untying && model->file.untying->is_taken_back ? 1 : DIA_CHECKPOINT_VERSION;
+    for (int i = 0; i < trainer->variable_count; i++)
+        trainer->variables[i].role = (uint8_t)model->variables[i].role;
+    dia_model_lock(model);
+    dia_select_afresh(trainer);
+    dia_model_unlock(model);
     return DIA_OK;
+}
+
+void dia_select_again(dia_trainer *trainer) {
+    dia_model_lock(trainer->model);
+    apply_selection(trainer);
+    dia_model_unlock(trainer->model);
 }
 
 static const char *suspicion(const dia_trainer *trainer, const dia_norm_layer *norm) {
@@ -130,41 +134,16 @@ void dia_warn_of_norms(const dia_trainer *trainer) {
     }
 }
 
-dia_status dia_trainer_freeze(dia_trainer *trainer, const char *pattern, bool is_frozen, dia_error *error) {
-    const dia_graph *graph = trainer->model->file.graph;
-    if (!pattern)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "pattern is NULL");
-    bool *marks = new_marks(trainer), has_match = false;
-    if (!marks)
-        return dia_fail_memory(error);
-    for (int n = 0; n < graph->node_count; n++)
-        if (matches(pattern, graph->nodes[n]->name))
-            mark_inputs(trainer->model, graph->nodes[n], graph->nodes[n]->input_count, marks);
-    trace_marks(trainer->model, marks);
-    for (int i = 0; i < graph->variable_count; i++)
-        if (marks[graph->variables[i]->id] || matches(pattern, graph->variables[i]->name)) {
-            trainer->variables[i].is_frozen = is_frozen;
-            has_match = true;
-        }
-    apply_selection(trainer, marks);
-    if (!has_match)
-        return dia_fail(error, DIA_ERROR_ARGUMENT,
-                        "the pattern \"%.200s\" matches no variable, and no node that has one", pattern);
-    return DIA_OK;
-}
-
 dia_status dia_trainer_set_batch_norm(dia_trainer *trainer, const char *pattern, unsigned switches, dia_error *error) {
     if (switches & ~(unsigned)ALL_SWITCHES)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the switches are %u, expected 0 to %d", switches, ALL_SWITCHES);
-    bool *marks = new_marks(trainer), has_match = !pattern;
-    if (!marks)
-        return dia_fail_memory(error);
+    bool has_match = !pattern;
     for (int i = 0; i < trainer->norm_count; i++)
-        if (!pattern || matches(pattern, trainer->norms[i].node->name)) {
+        if (!pattern || dia_matches_node(pattern, trainer->norms[i].node, trainer->version > 1)) {
             trainer->norms[i].chosen = switches;
             trainer->norms[i].is_set = has_match = true;
         }
-    apply_selection(trainer, marks);
+    dia_select_again(trainer);
     if (!has_match)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the pattern \"%.200s\" matches no BatchNorm node", pattern);
     return DIA_OK;

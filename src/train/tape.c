@@ -147,6 +147,15 @@ static dia_status bind_inputs(dia_tape *tape, const dia_named_tensor *tensors, s
     return DIA_OK;
 }
 
+static void pretend_samples(dia_tape *tape, int64_t samples) {
+    const dia_model *model = tape->trainer->model;
+    for (int i = 0; tape->is_idle && i < model->file.graph->input_count; i++)
+        if (tape->given[i].rank && !tape->given[i].shape[0] && !model->input_decides[i]) {
+            tape->inputs[i].shape[0] = samples;
+            dia_make_dense(&tape->inputs[i], NULL);
+        }
+}
+
 /* An idle rank plans for one sample, so that it knows the exchanges of those that work. For local
  * statistics it takes two, which an unbiased variance needs. */
 static void measure_shard(dia_tape *tape, dia_purpose purpose) {
@@ -157,13 +166,7 @@ static void measure_shard(dia_tape *tape, dia_purpose purpose) {
     tape->share = 1;
     tape->loss = 0;
     tape->progress = 0;
-    for (int i = 0; tape->is_idle && i < count; i++) {
-        dia_tensor *input = &tape->inputs[i];
-        if (input->rank && !input->shape[0] && !model->input_decides[i]) {
-            input->shape[0] = tape->trainer->local_statistics ? 2 : 1;
-            dia_make_dense(input, NULL);
-        }
-    }
+    pretend_samples(tape, tape->trainer->local_statistics ? 2 : 1);
 }
 
 /* With the lock held. */
@@ -199,13 +202,10 @@ static dia_status place_ports(const dia_train_plan *plan, int first, dia_reserve
     return DIA_OK;
 }
 
-dia_status dia_prepare_tape(dia_tape *tape, dia_purpose purpose, unsigned gradients, const dia_named_tensor *inputs,
-                            size_t count, dia_error *error) {
+static dia_status lay_out(dia_tape *tape, const dia_request *request, dia_error *error) {
     dia_model *model = tape->trainer->model;
-    DIA_TRY(bind_inputs(tape, inputs, count, purpose == DIA_FOR_TAPE, error));
-    measure_shard(tape, purpose);
     dia_model_lock(model);
-    dia_status status = take_plan(tape, &(dia_request){purpose, gradients, tape->inputs, tape->has_target}, error);
+    dia_status status = take_plan(tape, request, error);
     dia_model_unlock(model);
     DIA_TRY(status);
     DIA_TRY(dia_grow(model->options.allocator, &tape->addresses, (size_t)dia_port_count(tape->plan) * sizeof(void *),
@@ -220,6 +220,25 @@ dia_status dia_prepare_tape(dia_tape *tape, dia_purpose purpose, unsigned gradie
     if (tape->plan->key != DIA_NO_PORT)
         addresses[port++] = tape->key;
     return place_ports(tape->plan, port, &tape->memory, addresses, error);
+}
+
+dia_status dia_prepare_tape(dia_tape *tape, dia_purpose purpose, unsigned gradients, const dia_named_tensor *inputs,
+                            size_t count, dia_error *error) {
+    DIA_TRY(bind_inputs(tape, inputs, count, purpose == DIA_FOR_TAPE, error));
+    measure_shard(tape, purpose);
+    return lay_out(tape, &(dia_request){purpose, gradients, tape->inputs, tape->has_target}, error);
+}
+
+dia_status dia_prepare_for_one_sample(dia_tape *tape, dia_error *error) {
+    dia_request request = {tape->plan->request.purpose, tape->plan->request.gradients, tape->inputs, tape->has_target,
+                           .is_whole_batch = true};
+    if (tape->plan->key != DIA_NO_PORT)
+        tape->trainer->passes = tape->key[1];
+    dia_release_variables(tape);
+    dia_train_plan_free(tape->plan);
+    tape->plan = NULL;
+    pretend_samples(tape, 1);
+    return lay_out(tape, &request, error);
 }
 
 dia_tensor dia_tape_tensor(const dia_tape *tape, int port) {

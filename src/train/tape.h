@@ -41,6 +41,9 @@ dia_status dia_bind_outputs(dia_tape *tape, const dia_named_tensor *tensors, siz
 dia_status dia_prepare_tape(dia_tape *tape, dia_purpose purpose, unsigned gradients, const dia_named_tensor *inputs,
                             size_t count, dia_error *error);
 
+/* Prepares a tape again, once the ranks know that they have one sample among them. */
+dia_status dia_prepare_for_one_sample(dia_tape *tape, dia_error *error);
+
 dia_status dia_run_forward(dia_tape *tape, dia_error *error);
 
 /* After a failure, which `status` gives, it only keeps up with the other ranks. */

@@ -3,6 +3,7 @@
 
 /* What the parts of the trainer share. The model's lock guards all of a trainer that its tapes touch. */
 
+#include "onnx/untie.h"
 #include "record/record.h"
 #include "runtime/model.h"
 #include "runtime/reserve.h"
@@ -11,14 +12,23 @@
 
 #include <diabolo/train.h>
 
+enum { DIA_CHECKPOINT_VERSION = 2 };
+
 /* A variable. A live one is an input of each run; any other is a constant of the plans. */
 typedef struct dia_trainee {
-    bool is_frozen, learns, is_live;
+    uint8_t role; /* the model's dia_role, or that of the checkpoint that was loaded */
+    bool is_frozen, is_unfixed, learns, is_live;
     float *master;   /* the values in float32, once a variable of another type has been live */
     void *seen;      /* the block that the plans or the master came from, retained; otherwise NULL */
     float *gradient; /* accumulated, if `has_gradient` */
     bool has_gradient;
 } dia_trainee;
+
+/* A call of dia_trainer_freeze(). */
+typedef struct dia_choice {
+    const char *pattern;
+    bool is_frozen, may_unfix;
+} dia_choice;
 
 /* A BatchNorm node. */
 typedef struct dia_norm_layer {
@@ -56,7 +66,10 @@ struct dia_trainer {
 
     dia_trainee *variables;
     dia_norm_layer *norms;
-    int variable_count, norm_count;
+    dia_choice *choices;
+    int variable_count, norm_count, choice_count;
+    int version; /* of the checkpoints with whose rules the run began */
+    bool *marks; /* by value, for choosing what learns */
 
     dia_store *store;                                  /* what the plans derive from constants, or NULL */
     struct dia_train_plan *plans[DIA_PLAN_CACHE_SIZE]; /* the latest used first */
@@ -73,6 +86,11 @@ struct dia_trainer {
 
 static inline dia_tensor *dia_stored(const dia_trainer *trainer, int variable) {
     return &trainer->model->file.graph->variables[variable]->tensor;
+}
+
+/* The variable that this one is kept equal to, or else itself. A follower is never live: its leader stands in. */
+static inline int dia_leader_of(const dia_trainer *trainer, int variable) {
+    return trainer->version == 1 ? dia_origin_of(&trainer->model->file, variable) : variable;
 }
 
 /* A variable's shape, over dense floats. */
@@ -93,8 +111,25 @@ static inline dia_tensor dia_zeros_like(const dia_tensor *like) {
 dia_status dia_select_defaults(dia_trainer *trainer, dia_error *error);
 
 /* Decides anew, after switches were chosen, and drops the plans. */
-dia_status dia_select_again(dia_trainer *trainer, dia_error *error);
+void dia_select_again(dia_trainer *trainer);
+
+/* The same with the lock held, after the roles or the version have changed. */
+void dia_select_afresh(dia_trainer *trainer);
 void dia_warn_of_norms(const dia_trainer *trainer);
+
+/* Marks, by value, those of the node's first inputs that carry no data. */
+void dia_mark_inputs(const dia_model *model, const dia_node *node, int end, bool *marks);
+
+/* Passes marks from weights that the graph computes back to their variables, and from followers to leaders. */
+void dia_trace_marks(const dia_trainer *trainer, bool *marks);
+
+/* patterns.c */
+
+/* Whether the pattern matches the node's name or, if `by_module`, the path of its module. */
+bool dia_matches_node(const char *pattern, const dia_node *node, bool by_module);
+
+/* Sets what is frozen and unfixed from the trainer's choices. */
+void dia_apply_choices(dia_trainer *trainer);
 
 /* values.c. All need the lock. */
 

@@ -13,7 +13,7 @@ static void see(dia_trainee *trainee, void *block) {
 static dia_status follow_variable(dia_trainer *trainer, int variable, dia_error *error) {
     dia_trainee *trainee = &trainer->variables[variable];
     const dia_tensor *stored = dia_stored(trainer, variable);
-    if (trainee->is_live && stored->dtype == DIA_F32) {
+    if ((trainee->is_live && stored->dtype == DIA_F32) || dia_leader_of(trainer, variable) != variable) {
         see(trainee, NULL);
         return DIA_OK;
     }
@@ -77,4 +77,9 @@ void dia_close_variable(dia_trainer *trainer, int variable) {
     dia_tensor master = dia_floats_like(trainer, variable, trainer->variables[variable].master);
     if (master.data)
         dia_convert(dia_stored(trainer, variable), &master);
+    for (int i = trainer->variable_count - 1; i >= 0 && dia_leader_of(trainer, i) != i; i--)
+        if (dia_leader_of(trainer, i) == variable) {
+            dia_free(dia_stored(trainer, i)->data);
+            dia_stored(trainer, i)->data = dia_retain(dia_stored(trainer, variable)->data);
+        }
 }

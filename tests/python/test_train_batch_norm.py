@@ -102,7 +102,6 @@ def test_outputs_with_the_running_statistics_keep_their_meaning():
             [make_node("Abs", ["var"], ["v"]), norm(statistics=["mean", "v"])],
             '"bn_x" stays in inference mode: .* computed',
         ),
-        ([norm(statistics=["beta", "var"])], "stays in inference mode: .* shared"),
         ([make_node("Abs", ["var"], ["v"]), norm(statistics=["mean", "v"], training_mode=1)], "cannot update"),
         (
             [norm(outputs=["a"], training_mode=1, momentum=1.0), norm("a")],
@@ -119,6 +118,14 @@ def test_warnings(nodes, words):
     statistics_after(trainer_of(*nodes, batch_norm="frozen"), PAIR)
 
 
+def test_a_trained_statistic_that_is_also_a_weight_stays():
+    variables = {"gamma": np.float32([1, 2]), "beta": np.float32([3, 4]), "var": np.float32([5, 6])}
+    trainer = Trainer(load(make_model(norm(statistics=["beta", "var"]), {"x": ("f", ("N", 2))}, None, variables)))
+    with pytest.warns(diabolo.ModelWarning, match="stays in inference mode: .* shared"):
+        trainer.step({"x": PAIR.repeat(2, 1)}, {"y": PAIR.repeat(2, 1)})
+    assert trainer.learned == ["gamma"]
+
+
 def test_fresh_tensors_that_an_exporter_merged_are_untied():
     merged = [make_node("Identity", ["beta"], ["m"]), make_node("Identity", ["gamma"], ["v"])]
     trainer = trainer_of(*merged, norm(statistics=["m", "v"], momentum=0.5))
@@ -127,13 +134,15 @@ def test_fresh_tensors_that_an_exporter_merged_are_untied():
     assert found == {"gamma": 1, "beta": 0, "mean": 0, "var": 1, "m.untied": 2, "v.untied": 2.5}
 
 
-def test_one_value_per_channel():
-    assert trainer_of(norm()).forward({"x": PAIR[1:]})[0]["y"] == 0
-    unbiased = trainer_of(norm(domain="ai.graphcore"))
-    before = bytes_of(unbiased.model)
-    with pytest.raises(diabolo.Error, match="unbiased variance needs more than one value"):
-        statistics_after(unbiased, PAIR[1:])
-    assert bytes_of(unbiased.model) == before
+@pytest.mark.parametrize("options", [{}, {"training_mode": 1}, {"domain": "ai.graphcore"}])
+def test_one_value_per_channel_is_normalised_with_the_stored_statistics(options):
+    trainer, one = trainer_of(norm(**options)), {"x": PAIR[1:]}
+    assert trainer.forward(one)[0]["y"] == pytest.approx(PAIR[1:], rel=1e-3)
+    trainer.step(one, {"y": -PAIR[1:]})
+    trainer.recalibrate([one, one])
+    v = trainer.model.variables()
+    assert (v["mean"], v["var"]) == (0, 1) and v["gamma"] < 1
+    assert statistics_after(trainer, PAIR) != [0, 1]
 
 
 def test_an_empty_batch_leaves_statistics_and_gives_no_gradient(rng):

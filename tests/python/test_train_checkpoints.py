@@ -10,8 +10,9 @@ import pytest
 import safetensors.numpy
 
 import diabolo
-from conftest import ROOT
+from conftest import ROOT, load
 from diabolo import SGD, Adam, AdamW, Trainer
+from role_cases import MIXED_BATCH, mixed_network
 from training_reference import assert_all_close, bytes_of, fixed_noise, small_batch, small_network
 
 FIXED_BATCH = {"x": fixed_noise(2, 3, 4, 4)}, {"y": fixed_noise(2, 2, 4, 4)}
@@ -56,6 +57,36 @@ def test_version_1_still_loads():
     for trainer in (new, new, old):
         trainer.step(*FIXED_BATCH)
     assert_all_close(old.model.variables(), new.model.variables())
+
+
+@pytest.mark.parametrize("optimizer", [Adam(0.01), SGD(0.01)], ids=str)
+def test_a_run_of_version_1_goes_on_as_it_began(optimizer, tmp_path):
+    """The files are what this trainer wrote at that version, after two steps and after four. "*d" then matched only
+    the node that is named after its output d, and not module "head"."""
+    stem = f"mixed-1-{type(optimizer).__name__.lower()}"
+    path = ROOT / "tests" / "files" / f"{stem}-2.safetensors"
+    for _ in range(2):
+        trainer = Trainer(load(mixed_network()), optimizer=optimizer, freeze="*d")
+        trainer.freeze("position", frozen=False)
+        trainer.load_checkpoint(path)
+        with pytest.warns(diabolo.ModelWarning, match="stays in inference mode"):
+            trainer.step(*MIXED_BATCH)
+        trainer.save_checkpoint(path := tmp_path / "next")
+    reached = safetensors.numpy.load_file(ROOT / "tests" / "files" / f"{stem}-4.safetensors")
+    origins = {"alias.untied": "slope", "h.untied": "slope", "i.untied": "ones"}
+    found = trainer.model.variables()
+    assert_all_close(found, {name: reached[f"variable/{origins.get(name, name)}"] for name in found})
+    assert trainer.count_parameters()["untied_tensors"] == 0
+
+
+def test_a_run_keeps_its_roles_whatever_the_values_at_loading(tmp_path):
+    first, file = Trainer(load(mixed_network())), mixed_network()
+    first.save_checkpoint(tmp_path / "state")
+    next(t for t in file.graph.initializer if t.name == "position").raw_data = np.arange(36, dtype="f").tobytes()
+    second = Trainer(load(file))
+    assert "position" not in second.learned
+    second.load_checkpoint(tmp_path / "state")
+    assert second.learned == first.learned
 
 
 def test_the_safetensors_package_reads_and_rewrites_it(saved):
@@ -105,7 +136,7 @@ def with_note(**changes):
             lambda h, data: joined(h, data).replace(b"first/in.", b"first/on."),
             '"first/in.weight" is missing; "first/on.weight" is extra',
         ),
-        (with_note(version="2"), 'format version "2"'),
+        (with_note(version="3"), 'format version "3"'),
         (with_note(format="pt"), "not a checkpoint"),
         (with_note(optimizer="sgd"), 'optimiser is "sgd", expected "adam"'),
         (with_note(version=1), "is not a text"),

@@ -1,0 +1,17 @@
+#ifndef DIA_TRAIN_CHECKPOINT_H
+#define DIA_TRAIN_CHECKPOINT_H
+
+#include "train/trainer.h"
+
+/* checkpoint_notes.c */
+
+/* Adds the format, the trainer's version and its notes to a record's metadata. */
+dia_status dia_write_checkpoint_notes(dia_record *record, const dia_trainer *trainer, dia_error *error);
+
+/* Checks the format, gives its version, and copies the caller's notes to `notes`. */
+dia_status dia_read_checkpoint_notes(const dia_record *found, int *version, dia_record *notes, dia_error *error);
+
+/* migrate.c: the roles, by variable, that a checkpoint of version 1 implies. NULL without memory. */
+uint8_t *dia_first_version_roles(const dia_model *model, dia_arena *arena);
+
+#endif

@@ -1,0 +1,166 @@
+/* Patterns that freeze and thaw. The trainer keeps them, since a checkpoint can change what they mean. */
+
+#include "onnx/module_path.h"
+#include "ops/ops.h"
+#include "runtime/roles.h"
+#include "train/plan.h"
+
+#include <fnmatch.h>
+#include <stdio.h>
+#include <string.h>
+
+static bool matches(const char *pattern, const char *name) {
+    return !strcmp(pattern, name) || !fnmatch(pattern, name, 0);
+}
+
+/* "a.b.*" means all of module a.b, and so does "a.b", with the modules inside it. */
+static bool matches_module(const char *pattern, dia_module_text path) {
+    size_t length = strlen(path.text);
+    if (!length || length + 1 == sizeof path.text)
+        return false;
+    memcpy(path.text + length, ".", sizeof ".");
+    if (matches(pattern, path.text))
+        return true;
+    for (char *dot; (dot = strrchr(path.text, '.'));) {
+        *dot = 0;
+        if (matches(pattern, path.text))
+            return true;
+    }
+    return false;
+}
+
+bool dia_matches_node(const char *pattern, const dia_node *node, bool by_module) {
+    return matches(pattern, node->name) || (by_module && matches_module(pattern, dia_module_path(node->origin)));
+}
+
+/* Exporters rename the weights that they transpose or fold, so these also go by PyTorch's names for them. */
+static void mark_parameters(const dia_model *model, const dia_node *node, const char *pattern, bool *marks) {
+    static const char *const NAMES[] = {[1] = "weight", [2] = "bias"};
+    if (!dia_is_product(node) && !dia_is_normalisation(node) && node->op != &dia_op_prelu)
+        return;
+    dia_module_text path = dia_module_path(node->origin);
+    for (int i = 1; *path.text && i < DIA_COUNT_OF(NAMES); i++) {
+        const dia_value *variable = dia_is_weight(model, node, i) ? dia_variable_behind(node->inputs[i]) : NULL;
+        char name[sizeof path.text + sizeof ".weight"];
+        (void)snprintf(name, sizeof name, "%s.%s", path.text, NAMES[i]);
+        if (variable && !strstr(variable->name, path.text) && matches(pattern, name))
+            marks[variable->id] = true;
+    }
+}
+
+/* Marks the variables that match, by id, and returns whether there are any. A follower's mark goes to its leader. */
+static bool mark_matches(const dia_trainer *trainer, const char *pattern, bool by_module, bool *marks) {
+    const dia_graph *graph = trainer->model->file.graph;
+    memset(marks, 0, (size_t)graph->value_count);
+    for (int n = 0; n < graph->node_count; n++)
+        if (dia_matches_node(pattern, graph->nodes[n], by_module))
+            dia_mark_inputs(trainer->model, graph->nodes[n], graph->nodes[n]->input_count, marks);
+        else if (by_module)
+            mark_parameters(trainer->model, graph->nodes[n], pattern, marks);
+    dia_trace_marks(trainer, marks);
+    bool has_match = false;
+    for (int i = 0; i < graph->variable_count; i++) {
+        bool *mark = &marks[graph->variables[i]->id];
+        has_match |= *mark = dia_leader_of(trainer, i) == i && (*mark || matches(pattern, graph->variables[i]->name));
+    }
+    return has_match;
+}
+
+/* Runs that began under the first checkpoints' rules knew no modules. */
+static bool find_matches(const dia_trainer *trainer, const char *pattern, bool *marks) {
+    return (trainer->version == 1 && mark_matches(trainer, pattern, false, marks)) ||
+           mark_matches(trainer, pattern, true, marks);
+}
+
+/* Why a fixed variable cannot learn, or NULL. */
+static const char *obstacle(const dia_trainer *trainer, int variable) {
+    const dia_value *value = trainer->model->file.graph->variables[variable];
+    unsigned uses = trainer->model->uses[value->id];
+    return uses & DIA_AS_SHAPE                      ? "it decides a shape"
+           : uses & (DIA_AS_MEAN | DIA_AS_VARIANCE) ? "it also serves as a BatchNorm's running statistic"
+           : !(uses & DIA_GETS_GRADIENT) || !dia_tensor_count(&value->tensor) ? "no gradient reaches it"
+                                                                              : NULL;
+}
+
+/* Thawing "*" must not set the input's mean or an epsilon moving. So a fixed variable is meant only if the pattern is
+ * its name, or matches nothing better: a weight is better than a constant, and a constant than a scalar. */
+typedef enum priority { UNMATCHED, CANNOT_LEARN, SCALAR, CONSTANT, WEIGHT, NAMED } priority;
+
+static priority priority_of(const dia_trainer *trainer, const char *pattern, const bool *marks, int variable) {
+    const dia_value *value = trainer->model->file.graph->variables[variable];
+    if (!marks[value->id])
+        return UNMATCHED;
+    if (trainer->variables[variable].role != DIA_ROLE_FIXED)
+        return WEIGHT;
+    if (!strcmp(pattern, value->name))
+        return NAMED;
+    return obstacle(trainer, variable) ? CANNOT_LEARN : dia_tensor_count(&value->tensor) > 1 ? CONSTANT : SCALAR;
+}
+
+static priority best_priority(const dia_trainer *trainer, const char *pattern, const bool *marks, int *variable) {
+    priority best = UNMATCHED;
+    for (int i = 0; i < trainer->variable_count; i++)
+        if (priority_of(trainer, pattern, marks, i) > best)
+            best = priority_of(trainer, pattern, marks, *variable = i);
+    return best;
+}
+
+/* `marks` are the pattern's matches. */
+static void apply(dia_trainer *trainer, const dia_choice *choice, const bool *marks) {
+    priority best = best_priority(trainer, choice->pattern, marks, &(int){0});
+    for (int i = 0; i < trainer->variable_count; i++) {
+        dia_trainee *trainee = &trainer->variables[i];
+        priority own = priority_of(trainer, choice->pattern, marks, i);
+        if (own == UNMATCHED)
+            continue;
+        trainee->is_frozen = choice->is_frozen;
+        trainee->is_unfixed |=
+            choice->may_unfix && own == best && trainee->role == DIA_ROLE_FIXED && !obstacle(trainer, i);
+    }
+}
+
+void dia_apply_choices(dia_trainer *trainer) {
+    for (int i = 0; i < trainer->variable_count; i++)
+        trainer->variables[i].is_frozen = trainer->variables[i].is_unfixed = false;
+    for (int i = 0; i < trainer->choice_count; i++)
+        if (find_matches(trainer, trainer->choices[i].pattern, trainer->marks))
+            apply(trainer, &trainer->choices[i], trainer->marks);
+}
+
+/* A choice takes the place of an earlier one of the same pattern, so a loop that alternates adds nothing. */
+static dia_status remember(dia_trainer *trainer, const char *pattern, bool is_frozen, dia_error *error) {
+    dia_choice choice = {NULL, is_frozen, !is_frozen};
+    int kept = 0;
+    for (int i = 0; i < trainer->choice_count; i++)
+        if (strcmp(trainer->choices[i].pattern, pattern) != 0)
+            trainer->choices[kept++] = trainer->choices[i];
+        else
+            choice = (dia_choice){trainer->choices[i].pattern, is_frozen, !is_frozen || trainer->choices[i].may_unfix};
+    if (choice.pattern)
+        trainer->choices[kept] = choice;
+    else if (!(choice.pattern = dia_arena_format(&trainer->arena, "%s", pattern)) ||
+             !DIA_APPEND(&trainer->arena, trainer->choices, trainer->choice_count, choice))
+        return dia_fail_memory(error);
+    return DIA_OK;
+}
+
+static dia_status choose(dia_trainer *trainer, const char *pattern, bool is_frozen, bool *marks, dia_error *error) {
+    if (!find_matches(trainer, pattern, marks))
+        return dia_fail(error, DIA_ERROR_ARGUMENT,
+                        "the pattern \"%.200s\" matches no variable, and no node or module that has one", pattern);
+    int variable = 0;
+    if (!is_frozen && best_priority(trainer, pattern, marks, &variable) != WEIGHT && obstacle(trainer, variable))
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "\"%.200s\" cannot learn: %s",
+                        trainer->model->variables[variable].name, obstacle(trainer, variable));
+    DIA_TRY(remember(trainer, pattern, is_frozen, error));
+    apply(trainer, &trainer->choices[trainer->choice_count - 1], marks);
+    return DIA_OK;
+}
+
+dia_status dia_trainer_freeze(dia_trainer *trainer, const char *pattern, bool is_frozen, dia_error *error) {
+    if (!pattern)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "pattern is NULL");
+    DIA_TRY(choose(trainer, pattern, is_frozen, trainer->marks, error));
+    dia_select_again(trainer);
+    return DIA_OK;
+}
