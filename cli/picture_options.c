@@ -42,7 +42,6 @@ struct poptOption picture_options[] = {
     {"no-luma", 0, OFF, &given.luma, 0},
     {"no-palette", 0, OFF, &given.palette, 0},
     {"no-logits", 0, OFF, &given.logits, 0},
-    {"no-rgba", 0, OFF, &given.rgba, 0},
     {"no-linear", 0, OFF, &given.linear, 0},
     {"fit", 0, POPT_ARG_STRING, &given.fit, 0, "resize, pad or tile (default: as suits the model)", "HOW"},
     {"size", 0, POPT_ARG_STRING, &given.size, 0, "show whole pictures at this size, to a model of free size", "WxH"},

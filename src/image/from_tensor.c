@@ -92,9 +92,11 @@ dia_status dia_paint_patch(const dia_tensor *picture, const dia_patch *patch, co
     dia_tensor part = dia_cropped(picture, patch->region.start, patch->region.size);
     dia_region filled = dia_whole_region(part.shape);
     dia_arena arena = dia_arena_make(options->allocator);
+    /* One channel of wide integers numbers classes, as ArgMax does, and the mean of two of those is a third. */
+    bool is_numbered = values->shape[DIA_C] == 1 && (values->dtype == DIA_I64 || values->dtype == DIA_I32);
     dia_sampler sampler, original;
     bool ok =
-        dia_sampler_init(&sampler, &arena, values, &filled, DIA_LINEAR) &&
+        dia_sampler_init(&sampler, &arena, values, &filled, is_numbered ? DIA_NEAREST : DIA_LINEAR) &&
         (!patch->original || dia_sampler_init_picture(&original, &arena, patch->original, &patch->region, DIA_CUBIC));
     for (int64_t y = 0; ok && y < part.shape[DIA_Y]; y++)
         paint_row(&part, patch, y, &sampler, patch->original ? &original : NULL, options);

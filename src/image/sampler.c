@@ -33,8 +33,8 @@ static int64_t position_of(const dia_region *region, int axis, int64_t index) {
 static void find_taps(const dia_sampler *sampler, int axis, int64_t index, dia_taps *taps) {
     int64_t size = sampler->source.shape[axis], whole = sampler->region.whole[axis];
     int64_t position = position_of(&sampler->region, axis, index);
-    if (size == whole) {
-        *taps = (dia_taps){position, 1, taps->weights};
+    if (size == whole || sampler->filter == DIA_NEAREST) {
+        *taps = (dia_taps){(2 * position + 1) * size / (2 * whole), 1, taps->weights};
         taps->weights[0] = 1;
         return;
     }

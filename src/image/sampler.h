@@ -5,7 +5,7 @@
 #include "image/view.h"
 
 /* Each number is the filter's radius in source pixels. It widens when shrinking, against aliasing. */
-typedef enum dia_filter { DIA_LINEAR = 1, DIA_CUBIC = 2 } dia_filter;
+typedef enum dia_filter { DIA_NEAREST = 0, DIA_LINEAR = 1, DIA_CUBIC = 2 } dia_filter;
 
 /* The source positions that one position of the result averages. */
 typedef struct dia_taps {

@@ -141,6 +141,12 @@ def test_a_segmenter_of_fixed_size_sees_the_whole_picture(shell, name):
     assert np.array_equal(shell.run("in.png"), shell.run("in.png", "--fit", "resize"))
 
 
+def test_class_numbers_are_stretched_without_mixing(shell):
+    shell.model(chain((1, 3, 1, 2), ("ArgMax", {"axis": 1})))
+    picture = np.uint8([[[255, 0, 0]] * 4 + [[0, 0, 255]] * 4])
+    assert shell.run(picture, "--out-scale", 1).tolist() == [[0] * 4 + [2] * 4]
+
+
 def test_a_fixed_size_may_enlarge_by_a_half(shell):
     model = shell.model(chain((1, 3, 32, 32), enlarge(1.5)))
     picture = pixels(50, 60)
