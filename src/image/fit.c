@@ -99,7 +99,11 @@ static dia_status run_padded(dia_image_session *self, const dia_region *region, 
 
 bool dia_is_within(const dia_image_session *self, size_t most) {
     size_t peak = dia_session_peak_memory(self->session);
-    return peak <= most && (int64_t)peak <= self->model->options.max_plan_bytes / 2;
+    double inputs = 0;
+    for (const dia_image_input *input = self->inputs; input < self->inputs + self->input_count; input++)
+        inputs += input->picture.rank ? (double)dia_tensor_bytes(&input->bound) : 0;
+    return peak <= most && (int64_t)peak <= self->model->options.max_plan_bytes / 2 &&
+           (double)peak + inputs <= (double)self->available_memory / 2;
 }
 
 static dia_status pad_or_tile(dia_image_session *self, dia_error *error) {

@@ -18,6 +18,7 @@ static bool pass_progress(void *user, size_t done, size_t total) {
 
 static dia_status set_up(dia_image_session *self, dia_model *model, dia_error *error) {
     self->model = model;
+    self->available_memory = dia_available_memory();
     self->options.allocator = &self->arena.allocator;
     self->input_count = dia_model_input_count(model);
     self->inputs = DIA_NEW(&self->arena, dia_image_input, self->input_count);

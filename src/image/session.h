@@ -67,6 +67,7 @@ struct dia_image_session {
     dia_image_request *requests;
     size_t request_count;
     bool has_results;
+    int64_t available_memory; /* When the session was made. */
     dia_geometry geometry;
     dia_reach reach;
     dia_progress_callback *on_progress;

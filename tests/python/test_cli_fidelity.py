@@ -316,3 +316,29 @@ def test_a_picture_beyond_the_plan_limit_is_tiled(shell, limit):
     expected = shell.run(pixels(200, 210)).astype(int)
     assert np.abs(shell.run("in.png", "--max-plan-bytes", limit) - expected).max() <= 1
     assert "max_plan_bytes" in refusal(shell, pixels(200, 210), "--max-plan-bytes", limit, "--fit", "pad")
+
+
+IDLE_OPTIONS = [
+    (identity(), ["--fit=resize", "--tile=32"], "new.png"),
+    (identity(), ["--fit=pad", "--overlap=2"], "new.png"),
+    (identity(), ["--fit=tile", "--size=8x8"], "new.png"),
+    (identity(), ["--luma"], "new.png"),
+    (identity(), ["--logits"], "new.png"),
+    (identity(), ["--rgba"], "new.png"),
+    (identity((1, 3, 32, 32)), ["--tile=16"], "new.png"),
+    (identity((1, 3, 32, 32)), ["--max-memory=16"], "new.png"),
+    (identity(GREY), ["--bgr"], "new.png"),
+    (identity(GREY), ["--palette"], "new.png"),
+    (identity(GREY), ["--logits", "--out-scale=1"], "new.png"),
+    (identity(), ["--out-offset=1"], "new.npy"),
+    (identity(), ["--palette", "--depth=16"], "new.png"),
+    (chain((1, 3, 8, 8), TO_GREY), ["--overlap=2"], "new.png"),
+]
+
+
+@pytest.mark.parametrize(("model", "options", "output"), IDLE_OPTIONS, ids=[" ".join(c[1]) for c in IDLE_OPTIONS])
+def test_an_option_that_cannot_take_effect_is_refused(shell, model, options, output):
+    shell.model(model)
+    Image.fromarray(pixels(9, 9)).save(shell / "in.png")
+    message = shell.refused("run", "model.onnx", "in.png", "-o", output, *options)
+    assert f"{options[-1].split('=')[0]} cannot take effect" in message
