@@ -1,6 +1,7 @@
 #include "picture_job.h"
 
 #include "formats/notes.h"
+#include "masks.h"
 #include "message.h"
 #include "picture_options.h"
 #include "shapes.h"
@@ -49,7 +50,11 @@ bool run_pictures(runner *self, const media *inputs, const destination *outputs,
         const dia_image_result *result = dia_image_session_result(self->image_session, request++);
         media_kind kind = form_for(outputs[i].format) == DIA_FORM_PICTURE ? MEDIA_PICTURE : MEDIA_TENSOR;
         results[i] = (media){kind, result->tensor, .classes = result->classes};
-        if (kind == MEDIA_PICTURE && !result->is_mask)
+        if (kind != MEDIA_PICTURE)
+            continue;
+        if (!draw_as_mask(self->model, dia_model_output(self->model, i)->name, outputs[i].format, &results[i], error))
+            return false;
+        if (!result->is_mask && !results[i].is_mask)
             results[i].notes = inherited_notes(inputs, &result->tensor);
     }
     return true;
