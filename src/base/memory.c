@@ -7,6 +7,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
+/* From this size on, asking the system what is free costs little beside touching the pages. */
+enum { CHECKED_BYTES = 32 << 20 };
+
 typedef struct block_header {
     void *start;
     void (*release)(void *user, void *block);
@@ -20,6 +23,9 @@ static block_header *header_of(const void *block) {
 
 /* Large pages make a first touch several times cheaper, and spare the TLB where pixels lie far apart. */
 static void *allocate(size_t bytes) {
+    /* Linux would grant more than there is, and kill the process that touches it. */
+    if (bytes >= CHECKED_BYTES && bytes > (uint64_t)dia_available_memory())
+        return NULL;
     char *start = malloc(bytes);
 #ifdef MADV_HUGEPAGE
     const size_t page = 2 << 20, gap = -(uintptr_t)start % page;
