@@ -1,7 +1,6 @@
 """Training on two ranks of one thread: its speed, its difference from one rank's, and a projection for many."""
 
 import argparse
-import csv
 import math
 import re
 import statistics
@@ -58,10 +57,9 @@ def train(network: Network, folder: Path, ranks: int, *options: object, transpor
 
 
 def time_step(network: Network, folder: Path, ranks: int, batch: int, transport: str) -> Timing:
-    """The command's own time for an epoch, with its reading and reporting: the median of all but the first."""
+    """The command's own time for an epoch's steps, with its reading and reporting: the median of all but the first."""
     output = train(network, folder, ranks, "--batch-size", batch, "--epochs", EPOCHS, transport=transport)
-    with (folder / "out.log.csv").open() as log:
-        seconds = [float(row["seconds"]) for row in csv.DictReader(log)]
+    seconds = [float(time) for time in re.findall(r"(\S+) s \+ ", output)]
     found = TRAFFIC.search(output)
     return Timing(statistics.median(seconds[1:]) / STEPS, tuple(map(int, found.groups())) if found else ())
 

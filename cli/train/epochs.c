@@ -2,7 +2,6 @@
 
 #include "clock.h"
 #include "message.h"
-#include "output.h"
 #include "ranks.h"
 #include "train/settings.h"
 #include "train/training.h"
@@ -11,23 +10,35 @@
 #include <math.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* In seconds. Epochs may be so short that writing after each would be most of the work. */
 enum { CHECKPOINT_INTERVAL = 60, LOG_INTERVAL = 1, PREVIEW_INTERVAL = 20 };
 
-static volatile sig_atomic_t is_interrupted;
+/* The trainer's note that holds the log, so that a checkpoint keeps it. */
+#define LOG_NOTE "log"
 
+static volatile sig_atomic_t interrupts;
+
+/* The first signal ends training, the second also the scoring of its last model, and the third the program. */
 static void on_interrupt(int signal_number) {
-    (void)signal_number;
-    is_interrupted = true;
+    interrupts = interrupts + 1;
+    if (interrupts > 1)
+        signal(signal_number, SIG_DFL);
 }
 
-/* A second signal of the same kind ends the program at once. */
 static void catch_interrupts(void) {
-    struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART | (int)SA_RESETHAND};
+    struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+}
+
+static bool has_stepped(const training *self) {
+    return dia_optimizer_steps(self->optimizer) > self->first_step;
+}
+
+static bool on_scoring(void *user, size_t done, size_t total) {
+    (void)done, (void)total;
+    return interrupts <= has_stepped(user);
 }
 
 static bool is_due(double *next, double interval) {
@@ -37,37 +48,59 @@ static bool is_due(double *next, double interval) {
     return is_time;
 }
 
-static bool keep_best(training *self, int64_t epoch, dia_error *error) {
-    dia_tensor *file = dia_model_save_memory(self->model, error);
-    if (!file)
-        return false;
-    self->best.size = dia_tensor_bytes(file);
-    self->best.data = memcpy(checked(realloc(self->best.data, self->best.size)), file->data, self->best.size);
-    dia_tensor_free(file);
-    char text[24];
-    snprintf(text, sizeof text, "%" PRId64, epoch);
-    return (!self->best_path || write_whole(self->best_path, self->best.data, self->best.size, error)) &&
-           dia_trainer_set_note(self->trainer, BEST_NOTE, text, error) == DIA_OK;
+typedef struct metric_text {
+    char text[32];
+} metric_text;
+
+static metric_text text_of(double metric) {
+    metric_text result = {"none"};
+    if (!isnan(metric))
+        snprintf(result.text, sizeof result.text, "%.4f", metric);
+    return result;
 }
 
 static void print_epoch(training *self, const dia_loop_report *report, double seconds) {
     progress_clear(&self->bar);
-    printf("epoch %" PRId64 "/%d  loss %.6g", report->epoch, settings.epochs, report->loss);
-    if (!isnan(report->validation_loss))
-        printf("  validation %.6g  %s %.4f", report->validation_loss, metric_name(self->data.info->metric),
-               report->metric);
-    printf("  %.1f s%s\n", seconds, report->best_epoch == report->epoch ? "  best" : "");
+    bool is_held_out = !isnan(report->validation_loss);
+    if (!report->epoch && !is_held_out && !isnan(report->metric))
+        printf("%s, so scores are of training examples\n",
+               self->data.options.validation_count ? "The held-out targets hold no object" : "Nothing is held out");
+    if (report->epoch)
+        printf("epoch %" PRId64 "/%d  loss %.6g", report->epoch, settings.epochs, report->loss);
+    else
+        printf("start, as epoch 0");
+    if (is_held_out)
+        printf("  validation %.6g", report->validation_loss);
+    printf("  %s %s  ", metric_name(self->data.info->metric), text_of(report->metric).text);
+    double scoring = fmin(seconds_now() - self->last_step_end, seconds);
+    if (report->epoch)
+        printf("%.2f s + ", seconds - scoring);
+    printf("%.2f s to score%s\n", scoring, report->epoch && report->best_epoch == report->epoch ? "  best" : "");
     fflush(stdout);
 }
 
-static bool end_epoch(training *self, const dia_loop_report *report, dia_error *error) {
+static double lap(training *self) {
     double seconds = seconds_now() - self->epoch_start;
     self->epoch_start += seconds;
+    return seconds;
+}
+
+static bool keep_if_best(const training *self, const dia_loop_report *report, dia_error *error) {
+    return !self->best_path || report->best_epoch != report->epoch ||
+           dia_model_save(self->model, self->best_path, error) == DIA_OK;
+}
+
+static bool end_start(training *self, const dia_loop_report *report, dia_error *error) {
+    print_epoch(self, report, lap(self));
+    return keep_if_best(self, report, error);
+}
+
+static bool end_epoch(training *self, const dia_loop_report *report, dia_error *error) {
+    double seconds = lap(self);
     char *log = extend_log(dia_trainer_note(self->trainer, LOG_NOTE), report, self->data.info->metric,
                            dia_optimizer_rate(self->optimizer), seconds);
     bool ok = dia_trainer_set_note(self->trainer, LOG_NOTE, log, error) == DIA_OK &&
-              (report->best_epoch != report->epoch || keep_best(self, report->epoch, error)) &&
-              (settings.checkpoint_every != UNSET || save_checkpoint(self, error));
+              keep_if_best(self, report, error) && (settings.checkpoint_every != UNSET || save_checkpoint(self, error));
     self->next_checkpoint = seconds_now() + CHECKPOINT_INTERVAL;
     print_epoch(self, report, seconds);
     ok = ok && (!is_due(&self->next_log, LOG_INTERVAL) || write_log(&self->files, log, error));
@@ -77,47 +110,62 @@ static bool end_epoch(training *self, const dia_loop_report *report, dia_error *
 }
 
 static bool end_step(training *self, const dia_loop_report *report, dia_error *error) {
+    self->last_step_end = seconds_now();
     snprintf(self->bar.note, sizeof self->bar.note, "epoch %" PRId64 "/%d  loss %.4g", report->epoch, settings.epochs,
              report->loss);
     progress_report(&self->bar, (size_t)(report->step - self->first_step),
                     (size_t)(report->step_count - self->first_step));
     bool saves = settings.checkpoint_every == UNSET ? is_due(&self->next_checkpoint, CHECKPOINT_INTERVAL)
                                                     : report->step % settings.checkpoint_every == 0;
-    return !saves || save_checkpoint(self, error);
+    /* Whoever sent a signal may not wait for the last model to be scored. */
+    return !(saves || interrupts) || save_checkpoint(self, error);
 }
 
 static bool on_report(void *user, const dia_loop_report *report) {
     training *self = user;
     meter_traffic(&self->traffic, !report->ends_epoch);
-    self->has_failed = is_lead() && !(report->ends_epoch ? end_epoch : end_step)(self, report, &self->failure);
-    return !self->has_failed && !is_interrupted;
+    self->is_saved = false;
+    self->has_failed = is_lead() && !(!report->epoch       ? end_start
+                                      : report->ends_epoch ? end_epoch
+                                                           : end_step)(self, report, &self->failure);
+    return !self->has_failed && !interrupts;
 }
 
-/* The best model if there is one, and otherwise the latest. */
-static bool save_model(const training *self, const char *path, dia_error *error) {
-    return self->best.size ? write_whole(path, self->best.data, self->best.size, error)
-                           : dia_model_save(self->model, path, error) == DIA_OK;
+static void on_end(void *user, const dia_loop_result *result) {
+    ((training *)user)->result = *result;
+}
+
+static void print_result(const training *self, const char *path) {
+    const dia_loop_result *result = &self->result;
+    char *which = !result->epoch ? format_text("the starting model, which no epoch beat")
+                  : result->ends_epoch
+                      ? format_text("the model of epoch %" PRId64, result->epoch)
+                      : format_text("the model of step %" PRId64, dia_optimizer_steps(self->optimizer));
+    print_line(stdout, "Wrote %s, %s: %s %s before, %s after, on %" PRId64 " %s example%s", path, which,
+               metric_name(self->data.info->metric), text_of(result->start_metric).text, text_of(result->metric).text,
+               result->examples, result->is_held_out ? "held-out" : "training", result->examples == 1 ? "" : "s");
+    free(which);
 }
 
 static bool save_all(training *self, const char *path, dia_error *error) {
     dia_error later;
     bool has_checkpoint = self->has_failed || save_checkpoint(self, error);
-    if (!save_model(self, path, has_checkpoint ? error : &later) || !has_checkpoint)
+    if (dia_model_save(self->model, path, has_checkpoint ? error : &later) != DIA_OK)
         return false;
+    print_result(self, path);
     const char *log = dia_trainer_note(self->trainer, LOG_NOTE);
-    return !log || write_log(&self->files, log, error);
+    return has_checkpoint && (!log || write_log(&self->files, log, error));
 }
 
 static bool finish(training *self, dia_error *error) {
     print_traffic(&self->traffic);
-    if (!save_all(self, settings.output, error))
-        return false;
-    const char *best = dia_trainer_note(self->trainer, BEST_NOTE);
-    print_line(stdout, "Wrote %s%s%s", settings.output, best ? ", the model of epoch " : "", best ? best : "");
-    return write_preview(&self->files, self->trainer, self->data.dataset, error);
+    return save_all(self, settings.output, error) &&
+           write_preview(&self->files, self->trainer, self->data.dataset, error);
 }
 
 static bool stop_on_request(training *self, dia_error *error) {
+    if (!has_stepped(self))
+        return fail(error, "interrupted before the first step");
     return save_all(self, settings.output, error) &&
            fail(error, "interrupted after step %" PRId64 ": saved %s%s", dia_optimizer_steps(self->optimizer),
                 settings.output, settings.checkpoint ? ", and a checkpoint for --resume" : "");
@@ -127,7 +175,7 @@ static bool stop_on_request(training *self, dia_error *error) {
 static bool stop_on_failure(training *self, dia_error *error) {
     if (self->has_failed)
         *error = self->failure;
-    if (dia_optimizer_steps(self->optimizer) == self->first_step)
+    if (!has_stepped(self))
         return false;
     char *path =
         is_file(settings.output) ? path_beside(settings.output, ".stopped.onnx") : format_text("%s", settings.output);
@@ -142,7 +190,11 @@ bool run_training(training *self, dia_error *error) {
     dia_loop_options_init(&options, sizeof options);
     options.epochs = settings.epochs;
     options.batch_size = settings.batch_size;
-    options.on_report = on_report;
+    options.on_report = options.on_start = on_report;
+    options.on_progress = on_scoring;
+    options.on_end = on_end;
+    options.start_model = self->start_model;
+    options.best_model = self->best_model;
     options.user = self;
     options.resume = true;
     self->first_step = dia_optimizer_steps(self->optimizer);

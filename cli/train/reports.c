@@ -38,12 +38,14 @@ const char *metric_name(dia_metric metric) {
 }
 
 char *extend_log(const char *log, const dia_loop_report *report, dia_metric metric, double rate, double seconds) {
-    char heading[64], validation[64] = ",";
+    char heading[64], loss[32] = "", score[32] = "";
     snprintf(heading, sizeof heading, "epoch,step,loss,validation_loss,%s,lr,seconds\n", metric_name(metric));
     if (!isnan(report->validation_loss))
-        snprintf(validation, sizeof validation, "%.9g,%.6g", report->validation_loss, report->metric);
-    return format_text("%s%" PRId64 ",%" PRId64 ",%.9g,%s,%.6g,%.3f\n", log ? log : heading, report->epoch,
-                       report->step, report->loss, validation, rate, seconds);
+        snprintf(loss, sizeof loss, "%.9g", report->validation_loss);
+    if (!isnan(report->metric))
+        snprintf(score, sizeof score, "%.6g", report->metric);
+    return format_text("%s%" PRId64 ",%" PRId64 ",%.9g,%s,%s,%.6g,%.3f\n", log ? log : heading, report->epoch,
+                       report->step, report->loss, loss, score, rate, seconds);
 }
 
 /* The row after `row`, or NULL. */

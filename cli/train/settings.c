@@ -17,9 +17,11 @@ training_settings settings = {.rate = NAN,
                               .batch_size = 8,
                               .epochs = 10,
                               .classes = UNSET,
+                              .warmup = UNSET,
                               .repeats = 1,
                               .checkpoint_every = UNSET,
-                              .cache = UNSET};
+                              .cache = UNSET,
+                              .fresh_factor = NAN};
 
 static const char *const losses[] = {[DIA_LOSS_MSE] = "mse", "l1", "bce", "cross-entropy", "dice"};
 static const char *const optimizers[] = {[DIA_OPTIMIZER_SGD] = "sgd", "adam", "adamw"};
@@ -118,8 +120,8 @@ static bool check_company(dia_error *error) {
         {s->validation_inputs && !isnan(s->validation), "--validation and --validation-inputs exclude each other"},
         {s->validation_targets && !s->validation_inputs, "--validation-targets needs --validation-inputs"},
         {s->flip && s->never_flips, "--flip and --no-flip exclude each other"},
-        {asks_for_regression() && (s->class_weights || s->ignored_label != UNSET),
-         "--class-weights and --ignore-label need the loss bce, cross-entropy or dice"},
+        {asks_for_regression() && (s->class_weights || s->ignored_label != UNSET || s->mask_values),
+         "--class-weights, --ignore-label and --mask-values need the loss bce, cross-entropy or dice"},
     };
     for (size_t i = 0; i < COUNT_OF(rules); i++)
         if (rules[i].is_wrong)
@@ -135,13 +137,24 @@ bool check_settings(dia_error *error) {
            check_lists(error) && check_company(error) && read_picture_options(NULL, &(dia_image_options){0}, error);
 }
 
+void default_to_loss(const char *name) {
+    if (!settings.loss)
+        settings.loss = (char *)losses[CHOICE(losses, name, 0)];
+}
+
+void default_to_flips(const bool flip[2]) {
+    if (!settings.flip && !settings.never_flips)
+        settings.flip = (char *)flips[flip[0] + 2 * flip[1]];
+}
+
 bool asks_for_regression(void) {
     int kind = CHOICE(losses, settings.loss, 0);
     return kind == DIA_LOSS_MSE || kind == DIA_LOSS_L1;
 }
 
 bool asks_for_classes(void) {
-    bool is_implied = settings.class_weights || settings.ignored_label != UNSET || settings.classes != UNSET;
+    bool is_implied =
+        settings.class_weights || settings.mask_values || settings.ignored_label != UNSET || settings.classes != UNSET;
     return settings.loss ? !asks_for_regression() : is_implied;
 }
 
@@ -168,15 +181,19 @@ static double given_or(double value, double otherwise) {
     return isnan(value) ? otherwise : value;
 }
 
-dia_optimizer_options optimizer_settings(int64_t step_count) {
+dia_optimizer_options optimizer_settings(dia_model *model, int64_t steps_per_epoch, bool *looks_trained) {
     dia_optimizer_options options;
     dia_optimizer_options_init(&options, sizeof options, CHOICE(optimizers, settings.optimizer, DIA_OPTIMIZER_ADAM));
+    *looks_trained = isnan(settings.rate) && dia_optimizer_options_suit(&options, model, steps_per_epoch);
+    options.fresh_factor = given_or(settings.fresh_factor, options.fresh_factor);
     options.learning_rate = given_or(settings.rate, options.learning_rate);
     options.momentum = given_or(settings.momentum, options.momentum);
     options.weight_decay = given_or(settings.weight_decay, options.weight_decay);
     options.clip_norm = given_or(settings.clip, options.clip_norm);
-    options.warmup_steps = settings.warmup;
-    options.total_steps = CHOICE(schedules, settings.schedule, 0) ? step_count : 0;
+    options.total_steps = CHOICE(schedules, settings.schedule, 0) ? steps_per_epoch * settings.epochs : 0;
+    if (options.total_steps && options.warmup_steps > options.total_steps / 2)
+        options.warmup_steps = options.total_steps / 2;
+    options.warmup_steps = settings.warmup == UNSET ? options.warmup_steps : settings.warmup;
     return options;
 }
 
@@ -225,7 +242,8 @@ static struct poptOption example_options[] = {
     {"noise", 0, POPT_ARG_DOUBLE, &settings.noise, 0, "its deviation, in levels of 255 (default: 25)", "X"},
     {"mask-values", 0, POPT_ARG_STRING, &settings.mask_values, 0,
      "the class of each level or colour (default: from the masks)", "VALUE=CLASS,..."},
-    {"flip", 0, POPT_ARG_STRING, &settings.flip, 0, "none, horizontal (default for folders), vertical or both", "HOW"},
+    {"flip", 0, POPT_ARG_STRING, &settings.flip, 0,
+     "none (default), horizontal (default with --degrade), vertical or both", "HOW"},
     {"no-flip", 0, POPT_ARG_NONE, &settings.never_flips, 0, "the same as --flip none"},
     {"no-shuffle", 0, POPT_ARG_NONE, &settings.keeps_order, 0, "take the examples in their order"},
     {"repeat", 0, POPT_ARG_INT, &settings.repeats, 0, "crops of each picture in an epoch (default: 1)", "N"},
@@ -243,13 +261,18 @@ static struct poptOption learning_options[] = {
     {"class-weights", 0, POPT_ARG_STRING, &settings.class_weights, 0, "one for each class", "W,..."},
     {"ignore-label", 0, POPT_ARG_LONGLONG, &settings.ignored_label, 0, "a label that does not count", "N"},
     {"optimizer", 0, POPT_ARG_STRING, &settings.optimizer, 0, "adam (default), adamw or sgd", "NAME"},
-    {"lr", 0, POPT_ARG_DOUBLE, &settings.rate, 0, "the learning rate (default: 0.001)", "X"},
+    {"lr", 0, POPT_ARG_DOUBLE, &settings.rate, 0,
+     "the learning rate (default: 0.001, and less for Adam on weights that are trained)", "X"},
     {"momentum", 0, POPT_ARG_DOUBLE, &settings.momentum, 0, "for sgd (default: 0)", "X"},
     {"weight-decay", 0, POPT_ARG_DOUBLE, &settings.weight_decay, 0, "(default: 0, and 0.01 for adamw)", "X"},
     {"schedule", 0, POPT_ARG_STRING, &settings.schedule, 0, "constant (default) or cosine", "NAME"},
-    {"warmup", 0, POPT_ARG_INT, &settings.warmup, 0, "raise the rate over this many steps (default: 0)", "N"},
+    {"warmup", 0, POPT_ARG_INT, &settings.warmup, 0,
+     "raise the rate over this many steps (default: about an epoch for trained weights without --lr)", "N"},
     {"clip", 0, POPT_ARG_DOUBLE, &settings.clip, 0, "the gradients' largest norm (default: none)", "X"},
-    {"freeze", 0, POPT_ARG_ARGV, &settings.freeze, 0, "variables or layers to keep; may be repeated", "PATTERN"},
+    {"freeze", 0, POPT_ARG_ARGV, &settings.freeze, 0, "variables, layers or module paths to keep; may be repeated",
+     "PATTERN"},
+    {"unfreeze", 0, POPT_ARG_ARGV, &settings.unfreeze, 0,
+     "those that learn despite --freeze, or fixed constants to learn", "PATTERN"},
     {"batch-norm", 0, POPT_ARG_STRING, &settings.batch_norm, 0,
      "batch (default), frozen for the stored statistics, or local for each rank's own", "HOW"},
     {"reinit", 0, POPT_ARG_NONE, &settings.reinitialises, 0, "start from fresh weights"},

@@ -7,14 +7,17 @@
 
 /* The command line of `train` and `recalibrate`. A number that was not given is NaN, or UNSET. */
 typedef struct training_settings {
-    const char **inputs, **targets, **validation_inputs, **validation_targets, **freeze;
+    const char **inputs, **targets, **validation_inputs, **validation_targets, **freeze, **unfreeze;
     char *output, *checkpoint;
     char *loss, *optimizer, *schedule, *batch_norm, *degrade, *flip, *crop, *class_weights, *mask_values;
     double rate, momentum, weight_decay, clip, noise, validation;
     long long seed, ignored_label;
     int batch_size, epochs, classes, warmup, repeats, checkpoint_every, cache;
     int resume, reinitialises, never_flips, keeps_order;
-    bool resumes_first_format; /* The checkpoint is of the first release, which read its examples by other rules. */
+
+    /* No option gives these: they come from a checkpoint. */
+    double fresh_factor;
+    bool resumes_first_format; /* It has format version 1, whose runs read their examples by other rules. */
 } training_settings;
 
 enum { UNSET = INT_MIN };
@@ -25,6 +28,10 @@ extern struct poptOption train_options[], recalibrate_options[];
 /* Whether the options are well formed and go together. The functions below rely on that. */
 bool check_settings(dia_error *error);
 
+/* Each takes effect unless the command line has settled the matter. */
+void default_to_loss(const char *name);
+void default_to_flips(const bool flip[2]);
+
 /* Whether the options say that the targets are classes, or that they are not. */
 bool asks_for_classes(void);
 bool asks_for_regression(void);
@@ -33,7 +40,8 @@ bool asks_for_regression(void);
 dia_loss_options loss_settings(bool has_classes);
 const char *loss_name(dia_loss_kind kind);
 
-dia_optimizer_options optimizer_settings(int64_t step_count);
+/* Without a rate, they suit the model's weights, and `*looks_trained` says how those were judged. */
+dia_optimizer_options optimizer_settings(dia_model *model, int64_t steps_per_epoch, bool *looks_trained);
 const char *optimizer_name(dia_optimizer_kind kind);
 
 bool freezes_batch_norm(void);

@@ -3,6 +3,7 @@
 
 #include "progress.h"
 #include "train/examples.h"
+#include "train/lock.h"
 #include "train/reports.h"
 #include "train/traffic.h"
 
@@ -13,29 +14,51 @@ typedef struct training {
     dia_optimizer_options rule;
     dia_optimizer *optimizer;
     dia_trainer *trainer;
+    bool looks_trained;
+    char *patterns; /* What each --freeze and --unfreeze did, or NULL. */
     reports files;
-    char *state_path, *best_path; /* In the checkpoint's folder, or NULL. */
+    write_lock output_lock, state_lock;
 
-    bytes best; /* The ONNX file of the best epoch so far. */
+    char *state_path, *best_path; /* In the checkpoint's folder, or NULL. */
+    bool is_resumed, is_saved;    /* The second: nothing has happened since the checkpoint was written. */
+    unsigned long model_sum;
+    dia_model *start_model, *best_model; /* As in dia_loop_options. */
+
     progress bar;
     int64_t first_step;
-    double epoch_start, next_checkpoint, next_log, next_preview;
+    double epoch_start, last_step_end, next_checkpoint, next_log, next_preview;
     traffic_meter traffic;
+    dia_loop_result result;
     bool has_failed; /* While reporting, for the reason in `failure`. */
     dia_error failure;
 } training;
 
-/* Notes of the trainer, which a checkpoint keeps. */
-#define LOG_NOTE "log"
-#define BEST_NOTE "best epoch"
+/* plan.c */
+
+bool make_trainer(training *self, dia_error *error);
+
+/* Prints all that the run assumes. */
+void print_plan(const training *self);
+
+/* resume.c */
+
+/* Finds whether the run is resumed, and then completes the settings from its checkpoint. It comes before any other
+ * use of the model, and fails on all ranks or on none. */
+bool inherit_settings(training *self, dia_error *error);
+
+/* Notes the settings in the trainer, or checks that they are those of the checkpoint that it has loaded. */
+bool agree_on_terms(training *self, dia_error *error);
 
 /* checkpoint.c: these do nothing without --checkpoint. */
 
-/* Makes the folder, and refuses to replace a checkpoint that is not to be resumed. */
+void name_checkpoint(training *self);
+
+/* Makes and locks the folder, and refuses to replace a checkpoint that is not to be resumed. */
 bool claim_checkpoint(training *self, dia_error *error);
 
-/* Loads the checkpoint if there is one, and notes the options, which must be the checkpoint's. It fails on all
- * ranks or on none. */
+/* These two fail on all ranks or on none. The first takes the checksum of the model, and the second loads the
+ * checkpoint if there is one. */
+bool remember_start(training *self, dia_error *error);
 bool resume_checkpoint(training *self, dia_error *error);
 
 bool save_checkpoint(training *self, dia_error *error);

@@ -1,8 +1,8 @@
 /** @file
- * The loop over epochs, and validation.
+ * The loop over epochs, and scoring.
  *
- * With a trainer that has ranks, both are collective. A batch size is that of all ranks together, and each reads only
- * its share. All hear the same reports, and any can cancel.
+ * With a trainer that has ranks, all but the preview are collective. A batch size is that of all ranks together, and
+ * each reads only its share. All hear the same reports, and any can cancel.
  */
 #ifndef DIABOLO_LOOP_H
 #define DIABOLO_LOOP_H
@@ -14,14 +14,23 @@ typedef struct dia_dataset dia_dataset;
 
 /** Where training stands, after a step or at the end of an epoch. */
 typedef struct dia_loop_report {
-    int64_t epoch;            /**< Counted from 1. */
+    int64_t epoch;            /**< Counted from 1. The starting model is epoch 0, of which only `on_start` hears. */
     int64_t step, step_count; /**< Over all epochs. */
     double loss;              /**< The mean over this epoch's samples so far. */
-    double validation_loss;   /**< NaN except at the end of an epoch with validation. */
-    double metric;            /**< Likewise. */
-    int64_t best_epoch;       /**< That of the highest metric, then the lowest validation loss; or 0. */
+    double validation_loss;   /**< NaN except at the end of an epoch that is scored on held-out examples. */
+    double metric;            /**< NaN except at the end of an epoch, and for a model whose results are not numbers. */
+    int64_t best_epoch;       /**< That of the highest metric, then the lowest loss on the same examples. */
     bool ends_epoch;
 } dia_loop_report;
+
+/** The model that the loop leaves, beside the one that it started from. */
+typedef struct dia_loop_result {
+    double start_metric, metric; /**< NaN for a model that has no score. */
+    int64_t epoch;               /**< Of that model: 0 if none was better than the start. */
+    int64_t examples;            /**< How many the metrics are of. */
+    bool is_held_out;            /**< Whether those are held out, and not a sample of the training examples. */
+    bool ends_epoch;             /**< False if it is from the step, within `epoch`, at which training stopped. */
+} dia_loop_result;
 
 /** Fill it with dia_loop_options_init() first. */
 typedef struct dia_loop_options {
@@ -34,20 +43,44 @@ typedef struct dia_loop_options {
     /** Go on from the place that the trainer's notes hold, if any, which a checkpoint keeps. It is an
      * error if the examples or the batch size have changed. Default: false. */
     bool resume;
+    /** As `on_report`, for the score of the starting model. A resumed run does not repeat it. Default: none. */
+    bool (*on_start)(void *user, const dia_loop_report *report);
+    /** Hears what the loop leaves, however it ends once the start has been scored. Default: none. */
+    void (*on_end)(void *user, const dia_loop_result *result);
+    /** Hears how far the current picture or pass is, while a model is scored. Returning false cancels, and that
+     * model does not compete. Default: none. */
+    dia_progress_callback *on_progress;
+    /** A checkpoint of format version 1 holds neither the starting model nor the best so far. Those given here
+     * compete when one is resumed, through their variables of the same names. Default: NULL. */
+    dia_model *start_model, *best_model;
 } dia_loop_options;
 
 /** Sets the defaults. `size` is `sizeof *options`. */
 DIA_API void dia_loop_options_init(dia_loop_options *options, size_t size);
 
-/** Trains, and validates after each epoch. However it ends, the trainer can be saved and resumed. */
+/** Trains, and leaves the model that scored best, which may be the one that it started from.
+ *
+ * It calls dia_dataset_record() and scores the start. It then fits the statistics and scores after each epoch, and
+ * where it is cancelled or fails.
+ *
+ * However it ends, the trainer can be saved and resumed: it remembers the latest weights until the model next changes.
+ */
 DIA_API dia_status dia_trainer_run_epochs(dia_trainer *trainer, dia_dataset *dataset, const dia_loop_options *options,
                                           dia_error *error);
 
-/** The loss and the metric of the validation split. */
+/** Calls dia_dataset_record(), and scores the model as its saved file would run, on whole examples.
+ *
+ * The examples are those held out. If there are none, or their masks hold no object, they are a fixed sample of the
+ * training examples. The loss is the trainer's, on batches of them. DIA_ERROR_NUMERIC if the results are not numbers.
+ */
 DIA_API dia_status dia_trainer_validate(dia_trainer *trainer, dia_dataset *dataset, int64_t batch_size, double *loss,
                                         double *metric, dia_error *error);
 
-/** A new picture with a row of input, output and target for a few samples, held out if any are.
+/** Replaces the stored statistics that training moves, if any, by those of a fixed sample of the training examples. */
+DIA_API dia_status dia_trainer_fit_statistics(dia_trainer *trainer, dia_dataset *dataset, int64_t batch_size,
+                                              dia_error *error);
+
+/** A new picture with a row of input, output and target for a few fixed samples, held out if any are.
  *
  * DIA_ERROR_UNSUPPORTED if the first target is not a picture or a mask.
  */

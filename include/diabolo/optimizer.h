@@ -4,7 +4,7 @@
 #ifndef DIABOLO_OPTIMIZER_H
 #define DIABOLO_OPTIMIZER_H
 
-#include <diabolo/base.h>
+#include <diabolo/model.h>
 
 /** A rule, a schedule, and what the rule remembers of each variable. It serves one trainer at a time. */
 typedef struct dia_optimizer dia_optimizer;
@@ -32,10 +32,18 @@ typedef struct dia_optimizer_options {
     int64_t total_steps;  /**< Default: 0, for no decay. */
     double final_rate;    /**< Default: 0. */
     double clip_norm;     /**< Gradients are scaled to at most this joint L2 norm. Default: infinity. */
+    /** Multiplies the rate of the last layers, as far back as their weights look freshly drawn when the optimiser
+     * meets its first trainer: a new head on a trained network. Default: 1. */
+    double fresh_factor;
 } dia_optimizer_options;
 
 /** Sets the defaults of `kind`. `size` is `sizeof *options`. */
 DIA_API void dia_optimizer_options_init(dia_optimizer_options *options, size_t size, dia_optimizer_kind kind);
+
+/** Returns whether the model's weights look trained, and not freshly drawn, and then makes Adam's defaults suit them:
+ * a warm-up, and for all but fresh last layers a rate of at most 0.1 over the mean fan-in. The command does this
+ * unless it is given a rate. */
+DIA_API bool dia_optimizer_options_suit(dia_optimizer_options *options, dia_model *model, int64_t steps_per_epoch);
 
 /** NULL `options` are Adam's defaults. */
 DIA_API dia_optimizer *dia_optimizer_new(const dia_optimizer_options *options, dia_error *error);

@@ -1,35 +1,22 @@
-/* Epochs. The place in them lies in the trainer's notes, so that any checkpoint can resume it. */
+/* Epochs, and the contest among their models. */
 
 #include "base/digest.h"
 #include "base/options.h"
-#include "data/dataset.h"
+#include "data/loop_place.h"
+#include "data/score.h"
 #include "train/ranks.h"
+#include "train/rates.h"
 #include "train/trainer.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#define PLACE_NOTE "diabolo.loop"
-
-typedef struct loop_place {
-    uint64_t digest;
-    int64_t samples, batch_size;
-    int64_t epoch, done; /* The epochs that have ended, and the samples of the next that have been learned. */
-    int64_t best_epoch;
-    double loss_sum, best_metric, best_loss;
-} loop_place;
-
-/* The note has each field's bits in hexadecimal, which is exact and the same in any locale. */
-enum { PLACE_WORDS = sizeof(loop_place) / sizeof(uint64_t), WORD_LENGTH = 17 };
 
 typedef struct loop {
     dia_trainer *trainer;
     dia_dataset *dataset;
     dia_loop_options options;
-    loop_place place;
+    dia_loop_place place;
+    dia_error unscored; /* Why a model last had no metric. */
 } loop;
 
 void dia_loop_options_init(dia_loop_options *options, size_t size) {
@@ -37,59 +24,67 @@ void dia_loop_options_init(dia_loop_options *options, size_t size) {
     dia_options_init(options, size, &defaults, sizeof defaults);
 }
 
-static dia_status write_place(const loop *self, dia_error *error) {
-    uint64_t words[PLACE_WORDS];
-    char text[PLACE_WORDS * WORD_LENGTH + 1];
-    memcpy(words, &self->place, sizeof words);
-    for (size_t i = 0; i < PLACE_WORDS; i++)
-        snprintf(text + i * WORD_LENGTH, WORD_LENGTH + 1, "%016" PRIx64 " ", words[i]);
-    return dia_trainer_set_note(self->trainer, PLACE_NOTE, text, error);
-}
-
-static dia_status read_place(loop *self, const char *text, dia_error *error) {
-    uint64_t words[PLACE_WORDS] = {0};
-    bool is_whole = strlen(text) == (size_t)PLACE_WORDS * WORD_LENGTH;
-    for (size_t i = 0; is_whole && i < PLACE_WORDS; i++)
-        words[i] = strtoull(text + i * WORD_LENGTH, NULL, 16);
-    loop_place saved;
-    memcpy(&saved, words, sizeof saved);
-    if (!is_whole || saved.epoch < 0 || saved.done < 0 || saved.done > saved.samples)
-        return dia_fail(error, DIA_ERROR_FORMAT, "cannot resume: the checkpoint's place in the data is damaged");
-    if (saved.digest != self->place.digest)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "cannot resume: the examples have changed since the checkpoint");
-    if (saved.samples != self->place.samples || saved.batch_size != self->place.batch_size)
-        return dia_fail(error, DIA_ERROR_ARGUMENT,
-                        "cannot resume: the checkpoint's epochs have %" PRId64 " samples in batches of %" PRId64
-                        ", not %" PRId64 " in batches of %" PRId64,
-                        saved.samples, saved.batch_size, self->place.samples, self->place.batch_size);
-    if (saved.epoch > self->options.epochs - (saved.done > 0))
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "cannot resume: the checkpoint is already past epoch %" PRId64,
-                        self->options.epochs);
-    self->place = saved;
-    return DIA_OK;
-}
-
 static dia_loop_report report_of(const loop *self) {
-    const loop_place *place = &self->place;
+    const dia_loop_place *place = &self->place;
     int64_t steps = dia_ceil_div(place->samples, place->batch_size);
     return (dia_loop_report){place->epoch + 1,
                              place->epoch * steps + dia_ceil_div(place->done, place->batch_size),
                              dia_saturating_mul(self->options.epochs, steps),
-                             place->loss_sum / (double)place->done,
+                             place->done ? place->loss_sum / (double)place->done : NAN,
                              NAN,
                              NAN,
                              place->best_epoch};
 }
 
+static dia_loop_report report_score(const loop *self, int64_t epoch, const dia_score *score) {
+    dia_loop_report report = report_of(self);
+    report.epoch = epoch;
+    report.validation_loss = score->is_held_out ? score->loss : NAN;
+    report.metric = score->metric;
+    report.ends_epoch = true;
+    return report;
+}
+
 static dia_status announce(const loop *self, const dia_loop_report *report, dia_error *error) {
-    dia_status status = write_place(self, error);
-    if (status == DIA_OK && self->options.on_report && !self->options.on_report(self->options.user, report))
+    bool (*callback)(void *, const dia_loop_report *) =
+        report->epoch ? self->options.on_report : self->options.on_start;
+    dia_status status = dia_write_place(self->trainer, &self->place, error);
+    if (status == DIA_OK && callback && !callback(self->options.user, report))
         status = dia_fail(error, DIA_ERROR_CANCELLED, "cancelled");
     return dia_ranks_agree(self->trainer->ranks, status, error);
 }
 
+/* A model whose results are not numbers has no metric, which is no failure here. */
+static dia_status score_model(loop *self, bool fits_statistics, dia_score *score, dia_error *error) {
+    dia_judge judge = {self->trainer, self->dataset, self->place.batch_size, self->options.on_progress,
+                       self->options.user};
+    *score = (dia_score){NAN, NAN};
+    dia_status status = fits_statistics ? dia_fit_statistics(&judge, error) : DIA_OK;
+    if (status == DIA_OK)
+        status = dia_score_model(&judge, score, error);
+    if (status == DIA_ERROR_NUMERIC)
+        self->unscored = *error;
+    return status == DIA_ERROR_NUMERIC ? DIA_OK : status;
+}
+
+/* fmax() and fmin() turn NaN into the worst value. */
+static bool beats_best(const loop *self, const dia_score *score) {
+    double metric = fmax(score->metric, -INFINITY), best = fmax(self->place.best_metric, -INFINITY);
+    return metric > best || (metric == best && score->loss < fmin(self->place.best_loss, INFINITY));
+}
+
+static void crown(loop *self, int64_t epoch, const dia_score *score) {
+    dia_loop_place *place = &self->place;
+    place->best_epoch = epoch;
+    place->best_metric = score->metric;
+    place->best_loss = score->loss;
+    place->scored_examples = score->examples;
+    place->is_held_out = score->is_held_out;
+    dia_keep_best(self->trainer);
+}
+
 static dia_status take_step(loop *self, dia_error *error) {
-    loop_place *place = &self->place;
+    dia_loop_place *place = &self->place;
     int64_t count = dia_min(place->batch_size, place->samples - place->done);
     dia_ranks *ranks = self->trainer->ranks;
     int64_t first, own = dia_ranks_share(ranks, count, &first);
@@ -107,23 +102,108 @@ static dia_status take_step(loop *self, dia_error *error) {
 }
 
 static dia_status end_epoch(loop *self, dia_error *error) {
-    loop_place *place = &self->place;
-    dia_loop_report report = report_of(self);
-    report.ends_epoch = true;
-    if (self->dataset->info.samples[DIA_SPLIT_VALIDATION]) {
-        DIA_TRY(dia_trainer_validate(self->trainer, self->dataset, place->batch_size, &report.validation_loss,
-                                     &report.metric, error));
-        if (report.metric > place->best_metric ||
-            (report.metric == place->best_metric && report.validation_loss < place->best_loss)) {
-            place->best_epoch = report.best_epoch = report.epoch;
-            place->best_metric = report.metric;
-            place->best_loss = report.validation_loss;
-        }
-    }
+    dia_loop_place *place = &self->place;
+    dia_score score;
+    DIA_TRY(score_model(self, true, &score, error));
+    if (isnan(score.loss))
+        return dia_fail(error, DIA_ERROR_NUMERIC, "%s", self->unscored.message);
+    if (beats_best(self, &score))
+        crown(self, place->epoch + 1, &score);
+    dia_loop_report report = report_score(self, place->epoch + 1, &score);
     place->epoch++;
     place->done = 0;
     place->loss_sum = 0;
     return announce(self, &report, error);
+}
+
+/* The start is scored as it came, with its own statistics. Fresh weights may give anything. But if trained ones give
+ * numbers that make no picture, the options are wrong, and the targets would be in the wrong range too. */
+static dia_status score_start(loop *self, dia_score *score, dia_error *error) {
+    DIA_TRY(score_model(self, false, score, error));
+    if (isnan(score->metric) && !isnan(score->loss) && !self->dataset->info.classes && !self->place.epoch &&
+        !self->place.done && dia_looks_trained(self->trainer->model))
+        return dia_fail(error, DIA_ERROR_NUMERIC, "%s", self->unscored.message);
+    self->place.start_metric = score->metric;
+    crown(self, 0, score);
+    return DIA_OK;
+}
+
+static dia_status compete(loop *self, int64_t epoch, dia_error *error) {
+    dia_score score;
+    DIA_TRY(epoch ? score_model(self, true, &score, error) : score_start(self, &score, error));
+    if (beats_best(self, &score))
+        crown(self, epoch, &score);
+    return DIA_OK;
+}
+
+/* Scores the variables of `rival`, or the trainer's own if that is NULL, and leaves training where it stands. */
+static dia_status compete_aside(loop *self, dia_model *rival, int64_t epoch, dia_error *error) {
+    dia_keep_latest(self->trainer);
+    dia_status status = rival ? dia_copy_variables(self->trainer, rival, error) : DIA_OK;
+    status = dia_ranks_agree(self->trainer->ranks, status, error);
+    if (status == DIA_OK)
+        status = compete(self, epoch, error);
+    dia_set_latest_aside(self->trainer, false);
+    dia_restore_latest(self->trainer);
+    return status;
+}
+
+/* Holds the contest again, for a checkpoint that has no best model. If that was kept elsewhere and is not given, its
+ * score stays the one to beat, so that the caller does not replace it by a worse. */
+static dia_status recover_best(loop *self, dia_error *error) {
+    const dia_loop_options *options = &self->options;
+    int64_t best_epoch = self->place.best_epoch;
+    if (best_epoch && !options->best_model) {
+        self->place.start_metric = NAN;
+        self->place.scored_examples = self->dataset->options.validation_count;
+        self->place.is_held_out = true;
+        return DIA_OK;
+    }
+    DIA_TRY(compete_aside(self, options->start_model, 0, error));
+    if (best_epoch)
+        DIA_TRY(compete_aside(self, options->best_model, best_epoch, error));
+    return self->place.epoch && !self->place.done ? compete_aside(self, NULL, self->place.epoch, error) : DIA_OK;
+}
+
+static dia_status run(loop *self, dia_error *error) {
+    dia_loop_place *place = &self->place;
+    if (!place->epoch && !place->done && !place->scored_examples) {
+        dia_score score;
+        DIA_TRY(score_start(self, &score, error));
+        dia_loop_report report = report_score(self, 0, &score);
+        DIA_TRY(announce(self, &report, error));
+    } else if (!place->scored_examples) {
+        DIA_TRY(recover_best(self, error));
+        DIA_TRY(dia_ranks_agree(self->trainer->ranks, dia_write_place(self->trainer, place, error), error));
+    }
+    while (place->epoch < self->options.epochs) {
+        int64_t epoch = place->epoch + 1;
+        dia_status status = place->done < place->samples ? take_step(self, error) : end_epoch(self, error);
+        if (status == DIA_ERROR_NUMERIC)
+            dia_error_prefix(error, "epoch %" PRId64, epoch);
+        DIA_TRY(status);
+    }
+    if (isnan(place->best_metric))
+        return dia_fail(error, DIA_ERROR_NUMERIC, "no epoch gave a model that can be scored: %s",
+                        self->unscored.message);
+    return DIA_OK;
+}
+
+/* The model of an unfinished epoch competes too, but leaves no trace: a resumed run must not depend on it. */
+static void leave_best(loop *self) {
+    const dia_loop_place *place = &self->place;
+    dia_loop_result result = {place->start_metric,    place->best_metric,      place->best_epoch,
+                              place->scored_examples, place->is_held_out != 0, true};
+    dia_keep_latest(self->trainer);
+    dia_score score;
+    bool is_better =
+        place->done && score_model(self, true, &score, &(dia_error){0}) == DIA_OK && beats_best(self, &score);
+    if (is_better)
+        result = (dia_loop_result){place->start_metric, score.metric,      place->epoch + 1,
+                                   score.examples,      score.is_held_out, place->done == place->samples};
+    dia_set_latest_aside(self->trainer, !is_better && self->trainer->kept.has_best);
+    if (self->options.on_end)
+        self->options.on_end(self->options.user, &result);
 }
 
 static dia_status begin(loop *self, const dia_loop_options *given, dia_error *error) {
@@ -137,25 +217,29 @@ static dia_status begin(loop *self, const dia_loop_options *given, dia_error *er
     if (options->batch_size < 1 || options->epochs < 0 || dia_saturating_mul(options->epochs, samples) == INT64_MAX)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "cannot train for %" PRId64 " epochs in batches of %" PRId64,
                         options->epochs, options->batch_size);
-    self->place = (loop_place){self->dataset->info.digest, samples, options->batch_size, .best_metric = -INFINITY};
-    const char *note = options->resume ? dia_trainer_note(self->trainer, PLACE_NOTE) : NULL;
-    return note ? read_place(self, note, error) : write_place(self, error);
+    self->place = (dia_loop_place){self->dataset->info.digest, samples, options->batch_size};
+    if (options->resume)
+        DIA_TRY(dia_read_place(self->trainer, options->epochs, &self->place, error));
+    DIA_TRY(dia_dataset_record(self->dataset, error));
+    return dia_write_place(self->trainer, &self->place, error);
 }
 
 dia_status dia_trainer_run_epochs(dia_trainer *trainer, dia_dataset *dataset, const dia_loop_options *options,
                                   dia_error *error) {
     if (!trainer)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "training needs a trainer");
-    loop self = {trainer, dataset};
+    dia_error unwanted;
+    error = error ? error : &unwanted;
+    loop self = {trainer, dataset, .unscored = {DIA_ERROR_NUMERIC, "its results are not numbers"}};
     DIA_TRY(dia_ranks_agree(trainer->ranks, begin(&self, options, error), error));
     uint64_t digest = dia_digest_bytes((uint64_t)self.options.epochs, &self.place, sizeof self.place);
     DIA_TRY(dia_check_same(trainer->ranks, "its examples, batch size, epochs or place in them are", digest, error));
-    while (self.place.epoch < self.options.epochs) {
-        int64_t epoch = self.place.epoch + 1;
-        dia_status status = self.place.done < self.place.samples ? take_step(&self, error) : end_epoch(&self, error);
-        if (status == DIA_ERROR_NUMERIC)
-            dia_error_prefix(error, "epoch %" PRId64, epoch);
-        DIA_TRY(status);
-    }
-    return DIA_OK;
+    if (self.options.resume)
+        dia_restore_latest(trainer);
+    if (!self.place.scored_examples)
+        dia_forget_snapshots(trainer);
+    dia_status status = run(&self, error);
+    if (self.place.scored_examples)
+        leave_best(&self);
+    return status;
 }

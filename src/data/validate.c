@@ -1,77 +1,16 @@
-/* The loss and the metric of the examples that are held out. */
+/* Which examples a model is scored on and its statistics are fitted to, and how ranks share them. */
 
-#include "data/dataset.h"
+#include "data/score.h"
 #include "train/tape.h"
+#include "train/update.h"
 
 #include <math.h>
 
-typedef struct class_counts {
-    double predicted, actual, both;
-} class_counts;
-
-/* All doubles, which add up over the ranks. */
-typedef struct tally {
-    double loss, squared_error, elements;
-    class_counts counts[];
-} tally;
-
-int64_t dia_best_class(const float *scores, int64_t count, int64_t stride, float threshold) {
-    int64_t best = count == 1 && scores[0] > threshold;
-    for (int64_t c = 1; c < count; c++)
-        if (scores[c * stride] > scores[best * stride])
-            best = c;
-    return best;
-}
+/* Bounds on a fixed sample of the training data. Of large pictures it has only about as many pixels as an epoch. */
+enum { LARGEST_SAMPLE = 512, FEW_PICTURES = 4, FEWEST_PIXELS = 1 << 20, FEWEST_CROPS = 32 };
 
 float dia_even_odds(const dia_trainer *trainer, const dia_dataset *self) {
     return trainer->own_tape->plan->outputs[self->judged->port].head.squash == DIA_SQUASH_NONE ? 0 : 0.5f;
-}
-
-static void add_errors(tally *sums, const dia_tensor *output, const dia_tensor *target) {
-    const float *found = output->data, *wanted = target->data;
-    int64_t count = dia_tensor_count(target);
-    for (int64_t i = 0; i < count; i++)
-        sums->squared_error += ((double)found[i] - wanted[i]) * ((double)found[i] - wanted[i]);
-    sums->elements += (double)count;
-}
-
-static void add_classes(const dia_dataset *self, tally *sums, const dia_tensor *output, float threshold) {
-    const dia_tensor *target = &self->judged->batch;
-    int axis = self->judged->class_axis;
-    int64_t classes = self->judged->classes, given = axis ? target->shape[axis] : 1;
-    int64_t inner = dia_shape_product(target, axis + 1, target->rank), lines = dia_tensor_count(target) / given / inner;
-    for (int64_t line = 0; line < lines; line++)
-        for (int64_t i = 0; i < inner; i++) {
-            const float *label = (const float *)target->data + line * given * inner + i;
-            if (given == 1 && dia_is_ignored(self, *label))
-                continue;
-            const float *scores = (const float *)output->data + line * classes * inner + i;
-            int64_t actual = given < classes ? (int64_t)*label : dia_best_class(label, given, inner, 0.5f);
-            int64_t predicted = dia_best_class(scores, classes, inner, threshold);
-            sums->counts[predicted].predicted++;
-            sums->counts[actual].actual++;
-            sums->counts[actual].both += predicted == actual;
-        }
-}
-
-static double metric_of(const dia_dataset *self, const tally *sums) {
-    if (self->info.metric == DIA_METRIC_PSNR) {
-        double peak = self->judged->source.kind == DIA_SOURCE_PICTURE ? 255 / self->image.out_scale : 1;
-        return 10 * log10(peak * peak * sums->elements / sums->squared_error);
-    }
-    double score = 0, total = 0;
-    int64_t classes = dia_max(self->info.classes, 2);
-    for (int64_t c = 0; c < classes; c++) {
-        class_counts counts = sums->counts[c];
-        if (self->info.metric == DIA_METRIC_ACCURACY) {
-            score += counts.both;
-            total += counts.actual;
-        } else if ((c > 0 || classes > 2) && counts.predicted + counts.actual > 0) {
-            score += counts.both / (counts.predicted + counts.actual - counts.both);
-            total++;
-        }
-    }
-    return total > 0 ? score / total : 1;
 }
 
 dia_status dia_evaluate_samples(dia_trainer *trainer, dia_dataset *self, dia_split split, int64_t first, int64_t count,
@@ -89,46 +28,188 @@ dia_status dia_evaluate_samples(dia_trainer *trainer, dia_dataset *self, dia_spl
                     self->judged->info->name, dia_shape_of(&expected).text);
 }
 
-static dia_status add_batch(dia_trainer *trainer, dia_dataset *self, int64_t first, int64_t count, tally *sums,
-                            dia_error *error) {
-    double loss;
-    DIA_TRY(dia_evaluate_samples(trainer, self, DIA_SPLIT_VALIDATION, first, count, &loss, error));
-    const dia_tensor *output = dia_trainer_output(trainer, self->judged->port);
-    sums->loss += loss * (double)count;
-    if (self->info.metric == DIA_METRIC_PSNR)
-        add_errors(sums, output, &self->judged->batch);
-    else
-        add_classes(self, sums, output, dia_even_odds(trainer, self));
+/* `count` of a split's `samples`, in batches that are as equal as can be and lie evenly over it. */
+typedef struct spread {
+    int64_t samples, count, batches;
+} spread;
+
+static int64_t part_of(int64_t total, int64_t index, int64_t parts) {
+    return index * (total / parts) + dia_min(index, total % parts);
+}
+
+/* This rank's share of a batch. */
+static int64_t share_of(dia_ranks *ranks, spread over, int64_t batch, int64_t *first) {
+    int64_t size = part_of(over.count, batch + 1, over.batches) - part_of(over.count, batch, over.batches);
+    int64_t own = dia_ranks_share(ranks, size, first);
+    *first += part_of(over.samples, batch, over.batches);
+    return own;
+}
+
+static dia_status go_on(const dia_judge *judge, int64_t done, int64_t total, dia_error *error) {
+    return !judge->on_progress || judge->on_progress(judge->user, (size_t)done, (size_t)total)
+               ? DIA_OK
+               : dia_fail(error, DIA_ERROR_CANCELLED, "cancelled");
+}
+
+static dia_status observe_batch(const dia_judge *judge, int64_t epoch, spread over, int64_t batch, dia_error *error) {
+    dia_dataset *dataset = judge->dataset;
+    int64_t first, own = share_of(judge->trainer->ranks, over, batch, &first);
+    dia_status status = go_on(judge, batch, over.batches, error);
+    if (status == DIA_OK)
+        status = dia_load_batch(dataset, DIA_SPLIT_TRAINING, epoch, first, own, error);
+    DIA_TRY(dia_ranks_agree(judge->trainer->ranks, status, error));
+    return dia_trainer_observe(judge->trainer, dataset->batch.inputs, dataset->batch.input_count, error);
+}
+
+/* Batches are no smaller than in training, since each normalises what the later layers see. */
+static dia_status observe_sample(const dia_judge *judge, dia_error *error) {
+    const dia_dataset_info *info = &judge->dataset->info;
+    int64_t samples = info->samples[DIA_SPLIT_TRAINING];
+    int64_t count = dia_min(samples, dia_max(LARGEST_SAMPLE, judge->batch_size));
+    spread over = {samples, count, dia_max(count / judge->batch_size, 1)};
+    for (int64_t epoch = 0; epoch < (info->is_cropped ? dia_max(FEWEST_CROPS / samples, 1) : 1); epoch++)
+        for (int64_t batch = 0; batch < over.batches; batch++)
+            DIA_TRY(observe_batch(judge, epoch, over, batch, error));
+    return dia_ranks_agree(judge->trainer->ranks, dia_trainer_recalibrate(judge->trainer, error), error);
+}
+
+dia_status dia_fit_statistics(const dia_judge *judge, dia_error *error) {
+    if (!dia_moves_statistics(judge->trainer))
+        return DIA_OK;
+    dia_forget_observed(judge->trainer);
+    dia_status status = observe_sample(judge, error);
+    dia_forget_observed(judge->trainer);
+    return status;
+}
+
+dia_status dia_trainer_fit_statistics(dia_trainer *trainer, dia_dataset *dataset, int64_t batch_size,
+                                      dia_error *error) {
+    DIA_TRY(dia_check_prepared(dataset, error));
+    if (!trainer || !dataset->info.samples[DIA_SPLIT_TRAINING] || batch_size < 1)
+        return dia_fail(error, DIA_ERROR_ARGUMENT,
+                        "fitting statistics needs a trainer, examples not held out, and a batch size");
+    return dia_fit_statistics(&(dia_judge){trainer, dataset, batch_size}, error);
+}
+
+typedef struct scoring {
+    const dia_judge *judge;
+    dia_trainer *trainer;
+    dia_dataset *dataset;
+    dia_score *score;
+    double even_odds;
+    dia_tally *sums;
+} scoring;
+
+static dia_status add_losses(scoring *self, dia_split split, spread over, double *sum, dia_error *error) {
+    for (int64_t batch = 0; batch < over.batches; batch++) {
+        int64_t first, own = share_of(self->trainer->ranks, over, batch, &first);
+        double loss;
+        if (!own)
+            continue;
+        DIA_TRY(go_on(self->judge, batch, over.batches, error));
+        DIA_TRY(dia_evaluate_samples(self->trainer, self->dataset, split, first, own, &loss, error));
+        *sum += loss * (double)own;
+        self->even_odds = dia_even_odds(self->trainer, self->dataset);
+    }
     return DIA_OK;
 }
 
-static dia_status add_share(dia_trainer *trainer, dia_dataset *self, int64_t batch_size, tally *sums,
-                            dia_error *error) {
-    int64_t first, left = dia_ranks_share(trainer->ranks, self->info.samples[DIA_SPLIT_VALIDATION], &first);
-    int64_t most = (batch_size - 1) / dia_ranks_count(trainer->ranks) + 1;
-    for (int64_t count; left > 0; first += count, left -= count)
-        DIA_TRY(add_batch(trainer, self, first, count = dia_min(most, left), sums, error));
-    return DIA_OK;
+static dia_status measure_loss(scoring *self, dia_error *error) {
+    dia_ranks *ranks = self->trainer->ranks;
+    dia_split split = self->score->is_held_out ? DIA_SPLIT_VALIDATION : DIA_SPLIT_TRAINING;
+    int64_t samples = self->dataset->info.samples[split];
+    int64_t count = self->score->is_held_out ? samples : dia_min(samples, dia_max(self->score->examples, FEWEST_CROPS));
+    double sum = 0;
+    self->even_odds = INFINITY; /* A rank without samples learns it from the others. */
+    spread over = {samples, count, (count - 1) / self->judge->batch_size + 1};
+    DIA_TRY(dia_ranks_agree(ranks, add_losses(self, split, over, &sum, error), error));
+    DIA_TRY(dia_ranks_reduce(ranks, &sum, 1, DIA_COMBINE_SUM, error));
+    self->score->loss = sum / (double)count;
+    return dia_ranks_reduce(ranks, &self->even_odds, 1, DIA_COMBINE_MINIMUM, error);
+}
+
+static int64_t trained_count(const dia_dataset *self) {
+    return self->count - self->options.validation_count;
+}
+
+static int64_t sample_size(const dia_dataset *self) {
+    double most = LARGEST_SAMPLE;
+    if (self->info.is_cropped) {
+        double epoch = (double)self->info.samples[DIA_SPLIT_TRAINING] * (double)self->info.window[DIA_Y] *
+                       (double)self->info.window[DIA_X];
+        double picture = (double)self->smallest[DIA_Y] * (double)self->smallest[DIA_X];
+        double pixels = fmax(fmax(epoch, FEWEST_PIXELS), FEW_PICTURES * fmin(picture, FEWEST_PIXELS));
+        most = fmin(fmax(pixels / picture, 1), most);
+    }
+    return dia_min(trained_count(self), (int64_t)most);
+}
+
+/* A sample has one example from each of equal parts of the list, so that it covers classes that lie in order. */
+static int64_t scored_example(const scoring *self, int64_t index) {
+    const dia_dataset *dataset = self->dataset;
+    int64_t trained = trained_count(dataset), parts = self->score->examples;
+    if (self->score->is_held_out)
+        return dia_listed_example(dataset, trained + index);
+    int64_t first = part_of(trained, index, parts), size = part_of(trained, index + 1, parts) - first;
+    uint64_t bits = dia_random_bits(dia_random_seed(dataset->options.seed), (uint64_t)index);
+    return dia_listed_example(dataset, first + (int64_t)(bits % (uint64_t)size));
+}
+
+static dia_status tally_share(const scoring *self, dia_error *error) {
+    int64_t first, own = dia_ranks_share(self->trainer->ranks, self->score->examples, &first);
+    dia_scorer scorer = {0};
+    dia_status status = own ? dia_open_scorer(&scorer, self->judge, (float)self->even_odds, error) : DIA_OK;
+    for (int64_t i = 0; status == DIA_OK && i < own; i++)
+        if ((status = go_on(self->judge, i, own, error)) == DIA_OK)
+            status = dia_score_example(&scorer, scored_example(self, first + i), self->sums, error);
+    dia_close_scorer(&scorer);
+    return status;
+}
+
+static dia_status score_on(scoring *self, int64_t examples, bool is_held_out, dia_error *error) {
+    dia_ranks *ranks = self->trainer->ranks;
+    *self->score = (dia_score){NAN, NAN, examples, is_held_out};
+    DIA_TRY(measure_loss(self, error));
+    size_t bytes = dia_tally_bytes(self->dataset);
+    self->sums = dia_alloc_zeroed(&self->dataset->arena.allocator, bytes);
+    dia_status status = dia_ranks_agree(ranks, self->sums ? tally_share(self, error) : dia_fail_memory(error), error);
+    if (status == DIA_OK)
+        status = dia_ranks_reduce(ranks, (double *)self->sums, bytes / sizeof(double), DIA_COMBINE_SUM, error);
+    if (status == DIA_OK)
+        self->score->metric = dia_metric_of(self->dataset, self->sums);
+    dia_free(self->sums);
+    return status;
+}
+
+dia_status dia_score_model(const dia_judge *judge, dia_score *score, dia_error *error) {
+    const dia_dataset *self = judge->dataset;
+    scoring job = {judge, judge->trainer, judge->dataset, score};
+    int64_t sample = sample_size(self);
+    /* Examples with nothing to find give way to the next: those held out, a sample, and then all the others. */
+    const int64_t counts[] = {self->options.validation_count, sample,
+                              trained_count(self) > sample ? trained_count(self) : 0};
+    for (int i = 0; i < DIA_COUNT_OF(counts); i++) {
+        if (!counts[i])
+            continue;
+        DIA_TRY(score_on(&job, counts[i], i == 0, error));
+        if (!isnan(score->metric))
+            return DIA_OK;
+    }
+    return dia_fail(error, DIA_ERROR_ARGUMENT,
+                    "there is nothing to score: the targets of \"%s\" hold only the background or the ignored label",
+                    self->judged->info->name);
 }
 
 dia_status dia_trainer_validate(dia_trainer *trainer, dia_dataset *dataset, int64_t batch_size, double *loss,
                                 double *metric, dia_error *error) {
     DIA_TRY(dia_check_prepared(dataset, error));
-    int64_t samples = dataset->info.samples[DIA_SPLIT_VALIDATION];
-    if (!trainer || !samples || !dataset->judged || batch_size < 1 || !loss || !metric)
-        return dia_fail(
-            error, DIA_ERROR_ARGUMENT,
-            "validating needs a trainer, examples held out, a target, a batch size, and places for the results");
-    size_t bytes = sizeof(tally) + (size_t)dia_max(dataset->info.classes, 2) * sizeof(class_counts);
-    tally *sums = dia_alloc_zeroed(&dataset->arena.allocator, bytes);
-    dia_status status = sums ? add_share(trainer, dataset, batch_size, sums, error) : dia_fail_memory(error);
-    status = dia_ranks_agree(trainer->ranks, status, error);
-    if (status == DIA_OK)
-        status = dia_ranks_reduce(trainer->ranks, (double *)sums, bytes / sizeof(double), DIA_COMBINE_SUM, error);
-    if (status == DIA_OK && sums) {
-        *loss = sums->loss / (double)samples;
-        *metric = metric_of(dataset, sums);
-    }
-    dia_free(sums);
-    return status;
+    if (!trainer || !dataset->judged || batch_size < 1 || !loss || !metric)
+        return dia_fail(error, DIA_ERROR_ARGUMENT,
+                        "validating needs a trainer, a target, a batch size, and places for the results");
+    DIA_TRY(dia_ranks_agree(trainer->ranks, dia_dataset_record(dataset, error), error));
+    dia_score score = {0};
+    DIA_TRY(dia_score_model(&(dia_judge){trainer, dataset, batch_size}, &score, error ? error : &(dia_error){0}));
+    *loss = score.loss;
+    *metric = score.metric;
+    return DIA_OK;
 }

@@ -200,7 +200,7 @@ dia_status dia_module_update(dia_module *module, dia_optimizer *optimizer, dia_e
     DIA_TRY(prepare(module, need_trainer, error));
     dia_trainer *trainer = module->runner.trainer;
     dia_lock(&module->lock);
-    dia_status status = dia_optimizer_serve(optimizer, trainer->model->file.graph, error);
+    dia_status status = dia_optimizer_serve(optimizer, trainer->model, error);
     if (status == DIA_OK) {
         trainer->optimizer = optimizer;
         status = dia_trainer_update(trainer, error);

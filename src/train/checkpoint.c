@@ -2,6 +2,7 @@
  *   variable/NAME, and for those that have been updated steps/NAME, first/NAME and second/NAME
  *   role/NAME, a dia_role, from version 2 on
  *   gradient/NAME, for those that have one
+ *   best/NAME, where the best model of the epoch loop differs, if the metadata has "best"
  *   counters: the optimiser's steps, and the passes that have drawn random numbers
  * Its metadata has the optimiser's rule, and what checkpoint_notes.c adds. */
 
@@ -57,9 +58,9 @@ static dia_status describe_variable(const describer *d, int variable) {
         DIA_TRY(describe(d, "role", variable, (dia_tensor){(void *)&trainee->role, DIA_U8}, NULL));
     else if (dia_origin_of(&trainer->model->file, variable) != variable)
         return DIA_OK;
-    DIA_TRY(describe(
-        d, "variable", variable,
-        trainee->master ? dia_floats_like(trainer, variable, trainee->master) : *dia_stored(trainer, variable), NULL));
+    DIA_TRY(describe(d, "variable", variable, dia_latest_values(trainer, variable), NULL));
+    dia_tensor best = dia_best_values(trainer, variable);
+    DIA_TRY(describe(d, "best", variable, best, &(bool){best.data != NULL}));
     DIA_TRY(describe(d, "gradient", variable, dia_floats_like(trainer, variable, trainee->gradient),
                      &(bool){trainee->has_gradient}));
     if (!trainer->optimizer)
@@ -84,6 +85,8 @@ static dia_status save(dia_trainer *trainer, dia_record *record, const char *pat
     int64_t counters[] = {[STEPS] = trainer->optimizer ? trainer->optimizer->steps : 0, [PASSES] = trainer->passes};
     DIA_TRY(describe_all(&(describer){trainer, record, NULL, trainer->version, error}, counters));
     DIA_TRY(dia_record_set_note(record, "optimizer", rule_of(trainer->optimizer), error));
+    if (trainer->kept.has_best)
+        DIA_TRY(dia_record_set_note(record, "best", "kept", error));
     DIA_TRY(dia_write_checkpoint_notes(record, trainer, error));
     return dia_record_write(record, path, error);
 }
@@ -107,7 +110,7 @@ static dia_status check_rule(const dia_trainer *trainer, const dia_record *found
 
 /* One variable's new state, in blocks of its own until all are ready. */
 typedef struct loaded {
-    void *stored, *master, *gradient, *moments[2];
+    void *stored, *best, *master, *gradient, *moments[2];
     int64_t steps;
 } loaded;
 
@@ -156,6 +159,10 @@ static dia_status load_variable(loader *l, int variable, dia_error *error) {
     DIA_TRY(load_block(l, "variable", variable, dtype, &state->stored, error));
     if (values && values->dtype == DIA_F32 && dtype != DIA_F32)
         DIA_TRY(load_block(l, "variable", variable, DIA_F32, &state->master, error));
+    if (dia_record_find_note(&l->found, "best")) {
+        DIA_TRY(load_block(l, "best", variable, dtype, &state->best, error));
+        state->best = state->best ? state->best : dia_retain(state->stored);
+    }
     DIA_TRY(load_block(l, "gradient", variable, DIA_F32, &state->gradient, error));
     for (int i = 0; i < DIA_COUNT_OF(MOMENTS); i++)
         DIA_TRY(load_block(l, MOMENTS[i], variable, DIA_F32, &state->moments[i], error));
@@ -213,15 +220,20 @@ static void *exchange(void **with, void *block) {
 static void swap_in(loader *l) {
     dia_trainer *trainer = l->trainer;
     trainer->version = l->version;
+    dia_forget_snapshots(trainer);
+    trainer->kept.has_best = dia_record_find_note(&l->found, "best") != NULL;
     for (int i = 0; i < trainer->variable_count; i++) {
         loaded *state = &l->variables[i];
         dia_trainee *trainee = &trainer->variables[i];
         trainee->role = l->roles[i];
-        if (dia_leader_of(trainer, i) != i)
+        if (dia_leader_of(trainer, i) != i) {
             state->stored = dia_retain(dia_stored(trainer, dia_leader_of(trainer, i))->data);
+            state->best = dia_retain(trainer->kept.variables[dia_leader_of(trainer, i)].best);
+        }
         dia_free(trainee->seen);
         trainee->seen = dia_retain(state->stored);
         dia_stored(trainer, i)->data = exchange(&state->stored, dia_stored(trainer, i)->data);
+        trainer->kept.variables[i].best = exchange(&state->best, NULL);
         trainee->master = exchange(&state->master, trainee->master);
         trainee->gradient = exchange(&state->gradient, trainee->gradient);
         trainee->has_gradient = trainee->gradient != NULL;
@@ -281,7 +293,8 @@ dia_status dia_trainer_load(dia_trainer *trainer, const char *path, dia_error *e
     dia_model_unlock(trainer->model);
     for (int i = 0; l.variables && i < trainer->variable_count; i++) {
         const loaded *state = &l.variables[i];
-        void *blocks[] = {state->stored, state->master, state->gradient, state->moments[0], state->moments[1]};
+        void *blocks[] = {state->stored,   state->best,       state->master,
+                          state->gradient, state->moments[0], state->moments[1]};
         for (int k = 0; k < DIA_COUNT_OF(blocks); k++)
             dia_free(blocks[k]);
     }

@@ -3,6 +3,8 @@
 #include "base/integers.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "runtime/model.h"
+#include "train/rates.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -15,7 +17,8 @@ void dia_optimizer_options_init(dia_optimizer_options *options, size_t size, dia
                                       .beta1 = 0.9,
                                       .beta2 = 0.999,
                                       .epsilon = 1e-8,
-                                      .clip_norm = INFINITY};
+                                      .clip_norm = INFINITY,
+                                      .fresh_factor = 1};
     dia_options_init(options, size, &defaults, sizeof defaults);
 }
 
@@ -38,6 +41,7 @@ static dia_status read_options(const dia_optimizer_options *given, dia_optimizer
         return dia_fail(error, DIA_ERROR_ARGUMENT, "there is no optimiser of kind %d", (int)o->kind);
     DIA_TRY(check_amount("the learning rate", o->learning_rate, error));
     DIA_TRY(check_amount("the final rate", o->final_rate, error));
+    DIA_TRY(check_amount("the factor for fresh layers", o->fresh_factor, error));
     DIA_TRY(check_amount("the weight decay", o->weight_decay, error));
     DIA_TRY(check_amount("the momentum", o->momentum, error));
     DIA_TRY(check_share("beta1", o->beta1, error));
@@ -100,7 +104,20 @@ dia_status dia_optimizer_set_rate(dia_optimizer *optimizer, double learning_rate
     return DIA_OK;
 }
 
-dia_status dia_optimizer_serve(dia_optimizer *optimizer, const dia_graph *graph, dia_error *error) {
+static dia_status mark_fresh_layers(dia_optimizer *optimizer, dia_model *model, dia_error *error) {
+    dia_model_lock(model);
+    bool *is_fresh = dia_find_fresh_layers(model->file.graph);
+    dia_model_unlock(model);
+    if (!is_fresh)
+        return dia_fail_memory(error);
+    for (int i = 0; i < optimizer->variable_count; i++)
+        optimizer->moments[i].is_fresh = is_fresh[i];
+    dia_free(is_fresh);
+    return DIA_OK;
+}
+
+dia_status dia_optimizer_serve(dia_optimizer *optimizer, dia_model *model, dia_error *error) {
+    const dia_graph *graph = model->file.graph;
     if (optimizer->is_serving)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the optimiser already serves another trainer");
     if (!optimizer->moments) {
@@ -116,6 +133,8 @@ dia_status dia_optimizer_serve(dia_optimizer *optimizer, const dia_graph *graph,
         fits = optimizer->moments[i].count == dia_tensor_count(&graph->variables[i]->tensor);
     if (!fits)
         return dia_fail(error, DIA_ERROR_SHAPE, "the optimiser has served a model with other variables");
+    if (!optimizer->steps && optimizer->options.fresh_factor != 1)
+        DIA_TRY(mark_fresh_layers(optimizer, model, error));
     optimizer->is_serving = true;
     return DIA_OK;
 }
@@ -137,7 +156,8 @@ dia_status dia_reserve_moments(const dia_optimizer *optimizer, dia_moments *mome
 
 dia_descent dia_next_descent(const dia_optimizer *optimizer, const dia_moments *moments, double norm) {
     const dia_optimizer_options *o = &optimizer->options;
-    double rate = dia_optimizer_rate(optimizer), step = (double)moments->steps + 1;
+    double rate = dia_optimizer_rate(optimizer) * (moments->is_fresh ? o->fresh_factor : 1);
+    double step = (double)moments->steps + 1;
     bool is_decoupled = o->kind == DIA_OPTIMIZER_ADAMW;
     dia_descent rule = {.scale = (float)fmin(o->clip_norm / (norm + 1e-6), 1),
                         .decay = is_decoupled ? 0 : (float)o->weight_decay,

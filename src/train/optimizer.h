@@ -12,6 +12,7 @@
 typedef struct dia_moments {
     int64_t count, steps;
     float *values[2];
+    bool is_fresh; /* it learns at `fresh_factor` times the rate */
 } dia_moments;
 
 struct dia_optimizer {
@@ -22,8 +23,8 @@ struct dia_optimizer {
     int variable_count;
 };
 
-/* Starts to serve a trainer of `graph`, whose variables must have the sizes of any that it served before. */
-dia_status dia_optimizer_serve(dia_optimizer *optimizer, const dia_graph *graph, dia_error *error);
+/* Starts to serve a trainer of `model`, whose variables must have the sizes of any that it served before. */
+dia_status dia_optimizer_serve(dia_optimizer *optimizer, dia_model *model, dia_error *error);
 
 /* 0 for plain SGD, 1 with momentum, and 2 for Adam. */
 int dia_moment_count(const dia_optimizer *optimizer);

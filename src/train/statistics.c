@@ -80,6 +80,7 @@ dia_status dia_observe_statistics(const dia_tape *tape, dia_status status, dia_e
     dia_trainer *trainer = tape->trainer;
     status = status == DIA_OK ? reserve_observed(trainer, error) : status;
     DIA_TRY(dia_agree_on_first(trainer->ranks, status, tape->progress, error));
+    trainer->has_observed |= tape->samples || tape->is_idle;
     for (int i = 0; i < trainer->norm_count; i++) {
         batch b = batch_of(tape, i);
         if (b.count == 0)
@@ -97,34 +98,45 @@ static bool has_observed(const dia_norm_layer *norm) {
     return norm->observed_count > 0 && norm->switches & DIA_SWITCH_UPDATE;
 }
 
-static dia_status recalibrate(dia_trainer *trainer, dia_error *error) {
-    DIA_TRY(dia_follow_model(trainer, error));
-    bool has_layers = false, has_batches = false;
-    for (const dia_norm_layer *norm = trainer->norms; norm && norm < trainer->norms + trainer->norm_count; norm++) {
-        has_layers |= (norm->switches & DIA_SWITCH_UPDATE) != 0;
-        has_batches |= has_observed(norm);
-        if (has_observed(norm))
-            DIA_TRY(open_layer(trainer, norm, error));
-    }
-    if (!has_batches)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "there is nothing to recalibrate: %s",
-                        has_layers ? "no sample has been observed"
-                                   : "the model has no BatchNorm whose statistics can change");
+bool dia_moves_statistics(const dia_trainer *trainer) {
+    for (int i = 0; i < trainer->norm_count; i++)
+        if (trainer->norms[i].switches & DIA_SWITCH_UPDATE)
+            return true;
+    return false;
+}
+
+void dia_forget_observed(dia_trainer *trainer) {
+    trainer->has_observed = false;
     for (int i = 0; i < trainer->norm_count; i++) {
         dia_norm_layer *norm = &trainer->norms[i];
-        if (!has_observed(norm))
-            continue;
-        int64_t channels = channels_of(trainer, norm);
-        move_layer(trainer, norm, (batch){norm->observed_count, norm->observed, norm->observed + channels}, 0);
-        memset(norm->observed, 0, 2 * (size_t)channels * sizeof(double));
+        if (norm->observed)
+            memset(norm->observed, 0, 2 * (size_t)channels_of(trainer, norm) * sizeof(double));
         norm->observed_count = 0;
     }
+}
+
+static dia_status adopt_observed(dia_trainer *trainer, dia_error *error) {
+    DIA_TRY(dia_follow_model(trainer, error));
+    for (int i = 0; i < trainer->norm_count; i++)
+        if (has_observed(&trainer->norms[i]))
+            DIA_TRY(open_layer(trainer, &trainer->norms[i], error));
+    for (int i = 0; i < trainer->norm_count; i++) {
+        const dia_norm_layer *norm = &trainer->norms[i];
+        if (has_observed(norm))
+            move_layer(trainer, norm,
+                       (batch){norm->observed_count, norm->observed, norm->observed + channels_of(trainer, norm)}, 0);
+    }
+    dia_forget_observed(trainer);
     return DIA_OK;
 }
 
 dia_status dia_trainer_recalibrate(dia_trainer *trainer, dia_error *error) {
+    if (!dia_moves_statistics(trainer) || !trainer->has_observed)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "there is nothing to recalibrate: %s",
+                        dia_moves_statistics(trainer) ? "no sample has been observed"
+                                                      : "the model has no BatchNorm whose statistics can change");
     dia_model_lock(trainer->model);
-    dia_status status = recalibrate(trainer, error);
+    dia_status status = adopt_observed(trainer, error);
     dia_model_unlock(trainer->model);
     return status;
 }

@@ -29,14 +29,15 @@ static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const d
     trainer->keep_modes = options.keep_modes;
     loss->class_weights = dia_arena_copy(&trainer->arena, loss->class_weights, loss->class_weight_count, sizeof(float));
     trainer->variables = DIA_NEW(&trainer->arena, dia_trainee, file->graph->variable_count);
-    if (!loss->class_weights || !trainer->variables)
+    trainer->kept.variables = DIA_NEW(&trainer->arena, dia_kept_variable, file->graph->variable_count);
+    if (!loss->class_weights || !trainer->variables || !trainer->kept.variables)
         return dia_fail_memory(error);
     trainer->variable_count = file->graph->variable_count;
     DIA_TRY(join_ranks(trainer, &options, error));
     DIA_TRY(dia_reserve_parts(trainer, error));
     DIA_TRY(dia_select_defaults(trainer, error));
     if (optimizer)
-        DIA_TRY(dia_optimizer_serve(optimizer, file->graph, error));
+        DIA_TRY(dia_optimizer_serve(optimizer, trainer->model, error));
     trainer->optimizer = optimizer;
     return DIA_OK;
 }
@@ -67,6 +68,7 @@ void dia_trainer_free(dia_trainer *trainer) {
     dia_tape_free(trainer->own_tape);
     dia_destroy_tapes(trainer->idle_tapes);
     dia_drop_plans(trainer);
+    dia_forget_snapshots(trainer);
     for (int i = 0; i < trainer->variable_count; i++) {
         dia_free(trainer->variables[i].master);
         dia_free(trainer->variables[i].seen);

@@ -9,6 +9,7 @@
 #include "runtime/reserve.h"
 #include "tensor/view.h"
 #include "train/optimizer.h"
+#include "train/snapshot.h"
 
 #include <diabolo/train.h>
 
@@ -57,7 +58,7 @@ struct dia_trainer {
     dia_loss_options loss;
     uint64_t seed;
     int64_t passes; /* that have drawn random numbers */
-    bool keep_modes, has_warned;
+    bool keep_modes, has_warned, has_observed;
 
     dia_ranks *ranks; /* NULL unless there are several */
     bool local_statistics, has_compared;
@@ -79,6 +80,7 @@ struct dia_trainer {
     int part_count;
     float *piece_sums;
 
+    dia_snapshots kept;
     dia_record notes;
     dia_reserve profile;
     size_t profile_count;

@@ -27,4 +27,9 @@ void dia_move_statistics(const dia_tape *tape);
 /* Merges the tape's statistics into those observed, on all ranks or on none. */
 dia_status dia_observe_statistics(const dia_tape *tape, dia_status status, dia_error *error);
 
+/* Whether any layer updates its running statistics. */
+bool dia_moves_statistics(const dia_trainer *trainer);
+
+void dia_forget_observed(dia_trainer *trainer);
+
 #endif

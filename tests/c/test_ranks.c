@@ -427,7 +427,8 @@ static void the_loop_is_shared_out(void **state) {
         assert_true(own->reads < alone->reads / 2);
         reads += own->reads;
     }
-    assert_int_equal(reads, MOST_RANKS + (1 + EPOCHS) * EXAMPLES);
+    /* Scoring reads for the loss and for the metric, and fitting the statistics reads what training does. */
+    assert_int_equal(reads, MOST_RANKS + EXAMPLES + (1 + EPOCHS) * 2 * HELD_OUT + EPOCHS * 2 * (EXAMPLES - HELD_OUT));
     free_rig(self);
 }
 

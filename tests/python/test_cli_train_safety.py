@@ -1,5 +1,6 @@
 """Nothing is lost: refusals before training, interruptions, and resuming to the same bytes."""
 
+import os
 import resource
 import signal
 import subprocess
@@ -148,5 +149,21 @@ def test_a_nan_leaves_the_last_good_state(shell):
     for kept in ("out.onnx", "out.stopped.onnx"):
         done = shell.call(*ARRAYS, "--optimizer", "sgd", "--lr", 1e6, "--epochs", 100)
         assert done.returncode == 1 and f"the last good model is in {kept}" in done.stderr
-        weight = weights_of(shell / kept)["w"]
-        assert np.isfinite(weight).all() and np.abs(weight).min() > 1e6
+        assert (weights_of(shell / kept)["w"] == 1).all() and "the starting model" in done.stdout
+
+
+@pytest.mark.usefixtures("labels")
+def test_a_second_run_is_refused_until_the_first_has_ended(shell):
+    with start(shell, *RESUMABLE, "--epochs", "1000000") as child:
+        child.send_signal(signal.SIGSTOP)
+        try:
+            os.waitpid(child.pid, os.WUNTRACED)
+            same_state = shell.call(*RESUMABLE, "-o", "other.onnx")
+            same_output = shell.call(*RECIPE)
+        finally:
+            child.kill()
+    assert same_state.returncode == 1 and "give another --checkpoint" in same_state.stderr
+    assert same_output.returncode == 1 and "out.onnx is in use by another run" in same_output.stderr
+    (shell / "state/checkpoint.safetensors").unlink()
+    shell.ok(*RESUMABLE, "--epochs", 1)
+    assert sorted(path.name for path in (shell / "state").iterdir()) == ["best.onnx", "checkpoint.safetensors"]

@@ -1,0 +1,142 @@
+/* A resumed run has the settings with which it began. Those that have no fixed default come from the checkpoint
+ * unless the command line gives them, and then all are compared. */
+
+#include "message.h"
+#include "ranks.h"
+#include "train/settings.h"
+#include "train/training.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define FRESH_FACTOR_TERM "the factor for fresh layers"
+
+/* What the lead tells the other ranks of the checkpoint. Its version is 0 if there is none. */
+typedef struct heritage {
+    int version, warmup;
+    double rate, fresh_factor;
+    char loss[16];
+    bool flip[2], was_resized;
+} heritage;
+
+static const char *note_or(const dia_checkpoint *checkpoint, const char *key, const char *otherwise) {
+    const char *value = dia_checkpoint_note(checkpoint, key);
+    return value ? value : otherwise;
+}
+
+static bool read_heritage(const char *path, heritage *found, dia_error *error) {
+    dia_checkpoint *checkpoint = dia_checkpoint_read(path, error);
+    if (!checkpoint)
+        return fail_about(error, "cannot resume");
+    const char *flips = note_or(checkpoint, "--flip", "");
+    *found = (heritage){dia_checkpoint_version(checkpoint),
+                        (int)strtol(note_or(checkpoint, "--warmup", "0"), NULL, 10),
+                        strtod(note_or(checkpoint, "--lr", "nan"), NULL),
+                        strtod(note_or(checkpoint, FRESH_FACTOR_TERM, "1"), NULL),
+                        .flip = {strstr(flips, "with vertical") != NULL, strstr(flips, "with horizontal") != NULL},
+                        .was_resized = strstr(note_or(checkpoint, "--crop", ""), " resized") != NULL};
+    snprintf(found->loss, sizeof found->loss, "%s", note_or(checkpoint, "--loss", ""));
+    dia_checkpoint_free(checkpoint);
+    return true;
+}
+
+bool inherit_settings(training *self, dia_error *error) {
+    heritage found = {0};
+    bool reads = is_lead() && settings.resume && is_file(self->state_path);
+    if (!together(!reads || read_heritage(self->state_path, &found, error), error) ||
+        !follow_lead(&found, sizeof found, error))
+        return false;
+    if (!(self->is_resumed = found.version != 0))
+        return true;
+    settings.rate = isnan(settings.rate) ? found.rate : settings.rate;
+    settings.warmup = settings.warmup == UNSET ? found.warmup : settings.warmup;
+    settings.fresh_factor = found.fresh_factor;
+    /* Runs of that format chose their loss, flips and framing by other rules. */
+    if ((settings.resumes_first_format = found.version == 1)) {
+        default_to_loss(found.loss);
+        default_to_flips(found.flip);
+        self->data.was_resized = found.was_resized;
+    }
+    return together(dia_model_match_checkpoint(self->model, found.version, error) == DIA_OK, error);
+}
+
+/* Each `value` is a new string. A checkpoint without a note of it began with `otherwise`, if that is not NULL. */
+typedef struct term {
+    const char *name;
+    char *value;
+    const char *otherwise;
+} term;
+
+static char *number(double value) {
+    return format_text("%.15g", value);
+}
+
+static char *word(const char *text, const char *otherwise) {
+    return format_text("%s", text ? text : otherwise);
+}
+
+static char *list_targets(const examples *data) {
+    const char **names = checked(calloc(data->feed_count + 1, sizeof *names));
+    for (size_t i = data->input_count; i < data->feed_count; i++)
+        names[i - data->input_count] = data->feeds[i].port->name;
+    char *text = join_words(names);
+    free(names);
+    return text;
+}
+
+static bool agree_on(training *self, const term *wanted, dia_error *error) {
+    if (!self->is_resumed)
+        return dia_trainer_set_note(self->trainer, wanted->name, wanted->value, error) == DIA_OK;
+    const char *saved = dia_trainer_note(self->trainer, wanted->name);
+    saved = saved ? saved : wanted->otherwise;
+    return (saved && strcmp(saved, wanted->value) == 0) ||
+           fail(error, "cannot resume: %s is %s, and was %s for the checkpoint", wanted->name, wanted->value,
+                saved ? saved : "not recorded");
+}
+
+bool agree_on_terms(training *self, dia_error *error) {
+    const dia_dataset_options *data = &self->data.options;
+    const dia_optimizer_options *rule = &self->rule;
+    const int64_t *window = self->data.info->window;
+    term terms[] = {
+        {"--seed", format_text("%lld", settings.seed)},
+        {"--batch-size", number(settings.batch_size)},
+        {"--loss", word(loss_name(self->data.loss.kind), NULL)},
+        {"--class-weights", word(settings.class_weights, "none")},
+        {"--ignore-label",
+         settings.ignored_label == UNSET ? word(NULL, "none") : number((double)settings.ignored_label)},
+        {"--optimizer", word(optimizer_name(rule->kind), NULL)},
+        {"--lr", number(rule->learning_rate)},
+        {"--momentum", number(rule->momentum)},
+        {"--weight-decay", number(rule->weight_decay)},
+        {"--clip", number(rule->clip_norm)},
+        {"--warmup", number((double)rule->warmup_steps)},
+        {FRESH_FACTOR_TERM, format_text("%.17g", rule->fresh_factor), "1"},
+        {"--schedule",
+         rule->total_steps ? format_text("cosine over %d epochs", settings.epochs) : word(NULL, "constant")},
+        {"--freeze", join_words(settings.freeze)},
+        {"--unfreeze", join_words(settings.unfreeze), "none"},
+        {"--batch-norm", word(settings.batch_norm, "batch")},
+        {"--degrade", word(settings.degrade, "none")},
+        {"--noise", number(data->noise)},
+        {"--flip",
+         format_text("%s vertical, %s horizontal", data->flip[0] ? "with" : "no", data->flip[1] ? "with" : "no")},
+        {"--no-shuffle", word(data->shuffle ? "off" : "on", NULL)},
+        {"--repeat", number(settings.repeats)},
+        {"--crop",
+         format_text("%" PRId64 "x%" PRId64 "%s", window[0], window[1], self->data.info->is_cropped ? "" : " resized")},
+        {"--validation",
+         format_text("%" PRId64 " examples%s", data->validation_count, data->hold_out_last ? " apart" : "")},
+        {"the list of targets", list_targets(&self->data)},
+        {"the checksum of the model, with --reinit, --classes and the picture options,",
+         format_text("%08lx", self->model_sum)},
+    };
+    bool ok = true;
+    for (size_t i = 0; i < COUNT_OF(terms); i++) {
+        ok = ok && agree_on(self, &terms[i], error);
+        free(terms[i].value);
+    }
+    return ok;
+}

@@ -1,0 +1,71 @@
+#ifndef DIA_DATA_SCORE_H
+#define DIA_DATA_SCORE_H
+
+/* Scoring: the loss comes from the trainer, and the metric from a copy of the model as it would be saved. */
+
+#include "data/dataset.h"
+
+typedef struct dia_score {
+    double loss, metric; /* NaN where the model's results were not numbers */
+    int64_t examples;
+    bool is_held_out;
+} dia_score;
+
+typedef struct dia_class_counts {
+    double predicted, actual, both;
+} dia_class_counts;
+
+/* All doubles, which add up over the ranks. */
+typedef struct dia_tally {
+    double squared_error, elements; /* in units of the peak */
+    dia_class_counts counts[];
+} dia_tally;
+
+/* validate.c */
+
+typedef struct dia_judge {
+    dia_trainer *trainer;
+    dia_dataset *dataset;
+    int64_t batch_size;
+    dia_progress_callback *on_progress; /* may be NULL */
+    void *user;
+} dia_judge;
+
+dia_status dia_fit_statistics(const dia_judge *judge, dia_error *error);
+
+/* As dia_trainer_validate(). What was found before a failure stays in `score`. */
+dia_status dia_score_model(const dia_judge *judge, dia_score *score, dia_error *error);
+
+/* score_examples.c */
+
+/* A saved and reloaded model, with the session that `run` would use. It starts zeroed. */
+typedef struct dia_scorer {
+    const dia_dataset *dataset;
+    dia_model *model;
+    dia_image_session *pictures; /* if the data set has a lead */
+    dia_session *tensors;        /* otherwise */
+    float even_odds;
+} dia_scorer;
+
+/* The caller closes it also after a failure. */
+dia_status dia_open_scorer(dia_scorer *self, const dia_judge *judge, float even_odds, dia_error *error);
+void dia_close_scorer(dia_scorer *self);
+
+dia_status dia_score_example(const dia_scorer *self, int64_t example, dia_tally *sums, dia_error *error);
+
+/* tally.c */
+
+size_t dia_tally_bytes(const dia_dataset *self);
+
+/* Both are dense float32, of the shapes that the first target's output and batch have for one sample. */
+void dia_tally_values(const dia_dataset *self, const float *output, const float *target, float even_odds,
+                      dia_tally *sums);
+
+/* Compares the `region` of a drawn picture with a target of that size: a picture, or the float labels of a mask. */
+dia_status dia_tally_picture(const dia_dataset *self, const dia_image_result *drawn, const dia_region *region,
+                             const dia_tensor *target, dia_tally *sums, dia_error *error);
+
+/* NaN if there was nothing to find: no label, or for IoU only the background. */
+double dia_metric_of(const dia_dataset *self, const dia_tally *sums);
+
+#endif

@@ -1,0 +1,134 @@
+/* Comparing results with targets, and the metric of all comparisons. */
+
+#include "data/score.h"
+#include "image/color.h"
+#include "image/sampler.h"
+#include "tensor/element.h"
+
+#include <math.h>
+
+size_t dia_tally_bytes(const dia_dataset *self) {
+    return sizeof(dia_tally) + (size_t)dia_max(self->info.classes, 2) * sizeof(dia_class_counts);
+}
+
+int64_t dia_best_class(const float *scores, int64_t count, int64_t stride, float threshold) {
+    int64_t best = count == 1 && scores[0] > threshold;
+    for (int64_t c = 1; c < count; c++)
+        if (scores[c * stride] > scores[best * stride])
+            best = c;
+    return best;
+}
+
+static void add_error(dia_tally *sums, double error) {
+    sums->squared_error += error * error;
+    sums->elements++;
+}
+
+static void add_class(dia_tally *sums, int64_t predicted, int64_t actual) {
+    sums->counts[predicted].predicted++;
+    sums->counts[actual].actual++;
+    sums->counts[actual].both += predicted == actual;
+}
+
+void dia_tally_values(const dia_dataset *self, const float *output, const float *target, float even_odds,
+                      dia_tally *sums) {
+    const dia_column *column = self->judged;
+    int64_t count = dia_tensor_count(&column->output), classes = column->classes;
+    for (int64_t i = 0; !classes && i < count; i++)
+        add_error(sums, (double)output[i] - target[i]);
+    if (!classes)
+        return;
+    int axis = column->class_axis;
+    int64_t given = axis ? column->batch.shape[axis] : 1;
+    int64_t inner = dia_shape_product(&column->output, axis + 1, column->output.rank);
+    for (int64_t line = 0; line < count / classes / inner; line++)
+        for (int64_t i = 0; i < inner; i++) {
+            const float *label = target + line * given * inner + i;
+            if (given > 1 || !dia_is_ignored(self, *label))
+                add_class(sums, dia_best_class(output + line * classes * inner + i, classes, inner, even_odds),
+                          given < classes ? (int64_t)*label : dia_best_class(label, given, inner, 0.5f));
+        }
+}
+
+/* Gives a pixel as `count` shares of white, which are red, green and blue, or brightness; and returns its opacity. */
+static float read_shares(const float *row, int64_t x, int64_t channels, int count, float *shares) {
+    dia_color color = dia_color_of(row + x * channels, channels);
+    for (int c = 0; c < count; c++)
+        shares[c] = (count == 1 ? dia_brightness(color) : color.channel[c]) / 255;
+    return color.channel[DIA_ALPHA] / 255;
+}
+
+/* Class numbers cannot be blended, so the one under the middle of the target's pixel counts. */
+static int64_t class_at(const dia_tensor *numbers, const dia_region *region, int64_t y, int64_t x) {
+    int64_t place[] = {y, x};
+    for (int axis = 0; axis < 2; axis++)
+        place[axis] = (2 * dia_clamp(region->start[axis] + place[axis], 0, region->whole[axis] - 1) + 1) *
+                      numbers->shape[axis] / (2 * region->whole[axis]);
+    return dia_get_int(numbers, dia_offset_of(place, numbers->strides, 2));
+}
+
+typedef struct comparison {
+    const dia_dataset *dataset;
+    const dia_image_result *drawn;
+    const dia_region *region;
+    dia_sampler found, wanted;
+    bool is_mask;
+} comparison;
+
+static void tally_row(comparison *self, int64_t y, dia_tally *sums) {
+    const dia_image_result *drawn = self->drawn;
+    const float *found_row = drawn->classes ? NULL : dia_sample_row(&self->found, y);
+    const float *wanted_row = dia_sample_row(&self->wanted, y);
+    int64_t classes = self->dataset->info.classes;
+    bool has_alpha = !self->is_mask && drawn->tensor.shape[DIA_C] % 2 == 0 && self->wanted.source.shape[DIA_C] % 2 == 0;
+    int count = self->is_mask || classes == 1 || (found_row && drawn->tensor.shape[DIA_C] < 3) ? 1 : 3;
+    for (int64_t x = 0; x < self->region->size[DIA_X]; x++) {
+        float found[3] = {0}, wanted[3] = {wanted_row[x]}, found_opacity = 1, opacity = 1;
+        if (!self->is_mask)
+            opacity = read_shares(wanted_row, x, self->wanted.source.shape[DIA_C], count, wanted);
+        else if (dia_is_ignored(self->dataset, wanted[0]))
+            continue;
+        if (found_row)
+            found_opacity = read_shares(found_row, x, drawn->tensor.shape[DIA_C], count, found);
+        /* What hides under transparency does not count. */
+        for (int c = 0; !classes && c < count; c++)
+            add_error(sums, (double)found[c] * (has_alpha ? found_opacity : opacity) - (double)wanted[c] * opacity);
+        if (classes)
+            add_class(sums,
+                      found_row ? dia_best_class(found, count, 1, 0.5f) : class_at(&drawn->tensor, self->region, y, x),
+                      self->is_mask && classes > 1 ? (int64_t)wanted[0] : dia_best_class(wanted, count, 1, 0.5f));
+    }
+}
+
+dia_status dia_tally_picture(const dia_dataset *self, const dia_image_result *drawn, const dia_region *region,
+                             const dia_tensor *target, dia_tally *sums, dia_error *error) {
+    comparison pair = {self, drawn, region, .is_mask = self->judged->source.kind == DIA_SOURCE_MASK};
+    dia_arena arena = dia_arena_make(&self->arena.allocator);
+    dia_region whole = dia_whole_region(target->shape);
+    bool ok =
+        (drawn->classes || dia_sampler_init_picture(&pair.found, &arena, &drawn->tensor, region, DIA_LINEAR)) &&
+        (pair.is_mask ? dia_sampler_init : dia_sampler_init_picture)(&pair.wanted, &arena, target, &whole, DIA_LINEAR);
+    for (int64_t y = 0; ok && y < target->shape[DIA_Y]; y++)
+        tally_row(&pair, y, sums);
+    dia_arena_clear(&arena);
+    return ok ? DIA_OK : dia_fail_memory(error);
+}
+
+double dia_metric_of(const dia_dataset *self, const dia_tally *sums) {
+    if (self->info.metric == DIA_METRIC_PSNR)
+        return 10 * log10(sums->elements / sums->squared_error);
+    double score = 0, total = 0, objects = 0;
+    int64_t classes = dia_max(self->info.classes, 2);
+    for (int64_t c = 0; c < classes; c++) {
+        dia_class_counts counts = sums->counts[c];
+        objects += c > 0 || self->info.metric == DIA_METRIC_ACCURACY ? counts.actual : 0;
+        if (self->info.metric == DIA_METRIC_ACCURACY) {
+            score += counts.both;
+            total += counts.actual;
+        } else if ((c > 0 || classes > 2) && counts.predicted + counts.actual > 0) {
+            score += counts.both / (counts.predicted + counts.actual - counts.both);
+            total++;
+        }
+    }
+    return objects > 0 ? score / total : NAN;
+}
