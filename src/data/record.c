@@ -4,25 +4,12 @@
 #include "onnx/resize.h"
 #include "ops/ops.h"
 #include "runtime/model.h"
-#include "runtime/roles.h"
+#include "train/plan.h"
 
 #include <stdio.h>
 #include <string.h>
 
 #define CLASSES_KEY "diabolo.classes"
-
-/* The node whose probabilities an output gives, behind any that only move or blend them; or NULL. */
-static const dia_node *dia_final_squash(const dia_value *output) {
-    for (const dia_node *node = output->producer; node && node->input_count && node->inputs[0];
-         node = node->inputs[0]->producer) {
-        const dia_operator *op = node->op;
-        if (op == &dia_op_sigmoid || op == &dia_op_hard_sigmoid || op == &dia_op_softmax || op == &dia_op_log_softmax)
-            return node;
-        if ((op->link && op != &dia_op_clip) || dia_is_product(node) || dia_is_normalisation(node))
-            break;
-    }
-    return NULL;
-}
 
 bool dia_is_squashed(const dia_dataset *self, const dia_column *column, bool *is_softmax) {
     const dia_node *node = dia_final_squash(self->model->file.graph->outputs[column->port]);

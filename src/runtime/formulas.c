@@ -5,7 +5,6 @@
 #include "tensor/shape.h"
 
 #include <math.h>
-#include <string.h>
 
 enum { SAMPLES = 1024, SAMPLED_LINES = 16, LONGEST_LINE = 8192 };
 
@@ -48,8 +47,11 @@ int dia_long_axes(const dia_tensor *tensor) {
 }
 
 bool dia_is_uniform(const dia_tensor *tensor) {
-    size_t size = dia_dtype_size(tensor->dtype), bytes = dia_tensor_bytes(tensor);
-    return bytes && !memcmp(tensor->data, (const char *)tensor->data + size, bytes - size);
+    int64_t count = dia_tensor_count(tensor);
+    for (int64_t i = 1; i < dia_min(count, SAMPLES); i++)
+        if (dia_get_real(tensor, sample(i, SAMPLES, count)) != dia_get_real(tensor, 0))
+            return false;
+    return count > 0;
 }
 
 static bool holds_for_samples(const dia_tensor *tensor, bool (*holds)(double)) {
@@ -123,7 +125,7 @@ static bool has_sinusoids_along(const dia_tensor *tensor, int axis) {
 }
 
 bool dia_is_sinusoidal(const dia_tensor *tensor) {
-    for (int axis = 0; axis < tensor->rank; axis++)
+    for (int axis = 0; axis < tensor->rank && !dia_is_uniform(tensor); axis++)
         if (has_sinusoids_along(tensor, axis))
             return true;
     return false;
@@ -132,6 +134,15 @@ bool dia_is_sinusoidal(const dia_tensor *tensor) {
 bool dia_is_computed_table(const dia_tensor *tensor) {
     return dia_is_mask(tensor) || dia_is_grid(tensor) || dia_is_sinusoidal(tensor) ||
            (holds_for_samples(tensor, is_whole) && !dia_is_uniform(tensor));
+}
+
+bool dia_is_colour_statistic(const dia_tensor *tensor) {
+    if (dia_tensor_count(tensor) != 3)
+        return false;
+    line l = {tensor, 0, 1, 3};
+    double low = fmin(at(l, 0), fmin(at(l, 1), at(l, 2))), high = fmax(at(l, 0), fmax(at(l, 1), at(l, 2)));
+    double white = high > 1 ? 255 : 1;
+    return low > 0.15 * white && high < 0.6 * white && high < 1.3 * low;
 }
 
 /* Without its axes of size 1, and empty unless one or two are left. */
@@ -197,7 +208,7 @@ bool dia_is_filterbank(const dia_tensor *tensor) {
 
 static int64_t non_zeros(line l) {
     int64_t count = 0;
-    for (int64_t k = 0; k < l.length; k++)
+    for (int64_t k = 0; k < dia_min(l.length, LONGEST_LINE); k++)
         count += at(l, k) != 0;
     return count;
 }

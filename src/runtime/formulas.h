@@ -25,6 +25,9 @@ bool dia_is_sinusoidal(const dia_tensor *tensor);
 /* Any of those three, or whole numbers. */
 bool dia_is_computed_table(const dia_tensor *tensor);
 
+/* Three similar values, such as the means or deviations of photos have on a scale of 1 or 255. */
+bool dia_is_colour_statistic(const dia_tensor *tensor);
+
 /* Matrices, with any number of further axes of size 1. */
 
 /* Sines or cosines of several frequencies, under any window: a DFT, a DCT or an inverse. */

@@ -204,6 +204,12 @@ static dia_status make_copies(const untier *u, dia_error *error) {
     return dia_graph_status(file->graph, error);
 }
 
+/* Unlike dia_is_uniform(), it reads all of the tensor. */
+static bool repeats_one_value(const dia_tensor *tensor) {
+    size_t size = dia_dtype_size(tensor->dtype), bytes = dia_tensor_bytes(tensor);
+    return bytes && !memcmp(tensor->data, (const char *)tensor->data + size, bytes - size);
+}
+
 static dia_status untie(untier *u, dia_error *error) {
     const dia_graph *graph = u->model->file.graph;
     if (!(u->is_candidate = DIA_NEW(&u->arena, bool, graph->variable_count)))
@@ -211,7 +217,7 @@ static dia_status untie(untier *u, dia_error *error) {
     bool has_candidates = false;
     for (int i = 0; i < graph->variable_count; i++)
         has_candidates |= u->is_candidate[i] =
-            graph->variables[i]->uses > 1 && dia_is_uniform(&graph->variables[i]->tensor);
+            graph->variables[i]->uses > 1 && repeats_one_value(&graph->variables[i]->tensor);
     if (!has_candidates)
         return DIA_OK;
     DIA_TRY(find_layers(u, error));

@@ -5,6 +5,7 @@
 #include "ops/ops.h"
 #include "runtime/formulas.h"
 #include "runtime/operands.h"
+#include "runtime/surroundings.h"
 #include "tensor/shape.h"
 
 /* A longer chain of copies is not followed, which bounds the work on any file. */
@@ -114,12 +115,12 @@ static unsigned passed_back(const dia_node *node, const uint16_t *uses) {
         weights = DIA_AS_INGREDIENT;
     if (tables && !dia_only_moves(node))
         tables = node->op == &dia_op_sin || node->op == &dia_op_cos ? 0 : DIA_AS_TABLE_PART;
-    return weights | tables | (node->op->gradient ? ahead & DIA_GETS_GRADIENT : 0);
+    return weights | tables | (ahead & DIA_MEETS_BARRIER) | (node->op->gradient ? ahead & DIA_GETS_GRADIENT : 0);
 }
 
 unsigned dia_use_of(const dia_model *model, const uint8_t *kinds, const uint16_t *uses, const dia_node *node,
                     int index) {
-    unsigned use = passed_back(node, uses);
+    unsigned use = passed_back(node, uses) | (!node->op->gradient && dia_is_layer(model, node) ? DIA_MEETS_BARRIER : 0);
     dia_operand_kind kind = dia_operand_kind_of(kinds, node);
     if (kind == DIA_OPERANDS_FIXED || model->carries_data[node->inputs[index]->id])
         return use;
@@ -145,7 +146,10 @@ void dia_find_uses(const dia_model *model, const uint8_t *kinds, uint16_t *uses)
     }
 }
 
+/* One before a barrier would stop the layers after that from being trained. */
 static bool is_learned_table(const dia_tensor *table, unsigned uses) {
+    if (uses & DIA_MEETS_BARRIER)
+        return false;
     if (uses & DIA_AS_EMBEDDING)
         return !dia_is_mask(table) && !dia_is_sinusoidal(table) && !dia_is_selection(table);
     return (uses & DIA_AS_TABLE || (uses & DIA_AS_TABLE_PART && dia_long_axes(table) > 1)) &&
@@ -154,9 +158,9 @@ static bool is_learned_table(const dia_tensor *table, unsigned uses) {
 
 /* A tensor that exporters have merged with an equal one of another role can take neither. */
 dia_role dia_role_of(const dia_tensor *variable, unsigned uses) {
-    uses &= ~(unsigned)DIA_GETS_GRADIENT;
+    unsigned duties = uses & ~(unsigned)(DIA_GETS_GRADIENT | DIA_MEETS_BARRIER);
     if (uses & (DIA_AS_MEAN | DIA_AS_VARIANCE | DIA_AS_SHAPE))
-        return uses == DIA_AS_MEAN || uses == DIA_AS_VARIANCE ? DIA_ROLE_STATISTIC : DIA_ROLE_FIXED;
+        return duties == DIA_AS_MEAN || duties == DIA_AS_VARIANCE ? DIA_ROLE_STATISTIC : DIA_ROLE_FIXED;
     int64_t count = dia_tensor_count(variable);
     bool learns = (uses & DIA_AS_WEIGHT && count) ||
                   (count > 1 && (uses & DIA_AS_INGREDIENT || is_learned_table(variable, uses)));

@@ -14,6 +14,7 @@ typedef enum dia_use {
     DIA_AS_EMBEDDING = 64,
     DIA_AS_SHAPE = 128,
     DIA_GETS_GRADIENT = 256,
+    DIA_MEETS_BARRIER = 512, /* goes into a layer that has no gradient */
 } dia_use;
 
 /* Sets `model->carries_data`, `model->uses` and each variable's role. `decides` says which values decide a shape. */

@@ -10,7 +10,8 @@
 enum { MAX_MOVES = 32 };
 
 const dia_value *dia_source_of(const dia_value *value) {
-    for (int i = 0; i < MAX_MOVES && value->producer && dia_only_moves(value->producer); i++)
+    for (int i = 0; i < MAX_MOVES && value->producer && dia_only_moves(value->producer) && value->producer->inputs[0];
+         i++)
         value = value->producer->inputs[0];
     return value;
 }
@@ -27,10 +28,16 @@ bool dia_lacks_bias(const dia_node *node) {
 }
 
 static bool is_square(const dia_node *node) {
-    if (!node || node->op != &dia_op_pow)
-        return node && node->op == &dia_op_mul && dia_source_of(node->inputs[0]) == dia_source_of(node->inputs[1]);
+    if (!node || !dia_node_input(node, 0) || !dia_node_input(node, 1))
+        return false;
+    if (node->op != &dia_op_pow)
+        return node->op == &dia_op_mul && dia_source_of(node->inputs[0]) == dia_source_of(node->inputs[1]);
     const dia_tensor *exponent = &dia_source_of(node->inputs[1])->tensor;
     return exponent->data && dia_tensor_count(exponent) == 1 && dia_get_real(exponent, 0) == 2;
+}
+
+static bool is_squared(const dia_value *value) {
+    return value && is_square(dia_source_of(value)->producer);
 }
 
 /* Whether the node only bounds its one operand that carries data, scales it, shifts it or takes a power of it. */
@@ -55,14 +62,15 @@ static unsigned spectral_outlook(const dia_node *node, unsigned ahead) {
         return DIA_FEEDS_LOG;
     if (is_square(node))
         return ahead & DIA_FEEDS_POWER ? DIA_FEEDS_MAGNITUDE : 0;
-    if (op == &dia_op_add && is_square(dia_source_of(node->inputs[0])->producer) &&
-        is_square(dia_source_of(node->inputs[1])->producer))
+    if (op == &dia_op_add && is_squared(node->inputs[0]) && is_squared(node->inputs[1]))
         return DIA_FEEDS_POWER;
     if (dia_is_product(node) && ahead & DIA_FEEDS_LOG)
         return DIA_FEEDS_POWER;
     if (ahead & DIA_FEEDS_DIVISOR)
         return 0;
-    if (op == &dia_op_abs || op == &dia_op_reduce_l2 || op == &dia_op_reduce_sum_square)
+    if (op == &dia_op_abs) /* beside other readers, it spells a leaky rectifier */
+        return node->inputs[0] && node->inputs[0]->uses == 1 ? DIA_FEEDS_MAGNITUDE : 0;
+    if (op == &dia_op_reduce_l2 || op == &dia_op_reduce_sum_square)
         return DIA_FEEDS_MAGNITUDE;
     return op == &dia_op_reduce_sum ? DIA_FEEDS_POWER : 0;
 }

@@ -35,6 +35,10 @@ static bool is_softmax(const dia_node *node) {
     return node && (node->op == &dia_op_softmax || node->op == &dia_op_log_softmax);
 }
 
+static bool squashes(const dia_node *node) {
+    return is_softmax(node) || (node && (node->op == &dia_op_sigmoid || node->op == &dia_op_hard_sigmoid));
+}
+
 /* Where an axis of the node's input is in its output, or DIA_UNKNOWN_CLASS_AXIS. */
 static int moved_axis(const dia_node *node, int axis) {
     const dia_tensor *from = dia_node_input(node, 0), *to = dia_node_output(node, 0);
@@ -105,6 +109,14 @@ static dia_value *recover_logits(dia_graph *graph, dia_value *output, const dia_
     return DIA_EMIT(graph, &dia_op_sub, "loss", NULL, for_class, against);
 }
 
+/* In the file's graph a value has no type yet, so any Cast passes. */
+const dia_node *dia_final_squash(const dia_value *output) {
+    const dia_node *node = output->producer;
+    for (int i = 0; node && i < MAX_TAIL && (node->op == &dia_op_cast || rearranges(node) || blends(node)); i++)
+        node = node->inputs[0]->producer;
+    return squashes(node) ? node : NULL;
+}
+
 dia_value *dia_find_logits(dia_graph *graph, dia_value *output, dia_loss_kind kind, dia_head *head) {
     if (dia_is_regression(kind))
         return output;
@@ -121,6 +133,5 @@ dia_value *dia_find_logits(dia_graph *graph, dia_value *output, dia_loss_kind ki
         head->squash = is_sigmoid ? DIA_SQUASH_SIGMOID : DIA_SQUASH_SOFTMAX;
         return replay(graph, &t, node->inputs[0]);
     }
-    bool has_probabilities = is_sigmoid || is_softmax(node) || (node && node->op == &dia_op_hard_sigmoid);
-    return has_probabilities ? recover_logits(graph, output, node, head) : output;
+    return squashes(node) ? recover_logits(graph, output, node, head) : output;
 }

@@ -127,6 +127,8 @@ static dia_node *add_norm(builder *b, const dia_node *original, dia_node *patter
         return node;
     if (!(switches & DIA_SWITCH_USE_BATCH)) {
         set_norm_mode(b, pattern, true);
+        if (b->trainer->ranks) /* a shard may be one value, and the correction is for the whole batch */
+            dia_pattern_set(graph, pattern, (dia_attribute)DIA_INT("unbiased", 0));
         if (!(measured = dia_graph_add(graph, pattern)))
             return NULL;
     }

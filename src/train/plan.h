@@ -92,6 +92,9 @@ void dia_schedule_exchanges(const dia_trainer *trainer, dia_train_plan *plan);
 /* head.c: the value that a loss reads in place of the float32 `output`. */
 dia_value *dia_find_logits(dia_graph *graph, dia_value *output, dia_loss_kind kind, dia_head *head);
 
+/* head.c: the Sigmoid, HardSigmoid or Softmax whose probabilities an output gives, or NULL. It reads no shapes. */
+const dia_node *dia_final_squash(const dia_value *output);
+
 /* probe.c: puts a check after each node of a tidy graph. */
 void dia_insert_probes(dia_graph *graph);
 

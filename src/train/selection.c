@@ -111,7 +111,7 @@ void dia_select_again(dia_trainer *trainer) {
 
 static const char *suspicion(const dia_trainer *trainer, const dia_norm_layer *norm) {
     if (norm->switches & DIA_SWITCH_UPDATE && dia_real_attribute(norm->node, "momentum", 0) == 1)
-        return "has momentum 1, so its running statistics never move";
+        return "has momentum 1, so single steps never move its running statistics";
     if (norm->chosen & DIA_SWITCH_UPDATE && norm->mean < 0)
         return "cannot update its running statistics: they are computed in the graph, or shared with other tensors";
     if (norm->is_set || trainer->keep_modes || norm->chosen & DIA_SWITCH_USE_BATCH)

@@ -287,6 +287,23 @@ static void set_shards(rig *self, int64_t first, int64_t second, int64_t third) 
         memcpy(self->shards[step], (int64_t[]){first, second, third}, 3 * sizeof(int64_t));
 }
 
+/* The classifier's second BatchNorm has one value to a channel and sample. */
+static void a_batch_of_one_among_the_ranks_uses_stored_statistics(void **state) {
+    (void)state;
+    enum { SECOND_VARIANCE = 9 };
+    for (int is_local = 0; is_local < 2; is_local++) {
+        rig *self = new_rig("cpu", NARROW);
+        self->options.local_statistics = is_local;
+        set_shards(self, 0, 1, 0);
+        run_ranks(3, take_steps, self);
+        take_steps(NULL, self);
+        assert_all_alike(self, 3);
+        assert_true(distance(self->slots, &self->slots[ALONE]) < 1e-5);
+        assert_true(scalar_of(self->slots, SECOND_VARIANCE) == 1);
+        free_rig(self);
+    }
+}
+
 static void local_statistics_differ_but_all_ranks_keep_one_model(void **state) {
     (void)state;
     rig *self = new_rig("cpu", NARROW);
@@ -311,7 +328,6 @@ static void a_failure_on_one_rank_reaches_all_and_changes_nothing(void **state) 
         {{1, 0, 3}, 2, 8, NAN, DIA_ERROR_NUMERIC, "rank 2: input \"x\" holds a NaN or an infinity; node \"first\""},
         {{2, 3, 0}, 8, 3, NAN, DIA_ERROR_NUMERIC, "rank 1: output \"y\": the loss is not finite"},
         {{2, -1, 3}, 8, 8, 0, DIA_ERROR_SHAPE, "rank 1: output \"y\": its tensor: shape [-1, 8]"},
-        {{0, 1, 0}, 8, 8, 0, DIA_ERROR_SHAPE, "but all ranks together have one"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         rig *self = new_rig("cpu", NARROW);
@@ -504,6 +520,7 @@ int main(void) {
         cmocka_unit_test(merging_moments_keeps_the_variance_beside_a_large_mean),
         cmocka_unit_test(shards_of_one_three_and_none_have_the_statistics_of_four),
         cmocka_unit_test(any_shards_train_the_model_of_the_whole_batch),
+        cmocka_unit_test(a_batch_of_one_among_the_ranks_uses_stored_statistics),
         cmocka_unit_test(local_statistics_differ_but_all_ranks_keep_one_model),
         cmocka_unit_test(a_failure_on_one_rank_reaches_all_and_changes_nothing),
         cmocka_unit_test(ranks_that_differ_are_refused),

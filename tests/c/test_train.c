@@ -170,9 +170,49 @@ static void threads_train_while_a_session_runs(void **state) {
     close_fixture(&f);
 }
 
+/* Two PRelu nodes whose fresh slopes the file stores once. */
+static dia_model *load_merged(const dia_model_options *options) {
+    Onnx__NodeProto *nodes[] = {NODE("PRelu", FROM("x", "slope"), TO("a")), NODE("PRelu", FROM("a", "slope"), TO("y"))};
+    Onnx__TensorProto *slope = WEIGHT("slope", 2);
+    slope->n_float_data = 2;
+    Onnx__ValueInfoProto *input = PORT("x", NULL), *output = PORT("y", NULL);
+    return load_graph(MESSAGE(GraphProto, graph_proto, .node = nodes, .n_node = 2, .initializer = &slope,
+                              .n_initializer = 1, .input = &input, .n_input = 1, .output = &output, .n_output = 1),
+                      options, NULL);
+}
+
+static void untying_can_be_taken_back_for_a_first_checkpoint(void **state) {
+    (void)state;
+    allocation_counts counts = {0};
+    dia_allocator allocator = counting_allocator(&counts);
+    dia_model_options options = with_threads(1);
+    options.allocator = &allocator;
+    dia_model *model = NULL;
+    for (long failing = 1; !model; failing++) {
+        assert_int_equal(counts.live, 0);
+        counts = (allocation_counts){.failing_request = failing};
+        model = load_merged(&options);
+    }
+    counts.failing_request = 0;
+    dia_error error;
+    for (int version = 2; version >= 1; version--) {
+        assert_ok(dia_model_match_checkpoint(model, version, &error));
+        dia_parameter_info parameters;
+        dia_model_count_parameters(model, &parameters, sizeof parameters);
+        assert_true(parameters.learned == 2L * version && parameters.untied_tensors == version - 1);
+        dia_tensor *bytes = dia_model_save_memory(model, &error);
+        assert_int_equal(memmem(bytes->data, dia_tensor_bytes(bytes), "untied", 6) != NULL, version - 1);
+        dia_tensor_free(bytes);
+    }
+    assert_refused(dia_model_match_checkpoint(model, 3, &error), DIA_ERROR_ARGUMENT, "the version is 3");
+    dia_model_free(model);
+    assert_int_equal(counts.live, 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(roles_follow_from_use),
+        cmocka_unit_test(untying_can_be_taken_back_for_a_first_checkpoint),
         cmocka_unit_test(a_loop_by_hand_equals_steps_and_neither_allocates),
         cmocka_unit_test(any_allocation_may_fail),
         cmocka_unit_test(threads_train_while_a_session_runs),

@@ -277,3 +277,26 @@ def test_only_the_backend_imports_onnx():
 def test_limits_are_two_rates():
     flops, copied = diabolo.measure_limits()
     assert 0 < flops < np.inf and 0 < copied < np.inf
+
+
+def test_changes_and_keywords_that_could_take_no_effect_are_refused():
+    file = make_model(helper.make_node("Mul", ["x", "w"], ["y"]), {"x": ("e", (2,))}, None, {"w": np.float16([1, 2])})
+    model, layer = load(file), diabolo.nn.Linear((2, 2))
+    trainer = diabolo.Trainer(model)
+    attempts = {
+        "set_metadata": lambda: model.metadata.__setitem__("key", "value"),
+        "read-only": lambda: model.metadata.update(key="value"),
+        "cannot hold 100000": lambda: model.set_variable("w", np.float32([1, 1e5])),
+        "without classes": lambda: load(file, seed=1),
+        "without total_steps": lambda: diabolo.Adam(final_lr=1e-5),
+        "class axis": lambda: diabolo.Trainer(model, class_axis=1),
+        "trainer's optimizer": lambda: setattr(trainer, "optimizer", diabolo.SGD()),
+        "setting weight": lambda: setattr(layer, "weight", np.eye(2)),
+        "setting training": lambda: setattr(layer, "training", False),
+        "complex": lambda: layer(np.complex64([[1j, 2]])),
+        "max_file_bytes": lambda: diabolo.backend.prepare(file, max_file_bytes=9),
+    }
+    for words, attempt in attempts.items():
+        with pytest.raises(diabolo.Error, match=words):
+            attempt()
+    assert model.metadata.copy() | {"key": "value"} == {"key": "value"}

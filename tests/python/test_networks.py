@@ -186,3 +186,16 @@ def test_the_demo_model_beats_bicubic_on_a_picture_that_it_never_saw():
     doubled = diabolo.load(ROOT / "demo" / "upscaler.onnx").run({"picture": x})["doubled"][0].transpose(1, 2, 0) * 255
     bicubic = np.float32(half.resize(original.size, Image.Resampling.BICUBIC))
     assert np.mean((doubled - original) ** 2) < 0.85 * np.mean((bicubic - original) ** 2)
+
+
+def test_a_layer_cannot_be_replaced_once_the_network_has_been_used():
+    class Net(nn.Module):
+        def connect(self, x):
+            return self.head(x)
+
+    net = Net()
+    net.head = nn.Linear((2, 2))
+    net.head = nn.Linear((2, 3))
+    assert net([[1, 2]]).shape == (1, 3)
+    with pytest.raises(diabolo.Error, match="head cannot be replaced"):
+        net.head = nn.Linear((2, 4))

@@ -138,10 +138,11 @@ def test_fresh_tensors_that_an_exporter_merged_are_untied():
 def test_one_value_per_channel_is_normalised_with_the_stored_statistics(options):
     trainer, one = trainer_of(norm(**options)), {"x": PAIR[1:]}
     assert trainer.forward(one)[0]["y"] == pytest.approx(PAIR[1:], rel=1e-3)
-    trainer.step(one, {"y": -PAIR[1:]})
+    trainer.accumulate(one, {"y": -PAIR[1:]})
+    assert trainer.gradients()["gamma"] == pytest.approx(36, rel=1e-3)
     trainer.recalibrate([one, one])
     v = trainer.model.variables()
-    assert (v["mean"], v["var"]) == (0, 1) and v["gamma"] < 1
+    assert (v["mean"], v["var"]) == (0, 1)
     assert statistics_after(trainer, PAIR) != [0, 1]
 
 

@@ -50,6 +50,12 @@ PREPARATIONS = {
         ["y = Identity q"],
         {"k": STD.ravel(), "column": [3, 1, 1]},
     ),
+    "computed": (
+        ["n = Neg m", "k = Div one s", "a = Add x n", "p = Mul a k"],
+        ["r = Mul q s", "y = Add r m"],
+        {"m": fixed_noise(3, 1, 1) + 2, "s": STD * 9, "one": np.float32(1)},
+    ),
+    "by the caller": (["p = Identity x"], ["r = Mul q s", "y = Add r m"], {"m": MEAN, "s": STD}),
     "mean picture": (["p = Add x m"], ["y = Identity q"], {"m": fixed_noise(1, 3, 4, 4)}),
     "mean shift": (
         ["p = Conv x eye n"],
@@ -80,6 +86,18 @@ def test_scales_and_biases_of_layers_learn(lines):
     lines = [node(line, axes=[1]) if "ReduceL2" in line else line for line in ["p = Sub x m", *lines]]
     learned = {"w": fixed_noise(3, 3, 1, 1), "gamma": 2 + fixed_noise(3, 1, 1), "beta": fixed_noise(1, 3, 1, 1)}
     check(lines, PICTURE, learned, {"m": MEAN})
+
+
+def test_a_normalisation_over_several_axes_learns():
+    lines = ["c = Conv x w", node("s = ReduceL2 c", axes=[1, 2]), "n = Div c s", "g = Mul n gamma", "b = Add g beta"]
+    learned = {"w": fixed_noise(3, 3, 1, 1), "gamma": np.ones((3, 4, 4), "f"), "beta": fixed_noise(3, 4, 4)}
+    check([*lines, "y = Conv b w"], PICTURE, learned, {})
+
+
+def test_an_embedding_before_a_recurrent_layer_lets_the_rest_learn():
+    lines = ["e = Gather words x", node("h = GRU e w r", hidden_size=2, layout=1), "y = MatMul h head"]
+    fixed = {"words": fixed_noise(6, 3), "w": fixed_noise(1, 6, 3), "r": fixed_noise(1, 6, 2)}
+    check(lines, ("N", 4), {"head": fixed_noise(2, 2)}, fixed, np.int64)
 
 
 def test_a_model_that_has_nothing_else_learns_its_scale():
@@ -116,8 +134,12 @@ def test_a_vocoder_keeps_its_inverse_basis_and_window():
     check(lines, SOUND, {"w": fixed_noise(18, 1, 3)}, fixed)
 
 
-def test_a_learned_filterbank_learns():
-    lines = ["c = Conv x encoder", "r = Relu c", "y = ConvTranspose r decoder"]
+@pytest.mark.parametrize(
+    "activation", [["r = Relu c"], ["a = Abs c", "r = Add c a"], ["s = ReduceL2 c", "r = Div c s"]]
+)
+def test_a_learned_filterbank_learns(activation):
+    activation = [node(line, axes=[1]) if "ReduceL2" in line else line for line in activation]
+    lines = ["c = Conv x encoder", *activation, "y = ConvTranspose r decoder"]
     check(lines, SOUND, {"encoder": fixed_noise(18, 1, 16), "decoder": fixed_noise(18, 1, 16)}, {})
 
 
