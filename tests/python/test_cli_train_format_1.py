@@ -95,7 +95,7 @@ def test_changes_are_still_refused(shell):
     assert "the checksum of the model" in shell.refused(*words)
 
 
-@pytest.mark.parametrize("case", ["masks", "levels", "classes"])
+@pytest.mark.parametrize("case", WORDS)
 def test_tuned_files_run_as_they_did(shell, case):
     source = lay_out(shell, case)
     ending, read = ("npy", np.load) if case == "classes" else ("png", lambda path: np.asarray(Image.open(path), float))
