@@ -103,7 +103,8 @@ C_HEAD = """
 #define ZEROS(...) (*dia_tensor_new(DIA_F32, sizeof((int64_t[]){__VA_ARGS__}) / 8, (int64_t[]){__VA_ARGS__}, NULL))
 #define show(tensor) (void)(tensor)
 #define READER(name, channels) dia_tensor *name(void *user, int64_t index, dia_error *error) \\
-    { return dia_tensor_new(DIA_U8, 3, (int64_t[]){16, 16, channels}, error); }
+    { dia_tensor *read = dia_tensor_new(DIA_U8, 3, (int64_t[]){16, 16, channels}, error); \\
+      *(uint8_t *)read->data = 1; return read; }
 READER(read_picture, 3)
 READER(read_mask, 1)
 """
