@@ -29,6 +29,9 @@ typedef struct dia_model_options {
     int64_t max_nodes;        /**< With those that functions expand to. Default: 100,000. */
     int64_t max_plan_bytes;   /**< Of a run's working memory, a plan's constants, or one tensor. Default: 64 GiB. */
     int64_t max_folding_work; /**< Operations that one plan spends on computing constants. Default: 2^30. */
+
+    /** For the random operators. Each run draws other numbers, in an order that the seed decides. Default: 0. */
+    uint64_t seed;
 } dia_model_options;
 
 /** A rank or size that the file leaves open. */
@@ -49,6 +52,8 @@ typedef struct dia_tensor_info {
     int64_t shape[DIA_MAX_RANK];          /**< Each a size or DIA_FREE. */
     const char *axis_names[DIA_MAX_RANK]; /**< The file's name for a free size, or "". */
     dia_role role;
+    bool is_sequence; /**< An input or output that is a list of tensors. The type and shape are then those of each. */
+    bool is_optional; /**< One that may be absent. */
 } dia_tensor_info;
 
 /** A node of the network, other than a constant. */
@@ -109,6 +114,10 @@ DIA_API const char *dia_model_metadata(const dia_model *model, const char *key);
 
 /** The number of threads that a run uses. */
 DIA_API int dia_model_threads(const dia_model *model);
+
+/** Whether the inputs decide the shapes of all values, so that dia_session_plan() runs nothing and gives each output's.
+ */
+DIA_API bool dia_model_is_static(const dia_model *model);
 
 /** The model's GPU, or NULL unless its back end is "gl". */
 DIA_API const dia_gpu_info *dia_model_gpu(const dia_model *model);

@@ -3,6 +3,9 @@
  *
  * Set the inputs, run, and read the outputs. The first run with new input shapes makes a plan,
  * which the model keeps for all its sessions. Running a kept plan again allocates nothing.
+ *
+ * Where computed data decides a shape or a branch, a run is several stages, each of which is planned when it is
+ * reached.
  */
 #ifndef DIABOLO_SESSION_H
 #define DIABOLO_SESSION_H
@@ -32,10 +35,19 @@ DIA_API void dia_session_free(dia_session *session);
 /** Binds an input, with any strides, after checking its type and shape against the model's.
  *
  * The view is copied, and the elements are not: they must stay valid for each run, and are never
- * written. `tensor->data` may be NULL if the session is only to be planned.
+ * written. `tensor->data` may be NULL if the session is only to be planned. An optional input is absent until it is
+ * bound, and again if `tensor` is NULL.
  */
 DIA_API dia_status dia_session_set_input(dia_session *session, const char *name, const dia_tensor *tensor,
                                          dia_error *error);
+
+/** Binds an input that is a sequence, in the same way. The list of views is copied. */
+DIA_API dia_status dia_session_set_sequence(dia_session *session, const char *name, const dia_tensor *tensors,
+                                            size_t count, dia_error *error);
+
+/** Has runs compute only these outputs, and only what they need. NULL returns to all of them. */
+DIA_API dia_status dia_session_select_outputs(dia_session *session, const char *const *names, size_t count,
+                                              dia_error *error);
 
 /** Has runs write an output, dense, to the caller's buffer of `capacity` bytes.
  *
@@ -44,10 +56,17 @@ DIA_API dia_status dia_session_set_input(dia_session *session, const char *name,
 DIA_API dia_status dia_session_set_output(dia_session *session, const char *name, void *buffer, size_t capacity,
                                           dia_error *error);
 
-/** Has runs report after each step, and lets the callback cancel them. NULL ends the reports. */
+/** Has runs report after each step and each turn of a loop, and lets the callback cancel them. NULL ends the reports.
+ *
+ * Unless the model is static, the total is an estimate that changes.
+ */
 DIA_API void dia_session_set_progress(dia_session *session, dia_progress_callback *callback, void *user);
 
-/** Plans for the bound inputs without running, so that output shapes, steps and memory are known. */
+/** Plans for the bound inputs, so that output shapes, steps and memory are known.
+ *
+ * Where computed data decides a shape, and the inputs have data, it runs the stages before the last. If they have none,
+ * it plans as far as it can, and an output that depends on the rest has the rank DIA_FREE.
+ */
 DIA_API dia_status dia_session_plan(dia_session *session, dia_error *error);
 
 /** Runs the model on the bound inputs, and plans first if need be. */
@@ -63,10 +82,18 @@ DIA_API dia_status dia_session_profile(dia_session *session, dia_error *error);
 
 /** A dense output, in the order of dia_model_output(). Its data is NULL until a run succeeds.
  *
- * To feed it to the same session's next run, copy it first.
+ * One that is absent, not selected or a sequence has the rank DIA_FREE and no data. To feed it to the same session's
+ * next run, copy it first.
  */
 DIA_API const dia_tensor *dia_session_output(const dia_session *session, size_t index);
 
+/** The tensors in an output: 1, the length of a sequence, or -1 if it is absent or not selected. */
+DIA_API int64_t dia_session_output_length(const dia_session *session, size_t index);
+
+/** One of them, as dia_session_output() gives a tensor. */
+DIA_API const dia_tensor *dia_session_output_item(const dia_session *session, size_t index, size_t item);
+
+/** The steps of each stage that was reached. Those of a loop are listed once, with the seconds of all its turns. */
 DIA_API size_t dia_session_step_count(const dia_session *session);
 DIA_API const dia_step_info *dia_session_step(const dia_session *session, size_t index);
 

@@ -109,9 +109,9 @@ extern PyTypeObject py_model_type;
 /* Makes a diabolo.Model that owns `model`, which is freed on failure. */
 PyObject *py_model_wrap(dia_model *model);
 
-PyObject *py_model_run(py_model *self, PyObject *inputs);
-PyObject *py_model_plan(py_model *self, PyObject *inputs);
-PyObject *py_model_profile(py_model *self, PyObject *inputs);
+PyObject *py_model_run(py_model *self, PyObject *arguments, PyObject *keywords);
+PyObject *py_model_plan(py_model *self, PyObject *arguments, PyObject *keywords);
+PyObject *py_model_profile(py_model *self, PyObject *arguments, PyObject *keywords);
 void py_model_free_sessions(py_model *self);
 
 /* The dict that a profile has for a step. */

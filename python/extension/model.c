@@ -79,8 +79,7 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject
         return NULL;
     if (threads != Py_None && !PyArg_Parse(threads, "i", &options.threads))
         return py_blame(DIA_ERROR_ARGUMENT, "threads");
-    if (seed && !classes)
-        return py_fail(DIA_ERROR_ARGUMENT, "seed has no effect without classes");
+    options.seed = seed;
     bool has_classes = classes && classes != Py_None;
     if (has_classes && !PyArg_Parse(classes, "L", &class_count))
         return py_blame(DIA_ERROR_ARGUMENT, "classes");
@@ -170,12 +169,15 @@ static PyObject *save(py_model *self, PyObject *destination) {
 }
 
 static PyMethodDef methods[] = {
-    {"run", PY_FUNCTION(py_model_run), METH_O,
-     "run($self, inputs, /)\n--\n\nRun on arrays by name, and return new arrays by name, in the graph's order."},
-    {"plan", PY_FUNCTION(py_model_plan), METH_O,
-     "plan($self, inputs, /)\n--\n\nPlan for these inputs without running, and return the bytes that a run needs."},
-    {"profile", PY_FUNCTION(py_model_profile), METH_O,
-     "profile($self, inputs, /)\n--\n\nRun once, and return a dict for each step with what it did and its seconds."},
+    {"run", PY_FUNCTION(py_model_run), METH_VARARGS | METH_KEYWORDS,
+     "run($self, inputs, /, outputs=None)\n--\n\nRun on arrays by name, and return new arrays by name, in the graph's "
+     "order."},
+    {"plan", PY_FUNCTION(py_model_plan), METH_VARARGS | METH_KEYWORDS,
+     "plan($self, inputs, /, outputs=None)\n--\n\nPlan for these inputs without running, and return the bytes that a "
+     "run needs."},
+    {"profile", PY_FUNCTION(py_model_profile), METH_VARARGS | METH_KEYWORDS,
+     "profile($self, inputs, /, outputs=None)\n--\n\nRun once, and return a dict for each step with what it did and "
+     "its seconds."},
     {"variables", PY_FUNCTION(variables), METH_NOARGS,
      "variables($self, /)\n--\n\nCopies of the weights and statistics, under the file's names."},
     {"set_variable", PY_FUNCTION(set_variable), METH_VARARGS,

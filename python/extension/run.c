@@ -39,31 +39,66 @@ void py_model_free_sessions(py_model *self) {
     }
 }
 
-/* Binds an input, and gives the array that holds its elements. */
-static PyObject *bind_input(dia_session *session, PyObject *key, PyObject *value) {
+static const dia_tensor_info *find_input(const dia_model *model, const char *name) {
+    for (size_t i = 0; i < dia_model_input_count(model); i++)
+        if (!strcmp(dia_model_input(model, i)->name, name))
+            return dia_model_input(model, i);
+    return NULL;
+}
+
+/* Gives a list of the arrays that hold the elements. */
+static PyObject *bind_sequence(dia_session *session, const char *name, PyObject *value) {
+    if (!PyList_Check(value) && !PyTuple_Check(value))
+        return py_fail(DIA_ERROR_TYPE, "input \"%s\" is a sequence: give a list of arrays, not %s", name,
+                       Py_TYPE(value)->tp_name);
+    PyObject *arrays = PySequence_List(value);
+    Py_ssize_t count = arrays ? PyList_GET_SIZE(arrays) : 0;
+    dia_tensor *tensors = PyMem_New(dia_tensor, (size_t)count);
+    if (arrays && !tensors)
+        Py_SETREF(arrays, PyErr_NoMemory());
+    for (Py_ssize_t i = 0; arrays && i < count; i++) {
+        PyObject *array = py_array_read(PyList_GET_ITEM(arrays, i), name, &tensors[i]);
+        if (!array || PyList_SetItem(arrays, i, array) < 0)
+            Py_CLEAR(arrays);
+    }
+    dia_error error;
+    if (arrays && dia_session_set_sequence(session, name, tensors, (size_t)count, &error) != DIA_OK)
+        Py_SETREF(arrays, py_raise(&error));
+    PyMem_Free(tensors);
+    return arrays;
+}
+
+/* Binds an input, and gives what holds its elements. */
+static PyObject *bind_input(const dia_model *model, dia_session *session, PyObject *key, PyObject *value) {
     Py_ssize_t length;
     const char *name = PyUnicode_AsUTF8AndSize(key, &length);
     if (!name || strlen(name) != (size_t)length) {
         PyErr_Clear();
         return py_fail(DIA_ERROR_ARGUMENT, "%R is not the name of an input", key);
     }
+    const dia_tensor_info *info = find_input(model, name);
+    bool is_absent = info && info->is_optional && value == Py_None;
+    if (info && info->is_sequence && !is_absent)
+        return bind_sequence(session, name, value);
     dia_tensor tensor;
     dia_error error;
-    PyObject *array = py_array_read(value, name, &tensor);
-    if (array && dia_session_set_input(session, name, &tensor, &error) != DIA_OK)
+    PyObject *array = is_absent ? Py_NewRef(value) : py_array_read(value, name, &tensor);
+    if (array && dia_session_set_input(session, name, is_absent ? NULL : &tensor, &error) != DIA_OK)
         Py_SETREF(array, py_raise(&error));
     return array;
 }
 
 /* A session still points at the arrays of its last run, so every input must be bound anew. */
-static bool check_complete(const dia_model *model, PyObject *inputs) {
+static bool check_complete(const dia_model *model, dia_session *session, PyObject *inputs) {
     size_t count = dia_model_input_count(model);
     if ((size_t)PyDict_GET_SIZE(inputs) == count)
         return true;
     for (size_t i = 0; i < count; i++) {
-        const char *name = dia_model_input(model, i)->name;
-        if (!PyDict_GetItemString(inputs, name)) {
-            py_fail(DIA_ERROR_ARGUMENT, "input \"%s\" is missing", name);
+        const dia_tensor_info *info = dia_model_input(model, i);
+        if (PyDict_GetItemString(inputs, info->name))
+            continue;
+        if (!info->is_optional || dia_session_set_input(session, info->name, NULL, NULL) != DIA_OK) {
+            py_fail(DIA_ERROR_ARGUMENT, "input \"%s\" is missing", info->name);
             return false;
         }
     }
@@ -78,11 +113,11 @@ static PyObject *bind_inputs(const dia_model *model, dia_session *session, PyObj
     PyObject *bound = PyDict_New(), *key, *value;
     bool is_bound = bound && PyDict_Update(bound, inputs) == 0;
     for (Py_ssize_t position = 0; is_bound && PyDict_Next(bound, &position, &key, &value);) {
-        PyObject *array = bind_input(session, key, value);
+        PyObject *array = bind_input(model, session, key, value);
         is_bound = array && (array == value || PyDict_SetItem(bound, key, array) == 0);
         Py_XDECREF(array);
     }
-    if (!is_bound || !check_complete(model, bound))
+    if (!is_bound || !check_complete(model, session, bound))
         Py_CLEAR(bound);
     return bound;
 }
@@ -99,33 +134,104 @@ static PyObject *bind_output(const dia_model *model, dia_session *session, size_
     return array;
 }
 
-static PyObject *execute(py_model *self, py_session *borrowed, dia_status (*run)(dia_session *, dia_error *)) {
-    PyObject *outputs = PyDict_New();
-    for (Py_ssize_t i = 0; outputs && i < PyTuple_GET_SIZE(self->output_names); i++) {
-        PyObject *array = bind_output(self->model, borrowed->session, (size_t)i);
-        if (!array || PyDict_SetItem(outputs, PyTuple_GET_ITEM(self->output_names, i), array) < 0)
-            Py_CLEAR(outputs);
-        Py_XDECREF(array);
+static PyObject *copy_of(const dia_tensor *output) {
+    dia_tensor tensor;
+    PyObject *array = py_array_new(output->dtype, output->rank, output->shape, &tensor);
+    if (array && dia_tensor_bytes(output))
+        memcpy(tensor.data, output->data, dia_tensor_bytes(output));
+    return array;
+}
+
+/* An array, a list of them, or None. */
+static PyObject *copy_output(const dia_model *model, dia_session *session, size_t index) {
+    int64_t length = dia_session_output_length(session, index);
+    if (length < 0)
+        Py_RETURN_NONE;
+    if (dia_session_output(session, index)->rank != DIA_FREE && !dia_model_output(model, index)->is_sequence)
+        return copy_of(dia_session_output(session, index));
+    PyObject *arrays = PyList_New((Py_ssize_t)length);
+    for (Py_ssize_t i = 0; arrays && i < length; i++) {
+        PyObject *array = copy_of(dia_session_output_item(session, index, (size_t)i));
+        if (!array || PyList_SetItem(arrays, i, array) < 0)
+            Py_CLEAR(arrays);
     }
-    if (!outputs)
-        return NULL;
-    py_call_begin(&borrowed->call);
-    if (!py_call_end(&borrowed->call, run(borrowed->session, &borrowed->call.error)))
+    return arrays;
+}
+
+/* One call. `names` is a tuple of the outputs that are wanted. */
+typedef struct job {
+    py_model *model;
+    py_session *borrowed;
+    PyObject *names;
+} job;
+
+static bool call(const job *j, dia_status (*function)(dia_session *, dia_error *)) {
+    py_call_begin(&j->borrowed->call);
+    return py_call_end(&j->borrowed->call, function(j->borrowed->session, &j->borrowed->call.error));
+}
+
+static PyObject *collect(const job *j, PyObject *(*make)(const dia_model *, dia_session *, size_t)) {
+    PyObject *outputs = PyDict_New(), *all = j->model->output_names;
+    for (Py_ssize_t i = 0; outputs && i < PyTuple_GET_SIZE(j->names); i++) {
+        PyObject *name = PyTuple_GET_ITEM(j->names, i);
+        if (j->names != all && PyDict_GetItem(outputs, name))
+            continue;
+        Py_ssize_t index = j->names == all ? i : PySequence_Index(all, name);
+        PyObject *value = index < 0 ? NULL : make(j->model->model, j->borrowed->session, (size_t)index);
+        if (!value || PyDict_SetItem(outputs, name, value) < 0)
+            Py_CLEAR(outputs);
+        Py_XDECREF(value);
+    }
+    return outputs;
+}
+
+/* A static model writes straight to new arrays. Any other's shapes are known only afterwards. */
+static PyObject *execute(const job *j, dia_status (*run)(dia_session *, dia_error *)) {
+    if (!dia_model_is_static(j->model->model))
+        return call(j, run) ? collect(j, copy_output) : NULL;
+    PyObject *outputs = call(j, dia_session_plan) ? collect(j, bind_output) : NULL;
+    if (outputs && !call(j, run))
         Py_CLEAR(outputs);
     return outputs;
 }
 
-static PyObject *with_plan(py_model *self, PyObject *inputs, PyObject *(*action)(py_model *, py_session *)) {
+/* Gives the tuple of names. */
+static PyObject *select_outputs(const py_model *self, dia_session *session, PyObject *wanted) {
+    if (wanted == Py_None)
+        return dia_session_select_outputs(session, NULL, 0, NULL) == DIA_OK ? Py_NewRef(self->output_names) : NULL;
+    if (PyUnicode_Check(wanted))
+        return py_fail(DIA_ERROR_ARGUMENT, "outputs must be a list of names, not one string");
+    PyObject *names = PySequence_Tuple(wanted);
+    Py_ssize_t count = names ? PyTuple_GET_SIZE(names) : 0;
+    const char **texts = (const char **)PyMem_Calloc((size_t)count + 1, sizeof *texts);
+    if (names && !texts)
+        Py_SETREF(names, PyErr_NoMemory());
+    for (Py_ssize_t i = 0; names && i < count; i++)
+        if (!PyArg_Parse(PyTuple_GET_ITEM(names, i), "s", &texts[i]))
+            Py_CLEAR(names);
+    dia_error error;
+    if (!names)
+        py_blame(DIA_ERROR_ARGUMENT, "outputs");
+    else if (dia_session_select_outputs(session, texts, (size_t)count, &error) != DIA_OK)
+        Py_SETREF(names, py_raise(&error));
+    PyMem_Free((void *)texts);
+    return names;
+}
+
+static PyObject *with_session(py_model *self, PyObject *arguments, PyObject *keywords,
+                              PyObject *(*action)(const job *)) {
+    static char *parameters[] = {"", "outputs", NULL};
+    PyObject *inputs, *wanted = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|O", parameters, &inputs, &wanted))
+        return NULL;
     py_session *borrowed = borrow_session(self);
     if (!borrowed)
         return NULL;
-    PyObject *result = NULL, *bound = bind_inputs(self->model, borrowed->session, inputs);
-    if (bound) {
-        py_call_begin(&borrowed->call);
-        if (py_call_end(&borrowed->call, dia_session_plan(borrowed->session, &borrowed->call.error)))
-            result = action(self, borrowed);
-        Py_DECREF(bound);
-    }
+    PyObject *names = select_outputs(self, borrowed->session, wanted);
+    PyObject *bound = names ? bind_inputs(self->model, borrowed->session, inputs) : NULL;
+    PyObject *result = bound ? action(&(job){self, borrowed, names}) : NULL;
+    Py_XDECREF(bound);
+    Py_XDECREF(names);
     borrowed->next = self->unused;
     self->unused = borrowed;
     return result;
@@ -148,16 +254,17 @@ PyObject *py_describe_step(const dia_step_info *step) {
                          (long long)step->tasks, "seconds", step->seconds, "reason", step->reason);
 }
 
-static PyObject *outputs_of_run(py_model *self, py_session *borrowed) {
-    return execute(self, borrowed, dia_session_run);
+static PyObject *outputs_of_run(const job *j) {
+    return execute(j, dia_session_run);
 }
 
-static PyObject *peak_memory(py_model *Py_UNUSED(self), py_session *borrowed) {
-    return PyLong_FromSize_t(dia_session_peak_memory(borrowed->session));
+static PyObject *peak_memory(const job *j) {
+    return call(j, dia_session_plan) ? PyLong_FromSize_t(dia_session_peak_memory(j->borrowed->session)) : NULL;
 }
 
-static PyObject *timed_steps(py_model *self, py_session *borrowed) {
-    PyObject *outputs = execute(self, borrowed, dia_session_profile);
+static PyObject *timed_steps(const job *j) {
+    py_session *borrowed = j->borrowed;
+    PyObject *outputs = execute(j, dia_session_profile);
     if (!outputs)
         return NULL;
     Py_DECREF(outputs);
@@ -171,14 +278,14 @@ static PyObject *timed_steps(py_model *self, py_session *borrowed) {
     return steps;
 }
 
-PyObject *py_model_run(py_model *self, PyObject *inputs) {
-    return with_plan(self, inputs, outputs_of_run);
+PyObject *py_model_run(py_model *self, PyObject *arguments, PyObject *keywords) {
+    return with_session(self, arguments, keywords, outputs_of_run);
 }
 
-PyObject *py_model_plan(py_model *self, PyObject *inputs) {
-    return with_plan(self, inputs, peak_memory);
+PyObject *py_model_plan(py_model *self, PyObject *arguments, PyObject *keywords) {
+    return with_session(self, arguments, keywords, peak_memory);
 }
 
-PyObject *py_model_profile(py_model *self, PyObject *inputs) {
-    return with_plan(self, inputs, timed_steps);
+PyObject *py_model_profile(py_model *self, PyObject *arguments, PyObject *keywords) {
+    return with_session(self, arguments, keywords, timed_steps);
 }

@@ -1,11 +1,13 @@
 #include "base/store.h"
 
+#include "base/lock.h"
 #include "base/memory.h"
 
 #include <stdatomic.h>
 
 struct dia_store {
     atomic_int owners;
+    pthread_mutex_t lock;
     dia_arena arena;
     dia_map blocks;
 };
@@ -14,6 +16,7 @@ dia_store *dia_store_new(const dia_allocator *allocator) {
     dia_store *store = dia_alloc_zeroed(allocator, sizeof *store);
     if (store) {
         atomic_init(&store->owners, 1);
+        pthread_mutex_init(&store->lock, NULL);
         store->arena = dia_arena_make(allocator);
     }
     return store;
@@ -27,15 +30,26 @@ dia_store *dia_store_retain(dia_store *store) {
 void dia_store_free(dia_store *store) {
     if (!store || atomic_fetch_sub(&store->owners, 1) > 1)
         return;
+    pthread_mutex_destroy(&store->lock);
     dia_arena_clear(&store->arena);
     dia_free(store);
 }
 
-void *dia_store_find(const dia_store *store, const void *key, size_t key_size) {
-    return dia_map_get(&store->blocks, key, key_size);
+void *dia_store_find(dia_store *store, const void *key, size_t key_size) {
+    dia_lock(&store->lock);
+    void *block = dia_map_get(&store->blocks, key, key_size);
+    dia_unlock(&store->lock);
+    return block;
 }
 
-bool dia_store_keep(dia_store *store, const void *key, size_t key_size, void *block) {
-    return dia_arena_adopt(&store->arena, block) &&
-           (!key || dia_map_put(&store->blocks, &store->arena, key, key_size, block));
+void *dia_store_keep(dia_store *store, const void *key, size_t key_size, void *block) {
+    dia_lock(&store->lock);
+    void *kept = key ? dia_map_get(&store->blocks, key, key_size) : NULL;
+    if (kept)
+        dia_free(block);
+    else if (dia_arena_adopt(&store->arena, block) &&
+             (!key || dia_map_put(&store->blocks, &store->arena, key, key_size, block)))
+        kept = block;
+    dia_unlock(&store->lock);
+    return kept;
 }

@@ -266,9 +266,9 @@ static void *derive_constant(dia_lowering *lowering, const dia_step_request *req
         derive_now(lowering, request, key.data);
         key.data[request->reads] = NULL;
     }
-    bool is_kept = is_lasting && graph->status == DIA_OK ? dia_store_keep(store, &key, key_size, block)
-                                                         : dia_arena_adopt(&graph->arena, block);
-    return dia_graph_check(graph, is_kept ? block : NULL);
+    if (is_lasting && graph->status == DIA_OK)
+        return dia_graph_check(graph, dia_store_keep(store, &key, key_size, block));
+    return dia_graph_check(graph, dia_arena_adopt(&graph->arena, block) ? block : NULL);
 }
 
 dia_cpu_view dia_lower_derived(dia_lowering *lowering, const dia_step_request *request, int64_t count) {

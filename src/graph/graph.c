@@ -189,15 +189,15 @@ void dia_graph_keep(dia_graph *graph, dia_node *node) {
         fits(graph, DIA_APPEND(&graph->arena, graph->nodes, graph->node_count, node));
 }
 
-static void clear_uses(dia_graph *graph) {
-    for (int i = 0; i < graph->input_count; i++)
-        graph->inputs[i]->uses = 0;
-    for (int i = 0; i < graph->output_count; i++) {
-        resolve(&graph->outputs[i]);
-        graph->outputs[i]->uses = 0;
+static void clear_uses(const dia_body *body) {
+    for (int i = 0; i < body->input_count; i++)
+        body->inputs[i]->uses = 0;
+    for (int i = 0; i < body->output_count; i++) {
+        resolve(&body->outputs[i]);
+        body->outputs[i]->uses = 0;
     }
-    for (int n = 0; n < graph->node_count; n++) {
-        dia_node *node = graph->nodes[n];
+    for (int n = 0; n < body->node_count; n++) {
+        dia_node *node = body->nodes[n];
         dia_node_resolve(node);
         for (int i = 0; i < dia_node_read_count(node); i++)
             if (*dia_node_read(node, i))
@@ -205,6 +205,8 @@ static void clear_uses(dia_graph *graph) {
         for (int i = 0; i < node->output_count; i++)
             if (node->outputs[i])
                 node->outputs[i]->uses = 0;
+        for (int i = 0; i < node->body_count; i++)
+            clear_uses(&node->bodies[i]);
     }
 }
 
@@ -216,23 +218,33 @@ static bool is_needed(const dia_node *node) {
     return false;
 }
 
+static void count_uses(dia_body *body) {
+    for (int i = 0; i < body->output_count; i++)
+        body->outputs[i]->uses++;
+    for (int n = body->node_count - 1; n >= 0; n--) {
+        const dia_node *node = body->nodes[n];
+        if (!is_needed(node)) {
+            body->nodes[n] = NULL;
+            continue;
+        }
+        for (int i = 0; i < dia_node_read_count(node); i++)
+            if (*dia_node_read(node, i))
+                (*dia_node_read(node, i))->uses++;
+        for (int i = 0; i < node->body_count; i++)
+            count_uses(&node->bodies[i]);
+    }
+    int kept = 0;
+    for (int n = 0; n < body->node_count; n++)
+        if (body->nodes[n])
+            body->nodes[kept++] = body->nodes[n];
+    body->node_count = kept;
+}
+
 void dia_graph_tidy(dia_graph *graph) {
     if (graph->status != DIA_OK)
         return;
-    clear_uses(graph);
-    for (int i = 0; i < graph->output_count; i++)
-        graph->outputs[i]->uses++;
-    for (int n = graph->node_count - 1; n >= 0; n--) {
-        const dia_node *node = graph->nodes[n];
-        if (!is_needed(node))
-            graph->nodes[n] = NULL;
-        for (int i = 0; graph->nodes[n] && i < dia_node_read_count(node); i++)
-            if (*dia_node_read(node, i))
-                (*dia_node_read(node, i))->uses++;
-    }
-    int kept = 0;
-    for (int n = 0; n < graph->node_count; n++)
-        if (graph->nodes[n])
-            graph->nodes[kept++] = graph->nodes[n];
-    graph->node_count = kept;
+    dia_body whole = dia_graph_body(graph);
+    clear_uses(&whole);
+    count_uses(&whole);
+    graph->node_count = whole.node_count;
 }

@@ -3,6 +3,14 @@
 
 #include "graph/operator.h"
 
+/* What the elements of a value follow from. Each includes those before it, and all but data is known to a plan. */
+typedef enum dia_dependence {
+    DIA_ON_CONSTANTS,
+    DIA_ON_SHAPES,
+    DIA_ON_SETTINGS, /* inputs of a few integers */
+    DIA_ON_DATA
+} dia_dependence;
+
 /* An SSA value. In a specialised graph every value has its type and shape; elsewhere, constants do. */
 typedef struct dia_value {
     dia_tensor tensor; /* dense, with data if and only if the value is a constant */
@@ -11,6 +19,8 @@ typedef struct dia_value {
     int id;                        /* below the graph's value_count, for tables */
     int variable;                  /* its place in the source graph's variables, or -1 */
     bool is_lasting;               /* a constant that every plan sees at this address, so its derivatives are kept */
+    bool is_sequence, is_optional; /* only the interpreter handles such values */
+    uint8_t dependence;            /* a dia_dependence, in a model's graph */
     int uses;                      /* by nodes and as an output; set by dia_graph_tidy() */
     struct dia_value *replacement; /* readers move to this at the next dia_graph_tidy() */
 } dia_value;
@@ -23,6 +33,15 @@ typedef struct dia_fusion {
     double flops;
 } dia_fusion;
 
+/* Nodes with their ports: a subgraph, or a stage. Its values are among those of the graph, whose others it may read. */
+typedef struct dia_body {
+    dia_node **nodes;
+    dia_value **inputs, **outputs;
+    int node_count, input_count, output_count;
+    dia_tensor *declared; /* of a subgraph: the type and shape of each output as far as the file tells, or zeros */
+    int first_id;         /* of a subgraph: values from outside have lower ones */
+} dia_body;
+
 struct dia_node {
     const dia_operator *op;
     const char *name;
@@ -30,8 +49,11 @@ struct dia_node {
     int input_count, output_count;
     dia_value **inputs, **outputs; /* NULL where omitted */
     dia_fusion *fusion;
-    const dia_node *forward;        /* of an internal gradient operator: the node whose geometry it follows */
-    bool has_internal_outputs;      /* past the operator's `max_outputs` */
+    const dia_node *forward;       /* of an internal gradient operator: the node whose geometry it follows */
+    bool has_internal_outputs;     /* past the operator's `max_outputs` */
+    bool is_inlined;               /* an If whose taken branch joins the stage, as neither has a cut */
+    int body_count, capture_count; /* the last inputs are all that the bodies read from outside */
+    dia_body *bodies;
     struct Onnx__NodeProto *origin; /* the node of the file's main graph that it came from, or NULL */
 };
 
@@ -52,6 +74,7 @@ typedef struct dia_graph {
     dia_node **nodes;
     dia_value **inputs, **outputs, **variables;
     int node_count, input_count, output_count, variable_count, value_count;
+    dia_value *key; /* of a file's graph: three int64 that differ in each run, from which random operators draw */
     bool is_specialised;
     dia_budget budget;
     dia_status status;
@@ -114,6 +137,11 @@ void dia_node_resolve(dia_node *node);
 
 /* Applies replacements, drops nodes that no output needs, and counts uses. */
 void dia_graph_tidy(dia_graph *graph);
+
+static inline dia_body dia_graph_body(const dia_graph *graph) {
+    return (dia_body){graph->nodes,      graph->inputs,      graph->outputs,
+                      graph->node_count, graph->input_count, graph->output_count};
+}
 
 /* All that a node reads: its inputs, then its fused operands. A slot holds NULL where omitted. */
 static inline int dia_node_read_count(const dia_node *node) {

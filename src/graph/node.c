@@ -60,23 +60,27 @@ dia_status dia_node_verify(const dia_node *node, dia_error *error) {
     return DIA_OK;
 }
 
+dia_status dia_describe_inputs(const dia_node *node, dia_tensor *tensors, dia_error *error) {
+    for (int i = 0; i < node->input_count; i++) {
+        tensors[i] = node->inputs[i] ? node->inputs[i]->tensor : (dia_tensor){0};
+        if (node->inputs[i] && dia_decides_shape(node, i) && !tensors[i].data)
+            return dia_fail(error, DIA_ERROR_UNSUPPORTED, "input \"%s\" decides a shape, but is not known in advance",
+                            node->inputs[i]->name);
+    }
+    return DIA_OK;
+}
+
 dia_status dia_node_infer(dia_node *node, dia_arena *arena, dia_error *error) {
     if (!node->op->infer)
-        return dia_fail(error, DIA_ERROR_UNSUPPORTED, "the operator is not supported");
+        return dia_fail(error, DIA_ERROR_UNSUPPORTED, "the operator is not supported%s",
+                        node->op->flags & DIA_IS_INTERPRETED ? " in training" : "");
     dia_tensor few[12];
     int count = node->input_count + node->output_count;
     dia_tensor *tensors = count <= DIA_COUNT_OF(few) ? few : DIA_NEW(arena, dia_tensor, count);
     if (!tensors)
         return dia_fail_memory(error);
-    memset(tensors, 0, (size_t)count * sizeof *tensors);
-    for (int i = 0; i < node->input_count; i++) {
-        if (!node->inputs[i])
-            continue;
-        tensors[i] = node->inputs[i]->tensor;
-        if (i < 32 && node->op->shape_inputs >> i & 1 && !tensors[i].data)
-            return dia_fail(error, DIA_ERROR_UNSUPPORTED, "input \"%s\" decides a shape, but is not known in advance",
-                            node->inputs[i]->name);
-    }
+    DIA_TRY(dia_describe_inputs(node, tensors, error));
+    memset(tensors + node->input_count, 0, (size_t)node->output_count * sizeof *tensors);
     dia_tensor *outputs = tensors + node->input_count;
     DIA_TRY(node->op->infer(&(dia_call){node, tensors, outputs, NULL, error}));
     for (int i = 0; i < node->output_count; i++) {

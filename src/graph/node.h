@@ -17,6 +17,19 @@ static inline const dia_tensor *dia_node_output(const dia_node *node, int index)
     return index < node->output_count && node->outputs[index] ? &node->outputs[index]->tensor : NULL;
 }
 
+/* Whether the values of an input decide the shape of an output, and whether the node reads them at all. */
+static inline bool dia_decides_shape(const dia_node *node, int input) {
+    return input < 32 && node->op->shape_inputs >> input & 1;
+}
+
+static inline bool dia_reads_elements(const dia_node *node, int input) {
+    return !(input < 32 && node->op->unread_inputs >> input & 1);
+}
+
+static inline bool dia_is_interpreted(const dia_node *node) {
+    return node->op->flags & DIA_IS_INTERPRETED && !node->is_inlined;
+}
+
 /* The same within a call, where a reference kernel finds the data. */
 static inline const dia_tensor *dia_call_input(const dia_call *call, int index) {
     return dia_node_input(call->node, index) ? &call->inputs[index] : NULL;
@@ -28,6 +41,9 @@ static inline dia_tensor *dia_call_output(const dia_call *call, int index) {
 
 /* Checks the counts of inputs and outputs, and the kinds of the attributes that the operator knows. */
 dia_status dia_node_verify(const dia_node *node, dia_error *error);
+
+/* Fills the inputs of a dia_call, and checks that those which decide a shape are constants. */
+dia_status dia_describe_inputs(const dia_node *node, dia_tensor *tensors, dia_error *error);
 
 /* Runs the shape rule, and gives the outputs their types and shapes. */
 dia_status dia_node_infer(dia_node *node, dia_arena *arena, dia_error *error);

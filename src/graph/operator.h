@@ -8,11 +8,16 @@
 
 typedef struct dia_node dia_node;
 typedef struct dia_backward dia_backward;
+struct dia_call;
 
 /* Appends nodes that give the gradient of one float input of a node, and returns it, or NULL for none.
  * It is asked for each input that needs one, from the last to the first, and the caller fits the result
  * to the input's type and shape. See ops/gradients/backward.h. */
 typedef struct dia_value *dia_gradient_rule(dia_backward *backward, int input);
+
+/* Appends the nodes by which an operator is defined, for inputs whose shapes are known, and sets each of `results`
+ * whose output is not omitted. See ops/definition.h. */
+typedef dia_status dia_definition(dia_backward *builder, const struct dia_call *call, struct dia_value **results);
 
 /* What a shape rule or a reference kernel works on. Tensors are dense; an omitted one has dtype 0.
  *
@@ -29,9 +34,10 @@ typedef struct dia_call {
 enum { DIA_VARIADIC = INT_MAX };
 
 typedef enum dia_operator_flag {
-    DIA_READS_ONLY_SHAPES = 1, /* runs while specialising, on inputs without data */
-    DIA_TAKES_CHAIN = 2,       /* elementwise nodes may fuse after its first output */
-    DIA_ONLY_MOVES = 4         /* does no arithmetic, so half floats need not be widened for it */
+    DIA_IS_INTERPRETED = 1, /* runs between stages, in runtime/interpreter.c */
+    DIA_TAKES_CHAIN = 2,    /* elementwise nodes may fuse after its first output */
+    DIA_ONLY_MOVES = 4,     /* does no arithmetic, so half floats need not be widened for it */
+    DIA_IS_RANDOM = 8       /* its last input is the graph's `key`, and its attribute "stream" tells it from others */
 } dia_operator_flag;
 
 /* An operator, with the meaning that the latest ONNX opset gives it. Its functions never allocate,
@@ -67,6 +73,11 @@ typedef struct dia_operator {
     double (*flops)(const dia_node *node);
 
     dia_gradient_rule *gradient;
+
+    /* In place of all the functions above, for an operator that others spell at no cost. */
+    dia_definition *define;
+
+    unsigned unread_inputs; /* bit i: only the type and shape of input i count */
 } dia_operator;
 
 #endif

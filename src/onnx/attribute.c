@@ -63,6 +63,9 @@ static dia_status import_attribute(dia_importer *importer, const Onnx__Attribute
         *to = (dia_attribute){name, DIA_KIND_TEXTS, (int)proto->n_strings, .texts = texts_of(arena, proto)};
         return to->texts ? DIA_OK : dia_fail_memory(importer->error);
     case TYPE(TENSOR): return import_tensor(importer, proto->t, to);
+    /* Subgraphs are imported apart, and a type only says what an Optional would hold. */
+    case TYPE(GRAPH):
+    case TYPE(TYPE_PROTO): *to = (dia_attribute)DIA_TEXT(name, ""); return DIA_OK;
     default:
         return dia_fail(importer->error, DIA_ERROR_UNSUPPORTED,
                         "only numbers, strings, lists of them and single tensors are supported");

@@ -2,11 +2,11 @@
 
 #include "tensor/element.h"
 
-/* A float tensor of the main graph becomes a variable. One in a function is shared by its calls, and stays fixed. */
+/* A float tensor of the main graph becomes a variable. One in a function or a subgraph stays fixed. */
 static dia_status add_stored(dia_importer *importer, const dia_scope *scope, const char *name, const dia_tensor *tensor,
                              dia_onnx_home home, dia_value **value) {
     dia_graph *graph = importer->graph;
-    if (scope->call || !dia_is_float(tensor->dtype)) {
+    if (scope->path || !dia_is_float(tensor->dtype)) {
         *value = dia_graph_borrow(graph, name, tensor);
         return dia_graph_status(graph, importer->error);
     }
@@ -111,7 +111,7 @@ static dia_status add_constant(dia_importer *importer, const dia_scope *scope, c
                         "its Constant has %zu attributes and %zu outputs, expected one of each", node->n_attribute,
                         node->n_output);
     Onnx__AttributeProto *attribute = node->attribute[0];
-    if (attribute->sparse_tensor && scope->call)
+    if (attribute->sparse_tensor && scope->is_in_function)
         return dia_fail(importer->error, DIA_ERROR_UNSUPPORTED, "sparse constants are not supported in functions");
     if (attribute->sparse_tensor) {
         DIA_TRY(dia_onnx_densify(&importer->reader, attribute->sparse_tensor, importer->error));

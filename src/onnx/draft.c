@@ -1,5 +1,6 @@
 #include "onnx/upgrade.h"
 
+#include "ops/control.h"
 #include "ops/ops.h"
 
 #include <stdarg.h>
@@ -52,5 +53,28 @@ void dia_draft_add(dia_draft *draft) {
     const dia_node *added = draft->is_added ? NULL : dia_graph_add(draft->graph, &draft->node);
     for (int i = 0; added && i < added->output_count; i++)
         draft->node.outputs[i] = added->outputs[i];
+    if (added && added->op->flags & DIA_IS_INTERPRETED)
+        dia_mark_containers(added);
+    draft->is_added = true;
+}
+
+void dia_draft_add_counted(dia_draft *draft, const int64_t *axes) {
+    dia_graph *graph = draft->graph;
+    dia_node whole = draft->node;
+    whole.outputs = NULL;
+    whole.output_count = whole.op->max_outputs;
+    if (draft->node.output_count >= whole.output_count)
+        dia_draft_fail(draft, "expected 1 to %d outputs, found %d", whole.output_count - 1, draft->node.output_count);
+    const dia_node *added = dia_graph_add(graph, &whole);
+    for (int i = 0; added && i < draft->node.output_count; i++) {
+        dia_value *result = added->outputs[i];
+        if (draft->node.outputs[i] && axes[i] != DIA_NOT_COUNTED)
+            result = DIA_DRAFT_EMIT(draft, slice, NULL, result, dia_graph_ints(graph, (int64_t[]){0}, 1),
+                                    added->outputs[whole.output_count - 1], dia_graph_ints(graph, &axes[i], 1));
+        if (draft->node.outputs[i] && result) {
+            result->name = draft->node.outputs[i]->name;
+            draft->node.outputs[i] = result;
+        }
+    }
     draft->is_added = true;
 }

@@ -13,11 +13,22 @@ static const char *key_of(dia_arena *arena, const char *domain, const char *name
                             dia_proto_text(overload));
 }
 
+static dia_status read_if_external(dia_importer *importer, Onnx__TensorProto *tensor) {
+    return tensor && tensor->n_external_data
+               ? dia_onnx_read_tensor(&importer->reader, tensor, &(dia_tensor){0}, importer->error)
+               : DIA_OK;
+}
+
 /* A saved model holds all its data, also that of functions which nothing calls. */
 static dia_status read_external_attributes(dia_importer *importer, Onnx__AttributeProto **attributes, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (attributes[i]->t && attributes[i]->t->n_external_data)
-            DIA_TRY(dia_onnx_read_tensor(&importer->reader, attributes[i]->t, &(dia_tensor){0}, importer->error));
+    for (size_t i = 0; i < count; i++) {
+        const Onnx__GraphProto *graph = attributes[i]->g;
+        DIA_TRY(read_if_external(importer, attributes[i]->t));
+        for (size_t k = 0; graph && k < graph->n_initializer; k++)
+            DIA_TRY(read_if_external(importer, graph->initializer[k]));
+        for (size_t n = 0; graph && n < graph->n_node; n++)
+            DIA_TRY(read_external_attributes(importer, graph->node[n]->attribute, graph->node[n]->n_attribute));
+    }
     return DIA_OK;
 }
 
@@ -120,7 +131,7 @@ dia_status dia_expand_call(dia_importer *importer, const dia_scope *caller, cons
                         function->n_output);
     DIA_TRY(charge(importer, function->n_input + function->n_attribute_proto, &function->base));
     dia_arena arena = dia_arena_make(&importer->graph->arena.allocator);
-    dia_scope scope = {.arena = &arena, .call = name, .depth = caller->depth + 1};
+    dia_scope scope = {.arena = &arena, .path = name, .is_in_function = true, .depth = caller->depth + 1};
     scope.opset = dia_default_opset(function->opset_import, function->n_opset_import, caller->opset);
     dia_status status = expand(importer, caller, &scope, function, node, results);
     dia_arena_clear(&arena);

@@ -9,53 +9,6 @@
 
 enum { LATEST_OPSET = 26, FIRST_IR_WITH_OPSETS = 3 };
 
-/* Exporters spell a free size as a name, as -1, as 0 or not at all. */
-static void read_shape(const Onnx__TensorShapeProto *shape, dia_tensor_info *info) {
-    info->rank = shape && shape->n_dim <= DIA_MAX_RANK ? (int)shape->n_dim : DIA_FREE;
-    for (int axis = 0; axis < info->rank; axis++) {
-        const Onnx__TensorShapeProto__Dimension *dim = shape->dim[axis];
-        if (dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM)
-            info->axis_names[axis] = dim->dim_param;
-        bool is_given = dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE && dim->dim_value > 0;
-        info->shape[axis] = is_given ? dim->dim_value : DIA_FREE;
-    }
-}
-
-/* An output's declaration is only a hint, and may be missing. */
-static dia_status read_type(const dia_importer *importer, const Onnx__TypeProto *type, bool is_input,
-                            dia_tensor_info *info) {
-    dia_error *error = importer->error;
-    if (!type || type->value_case == ONNX__TYPE_PROTO__VALUE__NOT_SET)
-        return is_input ? dia_fail(error, DIA_ERROR_FORMAT, "it has no type") : DIA_OK;
-    if (type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
-        return dia_fail(error, DIA_ERROR_UNSUPPORTED, "it is %s, and only plain tensors are supported",
-                        type->value_case == ONNX__TYPE_PROTO__VALUE_SEQUENCE_TYPE   ? "a sequence"
-                        : type->value_case == ONNX__TYPE_PROTO__VALUE_OPTIONAL_TYPE ? "an optional"
-                        : type->value_case == ONNX__TYPE_PROTO__VALUE_MAP_TYPE      ? "a map"
-                                                                                    : "sparse");
-    const Onnx__TypeProto__Tensor *tensor = type->tensor_type;
-    if (is_input && tensor->shape && tensor->shape->n_dim > (size_t)importer->options->max_rank)
-        return dia_fail(error, DIA_ERROR_LIMIT, "it has rank %zu, and max_rank is %" PRId64, tensor->shape->n_dim,
-                        importer->options->max_rank);
-    read_shape(tensor->shape, info);
-    if (is_input || tensor->elem_type)
-        DIA_TRY(dia_onnx_check_type(tensor->elem_type, error));
-    info->dtype = (dia_dtype)tensor->elem_type;
-    return DIA_OK;
-}
-
-static dia_status declare(dia_importer *importer, const Onnx__ValueInfoProto *proto, bool is_input,
-                          dia_tensor_info *info) {
-    *info = (dia_tensor_info){.name = dia_proto_text(proto->name), .rank = DIA_FREE};
-    for (int axis = 0; axis < DIA_MAX_RANK; axis++)
-        info->axis_names[axis] = "";
-    dia_status status = *info->name ? read_type(importer, proto->type, is_input, info)
-                                    : dia_fail(importer->error, DIA_ERROR_FORMAT, "it has no name");
-    if (status != DIA_OK)
-        dia_error_prefix(importer->error, "%s \"%.200s\"", is_input ? "input" : "output", info->name);
-    return dia_defer_refusal(importer, status, &importer->refusal);
-}
-
 static dia_status import_inputs(dia_importer *importer, dia_scope *scope, const Onnx__GraphProto *proto) {
     dia_graph *graph = importer->graph;
     for (size_t i = 0; i < proto->n_input; i++) {
@@ -64,11 +17,13 @@ static dia_status import_inputs(dia_importer *importer, dia_scope *scope, const 
             continue;
         dia_tensor_info info;
         int count = graph->input_count;
-        DIA_TRY(declare(importer, proto->input[i], true, &info));
+        DIA_TRY(dia_declare(importer, proto->input[i], true, &info));
         if (!DIA_APPEND(&graph->arena, importer->file->inputs, count, info))
             return dia_fail_memory(importer->error);
         dia_value *value = dia_graph_input(graph, info.name, &(dia_tensor){.dtype = info.dtype});
         DIA_TRY(dia_graph_status(graph, importer->error));
+        value->is_sequence = info.is_sequence;
+        value->is_optional = info.is_optional;
         DIA_TRY(dia_scope_bind(importer, scope, info.name, (dia_binding){value, -1}));
     }
     return DIA_OK;
@@ -82,10 +37,12 @@ static dia_status import_outputs(dia_importer *importer, const dia_scope *scope,
     if (!infos)
         return dia_fail_memory(importer->error);
     for (size_t i = 0; i < proto->n_output; i++) {
-        DIA_TRY(declare(importer, proto->output[i], false, &infos[i]));
+        DIA_TRY(dia_declare(importer, proto->output[i], false, &infos[i]));
         dia_value *value = dia_scope_use(importer, scope, infos[i].name);
         if (!value)
             return dia_fail(importer->error, DIA_ERROR_FORMAT, "nothing defines output \"%.200s\"", infos[i].name);
+        infos[i].is_sequence = value->is_sequence;
+        infos[i].is_optional |= value->is_optional;
         dia_graph_output(importer->graph, value);
     }
     return dia_graph_status(importer->graph, importer->error);
@@ -114,6 +71,7 @@ static dia_status import_model(dia_importer *importer) {
                       scope.opset, LATEST_OPSET);
         options->on_warning(options->warning_user, warning.message);
     }
+    importer->graph->key = dia_graph_borrow(importer->graph, "key", &(dia_tensor){.dtype = DIA_I64});
     DIA_TRY(import_metadata(importer, model));
     DIA_TRY(dia_index_functions(importer, model));
     DIA_TRY(dia_untie_weights(&importer->reader, importer->file, importer->error));

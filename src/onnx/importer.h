@@ -26,15 +26,18 @@ typedef struct dia_importer {
     dia_map unknown_by_name;
     struct dia_unknown_operator **unknown;
     int unknown_count;
-    const char *refusal; /* the first unsupported thing other than an operator */
+    int64_t stream_count; /* the random nodes so far */
+    const char *refusal;  /* the first unsupported thing other than an operator */
 } dia_importer;
 
-/* The names of the main graph, or of one call of a function. */
+/* The names of the main graph, of a subgraph, or of one call of a function. */
 typedef struct dia_scope {
     dia_arena *arena;
     dia_map names;
-    dia_map arguments; /* a call's attributes, by name */
-    const char *call;  /* the calling node's name, or NULL in the main graph */
+    const struct dia_scope *outer; /* of a subgraph: that whose names it sees too */
+    const char *path;              /* what the names of its nodes begin with, or NULL in the main graph */
+    bool is_in_function;
+    dia_map arguments; /* the call's attributes, by name */
     int64_t opset;     /* of the default domain; 0 if it is not imported */
     int depth;
 } dia_scope;
@@ -64,6 +67,40 @@ dia_status dia_import_nodes(dia_importer *importer, dia_scope *scope, Onnx__Node
 
 /* The highest version of the default domain, or `absent`. */
 int64_t dia_default_opset(Onnx__OperatorSetIdProto **imports, size_t count, int64_t absent);
+
+/* type.c: describes an input or an output, of the main graph or a subgraph. */
+dia_status dia_declare(dia_importer *importer, const Onnx__ValueInfoProto *proto, bool is_input, dia_tensor_info *info);
+
+/* subgraph.c and scan.c */
+
+/* A node that holds subgraphs, on its way. Its `draft` has the inputs and all other attributes. */
+typedef struct dia_nesting {
+    dia_importer *importer;
+    const dia_scope *scope;
+    const Onnx__NodeProto *proto;
+    struct dia_draft *draft;
+} dia_nesting;
+
+/* Imports the node, and leaves the resulting values in the draft's outputs. */
+typedef dia_status dia_nesting_importer(const dia_nesting *nesting);
+
+/* The importer for an operator of the default domain, or NULL if that holds no subgraph. */
+dia_nesting_importer *dia_find_nesting_importer(const char *type);
+dia_nesting_importer dia_import_scan, dia_import_sequence_map;
+
+/* Imports the subgraph in an attribute into a body that is open, with these values for its inputs, and adds its
+ * outputs. */
+dia_status dia_import_subgraph(const dia_nesting *nesting, const char *attribute, dia_value *const *inputs, int count,
+                               dia_body *body);
+
+/* Opens a Loop's body, with its first inputs and one for each of the `initial` values. */
+void dia_open_loop(dia_graph *graph, dia_body *body, dia_value *const *initial, int count);
+
+/* Closes it, and adds the Loop. `operands` are its inputs. Gives its outputs, or NULL after a failure. */
+dia_value **dia_close_loop(struct dia_draft *draft, dia_body *body, dia_value **operands);
+
+/* Makes the first of `results` the draft's outputs, and fails if it has more. */
+dia_status dia_set_results(const dia_nesting *nesting, dia_value *const *results, int count);
 
 /* node.c */
 dia_status dia_import_node(dia_importer *importer, dia_scope *scope, const Onnx__NodeProto *node);

@@ -1,6 +1,7 @@
 #include "onnx/importer.h"
 
 #include "onnx/upgrade.h"
+#include "ops/ops.h"
 
 #include <inttypes.h>
 
@@ -56,6 +57,24 @@ static dia_status read_attributes(dia_importer *importer, const Onnx__NodeProto 
     return status;
 }
 
+/* An Identity of a sequence or an optional is that value itself, so no stage ever meets one. */
+static bool passes_container(const dia_draft *draft) {
+    dia_value *input = draft->node.inputs[0];
+    if (draft->node.op != &dia_op_identity || draft->node.output_count != 1 || !input ||
+        !(input->is_sequence || input->is_optional))
+        return false;
+    draft->node.outputs[0] = input;
+    return true;
+}
+
+static void give_key(dia_importer *importer, dia_draft *draft) {
+    int place = draft->node.op->max_inputs - 1;
+    if (draft->node.input_count > place)
+        dia_draft_fail(draft, "expected at most %d inputs, found %d", place, draft->node.input_count);
+    dia_draft_set_input(draft, place, importer->graph->key);
+    dia_draft_set(draft, (dia_attribute)DIA_INT("stream", importer->stream_count++));
+}
+
 static dia_status add_operator(dia_importer *importer, const dia_scope *scope, const Onnx__NodeProto *proto,
                                dia_draft *draft) {
     static const dia_operator REFUSED = {"Unsupported", 0, DIA_VARIADIC, DIA_VARIADIC};
@@ -72,12 +91,19 @@ static dia_status add_operator(dia_importer *importer, const dia_scope *scope, c
         draft->node.op = status == DIA_OK ? draft->node.op : &REFUSED;
     }
     DIA_TRY(describe(importer, draft, proto, status == DIA_OK));
+    dia_nesting_importer *nested = status == DIA_OK ? dia_find_nesting_importer(draft->type) : NULL;
+    if (nested)
+        return nested(&(dia_nesting){importer, scope, proto, draft});
     if (status != DIA_OK)
         draft->node.attributes = NULL;
-    else if (draft->node.output_count)
+    if (!draft->node.output_count || (status == DIA_OK && passes_container(draft)))
+        return DIA_OK;
+    if (status == DIA_OK) {
+        if (draft->node.op->flags & DIA_IS_RANDOM)
+            give_key(importer, draft);
         dia_draft_upgrade(draft);
-    if (draft->node.output_count)
-        dia_draft_add(draft);
+    }
+    dia_draft_add(draft);
     return dia_graph_status(importer->graph, importer->error);
 }
 
@@ -86,8 +112,8 @@ static dia_status add_call_or_operator(dia_importer *importer, const dia_scope *
                                        dia_value **results) {
     dia_draft draft = {importer->graph, dia_onnx_domain(proto->domain), dia_proto_text(proto->op_type), scope->opset};
     draft.node = (dia_node){dia_draft_operator(&draft), dia_onnx_node_name(proto), .outputs = results};
-    if (scope->call)
-        draft.node.name = dia_arena_format(&importer->graph->arena, "%.200s/%.100s", scope->call, draft.node.name);
+    if (scope->path)
+        draft.node.name = dia_arena_format(&importer->graph->arena, "%.200s/%.100s", scope->path, draft.node.name);
     if (!draft.node.name)
         return dia_fail_memory(importer->error);
     const Onnx__FunctionProto *function = NULL;
@@ -102,7 +128,7 @@ dia_status dia_import_node(dia_importer *importer, dia_scope *scope, const Onnx_
         return dia_fail(importer->error, DIA_ERROR_LIMIT, "it has too many nodes for max_nodes, which is %" PRId64,
                         importer->options->max_nodes);
     Onnx__NodeProto proto = *node;
-    if (scope->call)
+    if (scope->is_in_function)
         DIA_TRY(dia_resolve_references(importer, scope, &proto));
     if (!*dia_onnx_domain(proto.domain) && !strcmp(dia_proto_text(proto.op_type), "Constant")) {
         dia_binding *binding = proto.n_output && *proto.output[0] ? dia_scope_find(scope, proto.output[0]) : NULL;

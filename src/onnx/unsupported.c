@@ -8,7 +8,6 @@ typedef struct dia_unknown_operator {
     dia_operator stand_in;
     const char *domain, *first_node;
     int count;
-    bool has_subgraph;
 } unknown_operator;
 
 dia_status dia_note_unknown(dia_importer *importer, const Onnx__NodeProto *node, const char *name,
@@ -26,8 +25,6 @@ dia_status dia_note_unknown(dia_importer *importer, const Onnx__NodeProto *node,
         *unknown = (unknown_operator){{type, 0, DIA_VARIADIC, DIA_VARIADIC}, domain, name};
     }
     unknown->count++;
-    for (size_t i = 0; i < node->n_attribute; i++)
-        unknown->has_subgraph |= node->attribute[i]->g != NULL;
     *stand_in = &unknown->stand_in;
     return DIA_OK;
 }
@@ -49,18 +46,10 @@ static bool mentions_any(const char *type, const char *const *words, int count) 
 
 static const char *advice(const dia_importer *importer) {
     static const char *const QUANTISED[] = {"uantize", "QLinear", "Integer", "NBits", "QGemm"};
-    static const char *const CONTAINERS[] = {"Sequence", "Optional", "ZipMap"};
-    const char *text = "";
-    for (int i = 0; i < importer->unknown_count; i++) {
-        const unknown_operator *unknown = importer->unknown[i];
-        if (mentions_any(unknown->stand_in.name, QUANTISED, DIA_COUNT_OF(QUANTISED)))
+    for (int i = 0; i < importer->unknown_count; i++)
+        if (mentions_any(importer->unknown[i]->stand_in.name, QUANTISED, DIA_COUNT_OF(QUANTISED)))
             return "the model is quantised, so use the float model that it was made from; ";
-        if (unknown->has_subgraph)
-            text = "subgraphs (control flow) are not supported; ";
-        else if (!*text && mentions_any(unknown->stand_in.name, CONTAINERS, DIA_COUNT_OF(CONTAINERS)))
-            text = "sequences, maps and optionals are not supported; ";
-    }
-    return text;
+    return "";
 }
 
 /* A width of 0 leaves the node's name out, so that a long list fits an error message. */

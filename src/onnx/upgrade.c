@@ -154,13 +154,17 @@ static void upgrade_selu(dia_draft *draft) {
     set_default(draft, (dia_attribute)DIA_REAL("gamma", 1.0507F));
 }
 
+static void count_non_zero(dia_draft *draft) {
+    dia_draft_add_counted(draft, (int64_t[]){1});
+}
+
 enum { ALWAYS = INT_MAX };
 
 static const struct upgrade {
     const char *type;
     int until; /* the first opset that needs no upgrade */
     void (*apply)(dia_draft *draft);
-    const dia_operator *successor; /* of an operator that ONNX has dropped */
+    const dia_operator *successor; /* of an operator that ONNX has dropped, or that becomes another */
 } UPGRADES[] = {
     {"Add", 7, upgrade_broadcast},
     {"Affine", ALWAYS, dia_upgrade_affine, &dia_op_add},
@@ -180,11 +184,14 @@ static const struct upgrade {
     {"LogSoftmax", 13, upgrade_softmax},
     {"MaxUnpool", ALWAYS, dia_upgrade_max_unpool},
     {"Mul", 7, upgrade_broadcast},
+    {"NonZero", ALWAYS, count_non_zero},
     {"Or", 7, upgrade_broadcast},
     {"PRelu", 7, upgrade_prelu},
     {"Pow", 7, upgrade_broadcast},
     {"Resize", ALWAYS, dia_upgrade_resize},
+    {"Scan", 0, NULL, &dia_op_loop},
     {"Selu", 6, upgrade_selu},
+    {"SequenceMap", 0, NULL, &dia_op_loop},
     {"Softmax", 13, upgrade_softmax},
     {"Split", 18, upgrade_split},
     {"Sub", 7, upgrade_broadcast},
@@ -208,7 +215,7 @@ const dia_operator *dia_draft_operator(const dia_draft *draft) {
 }
 
 void dia_draft_upgrade(dia_draft *draft) {
-    if (!draft->node.inputs[0])
+    if (!draft->node.inputs[0] && draft->node.op->min_inputs && !(draft->node.op->flags & DIA_IS_RANDOM))
         dia_draft_fail(draft, "input 0 is required, but is omitted");
     for (int i = 0; i < DIA_COUNT_OF(MOVED); i++)
         if (!strncmp(MOVED[i].type, draft->type, strlen(MOVED[i].type)))

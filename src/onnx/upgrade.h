@@ -36,6 +36,11 @@ dia_attribute dia_draft_take(dia_draft *draft, const char *name, dia_attribute_k
 void dia_draft_set(dia_draft *draft, dia_attribute attribute);
 void dia_draft_set_input(dia_draft *draft, int index, dia_value *value);
 
+/* Adds a node whose data decides a size, and whose last output is that size. Each other output is then cut to it along
+ * its entry of `axes`. */
+void dia_draft_add_counted(dia_draft *draft, const int64_t *axes);
+#define DIA_NOT_COUNTED INT64_MAX
+
 /* `value` converted to the type of the draft's first input. */
 dia_value *dia_draft_like_input(dia_draft *draft, dia_value *value);
 

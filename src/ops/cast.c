@@ -23,4 +23,5 @@ static dia_status cast(const dia_call *call) {
 
 const dia_operator dia_op_cast = {
     "Cast", 1, 1, 1, "to:i", .infer = infer_cast, .reference = cast, .gradient = dia_same_gradient};
-const dia_operator dia_op_cast_like = {"CastLike", 2, 2, 1, "", .infer = infer_cast_like, .reference = cast};
+const dia_operator dia_op_cast_like = {"CastLike",       2, 2, 1, "", .unread_inputs = 2, .infer = infer_cast_like,
+                                       .reference = cast};

@@ -34,6 +34,5 @@ static dia_status reference(const dia_call *call) {
 }
 
 const dia_operator dia_op_aligned_shape = {
-    "AlignedShape",         2, 2, 1, "axis:i only_vectors:i", .flags = DIA_READS_ONLY_SHAPES, .infer = infer,
-    .reference = reference,
+    "AlignedShape", 2, 2, 1, "axis:i only_vectors:i", .unread_inputs = 3, .infer = infer, .reference = reference,
 };

@@ -92,11 +92,11 @@ static dia_status range(const dia_call *call) {
 }
 
 const dia_operator dia_op_shape = {
-    "Shape", 1, 1, 1, "start:i end:i", .flags = DIA_READS_ONLY_SHAPES, .infer = infer_shape, .reference = shape,
+    "Shape", 1, 1, 1, "start:i end:i", .unread_inputs = 1, .infer = infer_shape, .reference = shape,
 };
 
 const dia_operator dia_op_size = {
-    "Size", 1, 1, 1, "", .flags = DIA_READS_ONLY_SHAPES, .infer = infer_size, .reference = size,
+    "Size", 1, 1, 1, "", .unread_inputs = 1, .infer = infer_size, .reference = size,
 };
 
 const dia_operator dia_op_constant_of_shape = {"ConstantOfShape",

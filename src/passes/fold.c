@@ -6,7 +6,7 @@
 static bool all_inputs(const dia_node *node, bool must_last) {
     for (int i = 0; i < node->input_count; i++) {
         const dia_value *input = node->inputs[i];
-        if (input && !(must_last ? input->is_lasting : input->tensor.data != NULL))
+        if (input && !(must_last ? input->is_lasting : input->tensor.data || !dia_reads_elements(node, i)))
             return false;
     }
     return true;
@@ -75,14 +75,14 @@ static char *compute_block(dia_graph *graph, const dia_node *node, dia_store *st
         dia_free(store ? block : NULL);
         return NULL;
     }
-    return !store || dia_store_keep(store, key, key_size, block) ? block : dia_graph_check(graph, NULL);
+    return store ? dia_graph_check(graph, dia_store_keep(store, key, key_size, block)) : block;
 }
 
 void dia_fold(dia_graph *graph, dia_node *node, dia_store *store, const void *key, size_t key_size) {
     if (!node || graph->status != DIA_OK)
         return;
     bool has_data = all_inputs(node, false);
-    if (!has_data && !(node->op->flags & DIA_READS_ONLY_SHAPES) && !dia_node_is_empty(node))
+    if (!has_data && !dia_node_is_empty(node))
         return;
     if (has_data && fold_as_alias(node))
         return;

@@ -7,13 +7,21 @@
 #include "base/store.h"
 #include "graph/node.h"
 
-/* Sets `decides[id]` for each value whose elements, and not only its shape, decide a shape. */
-void dia_find_deciding_values(const dia_graph *graph, bool *decides);
-
 /* Builds in `graph`, which is empty, a copy of `source` for inputs of these types and shapes, with
  * all that is constant folded. An input that has data is taken as a constant. The copy borrows the
  * source's names, attributes and constants. */
 void dia_specialise(dia_graph *graph, const dia_graph *source, const dia_tensor *inputs, dia_store *store);
+
+/* The same for some of the source's nodes. The last two fields may be NULL. */
+typedef struct dia_part {
+    const dia_body *body;
+    const dia_tensor *inputs;
+    dia_store *store;
+    void *const *variables; /* their data, in place of what the source holds */
+    const bool *needed;     /* by id: other nodes and outputs are left out */
+} dia_part;
+
+void dia_specialise_part(dia_graph *graph, const dia_graph *source, const dia_part *part);
 
 /* Turns the outputs of a node that needs no run-time data into constants. With a key, the results of
  * lasting inputs are kept in `store`. */

@@ -10,10 +10,16 @@ typedef struct dia_specialiser {
     const dia_graph *source;
     dia_store *store;
     dia_value **copies; /* by the source's ids; the caller may put in others */
+
+    /* These start as NULL. */
+    void *const *variables; /* their data, for a caller that does not hold the model's lock */
+    dia_value **decisions;  /* by id: constants that stand for values only where those decide a shape */
 } dia_specialiser;
 
 dia_specialiser dia_specialiser_make(dia_graph *graph, const dia_graph *source, dia_store *store);
-void dia_specialise_inputs(dia_specialiser *specialiser, const dia_tensor *inputs);
+
+/* Makes the graph's inputs of those of `body`. One with data is taken as a constant. */
+void dia_specialise_inputs(dia_specialiser *specialiser, const dia_body *body, const dia_tensor *inputs);
 
 /* A value that has no copy yet is a constant, and is borrowed. */
 dia_value *dia_copy_of(dia_specialiser *specialiser, const dia_value *value);
@@ -24,7 +30,8 @@ bool dia_pattern_of(dia_specialiser *specialiser, const dia_node *original, dia_
 /* Adds or replaces an attribute, whose name and contents outlive the graph. */
 void dia_pattern_set(dia_graph *graph, dia_node *pattern, dia_attribute attribute);
 
-/* Adds the pattern, folds it if it can, and makes its outputs the copies of the original's. */
+/* Adds the pattern, folds it if it can, and makes its outputs the copies of the original's. An If gives way to its
+ * taken branch, and a defined operator to its definition: for those the result is NULL, as after a failure. */
 dia_node *dia_add_copy(dia_specialiser *specialiser, const dia_node *original, const dia_node *pattern);
 
 /* The two together. */

@@ -7,7 +7,7 @@
 #include "ops/checks.h"
 #include "ops/window.h"
 #include "passes/passes.h"
-#include "runtime/plan.h"
+#include "runtime/planner.h"
 #include "runtime/views.h"
 #include "tensor/overlap.h"
 

@@ -50,6 +50,8 @@ dia_status dia_check_bound(const dia_model *model, const dia_tensor *inputs, boo
         const dia_tensor *input = &inputs[i];
         const dia_tensor_info *info = &model->file.inputs[i];
         bool decides = model->input_decides[i];
+        if (info->is_optional && !input->dtype)
+            continue;
         if (!input->dtype)
             return dia_fail(error, DIA_ERROR_ARGUMENT, "input \"%s\" is missing; expected %s %s", info->name,
                             dia_dtype_name(info->dtype),
@@ -75,36 +77,4 @@ dia_tensor dia_plan_layout(const dia_tensor *input) {
         for (int axis = 0; axis < input->rank; axis++)
             layout.strides[axis] = input->shape[axis] > 1 ? input->strides[axis] : 0;
     return layout;
-}
-
-static bool same_values(const dia_tensor *kept, const dia_tensor *given) {
-    int64_t index[DIA_MAX_RANK] = {0}, count = dia_tensor_count(kept);
-    for (int64_t i = 0; i < count; i++, dia_next_index(index, given->shape, given->rank))
-        if (memcmp(dia_address(kept, i), dia_address(given, dia_offset_of(index, given->strides, given->rank)),
-                   dia_dtype_size(kept->dtype)) != 0)
-            return false;
-    return true;
-}
-
-bool dia_inputs_suit(const dia_model *model, const dia_tensor *remembered, const dia_tensor *inputs) {
-    for (int i = 0; i < model->file.graph->input_count; i++) {
-        const dia_tensor *kept = &remembered[i];
-        dia_tensor given = dia_plan_layout(&inputs[i]);
-        if (kept->rank != given.rank || memcmp(kept->shape, given.shape, sizeof given.shape) != 0)
-            return false;
-        if (kept->data ? !same_values(kept, &inputs[i])
-                       : memcmp(kept->strides, given.strides, sizeof given.strides) != 0)
-            return false;
-    }
-    return true;
-}
-
-dia_tensor *dia_remember_inputs(dia_graph *graph, const dia_model *model, const dia_tensor *inputs) {
-    int count = model->file.graph->input_count;
-    dia_tensor *kept = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_tensor, count));
-    for (int i = 0; kept && i < count; i++) {
-        const dia_value *copy = model->input_decides[i] ? dia_graph_constant(graph, inputs[i].dtype, &inputs[i]) : NULL;
-        kept[i] = copy ? copy->tensor : dia_plan_layout(&inputs[i]);
-    }
-    return kept;
 }

@@ -1,7 +1,7 @@
 #ifndef DIA_RUNTIME_INPUTS_H
 #define DIA_RUNTIME_INPUTS_H
 
-/* The inputs that a caller gives, in the model's order, and how a plan knows them again. */
+/* The inputs that a caller gives, in the model's order, and how a plan reads them. */
 
 #include "runtime/model.h"
 
@@ -17,10 +17,5 @@ bool dia_plan_reads_in_place(const dia_tensor *input);
 
 /* The input as a plan reads it, without data. */
 dia_tensor dia_plan_layout(const dia_tensor *input);
-
-/* Types, shapes and strides as a plan reads them, with data for those that decide a shape, in `graph`'s arena. */
-dia_tensor *dia_remember_inputs(dia_graph *graph, const dia_model *model, const dia_tensor *inputs);
-
-bool dia_inputs_suit(const dia_model *model, const dia_tensor *remembered, const dia_tensor *inputs);
 
 #endif

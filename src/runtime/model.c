@@ -4,11 +4,12 @@
 #include "base/options.h"
 #include "base/parallel.h"
 #include "gl/device.h"
-#include "passes/passes.h"
+#include "passes/dependence.h"
 #include "runtime/limits.h"
 #include "runtime/merged.h"
-#include "runtime/plan.h"
+#include "runtime/planner.h"
 #include "runtime/roles.h"
+#include "tensor/element.h"
 
 #include <string.h>
 
@@ -60,6 +61,33 @@ static dia_status index_variables(dia_model *model, dia_error *error) {
     return DIA_OK;
 }
 
+static bool is_setting(const dia_tensor_info *input) {
+    int64_t count = 1;
+    for (int axis = 0; axis < input->rank; axis++)
+        count = input->shape[axis] == DIA_FREE ? INT64_MAX : dia_saturating_mul(count, input->shape[axis]);
+    return !dia_is_float(input->dtype) && !input->is_sequence && !input->is_optional && input->rank != DIA_FREE &&
+           count <= DIA_MOST_SETTING_ELEMENTS;
+}
+
+/* By id: whether a plan must know the value's elements. NULL after a failure. */
+static bool *find_deciding_values(dia_model *model) {
+    dia_graph *graph = model->file.graph;
+    for (int i = 0; i < graph->input_count; i++)
+        graph->inputs[i]->dependence = is_setting(&model->file.inputs[i]) ? DIA_ON_SETTINGS : DIA_ON_DATA;
+    dia_trace_dependence(graph);
+    int *marks = dia_graph_check(graph, DIA_NEW(&graph->arena, int, graph->value_count));
+    bool *decides = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, graph->value_count));
+    model->input_decides = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, graph->input_count));
+    if (graph->status != DIA_OK)
+        return NULL;
+    dia_mark_deciding(graph->nodes, graph->node_count, marks, true);
+    for (int id = 0; id < graph->value_count; id++)
+        decides[id] = marks[id];
+    for (int i = 0; i < graph->input_count; i++)
+        model->input_decides[i] = decides[graph->inputs[i]->id];
+    return decides;
+}
+
 static dia_status set_up(dia_model *model, dia_error *error) {
     dia_graph *graph = model->file.graph;
     dia_model_options *options = &model->options;
@@ -75,13 +103,11 @@ static dia_status set_up(dia_model *model, dia_error *error) {
     dia_graph_tidy(graph);
     DIA_TRY(dia_untie_layers(model, error));
     DIA_TRY(index_variables(model, error));
-    model->input_decides = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, graph->input_count));
-    bool *decides = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, graph->value_count));
+    const bool *decides = find_deciding_values(model);
     DIA_TRY(dia_graph_status(graph, error));
-    dia_find_deciding_values(graph, decides);
-    for (int i = 0; i < graph->input_count; i++)
-        model->input_decides[i] = decides[graph->inputs[i]->id];
     DIA_TRY(dia_find_roles(model, decides, error));
+    dia_cut_stages(graph, options->max_nodes, &model->schedule);
+    DIA_TRY(dia_graph_status(graph, error));
     if (!options->pool && options->threads != 1) {
         options->pool = model->own_pool = dia_pool_new_with(options->allocator, options->threads, error);
         if (!options->pool)
@@ -139,13 +165,17 @@ const dia_gpu_info *dia_model_gpu(const dia_model *model) {
     return model->gpu ? &model->gpu->info : NULL;
 }
 
+bool dia_model_is_static(const dia_model *model) {
+    const dia_routine *main = &model->schedule.main;
+    for (int i = 0; i < model->file.graph->output_count; i++)
+        if (model->file.outputs[i].is_sequence || model->file.outputs[i].is_optional)
+            return false;
+    return !main->count || (main->count == 1 && main->instructions->stage);
+}
+
 void dia_model_next_version(dia_model *model) {
-    for (int i = 0; i < DIA_PLAN_CACHE_SIZE; i++) {
-        dia_plan_free(model->plans[i]);
-        model->plans[i] = NULL;
-    }
-    dia_store_free(model->store);
-    model->store = NULL;
+    dia_planner_free(model->planner);
+    model->planner = NULL;
     atomic_fetch_add(&model->version, 1);
 }
 

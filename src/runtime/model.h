@@ -1,15 +1,14 @@
 #ifndef DIA_RUNTIME_MODEL_H
 #define DIA_RUNTIME_MODEL_H
 
-#include "base/store.h"
+#include "base/map.h"
 #include "cpu/kernels/kernels.h"
 #include "onnx/import.h"
+#include "passes/stages.h"
 #include "runtime/shared.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
-
-enum { DIA_PLAN_CACHE_SIZE = 8 };
 
 struct dia_model {
     dia_onnx_file file;
@@ -18,18 +17,19 @@ struct dia_model {
     const dia_kernels *kernels; /* NULL on the reference back end */
     struct dia_gl_device *gpu;  /* NULL unless the back end is "gl" */
     dia_tensor_info *variables;
-    dia_map variables_by_name;    /* to their values in the graph */
-    bool *carries_data;           /* by value: whether it depends on the elements of an input */
-    uint16_t *uses;               /* by value: see runtime/roles.h */
-    bool *input_decides;          /* a shape, by its values */
+    dia_map variables_by_name; /* to their values in the graph */
+    bool *carries_data;        /* by value: whether it depends on the elements of an input */
+    uint16_t *uses;            /* by value: see runtime/roles.h */
+    bool *input_decides;       /* a shape, by its values */
+    dia_schedule schedule;
+    _Atomic int64_t draws;        /* the runs so far that have drawn random numbers */
     dia_shared_variable **shared; /* by variable, if the model was made from a module; otherwise NULL */
 
     /* The lock guards the rest, and the address of each variable's data. A block of data never changes
      * while it is shared, so whoever has retained it needs no lock. */
-    pthread_mutex_t lock;                        /* taken only through dia_model_lock() */
-    _Atomic uint64_t version;                    /* of the variables */
-    dia_store *store;                            /* of this version, or NULL until a plan needs it */
-    struct dia_plan *plans[DIA_PLAN_CACHE_SIZE]; /* of this version, the latest used first */
+    pthread_mutex_t lock;        /* taken only through dia_model_lock() */
+    _Atomic uint64_t version;    /* of the variables */
+    struct dia_planner *planner; /* of this version, or NULL until a session needs it */
 };
 
 /* Makes a model of a graph, which it takes over, also when it fails. `options` are complete. */

@@ -82,7 +82,10 @@ bool dia_is_weight(const dia_model *model, const dia_node *node, int index) {
 }
 
 int dia_value_inputs(const dia_node *node) {
-    return node->op->flags & DIA_READS_ONLY_SHAPES ? 0 : node->op == &dia_op_cast_like ? 1 : node->input_count;
+    int count = node->input_count;
+    while (count && !dia_reads_elements(node, count - 1))
+        count--;
+    return count;
 }
 
 dia_status dia_follow_data(dia_model *model, dia_arena *arena, dia_error *error) {

@@ -1,30 +1,32 @@
-#include "base/memory.h"
-#include "graph/budget.h"
 #include "runtime/inputs.h"
-#include "runtime/plan.h"
-#include "runtime/reserve.h"
+#include "runtime/interpreter.h"
 #include "tensor/view.h"
 
 #include <string.h>
 
-typedef struct output_buffer {
-    void *data;
-    size_t capacity;
-} output_buffer;
+typedef struct sequence_input {
+    dia_reserve tensors;
+    size_t count;
+} sequence_input;
+
+typedef struct output {
+    dia_destination destination;
+    bool is_left_out;
+    dia_tensor tensor; /* as the caller sees it */
+    dia_slot copy;     /* for one that lies in an input, a weight, or another's buffer */
+    const dia_datum *datum;
+} output;
 
 struct dia_session {
     dia_model *model;
+    const dia_graph *graph;
     dia_arena arena;
-    int input_count, output_count;
-    dia_tensor *inputs; /* with dtype 0 until bound */
-    dia_tensor *outputs;
-    output_buffer *buffers;
-    void **addresses; /* of the inputs and then the outputs, in a run */
-    dia_plan *plan;
-    bool is_timed;
-    dia_reserve memory, timings;
-    dia_progress_callback *on_progress;
-    void *progress_user;
+    dia_tensor *inputs; /* with dtype 0 until bound; of a sequence, the type alone */
+    sequence_input *sequences;
+    output *outputs;
+    bool *needed; /* by id; NULL until outputs are first selected */
+    dia_interpreter interpreter;
+    bool has_plan;
 };
 
 dia_session *dia_session_new(dia_model *model, dia_error *error) {
@@ -35,13 +37,12 @@ dia_session *dia_session_new(dia_model *model, dia_error *error) {
     const dia_graph *graph = model->file.graph;
     dia_session *session = dia_alloc(model->options.allocator, sizeof *session);
     if (session) {
-        *session =
-            (dia_session){model, dia_arena_make(model->options.allocator), graph->input_count, graph->output_count};
+        *session = (dia_session){model, graph, dia_arena_make(model->options.allocator)};
         session->inputs = DIA_NEW(&session->arena, dia_tensor, graph->input_count);
-        session->outputs = DIA_NEW(&session->arena, dia_tensor, graph->output_count);
-        session->buffers = DIA_NEW(&session->arena, output_buffer, graph->output_count);
-        session->addresses = DIA_NEW(&session->arena, void *, graph->input_count + graph->output_count);
-        if (session->inputs && session->outputs && session->buffers && session->addresses)
+        session->sequences = DIA_NEW(&session->arena, sequence_input, graph->input_count);
+        session->outputs = DIA_NEW(&session->arena, output, graph->output_count);
+        if (dia_interpreter_init(&session->interpreter, model, &session->arena, error) == DIA_OK && session->inputs &&
+            session->sequences && session->outputs)
             return session;
     }
     dia_session_free(session);
@@ -49,156 +50,270 @@ dia_session *dia_session_new(dia_model *model, dia_error *error) {
     return NULL;
 }
 
+static void forget_outputs(dia_session *session, bool keeps_memory) {
+    session->has_plan = false;
+    for (int i = 0; session->outputs && i < session->graph->output_count; i++)
+        dia_slots_clear(&session->interpreter.heap, &session->outputs[i].copy, 1, keeps_memory);
+}
+
 void dia_session_free(dia_session *session) {
     if (!session)
         return;
-    dia_plan_free(session->plan);
-    dia_free(session->memory.data);
-    dia_free(session->timings.data);
+    forget_outputs(session, false);
+    dia_interpreter_clear(&session->interpreter);
+    for (int i = 0; session->sequences && i < session->graph->input_count; i++)
+        dia_free(session->sequences[i].tensors.data);
     dia_arena_clear(&session->arena);
     dia_free(session);
 }
 
+static dia_status find_input(const dia_session *session, const char *name, int *index, dia_error *error) {
+    return dia_find_tensor(session->model->file.inputs, session->graph->input_count, "input", name, index, error);
+}
+
+static dia_status find_output(const dia_session *session, const char *name, int *index, dia_error *error) {
+    return dia_find_tensor(session->model->file.outputs, session->graph->output_count, "output", name, index, error);
+}
+
 dia_status dia_session_set_input(dia_session *session, const char *name, const dia_tensor *tensor, dia_error *error) {
-    const dia_model *model = session->model;
     int index;
-    DIA_TRY(dia_find_tensor(model->file.inputs, session->input_count, "input", name, &index, error));
-    DIA_TRY(dia_check_input(model, index, tensor, false, error));
+    DIA_TRY(find_input(session, name, &index, error));
+    const dia_tensor_info *info = &session->model->file.inputs[index];
+    if (!tensor && info->is_optional) {
+        session->inputs[index] = (dia_tensor){0};
+        return DIA_OK;
+    }
+    if (info->is_sequence)
+        return dia_fail(error, DIA_ERROR_TYPE, "input \"%s\" is a sequence of tensors, and not one tensor", name);
+    DIA_TRY(dia_check_input(session->model, index, tensor, false, error));
     session->inputs[index] = *tensor;
+    return DIA_OK;
+}
+
+dia_status dia_session_set_sequence(dia_session *session, const char *name, const dia_tensor *tensors, size_t count,
+                                    dia_error *error) {
+    int index;
+    DIA_TRY(find_input(session, name, &index, error));
+    const dia_tensor_info *info = &session->model->file.inputs[index];
+    if (!info->is_sequence)
+        return dia_fail(error, DIA_ERROR_TYPE, "input \"%s\" is one tensor, and not a sequence", name);
+    for (size_t i = 0; i < count; i++)
+        DIA_TRY(dia_check_input(session->model, index, tensors ? &tensors[i] : NULL, false, error));
+    sequence_input *sequence = &session->sequences[index];
+    session->inputs[index] = (dia_tensor){0};
+    DIA_TRY(dia_grow(session->model->options.allocator, &sequence->tensors, count * sizeof *tensors, error));
+    if (count && tensors)
+        memcpy(sequence->tensors.data, tensors, count * sizeof *tensors);
+    sequence->count = count;
+    session->inputs[index] = (dia_tensor){NULL, info->dtype, 1};
+    return DIA_OK;
+}
+
+static void find_needed(dia_session *session) {
+    const dia_graph *graph = session->graph;
+    bool *needed = memset(session->needed, 0, (size_t)graph->value_count);
+    for (int i = 0; i < graph->output_count; i++)
+        needed[graph->outputs[i]->id] |= !session->outputs[i].is_left_out;
+    for (int n = graph->node_count - 1; n >= 0; n--) {
+        const dia_node *node = graph->nodes[n];
+        bool is_needed = false;
+        for (int i = 0; i < node->output_count; i++)
+            is_needed |= node->outputs[i] && needed[node->outputs[i]->id];
+        for (int i = 0; is_needed && i < node->input_count; i++)
+            if (node->inputs[i])
+                needed[node->inputs[i]->id] = true;
+    }
+}
+
+dia_status dia_session_select_outputs(dia_session *session, const char *const *names, size_t count, dia_error *error) {
+    int index;
+    for (size_t i = 0; names && i < count; i++)
+        DIA_TRY(find_output(session, names[i], &index, error));
+    if (names && !session->needed && !(session->needed = DIA_NEW(&session->arena, bool, session->graph->value_count)))
+        return dia_fail_memory(error);
+    bool has_changed = false, has_all = true;
+    for (int i = 0; i < session->graph->output_count; i++) {
+        bool is_left_out = names != NULL;
+        for (size_t k = 0; is_left_out && k < count; k++)
+            is_left_out = strcmp(names[k], session->model->file.outputs[i].name) != 0;
+        has_changed |= is_left_out != session->outputs[i].is_left_out;
+        has_all &= !is_left_out;
+        session->outputs[i].is_left_out = is_left_out;
+    }
+    if (has_changed && !has_all)
+        find_needed(session);
+    session->interpreter.needed = has_all ? NULL : session->needed;
     return DIA_OK;
 }
 
 dia_status dia_session_set_output(dia_session *session, const char *name, void *buffer, size_t capacity,
                                   dia_error *error) {
     int index;
-    DIA_TRY(dia_find_tensor(session->model->file.outputs, session->output_count, "output", name, &index, error));
-    session->buffers[index] = (output_buffer){buffer, capacity};
+    DIA_TRY(find_output(session, name, &index, error));
+    const dia_tensor_info *info = &session->model->file.outputs[index];
+    if (buffer && info->is_sequence)
+        return dia_fail(error, DIA_ERROR_TYPE, "output \"%s\" is a sequence, which no one buffer can hold", name);
+    session->outputs[index].destination = (dia_destination){info->name, buffer, capacity};
     return DIA_OK;
 }
 
 void dia_session_set_progress(dia_session *session, dia_progress_callback *callback, void *user) {
-    session->on_progress = callback;
-    session->progress_user = user;
+    session->interpreter.on_progress = callback;
+    session->interpreter.progress_user = user;
 }
 
-static dia_status choose_plan(dia_session *session, bool will_run, dia_error *error) {
-    dia_model_catch_up(session->model);
-    dia_status status = dia_check_bound(session->model, session->inputs, will_run, error);
-    if (status != DIA_OK || !session->plan || !dia_plan_suits(session->plan, session->model, session->inputs)) {
-        dia_plan_free(session->plan);
-        session->plan = NULL;
-        session->is_timed = false;
-        DIA_TRY(status);
-        DIA_TRY(dia_model_plan(session->model, session->inputs, &session->plan, error));
+static dia_status pass_sequence(dia_session *session, int index, dia_datum *datum, dia_error *error) {
+    const sequence_input *sequence = &session->sequences[index];
+    dia_sequence_start(datum, session->inputs[index].dtype, NULL, 0);
+    for (size_t i = 0; i < sequence->count; i++) {
+        const dia_tensor *item = (const dia_tensor *)sequence->tensors.data + i;
+        if (session->interpreter.mode != DIA_PLANS)
+            DIA_TRY(dia_check_argument(item, session->model->file.inputs[index].name, error));
+        DIA_TRY(dia_sequence_append_copy(&session->interpreter.heap, datum, item, error));
     }
-    for (int i = 0; i < session->output_count; i++) {
-        session->outputs[i] = session->plan->graph->outputs[i]->tensor;
-        session->outputs[i].data = NULL;
+    return DIA_OK;
+}
+
+/* An input with gaps or reversed axes passes through a dense copy, which planning makes only if it must read that. */
+static dia_status pass_input(dia_session *session, int index, dia_error *error) {
+    dia_interpreter *interpreter = &session->interpreter;
+    dia_tensor input = session->inputs[index];
+    dia_datum *datum =
+        dia_slot_renew(&interpreter->heap, dia_slot_of(interpreter, session->graph->inputs[index]), error);
+    if (!datum || !input.dtype)
+        return datum ? DIA_OK : DIA_ERROR_MEMORY;
+    if (session->model->file.inputs[index].is_sequence)
+        return pass_sequence(session, index, datum, error);
+    if (interpreter->mode == DIA_PLANS && dia_model_is_static(session->model) && !session->model->input_decides[index])
+        input.data = NULL;
+    if (!dia_plan_reads_in_place(&input))
+        return dia_datum_copy(&interpreter->heap, datum, &input, error);
+    datum->kind = DIA_DATUM_TENSOR;
+    datum->tensor = input;
+    return DIA_OK;
+}
+
+static dia_status hand_out(dia_session *session, int index, dia_error *error) {
+    dia_interpreter *interpreter = &session->interpreter;
+    output *own = &session->outputs[index];
+    dia_datum *datum = NULL;
+    if (!own->is_left_out)
+        DIA_TRY(dia_read_value(interpreter, session->graph->outputs[index], &datum, error));
+    own->datum = datum;
+    own->tensor = (dia_tensor){NULL, session->model->file.outputs[index].dtype, DIA_FREE};
+    if (!datum || datum->kind != DIA_DATUM_TENSOR)
+        return DIA_OK;
+    const dia_tensor *found = &datum->tensor;
+    void *buffer = own->destination.data;
+    own->tensor = dia_tensor_dense(found->dtype, found->rank, found->shape, NULL);
+    if (interpreter->mode == DIA_PLANS)
+        return DIA_OK;
+    if (!buffer && found->data && !dia_is_borrowed(datum)) {
+        own->tensor.data = found->data;
+        return DIA_OK;
     }
+    if (buffer) {
+        DIA_TRY(dia_check_destination(&own->destination, found, error));
+        own->tensor.data = buffer;
+        if (buffer != found->data)
+            dia_convert(&own->tensor, found);
+        return DIA_OK;
+    }
+    if (!dia_slot_renew(&interpreter->heap, &own->copy, error))
+        return DIA_ERROR_MEMORY;
+    DIA_TRY(dia_datum_copy(&interpreter->heap, own->copy.value, found, error));
+    own->tensor = own->copy.value->tensor;
+    return DIA_OK;
+}
+
+/* A stage writes straight to the caller's buffer. If a value is several outputs, the others are copies. */
+static void pass_destinations(dia_session *session) {
+    dia_interpreter *interpreter = &session->interpreter;
+    for (int i = 0; i < session->graph->output_count; i++) {
+        const output *own = &session->outputs[i];
+        interpreter->destinations[interpreter->schedule->slots[session->graph->outputs[i]->id]] =
+            own->destination.data && !own->is_left_out ? &own->destination : NULL;
+    }
+}
+
+static dia_status go(dia_session *session, dia_run_mode mode, dia_error *error) {
+    dia_interpreter *interpreter = &session->interpreter;
+    forget_outputs(session, true);
+    DIA_TRY(dia_check_bound(session->model, session->inputs, mode != DIA_PLANS, error));
+    DIA_TRY(dia_interpreter_start(interpreter, mode, error));
+    for (int i = 0; i < session->graph->input_count; i++)
+        DIA_TRY(pass_input(session, i, error));
+    pass_destinations(session);
+    DIA_TRY(dia_interpret(interpreter, &interpreter->schedule->main, error));
+    for (int i = 0; i < session->graph->output_count; i++)
+        DIA_TRY(hand_out(session, i, error));
+    session->has_plan = true;
     return DIA_OK;
 }
 
 dia_status dia_session_plan(dia_session *session, dia_error *error) {
-    return choose_plan(session, false, error);
+    return go(session, DIA_PLANS, error);
 }
 
-/* The session's memory holds the workspace, dense copies of scattered inputs, and its own outputs. */
-static size_t memory_needed(const dia_session *session, bool counts_all_outputs) {
-    size_t bytes = session->plan->workspace_bytes;
-    for (int i = 0; i < session->input_count; i++)
-        if (!dia_plan_reads_in_place(&session->inputs[i]))
-            bytes = dia_add_bytes(bytes, dia_slot_bytes(&session->inputs[i]));
-    for (int i = 0; i < session->output_count; i++)
-        if (!session->buffers[i].data || counts_all_outputs)
-            bytes = dia_add_bytes(bytes, dia_slot_bytes(&session->outputs[i]));
-    return bytes;
-}
-
-static dia_status check_buffers(const dia_session *session, dia_error *error) {
-    for (int i = 0; i < session->output_count; i++) {
-        const output_buffer *buffer = &session->buffers[i];
-        const dia_tensor *output = &session->outputs[i];
-        const char *name = session->model->file.outputs[i].name;
-        if (buffer->data && buffer->capacity < dia_tensor_bytes(output))
-            return dia_fail(error, DIA_ERROR_SHAPE, "output \"%s\" of shape %s needs %zu bytes, but its buffer has %zu",
-                            name, dia_shape_of(output).text, dia_tensor_bytes(output), buffer->capacity);
-        if ((uintptr_t)buffer->data % dia_dtype_size(output->dtype))
-            return dia_fail(error, DIA_ERROR_ARGUMENT, "the buffer of output \"%s\" is not aligned for %s", name,
-                            dia_dtype_name(output->dtype));
-    }
-    return DIA_OK;
-}
-
-static void find_addresses(dia_session *session) {
-    char *next = (char *)session->memory.data + session->plan->workspace_bytes;
-    for (int i = 0; i < session->input_count; i++) {
-        const dia_tensor *input = &session->inputs[i];
-        session->addresses[i] = input->data;
-        if (dia_plan_reads_in_place(input))
-            continue;
-        dia_tensor copy = dia_tensor_dense(input->dtype, input->rank, input->shape, next);
-        dia_convert(&copy, input);
-        session->addresses[i] = next;
-        next += dia_slot_bytes(input);
-    }
-    for (int i = 0; i < session->output_count; i++) {
-        void *given = session->buffers[i].data;
-        session->addresses[session->input_count + i] = given ? given : next;
-        next += given ? 0 : dia_slot_bytes(&session->outputs[i]);
-    }
-}
-
-static dia_status run(dia_session *session, bool is_timed, dia_error *error) {
-    DIA_TRY(choose_plan(session, true, error));
-    DIA_TRY(check_buffers(session, error));
-    DIA_TRY(dia_budget_run(session->plan->graph, dia_session_peak_memory(session), error));
-    DIA_TRY(dia_grow(session->model->options.allocator, &session->memory, memory_needed(session, false), error));
-    const dia_plan *plan = session->plan;
-    if (is_timed) {
-        size_t bytes = (size_t)plan->step_count * sizeof *plan->steps;
-        session->is_timed = false;
-        DIA_TRY(dia_grow(session->model->options.allocator, &session->timings, bytes, error));
-        memcpy(session->timings.data, plan->steps, bytes);
-        session->is_timed = true;
-    }
-    find_addresses(session);
-    dia_cpu_job job = {session->memory.data,
-                       session->addresses,
-                       session->addresses + session->input_count,
-                       session->model->options.pool,
-                       is_timed ? session->timings.data : NULL,
-                       session->on_progress,
-                       session->progress_user};
-    DIA_TRY(dia_plan_run(plan, &job, error));
-    for (int i = 0; i < session->output_count; i++)
-        session->outputs[i].data = job.outputs[i];
-    return DIA_OK;
+/* A run that fails leaves what planning would: the shapes, the steps and the memory, as far as they are known. */
+static dia_status run(dia_session *session, dia_run_mode mode, dia_error *error) {
+    dia_status status = go(session, mode, error);
+    if (status != DIA_OK && dia_model_is_static(session->model) && session->model->schedule.stage_count &&
+        session->interpreter.stages->is_reached)
+        (void)go(session, DIA_PLANS, NULL);
+    return status;
 }
 
 dia_status dia_session_run(dia_session *session, dia_error *error) {
-    return run(session, false, error);
+    return run(session, DIA_RUNS, error);
 }
 
 dia_status dia_session_profile(dia_session *session, dia_error *error) {
-    return run(session, true, error);
+    return run(session, DIA_PROFILES, error);
+}
+
+static const output *output_at(const dia_session *session, size_t index) {
+    return session->has_plan && index < (size_t)session->graph->output_count ? &session->outputs[index] : NULL;
 }
 
 const dia_tensor *dia_session_output(const dia_session *session, size_t index) {
-    return session->plan && index < (size_t)session->output_count ? &session->outputs[index] : NULL;
+    return output_at(session, index) ? &session->outputs[index].tensor : NULL;
+}
+
+int64_t dia_session_output_length(const dia_session *session, size_t index) {
+    const dia_datum *datum = output_at(session, index) ? session->outputs[index].datum : NULL;
+    return !datum || datum->kind == DIA_DATUM_ABSENT ? -1 : datum->kind == DIA_DATUM_TENSOR ? 1 : datum->length;
+}
+
+const dia_tensor *dia_session_output_item(const dia_session *session, size_t index, size_t item) {
+    int64_t length = dia_session_output_length(session, index);
+    if (length < 0 || item >= (uint64_t)length)
+        return NULL;
+    const output *own = &session->outputs[index];
+    return own->datum->kind == DIA_DATUM_TENSOR ? &own->tensor : &dia_item_of_list(own->datum, (int64_t)item)->tensor;
+}
+
+static size_t steps_of(const dia_session *session, int stage) {
+    const dia_stage_state *state = &session->interpreter.stages[stage];
+    return session->has_plan && state->is_reached ? (size_t)state->plan->step_count : 0;
 }
 
 size_t dia_session_step_count(const dia_session *session) {
-    return session->plan ? (size_t)session->plan->step_count : 0;
+    size_t count = 0;
+    for (int stage = 0; stage < session->model->schedule.stage_count; stage++)
+        count += steps_of(session, stage);
+    return count;
 }
 
 const dia_step_info *dia_session_step(const dia_session *session, size_t index) {
-    if (index >= dia_session_step_count(session))
-        return NULL;
-    const dia_step_info *steps = session->is_timed ? session->timings.data : session->plan->steps;
-    return &steps[index];
+    for (int stage = 0; stage < session->model->schedule.stage_count; index -= steps_of(session, stage++)) {
+        const dia_stage_state *state = &session->interpreter.stages[stage];
+        if (index < steps_of(session, stage))
+            return state->is_timed ? (const dia_step_info *)state->timings.data + index : state->plan->steps + index;
+    }
+    return NULL;
 }
 
 size_t dia_session_peak_memory(const dia_session *session) {
-    const dia_plan *plan = session->plan;
-    return plan ? memory_needed(session, true) + (plan->split ? plan->split->gpu_bytes : 0) : 0;
+    return session->has_plan ? session->interpreter.heap.peak : 0;
 }

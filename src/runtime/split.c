@@ -13,7 +13,7 @@ typedef struct dia_split_part {
 } part;
 
 /* The value as it lies in the CPU's memory, without data. */
-static dia_tensor layout_of(const dia_split *split, const dia_value *value) {
+static dia_tensor layout_of(const dia_gpu_split *split, const dia_value *value) {
     for (int i = 0; i < split->graph->input_count; i++)
         if (split->graph->inputs[i] == value)
             return split->inputs[i];
@@ -66,7 +66,8 @@ static bool find_ports(part *p, life *lives, int first, int end) {
     return has_memory;
 }
 
-static void compile_part(dia_split *split, dia_graph *graph, dia_cpu_target target, life *lives, int first, int end) {
+static void compile_part(dia_gpu_split *split, dia_graph *graph, dia_cpu_target target, life *lives, int first,
+                         int end) {
     part *p = &split->parts[split->part_count++];
     dia_graph *inner = &p->graph;
     *inner = (dia_graph){.nodes = graph->nodes + first,
@@ -86,14 +87,14 @@ static void compile_part(dia_split *split, dia_graph *graph, dia_cpu_target targ
     dia_graph_take_back(graph, inner);
 }
 
-static const char *reason_for(const dia_split *split, const part *p, const dia_node *node) {
+static const char *reason_for(const dia_gpu_split *split, const part *p, const dia_node *node) {
     for (int n = 0; n < p->graph.node_count; n++)
         if (p->graph.nodes[n] == node)
             return split->gpu->reasons[p->graph.nodes - split->graph->nodes + n];
     return "it copies the result of a node on the CPU";
 }
 
-static void list_steps(dia_split *split, dia_graph *graph) {
+static void list_steps(dia_gpu_split *split, dia_graph *graph) {
     int count = split->gpu->step_count;
     for (int i = 0; i < split->part_count; i++)
         count += split->parts[i].program->step_count;
@@ -113,7 +114,7 @@ static int64_t aligned(size_t bytes) {
     return dia_round_up((int64_t)bytes, DIA_ALIGNMENT);
 }
 
-static void lay_out_workspace(dia_split *split, dia_graph *graph, const life *lives) {
+static void lay_out_workspace(dia_gpu_split *split, dia_graph *graph, const life *lives) {
     int64_t ports = 0, inner = 0;
     for (int i = 0; i < split->part_count; i++) {
         const part *p = &split->parts[i];
@@ -142,8 +143,8 @@ static void lay_out_workspace(dia_split *split, dia_graph *graph, const life *li
     split->workspace_bytes = (size_t)used + (size_t)inner;
 }
 
-const dia_split *dia_split_compile(dia_graph *graph, const dia_gl_target *gpu, const dia_cpu_target *cpu) {
-    dia_split *split = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_split, 1));
+const dia_gpu_split *dia_split_compile(dia_graph *graph, const dia_gl_target *gpu, const dia_cpu_target *cpu) {
+    dia_gpu_split *split = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_gpu_split, 1));
     if (!split || !(split->gpu = dia_gl_compile(graph, gpu)))
         return NULL;
     const char **reasons = split->gpu->reasons;
@@ -172,13 +173,13 @@ const dia_split *dia_split_compile(dia_graph *graph, const dia_gl_target *gpu, c
     return NULL;
 }
 
-void dia_split_release(const dia_split *split) {
+void dia_split_release(const dia_gpu_split *split) {
     if (split)
         dia_gl_release(split->gpu);
 }
 
 typedef struct run {
-    const dia_split *split;
+    const dia_gpu_split *split;
     const dia_cpu_job *job;
     void **addresses; /* by value */
     int steps_done;
@@ -236,7 +237,7 @@ static dia_status run_part(run *r, const part *p, dia_error *error) {
 }
 
 static dia_status run_steps(run *r, dia_error *error) {
-    const dia_split *split = r->split;
+    const dia_gpu_split *split = r->split;
     DIA_TRY(dia_gl_prepare(split->gpu, error));
     r->start = dia_seconds();
     for (int i = 0, next = 0; i <= split->part_count; i++) {
@@ -252,7 +253,7 @@ static dia_status run_steps(run *r, dia_error *error) {
     return DIA_OK;
 }
 
-dia_status dia_split_run(const dia_split *split, const dia_cpu_job *job, dia_error *error) {
+dia_status dia_split_run(const dia_gpu_split *split, const dia_cpu_job *job, dia_error *error) {
     run r = {split, job, job->workspace};
     find_addresses(&r);
     DIA_TRY(dia_gl_enter(split->gpu->device, error));

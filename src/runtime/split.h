@@ -8,7 +8,7 @@
 struct dia_gl_target;
 
 /* It lives in its graph's arena and never changes. */
-typedef struct dia_split {
+typedef struct dia_gpu_split {
     const dia_graph *graph;
     const struct dia_gl_program *gpu;
     const dia_tensor *inputs;     /* their strides */
@@ -20,14 +20,14 @@ typedef struct dia_split {
      * the two processors, and a part's own workspace. */
     size_t ports_offset, part_offset, workspace_bytes;
     size_t gpu_bytes;
-} dia_split;
+} dia_gpu_split;
 
 /* Lowers a fused graph. Both targets have the same `inputs`. NULL, with the graph's status set, on failure. */
-const dia_split *dia_split_compile(dia_graph *graph, const struct dia_gl_target *gpu, const dia_cpu_target *cpu);
+const dia_gpu_split *dia_split_compile(dia_graph *graph, const struct dia_gl_target *gpu, const dia_cpu_target *cpu);
 
 /* Before the graph or its constants are freed. NULL is accepted. */
-void dia_split_release(const dia_split *split);
+void dia_split_release(const dia_gpu_split *split);
 
-dia_status dia_split_run(const dia_split *split, const dia_cpu_job *job, dia_error *error);
+dia_status dia_split_run(const dia_gpu_split *split, const dia_cpu_job *job, dia_error *error);
 
 #endif

@@ -212,8 +212,7 @@ static dia_status check_readers(const surgeon *s) {
     const dia_graph *graph = s->model->file.graph;
     for (int n = 0; n < graph->node_count; n++) {
         const dia_node *node = graph->nodes[n];
-        bool may_read =
-            node->op->flags & DIA_READS_ONLY_SHAPES || (node->outputs[0] && s->changes[node->outputs[0]->id]);
+        bool may_read = !dia_reads_elements(node, 0) || (node->outputs[0] && s->changes[node->outputs[0]->id]);
         for (int i = 0; i < node->input_count && !may_read; i++)
             if (node->inputs[i] && s->changes[node->inputs[i]->id])
                 return refuse(s, node, "it shares a tensor with the last layer");

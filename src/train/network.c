@@ -15,6 +15,7 @@ typedef struct builder {
     int64_t old_size, new_size;
     int next_norm;
     uint64_t dropouts;
+    bool *is_needed; /* by id, if the plan gives decisions; otherwise NULL */
 } builder;
 
 static dia_value *cast(dia_graph *graph, dia_value *value, dia_dtype dtype) {
@@ -57,6 +58,52 @@ static void add_variables(builder *b) {
     }
 }
 
+static dia_value *key_of(builder *b) {
+    dia_graph *graph = b->graph;
+    if (b->plan->key == DIA_NO_PORT) {
+        b->plan->key = graph->input_count;
+        dia_graph_input(graph, "key", &(dia_tensor){NULL, DIA_I64, 1, {3}});
+    }
+    return graph->status == DIA_OK ? graph->inputs[b->plan->key] : NULL;
+}
+
+/* A float that decides a shape is a constant only there, so that its other uses still have a gradient. */
+static void add_decisions(builder *b) {
+    dia_graph *graph = b->graph;
+    const dia_graph *source = b->copier.source;
+    const dia_decisions *decisions = &b->trainer->decisions;
+    const dia_tensor *known = b->plan->request.inputs + source->input_count;
+    dia_value **table = b->copier.decisions =
+        dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, source->value_count));
+    for (int i = 0; table && i < decisions->count && known[i].dtype; i++)
+        table[decisions->values[i]->id] = dia_graph_borrow(graph, decisions->values[i]->name, &known[i]);
+    for (int i = 0; table && i < source->input_count; i++) {
+        dia_value **copy = &b->copier.copies[source->inputs[i]->id];
+        if ((*copy)->tensor.data && dia_is_float((*copy)->tensor.dtype) && (*copy)->tensor.rank <= 1) {
+            table[source->inputs[i]->id] = *copy;
+            *copy = graph->inputs[i];
+        }
+    }
+}
+
+/* The twin needs only the shapes of what changes. */
+static void fill_twin(builder *b, const dia_tensor *inputs) {
+    const dia_graph *source = b->copier.source;
+    dia_graph *graph = b->twin.graph;
+    dia_body whole = dia_graph_body(source);
+    b->twin.variables = b->copier.variables;
+    b->twin.decisions = b->copier.decisions;
+    dia_specialise_inputs(&b->twin, &whole, inputs);
+    for (int i = 0; graph->status == DIA_OK && i < source->variable_count; i++) {
+        const dia_tensor *stored = &source->variables[i]->tensor;
+        dia_tensor type = dia_tensor_dense(stored->dtype, stored->rank, stored->shape, NULL);
+        if (!b->copier.variables[i])
+            b->twin.copies[source->variables[i]->id] = dia_graph_input(graph, source->variables[i]->name, &type);
+    }
+    if (graph->status == DIA_OK && source->key)
+        b->twin.copies[source->key->id] = dia_graph_input(graph, "key", &(dia_tensor){NULL, DIA_I64, 1, {3}});
+}
+
 /* The first input with a fixed batch size that differs from the given one says what the file was made for. */
 static void start_twin(builder *b) {
     const dia_model *model = b->trainer->model;
@@ -79,7 +126,7 @@ static void start_twin(builder *b) {
     dia_graph *graph = b->old_size ? dia_graph_check(b->graph, dia_graph_new(model->options.allocator, NULL)) : NULL;
     if (graph) {
         b->twin = dia_specialiser_make(graph, b->copier.source, NULL);
-        dia_specialise_inputs(&b->twin, inputs);
+        fill_twin(b, inputs);
     }
 }
 
@@ -123,7 +170,7 @@ static dia_node *add_norm(builder *b, const dia_node *original, dia_node *patter
     *ports = (dia_norm_ports){DIA_NO_PORT, DIA_NO_PORT};
     set_norm_mode(b, pattern, switches & DIA_SWITCH_USE_BATCH);
     dia_node *node = dia_add_copy(&b->copier, original, pattern), *measured = node;
-    if (!node || !(switches & DIA_SWITCH_UPDATE) || !node->outputs[0] || node->outputs[0]->tensor.data)
+    if (!node || b->is_needed || !(switches & DIA_SWITCH_UPDATE) || !node->outputs[0] || node->outputs[0]->tensor.data)
         return node;
     if (!(switches & DIA_SWITCH_USE_BATCH)) {
         set_norm_mode(b, pattern, true);
@@ -140,7 +187,7 @@ static dia_node *add_norm(builder *b, const dia_node *original, dia_node *patter
 }
 
 /* Each node draws from a stream of its own, also where the file gives them all one seed. */
-static void set_dropout_mode(builder *b, dia_node *pattern) {
+static void set_dropout_mode(builder *b, dia_node *pattern, int position) {
     dia_graph *graph = b->graph;
     dia_purpose purpose = b->plan->request.purpose;
     /* The node of a Dropout layer has no mode, so that sessions infer. It asks to train by an attribute. */
@@ -153,25 +200,50 @@ static void set_dropout_mode(builder *b, dia_node *pattern) {
         pattern->input_count = (int)dia_min(pattern->input_count, DIA_DROPOUT_MODE);
         return;
     }
-    if (b->plan->key == DIA_NO_PORT) {
-        b->plan->key = graph->input_count;
-        dia_graph_input(graph, "key", &(dia_tensor){NULL, DIA_I64, 1, {3}});
-    }
     dia_value **inputs = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, DIA_DROPOUT_INPUTS));
     if (!inputs)
         return;
     for (int i = 0; i < DIA_DROPOUT_MODE && i < pattern->input_count; i++)
         inputs[i] = pattern->inputs[i];
     inputs[DIA_DROPOUT_MODE] = mode_value;
-    inputs[DIA_DROPOUT_KEY] = graph->inputs[b->plan->key];
+    inputs[DIA_DROPOUT_KEY] = key_of(b);
     pattern->inputs = inputs;
     pattern->input_count = DIA_DROPOUT_INPUTS;
     dia_random_key seed = dia_random_seed((uint64_t)dia_int_attribute(pattern, "seed", 0));
-    dia_pattern_set(graph, pattern, (dia_attribute)DIA_INT("seed", (int64_t)dia_random_bits(seed, b->dropouts++)));
+    /* A round leaves nodes out, and must still draw what the whole will. */
+    uint64_t stream = b->trainer->decisions.count ? (uint64_t)position : b->dropouts++;
+    dia_pattern_set(graph, pattern, (dia_attribute)DIA_INT("seed", (int64_t)dia_random_bits(seed, stream)));
 }
 
-static void add_node(builder *b, const dia_node *original) {
+static bool is_needed(const builder *b, const dia_node *node) {
+    for (int i = 0; b->is_needed && i < node->output_count; i++)
+        if (node->outputs[i] && b->is_needed[node->outputs[i]->id])
+            return true;
+    return !b->is_needed;
+}
+
+static void find_needed(builder *b) {
+    const dia_graph *source = b->copier.source;
+    const dia_request *request = &b->plan->request;
+    if (request->first_decision == request->end_decision ||
+        !(b->is_needed = dia_graph_check(b->graph, DIA_NEW(&b->graph->arena, bool, source->value_count))))
+        return;
+    for (int i = request->first_decision; i < request->end_decision; i++)
+        b->is_needed[b->trainer->decisions.values[i]->id] = true;
+    for (int n = source->node_count - 1; n >= 0; n--)
+        for (int i = is_needed(b, source->nodes[n]) ? source->nodes[n]->input_count - 1 : -1; i >= 0; i--)
+            if (source->nodes[n]->inputs[i])
+                b->is_needed[source->nodes[n]->inputs[i]->id] = true;
+}
+
+static void add_node(builder *b, int position) {
     dia_graph *graph = b->graph;
+    const dia_node *original = b->copier.source->nodes[position];
+    if (!is_needed(b, original)) {
+        if (original->op == &dia_op_batch_normalization)
+            b->plan->norms[b->next_norm++] = (dia_norm_ports){DIA_NO_PORT, DIA_NO_PORT};
+        return;
+    }
     for (int i = 0; i < original->input_count; i++)
         widened(b, original->inputs[i]);
     dia_node pattern;
@@ -186,7 +258,7 @@ static void add_node(builder *b, const dia_node *original) {
     if (to == DIA_F16 || to == DIA_BF16)
         dia_pattern_set(graph, &pattern, (dia_attribute)DIA_INT("to", DIA_F32));
     if (pattern.op == &dia_op_dropout)
-        set_dropout_mode(b, &pattern);
+        set_dropout_mode(b, &pattern, position);
     const dia_node *node = pattern.op == &dia_op_batch_normalization ? add_norm(b, original, &pattern)
                                                                      : dia_add_copy(&b->copier, original, &pattern);
     if (node && twin && graph->status == DIA_OK)
@@ -197,6 +269,8 @@ static void add_results(builder *b, int index) {
     const dia_request *request = &b->plan->request;
     dia_output_ports *ports = &b->plan->outputs[index];
     *ports = (dia_output_ports){DIA_NO_PORT, DIA_NO_PORT, DIA_NO_PORT};
+    if (b->is_needed)
+        return;
     dia_value *output = widened(b, b->copier.source->outputs[index]);
     if (output && dia_is_float(output->tensor.dtype))
         output = dia_as_floats(b->graph, output);
@@ -214,17 +288,25 @@ static void add_results(builder *b, int index) {
     ports->logits = logits == output && ports->result != DIA_NO_PORT ? ports->result : add_output(b, logits);
 }
 
-void dia_build_forward(const dia_trainer *trainer, dia_train_plan *plan) {
+void dia_build_forward(const dia_trainer *trainer, const dia_planner *planner, dia_train_plan *plan) {
     const dia_graph *source = trainer->model->file.graph;
     dia_graph *graph = plan->graph;
     builder b = {trainer, plan, graph, dia_specialiser_make(graph, source, plan->store)};
-    dia_specialise_inputs(&b.copier, plan->request.inputs);
+    dia_body whole = dia_graph_body(source);
+    b.copier.variables = planner->variables;
+    dia_specialise_inputs(&b.copier, &whole, plan->request.inputs);
     add_variables(&b);
+    if (graph->status == DIA_OK && source->key && source->key->uses)
+        b.copier.copies[source->key->id] = key_of(&b);
+    add_decisions(&b);
+    find_needed(&b);
     start_twin(&b);
     for (int n = 0; n < source->node_count && graph->status == DIA_OK; n++)
-        add_node(&b, source->nodes[n]);
+        add_node(&b, n);
     for (int i = 0; i < source->output_count && graph->status == DIA_OK; i++)
         add_results(&b, i);
+    for (int i = plan->request.first_decision; i < plan->request.end_decision; i++)
+        dia_graph_output(graph, dia_copy_of(&b.copier, trainer->decisions.values[i]));
     dia_graph_free(b.twin.graph);
     dia_graph_tidy(graph);
 }

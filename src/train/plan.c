@@ -1,39 +1,32 @@
 #include "train/plan.h"
 
 #include "passes/passes.h"
-#include "runtime/inputs.h"
 #include "tensor/element.h"
 
 #include <string.h>
 
 void dia_train_plan_free(dia_train_plan *plan) {
-    if (!plan || atomic_fetch_sub(&plan->owners, 1) > 1)
-        return;
-    dia_graph_free(plan->graph);
-    dia_store_free(plan->store);
-    dia_free(plan);
+    dia_plan_free(plan ? plan->whole : NULL);
 }
 
 void dia_drop_plans(dia_trainer *trainer) {
-    for (int i = 0; i < DIA_PLAN_CACHE_SIZE; i++) {
-        dia_train_plan_free(trainer->plans[i]);
-        trainer->plans[i] = NULL;
-    }
-    dia_store_free(trainer->store);
-    trainer->store = NULL;
+    dia_planner_free(trainer->planner);
+    trainer->planner = NULL;
 }
 
-/* The store holds on to the constants, so that a tape outlives a change of them. */
-static dia_status open_store(dia_trainer *trainer, dia_error *error) {
-    if (trainer->store)
-        return DIA_OK;
-    bool has_memory = (trainer->store = dia_store_new(trainer->model->options.allocator)) != NULL;
-    for (int i = 0; has_memory && i < trainer->variable_count; i++)
-        if (!trainer->variables[i].is_live)
-            has_memory = dia_store_keep(trainer->store, NULL, 0, dia_retain(dia_stored(trainer, i)->data));
-    if (!has_memory)
-        dia_drop_plans(trainer);
-    return has_memory ? DIA_OK : dia_fail_memory(error);
+/* A follower's leader stands in for it. */
+static bool is_live(const void *user, int variable) {
+    const dia_trainer *trainer = user;
+    return trainer->variables[variable].is_live || dia_leader_of(trainer, variable) != variable;
+}
+
+dia_status dia_trainer_planner(dia_trainer *trainer, dia_planner **planner, dia_error *error) {
+    *planner = NULL;
+    DIA_TRY(dia_follow_model(trainer, error));
+    if (!trainer->planner && !(trainer->planner = dia_planner_new(trainer->model, 1, is_live, trainer, error)))
+        return DIA_ERROR_MEMORY;
+    *planner = dia_planner_retain(trainer->planner);
+    return DIA_OK;
 }
 
 #define NEW(graph, type, count) ((type *)dia_graph_check(graph, DIA_NEW(&(graph)->arena, type, count)))
@@ -130,7 +123,7 @@ static void start(const dia_trainer *trainer, const dia_request *request, dia_tr
     dia_graph *graph = plan->graph;
     const dia_graph *source = trainer->model->file.graph;
     plan->request = *request;
-    plan->request.inputs = dia_remember_inputs(graph, trainer->model, request->inputs);
+    plan->request.inputs = plan->whole->key.inputs;
     plan->request.has_target = dia_graph_check(
         graph, dia_arena_copy(&graph->arena, request->has_target, (size_t)source->output_count, sizeof(bool)));
     plan->outputs = NEW(graph, dia_output_ports, source->output_count);
@@ -147,21 +140,31 @@ static void compile(const dia_model *model, dia_train_plan *plan, int early_outp
     dia_tensor *layouts = NEW(graph, dia_tensor, graph->input_count);
     for (int i = 0; layouts && i < graph->input_count; i++)
         layouts[i] = i < model->file.graph->input_count ? plan->request.inputs[i] : graph->inputs[i]->tensor;
-    plan->program =
-        dia_cpu_compile(graph, &(dia_cpu_target){model->kernels, model->options.pool, plan->store, layouts,
-                                                 early_outputs, .avoids_winograd = !model->options.winograd});
+    dia_cpu_target target = dia_cpu_target_of(plan->whole, model);
+    target.inputs = layouts;
+    target.early_outputs = early_outputs;
+    dia_lower_plan(plan->whole, &target);
+    plan->program = plan->whole->program;
 }
 
-static dia_status build(dia_trainer *trainer, const dia_request *request, dia_train_plan *plan, dia_error *error) {
+typedef struct order {
+    const dia_trainer *trainer;
+    const dia_request *request;
+} order;
+
+static void build(dia_plan *whole, const dia_planner *planner, const void *context) {
+    const dia_trainer *trainer = ((const order *)context)->trainer;
+    const dia_request *request = ((const order *)context)->request;
     const dia_model *model = trainer->model;
-    DIA_TRY(open_store(trainer, error));
-    plan->store = dia_store_retain(trainer->store);
-    dia_graph *graph = plan->graph = dia_graph_new(model->options.allocator, error);
-    if (!graph)
-        return DIA_ERROR_MEMORY;
+    dia_graph *graph = whole->graph;
+    dia_train_plan *plan = whole->ports = NEW(graph, dia_train_plan, 1);
+    if (!plan)
+        return;
+    *plan = (dia_train_plan){whole, .graph = graph, .store = whole->store};
     start(trainer, request, plan);
-    DIA_TRY(dia_graph_status(graph, error));
-    dia_build_forward(trainer, plan);
+    if (graph->status != DIA_OK)
+        return;
+    dia_build_forward(trainer, planner, plan);
     int early_outputs = graph->output_count;
     if (model->kernels) {
         dia_simplify(graph);
@@ -169,7 +172,8 @@ static dia_status build(dia_trainer *trainer, const dia_request *request, dia_tr
     }
     if (request->gradients)
         add_backward(trainer, plan);
-    DIA_TRY(dia_graph_status(graph, error));
+    if (graph->status != DIA_OK)
+        return;
     number_ports(trainer, plan);
     if (request->is_probed)
         dia_insert_probes(graph);
@@ -178,34 +182,19 @@ static dia_status build(dia_trainer *trainer, const dia_request *request, dia_tr
     compile(model, plan, early_outputs);
     if (trainer->ranks && plan->program)
         dia_schedule_exchanges(trainer, plan);
-    return dia_graph_status(graph, error);
 }
 
-static bool suits(const dia_train_plan *plan, const dia_model *model, const dia_request *request) {
-    return plan && plan->request.purpose == request->purpose && plan->request.gradients == request->gradients &&
-           plan->request.is_probed == request->is_probed && plan->request.is_whole_batch == request->is_whole_batch &&
-           !memcmp(plan->request.has_target, request->has_target, (size_t)model->file.graph->output_count) &&
-           dia_inputs_suit(model, plan->request.inputs, request->inputs);
-}
-
-dia_status dia_find_plan(dia_trainer *trainer, const dia_request *request, dia_train_plan **plan, dia_error *error) {
-    int slot = 0;
-    while (slot < DIA_PLAN_CACHE_SIZE - 1 && !suits(trainer->plans[slot], trainer->model, request))
-        slot++;
-    *plan = trainer->plans[slot];
-    if (!suits(*plan, trainer->model, request)) {
-        dia_train_plan *fresh = dia_alloc_zeroed(trainer->model->options.allocator, sizeof *fresh);
-        *plan = NULL;
-        if (!fresh)
-            return dia_fail_memory(error);
-        atomic_init(&fresh->owners, 1);
-        dia_status status = build(trainer, request, fresh, error);
-        dia_train_plan_free(status == DIA_OK ? trainer->plans[slot] : fresh);
-        DIA_TRY(status);
-        *plan = fresh;
-    }
-    memmove(trainer->plans + 1, trainer->plans, (size_t)slot * sizeof(dia_train_plan *));
-    trainer->plans[0] = *plan;
-    atomic_fetch_add(&(*plan)->owners, 1);
-    return DIA_OK;
+dia_status dia_find_plan(const dia_trainer *trainer, dia_planner *planner, const dia_request *request, uint8_t *tag,
+                         dia_train_plan **plan, dia_error *error) {
+    const dia_graph *source = trainer->model->file.graph;
+    const uint8_t head[DIA_REQUEST_TAG_BYTES] = {(uint8_t)request->purpose, (uint8_t)request->gradients,
+                                                 request->is_probed, request->is_whole_batch};
+    memcpy(tag, head, sizeof head);
+    memcpy(tag + sizeof head, request->has_target, (size_t)source->output_count);
+    dia_plan_key key = {request->inputs, trainer->decisions.decides, source->input_count + trainer->decisions.count,
+                        tag, sizeof head + (size_t)source->output_count};
+    dia_plan *whole;
+    dia_status status = dia_planner_find(planner, 0, &key, build, &(order){trainer, request}, &whole, error);
+    *plan = status == DIA_OK ? whole->ports : NULL;
+    return status;
 }

@@ -15,11 +15,12 @@ typedef enum dia_purpose {
 /* What a plan is made for. */
 typedef struct dia_request {
     dia_purpose purpose;
-    unsigned gradients;       /* dia_gradient_kind */
-    const dia_tensor *inputs; /* in the model's order */
-    const bool *has_target;   /* by output */
-    bool is_probed;           /* fails at the first node whose result is not finite */
-    bool is_whole_batch;      /* with ranks: they have one sample among them */
+    unsigned gradients;               /* dia_gradient_kind */
+    const dia_tensor *inputs;         /* in the model's order, and then the decisions that are known */
+    const bool *has_target;           /* by output */
+    bool is_probed;                   /* fails at the first node whose result is not finite */
+    bool is_whole_batch;              /* with ranks: they have one sample among them */
+    int first_decision, end_decision; /* if they differ, it gives those decisions and nothing else */
 } dia_request;
 
 /* A port is an index among the program's inputs and then its outputs, or DIA_NO_PORT. */
@@ -49,7 +50,7 @@ typedef struct dia_bucket {
 /* One program, run in two parts: forward up to its early outputs, and backward from the seeds. It never
  * changes, and serves any version of the live variables. Its first inputs are the model's. */
 typedef struct dia_train_plan {
-    atomic_int owners;
+    dia_plan *whole; /* in whose graph this lies */
     dia_request request;
     dia_graph *graph;
     dia_store *store;
@@ -58,7 +59,7 @@ typedef struct dia_train_plan {
     dia_variable_ports *variables;
     dia_norm_ports *norms;
     int *input_gradients;
-    int key; /* the port of Dropout's key */
+    int key; /* the port of the key of Dropout and the random operators */
 
     /* With ranks. Plans of one signature have the same exchanges. */
     dia_bucket *buckets;
@@ -76,14 +77,21 @@ static inline const dia_value *dia_port(const dia_train_plan *plan, int port) {
     return port < graph->input_count ? graph->inputs[port] : graph->outputs[port - graph->input_count];
 }
 
-/* With the lock held: the plan for a request, from the cache or new. The caller becomes an owner. */
-dia_status dia_find_plan(dia_trainer *trainer, const dia_request *request, dia_train_plan **plan, dia_error *error);
+/* With the lock held: the planner for the model as it stands. The caller becomes an owner. */
+dia_status dia_trainer_planner(dia_trainer *trainer, dia_planner **planner, dia_error *error);
+
+/* Room for what tells one request from another, beside the inputs and a byte for each output. */
+enum { DIA_REQUEST_TAG_BYTES = 4 };
+
+/* The plan for a request, from the cache or new. The caller becomes an owner. */
+dia_status dia_find_plan(const dia_trainer *trainer, dia_planner *planner, const dia_request *request, uint8_t *tag,
+                         dia_train_plan **plan, dia_error *error);
 
 void dia_train_plan_free(dia_train_plan *plan);
 void dia_drop_plans(dia_trainer *trainer);
 
 /* network.c: builds the forward graph with its early outputs. Output ports still count from 0. */
-void dia_build_forward(const dia_trainer *trainer, dia_train_plan *plan);
+void dia_build_forward(const dia_trainer *trainer, const dia_planner *planner, dia_train_plan *plan);
 
 /* schedule.c: sets the trainer's `gradient_order`, and a compiled plan's buckets and signature. */
 dia_status dia_order_gradients(dia_trainer *trainer, dia_error *error);

@@ -16,6 +16,8 @@ void dia_destroy_tapes(dia_tape *idle) {
         dia_free(idle->memory.data);
         dia_free(idle->loss_scratch.data);
         dia_free(idle->exchanged.data);
+        for (int i = 0; idle->decided && i < idle->trainer->decisions.count; i++)
+            dia_free(idle->decided[i].data);
         dia_arena_clear(&idle->arena);
         dia_free(idle);
     }
@@ -27,7 +29,9 @@ static dia_tape *new_tape(dia_trainer *trainer, dia_error *error) {
     if (tape) {
         *tape = (dia_tape){trainer, NULL, dia_arena_make(trainer->model->options.allocator)};
         tape->given = DIA_NEW(&tape->arena, dia_tensor, source->input_count);
-        tape->inputs = DIA_NEW(&tape->arena, dia_tensor, source->input_count);
+        tape->inputs = DIA_NEW(&tape->arena, dia_tensor, source->input_count + trainer->decisions.count);
+        tape->decided = DIA_NEW(&tape->arena, dia_reserve, trainer->decisions.count);
+        tape->tag = DIA_NEW(&tape->arena, uint8_t, DIA_REQUEST_TAG_BYTES + source->output_count);
         tape->input_gradients = DIA_NEW(&tape->arena, dia_tensor, source->input_count);
         tape->targets = DIA_NEW(&tape->arena, dia_tensor, source->output_count);
         tape->results = DIA_NEW(&tape->arena, dia_tensor, source->output_count);
@@ -35,7 +39,7 @@ static dia_tape *new_tape(dia_trainer *trainer, dia_error *error) {
         tape->held = DIA_NEW(&tape->arena, void *, source->variable_count);
         tape->counts = DIA_NEW(&tape->arena, double, trainer->norm_count);
         if (tape->counts && tape->given && tape->inputs && tape->input_gradients && tape->targets && tape->results &&
-            tape->has_target && tape->held)
+            tape->has_target && tape->held && tape->decided && tape->tag)
             return tape;
     }
     dia_destroy_tapes(tape);
@@ -170,10 +174,8 @@ static void measure_shard(dia_tape *tape, dia_purpose purpose) {
 }
 
 /* With the lock held. */
-static dia_status take_plan(dia_tape *tape, const dia_request *request, dia_error *error) {
+static void hold_variables(dia_tape *tape) {
     dia_trainer *trainer = tape->trainer;
-    DIA_TRY(dia_follow_model(trainer, error));
-    DIA_TRY(dia_find_plan(trainer, request, &tape->plan, error));
     for (int i = 0; i < trainer->variable_count; i++) {
         int port = tape->plan->variables[i].values;
         if (port != DIA_NO_PORT && dia_port(tape->plan, port)->uses)
@@ -182,8 +184,33 @@ static dia_status take_plan(dia_tape *tape, const dia_request *request, dia_erro
     for (int i = 0; i < trainer->norm_count; i++)
         tape->counts[i] = tape->plan->norms[i].count;
     tape->key[0] = (int64_t)trainer->seed;
-    tape->key[1] = tape->plan->key == DIA_NO_PORT ? 0 : trainer->passes++;
-    return DIA_OK;
+    if (!tape->has_key)
+        tape->key[1] = tape->plan->key == DIA_NO_PORT ? 0 : trainer->passes++;
+    tape->has_key |= tape->plan->key != DIA_NO_PORT;
+}
+
+/* Planning happens outside the lock. If the constants change meanwhile, it starts again. */
+static dia_status take_plan(dia_tape *tape, const dia_request *request, dia_error *error) {
+    dia_trainer *trainer = tape->trainer;
+    dia_planner *planned_by = NULL;
+    for (dia_status status = DIA_OK;;) {
+        dia_planner *current = NULL;
+        dia_model_lock(trainer->model);
+        if (status == DIA_OK)
+            status = dia_trainer_planner(trainer, &current, error);
+        bool is_done = status != DIA_OK || current == planned_by;
+        if (is_done && status == DIA_OK)
+            hold_variables(tape);
+        dia_model_unlock(trainer->model);
+        dia_planner_free(planned_by);
+        planned_by = current;
+        if (is_done) {
+            dia_planner_free(current);
+            return status;
+        }
+        dia_train_plan_free(tape->plan);
+        status = dia_find_plan(trainer, current, request, tape->tag, &tape->plan, error);
+    }
 }
 
 /* Gives the ports from `first` on their places in `memory`, after the workspace. */
@@ -202,12 +229,10 @@ static dia_status place_ports(const dia_train_plan *plan, int first, dia_reserve
     return DIA_OK;
 }
 
-static dia_status lay_out(dia_tape *tape, const dia_request *request, dia_error *error) {
+dia_status dia_lay_out_tape(dia_tape *tape, const dia_request *request, dia_error *error) {
     dia_model *model = tape->trainer->model;
-    dia_model_lock(model);
-    dia_status status = take_plan(tape, request, error);
-    dia_model_unlock(model);
-    DIA_TRY(status);
+    dia_release_variables(tape);
+    DIA_TRY(take_plan(tape, request, error));
     DIA_TRY(dia_grow(model->options.allocator, &tape->addresses, (size_t)dia_port_count(tape->plan) * sizeof(void *),
                      error));
     void **addresses = tape->addresses.data;
@@ -226,19 +251,16 @@ dia_status dia_prepare_tape(dia_tape *tape, dia_purpose purpose, unsigned gradie
                             size_t count, dia_error *error) {
     DIA_TRY(bind_inputs(tape, inputs, count, purpose == DIA_FOR_TAPE, error));
     measure_shard(tape, purpose);
-    return lay_out(tape, &(dia_request){purpose, gradients, tape->inputs, tape->has_target}, error);
+    tape->has_key = false;
+    DIA_TRY(dia_decide(tape, purpose, error));
+    return dia_lay_out_tape(tape, &(dia_request){purpose, gradients, tape->inputs, tape->has_target}, error);
 }
 
 dia_status dia_prepare_for_one_sample(dia_tape *tape, dia_error *error) {
     dia_request request = {tape->plan->request.purpose, tape->plan->request.gradients, tape->inputs, tape->has_target,
                            .is_whole_batch = true};
-    if (tape->plan->key != DIA_NO_PORT)
-        tape->trainer->passes = tape->key[1];
-    dia_release_variables(tape);
-    dia_train_plan_free(tape->plan);
-    tape->plan = NULL;
     pretend_samples(tape, 1);
-    return lay_out(tape, &request, error);
+    return dia_lay_out_tape(tape, &request, error);
 }
 
 dia_tensor dia_tape_tensor(const dia_tape *tape, int port) {
@@ -333,11 +355,13 @@ static dia_status find_origin(dia_tape *tape, bool went_back, dia_error *error) 
     request.inputs = tape->inputs;
     request.is_probed = true;
     dia_train_plan *plan = NULL;
+    dia_planner *planner;
     dia_model_lock(trainer->model);
-    dia_status status = dia_follow_model(trainer, error);
-    if (status == DIA_OK && trainer->store == tape->plan->store)
-        status = dia_find_plan(trainer, &request, &plan, error);
+    dia_status status = dia_trainer_planner(trainer, &planner, error);
     dia_model_unlock(trainer->model);
+    if (status == DIA_OK && planner->store == tape->plan->store)
+        status = dia_find_plan(trainer, planner, &request, tape->tag, &plan, error);
+    dia_planner_free(planner);
     if (plan)
         status = run_probed(tape, plan, went_back, error);
     dia_train_plan_free(plan);

@@ -9,13 +9,16 @@ struct dia_tape {
     dia_tape *next_idle;
     dia_arena arena;
     dia_tensor *given;   /* by input: the caller's */
-    dia_tensor *inputs;  /* by input: as the plan reads them */
+    dia_tensor *inputs;  /* by input: as the plan reads them; then the decisions */
     dia_tensor *targets; /* by output: targets or gradients, where `has_target` */
     bool *has_target;
     dia_tensor *results, *input_gradients; /* for the caller, with dtype 0 where there is none */
     void **held;                           /* by variable: the blocks that the run reads, retained */
     int64_t key[3];                        /* for Dropout: the seed, the pass, and the first sample */
+    bool has_key;
     dia_train_plan *plan;
+    uint8_t *tag;         /* for dia_find_plan() */
+    dia_reserve *decided; /* by decision */
     dia_reserve staged, addresses, memory, loss_scratch;
     dia_step_info *timings; /* NULL unless the run is timed */
     bool can_go_back;
@@ -43,6 +46,10 @@ dia_status dia_prepare_tape(dia_tape *tape, dia_purpose purpose, unsigned gradie
 
 /* Prepares a tape again, once the ranks know that they have one sample among them. */
 dia_status dia_prepare_for_one_sample(dia_tape *tape, dia_error *error);
+
+/* Its parts: finding out the decisions, and taking one plan in place of any other. */
+dia_status dia_decide(dia_tape *tape, dia_purpose purpose, dia_error *error);
+dia_status dia_lay_out_tape(dia_tape *tape, const dia_request *request, dia_error *error);
 
 dia_status dia_run_forward(dia_tape *tape, dia_error *error);
 

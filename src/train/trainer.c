@@ -34,6 +34,7 @@ static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const d
         return dia_fail_memory(error);
     trainer->variable_count = file->graph->variable_count;
     DIA_TRY(join_ranks(trainer, &options, error));
+    DIA_TRY(dia_list_decisions(trainer, error));
     DIA_TRY(dia_reserve_parts(trainer, error));
     DIA_TRY(dia_select_defaults(trainer, error));
     if (optimizer)

@@ -5,7 +5,7 @@
 
 #include "onnx/untie.h"
 #include "record/record.h"
-#include "runtime/model.h"
+#include "runtime/planner.h"
 #include "runtime/reserve.h"
 #include "tensor/view.h"
 #include "train/optimizer.h"
@@ -50,6 +50,15 @@ typedef struct dia_descent_part {
     dia_descent rule;
 } dia_descent_part;
 
+/* Computed data that decides a shape or a branch. A step finds it out in rounds, each of which runs as much of the
+ * network as the next stage waits for. It then plans the whole for those values, so gradients cross the cuts. */
+typedef struct dia_decisions {
+    dia_value **values;
+    int *round_ends; /* among the values */
+    int count, round_count;
+    bool *decides; /* for a plan's key: by input, and then true for each value */
+} dia_decisions;
+
 struct dia_trainer {
     dia_model *model;
     dia_optimizer *optimizer;
@@ -72,8 +81,8 @@ struct dia_trainer {
     int version; /* of the checkpoints with whose rules the run began */
     bool *marks; /* by value, for choosing what learns */
 
-    dia_store *store;                                  /* what the plans derive from constants, or NULL */
-    struct dia_train_plan *plans[DIA_PLAN_CACHE_SIZE]; /* the latest used first */
+    dia_planner *planner; /* of the constants and the switches as they stand, or NULL */
+    dia_decisions decisions;
     dia_tape *idle_tapes, *own_tape;
 
     dia_descent_part *parts;
@@ -132,6 +141,9 @@ bool dia_matches_node(const char *pattern, const dia_node *node, bool by_module)
 
 /* Sets what is frozen and unfixed from the trainer's choices. */
 void dia_apply_choices(dia_trainer *trainer);
+
+/* decisions.c */
+dia_status dia_list_decisions(dia_trainer *trainer, dia_error *error);
 
 /* values.c. All need the lock. */
 

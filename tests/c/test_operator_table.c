@@ -18,14 +18,18 @@ static const char HEAD[] =
     "that these replace, are read too. `diabolo inspect MODEL --steps` shows which kernel each node gets.\n\n"
     "- **CPU**: *tuned* has a vector kernel for float32, *fused* also joins the node before it, a *view* moves no "
     "data,\n"
-    "  and *planned* is computed once, with the plan.\n"
+    "  and *planned* is computed once, with the plan. A *defined* operator is replaced by others, and has their "
+    "kernels,\n"
+    "  shaders and gradients. An *interpreted* one runs between [stages](architecture.md#stages).\n"
     "- **GPU**: it has a shader, within [these limits](gpu.md).\n"
     "- **Gradient**: training passes through it. Results that are not floats need none, and Detach stops it.\n\n"
     "| Operator | CPU | GPU | Gradient |\n|---|---|---|---|\n";
 
 static const char *cpu_path(const dia_operator *op) {
     bool inputs_only_shape = op->max_inputs < 8 && op->shape_inputs == (1U << op->max_inputs) - 1;
-    if (op->flags & DIA_READS_ONLY_SHAPES || inputs_only_shape)
+    if (op->flags & DIA_IS_INTERPRETED || op->define)
+        return op->define ? "defined" : "interpreted";
+    if ((op->unread_inputs & 1 || inputs_only_shape) && !(op->flags & DIA_IS_RANDOM))
         return "planned";
     if (op->link || op->view)
         return op->link ? "fused" : "view";

@@ -1,4 +1,4 @@
-"""ONNX's own backend suite. A case within the supported operators and types passes; any other is right or refused."""
+"""ONNX's own backend suite. Each case passes, unless it is out of scope: then it must be refused."""
 
 from pathlib import Path
 
@@ -12,18 +12,12 @@ import diabolo
 from conftest import load
 from test_import import TYPES
 
-OPERATORS = """
-    Conv ConvTranspose BatchNormalization InstanceNormalization GroupNormalization LayerNormalization LRN
-    LpNormalization MaxPool AveragePool GlobalAveragePool GlobalMaxPool MaxUnpool Resize Upsample DepthToSpace
-    SpaceToDepth GridSample Pad Gemm MatMul GRU LSTM STFT Relu LeakyRelu PRelu Elu Selu Gelu Sigmoid HardSigmoid
-    HardSwish Mish Softplus Tanh Clip Softmax LogSoftmax Dropout Identity Add Sub Mul Div Pow Mod Neg Abs Sign Sqrt
-    Reciprocal Exp Log Erf Sin Cos Atan Floor Ceil Round Min Max Sum Mean Equal Greater GreaterOrEqual Less
-    LessOrEqual And Or Not Where IsNaN ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2
-    ReduceSumSquare ArgMax ArgMin CumSum TopK Constant ConstantOfShape Shape Size Range Cast CastLike Reshape Flatten
-    Squeeze Unsqueeze Transpose Concat Split Slice Expand Tile Gather GatherElements GatherND ScatterND
-"""
+LEFT_OUT = {"ImageDecoder", "TfIdfVectorizer"}
+QUANTISED = {"ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul"}
+QUANTISED |= {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 # Their expected values come from NumPy's random generator.
 RANDOM = {f"test_training_dropout{suffix}" for suffix in ("", "_mask", "_default", "_default_mask")}
+RANDOM |= {f"test_bernoulli{form}{expanded}" for form in ("", "_double", "_seed") for expanded in ("", "_expanded")}
 # These align the corners of the output's length before it is rounded, so that the last pixel is not the input's last.
 # PyTorch, ONNX Runtime and OpenVINO use the rounded length, and models are trained with that.
 UNALIGNED = {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")}
@@ -36,24 +30,47 @@ def model_of(case):
     return onnx.load(Path(case.model_dir) / "model.onnx")
 
 
-def is_required(model):
-    graph = model.graph
+def element_type(declared):
+    kind = declared.WhichOneof("value")
+    inner = getattr(declared, kind)
+    return inner.elem_type if kind == "tensor_type" else element_type(inner.elem_type)
+
+
+def is_in_scope(graph):
     attributes = [attribute for node in graph.node for attribute in node.attribute]
-    types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
+    types = {element_type(value.type) for value in (*graph.input, *graph.output) if value.type.WhichOneof("value")}
     types |= {tensor.data_type for tensor in graph.initializer}
     types |= {attribute.t.data_type for attribute in attributes if attribute.type == AttributeProto.TENSOR}
     types |= {attribute.i for attribute in attributes if attribute.name == "to"}
-    names = {TensorProto.DataType.Name(code) for code in types}
-    return names <= set(TYPES) and all(node.op_type in OPERATORS.split() and not node.domain for node in graph.node)
+    return (
+        {TensorProto.DataType.Name(code) for code in types if code} <= set(TYPES)
+        and not any(node.domain or node.op_type in LEFT_OUT | QUANTISED for node in graph.node)
+        and all(is_in_scope(attribute.g) for attribute in attributes if attribute.type == AttributeProto.GRAPH)
+    )
 
 
-def tensors(folder, prefix):
-    count = len(list(folder.glob(f"{prefix}_*.pb")))
-    return [numpy_helper.to_array(onnx.load_tensor(folder / f"{prefix}_{i}.pb")) for i in range(count)]
+def read(path, declared):
+    message, convert = {
+        "tensor_type": (TensorProto, numpy_helper.to_array),
+        "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
+        "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
+    }[declared.WhichOneof("value")]
+    return convert(message.FromString(path.read_bytes()))
+
+
+def read_all(folder, prefix, infos, declarations):
+    types = {value.name: value.type for value in declarations}
+    assert len(list(folder.glob(f"{prefix}_*.pb"))) == len(infos)
+    return {info.name: read(folder / f"{prefix}_{i}.pb", types[info.name]) for i, info in enumerate(infos)}
 
 
 def assert_matches(actual, expected, case):
     """By the rules of ONNX's test runner."""
+    assert type(actual) is type(expected)
+    if not isinstance(expected, np.ndarray):
+        for pair in zip(actual or [], expected or [], strict=True):
+            assert_matches(*pair, case)
+        return
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind in "biu":
         np.testing.assert_array_equal(actual, expected)
@@ -68,9 +85,9 @@ def check(case, proto, backend):
     folders = sorted(Path(case.model_dir).glob("test_data_set_*"))
     assert folders
     for folder in folders:
-        outputs = model.run(dict(zip((info.name for info in model.inputs), tensors(folder, "input"), strict=True)))
-        for info, expected in zip(model.outputs, tensors(folder, "output"), strict=True):
-            assert_matches(outputs[info.name], expected, case)
+        outputs = model.run(read_all(folder, "input", model.inputs, proto.graph.input))
+        for name, expected in read_all(folder, "output", model.outputs, proto.graph.output).items():
+            assert_matches(outputs[name], expected, case)
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
@@ -79,13 +96,13 @@ def check(case, proto, backend):
 )
 def test_case(case, backend):
     proto = model_of(case)
-    try:
+    if is_in_scope(proto.graph):
         check(case, proto, backend)
-    except diabolo.Error as error:
-        if is_required(proto):
-            raise
-        assert error.code == diabolo.ErrorCode.UNSUPPORTED, error
+        return
+    with pytest.raises(diabolo.Error) as refusal:
+        check(case, proto, backend)
+    assert refusal.value.code == diabolo.ErrorCode.UNSUPPORTED, refusal.value
 
 
-def test_most_cases_are_required():
-    assert sum(is_required(model_of(case)) for case in CASES) > 1000
+def test_most_cases_are_in_scope():
+    assert sum(is_in_scope(model_of(case).graph) for case in CASES if case.name not in RANDOM | UNALIGNED) > 1500

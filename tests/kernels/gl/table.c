@@ -81,7 +81,7 @@ static bool must_run_on_gpu(const dia_node *node) {
     return must;
 }
 
-static void check_placement(const dia_split *split, const expectation *expected, bool is_tiny) {
+static void check_placement(const dia_gpu_split *split, const expectation *expected, bool is_tiny) {
     bool has_reason = !expected->reason;
     for (int n = 0; n < split->graph->node_count; n++) {
         const char *reason = split->gpu->reasons[n];
@@ -97,7 +97,7 @@ static void check_placement(const dia_split *split, const expectation *expected,
                "step %d has the wrong reason", i);
 }
 
-static dia_status run(const dia_split *split, const dia_tensor *inputs, dia_tensor *results, dia_error *error) {
+static dia_status run(const dia_gpu_split *split, const dia_tensor *inputs, dia_tensor *results, dia_error *error) {
     void *input_data[MAX_TENSORS], *output_data[MAX_TENSORS];
     for (int i = 0; i < split->graph->input_count; i++)
         input_data[i] = inputs[i].data;
@@ -109,7 +109,7 @@ static dia_status run(const dia_split *split, const dia_tensor *inputs, dia_tens
     return dia_split_run(split, &(dia_cpu_job){workspace, input_data, output_data, .on_progress = lose_in_time}, error);
 }
 
-static void check_runs(const dia_split *split, const expectation *expected, const dia_tensor *inputs,
+static void check_runs(const dia_gpu_split *split, const expectation *expected, const dia_tensor *inputs,
                        const dia_tensor *right) {
     dia_tensor first[MAX_TENSORS] = {0}, second[MAX_TENSORS] = {0};
     dia_error error = {0};
@@ -156,7 +156,7 @@ static void check_within(const dia_graph *source, const expectation *expected, c
         return;
     dia_specialise(graph, source, types, NULL);
     dia_optimise(graph, NULL);
-    const dia_split *split =
+    const dia_gpu_split *split =
         dia_split_compile(graph, &(dia_gl_target){device, limits, placed}, &(dia_cpu_target){tested_kernels(0)});
     if (split) {
         check_placement(split, expected, limits.side < FORCED_LIMIT);
@@ -188,7 +188,7 @@ static void check_starved(const dia_graph *source) {
     dia_tensor types[MAX_TENSORS];
     for (int i = 0; i < source->input_count; i++)
         types[i] = source->inputs[i]->tensor;
-    const dia_split *split = NULL;
+    const dia_gpu_split *split = NULL;
     for (int64_t allowed = 0; !split && expect(allowed < 10000, "planning never succeeds"); allowed++) {
         int64_t left = INT64_MAX;
         dia_graph *graph = dia_graph_new(&(dia_allocator){allocate_some, release, &left}, NULL);

@@ -1,0 +1,63 @@
+/* How a stage is planned for inference. */
+
+#include "base/cache_size.h"
+#include "gl/program.h"
+#include "passes/passes.h"
+#include "runtime/planner.h"
+
+dia_status dia_model_planner(dia_model *model, dia_planner **planner, dia_error *error) {
+    *planner = NULL;
+    if (model->file.unsupported)
+        return dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", model->file.unsupported);
+    dia_model_lock(model);
+    if (!model->planner)
+        model->planner = dia_planner_new(model, model->schedule.stage_count, NULL, NULL, error);
+    *planner = model->planner ? dia_planner_retain(model->planner) : NULL;
+    dia_model_unlock(model);
+    return *planner ? DIA_OK : DIA_ERROR_MEMORY;
+}
+
+static void lower_for_gpu(dia_plan *plan, dia_gl_device *gpu, const dia_cpu_target *cpu) {
+    if (!(plan->split = dia_split_compile(plan->graph, &(dia_gl_target){gpu, gpu->abilities.limits, cpu->inputs}, cpu)))
+        return;
+    plan->steps = plan->split->infos;
+    plan->step_count = plan->split->step_count;
+    plan->workspace_bytes = plan->split->workspace_bytes;
+}
+
+static void build(dia_plan *plan, const dia_planner *planner, const void *context) {
+    const dia_model *model = planner->model;
+    dia_part part = *(const dia_part *)context;
+    part.inputs = plan->key.inputs;
+    dia_specialise_part(plan->graph, model->file.graph, &part);
+    if (model->kernels)
+        dia_optimise(plan->graph, plan->store);
+    dia_cpu_target cpu = dia_cpu_target_of(plan, model);
+    if (model->gpu) {
+        lower_for_gpu(plan, model->gpu, &cpu);
+        return;
+    }
+    if (model->kernels)
+        dia_band(plan->graph, dia_cache_size());
+    dia_lower_plan(plan, &cpu);
+}
+
+dia_status dia_plan_stage(dia_planner *planner, const dia_graph_stage *stage, const dia_plan_key *key,
+                          const bool *needed, dia_plan **plan, dia_error *error) {
+    dia_part part = {&stage->body, NULL, planner->store, planner->variables, needed};
+    return dia_planner_find(planner, stage->number, key, build, &part, plan, error);
+}
+
+dia_status dia_model_plan(dia_model *model, const dia_tensor *inputs, dia_plan **plan, dia_error *error) {
+    const dia_graph_stage *stage = model->schedule.main.instructions->stage;
+    dia_planner *planner;
+    DIA_TRY(dia_model_planner(model, &planner, error));
+    dia_plan_key key = {inputs, stage->decides, stage->body.input_count};
+    dia_status status = dia_plan_stage(planner, stage, &key, NULL, plan, error);
+    dia_planner_free(planner);
+    return status;
+}
+
+dia_status dia_plan_run(const dia_plan *plan, const dia_cpu_job *job, dia_error *error) {
+    return plan->split ? dia_split_run(plan->split, job, error) : dia_cpu_run(plan->program, job, error);
+}
