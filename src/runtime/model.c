@@ -73,7 +73,8 @@ static bool is_setting(const dia_tensor_info *input) {
 static bool *find_deciding_values(dia_model *model) {
     dia_graph *graph = model->file.graph;
     for (int i = 0; i < graph->input_count; i++)
-        graph->inputs[i]->dependence = is_setting(&model->file.inputs[i]) ? DIA_ON_SETTINGS : DIA_ON_DATA;
+        graph->inputs[i]->dependence =
+            model->file.inputs && is_setting(&model->file.inputs[i]) ? DIA_ON_SETTINGS : DIA_ON_DATA;
     dia_trace_dependence(graph);
     int *marks = dia_graph_check(graph, DIA_NEW(&graph->arena, int, graph->value_count));
     bool *decides = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, graph->value_count));
