@@ -190,6 +190,7 @@ static const struct upgrade {
     {"Pow", 7, upgrade_broadcast},
     {"Resize", ALWAYS, dia_upgrade_resize},
     {"Scan", 0, NULL, &dia_op_loop},
+    {"Scatter", 0, NULL, &dia_op_scatter_elements},
     {"Selu", 6, upgrade_selu},
     {"SequenceMap", 0, NULL, &dia_op_loop},
     {"Softmax", 13, upgrade_softmax},
@@ -197,6 +198,7 @@ static const struct upgrade {
     {"Sub", 7, upgrade_broadcast},
     {"Tile", 6, upgrade_tile},
     {"Upsample", ALWAYS, dia_upgrade_upsample, &dia_op_resize},
+    {"Xor", 7, upgrade_broadcast},
 };
 
 static const struct upgrade *upgrade_of(const char *type) {

@@ -63,13 +63,19 @@ static dia_status infer_gather_elements(const dia_call *call) {
     return dia_set_output(call, 0, x->dtype, indices->rank, indices->shape);
 }
 
-static dia_status gather_element(const dia_call *call, const void *context, const int64_t *index, int64_t flat) {
+/* Where in input 0 the index at position `index` of input 1 points. */
+static dia_status locate_element(const dia_call *call, int axis, const int64_t *index, int64_t flat, int64_t *offset) {
     const dia_tensor *x = &call->inputs[0];
-    int axis = *(const int *)context;
     int64_t chosen = dia_get_int(&call->inputs[1], flat);
     DIA_TRY(dia_check_index(&chosen, axis, x->shape[axis], call->error));
-    int64_t offset = dia_offset_of(index, x->strides, x->rank) + (chosen - index[axis]) * x->strides[axis];
-    dia_move(&call->outputs[0], flat, x, offset, 1);
+    *offset = dia_offset_of(index, x->strides, x->rank) + (chosen - index[axis]) * x->strides[axis];
+    return DIA_OK;
+}
+
+static dia_status gather_element(const dia_call *call, const void *context, const int64_t *index, int64_t flat) {
+    int64_t offset = 0;
+    DIA_TRY(locate_element(call, *(const int *)context, index, flat, &offset));
+    dia_move(&call->outputs[0], flat, &call->inputs[0], offset, 1);
     return DIA_OK;
 }
 
@@ -186,6 +192,36 @@ static dia_status scatter_nd(const dia_call *call) {
     return DIA_OK;
 }
 
+static dia_status infer_scatter_elements(const dia_call *call) {
+    const dia_tensor *indices = &call->inputs[1], *updates = &call->inputs[2];
+    int reduction;
+    DIA_TRY(read_reduction(call->node, &reduction, call->error));
+    DIA_TRY(infer_gather_elements(call));
+    DIA_TRY(dia_check_type(call, 2, call->inputs[0].dtype));
+    if (!dia_same_shape(updates, indices))
+        return dia_fail(call->error, DIA_ERROR_SHAPE, "input \"%s\" has shape %s, expected %s like the indices",
+                        dia_input_name(call, 2), dia_shape_of(updates).text, dia_shape_of(indices).text);
+    return dia_infer_same(call);
+}
+
+static dia_status scatter_elements(const dia_call *call) {
+    const dia_tensor *y = &call->outputs[0], *updates = &call->inputs[2];
+    dia_function function = DIA_FN_ADD;
+    bool combines = dia_scatter_function(call->node, &function);
+    int axis = dia_gather_axis(call->node);
+    int64_t index[DIA_MAX_RANK] = {0}, offset = 0;
+    dia_convert(y, &call->inputs[0]);
+    for (int64_t flat = 0, count = dia_tensor_count(updates); flat < count; flat++) {
+        DIA_TRY(locate_element(call, axis, index, flat, &offset));
+        if (combines)
+            combine(function, y, offset, updates, flat);
+        else
+            dia_move(y, offset, updates, flat, 1);
+        dia_next_index(index, updates->shape, updates->rank);
+    }
+    return DIA_OK;
+}
+
 #define GATHERING(name, attributes, infer_rule, kernel, gradient_rule)                                                 \
     {                                                                                                                  \
         name, 2, 2, 1, attributes, .flags = DIA_ONLY_MOVES, .infer = (infer_rule), .reference = (kernel),              \
@@ -198,6 +234,17 @@ const dia_operator dia_op_gather_elements =
 const dia_operator dia_op_gather_nd =
     GATHERING("GatherND", "batch_dims:i", infer_gather_nd, gather_nd, dia_gather_nd_gradient);
 
+const dia_operator dia_op_scatter_elements = {
+    "ScatterElements",
+    3,
+    3,
+    1,
+    "axis:i reduction:s",
+    .infer = infer_scatter_elements,
+    .reference = scatter_elements,
+    .gradient = dia_scatter_gradient,
+};
+
 const dia_operator dia_op_scatter_nd = {
     "ScatterND",
     3,
@@ -206,5 +253,5 @@ const dia_operator dia_op_scatter_nd = {
     "reduction:s",
     .infer = infer_scatter_nd,
     .reference = scatter_nd,
-    .gradient = dia_scatter_nd_gradient,
+    .gradient = dia_scatter_gradient,
 };

@@ -1,6 +1,9 @@
 #include "ops/logic.h"
 
+#include "ops/definition.h"
 #include "ops/elementwise.h"
+
+#include <math.h>
 
 static dia_status infer_comparison(const dia_call *call) {
     if (call->node->op == &dia_op_is_nan)
@@ -73,6 +76,15 @@ static dia_status where(const dia_call *call) {
     return dia_each_element(call, where_element, NULL);
 }
 
+static dia_status is_inf(dia_backward *b, const dia_call *call, dia_value **results) {
+    DIA_TRY(dia_check_float(call, 0));
+    bool positive = dia_int_attribute(call->node, "detect_positive", 1);
+    bool negative = dia_int_attribute(call->node, "detect_negative", 1);
+    dia_value *x = positive && negative ? DIA_BUILD(b, abs, NULL, b->x[0]) : b->x[0];
+    results[0] = DIA_BUILD(b, equal, NULL, x, dia_number(b, x, positive ? INFINITY : negative ? -INFINITY : NAN));
+    return DIA_OK;
+}
+
 #define COMPARISON(name, inputs, standings)                                                                            \
     { name, inputs, inputs, 1, "", .variant = (standings), .infer = infer_comparison, .reference = compare }
 #define CONNECTIVE(name, inputs, table)                                                                                \
@@ -84,8 +96,10 @@ const dia_operator dia_op_greater_or_equal = COMPARISON("GreaterOrEqual", 2, DIA
 const dia_operator dia_op_less = COMPARISON("Less", 2, DIA_LESS);
 const dia_operator dia_op_less_or_equal = COMPARISON("LessOrEqual", 2, DIA_LESS | DIA_EQUAL);
 const dia_operator dia_op_is_nan = COMPARISON("IsNaN", 1, DIA_UNORDERED);
+const dia_operator dia_op_is_inf = {"IsInf", 1, 1, 1, "detect_negative:i detect_positive:i", .define = is_inf};
 const dia_operator dia_op_not = CONNECTIVE("Not", 1, 1 << 0);
 const dia_operator dia_op_or = CONNECTIVE("Or", 2, 1 << 1 | 1 << 2);
+const dia_operator dia_op_xor = CONNECTIVE("Xor", 2, 1 << 1);
 const dia_operator dia_op_and = CONNECTIVE("And", 2, 1 << 2);
 const dia_operator dia_op_where = {
     "Where", 3, 3, 1, "", .infer = infer_where, .reference = where, .gradient = dia_where_gradient};

@@ -53,6 +53,7 @@
     X(identity) \
     X(if) \
     X(instance_normalization) \
+    X(is_inf) \
     X(is_nan) \
     X(layer_normalization) \
     X(leaky_relu) \
@@ -97,6 +98,7 @@
     X(reshape) \
     X(resize) \
     X(round) \
+    X(scatter_elements) \
     X(scatter_nd) \
     X(selu) \
     X(sequence_at) \
@@ -125,8 +127,10 @@
     X(tile) \
     X(top_k) \
     X(transpose) \
+    X(trilu) \
     X(unsqueeze) \
-    X(where)
+    X(where) \
+    X(xor)
 /* clang-format on */
 
 #define DIA_OPERATOR_DECLARATION(name) extern const dia_operator dia_op_##name;

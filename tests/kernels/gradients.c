@@ -295,6 +295,11 @@ static void check_indexing(void) {
     for (int i = 0; i < DIA_COUNT_OF(REDUCTIONS); i++)
         CASE(WITH(scatter_nd, (DIA_TEXT("reduction", REDUCTIONS[i])), X(4, 5), indices(4, SHAPE(7, 1)), X(7, 5)))
     CASE(WITH(scatter_nd, (DIA_TEXT("reduction", "mul")), X(4, 5), indices(4, SHAPE(5, 1)), within(0, 0, X(5, 5))))
+    for (int i = 0; i < DIA_COUNT_OF(REDUCTIONS); i++)
+        CASE(WITH(scatter_elements, (DIA_TEXT("reduction", REDUCTIONS[i]), DIA_INT("axis", -1)), X(4, 5),
+                  indices(5, SHAPE(3, 7)), X(3, 7)))
+    CASE(OP(scatter_elements, X(4, 5), indices(4, SHAPE(1, 5)), X(1, 5)))
+    CASE(WITH(trilu, (DIA_INT("upper", 0)), X(2, 4, 5), INTS(g, 1)))
     PLAIN_CASE(OP(top_k, X(3, 7), INTS(g, 3)))
     PLAIN_CASE(WITH(top_k, (DIA_INT("axis", 1), DIA_INT("largest", 0)), X(2, 7, 3), INTS(g, 2)))
     CASE(unpooled(2, NULL))

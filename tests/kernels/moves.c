@@ -161,6 +161,34 @@ OPERATOR_CHECK(scatter_nd) {
     }
 }
 
+OPERATOR_CHECK(scatter_elements) {
+    static const char *const REDUCTIONS[] = {"none", "add", "none", "mul", "none", "max", "none", "min"};
+    for (int n = 0; n < 24; n++) {
+        dia_tensor x = random_shape(n), grid = x;
+        int axis = (int)random_int(0, x.rank - 1);
+        for (int i = 0; i < x.rank; i++)
+            grid.shape[i] = dia_max(x.shape[i] + random_int(-1, i == axis), 1);
+        dia_graph *g = begin_graph("%s, %s %s on axis %d of %s", REDUCTIONS[n % 8], KIND_NAMES[n % 3],
+                                   dia_shape_of(&grid).text, axis, dia_shape_of(&x).text);
+        dia_dtype dtype = n % 2 ? DIA_F32 : type_for(n);
+        dia_value *input = random_input(g, dtype, x.rank, x.shape),
+                  *indices = random_indices(g, n % 3, &grid, 1, &x.shape[axis]);
+        dia_graph_output(g, NODE(g, scatter_elements,
+                                 DIA_ATTRIBUTES(DIA_INT("axis", axis), DIA_TEXT("reduction", REDUCTIONS[n % 8])), input,
+                                 indices, random_input(g, dtype, grid.rank, grid.shape)));
+        CHECK_GRAPH(g, .tolerance = 0);
+    }
+}
+
+OPERATOR_CHECK(trilu) {
+    for (int n = 0; n < 8; n++) {
+        dia_graph *g = begin_graph("draw %d", n);
+        dia_value *x = random_input(g, type_for(n), SHAPE(3, n ? 7 : 150, n ? 5 : 170));
+        dia_graph_output(g, NODE(g, trilu, DIA_ATTRIBUTES(DIA_INT("upper", n % 2)), x, n ? INTS(g, n - 4) : NULL));
+        CHECK_GRAPH(g, .tolerance = 0);
+    }
+}
+
 OPERATOR_CHECK(wrong_indices) {
     static const dia_operator *const OPS[] = {&dia_op_gather, &dia_op_gather_elements, &dia_op_gather_nd,
                                               &dia_op_scatter_nd};

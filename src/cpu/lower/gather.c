@@ -35,11 +35,11 @@ static void gather_along_axis(dia_lowering *lowering, const dia_node *node, dia_
     remap->maps[axis].is_changed = true;
 }
 
-/* The elements that each tuple of a GatherND or ScatterND chooses, and `slices` as a grid of those. */
+/* The elements that each tuple of a GatherND or a scatter chooses, and `slices` as a grid of those. */
 static int64_t slice_size(const dia_node *node, dia_tensor *slices) {
     const dia_tensor *x = dia_node_input(node, 0), *indices = dia_node_input(node, 1);
     int64_t batch_axes = node->op == &dia_op_gather_nd ? dia_int_attribute(node, "batch_dims", 0) : 0;
-    int rank = (int)(batch_axes + indices->shape[indices->rank - 1]);
+    int rank = dia_indexes_elements(node) ? x->rank : (int)(batch_axes + indices->shape[indices->rank - 1]);
     *slices = dia_tensor_dense(x->dtype, rank, x->shape, NULL);
     return dia_shape_product(x, rank, x->rank);
 }
@@ -93,6 +93,19 @@ typedef struct scatter_params {
 
 enum { DATA, PLACES, UPDATES, RESULT };
 
+/* Single floats that replace or are added, without a call for each. */
+static void scatter_floats(const scatter_params *p, float *y, const int32_t *places, const float *updates,
+                           int64_t begin, int64_t end) {
+    for (int64_t i = 0; i < p->count; i++) {
+        if (places[i] < begin || places[i] >= end)
+            continue;
+        if (p->combines)
+            y[places[i]] += updates[i];
+        else
+            memcpy(&y[places[i]], &updates[i], sizeof(float));
+    }
+}
+
 /* A task owns a share of the result, and applies in order all the updates that fall there. */
 static dia_status run_scatter(const dia_cpu_task *task) {
     const scatter_params *p = task->params;
@@ -100,6 +113,10 @@ static dia_status run_scatter(const dia_cpu_task *task) {
     char *y = task->data[RESULT];
     int64_t begin = dia_task_begin(task, p->total), end = dia_task_end(task, p->total), element = p->element;
     memcpy(y + begin * element, (const char *)task->data[DATA] + begin * element, (size_t)((end - begin) * element));
+    if (p->size == 1 && element == sizeof(float) && (!p->combines || p->link.function == DIA_FN_ADD)) {
+        scatter_floats(p, task->data[RESULT], places, task->data[UPDATES], begin, end);
+        return DIA_OK;
+    }
     for (int64_t i = 0; i < p->count; i++) {
         int64_t start = places[i] * p->size, low = dia_max(start, begin), count = dia_min(start + p->size, end) - low;
         if (count <= 0)
@@ -108,8 +125,6 @@ static dia_status run_scatter(const dia_cpu_task *task) {
         const void *update = (const char *)task->data[UPDATES] + (i * p->size + low - start) * element;
         if (p->combines)
             task->kernels->function(&p->link, to, to, update, count);
-        else if (count * element == sizeof(float))
-            memcpy(to, update, sizeof(float));
         else
             memcpy(to, update, (size_t)(count * element));
     }
@@ -147,7 +162,7 @@ static bool scatter_into_view(dia_lowering *lowering, const dia_node *node) {
     return true;
 }
 
-bool dia_lower_scatter_nd(dia_lowering *lowering, const dia_node *node) {
+bool dia_lower_scatter(dia_lowering *lowering, const dia_node *node) {
     const dia_tensor *x = dia_node_input(node, 0);
     dia_tensor slices;
     scatter_params p = {dia_tensor_count(x), .size = slice_size(node, &slices),

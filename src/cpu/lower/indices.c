@@ -13,6 +13,10 @@ typedef struct indexing {
     int64_t sizes[DIA_MAX_RANK], weights[DIA_MAX_RANK];
 } indexing;
 
+bool dia_indexes_elements(const dia_node *node) {
+    return node->op == &dia_op_gather_elements || node->op == &dia_op_scatter_elements;
+}
+
 static indexing indexing_of(const dia_node *node, const dia_tensor *data) {
     const dia_tensor *indices = dia_node_input(node, 1);
     bool has_tuples = node->op == &dia_op_gather_nd || node->op == &dia_op_scatter_nd;
@@ -22,7 +26,7 @@ static indexing indexing_of(const dia_node *node, const dia_tensor *data) {
     if (node->op != &dia_op_scatter_nd)
         x.first_axis = has_tuples ? (int)dia_int_attribute(node, "batch_dims", 0) : dia_gather_axis(node);
     for (int axis = 0; axis < x.rank; axis++) {
-        bool is_shared = has_tuples ? axis < x.first_axis : node->op == &dia_op_gather_elements && axis != x.first_axis;
+        bool is_shared = has_tuples ? axis < x.first_axis : dia_indexes_elements(node) && axis != x.first_axis;
         x.shape[axis] = indices->shape[axis];
         x.strides[axis] = is_shared ? data->strides[axis] : 0;
     }
@@ -89,7 +93,7 @@ bool dia_index_as_view(const dia_node *node, dia_cpu_view *data) {
     view->rank = 0;
     append_axes(view, &whole, 0, node->op == &dia_op_gather ? x.first_axis : 0);
     append_axes(view, &grid, 0, grid.rank);
-    if (node->op != &dia_op_gather_elements)
+    if (!dia_indexes_elements(node))
         append_axes(view, &whole, x.first_axis + x.length, whole.rank);
     data->offset += start;
     return true;

@@ -5,6 +5,9 @@
 
 #include "cpu/lowering.h"
 
+/* Whether each index chooses one element along an axis, and its position in the grid gives the other axes. */
+bool dia_indexes_elements(const dia_node *node);
+
 /* If the indices are constant, valid and evenly spaced along each axis of their grid, turns `data`
  * into the view of what they choose. */
 bool dia_index_as_view(const dia_node *node, dia_cpu_view *data);

@@ -15,9 +15,10 @@ dia_lower_function dia_lower_recurrent;
 dia_lower_function dia_lower_reduce;
 dia_lower_function dia_lower_softmax;
 dia_lower_function dia_lower_stft;
+dia_lower_function dia_lower_trilu;
 dia_lower_function dia_lower_conv, dia_lower_conv_weight_gradient, dia_lower_matmul;
 dia_lower_function dia_lower_view, dia_lower_concat, dia_lower_elementwise;
-dia_lower_function dia_lower_pad, dia_lower_tile, dia_lower_resize, dia_lower_gather, dia_lower_scatter_nd;
+dia_lower_function dia_lower_pad, dia_lower_tile, dia_lower_resize, dia_lower_gather, dia_lower_scatter;
 dia_lower_function dia_lower_cast, dia_lower_comparison, dia_lower_connective, dia_lower_where;
 dia_lower_function dia_lower_batch_norm, dia_lower_moments, dia_lower_norm_gradient;
 dia_lower_function dia_lower_max_pool_gradient, dia_lower_separable_gradient, dia_lower_softmax_gradient,

@@ -9,11 +9,6 @@ static dia_value *zeros_like(dia_backward *b, const dia_value *like) {
     return dia_fitted(b, dia_number(b, like, 0), like);
 }
 
-static dia_value *scatter(dia_backward *b, const char *reduction, dia_value *data, dia_value *indices,
-                          dia_value *updates) {
-    return DIA_BUILD(b, scatter_nd, DIA_ATTRIBUTES(DIA_TEXT("reduction", reduction)), data, indices, updates);
-}
-
 static dia_value *flattened(dia_backward *b, dia_value *u) {
     return u ? dia_reshaped(b, u, 1, (int64_t[]){dia_tensor_count(&u->tensor)}) : NULL;
 }
@@ -25,7 +20,8 @@ static dia_value *added_at(dia_backward *b, dia_value *updates, dia_value *place
     dia_value whole = *updates;
     whole.tensor.shape[0] = size;
     places = dia_reshaped(b, places, 2, (int64_t[]){updates->tensor.shape[0], 1});
-    return scatter(b, "add", zeros_like(b, &whole), places, updates);
+    return DIA_BUILD(b, scatter_nd, DIA_ATTRIBUTES(DIA_TEXT("reduction", "add")), zeros_like(b, &whole), places,
+                     updates);
 }
 
 dia_value *dia_gather_gradient(dia_backward *b, int input) {
@@ -88,32 +84,42 @@ dia_value *dia_max_unpool_gradient(dia_backward *b, int input) {
     return dia_reshaped_like(b, dia_narrowed(b, sums, 0, 1, dia_tensor_count(x)), b->x[input], 0);
 }
 
+/* What lies in `u` where the scatter writes. */
 static dia_value *picked(dia_backward *b, dia_value *u) {
-    return DIA_BUILD(b, gather_nd, NULL, u, b->x[1]);
+    const dia_operator *op = b->node->op == &dia_op_scatter_nd ? &dia_op_gather_nd : &dia_op_gather_elements;
+    return DIA_EMIT(b->graph, op, b->name, DIA_ATTRIBUTES(DIA_INT("axis", dia_int_attribute(b->node, "axis", 0))), u,
+                    b->x[1]);
+}
+
+/* The same scatter, of other values. */
+static dia_value *placed(dia_backward *b, const char *reduction, dia_value *data, dia_value *updates) {
+    const dia_attribute *attributes =
+        DIA_ATTRIBUTES(DIA_TEXT("reduction", reduction), DIA_INT("axis", dia_int_attribute(b->node, "axis", 0)));
+    return DIA_EMIT(b->graph, b->node->op, b->name, attributes, data, b->x[1], updates);
 }
 
 /* The product of the other factors, without dividing by zero. */
 static dia_value *factor_gradient(dia_backward *b) {
     dia_value *is_zero = dia_is_zero(b, b->x[2]), *safe = dia_plus(b, b->x[2], is_zero);
-    dia_value *product = picked(b, scatter(b, "mul", dia_times(b, b->dy, b->x[0]), b->x[1], safe));
-    dia_value *zeros = picked(b, scatter(b, "add", zeros_like(b, b->dy), b->x[1], is_zero));
+    dia_value *product = picked(b, placed(b, "mul", dia_times(b, b->dy, b->x[0]), safe));
+    dia_value *zeros = picked(b, placed(b, "add", zeros_like(b, b->dy), is_zero));
     return dia_times(b, dia_over(b, product, safe), dia_equals(b, zeros, is_zero));
 }
 
 /* Equal extremes share the gradient evenly. */
 static dia_value *extreme_gradient(dia_backward *b, int input) {
     dia_value *data_wins = dia_equals(b, b->x[0], b->y), *update_wins = dia_equals(b, b->x[2], picked(b, b->y));
-    dia_value *share = dia_over(b, b->dy, scatter(b, "add", data_wins, b->x[1], update_wins));
+    dia_value *share = dia_over(b, b->dy, placed(b, "add", data_wins, update_wins));
     return input ? dia_times(b, picked(b, share), update_wins) : dia_times(b, share, data_wins);
 }
 
-dia_value *dia_scatter_nd_gradient(dia_backward *b, int input) {
+dia_value *dia_scatter_gradient(dia_backward *b, int input) {
     dia_function function;
     if (!dia_scatter_function(b->node, &function))
-        return input ? picked(b, b->dy) : scatter(b, "none", b->dy, b->x[1], zeros_like(b, b->x[2]));
+        return input ? picked(b, b->dy) : placed(b, "none", b->dy, zeros_like(b, b->x[2]));
     if (function == DIA_FN_ADD)
         return input ? picked(b, b->dy) : b->dy;
     if (function == DIA_FN_MUL)
-        return input ? factor_gradient(b) : scatter(b, "mul", b->dy, b->x[1], b->x[2]);
+        return input ? factor_gradient(b) : placed(b, "mul", b->dy, b->x[2]);
     return extreme_gradient(b, input);
 }
