@@ -158,6 +158,17 @@ static bool prepare_folder(const places *given, const char *folder, dia_error *e
     return make_folder(folder, error);
 }
 
+/* Whether a name promises a type of file other than this. Endings such as .tmp promise none. */
+static bool contradicts(const char *path, const file_format *format) {
+    static const char *const foreign[] = {"gif", "bmp", "tif",  "tiff", "webp", "heic", "avif", "flac",
+                                          "mp3", "ogg", "opus", "m4a",  "aiff", "npz",  "onnx"};
+    const char *extension = file_extension(path);
+    for (size_t i = 0; i < COUNT_OF(foreign); i++)
+        if (strcasecmp(extension, foreign[i]) == 0)
+            return true;
+    return format_named(extension) && format_named(extension) != format;
+}
+
 static bool prepare_output(const places *given, size_t index, bool is_batch, dia_error *error) {
     const char *place = given->outputs[index];
     for (size_t i = 0; i < index; i++)
@@ -171,6 +182,8 @@ static bool prepare_output(const places *given, size_t index, bool is_batch, dia
                     place);
     if (!has_format && !given->format)
         return fail(error, "cannot tell what to write to %s: its extension must be " FORMAT_NAMES, place);
+    if (given->format && contradicts(place, given->format))
+        return fail(error, "--format %s contradicts the extension of %s", given->format->extensions[0], place);
     return check_writable(place, error);
 }
 

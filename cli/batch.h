@@ -7,7 +7,7 @@
  * output. */
 typedef struct places {
     const char **inputs, **outputs;
-    const file_format *format; /* Of all outputs, whatever their names; or NULL. */
+    const file_format *format; /* Of all outputs, or NULL. */
 } places;
 
 /* Runs once, or for each file if an input is a folder. Reports failures itself, and returns the exit status. */

@@ -1,8 +1,12 @@
 #include "job.h"
 
 #include "binding.h"
+#include "masks.h"
 #include "message.h"
+#include "output.h"
 #include "picture_job.h"
+#include "picture_options.h"
+#include "sound_job.h"
 
 #include <stdlib.h>
 
@@ -21,44 +25,93 @@ static bool run_tensors(runner *self, const media *inputs, media *results, dia_e
     return ok;
 }
 
-/* `item` holds an output's values, or a finished picture. */
-static bool write_output(const runner *self, const char *name, media *item, timing time, const destination *place,
-                         dia_error *error) {
+/* `item` holds an output's values, or a finished picture or sound. */
+static bool finish_output(const runner *self, const char *name, media *item, const file_format *format,
+                          const media *heard, dia_error *error) {
     dia_tensor values = item->view;
     item->name = name;
-    bool ok = item->kind == place->format->kind ||
-              (place->format->kind == MEDIA_SOUND ? sound_from_output(&values, time, item, error)
-                                                  : picture_from_output(self, &values, item, error));
-    return ok ? write_media(place->path, place->format, item, error)
-              : fail(error, "output \"%s\": %s", name, error->message);
+    bool ok = item->kind == format->kind ||
+              (format->kind == MEDIA_SOUND ? sound_from_output(self, &values, heard, item, error)
+                                           : picture_from_output(self, &values, item, error) &&
+                                                 draw_as_mask(self->model, name, format, item, error));
+    return ok || fail(error, "output \"%s\": %s", name, error->message);
+}
+
+/* Each file is written beside its place before the first takes it. */
+static bool write_outputs(const media *results, const destination *outputs, size_t count, dia_error *error) {
+    output_file *files = checked(calloc(count + 1, sizeof *files));
+    bool ok = true;
+    size_t ready = 0;
+    for (; ready < count; ready++) {
+        output_file *file = &files[ready];
+        if (!outputs[ready].path)
+            continue;
+        if (!(ok = output_open(file, outputs[ready].path, error)))
+            break;
+        bool is_written = outputs[ready].format->write(file->stream, &results[ready], error);
+        if (!(ok = is_written && fflush(file->stream) == 0 && !ferror(file->stream))) {
+            output_close(file, is_written, error);
+            break;
+        }
+    }
+    for (size_t i = 0; i < ready; i++)
+        if (outputs[i].path)
+            ok = output_close(&files[i], ok, ok ? error : &(dia_error){0});
+    free(files);
+    return ok;
+}
+
+static const media *first_of(const runner *self, const media *inputs, media_kind kind) {
+    for (size_t i = 0; i < dia_model_input_count(self->model); i++)
+        if (inputs[i].kind == kind)
+            return &inputs[i];
+    return NULL;
+}
+
+static bool writes(const runner *self, const destination *outputs, media_kind kind) {
+    for (size_t i = 0; i < dia_model_output_count(self->model); i++)
+        if (outputs[i].path && outputs[i].format->kind == kind)
+            return true;
+    return false;
+}
+
+static bool check_options_apply(const runner *self, const media *inputs, const destination *outputs, dia_error *error) {
+    if ((self->sample_rate || self->sample_format) && !writes(self, outputs, MEDIA_SOUND))
+        return fail(error, "--sample-%s cannot take effect: no output is a WAV file",
+                    self->sample_rate ? "rate" : "format");
+    picture_use use = {.reads = first_of(self, inputs, MEDIA_PICTURE) != NULL,
+                       .draws = writes(self, outputs, MEDIA_PICTURE)};
+    return check_picture_options(use, error);
 }
 
 bool run_job(runner *self, media *inputs, const destination *outputs, dia_error *error) {
-    bool has_picture = false;
-    timing time = {.sample_rate = self->sample_rate};
-    for (size_t i = 0; i < dia_model_input_count(self->model); i++) {
-        if (inputs[i].kind == MEDIA_SOUND && !time.sample_rate)
-            time = (timing){inputs[i].view.shape[0], inputs[i].sample_rate};
-        if (inputs[i].kind == MEDIA_PICTURE)
-            has_picture = true;
-        else if (!shape_for_input(&inputs[i], self->model, dia_model_input(self->model, i), error))
+    if (!check_options_apply(self, inputs, outputs, error))
+        return false;
+    /* The session of the leading kind takes its files as they are, and all the others as tensors. */
+    const media *sound = first_of(self, inputs, MEDIA_SOUND), heard = sound ? *sound : (media){0};
+    media_kind lead = first_of(self, inputs, MEDIA_PICTURE) ? MEDIA_PICTURE : sound ? MEDIA_SOUND : MEDIA_TENSOR;
+    for (size_t i = 0; i < dia_model_input_count(self->model); i++)
+        if ((inputs[i].kind != lead || lead == MEDIA_TENSOR) &&
+            !shape_for_input(&inputs[i], self->model, dia_model_input(self->model, i), error))
             return false;
-    }
     size_t count = dia_model_output_count(self->model);
     media *results = checked(calloc(count + 1, sizeof *results));
-    bool ok =
-        has_picture ? run_pictures(self, inputs, outputs, results, error) : run_tensors(self, inputs, results, error);
-    for (size_t i = 0; i < count; i++) {
-        ok = ok && (!outputs[i].path ||
-                    write_output(self, dia_model_output(self->model, i)->name, &results[i], time, &outputs[i], error));
+    bool ok = lead == MEDIA_TENSOR
+                  ? run_tensors(self, inputs, results, error)
+                  : (lead == MEDIA_PICTURE ? run_pictures : run_sounds)(self, inputs, outputs, results, error);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = !outputs[i].path ||
+             finish_output(self, dia_model_output(self->model, i)->name, &results[i], outputs[i].format, &heard, error);
+    ok = ok && write_outputs(results, outputs, count, error);
+    for (size_t i = 0; i < count; i++)
         media_free(&results[i]);
-    }
     free(results);
     return ok;
 }
 
 void runner_free(runner *self) {
     dia_image_session_free(self->image_session);
+    dia_sound_session_free(self->sound_session);
     dia_session_free(self->session);
     dia_model_free(self->model);
 }

@@ -1,6 +1,7 @@
 #include "media.h"
 
 #include "formats/picture.h"
+#include "formats/wav.h"
 #include "message.h"
 #include "output.h"
 
@@ -78,7 +79,9 @@ bool write_media(const char *path, const file_format *format, const media *item,
 }
 
 bool allocate_media(media *item, dia_dtype dtype, int rank, const int64_t *shape, dia_error *error) {
-    return replace_storage(item, dia_tensor_new(dtype, rank, shape, error));
+    dia_tensor like = dia_tensor_dense(dtype, rank, shape, NULL);
+    return dia_tensor_check(&like, error) == DIA_OK && check_memory(dia_tensor_bytes(&like), error) &&
+           replace_storage(item, dia_tensor_new(dtype, rank, shape, error));
 }
 
 bool replace_storage(media *item, dia_tensor *tensor) {
@@ -93,5 +96,6 @@ bool replace_storage(media *item, dia_tensor *tensor) {
 void media_free(media *item) {
     dia_tensor_free(item->storage);
     picture_notes_free(item->notes);
+    sound_notes_free(item->sound_notes);
     *item = (media){0};
 }

@@ -8,7 +8,7 @@
 
 typedef enum { MEDIA_PICTURE, MEDIA_SOUND, MEDIA_TENSOR } media_kind;
 
-/* The content of a file. A picture is as in <diabolo/image.h>, and a sound is float32 [frames, channels]. */
+/* The content of a file. A picture is as in <diabolo/image.h>, and a sound as in <diabolo/sound.h>. */
 typedef struct media {
     media_kind kind;
     dia_tensor view;
@@ -20,7 +20,9 @@ typedef struct media {
     bool is_lossy;         /* It came from a JPEG. */
     uint32_t palette[256]; /* 0xRRGGBB: what a PNG read as a mask had, or what indices are to be written with. */
     int palette_size;
-    struct picture_notes *notes; /* Owned: the profile and metadata of a picture, or NULL. */
+    struct picture_notes *notes;               /* Owned: the profile and metadata of a picture, or NULL. */
+    const struct sample_format *sample_format; /* Of a sound, or NULL for 16 bits. */
+    struct sound_notes *sound_notes;           /* Owned, or NULL. */
 } media;
 
 typedef struct file_format {

@@ -1,5 +1,6 @@
 #include "batch.h"
 #include "command.h"
+#include "formats/wav.h"
 #include "picture_options.h"
 #include "ports.h"
 #include "ranks.h"
@@ -10,10 +11,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { UNSET = INT_MIN };
+
 static const char **outputs;
 static size_t operands_before_outputs;
 static char *format_name;
-static int sample_rate;
+static char *sample_format_name;
+static int sample_rate = UNSET;
 
 static void add_output(const char *argument) {
     size_t count = count_words(outputs);
@@ -58,7 +62,9 @@ static bool check_options(dia_error *error) {
         return fail(error, "run needs -o and a file to write");
     if (format_name && !format_named(format_name))
         return fail(error, "--format must be " FORMAT_NAMES ", not \"%s\"", format_name);
-    if (sample_rate < 0)
+    if (sample_format_name && !sample_format_named(sample_format_name))
+        return fail(error, "--sample-format must be " SAMPLE_FORMAT_NAMES ", not \"%s\"", sample_format_name);
+    if (sample_rate != UNSET && sample_rate < 1)
         return fail(error, "--sample-rate must be positive");
     return read_picture_options(NULL, &(dia_image_options){0}, error);
 }
@@ -72,7 +78,8 @@ static int execute(int count, const char **operands) {
     for (size_t i = end; i < (size_t)count; i++)
         add_output(operands[i]);
 
-    runner self = {load_model(operands[0], &error), .sample_rate = sample_rate};
+    runner self = {load_model(operands[0], &error), .sample_rate = sample_rate == UNSET ? 0 : sample_rate,
+                   .sample_format = sample_format_name ? sample_format_named(sample_format_name) : NULL};
     places given = {.format = format_name ? format_named(format_name) : NULL};
     int status;
     bool ok = together(self.model != NULL, &error) && check_same_model(self.model, &error);
@@ -100,7 +107,10 @@ static struct poptOption output_option[] = {
 static struct poptOption options[] = {
     {NULL, 0, POPT_ARG_INCLUDE_TABLE, output_option},
     {"format", 0, POPT_ARG_STRING, &format_name, 0, FORMAT_NAMES " (default: by extension, or like the input)", "TYPE"},
-    {"sample-rate", 0, POPT_ARG_INT, &sample_rate, 0, "of an output WAV (default: from the input's)", "HZ"},
+    {"sample-rate", 0, POPT_ARG_INT, &sample_rate, 0,
+     "to state in an output WAV, which is not resampled (default: from the input's)", "HZ"},
+    {"sample-format", 0, POPT_ARG_STRING, &sample_format_name, 0, SAMPLE_FORMAT_NAMES " (default: the input's, or 16)",
+     "BITS"},
     {NULL, 0, POPT_ARG_INCLUDE_TABLE, picture_options, 0, "Pictures (a model's metadata may set other defaults):"},
     POPT_TABLEEND};
 

@@ -54,7 +54,7 @@ endif()
 
 include(cmake/onnx_schema.cmake)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
-file(GLOB model_sources CONFIGURE_DEPENDS src/onnx/*.c src/runtime/*.c src/image/*.c src/record/*.c src/train/*.c src/nn/*.c src/data/*.c)
+file(GLOB model_sources CONFIGURE_DEPENDS src/onnx/*.c src/runtime/*.c src/image/*.c src/sound/*.c src/record/*.c src/train/*.c src/nn/*.c src/data/*.c)
 list(FILTER model_sources EXCLUDE REGEX "src/runtime/split")
 add_library(diabolo_models OBJECT ${model_sources})
 target_include_directories(diabolo_models PRIVATE include src)

@@ -113,6 +113,8 @@ static bool read_npy(bytes content, media *item, dia_error *error) {
     if (!read_header(&content, &header, error) || !check_array(&header, content.size, error))
         return false;
     dia_tensor array = header.array;
+    if (has_signature(content, dia_tensor_bytes(&array), SIGNATURE))
+        return fail(error, "a .npy file of several arrays: save each in its own file");
     if (!allocate_media(item, array.dtype, array.rank, array.shape, error))
         return false;
     copy_elements(&item->view, content.data, header.is_swapped);

@@ -19,16 +19,19 @@
 #include <diabolo/batch_norm.h>
 #include <diabolo/conv_transpose.h>
 #include <diabolo/data.h>
+#include <diabolo/file.h>
 #include <diabolo/image.h>
 #include <diabolo/layers.h>
 #include <diabolo/loop.h>
 #include <diabolo/loss.h>
+#include <diabolo/mask.h>
 #include <diabolo/model.h>
 #include <diabolo/nn.h>
 #include <diabolo/optimizer.h>
 #include <diabolo/pool.h>
 #include <diabolo/ranks.h>
 #include <diabolo/session.h>
+#include <diabolo/sound.h>
 #include <diabolo/tensor.h>
 #include <diabolo/train.h>
 

@@ -62,6 +62,12 @@ DIA_API size_t dia_tensor_bytes(const dia_tensor *tensor);
 /** Copies between tensors of one shape that do not overlap, converting as ONNX's Cast does. */
 DIA_API dia_status dia_tensor_copy(const dia_tensor *to, const dia_tensor *from, dia_error *error);
 
+/** As dia_tensor_copy(), but a value that `to` cannot hold is DIA_ERROR_TYPE.
+ *
+ * One float type may round another's values, but neither to infinity nor all to zero.
+ */
+DIA_API dia_status dia_tensor_copy_checked(const dia_tensor *to, const dia_tensor *from, dia_error *error);
+
 /** Reads a serialised ONNX TensorProto, the content of a `.pb` file, into a new dense tensor. */
 DIA_API dia_tensor *dia_tensor_from_proto(const void *bytes, size_t size, dia_error *error);
 

@@ -2,6 +2,8 @@
 #include "tensor/half.h"
 #include "tensor/walk.h"
 
+#include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 static inline void copy_elements(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t count,
@@ -63,5 +65,32 @@ dia_status dia_tensor_copy(const dia_tensor *to, const dia_tensor *from, dia_err
         return dia_fail(error, DIA_ERROR_SHAPE, "cannot copy shape %s to shape %s", dia_shape_of(from).text,
                         dia_shape_of(to).text);
     dia_convert(to, from);
+    return DIA_OK;
+}
+
+/* Equal integers agree both as int64, which is exact, and as doubles, which tell -1 from 2^64 - 1. */
+static bool survives(const dia_tensor *to, int64_t to_offset, const dia_tensor *from, int64_t from_offset) {
+    double before = dia_get_real(from, from_offset), after = dia_get_real(to, to_offset);
+    if (dia_is_float(from->dtype))
+        return dia_is_float(to->dtype) ? !isfinite(before) || isfinite(after) : before == after;
+    return before == after && dia_get_int(from, from_offset) == dia_get_int(to, to_offset);
+}
+
+dia_status dia_tensor_copy_checked(const dia_tensor *to, const dia_tensor *from, dia_error *error) {
+    DIA_TRY(dia_tensor_copy(to, from, error));
+    int64_t index[DIA_MAX_RANK] = {0}, count = to->dtype == from->dtype ? 0 : dia_tensor_count(to);
+    double largest = 0, largest_kept = 0;
+    for (int64_t i = 0; i < count; i++, dia_next_index(index, to->shape, to->rank)) {
+        int64_t to_offset = dia_offset_of(index, to->strides, to->rank);
+        int64_t from_offset = dia_offset_of(index, from->strides, from->rank);
+        if (!survives(to, to_offset, from, from_offset))
+            return dia_fail(error, DIA_ERROR_TYPE, "%s cannot hold element %" PRId64 ", which is %.15g",
+                            dia_dtype_name(to->dtype), i, dia_get_real(from, from_offset));
+        largest = fmax(largest, fabs(dia_get_real(from, from_offset)));
+        largest_kept = fmax(largest_kept, fabs(dia_get_real(to, to_offset)));
+    }
+    if (largest > 0 && largest_kept == 0)
+        return dia_fail(error, DIA_ERROR_TYPE, "%s cannot hold values of at most %.3g, which would all be zero",
+                        dia_dtype_name(to->dtype), largest);
     return DIA_OK;
 }

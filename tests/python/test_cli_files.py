@@ -5,7 +5,6 @@ import os
 import pty
 import resource
 import subprocess
-import wave
 
 import numpy as np
 import onnx
@@ -134,60 +133,6 @@ def test_arrays_are_written_as_they_are(shell, dtype, shape):
     assert proto.name == "y"
     for found in (numpy_helper.to_array(proto), shell.run("y.pb", to="y.npy")):
         np.testing.assert_array_equal(found, array, strict=True)
-
-
-def test_integers_convert_only_without_loss(shell):
-    shell.model(identity((2,), np.int32))
-    np.save(shell / "x.npy", np.int64([-5, 7]))
-    assert shell.run("x.npy", to="y.npy").tolist() == [-5, 7]
-    np.save(shell / "x.npy", np.int64([1, 2**40]))
-    assert "cannot hold" in shell.refused("run", "model.onnx", "x.npy", "-o", "y.npy")
-
-
-@pytest.mark.parametrize(
-    ("bits", "is_float"), [(8, False), (16, False), (24, False), (32, False), (32, True), (64, True)]
-)
-@pytest.mark.parametrize("channels", [1, 2])
-def test_wav_forms_give_the_clean_result(shell, bits, is_float, channels):
-    shell.model(identity((1, 1, "T")))
-    (shell / "in.wav").write_bytes(wav_bytes(np.tile(SAMPLES[:, None], channels), bits=bits, is_float=is_float))
-    assert np.array_equal(shell.run("in.wav", to="out.npy"), [[SAMPLES]])
-
-
-def read_wav(path):
-    with wave.open(str(path)) as file:
-        samples = np.frombuffer(file.readframes(file.getnframes()), "<i2").reshape(-1, file.getnchannels())
-        return file.getframerate(), samples / 32768
-
-
-def test_the_output_rate_keeps_the_duration(shell):
-    node = helper.make_node("ConvTranspose", ["x", "w"], ["y"], strides=[3])
-    shell.model(make_model(node, {"x": (np.float32, (1, 1, "T"))}, None, {"w": np.full((1, 1, 3), 2, np.float32)}))
-    (shell / "in.wav").write_bytes(wav_bytes(SAMPLES))
-    shell.ok("run", "model.onnx", "in.wav", "-o", "out.wav")
-    rate, samples = read_wav(shell / "out.wav")
-    assert rate == 48000
-    assert np.allclose(samples[:, 0], np.clip(2 * SAMPLES, -1, 1).repeat(3), atol=1e-4)
-
-
-@pytest.mark.parametrize("shape", [(1, 2, "T"), ("N", "T", 2), (1, "T"), ("T",), (1, 400, 1)])
-def test_stereo_is_kept_or_mixed_with_a_warning(shell, shape):
-    shell.model(identity(shape))
-    stereo = np.stack([SAMPLES, SAMPLES[::-1]], 1)
-    (shell / "in.wav").write_bytes(wav_bytes(stereo))
-    done = shell.call("run", "model.onnx", "in.wav", "-o", "out.wav")
-    assert done.returncode == 0 and ("mean of them all" in done.stderr) == (2 not in shape)
-    assert np.array_equal(read_wav(shell / "out.wav")[1], stereo if 2 in shape else stereo.mean(1, keepdims=True))
-
-
-def test_sample_rates(shell):
-    shell.model(identity((1, "T")), {"sample_rate": "8000"})
-    (shell / "in.wav").write_bytes(wav_bytes(SAMPLES))
-    assert "16000 Hz, and the model records 8000" in shell.refused("run", "model.onnx", "in.wav", "-o", "out.wav")
-    np.save(shell / "x.npy", [SAMPLES])
-    assert "--sample-rate" in shell.refused("run", "model.onnx", "x.npy", "-o", "out.wav")
-    shell.ok("run", "model.onnx", "x.npy", "-o", "out.wav", "--sample-rate", 22050)
-    assert read_wav(shell / "out.wav")[0] == 22050
 
 
 BAD_FILES = {

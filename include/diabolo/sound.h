@@ -1,0 +1,116 @@
+/** @file
+ * Sound: raw samples to and from tensors, and running a model on a sound of any length.
+ *
+ * A sound is a float tensor of shape [frames, channels], with any strides, whose full scale is -1 to 1.
+ * A model's waveform has one axis of time and at most one of channels, such as [1, 1, time], [1, time]
+ * or [1, time, 2]. Decoding and encoding files is the caller's.
+ */
+#ifndef DIABOLO_SOUND_H
+#define DIABOLO_SOUND_H
+
+#include <diabolo/model.h>
+
+/** @name Sample rates
+ * A model records the rate of its input, in hertz, in its metadata: "diabolo.sample_rate", or else "sample_rate".
+ * @{ */
+
+/** Fails if the model records another rate. */
+DIA_API dia_status dia_sound_check_rate(const dia_model *model, int sample_rate, dia_error *error);
+
+/** Checks the rate, and records it if the model has none: for the sound on which the model is trained. */
+DIA_API dia_status dia_sound_record_rate(dia_model *model, int sample_rate, dia_error *error);
+
+/** @} */
+
+/** @name Converting
+ * @{ */
+
+/** A new tensor of the whole sound, in the type and layout of a model's input.
+ *
+ * One channel fills all of the input's, and an input of one channel receives the mean of several.
+ */
+DIA_API dia_tensor *dia_sound_to_tensor(const dia_tensor *sound, const dia_tensor_info *input, dia_error *error);
+
+/** A new sound from a model's waveform: float64 if that is, and otherwise float32. An int16 waveform is PCM.
+ *
+ * NaN or infinity is DIA_ERROR_NUMERIC.
+ */
+DIA_API dia_tensor *dia_sound_from_tensor(const dia_tensor *waveform, dia_error *error);
+
+/** Rounds a sound to `bits` bits, which fill the high end of each element of `pcm`: int8, int16 or int32, of its shape.
+ *
+ * Peaks are clipped. A sound of which most would be, by its samples or by its energy, is DIA_ERROR_NUMERIC.
+ */
+DIA_API dia_status dia_sound_to_pcm(const dia_tensor *pcm, const dia_tensor *sound, int bits, dia_error *error);
+
+/** @} */
+
+/** Runs a model on whole sounds, for one thread at a time: set the inputs, request outputs, run, and read them. */
+typedef struct dia_sound_session dia_sound_session;
+
+/** Fill it with dia_sound_options_init() first. */
+typedef struct dia_sound_options {
+    size_t size;
+    /** The rate of the resulting sounds, which are not resampled. With it, an output that does not follow the input's
+     * length is a sound too. Default: DIA_FREE, for the input's rate times the model's factor. */
+    int output_rate;
+    const dia_allocator *allocator; /**< For buffers and results; a session copies it. Default: malloc. */
+} dia_sound_options;
+
+/** What to make of an output. */
+typedef enum dia_sound_form {
+    /** A sound that is in time with the input, and has its rate and its length times the model's factor. It is
+     * float64 if the output is, and otherwise float32. A model of one channel runs on each channel in turn. */
+    DIA_SOUND_SAMPLES = 0,
+    /** The model's values, in its type and layout: those of a plain run if it takes the sound as it is, and otherwise
+     * without what padding added. If a model of one channel is given channels that differ, a waveform has the result
+     * of each along its first axis, and anything else is made from their mean. */
+    DIA_SOUND_VALUES = 1
+} dia_sound_form;
+
+typedef struct dia_sound_result {
+    dia_tensor tensor; /**< Dense. */
+    int sample_rate;   /**< Of a sound, or 0 for values. */
+    bool is_mixed;     /**< The model received the mean of channels that differ. */
+} dia_sound_result;
+
+/** Sets the defaults. `size` is `sizeof *options`. */
+DIA_API void dia_sound_options_init(dia_sound_options *options, size_t size);
+
+/** `options` is copied, and may be NULL. */
+DIA_API dia_sound_session *dia_sound_session_new(dia_model *model, const dia_sound_options *options, dia_error *error);
+DIA_API void dia_sound_session_free(dia_sound_session *session);
+
+/** Binds a sound to an input, after dia_sound_check_rate(). Its samples must stay valid for each run.
+ *
+ * If several inputs have sounds, they have one rate, and the model's first of them leads. Those of its length are
+ * padded and cut with it, and the others reach the model whole.
+ */
+DIA_API dia_status dia_sound_session_set_sound(dia_sound_session *session, const char *name, const dia_tensor *sound,
+                                               int sample_rate, dia_error *error);
+
+/** Binds an input that is not a sound, as dia_session_set_input() does. */
+DIA_API dia_status dia_sound_session_set_tensor(dia_sound_session *session, const char *name, const dia_tensor *tensor,
+                                                dia_error *error);
+
+/** Asks every later run for an output. */
+DIA_API dia_status dia_sound_session_request(dia_sound_session *session, const char *name, dia_sound_form form,
+                                             dia_error *error);
+
+/** Has runs report how far they are, and lets the callback cancel them. NULL ends the reports. */
+DIA_API void dia_sound_session_set_progress(dia_sound_session *session, dia_progress_callback *callback, void *user);
+
+/** Finds the shape and rate of each result without running. Their data is NULL. */
+DIA_API dia_status dia_sound_session_plan(dia_sound_session *session, dia_error *error);
+
+/** Runs the model. A sound is padded with silence to a length that the model takes, and the results are cut back.
+ *
+ * A model of a fixed length runs on overlapping windows of a longer sound. NaN or infinity in a resulting sound is
+ * DIA_ERROR_NUMERIC.
+ */
+DIA_API dia_status dia_sound_session_run(dia_sound_session *session, dia_error *error);
+
+/** The result of request number `index`, valid until the next request, plan or run. NULL unless one has made it. */
+DIA_API const dia_sound_result *dia_sound_session_result(const dia_sound_session *session, size_t index);
+
+#endif

@@ -1,0 +1,237 @@
+#include "sound/waveform.h"
+
+#include "base/integers.h"
+#include "tensor/element.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { MOST_CHANNELS = 8 };
+
+/* A mean with less than this share of the channels' energy has cancelled. */
+#define LEAST_MIXED_ENERGY 1e-3
+
+/* Clipping may touch this share of the samples that are not silent, and remove this share of the energy. */
+#define MOST_CLIPPED_SAMPLES (2.0 / 3)
+#define MOST_CLIPPED_ENERGY 0.5
+
+static int64_t offset_of(const dia_tensor *sound, int64_t frame, int64_t channel) {
+    return frame * sound->strides[DIA_FRAME] + channel * sound->strides[DIA_CHANNEL];
+}
+
+static double sample_at(const dia_tensor *sound, int64_t frame, int64_t channel) {
+    return dia_get_real(sound, offset_of(sound, frame, channel));
+}
+
+static double mean_at(const dia_tensor *sound, int64_t frame) {
+    double sum = 0;
+    for (int64_t c = 0; c < sound->shape[DIA_CHANNEL]; c++)
+        sum += sample_at(sound, frame, c);
+    return sum / (double)sound->shape[DIA_CHANNEL];
+}
+
+static dia_status check_sound(const dia_tensor *sound, dia_error *error) {
+    DIA_TRY(dia_check_argument(sound, "sound", error));
+    if (!dia_is_float(sound->dtype))
+        return dia_fail(error, DIA_ERROR_TYPE, "a sound has a float type, not %s", dia_dtype_name(sound->dtype));
+    if (sound->rank != 2 || !dia_tensor_count(sound))
+        return dia_fail(error, DIA_ERROR_SHAPE, "a sound has the shape [frames, channels] and some samples, not %s",
+                        dia_shape_of(sound).text);
+    for (int64_t i = 0; i < sound->shape[DIA_FRAME]; i++)
+        for (int64_t c = 0; c < sound->shape[DIA_CHANNEL]; c++)
+            if (!isfinite(sample_at(sound, i, c)))
+                return dia_fail(error, DIA_ERROR_NUMERIC,
+                                "the sound holds %s, at sample %" PRId64 " of channel %" PRId64,
+                                isnan(sample_at(sound, i, c)) ? "NaN" : "infinity", i, c + 1);
+    return DIA_OK;
+}
+
+int dia_time_axis(int rank, const int64_t *shape) {
+    int longest = rank - 1;
+    for (int axis = rank - 1; axis >= 0; axis--) {
+        if (shape[axis] == DIA_FREE && (axis > 0 || rank == 1))
+            return axis;
+        if (shape[axis] > shape[longest])
+            longest = axis;
+    }
+    /* [time, 1] and [time, 2] have no batch. */
+    return rank > 0 && shape[0] == DIA_FREE && shape[longest] <= MOST_CHANNELS ? 0 : longest;
+}
+
+dia_tensor dia_as_sound(const dia_tensor *waveform, int time) {
+    dia_tensor sound = {waveform->data, waveform->dtype, 2, {waveform->shape[time], 1}, {waveform->strides[time]}};
+    for (int axis = 0; axis < waveform->rank; axis++)
+        if (axis != time && waveform->shape[axis] != 1) {
+            sound.shape[DIA_CHANNEL] = waveform->shape[axis];
+            sound.strides[DIA_CHANNEL] = waveform->strides[axis];
+        }
+    return sound;
+}
+
+bool dia_is_waveform(const dia_tensor *tensor, int time) {
+    if (time < 0 || !dia_tensor_count(tensor))
+        return false;
+    dia_tensor sound = dia_as_sound(tensor, time);
+    return sound.shape[DIA_CHANNEL] <= MOST_CHANNELS && dia_tensor_count(&sound) == dia_tensor_count(tensor);
+}
+
+dia_status dia_fail_not_waveform(const dia_tensor *tensor, dia_error *error) {
+    return dia_fail(error, DIA_ERROR_SHAPE,
+                    "its shape is %s, which is not a waveform's: ask for its values, as in .npy",
+                    dia_shape_of(tensor).text);
+}
+
+dia_tensor dia_waveform_of_length(const dia_waveform_port *port, int64_t length, void *data) {
+    dia_tensor like = port->like;
+    like.shape[port->time] = length;
+    return dia_tensor_dense(like.dtype, like.rank, like.shape, data);
+}
+
+dia_status dia_find_waveform_port(const dia_tensor_info *input, const dia_tensor *sound, dia_waveform_port *port,
+                                  dia_error *error) {
+    DIA_TRY(check_sound(sound, error));
+    dia_tensor like = {NULL, input->dtype, 3, {1, 1, DIA_FREE}};
+    if (input->rank != DIA_FREE) {
+        like.rank = input->rank;
+        memcpy(like.shape, input->shape, sizeof like.shape);
+    }
+    int time = dia_time_axis(like.rank, like.shape);
+    for (int axis = 0; axis < like.rank; axis++)
+        if (axis != time && like.shape[axis] == DIA_FREE)
+            like.shape[axis] = 1;
+    *port = (dia_waveform_port){like, time};
+    dia_tensor frame = time < 0 ? like : dia_waveform_of_length(port, 1, NULL);
+    if (like.rank > 3 || !dia_is_float(like.dtype) || dia_tensor_check(&frame, NULL) != DIA_OK ||
+        !dia_is_waveform(&frame, time))
+        return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" is %s with %d axes, which is not a waveform", input->name,
+                        dia_dtype_name(like.dtype), like.rank);
+    port->channels = dia_tensor_count(&frame);
+    int64_t channels = sound->shape[DIA_CHANNEL];
+    if (port->channels > 1 && channels > 1 && channels != port->channels)
+        return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" takes %" PRId64 " channels, and the sound has %" PRId64,
+                        input->name, port->channels, channels);
+    return DIA_OK;
+}
+
+bool dia_channels_differ(const dia_tensor *sound) {
+    for (int64_t c = 1; c < sound->shape[DIA_CHANNEL]; c++)
+        for (int64_t i = 0; i < sound->shape[DIA_FRAME]; i++)
+            if (sample_at(sound, i, c) != sample_at(sound, i, 0))
+                return true;
+    return false;
+}
+
+dia_status dia_check_mixable(const dia_tensor *sound, dia_error *error) {
+    double apart = 0, mixed = 0;
+    for (int64_t i = 0; i < sound->shape[DIA_FRAME]; i++) {
+        double mean = mean_at(sound, i);
+        for (int64_t c = 0; c < sound->shape[DIA_CHANNEL]; c++) {
+            apart += sample_at(sound, i, c) * sample_at(sound, i, c);
+            mixed += mean * mean;
+        }
+    }
+    if (mixed < LEAST_MIXED_ENERGY * apart)
+        return dia_fail(error, DIA_ERROR_ARGUMENT,
+                        "the model takes one channel, and the sound's channels cancel in their mean: give one of "
+                        "them, as with 'sox in.wav out.wav remix 1'");
+    return DIA_OK;
+}
+
+void dia_fill_waveform(const dia_tensor *waveform, int time, const dia_tensor *sound, int64_t start, int64_t channel) {
+    memset(waveform->data, 0, dia_tensor_bytes(waveform));
+    dia_tensor to = dia_as_sound(waveform, time), from = *sound;
+    int64_t first = dia_max(start, 0), count = dia_min(start + to.shape[DIA_FRAME], from.shape[DIA_FRAME]) - first;
+    if (count <= 0)
+        return;
+    dia_narrow(&to, DIA_FRAME, first - start, count, 1);
+    dia_narrow(&from, DIA_FRAME, first, count, 1);
+    if (from.shape[DIA_CHANNEL] > to.shape[DIA_CHANNEL] && channel != DIA_ALL_CHANNELS)
+        dia_narrow(&from, DIA_CHANNEL, channel, 1, 1);
+    if (from.shape[DIA_CHANNEL] <= to.shape[DIA_CHANNEL]) {
+        from = dia_broadcast(&from, &to);
+        dia_convert(&to, &from);
+        return;
+    }
+    for (int64_t i = 0; i < count; i++)
+        dia_set_real(&to, offset_of(&to, i, 0), mean_at(&from, i));
+}
+
+dia_tensor *dia_sound_to_tensor(const dia_tensor *sound, const dia_tensor_info *input, dia_error *error) {
+    if (!input) {
+        dia_error_set(error, DIA_ERROR_ARGUMENT, "the input is NULL");
+        return NULL;
+    }
+    dia_waveform_port port;
+    if (dia_find_waveform_port(input, sound, &port, error) != DIA_OK ||
+        (port.channels == 1 && dia_check_mixable(sound, error) != DIA_OK))
+        return NULL;
+    dia_tensor like = dia_waveform_of_length(&port, sound->shape[DIA_FRAME], NULL);
+    dia_tensor *waveform = dia_tensor_new_unset(like.dtype, like.rank, like.shape, error);
+    if (waveform)
+        dia_fill_waveform(waveform, port.time, sound, 0, DIA_ALL_CHANNELS);
+    return waveform;
+}
+
+dia_status dia_finish_sound(const dia_tensor *sound, dia_dtype waveform_type, dia_error *error) {
+    for (int64_t i = 0, count = dia_tensor_count(sound); waveform_type == DIA_I16 && i < count; i++)
+        dia_set_real(sound, i, ldexp(dia_get_real(sound, i), -15));
+    return check_sound(sound, error);
+}
+
+dia_tensor *dia_sound_from_tensor(const dia_tensor *waveform, dia_error *error) {
+    if (dia_check_argument(waveform, "waveform", error) != DIA_OK)
+        return NULL;
+    int time = dia_time_axis(waveform->rank, waveform->shape);
+    if (!dia_is_waveform(waveform, time)) {
+        (void)dia_fail_not_waveform(waveform, error);
+        return NULL;
+    }
+    dia_tensor view = dia_as_sound(waveform, time);
+    dia_tensor *sound = dia_tensor_new_unset(dia_sample_type(view.dtype), 2, view.shape, error);
+    if (!sound)
+        return NULL;
+    dia_convert(sound, &view);
+    if (dia_finish_sound(sound, view.dtype, error) == DIA_OK)
+        return sound;
+    dia_tensor_free(sound);
+    return NULL;
+}
+
+static dia_status check_clipping(const dia_tensor *sound, dia_error *error) {
+    double heard = 0, clipped = 0, energy = 0, removed = 0, least = 0, most = 0;
+    for (int64_t i = 0; i < sound->shape[DIA_FRAME]; i++)
+        for (int64_t c = 0; c < sound->shape[DIA_CHANNEL]; c++) {
+            double value = sample_at(sound, i, c), excess = fmax(fabs(value) - 1, 0);
+            heard += value != 0;
+            clipped += excess > 0;
+            energy += value * value;
+            removed += excess * excess;
+            least = fmin(least, value);
+            most = fmax(most, value);
+        }
+    if (clipped > MOST_CLIPPED_SAMPLES * heard || removed > MOST_CLIPPED_ENERGY * energy)
+        return dia_fail(error, DIA_ERROR_NUMERIC,
+                        "the sound runs from %.4g to %.4g, so most of it would be clipped to between -1 and 1", least,
+                        most);
+    return DIA_OK;
+}
+
+dia_status dia_sound_to_pcm(const dia_tensor *pcm, const dia_tensor *sound, int bits, dia_error *error) {
+    DIA_TRY(dia_check_argument(pcm, "pcm", error));
+    DIA_TRY(check_sound(sound, error));
+    int width = 8 * (int)dia_dtype_size(pcm->dtype);
+    if ((pcm->dtype != DIA_I8 && pcm->dtype != DIA_I16 && pcm->dtype != DIA_I32) || bits < 2 || bits > width)
+        return dia_fail(error, DIA_ERROR_TYPE, "%s cannot hold PCM of %d bits", dia_dtype_name(pcm->dtype), bits);
+    if (!dia_same_shape(pcm, sound))
+        return dia_fail(error, DIA_ERROR_SHAPE, "the PCM has shape %s, and the sound %s", dia_shape_of(pcm).text,
+                        dia_shape_of(sound).text);
+    DIA_TRY(check_clipping(sound, error));
+    double full = ldexp(1, bits - 1);
+    for (int64_t i = 0; i < sound->shape[DIA_FRAME]; i++)
+        for (int64_t c = 0; c < sound->shape[DIA_CHANNEL]; c++) {
+            double level = fmin(fmax(nearbyint(sample_at(sound, i, c) * full), -full), full - 1);
+            dia_set_int(pcm, offset_of(pcm, i, c), (int64_t)level * (INT64_C(1) << (width - bits)));
+        }
+    return DIA_OK;
+}

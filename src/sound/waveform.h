@@ -1,0 +1,57 @@
+#ifndef DIA_SOUND_WAVEFORM_H
+#define DIA_SOUND_WAVEFORM_H
+
+#include "base/error.h"
+#include "tensor/view.h"
+
+#include <diabolo/sound.h>
+
+/* Between sounds and the waveforms of a model. */
+
+/* The axes of a sound. */
+enum { DIA_FRAME, DIA_CHANNEL };
+
+/* In the place of a channel's number. */
+enum { DIA_ALL_CHANNELS = -1 };
+
+/* How a model's input holds a sound. */
+typedef struct dia_waveform_port {
+    dia_tensor like; /* Its type and shape, with DIA_FREE or the declared length for time. */
+    int time;
+    int64_t channels;
+} dia_waveform_port;
+
+/* Checks a caller's sound, and that it suits the input. */
+dia_status dia_find_waveform_port(const dia_tensor_info *input, const dia_tensor *sound, dia_waveform_port *port,
+                                  dia_error *error);
+
+/* A dense tensor for that input. */
+dia_tensor dia_waveform_of_length(const dia_waveform_port *port, int64_t length, void *data);
+
+/* The last free axis other than the batch, or else the longest. */
+int dia_time_axis(int rank, const int64_t *shape);
+
+/* Whether the axes other than `time` amount to a few channels. */
+bool dia_is_waveform(const dia_tensor *tensor, int time);
+dia_status dia_fail_not_waveform(const dia_tensor *tensor, dia_error *error);
+
+/* Views such a tensor as [frames, channels]. */
+dia_tensor dia_as_sound(const dia_tensor *waveform, int time);
+
+bool dia_channels_differ(const dia_tensor *sound);
+
+/* Fails if a sound's channels cancel, so that their mean would hold nothing of them. */
+dia_status dia_check_mixable(const dia_tensor *sound, dia_error *error);
+
+/* Fills a dense waveform from frame `start` of a sound on, with silence beyond its ends. A waveform of one channel
+ * receives `channel`, or the mean of DIA_ALL_CHANNELS. */
+void dia_fill_waveform(const dia_tensor *waveform, int time, const dia_tensor *sound, int64_t start, int64_t channel);
+
+static inline dia_dtype dia_sample_type(dia_dtype waveform_type) {
+    return waveform_type == DIA_F64 ? DIA_F64 : DIA_F32;
+}
+
+/* Brings a dense sound, which was copied from a waveform of that type, to full scale, and checks that it is finite. */
+dia_status dia_finish_sound(const dia_tensor *sound, dia_dtype waveform_type, dia_error *error);
+
+#endif
