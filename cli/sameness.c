@@ -54,7 +54,7 @@ static char *value_of(const struct poptOption *option) {
 }
 
 static bool check_same_option(const struct poptOption *option, dia_error *error) {
-    static const char *const OWN[] = {"threads", "cache", NULL};
+    static const char *const OWN[] = {"threads", "cache", "max-plan-bytes", NULL};
     if (option->argInfo == POPT_ARG_INCLUDE_TABLE)
         return check_same_options(option->arg, error);
     if (!option->longName || !option->arg || is_among(option->longName, OWN))

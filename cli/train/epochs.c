@@ -123,7 +123,8 @@ static bool end_step(training *self, const dia_loop_report *report, dia_error *e
 
 static bool on_report(void *user, const dia_loop_report *report) {
     training *self = user;
-    meter_traffic(&self->traffic, !report->ends_epoch);
+    if (report->epoch)
+        meter_traffic(&self->traffic, !report->ends_epoch);
     self->is_saved = false;
     self->has_failed = is_lead() && !(!report->epoch       ? end_start
                                       : report->ends_epoch ? end_epoch
