@@ -126,7 +126,7 @@ bool find_examples(examples *self, const dia_model *model, bool has_targets, dia
     if (!examine(self, &has_classes, error))
         return false;
     self->loss = loss_settings(has_classes);
-    self->options = dataset_settings(settings.degrade != NULL);
+    self->options = dataset_settings(settings.degrade && are_targets_implied(self));
     self->options.mask_values = settings.mask_values;
     self->options.finds_masks = !settings.loss;
     self->options.has_fresh_classes = settings.classes != UNSET;

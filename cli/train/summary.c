@@ -35,7 +35,8 @@ static void print_shares(const dia_target_info *target, const char *unit) {
     FILE *line = checked(open_memstream(&text, &size));
     double rest = 1;
     int64_t absent = 0;
-    for (int64_t c = 0, shown = 0; c < target->classes; rest -= target->shares[c++]) {
+    for (int64_t c = 0, shown = 0; c < target->classes; c++) {
+        rest -= target->shares[c];
         absent += target->shares[c] == 0;
         if (target->shares[c] == 0)
             continue;

@@ -1,6 +1,8 @@
-/* What can be wrong with one example, and the labels that it has if nothing is. */
+/* What can be wrong with one example, and what the model is to see of it if nothing is. */
 
+#include "base/memory.h"
 #include "data/dataset.h"
+#include "image/transparency.h"
 #include "tensor/element.h"
 
 #include <inttypes.h>
@@ -111,13 +113,31 @@ static dia_status check_size(const dia_dataset *self, const dia_column *column, 
                     found[DIA_X], found[DIA_Y], lead[DIA_X], lead[DIA_Y], size[DIA_X], size[DIA_Y]);
 }
 
+/* As when the model runs, it does not see the colours that hide under transparency. */
+static dia_status cover_hidden(const dia_dataset *self, const dia_column *column, dia_item *item, dia_error *error) {
+    bool takes_alpha = !column->is_target && dia_first_example(&column->batch, column->layout).shape[DIA_C] == 4;
+    if (!item->tensor || (takes_alpha && !self->is_spatial))
+        return DIA_OK;
+    dia_cover cover = column->is_target || self->gives_picture || takes_alpha ? DIA_SPREAD : DIA_FLATTEN;
+    dia_tensor covered;
+    DIA_TRY(dia_cover_hidden(item->tensor, cover, &self->arena.allocator, &covered, error));
+    if (!covered.data)
+        return DIA_OK;
+    dia_free_items(item, 1);
+    if ((item->tensor = dia_tensor_new_unset(covered.dtype, covered.rank, covered.shape, error)))
+        dia_convert(item->tensor, &covered);
+    dia_free(covered.data);
+    return item->tensor ? DIA_OK : DIA_ERROR_MEMORY;
+}
+
 static dia_status check_item(const dia_dataset *self, const dia_column *column, dia_item *items, dia_error *error) {
     dia_item *item = &items[column - self->columns];
     if (!dia_is_pictured(column))
         return check_tensor(self, column, item, error);
     if (column->is_target)
         DIA_TRY(check_size(self, column, items, error));
-    return column->source.kind == DIA_SOURCE_MASK ? label_mask(self, column, item, error) : DIA_OK;
+    return column->source.kind == DIA_SOURCE_MASK ? label_mask(self, column, item, error)
+                                                  : cover_hidden(self, column, item, error);
 }
 
 dia_status dia_check_example(const dia_dataset *self, int64_t example, dia_item *items, dia_error *error) {

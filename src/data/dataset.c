@@ -228,12 +228,12 @@ static dia_status check_form(const dia_column *column, dia_tensor tensor, dia_er
 dia_status dia_read_item(const dia_dataset *self, const dia_column *column, int64_t example, bool is_mask,
                          dia_item *item, dia_error *error) {
     const dia_source *source = &column->source;
-    if (is_mask && source->read_mask &&
-        !(item->format = dia_alloc_zeroed(&self->arena.allocator, sizeof *item->format)))
+    bool has_format = is_mask && source->read_mask;
+    if (has_format && !(item->format = dia_alloc_zeroed(&self->arena.allocator, sizeof *item->format)))
         return dia_fail_memory(error);
     dia_error cause = {DIA_ERROR_IO, "an example could not be read"};
-    item->tensor = item->format ? source->read_mask(source->user, example, item->format, &cause)
-                                : source->read(source->user, example, &cause);
+    item->tensor = has_format ? source->read_mask(source->user, example, item->format, &cause)
+                              : source->read(source->user, example, &cause);
     if (!item->tensor)
         return dia_fail(error, cause.code ? cause.code : DIA_ERROR_IO, "%s", cause.message);
     dia_status status = check_form(column, *item->tensor, error);

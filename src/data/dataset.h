@@ -62,6 +62,7 @@ struct dia_dataset {
     dia_framing framing;
     bool can_crop;       /* Every target lies on the lead. */
     bool is_spatial;     /* Some output does. */
+    bool gives_picture;  /* The first target depicts the scene, as a map of depth or a matte does not. */
     bool keeps_scale;    /* The model meets each picture as large as it is. */
     bool is_free;        /* It takes other sizes than the window. */
     int64_t shrink[2];   /* By how much degrading reduces the lead, which the model then enlarges. */

@@ -11,6 +11,9 @@
 /* The most values that are told apart in one mask, and that are still few enough to have been chosen one by one. */
 enum { DIA_MOST_COUNTED = 1024, DIA_FEW_VALUES = 32 };
 
+/* Most pixels of a blended mask lie within this many levels of a pure value. */
+enum { DIA_NEAR_PURE = 24 };
+
 /* A value as premultiplied red, green, blue and alpha from 0 to 255, where blends lie on straight lines. */
 typedef struct dia_point {
     float axis[4];
@@ -69,6 +72,7 @@ typedef struct dia_mask_reading {
     bool by_index;   /* The indices of palettes are their values. */
     bool is_blended; /* Other values go to the nearest in the table, */
     bool is_soft;    /* or are probabilities between its two. */
+    bool is_greys;   /* They may lie anywhere, and not only at edges. */
 } dia_mask_reading;
 
 /* mask_pixels.c */
@@ -94,7 +98,7 @@ bool dia_add_to_census(dia_arena *arena, dia_census *census, const dia_mask_coun
 /* mask_blends.c */
 
 /* Finds the values that others are blends of, or JPEG's noise around. False when memory runs out. */
-bool dia_find_pure_values(dia_arena *arena, const dia_census *census, dia_value_list *pure);
+bool dia_find_pure_values(dia_arena *arena, const dia_census *census, int64_t classes, dia_value_list *pure);
 
 /* Whether the masks are areas of the table's values, apart from blends at their edges and noise. */
 bool dia_are_blends(const dia_census *census, const dia_mask_table *pure);

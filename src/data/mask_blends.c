@@ -5,24 +5,22 @@
 
 #include <math.h>
 
-enum {
-    APART = 40,      /* Pure values lie further from each other than this. */
-    NEAR = 24,       /* Most pixels lie this near to one, */
-    JPEG_NOISE = 12, /* and smooth areas this near, */
-    FAINT_NOISE = 4, /* or this, in a file that no longer says that it was a JPEG. */
-    SHARP_STEP = 64,
-    FEWEST_BLENDS = 3, /* Sampling an edge twice each way gives three. Fewer are classes of their own. */
-    MOST_SEEDS = 256
-};
+static const float APART = 40;      /* Pure values lie further from each other than this. */
+static const float JPEG_NOISE = 12; /* Smooth areas lie this near to one, */
+static const float FAINT_NOISE = 4; /* or this, in a file that no longer says that it was a JPEG. */
+static const float SHARP_STEP = 64;
+
+/* Sampling an edge twice each way gives three blends. Fewer are classes of their own. */
+enum { FEWEST_BLENDS = 3, MOST_SEEDS = 256 };
 
 static dia_point point_of(const dia_census *census, const dia_found_value *found) {
     return dia_point_of(found->value, census->white);
 }
 
-/* The counts of all values within `radius` of one, and their mean over the smooth pixels. */
+/* The counts of all values within `radius` of one, and their mean, in which smooth pixels count the most. */
 static dia_occurrence gather(const dia_census *census, dia_point centre, float radius, dia_point *mean) {
     dia_occurrence sum = {0};
-    double totals[4] = {0};
+    double totals[4] = {0}, weights = 0;
     for (int i = 0; i < census->looks.count; i++) {
         const dia_found_value *found = &census->looks.values[i];
         dia_point point = point_of(census, found);
@@ -31,11 +29,13 @@ static dia_occurrence gather(const dia_census *census, dia_point centre, float r
         sum.pixels += found->sum.pixels;
         sum.smooth += found->sum.smooth;
         sum.solid += found->sum.solid;
+        double weight = found->sum.smooth + found->sum.pixels / 16;
+        weights += weight;
         for (int c = 0; c < 4; c++)
-            totals[c] += found->sum.smooth * point.axis[c];
+            totals[c] += weight * point.axis[c];
     }
     for (int c = 0; c < 4; c++)
-        mean->axis[c] = sum.smooth > 0 ? (float)(totals[c] / sum.smooth) : centre.axis[c];
+        mean->axis[c] = weights > 0 ? (float)(totals[c] / weights) : centre.axis[c];
     return sum;
 }
 
@@ -46,9 +46,9 @@ static int64_t restored(dia_point mean) {
     bool is_grey = dia_point_distance(mean, (dia_point){{grey, grey, grey, 255}}) <= FAINT_NOISE;
     uint32_t rgb = 0;
     for (int i = 0; i < 3; i++) {
-        long level = lrintf(is_grey ? grey : c[i]);
+        float level = rintf(is_grey ? grey : c[i]);
         level = level <= JPEG_NOISE ? 0 : level >= 255 - JPEG_NOISE ? 255 : level;
-        rgb = rgb << 8 | (uint32_t)(dia_abs(level - 128) <= FAINT_NOISE ? 128 : level);
+        rgb = rgb << 8 | (uint32_t)(fabsf(level - 128) <= FAINT_NOISE ? 128 : level);
     }
     return dia_color_value(rgb, UINT8_MAX);
 }
@@ -63,10 +63,10 @@ static float distance_to(const dia_census *census, const dia_value_list *list, c
 static bool add_pure(dia_arena *arena, const dia_census *census, dia_value_list *pure, const dia_found_value *seed) {
     dia_found_value found = *seed;
     dia_point mean;
-    found.sum = gather(census, point_of(census, seed), NEAR, &mean);
+    found.sum = gather(census, point_of(census, seed), DIA_NEAR_PURE, &mean);
     if (census->is_lossy && mean.axis[3] == 255)
         found.value = restored(mean);
-    return distance_to(census, pure, &found) <= NEAR || DIA_APPEND(arena, pure->values, pure->count, found);
+    return distance_to(census, pure, &found) <= APART || DIA_APPEND(arena, pure->values, pure->count, found);
 }
 
 /* Lines too thin to have a smooth inside are purest where they differ most from the background. */
@@ -80,18 +80,47 @@ static bool add_strokes(dia_arena *arena, const dia_census *census, dia_value_li
         if (distance > (farthest ? distance_to(census, pure, farthest) : APART))
             farthest = found;
     }
-    return !farthest || 10 * gather(census, point_of(census, farthest), NEAR, &(dia_point){0}).pixels < others ||
+    return !farthest ||
+           10 * gather(census, point_of(census, farthest), DIA_NEAR_PURE, &(dia_point){0}).pixels < others ||
            add_pure(arena, census, pure, farthest);
+}
+
+/* In a JPEG small areas are nowhere smooth, but still hold most of the pixels that the other classes leave. */
+static bool add_small_areas(dia_arena *arena, const dia_census *census, dia_value_list *pure, int64_t classes) {
+    for (int before = 0; before < pure->count && pure->count < classes;) {
+        before = pure->count;
+        const dia_found_value *best = NULL;
+        double others = 0, most = 0;
+        for (int i = 0, tried = 0; i < census->looks.count; i++) {
+            const dia_found_value *found = &census->looks.values[i];
+            float distance = distance_to(census, pure, found);
+            others += distance > 2 * APART ? found->sum.pixels : 0;
+            /* Colours scatter further than greys, but no blend of two lies so far from both. */
+            bool is_color = dia_is_color(found->value);
+            if (distance <= (is_color ? 4 * APART : 2 * APART + DIA_NEAR_PURE) || tried++ >= MOST_SEEDS)
+                continue;
+            double pixels =
+                gather(census, point_of(census, found), is_color ? APART : DIA_NEAR_PURE, &(dia_point){0}).pixels;
+            pixels *= is_color ? 4 : 1.5;
+            best = pixels > most ? found : best;
+            most = fmax(most, pixels);
+        }
+        if (best && most >= others && !add_pure(arena, census, pure, best))
+            return false;
+    }
+    return true;
 }
 
 static bool is_better_seed(const dia_occurrence *a, const dia_occurrence *b) {
     return a->smooth > b->smooth || (a->smooth == b->smooth && a->pixels > b->pixels);
 }
 
-bool dia_find_pure_values(dia_arena *arena, const dia_census *census, dia_value_list *pure) {
+bool dia_find_pure_values(dia_arena *arena, const dia_census *census, int64_t classes, dia_value_list *pure) {
     const dia_value_list *all = &census->looks;
     bool *is_spent = DIA_NEW(arena, bool, all->count);
     *pure = (dia_value_list){0};
+    if (!all->values)
+        return true;
     for (int tried = 0; is_spent && tried < MOST_SEEDS; tried++) {
         const dia_found_value *seed = NULL;
         for (int i = 0; i < all->count; i++)
@@ -99,7 +128,7 @@ bool dia_find_pure_values(dia_arena *arena, const dia_census *census, dia_value_
                 seed = &all->values[i];
         if (!seed || (tried && seed->sum.smooth == 0))
             break;
-        dia_occurrence around = gather(census, point_of(census, seed), NEAR, &(dia_point){0});
+        dia_occurrence around = gather(census, point_of(census, seed), DIA_NEAR_PURE, &(dia_point){0});
         bool is_area = !tried || (around.smooth >= 4 && 10 * around.smooth >= around.pixels);
         if (is_area && !add_pure(arena, census, pure, seed))
             return false;
@@ -107,7 +136,8 @@ bool dia_find_pure_values(dia_arena *arena, const dia_census *census, dia_value_
             is_spent[i] |= dia_point_distance(point_of(census, &all->values[i]), point_of(census, seed)) <=
                            (is_area ? APART : JPEG_NOISE);
     }
-    return is_spent && (pure->count != 1 || add_strokes(arena, census, pure));
+    return is_spent && (pure->count != 1 || add_strokes(arena, census, pure)) &&
+           (!census->is_lossy || add_small_areas(arena, census, pure, classes));
 }
 
 static float distance_to_table(const dia_census *census, const dia_mask_table *pure, const dia_found_value *found,
@@ -133,6 +163,17 @@ static int find_background(const dia_census *census, const dia_mask_table *pure)
     return background;
 }
 
+/* How far smooth areas may lie from a pure value. A photo seldom gathers at full, half or no strength alone. */
+static float tolerance_of(const dia_census *census, int64_t value) {
+    dia_point point = dia_point_of(value, census->white);
+    bool is_usual = true;
+    for (int c = 0; c < 4; c++)
+        is_usual &= point.axis[c] == 0 || point.axis[c] == 128 || point.axis[c] == 255;
+    if (is_usual)
+        return census->is_lossy ? APART : JPEG_NOISE;
+    return census->is_lossy ? JPEG_NOISE : FAINT_NOISE;
+}
+
 bool dia_are_blends(const dia_census *census, const dia_mask_table *pure) {
     if (pure->count < 2 || !census->looks.count)
         return false;
@@ -145,11 +186,11 @@ bool dia_are_blends(const dia_census *census, const dia_mask_table *pure) {
         float distance = distance_to_table(census, pure, found, &nearest);
         bool is_object = nearest != background;
         blends += distance > 0;
-        near += distance <= NEAR ? found->sum.pixels : 0;
+        near += distance <= (census->is_lossy ? APART : DIA_NEAR_PURE) ? found->sum.pixels : 0;
         objects += is_object ? found->sum.pixels : 0;
         stray_solid += distance > (is_exact ? 0 : JPEG_NOISE) ? found->sum.solid : 0;
         smooth[is_object] += found->sum.smooth;
-        tight[is_object] += distance <= (census->is_lossy ? JPEG_NOISE : FAINT_NOISE) ? found->sum.smooth : 0;
+        tight[is_object] += distance <= tolerance_of(census, pure->entries[nearest].value) ? found->sum.smooth : 0;
     }
     return (census->is_lossy || blends >= FEWEST_BLENDS) && 2 * near >= census->pixels &&
            stray_solid <= (is_exact ? 0 : objects / 200) && tight[0] >= 0.7 * smooth[0] && tight[1] >= 0.7 * smooth[1];
@@ -161,14 +202,20 @@ bool dia_are_edges_sharp(const dia_census *census, const dia_mask_table *pure) {
         for (int j = 0; j < i; j++)
             gap = fminf(gap, dia_point_distance(dia_point_of(pure->entries[i].value, census->white),
                                                 dia_point_of(pure->entries[j].value, census->white)));
-    double pixels = 0, steps = 0;
+    dia_point background = dia_point_of(pure->entries[find_background(census, pure)].value, census->white);
+    double edges = 0, steps = 0, objects = 0, insides = 0;
     for (int i = 0; i < census->looks.count; i++) {
         const dia_found_value *found = &census->looks.values[i];
-        if (distance_to_table(census, pure, found, &(int){0}) > gap / 4) {
-            pixels += found->sum.pixels;
+        float distance = distance_to_table(census, pure, found, &(int){0});
+        if (distance > gap / 4) {
+            edges += found->sum.pixels;
             steps += found->sum.steps;
         }
+        if (dia_point_distance(point_of(census, found), background) > gap / 4) {
+            objects += found->sum.pixels;
+            insides += distance <= APART ? found->sum.pixels : 0;
+        }
     }
-    /* Three pixels span 0.7 of an edge blurred with a deviation of 1, and 0.4 with one of 2. */
-    return steps >= pixels * fmax(0.55 * gap, SHARP_STEP);
+    /* Three pixels span 0.7 of an edge blurred with a deviation of 1, and 0.4 with one of 2. Stars are all edge. */
+    return gap >= SHARP_STEP && steps >= edges * fmax(0.55 * gap, SHARP_STEP) && 3 * insides >= objects;
 }

@@ -50,6 +50,24 @@ static int nearest_entry(const labeller *self, int64_t value) {
     return best;
 }
 
+/* One photo among many masks would pass for their edges. */
+static dia_status check_blends(const labeller *self, dia_error *error) {
+    int64_t count = self->height * self->width, far = 0;
+    bool is_far = false;
+    for (int64_t at = 0, previous = 0; at < count; at++, far += is_far) {
+        int64_t value = value_at(self, at);
+        if (!at || value != previous)
+            is_far = dia_point_distance(dia_point_of(value, self->reading->white),
+                                        pure_point(self, nearest_entry(self, value))) > DIA_NEAR_PURE;
+        previous = value;
+    }
+    return 5 * far <= 3 * count
+               ? DIA_OK
+               : dia_fail(error, DIA_ERROR_ARGUMENT,
+                          "it is a picture, mostly of values that the other masks lack: replace it, or "
+                          "give --loss mse if all are pictures");
+}
+
 static void find_probabilities(const labeller *self, float *labels) {
     const dia_mask_table *table = &self->reading->table;
     int64_t from = dia_find_mask_label(table, 0)->value, to = dia_find_mask_label(table, 1)->value;
@@ -153,6 +171,8 @@ static dia_status mend_edges(const labeller *self, const dia_allocator *allocato
 dia_status dia_label_mask(const dia_allocator *allocator, const dia_mask_reading *reading, const dia_tensor *mask,
                           const dia_mask_format *format, dia_tensor **labels, dia_error *error) {
     labeller self = {reading, mask, format, mask->shape[DIA_Y], mask->shape[DIA_X]};
+    if (reading->is_blended && !reading->is_greys)
+        DIA_TRY(check_blends(&self, error));
     *labels =
         dia_tensor_new_unset(reading->is_soft ? DIA_F32 : DIA_I16, 3, (int64_t[]){self.height, self.width, 1}, error);
     if (!*labels)

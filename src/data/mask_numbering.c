@@ -107,7 +107,8 @@ static int64_t rank_of(const dia_found_value *found, bool has_color, double most
     if (found->value == DIA_TRANSPARENT)
         return -2;
     bool is_paper = found->value == UINT8_MAX && found->sum.pixels == most_pixels;
-    return is_paper ? 1 : 2 * (int64_t)(__builtin_bswap32(dia_rgba_of(found->value) ^ 255));
+    uint32_t reversed = __builtin_bswap32(dia_rgba_of(found->value) ^ 255);
+    return is_paper ? 1 : (int64_t)(reversed & 0x808080) << 33 | (int64_t)reversed << 1;
 }
 
 bool dia_rank_values(dia_arena *arena, const dia_mask_question *question, const dia_value_list *values,

@@ -148,7 +148,7 @@ static dia_status read_blends(const reader *self, bool *is_settled) {
     const dia_census *census = self->census;
     dia_value_list pure;
     dia_mask_table table = {0};
-    bool ok = dia_find_pure_values(self->arena, census, &pure);
+    bool ok = dia_find_pure_values(self->arena, census, question->classes, &pure);
     for (int i = 0; ok && i < pure.count; i++)
         ok = dia_add_mask_entry(self->arena, &table, pure.values[i].value, i);
     if (!ok)
@@ -174,7 +174,7 @@ static dia_status read_greys(const reader *self) {
     bool fits = question->takes_greys ? are_many || is_bright : are_many && 2 * highest > white;
     if (question->classes != 2 || highest > white || !fits)
         return refuse(self, &census->looks);
-    self->reading->is_blended = true;
+    self->reading->is_blended = self->reading->is_greys = true;
     bool is_void = question->has_void && question->void_value == white;
     return dia_add_mask_entry(self->arena, &self->reading->table, 0, 0) &&
                    dia_add_mask_entry(self->arena, &self->reading->table, white, is_void ? DIA_IGNORED : 1)

@@ -47,10 +47,21 @@ static int64_t channels_of(const dia_column *column) {
     return 0;
 }
 
+/* The channels of a tensor that has a plane for each, and so may be one-hot; or 0. */
+static int64_t planes_of(const dia_dataset *self, const dia_column *column) {
+    const dia_tensor *output = &column->output;
+    if (dia_is_pictured(column) || channels_of(column) || output->rank != 4 || !column->first.rank ||
+        dia_tensor_count(output) != dia_tensor_count(&column->first))
+        return 0;
+    return dia_min(output->shape[1], self->image.layout == DIA_LAYOUT_FIRST ? INT64_MAX : output->shape[3]);
+}
+
 bool dia_may_be_mask(const dia_dataset *self, const dia_column *column) {
-    if (!column->is_target || !column->source.read || !channels_of(column))
+    if (!column->is_target || !column->source.read)
         return false;
     bool has_classes = !dia_is_regression(self->loss.kind);
+    if (!channels_of(column))
+        return self->options.finds_masks && !has_classes && planes_of(self, column) > 1;
     if (column->source.kind == DIA_SOURCE_MASK)
         return has_classes || channels_of(column) == 1;
     return self->options.finds_masks || (has_classes && column->source.kind == DIA_SOURCE_TENSOR);
@@ -68,8 +79,10 @@ static dia_status ask(const dia_dataset *self, survey *pass, dia_error *error) {
     bool is_softmax, is_tensor = !dia_is_pictured(column);
     dia_is_squashed(self, column, &is_softmax);
     question->is_certain = column->source.kind == DIA_SOURCE_MASK || !self->options.finds_masks || is_softmax ||
-                           !dia_is_channel_count(channels) || (is_tensor && (channels > 1 || !dia_is_regression(self->loss.kind))) || question->stated.count ||
-                           question->recorded.count || (channels == 1 ? self->image.logits : self->image.palette);
+                           !dia_is_channel_count(channels) ||
+                           (is_tensor && (channels > 1 || !dia_is_regression(self->loss.kind))) ||
+                           question->stated.count || question->recorded.count ||
+                           (channels == 1 ? self->image.logits : self->image.palette);
     question->takes_greys = channels == 1 && !self->options.finds_masks && self->loss.kind != DIA_LOSS_CROSS_ENTROPY;
     /* An ignored label that is a class stays that, whichever value stands for it. */
     question->has_void = self->loss.has_ignored_label && (ignored < 0 || ignored >= question->classes);
@@ -172,9 +185,21 @@ static dia_status adopt(dia_dataset *self, dia_column *column, const dia_mask_re
     return DIA_OK;
 }
 
+static bool is_one_hot(const dia_census *census, int64_t planes) {
+    const dia_found_value *values = census->looks.values;
+    if (census->is_fractional || census->looks.count != 2 || values[0].value + values[1].value != 1)
+        return false;
+    return values[0].value * values[1].value == 0 &&
+           values[values[1].value].sum.pixels * (double)planes == census->pixels;
+}
+
 static dia_status conclude(dia_dataset *self, survey *pass, dia_error *error) {
     dia_column *column = pass->column;
     const dia_census *census = &pass->census;
+    if (!channels_of(column)) {
+        self->loss.kind = is_one_hot(census, planes_of(self, column)) ? DIA_LOSS_CROSS_ENTROPY : self->loss.kind;
+        return DIA_OK;
+    }
     if (census->is_fractional && column->source.kind == DIA_SOURCE_MASK)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "%s: a mask holds whole numbers, and this does not",
                         dia_name_example(column, census->masks - 1).text);

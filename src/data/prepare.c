@@ -227,7 +227,7 @@ static dia_status survey_all(dia_dataset *self, dia_image_session *planner, dia_
             pass.done_before = self->count;
         }
     DIA_TRY(dia_ranks_agree(ranks, start_survey(self, planner, &pass, error), error));
-    for (; pass.first < self->count; pass.first += pass.most) {
+    for (; pass.findings && pass.first < self->count; pass.first += pass.most) {
         int64_t count = dia_min(pass.most, self->count - pass.first);
         dia_status status = survey_round(self, &pass, count, callback, user, error);
         for (int64_t i = 0; i < count; i++) {

@@ -69,9 +69,15 @@ static dia_status settle_size(dia_dataset *self, const dia_image_session *planne
 
 dia_status dia_settle_image_options(dia_dataset *self, const dia_image_session *planner, dia_error *error) {
     const dia_column *target = self->judged;
+    dia_image_options *image = &self->image;
     if (target && (dia_is_pictured(target) || self->info.metric == DIA_METRIC_IOU)) {
-        self->image.palette = target->source.kind != DIA_SOURCE_PICTURE && target->classes == 3;
-        self->image.logits = target->classes == 1 && !dia_is_squashed(self, target, &(bool){0});
+        bool is_picture = target->source.kind == DIA_SOURCE_PICTURE;
+        int64_t channels = target->output.shape[target->class_axis];
+        image->palette = !is_picture && (channels == 3 || channels == 4);
+        image->rgba = is_picture && channels == 4;
+        image->logits = target->classes == 1 && !dia_is_squashed(self, target, &(bool){0});
+    } else if (target && !target->classes) {
+        image->logits = false;
     }
     return self->lead ? settle_size(self, planner, error) : DIA_OK;
 }

@@ -74,8 +74,10 @@ static dia_status shape_tensor_target(const dia_dataset *self, dia_column *colum
     const dia_tensor *output = &column->output;
     int last = output->rank - 1, asked = self->loss.class_axis;
     int axes[] = {asked < 0 ? asked + output->rank : asked ? asked : 1, last};
-    if (output->rank == 4 && dia_guess_layout(4, output->shape, self->image.layout) == DIA_LAYOUT_LAST && !asked)
+    if (output->rank == 4 && dia_guess_layout(4, output->shape, self->image.layout) == DIA_LAYOUT_LAST && !asked) {
         axes[0] = last;
+        axes[1] = 1; /* A pooled [1, classes, 1, 1] looks like that layout too. */
+    }
     dia_tensor target = *output;
     column->class_axis = (int)dia_clamp(axes[0], 0, last);
     for (int i = 0; i < 2 && !dia_is_regression(self->loss.kind) && !is_same_but_for_ones(&column->first, &target);
@@ -224,13 +226,13 @@ dia_status dia_find_window(dia_dataset *self, dia_image_session *planner, const 
     return plan_window(self, planner, wanted, error);
 }
 
-/* A picture made from a picture would lose its resolution if it were resized. A map of depth or a matte would not. */
 static bool gives_picture(const dia_dataset *self, const dia_image_session *planner) {
     const dia_column *target = self->judged;
     if (!target || target->source.kind != DIA_SOURCE_PICTURE)
         return false;
     int64_t channels = target->output.shape[target->class_axis];
-    return channels > 1 || channels == planner->lead->channels;
+    return channels > 1 || channels == planner->lead->channels ||
+           target->scaling[DIA_X].up > target->scaling[DIA_X].down;
 }
 
 dia_status dia_shape_targets(dia_dataset *self, const dia_image_session *planner, dia_error *error) {
@@ -241,7 +243,8 @@ dia_status dia_shape_targets(dia_dataset *self, const dia_image_session *planner
                                         : shape_tensor_target(self, column, error));
         column->classes = dia_is_regression(self->loss.kind) ? 0 : column->output.shape[column->class_axis];
     }
-    if (self->framing == DIA_STRETCHED && gives_picture(self, planner))
+    self->gives_picture = gives_picture(self, planner);
+    if (self->framing == DIA_STRETCHED && self->gives_picture) /* Resizing would cost it its resolution. */
         self->framing = choose_framing(self, planner, true);
     return DIA_OK;
 }

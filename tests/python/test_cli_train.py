@@ -99,7 +99,12 @@ def test_soft_masks_and_pictures_equal_their_arrays(shell, rng):
     save_folder(shell / "y", soft)
     shell.ok(*PAIRS, "--loss", "bce", "--no-flip", "--mean", 0.5, "--std", 0.25)
     from_pictures = read_log(shell)
-    assert metadata_of(shell / "out.onnx") == {"diabolo.mean": "0.5", "diabolo.std": "0.25", "diabolo.logits": "true", "diabolo.mask_values": "0=0,255=1"}
+    assert metadata_of(shell / "out.onnx") == {
+        "diabolo.mean": "0.5",
+        "diabolo.std": "0.25",
+        "diabolo.logits": "true",
+        "diabolo.mask_values": "0=0,255=1",
+    }
     np.save(shell / "x.npy", (pictures / 255 - 0.5) / 0.25)
     np.save(shell / "y.npy", soft / 255)
     shell.ok(*ARRAYS, "--loss", "bce")
