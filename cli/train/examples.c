@@ -7,6 +7,7 @@
 #include "ranks.h"
 #include "sameness.h"
 #include "train/first_examples.h"
+#include "train/sample_rates.h"
 #include "train/settings.h"
 
 #include <math.h>
@@ -195,7 +196,11 @@ static bool make_dataset(examples *self, dia_model *model, const listing *names,
 bool prepare_examples(examples *self, dia_model *model, dia_error *error) {
     bool has_names = self->feeds[self->feed_count - 1].lender != NULL;
     listing names = has_names ? class_names_of(&self->feeds->shelves[0]) : (listing){0};
-    bool ok = check_same_examples(self, error) && together(make_dataset(self, model, &names, error), error);
+    bool ok =
+        check_same_examples(self, error) &&
+        together(settings.resumes_first_format || settle_sample_rates(self->feeds, self->feed_count, model, error),
+                 error) &&
+        together(make_dataset(self, model, &names, error), error);
     if (ok) {
         progress bar = progress_start(1);
         snprintf(bar.note, sizeof bar.note, "checking the examples");

@@ -57,6 +57,12 @@ static dia_tensor *read_file_or_row(const feed *self, int64_t index, dia_mask_fo
     media item;
     if (!read_example(from, (size_t)index, format != NULL, &item, error))
         return NULL;
+    if (item.kind == MEDIA_SOUND && self->sample_rate && item.sample_rate != self->sample_rate) {
+        set_error(error, "%s: the sound is at %d Hz, and %s is at %d Hz: resample one of them",
+                  from->files.paths[index], item.sample_rate, self->shelves[0].files.paths[0], self->sample_rate);
+        media_free(&item);
+        return NULL;
+    }
     if (self->kind != DIA_SOURCE_TENSOR)
         view_as_picture(&item);
     else if (item.kind == MEDIA_SOUND)
@@ -66,7 +72,7 @@ static dia_tensor *read_file_or_row(const feed *self, int64_t index, dia_mask_fo
         format->palette_size = item.palette_size;
         format->is_lossy = item.is_lossy;
     }
-    dia_tensor *example = converted(&item.view, item.view.dtype, error);
+    dia_tensor *example = converted(&item.view, item.kind == MEDIA_SOUND ? DIA_F32 : item.view.dtype, error);
     media_free(&item);
     return example;
 }

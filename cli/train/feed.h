@@ -11,6 +11,7 @@ typedef struct feed {
     dia_source_kind kind;
     shelf shelves[2];
     const struct feed *lender; /* Whose folders of classes give this target's labels, or NULL. */
+    int sample_rate;           /* Of all its sounds, or 0. */
 } feed;
 
 static inline bool is_channel_count(int64_t size) {

@@ -42,6 +42,17 @@ static dia_status check_values(const dia_dataset *self, const dia_column *column
     return DIA_OK;
 }
 
+/* The batch's type must hold the values. Whole numbers that become floats are rounded as any others. */
+static dia_status check_conversion(const dia_column *column, const dia_tensor *tensor, dia_error *error) {
+    dia_dtype dtype = column->batch.dtype;
+    if (column->classes || dtype == tensor->dtype || (dia_is_float(dtype) && !dia_is_float(tensor->dtype)))
+        return DIA_OK;
+    dia_tensor *copy = dia_tensor_new_unset(dtype, tensor->rank, tensor->shape, error);
+    dia_status status = copy ? dia_tensor_copy_checked(copy, tensor, error) : DIA_ERROR_MEMORY;
+    dia_tensor_free(copy);
+    return status;
+}
+
 /* Labels as float32 in the item's own shape. */
 static dia_status widen_labels(const dia_dataset *self, const dia_tensor *shape, dia_tensor **labels,
                                dia_error *error) {
@@ -86,7 +97,8 @@ static dia_status check_tensor(const dia_dataset *self, const dia_column *column
         return label_mask(self, column, item, error);
     if (column == self->judged && self->class_numbers)
         return renumber(self, item, error);
-    return check_values(self, column, item->tensor, error);
+    DIA_TRY(check_values(self, column, item->tensor, error));
+    return check_conversion(column, item->tensor, error);
 }
 
 /* A target has the output's scale. If the model does not enlarge, it may have the input's size too. */

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
-from command_line import identity
+from command_line import conv, identity, layers
 
 
 @pytest.mark.parametrize(
@@ -29,6 +29,14 @@ def test_a_type_is_converted_only_if_the_values_survive(shell, dtype, kept, chan
     np.testing.assert_array_equal(shell.run("x.npy", to="y.npy"), kept.astype(dtype), strict=True)
     np.save(shell / "x.npy", changed)
     assert f"{np.dtype(dtype)} cannot hold" in shell.refused("run", "model.onnx", "x.npy", "-o", "z.npy")
+
+
+def test_train_converts_by_the_same_rule(shell):
+    shell.model(layers(("N", 1, 2, 2), conv(1)))
+    np.save(shell / "x.npy", np.full((2, 1, 2, 2), 1e39))
+    np.save(shell / "y.npy", np.zeros((2, 1, 2, 2)))
+    message = shell.refused("train", "model.onnx", "--inputs", "x.npy", "--targets", "y.npy", "-o", "tuned.onnx")
+    assert "x.npy[0]" in message and "float32 cannot hold" in message
 
 
 def saved(array):

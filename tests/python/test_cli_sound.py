@@ -434,3 +434,25 @@ def test_what_cannot_take_effect_is_an_error(shell, arguments, words):
     (shell / "in.wav").write_bytes(wav_bytes(SOUND))
     np.save(shell / "x.npy", SOUND.T)
     assert words in shell.refused("run", "model.onnx", *arguments.split())
+
+
+def test_train_has_the_same_rule_on_rates(shell):
+    def save(folder, frames, *rates):
+        (shell / folder).mkdir(exist_ok=True)
+        for i, rate in enumerate(rates):
+            (shell / folder / f"{i}.wav").write_bytes(wav_bytes(noise(frames, seed=i), rate))
+
+    model = shell.model(stretch(2, 1, shape=("N", 1, "T")), {"sample_rate": "16000"})
+    arguments = ["train", "model.onnx", "--inputs", "x", "--targets", "y", "--epochs", 1, "-o", "tuned.onnx"]
+    save("x", 20, 44100, 44100)
+    save("y", 40, 88200, 88200)
+    assert "x/0.wav: the sound is at 44100 Hz, and the model records 16000" in shell.refused(*arguments)
+    shell.model(model)
+    save("y", 40, 44100, 44100)
+    assert 'y/0.wav: the sound is at 44100 Hz, and output "y" is at 88200' in shell.refused(*arguments)
+    save("y", 40, 88200, 48000)
+    assert "y/1.wav: the sound is at 48000 Hz, and y/0.wav is at 88200" in shell.refused(*arguments)
+    save("y", 40, 88200, 88200)
+    assert shell.call(*arguments).returncode == 0
+    (shell / "tuned.onnx").replace(shell / "model.onnx")
+    assert "the model records 44100" in refusal(shell, wav_bytes(SOUND))

@@ -1,0 +1,53 @@
+#include "train/sample_rates.h"
+
+#include "message.h"
+
+#include <diabolo/sound.h>
+#include <stdlib.h>
+
+/* The rate of an output for these inputs, or 0 if `run` would make no sound of it. */
+static int output_rate(dia_model *model, const media *inputs, const char *name) {
+    dia_sound_session *session = dia_sound_session_new(model, NULL, NULL);
+    bool ok = session && dia_sound_session_request(session, name, DIA_SOUND_SAMPLES, NULL) == DIA_OK;
+    for (size_t i = 0; ok && i < dia_model_input_count(model); i++) {
+        const dia_tensor_info *port = dia_model_input(model, i);
+        dia_tensor batch = {NULL, port->dtype, inputs[i].view.rank + 1, {1}};
+        for (int axis = 1; axis < batch.rank && axis < DIA_MAX_RANK; axis++)
+            batch.shape[axis] = inputs[i].view.shape[axis - 1];
+        ok = (inputs[i].kind == MEDIA_SOUND
+                  ? dia_sound_session_set_sound(session, port->name, &inputs[i].view, inputs[i].sample_rate, NULL)
+                  : dia_sound_session_set_tensor(session, port->name, &batch, NULL)) == DIA_OK;
+    }
+    int rate =
+        ok && dia_sound_session_plan(session, NULL) == DIA_OK ? dia_sound_session_result(session, 0)->sample_rate : 0;
+    dia_sound_session_free(session);
+    return rate;
+}
+
+static bool check_target(const feed *target, dia_model *model, const media *inputs, dia_error *error) {
+    int rate = output_rate(model, inputs, target->port->name);
+    return !rate || rate == target->sample_rate ||
+           fail(error, "the sound is at %d Hz, and output \"%s\" is at %d Hz for these inputs: resample it",
+                target->sample_rate, target->port->name, rate);
+}
+
+bool settle_sample_rates(feed *feeds, size_t count, dia_model *model, dia_error *error) {
+    media *firsts = checked(calloc(count + 1, sizeof *firsts));
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        const shelf *from = &feeds[i].shelves[0];
+        if (feeds[i].kind != DIA_SOURCE_TENSOR || !from->count)
+            continue;
+        ok = read_example(from, 0, false, &firsts[i], error);
+        if (!ok || firsts[i].kind != MEDIA_SOUND)
+            continue;
+        feeds[i].sample_rate = firsts[i].sample_rate;
+        ok = (i < dia_model_input_count(model) ? dia_sound_record_rate(model, firsts[i].sample_rate, error) == DIA_OK
+                                               : check_target(&feeds[i], model, firsts, error)) ||
+             fail_about(error, from->files.paths[0]);
+    }
+    for (size_t i = 0; i < count; i++)
+        media_free(&firsts[i]);
+    free(firsts);
+    return ok;
+}
