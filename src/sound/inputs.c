@@ -1,4 +1,7 @@
 #include "runtime/inputs.h"
+#include "ops/conv.h"
+#include "ops/ops.h"
+#include "ops/pooling.h"
 #include "passes/passes.h"
 #include "sound/session.h"
 
@@ -34,7 +37,23 @@ bool dia_declares_length(dia_sound_session *self, int64_t length) {
     return true;
 }
 
-dia_status dia_probe_length(dia_sound_session *self, int64_t length, size_t output, dia_tensor *found) {
+/* Whether a node may add samples other than evenly at both ends, or make a stride round up. */
+static bool pads_unevenly(const dia_node *node) {
+    bool is_conv = node->op == &dia_op_conv || node->op == &dia_op_conv_transpose;
+    if (!is_conv && node->op != &dia_op_average_pool && node->op != &dia_op_max_pool)
+        return node->op == &dia_op_pad || node->op == &dia_op_slice;
+    if (!is_conv && dia_int_attribute(node, "ceil_mode", 0))
+        return true;
+    dia_window window = is_conv ? dia_conv_shape_of(node).window : dia_pooling_window_of(node);
+    for (int axis = 0; axis < DIA_WINDOW_AXES; axis++) {
+        int64_t overlap = (window.kernel[axis] - 1) * window.dilation[axis] + 1 - window.stride[axis];
+        if (window.pad_begin[axis] != window.pad_end[axis] || 2 * window.pad_begin[axis] > overlap)
+            return true;
+    }
+    return false;
+}
+
+dia_status dia_probe_length(dia_sound_session *self, int64_t length, size_t output, dia_probe *found) {
     dia_model *model = self->model;
     shape_inputs(self, length);
     DIA_TRY(dia_check_bound(model, self->bound, false, NULL));
@@ -48,7 +67,9 @@ dia_status dia_probe_length(dia_sound_session *self, int64_t length, size_t outp
     dia_status status = dia_graph_status(graph, NULL);
     if (status == DIA_OK) {
         const dia_tensor *made = &graph->outputs[output]->tensor;
-        *found = dia_tensor_dense(made->dtype, made->rank, made->shape, NULL);
+        *found = (dia_probe){dia_tensor_dense(made->dtype, made->rank, made->shape, NULL), true};
+        for (int n = 0; n < graph->node_count; n++)
+            found->rounds_down &= !pads_unevenly(graph->nodes[n]);
     }
     dia_graph_free(graph);
     dia_model_unlock(model);

@@ -85,8 +85,13 @@ dia_status dia_plan_length(dia_sound_session *self, int64_t length, dia_error *e
 /* Whether the file's declared sizes allow this length. */
 bool dia_declares_length(dia_sound_session *self, int64_t length);
 
+typedef struct dia_probe {
+    dia_tensor output; /* Without data. */
+    bool rounds_down;  /* Every stride drops what does not fill it, and all padding is even. */
+} dia_probe;
+
 /* Finds the type and shape of an output for this length, whatever the declared sizes, and at less cost than a plan. */
-dia_status dia_probe_length(dia_sound_session *self, int64_t length, size_t output, dia_tensor *found);
+dia_status dia_probe_length(dia_sound_session *self, int64_t length, size_t output, dia_probe *found);
 
 /* Runs on a window of the sounds, and one channel of them or DIA_ALL_CHANNELS. */
 dia_status dia_run_window(dia_sound_session *self, int64_t start, int64_t length, int64_t channel, dia_error *error);

@@ -16,13 +16,16 @@ static const int USUAL_RATES[] = {8000, 11025, 12000, 16000, 22050, 24000, 32000
 typedef struct prober {
     dia_sound_session *session;
     size_t output;
+    dia_probe latest; /* That succeeded. */
     bool is_out_of_memory;
 } prober;
 
 /* Any failure but that of memory only says that the model does not take the length. */
 static bool probe(prober *p, int64_t length, dia_tensor *piece) {
-    dia_status status = p->is_out_of_memory ? DIA_ERROR_MEMORY : dia_probe_length(p->session, length, p->output, piece);
+    dia_status status =
+        p->is_out_of_memory ? DIA_ERROR_MEMORY : dia_probe_length(p->session, length, p->output, &p->latest);
     p->is_out_of_memory = status == DIA_ERROR_MEMORY;
+    *piece = p->latest.output;
     return status == DIA_OK && dia_tensor_count(piece) > 0;
 }
 
@@ -105,11 +108,12 @@ static bool is_period(prober *p, dia_timing *timing, const dia_tensor *piece, in
     return true;
 }
 
-/* What a stride drops or adds is at the end, and is no border. So this moves along the stair, to the length whose loss
- * is nearest to none. */
+/* What a stride drops or adds is at the end, and is no border. So this moves along the stair: to its start if strides
+ * only drop, and otherwise to the length whose loss is nearest to none. */
 static void find_loss(prober *p, dia_timing *timing, int64_t out) {
-    int64_t lost = timing->tight * timing->up - out * timing->down, direction = lost > 0 ? -1 : 1;
-    int64_t near = 0, far = dia_min(dia_abs(lost) / timing->up + 1, timing->period);
+    bool rounds_down = p->latest.rounds_down;
+    int64_t lost = timing->tight * timing->up - out * timing->down, direction = rounds_down || lost > 0 ? -1 : 1;
+    int64_t near = 0, far = rounds_down ? timing->period : dia_min(dia_abs(lost) / timing->up + 1, timing->period);
     while (far - near > 1) {
         int64_t middle = (near + far) / 2, length = timing->tight + direction * middle;
         *(length > 0 && positions(p, length, timing->axis) == out ? &near : &far) = middle;

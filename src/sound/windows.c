@@ -41,10 +41,16 @@ static dia_status refuse(const survey *found, dia_error *error) {
     return found->status;
 }
 
+/* The positions that the windows must give. An added rim must lie past the sound, not stand in for its end. */
+static int64_t positions_needed(const dia_sound_request *request) {
+    int64_t rim = request->kept ? dia_max(-request->timing.lost, 0) / 2 / request->timing.down : 0;
+    return request->skipped + request->kept + rim;
+}
+
 static dia_status find_length(dia_sound_session *self, dia_sound_request *request, int64_t least, const survey *found,
                               dia_error *error) {
-    dia_status status = dia_find_length(self, request, least, request->skipped + request->kept,
-                                        &request->windows.length, &request->piece);
+    dia_status status =
+        dia_find_length(self, request, least, positions_needed(request), &request->windows.length, &request->piece);
     if (status == DIA_ERROR_MEMORY)
         return dia_fail_memory(error);
     if (status != DIA_OK && found->status != DIA_OK)
@@ -57,7 +63,7 @@ static dia_status find_length(dia_sound_session *self, dia_sound_request *reques
 static dia_status repeat_window(dia_sound_request *request, dia_error *error) {
     const dia_timing *timing = &request->timing;
     dia_windows *windows = &request->windows;
-    int64_t out = request->piece.shape[request->axis], missing = request->skipped + request->kept - out;
+    int64_t out = request->piece.shape[request->axis], missing = positions_needed(request) - out;
     int64_t half = out * timing->down / timing->up / 2;
     int64_t grain = timing->period % timing->down ? timing->period * timing->down : timing->period;
     while (windows->length % (2 * grain) == 0 && 4 * grain <= half)

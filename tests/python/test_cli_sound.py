@@ -79,15 +79,16 @@ def filtered(taps, shape=MONO, **attributes):
     return graph(node("Conv", ["x", "w"], ["y"], **attributes), shape, w=tap(taps))
 
 
-def codec(stride, rim=0, skip=False, shape=MONO):
-    """Frames and their inverse, which together are the identity. The encoder loses `rim` samples on each side."""
+def codec(stride, rim=0, skip=False, shape=MONO, added=0):
+    """Frames and their inverse, which together are the identity. The first loses `rim`, and the second adds `added`."""
     nodes = [
         node("Conv", ["x", "down"], ["frames"], strides=[stride]),
         node("ConvTranspose", ["frames", "up"], ["decoded"], strides=[stride]),
         node("Mean", ["decoded", "x" if skip else "decoded"], ["y"]),
     ]
     basis = np.eye(stride, dtype=np.float32)[:, None]
-    return graph(nodes, shape, down=np.pad(basis, [(0, 0), (0, 0), (rim, rim)]), up=basis)
+    down, up = (np.pad(basis, [(0, 0), (0, 0), (side, side)]) for side in (rim, added))
+    return graph(nodes, shape, down=down, up=up)
 
 
 def baked(model, length):
@@ -126,6 +127,7 @@ IDENTITIES = {
     "a skip at an odd stride": codec(49, skip=True),
     "a dropped tail": codec(49),
     "a dropped tail and lost borders": codec(12, rim=7),
+    "a dropped tail and an added rim": codec(14, added=5),
     "an added tail": padded_codec(),
     "lengths that are no multiples": odd_lengths(),
     "a least length": graph(
