@@ -161,6 +161,9 @@ static bool check_same_examples(const examples *self, dia_error *error) {
 }
 
 static bool check_picture_use(const examples *self, dia_error *error) {
+    dia_image_options given;
+    if (settings.crop && read_picture_options(NULL, &given, error) && given.input_size[0] != DIA_FREE)
+        return fail(error, "--size and --crop exclude each other");
     picture_use use = {.trains = true};
     for (size_t i = 0; i < self->feed_count; i++)
         *(i < self->input_count ? &use.reads : &use.draws) |= self->feeds[i].kind != DIA_SOURCE_TENSOR;

@@ -18,9 +18,11 @@ static void print_sampling(const examples *self) {
                                         "flipped left to right at random", "flipped both ways at random"};
     const dia_dataset_options *options = &self->options;
     const int64_t *window = self->info->window;
-    printf("%" PRId64 " examples", self->info->samples[DIA_SPLIT_TRAINING] / options->repeats);
+    int64_t count = self->info->samples[DIA_SPLIT_TRAINING] / options->repeats;
+    printf("%" PRId64 " example%s", count, count == 1 ? "" : "s");
     if (options->validation_count)
-        printf(" (%" PRId64 " more are held out)", options->validation_count);
+        printf(" (%" PRId64 " more %s held out)", options->validation_count,
+               options->validation_count == 1 ? "is" : "are");
     else
         printf(" (none are held out)");
     if (window[0])

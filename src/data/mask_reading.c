@@ -106,7 +106,7 @@ static double solid_share(const dia_value_list *list, bool is_lossy, int64_t *co
     return pixels > 0 ? (solid - (is_lossy ? most->sum.smooth : most->sum.solid)) / pixels : 0;
 }
 
-/* Strokes on white paper, or for an output that may be colour, anything in black and white. */
+/* Strokes on white paper, or for an output that may be colour, anything in black and white but areas on black. */
 static bool is_drawing(const reader *self, const dia_value_list *list, bool is_blended) {
     int64_t white = self->census->white, commonest;
     bool is_color = self->question->channels > 1, is_bilevel = true, has_white = false, has_dark = false;
@@ -116,8 +116,9 @@ static bool is_drawing(const reader *self, const dia_value_list *list, bool is_b
         has_white |= value == white;
         has_dark |= value > 0 && value < DIA_FEW_VALUES; /* No ink is so, but class numbers are. */
     }
-    bool are_strokes = solid_share(list, self->census->is_lossy, &commonest) < 0.2 && commonest == white && !has_dark;
-    return (is_color && is_bilevel && has_white) || ((is_color || is_blended) && are_strokes);
+    double solid = solid_share(list, self->census->is_lossy, &commonest);
+    bool are_strokes = solid < 0.2 && commonest == white && !has_dark, are_areas = solid >= 0.5 && commonest == 0;
+    return (is_color && is_bilevel && has_white && !are_areas) || ((is_color || is_blended) && are_strokes);
 }
 
 /* One grey or colour throughout is nobody's way to draw an empty mask. */

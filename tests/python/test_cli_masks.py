@@ -259,6 +259,8 @@ def spoil(masks, value):
         (1, lambda m: spoil(m * 255, 128), (), "--classes 3 for a class each, or --loss mse"),
         (2, lambda m: [*m[:-1], m[-1] * 255], (), "y/11.png: it holds 255"),
         (1, lambda m: [*m[:-1], pixels(16, 16, 1)], (), "y/11.png: it is a picture"),
+        (3, lambda m: np.pad(m[:, :8, :8] * 0 + 255, [(0, 0), (0, 8), (0, 8)]), (), "--classes 2"),
+        (2, lambda m: m, ("--size", "8x8", "--crop", 8), "exclude each other"),
         (3, lambda m: RGB[m], (), "--mask-values"),
         (3, lambda m: spoil(m, 255), (), "--mask-values"),
         (5, lambda m: m * 255, (), "--classes 2"),
