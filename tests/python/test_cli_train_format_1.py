@@ -1,7 +1,7 @@
 """Runs that began under version 0.1.0, whose checkpoints have format version 1, go on as they began.
 
 That version wrote each folder of tests/files/training-1 from its model.onnx, with the examples and words below: state/
-after two epochs, and finished.safetensors and tuned.onnx after four. ran.png or ran.npy is its `run` of the first input.
+after two epochs, and finished.safetensors and tuned.onnx after four. ran.* is what its `run` made of the first input.
 """
 
 import json

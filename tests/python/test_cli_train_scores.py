@@ -45,7 +45,9 @@ def random_network(rng, dtype):
             values = {f"{name}{i}": rng.uniform(0.5, 1.5, width) for name in ("gamma", "beta", "mean", "var")}
             weights |= values
             momentum = rng.choice([0.1, 0.9, 0.9997])
-            nodes.append(helper.make_node("BatchNormalization", [source, *values], [source := f"b{i}"], momentum=momentum))
+            nodes.append(
+                helper.make_node("BatchNormalization", [source, *values], [source := f"b{i}"], momentum=momentum)
+            )
         nodes.append(helper.make_node(rng.choice(["Relu", "Tanh"]), [source], [source := f"c{i}"]))
     weights["head"] = rng.normal(0, width**-0.5, (width, 3))
     nodes.append(helper.make_node("MatMul", [source, "head"], ["y"]))
@@ -109,7 +111,9 @@ def test_iou_is_that_of_the_whole_masks_that_run_draws(shell, classes, shape, wo
 @pytest.mark.parametrize("depth", [np.uint8, np.uint16])
 def test_psnr_is_that_of_rounded_and_clipped_pixels(shell, rng, depth):
     weights = {"w": np.full((1, 1, 1, 1), 1.5, np.float32)}
-    shell.model(make_model(helper.make_node("Conv", ["x", "w"], ["y"]), {"x": (np.float32, (1, 1, 8, 8))}, None, weights))
+    shell.model(
+        make_model(helper.make_node("Conv", ["x", "w"], ["y"]), {"x": (np.float32, (1, 1, 8, 8))}, None, weights)
+    )
     white = np.iinfo(depth).max
     pictures = rng.integers(0, white, (3, 21, 30), depth)
     targets = np.minimum(pictures * 1.49, white).astype(depth)
@@ -211,6 +215,30 @@ def test_default_rates_resume_to_the_same_bytes(shell, rng):
     for epochs in (2, 5):
         shell.ok(*ARRAYS, "--classes", 4, "--epochs", epochs, "--checkpoint", "state", "--resume")
     assert (shell / "out.onnx").read_bytes() == expected
+
+
+def test_float16_resumes_from_its_latest_weights_while_an_earlier_model_is_best(shell, rng):
+    shell.model(random_network(rng, np.float16))
+    x = rng.normal(size=(12, 4)).astype(np.float16)
+    np.save(shell / "x.npy", x)
+    np.save(shell / "y.npy", load(onnx.load(shell / "model.onnx")).run({"x": x})["y"] + np.float32(0.01))
+    words = (*ARRAYS, "--lr", 0.1, "--checkpoint-every", 1000, "--resume", "--checkpoint")
+    shell.ok(*words, "unbroken", "--epochs", 4)
+    expected = read_log(shell)
+    assert "the starting model" in shell.ok(*words, "state", "--epochs", 2)
+    shell.ok(*words, "state", "--epochs", 4)
+    assert read_log(shell) == expected
+
+
+def test_a_batch_of_one_value_to_a_channel_keeps_its_statistics(shell, rng):
+    weights = {name: np.full(2, value, "f") for name, value in {"gamma": 1, "beta": 0, "mean": 0, "var": 1}.items()}
+    node = helper.make_node("BatchNormalization", ["x", *weights], ["y"])
+    shell.model(make_model(node, {"x": (np.float32, ("N", 2))}, None, weights))
+    np.save(shell / "x.npy", x := rng.normal(size=(6, 2)))
+    np.save(shell / "y.npy", 2 * x)
+    shell.ok(*ARRAYS, "--batch-size", 1, "--epochs", 2)
+    saved = weights_of(shell / "out.onnx")
+    assert (saved["gamma"] > 1).all() and not saved["mean"].any() and (saved["var"] == 1).all()
 
 
 def test_what_learns_is_printed(shell):
