@@ -7,6 +7,7 @@
 #include "ranks.h"
 #include "sameness.h"
 #include "train/first_examples.h"
+#include "train/sample_rates.h"
 #include "train/settings.h"
 
 #include <math.h>
@@ -126,7 +127,7 @@ bool find_examples(examples *self, const dia_model *model, bool has_targets, dia
     if (!examine(self, &has_classes, error))
         return false;
     self->loss = loss_settings(has_classes);
-    self->options = dataset_settings(settings.degrade != NULL);
+    self->options = dataset_settings(settings.degrade && are_targets_implied(self));
     self->options.mask_values = settings.mask_values;
     self->options.finds_masks = !settings.loss;
     self->options.has_fresh_classes = settings.classes != UNSET;
@@ -160,6 +161,9 @@ static bool check_same_examples(const examples *self, dia_error *error) {
 }
 
 static bool check_picture_use(const examples *self, dia_error *error) {
+    dia_image_options given;
+    if (settings.crop && read_picture_options(NULL, &given, error) && given.input_size[0] != DIA_FREE)
+        return fail(error, "--size and --crop exclude each other");
     picture_use use = {.trains = true};
     for (size_t i = 0; i < self->feed_count; i++)
         *(i < self->input_count ? &use.reads : &use.draws) |= self->feeds[i].kind != DIA_SOURCE_TENSOR;
@@ -195,7 +199,11 @@ static bool make_dataset(examples *self, dia_model *model, const listing *names,
 bool prepare_examples(examples *self, dia_model *model, dia_error *error) {
     bool has_names = self->feeds[self->feed_count - 1].lender != NULL;
     listing names = has_names ? class_names_of(&self->feeds->shelves[0]) : (listing){0};
-    bool ok = check_same_examples(self, error) && together(make_dataset(self, model, &names, error), error);
+    bool ok =
+        check_same_examples(self, error) &&
+        together(settings.resumes_first_format || settle_sample_rates(self->feeds, self->feed_count, model, error),
+                 error) &&
+        together(make_dataset(self, model, &names, error), error);
     if (ok) {
         progress bar = progress_start(1);
         snprintf(bar.note, sizeof bar.note, "checking the examples");

@@ -1,6 +1,8 @@
-/* What can be wrong with one example, and the labels that it has if nothing is. */
+/* What can be wrong with one example, and what the model is to see of it if nothing is. */
 
+#include "base/memory.h"
 #include "data/dataset.h"
+#include "image/transparency.h"
 #include "tensor/element.h"
 
 #include <inttypes.h>
@@ -38,6 +40,17 @@ static dia_status check_values(const dia_dataset *self, const dia_column *column
         DIA_TRY(check_value(self, column, is_label, value, error));
     }
     return DIA_OK;
+}
+
+/* The batch's type must hold the values. Whole numbers that become floats are rounded as any others. */
+static dia_status check_conversion(const dia_column *column, const dia_tensor *tensor, dia_error *error) {
+    dia_dtype dtype = column->batch.dtype;
+    if (column->classes || dtype == tensor->dtype || (dia_is_float(dtype) && !dia_is_float(tensor->dtype)))
+        return DIA_OK;
+    dia_tensor *copy = dia_tensor_new_unset(dtype, tensor->rank, tensor->shape, error);
+    dia_status status = copy ? dia_tensor_copy_checked(copy, tensor, error) : DIA_ERROR_MEMORY;
+    dia_tensor_free(copy);
+    return status;
 }
 
 /* Labels as float32 in the item's own shape. */
@@ -84,7 +97,8 @@ static dia_status check_tensor(const dia_dataset *self, const dia_column *column
         return label_mask(self, column, item, error);
     if (column == self->judged && self->class_numbers)
         return renumber(self, item, error);
-    return check_values(self, column, item->tensor, error);
+    DIA_TRY(check_values(self, column, item->tensor, error));
+    return check_conversion(column, item->tensor, error);
 }
 
 /* A target has the output's scale. If the model does not enlarge, it may have the input's size too. */
@@ -111,13 +125,31 @@ static dia_status check_size(const dia_dataset *self, const dia_column *column, 
                     found[DIA_X], found[DIA_Y], lead[DIA_X], lead[DIA_Y], size[DIA_X], size[DIA_Y]);
 }
 
+/* As when the model runs, it does not see the colours that hide under transparency. */
+static dia_status cover_hidden(const dia_dataset *self, const dia_column *column, dia_item *item, dia_error *error) {
+    bool takes_alpha = !column->is_target && dia_first_example(&column->batch, column->layout).shape[DIA_C] == 4;
+    if (!item->tensor || (takes_alpha && !self->is_spatial))
+        return DIA_OK;
+    dia_cover cover = column->is_target || self->gives_picture || takes_alpha ? DIA_SPREAD : DIA_FLATTEN;
+    dia_tensor covered;
+    DIA_TRY(dia_cover_hidden(item->tensor, cover, &self->arena.allocator, &covered, error));
+    if (!covered.data)
+        return DIA_OK;
+    dia_free_items(item, 1);
+    if ((item->tensor = dia_tensor_new_unset(covered.dtype, covered.rank, covered.shape, error)))
+        dia_convert(item->tensor, &covered);
+    dia_free(covered.data);
+    return item->tensor ? DIA_OK : DIA_ERROR_MEMORY;
+}
+
 static dia_status check_item(const dia_dataset *self, const dia_column *column, dia_item *items, dia_error *error) {
     dia_item *item = &items[column - self->columns];
     if (!dia_is_pictured(column))
         return check_tensor(self, column, item, error);
     if (column->is_target)
         DIA_TRY(check_size(self, column, items, error));
-    return column->source.kind == DIA_SOURCE_MASK ? label_mask(self, column, item, error) : DIA_OK;
+    return column->source.kind == DIA_SOURCE_MASK ? label_mask(self, column, item, error)
+                                                  : cover_hidden(self, column, item, error);
 }
 
 dia_status dia_check_example(const dia_dataset *self, int64_t example, dia_item *items, dia_error *error) {
