@@ -154,6 +154,20 @@ static void upgrade_selu(dia_draft *draft) {
     set_default(draft, (dia_attribute)DIA_REAL("gamma", 1.0507F));
 }
 
+/* The power was a float at first, which is the more general. */
+static void upgrade_lp_pool(dia_draft *draft) {
+    const dia_attribute *p = dia_find_attribute(draft->attributes, "p");
+    if (p && p->kind == DIA_KIND_INT)
+        dia_draft_set(draft, (dia_attribute)DIA_REAL("p", (double)p->integer));
+}
+
+static void upgrade_mean_variance(dia_draft *draft) {
+    static const int64_t ALL[] = {0, 1, 2, 3};
+    dia_attribute across = dia_draft_take(draft, "across_channels", DIA_KIND_INT);
+    if (across.name && across.integer)
+        set_default(draft, (dia_attribute)DIA_INTS("axes", ALL, DIA_COUNT_OF(ALL)));
+}
+
 static void count_non_zero(dia_draft *draft) {
     dia_draft_add_counted(draft, (int64_t[]){1});
 }
@@ -176,13 +190,17 @@ static const struct upgrade {
     {"Div", 7, upgrade_broadcast},
     {"Dropout", 10, upgrade_dropout},
     {"Equal", 7, upgrade_broadcast},
+    {"GlobalLpPool", ALWAYS, upgrade_lp_pool},
     {"Greater", 7, upgrade_broadcast},
     {"GridSample", ALWAYS, dia_upgrade_grid_sample},
     {"GroupNormalization", 21, upgrade_group_normalization},
+    {"Hardmax", 13, upgrade_softmax},
     {"ImageScaler", ALWAYS, dia_upgrade_image_scaler, &dia_op_add},
     {"Less", 7, upgrade_broadcast},
     {"LogSoftmax", 13, upgrade_softmax},
+    {"LpPool", ALWAYS, upgrade_lp_pool},
     {"MaxUnpool", ALWAYS, dia_upgrade_max_unpool},
+    {"MeanVarianceNormalization", 9, upgrade_mean_variance},
     {"Mul", 7, upgrade_broadcast},
     {"NonZero", ALWAYS, count_non_zero},
     {"Or", 7, upgrade_broadcast},

@@ -1,3 +1,6 @@
+/* CumSum and CumProd. The `variant` is the function that they accumulate. */
+
+#include "ops/elementwise.h"
 #include "ops/lines.h"
 
 static dia_status infer(const dia_call *call) {
@@ -10,21 +13,22 @@ static dia_status reference(const dia_call *call) {
     const dia_tensor *x = &call->inputs[0], *y = &call->outputs[0];
     bool excludes = dia_int_attribute(call->node, "exclusive", 0);
     bool reverses = dia_int_attribute(call->node, "reverse", 0);
+    dia_function function = (dia_function)call->node->op->variant;
     int axis = 0;
     DIA_TRY(dia_check_axis(dia_get_int(&call->inputs[1], 0), x->rank, &axis, call->error));
     dia_axis_lines lines = dia_axis_lines_of(x, axis);
     for (int64_t line = 0; line < lines.count; line++) {
-        double real = 0;
-        uint64_t integer = 0;
+        int64_t integer = function == DIA_FN_MUL;
+        double real = (double)integer;
         for (int64_t i = 0, start = dia_line_start(&lines, line); i < lines.length; i++) {
             int64_t at = start + (reverses ? lines.length - 1 - i : i) * lines.step;
             if (dia_is_float(x->dtype)) {
-                double next = real + dia_get_real(x, at);
+                double next = function == DIA_FN_MUL ? real * dia_get_real(x, at) : real + dia_get_real(x, at);
                 dia_set_real(y, at, excludes ? real : next);
                 real = next;
             } else {
-                uint64_t next = integer + (uint64_t)dia_get_int(x, at);
-                dia_set_int(y, at, (int64_t)(excludes ? integer : next));
+                int64_t next = dia_evaluate_int(function, x->dtype, integer, dia_get_int(x, at));
+                dia_set_int(y, at, excludes ? integer : next);
                 integer = next;
             }
         }
@@ -32,11 +36,11 @@ static dia_status reference(const dia_call *call) {
     return DIA_OK;
 }
 
-const dia_operator dia_op_cum_sum = {"CumSum",
-                                     2,
-                                     2,
-                                     1,
-                                     "exclusive:i reverse:i",
-                                     .infer = infer,
-                                     .reference = reference,
-                                     .gradient = dia_cum_sum_gradient};
+#define CUMULATIVE(name, function, gradient_rule)                                                                      \
+    {                                                                                                                  \
+        name, 2, 2, 1, "exclusive:i reverse:i", .variant = (function), .infer = infer, .reference = reference,         \
+                                                .gradient = (gradient_rule)                                            \
+    }
+
+const dia_operator dia_op_cum_prod = CUMULATIVE("CumProd", DIA_FN_MUL, dia_cum_prod_gradient);
+const dia_operator dia_op_cum_sum = CUMULATIVE("CumSum", DIA_FN_ADD, dia_cum_sum_gradient);

@@ -7,25 +7,44 @@
 /* clang-format off */
 #define DIA_EACH_OPERATOR(X) \
     X(abs) \
+    X(acos) \
+    X(acosh) \
     X(add) \
+    X(affine_grid) \
     X(and) \
     X(arg_max) \
     X(arg_min) \
+    X(asin) \
+    X(asinh) \
     X(atan) \
+    X(atanh) \
     X(average_pool) \
     X(batch_normalization) \
+    X(bit_cast) \
+    X(bit_shift) \
+    X(bitwise_and) \
+    X(bitwise_not) \
+    X(bitwise_or) \
+    X(bitwise_xor) \
+    X(blackman_window) \
     X(cast) \
     X(cast_like) \
     X(ceil) \
+    X(celu) \
+    X(center_crop_pad) \
     X(clip) \
+    X(col2im) \
     X(concat) \
     X(concat_from_sequence) \
     X(constant_of_shape) \
     X(conv) \
     X(conv_transpose) \
     X(cos) \
+    X(cosh) \
+    X(cum_prod) \
     X(cum_sum) \
     X(depth_to_space) \
+    X(det) \
     X(detach) \
     X(div) \
     X(dropout) \
@@ -34,6 +53,7 @@
     X(erf) \
     X(exp) \
     X(expand) \
+    X(eye_like) \
     X(flatten) \
     X(floor) \
     X(gather) \
@@ -42,14 +62,18 @@
     X(gelu) \
     X(gemm) \
     X(global_average_pool) \
+    X(global_lp_pool) \
     X(global_max_pool) \
     X(greater) \
     X(greater_or_equal) \
     X(grid_sample) \
     X(group_normalization) \
     X(gru) \
+    X(hamming_window) \
+    X(hann_window) \
     X(hard_sigmoid) \
     X(hard_swish) \
+    X(hardmax) \
     X(identity) \
     X(if) \
     X(instance_normalization) \
@@ -63,6 +87,7 @@
     X(log_softmax) \
     X(loop) \
     X(lp_normalization) \
+    X(lp_pool) \
     X(lrn) \
     X(lstm) \
     X(matmul) \
@@ -70,13 +95,17 @@
     X(max_pool) \
     X(max_unpool) \
     X(mean) \
+    X(mean_variance_normalization) \
+    X(mel_weight_matrix) \
     X(min) \
     X(mish) \
     X(mod) \
     X(mul) \
     X(neg) \
+    X(negative_log_likelihood_loss) \
     X(non_zero) \
     X(not) \
+    X(one_hot) \
     X(optional) \
     X(optional_get_element) \
     X(optional_has_element) \
@@ -88,6 +117,8 @@
     X(reciprocal) \
     X(reduce_l1) \
     X(reduce_l2) \
+    X(reduce_log_sum) \
+    X(reduce_log_sum_exp) \
     X(reduce_max) \
     X(reduce_mean) \
     X(reduce_min) \
@@ -97,6 +128,8 @@
     X(relu) \
     X(reshape) \
     X(resize) \
+    X(reverse_sequence) \
+    X(rnn) \
     X(round) \
     X(scatter_elements) \
     X(scatter_nd) \
@@ -108,13 +141,17 @@
     X(sequence_insert) \
     X(sequence_length) \
     X(shape) \
+    X(shrink) \
     X(sigmoid) \
     X(sign) \
     X(sin) \
+    X(sinh) \
     X(size) \
     X(slice) \
     X(softmax) \
+    X(softmax_cross_entropy_loss) \
     X(softplus) \
+    X(softsign) \
     X(space_to_depth) \
     X(split) \
     X(split_to_sequence) \
@@ -123,7 +160,11 @@
     X(stft) \
     X(sub) \
     X(sum) \
+    X(swish) \
+    X(tan) \
     X(tanh) \
+    X(tensor_scatter) \
+    X(thresholded_relu) \
     X(tile) \
     X(top_k) \
     X(transpose) \

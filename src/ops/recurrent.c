@@ -60,16 +60,25 @@ static double activate(const activation *f, double x, double clip) {
 
 enum { MAX_ACTIVATIONS = 6 };
 
-/* Each direction has f and g, and in an LSTM also h. */
+/* Each direction has f, in a GRU also g, and in an LSTM also h. */
+static int activations_each(const dia_recurrent *r) {
+    return r->gates > 1 ? r->gates - 1 : 1;
+}
+
+static activation_kind usual_activation(const dia_recurrent *r, int index) {
+    return r->gates > 1 && index % activations_each(r) == 0 ? SIGMOID : TANH;
+}
+
 static dia_status read_activations(const dia_node *node, const dia_recurrent *r, activation *list, dia_error *error) {
     const dia_attribute *names = dia_find_attribute(node->attributes, "activations");
     const dia_attribute *alphas = dia_find_attribute(node->attributes, "activation_alpha");
     const dia_attribute *betas = dia_find_attribute(node->attributes, "activation_beta");
-    int each = r->gates - 1, count = r->directions * each, named = names ? names->count : 0;
-    if (named && named != count)
+    int count = r->directions * activations_each(r), named = names ? names->count : 0;
+    bool has_spare = r->gates == 1 && named == 2; /* as RNN's default has, for one direction too */
+    if (named && named != count && !has_spare)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "activations has %d names, expected %d", named, count);
     for (int i = 0, alpha = 0, beta = 0; i < count; i++) {
-        int kind = named || i % each == 0 ? SIGMOID : TANH;
+        int kind = named ? 0 : (int)usual_activation(r, i);
         while (named && strcasecmp(names->texts[i], ACTIVATIONS[kind].name) != 0)
             if (++kind == DIA_COUNT_OF(ACTIVATIONS))
                 return dia_fail(error, DIA_ERROR_UNSUPPORTED, "activation \"%.100s\" is not one that ONNX defines",
@@ -92,7 +101,7 @@ static dia_status read_recurrent(const dia_node *node, dia_recurrent *r, activat
                          .batch = x->shape[!is_batch_first],
                          .inputs = x->shape[2],
                          .hidden = dia_int_attribute(node, "hidden_size", dia_node_input(node, DIA_RNN_R)->shape[2]),
-                         .gates = node->op == &dia_op_lstm ? 4 : 3,
+                         .gates = node->op->variant,
                          .directions = direction == 2 ? 2 : 1,
                          .is_reversed = direction > 0,
                          .is_batch_first = is_batch_first,
@@ -100,8 +109,8 @@ static dia_status read_recurrent(const dia_node *node, dia_recurrent *r, activat
                          .couples_gates = dia_int_attribute(node, "input_forget", 0),
                          .has_usual_activations = !dia_find_attribute(node->attributes, "clip")};
     DIA_TRY(read_activations(node, r, list, error));
-    for (int i = 0; i < r->directions * (r->gates - 1); i++)
-        r->has_usual_activations &= list[i].kind == (i % (r->gates - 1) ? TANH : SIGMOID);
+    for (int i = 0; i < r->directions * activations_each(r); i++)
+        r->has_usual_activations &= list[i].kind == usual_activation(r, i);
     return DIA_OK;
 }
 
@@ -169,6 +178,11 @@ static double gate_sum(const cell *c, int gate, int64_t unit) {
     return project(c, DIA_RNN_W, gate, unit, c->x) + project(c, DIA_RNN_R, gate, unit, c->previous);
 }
 
+static void rnn_step(const cell *c) {
+    for (int64_t u = 0; u < c->shape->hidden; u++)
+        c->state[0][u] = activate(c->functions, gate_sum(c, 0, u), c->clip);
+}
+
 static void gru_step(const cell *c) {
     bool resets_after = c->shape->resets_after_product;
     for (int64_t u = 0; u < c->shape->hidden; u++)
@@ -222,7 +236,7 @@ static void run_sequence(const cell *c, int64_t length) {
         int64_t step = r->is_reversed && c->direction == r->directions - 1 ? length - 1 - i : i;
         load(c, DIA_RNN_X, step, c->x, r->inputs);
         memcpy(c->previous, c->state[0], (size_t)r->hidden * sizeof(double));
-        (r->gates == 4 ? lstm_step : gru_step)(c);
+        (r->gates == 4 ? lstm_step : r->gates == 3 ? gru_step : rnn_step)(c);
         store(c, DIA_RNN_Y, step, c->state[0]);
     }
     for (int64_t step = length; step < r->steps; step++)
@@ -251,7 +265,7 @@ static dia_status reference(const dia_call *call) {
                             "input \"%s\" holds length %" PRId64 ", expected 0 to %" PRId64,
                             dia_input_name(call, DIA_RNN_LENGTHS), length, r.steps);
         for (c.direction = 0; c.direction < r.directions; c.direction++) {
-            c.functions = list + c.direction * (r.gates - 1);
+            c.functions = list + c.direction * activations_each(&r);
             run_sequence(&c, length);
         }
     }
@@ -272,5 +286,7 @@ static double flops(const dia_node *node) {
 #define ATTRIBUTES "activation_alpha:F activation_beta:F activations:S clip:f direction:s hidden_size:i layout:i"
 #define SHARED .infer = infer, .reference = reference, .scratch = scratch, .flops = flops
 
-const dia_operator dia_op_gru = {"GRU", 3, 6, 2, ATTRIBUTES " linear_before_reset:i", SHARED};
-const dia_operator dia_op_lstm = {"LSTM", 3, 8, 3, ATTRIBUTES " input_forget:i", SHARED};
+/* The `variant` is the number of gates. */
+const dia_operator dia_op_rnn = {"RNN", 3, 6, 2, ATTRIBUTES, .variant = 1, SHARED};
+const dia_operator dia_op_gru = {"GRU", 3, 6, 2, ATTRIBUTES " linear_before_reset:i", .variant = 3, SHARED};
+const dia_operator dia_op_lstm = {"LSTM", 3, 8, 3, ATTRIBUTES " input_forget:i", .variant = 4, SHARED};

@@ -9,9 +9,8 @@ typedef enum auto_pad { NOT_SET, SAME_UPPER, SAME_LOWER, VALID } auto_pad;
 /* Bounds every attribute, so that products with a tensor's sizes saturate at worst. */
 enum { LARGEST = INT32_MAX };
 
-/* Reads a list of `count` values of at least `least` over the defaults in `values`. */
-static dia_status read_list(const dia_node *node, const char *name, int count, int64_t least, int64_t *values,
-                            dia_error *error) {
+dia_status dia_read_window_list(const dia_node *node, const char *name, int count, int64_t least, int64_t *values,
+                                dia_error *error) {
     const dia_attribute *list = dia_find_attribute(node->attributes, name);
     if (!list || !list->count)
         return DIA_OK;
@@ -30,7 +29,7 @@ static dia_status read_list(const dia_node *node, const char *name, int count, i
 static dia_status read_kernel(const dia_node *node, const int64_t *kernel, int rank, int64_t *sizes, dia_error *error) {
     for (int i = 0; i < rank; i++)
         sizes[i] = kernel ? kernel[i] : 0;
-    DIA_TRY(read_list(node, "kernel_shape", rank, 1, sizes, error));
+    DIA_TRY(dia_read_window_list(node, "kernel_shape", rank, 1, sizes, error));
     for (int i = 0; i < rank; i++) {
         if (kernel && sizes[i] != kernel[i])
             return dia_fail(error, DIA_ERROR_SHAPE, "kernel_shape is %s, but the weight's kernel is %s",
@@ -76,12 +75,13 @@ static dia_status size_forward(const dia_node *node, bool is_pooling, auto_pad m
 static dia_status size_transposed(const dia_node *node, auto_pad mode, dia_window *w, dia_error *error) {
     int first = DIA_WINDOW_AXES - w->rank;
     int64_t extra[DIA_WINDOW_AXES] = {0}, wanted[DIA_WINDOW_AXES + 2] = {0};
-    DIA_TRY(read_list(node, "output_padding", w->rank, 0, extra + first, error));
+    DIA_TRY(dia_read_window_list(node, "output_padding", w->rank, 0, extra + first, error));
     const dia_attribute *shape = dia_find_attribute(node->attributes, "output_shape");
     bool has_shape = shape && shape->count;
     /* It may include N and C, which are not read. */
     int leading = has_shape && shape->count == w->rank + 2 ? 2 : 0;
-    DIA_TRY(read_list(node, "output_shape", w->rank + leading, leading ? -1 : 0, wanted + 2 + first - leading, error));
+    DIA_TRY(dia_read_window_list(node, "output_shape", w->rank + leading, leading ? -1 : 0,
+                                 wanted + 2 + first - leading, error));
     for (int axis = first; axis < DIA_WINDOW_AXES; axis++) {
         if (extra[axis] >= dia_max(w->stride[axis], w->dilation[axis]))
             return dia_fail(error, DIA_ERROR_ARGUMENT,
@@ -118,13 +118,13 @@ dia_status dia_window_of(const dia_node *node, const int64_t *kernel, bool is_tr
                         node->inputs[0]->name, dia_shape_of(x).text);
     memcpy(window->in + first, x->shape + 2, (size_t)rank * sizeof *x->shape);
     DIA_TRY(read_kernel(node, kernel, rank, window->kernel + first, error));
-    DIA_TRY(read_list(node, "strides", rank, 1, window->stride + first, error));
-    DIA_TRY(read_list(node, "dilations", rank, 1, window->dilation + first, error));
+    DIA_TRY(dia_read_window_list(node, "strides", rank, 1, window->stride + first, error));
+    DIA_TRY(dia_read_window_list(node, "dilations", rank, 1, window->dilation + first, error));
     if (*dia_text_attribute(node, "auto_pad", ""))
         DIA_TRY(dia_check_word(node, "auto_pad", "NOTSET SAME_UPPER SAME_LOWER VALID", &mode, error));
     int64_t pads[2 * DIA_WINDOW_AXES] = {0};
     if (mode == NOT_SET)
-        DIA_TRY(read_list(node, "pads", 2 * rank, 0, pads, error));
+        DIA_TRY(dia_read_window_list(node, "pads", 2 * rank, 0, pads, error));
     for (int i = 0; i < rank; i++) {
         window->pad_begin[first + i] = pads[i];
         window->pad_end[first + i] = pads[rank + i];

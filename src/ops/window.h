@@ -27,6 +27,10 @@ typedef struct dia_window {
 dia_status dia_window_of(const dia_node *node, const int64_t *kernel, bool is_transposed, dia_window *window,
                          dia_error *error);
 
+/* Reads one such list, of `count` values from `least` to INT32_MAX, over the defaults in `values`. */
+dia_status dia_read_window_list(const dia_node *node, const char *name, int count, int64_t least, int64_t *values,
+                                dia_error *error);
+
 /* Sets output `index` to [N, channels, out...]. */
 dia_status dia_set_window_output(const dia_call *call, int index, dia_dtype dtype, int64_t channels,
                                  const dia_window *window);

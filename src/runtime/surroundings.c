@@ -19,7 +19,7 @@ const dia_value *dia_source_of(const dia_value *value) {
 bool dia_is_layer(const dia_model *model, const dia_node *node) {
     if (dia_is_product(node) || dia_is_normalisation(node))
         return dia_is_weight(model, node, 0) || dia_is_weight(model, node, 1);
-    return node->op == &dia_op_lstm || node->op == &dia_op_gru;
+    return node->op == &dia_op_lstm || node->op == &dia_op_gru || node->op == &dia_op_rnn;
 }
 
 bool dia_lacks_bias(const dia_node *node) {

@@ -1,9 +1,11 @@
 /* A case for each gradient rule. See differences.h. */
 
 #include "differences.h"
+#include "ops/formulas.h"
 #include "ops/gradients/internal.h"
 #include "passes/passes.h"
 
+#include <math.h>
 #include <string.h>
 
 static dia_graph *g;
@@ -36,6 +38,12 @@ static dia_value *within(double low, double high, dia_value *value) {
 
 static dia_value *positive(dia_value *value) {
     return within(0.5, 2, value);
+}
+
+static dia_value *with_zeros(dia_value *value) {
+    for (int64_t i = 1; i < dia_tensor_count(&value->tensor); i += 4)
+        dia_set_real(elements_of(g, value), i, 0);
+    return value;
 }
 
 static dia_value *number(double value) {
@@ -308,6 +316,26 @@ static void check_indexing(void) {
         PLAIN_CASE(WITH(cum_sum, (DIA_INT("exclusive", i % 2), DIA_INT("reverse", i / 2)), X(2, 5, 3), INTS(g, 1)))
 }
 
+static void check_products_and_columns(void) {
+    for (int i = 0; i < 4; i++)
+        PLAIN_CASE(WITH(cum_prod, (DIA_INT("exclusive", i % 2), DIA_INT("reverse", i / 2)), X(2, 5, 3), INTS(g, 1)))
+    for (int i = 0; i < 4; i++)
+        PLAIN_CASE(
+            WITH(cum_prod, (DIA_INT("exclusive", i % 2), DIA_INT("reverse", i / 2)), with_zeros(X(3, 7)), INTS(g, 1)))
+    PLAIN_CASE(OP(reverse_sequence, X(4, 3, 2), INTS(g, 4, 0, 2)))
+    CASE(WITH(col2im, (LIST("strides", 1, 2), LIST("pads", 1, 2, 0, 1), LIST("dilations", 2, 1)), X(2, 12, 12),
+              INTS(g, 4, 6), INTS(g, 2, 3)))
+    CASE(OP(col2im, X(1, 6, 5), INTS(g, 7), INTS(g, 3)))
+}
+
+/* Each is tried below 1, or above it if it is not defined there. */
+static void check_formula(const dia_operator *op) {
+    float probe = 0.5F;
+    dia_formula_loop(op)(&probe, &probe, 1);
+    double low = isnan(probe) ? 1.2 : -0.8;
+    CASE(DIA_EMIT(g, op, op->name, NULL, within(low, low + 1.6, X(2, 3, 5))))
+}
+
 static void check_other_norms(void) {
     CASE(OP(instance_normalization, X(2, 3, 4, 5), X(3), X(3)))
     CASE(OP(relu, OP(instance_normalization, X(3, 19, 30), X(19), X(19))))
@@ -354,15 +382,20 @@ OPERATOR_CHECK(gradients) {
     check_slices_and_pads();
     check_resizing();
     check_indexing();
+    check_products_and_columns();
     check_other_norms();
     CASE(dropout(X(3, 19, 20, 9), random_input(g, DIA_I64, SHAPE(3))))
     CASE(dropout(X(40), NULL))
     CASE(small_u_net())
     CASE(batch_norm(OP(conv, X(2, 2, 5), X(3, 2, 2), X(3)), true))
 
-    begin_case("every rule has a case");
 #define ADDRESS(name) &dia_op_##name,
     static const dia_operator *const ALL[] = {DIA_EACH_OPERATOR(ADDRESS)};
+    for (int i = 0; i < DIA_COUNT_OF(ALL); i++)
+        if (dia_formula_loop(ALL[i]))
+            check_formula(ALL[i]);
+
+    begin_case("every rule has a case");
     for (int i = 0; i < DIA_COUNT_OF(ALL); i++) /* Detach is a view, but gradient_flow checks that it stops them */
         expect(!ALL[i]->gradient || was_differentiated(ALL[i]) || ALL[i] == &dia_op_detach, "%s has none",
                ALL[i]->name);

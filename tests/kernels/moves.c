@@ -189,6 +189,20 @@ OPERATOR_CHECK(trilu) {
     }
 }
 
+OPERATOR_CHECK(col2im) {
+    dia_graph *g = begin_graph("overlapping blocks, on several threads");
+    dia_graph_output(
+        g, NODE(g, col2im, NULL, random_input(g, DIA_F32, SHAPE(2, 45, 900)), INTS(g, 32, 32), INTS(g, 3, 3)));
+    CHECK_GRAPH(g, .tolerance = 0);
+}
+
+OPERATOR_CHECK(formula) {
+    dia_graph *g = begin_graph("in place, on several threads");
+    dia_graph_output(
+        g, NODE(g, tan, NULL, NODE(g, sinh, NULL, NODE(g, abs, NULL, random_input(g, DIA_F32, SHAPE(2, 9, 31, 33))))));
+    CHECK_GRAPH(g, .tolerance = 2e-6, .kernel = "formula");
+}
+
 OPERATOR_CHECK(wrong_indices) {
     static const dia_operator *const OPS[] = {&dia_op_gather, &dia_op_gather_elements, &dia_op_gather_nd,
                                               &dia_op_scatter_nd};

@@ -116,10 +116,11 @@ OPERATOR_CHECK(pooling) {
 
 OPERATOR_CHECK(recurrences) {
     static const char *const DIRECTIONS[] = {"forward", "reverse", "bidirectional"};
-    for (int i = 0; i < 18; i++) {
-        bool is_lstm = i / 3 % 3 == 0, is_batch_first = i % 2;
+    for (int i = 0; i < 24; i++) {
+        const dia_operator *op = i >= 18 ? &dia_op_rnn : i / 3 % 3 ? &dia_op_gru : &dia_op_lstm;
+        bool is_lstm = op == &dia_op_lstm, is_batch_first = i % 2;
         int64_t steps = random_int(1, 15), batch = i % 4 ? random_int(1, 3) : 27, hidden = random_int(1, 20);
-        int64_t directions = i % 3 == 2 ? 2 : 1, rows = (is_lstm ? 4 : 3) * hidden;
+        int64_t directions = i % 3 == 2 ? 2 : 1, rows = op->variant * hidden;
         dia_graph *g = begin_graph("case %d, %" PRId64 " units", i, hidden);
         dia_value *inputs[7] = {
             random_input(g, DIA_F32, SHAPE(is_batch_first ? batch : steps, is_batch_first ? steps : batch, 5))};
@@ -134,7 +135,7 @@ OPERATOR_CHECK(recurrences) {
         const dia_attribute *settings =
             DIA_ATTRIBUTES(DIA_TEXT("direction", DIRECTIONS[i % 3]), DIA_INT("layout", is_batch_first),
                            DIA_INT("linear_before_reset", i / 3 % 3 == 1));
-        add_node(g, is_lstm ? &dia_op_lstm : &dia_op_gru, settings, inputs, 6 + is_lstm, i % 5 == 1 ? 1 : 2 + is_lstm);
+        add_node(g, op, settings, inputs, 6 + is_lstm, i % 5 == 1 ? 1 : 2 + is_lstm);
         CHECK_GRAPH(g, .tolerance = 3e-6);
     }
 }

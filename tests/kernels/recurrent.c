@@ -32,7 +32,9 @@ static void plain_step(const dia_recurrence *r, int64_t lanes, const double *x, 
     }
     for (int64_t u = 0; u < r->hidden; u++) {
         double first = sigmoid(present[0][u] + past[0][u]), second = sigmoid(present[1][u] + past[1][u]);
-        if (r->gates == 4) {
+        if (r->gates == 1) {
+            h[u] = tanh(present[0][u] + past[0][u]);
+        } else if (r->gates == 4) {
             c[u] = sigmoid(present[2][u] + past[2][u]) * c[u] + first * tanh(present[3][u] + past[3][u]);
             h[u] = second * tanh(c[u]);
         } else {
@@ -54,7 +56,7 @@ static void check_sample(const dia_recurrence *r, int64_t lanes, int64_t sample)
         for (int64_t u = 0; u < r->hidden; u++)
             expect_close(r->y.data[step * r->y.step + sample * r->hidden + u], states[0][u], 3e-6, u);
     }
-    for (int i = 0; i < r->gates - 2; i++)
+    for (int i = 0; i < 1 + (r->gates == 4); i++)
         for (int64_t u = 0; u < r->hidden; u++)
             expect_close(r->last[i].data[sample * r->hidden + u], states[i][u], 3e-6, u);
 }
@@ -64,8 +66,11 @@ static dia_sequences random_sequences(int64_t steps, int64_t batch, int64_t size
 }
 
 KERNEL_CHECK(recur) {
-    for (int i = 0; i < 30; i++) {
-        dia_recurrence r = {random_int(1, 14), 1 + i % DIA_RECURRENCE_BATCH, .gates = i % 5 < 2 ? 4 : 3,
+    for (int i = 0; i < 38; i++) {
+        dia_recurrence r = {random_int(1, 14), 1 + i % DIA_RECURRENCE_BATCH,
+                            .gates = i >= 30     ? 1
+                                     : i % 5 < 2 ? 4
+                                                 : 3,
                             .resets_after_product = i % 5 == 2};
         r.inputs = random_int(1, 9);
         r.hidden = random_int(1, MOST_UNITS);
@@ -77,7 +82,7 @@ KERNEL_CHECK(recur) {
         r.weights = weights;
         r.x = random_sequences(r.steps, r.batch, r.inputs);
         r.y = random_sequences(r.steps, r.batch, r.hidden);
-        for (int state = 0; state < r.gates - 2; state++) {
+        for (int state = 0; state < 1 + (r.gates == 4); state++) {
             r.first[state] = i % 2 ? random_sequences(1, r.batch, r.hidden) : (dia_sequences){0};
             r.last[state] = random_sequences(1, r.batch, r.hidden);
         }

@@ -66,6 +66,12 @@ INLINE vec gate_sum(const cells *c, const float *present, int64_t v, int64_t gat
            vec_load(c->past.to + v * c->past.width + gate * LANES);
 }
 
+static void rnn_step(const cells *c, const float *present) {
+    project(&c->past, 1);
+    for (int64_t v = 0; v < c->vectors; v++)
+        vec_store(c->states[0] + v * LANES, vec_tanh(gate_sum(c, present, v, 0)));
+}
+
 static void lstm_step(const cells *c, const float *present) {
     project(&c->past, 4);
     for (int64_t v = 0; v < c->vectors; v++) {
@@ -143,16 +149,19 @@ void KERNEL(recur)(const dia_recurrence *recurrence) {
         r->batch * blocks};
     projection present = {
         c.past.to + r->batch * sums, r->x.data, r->weights, sums, r->x.sample, r->batch, r->inputs, blocks, width};
-    for (int i = 0; i < r->gates - 2; i++)
+    int states = r->gates == 4 ? 2 : 1;
+    for (int i = 0; i < states; i++)
         load_state(r, c.states[i], units, &r->first[i]);
     for (int64_t step = 0; step < r->steps;)
         for (int64_t i = 0, ready = project_inputs(r, present, step); i < ready; i++, step++) {
             if (r->gates == 4)
                 lstm_step(&c, present.to + i * r->batch * sums);
+            else if (r->gates == 1)
+                rnn_step(&c, present.to + i * r->batch * sums);
             else
                 gru_step(&c, present.to + i * r->batch * sums, r->resets_after_product);
             store_state(r, c.states[0], units, &r->y, step);
         }
-    for (int i = 0; i < r->gates - 2; i++)
+    for (int i = 0; i < states; i++)
         store_state(r, c.states[i], units, &r->last[i], 0);
 }

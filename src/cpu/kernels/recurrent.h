@@ -12,7 +12,7 @@ typedef struct dia_sequences {
 
 enum { DIA_RECURRENCE_BATCH = 12 };
 
-/* Up to DIA_RECURRENCE_BATCH samples through a GRU (3 gates) or an LSTM (4) with the usual activations.
+/* Up to DIA_RECURRENCE_BATCH samples through an RNN (1 gate), a GRU (3) or an LSTM (4) with the usual activations.
  *
  * The hidden units are padded to whole vectors. `weights` is W and then R, each as
  * [vector of units][bias, then each column][gate][lane]. A state that is absent starts at zero. */

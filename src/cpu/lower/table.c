@@ -1,5 +1,7 @@
 #include "cpu/lower/lowerings.h"
+#include "ops/col2im.h"
 #include "ops/conv.h"
+#include "ops/formulas.h"
 #include "ops/gradients/internal.h"
 #include "ops/gradients/separable.h"
 #include "ops/ops.h"
@@ -19,6 +21,8 @@ static const struct {
     {&dia_op_bands, dia_lower_bands},
     {&dia_op_batch_normalization, dia_lower_batch_norm},
     {&dia_op_cast, dia_lower_cast},
+    {&dia_op_col2im, dia_lower_col2im},
+    {&dia_op_col2im_gradient, dia_lower_col2im},
     {&dia_op_concat, dia_lower_concat},
     {&dia_op_elementwise, dia_lower_elementwise},
     {&dia_op_equal, dia_lower_comparison},
@@ -61,6 +65,7 @@ static const struct {
     {&dia_op_moments, dia_lower_moments},
     {&dia_op_norm_gradient, dia_lower_norm_gradient},
     {&dia_op_max_pool_gradient, dia_lower_max_pool_gradient},
+    {&dia_op_rnn, dia_lower_recurrent},
     {&dia_op_scatter_elements, dia_lower_scatter},
     {&dia_op_separable_gradient, dia_lower_separable_gradient},
     {&dia_op_softmax_gradient, dia_lower_softmax_gradient},
@@ -86,5 +91,5 @@ dia_lower_function *dia_find_lowering(const dia_operator *op) {
     for (int i = 0; i < DIA_COUNT_OF(LOWERINGS); i++)
         if (LOWERINGS[i].op == op)
             return LOWERINGS[i].lower;
-    return op->view ? dia_lower_view : NULL;
+    return op->view ? dia_lower_view : dia_formula_loop(op) ? dia_lower_formula : NULL;
 }

@@ -37,11 +37,27 @@ dia_value *dia_softmax_gradient(dia_backward *b, int input) {
     return dia_output_of(dia_build_node(b, &dia_op_softmax_gradient, NULL, (dia_value *[]){b->dy, b->y}, 2, 1), 0);
 }
 
-dia_value *dia_cum_sum_gradient(dia_backward *b, int input) {
-    (void)input;
+/* For each input of a cumulative operator, the sum of `u` over the outputs that it reaches. */
+static dia_value *summed_back(dia_backward *b, dia_value *u) {
     const dia_attribute *attributes = DIA_ATTRIBUTES(DIA_INT("exclusive", dia_int_attribute(b->node, "exclusive", 0)),
                                                      DIA_INT("reverse", !dia_int_attribute(b->node, "reverse", 0)));
-    return DIA_BUILD(b, cum_sum, attributes, b->dy, b->x[1]);
+    return DIA_BUILD(b, cum_sum, attributes, u, b->x[1]);
+}
+
+dia_value *dia_cum_sum_gradient(dia_backward *b, int input) {
+    (void)input;
+    return summed_back(b, b->dy);
+}
+
+/* The sum of dy y / x. The first zero of a line takes the products with a one in its place, and all after it get 0. */
+dia_value *dia_cum_prod_gradient(dia_backward *b, int input) {
+    dia_value *x = b->x[input], *is_zero = dia_is_zero(b, x);
+    const dia_attribute *before =
+        DIA_ATTRIBUTES(DIA_INT("exclusive", 1), DIA_INT("reverse", dia_int_attribute(b->node, "reverse", 0)));
+    dia_value *is_first = dia_times(b, is_zero, dia_is_zero(b, DIA_BUILD(b, cum_sum, before, is_zero, b->x[1])));
+    dia_value *others = DIA_BUILD(b, cum_prod, b->node->attributes, dia_plus(b, x, is_first), b->x[1]);
+    dia_value *usual = dia_over(b, summed_back(b, dia_times(b, b->dy, b->y)), dia_plus(b, x, is_zero));
+    return dia_plus(b, usual, dia_times(b, is_first, summed_back(b, dia_times(b, b->dy, others))));
 }
 
 /* (dy - sum(dy y) dnorm/dx) / norm, and 0 for a norm of 0. */

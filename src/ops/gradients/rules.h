@@ -14,6 +14,7 @@ dia_gradient_rule
     dia_gather_gradient, dia_gather_elements_gradient, dia_gather_nd_gradient,
     dia_top_k_gradient, dia_max_unpool_gradient, dia_scatter_gradient,
     dia_instance_norm_gradient, dia_group_norm_gradient, dia_layer_norm_gradient,
+    dia_cum_prod_gradient,
     dia_lp_normalization_gradient, dia_lrn_gradient, dia_cum_sum_gradient, dia_dropout_gradient;
 /* clang-format on */
 
