@@ -2,10 +2,21 @@
 #include "cpu/lower/lowerings.h"
 #include "cpu/lowering_state.h"
 #include "ops/batch_norm.h"
-#include "ops/ops.h"
+#include "ops/lines.h"
 #include "passes/bands/bands.h"
 
 #include <string.h>
+
+static void contain_parts(dia_lowering *l, const dia_node *concat) {
+    int axis = dia_axis_attribute(concat, 0);
+    int64_t start = concat->outputs[0]->tensor.shape[axis];
+    for (int i = concat->input_count - 1; i >= 0; i--) {
+        dia_value_place *place = &l->places[concat->inputs[i]->id];
+        start -= concat->inputs[i]->tensor.shape[axis];
+        place->container = concat;
+        place->start = start;
+    }
+}
 
 static void place_inputs(dia_lowering *l) {
     const dia_graph *graph = l->graph;
@@ -18,14 +29,16 @@ static void place_inputs(dia_lowering *l) {
             view.buffer->address = (dia_cpu_address){DIA_IN_WORKSPACE};
         dia_lower_alias(l, graph->inputs[i], &view);
     }
-    for (int i = 0; i < graph->output_count; i++)
-        l->places[graph->outputs[i]->id].is_output = true;
+    for (int i = graph->output_count - 1; i >= 0; i--) {
+        l->next_output[i] = l->places[graph->outputs[i]->id].first_output;
+        l->places[graph->outputs[i]->id].first_output = i + 1;
+    }
     for (int n = graph->node_count - 1; n >= 0; n--) {
         const dia_node *node = graph->nodes[n];
-        int parts =
-            node->op == &dia_op_concat ? node->input_count : node->op == &dia_op_pad && dia_pad_holds_input(node);
-        for (int i = 0; i < parts; i++)
-            l->places[node->inputs[i]->id].container = node;
+        if (node->op == &dia_op_concat)
+            contain_parts(l, node);
+        if (node->op == &dia_op_pad && dia_pad_holds_input(node))
+            l->places[node->inputs[0]->id].container = node;
         if (node->op == &dia_op_batch_normalization)
             l->places[node->inputs[0]->id].norm = node;
         if (node->op == &dia_op_depth_to_space && node->inputs[0]->uses == 1)
@@ -132,16 +145,28 @@ static void place_output(dia_lowering *l, int index) {
     describe_steps(l, first, value->name, NULL);
 }
 
-/* Places those of the outputs [first, end) that `producer` makes, which frees their buffers early. */
-static void place_outputs(dia_lowering *l, const dia_node *producer, int first, int end) {
+static void place_and_note(dia_lowering *l, int index) {
     l->node = NULL;
-    for (int i = first; i < end; i++) {
-        if (l->graph->outputs[i]->producer != producer)
-            continue;
-        place_output(l, i);
-        if (i < l->target.early_outputs)
-            l->early_steps = l->step_count;
+    place_output(l, index);
+    if (index < l->target.early_outputs)
+        l->early_steps = l->step_count;
+}
+
+/* Placing an output as soon as it is made frees its buffer early. */
+static void place_results(dia_lowering *l, const dia_node *node) {
+    for (int i = 0; i < node->output_count; i++) {
+        const dia_value *value = node->outputs[i];
+        int next = value && value->producer == node ? l->places[value->id].first_output : 0;
+        for (; next; next = l->next_output[next - 1])
+            place_and_note(l, next - 1);
     }
+}
+
+/* Places those of the outputs [first, end) that are inputs or constants. */
+static void place_given(dia_lowering *l, int first, int end) {
+    for (int i = first; i < end; i++)
+        if (!l->graph->outputs[i]->producer)
+            place_and_note(l, i);
 }
 
 static bool in_workspace(const dia_cpu_view *view) {
@@ -246,15 +271,16 @@ const dia_cpu_program *dia_cpu_compile(dia_graph *graph, const dia_cpu_target *t
     dia_lowering l = {graph, *target, dia_arena_make(&graph->arena.allocator)};
     l.nowhere.address.home = DIA_IN_WORKSPACE;
     l.places = dia_graph_check(graph, DIA_NEW(&l.drafts, dia_value_place, graph->value_count));
+    l.next_output = dia_graph_check(graph, DIA_NEW(&l.drafts, int, graph->output_count));
     const dia_cpu_program *program = NULL;
-    if (l.places) {
+    if (l.places && l.next_output) {
         place_inputs(&l);
-        place_outputs(&l, NULL, 0, target->early_outputs);
+        place_given(&l, 0, target->early_outputs);
         for (int n = 0; n < graph->node_count && graph->status == DIA_OK; n++) {
             lower_node(&l, graph->nodes[n]);
-            place_outputs(&l, graph->nodes[n], 0, graph->output_count);
+            place_results(&l, graph->nodes[n]);
         }
-        place_outputs(&l, NULL, target->early_outputs, graph->output_count);
+        place_given(&l, target->early_outputs, graph->output_count);
         program = finish(&l);
     }
     dia_arena_clear(&l.drafts);

@@ -2,7 +2,7 @@
 #include "base/memory.h"
 #include "cpu/lower/lowerings.h"
 #include "cpu/lowering_state.h"
-#include "ops/ops.h"
+#include "ops/lines.h"
 
 #include <math.h>
 #include <string.h>
@@ -142,12 +142,8 @@ static bool fit_to_order(dia_tensor *tensor, const int *order) {
     return true;
 }
 
-static void narrow_to_part(dia_cpu_view *whole, const dia_node *concat, const dia_value *part) {
-    int axis = (int)dia_int_attribute(concat, "axis", 0);
-    axis += axis < 0 ? whole->tensor.rank : 0;
-    int64_t start = 0;
-    for (int i = 0; concat->inputs[i] != part; i++)
-        start += concat->inputs[i]->tensor.shape[axis];
+static void narrow_to_part(dia_cpu_view *whole, const dia_node *concat, const dia_value *part, int64_t start) {
+    int axis = dia_axis_attribute(concat, 0);
     dia_view_narrow(whole, axis, start, part->tensor.shape[axis], 1);
 }
 
@@ -162,7 +158,7 @@ dia_cpu_view dia_lower_in_whole(dia_lowering *lowering, const int *order) {
 
 static dia_cpu_view place_output(dia_lowering *lowering, const dia_value *value, const int *order, int depth) {
     const dia_node *container = lowering->places[value->id].container;
-    bool is_part = lowering->target.whole && lowering->places[value->id].is_output;
+    bool is_part = lowering->target.whole && lowering->places[value->id].first_output;
     if (!is_part && (!container || depth == MAX_NESTED_CONCATS))
         return dia_lower_dense_output(lowering, value, order);
     dia_cpu_view slice;
@@ -175,7 +171,7 @@ static dia_cpu_view place_output(dia_lowering *lowering, const dia_value *value,
         if (container->op == &dia_op_pad)
             dia_narrow_to_interior(&slice, container);
         else
-            narrow_to_part(&slice, container, value);
+            narrow_to_part(&slice, container, value, lowering->places[value->id].start);
     }
     if (!fit_to_order(&slice.tensor, order))
         return dia_lower_dense_output(lowering, value, order);
@@ -192,9 +188,9 @@ dia_cpu_view dia_lower_output(dia_lowering *lowering, const dia_value *value, co
 
 bool dia_lower_only_leaves(const dia_lowering *lowering, const dia_value *value) {
     const dia_lowering *outer = lowering->target.whole;
-    if (!lowering->places[value->id].is_output || value->uses != 1)
+    if (!lowering->places[value->id].first_output || value->uses != 1)
         return false;
-    return !outer || (outer->places[outer->node->outputs[0]->id].is_output && outer->node->outputs[0]->uses == 1);
+    return !outer || (outer->places[outer->node->outputs[0]->id].first_output && outer->node->outputs[0]->uses == 1);
 }
 
 /* A broadcast element counts once. */

@@ -20,7 +20,8 @@ typedef struct dia_value_place {
     const dia_node *norm;      /* the first BatchNormalization that reads it */
     const dia_node *shuffle;   /* a DepthToSpace that alone reads it */
     dia_cpu_view *moments;     /* partial ones, if the convolution that wrote it gathered them */
-    bool is_output;
+    int64_t start;             /* along the axis of a Concat that contains it */
+    int first_output;          /* 1 + its first place among the graph's outputs, or 0 */
     bool is_shuffled; /* it lies nowhere, as its producer wrote the result of `shuffle` */
 } dia_value_place;
 
@@ -36,6 +37,7 @@ struct dia_lowering {
     dia_cpu_target target;
     dia_arena drafts;        /* all that the finished program does not need */
     dia_value_place *places; /* by id */
+    int *next_output;        /* by output: 1 + the next place of the same value, or 0 */
     dia_draft_step **steps;
     int step_count, early_steps;
     const dia_node *node; /* being lowered */

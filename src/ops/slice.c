@@ -82,7 +82,9 @@ static int64_t split_part(const dia_node *node, int index, dia_tensor *view) {
     int axis = 0;
     read_axis(node, &axis, NULL);
     int64_t size = view->shape[axis], start = 0;
-    for (int i = 0; i < index; i++)
+    if (!dia_node_input(node, 1))
+        start = dia_min(index * part_size(node, size, 0), size);
+    for (int i = 0; dia_node_input(node, 1) && i < index; i++)
         start += part_size(node, size, i);
     return dia_narrow_shape(view, axis, start, part_size(node, size, index), 1);
 }

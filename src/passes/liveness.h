@@ -8,7 +8,12 @@ typedef struct dia_span {
     int64_t bytes;
     int first, last;
     int64_t offset;
-    struct dia_span *above; /* used while laying out */
+
+    /* While laying out, the live spans form a treap in the order of their offsets. The rest describes a subtree. */
+    struct dia_span *below, *above;
+    uint32_t priority;
+    int soonest;              /* of the `last` steps */
+    int64_t begin, end, room; /* its extent, and the widest gap inside that */
 } dia_span;
 
 /* Gives offsets to spans sorted by `first`, and returns the bytes that they need in all. */
