@@ -71,7 +71,7 @@ static dia_status import_model(dia_importer *importer) {
                       scope.opset, LATEST_OPSET);
         options->on_warning(options->warning_user, warning.message);
     }
-    importer->graph->key = dia_graph_borrow(importer->graph, "key", &(dia_tensor){.dtype = DIA_I64});
+    importer->graph->key = dia_graph_borrow(importer->graph, "key", &(dia_tensor){NULL, DIA_I64, 1, {3}});
     DIA_TRY(import_metadata(importer, model));
     DIA_TRY(dia_index_functions(importer, model));
     DIA_TRY(dia_untie_weights(&importer->reader, importer->file, importer->error));

@@ -73,7 +73,10 @@ dia_status dia_model_planner(dia_model *model, dia_planner **planner, dia_error 
 dia_status dia_plan_stage(dia_planner *planner, const dia_graph_stage *stage, const dia_plan_key *key,
                           const bool *needed, dia_plan **plan, dia_error *error);
 
-/* The two together, for a model that is one stage. */
+/* Specialises all of the model in an empty graph, only to look at its shapes. It fails where data decides one. */
+dia_status dia_specialise_whole(const dia_planner *planner, const dia_tensor *inputs, dia_graph *graph);
+
+/* The first two together, for a model that is one stage. */
 dia_status dia_model_plan(dia_model *model, const dia_tensor *inputs, dia_plan **plan, dia_error *error);
 
 dia_status dia_plan_run(const dia_plan *plan, const dia_cpu_job *job, dia_error *error);

@@ -48,6 +48,16 @@ dia_status dia_plan_stage(dia_planner *planner, const dia_graph_stage *stage, co
     return dia_planner_find(planner, stage->number, key, build, &part, plan, error);
 }
 
+dia_status dia_specialise_whole(const dia_planner *planner, const dia_tensor *inputs, dia_graph *graph) {
+    const dia_model *model = planner->model;
+    dia_body whole = dia_graph_body(model->file.graph);
+    dia_tensor *known = dia_graph_check(graph, dia_arena_copy(&graph->arena, inputs, (size_t)whole.input_count, sizeof *inputs));
+    for (int i = 0; known && i < whole.input_count; i++)
+        known[i].data = model->input_decides[i] ? known[i].data : NULL;
+    dia_specialise_part(graph, model->file.graph, &(dia_part){&whole, known, planner->store, planner->variables});
+    return graph->status;
+}
+
 dia_status dia_model_plan(dia_model *model, const dia_tensor *inputs, dia_plan **plan, dia_error *error) {
     const dia_graph_stage *stage = model->schedule.main.instructions->stage;
     dia_planner *planner;

@@ -1,4 +1,5 @@
 #include "runtime/inputs.h"
+#include "runtime/planner.h"
 #include "ops/conv.h"
 #include "ops/ops.h"
 #include "ops/pooling.h"
@@ -62,9 +63,10 @@ dia_status dia_probe_length(dia_sound_session *self, int64_t length, size_t outp
     dia_graph *graph = dia_graph_new(model->options.allocator, NULL);
     if (!graph)
         return DIA_ERROR_MEMORY;
-    dia_model_lock(model);
-    dia_specialise(graph, model->file.graph, dia_remember_inputs(graph, model, self->bound), model->store);
-    dia_status status = dia_graph_status(graph, NULL);
+    dia_planner *planner;
+    dia_status status = dia_model_planner(model, &planner, NULL);
+    if (status == DIA_OK)
+        status = dia_specialise_whole(planner, self->bound, graph);
     if (status == DIA_OK) {
         const dia_tensor *made = &graph->outputs[output]->tensor;
         *found = (dia_probe){dia_tensor_dense(made->dtype, made->rank, made->shape, NULL), true};
@@ -72,7 +74,7 @@ dia_status dia_probe_length(dia_sound_session *self, int64_t length, size_t outp
             found->rounds_down &= !pads_unevenly(graph->nodes[n]);
     }
     dia_graph_free(graph);
-    dia_model_unlock(model);
+    dia_planner_free(planner);
     return status;
 }
 
