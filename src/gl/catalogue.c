@@ -1,12 +1,13 @@
 #include "gl/catalogue.h"
 
+#include "base/lock.h"
 #include "base/memory.h"
 
 #include <string.h>
 
 dia_gl_source *dia_gl_find_source(dia_gl_catalogue *catalogue, const char *text, int samplers) {
     size_t size = strlen(text) + 1;
-    pthread_mutex_lock(&catalogue->lock);
+    dia_lock(&catalogue->lock);
     dia_gl_source *source = dia_map_get(&catalogue->sources_by_text, text, size);
     if (!source && (source = DIA_NEW(&catalogue->arena, dia_gl_source, 1))) {
         *source =
@@ -16,7 +17,7 @@ dia_gl_source *dia_gl_find_source(dia_gl_catalogue *catalogue, const char *text,
         else
             source = NULL;
     }
-    pthread_mutex_unlock(&catalogue->lock);
+    dia_unlock(&catalogue->lock);
     return source;
 }
 
@@ -27,7 +28,7 @@ static bool holds(const dia_gl_weight *weight, const dia_tensor *tensor, const d
 }
 
 dia_gl_weight *dia_gl_find_weight(dia_gl_catalogue *catalogue, const dia_tensor *tensor, const dia_gl_extent *extent) {
-    pthread_mutex_lock(&catalogue->lock);
+    dia_lock(&catalogue->lock);
     dia_gl_weight *weight = catalogue->weights;
     while (weight && !holds(weight, tensor, extent))
         weight = weight->next;
@@ -37,18 +38,18 @@ dia_gl_weight *dia_gl_find_weight(dia_gl_catalogue *catalogue, const dia_tensor 
     }
     if (weight)
         weight->owners++;
-    pthread_mutex_unlock(&catalogue->lock);
+    dia_unlock(&catalogue->lock);
     return weight;
 }
 
 void dia_gl_release_weight(dia_gl_catalogue *catalogue, dia_gl_weight *weight) {
-    pthread_mutex_lock(&catalogue->lock);
+    dia_lock(&catalogue->lock);
     weight->owners--;
-    pthread_mutex_unlock(&catalogue->lock);
+    dia_unlock(&catalogue->lock);
 }
 
 void dia_gl_sweep(dia_gl_catalogue *catalogue, const dia_gl_functions *gl, bool forgets_all) {
-    pthread_mutex_lock(&catalogue->lock);
+    dia_lock(&catalogue->lock);
     for (dia_gl_weight **link = &catalogue->weights, *weight; (weight = *link);) {
         if (forgets_all || !weight->owners) {
             if (gl && weight->texture)
@@ -67,5 +68,5 @@ void dia_gl_sweep(dia_gl_catalogue *catalogue, const dia_gl_functions *gl, bool 
             gl->DeleteProgram(source->linked.name);
         source->linked = (dia_gl_linked){0};
     }
-    pthread_mutex_unlock(&catalogue->lock);
+    dia_unlock(&catalogue->lock);
 }

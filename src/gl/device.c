@@ -3,12 +3,27 @@
 #include "base/memory.h"
 
 #include <float.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* The layers that OpenGL ES 3.0 promises, and the shortest side that can be asked for. */
 enum { FEWEST_LAYERS = 256, SHORTEST_SIDE = 16 };
+
+/* A driver's threads, locks and connections do not survive fork(), so GL belongs to the first process that asks. */
+static bool is_forked(void) {
+    static _Atomic pid_t owner;
+    pid_t first = 0, own = getpid();
+    return !atomic_compare_exchange_strong(&owner, &first, own) && first != own;
+}
+
+static dia_status fail_forked(dia_error *error) {
+    return dia_fail(error, DIA_ERROR_UNSUPPORTED,
+                    "the back end \"gl\" cannot run in a process that was forked after its parent used it; fork first, "
+                    "spawn the process, or load the model with the back end \"cpu\"");
+}
 
 static dia_status fail_lost(dia_error *error) {
     return dia_fail(error, DIA_ERROR_DEVICE,
@@ -94,6 +109,8 @@ static dia_status start(dia_gl_device *device, const dia_model_options *options,
 }
 
 dia_status dia_gl_device_new(const dia_model_options *options, dia_gl_device **device, dia_error *error) {
+    if (is_forked())
+        return fail_forked(error);
     dia_gl_device *fresh = dia_alloc_zeroed(options->allocator, sizeof *fresh);
     if (!fresh)
         return dia_fail_memory(error);
@@ -112,8 +129,9 @@ dia_status dia_gl_device_new(const dia_model_options *options, dia_gl_device **d
     return status;
 }
 
+/* A child leaves all of it alone: another of the parent's threads may have been in the middle of a run. */
 void dia_gl_device_free(dia_gl_device *device) {
-    if (!device)
+    if (!device || is_forked())
         return;
     drop_context(device, device->context && dia_gl_context_enter(device->context));
     dia_arena_clear(&device->catalogue.arena);
@@ -124,6 +142,8 @@ void dia_gl_device_free(dia_gl_device *device) {
 }
 
 dia_status dia_gl_enter(dia_gl_device *device, dia_error *error) {
+    if (is_forked())
+        return fail_forked(error);
     if (pthread_mutex_lock(&device->lock) != 0)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "a callback cannot run the model whose GPU its caller is using");
     dia_status status = DIA_OK;

@@ -177,3 +177,30 @@ def test_without_gl_asking_for_it_fails_and_the_cpu_works(shell, network, lack):
     message = shell.refused(*words, "--backend", "gl", env=os.environ | hidden)
     assert "needs OpenGL ES 3.0" in message and ("not installed" if lack == "library" else "no driver") in message
     assert shell.call(*words, env=os.environ | hidden).returncode == 0
+
+
+FORKS = """
+import os, signal, sys, numpy, diabolo
+x = {"x": numpy.ones((1, 3, 16, 16), "float32")}
+model = diabolo.load(sys.argv[1], backend="gl")
+y = model.run(x)["y"]
+if not os.fork():
+    signal.alarm(60)
+    other = {"x": numpy.ones((1, 3, 8, 8), "float32")}
+    for use in (lambda: model.run(x), lambda: model.run(other), lambda: diabolo.load(sys.argv[1], backend="gl")):
+        try:
+            use()
+        except diabolo.Error as error:
+            print(error)
+    del model
+    sys.exit(not numpy.allclose(diabolo.load(sys.argv[1]).run(x)["y"], y, atol=1e-5))
+sys.exit(os.wait()[1] != 0 or not numpy.array_equal(model.run(x)["y"], y))
+"""
+
+
+def test_a_forked_child_gets_an_error_and_keeps_the_cpu(network, tmp_path):
+    path = tmp_path / "network.onnx"
+    path.write_bytes(network.SerializeToString())
+    done = subprocess.run([sys.executable, "-c", FORKS, path], capture_output=True, text=True, timeout=120, check=False)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("forked after its parent used it") == 3
