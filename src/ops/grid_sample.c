@@ -161,7 +161,8 @@ static void send_back(const dia_call *call, const point_taps *p, int64_t point, 
         double weight = weight_of(p, tap, -1), along = 0;
         for (int64_t c = 0; c < x->shape[1]; c++, at += x->strides[1]) {
             double gradient = dia_get_real(dy, sample * dy->strides[0] + c * plane + point % plane);
-            dia_set_real(dx, at, dia_get_real(dx, at) + weight * gradient);
+            if (weight != 0)
+                dia_set_real(dx, at, dia_get_real(dx, at) + weight * gradient);
             along += gradient * dia_get_real(x, at);
         }
         for (int axis = 0; axis < p->rank; axis++)

@@ -21,7 +21,8 @@ typedef struct dia_neighbourhood {
     double *weights[DIA_MAX_RANK];
 } dia_neighbourhood;
 
-/* Stores the weighted sum, or `outside` if an axis has no position. A lone element is copied exactly. */
+/* Stores the weighted sum, or `outside` if an axis has no position. A weight of zero reads nothing, and a
+ * lone element is copied exactly. */
 static inline void dia_interpolate(const dia_tensor *y, int64_t place, const dia_tensor *x,
                                    const dia_neighbourhood *around, double outside) {
     int64_t tap[DIA_MAX_RANK] = {0}, count = 1, start = dia_offset_of(around->first, x->strides, x->rank);
@@ -32,7 +33,8 @@ static inline void dia_interpolate(const dia_tensor *y, int64_t place, const dia
         weight = 1;
         for (int axis = 0; axis < x->rank; axis++)
             weight *= around->weights[axis][tap[axis]];
-        sum += weight * dia_get_real(x, start + dia_offset_of(tap, x->strides, x->rank));
+        if (weight != 0)
+            sum += weight * dia_get_real(x, start + dia_offset_of(tap, x->strides, x->rank));
     }
     if (count == 1 && weight == 1)
         dia_take_element(y, place, x, start);

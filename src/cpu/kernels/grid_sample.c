@@ -2,7 +2,7 @@
 
 /* The two neighbours of each point along an axis. One that is outside lies at the edge. */
 typedef struct neighbours {
-    ivec offsets[2], counts[2]; /* `counts` is false for a zero */
+    ivec offsets[2], counts[2]; /* `counts` is false for a zero, and for a weight of zero */
     vec weights[2];
 } neighbours;
 
@@ -20,7 +20,7 @@ INLINE neighbours neighbours_of(const dia_bilinear_samples *s, int axis, vec coo
     UNROLLED (int side = 0; side < 2; side++) {
         ivec at = low + side, is_past = at > last, is_inside = (at >= 0) & ~is_past;
         n.offsets[side] = ((at & is_inside) | (last & is_past)) * s->steps[axis];
-        n.counts[side] = is_inside & is_number;
+        n.counts[side] = is_inside & is_number & (n.weights[side] != 0);
     }
     return n;
 }

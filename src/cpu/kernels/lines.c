@@ -123,7 +123,7 @@ INLINE void blend_column(const dia_lines *lines, const dia_taps *taps, vec fill,
         vec value = is_near ? vec_lookup(window, first - start + t)
                             : pick(lines->from, lines->from_step, (first + t) & (counts > t));
         vec weight = vec_load_upto(taps->weights + t * taps->weight_step + at, count);
-        sum = vec_select(counts > t, vec_fma(weight, value, sum), sum);
+        sum = vec_select((counts > t) & (weight != 0), vec_fma(weight, value, sum), sum);
     }
     vec_store_upto((float *)lines->to + at, sum, count);
 }
@@ -150,12 +150,13 @@ INLINE vec blended(const blend *b, const vec *held, const int count, int64_t at,
     vec sum = vec_splat(0);
     _Pragma("GCC unroll 4") for (int t = 0; t < count; t++) {
         const float *from = b->from + (b->offsets ? b->offsets[t] : t * b->step) + at;
-        sum = vec_fma(held ? held[t] : vec_splat(b->weights[t * b->weight_step]), vec_load_upto(from, left), sum);
+        if (held || b->weights[t * b->weight_step] != 0)
+            sum = vec_fma(held ? held[t] : vec_splat(b->weights[t * b->weight_step]), vec_load_upto(from, left), sum);
     }
     return sum;
 }
 
-/* With `holds`, the count is a constant of at most 4, and the weights stay in registers. */
+/* With `holds`, the count is a constant of at most 4, and the weights, none of which is zero, stay in registers. */
 INLINE void blend_run_of(float *to, const blend *b, const int count, const bool holds, int64_t run) {
     vec held[4];
     const int holding = holds ? count : 0;
@@ -169,9 +170,11 @@ INLINE void blend_run_of(float *to, const blend *b, const int count, const bool 
 }
 
 INLINE void blend_run(float *to, const blend *b, int count, vec fill, int64_t run) {
-    if (count == 2)
+    const float *w = b->weights;
+    const int64_t step = b->weight_step;
+    if (count == 2 && w[0] * w[step] != 0)
         blend_run_of(to, b, 2, true, run);
-    else if (count == 4)
+    else if (count == 4 && w[0] * w[step] * w[2 * step] * w[3 * step] != 0)
         blend_run_of(to, b, 4, true, run);
     else if (count)
         blend_run_of(to, b, count, false, run);

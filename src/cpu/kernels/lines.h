@@ -21,7 +21,8 @@ typedef struct dia_lines {
 typedef void dia_gather_lines_kernel(const dia_lines *lines, const int32_t *sources, int64_t positions);
 
 /* Position i is the sum of weights[t * weight_step + i] times position first[i] + t, for t below
- * counts[i], which is at most `most`. With a count of zero it is the fill. */
+ * counts[i], which is at most `most`. With a count of zero it is the fill. In both blends, a weight of zero
+ * reads nothing. */
 typedef struct dia_taps {
     const int32_t *first, *counts;
     const float *weights;

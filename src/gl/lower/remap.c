@@ -62,6 +62,7 @@ static void open_blend(dia_gl_shader *shader, const remap *r, int axis, int n, i
         dia_gl_emit(shader, "(tap == 0 ? head%d.z : head%d.w);\n", n, n);
     else
         dia_gl_emit(shader, "f%d(entry%d + (tap + 2 >> 2))[tap + 2 & 3];\n", table, n);
+    dia_gl_emit(shader, "if (weight == 0.) continue;\n");
 }
 
 static void lower_remap(dia_gl_lowering *lowering, const remap *r) {

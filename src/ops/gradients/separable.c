@@ -91,8 +91,9 @@ static void scatter(const dia_separable *s, const dia_tensor *dx, const int64_t 
     }
     dia_tap_span span = dia_separable_taps(s, axis, index[axis], weights);
     for (int64_t t = 0; t < span.count; t++)
-        scatter(s, dx, index, axis + 1, offset + (span.first + t * span.step) * dx->strides[axis], share * weights[t],
-                weights + span.count);
+        if (weights[t] != 0)
+            scatter(s, dx, index, axis + 1, offset + (span.first + t * span.step) * dx->strides[axis],
+                    share * weights[t], weights + span.count);
 }
 
 static dia_status reference(const dia_call *call) {
