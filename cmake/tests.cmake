@@ -8,6 +8,7 @@ target_link_libraries(test_kernels PRIVATE Threads::Threads m)
 foreach(half 1 2)
     add_test(NAME kernels_${half} COMMAND test_kernels --half ${half} ${kernel_test_options})
 endforeach()
+add_test(NAME kernels_poisoned COMMAND test_kernels --poison --isa portable --one-in 7 ${kernel_test_options})
 
 if(avx512 IN_LIST instruction_sets AND NOT CMAKE_CROSSCOMPILING)
     include(CheckCSourceRuns)

@@ -153,6 +153,53 @@ OPERATOR_CHECK(conv_winograd) {
     }
 }
 
+/* Sets a box of elements: one, a pixel, or a region in one channel or in all. */
+static void fill_box(const dia_tensor *x, int kind, double value) {
+    dia_tensor box = *x;
+    for (int axis = 0; axis < x->rank; axis++) {
+        bool is_whole = axis == 1 && kind & 1, is_region = axis > 1 && kind & 2;
+        int64_t start = is_whole ? 0 : random_int(0, x->shape[axis] - 1), left = x->shape[axis] - start;
+        dia_narrow(&box, axis, start, is_whole ? left : is_region ? random_int((left + 1) / 2, left) : 1, 1);
+    }
+    dia_tensor all = dia_broadcast(&(dia_tensor){&value, DIA_F64}, &box);
+    dia_convert(&box, &all);
+}
+
+/* Weights are positive, so that no sum which reads the value is small by chance, and each output can be held to its own
+ * size. Every third case also has a flat region of zeros. */
+static void check_outlier(const layer *l, int index, const char *kernel) {
+    static const double VALUES[] = {NAN, 1e9, INFINITY, -9999, -3.4e38, 1e6, -INFINITY};
+    dia_graph *g = begin_layer(l);
+    dia_value *y = add_layer(g, l, index % 4, true);
+    const dia_tensor *x = elements_of(g, y->producer->inputs[0]), *weight = elements_of(g, y->producer->inputs[1]);
+    for (int64_t i = 0; i < dia_tensor_count(weight); i++)
+        dia_set_real(weight, i, random_real(0.02, 0.1));
+    if (index % 3 == 0)
+        fill_box(x, 3, 0);
+    fill_box(x, (int)random_int(0, 3), VALUES[index % DIA_COUNT_OF(VALUES)]);
+    if (index % 2)
+        y = NODE(g, add, NULL, y, random_input(g, DIA_F32, y->tensor.rank, y->tensor.shape));
+    dia_graph_output(g, index % 5 ? y : NODE(g, neg, NULL, NODE(g, leaky_relu, NULL, y)));
+    CHECK_GRAPH(g, .tolerance = 1e-3, .ordinary = 1, .kernel = kernel);
+}
+
+OPERATOR_CHECK(conv_winograd_outliers) {
+    for (int i = 0; winograd_layer(i / 2).rank; i++) {
+        layer l = winograd_layer(i / 2);
+        check_outlier(&l, i, "Winograd");
+    }
+}
+
+OPERATOR_CHECK(conv_outliers) {
+    layer thin[] = {square(true, 4, 1, 30, 3, 2), square(true, 8, 1, 24, 4, 2), square(true, 3, 1, 30, 2, 3)};
+    for (int i = 0; i < 3 * DIA_COUNT_OF(thin); i++)
+        check_outlier(&thin[i / 3], i % 3 * 2 + (i % 3 == 2) * 2, "by planes");
+    for (int i = 0; i < 30; i++) {
+        layer l = random_layer(i % 4);
+        check_outlier(&l, i, NULL);
+    }
+}
+
 /* Dilations so large beside the picture that most taps read padding, and some outputs read nothing else. */
 OPERATOR_CHECK(conv_zones) {
     for (int i = 0; i < 24; i++) {

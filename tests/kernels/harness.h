@@ -58,6 +58,9 @@ const dia_kernels *tested_kernels(int index);
 /* With --gl. */
 bool tests_gl(void);
 
+/* With --poison. */
+bool poisons_inputs(void);
+
 /* Names a case for messages. It ends the one before, whose guards are checked and buffers freed. */
 void begin_case(const char *format, ...) DIA_PRINTF(1);
 

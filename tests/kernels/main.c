@@ -13,9 +13,10 @@
 #include <unistd.h>
 
 static const char USAGE[] =
-    "Usage: test_kernels [--time] [--seed N] [--isa NAME | --gl] [--one-in N] [--half 1|2] [WORD]\n"
+    "Usage: test_kernels [--time] [--poison] [--seed N] [--isa NAME | --gl] [--one-in N] [--half 1|2] [WORD]\n"
     "Checks the tuned kernels and operators whose names contain WORD.\n"
     "With --gl it checks the operators on the GL back end instead. --half runs every other check.\n"
+    "With --poison it checks the operators with a NaN in their first input.\n"
     "For emulators, --one-in runs one in N of each operator's graphs, and all cases of kernels.\n";
 
 enum { MAX_PRINTED_FAILURES = 5 };
@@ -23,7 +24,7 @@ enum { MAX_PRINTED_FAILURES = 5 };
 static struct {
     const char *filter, *isa;
     uint64_t seed, one_in, half;
-    bool times, uses_gl;
+    bool times, uses_gl, poisons;
 } options = {.filter = "", .one_in = 1};
 
 static struct {
@@ -50,6 +51,10 @@ void register_check(check *entry) {
 
 const dia_kernels *tested_kernels(int index) {
     return tested[index];
+}
+
+bool poisons_inputs(void) {
+    return options.poisons;
 }
 
 bool tests_gl(void) {
@@ -213,6 +218,7 @@ static void choose_instruction_sets(void) {
 
 static bool read_options(int count, char **words) {
     static const struct option KNOWN[] = {{"time", no_argument, NULL, 't'},
+                                          {"poison", no_argument, NULL, 'p'},
                                           {"seed", required_argument, NULL, 's'},
                                           {"isa", required_argument, NULL, 'i'},
                                           {"one-in", required_argument, NULL, 'n'},
@@ -224,6 +230,7 @@ static bool read_options(int count, char **words) {
     for (int option; (option = getopt_long(count, words, "", KNOWN, NULL)) != -1;)
         switch (option) {
         case 't': options.times = true; break;
+        case 'p': options.poisons = true; break;
         case 'g': options.uses_gl = true; break;
         case 'h': options.half = strtoull(optarg, NULL, 10); break;
         case 's': options.seed = strtoull(optarg, NULL, 10); break;
@@ -238,7 +245,8 @@ static bool read_options(int count, char **words) {
 
 static bool is_chosen(const check *entry) {
     static uint64_t matches;
-    if (!strstr(entry->name, options.filter) || (options.uses_gl ? !entry->of_operator : entry->needs_gl))
+    if (!strstr(entry->name, options.filter) || ((options.uses_gl || options.poisons) && !entry->of_operator) ||
+        (entry->needs_gl && !options.uses_gl))
         return false;
     return !options.half || ++matches % 2 == options.half % 2;
 }

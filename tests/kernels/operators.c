@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "cpu/lowering.h"
 #include "cpu/program.h"
+#include "ops/conv.h"
 #include "passes/passes.h"
 
 #ifdef HAS_GL
@@ -215,6 +216,18 @@ void expect_close_tensors(const dia_tensor *found, const dia_tensor *right, doub
         i++;
 }
 
+void expect_result(const dia_tensor *found, const dia_tensor *right, const expectation *expected) {
+    if (expected->ordinary == 0) {
+        expect_close_tensors(found, right, expected->tolerance);
+        return;
+    }
+    for (int64_t i = 0, count = dia_tensor_count(right); i < count; i++) {
+        double value = dia_get_real(right, i), size = expected->ordinary + (isfinite(value) ? fabs(value) : 0);
+        if (!expect_close(dia_get_real(found, i), value, expected->tolerance * size, i))
+            return;
+    }
+}
+
 static dia_pool *pool_of(int index) {
     static dia_pool *pools[2];
     if (!pools[index])
@@ -233,7 +246,7 @@ static void check_on_threads(trial *t, const results *r) {
     if (!try_graph(t, r->alone))
         return;
     for (int i = 0; i < count; i++)
-        expect_close_tensors(&r->alone[i], &r->right[i], t->expected->tolerance);
+        expect_result(&r->alone[i], &r->right[i], t->expected);
     for (int pool = 0; pool < 2; pool++) {
         t->pool = pool_of(pool);
         bool has_run = try_graph(t, r->shared);
@@ -264,8 +277,26 @@ static void check_in_layout(const dia_graph *graph, const expectation *expected,
     }
 }
 
+/* Batch statistics refuse a NaN, a weight gradient sums over all pixels, and a fast Fourier transform skips products.
+ */
+static bool takes_nan_as_reference(const dia_node *node) {
+    return !dia_int_attribute(node, "training_mode", 0) && node->op != &dia_op_conv_weight_gradient &&
+           node->op != &dia_op_stft && !(node->forward && node->forward->op == &dia_op_batch_normalization);
+}
+
+/* Puts one NaN in the first input. False if the case has no place for it. */
+static bool poison(const dia_graph *graph, const expectation *expected) {
+    bool suits = graph->input_count && !expected->error && dia_is_float(inputs[0].dtype) && dia_tensor_count(inputs);
+    for (int n = 0; suits && n < graph->node_count; n++)
+        suits = takes_nan_as_reference(graph->nodes[n]);
+    if (suits)
+        dia_set_real(inputs, random_int(0, dia_tensor_count(inputs) - 1), NAN);
+    return suits;
+}
+
 void check_graph(dia_graph *graph, const expectation *expected) {
-    if (expect(graph->status == DIA_OK, "%s", graph->error.message) && !skips_graph()) {
+    if (expect(graph->status == DIA_OK, "%s", graph->error.message) && !skips_graph() &&
+        (!poisons_inputs() || poison(graph, expected))) {
         require(graph->output_count > 0 && graph->output_count <= MAX_TENSORS, "no output, or too many");
         results r;
         for (int i = 0; i < graph->output_count; i++) {

@@ -59,10 +59,14 @@ typedef struct expectation {
     bool always_gathers;    /* see dia_cpu_target */
     const char *reason;     /* with --gl: words of why a node runs on the CPU although it has a shader, or NULL */
     bool is_timed;          /* with --time, on one thread */
+    double ordinary;        /* if set, `tolerance` is a share of this plus each element's own magnitude */
 } expectation;
 
 /* `tolerance` is as in an expectation. */
 void expect_close_tensors(const dia_tensor *found, const dia_tensor *right, double tolerance);
+
+/* The same, with all that `expected` says about it. */
+void expect_result(const dia_tensor *found, const dia_tensor *right, const expectation *expected);
 
 /* Frees the graph. */
 void check_graph(dia_graph *graph, const expectation *expected);

@@ -163,3 +163,60 @@ KERNEL_CHECK(tile_weights) {
 KERNEL_CHECK(tile_weight_gradient) {
     check_filter(kernels, true);
 }
+
+static double plain_peak(const dia_tile *t, int64_t offset) {
+    double peak = 0;
+    for (int64_t c = 0; c < t->channels; c++)
+        peak = isnan(t->pixels[offset + c]) ? INFINITY : fmax(peak, fabsf(t->pixels[offset + c]));
+    return peak;
+}
+
+KERNEL_CHECK(tile_peaks) {
+    for (int round = 0; round < 20; round++) {
+        begin_case("case %d", round);
+        dia_tile t = random_tile(kernels, POINTS, false);
+        t.pixels[random_int(0, t.pixels_advance - 1)] = round % 2 ? NAN : -INFINITY;
+        float *peaks = guarded_floats((int64_t)POINTS * POINTS);
+        kernels->tile_peaks(&t, peaks);
+        for (int k = 0; k < POINTS * POINTS; k++) {
+            int i = k / POINTS, j = k % POINTS;
+            expect_close(peaks[k], is_in(&t.inside, i, j) ? plain_peak(&t, pixel_offset(&t, 0, i, j)) : 0, 0, k);
+        }
+    }
+}
+
+static bool is_clear(const dia_tile *t, const dia_tile_screen *screen, int64_t n) {
+    static const int CORNERS[] = {0, POINTS - 1, POINTS * (POINTS - 1), POINTS * POINTS - 1};
+    for (int64_t c = 0; c < t->points_advance; c++) {
+        double level = 0;
+        for (int k = 0; k < (t->is_flat ? 2 : 4); k++)
+            level += fabsf(t->points[CORNERS[k] * t->point_step + n * t->points_advance + c]);
+        for (int p = 0; p < screen->probe_count; p++) {
+            double peak = plain_peak(t, pixel_offset(t, n, 0, 0) + screen->probes[p]);
+            if (!(level < DIA_OUTLIER_SIZE) || level > DIA_OUTLIER_RATIO * (peak > 0 ? peak : DIA_SIZE_OF_ZEROS))
+                return false;
+        }
+    }
+    return true;
+}
+
+KERNEL_CHECK(screen_tiles) {
+    static const float VALUES[] = {1, 200, -1e4F, NAN, INFINITY};
+    for (int round = 0; round < 100; round++) {
+        begin_case("case %d", round);
+        dia_tile t = random_tile(kernels, POINTS, true);
+        t.pixels[random_int(0, t.count * t.pixels_advance - 1)] = VALUES[round % DIA_COUNT_OF(VALUES)];
+        for (int64_t i = 0; round % 7 == 0 && i < t.count * t.pixels_advance; i++)
+            t.pixels[i] *= round % 2 ? 1e34F : 0;
+        for (int64_t c = 0; round % 3 == 0 && c < t.channels; c++)
+            t.pixels[c] = 0;
+        kernels->tile_input(&t);
+        const int64_t lanes = kernels->lanes, first = random_int(0, t.count - 1);
+        dia_tile_screen screen = {
+            (int64_t[]){0, lanes, 2 * lanes}, t.points_advance / lanes, {0, t.pixels_advance - t.channels}, 2, 1};
+        int64_t suspect = first;
+        while (suspect < t.count && is_clear(&t, &screen, suspect))
+            suspect++;
+        expect_close((double)kernels->screen_tiles(&t, &screen, first), (double)suspect, 0, 0);
+    }
+}

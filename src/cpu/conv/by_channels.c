@@ -322,7 +322,7 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *problem) {
     dia_cpu_view weights = p.late_floats ? problem->weight : dia_pack_panels(lowering, &problem->weight, p.width);
     int64_t floats = table_floats(&p) + p.late_floats + p.staging.floats + p.held_floats,
             items = p.boxes.count * p.groups * p.parts;
-    dia_lower_conv_step(lowering, problem, &weights,
+    dia_lower_conv_step(lowering, problem, &weights, false,
                         (dia_step_request){is_zoned ? "direct, by zones" : "direct", run, &p, sizeof p,
                                            .tasks = dia_even_tasks(tasks, items),
                                            .scratch = floats * (int64_t)sizeof(float) + p.tail.scratch});

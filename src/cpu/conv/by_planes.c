@@ -116,23 +116,49 @@ typedef struct plan {
     int64_t groups, inputs, outputs, slots;
     int64_t parts; /* of a group's outputs */
     int64_t *a_rows, *c_rows, *channels, *a_segments, *b_segments;
+    /* If some phase lacks a tap in some slot: the segments that each has, from its start to the next one's. */
+    int64_t *phase_starts, *own_a_segments, *own_b_segments;
     int vectors;
     bool joins_rows; /* a product runs across the ends of rows, and computes what lies between for nothing */
     int64_t sum_steps[DIA_GRID_AXES], plane; /* of the sums in scratch */
     int64_t sum_floats;
 } plan;
 
-static void multiply(const plan *p, const dia_cpu_task *task, const dia_box *box, dia_product *product) {
-    const float *staged = product->b;
-    float *sums = product->c;
+static void multiply(const plan *p, const dia_cpu_task *task, const dia_box *box, dia_product product) {
+    const float *staged = product.b;
+    float *sums = product.c;
     int outer = p->joins_rows ? DIA_GRID_X - 1 : DIA_GRID_X;
-    product->columns = box->count[DIA_GRID_X] + (p->joins_rows ? (box->count[outer] - 1) * p->sum_steps[outer] : 0);
+    product.columns = box->count[DIA_GRID_X] + (p->joins_rows ? (box->count[outer] - 1) * p->sum_steps[outer] : 0);
     int64_t index[DIA_GRID_AXES] = {0};
     do {
-        product->b = staged + dia_offset_of(index, p->staging.steps, outer);
-        product->c = sums + dia_offset_of(index, p->sum_steps, outer);
-        task->kernels->product(product);
+        product.b = staged + dia_offset_of(index, p->staging.steps, outer);
+        product.c = sums + dia_offset_of(index, p->sum_steps, outer);
+        task->kernels->product(&product);
     } while (dia_next_index(index, box->count, outer));
+}
+
+/* Each row on its own, without the zero weights of the slots in which its phase has no tap. */
+static void multiply_own_taps(const plan *p, const dia_cpu_task *task, const dia_box *box, const dia_product *all) {
+    for (int64_t r = 0; r < all->rows; r++) {
+        const int64_t *start = &p->phase_starts[r % p->grid.phases];
+        dia_product row = *all;
+        row.rows = 1;
+        row.a_rows += r;
+        row.c_rows += r;
+        row.row_keys += r;
+        row.segments = start[1] - start[0];
+        row.a_segments = p->own_a_segments + start[0];
+        row.b_segments = p->own_b_segments + start[0];
+        multiply(p, task, box, row);
+    }
+}
+
+/* A zero weight makes NaN of an input that is not finite, and does so in every channel, so the first one tells. */
+static bool has_nan(const dia_kernels *kernels, const dia_box *box, const float *interleaved, const int64_t *strides) {
+    for (int64_t n = 0; n < box->count[0]; n++)
+        if (isnan(kernels->sum_squares(interleaved + n * strides[DIA_SAMPLE], strides[DIA_CHANNEL])))
+            return true;
+    return false;
 }
 
 /* From [channel][phase][position] to [channel][output], and gives the patch's first element and strides. */
@@ -201,12 +227,41 @@ static dia_status run(const dia_cpu_task *task) {
             (const float *)task->data[DIA_WEIGHT_DATA] + product.channel * p->grid.phases * p->slots * p->inputs;
         product.b = staged;
         product.c = sums;
-        multiply(p, task, &box, &product);
+        multiply(p, task, &box, product);
         dia_patch patch = dia_patch_of(&outputs, at[1], first, channels);
         const float *held = interleave(p, task->kernels, &box, &patch, sums, strides);
+        if (p->phase_starts && has_nan(task->kernels, &box, sums + p->sum_floats, strides)) {
+            multiply_own_taps(p, task, &box, &product);
+            interleave(p, task->kernels, &box, &patch, sums, strides);
+        }
         dia_finish_patch(task, &p->tail, &patch, held, strides, sums + held_floats(p));
     }
     return DIA_OK;
+}
+
+/* After the segments of all slots. */
+static bool list_own_taps(dia_lowering *lowering, plan *p) {
+    const dia_grid *grid = &p->grid;
+    int64_t *starts = dia_lower_alloc(lowering, grid->phases + 2 + 2 * grid->taps, sizeof *starts), taps[DIA_GRID_AXES];
+    if (!starts)
+        return false;
+    p->phase_starts = starts;
+    p->own_a_segments = starts + grid->phases + 2;
+    p->own_b_segments = p->own_a_segments + grid->taps;
+    /* A counting sort, in which starts[phase + 1] moves from the phase's start to its end. */
+    for (int64_t t = 0; t < grid->taps; t++) {
+        dia_split_tap(grid, t, taps);
+        starts[dia_flat_phase(grid, taps) + 2]++;
+    }
+    for (int64_t phase = 0; phase < grid->phases; phase++)
+        starts[phase + 2] += starts[phase + 1];
+    for (int64_t t = 0; t < grid->taps; t++) {
+        dia_split_tap(grid, t, taps);
+        int64_t slot = flat_slot(grid, taps), at = starts[dia_flat_phase(grid, taps) + 1]++;
+        p->own_a_segments[at] = p->a_segments[slot];
+        p->own_b_segments[at] = p->b_segments[slot];
+    }
+    return true;
 }
 
 static bool list_offsets(dia_lowering *lowering, plan *p, int64_t rows) {
@@ -228,7 +283,7 @@ static bool list_offsets(dia_lowering *lowering, plan *p, int64_t rows) {
         p->a_segments[slot] = slot * p->inputs;
         p->b_segments[slot] = dia_staged_tap(&p->staging, &p->grid, t);
     }
-    return true;
+    return p->grid.phases * p->slots == p->grid.taps || list_own_taps(lowering, p);
 }
 
 /* A tile of r rows by v vectors does r v multiply-adds, two to a cycle, and loads r scalars and v vectors
@@ -321,7 +376,7 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *problem) {
     dia_cpu_view weights = pack_rows(lowering, problem);
     int64_t items = p.boxes.count * p.groups * p.parts;
     dia_lower_conv_step(
-        lowering, problem, &weights,
+        lowering, problem, &weights, false,
         (dia_step_request){"direct, by planes", run, &p, sizeof p, .tasks = dia_even_tasks(tasks, items),
                            .scratch = (p.staging.floats + held_floats(&p)) * (int64_t)sizeof(float) + p.tail.scratch});
 }

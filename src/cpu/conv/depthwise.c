@@ -175,7 +175,7 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
     dia_cpu_view weights = dia_pack_panels(lowering, &problem.weight, p.channels);
     int64_t scratch =
         p.held_floats * (int64_t)sizeof(float) + p.tail.scratch + p.run_count * (int64_t)sizeof(dia_tap_run);
-    dia_lower_conv_step(lowering, &problem, &weights,
+    dia_lower_conv_step(lowering, &problem, &weights, false,
                         (dia_step_request){"depthwise", run, &p, sizeof p,
                                            .tasks = dia_even_tasks(tasks, p.boxes.count), .scratch = scratch});
 }

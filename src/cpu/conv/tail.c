@@ -12,7 +12,7 @@ typedef struct dia_tail_rest {
 } tail_rest;
 
 static uint8_t place_of(int operand) {
-    return (uint8_t)(DIA_WEIGHT_DATA + operand);
+    return (uint8_t)(DIA_STORED_WEIGHT_DATA + operand);
 }
 
 static bool varies_along(const dia_tensor *tensor, int axis) {
@@ -138,8 +138,10 @@ bool dia_plan_tail(dia_lowering *lowering, dia_tail *tail, const dia_conv_proble
 }
 
 void dia_lower_conv_step(dia_lowering *lowering, const dia_conv_problem *problem, const dia_cpu_view *weights,
-                         dia_step_request request) {
-    dia_cpu_view views[DIA_MAX_OPERANDS + 3] = {problem->x, *weights};
+                         bool reads_stored_weight, dia_step_request request) {
+    dia_cpu_view views[DIA_MAX_OPERANDS + 4] = {problem->x, *weights};
+    if (reads_stored_weight)
+        views[DIA_STORED_WEIGHT_DATA] = problem->weight;
     for (int operand = 1; operand < problem->chain.operand_count; operand++)
         views[place_of(operand)] = problem->operands[operand];
     request.reads = place_of(problem->chain.operand_count);

@@ -6,8 +6,9 @@
 
 #include "cpu/conv/problem.h"
 
-/* A convolution's step reads the input, the prepared weights and the chain's operands, and writes y. */
-enum { DIA_X_DATA, DIA_WEIGHT_DATA };
+/* A convolution's step reads the input, the prepared weights, the weight as it is stored if it needs that too, and
+ * the chain's operands. It writes y. */
+enum { DIA_X_DATA, DIA_WEIGHT_DATA, DIA_STORED_WEIGHT_DATA };
 
 typedef struct dia_tail {
     dia_epilogue epilogue;                                  /* without addresses */
@@ -25,7 +26,7 @@ bool dia_plan_tail(dia_lowering *lowering, dia_tail *tail, const dia_conv_proble
 
 /* Adds the step, for which `request` lacks the views. */
 void dia_lower_conv_step(dia_lowering *lowering, const dia_conv_problem *problem, const dia_cpu_view *weights,
-                         dia_step_request request);
+                         bool reads_stored_weight, dia_step_request request);
 
 void dia_bind_epilogue(const dia_tail *tail, void *const *data, dia_epilogue *epilogue);
 

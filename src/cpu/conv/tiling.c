@@ -117,16 +117,23 @@ int64_t dia_product_count(const dia_filters *f) {
     return count;
 }
 
-void dia_aim_taps(dia_tile_filter *filter, const dia_filters *f, int phase, int source, int slice, const float *first,
-                  int64_t step) {
+void dia_list_taps(int *taps, const dia_filters *f, int phase, int source, int slice) {
     const int8_t *rows = filter_of(f, 0, phase, along(0, source, f->sources));
     const int8_t *columns = filter_of(f, 1, phase, along(1, source, f->sources));
+    for (int i = 0; i < TAPS; i++)
+        for (int j = 0; j < TAPS; j++)
+            *taps++ = rows[i] < 0 || columns[j] < 0 || (i && f->is_flat)
+                          ? -1
+                          : (slice * f->taps[0] + rows[i]) * f->taps[1] + columns[j];
+}
+
+void dia_aim_taps(dia_tile_filter *filter, const dia_filters *f, int phase, int source, int slice, const float *first,
+                  int64_t step) {
+    int taps[TAPS * TAPS];
+    dia_list_taps(taps, f, phase, source, slice);
     filter->is_flat = f->is_flat;
-    for (int k = 0; k < TAPS * TAPS; k++) {
-        int64_t y = rows[k / TAPS], x = columns[k % TAPS];
-        filter->taps[k] =
-            y < 0 || x < 0 ? NULL : (float *)first + (((int64_t)slice * f->taps[0] + y) * f->taps[1] + x) * step;
-    }
+    for (int k = 0; k < TAPS * TAPS; k++)
+        filter->taps[k] = taps[k] < 0 ? NULL : (float *)first + taps[k] * step;
 }
 
 static int64_t first_position(const dia_tiling *tiling, int axis, int64_t index) {

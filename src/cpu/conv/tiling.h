@@ -60,6 +60,9 @@ static inline bool dia_has_point(const dia_tile_part *part, int point) {
 /* The products for one tile, input channel and output channel, over all phases, sources and slices. */
 int64_t dia_product_count(const dia_filters *filters);
 
+/* The numbers, over all axes, of the 3 by 3 taps of one filter, with -1 for those that it lacks. */
+void dia_list_taps(int *taps, const dia_filters *filters, int phase, int source, int slice);
+
 /* Points `filter->taps` at the arrays of one filter, where tap t has its array at `first + t * step`. */
 void dia_aim_taps(dia_tile_filter *filter, const dia_filters *filters, int phase, int source, int slice,
                   const float *first, int64_t step);

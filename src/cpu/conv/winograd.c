@@ -1,10 +1,10 @@
 /* Winograd's method. A box of tiles goes through the input transform, one product for each point, the
- * output transform and the tail while it is in cache. */
+ * output transform and the tail while it is in cache. Tiles with outliers are redone before the tail. */
 
 #include "cpu/conv/ahead.h"
 #include "cpu/conv/panels.h"
+#include "cpu/conv/redo.h"
 #include "cpu/conv/tail.h"
-#include "cpu/conv/tiling.h"
 #include "cpu/lower/lowerings.h"
 
 #include <math.h>
@@ -107,13 +107,16 @@ typedef struct plan {
     bool prefetches;
     dia_panels weights;
     int64_t late_floats; /* of a panel that is packed in scratch, or 0 */
+    dia_screening screening;
 } plan;
 
 typedef struct item {
     const dia_cpu_task *task;
     dia_box box; /* of tiles */
     int64_t group, column, columns;
-    float *points, *sums, *filters, *late, *held;
+    float *points, *sums, *filters, *late, *staged, *held;
+    dia_redo *redos;
+    int64_t redo_count;
     int64_t *a_rows, *c_rows;
     float *out;
     int64_t out_origin, out_strides[DIA_CONV_RANK];
@@ -251,6 +254,34 @@ static void look_ahead(const plan *p, const item *it, int64_t index) {
     dia_pace_prefetch(it->prefetch, tiles * p->panels * dia_phase_count(f) * dia_point_count(f) * 3 / 4);
 }
 
+static dia_tiled_input input_of(const plan *p, const item *it) {
+    const float *x = (const float *)it->task->data[DIA_X_DATA] + it->group * p->x_strides[DIA_GROUP];
+    return (dia_tiled_input){it->task->kernels, &p->tiling, &p->grid, x, p->x_strides, p->inputs};
+}
+
+/* Where the weights are kept transformed, `packed` is NULL, and panel number `index` is packed only if it is needed. */
+static void redo_tiles(const plan *p, const item *it, const float *packed, int64_t index) {
+    for (int64_t i = 0; !packed && i < it->redo_count; i++)
+        if (!it->redos[i].zeros)
+            packed = dia_find_panel(it->task->kernels, &p->weights, true, it->task->data[DIA_STORED_WEIGHT_DATA], index,
+                                    it->late);
+    dia_tiled_input input = input_of(p, it);
+    dia_redo_target target = {packed,
+                              p->vectors,
+                              it->columns,
+                              it->group * p->outputs + it->column,
+                              &it->epilogue,
+                              it->out,
+                              p->tail.residual ? it->task->data[p->tail.residual] : NULL,
+                              it->group * it->out_strides[DIA_GROUP] + it->column - it->out_origin,
+                              it->group * p->tail.residual_strides[DIA_GROUP] + it->column,
+                              it->out_strides,
+                              p->tail.residual_strides,
+                              it->staged};
+    for (int64_t i = 0; i < it->redo_count; i++)
+        dia_redo_tile(&input, &it->redos[i], &target);
+}
+
 static void compute_panel(const plan *p, item *it, int64_t panel) {
     it->column = panel * p->width;
     it->columns = dia_min(p->width, p->outputs - it->column);
@@ -269,6 +300,8 @@ static void compute_panel(const plan *p, item *it, int64_t panel) {
             multiply_chunks(p, it, phase, weights);
         transform_outputs(p, it, phase);
     }
+    if (it->redo_count)
+        redo_tiles(p, it, p->is_kept ? NULL : weights, index);
     dia_finish_patch(it->task, &p->tail, &patch, p->held_floats ? it->held : NULL, it->out_strides,
                      it->held + p->held_floats);
 }
@@ -282,20 +315,24 @@ static void start_box(const plan *p, item *it, int64_t index) {
                      (int64_t[]){p->steps[1], p->steps[2] * p->grid.axes[1].step, p->steps[3], p->steps[4]},
                      it->a_rows);
     dia_list_offsets((int64_t[]){1, 1, 1, dia_box_size(&it->box)}, (int64_t[]){0, 0, 0, p->width}, it->c_rows);
-    float *x = (float *)it->task->data[DIA_X_DATA] + it->group * p->x_strides[DIA_GROUP], *points = it->points;
+    dia_tiled_input input = input_of(p, it);
+    float *x = (float *)input.pixels, *points = it->points;
     for (int64_t k = 0; k < p->inputs; k += p->chunk, points += dia_point_count(f) * p->point_step)
         dia_transform_inputs(
             it->task->kernels, &p->tiling, &p->grid, &it->box,
             &(dia_tile){f->is_flat, dia_min(p->chunk, p->inputs - k), x + k, points, .point_step = p->point_step},
             p->x_strides, p->steps);
+    it->redo_count = dia_find_outliers(&p->screening, &input, &it->box, it->points, it->redos);
 }
 
 /* Cuts the scratch into the item's arrays, and returns the floats that they take before the tail's. */
 static int64_t carve(const plan *p, float *scratch, item *it) {
     int64_t points = dia_point_count(&p->tiling.filters), rows = dia_round_up(2 * p->boxes.positions, 16);
     int64_t sums = 2 * rows + dia_ceil_div(p->inputs, p->chunk) * points * p->point_step;
-    int64_t filters = sums + points * p->sum_step, late = filters + points * p->filter_step,
-            held = late + p->late_floats;
+    int64_t filters = sums + points * p->sum_step, late = filters + points * p->filter_step;
+    int64_t staged = late + p->late_floats, redos = staged + dia_redo_scratch_floats(p->inputs);
+    int64_t most_redos = p->boxes.positions * dia_phase_count(&p->tiling.filters),
+            held = redos + dia_round_up(most_redos * (int64_t)(sizeof(dia_redo) / sizeof(float)), 16);
     if (it) {
         it->a_rows = (int64_t *)scratch;
         it->c_rows = (int64_t *)(scratch + rows);
@@ -303,6 +340,8 @@ static int64_t carve(const plan *p, float *scratch, item *it) {
         it->sums = scratch + sums;
         it->filters = scratch + filters;
         it->late = scratch + late;
+        it->staged = scratch + staged;
+        it->redos = (dia_redo *)(scratch + redos);
         it->held = scratch + held;
     }
     return held + p->held_floats;
@@ -434,16 +473,18 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
             p.boxes.positions * DIA_TILE_OUTPUTS * (f->is_flat ? 1 : DIA_TILE_OUTPUTS) * dia_phase_count(f) * p.width;
     p.prefetches = p.is_kept && p.groups * p.parts == 1 && dia_is_worth_prefetching(&problem);
     p.weights = dia_panels_of(&problem.weight.tensor, p.width);
-    if (!p.is_kept && dia_packs_late(&problem.weight, p.boxes.count))
+    if (p.is_kept || dia_packs_late(&problem.weight, p.boxes.count))
         p.late_floats = dia_round_up(dia_panel_floats(&p.weights), 16);
-    if (!list_segments(lowering, &p))
+    dia_tiled_input input = {dia_lowering_kernels(lowering), &p.tiling, &p.grid, .channels = p.inputs};
+    if (!list_segments(lowering, &p) ||
+        !dia_plan_screening(lowering, &p.screening, &input, p.chunk, p.steps, p.point_step))
         return;
     dia_cpu_view weights = p.is_kept       ? keep_transformed(lowering, &problem.weight, f, p.width)
                            : p.late_floats ? problem.weight
                                            : dia_pack_panels(lowering, &problem.weight, p.width);
     int64_t items = p.boxes.count * p.groups * p.parts, threads = dia_lowering_threads(lowering);
     dia_lower_conv_step(
-        lowering, &problem, &weights,
+        lowering, &problem, &weights, p.is_kept,
         (dia_step_request){p.is_kept ? "Winograd" : "Winograd, by chunks", run, &p, sizeof p,
                            .tasks = p.parts > 1 ? dia_min(items, threads) : dia_even_tasks(tasks, items),
                            .scratch = carve(&p, NULL, NULL) * (int64_t)sizeof(float) + p.tail.scratch});

@@ -15,6 +15,7 @@
 #include "cpu/kernels/loss.h"
 #include "cpu/kernels/mixed.h"
 #include "cpu/kernels/norm.h"
+#include "cpu/kernels/outliers.h"
 #include "cpu/kernels/pooling.h"
 #include "cpu/kernels/product.h"
 #include "cpu/kernels/recurrent.h"
@@ -36,6 +37,7 @@
     X(gather_lines) X(blend_line) X(blend_across) \
     X(product) X(depthwise) X(tap_sums) \
     X(tile_input) X(tile_gradient) X(tile_output) X(tile_weights) X(tile_weight_gradient) \
+    X(screen_tiles) X(tile_peaks) \
     X(copy_sheet)
 /* clang-format on */
 

@@ -131,7 +131,7 @@ static void check_runs(const dia_split *split, const expectation *expected, cons
     expect(device->info.programs_compiled == before.programs_compiled, "the second run compiled a program");
     expect(device->info.weights_uploaded == before.weights_uploaded, "the second run uploaded a weight");
     for (int i = 0; i < split->graph->output_count; i++) {
-        expect_close_tensors(&first[i], &right[i], expected->tolerance);
+        expect_result(&first[i], &right[i], expected);
         expect_same_bytes(second[i].data, first[i].data, dia_tensor_bytes(&first[i]));
     }
 }
