@@ -219,8 +219,7 @@ bool prepare_examples(examples *self, dia_model *model, dia_error *error) {
     return ok;
 }
 
-bool record_examples(const examples *self, const dia_model *model, dia_error *error) {
-    (void)model;
+bool record_examples(const examples *self, dia_error *error) {
     return together(dia_dataset_record(self->dataset, error) == DIA_OK, error);
 }
 

@@ -21,7 +21,7 @@ bool find_examples(examples *self, const dia_model *model, bool has_targets, dia
 bool prepare_examples(examples *self, dia_model *model, dia_error *error);
 
 /* Records in the model all that they assumed. It fails on all ranks or on none. */
-bool record_examples(const examples *self, const dia_model *model, dia_error *error);
+bool record_examples(const examples *self, dia_error *error);
 
 /* summary.c prints that: how many they are, their size and flips, and each target's classes. */
 void print_examples(const examples *self);

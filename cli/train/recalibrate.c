@@ -52,7 +52,7 @@ static int execute(int count, const char **operands) {
                            (!is_lead() || check_writable(settings.output, &error)) &&
                            find_examples(&data, model, false, &error),
                        &error) &&
-              prepare_examples(&data, model, &error) && record_examples(&data, model, &error);
+              prepare_examples(&data, model, &error) && record_examples(&data, &error);
     dia_trainer *trainer = ok ? make_trainer(model, &error) : NULL;
     ok = ok && together(trainer != NULL, &error) && observe(trainer, &data, &error) &&
          (!is_lead() || (dia_trainer_recalibrate(trainer, &error) == DIA_OK &&

@@ -25,9 +25,8 @@ static bool refresh_model(const training *self, dia_error *error) {
 
 /* The checksum in a checkpoint of format version 1 is of a model that records less. */
 static bool record_start(training *self, dia_error *error) {
-    return settings.resumes_first_format
-               ? remember_start(self, error) && record_examples(&self->data, self->model, error)
-               : record_examples(&self->data, self->model, error) && remember_start(self, error);
+    return settings.resumes_first_format ? remember_start(self, error) && record_examples(&self->data, error)
+                                         : record_examples(&self->data, error) && remember_start(self, error);
 }
 
 static bool set_up(training *self, const char *model_path, dia_error *error) {

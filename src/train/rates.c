@@ -15,7 +15,7 @@
 #include <string.h>
 
 /* A corner of this many rows and columns stands for a larger matrix. */
-enum { MOST_LINES = 256, SIGNIFICANCE = 6 };
+enum { MOST_LINES = 256, SIGNIFICANCE = 6, FEW_WEIGHTS = 1024 };
 enum { SHORTEST_WARMUP = 10, LONGEST_WARMUP = 100 };
 
 /* Adam moves each weight by about the rate, and all of a sum's terms in step, so what a step does to a layer's output
@@ -64,6 +64,24 @@ static const dia_value *weight_of(const dia_node *node) {
     return NULL;
 }
 
+static double fan_in(const dia_node *node, const dia_tensor *weight) {
+    bool is_by_columns =
+        node->op == &dia_op_matmul || (node->op == &dia_op_gemm && !dia_int_attribute(node, "transB", 0));
+    return (double)(is_by_columns ? weight->shape[0] : dia_shape_product(weight, 1, weight->rank));
+}
+
+/* Too few weights pass any test of chance. Fresh ones then show by lying within 1 / sqrt(fan-in), as new heads do. */
+static bool is_fresh_layer(const dia_node *node, const dia_tensor *weight) {
+    int64_t count = dia_tensor_count(weight);
+    double terms = fan_in(node, weight);
+    if (node->op == &dia_op_conv_transpose)
+        terms = fmin(terms, (double)weight->shape[0]);
+    for (int64_t i = 0; count < FEW_WEIGHTS && i < count; i++)
+        if (fabs(dia_get_real(weight, i)) * sqrt(terms) > 1.01)
+            return false;
+    return looks_drawn(weight);
+}
+
 bool *dia_find_fresh_layers(const dia_graph *graph) {
     bool *is_fresh =
         dia_alloc_zeroed(&graph->arena.allocator, (size_t)graph->variable_count + (size_t)graph->value_count);
@@ -76,7 +94,7 @@ bool *dia_find_fresh_layers(const dia_graph *graph) {
         bool is_trained = false;
         for (int i = 0; i < node->output_count; i++)
             is_trained |= node->outputs[i] && feeds_trained[node->outputs[i]->id];
-        is_trained = is_trained || (weight && !looks_drawn(&weight->tensor));
+        is_trained = is_trained || (weight && !is_fresh_layer(node, &weight->tensor));
         for (int i = 0; i < node->input_count; i++) {
             const dia_value *variable = weight ? dia_variable_behind(node->inputs[i]) : NULL;
             if (variable)
@@ -96,12 +114,6 @@ static bool has_fresh_layers(dia_model *model) {
     bool has_any = !is_fresh || memchr(is_fresh, true, (size_t)model->file.graph->variable_count);
     dia_free(is_fresh);
     return has_any;
-}
-
-static double fan_in(const dia_node *node, const dia_tensor *weight) {
-    bool is_by_columns =
-        node->op == &dia_op_matmul || (node->op == &dia_op_gemm && !dia_int_attribute(node, "transB", 0));
-    return (double)(is_by_columns ? weight->shape[0] : dia_shape_product(weight, 1, weight->rank));
 }
 
 /* Sums over the weights that learn. */

@@ -206,6 +206,15 @@ def test_the_default_rate_suits_the_weights(shell, rng, is_trained, words, print
     assert [np.median(np.abs(saved[name] - start[name])) for name in ("w", "head")] == pytest.approx(steps, rel=0.01)
 
 
+def test_a_trained_head_is_not_taken_for_fresh_because_it_is_small(shell, rng):
+    model = classifier(rng, True)
+    model.graph.initializer[1].raw_data = np.float32(rng.normal(0, 0.2, (32, 16))).tobytes()
+    shell.model(model)
+    np.save(shell / "x.npy", rng.normal(size=(8, 1000)))
+    np.save(shell / "y.npy", np.arange(8) % 4)
+    assert "at 0.0001 (the weights look trained)," in shell.ok(*ARRAYS, "--epochs", 1)
+
+
 def test_default_rates_resume_to_the_same_bytes(shell, rng):
     shell.model(classifier(rng, True))
     np.save(shell / "x.npy", rng.normal(size=(20, 1000)))
