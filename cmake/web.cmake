@@ -46,8 +46,8 @@ function(diabolo_engine name)
 
     add_executable(${name})
     target_link_libraries(${name} PRIVATE diabolo_kernels diabolo_${name} diabolo_models diabolo_onnx_schema)
-    target_link_options(${name} PRIVATE -O2 --no-entry -sEXPORT_ES6 -sENVIRONMENT=web,worker,node -sFILESYSTEM=0
-        -sEXPORTED_FUNCTIONS=${exports} -sEXPORTED_RUNTIME_METHODS=wasmMemory,UTF8ToString,addFunction
+    target_link_options(${name} PRIVATE -O2 --no-entry -sEXPORT_ES6 -sENVIRONMENT=web,worker,node -sFORCE_FILESYSTEM
+        -sEXPORTED_FUNCTIONS=${exports} -sEXPORTED_RUNTIME_METHODS=wasmMemory,UTF8ToString,addFunction,FS
         -sINCOMING_MODULE_JS_API=instantiateWasm,mainScriptUrlOrBlob,wasmMemory -sALLOW_TABLE_GROWTH
         -sPTHREAD_POOL_SIZE=Module.extraThreads -sMIN_WEBGL_VERSION=2 -sMAX_WEBGL_VERSION=2
         -sGL_SUPPORT_AUTOMATIC_ENABLE_EXTENSIONS=0 -sGL_ENABLE_GET_PROC_ADDRESS=0)

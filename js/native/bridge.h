@@ -14,9 +14,16 @@ typedef struct bridge_field {
 /* NULL for an index past the last. */
 const bridge_field *bridge_field_at(size_t index);
 
+typedef struct bridge_example {
+    const dia_tensor *tensor;
+    const dia_tensor *indices; /* What it is as a mask, if it has a palette. Otherwise NULL. */
+    const uint8_t *name;       /* Bytes, so that JavaScript sets the address of text that it keeps. */
+    const dia_mask_format *format;
+} bridge_example;
+
 /* Makes a source that gives copies of `examples`, or with NULL the input pictures.
  * It is C because all the model's threads read it. */
-void bridge_source_init(dia_source *source, dia_source_kind kind, dia_tensor **examples);
+void bridge_source_init(dia_source *source, dia_source_kind kind, bridge_example *examples);
 
 size_t bridge_bytes_in_use(void);
 

@@ -2,6 +2,9 @@
 
 import type { Model, Tensor, TensorInfo } from 'diabolo';
 
+import type { Terms } from './dom.js';
+import { widenBrainFloats } from './files.js';
+
 const SHOWN_VALUES = 5;
 
 export function describeBackend({ backend, device, threads }: Model): string {
@@ -10,7 +13,7 @@ export function describeBackend({ backend, device, threads }: Model): string {
   return `WebGL 2, ${isSoftware ? 'a software renderer: ' : ''}${device}`;
 }
 
-export function describeModel(name: string, model: Model): [string, string][] {
+export function describeModel(name: string, model: Model): Terms {
   const port = (term: string, { name, dtype, shape }: TensorInfo): [string, string] => [
     term,
     `${name}: ${dtype} ${shape?.map((size) => size ?? '?').join(' × ') ?? 'of any shape'}`,
@@ -32,15 +35,19 @@ function widenHalf(bits: number): number {
 
 function numbersOf({ dtype, data }: Tensor): number[] {
   if (dtype === 'float16') return Array.from(data, widenHalf);
-  if (dtype === 'bfloat16') return Array.from(new Float32Array(Uint32Array.from(data, (bits) => bits << 16).buffer));
-  return Array.from<number | bigint, number>(data, Number);
+  return Array.from<number | bigint, number>(dtype === 'bfloat16' ? widenBrainFloats(data) : data, Number);
 }
 
-/** Each output's largest values with their positions, which for a classifier are its best classes. */
-export function describeValues(outputs: Record<string, Tensor>): [string, string][] {
-  return Object.entries(outputs).flatMap(([name, tensor]) => {
-    const values = numbersOf(tensor);
-    const best = Array.from(values.keys()).sort((a, b) => values[b] - values[a]);
-    return best.slice(0, SHOWN_VALUES).map((i): [string, string] => [`${name}[${i}]`, values[i].toPrecision(4)]);
-  });
+/** An output's largest values, which for a classifier are its best classes. Probabilities are shown as such. */
+export function describeValues(name: string, tensor: Tensor, classes?: readonly string[]): Terms {
+  const values = numbersOf(tensor);
+  const sum = values.reduce((a, b) => a + b, 0);
+  const areShares = values.length > 1 && values.every((value) => value >= 0) && Math.abs(sum - 1) < 1e-2;
+  const best = Array.from(values.keys()).sort((a, b) => values[b] - values[a]);
+  return best
+    .slice(0, SHOWN_VALUES)
+    .map((i) => [
+      classes?.[i] ?? `${name}[${i}]`,
+      areShares ? `${(100 * values[i]).toFixed(1)}%` : values[i].toPrecision(4),
+    ]);
 }

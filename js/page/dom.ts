@@ -10,21 +10,72 @@ export const input = (id: string): HTMLInputElement => element(id, HTMLInputElem
 export const select = (id: string): HTMLSelectElement => element(id, HTMLSelectElement);
 export const button = (id: string): HTMLButtonElement => element(id, HTMLButtonElement);
 export const block = (id: string): HTMLElement => element(id, HTMLElement);
-export const filesOf = (id: string): File[] => Array.from(input(id).files ?? []);
+export const canvas = (id: string): HTMLCanvasElement => element(id, HTMLCanvasElement);
 
 export function say(id: string, text: string): void {
   element(id, Element).textContent = text;
 }
 
-export function withText(tag: string, text: string): HTMLElement {
-  return Object.assign(document.createElement(tag), { textContent: text });
+export function create<K extends keyof HTMLElementTagNameMap>(
+  tag: K,
+  properties: Partial<HTMLElementTagNameMap[K]>,
+  ...children: (Node | string)[]
+): HTMLElementTagNameMap[K] {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
 }
 
-export function showTerms(id: string, terms: [string, string][]): void {
-  block(id).replaceChildren(...terms.flatMap(([term, text]) => [withText('dt', term), withText('dd', text)]));
+export type Terms = [term: string, text: string][];
+
+export function termsOf(terms: Terms): HTMLElement[] {
+  return terms.flatMap(([term, text]) => [create('dt', {}, term), create('dd', {}, text)]);
 }
 
-export function draw(id: string, picture: ImageData): void {
-  const canvas = Object.assign(element(id, HTMLCanvasElement), { width: picture.width, height: picture.height });
-  canvas.getContext('2d')?.putImageData(picture, 0, 0);
+/** Adds a line to a list, once. */
+export function warnIn(id: string): (message: string) => void {
+  return (message) => {
+    if (!Array.from(block(id).children).some(({ textContent }) => textContent === message))
+      block(id).append(create('li', {}, message));
+  };
 }
+
+/** The library's messages name the command's options, some of which are fields here. */
+function inPageTerms(message: string): string {
+  return message.replace(/--([a-z-]+)/g, (option, id: string) => {
+    const field = document.getElementById(id);
+    const label = field instanceof HTMLInputElement && field.labels?.[0]?.textContent.trim();
+    return label ? `“${label}”` : option;
+  });
+}
+
+/** Shows why something failed, and brings that into view unless the user is typing elsewhere. */
+export function showError(id: string, thrown: unknown): void {
+  say(id, inPageTerms(thrown instanceof Error ? thrown.message : String(thrown)));
+  block(id).hidden = false;
+  if (!document.activeElement?.matches('input:read-write')) block(id).scrollIntoView({ block: 'nearest' });
+}
+
+/** The input is emptied, so that the same file can be chosen again. */
+export function onFiles(id: string, use: (files: File[]) => void): void {
+  input(id).addEventListener('change', () => {
+    const files = Array.from(input(id).files ?? []);
+    input(id).value = '';
+    if (files.length) use(files);
+  });
+}
+
+let press = Promise.resolve();
+addEventListener('mousedown', ({ target }) => {
+  // A list's own menu takes the release.
+  if (target instanceof HTMLSelectElement) return;
+  press = new Promise((resolve) => {
+    const heard = new AbortController();
+    const end = (): void => (heard.abort(), void setTimeout(resolve));
+    for (const event of ['mouseup', 'dragend', 'contextmenu', 'blur', 'keydown'])
+      addEventListener(event, end, { signal: heard.signal });
+  });
+});
+
+/** A click is lost if its button moves between press and release, so what changes the layout waits for this. */
+export const pointerAtRest = (): Promise<void> => press;

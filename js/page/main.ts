@@ -1,163 +1,148 @@
-import { type Backend, DiaboloError, load, type Model, type ModelSource, Trainer } from 'diabolo';
+/** What is in use, and what each control does to it. No control is disabled for work: the latest request wins. */
 
-import { clearCurve, drawCurve } from './curve.js';
-import { describeBackend, describeModel, describeValues } from './describe.js';
-import { block, button, draw, element, filesOf, input, say, select, showTerms, withText } from './dom.js';
-import { decodePicture, download, fetchFile, stemOf } from './files.js';
-import { chosenExamples, imageOptions, needsTargets } from './settings.js';
+import { block, button, canvas, onFiles, pointerAtRest, say, select, showError } from './dom.js';
+import { fetchFile, kindOf } from './files.js';
+import { readLabels } from './labels.js';
+import {
+  downloadVersion,
+  hasUnsavedWork,
+  type Loaded,
+  loadForRuns,
+  MissingData,
+  type Network,
+  newNetwork,
+  showNetwork,
+  type Version,
+} from './network.js';
+import { type Decoded, decodePicture } from './pictures/codec.js';
+import { bitmapOf, draw } from './pictures/draw.js';
+import { run, stopRun } from './runner.js';
+import { showSettings, watchSettings } from './settings.js';
+import { offerTasks, watchTasks } from './tasks.js';
+import { isTraining, resetTuner, stopTraining, train } from './tuner.js';
 
-const BATCH_SIZE = 4;
-const CROP = 64;
+let loaded: Loaded | undefined;
+/** What the latest request asks for, which may still be loading. */
+let wanted: Omit<Loaded, 'model'> | undefined;
+let picture: { file: File; pixels: Decoded } | undefined;
+let wantedPicture: File | undefined;
+/** A model that waits for its external data, or such data that waits for its model. */
+let waiting: { network?: Network; data: File[] } = { data: [] };
+let actions = 0;
 
-let network: { file: File; model: Model; isTuned: boolean } | undefined;
-let picture: { file: File; pixels: ImageData } | undefined;
-let isBusy = false;
+const hasWorkToLose = (): boolean => isTraining() || (loaded !== undefined && hasUnsavedWork(loaded));
 
-function setBusy(busy: boolean): void {
-  isBusy = busy;
-  block('status').ariaBusy = String(busy);
-  for (const id of ['run-controls', 'tune-controls', 'image-controls'])
-    element(id, HTMLFieldSetElement).disabled = busy;
-  for (const id of ['train', 'download']) button(id).disabled = busy || !network;
-}
-
-/** Does one thing at a time, and shows why it failed. */
-async function act(action: () => Promise<void>): Promise<void> {
-  if (isBusy) return;
-  setBusy(true);
+/** Makes some changes, shows why any of them failed, and runs the model on what is then in use. */
+async function act(...changes: (Promise<unknown> | undefined)[]): Promise<void> {
+  block('status').ariaBusy = String(++actions > 0);
+  const failures = (await Promise.allSettled(changes.filter((change) => change !== undefined))).filter(
+    (change) => change.status === 'rejected',
+  );
+  await pointerAtRest();
   block('error').hidden = true;
-  try {
-    await action();
-  } catch (thrown) {
-    say('status', network ? describeBackend(network.model) : '');
-    say('error', thrown instanceof Error ? thrown.message : String(thrown));
-    block('error').hidden = false;
-  }
-  setBusy(false);
+  if (failures.length) showError('error', failures.map(({ reason }) => (reason as Error).message).join('\n'));
+  if (loaded && picture) await run(loaded, picture.pixels);
+  else say('status', '');
+  block('status').ariaBusy = String(--actions > 0);
 }
 
 /** The model in use stays until its successor has loaded. */
-async function useModel(file: File, tuned?: ModelSource): Promise<void> {
-  say('status', `Loading ${file.name}…`);
-  block('warnings').replaceChildren();
-  const onWarning = (message: string): void => block('warnings').append(withText('li', message));
+async function use(network: Network, version: Version): Promise<void> {
+  const request = (wanted = { network, version });
+  const asked = performance.now();
+  say('status', `Loading ${network.name}…`);
+  let next: Loaded | undefined;
   try {
-    const model = await load(tuned ?? file, { backend: select('backend').value as Backend, onWarning });
-    await network?.model.dispose();
-    network = { file, model, isTuned: tuned !== undefined };
-    if (!network.isTuned) clearCurve();
-    showTerms('facts', describeModel(file.name, model));
-  } catch (cause) {
-    throw new Error(`${file.name}: ${(cause as Error).message}`, { cause });
+    next = await loadForRuns(network, version);
+    const isNew = network !== loaded?.network;
+    const [rules, tasks] = await Promise.all([next.model.imageOptions(), isNew && next.model.tasks()]);
+    await pointerAtRest();
+    if (wanted !== request) return;
+    showSettings(rules, next.model, isNew ? asked : 0);
+    if (tasks) {
+      resetTuner();
+      offerTasks(tasks);
+    }
+    [loaded, next] = [next, loaded];
+    showNetwork(loaded);
+  } catch (thrown) {
+    if (wanted !== request) return;
+    wanted = loaded;
+    if (loaded) showNetwork(loaded);
+    if (thrown instanceof MissingData) waiting = { network, data: network.data };
+    throw thrown;
   } finally {
-    select('backend').value = network?.model.backend ?? 'cpu';
+    void next?.model.dispose();
   }
+}
+
+function useModel(file: File | undefined, data: File[]): Promise<void> | undefined {
+  const network = file ? newNetwork(file, []) : waiting.network;
+  waiting.data = [...waiting.data, ...data];
+  if (!network) {
+    const name = data[0].name;
+    return Promise.reject(
+      new Error(`${name} is no picture or model. If it holds weights, choose their .onnx file too.`),
+    );
+  }
+  const question = `Load ${network.name}? The fine-tuning of ${loaded?.network.name} has not been downloaded, and will be lost.`;
+  if (hasWorkToLose() && !confirm(question)) return undefined;
+  network.data = waiting.data;
+  waiting = { data: [] };
+  return use(network, network.versions[0]);
 }
 
 async function usePicture(file: File): Promise<void> {
-  picture = { file, pixels: await decodePicture(file) };
-  draw('before', picture.pixels);
-  say('before-caption', `Before: ${file.name}, ${picture.pixels.width} × ${picture.pixels.height}`);
+  wantedPicture = file;
+  const decoded = await decodePicture(file);
+  const bitmap = await bitmapOf(decoded, decoded.notes);
+  await pointerAtRest();
+  if (wantedPicture !== file) return;
+  picture = { file, pixels: decoded };
+  draw(canvas('before'), bitmap);
+  say('before-caption', `Before: ${file.name}, ${decoded.width} × ${decoded.height}`);
 }
 
-async function run(): Promise<void> {
-  block('after').hidden = block('values').hidden = true;
-  say('after-caption', 'After');
-  if (!network || !picture) return;
-  const { model } = network;
-  const onProgress = (share: number): void => say('status', `Running: ${Math.round(100 * share)}%`);
-  const options = { ...imageOptions(), onProgress };
-  let start = performance.now();
-  try {
-    const result = await model.runImage(picture.pixels, options);
-    draw('after', result);
-    say('after-caption', `After${network.isTuned ? ', fine-tuned' : ''}: ${result.width} × ${result.height}`);
-    block('after').hidden = false;
-  } catch (thrown) {
-    // An output that is no picture, such as a classifier's, still has values.
-    if (!(thrown instanceof DiaboloError && thrown.code === 'shape')) throw thrown;
-    start = performance.now();
-    showTerms('values', describeValues(await model.imageValues(picture.pixels, options)));
-    say('after-caption', 'After: the largest values');
-    block('values').hidden = false;
-  }
-  say('status', `${(performance.now() - start).toFixed(0)} ms on ${describeBackend(model)}`);
+async function useLabels(file: File): Promise<void> {
+  const network = wanted?.network;
+  if (network) network.labels = await readLabels(file);
 }
 
-async function useFiles(files: File[]): Promise<void> {
-  const isModel = (file: File): boolean => /\.onnx$/i.test(file.name);
-  const [modelFile, pictureFile] = [files.find(isModel), files.find((file) => !isModel(file))];
-  if (modelFile) await useModel(modelFile);
-  if (pictureFile) await usePicture(pictureFile);
-  await run();
+function useFiles(files: File[], kindOfFile = kindOf): void {
+  const all = (kind: ReturnType<typeof kindOf>): File[] => files.filter((file) => kindOfFile(file) === kind);
+  const [[model], data, [photo], [labels]] = [all('model'), all('data'), all('picture'), all('labels')];
+  const loading = model || data.length ? useModel(model, data) : undefined;
+  const isDeclined = model && !loading;
+  if (isDeclined && !photo) return;
+  void act(loading, photo && usePicture(photo), labels && !isDeclined ? useLabels(labels) : undefined);
 }
 
-async function train(): Promise<void> {
-  if (!network || !picture) return;
-  const tuning = network;
-  const examples = await chosenExamples(picture.file);
-  const steps = input('steps').valueAsNumber;
-  const hasFreeSize = tuning.model.inputs[0].shape?.slice(1).some((size) => typeof size !== 'number') ?? true;
-  const side = examples.inputs.reduce((least, { width, height }) => Math.min(least, width / 2, height / 2), CROP);
-  const trainer = await Trainer.create(tuning.model, {
-    loss: 'masks' in examples ? 'cross-entropy' : 'mse',
-    optimizer: { learningRate: input('rate').valueAsNumber },
-    // Batches this small would give poor statistics.
-    batchNorm: 'frozen',
-  });
-  const stop = new AbortController();
-  const losses: number[] = [];
-  Object.assign(button('stop'), { disabled: false, onclick: () => stop.abort() });
-  say('status', 'Training on WebAssembly…');
-  try {
-    await trainer.fit(examples, {
-      steps,
-      batchSize: BATCH_SIZE,
-      crop: hasFreeSize && side === CROP ? [CROP, CROP] : undefined,
-      image: imageOptions(),
-      signal: stop.signal,
-      onStep(_, loss) {
-        tuning.isTuned = true;
-        losses.push(loss);
-        drawCurve(losses, steps);
-      },
-    });
-  } finally {
-    button('stop').disabled = true;
-    await trainer.dispose();
-  }
-  await run();
+function useVersion(version: Version | undefined): void {
+  if (wanted && version && wanted.network.versions.includes(version)) void act(use(wanted.network, version));
 }
 
-async function changeBackend(): Promise<void> {
-  if (network) await useModel(network.file, network.isTuned ? await network.model.save() : undefined);
-  await run();
-}
+onFiles('picture-file', (files) => useFiles(files, () => 'picture'));
+onFiles('labels-file', (files) => useFiles(files, () => 'labels'));
+onFiles('model-file', (files) => useFiles(files));
+watchSettings(() => void act());
+watchTasks();
+select('backend').onchange = () => useVersion(wanted?.version);
+select('version').onchange = () => useVersion(loaded?.network.versions[select('version').selectedIndex]);
+button('go-back').onclick = () => useVersion(loaded?.version.parent);
+button('run').onclick = () => void act();
+button('stop-run').onclick = stopRun;
+button('train').onclick = () => void (loaded && train(loaded, picture, useVersion));
+button('stop').onclick = stopTraining;
+button('download').onclick = () => {
+  block('model-error').hidden = true;
+  if (loaded) downloadVersion(loaded).catch((thrown: unknown) => showError('model-error', thrown));
+};
 
-async function save(): Promise<void> {
-  if (network) download(await network.model.save(), `${stemOf(network.file)}${network.isTuned ? '-tuned' : ''}.onnx`);
-}
-
-function on(id: string, event: string, action: () => Promise<void>): void {
-  block(id).addEventListener(event, () => void act(action));
-}
-
-on('picture-file', 'change', () => useFiles(filesOf('picture-file')));
-on('model-file', 'change', async () => {
-  for (const file of filesOf('model-file')) await useModel(file);
-  await run();
-});
-on('backend', 'change', changeBackend);
-on('image-controls', 'change', run);
-on('run', 'click', run);
-on('train', 'click', train);
-on('download', 'click', save);
-select('task').addEventListener('change', () => (block('target-label').hidden = !needsTargets()));
-
+addEventListener('submit', (event) => event.preventDefault());
+addEventListener('beforeunload', (event) => hasWorkToLose() && event.preventDefault());
 document.addEventListener('dragover', (event) => {
   event.preventDefault();
-  if (event.dataTransfer && isBusy) event.dataTransfer.dropEffect = 'none';
-  document.body.classList.toggle('dragging', !isBusy);
+  document.body.classList.add('dragging');
 });
 document.addEventListener('dragleave', () => document.body.classList.remove('dragging'));
 document.addEventListener('drop', (event) => {
@@ -165,14 +150,20 @@ document.addEventListener('drop', (event) => {
   if (event.target instanceof HTMLInputElement && event.target.type === 'file') return;
   event.preventDefault();
   const files = Array.from(event.dataTransfer?.files ?? []);
-  if (files.length) void act(() => useFiles(files));
+  if (files.length) useFiles(files);
 });
 
-void act(async () =>
-  useFiles(
-    await Promise.all([
-      fetchFile(new URL('../../demo/upscaler.onnx', import.meta.url), 'upscaler.onnx'),
-      fetchFile(new URL('../../demo/cat.png', import.meta.url), 'cat.png'),
-    ]),
-  ),
-);
+/** What the user chooses meanwhile comes first. */
+async function useDemo(): Promise<void> {
+  const [model, photo] = await Promise.all([
+    fetchFile(new URL('../../demo/upscaler.onnx', import.meta.url), 'upscaler.onnx'),
+    fetchFile(new URL('../../demo/cat.png', import.meta.url), 'cat.png'),
+  ]);
+  const network = newNetwork(model, []);
+  await Promise.all([
+    wanted ? undefined : use(network, network.versions[0]),
+    wantedPicture ? undefined : usePicture(photo),
+  ]);
+}
+
+void act(useDemo());

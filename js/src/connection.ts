@@ -2,12 +2,18 @@ import { WORKER } from './builds.js';
 import { DiaboloError, messageOf } from './error.js';
 import { startThread, type Thread } from './host.js';
 import type { Reply } from './protocol.js';
+import { followSignal } from './stop.js';
 import type { Operations } from './worker/main.js';
 
 interface Call {
   resolve: (result: unknown) => void;
   reject: (error: DiaboloError) => void;
-  onProgress?: (share: number) => void;
+  onProgress?: (report: never) => void;
+}
+
+interface Watch {
+  onProgress?: Call['onProgress'];
+  signals?: (AbortSignal | undefined)[];
 }
 
 /** A worker that holds one model, and answers calls in their order. */
@@ -36,19 +42,20 @@ export class Connection {
   call<K extends keyof Operations>(
     operation: K,
     parameters: Parameters<Operations[K]>,
-    onProgress?: (share: number) => void,
+    { onProgress, signals = [] }: Watch = {},
   ): Promise<Awaited<ReturnType<Operations[K]>>> {
-    return new Promise((resolve, reject) => {
+    const stops = signals.map((signal) => signal && followSignal(signal));
+    return new Promise<Awaited<ReturnType<Operations[K]>>>((resolve, reject) => {
       if (this.#whyStopped !== undefined) throw new DiaboloError('stopped', this.#whyStopped);
       const id = this.#nextId++;
       try {
-        this.#thread.post({ id, operation, parameters });
+        this.#thread.post({ id, operation, parameters, stops: stops.map((stop) => stop?.flag) });
       } catch (thrown) {
         throw new DiaboloError('argument', `an argument is not plain data: ${messageOf(thrown)}`);
       }
       this.#calls.set(id, { resolve: resolve as Call['resolve'], reject, onProgress });
       this.#thread.setAwaited(true);
-    });
+    }).finally(() => stops.forEach((stop) => stop?.release()));
   }
 
   /** Lets the calls under way finish. Only the worker's end gives WebAssembly's memory back to the system. */
@@ -63,7 +70,7 @@ export class Connection {
   #receive(reply: Reply): void {
     if (reply.kind === 'warning') return this.#onWarning(reply.message);
     const call = this.#calls.get(reply.id);
-    if (reply.kind === 'progress') return call?.onProgress?.(reply.share);
+    if (reply.kind === 'progress') return call?.onProgress?.(reply.report as never);
     if (reply.kind === 'failure' && reply.code === 'stopped') return this.#abandon(reply.message);
     this.#calls.delete(reply.id);
     this.#thread.setAwaited(this.#calls.size > 0 || !this.isOpen);

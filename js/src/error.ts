@@ -20,6 +20,8 @@ export type ErrorCode = (typeof ERROR_CODES)[number] | 'stopped';
 export class DiaboloError extends Error {
   override name = 'DiaboloError';
   readonly code: ErrorCode;
+  /** The file of external data that `load` needs, and was not given. */
+  declare readonly missingFile?: string;
 
   constructor(code: ErrorCode, message: string) {
     super(message);

@@ -25,6 +25,28 @@ export async function readBytes(place: string | URL): Promise<Uint8Array<ArrayBu
   }
 }
 
+/** As the C library, this follows no link out of the folder of the model, or of the file that the model links to. */
+async function pathBeside(host: NodeJS.Process, model: string, location: string): Promise<string> {
+  const { realpath } = host.getBuiltinModule('node:fs/promises');
+  const path = host.getBuiltinModule('node:path');
+  const folders = [await realpath(path.dirname(model)), path.dirname(await realpath(model))];
+  const paths = await Promise.all(folders.map((folder) => realpath(path.join(folder, location)).catch(() => '')));
+  const found = paths.find(Boolean);
+  if (!found) throw new DiaboloError('io', `external data file "${location}" is missing; put it in the model's folder`);
+  if (folders.some((folder) => found.startsWith(path.join(folder, path.sep)))) return found;
+  throw new DiaboloError('format', `external data file "${location}" lies outside the model's folder`);
+}
+
+/** Reads the file at `location`, which is relative to the model's folder and does not climb out of it. */
+export async function readBeside(model: string | URL, location: string): Promise<Uint8Array<ArrayBuffer>> {
+  const name = String(model);
+  if (node && !/^https?:/i.test(name)) {
+    const path = name.startsWith('file:') ? node.getBuiltinModule('node:url').fileURLToPath(name) : name;
+    return readBytes(await pathBeside(node, path, location));
+  }
+  return readBytes(new URL(location.split('/').map(encodeURIComponent).join('/'), new Request(name).url));
+}
+
 export interface Thread {
   post(request: Request): void;
   /** Whether it keeps a Node process alive. */

@@ -1,4 +1,6 @@
 export { DiaboloError, type ErrorCode } from './error.js';
-export { load, type Model, type ModelSource, type RunImageOptions } from './model.js';
+export { load, type Model, type RunImageOptions, type RunOptions } from './model.js';
+export { toImageData } from './raster.js';
 export { Trainer } from './trainer.js';
+export { tune } from './tune.js';
 export type * from './types.js';

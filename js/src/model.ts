@@ -1,27 +1,32 @@
 import { compiledBuild } from './builds.js';
 import { Connection } from './connection.js';
 import { DiaboloError } from './error.js';
-import { cpuCount, hasThreads, readBytes } from './host.js';
+import { cpuCount, hasThreads } from './host.js';
+import { bytesOf, externalBytes } from './source.js';
 import type {
   Backend,
   Feed,
   ImageOptions,
   LoadOptions,
-  Picture,
+  ModelSource,
+  Pixels,
+  Raster,
   ResultPicture,
   Step,
+  Task,
   Tensor,
   TensorInfo,
 } from './types.js';
 import type { Description } from './worker/model.js';
 
-/** A URL, in Node also a path, or the bytes of an ONNX file that has no external data. */
-export type ModelSource = string | URL | Blob | ArrayBuffer | ArrayBufferView;
-
-export interface RunImageOptions extends ImageOptions {
+export interface RunOptions {
   /** Hears what share of the work is done, from 0 to 1. */
   onProgress?: (share: number) => void;
+  /** Ends the run after the step under way. The call then fails with the code "cancelled". */
+  signal?: AbortSignal;
 }
+
+export interface RunImageOptions extends ImageOptions, RunOptions {}
 
 const DEFAULT_THREADS = 8;
 const MOST_THREADS = 64;
@@ -34,6 +39,8 @@ export class Model {
   readonly outputs: readonly TensorInfo[];
   /** As it was on loading. */
   readonly metadata: Readonly<Record<string, string>>;
+  /** Those that the metadata gives, if any. */
+  readonly classNames: readonly string[];
   readonly backend: Backend;
   /** What it runs on, for people to read: the GPU, or the kind of WebAssembly. */
   readonly device: string;
@@ -46,6 +53,7 @@ export class Model {
     this.inputs = description.inputs;
     this.outputs = description.outputs;
     this.metadata = description.metadata;
+    this.classNames = description.classNames;
     this.backend = description.backend;
     this.device = description.device;
     this.threads = description.threads;
@@ -54,23 +62,40 @@ export class Model {
   }
 
   /** Gives new tensors by name. It never changes the model. */
-  run(inputs: Feed): Promise<Record<string, Tensor>> {
-    return this.connection.call('run', [inputs]);
+  run(inputs: Feed, { onProgress, signal }: RunOptions = {}): Promise<Record<string, Tensor>> {
+    return this.connection.call('run', [inputs, Boolean(onProgress ?? signal)], { onProgress, signals: [signal] });
   }
 
-  /** Runs on a picture of any size, and paints an output, by default the first. Classes become colours. */
-  async runImage(picture: Picture, options: RunImageOptions & { output?: string } = {}): Promise<ResultPicture> {
-    const { output, onProgress, ...rules } = options;
-    const { data, width, height } = await this.connection.call('runImage', [picture, output, rules], onProgress);
+  /** Runs on a picture of any size, and paints an output, by default the first, for a canvas. Classes become colours. */
+  async runImage(picture: Pixels, options: RunImageOptions & { output?: string } = {}): Promise<ResultPicture> {
+    const { output, onProgress, signal, ...rules } = options;
+    const watch = { onProgress, signals: [signal] };
+    const { data, width, height } = await this.connection.call('runImage', [picture, output, rules], watch);
     return typeof ImageData === 'function'
-      ? new ImageData(data, width, height)
+      ? new ImageData(data as Uint8ClampedArray<ArrayBuffer>, width, height)
       : ({ data, width, height } as ImageData);
   }
 
   /** Runs on a picture of any size, and gives the outputs' values, such as a classifier's scores. */
-  imageValues(picture: Picture, options: RunImageOptions = {}): Promise<Record<string, Tensor>> {
-    const { onProgress, ...rules } = options;
-    return this.connection.call('imageValues', [picture, rules], onProgress);
+  imageValues(picture: Pixels, options: RunImageOptions = {}): Promise<Record<string, Tensor>> {
+    const { onProgress, signal, ...rules } = options;
+    return this.connection.call('imageValues', [picture, rules], { onProgress, signals: [signal] });
+  }
+
+  /** Runs once on a picture, and gives each output as a picture of the input's depth, or else as its values. */
+  imageOutputs(picture: Pixels, options: RunImageOptions = {}): Promise<Record<string, Raster | Tensor>> {
+    const { onProgress, signal, ...rules } = options;
+    return this.connection.call('imageOutputs', [picture, rules], { onProgress, signals: [signal] });
+  }
+
+  /** The rules for pictures that hold where a call gives none: what the model records, or else the defaults. */
+  imageOptions(): Promise<ImageOptions> {
+    return this.connection.call('imageOptions', []);
+  }
+
+  /** The kinds of examples that the model can learn from, the likeliest first. */
+  tasks(): Promise<Task[]> {
+    return this.connection.call('tasks', []);
   }
 
   /** Runs once, and tells what each step did, where, and in what time. */
@@ -99,14 +124,6 @@ export class Model {
   }
 }
 
-async function bytesOf(source: ModelSource): Promise<Uint8Array> {
-  if (typeof source === 'string' || source instanceof URL) return readBytes(source);
-  if (source instanceof Blob) return new Uint8Array(await source.arrayBuffer());
-  if (source instanceof ArrayBuffer) return new Uint8Array(source.slice(0));
-  if (ArrayBuffer.isView(source)) return new Uint8Array(source.buffer, source.byteOffset, source.byteLength).slice();
-  throw new DiaboloError('argument', 'a model is a URL, a path, a Blob or bytes');
-}
-
 function checkThreads(threads: number): void {
   if (!Number.isInteger(threads) || threads < 1 || threads > MOST_THREADS)
     throw new DiaboloError('argument', `threads must be 1 to ${MOST_THREADS}, not ${threads}`);
@@ -119,6 +136,7 @@ export async function load(source: ModelSource, options: LoadOptions = {}): Prom
   const {
     threads = hasThreads ? Math.min(cpuCount(), DEFAULT_THREADS) : 1,
     onWarning = (message: string): void => console.warn(`diabolo: ${message}`),
+    externalData = {},
     ...others
   } = options;
   checkThreads(threads);
@@ -126,7 +144,12 @@ export async function load(source: ModelSource, options: LoadOptions = {}): Prom
   const connection = new Connection(onWarning);
   try {
     await connection.call('start', [build, threads]);
-    return new Model(connection, await connection.call('load', [bytes, { threads, ...others }]));
+    await connection.call('addModel', [bytes]);
+    for (;;) {
+      const loaded = await connection.call('load', [{ threads, ...others }]);
+      if (!('missing' in loaded)) return new Model(connection, loaded);
+      await connection.call('addFile', [loaded.missing, await externalBytes(source, loaded.missing, externalData)]);
+    }
   } catch (thrown) {
     await connection.close();
     throw thrown;

@@ -2,7 +2,8 @@ import { DiaboloError } from './error.js';
 import type { Model } from './model.js';
 import type { Examples, Feed, FitOptions, TrainerOptions } from './types.js';
 
-function checkCount(name: string, count: number): void {
+/** @internal */
+export function checkCount(name: string, count: number): void {
   if (!Number.isInteger(count) || count < 1)
     throw new DiaboloError('argument', `${name} must be a whole number from 1, not ${count}`);
 }
@@ -31,7 +32,8 @@ export class Trainer {
     return this.model.connection.call('evaluate', [this.#id, inputs, targets]);
   }
 
-  /** Trains on random crops of pictures, and gives each step's loss. The model can be run between the steps. */
+  /** Trains on random crops of pictures, and gives each step's loss. The model can be run between the steps.
+   * At the end, the stored statistics are fitted to the weights. */
   async fit(examples: Examples, options: FitOptions = {}): Promise<number[]> {
     const { steps = 100, batchSize = 8, onStep, signal, ...sampling } = options;
     checkCount('steps', steps);
@@ -41,10 +43,11 @@ export class Trainer {
     const losses: number[] = [];
     try {
       while (losses.length < steps && !signal?.aborted) {
-        const loss = await connection.call('stepOnDataset', [this.#id, dataset, losses.length]);
+        const loss = await connection.call('stepOnDataset', [this.#id, dataset, batchSize, losses.length]);
         losses.push(loss);
         onStep?.(losses.length, loss);
       }
+      if (losses.length) await connection.call('fitStatistics', [this.#id, dataset, batchSize]);
     } finally {
       if (connection.isOpen) await connection.call('freeDataset', [dataset]);
     }

@@ -37,6 +37,25 @@ export interface Picture {
   readonly data: Uint8ClampedArray | Uint8Array;
 }
 
+/** A picture as a file holds it, which a canvas cannot: in 16 bits, as indices, or with colour under transparency. */
+export interface Raster {
+  readonly width: number;
+  readonly height: number;
+  /** Grey; grey and alpha; red, green and blue; or those and alpha. */
+  readonly channels: number;
+  readonly data: Uint8Array | Uint16Array;
+  /** The one channel holds indices of these colours, each 0xRRGGBB. */
+  readonly palette?: readonly number[];
+  /** It came from a JPEG or the like, so a mask's values are only near those that were drawn. */
+  readonly isLossy?: boolean;
+  /** Of a result: it shows classes or probabilities, so the input's profile does not describe it. */
+  readonly isMask?: boolean;
+  /** What messages call it, such as its file's name. */
+  readonly name?: string;
+}
+
+export type Pixels = Picture | Raster;
+
 /** An ImageData, or a plain object like one where that class does not exist. */
 export type ResultPicture = typeof globalThis extends { ImageData: { prototype: infer T } } ? T : Picture;
 
@@ -67,7 +86,12 @@ export interface Limits {
   maxFoldingWork?: number;
 }
 
+/** A URL, in Node also a path, or the bytes of a file. */
+export type ModelSource = string | URL | Blob | ArrayBuffer | ArrayBufferView;
+
 export interface LoadOptions extends Limits {
+  /** The files that hold the model's weights, such as "model.onnx.data", by name. Default: those beside its URL or path. */
+  externalData?: Readonly<Record<string, ModelSource>>;
   /** Default: "cpu". Asking for "gl" where there is no WebGL 2 is an error. */
   backend?: Backend;
   /** More than 1 needs Node or a cross-origin isolated page. Default: there, the CPUs, up to 8. */
@@ -86,7 +110,8 @@ export interface ImageOptions {
   scale?: number;
   mean?: number | readonly number[];
   std?: number | readonly number[];
-  /** An output pixel is `value * outScale + outOffset`. Default: 255. */
+  /** An output pixel is `value * outScale + outOffset`. Default: 255. Without either, values that lie in
+   * another range are an error. */
   outScale?: number;
   outOffset?: number;
   /** How a picture meets the size that the model takes. */
@@ -95,9 +120,17 @@ export interface ImageOptions {
   layout?: 'auto' | 'first' | 'last';
   /** The model takes and gives blue first. */
   bgr?: boolean;
-  /** Run a one-channel model on brightness, and keep the colour. */
-  luma?: boolean;
-  /** Three output channels are class scores, not colour. */
+  /** Run a one-channel model on brightness, and keep the colour. Default: "auto", for one that enlarges. */
+  luma?: boolean | 'auto';
+  /** A one-channel output holds logits, so its picture shows their sigmoid. */
+  logits?: boolean;
+  /** "WIDTHxHEIGHT" at which a model of free size is shown whole pictures. Default: "auto", their own. */
+  size?: string;
+  /** The model takes and gives linear light. */
+  linear?: boolean;
+  /** Four output channels are colour and alpha. Default: it is found out. */
+  rgba?: boolean;
+  /** Three or four output channels are class scores, not colour. */
   palette?: boolean;
   /** The largest side of a tile. Default: 512. */
   tile?: number;
@@ -137,7 +170,7 @@ export interface OptimizerOptions {
 }
 
 export interface TrainerOptions {
-  /** Default: "mse". */
+  /** Default: "mse". For pictures to train on, "cross-entropy" if their targets are masks or labels. */
   loss?: 'mse' | 'l1' | 'bce' | 'cross-entropy' | 'dice';
   optimizer?: OptimizerOptions;
   /** Globs on the names of the variables or nodes to keep as they are. */
@@ -152,23 +185,29 @@ export interface TrainerOptions {
 }
 
 /** Pictures for a model's first input, and one kind of target for its first output. */
-export type Examples = { inputs: readonly Picture[] } & (
-  | { targets: readonly Picture[] }
-  /** Class numbers in the red channel, or black and white for two classes. */
-  | { masks: readonly Picture[] }
-  /** A class number for each picture. */
-  | { labels: readonly number[] }
-  /** The pictures are the targets, and the model sees them shrunk, or with noise. */
-  | { degrade: 'downscale' | 'noise' }
-);
+export type Examples = { inputs: readonly Pixels[] } &
+  /** Without a stated loss, those that turn out to be masks are read as such. */
+  (
+    | { targets: readonly Pixels[] }
+    /** Levels, colours or a palette's indices that stand for classes, read as the command reads them. */
+    | { masks: readonly Pixels[] }
+    /** A class number for each picture. */
+    | { labels: readonly number[] }
+    /** The pictures are the targets, and the model sees them shrunk, or with noise. */
+    | { degrade: 'downscale' | 'noise' }
+  );
+
+export type Task = 'downscale' | 'noise' | 'targets' | 'masks' | 'labels';
 
 export interface SamplingOptions {
   /** The height and width of the model's input, where it leaves them free. Default: up to 256. */
   crop?: readonly [number, number];
-  /** Flip examples left to right at random. Default: true. */
+  /** Flip examples left to right at random. Default: only with `degrade`. */
   flip?: boolean;
   /** The deviation of the noise, in levels of 255. Default: 25. */
   noise?: number;
+  /** The class of each value in masks, as "0=0,128=1,255=ignore". Default: their one clear reading. */
+  maskValues?: string;
   /** These are recorded in the model. */
   image?: ImageOptions;
 }
@@ -182,4 +221,71 @@ export interface FitOptions extends SamplingOptions {
   onStep?: (step: number, loss: number) => void;
   /** Ends training after the step under way, and keeps what was learned. */
   signal?: AbortSignal;
+}
+
+/** The elements of a model's variables, by what training does to them. */
+export interface ParameterCounts {
+  learned: number;
+  frozen: number;
+  /** Constants, such as the input's mean. */
+  fixed: number;
+}
+
+/** What `tune` has found and chosen. */
+export interface Assumptions {
+  loss: NonNullable<TrainerOptions['loss']>;
+  /** What the scores are. More is better. */
+  metric: 'psnr' | 'iou' | 'accuracy';
+  learningRate: number;
+  /** The height and width of the model's input, which are a crop's or a whole picture's. */
+  size: [number, number];
+  isCropped: boolean;
+  /** The number of examples that are only scored. */
+  heldOut: number;
+  /** Of each class, among the pixels or the examples. */
+  shares: number[];
+  /** How masks are read, or "". */
+  maskValues: string;
+  parameters: ParameterCounts;
+}
+
+export interface Score {
+  /** 0 for the model as it began. */
+  step: number;
+  /** NaN for a model whose results are not numbers. */
+  value: number;
+  /** A row of input, output and target for a few crops, which are the same each time. */
+  preview?: Raster;
+}
+
+/** Without a learning rate, the optimiser's defaults are the command's, which suit pretrained weights. */
+export interface TuneOptions extends TrainerOptions, SamplingOptions {
+  /** Default: 200. */
+  steps?: number;
+  /** Default: 8. */
+  batchSize?: number;
+  onStart?: (assumptions: Assumptions) => void;
+  /** Hears each step's loss. Steps count from 1. */
+  onStep?: (step: number, loss: number) => void;
+  /** Hears of the start, and then of each pass over the examples, or of every 50 steps or so if they are few. */
+  onScore?: (score: Score) => void;
+  /** Ends training after the step under way. That model is still scored, and competes for best. */
+  signal?: AbortSignal;
+  /** Ends training in the middle of scoring, and leaves the best model before that. */
+  scoringSignal?: AbortSignal;
+}
+
+export interface TuneResult {
+  /** The scores of the model as it began, and as it is left. */
+  before: number;
+  after: number;
+  /** If not, the model has the weights that it began with. */
+  isBetter: boolean;
+  /** How many examples the scores are of, and whether those are held out or a sample of the training examples. */
+  examples: number;
+  isHeldOut: boolean;
+  /** As in a Score, of the model that is left. */
+  preview?: Raster;
+  /** Why training ended early, if its numbers overflowed. */
+  failure?: string;
 }

@@ -59,6 +59,17 @@ for (const [name, server, options] of [
     await Promise.all([...workers.map((worker) => worker.waitForEvent('close')), model.evaluate((it) => it.dispose())]);
   });
 
+  test(`${name} ends a run at a signal, and runs again`, async (t) => {
+    const model = await loadIn(await open(t, server), options);
+    const code = await model.evaluate((it) => {
+      const stop = new AbortController();
+      const watch = { signal: stop.signal, onProgress: () => stop.abort() };
+      return it.runImage(new ImageData(2000, 2000), watch).catch((error) => error.code);
+    });
+    assert.equal(code, 'cancelled');
+    assert.ok(relativeError(await runIn(model), expected) < 1e-4);
+  });
+
   test(`${name} trains until the loss halves, and then runs the new weights`, async (t) => {
     const model = await loadIn(await open(t, server), options);
     await runIn(model);

@@ -17,6 +17,7 @@ const GIVEN = `
 /** For each example, an expression that shows its effect, and the value of that. */
 const EFFECTS = [
   ['[y.shape, context.getImageData(0, 0, 1, 1).data[3]]', [[1, 3, 256, 256], 255]],
+  ['[isBetter, after > before, onnxBytes.length > 1000]', [true, true, true]],
   ['[losses.length, losses.at(-1) < losses[0], onnxBytes.length > 1000]', [500, true, true]],
 ];
 

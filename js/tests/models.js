@@ -95,3 +95,29 @@ export async function oracle(model, inputs) {
   await session.release();
   return outputs;
 }
+
+/** A model like mixer(SWAP), and the file at `location` that holds its weights. */
+export function withExternalData(location) {
+  const externalData = [{ key: 'location', value: location }];
+  const model = encode({
+    input: [port('x', ['N', 3, 'H', 'W'])],
+    output: [port('y', ['N', 3, 'H', 'W'])],
+    initializer: [{ name: 'w', dims: [3, 3, 1, 1], dataType: 1, dataLocation: 1, externalData }],
+    node: [node('Conv', ['x', 'w'], 'y')],
+  });
+  return { model, data: new Uint8Array(Float32Array.from(SWAP.flat()).buffer) };
+}
+
+export function withMetadata(model, entries) {
+  const metadataProps = Object.entries(entries).map(([key, value]) => ({ key, value }));
+  return ModelProto.encode({ ...ModelProto.decode(model), metadataProps }).finish();
+}
+
+export const metadataOf = (model) =>
+  Object.fromEntries(ModelProto.decode(model).metadataProps.map(({ key, value }) => [key, value]));
+
+/** It scores two classes, and says the first everywhere. */
+export const SEGMENTER = mixer([
+  [0.01, 0.01, 0.01],
+  [0, 0, 0],
+]);

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
-import { readFileSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
 import { test } from 'node:test';
 import { pathToFileURL } from 'node:url';
 
@@ -7,7 +8,20 @@ import { DiaboloError, load } from 'diabolo';
 
 import { pattern, relativeError } from '../rig/numbers.js';
 import { FOLDER, PICTURE_MODELS } from '../rig/published.js';
-import { CLASSIFIER, encode, mixer, node, oracle, picture, port, SWAP, UPSCALER, weight } from './models.js';
+import { serve } from '../rig/server.js';
+import {
+  CLASSIFIER,
+  encode,
+  mixer,
+  node,
+  oracle,
+  picture,
+  port,
+  SWAP,
+  UPSCALER,
+  weight,
+  withExternalData,
+} from './models.js';
 
 const feed = { picture: pattern([1, 3, 37, 45]) };
 const gradient = picture(40, 30, (x, y) => [6 * x, 8 * y, 100]);
@@ -49,6 +63,33 @@ test('a model loads from a URL, a Blob and bytes, and saves as it was', async (t
     assert.deepEqual(await (await loaded(t, source, { threads: 1 })).save(), bytes);
 });
 
+test('external data is given, or found beside the model and nowhere else', async (t) => {
+  const folder = mkdtempSync(`${tmpdir()}/diabolo-`);
+  const server = await serve([folder], {});
+  t.after(() => (server.close(), rmSync(folder, { recursive: true })));
+  const { model, data } = withExternalData('parts/w 1.bin');
+  mkdirSync(`${folder}/model/parts`, { recursive: true });
+  writeFileSync(`${folder}/model/m.onnx`, model);
+  writeFileSync(`${folder}/model/parts/w 1.bin`, data);
+  for (const [source, externalData] of [
+    [`${folder}/model/m.onnx`],
+    [`${server.url}/model/m.onnx`],
+    [model, { 'parts/w 1.bin': data }],
+    [model, { 'w 1.bin': new Blob([data]) }],
+  ]) {
+    const { w } = await (await loaded(t, source, { threads: 1, externalData })).variables();
+    assert.deepEqual([...w.data], SWAP.flat());
+  }
+  await assert.rejects(load(model), { code: 'io', missingFile: 'parts/w 1.bin', message: /externalData/ });
+  await assert.rejects(load(model, { externalData: { 'w 1.bin': data.subarray(4) } }), { code: 'format' });
+  writeFileSync(`${folder}/outside`, data);
+  symlinkSync('../outside', `${folder}/model/link`);
+  for (const location of ['../outside', 'link']) {
+    writeFileSync(`${folder}/model/m.onnx`, withExternalData(location).model);
+    await assert.rejects(load(`${folder}/model/m.onnx`), { code: 'format', message: /outside the model's folder/ });
+  }
+});
+
 test('every element type passes through, under any name', async (t) => {
   const types = [
     ['float32', 1, Float32Array.of(-1.5, NaN)],
@@ -80,11 +121,11 @@ test('every element type passes through, under any name', async (t) => {
 });
 
 test('pictures come back as colour with their alpha, as grey, and as classes', async (t) => {
-  const clear = picture(40, 30, (x, y) => [6 * x, 8 * y, 100, 5 * x]);
+  const clear = picture(40, 30, (x, y) => [6 * x, 8 * y, 100, 1 + 5 * x]);
   const swap = await loaded(t, mixer(SWAP));
   assert.deepEqual(
     await swap.runImage(clear),
-    picture(40, 30, (x, y) => [100, 8 * y, 6 * x, 5 * x]),
+    picture(40, 30, (x, y) => [100, 8 * y, 6 * x, 1 + 5 * x]),
   );
   assert.deepEqual(
     await swap.runImage(gradient, { scale: 1, mean: [0, 0, 50], outScale: 0.5 }),

@@ -1,10 +1,23 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 
-import { DiaboloError, load, Trainer } from 'diabolo';
+import { DiaboloError, load, Trainer, tune } from 'diabolo';
 
 import { pattern, relativeError } from '../rig/numbers.js';
-import { CLASSIFIER, DENOISER, mixer, oracle, picture, SWAP, UPSCALER } from './models.js';
+import {
+  CLASSIFIER,
+  DENOISER,
+  encode,
+  mixer,
+  node,
+  oracle,
+  picture,
+  port,
+  SEGMENTER,
+  weight,
+  SWAP,
+  UPSCALER,
+} from './models.js';
 
 const waves = picture(48, 40, (x, y) => [128 + 100 * Math.sin(x / 3), 6 * y, (x * y) % 200]);
 const mean = (values) => values.reduce((a, b) => a + b) / values.length;
@@ -75,6 +88,53 @@ test('the rules for pixels are recorded in the file', async (t) => {
   assert.deepEqual(saved.metadata, { 'diabolo.bgr': 'true' });
 });
 
+test('masks are classes without a stated loss, and void pixels do not count', async (t) => {
+  const [model, trainer] = await setUp(t, SEGMENTER, { optimizer: { learningRate: 0.2 } });
+  const photo = picture(16, 16, (x) => (x < 8 ? [255, 0, 0] : [0, 0, 255]));
+  const mask = picture(16, 16, (x, y) => Array(3).fill(y < 2 ? 255 : Number(x < 8)));
+  await trainer.fit({ inputs: [photo], masks: [mask] }, { steps: 10 });
+  const { y } = await model.imageOutputs(photo);
+  assert.deepEqual([y.data[0], y.data[15]], [1, 0]);
+});
+
+test('after fit and tune, the stored statistics fit the weights', async (t) => {
+  const names = ['gamma', 'beta', 'mean', 'variance'];
+  const normalised = encode({
+    input: [port('x', ['N', 3, 'H', 'W'])],
+    output: [port('y', ['N', 3, 'H', 'W'])],
+    initializer: names.map((name, i) => weight(name, [3], Array(3).fill([0.1, 0.4, 0, 1][i]))),
+    node: [
+      { ...node('BatchNormalization', ['x', ...names], 'y'), attribute: [{ name: 'momentum', type: 1, f: 0.9997 }] },
+    ],
+  });
+  const stripes = picture(16, 16, (x) => Array(3).fill(x % 2 ? 77 : 127));
+  const examples = { inputs: [stripes], targets: [stripes] };
+  for (const train of [
+    (_, trainer) => trainer.fit(examples, { steps: 2 }),
+    (model) => tune(model, examples, { steps: 2, loss: 'mse' }),
+  ]) {
+    const [model, trainer] = await setUp(t, normalised, { loss: 'mse' });
+    await train(model, trainer);
+    assert.ok(Math.abs((await model.variables()).mean.data[0] - 0.4) < 1e-3);
+  }
+});
+
+test('tune leaves the model that scored best, at any rate', async (t) => {
+  const outcomes = [];
+  for (const learningRate of [undefined, 1e-2, 1e4]) {
+    const [model] = await setUp(t, DENOISER);
+    const start = await model.variables();
+    const steps = [];
+    const options = { steps: 53, batchSize: 2, optimizer: { learningRate }, onStep: (step) => steps.push(step) };
+    const { before, after, isBetter } = await tune(model, { inputs: [waves], degrade: 'noise' }, options);
+    assert.equal(steps.length, 53);
+    assert.ok(isBetter ? after > before : after === before);
+    (isBetter ? assert.notDeepEqual : assert.deepEqual)(await model.variables(), start);
+    outcomes.push(isBetter);
+  }
+  assert.deepEqual(outcomes, [true, true, false]);
+});
+
 test('a signal ends training after the step under way', async (t) => {
   const [, trainer] = await setUp(t, DENOISER);
   const stop = new AbortController();
@@ -103,7 +163,7 @@ test('a wrong call says why, and harms neither the model nor its memory', async 
       [() => trainer.fit({ inputs: [], degrade: 'noise' }), 'argument', /empty/],
       [() => trainer.fit({ inputs: [waves] }), 'argument', /one of targets/],
       [() => trainer.fit({ inputs: [waves, waves], targets: [waves] }), 'argument', /2 inputs and 1 targets/],
-      [() => trainer.fit({ inputs: [waves], targets: [picture(5, 9, () => [0, 0, 0])] }), 'shape', /example/],
+      [() => trainer.fit({ inputs: [waves], targets: [picture(5, 9, () => [0, 0, 0])] }), 'shape', /targets\[0\]/],
       [() => trainer.fit(noisy, { steps: 0.5 }), 'argument', /steps/],
       [() => trainer.fit(noisy, { crop: 16 }), 'argument', /crop/],
     ])

@@ -9,6 +9,11 @@ interface Engine {
   wasmMemory: WebAssembly.Memory;
   UTF8ToString(text: Pointer): string;
   addFunction(callback: (...parameters: number[]) => unknown, signature: string): Pointer;
+  FS: {
+    mkdirTree(path: string): void;
+    writeFile(path: string, bytes: Uint8Array, options: { canOwn: boolean }): void;
+    unlink(path: string): void;
+  };
 
   _malloc: (bytes: number) => Pointer;
   _free: (block: Pointer) => void;
@@ -20,7 +25,7 @@ interface Engine {
   _dia_tensor_free: (tensor: Pointer) => void;
 
   _dia_model_options_init: (options: Pointer, size: number) => void;
-  _dia_model_load_memory: (bytes: Pointer, size: number, options: Pointer, error: Pointer) => Pointer;
+  _dia_model_load: (path: Pointer, options: Pointer, error: Pointer) => Pointer;
   _dia_model_free: (model: Pointer) => void;
   _dia_model_gpu: (model: Pointer) => Pointer;
   _dia_model_input: (model: Pointer, index: number) => Pointer;
@@ -29,12 +34,14 @@ interface Engine {
   _dia_model_read_variable: (model: Pointer, name: Pointer, to: Pointer, error: Pointer) => Status;
   _dia_model_metadata_key: (model: Pointer, index: number) => Pointer;
   _dia_model_metadata: (model: Pointer, key: Pointer) => Pointer;
-  _dia_model_set_metadata: (model: Pointer, key: Pointer, value: Pointer, error: Pointer) => Status;
+  _dia_model_class_names: (model: Pointer, error: Pointer) => Pointer;
+  _dia_model_count_parameters: (model: Pointer, counts: Pointer, size: number) => void;
   _dia_model_save_memory: (model: Pointer, error: Pointer) => Pointer;
 
   _dia_session_new: (model: Pointer, error: Pointer) => Pointer;
   _dia_session_free: (session: Pointer) => void;
   _dia_session_set_input: (session: Pointer, name: Pointer, tensor: Pointer, error: Pointer) => Status;
+  _dia_session_set_progress: (session: Pointer, callback: Pointer, user: Pointer) => void;
   _dia_session_run: (session: Pointer, error: Pointer) => Status;
   _dia_session_profile: (session: Pointer, error: Pointer) => Status;
   _dia_session_output: (session: Pointer, index: number) => Pointer;
@@ -53,8 +60,10 @@ interface Engine {
   _dia_image_session_set_progress: (session: Pointer, callback: Pointer, user: Pointer) => void;
   _dia_image_session_run: (session: Pointer, error: Pointer) => Status;
   _dia_image_session_result: (session: Pointer, index: number) => Pointer;
+  _dia_mask_draw: (model: Pointer, output: Pointer, result: Pointer, ...rest: [...Drawn, error: Pointer]) => Status;
 
   _dia_optimizer_options_init: (options: Pointer, size: number, kind: number) => void;
+  _dia_optimizer_options_suit: (options: Pointer, model: Pointer, stepsInEpoch: bigint) => boolean;
   _dia_optimizer_new: (options: Pointer, error: Pointer) => Pointer;
   _dia_optimizer_free: (optimizer: Pointer) => void;
   _dia_loss_options_init: (options: Pointer, size: number, kind: number) => void;
@@ -63,6 +72,7 @@ interface Engine {
   _dia_trainer_free: (trainer: Pointer) => void;
   _dia_trainer_freeze: (trainer: Pointer, pattern: Pointer, isFrozen: boolean, error: Pointer) => Status;
   _dia_trainer_set_batch_norm: (trainer: Pointer, pattern: Pointer, switches: number, error: Pointer) => Status;
+  _dia_trainer_count_parameters: (trainer: Pointer, counts: Pointer, size: number) => void;
   _dia_trainer_step: (trainer: Pointer, ...rest: [...Batch, loss: Pointer, error: Pointer]) => Status;
   _dia_trainer_evaluate: (trainer: Pointer, ...rest: [...Batch, loss: Pointer, error: Pointer]) => Status;
 
@@ -73,11 +83,18 @@ interface Engine {
   _dia_dataset_add_target: (dataset: Pointer, name: Pointer, source: Pointer, error: Pointer) => Status;
   _dia_dataset_prepare: (dataset: Pointer, callback: Pointer, user: Pointer, error: Pointer) => Status;
   _dia_dataset_describe: (dataset: Pointer) => Pointer;
-  _dia_dataset_read_image_options: (dataset: Pointer, options: Pointer, size: number, error: Pointer) => Status;
+  _dia_dataset_describe_target: (dataset: Pointer, index: number) => Pointer;
+  _dia_dataset_record: (dataset: Pointer, error: Pointer) => Status;
   _dia_dataset_batch: (dataset: Pointer, split: number, ...rest: [...Samples, error: Pointer]) => Pointer;
+
+  _dia_loop_options_init: (options: Pointer, size: number) => void;
+  _dia_trainer_run_epochs: (trainer: Pointer, dataset: Pointer, options: Pointer, error: Pointer) => Status;
+  _dia_trainer_fit_statistics: (trainer: Pointer, dataset: Pointer, batchSize: bigint, error: Pointer) => Status;
+  _dia_trainer_preview: (trainer: Pointer, dataset: Pointer, error: Pointer) => Pointer;
 }
 
 export type Batch = [inputs: Pointer, inputCount: number, targets: Pointer, targetCount: number];
+type Drawn = [format: Pointer, mask: Pointer];
 type Samples = [epoch: bigint, first: bigint, count: bigint];
 
 export let c: Engine;

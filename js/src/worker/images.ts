@@ -1,23 +1,31 @@
 /** Runs on pictures. */
 
 import { DiaboloError } from '../error.js';
-import type { ImageOptions, Picture, Tensor } from '../types.js';
+import { toImageData } from '../raster.js';
+import type { ImageOptions, Picture, Pixels, Raster, Tensor } from '../types.js';
 import { c, type Pointer } from './engine.js';
 import { allocate, listed, NULL, textIn } from './heap.js';
 import { description, model, outputsOut } from './model.js';
-import { postProgress } from './replies.js';
+import { pictureTensor, resultOut } from './pictures.js';
+import { onProgress } from './replies.js';
 import { check, make, optionsIn, read } from './structs.js';
-import { freedAfterRequest, newTensor, type Painting, pictureOut, pictureTensor } from './tensors.js';
+import { freedAfterRequest, newTensor, tensorOut } from './tensors.js';
 
 const FORM_PICTURE = 0;
 const FORM_VALUES = 1;
 const TEXT_SIZE = 128;
+const PREFIX = 'diabolo.';
 
 /** Below the C library's, as WebAssembly has 2 GiB in all and a phone gives a page less. */
 const DEFAULT_TILE = 512;
 const MAX_MEMORY = 256 << 20;
 
-const recordableKeys = (): Pointer[] => listed((index) => c._dia_image_options_key(index));
+/** The metadata key of each option that a model can record. */
+function recordableKeys(): Map<string, Pointer> {
+  const nameOf = (key: Pointer): string =>
+    c.UTF8ToString(key + PREFIX.length).replace(/_(.)/g, (_, letter: string) => letter.toUpperCase());
+  return new Map(listed((index) => c._dia_image_options_key(index)).map((key) => [nameOf(key), key]));
+}
 
 /** A dia_image_options with what the model records, and then with `options`. */
 export function imageOptionsIn(options: ImageOptions): Pointer {
@@ -25,32 +33,33 @@ export function imageOptionsIn(options: ImageOptions): Pointer {
   const at = optionsIn('dia_image_options', c._dia_image_options_init, { tile, overlap, maxMemory: MAX_MEMORY });
   check((error) => c._dia_image_options_read_model(at, model, error));
   for (const [name, value] of Object.entries<(typeof rules)[keyof typeof rules]>(rules)) {
-    const wanted = `diabolo.${name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`)}`;
-    const key = recordableKeys().find((known) => c.UTF8ToString(known) === wanted);
+    const key = recordableKeys().get(name);
     if (!key) throw new DiaboloError('argument', `there is no option "${name}"`);
     if (value !== undefined) check((error) => c._dia_image_options_set(at, key, textIn(String(value)), error));
   }
   return at;
 }
 
-/** Writes into the model's metadata each rule that it does not state already. */
-export function recordImageOptions(used: Pointer): void {
-  const recorded = imageOptionsIn({});
-  for (const key of recordableKeys()) {
-    const [before, now] = [recorded, used].map((options) => {
-      const text = allocate(TEXT_SIZE);
-      check((error) => c._dia_image_options_get(options, key, text, error));
-      return c.UTF8ToString(text);
-    });
-    if (before !== now) check((error) => c._dia_model_set_metadata(model, key, textIn(now), error));
-  }
-  freeImageSession();
+function parsed(text: string): unknown {
+  if (text === 'true' || text === 'false') return text === 'true';
+  const numbers = text.split(',').map((part) => part.split('/').map(Number));
+  if (!numbers.flat().every(Number.isFinite)) return text;
+  const values = numbers.map(([value, divisor = 1]) => value / divisor);
+  return values.length === 1 ? values[0] : values;
+}
+
+export function imageOptions(): ImageOptions {
+  const [options, text] = [imageOptionsIn({}), allocate(TEXT_SIZE)];
+  const entries = Array.from(recordableKeys(), ([name, key]): [string, unknown] => {
+    check((error) => c._dia_image_options_get(options, key, text, error));
+    return [name, parsed(c.UTF8ToString(text))];
+  });
+  return Object.fromEntries(entries);
 }
 
 /** The latest session is kept, with its working memory and what it has measured, for calls with its settings. */
 let session: Pointer = NULL;
 let sessionSettings = '';
-let onProgress: Pointer = NULL;
 
 export function freeImageSession(): void {
   c._dia_image_session_free(session);
@@ -58,34 +67,69 @@ export function freeImageSession(): void {
   sessionSettings = '';
 }
 
-function runSession(picture: Picture, outputs: string[], form: number, options: ImageOptions): void {
+type Requests = [output: string, form: number][];
+
+function runSession(picture: Pixels, requests: Requests, options: ImageOptions, callback = onProgress()): void {
   if (description.inputs.length !== 1)
     throw new DiaboloError(
       'argument',
       `a picture needs a model with one input, and this has ${description.inputs.length}`,
     );
   const rules = imageOptionsIn(options);
-  const settings = JSON.stringify([outputs, form, options]);
+  const settings = JSON.stringify([requests, options]);
   if (settings !== sessionSettings) {
     freeImageSession();
     session = make((error) => c._dia_image_session_new(model, rules, error));
-    for (const name of outputs) check((error) => c._dia_image_session_request(session, textIn(name), form, error));
-    onProgress ||= c.addFunction((_, done, total) => (postProgress(done / total), true), 'iiii');
-    c._dia_image_session_set_progress(session, onProgress, NULL);
+    for (const [name, form] of requests)
+      check((error) => c._dia_image_session_request(session, textIn(name), form, error));
     sessionSettings = settings;
   }
+  c._dia_image_session_set_progress(session, callback, NULL);
   const tensor = freedAfterRequest(newTensor('the picture', pictureTensor('the picture', picture)));
   check((error) => c._dia_image_session_set_picture(session, textIn(description.inputs[0].name), tensor, error));
   check((error) => c._dia_image_session_run(session, error));
 }
 
-export function runImage(picture: Picture, output: string | undefined, options: ImageOptions): Painting {
-  runSession(picture, [output ?? description.outputs[0].name], FORM_PICTURE, options);
-  return pictureOut(c._dia_image_session_result(session, 0));
+const resultAt = (index: number): Pointer => c._dia_image_session_result(session, index);
+const valuesAt = (index: number): Pointer => read('dia_image_result', resultAt(index)).tensor;
+
+export function runImage(picture: Pixels, output: string | undefined, options: ImageOptions): Picture {
+  const name = output ?? description.outputs[0].name;
+  runSession(picture, [[name, FORM_PICTURE]], options);
+  const { width, height, data } = toImageData(resultOut(name, resultAt(0)));
+  return { width, height, data };
 }
 
-export function imageValues(picture: Picture, options: ImageOptions): Record<string, Tensor> {
-  const outputs = description.outputs.map(({ name }) => name);
-  runSession(picture, outputs, FORM_VALUES, options);
-  return outputsOut((index) => read('dia_image_result', c._dia_image_session_result(session, index)).tensor);
+export function imageValues(picture: Pixels, options: ImageOptions): Record<string, Tensor> {
+  const requests: Requests = description.outputs.map(({ name }) => [name, FORM_VALUES]);
+  runSession(picture, requests, options);
+  return outputsOut(valuesAt);
+}
+
+let cancelAtOnce: Pointer = NULL;
+const knownForms = new Map<string, number>();
+
+/** The library refuses what is no picture as it plans, so the trial ends at its first step. */
+function formOf(name: string, options: ImageOptions): number {
+  const key = JSON.stringify([name, options.layout]);
+  const dot = { width: 64, height: 64, channels: 1, data: new Uint8Array(64 * 64) };
+  try {
+    if (!knownForms.has(key))
+      runSession(dot, [[name, FORM_PICTURE]], options, (cancelAtOnce ||= c.addFunction(() => false, 'iiii')));
+  } catch (thrown) {
+    if (!(thrown instanceof DiaboloError && ['shape', 'cancelled'].includes(thrown.code))) throw thrown;
+    knownForms.set(key, thrown.code === 'shape' ? FORM_VALUES : FORM_PICTURE);
+  }
+  return knownForms.get(key) ?? FORM_PICTURE;
+}
+
+export function imageOutputs(picture: Pixels, options: ImageOptions): Record<string, Raster | Tensor> {
+  const requests: Requests = description.outputs.map(({ name }) => [name, formOf(name, options)]);
+  runSession(picture, requests, options);
+  return Object.fromEntries(
+    requests.map(([name, form], i) => [
+      name,
+      form === FORM_VALUES ? tensorOut(valuesAt(i)) : resultOut(name, resultAt(i)),
+    ]),
+  );
 }

@@ -4,14 +4,17 @@ import type { Build } from '../builds.js';
 import { DiaboloError, messageOf } from '../error.js';
 import type { Reply, Request } from '../protocol.js';
 import type { LoadOptions } from '../types.js';
-import { datasets, newDataset, stepOnDataset } from './datasets.js';
+import { datasets, fitStatistics, newDataset, stepOnDataset } from './datasets.js';
 import { c, startEngine } from './engine.js';
+import { addFile, MODEL_FILE } from './files.js';
 import { endRequest } from './heap.js';
-import { freeImageSession, imageValues, runImage } from './images.js';
+import { freeImageSession, imageOptions, imageOutputs, imageValues, runImage } from './images.js';
 import { type Description, freeModel, load, profile, run, save, variables } from './model.js';
 import { beginRequest, port, post } from './replies.js';
 import { learnLayouts } from './structs.js';
+import { tasks } from './tasks.js';
 import { evaluate, newTrainer, step, trainers } from './trainers.js';
+import { tune } from './tuning.js';
 
 let buildName = '';
 
@@ -21,10 +24,14 @@ const operations = {
     learnLayouts();
     buildName = build.name;
   },
-  load: (bytes: Uint8Array, options: LoadOptions & { threads: number }): Description => load(bytes, options, buildName),
+  addModel: (bytes: Uint8Array): void => addFile(MODEL_FILE, bytes),
+  addFile,
+  load: (options: LoadOptions & { threads: number }): Description | { missing: string } => load(options, buildName),
   run,
   runImage,
   imageValues,
+  imageOutputs,
+  imageOptions,
   profile,
   variables,
   save,
@@ -35,6 +42,9 @@ const operations = {
   freeTrainer: (id: number): void => trainers.free(id),
   newDataset,
   stepOnDataset,
+  fitStatistics,
+  tasks,
+  tune,
   freeDataset: (id: number): void => datasets.free(id),
   close(): void {
     datasets.freeAll();
@@ -54,8 +64,9 @@ function failure(id: number, thrown: unknown): Reply {
   return { kind: 'failure', id, code: 'stopped', message: `the engine stopped: ${message}` };
 }
 
-async function serve({ id, operation, parameters }: Request): Promise<void> {
-  beginRequest(id);
+async function serve(request: Request): Promise<void> {
+  const { id, operation, parameters } = request;
+  beginRequest(request);
   try {
     const result = (operations[operation as keyof Operations] as (...given: unknown[]) => unknown)(...parameters);
     post({ kind: 'result', id, result: result instanceof Promise ? await result : result });

@@ -3,8 +3,9 @@
 import { DiaboloError } from '../error.js';
 import type { Backend, Feed, LoadOptions, Step, Tensor, TensorInfo } from '../types.js';
 import { c, type Pointer } from './engine.js';
-import { copyIn, listed, longsAt, NULL, textIn, wordAt } from './heap.js';
-import { post } from './replies.js';
+import { missingFile, MODEL_PATH, removeFiles } from './files.js';
+import { listed, longsAt, NULL, textIn, wordAt } from './heap.js';
+import { onProgress, post } from './replies.js';
 import { check, make, optionsIn, read } from './structs.js';
 import { freedAfterRequest, newTensor, tensorOut, typeOf } from './tensors.js';
 
@@ -12,6 +13,7 @@ export interface Description {
   inputs: TensorInfo[];
   outputs: TensorInfo[];
   metadata: Record<string, string>;
+  classNames: string[];
   backend: Backend;
   device: string;
   threads: number;
@@ -20,6 +22,7 @@ export interface Description {
 export let model: Pointer = NULL;
 export let description: Description;
 let session: Pointer = NULL;
+let onWarning: Pointer = NULL;
 
 function describeTensor(at: Pointer): TensorInfo {
   const { name, dtype, rank, shape, axisNames } = read('dia_tensor_info', at);
@@ -28,11 +31,27 @@ function describeTensor(at: Pointer): TensorInfo {
   return { name, dtype: typeOf(dtype)[0], shape: rank < 0 ? null : longsAt(shape, rank).map(sizeOrName) };
 }
 
-export function load(bytes: Uint8Array, options: LoadOptions & { threads: number }, build: string): Description {
+/** Names that cannot be read do not keep the model from running. */
+function classNames(): string[] {
+  const names = c._dia_model_class_names(model, NULL);
+  const text = names ? new TextDecoder().decode(tensorOut(freedAfterRequest(names)).data) : '';
+  return text.split('\0').slice(0, -1);
+}
+
+/** Loads the files that have been added, or names one more that it needs. */
+export function load(options: LoadOptions & { threads: number }, build: string): Description | { missing: string } {
   const { backend = 'cpu', threads } = options;
-  const onWarning = c.addFunction((_, text) => post({ kind: 'warning', message: c.UTF8ToString(text) }), 'vii');
+  onWarning ||= c.addFunction((_, text) => post({ kind: 'warning', message: c.UTF8ToString(text) }), 'vii');
   const settings = optionsIn('dia_model_options', c._dia_model_options_init, { ...options, backend, onWarning });
-  model = make((error) => c._dia_model_load_memory(copyIn(bytes), bytes.length, settings, error));
+  try {
+    model = make((error) => c._dia_model_load(textIn(MODEL_PATH), settings, error));
+  } catch (thrown) {
+    if (!(thrown instanceof DiaboloError)) throw thrown;
+    const missing = missingFile(thrown.message);
+    if (missing !== undefined) return { missing };
+    throw new DiaboloError(thrown.code, thrown.message.replace(`${MODEL_PATH}: `, ''));
+  }
+  removeFiles();
   session = make((error) => c._dia_session_new(model, error));
   const keys = listed((index) => c._dia_model_metadata_key(model, index));
   const gpu = c._dia_model_gpu(model);
@@ -42,6 +61,7 @@ export function load(bytes: Uint8Array, options: LoadOptions & { threads: number
     metadata: Object.fromEntries(
       keys.map((key) => [c.UTF8ToString(key), c.UTF8ToString(c._dia_model_metadata(model, key))]),
     ),
+    classNames: classNames(),
     backend,
     device: gpu ? read('dia_gpu_info', gpu).name : `WebAssembly with ${build}`,
     threads,
@@ -73,8 +93,9 @@ export function outputsOut(tensorAt: (index: number) => Pointer): Record<string,
   return Object.fromEntries(description.outputs.map(({ name }, index) => [name, tensorOut(tensorAt(index))]));
 }
 
-export function run(inputs: Feed): Record<string, Tensor> {
+export function run(inputs: Feed, isWatched: boolean): Record<string, Tensor> {
   bind(inputs);
+  c._dia_session_set_progress(session, isWatched ? onProgress() : NULL, NULL);
   check((error) => c._dia_session_run(session, error));
   return outputsOut((index) => c._dia_session_output(session, index));
 }

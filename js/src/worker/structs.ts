@@ -1,7 +1,7 @@
 /** The public structs, with fields in camel case, at the offsets that the C compiler reports. */
 
 import { DiaboloError, ERROR_CODES } from '../error.js';
-import type { Limits, OptimizerOptions, Step } from '../types.js';
+import type { Limits, OptimizerOptions, ParameterCounts, Step } from '../types.js';
 import { c, type Pointer } from './engine.js';
 import { allocate, listed, textIn, view, wordAt } from './heap.js';
 
@@ -20,9 +20,10 @@ interface Structs {
   dia_step_info: Step;
   dia_gpu_info: { name: string };
   dia_image_options: { tile: number; overlap: number; maxMemory: number };
-  dia_image_result: { tensor: Pointer; classes: number };
+  dia_image_result: { tensor: Pointer; classes: number; isMask: boolean };
   dia_optimizer_options: Omit<OptimizerOptions, 'kind'>;
   dia_loss_options: {
+    kind: number;
     classAxis: number;
     classWeights: Pointer;
     classWeightCount: number;
@@ -40,8 +41,28 @@ interface Structs {
     noise: number;
     degradation: number;
     flip: Pointer;
+    validationCount: number;
+    maskValues: string;
+    findsMasks: boolean;
   };
-  dia_dataset_info: { samples: Pointer };
+  dia_dataset_info: {
+    samples: Pointer;
+    window: Pointer;
+    classes: number;
+    metric: number;
+    isCropped: boolean;
+    loss: Pointer;
+  };
+  dia_target_info: { classes: number; shares: Pointer; maskValues: string };
+  dia_mask_format: { palette: Pointer; paletteSize: number; isLossy: boolean };
+  dia_parameter_info: ParameterCounts;
+  dia_loop_options: { epochs: number; batchSize: number } & Record<
+    'onStart' | 'onReport' | 'onEnd' | 'onProgress',
+    Pointer
+  >;
+  dia_loop_report: { step: number; stepCount: number; loss: number; metric: number; endsEpoch: boolean };
+  dia_loop_result: { startMetric: number; metric: number; epoch: number; examples: number; isHeldOut: boolean };
+  bridge_example: { tensor: Pointer; indices: Pointer; name: Pointer; format: Pointer };
   dia_batch: { inputs: Pointer; targets: Pointer; inputCount: number; targetCount: number };
 }
 

@@ -1,7 +1,7 @@
-/** Tensors and pictures, into and out of the engine's memory. */
+/** Tensors, into and out of the engine's memory. */
 
 import { DiaboloError } from '../error.js';
-import type { Arrays, DType, Picture, Tensor, TensorLike } from '../types.js';
+import type { Arrays, DType, Tensor, TensorLike } from '../types.js';
 import { c, type Pointer } from './engine.js';
 import { afterRequest, bytesAt, bytesOf, copyIn, longsAt } from './heap.js';
 import { make, read } from './structs.js';
@@ -64,37 +64,4 @@ export function tensorOut(at: Pointer): Tensor {
   const data = new array(countOf(shape));
   bytesOf(data).set(bytesAt(tensor.data, data.byteLength));
   return { dtype, shape, data } as Tensor;
-}
-
-export function pictureTensor(what: string, picture: Picture | undefined): TensorLike {
-  const { width = NaN, height = NaN, data } = picture ?? {};
-  if (!(data instanceof Uint8ClampedArray || data instanceof Uint8Array) || data.length !== 4 * width * height)
-    throw new DiaboloError('argument', `${what} must be an ImageData, or a width, a height and 4 bytes for each pixel`);
-  return { shape: [height, width, 4], data: bytesOf(data) };
-}
-
-export function maskTensor(what: string, picture: Picture): TensorLike {
-  const { data } = pictureTensor(what, picture);
-  return { shape: [picture.height, picture.width, 1], data: (data as Uint8Array).filter((_, i) => i % 4 === 0) };
-}
-
-export type Painting = Picture & { data: Uint8ClampedArray<ArrayBuffer> };
-
-/** Widens a dia_image_result of class numbers, grey or colour to four channels. */
-export function pictureOut(at: Pointer): Painting {
-  const result = read('dia_image_result', at);
-  const tensor = tensorOut(result.tensor);
-  const [height, width, channels] = tensor.shape;
-  const from = tensor.data as Uint8Array | Uint16Array;
-  const data = new Uint8ClampedArray(4 * width * height);
-  const palette = Array.from({ length: result.classes }, (_, index) => c._dia_image_class_color(index));
-  const step = channels >= 3 ? 1 : 0;
-  for (let to = 0, i = 0; to < data.length; to += 4, i += channels) {
-    const color = result.classes ? palette[from[i]] : (from[i] << 16) | (from[i + step] << 8) | from[i + 2 * step];
-    data[to] = color >> 16;
-    data[to + 1] = (color >> 8) & 255;
-    data[to + 2] = color & 255;
-    data[to + 3] = channels % 2 ? 255 : from[i + channels - 1];
-  }
-  return { width, height, data };
 }

@@ -11,13 +11,19 @@ import { freedAfterRequest, newTensor } from './tensors.js';
 
 const SWITCH_LEARN = 4;
 
-export const trainers = new Handles<{ trainer: Pointer; optimizer: Pointer; options: TrainerOptions }>(
-  'trainer',
-  ({ trainer, optimizer }) => {
-    c._dia_trainer_free(trainer);
-    c._dia_optimizer_free(optimizer);
-  },
-);
+interface Trainer {
+  trainer: Pointer;
+  optimizer: Pointer;
+  options: TrainerOptions;
+  learningRate: number;
+  /** The parts of its loss that a data set may change. */
+  loss: string;
+}
+
+export const trainers = new Handles<Trainer>('trainer', ({ trainer, optimizer }) => {
+  c._dia_trainer_free(trainer);
+  c._dia_optimizer_free(optimizer);
+});
 
 export function lossOptionsIn({ loss = 'mse', classAxis, classWeights, ignoreLabel }: TrainerOptions): Pointer {
   const kind = choice('loss', loss, ['mse', 'l1', 'bce', 'cross-entropy', 'dice']);
@@ -31,24 +37,43 @@ export function lossOptionsIn({ loss = 'mse', classAxis, classWeights, ignoreLab
   });
 }
 
-export function newTrainer(options: TrainerOptions): number {
-  const { loss, classAxis, classWeights, ignoreLabel, optimizer, freeze = [], batchNorm, seed, ...others } = options;
-  refuseOthers(others);
-  if (typeof optimizer === 'string')
+/** Gives the trainer this dia_loss_options. The optimiser, with all that it remembers, stays. */
+function setLoss(made: Trainer, loss: Pointer): void {
+  const { kind, hasIgnoredLabel, ignoredLabel } = read('dia_loss_options', loss);
+  const summary = String([kind, hasIgnoredLabel && ignoredLabel]);
+  if (summary === made.loss) return;
+  const { seed, batchNorm, freeze = [] } = made.options;
+  const settings = optionsIn('dia_trainer_options', c._dia_trainer_options_init, { loss, seed });
+  c._dia_trainer_free(made.trainer);
+  Object.assign(made, { trainer: NULL, loss: '' });
+  made.trainer = make((error) => c._dia_trainer_new(model, made.optimizer, settings, error));
+  if (batchNorm === 'frozen') check((error) => c._dia_trainer_set_batch_norm(made.trainer, NULL, SWITCH_LEARN, error));
+  for (const pattern of [freeze].flat())
+    check((error) => c._dia_trainer_freeze(made.trainer, textIn(pattern), true, error));
+  made.loss = summary;
+}
+
+export const useLoss = (id: number, loss: Pointer): void => setLoss(trainers.get(id), loss);
+
+/** Given the length of an epoch, the optimiser's defaults are the command's, which suit the model's weights. */
+export function newTrainer(options: TrainerOptions, stepsInEpoch?: number): number {
+  const known = ['loss', 'classAxis', 'classWeights', 'ignoreLabel', 'optimizer', 'freeze', 'batchNorm', 'seed'];
+  refuseOthers(Object.fromEntries(Object.entries(options).filter(([name]) => !known.includes(name))));
+  if (typeof options.optimizer === 'string')
     throw new DiaboloError('argument', 'optimizer must be an object, such as { kind: "sgd" }');
-  const { kind: word = 'adam', ...numbers } = optimizer ?? {};
+  const { kind: word = 'adam', ...numbers } = options.optimizer ?? {};
   const kind = choice('optimizer.kind', word, ['sgd', 'adam', 'adamw']);
-  const rule = optionsIn('dia_optimizer_options', (at, size) => c._dia_optimizer_options_init(at, size, kind), numbers);
-  const given = { loss: lossOptionsIn({ loss, classAxis, classWeights, ignoreLabel }), seed };
-  const settings = optionsIn('dia_trainer_options', c._dia_trainer_options_init, given);
-  choice('batchNorm', batchNorm ?? 'batch', ['batch', 'frozen']);
-  return trainers.add({ trainer: NULL, optimizer: NULL, options }, (made) => {
+  const init = (at: Pointer, size: number): void => {
+    c._dia_optimizer_options_init(at, size, kind);
+    if (stepsInEpoch && numbers.learningRate === undefined)
+      c._dia_optimizer_options_suit(at, model, BigInt(stepsInEpoch));
+  };
+  const rule = optionsIn('dia_optimizer_options', init, numbers);
+  const { learningRate = NaN } = read('dia_optimizer_options', rule);
+  choice('batchNorm', options.batchNorm ?? 'batch', ['batch', 'frozen']);
+  return trainers.add({ trainer: NULL, optimizer: NULL, options, learningRate, loss: '' }, (made) => {
     made.optimizer = make((error) => c._dia_optimizer_new(rule, error));
-    made.trainer = make((error) => c._dia_trainer_new(model, made.optimizer, settings, error));
-    if (batchNorm === 'frozen')
-      check((error) => c._dia_trainer_set_batch_norm(made.trainer, NULL, SWITCH_LEARN, error));
-    for (const pattern of [freeze].flat())
-      check((error) => c._dia_trainer_freeze(made.trainer, textIn(pattern), true, error));
+    setLoss(made, lossOptionsIn(options));
   });
 }
 
