@@ -159,6 +159,12 @@ $(VENV)/%.installed: scripts/packages/%.pip | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --requirement $<
 	@touch $@
 
+$(VENV)/test.installed: $(VENV)/clients.installed
+
+$(VENV)/clients.installed: scripts/packages/clients.pip | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --no-deps --requirement $<
+	@touch $@
+
 $(PEERS)/installed: scripts/packages/bench.conda scripts/packages/bench.pip
 	$(if $(CONDA),,$(error The peers need micromamba, mamba or conda; or set BENCH_PYTHON to a Python that has them))
 	$(CONDA) create --yes --prefix "$(abspath $(PEERS))" --override-channels --channel conda-forge --file $<

@@ -20,6 +20,7 @@
 #include <diabolo/conv_transpose.h>
 #include <diabolo/data.h>
 #include <diabolo/file.h>
+#include <diabolo/header.h>
 #include <diabolo/image.h>
 #include <diabolo/layers.h>
 #include <diabolo/loop.h>

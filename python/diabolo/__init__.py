@@ -51,10 +51,11 @@ __all__ = [
 
 if TYPE_CHECKING:
     from diabolo import backend as backend
+    from diabolo import onnxruntime as onnxruntime
 else:
 
     def __getattr__(name: str) -> object:
-        """Import the back end on first use, since only it needs the onnx package."""
-        if name == "backend":
-            return import_module("diabolo.backend")
+        """Import these on first use. Only the back end needs the onnx package."""
+        if name in ("backend", "onnxruntime"):
+            return import_module(f"diabolo.{name}")
         raise AttributeError(f"module 'diabolo' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypedDict, final
 
@@ -10,6 +10,8 @@ class _SupportsDLPack(Protocol):
 
 _Input: TypeAlias = ArrayLike | _SupportsDLPack
 _Array: TypeAlias = NDArray[Any]
+_Feed: TypeAlias = Mapping[str, _Input | Sequence[_Input] | None]
+_Cancel: TypeAlias = Callable[[], object] | None
 
 __version__: str
 
@@ -74,6 +76,18 @@ class TensorInfo(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | str | None, ...] | None
+    @property
+    def is_sequence(self) -> bool: ...
+    @property
+    def is_optional(self) -> bool: ...
+
+class _Header(TypedDict):
+    producer: str
+    domain: str
+    description: str
+    graph_name: str
+    graph_description: str
+    version: int | None
 
 class _Step(TypedDict):
     name: str
@@ -109,14 +123,23 @@ class Model:
     @property
     def outputs(self) -> list[TensorInfo]: ...
     @property
+    def overridable(self) -> list[TensorInfo]: ...
+    @property
+    def header(self) -> _Header: ...
+    @property
     def metadata(self) -> dict[str, str]: ...
     @property
     def threads(self) -> int: ...
     @property
     def gpu(self) -> _Gpu | None: ...
-    def run(self, inputs: Mapping[str, _Input], /) -> dict[str, _Array]: ...
-    def plan(self, inputs: Mapping[str, _Input], /) -> int: ...
-    def profile(self, inputs: Mapping[str, _Input], /) -> list[_Step]: ...
+    # An output is an array, unless the model declares a sequence (a list of arrays) or an optional (perhaps None).
+    def run(
+        self, inputs: _Feed, /, outputs: Iterable[str] | None = None, *, cancel: _Cancel = None
+    ) -> dict[str, _Array | Any]: ...
+    def plan(self, inputs: _Feed, /, outputs: Iterable[str] | None = None, *, cancel: _Cancel = None) -> int: ...
+    def profile(
+        self, inputs: _Feed, /, outputs: Iterable[str] | None = None, *, cancel: _Cancel = None
+    ) -> list[_Step]: ...
     def variables(self) -> dict[str, _Array]: ...
     def set_variable(self, name: str, value: _Input, /) -> None: ...
     def reinitialize(self, seed: int = 0) -> None: ...

@@ -15,6 +15,17 @@ from diabolo._errors import Error, ErrorCode
 _RUNNER_KEYWORDS = ("rtol", "atol", "opset_version")
 
 
+def _is_sequence(value: Any) -> bool:
+    """A list of arrays is one. A list of numbers, or of lists, is a tensor."""
+    return isinstance(value, list) and bool(value) and all(isinstance(item, np.ndarray) for item in value)
+
+
+def _declare(name: str, value: Any) -> onnx.ValueInfoProto:
+    if _is_sequence(value):
+        return helper.make_tensor_sequence_value_info(name, helper.np_dtype_to_tensor_dtype(value[0].dtype), None)
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+
+
 class BackendRep(base.BackendRep):
     """A loaded model."""
 
@@ -60,14 +71,14 @@ class Backend(base.Backend):
         **kwargs: Any,
     ) -> tuple[Any, ...]:
         """Run one node, at `opset_version` or else the latest."""
-        feed = {name: np.asarray(value) for name, value in zip(filter(None, node.input), inputs)}
+        feed = {
+            name: value if _is_sequence(value) else np.asarray(value)
+            for name, value in zip(filter(None, node.input), inputs)
+        }
         graph = helper.make_graph(
             [node],
             node.op_type,
-            [
-                helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape)
-                for k, v in feed.items()
-            ],
+            [_declare(name, value) for name, value in feed.items()],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
         opset = helper.make_opsetid("", kwargs.get("opset_version", onnx.defs.onnx_opset_version()))

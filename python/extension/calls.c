@@ -38,6 +38,7 @@ static void issue_warnings(void) {
 
 void py_call_begin(py_call *call) {
     call->next_signal_check = 0;
+    call->cancel = NULL;
     call->thread = PyEval_SaveThread();
 }
 
@@ -49,6 +50,13 @@ bool py_call_end(py_call *call, dia_status status) {
     if (status != DIA_OK)
         py_raise(&call->error);
     return status == DIA_OK;
+}
+
+static bool is_cancelled(PyObject *cancel) {
+    PyObject *answer = PyObject_CallNoArgs(cancel);
+    bool stops = !answer || PyObject_IsTrue(answer) != 0;
+    Py_XDECREF(answer);
+    return stops;
 }
 
 bool py_on_progress(void *user, size_t Py_UNUSED(done), size_t Py_UNUSED(total)) {
@@ -63,7 +71,7 @@ bool py_on_progress(void *user, size_t Py_UNUSED(done), size_t Py_UNUSED(total))
     if (is_first)
         return true;
     PyEval_RestoreThread(call->thread);
-    bool may_continue = PyErr_CheckSignals() == 0;
+    bool may_continue = PyErr_CheckSignals() == 0 && !(call->cancel && is_cancelled(call->cancel));
     call->thread = PyEval_SaveThread();
     return may_continue;
 }

@@ -33,12 +33,17 @@ static PyObject *shape_of(const dia_tensor_info *info) {
     return shape;
 }
 
-static PyObject *list_of(const dia_model *model, const dia_tensor_info *(*info_at)(const dia_model *, size_t)) {
+/* Lists those that `is_listed`, if it is given, accepts. */
+static PyObject *list_of(const dia_model *model, const dia_tensor_info *(*info_at)(const dia_model *, size_t),
+                         bool (*is_listed)(const dia_model *, const char *)) {
     PyObject *list = PyList_New(0);
     for (size_t i = 0; list && info_at(model, i); i++) {
         const dia_tensor_info *info = info_at(model, i);
-        PyObject *item = PyObject_CallFunction((PyObject *)tensor_info_type, "((NNN))", py_text(info->name),
-                                               py_dtype(info->dtype), shape_of(info));
+        if (is_listed && !is_listed(model, info->name))
+            continue;
+        PyObject *item = PyObject_CallFunction((PyObject *)tensor_info_type, "((NNNNN))", py_text(info->name),
+                                               py_dtype(info->dtype), shape_of(info),
+                                               PyBool_FromLong(info->is_sequence), PyBool_FromLong(info->is_optional));
         if (!item || PyList_Append(list, item) < 0)
             Py_CLEAR(list);
         Py_XDECREF(item);
@@ -47,11 +52,26 @@ static PyObject *list_of(const dia_model *model, const dia_tensor_info *(*info_a
 }
 
 static PyObject *get_inputs(PyObject *self, void *Py_UNUSED(closure)) {
-    return list_of(((py_model *)self)->model, dia_model_input);
+    return list_of(((py_model *)self)->model, dia_model_input, NULL);
 }
 
 static PyObject *get_outputs(PyObject *self, void *Py_UNUSED(closure)) {
-    return list_of(((py_model *)self)->model, dia_model_output);
+    return list_of(((py_model *)self)->model, dia_model_output, NULL);
+}
+
+static PyObject *get_overridable(PyObject *self, void *Py_UNUSED(closure)) {
+    return list_of(((py_model *)self)->model, dia_model_variable, dia_model_is_overridable);
+}
+
+static PyObject *get_header(PyObject *self, void *Py_UNUSED(closure)) {
+    dia_model_header header;
+    dia_model_read_header(((py_model *)self)->model, &header, sizeof header);
+    PyObject *version = header.version == DIA_FREE ? Py_NewRef(Py_None) : PyLong_FromLongLong(header.version);
+    PyObject *facts =
+        Py_BuildValue("{sN sN sN sN sN sN}", "producer", py_text(header.producer), "domain", py_text(header.domain),
+                      "description", py_text(header.description), "graph_name", py_text(header.graph_name),
+                      "graph_description", py_text(header.graph_description), "version", version);
+    return read_only(facts, "model.header is read-only");
 }
 
 static PyObject *get_metadata(PyObject *self, void *Py_UNUSED(closure)) {
@@ -83,6 +103,8 @@ static PyObject *get_gpu(PyObject *self, void *Py_UNUSED(closure)) {
 PyGetSetDef py_model_properties[] = {
     {"inputs", get_inputs, NULL, "A TensorInfo for each input, in the file's order."},
     {"outputs", get_outputs, NULL, "A TensorInfo for each output, in the file's order. The shapes are only hints."},
+    {"overridable", get_overridable, NULL, "A TensorInfo for each variable that the file also lists as an input."},
+    {"header", get_header, NULL, "The file's producer, names, descriptions and version, as a read-only dict."},
     {"metadata", get_metadata, NULL, "The file's metadata, as a read-only dict."},
     {"threads", get_threads, NULL, "The number of threads that a run uses."},
     {"gpu", get_gpu, NULL, "A dict that describes the GPU and counts its work, or None unless the back end is 'gl'."},
@@ -94,6 +116,8 @@ bool py_add_description(PyObject *module) {
         {"name", "The name in the file."},
         {"dtype", "The NumPy type."},
         {"shape", "For each axis its size, or the name of a free size, or None. None if the rank is free."},
+        {"is_sequence", "Whether it is a list of arrays. The type and the shape are then those of each."},
+        {"is_optional", "Whether it may be None."},
         {0},
     };
     static PyStructSequence_Desc tensor_info = {"diabolo.TensorInfo", "An input or output, as declared.", fields, 3};

@@ -39,6 +39,7 @@ PY_PARTS(PY_DECLARE_PART)
 typedef struct py_call {
     PyThreadState *thread;
     int64_t next_signal_check; /* in milliseconds, or 0 before the first report of progress */
+    PyObject *cancel;          /* borrowed: a function that is asked whenever signals are, or NULL */
     dia_error error;
 } py_call;
 

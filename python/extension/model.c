@@ -170,13 +170,16 @@ static PyObject *save(py_model *self, PyObject *destination) {
 
 static PyMethodDef methods[] = {
     {"run", PY_FUNCTION(py_model_run), METH_VARARGS | METH_KEYWORDS,
-     "run($self, inputs, /, outputs=None)\n--\n\nRun on arrays by name, and return new arrays by name, in the graph's "
+     "run($self, inputs, /, outputs=None, *, cancel=None)\n--\n\nRun on arrays by name, and return new arrays by name, "
+     "in the graph's "
      "order."},
     {"plan", PY_FUNCTION(py_model_plan), METH_VARARGS | METH_KEYWORDS,
-     "plan($self, inputs, /, outputs=None)\n--\n\nPlan for these inputs without running, and return the bytes that a "
+     "plan($self, inputs, /, outputs=None, *, cancel=None)\n--\n\nPlan for these inputs without running, and return "
+     "the bytes that a "
      "run needs."},
     {"profile", PY_FUNCTION(py_model_profile), METH_VARARGS | METH_KEYWORDS,
-     "profile($self, inputs, /, outputs=None)\n--\n\nRun once, and return a dict for each step with what it did and "
+     "profile($self, inputs, /, outputs=None, *, cancel=None)\n--\n\nRun once, and return a dict for each step with "
+     "what it did and "
      "its seconds."},
     {"variables", PY_FUNCTION(variables), METH_NOARGS,
      "variables($self, /)\n--\n\nCopies of the weights and statistics, under the file's names."},
@@ -210,7 +213,7 @@ static PyMethodDef functions[] = {
      "load(path_or_bytes, threads=None, backend='cpu', free_shapes=False, *, classes=None, seed=0, "
      "winograd=True)\n--\n\n"
      "Load an ONNX model. `threads` defaults to the CPUs available; `free_shapes` ignores declared input sizes.\n"
-     "`classes` gives the last layer so many fresh outputs, drawn from `seed`.\n"
+     "`classes` gives the last layer so many fresh outputs, drawn from `seed`, which also seeds the random operators.\n"
      "`winograd=False` convolves directly: slower, with less rounding."},
     {0},
 };

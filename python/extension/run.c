@@ -162,11 +162,12 @@ static PyObject *copy_output(const dia_model *model, dia_session *session, size_
 typedef struct job {
     py_model *model;
     py_session *borrowed;
-    PyObject *names;
+    PyObject *names, *cancel;
 } job;
 
 static bool call(const job *j, dia_status (*function)(dia_session *, dia_error *)) {
     py_call_begin(&j->borrowed->call);
+    j->borrowed->call.cancel = j->cancel;
     return py_call_end(&j->borrowed->call, function(j->borrowed->session, &j->borrowed->call.error));
 }
 
@@ -220,16 +221,18 @@ static PyObject *select_outputs(const py_model *self, dia_session *session, PyOb
 
 static PyObject *with_session(py_model *self, PyObject *arguments, PyObject *keywords,
                               PyObject *(*action)(const job *)) {
-    static char *parameters[] = {"", "outputs", NULL};
-    PyObject *inputs, *wanted = Py_None;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|O", parameters, &inputs, &wanted))
+    static char *parameters[] = {"", "outputs", "cancel", NULL};
+    PyObject *inputs, *wanted = Py_None, *cancel = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|O$O", parameters, &inputs, &wanted, &cancel))
         return NULL;
+    if (cancel != Py_None && !PyCallable_Check(cancel))
+        return py_fail(DIA_ERROR_ARGUMENT, "cancel must be a function, not %s", Py_TYPE(cancel)->tp_name);
     py_session *borrowed = borrow_session(self);
     if (!borrowed)
         return NULL;
     PyObject *names = select_outputs(self, borrowed->session, wanted);
     PyObject *bound = names ? bind_inputs(self->model, borrowed->session, inputs) : NULL;
-    PyObject *result = bound ? action(&(job){self, borrowed, names}) : NULL;
+    PyObject *result = bound ? action(&(job){self, borrowed, names, cancel == Py_None ? NULL : cancel}) : NULL;
     Py_XDECREF(bound);
     Py_XDECREF(names);
     borrowed->next = self->unused;

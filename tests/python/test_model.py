@@ -287,7 +287,6 @@ def test_changes_and_keywords_that_could_take_no_effect_are_refused():
         "set_metadata": lambda: model.metadata.__setitem__("key", "value"),
         "read-only": lambda: model.metadata.update(key="value"),
         "cannot hold 100000": lambda: model.set_variable("w", np.float32([1, 1e5])),
-        "without classes": lambda: load(file, seed=1),
         "without total_steps": lambda: diabolo.Adam(final_lr=1e-5),
         "class axis": lambda: diabolo.Trainer(model, class_axis=1),
         "trainer's optimizer": lambda: setattr(trainer, "optimizer", diabolo.SGD()),

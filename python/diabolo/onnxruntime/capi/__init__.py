@@ -1,0 +1,5 @@
+"""The modules from which programs import ONNX Runtime's exceptions and classes."""
+
+from diabolo.onnxruntime.capi import _pybind_state, onnxruntime_inference_collection, onnxruntime_pybind11_state
+
+__all__ = ["_pybind_state", "onnxruntime_inference_collection", "onnxruntime_pybind11_state"]
