@@ -30,14 +30,15 @@ static dia_tensor *make_input(const dia_tensor *like, dia_error *error) {
 static bool bind_inputs(measurement *result, dia_error *error) {
     size_t count = dia_model_input_count(result->model);
     result->inputs = checked(calloc(count + 1, sizeof(dia_tensor *)));
-    dia_tensor *shapes = choose_input_shapes(result->model, error);
-    bool ok = shapes != NULL;
+    media *chosen = choose_inputs(result->model, error);
+    bool ok = chosen != NULL;
     for (size_t i = 0; ok && i < count; i++) {
-        const char *name = dia_model_input(result->model, i)->name;
-        result->inputs[i] = make_input(&shapes[i], error);
-        ok = result->inputs[i] && dia_session_set_input(result->session, name, result->inputs[i], error) == DIA_OK;
+        const dia_tensor *like = &chosen[i].view;
+        result->inputs[i] = chosen[i].storage ? converted(like, like->dtype, error) : make_input(like, error);
+        ok = result->inputs[i] &&
+             bind_chosen(result->session, dia_model_input(result->model, i), result->inputs[i], error);
     }
-    free(shapes);
+    free_inputs(result->model, chosen);
     return ok;
 }
 
@@ -78,17 +79,23 @@ static bool time_runs(measurement *result, double seconds, dia_error *error) {
     return ok;
 }
 
+/* Random numbers may decide the steps. The medians are over the last runs, as far back as they have as many. */
 static bool time_steps(measurement *result, double seconds, dia_error *error) {
-    size_t steps = dia_session_step_count(result->session), runs = 0;
-    double(*times)[MOST_PROFILED_RUNS] = checked(calloc(steps + 1, sizeof *times));
+    size_t steps = 0, runs = 0, all_runs = 0;
+    double(*times)[MOST_PROFILED_RUNS] = NULL;
     double deadline = seconds_now() + seconds;
     bool ok = true;
     do {
         ok = dia_session_profile(result->session, error) == DIA_OK;
-        for (size_t i = 0; ok && i < steps; i++)
+        if (!times || dia_session_step_count(result->session) != steps) {
+            steps = dia_session_step_count(result->session);
+            runs = 0;
+            times = checked(reallocarray(times, steps + 1, sizeof *times));
+        }
+        for (size_t i = 0; i < steps; i++)
             times[i][runs] = dia_session_step(result->session, i)->seconds;
         runs++;
-    } while (ok && wants_another_run(runs, MOST_PROFILED_RUNS, deadline));
+    } while (ok && wants_another_run(++all_runs, MOST_PROFILED_RUNS, deadline));
     result->step_medians = checked(calloc(steps + 1, sizeof(double)));
     for (size_t i = 0; i < steps; i++)
         result->step_medians[i] = median_of(times[i], runs);
@@ -141,6 +148,7 @@ static struct poptOption options[] = {
     {"profile", 0, POPT_ARG_NONE, &wants_profile, 0, "also time each step"},
     {"json", 0, POPT_ARG_NONE, &wants_json, 0, "print JSON"},
     {NULL, 0, POPT_ARG_INCLUDE_TABLE, shape_options},
+    {NULL, 0, POPT_ARG_INCLUDE_TABLE, seed_option},
     POPT_TABLEEND};
 
 const command bench_command = {

@@ -1,8 +1,9 @@
 #include "command.h"
 #include "compare.h"
-#include "files.h"
+#include "stored_value.h"
 
 #include <diabolo/session.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,42 +16,67 @@ typedef struct tally {
     size_t passed, failed, unsupported;
 } tally;
 
-static dia_tensor *read_numbered(const char *folder, const char *role, size_t number, dia_error *error) {
+static bool read_numbered(const char *folder, const char *role, size_t number, const dia_tensor_info *port,
+                          stored_value *value, dia_error *error) {
     char *path = format_text("%s/%s_%zu.pb", folder, role, number);
     bytes content;
-    dia_tensor *tensor =
-        read_file(path, &content, error) ? dia_tensor_from_proto(content.data, content.size, error) : NULL;
-    if (!tensor)
+    bool ok = read_file(path, &content, error) && read_stored_value(content, port, value, error);
+    if (!ok)
         prefix_error(error, file_name(path));
     free(content.data);
     free(path);
-    return tensor;
+    return ok;
+}
+
+static bool compare_output(const dia_session *session, size_t index, const stored_value *expected, dia_error *error) {
+    int64_t length = dia_session_output_length(session, index);
+    if ((length < 0) != expected->is_absent)
+        return fail(error, length < 0 ? "it is absent, expected a value" : "it has a value, expected none");
+    if (length >= 0 && (size_t)length != expected->count)
+        return fail(error, "it has %" PRId64 " tensors, expected %zu", length, expected->count);
+    for (size_t i = 0; i < expected->count; i++)
+        if (!compare_tensors(dia_session_output_item(session, index, i), expected->tensors[i], allowed, error))
+            return length > 1 ? fail(error, "tensor %zu: %s", i, error->message) : false;
+    return true;
 }
 
 static bool check_output(const dia_model *model, const dia_session *session, const char *folder, size_t index,
                          dia_error *error) {
-    dia_tensor *expected = read_numbered(folder, "output", index, error);
-    bool ok = expected && (compare_tensors(dia_session_output(session, index), expected, allowed, error) ||
-                           fail(error, "output \"%s\": %s", dia_model_output(model, index)->name, error->message));
-    dia_tensor_free(expected);
+    const dia_tensor_info *port = dia_model_output(model, index);
+    stored_value expected = {0};
+    bool ok = read_numbered(folder, "output", index, port, &expected, error) &&
+              (compare_output(session, index, &expected, error) ||
+               fail(error, "output \"%s\": %s", port->name, error->message));
+    stored_value_free(&expected);
+    return ok;
+}
+
+static bool bind_input(dia_session *session, const dia_tensor_info *port, const stored_value *value, dia_error *error) {
+    if (value->is_absent || !port->is_sequence)
+        return dia_session_set_input(session, port->name, value->count ? value->tensors[0] : NULL, error) == DIA_OK;
+    dia_tensor *views = checked(calloc(value->count + 1, sizeof *views));
+    for (size_t i = 0; i < value->count; i++)
+        views[i] = *value->tensors[i];
+    bool ok = dia_session_set_sequence(session, port->name, views, value->count, error) == DIA_OK;
+    free(views);
     return ok;
 }
 
 static bool check_data_set(dia_model *model, const char *folder, dia_error *error) {
     size_t input_count = dia_model_input_count(model);
-    dia_tensor **inputs = checked(calloc(input_count + 1, sizeof(dia_tensor *)));
+    stored_value *inputs = checked(calloc(input_count + 1, sizeof *inputs));
     dia_session *session = dia_session_new(model, error);
     bool ok = session != NULL;
     for (size_t i = 0; ok && i < input_count; i++) {
-        inputs[i] = read_numbered(folder, "input", i, error);
-        ok = inputs[i] && dia_session_set_input(session, dia_model_input(model, i)->name, inputs[i], error) == DIA_OK;
+        const dia_tensor_info *port = dia_model_input(model, i);
+        ok = read_numbered(folder, "input", i, port, &inputs[i], error) && bind_input(session, port, &inputs[i], error);
     }
     ok = ok && dia_session_run(session, error) == DIA_OK;
     for (size_t i = 0; ok && i < dia_model_output_count(model); i++)
         ok = check_output(model, session, folder, i, error);
     dia_session_free(session);
     for (size_t i = 0; i < input_count; i++)
-        dia_tensor_free(inputs[i]);
+        stored_value_free(&inputs[i]);
     free(inputs);
     return ok || fail_about(error, file_name(folder));
 }
@@ -131,6 +157,7 @@ static int execute(int count, const char **folders) {
 static struct poptOption options[] = {
     {"rtol", 0, POPT_ARG_DOUBLE, &allowed.relative, 0, "relative tolerance (default: 1e-3)", "X"},
     {"atol", 0, POPT_ARG_DOUBLE, &allowed.absolute, 0, "absolute tolerance (default: 1e-7)", "X"},
+    {NULL, 0, POPT_ARG_INCLUDE_TABLE, seed_option},
     POPT_TABLEEND};
 
 const command check_command = {

@@ -10,6 +10,7 @@ enum { MOST_THREADS = 1024 };
 
 static struct {
     int threads;
+    long long seed;
     char *backend;
     int free_shapes, avoids_winograd, wants_help;
 } common;
@@ -29,6 +30,9 @@ static struct poptOption limit_options[] = {
     LIMIT("max-folding-work", max_folding_work, "operations spent on constants"),
     POPT_TABLEEND};
 
+struct poptOption seed_option[] = {
+    {"seed", 0, POPT_ARG_LONGLONG, &common.seed, 0, "for the random operators (default: 0)", "N"}, POPT_TABLEEND};
+
 static struct poptOption common_options[] = {
     {"threads", 0, POPT_ARG_INT, &common.threads, 0, "threads to use (default: the CPUs available)", "N"},
     {"backend", 0, POPT_ARG_STRING, &common.backend, 0,
@@ -41,6 +45,7 @@ static struct poptOption common_options[] = {
 dia_model_options common_model_options(void) {
     dia_model_options options = limited;
     options.threads = common.threads;
+    options.seed = (uint64_t)common.seed;
     options.free_shapes = common.free_shapes;
     options.winograd = !common.avoids_winograd;
     options.on_warning = print_warning;

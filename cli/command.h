@@ -26,6 +26,9 @@ int start_command(const command *self, int argc, const char **argv);
 /* Prints what is wrong with the command line, and returns EXIT_USAGE. */
 int report_usage(const command *self, const char *problem);
 
+/* --seed, for the commands that run a model. */
+extern struct poptOption seed_option[];
+
 /* What the options common to all commands ask for. */
 dia_model_options common_model_options(void);
 

@@ -17,7 +17,8 @@ static void show_ports(const char *heading, ports side) {
     for (size_t i = 0; i < side.count; i++) {
         const dia_tensor_info *info = side.at(side.model, i);
         table_add(&rows, "%s", info->name);
-        table_add(&rows, "%s", dia_dtype_name(info->dtype));
+        table_add(&rows, "%s%s%s", info->is_optional ? "optional " : "", info->is_sequence ? "sequence of " : "",
+                  dia_dtype_name(info->dtype));
         table_add(&rows, "%s", declared_shape_of(info).text);
     }
     puts(heading);
@@ -51,13 +52,13 @@ static void show_layers(const dia_model *model) {
 
 static void show_parameters(const dia_model *model) {
     int64_t count = 0;
-    double bytes = 0;
+    double size = 0;
     for (size_t i = 0; i < dia_model_variable_count(model); i++) {
         const dia_tensor_info *info = dia_model_variable(model, i);
         count += element_count(info);
-        bytes += (double)element_count(info) * (double)dia_dtype_size(info->dtype);
+        size += (double)element_count(info) * (double)dia_dtype_size(info->dtype);
     }
-    printf("Layers: %zu\nParameters: %" PRId64 " (%.2f MB)\n", dia_model_node_count(model), count, bytes / 1e6);
+    printf("Layers: %zu\nParameters: %" PRId64 " (%.2f MB)\n", dia_model_node_count(model), count, size / 1e6);
 }
 
 static void show_variables(const dia_model *model) {
@@ -135,10 +136,23 @@ static void show_gpu_share(const dia_gpu_info *gpu, const dia_session *session) 
     table_print(&rows);
 }
 
+/* Returns whether the plan reaches it. */
+static bool show_output(const dia_tensor_info *info, const dia_session *session, size_t index) {
+    int64_t length = dia_session_output_length(session, index);
+    if (length >= 0 && info->is_sequence)
+        print_line(stdout, "  output %s: a sequence of %" PRId64, info->name, length);
+    else
+        print_line(stdout, "  output %s: %s%s", info->name, length < 0 && info->is_optional ? "absent, or " : "",
+                   shape_of(dia_session_output(session, index)).text);
+    return length >= 0;
+}
+
 static void show_plan(const dia_model *model, const dia_session *session) {
+    bool is_whole = true;
     for (size_t i = 0; i < dia_model_output_count(model); i++)
-        print_line(stdout, "  output %s: %s", dia_model_output(model, i)->name,
-                   shape_of(dia_session_output(session, i)).text);
+        is_whole &= show_output(dia_model_output(model, i), session, i);
+    if (!is_whole)
+        puts("  The figures leave out the stages that data decides; give the inputs with --input to include them.");
     double flops = total_flops(session);
     printf("  Steps: %zu\n  FLOPs: %.0f (%.3g GFLOP)\n  Peak memory: %.2f MB beyond weights and inputs\n",
            dia_session_step_count(session), flops, flops / 1e9, (double)dia_session_peak_memory(session) / 1e6);
@@ -149,19 +163,19 @@ static void show_plan(const dia_model *model, const dia_session *session) {
 }
 
 static bool plan(dia_model *model, dia_error *error) {
-    dia_tensor *inputs = choose_input_shapes(model, error);
+    media *inputs = choose_inputs(model, error);
     dia_session *session = inputs ? dia_session_new(model, error) : NULL;
     bool ok = session != NULL;
     for (size_t i = 0; ok && i < dia_model_input_count(model); i++) {
-        const char *name = dia_model_input(model, i)->name;
-        print_line(stdout, "  input %s: %s", name, shape_of(&inputs[i]).text);
-        ok = dia_session_set_input(session, name, &inputs[i], error) == DIA_OK;
+        const dia_tensor_info *info = dia_model_input(model, i);
+        print_line(stdout, "  input %s: %s", info->name, shape_of(&inputs[i].view).text);
+        ok = bind_chosen(session, info, &inputs[i].view, error);
     }
     ok = ok && dia_session_plan(session, error) == DIA_OK;
     if (ok)
         show_plan(model, session);
     dia_session_free(session);
-    free(inputs);
+    free_inputs(model, inputs);
     return ok;
 }
 
@@ -190,7 +204,7 @@ static int execute(int count, const char **operands) {
             if (has_shape_options())
                 status = report(&error);
             else
-                print_line(stdout, "  None for these inputs (try --shape): %s", error.message);
+                print_line(stdout, "  None for these inputs (try --shape or --input): %s", error.message);
         }
     }
     dia_model_free(model);

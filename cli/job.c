@@ -10,18 +10,33 @@
 
 #include <stdlib.h>
 
-static bool run_tensors(runner *self, const media *inputs, media *results, dia_error *error) {
+static bool select_written(const runner *self, const destination *outputs, dia_error *error) {
+    const char **names = checked(calloc(dia_model_output_count(self->model) + 1, sizeof *names));
+    size_t count = 0;
+    for (size_t i = 0; i < dia_model_output_count(self->model); i++)
+        if (outputs[i].path)
+            names[count++] = dia_model_output(self->model, i)->name;
+    bool ok = dia_session_select_outputs(self->session, names, count, error) == DIA_OK;
+    free(names);
+    return ok;
+}
+
+static bool run_tensors(runner *self, const media *inputs, const destination *outputs, media *results,
+                        dia_error *error) {
     if (!self->session)
         self->session = dia_session_new(self->model, error);
-    bool ok = self->session != NULL;
+    bool ok = self->session && select_written(self, outputs, error);
     if (ok && self->bar.is_wanted)
         dia_session_set_progress(self->session, progress_report, &self->bar);
     for (size_t i = 0; ok && i < dia_model_input_count(self->model); i++)
         ok = dia_session_set_input(self->session, dia_model_input(self->model, i)->name, &inputs[i].view, error) ==
              DIA_OK;
     ok = ok && dia_session_run(self->session, error) == DIA_OK;
-    for (size_t i = 0; ok && i < dia_model_output_count(self->model); i++)
+    for (size_t i = 0; ok && i < dia_model_output_count(self->model); i++) {
         results[i] = (media){MEDIA_TENSOR, *dia_session_output(self->session, i)};
+        if (outputs[i].path && results[i].view.rank == DIA_FREE)
+            ok = fail(error, "output \"%s\" is absent", dia_model_output(self->model, i)->name);
+    }
     return ok;
 }
 
@@ -97,7 +112,7 @@ bool run_job(runner *self, media *inputs, const destination *outputs, dia_error 
     size_t count = dia_model_output_count(self->model);
     media *results = checked(calloc(count + 1, sizeof *results));
     bool ok = lead == MEDIA_TENSOR
-                  ? run_tensors(self, inputs, results, error)
+                  ? run_tensors(self, inputs, outputs, results, error)
                   : (lead == MEDIA_PICTURE ? run_pictures : run_sounds)(self, inputs, outputs, results, error);
     for (size_t i = 0; ok && i < count; i++)
         ok = !outputs[i].path ||

@@ -43,9 +43,18 @@ static bool is_output_path(const char *path) {
     return is_path;
 }
 
+static bool check_no_sequence(ports side, const char **files, dia_error *error) {
+    for (size_t i = 0; i < side.count; i++)
+        if (files[i] && side.at(side.model, i)->is_sequence)
+            return fail(error,
+                        "%s \"%s\" is a sequence of tensors, and a file holds only one: use C, Python or JavaScript",
+                        side.noun, side.at(side.model, i)->name);
+    return true;
+}
+
 static bool find_places(const dia_model *model, const char **files, size_t count, places *given, dia_error *error) {
     given->inputs = assign_to_ports(inputs_of(model), files, count, exists, error);
-    if (!given->inputs)
+    if (!given->inputs || !check_no_sequence(inputs_of(model), given->inputs, error))
         return false;
     for (size_t i = 0; i < dia_model_input_count(model); i++) {
         const dia_tensor_info *input = dia_model_input(model, i);
@@ -54,7 +63,7 @@ static bool find_places(const dia_model *model, const char **files, size_t count
                         declared_shape_of(input).text);
     }
     given->outputs = assign_to_ports(outputs_of(model), outputs, count_words(outputs), is_output_path, error);
-    return given->outputs != NULL;
+    return given->outputs && check_no_sequence(outputs_of(model), given->outputs, error);
 }
 
 static bool check_options(dia_error *error) {
@@ -111,6 +120,7 @@ static struct poptOption options[] = {
      "to state in an output WAV, which is not resampled (default: from the input's)", "HZ"},
     {"sample-format", 0, POPT_ARG_STRING, &sample_format_name, 0, SAMPLE_FORMAT_NAMES " (default: the input's, or 16)",
      "BITS"},
+    {NULL, 0, POPT_ARG_INCLUDE_TABLE, seed_option},
     {NULL, 0, POPT_ARG_INCLUDE_TABLE, picture_options, 0, "Pictures (a model's metadata may set other defaults):"},
     POPT_TABLEEND};
 

@@ -1,5 +1,6 @@
 #include "shapes.h"
 
+#include "binding.h"
 #include "message.h"
 #include "ports.h"
 
@@ -9,10 +10,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char **given_shapes;
+static const char **given_shapes, **given_files;
 
 struct poptOption shape_options[] = {
     {"shape", 0, POPT_ARG_ARGV, &given_shapes, 0, "an input's sizes; may be repeated", "[NAME=]1x3x256x256"},
+    {"input", 0, POPT_ARG_ARGV, &given_files, 0, "an input's values, where they matter; may be repeated",
+     "[NAME=]FILE"},
     POPT_TABLEEND};
 
 static shape_text join_sizes(int rank, const int64_t *sizes, const char *const *names) {
@@ -30,7 +33,7 @@ static shape_text join_sizes(int rank, const int64_t *sizes, const char *const *
 }
 
 shape_text shape_of(const dia_tensor *tensor) {
-    return join_sizes(tensor->rank, tensor->shape, NULL);
+    return tensor->rank == DIA_FREE ? (shape_text){"decided by data"} : join_sizes(tensor->rank, tensor->shape, NULL);
 }
 
 shape_text declared_shape_of(const dia_tensor_info *info) {
@@ -53,7 +56,7 @@ static bool parse_shape(const char *text, dia_tensor *tensor, dia_error *error) 
 }
 
 bool has_shape_options(void) {
-    return given_shapes != NULL;
+    return given_shapes || given_files;
 }
 
 bool check_shape_options(dia_error *error) {
@@ -87,17 +90,41 @@ static bool choose_shape(const dia_tensor_info *info, const char *given, dia_ten
     return true;
 }
 
-dia_tensor *choose_input_shapes(const dia_model *model, dia_error *error) {
-    ports inputs = inputs_of(model);
-    const char **given = assign_to_ports(inputs, given_shapes, count_words(given_shapes), NULL, error);
-    if (!given)
-        return NULL;
-    dia_tensor *tensors = checked(calloc(inputs.count + 1, sizeof *tensors));
-    for (size_t i = 0; tensors && i < inputs.count; i++)
-        if (!choose_shape(dia_model_input(model, i), given[i], &tensors[i], error)) {
-            free(tensors);
-            tensors = NULL;
-        }
-    free(given);
-    return tensors;
+static bool read_input(const dia_model *model, const dia_tensor_info *info, const char *path, media *item,
+                       dia_error *error) {
+    return read_media(path, item, error) &&
+           (item->kind == MEDIA_TENSOR || fail(error, "%s: --input takes an array, in a .npy or .pb file", path)) &&
+           shape_for_input(item, model, info, error);
+}
+
+media *choose_inputs(const dia_model *model, dia_error *error) {
+    ports side = inputs_of(model);
+    const char **shapes = assign_to_ports(side, given_shapes, count_words(given_shapes), NULL, error);
+    const char **files = shapes ? assign_to_ports(side, given_files, count_words(given_files), exists, error) : NULL;
+    media *inputs = checked(calloc(side.count + 1, sizeof *inputs));
+    bool ok = files != NULL;
+    for (size_t i = 0; ok && i < side.count; i++) {
+        const dia_tensor_info *info = dia_model_input(model, i);
+        if (files[i] && shapes[i])
+            ok = fail(error, "input \"%s\" has both --shape and --input", info->name);
+        else
+            ok = files[i] ? read_input(model, info, files[i], &inputs[i], error)
+                          : choose_shape(info, shapes[i], &inputs[i].view, error);
+    }
+    free(shapes);
+    free(files);
+    if (!ok)
+        free_inputs(model, inputs);
+    return ok ? inputs : NULL;
+}
+
+void free_inputs(const dia_model *model, media *inputs) {
+    for (size_t i = 0; inputs && i < dia_model_input_count(model); i++)
+        media_free(&inputs[i]);
+    free(inputs);
+}
+
+bool bind_chosen(dia_session *session, const dia_tensor_info *input, const dia_tensor *tensor, dia_error *error) {
+    return (input->is_sequence ? dia_session_set_sequence(session, input->name, tensor, 1, error)
+                               : dia_session_set_input(session, input->name, tensor, error)) == DIA_OK;
 }

@@ -71,7 +71,8 @@ bool sound_from_output(const runner *self, const dia_tensor *output, const media
     if (!replace_storage(sound, dia_sound_from_tensor(output, error)))
         return false;
     int64_t frames = heard->view.shape[0], factor = frames ? sound->view.shape[0] / frames : 0;
-    if (!sound->sample_rate && factor * frames == sound->view.shape[0] && factor <= INT_MAX / heard->sample_rate)
+    if (!sound->sample_rate && factor && factor * frames == sound->view.shape[0] &&
+        factor <= INT_MAX / heard->sample_rate)
         sound->sample_rate = (int)factor * heard->sample_rate;
     return sound->sample_rate || fail(error, "it does not follow a sound, so its rate is unknown: give --sample-rate");
 }

@@ -93,14 +93,17 @@ DIA_API dia_status dia_sound_session_set_sound(dia_sound_session *session, const
 DIA_API dia_status dia_sound_session_set_tensor(dia_sound_session *session, const char *name, const dia_tensor *tensor,
                                                 dia_error *error);
 
-/** Asks every later run for an output. */
+/** Asks every later run for an output. Runs compute only those that are asked for. */
 DIA_API dia_status dia_sound_session_request(dia_sound_session *session, const char *name, dia_sound_form form,
                                              dia_error *error);
 
 /** Has runs report how far they are, and lets the callback cancel them. NULL ends the reports. */
 DIA_API void dia_sound_session_set_progress(dia_sound_session *session, dia_progress_callback *callback, void *user);
 
-/** Finds the shape and rate of each result without running. Their data is NULL. */
+/** Finds the shape and rate of each result without running. Their data is NULL.
+ *
+ * One whose shape data decides has the rank DIA_FREE, and no rate.
+ */
 DIA_API dia_status dia_sound_session_plan(dia_sound_session *session, dia_error *error);
 
 /** Runs the model. A sound is padded with silence to a length that the model takes, and the results are cut back.

@@ -133,6 +133,10 @@ static dia_status shape_picture_target(const dia_dataset *self, dia_column *colu
 static dia_status place_target(const dia_dataset *self, dia_column *column, const dia_image_session *planner,
                                dia_error *error) {
     column->output = *dia_session_output(planner->session, column->port);
+    if (column->output.rank == DIA_FREE)
+        return dia_fail(error, DIA_ERROR_SHAPE,
+                        "data decides the shape of output \"%s\", so no target can be fitted to it",
+                        column->info->name);
     if (column->output.rank == 0 || dia_tensor_count(&column->output) == 0)
         return dia_fail(error, DIA_ERROR_SHAPE, "output \"%s\" has shape %s, which holds no batch", column->info->name,
                         dia_shape_of(&column->output).text);

@@ -12,9 +12,17 @@ static bool wants_pictures(const dia_image_session *self) {
     return false;
 }
 
+static const dia_image_request *find_awaited(const dia_image_session *self) {
+    EACH_REQUEST (request, self) {
+        if (dia_awaits_size(request))
+            return request;
+    }
+    return NULL;
+}
+
 bool dia_can_tile(const dia_image_session *self) {
     EACH_REQUEST (request, self) {
-        if (!request->is_spatial)
+        if (!request->is_spatial || request->is_undecided)
             return false;
     }
     return true;
@@ -53,6 +61,10 @@ static dia_status run_resized(dia_image_session *self, const int64_t size[2], di
         if (request->form == DIA_FORM_VALUES) {
             DIA_TRY(dia_keep_output(self, request, error));
             continue;
+        }
+        if (request->is_undecided) {
+            DIA_TRY(dia_settle_layout(self, request, size, error));
+            dia_settle_kind(self, request);
         }
         dia_tensor values = dia_values_of(self, request);
         DIA_TRY(dia_output_part(self, request, region.start, values.shape, &values, error));
@@ -132,7 +144,7 @@ static dia_status pad_or_tile(dia_image_session *self, dia_error *error) {
 dia_image_fit dia_choose_fit(const dia_image_session *self) {
     if (self->options.fit != DIA_FIT_AUTO)
         return self->options.fit;
-    if (dia_has_size(self) || !self->geometry.period)
+    if (dia_has_size(self) || !self->geometry.period || find_awaited(self))
         return DIA_FIT_RESIZE;
     if (dia_is_all_free(self))
         return DIA_FIT_PAD;
@@ -163,6 +175,11 @@ dia_status dia_fit_and_run(dia_image_session *self, dia_error *error) {
         return run_resized(self, self->lead->picture.shape, error);
 
     dia_image_fit fit = dia_choose_fit(self);
+    if (fit != DIA_FIT_RESIZE && find_awaited(self))
+        return dia_fail(error, DIA_ERROR_SHAPE,
+                        "data decides the size of output \"%s\", so its picture cannot be %s: fit by resizing",
+                        dia_model_output(self->model, find_awaited(self)->output)->name,
+                        fit == DIA_FIT_TILE ? "joined from tiles" : "told from padding");
     int64_t size[2];
     proportional_size(self, size);
     if (!self->geometry.period)

@@ -35,18 +35,39 @@ static void find_layout(const dia_image_session *self, dia_image_request *reques
 
 dia_status dia_fail_not_spatial(const dia_image_session *self, const dia_image_request *request, const char *problem,
                                 dia_error *error) {
-    return dia_fail(error, DIA_ERROR_SHAPE, "output \"%s\" has shape %s, %s",
-                    dia_model_output(self->model, request->output)->name,
-                    dia_shape_of(dia_output_of(self, request)).text, problem);
+    const dia_tensor *output = dia_output_of(self, request);
+    const char *name = dia_model_output(self->model, request->output)->name;
+    if (output->rank == DIA_FREE)
+        return dia_fail(error, DIA_ERROR_SHAPE, "output \"%s\" has a shape that data decides, %s", name, problem);
+    return dia_fail(error, DIA_ERROR_SHAPE, "output \"%s\" has shape %s, %s", name, dia_shape_of(output).text, problem);
+}
+
+static dia_status check_drawable(const dia_image_session *self, const dia_image_request *request, dia_error *error) {
+    return request->is_spatial || request->form != DIA_FORM_PICTURE
+               ? DIA_OK
+               : dia_fail_not_spatial(self, request, "which is not a picture's: ask for its values, as in .npy", error);
+}
+
+dia_status dia_settle_layout(const dia_image_session *self, dia_image_request *request, const int64_t size[2],
+                             dia_error *error) {
+    find_layout(self, request, size);
+    DIA_TRY(check_drawable(self, request, error));
+    dia_tensor values = dia_values_of(self, request);
+    for (int axis = 0; axis < 2; axis++)
+        request->scaling[axis] = (dia_scaling){values.shape[axis], size[axis]};
+    request->is_cut =
+        values.shape[DIA_X] < size[DIA_X] || !keeps_proportions(dia_output_of(self, request), request->layout, size);
+    return DIA_OK;
 }
 
 dia_status dia_find_layouts(dia_image_session *self, const int64_t size[2], dia_error *error) {
     DIA_TRY(dia_plan_size(self, size, error));
     EACH_REQUEST (request, self) {
         find_layout(self, request, size);
-        if (!request->is_spatial && request->form == DIA_FORM_PICTURE)
-            return dia_fail_not_spatial(self, request, "which is not a picture's: ask for its values, as in .npy",
-                                        error);
+        request->is_undecided = dia_output_of(self, request)->rank == DIA_FREE;
+        request->is_cut = false;
+        if (!request->is_undecided)
+            DIA_TRY(check_drawable(self, request, error));
     }
     return DIA_OK;
 }

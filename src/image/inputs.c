@@ -117,7 +117,7 @@ bool dia_has_hidden_colors(const dia_image_session *self) {
 dia_status dia_cover_inputs(dia_image_session *self, dia_error *error) {
     bool gives_picture = false, draws = false;
     EACH_REQUEST (request, self) {
-        gives_picture = gives_picture || request->kind == DIA_KIND_PICTURE;
+        gives_picture = gives_picture || request->kind == DIA_KIND_PICTURE || dia_awaits_size(request);
         draws = draws || request->form == DIA_FORM_PICTURE;
     }
     for (dia_image_input *input = self->inputs; input < self->inputs + self->input_count; input++) {

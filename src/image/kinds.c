@@ -133,6 +133,13 @@ dia_status dia_find_kinds(dia_image_session *self, const int64_t size[2], dia_er
     return needs_pattern ? try_pattern(self, size, error) : DIA_OK;
 }
 
+void dia_settle_kind(const dia_image_session *self, dia_image_request *request) {
+    request->enlarges = !request->is_cut && request->scaling[DIA_X].up > request->scaling[DIA_X].down;
+    request->kind = kind_by_shape(self, request);
+    if (request->kind == DIA_KIND_UNKNOWN)
+        request->kind = kind_by_values(self, request);
+}
+
 dia_image_options dia_rules_of(const dia_image_session *self, const dia_image_request *request) {
     dia_image_options rules = self->options;
     bool is_picture = request->kind == DIA_KIND_PICTURE;

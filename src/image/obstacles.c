@@ -15,6 +15,8 @@ typedef struct survey {
 static survey survey_of(const dia_image_session *self) {
     survey s = {0};
     EACH_REQUEST (request, self) {
+        if (dia_awaits_size(request)) /* It may turn out to be any of these. */
+            return (survey){{true, true, true, true, true}, true, true, true, true};
         if (!request->is_spatial)
             continue;
         s.has_channels[request->channels <= 4 ? request->channels : 2] = true;
@@ -77,6 +79,7 @@ dia_status dia_image_session_find_obstacle(dia_image_session *session, const cha
     if (!session || !option || !reason)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the session, the option and the reason must not be NULL");
     session->run_count = 0;
+    DIA_TRY(dia_select_requested(session, error));
     DIA_TRY(dia_describe_pictures(session, error));
     DIA_TRY(dia_study_model(session, error));
     *reason = obstacle_to(session, option);

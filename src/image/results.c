@@ -34,9 +34,9 @@ static dia_tensor describe_picture(const dia_image_session *self, dia_image_requ
         shape[DIA_C] = 1;
         return dia_tensor_dense(request->result.classes > 256 ? DIA_U16 : DIA_U8, 3, shape, NULL);
     }
-    bool is_picture = !request->result.is_mask;
-    bool keeps_hue = is_picture && rules.luma && given == 1 && picture->shape[DIA_C] >= 3;
-    bool keeps_alpha = is_picture && given != 4 && self->lead->covered.data;
+    bool shows_whole = !request->result.is_mask && !request->is_cut;
+    bool keeps_hue = shows_whole && rules.luma && given == 1 && picture->shape[DIA_C] >= 3;
+    bool keeps_alpha = shows_whole && given != 4 && self->lead->covered.data;
     request->original = keeps_hue || keeps_alpha ? picture : NULL;
     shape[DIA_C] = (keeps_hue ? 3 : given) + keeps_alpha;
     return dia_tensor_dense(depth_of(self), 3, shape, NULL);
@@ -114,8 +114,8 @@ dia_status dia_put_whole(dia_image_session *self, dia_image_request *request, co
                          const int64_t seen[2], dia_error *error) {
     int64_t size[2] = {values->shape[DIA_Y], values->shape[DIA_X]};
     for (int axis = 0; request->form == DIA_FORM_PICTURE && axis < 2; axis++) {
-        double enlargement = fmax((double)values->shape[axis] / (double)seen[axis], 1);
-        size[axis] = (int64_t)fmin(round((double)self->lead->picture.shape[axis] * enlargement), INT32_MAX);
+        double enlargement = fmax((double)values->shape[axis] / (double)seen[axis], request->is_cut ? 0 : 1);
+        size[axis] = (int64_t)fmin(fmax(round((double)self->lead->picture.shape[axis] * enlargement), 1), INT32_MAX);
     }
     DIA_TRY(new_result(self, request, size, error));
     return dia_put_patch(self, request, (dia_patch){dia_whole_region(size)}, values, error);
@@ -141,6 +141,8 @@ dia_status dia_finish_joining(dia_image_session *self, dia_image_request *reques
 
 dia_status dia_keep_output(dia_image_session *self, dia_image_request *request, dia_error *error) {
     const dia_tensor *output = dia_output_of(self, request);
+    if (output->rank == DIA_FREE)
+        return about_output(self, request, dia_fail(error, DIA_ERROR_TYPE, "it is absent"), error);
     request->result.tensor = dia_tensor_dense(output->dtype, output->rank, output->shape, NULL);
     DIA_TRY(dia_allocate_pixels(&request->result.tensor, self->options.allocator, error));
     dia_convert(&request->result.tensor, output);

@@ -109,10 +109,19 @@ dia_status dia_image_session_request(dia_image_session *session, const char *nam
     DIA_TRY(find_port(session, false, name, &request.output, error));
     if (form != DIA_FORM_PICTURE && form != DIA_FORM_VALUES)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "unknown form %d", form);
+    const dia_tensor_info *info = dia_model_output(session->model, request.output);
+    if (info->is_sequence)
+        return dia_fail(error, DIA_ERROR_TYPE, "output \"%s\" is a sequence of tensors, and not one tensor", name);
     dia_free_results(session);
     forget_geometry(session);
-    return DIA_APPEND(&session->arena, session->requests, session->request_count, request) ? DIA_OK
-                                                                                           : dia_fail_memory(error);
+    size_t count = session->request_count;
+    bool has_memory = DIA_APPEND(&session->arena, session->requested, count, info->name) &&
+                      DIA_APPEND(&session->arena, session->requests, session->request_count, request);
+    return has_memory ? DIA_OK : dia_fail_memory(error);
+}
+
+dia_status dia_select_requested(dia_image_session *session, dia_error *error) {
+    return dia_session_select_outputs(session->session, session->requested, session->request_count, error);
 }
 
 void dia_image_session_set_progress(dia_image_session *session, dia_progress_callback *callback, void *user) {
@@ -140,6 +149,7 @@ dia_status dia_image_session_run(dia_image_session *session, dia_error *error) {
     if (!session)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the session is NULL");
     dia_free_results(session);
+    DIA_TRY(dia_select_requested(session, error));
     DIA_TRY(dia_describe_pictures(session, error));
     session->runs_done = session->run_count = 0;
     dia_status status = dia_fit_and_run(session, error);

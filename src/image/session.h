@@ -30,7 +30,9 @@ typedef enum dia_output_kind { DIA_KIND_UNKNOWN, DIA_KIND_PICTURE, DIA_KIND_MAP 
 typedef struct dia_image_request {
     size_t output;
     dia_image_form form;
-    bool is_spatial; /* It has a height and a width that follow the input's. */
+    bool is_spatial;   /* It has a height and a width that follow the input's. */
+    bool is_undecided; /* Data decides its shape, so a plan shows none, and it is no more spatial than a list is. */
+    bool is_cut;       /* It is undecided, and the latest run's does not cover the picture. */
     dia_image_layout layout;
     dia_scaling scaling[2];
     int64_t channels;
@@ -65,6 +67,7 @@ struct dia_image_session {
     size_t input_count;
     dia_image_input *lead; /* The first input with a picture. */
     dia_image_request *requests;
+    const char **requested; /* The name of each one's output. */
     size_t request_count;
     bool has_results;
     int64_t available_memory; /* When the session was made. */
@@ -120,7 +123,15 @@ static inline dia_tensor dia_values_of(const dia_image_session *self, const dia_
     return output->rank == 3 || output->rank == 4 ? dia_first_example(output, request->layout) : (dia_tensor){0};
 }
 
+/* Whether it is to become a picture, of a size that only the run will show. */
+static inline bool dia_awaits_size(const dia_image_request *request) {
+    return request->is_undecided && request->form == DIA_FORM_PICTURE;
+}
+
 /* session.c */
+
+/* Has plans and runs leave out the outputs that were not requested. */
+dia_status dia_select_requested(dia_image_session *session, dia_error *error);
 
 /* Finds the lead, and describes each input that has a picture. */
 dia_status dia_describe_pictures(dia_image_session *session, dia_error *error);
@@ -148,6 +159,10 @@ dia_status dia_run_region(dia_image_session *self, const dia_region *region, con
 /* Plans for this size, and finds each request's layout. Those to become pictures must have one. */
 dia_status dia_find_layouts(dia_image_session *self, const int64_t size[2], dia_error *error);
 
+/* After a run on this size, finds the layout and the scaling of a picture whose size was awaited. */
+dia_status dia_settle_layout(const dia_image_session *self, dia_image_request *request, const int64_t size[2],
+                             dia_error *error);
+
 /* Reports an output that has no height and width, and the problem that this is. */
 dia_status dia_fail_not_spatial(const dia_image_session *self, const dia_image_request *request, const char *problem,
                                 dia_error *error);
@@ -168,6 +183,9 @@ dia_status dia_grow_to_accepted(dia_image_session *self, int64_t size[2], dia_er
 
 /* Finds each request's layout and kind, by planning for this size and perhaps by running. */
 dia_status dia_find_kinds(dia_image_session *self, const int64_t size[2], dia_error *error);
+
+/* And then its kind, from that run. */
+void dia_settle_kind(const dia_image_session *self, dia_image_request *request);
 
 /* The session's options, with what the request's kind implies. */
 dia_image_options dia_rules_of(const dia_image_session *self, const dia_image_request *request);

@@ -3,6 +3,7 @@
 #include "ops/ops.h"
 #include "ops/pooling.h"
 #include "passes/passes.h"
+#include "runtime/planner.h"
 #include "sound/session.h"
 
 /* Gives the inputs that have sounds their shapes, without data. */
@@ -53,18 +54,41 @@ static bool pads_unevenly(const dia_node *node) {
     return false;
 }
 
+static dia_status specialise(const dia_sound_session *self, const dia_planner *planner, dia_graph *graph) {
+    const dia_model *model = self->model;
+    dia_tensor *inputs = DIA_NEW(&graph->arena, dia_tensor, self->input_count);
+    if (!inputs)
+        return DIA_ERROR_MEMORY;
+    for (size_t i = 0; i < self->input_count; i++) {
+        inputs[i] = self->bound[i];
+        inputs[i].data = model->input_decides[i] ? inputs[i].data : NULL;
+    }
+    dia_body whole = dia_graph_body(model->file.graph);
+    dia_specialise_part(graph, model->file.graph, &(dia_part){&whole, inputs, planner->store, planner->variables});
+    return dia_graph_status(graph, NULL);
+}
+
+/* Whether the graph alone, without the interpreter's decisions or its random key, gives the shapes. */
+static bool can_specialise(const dia_model *model) {
+    const dia_value *key = model->file.graph->key;
+    return dia_model_is_static(model) && (!key || model->schedule.slots[key->id] < 0);
+}
+
 dia_status dia_probe_length(dia_sound_session *self, int64_t length, size_t output, dia_probe *found) {
     dia_model *model = self->model;
+    if (!can_specialise(model)) {
+        DIA_TRY(dia_plan_length(self, length, NULL));
+        *found = (dia_probe){*dia_session_output(self->session, output)};
+        return DIA_OK;
+    }
     shape_inputs(self, length);
     DIA_TRY(dia_check_bound(model, self->bound, false, NULL));
     for (size_t i = 0; i < self->input_count; i++)
         DIA_TRY(dia_tensor_check(&self->bound[i], NULL));
+    dia_planner *planner;
+    DIA_TRY(dia_model_planner(model, &planner, NULL));
     dia_graph *graph = dia_graph_new(model->options.allocator, NULL);
-    if (!graph)
-        return DIA_ERROR_MEMORY;
-    dia_model_lock(model);
-    dia_specialise(graph, model->file.graph, dia_remember_inputs(graph, model, self->bound), model->store);
-    dia_status status = dia_graph_status(graph, NULL);
+    dia_status status = graph ? specialise(self, planner, graph) : DIA_ERROR_MEMORY;
     if (status == DIA_OK) {
         const dia_tensor *made = &graph->outputs[output]->tensor;
         *found = (dia_probe){dia_tensor_dense(made->dtype, made->rank, made->shape, NULL), true};
@@ -72,7 +96,7 @@ dia_status dia_probe_length(dia_sound_session *self, int64_t length, size_t outp
             found->rounds_down &= !pads_unevenly(graph->nodes[n]);
     }
     dia_graph_free(graph);
-    dia_model_unlock(model);
+    dia_planner_free(planner);
     return status;
 }
 

@@ -49,6 +49,18 @@ static void put(const dia_sound_request *request, dia_tensor output, int64_t win
     dia_convert(&request->result.tensor, &output);
 }
 
+/* The result gets its memory when the first window has run, by when its shape is known. */
+static dia_status take_output(dia_sound_session *self, dia_sound_request *request, int64_t window, int64_t channel,
+                              dia_error *error) {
+    dia_tensor *result = &request->result.tensor;
+    if (request->piece.rank == DIA_FREE)
+        DIA_TRY(dia_settle_result(self, request, error));
+    if (!result->data && !(result->data = dia_alloc_zeroed(self->options.allocator, dia_tensor_bytes(result))))
+        return dia_fail_memory(error);
+    put(request, *dia_session_output(self->session, request->output), window, channel);
+    return DIA_OK;
+}
+
 static bool share_runs(const dia_sound_request *first, const dia_sound_request *second) {
     return memcmp(&first->windows, &second->windows, sizeof first->windows) == 0;
 }
@@ -69,19 +81,15 @@ static dia_status run_windows(dia_sound_session *self, const dia_sound_request *
                                    windows->channels > 1 ? channel : DIA_ALL_CHANNELS, error));
             EACH_REQUEST (request, self)
                 if (share_runs(request, leader))
-                    put(request, *dia_session_output(self->session, request->output), window, channel);
+                    DIA_TRY(take_output(self, request, window, channel, error));
         }
     return DIA_OK;
 }
 
 dia_status dia_join_windows(dia_sound_session *self, dia_error *error) {
     self->runs_done = self->run_count = 0;
-    EACH_REQUEST (request, self) {
-        dia_tensor *result = &request->result.tensor;
-        if (!(result->data = dia_alloc_zeroed(self->options.allocator, dia_tensor_bytes(result))))
-            return dia_fail_memory(error);
+    EACH_REQUEST (request, self)
         self->run_count += leads_runs(self, request) ? (size_t)(request->windows.channels * request->windows.count) : 0;
-    }
     EACH_REQUEST (request, self) {
         if (leads_runs(self, request))
             DIA_TRY(run_windows(self, request, error));

@@ -108,10 +108,15 @@ dia_status dia_sound_session_request(dia_sound_session *session, const char *nam
     DIA_TRY(find_port(session, false, name, &index, error));
     if (form != DIA_SOUND_SAMPLES && form != DIA_SOUND_VALUES)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "unknown form %d", form);
+    const dia_tensor_info *info = dia_model_output(session->model, (size_t)index);
+    if (info->is_sequence)
+        return dia_fail(error, DIA_ERROR_TYPE, "output \"%s\" is a sequence of tensors, and not one tensor", name);
     free_results(session);
     dia_sound_request request = {(size_t)index, form};
-    return DIA_APPEND(&session->arena, session->requests, session->request_count, request) ? DIA_OK
-                                                                                           : dia_fail_memory(error);
+    size_t count = session->request_count;
+    bool has_memory = DIA_APPEND(&session->arena, session->requested, count, info->name) &&
+                      DIA_APPEND(&session->arena, session->requests, session->request_count, request);
+    return has_memory ? DIA_OK : dia_fail_memory(error);
 }
 
 /* Spreads the steps of each run over its share of the whole. */
@@ -152,6 +157,7 @@ dia_status dia_sound_session_plan(dia_sound_session *session, dia_error *error) 
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the session is NULL");
     free_results(session);
     DIA_TRY(find_lead(session, error));
+    DIA_TRY(dia_session_select_outputs(session->session, session->requested, session->request_count, error));
     DIA_TRY(dia_choose_windows(session, error));
     session->has_results = true;
     return DIA_OK;

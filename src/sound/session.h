@@ -40,7 +40,7 @@ typedef struct dia_sound_request {
     dia_sound_form form;
     dia_timing timing;
     dia_windows windows;
-    dia_tensor piece; /* The type and shape of the output of one window. */
+    dia_tensor piece; /* The type and shape of one window's output. If data decides that, only its run gives a rank. */
     int axis;         /* Its axis of time, or -1 to keep it whole. */
     int64_t skipped;  /* Positions along that which come before the result's first. */
     int64_t kept;     /* And those that the result has. */
@@ -57,6 +57,7 @@ struct dia_sound_session {
     size_t input_count;
     const dia_sound_input *lead; /* The first input with a sound. */
     dia_sound_request *requests;
+    const char **requested; /* The name of each one's output. */
     size_t request_count;
     bool has_results;
     dia_progress_callback *on_progress;
@@ -86,11 +87,12 @@ dia_status dia_plan_length(dia_sound_session *self, int64_t length, dia_error *e
 bool dia_declares_length(dia_sound_session *self, int64_t length);
 
 typedef struct dia_probe {
-    dia_tensor output; /* Without data. */
+    dia_tensor output; /* Without data, and of the rank DIA_FREE if data decides its shape. */
     bool rounds_down;  /* Every stride drops what does not fill it, and all padding is even. */
 } dia_probe;
 
-/* Finds the type and shape of an output for this length, whatever the declared sizes, and at less cost than a plan. */
+/* Finds the type and shape of an output for this length, whatever the declared sizes, and at less cost than a plan.
+ * A model of several stages is planned instead. */
 dia_status dia_probe_length(dia_sound_session *self, int64_t length, size_t output, dia_probe *found);
 
 /* Runs on a window of the sounds, and one channel of them or DIA_ALL_CHANNELS. */
@@ -110,6 +112,9 @@ dia_status dia_find_length(dia_sound_session *self, const dia_sound_request *req
 
 /* Chooses each request's windows, and describes its result. */
 dia_status dia_choose_windows(dia_sound_session *self, dia_error *error);
+
+/* After its run, describes the result of a request whose shape data has decided. */
+dia_status dia_settle_result(dia_sound_session *self, dia_sound_request *request, dia_error *error);
 
 /* join.c */
 

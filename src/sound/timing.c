@@ -22,9 +22,13 @@ typedef struct prober {
 
 /* Any failure but that of memory only says that the model does not take the length. */
 static bool probe(prober *p, int64_t length, dia_tensor *piece) {
+    if (p->latest.output.rank == DIA_FREE) /* Data decides the shape, so no other length will show one. */
+        return false;
     dia_status status =
         p->is_out_of_memory ? DIA_ERROR_MEMORY : dia_probe_length(p->session, length, p->output, &p->latest);
     p->is_out_of_memory = status == DIA_ERROR_MEMORY;
+    if (p->latest.output.rank == DIA_FREE)
+        return false;
     *piece = p->latest.output;
     return status == DIA_OK && dia_tensor_count(piece) > 0;
 }

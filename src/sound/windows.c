@@ -159,12 +159,14 @@ static dia_status describe_values(dia_sound_request *request, dia_error *error) 
 static dia_status place_windows(dia_sound_session *self, dia_sound_request *request, const survey *found,
                                 dia_error *error) {
     bool wants_sound = request->form == DIA_SOUND_SAMPLES, is_taken = found->status == DIA_OK;
+    request->windows = (dia_windows){.length = dia_sound_length(self), .count = 1, .channels = 1};
+    if (request->piece.rank == DIA_FREE)
+        return DIA_OK;
     bool needs_timing = wants_sound || !is_taken || found->differ;
     if (needs_timing && dia_find_timing(self, request) != DIA_OK)
         return dia_fail_memory(error);
     const dia_timing *timing = &request->timing;
     bool is_sound = needs_timing && (wants_sound ? timing->axis >= 0 : timing->is_sound);
-    request->windows = (dia_windows){.length = dia_sound_length(self), .count = 1, .channels = 1};
     if (is_sound && (wants_sound || found->differ))
         request->windows.channels = found->channels;
     request->skipped = request->kept = 0;
@@ -172,7 +174,6 @@ static dia_status place_windows(dia_sound_session *self, dia_sound_request *requ
         return cover_sound(self, request, found, error);
     if (!is_taken)
         return pad_once(self, request, found, error);
-    request->piece = *dia_session_output(self->session, request->output);
     keep_whole(request, is_sound ? timing->axis : -1);
     return DIA_OK;
 }
@@ -187,22 +188,45 @@ static dia_status check_mixing(const dia_sound_session *self, dia_sound_request 
     return DIA_OK;
 }
 
+static dia_status describe_result(dia_sound_session *self, dia_sound_request *request, dia_error *error) {
+    dia_status status =
+        request->form == DIA_SOUND_SAMPLES ? describe_sound(self, request, error) : describe_values(request, error);
+    if (status == DIA_OK)
+        status = dia_tensor_check(&request->result.tensor, error);
+    if (status != DIA_OK)
+        dia_error_prefix(error, "output \"%s\"", dia_model_output(self->model, request->output)->name);
+    return status;
+}
+
+/* A waveform follows the sound if its length is a whole multiple of that. */
+dia_status dia_settle_result(dia_sound_session *self, dia_sound_request *request, dia_error *error) {
+    const dia_tensor *output = dia_session_output(self->session, request->output);
+    if (output->rank == DIA_FREE)
+        return dia_fail(error, DIA_ERROR_TYPE, "output \"%s\" is absent",
+                        dia_model_output(self->model, request->output)->name);
+    request->piece = dia_tensor_dense(output->dtype, output->rank, output->shape, NULL);
+    request->skipped = 0;
+    keep_whole(request, request->form == DIA_SOUND_SAMPLES ? dia_time_axis(output->rank, output->shape) : -1);
+    int64_t length = dia_sound_length(self),
+            factor = length && request->kept % length == 0 ? request->kept / length : 0;
+    request->timing = (dia_timing){.axis = factor ? request->axis : -1, .up = dia_max(factor, 1), .down = 1};
+    return describe_result(self, request, error);
+}
+
 dia_status dia_choose_windows(dia_sound_session *self, dia_error *error) {
     survey found;
     DIA_TRY(take_survey(self, &found, error));
     if (found.status != DIA_OK && found.status != DIA_ERROR_SHAPE && found.status != DIA_ERROR_ARGUMENT)
         return refuse(&found, error);
+    EACH_REQUEST (request, self)
+        request->piece = found.status == DIA_OK ? *dia_session_output(self->session, request->output) : (dia_tensor){0};
     EACH_REQUEST (request, self) {
         DIA_TRY(place_windows(self, request, &found, error));
         DIA_TRY(check_mixing(self, request, &found, error));
-        dia_status status =
-            request->form == DIA_SOUND_SAMPLES ? describe_sound(self, request, error) : describe_values(request, error);
-        if (status == DIA_OK)
-            status = dia_tensor_check(&request->result.tensor, error);
-        if (status != DIA_OK) {
-            dia_error_prefix(error, "output \"%s\"", dia_model_output(self->model, request->output)->name);
-            return status;
-        }
+        if (request->piece.rank == DIA_FREE)
+            request->result.tensor = request->piece;
+        else
+            DIA_TRY(describe_result(self, request, error));
     }
     return DIA_OK;
 }
