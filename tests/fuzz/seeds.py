@@ -55,10 +55,38 @@ def networks():
         yield name, model
 
 
+def staged_networks():
+    """Branches, loops and sequences around real work, and sizes that data decides."""
+    loop = "b (int64 i, bool c, float s) => (bool d, float t, float r)"
+    bodies = {
+        "branch": """m = ReduceMean<keepdims=0>(x) z = Constant<value_float=0.>() p = Greater(m, z)
+                     y = If(p)<then_branch = a () => (float u) { u = Relu(x) },
+                               else_branch = b () => (float v) { v = Concat<axis=0>(x, x) }>""",
+        "squeeze": """k = Constant<value_ints=[1]>() n = Shape<start=1, end=2>(x) p = Equal(n, k)
+                      q = If(p)<then_branch = a () => (float u) { u = Squeeze(x, k) },
+                                else_branch = b () => (float v) { v = Identity(x) }> y = Tanh(q)""",
+        "growing": f"""n = Constant<value_int=3>() e, y = Loop(n, , x)<body = {loop}
+                       {{ d = Identity(c) t = Concat<axis=0>(s, x) r = ReduceSum(t) }}>""",
+        "endless": f"y, e = Loop(, , x)<body = {loop} {{ d = Identity(c) t = Neg(s) r = Abs(x) }}>",
+        "nested": f"""n = Constant<value_int=2>() y, e = Loop(n, , x)<body = {loop} {{ d = Identity(c) r = Relu(s)
+                      t = If(c)<then_branch = a () => (float u) {{ u = Add(s, x) }},
+                                else_branch = f () => (float v) {{ v = Identity(s) }}> }}>""",
+        "scan": """z = Constant<value_float=0.>() e, y = Scan(z, x)<num_scan_inputs=1, scan_input_axes=[1],
+                   body = b (float s, float u) => (float t, float r) { t = Add(s, u) r = Sigmoid(t) }>""",
+        "sequence": """s = SplitToSequence<axis=1>(x) k = Constant<value_int=-1>() a = SequenceAt(s, k)
+                       t = SequenceInsert(s, a, k) e = SequenceErase(t) y = ConcatFromSequence<axis=1>(e)""",
+        "chosen": "r = Relu(x) p = NonZero(r) q = Transpose(p) g = GatherND(x, q) y = Softmax(g)",
+        "cropped": """m = ReduceMax<axes=[1], keepdims=0>(x) e = ArgMin(m) z = Constant<value_ints=[-3]>()
+                      c = Slice(x, z, e) y = Exp(c)""",
+    }
+    for name, body in bodies.items():
+        yield name, onnx.parser.parse_model(f'<opset_import: ["" : 17]> g (float[N,3] x) => (float y) {{ {body} }}')
+
+
 def main(folder):
     for target in ("model", "npy"):
         (folder / target).mkdir(parents=True, exist_ok=True)
-    for name, model in (*backend_cases(), *networks()):
+    for name, model in (*backend_cases(), *networks(), *staged_networks()):
         if model.ByteSize() <= LARGEST_SEED:
             onnx.save(model, folder / "model" / f"{name}.onnx")
     for index, dtype in enumerate(("<f4", ">f8", "<f2", "u1", ">i8", "?")):

@@ -158,25 +158,50 @@ static void rename_value(mutator *m, char **name, const char *input, char *outpu
         *name = input && !strcmp(*name, input) ? output : dia_arena_format(&m->arena, "%s%x", *name, m->seed % 256);
 }
 
+/* Subgraphs read the names around them, so theirs change alike. */
+static void rename_graph(mutator *m, Onnx__GraphProto *graph, const char *input, char *output) {
+    for (size_t n = 0; n < graph->n_node; n++) {
+        Onnx__NodeProto *node = graph->node[n];
+        for (size_t i = 0; i < node->n_input; i++)
+            rename_value(m, &node->input[i], input, output);
+        for (size_t i = 0; i < node->n_output; i++)
+            rename_value(m, &node->output[i], input, output);
+        for (size_t i = 0; i < node->n_attribute; i++)
+            if (node->attribute[i]->g)
+                rename_graph(m, node->attribute[i]->g, input, output);
+    }
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        rename_value(m, &graph->initializer[i]->name, input, output);
+    for (size_t i = 0; i < graph->n_input; i++)
+        rename_value(m, &graph->input[i]->name, input, output);
+    for (size_t i = 0; i < graph->n_output; i++)
+        rename_value(m, &graph->output[i]->name, input, output);
+}
+
+/* The graph, or at random one of its subgraphs that has an output. */
+static Onnx__GraphProto *any_graph_in(mutator *m, Onnx__GraphProto *graph) {
+    for (size_t n = 0; n < graph->n_node; n++)
+        for (size_t i = 0; i < graph->node[n]->n_attribute; i++) {
+            Onnx__GraphProto *inner = graph->node[n]->attribute[i]->g;
+            if (inner && inner->n_output && below(m, 2))
+                return any_graph_in(m, inner);
+        }
+    return graph;
+}
+
 size_t LLVMFuzzerCustomCrossOver(const uint8_t *data, size_t size, const uint8_t *other, size_t other_size,
                                  uint8_t *out, size_t room, unsigned seed) {
     mutator m = {dia_arena_make(NULL), seed};
     Onnx__ModelProto *model = parse(&m, data, size), *sequel = parse(&m, other, other_size);
-    if (!model || !sequel || !model->graph->output[0]->name)
+    if (!model || !sequel)
         return finish(&m, NULL, out, room);
-    Onnx__GraphProto *a = model->graph, *b = sequel->graph;
-    char *input = b->input[0]->name, *output = a->output[0]->name;
-    for (size_t n = 0; n < b->n_node; n++) {
-        for (size_t i = 0; i < b->node[n]->n_input; i++)
-            rename_value(&m, &b->node[n]->input[i], input, output);
-        for (size_t i = 0; i < b->node[n]->n_output; i++)
-            rename_value(&m, &b->node[n]->output[i], input, output);
-    }
-    for (size_t i = 0; i < b->n_initializer; i++)
-        rename_value(&m, &b->initializer[i]->name, input, output);
-    rename_value(&m, &b->output[0]->name, input, output);
+    Onnx__GraphProto *a = any_graph_in(&m, model->graph), *b = sequel->graph;
+    Onnx__ValueInfoProto **joint = &a->output[a == model->graph ? 0 : a->n_output - 1]; /* A Loop's first is a flag. */
+    if (!(*joint)->name)
+        return finish(&m, NULL, out, room);
+    rename_graph(&m, b, b->input[0]->name, (*joint)->name);
     a->node = joined(&m, a->node, &a->n_node, b->node, b->n_node);
     a->initializer = joined(&m, a->initializer, &a->n_initializer, b->initializer, b->n_initializer);
-    a->output[0] = b->output[0];
+    *joint = b->output[0];
     return finish(&m, model, out, room);
 }
