@@ -1,8 +1,8 @@
 /* What a model must say of itself so that it runs as it was trained. */
 
 #include "data/dataset.h"
+#include "graph/traits.h"
 #include "onnx/resize.h"
-#include "ops/ops.h"
 #include "runtime/model.h"
 #include "train/plan.h"
 
@@ -13,7 +13,7 @@
 
 bool dia_is_squashed(const dia_dataset *self, const dia_column *column, bool *is_softmax) {
     const dia_node *node = dia_final_squash(self->model->file.graph->outputs[column->port]);
-    *is_softmax = node && (node->op == &dia_op_softmax || node->op == &dia_op_log_softmax);
+    *is_softmax = dia_has_trait(node, DIA_IS_SOFTMAX);
     return node != NULL;
 }
 

@@ -8,7 +8,9 @@
 
 typedef struct dia_node dia_node;
 typedef struct dia_backward dia_backward;
+struct dia_axis_rule;
 struct dia_call;
+struct dia_window;
 
 /* Appends nodes that give the gradient of one float input of a node, and returns it, or NULL for none.
  * It is asked for each input that needs one, from the last to the first, and the caller fits the result
@@ -33,12 +35,47 @@ typedef struct dia_call {
 
 enum { DIA_VARIADIC = INT_MAX };
 
+/* Passes ask for these, and name no operators. They leave alone an operator that has none. */
 typedef enum dia_operator_flag {
-    DIA_IS_INTERPRETED = 1, /* runs between stages, in runtime/interpreter.c */
-    DIA_TAKES_CHAIN = 2,    /* elementwise nodes may fuse after its first output */
-    DIA_ONLY_MOVES = 4,     /* does no arithmetic, so half floats need not be widened for it */
-    DIA_IS_RANDOM = 8       /* its last input is the graph's `key`, and its attribute "stream" tells it from others */
+    DIA_IS_INTERPRETED = 1 << 0, /* runs between stages, in runtime/interpreter.c */
+    DIA_IS_RANDOM = 1 << 1,      /* its last input is the graph's `key`; its attribute "stream" tells it from others */
+    DIA_TAKES_CHAIN = 1 << 2,    /* elementwise nodes may fuse after its first output */
+    DIA_RUNS_IN_BANDS = 1 << 3,  /* passes/bands can make a node that gives only some of its rows */
+    DIA_ONLY_MOVES = 1 << 4,     /* does no arithmetic, so half floats need not be widened for it */
+    DIA_READS_BITS = 1 << 5,     /* and they must not be for this */
+    DIA_COMMUTES = 1 << 6,       /* its two inputs may change places */
+
+    /* What becomes of the elements of input 0. */
+    DIA_COPIES = 1 << 7,         /* each stays in its place, perhaps in another type */
+    DIA_STOPS_GRADIENT = 1 << 8, /* the same, but no gradient returns */
+    DIA_RESHAPES = 1 << 9,       /* they keep their order, in another shape */
+    DIA_TRANSPOSES = 1 << 10,    /* whole axes change places */
+    DIA_REARRANGES = DIA_COPIES | DIA_RESHAPES | DIA_TRANSPOSES,
+    DIA_PADS = 1 << 11,  /* each axis gains or loses positions */
+    DIA_JOINS = 1 << 12, /* the other inputs follow them along an axis */
+
+    /* The kinds of layer. */
+    DIA_IS_PRODUCT = 1 << 13,       /* a convolution or matrix product, with a `weight_form`. Input 2 is its bias */
+    DIA_IS_NORMALISATION = 1 << 14, /* inputs 1 and 2 are its scale and its bias */
+    DIA_IS_RECURRENT = 1 << 15,
+    DIA_SCALES = 1 << 16, /* multiplies or divides */
+    DIA_SHIFTS = 1 << 17, /* adds or subtracts */
+
+    /* What its results mean, which decides what learns and what a loss reads. */
+    DIA_SQUASHES = 1 << 18,        /* they are probabilities, or their logarithms */
+    DIA_IS_SOFTMAX = 1 << 19,      /* of classes along the attribute "axis" */
+    DIA_BLENDS = 1 << 20,          /* they are probabilities if input 0 holds such */
+    DIA_KEEPS_CHANNELS = 1 << 21,  /* it treats all channels alike, or each by its own weights */
+    DIA_KEEPS_MAGNITUDE = 1 << 22, /* with scalars for its other inputs, a spectrum's magnitude is still one after it */
+    DIA_IS_SINUSOID = 1 << 23
 } dia_operator_flag;
+
+/* How a product uses a weight. */
+typedef struct dia_weight_form {
+    int channel_axis; /* of input 1: where it has the result's channels */
+    int result_axis;  /* where the result has them, or -1 for last */
+    double fan_in;    /* the terms that add up to one result, on average */
+} dia_weight_form;
 
 /* An operator, with the meaning that the latest ONNX opset gives it. Its functions never allocate,
  * and leave the node's name out of their messages: the caller adds it. */
@@ -78,6 +115,16 @@ typedef struct dia_operator {
     dia_definition *define;
 
     unsigned unread_inputs; /* bit i: only the type and shape of input i count */
+    unsigned weight_inputs; /* bit i: a constant at input i is a weight or a bias */
+
+    /* Sets the rule of each axis of `output` along which it reads only a part of `input`. See graph/axes.h. */
+    void (*axes)(const dia_node *node, int output, int input, struct dia_axis_rule *rules);
+
+    /* Of a convolution or a pooling. See ops/window.h. */
+    struct dia_window (*window)(const dia_node *node);
+
+    /* For a tensor of at least two axes at input 0 or 1. The node need not be specialised. */
+    dia_weight_form (*weight_form)(const dia_node *node, int input, const dia_tensor *weight);
 } dia_operator;
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/integers.h"
 #include "graph/node.h"
+#include "graph/traits.h"
 #include "ops/ops.h"
 #include "ops/pooling.h"
 #include "tensor/element.h"
@@ -140,9 +141,8 @@ void dia_upgrade_crop(dia_draft *draft) {
 void dia_upgrade_max_unpool(dia_draft *draft) {
     enum { MOST_COPIES = 32 };
     const dia_value *indices = draft->node.inputs[1];
-    for (int i = 0; i < MOST_COPIES && indices && indices->producer; i++)
-        if (indices->producer->op == &dia_op_identity || indices->producer->op == &dia_op_cast)
-            indices = indices->producer->inputs[0];
+    for (int i = 0; i < MOST_COPIES && indices && dia_has_trait(indices->producer, DIA_COPIES); i++)
+        indices = indices->producer->inputs[0];
     const dia_node *pool = indices ? indices->producer : NULL;
     if (!pool || pool->op != &dia_op_max_pool || pool->outputs[0] == indices)
         return;

@@ -101,19 +101,22 @@ static dia_status clip(const dia_call *call) {
 #define ACTIVATION(name, attributes, function, link_rule)                                                              \
     DIA_FUNCTION_OPERATOR(name, 1, attributes, function, dia_infer_floats, link_rule)
 
-const dia_operator dia_op_relu = DIA_FUNCTION_OPERATOR("Relu", 1, "", DIA_FN_CLIP, dia_infer_numbers, link_relu);
-const dia_operator dia_op_prelu = DIA_FUNCTION_OPERATOR("PRelu", 2, "", DIA_FN_PRELU, infer_prelu, dia_link_variant);
-const dia_operator dia_op_gelu = DIA_FUNCTION_OPERATOR("Gelu", 1, "approximate:s", DIA_FN_GELU, infer_gelu, link_gelu);
-const dia_operator dia_op_leaky_relu = ACTIVATION("LeakyRelu", "alpha:f", DIA_FN_LEAKY_RELU, link_leaky_relu);
-const dia_operator dia_op_elu = ACTIVATION("Elu", "alpha:f", DIA_FN_SELU, link_elu);
-const dia_operator dia_op_selu = ACTIVATION("Selu", "alpha:f gamma:f", DIA_FN_SELU, link_selu);
-const dia_operator dia_op_hard_sigmoid =
-    ACTIVATION("HardSigmoid", "alpha:f beta:f", DIA_FN_HARD_SIGMOID, link_hard_sigmoid);
-const dia_operator dia_op_hard_swish = ACTIVATION("HardSwish", "", DIA_FN_HARD_SWISH, link_hard_swish);
-const dia_operator dia_op_sigmoid = ACTIVATION("Sigmoid", "", DIA_FN_SIGMOID, dia_link_variant);
-const dia_operator dia_op_mish = ACTIVATION("Mish", "", DIA_FN_MISH, dia_link_variant);
-const dia_operator dia_op_softplus = ACTIVATION("Softplus", "", DIA_FN_SOFTPLUS, dia_link_variant);
-const dia_operator dia_op_tanh = ACTIVATION("Tanh", "", DIA_FN_TANH, dia_link_variant);
+const dia_operator dia_op_relu = {DIA_FUNCTION_OPERATOR("Relu", 1, "", DIA_FN_CLIP, dia_infer_numbers, link_relu)};
+const dia_operator dia_op_prelu = {DIA_FUNCTION_OPERATOR("PRelu", 2, "", DIA_FN_PRELU, infer_prelu, dia_link_variant),
+                                   .weight_inputs = 1 << 1};
+const dia_operator dia_op_gelu = {
+    DIA_FUNCTION_OPERATOR("Gelu", 1, "approximate:s", DIA_FN_GELU, infer_gelu, link_gelu)};
+const dia_operator dia_op_leaky_relu = {ACTIVATION("LeakyRelu", "alpha:f", DIA_FN_LEAKY_RELU, link_leaky_relu)};
+const dia_operator dia_op_elu = {ACTIVATION("Elu", "alpha:f", DIA_FN_SELU, link_elu)};
+const dia_operator dia_op_selu = {ACTIVATION("Selu", "alpha:f gamma:f", DIA_FN_SELU, link_selu)};
+const dia_operator dia_op_hard_sigmoid = {
+    ACTIVATION("HardSigmoid", "alpha:f beta:f", DIA_FN_HARD_SIGMOID, link_hard_sigmoid), .flags = DIA_SQUASHES};
+const dia_operator dia_op_hard_swish = {ACTIVATION("HardSwish", "", DIA_FN_HARD_SWISH, link_hard_swish)};
+const dia_operator dia_op_sigmoid = {ACTIVATION("Sigmoid", "", DIA_FN_SIGMOID, dia_link_variant),
+                                     .flags = DIA_SQUASHES};
+const dia_operator dia_op_mish = {ACTIVATION("Mish", "", DIA_FN_MISH, dia_link_variant)};
+const dia_operator dia_op_softplus = {ACTIVATION("Softplus", "", DIA_FN_SOFTPLUS, dia_link_variant)};
+const dia_operator dia_op_tanh = {ACTIVATION("Tanh", "", DIA_FN_TANH, dia_link_variant)};
 
 const dia_operator dia_op_clip = {
     "Clip",
@@ -121,9 +124,11 @@ const dia_operator dia_op_clip = {
     3,
     1,
     "",
+    .flags = DIA_BLENDS | DIA_KEEPS_MAGNITUDE,
     .variant = DIA_FN_CLIP,
     .infer = infer_clip,
     .reference = clip,
     .link = link_clip,
     .gradient = dia_clip_gradient,
+    .axes = dia_broadcast_axes,
 };

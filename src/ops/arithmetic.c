@@ -68,33 +68,34 @@ static dia_status mod(const dia_call *call) {
     DIA_FUNCTION_OPERATOR(name, inputs, "", function, dia_infer_numbers, dia_link_variant)
 #define OF_FLOAT(name, function) DIA_FUNCTION_OPERATOR(name, 1, "", function, dia_infer_floats, dia_link_variant)
 #define FOLD(name, function, infer_rule, link_rule, gradient_rule)                                                     \
-    {                                                                                                                  \
-        name, 1, DIA_VARIADIC, 1, "", .variant = (function), .infer = (infer_rule), .reference = dia_run_link,         \
-                                      .link = (link_rule), .gradient = (gradient_rule)                                 \
-    }
+    name, 1, DIA_VARIADIC, 1, "", .variant = (function), .infer = (infer_rule), .reference = dia_run_link,             \
+                                  .link = (link_rule), .gradient = (gradient_rule), .axes = dia_broadcast_axes
 
-const dia_operator dia_op_add = OF_NUMBERS("Add", 2, DIA_FN_ADD);
-const dia_operator dia_op_sub = OF_NUMBERS("Sub", 2, DIA_FN_SUB);
-const dia_operator dia_op_mul = OF_NUMBERS("Mul", 2, DIA_FN_MUL);
-const dia_operator dia_op_div = OF_NUMBERS("Div", 2, DIA_FN_DIV);
-const dia_operator dia_op_neg = OF_NUMBERS("Neg", 1, DIA_FN_NEG);
-const dia_operator dia_op_abs = OF_NUMBERS("Abs", 1, DIA_FN_ABS);
-const dia_operator dia_op_sign = OF_NUMBERS("Sign", 1, DIA_FN_SIGN);
-const dia_operator dia_op_erf = OF_NUMBERS("Erf", 1, DIA_FN_ERF);
-const dia_operator dia_op_sqrt = OF_FLOAT("Sqrt", DIA_FN_SQRT);
-const dia_operator dia_op_reciprocal = OF_FLOAT("Reciprocal", DIA_FN_RECIPROCAL);
-const dia_operator dia_op_exp = OF_FLOAT("Exp", DIA_FN_EXP);
-const dia_operator dia_op_log = OF_FLOAT("Log", DIA_FN_LOG);
-const dia_operator dia_op_sin = OF_FLOAT("Sin", DIA_FN_SIN);
-const dia_operator dia_op_cos = OF_FLOAT("Cos", DIA_FN_COS);
-const dia_operator dia_op_atan = OF_FLOAT("Atan", DIA_FN_ATAN);
-const dia_operator dia_op_floor = OF_FLOAT("Floor", DIA_FN_FLOOR);
-const dia_operator dia_op_ceil = OF_FLOAT("Ceil", DIA_FN_CEIL);
-const dia_operator dia_op_round = OF_FLOAT("Round", DIA_FN_ROUND);
-const dia_operator dia_op_min = FOLD("Min", DIA_FN_MIN, dia_infer_numbers, dia_link_variant, dia_function_gradient);
-const dia_operator dia_op_max = FOLD("Max", DIA_FN_MAX, dia_infer_numbers, dia_link_variant, dia_function_gradient);
-const dia_operator dia_op_sum = FOLD("Sum", DIA_FN_ADD, dia_infer_numbers, dia_link_variant, dia_function_gradient);
-const dia_operator dia_op_mean = FOLD("Mean", DIA_FN_ADD, dia_infer_floats, NULL, dia_mean_gradient);
+const dia_operator dia_op_add = {OF_NUMBERS("Add", 2, DIA_FN_ADD),
+                                 .flags = DIA_SHIFTS | DIA_COMMUTES | DIA_KEEPS_MAGNITUDE, .weight_inputs = 3};
+const dia_operator dia_op_sub = {OF_NUMBERS("Sub", 2, DIA_FN_SUB), .flags = DIA_SHIFTS};
+const dia_operator dia_op_mul = {OF_NUMBERS("Mul", 2, DIA_FN_MUL),
+                                 .flags = DIA_SCALES | DIA_COMMUTES | DIA_KEEPS_MAGNITUDE, .weight_inputs = 3};
+const dia_operator dia_op_div = {OF_NUMBERS("Div", 2, DIA_FN_DIV), .flags = DIA_SCALES | DIA_KEEPS_MAGNITUDE};
+const dia_operator dia_op_neg = {OF_NUMBERS("Neg", 1, DIA_FN_NEG)};
+const dia_operator dia_op_abs = {OF_NUMBERS("Abs", 1, DIA_FN_ABS), .flags = DIA_KEEPS_MAGNITUDE};
+const dia_operator dia_op_sign = {OF_NUMBERS("Sign", 1, DIA_FN_SIGN)};
+const dia_operator dia_op_erf = {OF_NUMBERS("Erf", 1, DIA_FN_ERF)};
+const dia_operator dia_op_sqrt = {OF_FLOAT("Sqrt", DIA_FN_SQRT), .flags = DIA_KEEPS_MAGNITUDE};
+const dia_operator dia_op_reciprocal = {OF_FLOAT("Reciprocal", DIA_FN_RECIPROCAL)};
+const dia_operator dia_op_exp = {OF_FLOAT("Exp", DIA_FN_EXP)};
+const dia_operator dia_op_log = {OF_FLOAT("Log", DIA_FN_LOG)};
+const dia_operator dia_op_sin = {OF_FLOAT("Sin", DIA_FN_SIN), .flags = DIA_IS_SINUSOID};
+const dia_operator dia_op_cos = {OF_FLOAT("Cos", DIA_FN_COS), .flags = DIA_IS_SINUSOID};
+const dia_operator dia_op_atan = {OF_FLOAT("Atan", DIA_FN_ATAN)};
+const dia_operator dia_op_floor = {OF_FLOAT("Floor", DIA_FN_FLOOR)};
+const dia_operator dia_op_ceil = {OF_FLOAT("Ceil", DIA_FN_CEIL)};
+const dia_operator dia_op_round = {OF_FLOAT("Round", DIA_FN_ROUND)};
+const dia_operator dia_op_min = {FOLD("Min", DIA_FN_MIN, dia_infer_numbers, dia_link_variant, dia_function_gradient)};
+const dia_operator dia_op_max = {FOLD("Max", DIA_FN_MAX, dia_infer_numbers, dia_link_variant, dia_function_gradient),
+                                 .flags = DIA_KEEPS_MAGNITUDE};
+const dia_operator dia_op_sum = {FOLD("Sum", DIA_FN_ADD, dia_infer_numbers, dia_link_variant, dia_function_gradient)};
+const dia_operator dia_op_mean = {FOLD("Mean", DIA_FN_ADD, dia_infer_floats, NULL, dia_mean_gradient)};
 
 const dia_operator dia_op_pow = {
     "Pow",
@@ -102,12 +103,21 @@ const dia_operator dia_op_pow = {
     2,
     1,
     "",
+    .flags = DIA_KEEPS_MAGNITUDE,
     .variant = DIA_FN_POW,
     .infer = infer_pow,
     .reference = power,
     .link = dia_link_variant,
     .gradient = dia_function_gradient,
+    .axes = dia_broadcast_axes,
 };
 
-const dia_operator dia_op_mod = {
-    "Mod", 2, 2, 1, "fmod:i", .infer = infer_mod, .reference = mod, .gradient = dia_mod_gradient};
+const dia_operator dia_op_mod = {"Mod",
+                                 2,
+                                 2,
+                                 1,
+                                 "fmod:i",
+                                 .infer = infer_mod,
+                                 .reference = mod,
+                                 .gradient = dia_mod_gradient,
+                                 .axes = dia_broadcast_axes};

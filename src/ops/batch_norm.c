@@ -148,15 +148,24 @@ static double flops(const dia_node *node) {
     return (dia_batch_norm_form_of(node).is_training ? 5.0 : 2.0) * (double)dia_tensor_count(dia_node_input(node, 0));
 }
 
+static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    dia_batch_norm_form form = dia_batch_norm_form_of(node);
+    for (int axis = 0; output == DIA_BN_Y && axis < dia_node_input(node, DIA_BN_X)->rank; axis++)
+        if (form.axes >> axis & 1 || (input == DIA_BN_X && !form.is_training))
+            rules[axis] = dia_same_positions(input == DIA_BN_X ? axis : axis - 1);
+}
+
 const dia_operator dia_op_batch_normalization = {
     "BatchNormalization",
     DIA_BN_INPUTS,
     DIA_BN_INPUTS,
     DIA_BN_SAVED_VAR + 1,
     "epsilon:f momentum:f training_mode:i spatial:i unbiased:i dimensions:i synchronised:i",
-    .flags = DIA_TAKES_CHAIN,
+    .flags = DIA_IS_NORMALISATION | DIA_TAKES_CHAIN | DIA_RUNS_IN_BANDS | DIA_KEEPS_CHANNELS,
     .infer = infer,
     .reference = reference,
     .flops = flops,
     .gradient = dia_batch_norm_gradient,
+    .weight_inputs = 1 << DIA_BN_GAMMA | 1 << DIA_BN_BETA,
+    .axes = axis_rules,
 };

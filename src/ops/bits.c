@@ -70,11 +70,23 @@ static dia_status bit_cast(const dia_call *call) {
 }
 
 #define BITWISE(name, inputs, kind)                                                                                    \
-    { name, inputs, inputs, 1, "", .variant = (kind), .infer = infer_bitwise, .reference = bitwise }
+    {                                                                                                                  \
+        name, inputs, inputs, 1, "", .variant = (kind), .infer = infer_bitwise, .reference = bitwise,                  \
+                                     .axes = dia_broadcast_axes                                                        \
+    }
 
 const dia_operator dia_op_bitwise_and = BITWISE("BitwiseAnd", 2, AND);
 const dia_operator dia_op_bitwise_not = BITWISE("BitwiseNot", 1, NOT);
 const dia_operator dia_op_bitwise_or = BITWISE("BitwiseOr", 2, OR);
 const dia_operator dia_op_bitwise_xor = BITWISE("BitwiseXor", 2, XOR);
-const dia_operator dia_op_bit_shift = {"BitShift", 2, 2, 1, "direction:s", .infer = infer_shift, .reference = shift};
-const dia_operator dia_op_bit_cast = {"BitCast", 1, 1, 1, "to:i", .infer = infer_bit_cast, .reference = bit_cast};
+const dia_operator dia_op_bit_shift = {
+    "BitShift", 2, 2, 1, "direction:s", .infer = infer_shift, .reference = shift, .axes = dia_broadcast_axes};
+const dia_operator dia_op_bit_cast = {"BitCast",
+                                      1,
+                                      1,
+                                      1,
+                                      "to:i",
+                                      .flags = DIA_READS_BITS,
+                                      .infer = infer_bit_cast,
+                                      .reference = bit_cast,
+                                      .axes = dia_broadcast_axes};

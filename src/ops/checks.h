@@ -3,6 +3,7 @@
 
 /* What shape rules have in common. A check of an omitted input passes. */
 
+#include "graph/axes.h"
 #include "graph/node.h"
 #include "ops/ops.h"
 #include "tensor/element.h"

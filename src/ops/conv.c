@@ -18,10 +18,10 @@ static dia_status read_gradient_shape(const dia_node *node, dia_conv_shape *shap
 }
 
 static dia_status read_shape(const dia_node *node, dia_conv_shape *shape, dia_error *error) {
-    if (node->op == &dia_op_conv_weight_gradient)
+    if (node->op->variant == DIA_CONV_WEIGHT)
         return read_gradient_shape(node, shape, error);
     const dia_tensor *x = dia_node_input(node, 0), *w = dia_node_input(node, 1);
-    bool is_transposed = node->op == &dia_op_conv_transpose;
+    bool is_transposed = node->op->variant == DIA_CONV_WIDE;
     int64_t groups = dia_int_attribute(node, "group", 1), channels = x->shape[1];
     if (groups < 1 || channels % groups)
         return dia_fail(error, DIA_ERROR_SHAPE,
@@ -75,26 +75,22 @@ static dia_status infer_weight_gradient(const dia_call *call) {
     return dia_set_output(call, 0, call->inputs[0].dtype, s.window.rank + 2, shape);
 }
 
-/* The three operators sum the same products, each into another of three tensors: the weight's [a, b, tap]
- * joins channel a of position p in the narrow one to channel b of p stride + tap dilation - pad in the wide. */
-typedef enum part { NARROW, WIDE, WEIGHT, PARTS } part;
-
 /* float64 copies with five axes, and with the channels fastest. */
 typedef struct products {
     dia_conv_shape shape;
-    dia_tensor parts[PARTS];
-    part result;
+    dia_tensor parts[DIA_CONV_PARTS];
+    dia_conv_part result;
 } products;
 
 static void add_products(const products *p, double *narrow, double *wide, double *weight) {
-    int64_t rows = p->parts[NARROW].shape[1] / p->shape.groups, columns = p->parts[WEIGHT].shape[1];
+    int64_t rows = p->parts[DIA_CONV_NARROW].shape[1] / p->shape.groups, columns = p->parts[DIA_CONV_WEIGHT].shape[1];
     for (int64_t group = 0; group < p->shape.groups; group++, wide += columns)
         for (int64_t a = 0; a < rows; a++, narrow++, weight += columns) {
             double value = *narrow;
-            if (p->result == WIDE)
+            if (p->result == DIA_CONV_WIDE)
                 for (int64_t b = 0; b < columns; b++)
                     wide[b] += value * weight[b];
-            else if (p->result == WEIGHT)
+            else if (p->result == DIA_CONV_WEIGHT)
                 for (int64_t b = 0; b < columns; b++)
                     weight[b] += value * wide[b];
             else
@@ -110,7 +106,7 @@ static double *element_at(const dia_tensor *tensor, const int64_t *index) {
 
 static void add_tap(const products *p, const int64_t *tap) {
     const dia_window *w = &p->shape.window;
-    const dia_tensor *narrow = &p->parts[NARROW], *wide = &p->parts[WIDE];
+    const dia_tensor *narrow = &p->parts[DIA_CONV_NARROW], *wide = &p->parts[DIA_CONV_WIDE];
     int64_t at[DIA_MAX_RANK] = {0},
             ends[] = {narrow->shape[0], 1, narrow->shape[2], narrow->shape[3], narrow->shape[4]};
     do {
@@ -121,7 +117,8 @@ static void add_tap(const products *p, const int64_t *tap) {
             is_inside &= joined[axis] >= 0 && joined[axis] < wide->shape[axis];
         }
         if (is_inside)
-            add_products(p, element_at(narrow, at), element_at(wide, joined), element_at(&p->parts[WEIGHT], tap));
+            add_products(p, element_at(narrow, at), element_at(wide, joined),
+                         element_at(&p->parts[DIA_CONV_WEIGHT], tap));
     } while (dia_next_index(at, ends, DIA_COUNT_OF(ends)));
 }
 
@@ -131,23 +128,20 @@ static int64_t scratch(const dia_node *node) {
 }
 
 static dia_status reference(const dia_call *call) {
-    const dia_operator *op = call->node->op;
-    products p = {dia_conv_shape_of(call->node), .result = op == &dia_op_conv             ? NARROW
-                                                           : op == &dia_op_conv_transpose ? WIDE
-                                                                                          : WEIGHT};
-    dia_tensor given[PARTS];
-    given[p.result == WIDE ? NARROW : WIDE] = dia_as_volume(&call->inputs[0]);
-    given[p.result == WEIGHT ? NARROW : WEIGHT] = dia_as_volume(&call->inputs[1]);
+    products p = {dia_conv_shape_of(call->node), .result = (dia_conv_part)call->node->op->variant};
+    dia_tensor given[DIA_CONV_PARTS];
+    given[p.result == DIA_CONV_WIDE ? DIA_CONV_NARROW : DIA_CONV_WIDE] = dia_as_volume(&call->inputs[0]);
+    given[p.result == DIA_CONV_WEIGHT ? DIA_CONV_NARROW : DIA_CONV_WEIGHT] = dia_as_volume(&call->inputs[1]);
     given[p.result] = dia_as_volume(&call->outputs[0]);
     dia_tensor start = {&(double){0}, DIA_F64};
     if (dia_call_input(call, 2))
-        start = dia_tensor_dense(given[WEIGHT].dtype, 4, (int64_t[]){given[p.result].shape[1], 1, 1, 1},
+        start = dia_tensor_dense(given[DIA_CONV_WEIGHT].dtype, 4, (int64_t[]){given[p.result].shape[1], 1, 1, 1},
                                  call->inputs[2].data);
     start = dia_broadcast(&start, &given[p.result]);
     double *next = call->scratch;
-    for (part i = 0; i < PARTS; next += dia_tensor_count(&given[i++])) {
+    for (dia_conv_part i = 0; i < DIA_CONV_PARTS; next += dia_tensor_count(&given[i++])) {
         p.parts[i] = dia_tensor_dense(DIA_F64, given[i].rank, given[i].shape, next);
-        dia_make_dense(&p.parts[i], i == WEIGHT ? (int[]){2, 3, 4, 0, 1} : (int[]){0, 2, 3, 4, 1});
+        dia_make_dense(&p.parts[i], i == DIA_CONV_WEIGHT ? (int[]){2, 3, 4, 0, 1} : (int[]){0, 2, 3, 4, 1});
         dia_convert(&p.parts[i], i == p.result ? &start : &given[i]);
     }
     int64_t tap[DIA_MAX_RANK] = {0};
@@ -165,18 +159,43 @@ static double flops(const dia_node *node) {
            (double)(s.groups * s.inputs * s.outputs * dia_volume(s.window.kernel));
 }
 
+static dia_window window_of(const dia_node *node) {
+    return dia_conv_shape_of(node).window;
+}
+
+static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    (void)output;
+    dia_conv_shape s = dia_conv_shape_of(node);
+    if (input) {
+        bool is_by_columns = input == 1 && s.window.is_transposed;
+        if (!is_by_columns || s.groups == 1)
+            rules[1] = dia_same_positions(is_by_columns);
+        return;
+    }
+    rules[0] = dia_same_positions(0);
+    if (s.groups > 1 && (s.inputs == 1 || s.outputs == 1))
+        rules[1] = dia_in_runs(1, s.inputs * s.outputs, s.outputs > 1);
+    dia_window_axes(&s.window, rules);
+}
+
+static dia_weight_form weight_form(const dia_node *node, int input, const dia_tensor *weight) {
+    (void)input;
+    if (node->op->variant == DIA_CONV_NARROW)
+        return (dia_weight_form){0, 1, (double)dia_shape_product(weight, 1, weight->rank)};
+    double terms = (double)weight->shape[0] * (double)dia_shape_product(weight, 2, weight->rank);
+    const dia_attribute *strides = dia_find_attribute(node->attributes, "strides");
+    for (int i = 0; strides && i < strides->count; i++)
+        terms /= (double)dia_max(strides->integers[i], 1);
+    return (dia_weight_form){1, 1, terms / (double)dia_max(dia_int_attribute(node, "group", 1), 1)};
+}
+
+#define LAYER                                                                                                          \
+    .flags = DIA_IS_PRODUCT | DIA_TAKES_CHAIN | DIA_RUNS_IN_BANDS, .infer = infer, .reference = reference,             \
+    .scratch = scratch, .flops = flops, .weight_inputs = 1 << 1 | 1 << 2, .axes = axis_rules, .window = window_of,     \
+    .weight_form = weight_form
+
 const dia_operator dia_op_conv = {
-    "Conv",
-    2,
-    3,
-    1,
-    DIA_WINDOW_ATTRIBUTES " group:i",
-    .flags = DIA_TAKES_CHAIN,
-    .infer = infer,
-    .reference = reference,
-    .scratch = scratch,
-    .flops = flops,
-    .gradient = dia_conv_gradient,
+    "Conv", 2, 3, 1, DIA_WINDOW_ATTRIBUTES " group:i", LAYER, .variant = DIA_CONV_NARROW, .gradient = dia_conv_gradient,
 };
 
 const dia_operator dia_op_conv_transpose = {
@@ -185,11 +204,8 @@ const dia_operator dia_op_conv_transpose = {
     3,
     1,
     DIA_WINDOW_ATTRIBUTES " group:i output_padding:I output_shape:I",
-    .flags = DIA_TAKES_CHAIN,
-    .infer = infer,
-    .reference = reference,
-    .scratch = scratch,
-    .flops = flops,
+    LAYER,
+    .variant = DIA_CONV_WIDE,
     .gradient = dia_conv_transpose_gradient,
 };
 
@@ -199,6 +215,7 @@ const dia_operator dia_op_conv_weight_gradient = {
     2,
     1,
     DIA_WINDOW_ATTRIBUTES " group:i",
+    .variant = DIA_CONV_WEIGHT,
     .infer = infer_weight_gradient,
     .reference = reference,
     .scratch = scratch,

@@ -3,6 +3,11 @@
 
 #include "ops/window.h"
 
+/* The `variant` of the three operators, which sum the same products, each into another of three tensors: the weight's
+ * [a, b, tap] joins channel a of position p in the narrow one to channel b of p stride + tap dilation - pad in the
+ * wide. Conv gives the narrow one, and ConvTranspose the wide. */
+typedef enum dia_conv_part { DIA_CONV_NARROW, DIA_CONV_WIDE, DIA_CONV_WEIGHT, DIA_CONV_PARTS } dia_conv_part;
+
 /* A Conv or ConvTranspose node. The weight is [groups * outputs, inputs, kernel...], or if
  * transposed [groups * inputs, outputs, kernel...]. */
 typedef struct dia_conv_shape {

@@ -44,13 +44,21 @@ static dia_status reference(const dia_call *call) {
     return DIA_OK;
 }
 
+/* In training, what is dropped depends on an element's place in the whole. */
+static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    if (input == DIA_DROPOUT_X && !dia_node_input(node, DIA_DROPOUT_MODE))
+        dia_broadcast_axes(node, output, input, rules);
+}
+
 const dia_operator dia_op_dropout = {
     "Dropout",
     1,
     DIA_DROPOUT_INPUTS,
     2,
     "seed:i trains:i",
+    .flags = DIA_KEEPS_CHANNELS,
     .infer = infer,
     .reference = reference,
     .gradient = dia_dropout_gradient,
+    .axes = axis_rules,
 };

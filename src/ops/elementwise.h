@@ -47,10 +47,10 @@ int64_t dia_evaluate_int(dia_function function, dia_dtype dtype, int64_t a, int6
 bool dia_link_variant(const dia_node *node, dia_link *link);
 dia_status dia_run_link(const dia_call *call);
 
+/* The fields of such an operator, which its traits may follow. */
 #define DIA_FUNCTION_OPERATOR(name, inputs, attributes, function, infer_rule, link_rule)                               \
-    {                                                                                                                  \
-        name, inputs, inputs, 1, attributes, .variant = (function), .infer = (infer_rule), .reference = dia_run_link,  \
-                                             .link = (link_rule), .gradient = dia_function_gradient                    \
-    }
+    name, inputs, inputs, 1, attributes, .variant = (function), .infer = (infer_rule), .reference = dia_run_link,      \
+                                         .link = (link_rule), .gradient = dia_function_gradient,                       \
+                                         .axes = dia_broadcast_axes
 
 #endif

@@ -222,17 +222,26 @@ static dia_status scatter_elements(const dia_call *call) {
     return DIA_OK;
 }
 
-#define GATHERING(name, attributes, infer_rule, kernel, gradient_rule)                                                 \
-    {                                                                                                                  \
-        name, 2, 2, 1, attributes, .flags = DIA_ONLY_MOVES, .infer = (infer_rule), .reference = (kernel),              \
-                                   .gradient = (gradient_rule)                                                         \
-    }
+/* The axes of the indices stand in place of the axis that they choose along. */
+static void gather_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    int first = dia_gather_axis(node), end = first + dia_node_input(node, 1)->rank;
+    for (int axis = 0; axis < dia_node_output(node, output)->rank; axis++)
+        if (input == (axis >= first && axis < end))
+            rules[axis] = dia_same_positions(input ? axis - first : axis < first ? axis : axis - end + first + 1);
+}
 
-const dia_operator dia_op_gather = GATHERING("Gather", "axis:i", infer_gather, gather, dia_gather_gradient);
-const dia_operator dia_op_gather_elements =
-    GATHERING("GatherElements", "axis:i", infer_gather_elements, gather_elements, dia_gather_elements_gradient);
-const dia_operator dia_op_gather_nd =
-    GATHERING("GatherND", "batch_dims:i", infer_gather_nd, gather_nd, dia_gather_nd_gradient);
+#define GATHERING(name, attributes, indexing, infer_rule, kernel, gradient_rule)                                       \
+    name, 2, 2, 1, attributes, .variant = DIA_INDEXES_##indexing, .infer = (infer_rule), .reference = (kernel),        \
+                               .gradient = (gradient_rule)
+
+const dia_operator dia_op_gather = {GATHERING("Gather", "axis:i", AXIS, infer_gather, gather, dia_gather_gradient),
+                                    .flags = DIA_ONLY_MOVES | DIA_BLENDS, .axes = gather_rules};
+const dia_operator dia_op_gather_elements = {GATHERING("GatherElements", "axis:i", ELEMENTS, infer_gather_elements,
+                                                       gather_elements, dia_gather_elements_gradient),
+                                             .flags = DIA_ONLY_MOVES};
+const dia_operator dia_op_gather_nd = {
+    GATHERING("GatherND", "batch_dims:i", TUPLES, infer_gather_nd, gather_nd, dia_gather_nd_gradient),
+    .flags = DIA_ONLY_MOVES};
 
 const dia_operator dia_op_scatter_elements = {
     "ScatterElements",
@@ -240,6 +249,7 @@ const dia_operator dia_op_scatter_elements = {
     3,
     1,
     "axis:i reduction:s",
+    .variant = DIA_INDEXES_ELEMENTS,
     .infer = infer_scatter_elements,
     .reference = scatter_elements,
     .gradient = dia_scatter_gradient,
@@ -251,6 +261,7 @@ const dia_operator dia_op_scatter_nd = {
     3,
     1,
     "reduction:s",
+    .variant = DIA_INDEXES_TUPLES,
     .infer = infer_scatter_nd,
     .reference = scatter_nd,
     .gradient = dia_scatter_gradient,

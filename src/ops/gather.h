@@ -3,6 +3,9 @@
 
 #include "graph/node.h"
 
+/* The `variant` of the Gather and Scatter operators: what an index chooses. */
+typedef enum dia_indexing { DIA_INDEXES_AXIS, DIA_INDEXES_ELEMENTS, DIA_INDEXES_TUPLES } dia_indexing;
+
 /* The axis of a Gather, GatherElements or ScatterElements node that has passed its shape rule. */
 int dia_gather_axis(const dia_node *node);
 

@@ -25,6 +25,12 @@ static inline int dia_axis_attribute(const dia_node *node, int absent) {
     return (int)(axis < 0 ? axis + dia_node_input(node, 0)->rank : axis);
 }
 
+/* The `axes` of an operator that mixes only along its attribute "axis", by default the last. */
+static inline void dia_line_axes(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    dia_broadcast_axes(node, output, input, rules);
+    rules[dia_axis_attribute(node, -1)] = (dia_axis_rule){DIA_NO_AXIS};
+}
+
 static inline dia_status dia_check_axis_attribute(const dia_call *call, int absent, int *axis) {
     return dia_check_axis(dia_int_attribute(call->node, "axis", absent), call->inputs[0].rank, axis, call->error);
 }

@@ -6,9 +6,9 @@
 #include <math.h>
 
 static dia_status infer_comparison(const dia_call *call) {
-    if (call->node->op == &dia_op_is_nan)
+    if (call->node->op->variant == DIA_UNORDERED)
         DIA_TRY(dia_check_float(call, 0));
-    else if (call->node->op != &dia_op_equal)
+    else if (call->node->op->variant != DIA_EQUAL)
         DIA_TRY(dia_check_number(call, 0));
     DIA_TRY(dia_check_same_types(call));
     return dia_set_broadcast_output(call, DIA_BOOL);
@@ -86,9 +86,15 @@ static dia_status is_inf(dia_backward *b, const dia_call *call, dia_value **resu
 }
 
 #define COMPARISON(name, inputs, standings)                                                                            \
-    { name, inputs, inputs, 1, "", .variant = (standings), .infer = infer_comparison, .reference = compare }
+    {                                                                                                                  \
+        name, inputs, inputs, 1, "", .variant = (standings), .infer = infer_comparison, .reference = compare,          \
+                                     .axes = dia_broadcast_axes                                                        \
+    }
 #define CONNECTIVE(name, inputs, table)                                                                                \
-    { name, inputs, inputs, 1, "", .variant = (table), .infer = infer_connective, .reference = connect }
+    {                                                                                                                  \
+        name, inputs, inputs, 1, "", .variant = (table), .infer = infer_connective, .reference = connect,              \
+                                     .axes = dia_broadcast_axes                                                        \
+    }
 
 const dia_operator dia_op_equal = COMPARISON("Equal", 2, DIA_EQUAL);
 const dia_operator dia_op_greater = COMPARISON("Greater", 2, DIA_GREATER);
@@ -101,5 +107,12 @@ const dia_operator dia_op_not = CONNECTIVE("Not", 1, 1 << 0);
 const dia_operator dia_op_or = CONNECTIVE("Or", 2, 1 << 1 | 1 << 2);
 const dia_operator dia_op_xor = CONNECTIVE("Xor", 2, 1 << 1);
 const dia_operator dia_op_and = CONNECTIVE("And", 2, 1 << 2);
-const dia_operator dia_op_where = {
-    "Where", 3, 3, 1, "", .infer = infer_where, .reference = where, .gradient = dia_where_gradient};
+const dia_operator dia_op_where = {"Where",
+                                   3,
+                                   3,
+                                   1,
+                                   "",
+                                   .infer = infer_where,
+                                   .reference = where,
+                                   .gradient = dia_where_gradient,
+                                   .axes = dia_broadcast_axes};

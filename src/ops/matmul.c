@@ -4,11 +4,19 @@
 
 #include <math.h>
 
+static bool is_transposed(const dia_node *node, int input) {
+    return node->op->variant == DIA_GEMM && dia_int_attribute(node, input ? "transB" : "transA", 0);
+}
+
+double dia_product_factor(const dia_node *node) {
+    return node->op->variant == DIA_GEMM ? dia_real_attribute(node, "alpha", 1) : 1;
+}
+
 dia_tensor dia_as_matrices(const dia_node *node, const dia_tensor *tensor, int input) {
     dia_tensor matrices = *tensor;
     if (tensor->rank == 1)
         dia_reshape(&matrices, 2, (int64_t[]){input ? tensor->shape[0] : 1, input ? 1 : tensor->shape[0]});
-    else if (node->op == &dia_op_gemm && dia_int_attribute(node, input ? "transB" : "transA", 0))
+    else if (is_transposed(node, input))
         matrices = dia_permuted(tensor, (int[]){1, 0});
     return matrices;
 }
@@ -22,7 +30,7 @@ bool dia_product_shape(dia_tensor a, dia_tensor b, dia_tensor *y) {
 
 static dia_status infer(const dia_call *call) {
     const dia_tensor *a = &call->inputs[0], *b = &call->inputs[1], *c = dia_call_input(call, 2);
-    bool is_gemm = call->node->op == &dia_op_gemm;
+    bool is_gemm = call->node->op->variant == DIA_GEMM;
     for (int i = 0; i < 2; i++) {
         DIA_TRY(dia_check_rank(call, i, is_gemm ? 2 : 1, is_gemm ? 2 : DIA_MAX_RANK));
         DIA_TRY(dia_check_type(call, i + 1, a->dtype));
@@ -64,8 +72,7 @@ static dia_status reference(const dia_call *call) {
     factor a = factor_of(left, left.rank - 1, &y), b = factor_of(right, right.rank - 2, &y);
     if (dia_call_input(call, 2))
         c = dia_broadcast(&call->inputs[2], &y);
-    bool is_gemm = call->node->op == &dia_op_gemm;
-    double alpha = is_gemm ? dia_real_attribute(call->node, "alpha", 1) : 1;
+    double alpha = dia_product_factor(call->node);
     double beta = c.data ? dia_real_attribute(call->node, "beta", 1) : 0;
     bool is_exact = !dia_is_float(y.dtype) && is_whole(alpha) && is_whole(beta);
     int64_t index[DIA_MAX_RANK] = {0}, place = 0, depth = left.shape[left.rank - 1];
@@ -94,8 +101,34 @@ static double flops(const dia_node *node) {
     return y ? 2.0 * (double)dia_tensor_count(y) * (double)left.shape[left.rank - 1] : 0;
 }
 
-#define SHARED .flags = DIA_TAKES_CHAIN, .infer = infer, .reference = reference, .flops = flops
+/* The axis of a factor that is not summed over: its rows for input 0, and its columns for input 1. */
+static int free_axis(const dia_node *node, int input, int rank) {
+    return rank - 2 + (input != is_transposed(node, input));
+}
+
+static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    if (input == 2) {
+        dia_broadcast_axes(node, output, input, rules);
+        return;
+    }
+    const dia_tensor *x = dia_node_input(node, input), *y = dia_node_output(node, output);
+    int stacked = y->rank - (dia_node_input(node, 0)->rank > 1) - (dia_node_input(node, 1)->rank > 1);
+    for (int axis = stacked - 1, own = x->rank - 3; own >= 0; axis--, own--)
+        if (x->shape[own] == y->shape[axis])
+            rules[axis] = dia_same_positions(own);
+    if (x->rank > 1)
+        rules[input ? y->rank - 1 : stacked] = dia_same_positions(free_axis(node, input, x->rank));
+}
+
+static dia_weight_form weight_form(const dia_node *node, int input, const dia_tensor *weight) {
+    int own = free_axis(node, input, weight->rank), summed = 2 * weight->rank - 3 - own;
+    return (dia_weight_form){own, node->op->variant == DIA_GEMM ? 1 : -1, (double)weight->shape[summed]};
+}
+
+#define SHARED                                                                                                         \
+    .flags = DIA_IS_PRODUCT | DIA_TAKES_CHAIN, .infer = infer, .reference = reference, .flops = flops,                 \
+    .weight_inputs = 7, .axes = axis_rules, .weight_form = weight_form
 
 const dia_operator dia_op_gemm = {
-    "Gemm", 2, 3, 1, "alpha:f beta:f transA:i transB:i", SHARED, .gradient = dia_gemm_gradient};
-const dia_operator dia_op_matmul = {"MatMul", 2, 2, 1, SHARED, .gradient = dia_matmul_gradient};
+    "Gemm", 2, 3, 1, "alpha:f beta:f transA:i transB:i", SHARED, .variant = DIA_GEMM, .gradient = dia_gemm_gradient};
+const dia_operator dia_op_matmul = {"MatMul", 2, 2, 1, SHARED, .variant = DIA_MATMUL, .gradient = dia_matmul_gradient};

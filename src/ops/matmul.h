@@ -3,6 +3,12 @@
 
 #include "graph/node.h"
 
+/* The `variant` of the two. */
+enum { DIA_MATMUL, DIA_GEMM };
+
+/* The factor of the product: Gemm's attribute "alpha". */
+double dia_product_factor(const dia_node *node);
+
 /* Input 0 or 1 as a stack of matrices: transposed for Gemm, and a vector as one row or one column. */
 dia_tensor dia_as_matrices(const dia_node *node, const dia_tensor *tensor, int input);
 

@@ -44,6 +44,12 @@ static double lrn_flops(const dia_node *node) {
     return (double)(2 * dia_min(dia_int_attribute(node, "size", 1), x->shape[1]) + 4) * (double)dia_tensor_count(x);
 }
 
+static void lrn_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    int64_t size = dia_min(dia_int_attribute(node, "size", 1), 2 * dia_node_input(node, input)->shape[1]);
+    dia_broadcast_axes(node, output, input, rules);
+    rules[1] = (dia_axis_rule){1, 1, -((size - 1) / 2), size};
+}
+
 static dia_status infer_lp(const dia_call *call) {
     int64_t power = dia_int_attribute(call->node, "p", 2);
     int axis = 0;
@@ -79,7 +85,8 @@ const dia_operator dia_op_lrn = {"LRN",
                                  .infer = infer_lrn,
                                  .reference = lrn,
                                  .flops = lrn_flops,
-                                 .gradient = dia_lrn_gradient};
+                                 .gradient = dia_lrn_gradient,
+                                 .axes = lrn_rules};
 const dia_operator dia_op_lp_normalization = {"LpNormalization",
                                               1,
                                               1,
@@ -88,4 +95,5 @@ const dia_operator dia_op_lp_normalization = {"LpNormalization",
                                               .infer = infer_lp,
                                               .reference = lp,
                                               .flops = lp_flops,
-                                              .gradient = dia_lp_normalization_gradient};
+                                              .gradient = dia_lp_normalization_gradient,
+                                              .axes = dia_line_axes};

@@ -4,11 +4,15 @@
 
 #include <math.h>
 
+/* The first axis that a run spans. */
+static int first_axis(const dia_node *node) {
+    return node->op->variant == DIA_BY_LAYER ? dia_axis_attribute(node, -1) : node->op->variant == DIA_BY_GROUP ? 1 : 2;
+}
+
 dia_normalization dia_normalization_of(const dia_node *node) {
     const dia_tensor *x = dia_node_input(node, 0);
-    bool is_grouped = node->op == &dia_op_group_normalization;
-    int axis = node->op == &dia_op_layer_normalization ? dia_axis_attribute(node, -1) : is_grouped ? 1 : 2;
-    int64_t groups = is_grouped ? dia_int_attribute(node, "num_groups", 1) : 1;
+    int axis = first_axis(node);
+    int64_t groups = node->op->variant == DIA_BY_GROUP ? dia_int_attribute(node, "num_groups", 1) : 1;
     return (dia_normalization){dia_saturating_mul(dia_shape_product(x, 0, axis), groups),
                                dia_shape_product(x, axis, x->rank) / groups,
                                dia_real_attribute(node, "epsilon", 1e-5F)};
@@ -17,7 +21,7 @@ dia_normalization dia_normalization_of(const dia_node *node) {
 dia_tensor dia_spread_parameter(const dia_node *node, const dia_tensor *parameter) {
     const dia_tensor *x = &node->inputs[0]->tensor;
     dia_tensor aligned = *parameter;
-    while (node->op != &dia_op_layer_normalization && aligned.rank < x->rank - 1)
+    while (node->op->variant != DIA_BY_LAYER && aligned.rank < x->rank - 1)
         aligned.shape[aligned.rank++] = 1;
     return dia_broadcast(&aligned, x);
 }
@@ -29,7 +33,7 @@ static dia_status infer_per_channel(const dia_call *call) {
         DIA_TRY(dia_check_float(call, i));
     DIA_TRY(dia_check_shape(call, 1, 1, &x->shape[1]));
     DIA_TRY(dia_check_shape(call, 2, 1, &x->shape[1]));
-    int64_t groups = call->node->op == &dia_op_group_normalization ? dia_int_attribute(call->node, "num_groups", 0) : 1;
+    int64_t groups = call->node->op->variant == DIA_BY_GROUP ? dia_int_attribute(call->node, "num_groups", 0) : 1;
     if (groups < 1 || x->shape[1] % groups)
         return dia_fail(call->error, DIA_ERROR_SHAPE,
                         "num_groups (%" PRId64 ") must divide the %" PRId64 " channels of \"%s\" of shape %s", groups,
@@ -97,7 +101,18 @@ static double flops(const dia_node *node) {
     return 7.0 * (double)dia_tensor_count(dia_node_input(node, 0));
 }
 
-#define SHARED .flags = DIA_TAKES_CHAIN, .reference = reference, .flops = flops
+static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    if (!input)
+        dia_keep_axes(rules, (1U << first_axis(node)) - 1);
+    else if (node->op->variant == DIA_BY_LAYER)
+        dia_broadcast_axes(node, output, input, rules);
+    else
+        rules[1] = dia_same_positions(0);
+}
+
+#define SHARED(kind, traits)                                                                                           \
+    .flags = DIA_IS_NORMALISATION | DIA_TAKES_CHAIN | (traits), .variant = (kind), .reference = reference,             \
+    .flops = flops, .weight_inputs = 1 << 1 | 1 << 2, .axes = axis_rules
 
 const dia_operator dia_op_instance_normalization = {"InstanceNormalization",
                                                     3,
@@ -105,7 +120,7 @@ const dia_operator dia_op_instance_normalization = {"InstanceNormalization",
                                                     1,
                                                     "epsilon:f",
                                                     .infer = infer_per_channel,
-                                                    SHARED,
+                                                    SHARED(DIA_BY_INSTANCE, DIA_KEEPS_CHANNELS),
                                                     .gradient = dia_instance_norm_gradient};
 const dia_operator dia_op_group_normalization = {"GroupNormalization",
                                                  3,
@@ -113,7 +128,7 @@ const dia_operator dia_op_group_normalization = {"GroupNormalization",
                                                  1,
                                                  "epsilon:f num_groups:i stash_type:i",
                                                  .infer = infer_per_channel,
-                                                 SHARED,
+                                                 SHARED(DIA_BY_GROUP, 0),
                                                  .gradient = dia_group_norm_gradient};
 const dia_operator dia_op_layer_normalization = {"LayerNormalization",
                                                  2,
@@ -121,5 +136,5 @@ const dia_operator dia_op_layer_normalization = {"LayerNormalization",
                                                  3,
                                                  "axis:i epsilon:f stash_type:i",
                                                  .infer = infer_layer,
-                                                 SHARED,
+                                                 SHARED(DIA_BY_LAYER, 0),
                                                  .gradient = dia_layer_norm_gradient};

@@ -3,6 +3,9 @@
 
 #include "graph/node.h"
 
+/* The `variant` of the three. */
+enum { DIA_BY_INSTANCE, DIA_BY_GROUP, DIA_BY_LAYER };
+
 /* Instance, Group and Layer normalisation cut x, in ONNX's order, into `count` runs of `length`
  * elements, and give (x - mean) / sqrt(variance + epsilon) scale + bias, with each run's statistics. */
 typedef struct dia_normalization {

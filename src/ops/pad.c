@@ -80,6 +80,20 @@ static dia_status reference(const dia_call *call) {
     return dia_each_element(call, pad_element, &padding);
 }
 
+static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    static const dia_edge EDGES[DIA_PAD_WRAP + 1] = {
+        [DIA_PAD_REFLECT] = DIA_EDGE_MIRRORS, [DIA_PAD_EDGE] = DIA_EDGE_REPEATS};
+    dia_padding padding = dia_padding_of(node);
+    for (int axis = 0; !input && axis < dia_node_output(node, output)->rank; axis++) {
+        const dia_pad_axis *a = &padding.axes[axis];
+        int64_t added = dia_max(a->before, a->size - a->kept - a->before);
+        bool reaches_other_end =
+            padding.mode == DIA_PAD_WRAP ? added : padding.mode == DIA_PAD_REFLECT && added >= a->kept;
+        if (!reaches_other_end)
+            rules[axis] = (dia_axis_rule){axis, 1, a->first - a->before, 1, .edge = EDGES[padding.mode]};
+    }
+}
+
 const dia_operator dia_op_pad = {
     "Pad",
     2,
@@ -87,8 +101,9 @@ const dia_operator dia_op_pad = {
     1,
     "mode:s",
     .shape_inputs = 0xA,
-    .flags = DIA_ONLY_MOVES,
+    .flags = DIA_ONLY_MOVES | DIA_PADS | DIA_RUNS_IN_BANDS | DIA_BLENDS | DIA_KEEPS_CHANNELS,
     .infer = infer,
     .reference = reference,
     .gradient = dia_pad_gradient,
+    .axes = axis_rules,
 };

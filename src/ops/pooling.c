@@ -15,14 +15,14 @@ dia_pooling_span dia_pooling_span_of(const dia_window *window, int axis, int64_t
 
 dia_window dia_pooling_window_of(const dia_node *node) {
     dia_window window;
-    dia_window_of(node, NULL, node->op == &dia_op_max_unpool, &window, NULL);
+    dia_window_of(node, NULL, node->op->variant == DIA_UNPOOL, &window, NULL);
     return window;
 }
 
 static dia_status infer(const dia_call *call) {
     const dia_tensor *x = &call->inputs[0];
     dia_window window;
-    if (call->node->op == &dia_op_average_pool)
+    if (call->node->op->variant == DIA_POOL_AVERAGE)
         DIA_TRY(dia_check_float(call, 0));
     DIA_TRY(dia_window_of(call->node, NULL, false, &window, call->error));
     DIA_TRY(dia_set_window_output(call, 0, x->dtype, x->shape[1], &window));
@@ -189,15 +189,28 @@ static dia_status max_unpool(const dia_call *call) {
     return DIA_OK;
 }
 
+static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    (void)input;
+    dia_window window = dia_pooling_window_of(node);
+    if (output) /* indices count from the start of the whole */
+        return;
+    dia_keep_axes(rules, 3);
+    dia_window_axes(&window, rules);
+}
+
+#define POOLING                                                                                                        \
+    .flags = DIA_RUNS_IN_BANDS | DIA_BLENDS | DIA_KEEPS_CHANNELS, .infer = infer, .flops = flops, .axes = axis_rules,  \
+    .window = dia_pooling_window_of
+
 const dia_operator dia_op_average_pool = {
     "AveragePool",
     1,
     1,
     1,
     DIA_WINDOW_ATTRIBUTES " ceil_mode:i count_include_pad:i",
-    .infer = infer,
+    POOLING,
+    .variant = DIA_POOL_AVERAGE,
     .reference = average_pool,
-    .flops = flops,
     .gradient = dia_separable_gradient,
 };
 
@@ -207,9 +220,9 @@ const dia_operator dia_op_max_pool = {
     1,
     2,
     DIA_WINDOW_ATTRIBUTES " ceil_mode:i storage_order:i",
-    .infer = infer,
+    POOLING,
+    .variant = DIA_POOL_MAX,
     .reference = max_pool,
-    .flops = flops,
     .gradient = dia_max_pool_gradient,
 };
 
@@ -226,6 +239,7 @@ const dia_operator dia_op_max_unpool = {
     DIA_WINDOW_ATTRIBUTES " output_padding:I output_shape:I storage_order:i",
     .shape_inputs = 1 << 2 | 1 << DIA_UNPOOL_INDEXED,
     .flags = DIA_ONLY_MOVES,
+    .variant = DIA_UNPOOL,
     .infer = infer_unpool,
     .reference = max_unpool,
     .gradient = dia_max_unpool_gradient,

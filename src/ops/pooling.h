@@ -3,6 +3,9 @@
 
 #include "ops/window.h"
 
+/* The `variant` of AveragePool, MaxPool and MaxUnpool. */
+typedef enum dia_pooling { DIA_POOL_AVERAGE, DIA_POOL_MAX, DIA_UNPOOL } dia_pooling;
+
 /* The input positions of one output's taps along an axis: `count` of them, a dilation apart. */
 typedef struct dia_pooling_span {
     int64_t first, count;

@@ -284,7 +284,7 @@ static double flops(const dia_node *node) {
 }
 
 #define ATTRIBUTES "activation_alpha:F activation_beta:F activations:S clip:f direction:s hidden_size:i layout:i"
-#define SHARED .infer = infer, .reference = reference, .scratch = scratch, .flops = flops
+#define SHARED .flags = DIA_IS_RECURRENT, .infer = infer, .reference = reference, .scratch = scratch, .flops = flops
 
 /* The `variant` is the number of gates. */
 const dia_operator dia_op_rnn = {"RNN", 3, 6, 2, ATTRIBUTES, .variant = 1, SHARED};

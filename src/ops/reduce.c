@@ -128,23 +128,44 @@ static double flops(const dia_node *node) {
     return (double)dia_tensor_count(dia_node_input(node, 0));
 }
 
-#define SHARED(kind) .variant = DIA_REDUCE_##kind, .infer = infer, .reference = reference, .flops = flops
-#define REDUCE(name, kind)                                                                                             \
-    {                                                                                                                  \
-        name, 1, 2, 1, "keepdims:i noop_with_empty_axes:i", .shape_inputs = 1 << 1, SHARED(kind),                      \
-                                                            .gradient = dia_reduction_gradient                         \
-    }
+static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    int rank = dia_node_input(node, input)->rank;
+    bool keeps = dia_node_output(node, output)->rank == rank;
+    unsigned reduced = dia_reduced_axes(node);
+    for (int own = 0, axis = 0; own < rank; own++)
+        if (reduced >> own & 1)
+            axis += keeps;
+        else
+            rules[axis++] = dia_same_positions(own);
+}
 
-const dia_operator dia_op_reduce_sum = REDUCE("ReduceSum", SUM);
-const dia_operator dia_op_reduce_mean = REDUCE("ReduceMean", MEAN);
-const dia_operator dia_op_reduce_max = REDUCE("ReduceMax", MAX);
-const dia_operator dia_op_reduce_min = REDUCE("ReduceMin", MIN);
-const dia_operator dia_op_reduce_prod = REDUCE("ReduceProd", PROD);
-const dia_operator dia_op_reduce_l1 = REDUCE("ReduceL1", L1);
-const dia_operator dia_op_reduce_l2 = REDUCE("ReduceL2", L2);
-const dia_operator dia_op_reduce_sum_square = REDUCE("ReduceSumSquare", SUM_SQUARE);
-const dia_operator dia_op_global_average_pool = {
-    "GlobalAveragePool", 1, 1, 1, SHARED(MEAN), .gradient = dia_reduction_gradient};
-const dia_operator dia_op_global_max_pool = {"GlobalMaxPool", 1, 1, 1, SHARED(MAX), .gradient = dia_reduction_gradient};
+#define SHARED(kind)                                                                                                   \
+    .variant = DIA_REDUCE_##kind, .infer = infer, .reference = reference, .flops = flops, .axes = axis_rules
+#define REDUCE(name, kind)                                                                                             \
+    name, 1, 2, 1, "keepdims:i noop_with_empty_axes:i", .shape_inputs = 1 << 1, SHARED(kind),                          \
+                                                        .gradient = dia_reduction_gradient
+
+const dia_operator dia_op_reduce_sum = {REDUCE("ReduceSum", SUM)};
+const dia_operator dia_op_reduce_mean = {REDUCE("ReduceMean", MEAN), .flags = DIA_BLENDS | DIA_KEEPS_CHANNELS};
+const dia_operator dia_op_reduce_max = {REDUCE("ReduceMax", MAX), .flags = DIA_BLENDS};
+const dia_operator dia_op_reduce_min = {REDUCE("ReduceMin", MIN)};
+const dia_operator dia_op_reduce_prod = {REDUCE("ReduceProd", PROD)};
+const dia_operator dia_op_reduce_l1 = {REDUCE("ReduceL1", L1)};
+const dia_operator dia_op_reduce_l2 = {REDUCE("ReduceL2", L2)};
+const dia_operator dia_op_reduce_sum_square = {REDUCE("ReduceSumSquare", SUM_SQUARE)};
+const dia_operator dia_op_global_average_pool = {"GlobalAveragePool",
+                                                 1,
+                                                 1,
+                                                 1,
+                                                 SHARED(MEAN),
+                                                 .flags = DIA_BLENDS | DIA_KEEPS_CHANNELS,
+                                                 .gradient = dia_reduction_gradient};
+const dia_operator dia_op_global_max_pool = {"GlobalMaxPool",
+                                             1,
+                                             1,
+                                             1,
+                                             SHARED(MAX),
+                                             .flags = DIA_BLENDS | DIA_KEEPS_CHANNELS,
+                                             .gradient = dia_reduction_gradient};
 const dia_operator dia_op_arg_max = {"ArgMax", 1, 1, 1, "axis:i keepdims:i select_last_index:i", SHARED(MAX)};
 const dia_operator dia_op_arg_min = {"ArgMin", 1, 1, 1, "axis:i keepdims:i select_last_index:i", SHARED(MIN)};

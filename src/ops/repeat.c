@@ -55,6 +55,7 @@ const dia_operator dia_op_expand = {
     .infer = infer_expand,
     .view = expanded,
     .gradient = dia_same_gradient,
+    .axes = dia_broadcast_axes,
 };
 
 const dia_operator dia_op_tile = {
@@ -68,4 +69,5 @@ const dia_operator dia_op_tile = {
     .infer = infer_tile,
     .reference = tile,
     .gradient = dia_tile_gradient,
+    .axes = dia_broadcast_axes,
 };

@@ -75,16 +75,32 @@ static dia_status infer_unsqueeze(const dia_call *call) {
     return dia_set_output(call, 0, x->dtype, rank, shape.items);
 }
 
-#define RESHAPING(name, min_inputs, max_inputs, attributes, infer_rule)                                                \
+/* An axis follows one that starts at the same place in the order of the elements, if one size divides the other. */
+static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    const dia_tensor *x = dia_node_input(node, input), *y = dia_node_output(node, output);
+    if (dia_same_shape(x, y)) {
+        dia_keep_axes(rules, (1U << y->rank) - 1);
+        return;
+    }
+    for (int axis = 0; axis < y->rank; axis++)
+        for (int own = 0; own < x->rank && rules[axis].axis == DIA_NO_AXIS; own++) {
+            int64_t in = x->shape[own], out = y->shape[axis], more = dia_max(in, out), fewer = dia_min(in, out);
+            if (dia_shape_product(x, 0, own) == dia_shape_product(y, 0, axis) &&
+                (fewer > 1 ? more % fewer == 0 : more == 1))
+                rules[axis] = dia_in_runs(own, more / fewer, out > in);
+        }
+}
+
+#define RESHAPING(name, min_inputs, max_inputs, attributes, trait, infer_rule)                                         \
     {                                                                                                                  \
-        name, min_inputs, max_inputs, 1, attributes, .shape_inputs = 2, .flags = DIA_ONLY_MOVES,                       \
+        name, min_inputs, max_inputs, 1, attributes, .shape_inputs = 2, .flags = DIA_ONLY_MOVES | (trait),             \
                                                      .infer = (infer_rule), .view = same_view,                         \
-                                                     .gradient = dia_reshape_gradient                                  \
+                                                     .gradient = dia_reshape_gradient, .axes = axis_rules              \
     }
 
-const dia_operator dia_op_identity = RESHAPING("Identity", 1, 1, "", dia_infer_same);
-const dia_operator dia_op_detach = RESHAPING("Detach", 1, 1, "", dia_infer_same);
-const dia_operator dia_op_reshape = RESHAPING("Reshape", 2, 2, "allowzero:i", infer_reshape);
-const dia_operator dia_op_flatten = RESHAPING("Flatten", 1, 1, "axis:i", infer_flatten);
-const dia_operator dia_op_squeeze = RESHAPING("Squeeze", 1, 2, "", infer_squeeze);
-const dia_operator dia_op_unsqueeze = RESHAPING("Unsqueeze", 2, 2, "", infer_unsqueeze);
+const dia_operator dia_op_identity = RESHAPING("Identity", 1, 1, "", DIA_COPIES, dia_infer_same);
+const dia_operator dia_op_detach = RESHAPING("Detach", 1, 1, "", DIA_STOPS_GRADIENT, dia_infer_same);
+const dia_operator dia_op_reshape = RESHAPING("Reshape", 2, 2, "allowzero:i", DIA_RESHAPES, infer_reshape);
+const dia_operator dia_op_flatten = RESHAPING("Flatten", 1, 1, "axis:i", DIA_RESHAPES, infer_flatten);
+const dia_operator dia_op_squeeze = RESHAPING("Squeeze", 1, 2, "", DIA_RESHAPES, infer_squeeze);
+const dia_operator dia_op_unsqueeze = RESHAPING("Unsqueeze", 2, 2, "", DIA_RESHAPES, infer_unsqueeze);

@@ -172,6 +172,13 @@ static double flops(const dia_node *node) {
     return dia_node_output(node, 0) ? 2 * taps * (double)dia_tensor_count(dia_node_output(node, 0)) : 0;
 }
 
+static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    (void)output, (void)input;
+    dia_resize resize = dia_resize_of(node);
+    for (int axis = 0; axis < resize.rank; axis++)
+        rules[axis] = dia_resize_axis_rule(&resize, axis);
+}
+
 const dia_operator dia_op_resize = {
     "Resize",
     1,
@@ -180,9 +187,11 @@ const dia_operator dia_op_resize = {
     "antialias:i axes:I coordinate_transformation_mode:s cubic_coeff_a:f exclude_outside:i extrapolation_value:f "
     "keep_aspect_ratio_policy:s mode:s nearest_mode:s",
     .shape_inputs = 1 << ROI | 1 << SCALES | 1 << SIZES,
+    .flags = DIA_RUNS_IN_BANDS | DIA_BLENDS | DIA_KEEPS_CHANNELS,
     .infer = infer,
     .reference = reference,
     .scratch = scratch,
     .flops = flops,
     .gradient = dia_separable_gradient,
+    .axes = axis_rules,
 };

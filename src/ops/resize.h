@@ -1,7 +1,7 @@
 #ifndef DIA_OPS_RESIZE_H
 #define DIA_OPS_RESIZE_H
 
-#include "graph/node.h"
+#include "graph/axes.h"
 #include "ops/interpolation.h"
 
 typedef enum dia_resize_transform {
@@ -48,6 +48,9 @@ bool dia_resize_is_periodic(const dia_resize *resize, int axis);
 
 /* f if output i along the axis is input i / f, rounded down, and otherwise 0. */
 int64_t dia_resize_repeats(const dia_resize *resize, int axis);
+
+/* The axis has a rule if it grows or shrinks by a whole factor. */
+dia_axis_rule dia_resize_axis_rule(const dia_resize *resize, int axis);
 
 /* The most taps that an output has along the axis. */
 int64_t dia_resize_max_taps(const dia_resize *resize, int axis);

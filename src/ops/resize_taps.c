@@ -92,10 +92,13 @@ int64_t dia_resize_taps(const dia_resize *resize, int axis, int64_t out, int64_t
 /* Past this length, float32 may round positions differently from one period to the next. */
 enum { LONGEST_PERIODIC = 1 << 20 };
 
+static bool steps_by_scale(const dia_resize *resize) {
+    return resize->transform != DIA_RESIZE_ALIGN_CORNERS && resize->transform != DIA_RESIZE_TF_CROP_AND_RESIZE;
+}
+
 bool dia_resize_is_periodic(const dia_resize *resize, int axis) {
     const dia_resize_axis *a = &resize->axes[axis];
-    return resize->transform != DIA_RESIZE_ALIGN_CORNERS && resize->transform != DIA_RESIZE_TF_CROP_AND_RESIZE &&
-           a->in && a->out && a->out <= LONGEST_PERIODIC && a->out % a->in == 0 &&
+    return steps_by_scale(resize) && a->in && a->out && a->out <= LONGEST_PERIODIC && a->out % a->in == 0 &&
            a->scale * (double)a->in == (double)a->out;
 }
 
@@ -110,4 +113,20 @@ int64_t dia_resize_repeats(const dia_resize *resize, int axis) {
     if (a->in > 1)
         dia_resize_taps(resize, axis, factor, &first_of_second, &(double){0});
     return last_of_first == 0 && first_of_second == 1 ? factor : 0;
+}
+
+/* An output's position lies among the inputs that it stands for, and the filter reaches a margin beyond them. */
+dia_axis_rule dia_resize_axis_rule(const dia_resize *resize, int axis) {
+    const dia_resize_axis *a = &resize->axes[axis];
+    if (dia_resize_is_periodic(resize, axis)) {
+        int64_t factor = a->out / a->in, margin = dia_resize_repeats(resize, axis) ? 0 : (int64_t)radius_of(resize, a);
+        return (dia_axis_rule){axis, factor, -margin * factor, (2 * margin + 1) * factor, true};
+    }
+    if (dia_resize_keeps_axis(resize, axis))
+        return dia_same_positions(axis);
+    double factor = round(1 / a->scale);
+    if (!steps_by_scale(resize) || !a->out || a->in > LONGEST_PERIODIC || fabs(factor * a->scale - 1) > 1e-7)
+        return (dia_axis_rule){DIA_NO_AXIS};
+    int64_t margin = (int64_t)ceil(radius_of(resize, a));
+    return (dia_axis_rule){axis, (int64_t)factor, -margin, (int64_t)factor + 2 * margin};
 }

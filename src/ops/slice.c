@@ -118,6 +118,25 @@ static dia_status concat(const dia_call *call) {
     return DIA_OK;
 }
 
+/* A part of the input starts somewhere on each axis, and takes steps along it. */
+static void part_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    const dia_tensor *x = dia_node_input(node, input);
+    dia_tensor part = *x;
+    int64_t starts[DIA_MAX_RANK];
+    dia_unravel(node->op->view(node, output, &part), x->shape, x->rank, starts);
+    for (int axis = 0; axis < x->rank; axis++)
+        rules[axis] =
+            (dia_axis_rule){axis, part.shape[axis] > 1 ? part.strides[axis] / x->strides[axis] : 1, starts[axis], 1};
+}
+
+static void concat_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    int axis = 0;
+    read_axis(node, &axis, NULL);
+    dia_keep_axes(rules, (1U << dia_node_output(node, output)->rank) - 1);
+    for (int i = 0; i < input; i++)
+        rules[axis].offset -= dia_node_input(node, i)->shape[axis];
+}
+
 const dia_operator dia_op_slice = {
     "Slice",
     3,
@@ -125,22 +144,26 @@ const dia_operator dia_op_slice = {
     1,
     "",
     .shape_inputs = 0x1E,
-    .flags = DIA_ONLY_MOVES,
+    .flags = DIA_ONLY_MOVES | DIA_PADS | DIA_RUNS_IN_BANDS | DIA_BLENDS,
     .infer = infer_slice,
     .view = sliced,
     .gradient = dia_slice_gradient,
+    .axes = part_rules,
 };
 
-const dia_operator dia_op_split = {"Split",
-                                   1,
-                                   2,
-                                   DIA_VARIADIC,
-                                   "axis:i num_outputs:i",
-                                   .shape_inputs = 2,
-                                   .flags = DIA_ONLY_MOVES,
-                                   .infer = infer_split,
-                                   .view = split_part,
-                                   .gradient = dia_split_gradient};
+const dia_operator dia_op_split = {
+    "Split",
+    1,
+    2,
+    DIA_VARIADIC,
+    "axis:i num_outputs:i",
+    .shape_inputs = 2,
+    .flags = DIA_ONLY_MOVES | DIA_BLENDS,
+    .infer = infer_split,
+    .view = split_part,
+    .gradient = dia_split_gradient,
+    .axes = part_rules,
+};
 
 const dia_operator dia_op_concat = {
     "Concat",
@@ -148,8 +171,9 @@ const dia_operator dia_op_concat = {
     DIA_VARIADIC,
     1,
     "axis:i",
-    .flags = DIA_ONLY_MOVES,
+    .flags = DIA_ONLY_MOVES | DIA_JOINS | DIA_RUNS_IN_BANDS | DIA_BLENDS,
     .infer = infer_concat,
     .reference = concat,
     .gradient = dia_concat_gradient,
+    .axes = concat_rules,
 };

@@ -1,3 +1,5 @@
+#include "ops/softmax.h"
+
 #include "ops/gradients/internal.h"
 #include "ops/lines.h"
 
@@ -22,8 +24,7 @@ static dia_status reference(const dia_call *call) {
             sum += exp(dia_get_real(x, at) - largest);
         for (int64_t at = start; at < end; at += lines.step) {
             double shifted = dia_get_real(x, at) - largest;
-            dia_set_real(call->outputs, at,
-                         call->node->op == &dia_op_softmax ? exp(shifted) / sum : shifted - log(sum));
+            dia_set_real(call->outputs, at, dia_takes_log(call->node) ? shifted - log(sum) : exp(shifted) / sum);
         }
     }
     return DIA_OK;
@@ -34,28 +35,16 @@ static double flops(const dia_node *node) {
     return 5.0 * (double)dia_tensor_count(dia_node_input(node, 0));
 }
 
-const dia_operator dia_op_softmax = {"Softmax",
-                                     1,
-                                     1,
-                                     1,
-                                     "axis:i",
-                                     .infer = infer,
-                                     .reference = reference,
-                                     .flops = flops,
-                                     .gradient = dia_softmax_gradient};
-const dia_operator dia_op_log_softmax = {"LogSoftmax",
-                                         1,
-                                         1,
-                                         1,
-                                         "axis:i",
-                                         .infer = infer,
-                                         .reference = reference,
-                                         .flops = flops,
-                                         .gradient = dia_softmax_gradient};
+#define SHARED                                                                                                         \
+    .flags = DIA_SQUASHES | DIA_IS_SOFTMAX | DIA_KEEPS_CHANNELS, .infer = infer, .reference = reference,               \
+    .flops = flops, .gradient = dia_softmax_gradient, .axes = dia_line_axes
+
+const dia_operator dia_op_softmax = {"Softmax", 1, 1, 1, "axis:i", SHARED, .variant = DIA_SOFTMAX};
+const dia_operator dia_op_log_softmax = {"LogSoftmax", 1, 1, 1, "axis:i", SHARED, .variant = DIA_LOG_SOFTMAX};
 
 static dia_status gradient(const dia_call *call) {
     const dia_tensor *dy = &call->inputs[0], *y = &call->inputs[1];
-    bool takes_log = call->node->forward->op == &dia_op_log_softmax;
+    bool takes_log = dia_takes_log(call->node->forward);
     dia_axis_lines lines = dia_axis_lines_of(y, dia_axis_attribute(call->node->forward, -1));
     for (int64_t line = 0; line < lines.count; line++) {
         int64_t start = dia_line_start(&lines, line), end = start + lines.length * lines.step;

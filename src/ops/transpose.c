@@ -33,6 +33,14 @@ static int64_t transposed(const dia_node *node, int index, dia_tensor *view) {
     return 0;
 }
 
+static void transpose_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    (void)output;
+    int order[DIA_MAX_RANK] = {0};
+    read_order(node, order, NULL);
+    for (int axis = 0; axis < dia_node_input(node, input)->rank; axis++)
+        rules[axis] = dia_same_positions(order[axis]);
+}
+
 enum { BLOCK_MAJOR, CHANNEL_MAJOR };
 
 static dia_status read_depth_order(const dia_node *node, int *order, dia_error *error) {
@@ -54,7 +62,7 @@ static dia_status infer_blocks(const dia_call *call) {
     if (block < 1 || block > INT32_MAX)
         return dia_fail(call->error, DIA_ERROR_ARGUMENT,
                         "attribute \"blocksize\" must be a positive size, not %" PRId64, block);
-    bool spreads = call->node->op == &dia_op_depth_to_space;
+    bool spreads = call->node->op->variant == DIA_TO_SPACE;
     int64_t shape[4] = {x->shape[0]};
     for (int axis = 1; axis < 4; axis++) {
         int64_t factor = axis == 1 ? block * block : block;
@@ -93,15 +101,37 @@ static int64_t space_to_depth(const dia_node *node, int index, dia_tensor *view)
     return 0;
 }
 
-#define PERMUTING(name, attributes, infer_rule, view_rule, gradient_rule)                                              \
+static void block_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    (void)output, (void)input;
+    int64_t block = dia_int_attribute(node, "blocksize", 1);
+    bool spreads = node->op->variant == DIA_TO_SPACE;
+    rules[0] = dia_same_positions(0);
+    if (dia_is_channel_major(node))
+        rules[1] = dia_in_runs(1, block * block, !spreads);
+    for (int axis = 2; axis < 4; axis++)
+        rules[axis] = dia_in_runs(axis, block, spreads);
+}
+
+const dia_operator dia_op_transpose = {
+    "Transpose",
+    1,
+    1,
+    1,
+    "perm:I",
+    .flags = DIA_ONLY_MOVES | DIA_TRANSPOSES,
+    .infer = infer_transpose,
+    .view = transposed,
+    .gradient = dia_transpose_gradient,
+    .axes = transpose_rules,
+};
+
+#define BLOCKS(name, traits, direction, view_rule)                                                                     \
     {                                                                                                                  \
-        name, 1, 1, 1, attributes, .flags = DIA_ONLY_MOVES, .infer = (infer_rule), .view = (view_rule),                \
-                                   .gradient = (gradient_rule)                                                         \
+        name, 1, 1, 1, "blocksize:i mode:s", .flags = DIA_ONLY_MOVES | (traits), .variant = (direction),               \
+                                             .infer = infer_blocks, .view = (view_rule),                               \
+                                             .gradient = dia_blocks_gradient, .axes = block_rules                      \
     }
 
-const dia_operator dia_op_transpose =
-    PERMUTING("Transpose", "perm:I", infer_transpose, transposed, dia_transpose_gradient);
 const dia_operator dia_op_depth_to_space =
-    PERMUTING("DepthToSpace", "blocksize:i mode:s", infer_blocks, depth_to_space, dia_blocks_gradient);
-const dia_operator dia_op_space_to_depth =
-    PERMUTING("SpaceToDepth", "blocksize:i mode:s", infer_blocks, space_to_depth, dia_blocks_gradient);
+    BLOCKS("DepthToSpace", DIA_RUNS_IN_BANDS | DIA_BLENDS, DIA_TO_SPACE, depth_to_space);
+const dia_operator dia_op_space_to_depth = BLOCKS("SpaceToDepth", 0, DIA_TO_DEPTH, space_to_depth);

@@ -3,6 +3,9 @@
 
 #include "graph/node.h"
 
+/* The `variant` of SpaceToDepth and DepthToSpace. */
+enum { DIA_TO_DEPTH, DIA_TO_SPACE };
+
 /* A pixel shuffle's result with more channels than this is best stored with its channels last. */
 enum { DIA_MOST_SHUFFLED_PLANES = 4 };
 

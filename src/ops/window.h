@@ -1,7 +1,7 @@
 #ifndef DIA_OPS_WINDOW_H
 #define DIA_OPS_WINDOW_H
 
-#include "graph/node.h"
+#include "graph/axes.h"
 
 enum { DIA_WINDOW_AXES = 3 };
 
@@ -34,6 +34,13 @@ dia_status dia_read_window_list(const dia_node *node, const char *name, int coun
 /* Sets output `index` to [N, channels, out...]. */
 dia_status dia_set_window_output(const dia_call *call, int index, dia_dtype dtype, int64_t channels,
                                  const dia_window *window);
+
+/* Sets the rules of the spatial axes of [N, C, ...]. */
+static inline void dia_window_axes(const dia_window *w, dia_axis_rule *rules) {
+    for (int axis = 2, i = DIA_WINDOW_AXES - w->rank; i < DIA_WINDOW_AXES; axis++, i++)
+        rules[axis] = (dia_axis_rule){axis, w->stride[i], -w->pad_begin[i], (w->kernel[i] - 1) * w->dilation[i] + 1,
+                                      w->is_transposed};
+}
 
 /* [N, C, ...] as [N, C, D, H, W], to match a window's axes. */
 dia_tensor dia_as_volume(const dia_tensor *tensor);

@@ -63,20 +63,22 @@ static void set_item(dia_graph *graph, dia_value **list, int64_t index, int64_t 
     }
 }
 
-/* Resize's sizes and Slice's ends, where the twin leaves the batch axis as it is. */
-static void fit_list(dia_graph *graph, const dia_node *twin, dia_node *pattern, int input) {
+/* A list of sizes or ends, where the twin leaves the batch axis as it is. `axes` may say which axes it speaks of. */
+static void fit_list(dia_graph *graph, const dia_node *twin, dia_node *pattern, int input, const dia_value *axes) {
     int axis = batch_axis(twin->inputs[0], pattern->inputs[0]), rank = twin->inputs[0]->tensor.rank;
     if (axis < 0 || !dia_node_input(pattern, input) || !pattern->inputs[input]->tensor.data ||
         twin->inputs[0]->tensor.shape[axis] != twin->outputs[0]->tensor.shape[axis])
         return;
-    const dia_attribute *named = dia_find_attribute(twin->attributes, "axes");
-    const dia_value *listed = twin->op == &dia_op_slice && dia_node_input(twin, 3) ? twin->inputs[3] : NULL;
     for (int i = 0; i < rank; i++) {
-        int64_t meant =
-            named && twin->op == &dia_op_resize ? (i < named->count ? named->integers[i] : i) : item(listed, i, i);
+        int64_t meant = item(axes, i, i);
         if (meant == axis || meant == axis - rank)
             set_item(graph, &pattern->inputs[input], i, pattern->inputs[0]->tensor.shape[axis]);
     }
+}
+
+static void fit_resize(dia_graph *graph, const dia_node *twin, dia_node *pattern) {
+    const dia_attribute *axes = dia_find_attribute(twin->attributes, "axes");
+    fit_list(graph, twin, pattern, 3, axes ? dia_graph_ints(graph, axes->integers, axes->count) : NULL);
 }
 
 /* A part that is the same for all samples, such as a grid of coordinates, is repeated for each. */
@@ -99,12 +101,14 @@ void dia_fit_to_batch(dia_graph *graph, const dia_node *twin, dia_node *pattern,
     const dia_operator *op = twin->op;
     if (!dia_node_output(twin, 0) || dia_node_is_empty(twin))
         return;
-    if (op == &dia_op_reshape || op == &dia_op_flatten || op == &dia_op_squeeze || op == &dia_op_unsqueeze)
+    if (op->flags & DIA_RESHAPES)
         fit_reshaping(graph, twin, pattern, old_size, new_size);
-    else if (op == &dia_op_resize || op == &dia_op_slice)
-        fit_list(graph, twin, pattern, op == &dia_op_resize ? 3 : 2);
-    else if (op == &dia_op_concat)
+    else if (op->flags & DIA_JOINS)
         fit_concat(graph, twin, pattern);
+    else if (op == &dia_op_resize)
+        fit_resize(graph, twin, pattern);
+    else if (op == &dia_op_slice)
+        fit_list(graph, twin, pattern, 2, dia_node_input(twin, 3) ? twin->inputs[3] : NULL);
 }
 
 void dia_check_batch_kept(dia_graph *graph, const dia_node *twin, const dia_node *node, int64_t old_size) {

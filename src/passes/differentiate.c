@@ -25,7 +25,7 @@ static void mark(const differentiator *d, const dia_value *value) {
 }
 
 static bool passes_variation(const differentiator *d, const dia_node *node) {
-    for (int i = 0; i < node->input_count && node->op != &dia_op_detach; i++)
+    for (int i = 0; i < node->input_count && !(node->op->flags & DIA_STOPS_GRADIENT); i++)
         if (varies(d, node->inputs[i]))
             return true;
     return false;

@@ -1,3 +1,5 @@
+#include "graph/axes.h"
+#include "graph/traits.h"
 #include "ops/ops.h"
 #include "passes/passes.h"
 #include "tensor/element.h"
@@ -5,7 +7,8 @@
 
 #include <math.h>
 
-const dia_operator dia_op_elementwise = {"Elementwise", 1, 1, 1, .flags = DIA_ONLY_MOVES};
+const dia_operator dia_op_elementwise = {
+    "Elementwise", 1, 1, 1, .flags = DIA_ONLY_MOVES | DIA_RUNS_IN_BANDS, .axes = dia_broadcast_axes};
 
 typedef struct reader {
     int position;
@@ -62,11 +65,6 @@ static int add_function(const fuser *f, group *g, const dia_node *node) {
         return -1;
     int a = slot_of(f, g, node->inputs[0]);
     return add_link(g, link, a, dia_is_binary(link.function) ? slot_of(f, g, node->inputs[1]) : a);
-}
-
-static bool is_product(const dia_node *node) {
-    return node && (node->op == &dia_op_conv || node->op == &dia_op_conv_transpose || node->op == &dia_op_gemm ||
-                    node->op == &dia_op_matmul);
 }
 
 static bool is_constant_affine(const dia_node *node) {
@@ -140,7 +138,8 @@ static bool try_to_add(const fuser *f, group *g, int position) {
     if (f->is_fused[position] || !only_first_output_is_used(node) ||
         (g->size && !dia_same_shape(&node->outputs[0]->tensor, &f->nodes[g->positions[0]]->outputs[0]->tensor)))
         return false;
-    int slot = is_product(g->head) && is_constant_affine(node) ? add_batch_norm(f, g, node) : add_function(f, g, node);
+    int slot =
+        dia_is_product(g->head) && is_constant_affine(node) ? add_batch_norm(f, g, node) : add_function(f, g, node);
     if (slot >= 0)
         add_member(f, g, position, slot);
     return slot >= 0;

@@ -25,8 +25,8 @@ static dia_value *widened(widener *w, dia_value *value) {
 
 /* Data that is only moved about stays narrow, unless it has been widened already. Bits are read as they are. */
 static bool needs_widening(const widener *w, const dia_node *node) {
-    bool computes = !(node->op->flags & DIA_ONLY_MOVES) && node->op != &dia_op_cast;
-    for (int i = 0; i < node->input_count && node->op != &dia_op_bit_cast; i++) {
+    bool computes = !(node->op->flags & (DIA_ONLY_MOVES | DIA_COPIES));
+    for (int i = 0; i < node->input_count && !(node->op->flags & DIA_READS_BITS); i++) {
         const dia_value *input = node->inputs[i];
         if (input && dia_is_half(input->tensor.dtype) && (computes || w->wide[input->id]))
             return true;

@@ -47,6 +47,10 @@ static const dia_tensor *ingredient_of(const dia_value *value) {
     return value->variable < 0 ? NULL : &value->tensor;
 }
 
+static bool scales(const dia_node *node) {
+    return dia_has_trait(node, DIA_SCALES);
+}
+
 static const dia_node *maker_of(const dia_value *value) {
     return dia_source_of(value)->producer;
 }
@@ -54,8 +58,7 @@ static const dia_node *maker_of(const dia_value *value) {
 /* Whether data was divided by its own spread just before, which makes a factor the scale of a normalisation. */
 static bool follows_normalising(const judge *j, const dia_site *s) {
     const dia_node *node = maker_of(s->data);
-    if (!node || (node->op != &dia_op_div && node->op != &dia_op_mul) || !j->model->carries_data[node->inputs[0]->id] ||
-        !j->model->carries_data[node->inputs[1]->id])
+    if (!scales(node) || !j->model->carries_data[node->inputs[0]->id] || !j->model->carries_data[node->inputs[1]->id])
         return false;
     bool divides = node->op == &dia_op_div;
     for (int i = 0; i < 2; i++) {
@@ -81,7 +84,7 @@ static bool stands_for_group_norm(const dia_site *s) {
 static unsigned judge_layer(judge *j, const dia_site *s) {
     const dia_node *node = s->node;
     unsigned history = s->history & ~(unsigned)DIA_FEATURE_MAP;
-    if ((node->op == &dia_op_conv || node->op == &dia_op_conv_transpose) && !(s->stored && s->stored->rank == 3))
+    if (dia_is_convolution(node) && !(s->stored && s->stored->rank == 3))
         history |= DIA_FEATURE_MAP;
     else if (dia_is_normalisation(node))
         history = s->history;
@@ -108,8 +111,8 @@ static void judge_layers(judge *j, const dia_node *node) {
     unsigned history = node->op->link ? s.history : s.history & ~(unsigned)DIA_FEATURE_MAP;
     if (is_site && dia_is_layer(j->model, node))
         history = judge_layer(j, &s);
-    else if (is_site && (looks_up(&s) || (node->op == &dia_op_mul && dia_is_weight(j->model, node, s.index) &&
-                                          follows_normalising(j, &s))))
+    else if (is_site &&
+             (looks_up(&s) || (scales(node) && dia_is_weight(j->model, node, s.index) && follows_normalising(j, &s))))
         history |= DIA_PROCESSED;
     for (int i = 0; i < node->output_count; i++)
         if (node->outputs[i])
@@ -117,14 +120,6 @@ static void judge_layers(judge *j, const dia_node *node) {
 }
 
 /* Scales and shifts */
-
-static bool scales_or_shifts(const dia_node *node) {
-    return node->op == &dia_op_add || node->op == &dia_op_sub || node->op == &dia_op_mul || node->op == &dia_op_div;
-}
-
-static bool scales(const dia_node *node) {
-    return node->op == &dia_op_mul || node->op == &dia_op_div;
-}
 
 /* Between layers, values that agree may do so by chance. */
 static bool mirrors(const dia_site *s, const dia_tensor *preparation) {
@@ -202,7 +197,7 @@ static dia_operand_kind judge_scale_or_shift(judge *j, const dia_site *s) {
 static bool joins_tokens(const dia_site *s) {
     const dia_value *source = dia_source_of(s->node->inputs[s->index]);
     const dia_tensor *token = &source->tensor;
-    if (s->node->op != &dia_op_concat || !(s->outlook & DIA_FEEDS_LAYER) || source->variable < 0)
+    if (!dia_has_trait(s->node, DIA_JOINS) || !(s->outlook & DIA_FEEDS_LAYER) || source->variable < 0)
         return false;
     int64_t axis = dia_int_attribute(s->node, "axis", 0);
     if (!dia_is_uniform(token))
@@ -212,7 +207,7 @@ static bool joins_tokens(const dia_site *s) {
 }
 
 static dia_operand_kind judge_others(judge *j, const dia_site *s) {
-    if (scales_or_shifts(s->node))
+    if (dia_has_trait(s->node, DIA_SCALES | DIA_SHIFTS))
         return judge_scale_or_shift(j, s);
     if (looks_up(s) && (!(s->history & DIA_AFTER_LAYER) || s->outlook & DIA_FEEDS_LAYER))
         return DIA_OPERANDS_EMBEDDING;

@@ -11,42 +11,20 @@
 /* A longer chain of copies is not followed, which bounds the work on any file. */
 enum { MAX_COPIES = 32 };
 
-static bool only_copies(const dia_node *node) {
-    return node->op == &dia_op_identity || node->op == &dia_op_cast || node->op == &dia_op_cast_like;
-}
-
-static bool only_rearranges(const dia_node *node) {
-    const dia_operator *op = node->op;
-    return only_copies(node) || op == &dia_op_reshape || op == &dia_op_squeeze || op == &dia_op_unsqueeze ||
-           op == &dia_op_flatten || op == &dia_op_transpose;
-}
-
 bool dia_only_moves(const dia_node *node) {
-    return only_rearranges(node) || (node->op->flags & DIA_ONLY_MOVES && node->op != &dia_op_detach);
+    return dia_has_trait(node, DIA_REARRANGES | DIA_ONLY_MOVES) && !dia_has_trait(node, DIA_STOPS_GRADIENT);
 }
 
 int dia_statistic_behind(const dia_value *value) {
-    for (int i = 0; i < MAX_COPIES && value->producer; i++)
-        if (only_copies(value->producer) || value->producer->op == &dia_op_detach)
-            value = value->producer->inputs[0];
+    for (int i = 0; i < MAX_COPIES && dia_has_trait(value->producer, DIA_COPIES | DIA_STOPS_GRADIENT); i++)
+        value = value->producer->inputs[0];
     return value->variable;
 }
 
 dia_value *dia_variable_behind(dia_value *value) {
-    for (int i = 0; i < MAX_COPIES && value && value->producer && only_rearranges(value->producer); i++)
+    for (int i = 0; i < MAX_COPIES && value && dia_has_trait(value->producer, DIA_REARRANGES); i++)
         value = value->producer->inputs[0];
     return value && value->variable >= 0 ? value : NULL;
-}
-
-bool dia_is_product(const dia_node *node) {
-    const dia_operator *op = node ? node->op : NULL;
-    return op == &dia_op_conv || op == &dia_op_conv_transpose || op == &dia_op_gemm || op == &dia_op_matmul;
-}
-
-bool dia_is_normalisation(const dia_node *node) {
-    const dia_operator *op = node->op;
-    return op == &dia_op_batch_normalization || op == &dia_op_instance_normalization ||
-           op == &dia_op_group_normalization || op == &dia_op_layer_normalization;
 }
 
 /* Whether the node is a convolution or product with one output channel and no bias of its own. */
@@ -55,7 +33,7 @@ static bool lacks_single_bias(const dia_node *node) {
         dia_is_product(node) && !dia_node_input(node, 2) ? dia_variable_behind(node->inputs[1]) : NULL;
     if (!weight || weight->tensor.rank < 2)
         return false;
-    bool is_first = node->op == &dia_op_conv || dia_int_attribute(node, "transB", 0);
+    bool is_first = node->op->weight_form(node, 1, &weight->tensor).channel_axis == 0;
     return weight->tensor.shape[!is_first] == 1 && (is_first || dia_int_attribute(node, "group", 1) == 1);
 }
 
@@ -67,18 +45,15 @@ static bool is_per_channel(const dia_node *node, int index) {
     int long_axes = dia_long_axes(&variable->tensor);
     if (long_axes)
         return long_axes == 1;
-    return variable->tensor.rank && node->op == &dia_op_add && lacks_single_bias(node->inputs[1 - index]->producer);
+    return variable->tensor.rank && dia_has_trait(node, DIA_SHIFTS) &&
+           lacks_single_bias(node->inputs[1 - index]->producer);
 }
 
 bool dia_is_weight(const dia_model *model, const dia_node *node, int index) {
-    const dia_operator *op = node->op;
-    if (!dia_node_input(node, index) || model->carries_data[node->inputs[index]->id] || !node->outputs[0] ||
-        !model->carries_data[node->outputs[0]->id])
+    if (!dia_takes_weight(node, index) || !dia_node_input(node, index) ||
+        model->carries_data[node->inputs[index]->id] || !node->outputs[0] || !model->carries_data[node->outputs[0]->id])
         return false;
-    if (op == &dia_op_add || op == &dia_op_mul)
-        return is_per_channel(node, index);
-    return op == &dia_op_gemm || op == &dia_op_matmul || (dia_is_product(node) && index) ||
-           ((dia_is_normalisation(node) || op == &dia_op_prelu) && (index == 1 || index == 2));
+    return !dia_has_trait(node, DIA_SCALES | DIA_SHIFTS) || is_per_channel(node, index);
 }
 
 int dia_value_inputs(const dia_node *node) {
@@ -107,23 +82,28 @@ dia_status dia_follow_data(dia_model *model, dia_arena *arena, dia_error *error)
     return DIA_OK;
 }
 
+/* An operator that is defined by others has theirs. */
+static bool has_gradient(const dia_node *node) {
+    return node->op->gradient || node->op->define;
+}
+
 /* What the inputs of a node are, given what its outputs are. The frequencies of a sinusoid are no table. */
 static unsigned passed_back(const dia_node *node, const uint16_t *uses) {
     unsigned ahead = 0;
-    for (int i = 0; i < node->output_count && node->op != &dia_op_detach; i++)
+    for (int i = 0; i < node->output_count && !dia_has_trait(node, DIA_STOPS_GRADIENT); i++)
         ahead |= node->outputs[i] ? uses[node->outputs[i]->id] : 0;
     unsigned weights = ahead & (DIA_AS_WEIGHT | DIA_AS_INGREDIENT);
     unsigned tables = ahead & (DIA_AS_TABLE | DIA_AS_TABLE_PART | DIA_AS_EMBEDDING);
-    if (weights && !only_rearranges(node))
+    if (weights && !dia_has_trait(node, DIA_REARRANGES))
         weights = DIA_AS_INGREDIENT;
     if (tables && !dia_only_moves(node))
-        tables = node->op == &dia_op_sin || node->op == &dia_op_cos ? 0 : DIA_AS_TABLE_PART;
-    return weights | tables | (ahead & DIA_MEETS_BARRIER) | (node->op->gradient ? ahead & DIA_GETS_GRADIENT : 0);
+        tables = dia_has_trait(node, DIA_IS_SINUSOID) ? 0 : DIA_AS_TABLE_PART;
+    return weights | tables | (ahead & DIA_MEETS_BARRIER) | (has_gradient(node) ? ahead & DIA_GETS_GRADIENT : 0);
 }
 
 unsigned dia_use_of(const dia_model *model, const uint8_t *kinds, const uint16_t *uses, const dia_node *node,
                     int index) {
-    unsigned use = passed_back(node, uses) | (!node->op->gradient && dia_is_layer(model, node) ? DIA_MEETS_BARRIER : 0);
+    unsigned use = passed_back(node, uses) | (!has_gradient(node) && dia_is_layer(model, node) ? DIA_MEETS_BARRIER : 0);
     dia_operand_kind kind = dia_operand_kind_of(kinds, node);
     if (kind == DIA_OPERANDS_FIXED || model->carries_data[node->inputs[index]->id])
         return use;

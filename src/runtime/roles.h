@@ -1,6 +1,7 @@
 #ifndef DIA_RUNTIME_ROLES_H
 #define DIA_RUNTIME_ROLES_H
 
+#include "graph/traits.h"
 #include "runtime/model.h"
 
 /* How a value is used. */
@@ -39,12 +40,6 @@ int dia_statistic_behind(const dia_value *value);
 
 /* The variable that a value only rearranges or converts, or NULL. */
 dia_value *dia_variable_behind(dia_value *value);
-
-/* A convolution or a matrix product. */
-bool dia_is_product(const dia_node *node);
-
-/* A normalisation whose inputs 1 and 2 are its scale and its bias. */
-bool dia_is_normalisation(const dia_node *node);
 
 /* Whether input `index` of the node is a weight or a bias, if no input reaches it. */
 bool dia_is_weight(const dia_model *model, const dia_node *node, int index);

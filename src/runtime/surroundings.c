@@ -19,7 +19,7 @@ const dia_value *dia_source_of(const dia_value *value) {
 bool dia_is_layer(const dia_model *model, const dia_node *node) {
     if (dia_is_product(node) || dia_is_normalisation(node))
         return dia_is_weight(model, node, 0) || dia_is_weight(model, node, 1);
-    return node->op == &dia_op_lstm || node->op == &dia_op_gru || node->op == &dia_op_rnn;
+    return dia_has_trait(node, DIA_IS_RECURRENT);
 }
 
 bool dia_lacks_bias(const dia_node *node) {
@@ -42,11 +42,10 @@ static bool is_squared(const dia_value *value) {
 
 /* Whether the node only bounds its one operand that carries data, scales it, shifts it or takes a power of it. */
 static bool keeps_character(const dia_model *model, const dia_node *node) {
-    const dia_operator *op = node->op;
-    if (op == &dia_op_clip || op == &dia_op_sqrt || op == &dia_op_abs)
-        return true;
-    if (op != &dia_op_max && op != &dia_op_pow && op != &dia_op_add && op != &dia_op_mul && op != &dia_op_div)
+    if (!dia_has_trait(node, DIA_KEEPS_MAGNITUDE))
         return false;
+    if (!dia_is_binary((dia_function)node->op->variant))
+        return true;
     for (int i = 0; i < node->input_count; i++) {
         const dia_tensor *operand = node->inputs[i] ? &dia_source_of(node->inputs[i])->tensor : NULL;
         if (operand && !model->carries_data[node->inputs[i]->id])
@@ -86,7 +85,7 @@ static unsigned outlook_of_input(const dia_model *model, const dia_node *node, i
         outlook |= ahead & DIA_FEEDS_GRID;
     if (keeps_character(model, node))
         outlook |= ahead & (DIA_FEEDS_LOG | DIA_FEEDS_DIVISOR);
-    if (keeps_character(model, node) && (op == &dia_op_mul || op == &dia_op_div))
+    if (keeps_character(model, node) && dia_has_trait(node, DIA_SCALES))
         outlook |= ahead & (DIA_FEEDS_MAGNITUDE | DIA_FEEDS_POWER);
     if (op == &dia_op_softmax || (op == &dia_op_add && ahead & DIA_FEEDS_SOFTMAX))
         outlook |= DIA_FEEDS_SOFTMAX;

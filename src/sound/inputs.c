@@ -1,7 +1,6 @@
 #include "runtime/inputs.h"
-#include "ops/conv.h"
-#include "ops/ops.h"
-#include "ops/pooling.h"
+#include "graph/traits.h"
+#include "ops/window.h"
 #include "passes/passes.h"
 #include "runtime/planner.h"
 #include "sound/session.h"
@@ -40,12 +39,11 @@ bool dia_declares_length(dia_sound_session *self, int64_t length) {
 
 /* Whether a node may add samples other than evenly at both ends, or make a stride round up. */
 static bool pads_unevenly(const dia_node *node) {
-    bool is_conv = node->op == &dia_op_conv || node->op == &dia_op_conv_transpose;
-    if (!is_conv && node->op != &dia_op_average_pool && node->op != &dia_op_max_pool)
-        return node->op == &dia_op_pad || node->op == &dia_op_slice;
-    if (!is_conv && dia_int_attribute(node, "ceil_mode", 0))
+    if (!node->op->window)
+        return dia_has_trait(node, DIA_PADS);
+    if (!dia_is_product(node) && dia_int_attribute(node, "ceil_mode", 0))
         return true;
-    dia_window window = is_conv ? dia_conv_shape_of(node).window : dia_pooling_window_of(node);
+    dia_window window = node->op->window(node);
     for (int axis = 0; axis < DIA_WINDOW_AXES; axis++) {
         int64_t overlap = (window.kernel[axis] - 1) * window.dilation[axis] + 1 - window.stride[axis];
         if (window.pad_begin[axis] != window.pad_end[axis] || 2 * window.pad_begin[axis] > overlap)

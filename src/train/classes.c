@@ -2,6 +2,7 @@
  * listed first, and made only if all are possible. */
 
 #include "base/memory.h"
+#include "graph/axes.h"
 #include "onnx/resize.h"
 #include "ops/ops.h"
 #include "tensor/element.h"
@@ -63,16 +64,11 @@ static dia_status edit_list(surgeon *s, const dia_node *node, int input, int ind
 
 /* The axis of a constant node's input that becomes `axis` of its output, or -1. */
 static int source_axis(const surgeon *s, const dia_node *node, int axis) {
-    const dia_tensor *from = known(s, node->inputs[0]), *to = known(s, node->outputs[0]);
-    const dia_attribute *order = dia_find_attribute(node->attributes, "perm");
-    if (node->op == &dia_op_transpose)
-        return order ? (int)(order->integers[axis] + from->rank) % from->rank : from->rank - 1 - axis;
-    if (dia_same_shape(from, to))
-        return axis;
-    for (int i = 0; i < from->rank; i++)
-        if (from->shape[i] == to->shape[axis] && dia_shape_product(from, 0, i) == dia_shape_product(to, 0, axis))
-            return i;
-    return -1;
+    dia_value from = {*known(s, node->inputs[0])}, to = {*known(s, node->outputs[0])};
+    dia_node shaped = {node->op, node->name, node->attributes, 1, 1, (dia_value *[]){&from}, (dia_value *[]){&to}};
+    dia_axis_rule rules[DIA_MAX_RANK];
+    dia_find_axis_rules(&shaped, 0, 0, rules);
+    return dia_keeps_positions(&rules[axis]) ? rules[axis].axis : -1;
 }
 
 static dia_status edit_weight(surgeon *s, const dia_node *user, int input, int axis) {
@@ -94,12 +90,11 @@ static dia_status edit_product(surgeon *s, const dia_node *node) {
     const dia_tensor *weight = known(s, node->inputs[1]);
     if (!weight || weight->rank < 2 || dia_int_attribute(node, "group", 1) != 1)
         return refuse(s, node, "the last layer must have one group, and a stored weight");
-    bool is_matmul = node->op == &dia_op_matmul;
-    int axis = is_matmul ? weight->rank - 1 : node->op != &dia_op_conv && !dia_int_attribute(node, "transB", 0);
-    s->old_count = weight->shape[axis];
-    s->rank = is_matmul ? 0 : weight->rank;
-    s->axis = is_matmul ? -1 : 1;
-    DIA_TRY(edit_weight(s, node, 1, axis));
+    dia_weight_form form = node->op->weight_form(node, 1, weight);
+    s->old_count = weight->shape[form.channel_axis];
+    s->rank = form.result_axis < 0 ? 0 : weight->rank;
+    s->axis = form.result_axis;
+    DIA_TRY(edit_weight(s, node, 1, form.channel_axis));
     const dia_tensor *bias = dia_node_input(node, 2) ? known(s, node->inputs[2]) : NULL;
     return bias && bias->rank ? edit_weight(s, node, 2, bias->rank - 1) : DIA_OK;
 }
@@ -137,9 +132,9 @@ static void follow_transpose(surgeon *s, const dia_node *node) {
 
 static dia_status follow(surgeon *s, const dia_node *node) {
     const dia_operator *op = node->op;
-    if (op == &dia_op_transpose)
+    if (dia_has_trait(node, DIA_TRANSPOSES))
         follow_transpose(s, node);
-    if (op == &dia_op_reshape || op == &dia_op_flatten || op == &dia_op_squeeze || op == &dia_op_unsqueeze)
+    if (dia_has_trait(node, DIA_RESHAPES))
         return follow_reshape(s, node);
     if (op == &dia_op_resize)
         return dia_find_attribute(node->attributes, "axes") || s->axis < 0 ? DIA_OK : edit_list(s, node, 3, s->axis);
@@ -147,39 +142,12 @@ static dia_status follow(surgeon *s, const dia_node *node) {
         const dia_tensor *operand = known(s, node->inputs[i]);
         bool is_single = operand && dia_tensor_count(operand) == 1;
         if (!operand || (is_single && !dia_is_normalisation(node) &&
-                         !(s->old_count == 1 && op == &dia_op_add && dia_is_weight(s->model, node, i))))
+                         !(s->old_count == 1 && dia_has_trait(node, DIA_SHIFTS) && dia_is_weight(s->model, node, i))))
             continue;
         int from_end = s->axis < 0 ? 1 : s->rank - s->axis;
         DIA_TRY(edit_weight(s, node, i, dia_is_normalisation(node) ? 0 : operand->rank - from_end));
     }
     return DIA_OK;
-}
-
-/* Whether the node treats all channels alike, or each by its own parameters. */
-static bool keeps_classes(const dia_node *node) {
-    static const dia_operator *const OTHERS[] = {&dia_op_identity,
-                                                 &dia_op_cast,
-                                                 &dia_op_dropout,
-                                                 &dia_op_reshape,
-                                                 &dia_op_flatten,
-                                                 &dia_op_squeeze,
-                                                 &dia_op_unsqueeze,
-                                                 &dia_op_transpose,
-                                                 &dia_op_softmax,
-                                                 &dia_op_log_softmax,
-                                                 &dia_op_resize,
-                                                 &dia_op_pad,
-                                                 &dia_op_max_pool,
-                                                 &dia_op_average_pool,
-                                                 &dia_op_global_max_pool,
-                                                 &dia_op_global_average_pool,
-                                                 &dia_op_reduce_mean,
-                                                 &dia_op_batch_normalization,
-                                                 &dia_op_instance_normalization};
-    for (int i = 0; i < DIA_COUNT_OF(OTHERS); i++)
-        if (node->op == OTHERS[i])
-            return true;
-    return node->op->link != NULL;
 }
 
 static dia_status edit_path(surgeon *s, int output) {
@@ -191,7 +159,7 @@ static dia_status edit_path(surgeon *s, int output) {
         s->changes[value->id] = true;
         bool is_second = node->op->link && dia_node_input(node, 1) && s->model->carries_data[node->inputs[1]->id];
         value = node->inputs[is_second];
-        if (!keeps_classes(node) || (is_second && s->model->carries_data[node->inputs[0]->id]))
+        if (!dia_keeps_channels(node) || (is_second && s->model->carries_data[node->inputs[0]->id]))
             return refuse(s, node, "it lies after the last layer, and cannot take another number of classes");
     }
     if (!value->producer || !dia_is_product(value->producer))

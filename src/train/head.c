@@ -1,6 +1,7 @@
 /* A loss on probabilities is unstable where they saturate, so it reads the logits behind them. */
 
 #include "ops/lines.h"
+#include "ops/softmax.h"
 #include "runtime/roles.h"
 #include "train/plan.h"
 
@@ -15,28 +16,14 @@ typedef struct tail {
     int count;
 } tail;
 
+/* Integers that are converted to floats were no logits. */
 static bool rearranges(const dia_node *node) {
-    const dia_operator *op = node->op;
-    return op == &dia_op_identity || op == &dia_op_reshape || op == &dia_op_flatten || op == &dia_op_squeeze ||
-           op == &dia_op_unsqueeze || op == &dia_op_transpose ||
-           (op == &dia_op_cast && dia_is_float(node->inputs[0]->tensor.dtype));
-}
-
-/* Whether the node gives probabilities if it is given them. */
-static bool blends(const dia_node *node) {
-    const dia_operator *op = node->op;
-    return op == &dia_op_resize || op == &dia_op_slice || op == &dia_op_gather || op == &dia_op_split ||
-           op == &dia_op_concat || op == &dia_op_pad || op == &dia_op_clip || op == &dia_op_depth_to_space ||
-           op == &dia_op_max_pool || op == &dia_op_average_pool || op == &dia_op_global_average_pool ||
-           op == &dia_op_global_max_pool || op == &dia_op_reduce_mean || op == &dia_op_reduce_max;
+    return dia_has_trait(node, DIA_REARRANGES) &&
+           (dia_has_trait(node, DIA_ONLY_MOVES) || dia_is_float(node->inputs[0]->tensor.dtype));
 }
 
 static bool is_softmax(const dia_node *node) {
-    return node && (node->op == &dia_op_softmax || node->op == &dia_op_log_softmax);
-}
-
-static bool squashes(const dia_node *node) {
-    return is_softmax(node) || (node && (node->op == &dia_op_sigmoid || node->op == &dia_op_hard_sigmoid));
+    return dia_has_trait(node, DIA_IS_SOFTMAX);
 }
 
 /* Where an axis of the node's input is in its output, or DIA_UNKNOWN_CLASS_AXIS. */
@@ -44,12 +31,12 @@ static int moved_axis(const dia_node *node, int axis) {
     const dia_tensor *from = dia_node_input(node, 0), *to = dia_node_output(node, 0);
     if (axis <= 0)
         return axis;
-    if (node->op == &dia_op_transpose) {
-        const dia_attribute *order = dia_find_attribute(node->attributes, "perm");
-        for (int i = 0; order && i < order->count; i++)
-            if (order->integers[i] == axis || order->integers[i] == axis - from->rank)
+    if (dia_has_trait(node, DIA_TRANSPOSES)) {
+        dia_axis_rule rules[DIA_MAX_RANK];
+        dia_find_axis_rules(node, 0, 0, rules);
+        for (int i = 0; i < to->rank; i++)
+            if (rules[i].axis == axis)
                 return i;
-        return from->rank - 1 - axis;
     }
     if (!rearranges(node))
         return to && to->rank == from->rank ? axis : DIA_UNKNOWN_CLASS_AXIS;
@@ -71,9 +58,8 @@ static int find_class_axis(const dia_value *output) {
     }
     if (!node)
         return DIA_UNKNOWN_CLASS_AXIS;
-    int axis = is_softmax(node)             ? dia_axis_attribute(node, -1)
-               : node->op == &dia_op_matmul ? (int)dia_max(node->outputs[0]->tensor.rank - 1, 0)
-                                            : 1;
+    int last = (int)dia_max(node->outputs[0]->tensor.rank - 1, 0);
+    int axis = is_softmax(node) ? dia_axis_attribute(node, -1) : dia_is_convolution(node) ? 1 : last;
     while (t.count)
         axis = moved_axis(t.nodes[--t.count], axis);
     return axis;
@@ -100,7 +86,8 @@ static dia_value *recover_logits(dia_graph *graph, dia_value *output, const dia_
         is_softmax(squash) && head->class_axis > 0 &&
         output->tensor.shape[head->class_axis] == dia_node_input(squash, 0)->shape[dia_axis_attribute(squash, -1)];
     head->squash = has_classes ? DIA_SQUASH_SOFTMAX : DIA_SQUASH_SIGMOID;
-    dia_value *p = squash->op == &dia_op_log_softmax ? DIA_EMIT(graph, &dia_op_exp, "loss", NULL, output) : output;
+    dia_value *p =
+        is_softmax(squash) && dia_takes_log(squash) ? DIA_EMIT(graph, &dia_op_exp, "loss", NULL, output) : output;
     dia_value *for_class = logarithm(graph, p);
     if (has_classes)
         return for_class;
@@ -112,9 +99,9 @@ static dia_value *recover_logits(dia_graph *graph, dia_value *output, const dia_
 /* In the file's graph a value has no type yet, so any Cast passes. */
 const dia_node *dia_final_squash(const dia_value *output) {
     const dia_node *node = output->producer;
-    for (int i = 0; node && i < MAX_TAIL && (node->op == &dia_op_cast || rearranges(node) || blends(node)); i++)
+    for (int i = 0; i < MAX_TAIL && dia_has_trait(node, DIA_REARRANGES | DIA_BLENDS); i++)
         node = node->inputs[0]->producer;
-    return squashes(node) ? node : NULL;
+    return dia_has_trait(node, DIA_SQUASHES) ? node : NULL;
 }
 
 dia_value *dia_find_logits(dia_graph *graph, dia_value *output, dia_loss_kind kind, dia_head *head) {
@@ -124,7 +111,8 @@ dia_value *dia_find_logits(dia_graph *graph, dia_value *output, dia_loss_kind ki
     tail t = {0};
     bool is_intact = true;
     const dia_node *node = output->producer;
-    for (; node && t.count < MAX_TAIL && (rearranges(node) || blends(node)); node = node->inputs[0]->producer) {
+    for (; t.count < MAX_TAIL && (rearranges(node) || dia_has_trait(node, DIA_BLENDS));
+         node = node->inputs[0]->producer) {
         is_intact &= rearranges(node);
         t.nodes[t.count++] = node;
     }
@@ -133,5 +121,5 @@ dia_value *dia_find_logits(dia_graph *graph, dia_value *output, dia_loss_kind ki
         head->squash = is_sigmoid ? DIA_SQUASH_SIGMOID : DIA_SQUASH_SOFTMAX;
         return replay(graph, &t, node->inputs[0]);
     }
-    return squashes(node) ? recover_logits(graph, output, node, head) : output;
+    return dia_has_trait(node, DIA_SQUASHES) ? recover_logits(graph, output, node, head) : output;
 }

@@ -99,8 +99,7 @@ static bool has_fresh_layers(dia_model *model) {
 }
 
 static double fan_in(const dia_node *node, const dia_tensor *weight) {
-    bool is_by_columns =
-        node->op == &dia_op_matmul || (node->op == &dia_op_gemm && !dia_int_attribute(node, "transB", 0));
+    bool is_by_columns = !dia_is_convolution(node) && node->op->weight_form(node, 1, weight).channel_axis;
     return (double)(is_by_columns ? weight->shape[0] : dia_shape_product(weight, 1, weight->rank));
 }
 

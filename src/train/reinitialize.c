@@ -41,19 +41,7 @@ typedef struct draw {
 
 /* The terms that add up to one output of the node, on average. */
 static double fan_in(const dia_node *node, int input, const dia_tensor *weight) {
-    if (weight->rank < 2)
-        return (double)dia_tensor_count(weight);
-    if (node->op == &dia_op_conv)
-        return (double)dia_shape_product(weight, 1, weight->rank);
-    if (node->op != &dia_op_conv_transpose) {
-        bool sums_columns = (input == 0) != (dia_int_attribute(node, input ? "transB" : "transA", 0) != 0);
-        return (double)weight->shape[weight->rank - 2 + sums_columns];
-    }
-    double terms = (double)weight->shape[0] * (double)dia_shape_product(weight, 2, weight->rank);
-    const dia_attribute *strides = dia_find_attribute(node->attributes, "strides");
-    for (int i = 0; strides && i < strides->count; i++)
-        terms /= (double)dia_max(strides->integers[i], 1);
-    return terms / (double)dia_max(dia_int_attribute(node, "group", 1), 1);
+    return weight->rank < 2 ? (double)dia_tensor_count(weight) : node->op->weight_form(node, input, weight).fan_in;
 }
 
 /* He's bound keeps the scale of the signal through rectifiers, also in a file whose BatchNorms were folded away. */
@@ -64,7 +52,7 @@ static draw he_draw(double fan) {
 static draw choose_draw(const dia_node *node, int input, const dia_tensor *weight) {
     if (dia_is_product(node) && input < 2)
         return he_draw(fan_in(node, input, weight));
-    bool is_scale = node->op == &dia_op_mul || (dia_is_normalisation(node) && input == 1);
+    bool is_scale = dia_has_trait(node, DIA_SCALES) || (dia_is_normalisation(node) && input == 1);
     return (draw){node->op == &dia_op_prelu ? 0.25 : is_scale, 0, true};
 }
 

@@ -86,7 +86,7 @@ dia_value *dia_max_unpool_gradient(dia_backward *b, int input) {
 
 /* What lies in `u` where the scatter writes. */
 static dia_value *picked(dia_backward *b, dia_value *u) {
-    const dia_operator *op = b->node->op == &dia_op_scatter_nd ? &dia_op_gather_nd : &dia_op_gather_elements;
+    const dia_operator *op = b->node->op->variant == DIA_INDEXES_TUPLES ? &dia_op_gather_nd : &dia_op_gather_elements;
     return DIA_EMIT(b->graph, op, b->name, DIA_ATTRIBUTES(DIA_INT("axis", dia_int_attribute(b->node, "axis", 0))), u,
                     b->x[1]);
 }

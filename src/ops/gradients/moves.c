@@ -2,6 +2,7 @@
 
 #include "ops/gradients/backward.h"
 #include "ops/lines.h"
+#include "ops/transpose.h"
 
 /* For Cast and Expand, where fitting to the input is all there is to do. */
 dia_value *dia_same_gradient(dia_backward *b, int input) {
@@ -22,7 +23,7 @@ dia_value *dia_transpose_gradient(dia_backward *b, int input) {
 
 dia_value *dia_blocks_gradient(dia_backward *b, int input) {
     (void)input;
-    const dia_operator *op = b->node->op == &dia_op_depth_to_space ? &dia_op_space_to_depth : &dia_op_depth_to_space;
+    const dia_operator *op = b->node->op->variant == DIA_TO_SPACE ? &dia_op_space_to_depth : &dia_op_depth_to_space;
     return DIA_EMIT(b->graph, op, b->name, b->node->attributes, b->dy);
 }
 

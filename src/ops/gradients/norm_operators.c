@@ -109,12 +109,16 @@ static dia_status gradient(const dia_call *call) {
     return DIA_OK;
 }
 
-static double flops(const dia_node *node) {
-    return (node->op == &dia_op_moments ? 3.0 : 8.0) * (double)dia_tensor_count(dia_node_input(node, 0));
+static double moments_flops(const dia_node *node) {
+    return 3.0 * (double)dia_tensor_count(dia_node_input(node, 0));
+}
+
+static double gradient_flops(const dia_node *node) {
+    return 8.0 * (double)dia_tensor_count(dia_node_input(node, 0));
 }
 
 const dia_operator dia_op_moments = {
-    "Moments", 1, 1, 2, "axes:i", .infer = infer_moments, .reference = moments, .flops = flops,
+    "Moments", 1, 1, 2, "axes:i", .infer = infer_moments, .reference = moments, .flops = moments_flops,
 };
 
 const dia_operator dia_op_norm_gradient = {
@@ -125,5 +129,5 @@ const dia_operator dia_op_norm_gradient = {
     "axes:i epsilon:f stored:i slope:f low:f high:f synchronised:i",
     .infer = infer_gradient,
     .reference = gradient,
-    .flops = flops,
+    .flops = gradient_flops,
 };

@@ -21,9 +21,10 @@ static dia_value *peel_rectifier(const dia_backward *b, dia_value *dy, dia_norm_
     dia_link link = {0};
     if (!gate || !gate->forward || gate->forward->inputs[0] != b->y || !gate->op->link || !gate->op->link(gate, &link))
         return dy;
-    if (gate->forward->op == &dia_op_leaky_relu) {
+    int function = gate->forward->op->link ? gate->forward->op->variant : DIA_FN_COUNT;
+    if (function == DIA_FN_LEAKY_RELU) {
         form->slope = link.alpha;
-    } else if (gate->forward->op == &dia_op_relu || gate->forward->op == &dia_op_clip) {
+    } else if (function == DIA_FN_CLIP) {
         form->low = link.alpha;
         form->high = link.beta;
     } else {

@@ -20,7 +20,7 @@ static dia_value *emit_windowed(dia_backward *b, const dia_operator *op, dia_val
         DIA_ATTRIBUTES(DIA_INT("group", shape.groups), DIA_INTS("kernel_shape", w->kernel + first, rank),
                        DIA_INTS("strides", w->stride + first, rank), DIA_INTS("dilations", w->dilation + first, rank),
                        DIA_INTS("pads", pads, 2 * rank),
-                       DIA_INTS("output_padding", unreached, op == &dia_op_conv_transpose ? rank : 0));
+                       DIA_INTS("output_padding", unreached, op->variant == DIA_CONV_WIDE ? rank : 0));
     return DIA_EMIT(b->graph, op, b->name, attributes, u, v);
 }
 

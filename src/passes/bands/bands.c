@@ -22,7 +22,7 @@ static int source_of(const dia_band_member *members, int at, int read) {
 }
 
 void dia_pass_need_back(const dia_band_member *members, dia_band_need *needs, int at) {
-    needs[at].in = dia_rows_needed(&members[at].rule, needs[at].out);
+    needs[at].in = dia_rows_needed(&members[at].rule, members[at].input_rows, needs[at].out);
     for (int read = 0; read < members[at].read_count; read++) {
         int source = source_of(members, at, read);
         if (source < 0)
@@ -78,11 +78,11 @@ static bool find_needs(const cutter *c, int64_t band, dia_band_need *needs) {
     memset(needs, 0, (size_t)c->count * sizeof *needs);
     needs[c->count - 1].out = (dia_rows){begin, dia_min(c->bands->rows, total - begin)};
     for (int at = c->count - 1; at >= 0; at--) {
-        const dia_row_rule *rule = &c->members[at].rule;
+        const dia_axis_rule *rule = &c->members[at].rule;
         int64_t before, after;
         dia_pass_need_back(c->members, needs, at);
         dia_row_padding(rule, needs[at].in, needs[at].out, &before, &after);
-        if (needs[at].in.count <= (rule->mirrors ? dia_max(before, after) : 0))
+        if (needs[at].in.count <= (rule->edge == DIA_EDGE_MIRRORS ? dia_max(before, after) : 0))
             return false;
     }
     return true;

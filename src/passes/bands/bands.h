@@ -31,7 +31,8 @@ static inline const dia_bands *dia_bands_of(const dia_node *node) {
 /* A local node, among others in the graph's order. */
 typedef struct dia_band_member {
     dia_node *node;
-    dia_row_rule rule;
+    dia_axis_rule rule;
+    int64_t input_rows; /* to which the rule applies */
     int read_count;
     struct {
         dia_row_reading reading;

@@ -1,7 +1,5 @@
 /* Chooses the runs to compute in bands, and their heights, by the cycles that shapes predict. */
 
-#include "ops/conv.h"
-#include "ops/ops.h"
 #include "passes/bands/bands.h"
 #include "passes/passes.h"
 #include "tensor/view.h"
@@ -63,7 +61,7 @@ static double conv_cycles(const dia_band_member *member, estimate *e) {
     bool is_tiled = dia_min(w->shape[0], w->shape[1]) >= 8 && w->shape[DIA_ROW_AXIS] > member->rule.stride;
     e->weight_bytes = sizeof(float) * weights * (is_tiled ? 4 : 1);
     if (is_tiled) {
-        int64_t spacing = (member->rule.extent - 1) / (w->shape[DIA_ROW_AXIS] - 1);
+        int64_t spacing = (member->rule.reach - 1) / (w->shape[DIA_ROW_AXIS] - 1);
         e->tile_rows = WINOGRAD_ROWS * (member->rule.is_transposed ? member->rule.stride : spacing);
     }
     return is_tiled ? cycles / WINOGRAD_GAIN : cycles;
@@ -82,10 +80,10 @@ static double estimate_node(const chooser *c, const dia_band_member *member, est
         moved += (double)dia_tensor_bytes(x);
     }
     e->tile_rows = 1;
-    e->only_places = node->op == &dia_op_concat || node->op == &dia_op_slice ||
-                     (node->op == &dia_op_pad && node->inputs[0]->uses == 1);
+    e->only_places = dia_has_trait(node, DIA_JOINS) ||
+                     (dia_has_trait(node, DIA_PADS) && (node->op->view || node->inputs[0]->uses == 1));
     double cycles = e->only_places ? 0 : CYCLES_PER_FLOAT * (double)dia_tensor_count(y);
-    if (node->op == &dia_op_conv || node->op == &dia_op_conv_transpose)
+    if (dia_is_convolution(node))
         cycles += conv_cycles(member, e);
     double traffic = CYCLES_PER_BYTE * moved;
     e->cycles = cycles / rows;
@@ -131,6 +129,8 @@ static void study(const chooser *c, dia_graph *graph, dia_node **nodes, int coun
         e->is_local = member->read_count <= DIA_MAX_BAND_READS && dia_find_row_rule(nodes[at], &member->rule);
         link_reads(c, at, places);
         if (e->is_local) {
+            bool by_rule = member->reads[0].reading == DIA_READS_BY_RULE;
+            member->input_rows = (by_rule ? nodes[at]->inputs : nodes[at]->outputs)[0]->tensor.shape[DIA_ROW_AXIS];
             alone += estimate_node(c, member, e);
             places[nodes[at]->outputs[0]->id] = at + 1;
         }
@@ -218,7 +218,7 @@ static void choose_run(const chooser *c, int last) {
         return;
     const dia_tensor *y = dia_node_output(c->members[last].node, 0);
     int64_t total = y->shape[DIA_ROW_AXIS];
-    double bytes = e->bytes + e->read_bytes[0] * (double)c->members[last].rule.in / (double)total;
+    double bytes = e->bytes + e->read_bytes[0] * (double)c->members[last].input_rows / (double)total;
     for (int64_t rows = e->unit; rows < 2 * total && dia_ceil_div(total, rows) * y->shape[0] >= FEWEST_TASKS; rows *= 2)
         if (bytes * (double)rows >= c->cache / 16 && total / rows < MOST_BANDS)
             try_runs(c, last, rows);
