@@ -55,6 +55,9 @@ void dia_upgrade_grid_sample(dia_draft *draft);
 void dia_upgrade_max_unpool(dia_draft *draft);
 void dia_upgrade_image_scaler(dia_draft *draft);
 void dia_upgrade_affine(dia_draft *draft);
+void dia_upgrade_scale(dia_draft *draft);
+void dia_upgrade_scaled_tanh(dia_draft *draft);
+void dia_upgrade_parametric_softplus(dia_draft *draft);
 void dia_upgrade_crop(dia_draft *draft);
 
 #endif

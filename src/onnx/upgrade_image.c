@@ -111,6 +111,29 @@ void dia_upgrade_affine(dia_draft *draft) {
     scale_and_shift(draft, alpha, dia_graph_scalar(draft->graph, DIA_F64, beta));
 }
 
+static dia_value *take_factor(dia_draft *draft, const char *name) {
+    return dia_draft_like_input(draft, dia_graph_scalar(draft->graph, DIA_F64, take_real(draft, name, 1)));
+}
+
+void dia_upgrade_scale(dia_draft *draft) {
+    dia_draft_set_input(draft, 1, take_factor(draft, "scale"));
+}
+
+/* The node becomes the Mul of op(beta x) alpha. */
+static void scale_around(dia_draft *draft, const dia_operator *op) {
+    dia_value *argument = DIA_DRAFT_EMIT(draft, mul, NULL, draft->node.inputs[0], take_factor(draft, "beta"));
+    dia_draft_set_input(draft, 1, take_factor(draft, "alpha"));
+    dia_draft_set_input(draft, 0, DIA_EMIT(draft->graph, op, draft->node.name, NULL, argument));
+}
+
+void dia_upgrade_scaled_tanh(dia_draft *draft) {
+    scale_around(draft, &dia_op_tanh);
+}
+
+void dia_upgrade_parametric_softplus(dia_draft *draft) {
+    scale_around(draft, &dia_op_softplus);
+}
+
 static bool is_list_of_sizes(const dia_attribute *list, int count) {
     for (int i = 0; i < list->count; i++)
         if (list->integers[i] < 0)

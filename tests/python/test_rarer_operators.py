@@ -84,6 +84,10 @@ OTHER_CASES = [
     case("ReverseSequence", integers(0, 99, 3, 5, 2), np.int64([5, 1, 3]), batch_axis=0, time_axis=1),
     case("BitShift", integers(0, 256, 4, 5, dtype=np.uint8), integers(0, 8, 5, dtype=np.uint8), direction="LEFT"),
     case("EyeLike", floats(3, 5, dtype=np.float16), opset=17, k=-1, dtype=TensorProto.INT64),
+    case("DynamicSlice", PICTURE, [1], [-1], [2], opset=9),
+    case("ParametricSoftplus", PICTURE, opset=9, alpha=0.5, beta=3.0),
+    case("ScaledTanh", PICTURE, opset=9, alpha=1.7, beta=0.6),
+    case("Scale", PICTURE, opset=9, scale=2.5),
     case("Det", floats(3, 6, 6)),
     case("MelWeightMatrix", *map(np.array, (40, 400, 16000, np.float32(20), np.float32(8000)))),
     case("Sinh", 40 * PICTURE),
@@ -103,12 +107,16 @@ def test_like_onnx_runtime(graph):
 
 
 def as_type(graph, dtype):
-    return graph | {"inputs": {name: x.astype(dtype) if x.dtype.kind == "f" else x for name, x in graph["inputs"].items()}}
+    return graph | {
+        "inputs": {name: x.astype(dtype) if x.dtype.kind == "f" else x for name, x in graph["inputs"].items()}
+    }
 
 
 @pytest.mark.parametrize("graph", [*FLOAT_CASES, case("Swish", PICTURE, opset=24, alpha=1.702)], ids=name_of)
 def test_gradient_against_a_difference_in_float64(graph, rng):
-    outputs, tape = diabolo.Trainer(load(make_model(**graph))).forward(graph["inputs"], variable_gradients=False, input_gradients=True)
+    outputs, tape = diabolo.Trainer(load(make_model(**graph))).forward(
+        graph["inputs"], variable_gradients=False, input_gradients=True
+    )
     seed = rng.standard_normal(outputs["y"].shape).astype(np.float32)
     gradient = tape.backward({"y": seed})["x0"]
     wide = as_type(graph, np.float64)
@@ -125,7 +133,9 @@ def test_half_floats_are_rounded_only_at_the_end(graph):
     assert relative_error(actual, exact) < 2**-11 + 1e-6
 
 
-@pytest.mark.parametrize("graph", [graph for graph in FLOAT_CASES + OTHER_CASES if list(graph["inputs"]) == ["x0"]], ids=name_of)
+@pytest.mark.parametrize(
+    "graph", [graph for graph in FLOAT_CASES + OTHER_CASES if list(graph["inputs"]) == ["x0"]], ids=name_of
+)
 def test_an_empty_batch(graph):
     x = graph["inputs"]["x0"]
     (full,), (empty,) = run_nodes(**graph), run_nodes(**graph | {"inputs": {"x0": x[:0]}})
@@ -153,7 +163,9 @@ def test_what_is_masked_leaves_no_trace(backend):
 
 def test_a_norm_of_zero_has_no_gradient():
     graph = case("LpPool", np.float32([[[0, 0, 3, -4]]]), kernel_shape=[2], strides=[2])
-    outputs, tape = diabolo.Trainer(load(make_model(**graph))).forward(graph["inputs"], variable_gradients=False, input_gradients=True)
+    outputs, tape = diabolo.Trainer(load(make_model(**graph))).forward(
+        graph["inputs"], variable_gradients=False, input_gradients=True
+    )
     np.testing.assert_allclose(tape.backward({"y": np.ones_like(outputs["y"])})["x0"], [[[0, 0, 0.6, -0.8]]], rtol=1e-6)
 
 
