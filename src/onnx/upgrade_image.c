@@ -2,6 +2,7 @@
 
 #include "base/integers.h"
 #include "graph/node.h"
+#include "graph/traits.h"
 #include "ops/ops.h"
 #include "ops/pooling.h"
 #include "tensor/element.h"
@@ -110,6 +111,29 @@ void dia_upgrade_affine(dia_draft *draft) {
     scale_and_shift(draft, alpha, dia_graph_scalar(draft->graph, DIA_F64, beta));
 }
 
+static dia_value *take_factor(dia_draft *draft, const char *name) {
+    return dia_draft_like_input(draft, dia_graph_scalar(draft->graph, DIA_F64, take_real(draft, name, 1)));
+}
+
+void dia_upgrade_scale(dia_draft *draft) {
+    dia_draft_set_input(draft, 1, take_factor(draft, "scale"));
+}
+
+/* The node becomes the Mul of op(beta x) alpha. */
+static void scale_around(dia_draft *draft, const dia_operator *op) {
+    dia_value *argument = DIA_DRAFT_EMIT(draft, mul, NULL, draft->node.inputs[0], take_factor(draft, "beta"));
+    dia_draft_set_input(draft, 1, take_factor(draft, "alpha"));
+    dia_draft_set_input(draft, 0, DIA_EMIT(draft->graph, op, draft->node.name, NULL, argument));
+}
+
+void dia_upgrade_scaled_tanh(dia_draft *draft) {
+    scale_around(draft, &dia_op_tanh);
+}
+
+void dia_upgrade_parametric_softplus(dia_draft *draft) {
+    scale_around(draft, &dia_op_softplus);
+}
+
 static bool is_list_of_sizes(const dia_attribute *list, int count) {
     for (int i = 0; i < list->count; i++)
         if (list->integers[i] < 0)
@@ -140,9 +164,8 @@ void dia_upgrade_crop(dia_draft *draft) {
 void dia_upgrade_max_unpool(dia_draft *draft) {
     enum { MOST_COPIES = 32 };
     const dia_value *indices = draft->node.inputs[1];
-    for (int i = 0; i < MOST_COPIES && indices && indices->producer; i++)
-        if (indices->producer->op == &dia_op_identity || indices->producer->op == &dia_op_cast)
-            indices = indices->producer->inputs[0];
+    for (int i = 0; i < MOST_COPIES && indices && dia_has_trait(indices->producer, DIA_COPIES); i++)
+        indices = indices->producer->inputs[0];
     const dia_node *pool = indices ? indices->producer : NULL;
     if (!pool || pool->op != &dia_op_max_pool || pool->outputs[0] == indices)
         return;

@@ -65,8 +65,7 @@ static const dia_value *weight_of(const dia_node *node) {
 }
 
 static double fan_in(const dia_node *node, const dia_tensor *weight) {
-    bool is_by_columns =
-        node->op == &dia_op_matmul || (node->op == &dia_op_gemm && !dia_int_attribute(node, "transB", 0));
+    bool is_by_columns = !dia_is_convolution(node) && node->op->weight_form(node, 1, weight).channel_axis;
     return (double)(is_by_columns ? weight->shape[0] : dia_shape_product(weight, 1, weight->rank));
 }
 
@@ -74,7 +73,7 @@ static double fan_in(const dia_node *node, const dia_tensor *weight) {
 static bool is_fresh_layer(const dia_node *node, const dia_tensor *weight) {
     int64_t count = dia_tensor_count(weight);
     double terms = fan_in(node, weight);
-    if (node->op == &dia_op_conv_transpose)
+    if (dia_is_convolution(node) && node->op->weight_form(node, 1, weight).channel_axis)
         terms = fmin(terms, (double)weight->shape[0]);
     for (int64_t i = 0; count < FEW_WEIGHTS && i < count; i++)
         if (fabs(dia_get_real(weight, i)) * sqrt(terms) > 1.01)
