@@ -17,6 +17,8 @@ struct dia_backward {
     int dy_count;
     dia_value *dy;          /* the first of them */
     const dia_node *shared; /* starts as NULL, for work that serves several inputs */
+    int passed;             /* start as 0, for a rule that counts back: the last inputs that it has passed, */
+    int64_t passed_size;    /* and their sizes */
 };
 
 #define DIA_BUILD(b, op, attributes, ...) DIA_EMIT((b)->graph, &dia_op_##op, (b)->name, attributes, __VA_ARGS__)

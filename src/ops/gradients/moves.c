@@ -29,9 +29,9 @@ dia_value *dia_blocks_gradient(dia_backward *b, int input) {
 
 dia_value *dia_concat_gradient(dia_backward *b, int input) {
     int axis = dia_axis_attribute(b->node, 0);
-    int64_t start = 0;
-    for (int i = 0; i < input; i++)
-        start += b->x[i]->tensor.shape[axis];
+    while (b->node->input_count - b->passed > input)
+        b->passed_size += b->x[b->node->input_count - ++b->passed]->tensor.shape[axis];
+    int64_t start = b->y->tensor.shape[axis] - b->passed_size;
     return dia_narrowed(b, b->dy, axis, start, b->x[input]->tensor.shape[axis]);
 }
 
