@@ -49,6 +49,10 @@ static const char *advice(const dia_importer *importer) {
     for (int i = 0; i < importer->unknown_count; i++)
         if (mentions_any(importer->unknown[i]->stand_in.name, QUANTISED, DIA_COUNT_OF(QUANTISED)))
             return "the model is quantised, so use the float model that it was made from; ";
+    for (int i = 0; i < importer->unknown_count; i++)
+        if (!strcmp(importer->unknown[i]->domain, "com.microsoft.nchwc"))
+            return "ONNX Runtime has laid the model out for one processor, so use the original file, or optimise it at "
+                   "the extended level (ORT_ENABLE_EXTENDED); ";
     return "";
 }
 

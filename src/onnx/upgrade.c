@@ -1,7 +1,9 @@
 #include "onnx/upgrade.h"
 
 #include "base/integers.h"
+#include "onnx/microsoft.h"
 #include "ops/legacy.h"
+#include "ops/microsoft.h"
 #include "ops/ops.h"
 
 #include <onnx.pb-c.h>
@@ -103,6 +105,13 @@ static void upgrade_group_normalization(dia_draft *draft) {
     }
 }
 
+/* The axis was an attribute, with another default. */
+static void upgrade_dft(dia_draft *draft) {
+    if (draft->opset < 20)
+        set_default(draft, (dia_attribute)DIA_INT("axis", 1));
+    move_to_input(draft, "axis", DIA_KIND_INT, 2);
+}
+
 /* The mask had the type of the data. */
 static void upgrade_dropout(dia_draft *draft) {
     dia_draft_add(draft);
@@ -187,6 +196,7 @@ static const struct upgrade {
     {"Cast", 6, upgrade_cast},
     {"Concat", 4, upgrade_concat},
     {"Crop", ALWAYS, dia_upgrade_crop, &dia_op_slice},
+    {"DFT", ALWAYS, upgrade_dft},
     {"Div", 7, upgrade_broadcast},
     {"Dropout", 10, upgrade_dropout},
     {"DynamicSlice", 0, NULL, &dia_op_slice},
@@ -202,6 +212,8 @@ static const struct upgrade {
     {"LpPool", ALWAYS, upgrade_lp_pool},
     {"MaxUnpool", ALWAYS, dia_upgrade_max_unpool},
     {"MeanVarianceNormalization", 9, upgrade_mean_variance},
+    {"MemcpyFromHost", 0, NULL, &dia_op_identity},
+    {"MemcpyToHost", 0, NULL, &dia_op_identity},
     {"Mul", 7, upgrade_broadcast},
     {"NonZero", ALWAYS, count_non_zero},
     {"Or", 7, upgrade_broadcast},
@@ -215,6 +227,7 @@ static const struct upgrade {
     {"Scatter", 0, NULL, &dia_op_scatter_elements},
     {"Selu", 6, upgrade_selu},
     {"SequenceMap", 0, NULL, &dia_op_loop},
+    {"SimplifiedLayerNormalization", 0, NULL, &dia_op_simplified_layer_normalization},
     {"Softmax", 13, upgrade_softmax},
     {"Split", 18, upgrade_split},
     {"Sub", 7, upgrade_broadcast},
@@ -230,7 +243,13 @@ static const struct upgrade *upgrade_of(const char *type) {
     return NULL;
 }
 
+static bool is_microsoft(const dia_draft *draft) {
+    return !strcmp(draft->domain, "com.microsoft");
+}
+
 const dia_operator *dia_draft_operator(const dia_draft *draft) {
+    if (is_microsoft(draft))
+        return dia_find_microsoft_operator(draft->type);
     const struct upgrade *upgrade = upgrade_of(draft->type);
     const dia_operator *op = upgrade && upgrade->successor ? upgrade->successor : dia_find_operator(draft->type);
     if (!strcmp(draft->domain, "ai.graphcore"))
@@ -239,6 +258,10 @@ const dia_operator *dia_draft_operator(const dia_draft *draft) {
 }
 
 void dia_draft_upgrade(dia_draft *draft) {
+    if (is_microsoft(draft)) {
+        dia_upgrade_microsoft(draft);
+        return;
+    }
     if (!draft->node.inputs[0] && draft->node.op->min_inputs && !(draft->node.op->flags & DIA_IS_RANDOM))
         dia_draft_fail(draft, "input 0 is required, but is omitted");
     for (int i = 0; i < DIA_COUNT_OF(MOVED); i++)

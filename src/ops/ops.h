@@ -18,6 +18,7 @@
     X(asinh) \
     X(atan) \
     X(atanh) \
+    X(attention) \
     X(average_pool) \
     X(batch_normalization) \
     X(bit_cast) \
@@ -46,8 +47,10 @@
     X(depth_to_space) \
     X(det) \
     X(detach) \
+    X(dft) \
     X(div) \
     X(dropout) \
+    X(einsum) \
     X(elu) \
     X(equal) \
     X(erf) \
@@ -130,6 +133,8 @@
     X(resize) \
     X(reverse_sequence) \
     X(rnn) \
+    X(rms_normalization) \
+    X(rotary_embedding) \
     X(round) \
     X(scatter_elements) \
     X(scatter_nd) \

@@ -35,4 +35,13 @@ static inline dia_value *dia_unsqueezed(dia_backward *b, dia_value *u, int64_t a
     return DIA_BUILD(b, unsqueeze, NULL, u, dia_graph_ints(b->graph, &axis, 1));
 }
 
+/* An attribute that names a float type, by default float32. */
+static inline dia_status dia_read_float_type(const dia_call *call, const char *name, dia_dtype *dtype) {
+    int64_t code = dia_int_attribute(call->node, name, DIA_F32);
+    if (code < 0 || code > DIA_BF16 || !dia_is_float((dia_dtype)code))
+        return dia_fail(call->error, DIA_ERROR_TYPE, "%s is %" PRId64 ", expected a float type", name, code);
+    *dtype = (dia_dtype)code;
+    return DIA_OK;
+}
+
 #endif

@@ -1,4 +1,4 @@
-#include "harness.h"
+#include "operators.h"
 
 #include "ops/stft.h"
 
@@ -29,5 +29,18 @@ KERNEL_CHECK(fourier) {
                 expect_close(y[2 * k * lanes + lane], creal(sum), 4e-6, k);
                 expect_close(y[(2 * k + 1) * lanes + lane], cimag(sum), 4e-6, k);
             }
+    }
+}
+
+OPERATOR_CHECK(dft) {
+    static const int64_t LENGTHS[] = {1, 6, 11, 32, 103};
+    for (int i = 0; i < 4 * DIA_COUNT_OF(LENGTHS); i++) {
+        int64_t length = LENGTHS[i / 4], is_inverse = i & 1, is_onesided = i >> 1 & 1, axis = i % 3;
+        dia_graph *g = begin_graph("length %" PRId64 ", case %d", length, i);
+        dia_value *x = random_input(g, DIA_F32, SHAPE(5, 9, 12, is_onesided && !is_inverse ? 1 : 2));
+        dia_graph_output(g,
+                         NODE(g, dft, DIA_ATTRIBUTES(DIA_INT("inverse", is_inverse), DIA_INT("onesided", is_onesided)),
+                              x, INTS(g, length), INTS(g, axis)));
+        CHECK_GRAPH(g, .tolerance = 1e-6);
     }
 }

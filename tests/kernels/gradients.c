@@ -386,6 +386,9 @@ OPERATOR_CHECK(gradients) {
     check_other_norms();
     CASE(dropout(X(3, 19, 20, 9), random_input(g, DIA_I64, SHAPE(3))))
     CASE(dropout(X(40), NULL))
+    for (int i = 0; i < 8; i++) /* each kind, cut to an even length and padded to an odd one */
+        CASE(WITH(dft, (DIA_INT("inverse", i & 1), DIA_INT("onesided", i >> 1 & 1)), X(2, 5, 3, i % 4 == 2 ? 1 : 2),
+                  INTS(g, i < 4 ? 4 : 11), INTS(g, 1)))
     CASE(small_u_net())
     CASE(batch_norm(OP(conv, X(2, 2, 5), X(3, 2, 2), X(3)), true))
 

@@ -141,7 +141,7 @@ OPERATOR_CHECK(recurrences) {
 }
 
 OPERATOR_CHECK(stft) {
-    static const int64_t LENGTHS[] = {1, 16, 21, 100, 128};
+    static const int64_t LENGTHS[] = {1, 16, 21, 100, 101, 128};
     for (int i = 0; i < 2 * DIA_COUNT_OF(LENGTHS); i++) {
         int64_t length = LENGTHS[i / 2];
         dia_graph *g = begin_graph("length %" PRId64 ", %s", length, i % 2 ? "complex" : "real");

@@ -122,11 +122,11 @@ def test_broken_tensor(fields, message):
 
 def test_all_unsupported_operators_are_listed():
     nodes = [
-        make_node("Einsum", ["x"], ["a"], "mix"),
-        make_node("Einsum", ["a"], ["b"]),
+        make_node("Blend", ["x"], ["a"], "mix"),
+        make_node("Blend", ["a"], ["b"]),
         make_node("Relu", ["b"], ["y"], domain="com.example"),
     ]
-    with refused(ErrorCode.UNSUPPORTED, r'Einsum \(2 nodes, first "mix"\), com.example.Relu \(1 node, "y"\)'):
+    with refused(ErrorCode.UNSUPPORTED, r'Blend \(2 nodes, first "mix"\), com.example.Relu \(1 node, "y"\)'):
         load(make_model(nodes, {"x": X}))
 
 

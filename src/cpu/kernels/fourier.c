@@ -44,14 +44,37 @@ static void pass_of_four(float *to, const float *from, const float *turns, int64
         }
 }
 
-static void pass_of_any(float *to, const float *from, const float *turns, int64_t m, int64_t stride, int64_t radix) {
+static void pass_of_two(float *to, const float *from, const float *turns, int64_t m, int64_t stride) {
     for (int64_t j = 0; j < m * stride; j += stride)
+        for (int64_t q = 0; q < stride; q++) {
+            point first = point_at(from, j + q), second = point_at(from, j + q + m * stride);
+            put_point(to, 2 * j + q, plus(first, second));
+            put_point(to, 2 * j + q + stride, turned(minus(first, second), turns, j));
+        }
+}
+
+INLINE point plus_times(point sum, point p, float factor) {
+    return (point){vec_fma(p.real, vec_splat(factor), sum.real),
+                   vec_fma(p.imaginary, vec_splat(factor), sum.imaginary)};
+}
+
+/* Points i and radix - i turn by opposite angles: their sum takes the cosine and their difference the sine. Results k
+ * and radix - k differ only in the sign of the sines. */
+static void pass_of_odd(float *to, const float *from, const float *turns, int64_t m, int64_t stride, int64_t radix) {
+    for (int64_t j = 0, apart = m * stride; j < apart; j += stride)
         for (int64_t q = 0; q < stride; q++)
-            for (int64_t k = 0; k < radix; k++) {
-                point sum = point_at(from, j + q);
-                for (int64_t i = 1, turn = k; i < radix; i++, turn += turn + k < radix ? k : k - radix)
-                    sum = plus(sum, turned(point_at(from, j + q + i * m * stride), turns, turn * m * stride));
-                put_point(to, radix * j + q + k * stride, turned(sum, turns, k * j));
+            for (int64_t k = 0; 2 * k < radix; k++) {
+                point cosines = point_at(from, j + q), sines = {vec_splat(0), vec_splat(0)};
+                for (int64_t i = 1, turn = k; 2 * i < radix; i++, turn += turn + k < radix ? k : k - radix) {
+                    point u = point_at(from, j + q + i * apart), v = point_at(from, j + q + (radix - i) * apart);
+                    cosines = plus_times(cosines, plus(u, v), turns[2 * turn * apart]);
+                    sines = plus_times(sines, minus(u, v), turns[2 * turn * apart + 1]);
+                }
+                point side = {-sines.imaginary, sines.real};
+                put_point(to, radix * j + q + k * stride, turned(plus(cosines, side), turns, k * j));
+                if (k)
+                    put_point(to, radix * j + q + (radix - k) * stride,
+                              turned(minus(cosines, side), turns, (radix - k) * j));
             }
 }
 
@@ -65,8 +88,10 @@ float *KERNEL(fourier)(float *points, float *spare, const float *window, const f
         length /= radix;
         if (radix == 4)
             pass_of_four(spare, points, turns, length, stride);
+        else if (radix == 2)
+            pass_of_two(spare, points, turns, length, stride);
         else
-            pass_of_any(spare, points, turns, length, stride, radix);
+            pass_of_odd(spare, points, turns, length, stride, radix);
         stride *= radix;
         float *done = spare;
         spare = points;

@@ -6,6 +6,7 @@
 dia_lower_function dia_lower_arg_extreme;
 dia_lower_function dia_lower_bands;
 dia_lower_function dia_lower_col2im;
+dia_lower_function dia_lower_dft;
 dia_lower_function dia_lower_formula;
 dia_lower_function dia_lower_grid_sample;
 dia_lower_function dia_lower_lp_normalization;

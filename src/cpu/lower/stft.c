@@ -1,26 +1,17 @@
 #include "ops/stft.h"
+#include "cpu/fourier.h"
 #include "cpu/lower/lowerings.h"
 
-#include <math.h>
 #include <string.h>
 
 /* A batch is one frame for each lane. */
 typedef struct stft {
     dia_stft_shape shape;
     int64_t batches; /* of one signal */
+    dia_fourier fourier;
 } stft;
 
-enum { SIGNAL, WINDOW, TURNS, SPECTRA };
-
-static dia_status list_turns(const dia_cpu_task *task) {
-    int64_t length = *(const int64_t *)task->params;
-    float *turns = task->data[0];
-    for (int64_t k = 0; k < length; k++) {
-        turns[2 * k] = (float)cos(dia_fourier_angle(k, length));
-        turns[2 * k + 1] = (float)sin(dia_fourier_angle(k, length));
-    }
-    return DIA_OK;
-}
+enum { SIGNAL, WINDOW, TABLE, SPECTRA };
 
 static dia_status transform(const dia_cpu_task *task) {
     const stft *p = task->params;
@@ -36,8 +27,7 @@ static dia_status transform(const dia_cpu_task *task) {
         dia_sheet spectra = {(float *)task->data[SPECTRA] + (signal * s->frames + first) * s->bins * 2, 1, s->bins * 2};
         memset(points, 0, (size_t)floats * sizeof *points);
         task->kernels->copy_sheet(&(dia_sheet){points, 2 * lanes / parts, 1}, &frames, s->length * parts, count);
-        float *result =
-            task->kernels->fourier(points, points + floats, task->data[WINDOW], task->data[TURNS], s->length);
+        float *result = dia_fourier_run(task, &p->fourier, task->data[TABLE], task->data[WINDOW]);
         task->kernels->copy_sheet(&spectra, &(dia_sheet){result, lanes, 1}, 2 * s->bins, count);
     }
     return DIA_OK;
@@ -48,15 +38,14 @@ bool dia_lower_stft(dia_lowering *lowering, const dia_node *node) {
         return false;
     int64_t lanes = dia_lowering_kernels(lowering)->lanes;
     dia_stft_shape shape = dia_stft_shape_of(node);
-    stft p = {shape, dia_ceil_div(shape.frames, lanes)};
-    dia_step_request turns = {"Fourier factors", list_turns, &shape.length, sizeof shape.length, .tasks = 1};
+    stft p = {shape, dia_ceil_div(shape.frames, lanes), dia_fourier_of(shape.length)};
     dia_cpu_view views[] = {dia_lower_dense_input(lowering, node->inputs[0], NULL),
                             dia_lower_dense_input(lowering, dia_node_input(node, 2) ? node->inputs[2] : NULL, NULL),
-                            dia_lower_derived(lowering, &turns, 2 * shape.length),
+                            dia_lower_fourier_table(lowering, &p.fourier),
                             dia_lower_dense_output(lowering, node->outputs[0], NULL)};
     dia_lower_step(
         lowering, &(dia_step_request){"fast Fourier transform", transform, &p, sizeof p, views, 3, 1,
                                       dia_lower_task_count(lowering, dia_node_flops(node) / 4, shape.batch * p.batches),
-                                      .scratch = 4 * shape.length * lanes * (int64_t)sizeof(float)});
+                                      .scratch = dia_fourier_scratch(lowering, &p.fourier)});
     return true;
 }

@@ -24,6 +24,7 @@ static const struct {
     {&dia_op_col2im, dia_lower_col2im},
     {&dia_op_col2im_gradient, dia_lower_col2im},
     {&dia_op_concat, dia_lower_concat},
+    {&dia_op_dft, dia_lower_dft},
     {&dia_op_elementwise, dia_lower_elementwise},
     {&dia_op_equal, dia_lower_comparison},
     {&dia_op_gather, dia_lower_gather},
