@@ -5,6 +5,11 @@ add_library(diabolo_kernels OBJECT ${kernel_sources})
 target_include_directories(diabolo_kernels PUBLIC include src)
 target_link_libraries(diabolo_kernels PUBLIC Threads::Threads m)
 
+# Planning clears and copies small structs all the time, for which gcc's default, `rep stos`, is slow to start.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    target_compile_options(diabolo_kernels PRIVATE -mstringop-strategy=libcall)
+endif()
+
 # BatchNorm's work for each channel is plain loops over doubles, which count where channels are many.
 set_source_files_properties(src/cpu/batch_norm_block.c src/cpu/batch_norm_stages.c PROPERTIES
                             COMPILE_OPTIONS "-fno-math-errno;$<$<CONFIG:Release>:-O3>")

@@ -27,8 +27,9 @@ void dia_arena_clear(dia_arena *arena) {
     *arena = (dia_arena){.allocator = arena->allocator};
 }
 
-static void *take_small(dia_arena *arena, size_t bytes, size_t alignment) {
-    size_t gap = -(uintptr_t)arena->next % alignment;
+/* `alignment` is a power of two. */
+static inline void *take_small(dia_arena *arena, size_t bytes, size_t alignment) {
+    size_t gap = -(uintptr_t)arena->next & (alignment - 1);
     if (!arena->next || gap + bytes > arena->left) {
         block_record *record = dia_alloc(&arena->allocator, CHUNK_BYTES);
         if (!record)
@@ -63,6 +64,10 @@ static void *take(dia_arena *arena, size_t bytes, size_t alignment) {
     return dia_arena_adopt(arena, block) ? block : NULL;
 }
 
+void *dia_arena_take(dia_arena *arena, size_t bytes) {
+    return take(arena, bytes, ITEM_ALIGNMENT);
+}
+
 void *dia_arena_buffer(dia_arena *arena, size_t bytes) {
     return take(arena, bytes, DIA_ALIGNMENT);
 }
@@ -76,8 +81,9 @@ void *dia_arena_alloc(dia_arena *arena, size_t count, size_t item_size) {
 }
 
 void *dia_arena_copy(dia_arena *arena, const void *items, size_t count, size_t item_size) {
-    void *copy = dia_arena_alloc(arena, count, item_size);
-    return copy && count ? memcpy(copy, items, count * item_size) : copy;
+    size_t bytes;
+    void *copy = __builtin_mul_overflow(count, item_size, &bytes) ? NULL : take(arena, bytes, ITEM_ALIGNMENT);
+    return copy && bytes ? memcpy(copy, items, bytes) : copy;
 }
 
 char *dia_arena_format(dia_arena *arena, const char *format, ...) {

@@ -18,6 +18,9 @@ void dia_arena_clear(dia_arena *arena);
 void *dia_arena_alloc(dia_arena *arena, size_t count, size_t item_size);
 #define DIA_NEW(arena, type, count) ((type *)dia_arena_alloc(arena, (size_t)(count), sizeof(type)))
 
+/* Bytes that are not zeroed. */
+void *dia_arena_take(dia_arena *arena, size_t bytes);
+
 /* Bytes for a tensor's elements: aligned to DIA_ALIGNMENT, and not zeroed. */
 void *dia_arena_buffer(dia_arena *arena, size_t bytes);
 

@@ -9,12 +9,21 @@ typedef struct dia_map_entry {
     void *value;
 } entry;
 
-/* FNV-1a, with the high half folded in because only low bits choose the slot. */
-static uint64_t hash_of(const unsigned char *key, size_t size) {
-    uint64_t hash = 0xCBF29CE484222325U;
-    for (size_t i = 0; i < size; i++)
-        hash = (hash ^ key[i]) * 0x100000001B3U;
+/* Multiplicative, a word at a time, with the high half folded in because only low bits choose the slot. */
+static uint64_t mixed(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * 0x9E3779B97F4A7C15U;
     return hash ^ hash >> 32;
+}
+
+static uint64_t hash_of(const unsigned char *key, size_t size) {
+    uint64_t hash = size, word;
+    for (; size >= sizeof word; size -= sizeof word, key += sizeof word) {
+        memcpy(&word, key, sizeof word);
+        hash = mixed(hash, word);
+    }
+    for (word = 0; size; size--)
+        word = word << 8 | *key++;
+    return mixed(mixed(hash, word), 0);
 }
 
 /* The entry that holds the key, or the empty one where it belongs. */

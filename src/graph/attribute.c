@@ -4,7 +4,7 @@
 
 const dia_attribute *dia_find_attribute(const dia_attribute *attributes, const char *name) {
     for (; attributes && attributes->name; attributes++)
-        if (!strcmp(attributes->name, name))
+        if (*attributes->name == *name && !strcmp(attributes->name, name))
             return attributes;
     return NULL;
 }

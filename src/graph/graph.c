@@ -4,6 +4,8 @@
 #include "graph/node.h"
 #include "tensor/view.h"
 
+#include <string.h>
+
 dia_graph *dia_graph_new(const dia_allocator *allocator, dia_error *error) {
     dia_graph *graph = dia_alloc_zeroed(allocator, sizeof *graph);
     if (!graph) {
@@ -51,11 +53,12 @@ void *dia_graph_check(dia_graph *graph, const void *pointer) {
 }
 
 static dia_value *new_value(dia_graph *graph, const char *name) {
-    dia_value *value = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value, 1));
+    static const dia_value BLANK = {.variable = -1};
+    dia_value *value = dia_graph_check(graph, dia_arena_take(&graph->arena, sizeof *value));
     if (value) {
+        *value = BLANK;
         value->name = name;
         value->id = graph->value_count++;
-        value->variable = -1;
     }
     return value;
 }
@@ -64,6 +67,21 @@ dia_value *dia_graph_borrow(dia_graph *graph, const char *name, const dia_tensor
     dia_value *value = new_value(graph, name);
     if (value)
         value->tensor = dia_tensor_dense(tensor->dtype, tensor->rank, tensor->shape, tensor->data);
+    return value;
+}
+
+dia_value *dia_graph_share(dia_graph *graph, const dia_value *constant, void *data) {
+    dia_value *value = new_value(graph, constant->name);
+    if (!value)
+        return NULL;
+    const dia_tensor *from = &constant->tensor;
+    value->tensor.data = data;
+    value->tensor.dtype = from->dtype;
+    value->tensor.rank = from->rank;
+    memcpy(value->tensor.shape, from->shape, sizeof from->shape);
+    memcpy(value->tensor.strides, from->strides, sizeof from->strides);
+    value->variable = constant->variable;
+    value->is_lasting = true;
     return value;
 }
 
@@ -108,15 +126,17 @@ dia_value *dia_graph_variable(dia_graph *graph, const char *name, const dia_tens
 }
 
 static dia_node *copy_node(dia_graph *graph, const dia_node *pattern) {
-    dia_arena *arena = &graph->arena;
-    dia_node *node = dia_graph_check(graph, dia_arena_copy(arena, pattern, 1, sizeof *pattern));
+    size_t ports = (size_t)pattern->input_count + (size_t)pattern->output_count;
+    dia_node *node = dia_graph_check(graph, dia_arena_take(&graph->arena, sizeof *node + ports * sizeof(dia_value *)));
     if (!node)
         return NULL;
-    node->inputs = dia_arena_copy(arena, pattern->inputs, (size_t)node->input_count, sizeof(dia_value *));
-    node->outputs = DIA_NEW(arena, dia_value *, node->output_count);
-    if (!fits(graph, node->inputs && node->outputs))
-        return NULL;
+    *node = *pattern;
+    node->inputs = (dia_value **)(node + 1);
+    node->outputs = node->inputs + node->input_count;
+    for (int i = 0; i < node->input_count; i++)
+        node->inputs[i] = pattern->inputs[i];
     for (int i = 0; i < node->output_count; i++) {
+        node->outputs[i] = NULL;
         if (pattern->outputs && !pattern->outputs[i])
             continue;
         node->outputs[i] = new_value(graph, pattern->outputs ? pattern->outputs[i]->name : node->name);
@@ -132,8 +152,9 @@ dia_node *dia_graph_add(dia_graph *graph, const dia_node *pattern) {
     if (!node)
         return NULL;
     graph->status = dia_node_verify(node, &graph->error);
-    if (graph->status == DIA_OK && graph->is_specialised)
-        graph->status = dia_node_infer(node, &graph->arena, &graph->error);
+    if (graph->status == DIA_OK)
+        graph->status = graph->is_specialised ? dia_node_infer(node, &graph->arena, &graph->error)
+                                              : dia_verify_attributes(node, &graph->error);
     if (graph->status != DIA_OK)
         dia_node_blame(node, &graph->error);
     dia_graph_keep(graph, node);
@@ -198,10 +219,12 @@ static void clear_uses(const dia_body *body) {
     }
     for (int n = 0; n < body->node_count; n++) {
         dia_node *node = body->nodes[n];
-        dia_node_resolve(node);
-        for (int i = 0; i < dia_node_read_count(node); i++)
-            if (*dia_node_read(node, i))
-                (*dia_node_read(node, i))->uses = 0;
+        for (int i = 0, count = dia_node_read_count(node); i < count; i++) {
+            dia_value **read = dia_node_read(node, i);
+            resolve(read);
+            if (*read)
+                (*read)->uses = 0;
+        }
         for (int i = 0; i < node->output_count; i++)
             if (node->outputs[i])
                 node->outputs[i]->uses = 0;

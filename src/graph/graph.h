@@ -104,6 +104,9 @@ void dia_graph_output(dia_graph *graph, dia_value *value);
 /* A constant over dense data that outlives the graph. */
 dia_value *dia_graph_borrow(dia_graph *graph, const char *name, const dia_tensor *tensor);
 
+/* A lasting constant like another graph's, over `data`. It does not read that one's own, which may be changing. */
+dia_value *dia_graph_share(dia_graph *graph, const dia_value *constant, void *data);
+
 /* A constant with a copy of `tensor`'s elements, converted to `dtype`. */
 dia_value *dia_graph_constant(dia_graph *graph, dia_dtype dtype, const dia_tensor *tensor);
 dia_value *dia_graph_scalar(dia_graph *graph, dia_dtype dtype, double value);

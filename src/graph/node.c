@@ -51,6 +51,11 @@ dia_status dia_node_verify(const dia_node *node, dia_error *error) {
     for (int i = 0; i < required; i++)
         if (!node->inputs[i])
             return dia_fail(error, DIA_ERROR_ARGUMENT, "input %d is required, but is omitted", i);
+    return DIA_OK;
+}
+
+dia_status dia_verify_attributes(const dia_node *node, dia_error *error) {
+    const dia_operator *op = node->op;
     for (const dia_attribute *attribute = node->attributes; attribute && attribute->name; attribute++) {
         int kind = declared_kind(op, attribute->name);
         if (kind && kind != (int)attribute->kind)

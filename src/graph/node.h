@@ -39,8 +39,12 @@ static inline dia_tensor *dia_call_output(const dia_call *call, int index) {
     return dia_node_output(call->node, index) ? &call->outputs[index] : NULL;
 }
 
-/* Checks the counts of inputs and outputs, and the kinds of the attributes that the operator knows. */
+/* Checks the counts of inputs and outputs. */
 dia_status dia_node_verify(const dia_node *node, dia_error *error);
+
+/* Checks the kinds of the attributes that the operator knows. Those of a specialised graph are not the file's, or have
+ * passed already. */
+dia_status dia_verify_attributes(const dia_node *node, dia_error *error);
 
 /* Fills the inputs of a dia_call, and checks that those which decide a shape are constants. */
 dia_status dia_describe_inputs(const dia_node *node, dia_tensor *tensors, dia_error *error);

@@ -50,7 +50,8 @@ static dia_status compute(const dia_node *node, char *block, const dia_allocator
     size_t head =
         (size_t)dia_round_up((int64_t)sizeof(dia_tensor) * (node->input_count + node->output_count), DIA_ALIGNMENT);
     int64_t scratch = node->op->scratch ? dia_min(node->op->scratch(node), DIA_MAX_BYTES) : 0;
-    dia_tensor *inputs = dia_alloc(allocator, head + (size_t)scratch);
+    dia_tensor few[8];
+    dia_tensor *inputs = scratch || head > sizeof few ? dia_alloc(allocator, head + (size_t)scratch) : few;
     if (!inputs)
         return dia_fail_memory(error);
     dia_tensor *outputs = inputs + node->input_count;
@@ -61,7 +62,7 @@ static dia_status compute(const dia_node *node, char *block, const dia_allocator
         outputs[i].data = node->outputs[i] ? block : NULL;
     }
     dia_status status = dia_run_reference(&(dia_call){node, inputs, outputs, (char *)inputs + head, error});
-    dia_free(inputs);
+    dia_free(inputs == few ? NULL : inputs);
     return status;
 }
 

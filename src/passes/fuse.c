@@ -225,7 +225,7 @@ void dia_fuse(dia_graph *graph) {
     f.nodes = dia_graph_detach(graph, &f.node_count);
     list_readers(&f);
     for (int n = 0; n < f.node_count && graph->status == DIA_OK; n++) {
-        if (!f.is_fused[n]) {
+        if (!f.is_fused[n] && (f.nodes[n]->op->link || f.nodes[n]->op->flags & DIA_TAKES_CHAIN)) {
             group g = grow_group(&f, n);
             if (g.size)
                 merge_group(&f, &g);

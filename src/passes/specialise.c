@@ -31,15 +31,9 @@ dia_value *dia_copy_of(dia_specialiser *s, const dia_value *value) {
     if (!value || s->graph->status != DIA_OK)
         return NULL;
     dia_value **copy = &s->copies[value->id];
-    if (*copy)
-        return *copy;
-    const dia_tensor *stored = &value->tensor;
-    void *data = s->variables && value->variable >= 0 ? s->variables[value->variable] : stored->data;
-    dia_tensor tensor = dia_tensor_dense(stored->dtype, stored->rank, stored->shape, data);
-    if ((*copy = dia_graph_borrow(s->graph, value->name, &tensor))) {
-        (*copy)->variable = value->variable;
-        (*copy)->is_lasting = true;
-    }
+    if (!*copy)
+        *copy = dia_graph_share(
+            s->graph, value, s->variables && value->variable >= 0 ? s->variables[value->variable] : value->tensor.data);
     return *copy;
 }
 

@@ -52,7 +52,17 @@ static void widen_node(widener *w, const dia_node *narrow) {
     }
 }
 
+static bool has_halves(const dia_graph *graph) {
+    for (int n = 0; n < graph->node_count; n++)
+        for (int i = 0; i < graph->nodes[n]->input_count; i++)
+            if (graph->nodes[n]->inputs[i] && dia_is_half(graph->nodes[n]->inputs[i]->tensor.dtype))
+                return true;
+    return false;
+}
+
 void dia_widen(dia_graph *graph, dia_store *store) {
+    if (graph->status != DIA_OK || !has_halves(graph))
+        return;
     widener w = {graph, store, dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, graph->value_count))};
     int count;
     dia_node **nodes = dia_graph_detach(graph, &count);

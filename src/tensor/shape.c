@@ -29,7 +29,10 @@ size_t dia_tensor_bytes(const dia_tensor *tensor) {
 }
 
 bool dia_same_shape(const dia_tensor *a, const dia_tensor *b) {
-    return a->rank == b->rank && dia_broadcasts_to(a, b) && dia_broadcasts_to(b, a);
+    for (int axis = 0; a->rank == b->rank && axis < a->rank; axis++)
+        if (a->shape[axis] != b->shape[axis])
+            return false;
+    return a->rank == b->rank;
 }
 
 static int64_t size_from_end(const dia_tensor *tensor, int back) {

@@ -14,10 +14,16 @@ void dia_make_dense(dia_tensor *tensor, const int *order) {
 }
 
 dia_tensor dia_tensor_dense(dia_dtype dtype, int rank, const int64_t *shape, void *data) {
-    dia_tensor tensor = {.data = data, .dtype = dtype, .rank = shape || !rank ? rank : -1};
-    if (tensor.rank > 0 && tensor.rank <= DIA_MAX_RANK) {
-        memcpy(tensor.shape, shape, (size_t)rank * sizeof *shape);
-        dia_make_dense(&tensor, NULL);
+    static const dia_tensor EMPTY;
+    dia_tensor tensor = EMPTY;
+    tensor.data = data;
+    tensor.dtype = dtype;
+    tensor.rank = shape || !rank ? rank : -1;
+    int64_t stride = 1;
+    for (int axis = tensor.rank <= DIA_MAX_RANK ? tensor.rank - 1 : -1; axis >= 0; axis--) {
+        tensor.shape[axis] = shape[axis];
+        tensor.strides[axis] = stride;
+        stride = dia_saturating_mul(stride, dia_max(shape[axis], 1));
     }
     return tensor;
 }
