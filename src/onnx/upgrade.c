@@ -177,8 +177,8 @@ static void upgrade_mean_variance(dia_draft *draft) {
         set_default(draft, (dia_attribute)DIA_INTS("axes", ALL, DIA_COUNT_OF(ALL)));
 }
 
-static void count_non_zero(dia_draft *draft) {
-    dia_draft_add_counted(draft, (int64_t[]){1});
+static void upgrade_roi_align(dia_draft *draft) {
+    set_default(draft, (dia_attribute)DIA_TEXT("coordinate_transformation_mode", "output_half_pixel"));
 }
 
 enum { ALWAYS = INT_MAX };
@@ -194,6 +194,7 @@ static const struct upgrade {
     {"And", 7, upgrade_broadcast},
     {"BatchNormalization", ALWAYS, upgrade_batch_normalization},
     {"Cast", 6, upgrade_cast},
+    {"Compress", ALWAYS, dia_upgrade_compress, &dia_op_gather},
     {"Concat", 4, upgrade_concat},
     {"Crop", ALWAYS, dia_upgrade_crop, &dia_op_slice},
     {"DFT", ALWAYS, upgrade_dft},
@@ -215,12 +216,14 @@ static const struct upgrade {
     {"MemcpyFromHost", 0, NULL, &dia_op_identity},
     {"MemcpyToHost", 0, NULL, &dia_op_identity},
     {"Mul", 7, upgrade_broadcast},
-    {"NonZero", ALWAYS, count_non_zero},
+    {"NonMaxSuppression", ALWAYS, dia_count_suppression},
+    {"NonZero", ALWAYS, dia_count_non_zero},
     {"Or", 7, upgrade_broadcast},
     {"PRelu", 7, upgrade_prelu},
     {"ParametricSoftplus", ALWAYS, dia_upgrade_parametric_softplus, &dia_op_mul},
     {"Pow", 7, upgrade_broadcast},
     {"Resize", ALWAYS, dia_upgrade_resize},
+    {"RoiAlign", 16, upgrade_roi_align},
     {"Scale", ALWAYS, dia_upgrade_scale, &dia_op_mul},
     {"ScaledTanh", ALWAYS, dia_upgrade_scaled_tanh, &dia_op_mul},
     {"Scan", 0, NULL, &dia_op_loop},
@@ -232,6 +235,7 @@ static const struct upgrade {
     {"Split", 18, upgrade_split},
     {"Sub", 7, upgrade_broadcast},
     {"Tile", 6, upgrade_tile},
+    {"Unique", ALWAYS, dia_count_unique},
     {"Upsample", ALWAYS, dia_upgrade_upsample, &dia_op_resize},
     {"Xor", 7, upgrade_broadcast},
 };

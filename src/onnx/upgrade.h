@@ -48,6 +48,12 @@ dia_value *dia_draft_like_input(dia_draft *draft, dia_value *value);
 #define DIA_DRAFT_EMIT(draft, op, attributes, ...)                                                                     \
     DIA_EMIT((draft)->graph, &dia_op_##op, (draft)->node.name, attributes, __VA_ARGS__)
 
+/* counted.c */
+void dia_count_non_zero(dia_draft *draft);
+void dia_count_suppression(dia_draft *draft);
+void dia_count_unique(dia_draft *draft);
+void dia_upgrade_compress(dia_draft *draft);
+
 /* upgrade_image.c */
 void dia_upgrade_resize(dia_draft *draft);
 void dia_upgrade_upsample(dia_draft *draft);

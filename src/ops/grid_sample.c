@@ -8,8 +8,8 @@ static dia_status read_sampling(const dia_node *node, dia_grid_sampling *samplin
     int mode = 0, padding = 0;
     DIA_TRY(dia_check_word(node, "mode", "linear nearest cubic bilinear bicubic", &mode, error));
     DIA_TRY(dia_check_word(node, "padding_mode", "zeros border reflection", &padding, error));
-    *sampling =
-        (dia_grid_sampling){MODES[mode], (dia_grid_padding)padding, dia_int_attribute(node, "align_corners", 0)};
+    *sampling = (dia_grid_sampling){MODES[mode], (dia_grid_padding)padding, dia_int_attribute(node, "align_corners", 0),
+                                    dia_int_attribute(node, "in_pixels", 0)};
     return DIA_OK;
 }
 
@@ -45,8 +45,9 @@ static double tap_weight(dia_interpolation mode, int t, double distance, bool is
 
 static int64_t taps_at(const dia_grid_sampling *sampling, int64_t size, double coordinate, int64_t *first,
                        double *weights, bool is_slope) {
-    double position = sampling->aligns_corners ? (coordinate + 1) / 2 * (double)(size - 1)
-                                               : ((coordinate + 1) * (double)size - 1) / 2;
+    double position = sampling->is_in_pixels     ? coordinate
+                      : sampling->aligns_corners ? (coordinate + 1) / 2 * (double)(size - 1)
+                                                 : ((coordinate + 1) * (double)size - 1) / 2;
     *first = 0;
     if (isnan(position) || !size)
         return 0;
@@ -123,7 +124,7 @@ const dia_operator dia_op_grid_sample = {
     2,
     2,
     1,
-    "align_corners:i mode:s padding_mode:s",
+    "align_corners:i in_pixels:i mode:s padding_mode:s",
     .infer = infer,
     .reference = reference,
     .flops = flops,
@@ -190,7 +191,8 @@ static dia_status gradient(const dia_call *call) {
             send_back(call, &p, point, slopes);
         for (int axis = 0; axis < p.rank; axis++)
             dia_set_real(&call->outputs[1], last - axis,
-                         slopes[axis] * (double)(x->shape[2 + axis] - sampling.aligns_corners) / 2);
+                         slopes[axis] *
+                             (sampling.is_in_pixels ? 1 : (double)(x->shape[2 + axis] - sampling.aligns_corners) / 2));
     }
     return DIA_OK;
 }

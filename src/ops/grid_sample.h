@@ -10,6 +10,7 @@ typedef struct dia_grid_sampling {
     dia_interpolation mode;
     dia_grid_padding padding;
     bool aligns_corners;
+    bool is_in_pixels; /* for definitions: a coordinate is a position, which keeps whole ones exact */
 } dia_grid_sampling;
 
 enum { DIA_GRID_MAX_TAPS = 4 };

@@ -21,6 +21,7 @@
     X(attention) \
     X(average_pool) \
     X(batch_normalization) \
+    X(bernoulli) \
     X(bit_cast) \
     X(bit_shift) \
     X(bitwise_and) \
@@ -44,6 +45,7 @@
     X(cosh) \
     X(cum_prod) \
     X(cum_sum) \
+    X(deform_conv) \
     X(depth_to_space) \
     X(det) \
     X(detach) \
@@ -96,6 +98,7 @@
     X(matmul) \
     X(max) \
     X(max_pool) \
+    X(max_roi_pool) \
     X(max_unpool) \
     X(mean) \
     X(mean_variance_normalization) \
@@ -104,8 +107,10 @@
     X(mish) \
     X(mod) \
     X(mul) \
+    X(multinomial) \
     X(neg) \
     X(negative_log_likelihood_loss) \
+    X(non_max_suppression) \
     X(non_zero) \
     X(not) \
     X(one_hot) \
@@ -116,6 +121,10 @@
     X(pad) \
     X(pow) \
     X(prelu) \
+    X(random_normal) \
+    X(random_normal_like) \
+    X(random_uniform) \
+    X(random_uniform_like) \
     X(range) \
     X(reciprocal) \
     X(reduce_l1) \
@@ -134,6 +143,7 @@
     X(reverse_sequence) \
     X(rnn) \
     X(rms_normalization) \
+    X(roi_align) \
     X(rotary_embedding) \
     X(round) \
     X(scatter_elements) \
@@ -174,6 +184,7 @@
     X(top_k) \
     X(transpose) \
     X(trilu) \
+    X(unique) \
     X(unsqueeze) \
     X(where) \
     X(xor)

@@ -9,7 +9,9 @@ typedef struct neighbours {
 INLINE neighbours neighbours_of(const dia_bilinear_samples *s, int axis, vec coordinate) {
     int32_t last = s->sizes[axis] - 1;
     float middle = (float)last / 2, beyond = s->has_zeros ? 2 : 0;
-    vec position = vec_fma(coordinate, vec_splat(s->aligns_corners ? middle : middle + 0.5F), vec_splat(middle));
+    vec position = s->is_in_pixels
+                       ? coordinate
+                       : vec_fma(coordinate, vec_splat(s->aligns_corners ? middle : middle + 0.5F), vec_splat(middle));
     ivec is_number = (position >= 0) | (position < 0);
     position = vec_select(is_number, vec_min(vec_max(position, vec_splat(-beyond)), vec_splat((float)last + beyond)),
                           vec_splat(0));

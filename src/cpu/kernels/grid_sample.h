@@ -14,6 +14,7 @@ typedef struct dia_bilinear_samples {
     int64_t points, channels, channel_step;
     int32_t sizes[2], steps[2];     /* of columns, then rows */
     bool aligns_corners, has_zeros; /* without zeros beyond the picture, its border repeats */
+    bool is_in_pixels;              /* the grid has positions instead */
 } dia_bilinear_samples;
 
 typedef void dia_sample_bilinear_kernel(const dia_bilinear_samples *samples);

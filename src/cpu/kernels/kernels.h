@@ -16,6 +16,7 @@
 #include "cpu/kernels/mixed.h"
 #include "cpu/kernels/norm.h"
 #include "cpu/kernels/outliers.h"
+#include "cpu/kernels/overlaps.h"
 #include "cpu/kernels/pooling.h"
 #include "cpu/kernels/product.h"
 #include "cpu/kernels/recurrent.h"
@@ -29,7 +30,7 @@
 #define DIA_EACH_KERNEL(X) \
     X(norm_narrow) X(norm_wide) \
     X(descend) X(sum_squares) X(loss_block) \
-    X(function) \
+    X(function) X(overlaps) \
     X(route_maxima) X(softmax_gradient) \
     X(reduce_lines) X(locate_lines) X(softmax_lines) \
     X(pool_run) X(fourier) X(recur) X(sample_bilinear) \

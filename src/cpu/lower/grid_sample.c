@@ -44,7 +44,8 @@ bool dia_lower_grid_sample(dia_lowering *lowering, const dia_node *node) {
                    .sizes = {(int32_t)x.shape[3], (int32_t)x.shape[2]},
                    .steps = {(int32_t)x.strides[3], (int32_t)x.strides[2]},
                    .aligns_corners = how.aligns_corners,
-                   .has_zeros = how.padding == DIA_GRID_ZEROS},
+                   .has_zeros = how.padding == DIA_GRID_ZEROS,
+                   .is_in_pixels = how.is_in_pixels},
                   x.shape[0],
                   x.strides[0],
                   y.strides[0]};

@@ -8,6 +8,8 @@ dia_lower_function dia_lower_bands;
 dia_lower_function dia_lower_col2im;
 dia_lower_function dia_lower_dft;
 dia_lower_function dia_lower_formula;
+dia_lower_function dia_lower_draws, dia_lower_non_zero, dia_lower_region_pooling, dia_lower_suppression,
+    dia_lower_top_k;
 dia_lower_function dia_lower_grid_sample;
 dia_lower_function dia_lower_lp_normalization;
 dia_lower_function dia_lower_lrn;

@@ -5,6 +5,7 @@
 #include "ops/gradients/internal.h"
 #include "ops/gradients/separable.h"
 #include "ops/ops.h"
+#include "ops/random.h"
 #include "passes/bands/bands.h"
 #include "passes/passes.h"
 
@@ -48,10 +49,14 @@ static const struct {
     {&dia_op_lstm, dia_lower_recurrent},
     {&dia_op_max, dia_lower_fold},
     {&dia_op_max_pool, dia_lower_pooling},
+    {&dia_op_max_roi_pool, dia_lower_region_pooling},
     {&dia_op_mean, dia_lower_fold},
     {&dia_op_min, dia_lower_fold},
     {&dia_op_mul, dia_lower_integers},
     {&dia_op_neg, dia_lower_integers},
+    {&dia_op_non_max_suppression, dia_lower_suppression},
+    {&dia_op_non_zero, dia_lower_non_zero},
+    {&dia_op_normal_draws, dia_lower_draws},
     {&dia_op_not, dia_lower_connective},
     {&dia_op_or, dia_lower_connective},
     {&dia_op_pad, dia_lower_pad},
@@ -67,6 +72,7 @@ static const struct {
     {&dia_op_norm_gradient, dia_lower_norm_gradient},
     {&dia_op_max_pool_gradient, dia_lower_max_pool_gradient},
     {&dia_op_rnn, dia_lower_recurrent},
+    {&dia_op_roi_align, dia_lower_region_pooling},
     {&dia_op_scatter_elements, dia_lower_scatter},
     {&dia_op_separable_gradient, dia_lower_separable_gradient},
     {&dia_op_softmax_gradient, dia_lower_softmax_gradient},
@@ -78,7 +84,9 @@ static const struct {
     {&dia_op_sub, dia_lower_integers},
     {&dia_op_sum, dia_lower_fold},
     {&dia_op_tile, dia_lower_tile},
+    {&dia_op_top_k, dia_lower_top_k},
     {&dia_op_trilu, dia_lower_trilu},
+    {&dia_op_uniform_draws, dia_lower_draws},
     {&dia_op_where, dia_lower_where},
     {&dia_op_conv, dia_lower_conv},
     {&dia_op_conv_transpose, dia_lower_conv},
