@@ -7,6 +7,10 @@
 #include "base/store.h"
 #include "graph/node.h"
 
+/* For a model's own graph, once its variables have their roles: keeps one of each set of equal nodes with equal inputs.
+ */
+void dia_merge_equal_nodes(dia_graph *graph);
+
 /* Builds in `graph`, which is empty, a copy of `source` for inputs of these types and shapes, with
  * all that is constant folded. An input that has data is taken as a constant. The copy borrows the
  * source's names, attributes and constants. */

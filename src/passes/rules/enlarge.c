@@ -4,9 +4,9 @@
 
 #include "ops/checks.h"
 #include "ops/conv.h"
-#include "ops/ops.h"
 #include "ops/resize.h"
 #include "passes/passes.h"
+#include "passes/rules/rules.h"
 #include "tensor/view.h"
 
 #include <string.h>
@@ -68,39 +68,42 @@ static dia_value *spread_weight(dia_graph *graph, dia_store *store, dia_value *w
     return result;
 }
 
-static dia_value *as_transposed(dia_graph *graph, dia_store *store, const dia_node *conv, const dia_node *enlarging) {
-    dia_conv_shape shape = dia_conv_shape_of(conv);
-    dia_resize resize = dia_resize_of(enlarging);
-    const dia_window *w = &shape.window;
-    int64_t factors[DIA_WINDOW_AXES], pads[2 * DIA_WINDOW_AXES];
-    for (int i = 0, axis = DIA_WINDOW_AXES - w->rank; i < w->rank; i++, axis++) {
+enum { X, ENLARGED, WEIGHT };
+
+/* The strides and pads of the ConvTranspose. False if there is none. */
+static bool find_geometry(const dia_match *m, int64_t *factors, int64_t *pads) {
+    dia_window w = dia_conv_shape_of(m->root).window;
+    dia_resize resize = dia_resize_of(dia_maker(m, ENLARGED));
+    for (int i = 0, axis = DIA_WINDOW_AXES - w.rank; i < w.rank; i++, axis++) {
         factors[i] = dia_resize_repeats(&resize, i + 2);
-        pads[i] = w->kernel[axis] - 1 - w->pad_begin[axis];
-        pads[w->rank + i] = w->kernel[axis] - 1 - w->pad_end[axis];
-        if (!factors[i] || factors[i] > LARGEST_FACTOR || w->stride[axis] > 1 || w->dilation[axis] > 1 || pads[i] < 0 ||
-            pads[w->rank + i] < 0)
-            return NULL;
+        pads[i] = w.kernel[axis] - 1 - w.pad_begin[axis];
+        pads[w.rank + i] = w.kernel[axis] - 1 - w.pad_end[axis];
+        if (!factors[i] || factors[i] > LARGEST_FACTOR || w.stride[axis] > 1 || w.dilation[axis] > 1 || pads[i] < 0 ||
+            pads[w.rank + i] < 0)
+            return false;
     }
-    if (!dia_resize_keeps_axis(&resize, 0) || !dia_resize_keeps_axis(&resize, 1))
-        return NULL;
-    const dia_attribute *attributes = DIA_ATTRIBUTES(
-        DIA_INT("group", shape.groups), DIA_INTS("strides", factors, w->rank), DIA_INTS("pads", pads, 2 * w->rank));
-    return DIA_EMIT(graph, &dia_op_conv_transpose, conv->name, attributes, enlarging->inputs[0],
-                    spread_weight(graph, store, conv->inputs[1], attributes),
-                    conv->input_count > 2 ? conv->inputs[2] : NULL);
+    return dia_resize_keeps_axis(&resize, 0) && dia_resize_keeps_axis(&resize, 1);
 }
 
-void dia_merge_enlarging(dia_graph *graph, dia_store *store) {
-    int count;
-    dia_node **nodes = dia_graph_detach(graph, &count);
-    for (int n = 0; n < count && graph->status == DIA_OK; n++) {
-        dia_node *node = nodes[n];
-        dia_graph_keep(graph, node);
-        const dia_node *source = node->op == &dia_op_conv ? node->inputs[0]->producer : NULL;
-        const dia_tensor *weight = dia_node_input(node, 1);
-        if (source && source->op == &dia_op_resize && weight->data && weight->dtype == DIA_F32 &&
-            dia_tensor_count(weight) && dia_tensor_count(dia_node_input(node, 0)))
-            node->outputs[0]->replacement = as_transposed(graph, store, node, source);
-    }
-    dia_graph_tidy(graph);
+static bool repeats_pixels(const dia_match *m) {
+    const dia_tensor *weight = &m->values[WEIGHT]->tensor;
+    int64_t factors[DIA_WINDOW_AXES], pads[2 * DIA_WINDOW_AXES];
+    return weight->data && weight->dtype == DIA_F32 && dia_tensor_count(weight) &&
+           dia_tensor_count(&m->values[ENLARGED]->tensor) && find_geometry(m, factors, pads);
 }
+
+static dia_value *transposed_conv(const dia_match *m) {
+    const dia_node *conv = m->root;
+    int rank = m->values[X]->tensor.rank - 2;
+    int64_t factors[DIA_WINDOW_AXES], pads[2 * DIA_WINDOW_AXES];
+    find_geometry(m, factors, pads);
+    const dia_attribute *attributes =
+        DIA_ATTRIBUTES(DIA_INT("group", dia_int_attribute(conv, "group", 1)), DIA_INTS("strides", factors, rank),
+                       DIA_INTS("pads", pads, 2 * rank));
+    return DIA_REPLACE(m, conv_transpose, attributes, m->values[X],
+                       spread_weight(m->graph, m->store, m->values[WEIGHT], attributes),
+                       conv->input_count > 2 ? conv->inputs[2] : NULL);
+}
+
+const dia_rule dia_rule_enlarging = {DIA_OP(conv, DIA_NAMED(ENLARGED, DIA_OP(resize, DIA_ANY(X))), DIA_ANY(WEIGHT)),
+                                     repeats_pixels, transposed_conv};

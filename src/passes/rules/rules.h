@@ -1,0 +1,17 @@
+#ifndef DIA_PASSES_RULES_RULES_H
+#define DIA_PASSES_RULES_RULES_H
+
+#include "passes/pattern.h"
+
+/* moves.c: nodes that move data for nothing. */
+extern const dia_rule dia_rule_identity, dia_rule_idle_dropout, dia_rule_zero_pad, dia_rule_pixel_shuffle;
+
+/* activations.c and layer_norm.c: operators as exporters spell them, for opsets that lack them. */
+extern const dia_rule dia_rule_hard_sigmoid, dia_rule_hard_swish, dia_rule_gated_hard_sigmoid;
+extern const dia_rule dia_rule_gelu, dia_rule_gelu_tanh;
+extern const dia_rule dia_rule_layer_norm, dia_rule_layer_norm_scale;
+
+/* enlarge.c: a Conv with a constant weight, whose input is a Resize that repeats pixels. */
+extern const dia_rule dia_rule_enlarging;
+
+#endif
