@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "gl/device.h"
 #include "passes/dependence.h"
+#include "passes/passes.h"
 #include "runtime/limits.h"
 #include "runtime/merged.h"
 #include "runtime/planner.h"
@@ -107,6 +108,8 @@ static dia_status set_up(dia_model *model, dia_error *error) {
     const bool *decides = find_deciding_values(model);
     DIA_TRY(dia_graph_status(graph, error));
     DIA_TRY(dia_find_roles(model, decides, error));
+    if (!model->file.unsupported)
+        dia_merge_equal_nodes(graph);
     dia_cut_stages(graph, options->max_nodes, &model->schedule);
     DIA_TRY(dia_graph_status(graph, error));
     if (!options->pool && options->threads != 1) {
