@@ -4,11 +4,11 @@
 #include "ops/ranking.h"
 
 static bool is_global_pooling(const dia_node *node) {
-    return node->op == &dia_op_global_average_pool || node->op == &dia_op_global_max_pool;
+    return node->op->variant & DIA_REDUCES_SPACE;
 }
 
 static bool gives_index(const dia_node *node) {
-    return node->op == &dia_op_arg_max || node->op == &dia_op_arg_min;
+    return node->op->variant & DIA_REDUCES_TO_INDEX;
 }
 
 static dia_status read_axes(const dia_node *node, unsigned *mask, dia_error *error) {
@@ -90,7 +90,7 @@ static int64_t reduce_integers(dia_reduction kind, const dia_tensor *part, int64
 }
 
 static void store_extreme(const dia_call *call, int64_t place, const dia_tensor *part, int64_t count) {
-    int sign = call->node->op->variant == DIA_REDUCE_MAX ? 1 : -1;
+    int sign = dia_reduction_of(call->node) == DIA_REDUCE_MAX ? 1 : -1;
     int needed = dia_int_attribute(call->node, "select_last_index", 0) ? 0 : 1;
     int64_t best = 0;
     for (int64_t i = 1; i < count; i++)
@@ -106,7 +106,7 @@ static void store_extreme(const dia_call *call, int64_t place, const dia_tensor 
 
 static dia_status reference(const dia_call *call) {
     const dia_tensor *x = &call->inputs[0], *y = &call->outputs[0];
-    dia_reduction kind = (dia_reduction)call->node->op->variant;
+    dia_reduction kind = dia_reduction_of(call->node);
     unsigned mask = dia_reduced_axes(call->node);
     dia_tensor kept = *x, part = *x;
     for (int axis = 0; axis < x->rank; axis++)
@@ -139,11 +139,15 @@ static void axis_rules(const dia_node *node, int output, int input, dia_axis_rul
             rules[axis++] = dia_same_positions(own);
 }
 
-#define SHARED(kind)                                                                                                   \
-    .variant = DIA_REDUCE_##kind, .infer = infer, .reference = reference, .flops = flops, .axes = axis_rules
+#define SHARED(kind, form)                                                                                             \
+    .variant = DIA_REDUCE_##kind | (form), .infer = infer, .reference = reference, .flops = flops, .axes = axis_rules
 #define REDUCE(name, kind)                                                                                             \
-    name, 1, 2, 1, "keepdims:i noop_with_empty_axes:i", .shape_inputs = 1 << 1, SHARED(kind),                          \
+    name, 1, 2, 1, "keepdims:i noop_with_empty_axes:i", .shape_inputs = 1 << 1, SHARED(kind, 0),                       \
                                                         .gradient = dia_reduction_gradient
+#define GLOBAL_POOL(name, kind)                                                                                        \
+    name, 1, 1, 1, SHARED(kind, DIA_REDUCES_SPACE), .flags = DIA_BLENDS | DIA_KEEPS_CHANNELS,                          \
+                                                    .gradient = dia_reduction_gradient
+#define ARGUMENT(name, kind) name, 1, 1, 1, "axis:i keepdims:i select_last_index:i", SHARED(kind, DIA_REDUCES_TO_INDEX)
 
 const dia_operator dia_op_reduce_sum = {REDUCE("ReduceSum", SUM)};
 const dia_operator dia_op_reduce_mean = {REDUCE("ReduceMean", MEAN), .flags = DIA_BLENDS | DIA_KEEPS_CHANNELS};
@@ -153,19 +157,7 @@ const dia_operator dia_op_reduce_prod = {REDUCE("ReduceProd", PROD)};
 const dia_operator dia_op_reduce_l1 = {REDUCE("ReduceL1", L1)};
 const dia_operator dia_op_reduce_l2 = {REDUCE("ReduceL2", L2)};
 const dia_operator dia_op_reduce_sum_square = {REDUCE("ReduceSumSquare", SUM_SQUARE)};
-const dia_operator dia_op_global_average_pool = {"GlobalAveragePool",
-                                                 1,
-                                                 1,
-                                                 1,
-                                                 SHARED(MEAN),
-                                                 .flags = DIA_BLENDS | DIA_KEEPS_CHANNELS,
-                                                 .gradient = dia_reduction_gradient};
-const dia_operator dia_op_global_max_pool = {"GlobalMaxPool",
-                                             1,
-                                             1,
-                                             1,
-                                             SHARED(MAX),
-                                             .flags = DIA_BLENDS | DIA_KEEPS_CHANNELS,
-                                             .gradient = dia_reduction_gradient};
-const dia_operator dia_op_arg_max = {"ArgMax", 1, 1, 1, "axis:i keepdims:i select_last_index:i", SHARED(MAX)};
-const dia_operator dia_op_arg_min = {"ArgMin", 1, 1, 1, "axis:i keepdims:i select_last_index:i", SHARED(MIN)};
+const dia_operator dia_op_global_average_pool = {GLOBAL_POOL("GlobalAveragePool", MEAN)};
+const dia_operator dia_op_global_max_pool = {GLOBAL_POOL("GlobalMaxPool", MAX)};
+const dia_operator dia_op_arg_max = {ARGUMENT("ArgMax", MAX)};
+const dia_operator dia_op_arg_min = {ARGUMENT("ArgMin", MIN)};

@@ -127,8 +127,7 @@ static void part_rules(const dia_node *node, int output, int input, dia_axis_rul
     int64_t starts[DIA_MAX_RANK];
     dia_unravel(node->op->view(node, output, &part), x->shape, x->rank, starts);
     for (int axis = 0; axis < x->rank; axis++)
-        rules[axis] =
-            (dia_axis_rule){axis, part.shape[axis] > 1 ? part.strides[axis] / x->strides[axis] : 1, starts[axis], 1};
+        rules[axis] = (dia_axis_rule){axis, part.strides[axis] / x->strides[axis], starts[axis], 1};
 }
 
 static void concat_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {

@@ -75,9 +75,9 @@ bool dia_lower_gather(dia_lowering *lowering, const dia_node *node) {
     if (!fits_places(node))
         return false;
     dia_remap remap = {"gather"};
-    if (node->op == &dia_op_gather)
+    if (node->op->variant == DIA_INDEXES_AXIS)
         gather_along_axis(lowering, node, &remap);
-    else if (node->op == &dia_op_gather_nd)
+    else if (node->op->variant == DIA_INDEXES_TUPLES)
         gather_slices(lowering, node, &remap);
     else
         gather_elements(lowering, node, &remap);

@@ -14,12 +14,12 @@ typedef struct indexing {
 } indexing;
 
 bool dia_indexes_elements(const dia_node *node) {
-    return node->op == &dia_op_gather_elements || node->op == &dia_op_scatter_elements;
+    return node->op->variant == DIA_INDEXES_ELEMENTS;
 }
 
 static indexing indexing_of(const dia_node *node, const dia_tensor *data) {
     const dia_tensor *indices = dia_node_input(node, 1);
-    bool has_tuples = node->op == &dia_op_gather_nd || node->op == &dia_op_scatter_nd;
+    bool has_tuples = node->op->variant == DIA_INDEXES_TUPLES;
     indexing x = {indices->rank - has_tuples, 1, .dtype = indices->dtype};
     if (has_tuples)
         x.length = (int)indices->shape[x.rank];
@@ -91,7 +91,7 @@ bool dia_index_as_view(const dia_node *node, dia_cpu_view *data) {
     for (int axis = 0; axis < x.rank; axis++)
         grid.strides[axis] += x.strides[axis];
     view->rank = 0;
-    append_axes(view, &whole, 0, node->op == &dia_op_gather ? x.first_axis : 0);
+    append_axes(view, &whole, 0, node->op->variant == DIA_INDEXES_AXIS ? x.first_axis : 0);
     append_axes(view, &grid, 0, grid.rank);
     if (!dia_indexes_elements(node))
         append_axes(view, &whole, x.first_axis + x.length, whole.rank);

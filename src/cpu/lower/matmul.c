@@ -71,7 +71,7 @@ static void gather_chain(dia_lowering *lowering, const dia_node *node, dia_conv_
     dia_chain *chain = &problem->chain;
     chain->operand_count = 1;
     double beta = dia_real_attribute(node, "beta", 1);
-    uint8_t sum = scale_slot(lowering, problem, 0, node->op == &dia_op_gemm ? dia_real_attribute(node, "alpha", 1) : 1);
+    uint8_t sum = scale_slot(lowering, problem, 0, dia_product_factor(node));
     if (dia_node_input(node, 2) && beta != 0) {
         problem->operands[chain->operand_count] = dia_lower_input(lowering, node->inputs[2]);
         uint8_t added = scale_slot(lowering, problem, (uint8_t)chain->operand_count++, beta);

@@ -108,7 +108,7 @@ bool dia_lower_pooling(dia_lowering *lowering, const dia_node *node) {
     const int *order = is_planar ? NULL : dia_channels_last(out->rank);
     if (x.tensor.strides[is_planar ? last : 1] != 1)
         x = dia_lower_dense_input(lowering, node->inputs[0], order);
-    pooling p = {{.takes_max = node->op == &dia_op_max_pool}, dia_int_attribute(node, "count_include_pad", 0)};
+    pooling p = {{.takes_max = node->op->variant == DIA_POOL_MAX}, dia_int_attribute(node, "count_include_pad", 0)};
     lower_pooling(lowering, (dia_cpu_view[]){x, dia_lower_output(lowering, node->outputs[0], order)}, &window, p,
                   is_planar);
     return true;

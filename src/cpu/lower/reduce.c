@@ -62,7 +62,7 @@ bool dia_lower_reduce(dia_lowering *lowering, const dia_node *node) {
     if (dia_node_input(node, 0)->dtype != DIA_F32 || !axes)
         return false;
     dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]), y = reduced_output(lowering, node, &x, axes);
-    reduce(lowering, &y, x, axes, (dia_reduction)node->op->variant);
+    reduce(lowering, &y, x, axes, dia_reduction_of(node));
     return true;
 }
 
@@ -71,7 +71,7 @@ bool dia_lower_arg_extreme(dia_lowering *lowering, const dia_node *node) {
     if (dia_node_input(node, 0)->dtype != DIA_F32 || dia_node_input(node, 0)->shape[axis] > INT32_MAX)
         return false;
     dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]), y = reduced_output(lowering, node, &x, 1U << axis);
-    dia_line_options options = {node->op == &dia_op_arg_max ? DIA_FOLD_MAX : DIA_FOLD_MIN,
+    dia_line_options options = {dia_reduction_of(node) == DIA_REDUCE_MAX ? DIA_FOLD_MAX : DIA_FOLD_MIN,
                                 .prefers_last = dia_int_attribute(node, "select_last_index", 0)};
     dia_line_work work = {
         "index of extreme",    dia_lowering_kernels(lowering)->locate_lines, options, 0.6, axis, .results = 2,

@@ -1,3 +1,4 @@
+#include "ops/softmax.h"
 #include "cpu/axis_lines.h"
 #include "cpu/lower/lowerings.h"
 #include "ops/lines.h"
@@ -9,7 +10,7 @@ bool dia_lower_softmax(dia_lowering *lowering, const dia_node *node) {
                  y = dia_lower_output_like(lowering, node->outputs[0], &x);
     dia_line_work work = {"softmax",
                           dia_lowering_kernels(lowering)->softmax_lines,
-                          {.takes_log = node->op == &dia_op_log_softmax},
+                          {.takes_log = dia_takes_log(node)},
                           1.5,
                           dia_axis_attribute(node, -1)};
     dia_lower_lines(lowering, &work, &y, &x);

@@ -1,5 +1,6 @@
 #include "cpu/lower/lowerings.h"
 #include "ops/lines.h"
+#include "ops/softmax.h"
 
 /* All three tensors are dense in one order. `count` is that of all their lines. */
 static dia_status run(const dia_cpu_task *task) {
@@ -31,7 +32,7 @@ bool dia_lower_softmax_gradient(dia_lowering *lowering, const dia_node *node) {
     dia_softmax_lines lines = {.count = total / length,
                                .length = length,
                                .step = views[2].tensor.strides[axis],
-                               .takes_log = node->forward->op == &dia_op_log_softmax};
+                               .takes_log = dia_takes_log(node->forward)};
     dia_lower_step(lowering, &(dia_step_request){"softmax gradient", run, &lines, sizeof lines, views, 2, 1,
                                                  dia_lower_task_count(lowering, 0.6 * (double)total, lines.count),
                                                  .is_in_place = true});

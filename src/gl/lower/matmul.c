@@ -75,7 +75,7 @@ void dia_gl_lower_matmul(dia_gl_lowering *lowering, const dia_node *node) {
     }
     dia_tensor products;
     dia_product_shape(factors[0].tensor, factors[1].tensor, &products);
-    double alpha = node->op == &dia_op_gemm ? dia_real_attribute(node, "alpha", 1) : 1;
+    double alpha = dia_product_factor(node);
     double beta = dia_node_input(node, 2) ? dia_real_attribute(node, "beta", 1) : 0;
     bool has_more = alpha != 1 || beta != 0;
     dia_gl_view y = multiply(lowering, &factors[0], &factors[1], &products, !has_more);

@@ -121,7 +121,7 @@ static dia_gl_view parameter(dia_gl_lowering *lowering, int input, const dia_ten
 void dia_gl_lower_normalization(dia_gl_lowering *lowering, const dia_node *node) {
     dia_gl_view view = dia_gl_node_input(lowering, 0);
     dia_normalization runs = dia_normalization_of(node);
-    bool is_layer = node->op == &dia_op_layer_normalization, is_grouped = node->op == &dia_op_group_normalization;
+    bool is_layer = node->op->variant == DIA_BY_LAYER, is_grouped = node->op->variant == DIA_BY_GROUP;
     if (is_grouped) {
         int64_t batch = view.tensor.shape[0], groups = runs.count / batch, members = view.tensor.shape[1] / groups;
         view = dia_gl_reshaped(lowering, &view, 4, (int64_t[]){batch, groups, members, runs.length / members});

@@ -30,7 +30,7 @@ static void emit_span(dia_gl_shader *shader, const dia_window *w, int axis, int 
 
 void dia_gl_lower_pooling(dia_gl_lowering *lowering, const dia_node *node) {
     dia_window window = dia_pooling_window_of(node);
-    bool averages = node->op == &dia_op_average_pool;
+    bool averages = node->op->variant == DIA_POOL_AVERAGE;
     dia_gl_view view = dia_gl_node_input(lowering, 0);
     dia_gl_tensor x = dia_gl_laid_out(lowering, &view);
     int rank = x.layout.rank;

@@ -6,11 +6,12 @@
 #include "gl/reduction.h"
 #include "ops/lines.h"
 #include "ops/ops.h"
+#include "ops/softmax.h"
 
 void dia_gl_lower_reduce(dia_gl_lowering *lowering, const dia_node *node) {
     dia_gl_view view = dia_gl_node_input(lowering, 0);
     dia_gl_tensor x = dia_gl_laid_out(lowering, &view);
-    dia_reduction kind = (dia_reduction)node->op->variant;
+    dia_reduction kind = dia_reduction_of(node);
     dia_gl_work before, after;
     dia_gl_start_work(&before, NULL);
     dia_gl_start_work(&after, NULL);
@@ -53,7 +54,7 @@ void dia_gl_lower_softmax(dia_gl_lowering *lowering, const dia_node *node) {
     int axis = unflatten(&view, dia_axis_attribute(node, -1));
     dia_gl_tensor x = dia_gl_laid_out(lowering, &view);
     unsigned axes = 1U << (axis + x.layout.rank - view.tensor.rank);
-    bool takes_log = node->op == &dia_op_log_softmax;
+    bool takes_log = dia_takes_log(node);
     dia_gl_view largest = dia_gl_reduce(lowering, &x, axes, DIA_FN_MAX, NULL, NULL);
     dia_gl_work work, after;
     dia_gl_start_work(&work, NULL);

@@ -81,7 +81,7 @@ static bool is_data(const dia_node *node, int index) {
 /* A function that is in no chain, like a Cast, was kept out by its types. */
 static const char *objection_to(dia_gl_lowering *lowering, const dia_node *node, const entry *found) {
     static const char NO_SHADER[] = "the operator has no shader";
-    const char *reason = found->lower || node->op->link || node->op == &dia_op_cast ? NULL : NO_SHADER;
+    const char *reason = found->lower || node->op->link || node->op->flags & DIA_COPIES ? NULL : NO_SHADER;
     for (int i = 0; !reason && i < dia_node_read_count(node); i++)
         reason = is_data(node, i) ? tensor_objection(lowering, &(*dia_node_read(node, i))->tensor) : NULL;
     for (int i = 0; !reason && i < node->output_count; i++)

@@ -22,7 +22,8 @@ static bool link_gradient(const dia_node *node, dia_link *link) {
                                                               .variant = DIA_FN_##function##_GRADIENT,                 \
                                                               .infer = dia_infer_floats,                               \
                                                               .reference = dia_run_link,                               \
-                                                              .link = link_gradient}
+                                                              .link = link_gradient,                                   \
+                                                              .axes = dia_broadcast_axes}
 
 static const dia_operator GRADIENTS[] = {
     GRADIENT("Clip", CLIP),       GRADIENT("LeakyRelu", LEAKY_RELU),

@@ -16,7 +16,7 @@ static dia_value *product_of_others(dia_backward *b, dia_value *x, unsigned axes
 dia_value *dia_reduction_gradient(dia_backward *b, int input) {
     unsigned axes = dia_reduced_axes(b->node);
     dia_value *x = b->x[input], *dy = dia_reshaped_like(b, b->dy, x, axes), *y = dia_reshaped_like(b, b->y, x, axes);
-    switch ((dia_reduction)b->node->op->variant) {
+    switch (dia_reduction_of(b->node)) {
     case DIA_REDUCE_SUM: return dy;
     case DIA_REDUCE_MEAN:
         return dia_scaled(b, dy,

@@ -30,11 +30,15 @@ static dia_value *placed(dia_backward *b, dia_value *part, const int64_t *starts
 dia_value *dia_slice_gradient(dia_backward *b, int input) {
     if (is_empty(b))
         return dia_number(b, b->dy, 0);
-    dia_separable slice = dia_separable_of(b->node);
-    for (int axis = 0; axis < b->dy->tensor.rank; axis++)
-        if (slice.steps[axis] != 1)
+    dia_axis_rule rules[DIA_MAX_RANK];
+    dia_find_axis_rules(b->node, 0, 0, rules);
+    int64_t starts[DIA_MAX_RANK] = {0};
+    for (int axis = 0; axis < b->dy->tensor.rank; axis++) {
+        if (rules[axis].stride != 1)
             return dia_separable_gradient(b, input);
-    return placed(b, b->dy, slice.starts);
+        starts[axis] = rules[axis].offset;
+    }
+    return placed(b, b->dy, starts);
 }
 
 dia_value *dia_pad_gradient(dia_backward *b, int input) {

@@ -7,18 +7,18 @@
 
 dia_separable dia_separable_of(const dia_node *node) {
     dia_separable s = {node};
-    if (node->op == &dia_op_resize) {
-        s.resize = dia_resize_of(node);
-    } else if (node->op == &dia_op_average_pool) {
-        s.window = dia_pooling_window_of(node);
-    } else if (node->op == &dia_op_pad) {
+    if (node->op->window) {
+        s.kind = DIA_SEPARABLE_POOLING;
+        s.window = node->op->window(node);
+    } else if (node->op->view) {
+        s.kind = DIA_SEPARABLE_SLICE;
+        dia_find_axis_rules(node, 0, 0, s.slices);
+    } else if (node->op->flags & DIA_PADS) {
+        s.kind = DIA_SEPARABLE_PAD;
         s.padding = dia_padding_of(node);
     } else {
-        const dia_tensor *x = dia_node_input(node, 0);
-        dia_tensor view = *x;
-        dia_unravel(node->op->view(node, 0, &view), x->shape, x->rank, s.starts);
-        for (int axis = 0; axis < x->rank; axis++)
-            s.steps[axis] = view.strides[axis] / x->strides[axis];
+        s.kind = DIA_SEPARABLE_RESIZE;
+        s.resize = dia_resize_of(node);
     }
     return s;
 }
@@ -28,19 +28,19 @@ static int window_axis(const dia_separable *s, int axis) {
 }
 
 bool dia_separable_keeps_axis(const dia_separable *s, int axis) {
-    if (s->node->op == &dia_op_resize)
+    if (s->kind == DIA_SEPARABLE_RESIZE)
         return dia_resize_keeps_axis(&s->resize, axis);
-    if (s->node->op == &dia_op_average_pool)
+    if (s->kind == DIA_SEPARABLE_POOLING)
         return axis < 2;
     int64_t size = dia_node_input(s->node, 0)->shape[axis];
     return dia_node_output(s->node, 0)->shape[axis] == size &&
-           (s->node->op == &dia_op_pad ? s->padding.axes[axis].kept == size : s->steps[axis] == 1);
+           (s->kind == DIA_SEPARABLE_PAD ? s->padding.axes[axis].kept == size : s->slices[axis].stride == 1);
 }
 
 int64_t dia_separable_max_taps(const dia_separable *s, int axis) {
-    if (s->node->op == &dia_op_resize)
+    if (s->kind == DIA_SEPARABLE_RESIZE)
         return dia_resize_max_taps(&s->resize, axis);
-    if (s->node->op != &dia_op_average_pool || axis < 2)
+    if (s->kind != DIA_SEPARABLE_POOLING || axis < 2)
         return 1;
     return dia_min(s->window.kernel[window_axis(s, axis)], s->window.in[window_axis(s, axis)]);
 }
@@ -58,14 +58,14 @@ dia_tap_span dia_separable_taps(const dia_separable *s, int axis, int64_t out, d
     weights[0] = 1;
     if (dia_separable_keeps_axis(s, axis))
         return span;
-    if (s->node->op == &dia_op_average_pool)
+    if (s->kind == DIA_SEPARABLE_POOLING)
         return pooling_taps(s, window_axis(s, axis), out, weights);
-    if (s->node->op == &dia_op_resize)
+    if (s->kind == DIA_SEPARABLE_RESIZE)
         span.count = dia_resize_taps(&s->resize, axis, out, &span.first, weights);
-    else if (s->node->op == &dia_op_pad)
+    else if (s->kind == DIA_SEPARABLE_PAD)
         span.first = dia_pad_source(&s->padding, axis, out);
     else
-        span.first = s->starts[axis] + out * s->steps[axis];
+        span.first = s->slices[axis].offset + out * s->slices[axis].stride;
     return span;
 }
 

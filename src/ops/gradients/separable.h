@@ -12,13 +12,12 @@ extern const dia_operator dia_op_separable_gradient;
 
 typedef struct dia_separable {
     const dia_node *node;
+    enum { DIA_SEPARABLE_RESIZE, DIA_SEPARABLE_POOLING, DIA_SEPARABLE_PAD, DIA_SEPARABLE_SLICE } kind;
     union {
         dia_resize resize;
         dia_window window;
         dia_padding padding;
-        struct {
-            int64_t starts[DIA_MAX_RANK], steps[DIA_MAX_RANK];
-        };
+        dia_axis_rule slices[DIA_MAX_RANK];
     };
 } dia_separable;
 
