@@ -31,7 +31,7 @@ static dia_status read_list(const dia_call *call, const char *name, int count, i
 
 static dia_status read_geometry(const dia_call *call, deformation *d) {
     const dia_tensor *x = &call->inputs[X], *w = &call->inputs[W];
-    int64_t kernel[DIA_MAX_RANK];
+    int64_t kernel[DIA_MAX_RANK] = {0};
     bool has_kernel = dia_find_attribute(call->node->attributes, "kernel_shape");
     DIA_TRY(read_list(call, "kernel_shape", d->rank, 1, kernel));
     DIA_TRY(read_list(call, "strides", d->rank, 1, d->strides));

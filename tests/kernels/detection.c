@@ -84,11 +84,10 @@ OPERATOR_CHECK(region_pooling) {
         for (int64_t n = 0; i == 8 && n < 12; n++)
             dia_set_int(elements_of(g, rois), 5 * n, n % 2);
         const int64_t bins[] = {3, 4};
-        const dia_attribute *how =
-            DIA_ATTRIBUTES(DIA_REAL("spatial_scale", 11), DIA_INTS("pooled_shape", bins, 2), DIA_INT("output_height", 3),
-                           DIA_INT("output_width", 4), DIA_INT("sampling_ratio", i & 2),
-                           DIA_TEXT("mode", i % 2 ? "max" : "avg"),
-                           DIA_TEXT("coordinate_transformation_mode", i & 4 ? "half_pixel" : "output_half_pixel"));
+        const dia_attribute *how = DIA_ATTRIBUTES(
+            DIA_REAL("spatial_scale", 11), DIA_INTS("pooled_shape", bins, 2), DIA_INT("output_height", 3),
+            DIA_INT("output_width", 4), DIA_INT("sampling_ratio", i & 2), DIA_TEXT("mode", i % 2 ? "max" : "avg"),
+            DIA_TEXT("coordinate_transformation_mode", i & 4 ? "half_pixel" : "output_half_pixel"));
         dia_graph_output(g, i < 8 ? NODE(g, roi_align, how, x, rois, INTS(g, 0, 1, 1, 0, 0, 1, 0, 1, 1, 1, 0, 0))
                                   : NODE(g, max_roi_pool, how, x, rois));
         CHECK_GRAPH(g, .tolerance = 1e-6);
