@@ -117,3 +117,25 @@ def test_one_long_row_times_a_matrix_is_the_same_on_any_threads(isa, rng, output
     one, two, five = (run_nodes(node, {"x": x}, initializers={"w": w}, threads=n)[0] for n in (1, 2, 5))
     assert relative_error(one, x.astype(np.float64) @ w.T) < 1e-4
     assert one.tobytes() == two.tobytes() == five.tobytes()
+
+
+def test_the_exported_phase_of_a_real_bin_is_that_of_atan2(isa):
+    """As a vocoder takes it of its source, which is constant where the speech is unvoiced."""
+    nodes = [
+        helper.make_node("STFT", ["x", "step", "", "length"], ["spectra"]),
+        helper.make_node("Split", ["spectra"], ["real", "imaginary"], axis=-1),
+        helper.make_node("Div", ["imaginary", "real"], ["slope"]),
+        helper.make_node("Atan", ["slope"], ["angle"]),
+        helper.make_node("Greater", ["imaginary", "zero"], ["is_above"]),
+        helper.make_node("Less", ["real", "zero"], ["is_left"]),
+        helper.make_node("Add", ["angle", "pi"], ["more"]),
+        helper.make_node("Sub", ["angle", "pi"], ["less"]),
+        helper.make_node("Where", ["is_above", "more", "less"], ["turned"]),
+        helper.make_node("Where", ["is_left", "turned", "angle"], ["phase"]),
+    ]
+    x = np.float32([[1, 1, 1, 1], [-2, -1, -2, -1], [0, 0, 0, 0]])
+    stored = {"step": 4, "length": 4, "zero": np.float32(0), "pi": np.float32(np.pi)}
+    spectra, phase = run_nodes(nodes, {"x": x.reshape(1, -1, 1)}, ["spectra", "phase"], stored)
+    np.testing.assert_allclose(phase[0, :2, :, 0], [[0, 0, 0], [np.pi, 0, np.pi]], atol=1e-6)
+    np.testing.assert_allclose(spectra[0] @ [1, 1j], np.fft.rfft(x), atol=1e-12)
+    assert not spectra[0, 2].any()

@@ -2,6 +2,7 @@
 #include "cpu/fourier.h"
 #include "cpu/lower/lowerings.h"
 
+#include <math.h>
 #include <string.h>
 
 /* A batch is one frame for each lane. */
@@ -12,6 +13,25 @@ typedef struct stft {
 } stft;
 
 enum { SIGNAL, WINDOW, TABLE, SPECTRA };
+
+/* Exporters spell atan2(y, x) as atan(y / x), plus pi if x < 0 < y, or minus pi if x < 0 otherwise. Where y is exactly
+ * zero, as in the first and the last bin, that is -pi or NaN, but networks learned with atan2's pi and 0. So such zeros
+ * become positive, by far less than the rounding errors. A silent frame stays zero. */
+static void keep_phases(float *spectrum, int64_t bins) {
+    const float share = 0x1p-48F, *end = spectrum + 2 * bins;
+    float least = 0;
+    for (float *bin = spectrum; bin < end; bin += 2) {
+        if (bin[1] != 0)
+            continue;
+        for (const float *part = bin[0] != 0 || least > 0 ? end : spectrum; part < end; part++)
+            least += fabsf(*part) * share;
+        float real = bin[0] != 0 ? bin[0] : least;
+        if (real == 0 || !isfinite(real))
+            return;
+        bin[0] = real;
+        bin[1] = fabsf(real) * share;
+    }
+}
 
 static dia_status transform(const dia_cpu_task *task) {
     const stft *p = task->params;
@@ -29,6 +49,8 @@ static dia_status transform(const dia_cpu_task *task) {
         task->kernels->copy_sheet(&(dia_sheet){points, 2 * lanes / parts, 1}, &frames, s->length * parts, count);
         float *result = dia_fourier_run(task, &p->fourier, task->data[TABLE], task->data[WINDOW]);
         task->kernels->copy_sheet(&spectra, &(dia_sheet){result, lanes, 1}, 2 * s->bins, count);
+        for (int64_t frame = 0; frame < count; frame++)
+            keep_phases(spectra.data + frame * spectra.column_step, s->bins);
     }
     return DIA_OK;
 }
