@@ -240,7 +240,10 @@ def test_each_reader_of_a_weight_is_still_found_by_its_name():
 def test_equal_nodes_after_the_last_layer_each_take_new_classes(tmp_path):
     nodes = [make_node("MatMul", ["x", "w"], ["scores"])]
     for name in "ab":
-        nodes += [make_node("Reshape", ["scores", f"{name} shape"], [f"{name}1"]), make_node("Relu", [f"{name}1"], [name])]
+        nodes += [
+            make_node("Reshape", ["scores", f"{name} shape"], [f"{name}1"]),
+            make_node("Relu", [f"{name}1"], [name]),
+        ]
     stored = {"w": fixed_noise(4, 3), "a shape": [1, 3, 1], "b shape": [1, 3, 1]}
     load(make_model(nodes, {"x": (np.float32, [1, 4])}, ["a", "b"], stored), classes=5).save(tmp_path / "five.onnx")
     results = ReferenceEvaluator(onnx.load(tmp_path / "five.onnx")).run(None, {"x": fixed_noise(1, 4)})
