@@ -139,5 +139,11 @@ static dia_status define(dia_backward *b, const dia_call *call, dia_value **resu
 }
 
 const dia_operator dia_op_deform_conv = {
-    "DeformConv", 3, INPUTS, 1, "dilations:I group:i kernel_shape:I offset_group:i pads:I strides:I", .define = define,
+    "DeformConv",
+    3,
+    INPUTS,
+    1,
+    "dilations:I group:i kernel_shape:I offset_group:i pads:I strides:I",
+    .define = define,
+    .weight_inputs = 1 << W | 1 << BIAS,
 };

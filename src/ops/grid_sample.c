@@ -119,6 +119,13 @@ static double flops(const dia_node *node) {
     return y ? ldexp(2.0 * (double)dia_tensor_count(y), (int)dia_grid_sampling_of(node).mode * (y->rank - 2)) : 0;
 }
 
+/* The grid is [N, positions..., coordinates], and may point anywhere in its sample. */
+static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    dia_keep_axes(rules, input ? 1 : 3);
+    for (int axis = 2; input && axis < dia_node_output(node, output)->rank; axis++)
+        rules[axis] = dia_same_positions(axis - 1);
+}
+
 const dia_operator dia_op_grid_sample = {
     "GridSample",
     2,
@@ -129,6 +136,7 @@ const dia_operator dia_op_grid_sample = {
     .reference = reference,
     .flops = flops,
     .gradient = dia_grid_sample_gradient,
+    .axes = axis_rules,
 };
 
 static dia_status infer_gradient(const dia_call *call) {

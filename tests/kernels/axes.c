@@ -201,6 +201,7 @@ OPERATOR_CHECK(axes_of_resize) {
         CASE("01", resize, modes, X(2, 7), NULL, FLOATS(g, 1, factor));
         CASE("0", resize, modes, X(31), NULL, FLOATS(g, 1 / factor));
     }
+    CASE("01-- 0-12", grid_sample, NULL, X(2, 3, 4, 4), X(2, 3, 5, 2));
     CASE("0-", resize, WITH(DIA_TEXT("mode", "linear")), X(2, 6), NULL, FLOATS(g, 1, 1.5F));
     CASE("0-", resize, WITH(DIA_TEXT("coordinate_transformation_mode", "align_corners")), X(2, 6), NULL,
          FLOATS(g, 1, 2));
