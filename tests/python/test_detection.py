@@ -184,13 +184,17 @@ ONES = {
         ("DeformConv", "x w x", {"offset_group": 0}, "offset_group"),
         ("DeformConv", "x w x", {"group": 2}, "group"),
         ("DeformConv", "x w x", {"dilations": [2, 2]}, "does not fit"),
+        ("Compress", "x", {}, "Compress.*expected 2 inputs"),
+        ("Compress", "x two", {}, "Compress.*expected bool"),
+        ("Compress", "x yes", {"axis": 4}, "Compress.*axis 4"),
         ("Unique", "x", {"axis": 4}, "axis 4"),
     ],
 )
 def test_errors_name_the_cause(backend, op, inputs, attributes, message):
     feeds = {name: np.ones(shape, np.float32) for name, shape in ONES.items()} | {"n": np.int64([1])}
+    feeds |= {"two": np.float32([2]), "yes": np.array([True])}
     with pytest.raises(diabolo.Error, match=message):
-        run_nodes(make_node(op, inputs.split(), ["y"], **attributes), feeds | {"two": np.float32([2])}, backend=backend)
+        run_nodes(make_node(op, inputs.split(), ["y"], **attributes), feeds, backend=backend)
 
 
 def test_a_detector_with_masks_finds_any_number_of_things(rng):
