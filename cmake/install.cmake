@@ -4,7 +4,7 @@ include(GNUInstallDirs)
 
 install(DIRECTORY include/diabolo TYPE INCLUDE PATTERN mpi.h EXCLUDE)
 install(TARGETS diabolo diabolo_static EXPORT diabolo INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(FILES LICENSE README.md TYPE DOC)
+install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
 file(RELATIVE_PATH pkgconfig_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})

@@ -62,6 +62,11 @@ pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 file(GLOB model_sources CONFIGURE_DEPENDS src/onnx/*.c src/runtime/*.c src/image/*.c src/sound/*.c src/record/*.c src/train/*.c src/nn/*.c src/data/*.c)
 list(FILTER model_sources EXCLUDE REGEX "src/runtime/split")
 add_library(diabolo_models OBJECT ${model_sources})
+# These run once for each file or layer, not for each plan or element.
+file(GLOB cold_sources src/onnx/*.c src/nn/*.c src/record/*.c)
+if(NOT DIABOLO_SANITIZE)
+    set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+endif()
 target_include_directories(diabolo_models PRIVATE include src)
 target_link_libraries(diabolo_models PRIVATE diabolo_onnx_schema PkgConfig::jansson)
 

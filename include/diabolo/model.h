@@ -23,11 +23,13 @@ typedef struct dia_model_options {
     bool winograd; /**< Allow Winograd's convolution, which is faster and rounds more. Default: true. */
 
     /* Past one of these limits, loading, planning or running fails with DIA_ERROR_LIMIT, and names it. */
-    int64_t max_file_bytes;   /**< Of the file, its external data and its sparse tensors when dense. Default: 4 GiB. */
-    int64_t max_nesting;      /**< Of the file's messages, and of its function calls; at most 200. Default: 100. */
-    int64_t max_rank;         /**< Of the inputs and of what nodes compute; at most the default, DIA_MAX_RANK. */
-    int64_t max_nodes;        /**< With those that functions expand to. Default: 100,000. */
-    int64_t max_plan_bytes;   /**< Of a run's working memory, a plan's constants, or one tensor. Default: 64 GiB. */
+    int64_t max_file_bytes; /**< Of the file, its external data and its sparse tensors when dense. Default: 4 GiB. */
+    int64_t max_nesting;    /**< Of the file's messages, subgraphs and function calls; at most 200. Default: 100. */
+    int64_t max_rank;       /**< Of the inputs and of what nodes compute; at most the default, DIA_MAX_RANK. */
+    int64_t max_nodes;      /**< With those of subgraphs, and that functions expand to. Default: 100,000. */
+    /** Of a run's working memory, a plan's constants, or one tensor. Default: 3/4 of dia_available_memory(), and at
+     * most 64 GiB. */
+    int64_t max_plan_bytes;
     int64_t max_folding_work; /**< Operations that one plan spends on computing constants. Default: 2^30. */
 
     /** For the random operators. Each run draws other numbers, in an order that the seed decides. Default: 0. */

@@ -13,9 +13,10 @@ static const dia_operator *const OPERATORS[] = {DIA_EACH_OPERATOR(ADDRESS_OF)};
 static const char HEAD[] =
     "# Operators\n\n"
     "`build/test_operator_table docs/operators.md` writes this page from the code.\n\n"
-    "Each operator runs at every version, on a plain kernel. Constant, and the [old "
-    "operators](onnx.md#old-operator-versions)\n"
-    "that these replace, are read too. `diabolo inspect MODEL --steps` shows which kernel each node gets.\n\n"
+    "Each operator runs at every version, on a plain kernel. Compress, Constant, Scan and SequenceMap are read too, "
+    "as are\n"
+    "[old operators](onnx.md#old-operator-versions) and [those of ONNX Runtime](onnx.md#files-from-onnx-runtime).\n"
+    "`diabolo inspect MODEL --steps` shows which kernel each node gets.\n\n"
     "- **CPU**: *tuned* has a vector kernel for float32, *fused* also joins the node before it, a *view* moves no "
     "data,\n"
     "  and *planned* is computed once, with the plan. A *defined* operator is replaced by others, and has their "

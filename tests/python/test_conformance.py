@@ -21,6 +21,9 @@ RANDOM |= {f"test_bernoulli{form}{expanded}" for form in ("", "_double", "_seed"
 # These align the corners of the output's length before it is rounded, so that the last pixel is not the input's last.
 # PyTorch, ONNX Runtime and OpenVINO use the rounded length, and models are trained with that.
 UNALIGNED = {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")}
+# Their stored values hold the rounding of a float32 FFT, 1.9e-7 where the answer is 0. The reference sums in double, so
+# it is held to the exact answer.
+ROUNDED = {"test_dft_inverse", "test_dft_inverse_opset19"}
 CASES = [
     case for kind in ("node", "simple", "pytorch-converted", "pytorch-operator") for case in load_model_tests(kind=kind)
 ]
@@ -80,13 +83,20 @@ def assert_matches(actual, expected, case):
     np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol=rtol, atol=case.atol)
 
 
+def inverse_dft(x):
+    y = np.fft.ifft(x.astype(np.float64) @ [1, 1j], axis=1)
+    return np.stack([y.real, y.imag], -1).astype(x.dtype)
+
+
 def check(case, proto, backend):
     model = load(proto, backend=backend, threads=1)
     folders = sorted(Path(case.model_dir).glob("test_data_set_*"))
     assert folders
     for folder in folders:
-        outputs = model.run(read_all(folder, "input", model.inputs, proto.graph.input))
-        for name, expected in read_all(folder, "output", model.outputs, proto.graph.output).items():
+        inputs = read_all(folder, "input", model.inputs, proto.graph.input)
+        outputs = model.run(inputs)
+        for name, stored in read_all(folder, "output", model.outputs, proto.graph.output).items():
+            expected = inverse_dft(inputs["x"]) if backend == "reference" and case.name in ROUNDED else stored
             assert_matches(outputs[name], expected, case)
 
 

@@ -143,12 +143,6 @@ def test_quantised_model():
         load(model)
 
 
-def test_subgraph():
-    branch = scaling_model().graph
-    with refused(ErrorCode.UNSUPPORTED, "subgraphs.*If"):
-        load(make_model(make_node("If", ["x"], ["y"], then_branch=branch, else_branch=branch), {"x": X}))
-
-
 @pytest.mark.parametrize("name", ["STRING", "COMPLEX64", "FLOAT8E4M3FN", "INT4"])
 def test_unsupported_type(name):
     code = getattr(TensorProto, name)
@@ -162,12 +156,16 @@ def test_unsupported_type(name):
 
 @pytest.mark.parametrize(
     ("wrap", "kind"),
-    [(helper.make_sequence_type_proto, "a sequence"), (helper.make_optional_type_proto, "an optional")],
+    [
+        (lambda tensor: helper.make_map_type_proto(TensorProto.INT64, tensor), "holds a map"),
+        (lambda tensor: helper.make_sequence_type_proto(helper.make_sequence_type_proto(tensor)), "is nested"),
+        (lambda tensor: helper.make_sequence_type_proto(helper.make_optional_type_proto(tensor)), "is nested"),
+    ],
 )
 def test_container_input(wrap, kind):
     model = scaling_model()
     model.graph.input[0].type.CopyFrom(wrap(model.graph.input[0].type))
-    with refused(ErrorCode.UNSUPPORTED, f'input "x": it is {kind}'):
+    with refused(ErrorCode.UNSUPPORTED, f'input "x": it {kind}'):
         load(model)
 
 

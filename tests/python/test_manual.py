@@ -45,6 +45,8 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "demo", "demo")
     shutil.copy("demo/upscaler.onnx", "upscaler.onnx")
+    shutil.copytree(ROOT / "docs" / "images", "docs/images")
+    (tmp_path / "build").mkdir()
     for name in ("model", "unet", "detector"):
         Segmenter().export(f"{name}.onnx", input_shape=(1, 3, 16, 16), free_axes=(0, 2, 3))
     heads = [onnx.helper.make_node("Relu", ["x"], [name]) for name in ("area", "lanes")]
