@@ -45,6 +45,10 @@ typedef struct dia_pattern {
 #define DIA_OP_WITH(traits, ...) (&(const dia_pattern){DIA_PATTERN_NODE, .flags = (traits), .parts = {__VA_ARGS__}})
 
 #define DIA_EITHER(...) (&(const dia_pattern){DIA_PATTERN_EITHER, .parts = {__VA_ARGS__}})
+
+/* Defines a part that patterns share, as any of these. Deep patterns need it too: the time that linters take grows
+ * exponentially with the nesting of initialisers. */
+#define DIA_DEFINE_PATTERN(name, ...) static const dia_pattern name[] = {{DIA_PATTERN_EITHER, .parts = {__VA_ARGS__}}}
 /* clang-format on */
 
 typedef struct dia_match {

@@ -20,7 +20,8 @@ static dia_link link_of(const dia_node *node) {
 
 /* HardSigmoid is Clip(x + shift, 0, top) / top. HardSwish is x times that, with 3 and 6. */
 
-#define RAMP DIA_NAMED(INNER, DIA_OP(clip, PLUS(X, DIA_SCALAR(SHIFT))))
+DIA_DEFINE_PATTERN(RAMP, DIA_NAMED(INNER, DIA_OP(clip, PLUS(X, DIA_SCALAR(SHIFT)))));
+
 #define OVER_TOP(a) DIA_EITHER(DIA_OP(div, a, DIA_SCALAR(DIVISOR)), TIMES(a, DIA_SCALAR(FACTOR)))
 
 static double top_of(const dia_match *m) {
@@ -64,12 +65,13 @@ const dia_rule dia_rule_gated_hard_sigmoid = {TIMES(X, DIA_NAMED(INNER, DIA_OP(h
 #define SLOPE DIA_NUMBER(M_2_SQRTPI *M_SQRT1_2)
 #define BEND DIA_NUMBER(0.044715)
 
-#define ERF DIA_OP(erf, DIA_EITHER(DIA_OP(div, X, DIA_NUMBER(M_SQRT2)), TIMES(X, DIA_NUMBER(M_SQRT1_2))))
+DIA_DEFINE_PATTERN(OVER_ROOT_2, DIA_OP(div, X, DIA_NUMBER(M_SQRT2)), TIMES(X, DIA_NUMBER(M_SQRT1_2)));
+DIA_DEFINE_PATTERN(ERF_GATE, PLUS(ONE, DIA_OP(erf, OVER_ROOT_2)));
 
-#define CUBE DIA_EITHER(DIA_OP(pow, X, DIA_NUMBER(3)), TIMES(X, TIMES(X, X)))
-#define EXPANDED TIMES(SLOPE, PLUS(X, TIMES(BEND, CUBE)))
-#define FACTORED TIMES(TIMES(X, SLOPE), PLUS(ONE, TIMES(X, TIMES(X, BEND))))
-#define TANH DIA_OP(tanh, DIA_EITHER(EXPANDED, FACTORED))
+DIA_DEFINE_PATTERN(CUBE, DIA_OP(pow, X, DIA_NUMBER(3)), TIMES(X, TIMES(X, X)));
+DIA_DEFINE_PATTERN(BENT_SQUARE, TIMES(X, TIMES(X, BEND)));
+DIA_DEFINE_PATTERN(CUBIC, TIMES(SLOPE, PLUS(X, TIMES(BEND, CUBE))), TIMES(TIMES(X, SLOPE), PLUS(ONE, BENT_SQUARE)));
+DIA_DEFINE_PATTERN(TANH_GATE, PLUS(ONE, DIA_OP(tanh, CUBIC)));
 
 static dia_value *gelu(const dia_match *m) {
     return DIA_REPLACE(m, gelu, NULL, m->values[INPUT]);
@@ -79,5 +81,5 @@ static dia_value *gelu_tanh(const dia_match *m) {
     return DIA_REPLACE(m, gelu, DIA_ATTRIBUTES(DIA_TEXT("approximate", "tanh")), m->values[INPUT]);
 }
 
-const dia_rule dia_rule_gelu = {PRODUCT(HALF, X, PLUS(ONE, ERF)), dia_maps_floats, gelu};
-const dia_rule dia_rule_gelu_tanh = {PRODUCT(HALF, X, PLUS(ONE, TANH)), dia_maps_floats, gelu_tanh};
+const dia_rule dia_rule_gelu = {PRODUCT(HALF, X, ERF_GATE), dia_maps_floats, gelu};
+const dia_rule dia_rule_gelu_tanh = {PRODUCT(HALF, X, TANH_GATE), dia_maps_floats, gelu_tanh};

@@ -8,15 +8,15 @@
 enum { INPUT, MEAN, OTHER_MEAN, DIFFERENCE, VARIANCE, EPSILON, NORMALISED, SCALE };
 
 #define X DIA_ANY(INPUT)
-#define CENTRED(mean) DIA_OP(sub, X, DIA_NAMED(mean, DIA_OP(reduce_mean, X)))
-#define SQUARE                                                                                                         \
-    DIA_EITHER(DIA_OP(pow, CENTRED(OTHER_MEAN), DIA_NUMBER(2)),                                                        \
-               DIA_OP(mul, DIA_NAMED(DIFFERENCE, CENTRED(OTHER_MEAN)), DIA_ANY(DIFFERENCE)))
-#define SPREAD DIA_OP(add, DIA_NAMED(VARIANCE, DIA_OP(reduce_mean, SQUARE)), DIA_SCALAR(EPSILON))
-#define DEVIATION DIA_OP(sqrt, SPREAD)
-#define INVERSE                                                                                                        \
-    DIA_EITHER(DIA_OP(reciprocal, DEVIATION), DIA_OP(div, DIA_NUMBER(1), DEVIATION),                                   \
-               DIA_OP(pow, SPREAD, DIA_NUMBER(-0.5)))
+
+DIA_DEFINE_PATTERN(CENTRED, DIA_OP(sub, X, DIA_NAMED(MEAN, DIA_OP(reduce_mean, X))));
+DIA_DEFINE_PATTERN(CENTRED_AGAIN, DIA_OP(sub, X, DIA_NAMED(OTHER_MEAN, DIA_OP(reduce_mean, X))));
+DIA_DEFINE_PATTERN(SQUARE, DIA_OP(pow, CENTRED_AGAIN, DIA_NUMBER(2)),
+                   DIA_OP(mul, DIA_NAMED(DIFFERENCE, CENTRED_AGAIN), DIA_ANY(DIFFERENCE)));
+DIA_DEFINE_PATTERN(SPREAD, DIA_OP(add, DIA_NAMED(VARIANCE, DIA_OP(reduce_mean, SQUARE)), DIA_SCALAR(EPSILON)));
+DIA_DEFINE_PATTERN(DEVIATION, DIA_OP(sqrt, SPREAD));
+DIA_DEFINE_PATTERN(INVERSE, DIA_OP(reciprocal, DEVIATION), DIA_OP(div, DIA_NUMBER(1), DEVIATION),
+                   DIA_OP(pow, SPREAD, DIA_NUMBER(-0.5)));
 
 /* The first axis of a mean that takes the last axes of a tensor of `rank` and keeps them, or -1. */
 static int first_axis(const dia_node *mean, int rank) {
@@ -39,9 +39,8 @@ static dia_value *layer_norm(const dia_match *m) {
     return DIA_REPLACE(m, layer_normalization, attributes, x, dia_graph_scalar(m->graph, DIA_F32, 1));
 }
 
-const dia_rule dia_rule_layer_norm = {
-    DIA_EITHER(DIA_OP(div, CENTRED(MEAN), DEVIATION), DIA_OP(mul, CENTRED(MEAN), INVERSE)), spans_last_axes,
-    layer_norm};
+const dia_rule dia_rule_layer_norm = {DIA_EITHER(DIA_OP(div, CENTRED, DEVIATION), DIA_OP(mul, CENTRED, INVERSE)),
+                                      spans_last_axes, layer_norm};
 
 /* A scale takes the place of that 1. The bias fuses as it is. */
 

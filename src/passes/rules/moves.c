@@ -99,6 +99,7 @@ static dia_value *depth_to_space(const dia_match *m) {
     return DIA_REPLACE(m, depth_to_space, SHUFFLE(m, shuffles_as(m, "DCR") ? "DCR" : "CRD"), m->values[X]);
 }
 
-const dia_rule dia_rule_pixel_shuffle = {
-    DIA_OP(reshape, DIA_NAMED(INNER, DIA_OP(transpose, DIA_NAMED(CUT, DIA_OP(reshape, DIA_ANY(X)))))), shuffles_pixels,
-    depth_to_space};
+DIA_DEFINE_PATTERN(BLOCKS, DIA_NAMED(CUT, DIA_OP(reshape, DIA_ANY(X))));
+
+const dia_rule dia_rule_pixel_shuffle = {DIA_OP(reshape, DIA_NAMED(INNER, DIA_OP(transpose, BLOCKS))), shuffles_pixels,
+                                         depth_to_space};
