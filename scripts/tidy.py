@@ -11,11 +11,15 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+GCC_ONLY = "-mstringop-strategy=libcall"
+
 
 def write_database(build: Path, folder: Path) -> list[str]:
     """Keep the last of the build's commands for each file that it does not generate, and list those files."""
     entries = json.loads((build / "compile_commands.json").read_text())
     commands = {entry["file"]: entry for entry in entries if not Path(entry["file"]).is_relative_to(build)}
+    for entry in commands.values():
+        entry["command"] = entry["command"].replace(GCC_ONLY, "")
     folder.mkdir(exist_ok=True)
     (folder / "compile_commands.json").write_text(json.dumps(list(commands.values())))
     return list(commands)

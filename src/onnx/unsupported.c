@@ -72,7 +72,7 @@ static size_t write_list(const dia_importer *importer, char *to, int name_width)
         char entry[320];
         size_t entry_length = write_entry(entry, sizeof entry, importer->unknown[i], name_width);
         if (to)
-            snprintf(to + length, entry_length + sizeof ", ", "%s%s", i ? ", " : "", entry);
+            stpcpy(stpcpy(to + length, i ? ", " : ""), entry);
         length += entry_length + (i ? 2 : 0);
     }
     return length;
