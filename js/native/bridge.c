@@ -22,10 +22,11 @@ static const bridge_field FIELDS[] = {
     FIELD(dia_model_options, free_shapes) FIELD(dia_model_options, winograd)
     FIELD(dia_model_options, max_file_bytes) FIELD(dia_model_options, max_nesting) FIELD(dia_model_options, max_rank)
     FIELD(dia_model_options, max_nodes) FIELD(dia_model_options, max_plan_bytes)
-    FIELD(dia_model_options, max_folding_work)
+    FIELD(dia_model_options, max_folding_work) FIELD(dia_model_options, seed)
 
     FIELD(dia_tensor_info, name) FIELD(dia_tensor_info, dtype) FIELD(dia_tensor_info, rank)
-    PLACE(dia_tensor_info, shape) PLACE(dia_tensor_info, axis_names)
+    PLACE(dia_tensor_info, shape) PLACE(dia_tensor_info, axis_names) FIELD(dia_tensor_info, is_sequence)
+    FIELD(dia_tensor_info, is_optional)
 
     FIELD(dia_step_info, name) FIELD(dia_step_info, op) FIELD(dia_step_info, fused) FIELD(dia_step_info, backend)
     FIELD(dia_step_info, kernel) FIELD(dia_step_info, flops) FIELD(dia_step_info, seconds)

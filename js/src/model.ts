@@ -5,8 +5,8 @@ import { cpuCount, hasThreads } from './host.js';
 import { bytesOf, externalBytes } from './source.js';
 import type {
   Backend,
-  Feed,
   ImageOptions,
+  Inputs,
   LoadOptions,
   ModelSource,
   Pixels,
@@ -16,6 +16,7 @@ import type {
   Task,
   Tensor,
   TensorInfo,
+  Value,
 } from './types.js';
 import type { Description } from './worker/model.js';
 
@@ -24,6 +25,11 @@ export interface RunOptions {
   onProgress?: (share: number) => void;
   /** Ends the run after the step under way. The call then fails with the code "cancelled". */
   signal?: AbortSignal;
+}
+
+export interface OutputOptions {
+  /** The outputs to give. Only what they need is computed. Default: all. */
+  outputs?: readonly string[];
 }
 
 export interface RunImageOptions extends ImageOptions, RunOptions {}
@@ -62,8 +68,15 @@ export class Model {
   }
 
   /** Gives new tensors by name. It never changes the model. */
-  run(inputs: Feed, { onProgress, signal }: RunOptions = {}): Promise<Record<string, Tensor>> {
-    return this.connection.call('run', [inputs, Boolean(onProgress ?? signal)], { onProgress, signals: [signal] });
+  run(inputs: Inputs, options?: RunOptions & OutputOptions): Promise<Record<string, Tensor>>;
+  /** The same, as `run<Value>`, for a model that gives sequences or optionals. */
+  run<T extends Value>(inputs: Inputs, options?: RunOptions & OutputOptions): Promise<Record<string, T>>;
+  run(
+    inputs: Inputs,
+    { outputs, onProgress, signal }: RunOptions & OutputOptions = {},
+  ): Promise<Record<string, Value>> {
+    const watch = { onProgress, signals: [signal] };
+    return this.connection.call('run', [inputs, outputs, Boolean(onProgress ?? signal)], watch);
   }
 
   /** Runs on a picture of any size, and paints an output, by default the first, for a canvas. Classes become colours. */
@@ -99,8 +112,8 @@ export class Model {
   }
 
   /** Runs once, and tells what each step did, where, and in what time. */
-  profile(inputs: Feed): Promise<Step[]> {
-    return this.connection.call('profile', [inputs]);
+  profile(inputs: Inputs, { outputs }: OutputOptions = {}): Promise<Step[]> {
+    return this.connection.call('profile', [inputs, outputs]);
   }
 
   /** Copies of the weights and statistics, under the file's names. */

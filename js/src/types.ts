@@ -30,6 +30,12 @@ export interface TensorLike {
 /** Tensors by the name of an input or output. */
 export type Feed = Readonly<Record<string, TensorLike>>;
 
+/** What a run may give: a tensor, a sequence of them, or null for an optional that is absent. */
+export type Value = Tensor | Tensor[] | null;
+
+/** A run's inputs by name. A sequence is an array of tensors, and an absent optional is null or left out. */
+export type Inputs = Readonly<Record<string, TensorLike | readonly TensorLike[] | null | undefined>>;
+
 /** Rows of red, green, blue and alpha bytes, as in an ImageData. */
 export interface Picture {
   readonly width: number;
@@ -65,6 +71,10 @@ export interface TensorInfo {
   dtype: DType;
   /** A free size is its name or null, and a free rank makes the shape null. */
   shape: (number | string | null)[] | null;
+  /** It is an array of tensors. The type and the shape are then those of each. */
+  isSequence?: true;
+  /** It may be absent. */
+  isOptional?: true;
 }
 
 /** "cpu" is WebAssembly, "gl" is WebGL 2, and "reference" is the plain kernels. */
@@ -100,6 +110,8 @@ export interface LoadOptions extends Limits {
   freeShapes?: boolean;
   /** False convolves directly: slower, with less rounding. */
   winograd?: boolean;
+  /** For the random operators. Each run draws other numbers, in an order that the seed decides. Default: 0. */
+  seed?: number;
   /** Hears of what is suspect but does not stop the work. Default: console.warn. */
   onWarning?: (message: string) => void;
 }

@@ -27,6 +27,7 @@ interface Engine {
   _dia_model_options_init: (options: Pointer, size: number) => void;
   _dia_model_load: (path: Pointer, options: Pointer, error: Pointer) => Pointer;
   _dia_model_free: (model: Pointer) => void;
+  _dia_model_is_static: (model: Pointer) => boolean;
   _dia_model_gpu: (model: Pointer) => Pointer;
   _dia_model_input: (model: Pointer, index: number) => Pointer;
   _dia_model_output: (model: Pointer, index: number) => Pointer;
@@ -41,10 +42,13 @@ interface Engine {
   _dia_session_new: (model: Pointer, error: Pointer) => Pointer;
   _dia_session_free: (session: Pointer) => void;
   _dia_session_set_input: (session: Pointer, name: Pointer, tensor: Pointer, error: Pointer) => Status;
+  _dia_session_set_sequence: (session: Pointer, name: Pointer, items: Pointer, count: number, error: Pointer) => Status;
+  _dia_session_select_outputs: (session: Pointer, names: Pointer, count: number, error: Pointer) => Status;
   _dia_session_set_progress: (session: Pointer, callback: Pointer, user: Pointer) => void;
   _dia_session_run: (session: Pointer, error: Pointer) => Status;
   _dia_session_profile: (session: Pointer, error: Pointer) => Status;
-  _dia_session_output: (session: Pointer, index: number) => Pointer;
+  _dia_session_output_length: (session: Pointer, index: number) => bigint;
+  _dia_session_output_item: (session: Pointer, index: number, item: number) => Pointer;
   _dia_session_step: (session: Pointer, index: number) => Pointer;
 
   _dia_image_options_init: (options: Pointer, size: number) => void;

@@ -2,10 +2,10 @@
 
 import { DiaboloError } from '../error.js';
 import { toImageData } from '../raster.js';
-import type { ImageOptions, Picture, Pixels, Raster, Tensor } from '../types.js';
+import type { ImageOptions, Picture, Pixels, Raster, Tensor, TensorInfo } from '../types.js';
 import { c, type Pointer } from './engine.js';
 import { allocate, listed, NULL, textIn } from './heap.js';
-import { description, model, outputsOut } from './model.js';
+import { description, model } from './model.js';
 import { pictureTensor, resultOut } from './pictures.js';
 import { onProgress } from './replies.js';
 import { check, make, optionsIn, read } from './structs.js';
@@ -103,28 +103,47 @@ export function runImage(picture: Pixels, output: string | undefined, options: I
 export function imageValues(picture: Pixels, options: ImageOptions): Record<string, Tensor> {
   const requests: Requests = description.outputs.map(({ name }) => [name, FORM_VALUES]);
   runSession(picture, requests, options);
-  return outputsOut(valuesAt);
+  return Object.fromEntries(requests.map(([name], i) => [name, tensorOut(valuesAt(i))]));
 }
 
 let cancelAtOnce: Pointer = NULL;
 const knownForms = new Map<string, number>();
 
-/** The library refuses what is no picture as it plans, so the trial ends at its first step. */
-function formOf(name: string, options: ImageOptions): number {
+/** Whether the file declares it with the input's batch, and the channels of a picture. */
+function isDeclaredPicture({ shape }: TensorInfo): boolean {
+  const isChannels = (size: unknown): boolean => size === 1 || size === 3 || size === 4;
+  const hasBatch = shape?.length === 4 && shape[0] !== null && shape[0] === description.inputs[0]?.shape?.[0];
+  return hasBatch && (isChannels(shape[1]) || isChannels(shape[3]));
+}
+
+/**
+ * The library refuses what is no picture as it plans, so the trial of a static model ends at its first step.
+ * Where data decides a shape no trial can tell, and padding is refused, so the file's word counts.
+ */
+function formOf(output: TensorInfo, options: ImageOptions): number {
+  const { name } = output;
+  const isStatic = c._dia_model_is_static(model);
   const key = JSON.stringify([name, options.layout]);
   const dot = { width: 64, height: 64, channels: 1, data: new Uint8Array(64 * 64) };
   try {
-    if (!knownForms.has(key))
-      runSession(dot, [[name, FORM_PICTURE]], options, (cancelAtOnce ||= c.addFunction(() => false, 'iiii')));
+    if (!knownForms.has(key)) {
+      const callback = isStatic ? (cancelAtOnce ||= c.addFunction(() => false, 'iiii')) : onProgress();
+      runSession(dot, [[name, FORM_PICTURE]], isStatic ? options : { ...options, fit: 'pad' }, callback);
+      knownForms.set(key, FORM_PICTURE);
+    }
   } catch (thrown) {
-    if (!(thrown instanceof DiaboloError && ['shape', 'cancelled'].includes(thrown.code))) throw thrown;
-    knownForms.set(key, thrown.code === 'shape' ? FORM_VALUES : FORM_PICTURE);
+    const code = thrown instanceof DiaboloError && thrown.code;
+    if (code !== 'shape' && !(isStatic && code === 'cancelled')) throw thrown;
+    const isPicture = isStatic
+      ? code === 'cancelled'
+      : isDeclaredPicture(output) && /data decides/.test((thrown as Error).message);
+    knownForms.set(key, isPicture ? FORM_PICTURE : FORM_VALUES);
   }
   return knownForms.get(key) ?? FORM_PICTURE;
 }
 
 export function imageOutputs(picture: Pixels, options: ImageOptions): Record<string, Raster | Tensor> {
-  const requests: Requests = description.outputs.map(({ name }) => [name, formOf(name, options)]);
+  const requests: Requests = description.outputs.map((output) => [output.name, formOf(output, options)]);
   runSession(picture, requests, options);
   return Object.fromEntries(
     requests.map(([name, form], i) => [

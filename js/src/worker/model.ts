@@ -1,13 +1,13 @@
 /** The worker's one model, and its runs on tensors. */
 
 import { DiaboloError } from '../error.js';
-import type { Backend, Feed, LoadOptions, Step, Tensor, TensorInfo } from '../types.js';
+import type { Backend, LoadOptions, Tensor, TensorInfo } from '../types.js';
 import { c, type Pointer } from './engine.js';
 import { missingFile, MODEL_PATH, removeFiles } from './files.js';
 import { listed, longsAt, NULL, textIn, wordAt } from './heap.js';
-import { onProgress, post } from './replies.js';
+import { post } from './replies.js';
 import { check, make, optionsIn, read } from './structs.js';
-import { freedAfterRequest, newTensor, tensorOut, typeOf } from './tensors.js';
+import { freedAfterRequest, tensorOut, typeOf } from './tensors.js';
 
 export interface Description {
   inputs: TensorInfo[];
@@ -21,14 +21,20 @@ export interface Description {
 
 export let model: Pointer = NULL;
 export let description: Description;
-let session: Pointer = NULL;
+export let session: Pointer = NULL;
 let onWarning: Pointer = NULL;
 
 function describeTensor(at: Pointer): TensorInfo {
-  const { name, dtype, rank, shape, axisNames } = read('dia_tensor_info', at);
+  const { name, dtype, rank, shape, axisNames, isSequence, isOptional } = read('dia_tensor_info', at);
   const sizeOrName = (size: number, axis: number): number | string | null =>
     size >= 0 ? size : c.UTF8ToString(wordAt(axisNames, axis)) || null;
-  return { name, dtype: typeOf(dtype)[0], shape: rank < 0 ? null : longsAt(shape, rank).map(sizeOrName) };
+  return {
+    name,
+    dtype: typeOf(dtype)[0],
+    shape: rank < 0 ? null : longsAt(shape, rank).map(sizeOrName),
+    ...(isSequence && { isSequence }),
+    ...(isOptional && { isOptional }),
+  };
 }
 
 /** Names that cannot be read do not keep the model from running. */
@@ -73,37 +79,10 @@ export function freeModel(): void {
   c._dia_model_free(model);
 }
 
-export function entriesOf(what: string, feed: Feed): [string, Feed[string]][] {
+export function entriesOf<T>(what: string, feed: Readonly<Record<string, T>>): [string, T][] {
   if (Object.prototype.toString.call(feed) !== '[object Object]')
     throw new DiaboloError('argument', `the ${what}s must be an object with a tensor for each name`);
   return Object.entries(feed);
-}
-
-/** Every input is bound anew, because those of the last request are gone. */
-function bind(inputs: Feed): void {
-  for (const [name, given] of entriesOf('input', inputs)) {
-    const tensor = freedAfterRequest(newTensor(`input "${name}"`, given));
-    check((error) => c._dia_session_set_input(session, textIn(name), tensor, error));
-  }
-  const missing = description.inputs.find(({ name }) => !Object.hasOwn(inputs, name));
-  if (missing) throw new DiaboloError('argument', `input "${missing.name}" is missing`);
-}
-
-export function outputsOut(tensorAt: (index: number) => Pointer): Record<string, Tensor> {
-  return Object.fromEntries(description.outputs.map(({ name }, index) => [name, tensorOut(tensorAt(index))]));
-}
-
-export function run(inputs: Feed, isWatched: boolean): Record<string, Tensor> {
-  bind(inputs);
-  c._dia_session_set_progress(session, isWatched ? onProgress() : NULL, NULL);
-  check((error) => c._dia_session_run(session, error));
-  return outputsOut((index) => c._dia_session_output(session, index));
-}
-
-export function profile(inputs: Feed): Step[] {
-  bind(inputs);
-  check((error) => c._dia_session_profile(session, error));
-  return listed((index) => c._dia_session_step(session, index)).map((step) => read('dia_step_info', step));
 }
 
 function readVariable(info: Pointer): [string, Tensor] {

@@ -15,8 +15,17 @@ interface Structs {
     threads: number;
     freeShapes: boolean;
     winograd: boolean;
+    seed: number;
   };
-  dia_tensor_info: { name: string; dtype: number; rank: number; shape: Pointer; axisNames: Pointer };
+  dia_tensor_info: {
+    name: string;
+    dtype: number;
+    rank: number;
+    shape: Pointer;
+    axisNames: Pointer;
+    isSequence: boolean;
+    isOptional: boolean;
+  };
   dia_step_info: Step;
   dia_gpu_info: { name: string };
   dia_image_options: { tile: number; overlap: number; maxMemory: number };
