@@ -88,6 +88,13 @@ def test_results_are_those_of_onnx_runtime(names):
         assert ours == theirs
 
 
+@BOTH
+def test_a_scalar_may_come_as_an_array_of_one(runtime):
+    model = make_model(make_node("Mul", ["x", "rate"], ["y"]), {"x": np.array([1, 2]), "rate": np.array(0)})
+    session = runtime.InferenceSession(model.SerializeToString())
+    assert session.run(None, {"x": [1, 2], "rate": np.array([8])})[0].tolist() == [8, 16]
+
+
 def test_threads_may_override_an_initialiser_at_once():
     session = ort.InferenceSession(example())
 

@@ -64,6 +64,7 @@ class InferenceSession:
         self._input_infos = {info.name: info for info in self._diabolo.inputs}
         self._output_names = [info.name for info in self._diabolo.outputs]
         self._required = {name for name, info in self._input_infos.items() if not info.is_optional}
+        self._scalars = [name for name, info in self._input_infos.items() if info.shape == () and not info.is_sequence]
         self._overridable = {info.name: info for info in self._diabolo.overridable}
         # Runs that override initialisers take turns on a model of their own, which remembers what they replaced.
         self._override_lock = threading.Lock()
@@ -128,6 +129,9 @@ class InferenceSession:
             else _as_input(self._input_infos.get(name) or self._overridable.get(name), value)
             for name, value in input_feed.items()
         }
+        for name in self._scalars:  # ONNX Runtime does not check their rank, and programs give them as [value].
+            if isinstance(value := feed.get(name), np.ndarray) and value.ndim and value.size == 1:
+                feed[name] = value.reshape(())
         names = output_names or self._output_names
         cancel = (lambda: run_options.terminate) if run_options else None
         trace = self._trace
