@@ -68,8 +68,10 @@ bool check_shape_options(dia_error *error) {
     return true;
 }
 
-/* One example: a volume, a picture or a second of sound. */
-static int64_t typical_size(int rank, int axis) {
+/* One example: a volume, a picture, a second of sound, or a sentence of tokens with its length. */
+static int64_t typical_size(dia_dtype dtype, int rank, int axis) {
+    if (dtype == DIA_I64 && rank <= 2)
+        return axis ? 32 : 1;
     if (axis == 0 && rank > 1)
         return 1;
     return rank > 4 ? 64 : rank == 4 ? 256 : axis == rank - 1 ? 16000 : 1;
@@ -84,7 +86,8 @@ static bool choose_shape(const dia_tensor_info *info, const char *given, dia_ten
     } else {
         tensor->rank = info->rank;
         for (int axis = 0; axis < info->rank; axis++)
-            tensor->shape[axis] = info->shape[axis] == DIA_FREE ? typical_size(info->rank, axis) : info->shape[axis];
+            tensor->shape[axis] =
+                info->shape[axis] == DIA_FREE ? typical_size(info->dtype, info->rank, axis) : info->shape[axis];
     }
     *tensor = dia_tensor_dense(info->dtype, tensor->rank, tensor->shape, NULL);
     return true;

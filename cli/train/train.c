@@ -30,7 +30,9 @@ static bool record_start(training *self, dia_error *error) {
 }
 
 static bool set_up(training *self, const char *model_path, dia_error *error) {
-    self->model = load_model(model_path, error);
+    dia_model_options options = common_model_options();
+    options.seed = (uint64_t)settings.seed;
+    self->model = dia_model_load(model_path, &options, error);
     name_checkpoint(self);
     return together(self->model != NULL, error) && check_same_model(self->model, error) &&
            inherit_settings(self, error) &&

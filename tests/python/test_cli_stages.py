@@ -132,3 +132,10 @@ def test_check_reads_sequences_and_optionals(shell):
     for content, words in ((whole, "it has 4 tensors, expected 3"), (whole[:-1], "not a sequence of tensors")):
         (data / "output_0.pb").write_bytes(content)
         assert words in shell.call("check", "case").stdout
+
+
+def test_the_seed_decides_the_random_numbers(shell):
+    shell.model(make_model(make_node("RandomNormalLike", ["x"], ["y"]), {"x": (np.float32, [8])}))
+    np.save(shell / "x.npy", np.zeros(8, np.float32))
+    first, again, other = (shell.run("x.npy", "--seed", seed, to="y.npy").tolist() for seed in (1, 1, 2))
+    assert first == again != other
