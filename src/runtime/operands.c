@@ -88,7 +88,7 @@ static unsigned judge_layer(judge *j, const dia_site *s) {
         history |= DIA_FEATURE_MAP;
     else if (dia_is_normalisation(node))
         history = s->history;
-    if (dia_is_product(node) && dia_is_transform(s, &j->bases)) {
+    if (dia_contracts(node) && dia_is_transform(s, &j->bases)) {
         j->kinds[node->outputs[0]->id] = DIA_OPERANDS_FIXED;
         if (s->outlook & DIA_FEEDS_MAGNITUDE)
             remember(&j->bases, s->stored);

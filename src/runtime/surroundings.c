@@ -16,8 +16,12 @@ const dia_value *dia_source_of(const dia_value *value) {
     return value;
 }
 
+bool dia_contracts(const dia_node *node) {
+    return dia_is_product(node) || node->op == &dia_op_einsum;
+}
+
 bool dia_is_layer(const dia_model *model, const dia_node *node) {
-    if (dia_is_product(node) || dia_is_normalisation(node))
+    if (dia_contracts(node) || dia_is_normalisation(node))
         return dia_is_weight(model, node, 0) || dia_is_weight(model, node, 1);
     return dia_has_trait(node, DIA_IS_RECURRENT);
 }
@@ -63,7 +67,7 @@ static unsigned spectral_outlook(const dia_node *node, unsigned ahead) {
         return ahead & DIA_FEEDS_POWER ? DIA_FEEDS_MAGNITUDE : 0;
     if (op == &dia_op_add && is_squared(node->inputs[0]) && is_squared(node->inputs[1]))
         return DIA_FEEDS_POWER;
-    if (dia_is_product(node) && ahead & DIA_FEEDS_LOG)
+    if (dia_contracts(node) && ahead & DIA_FEEDS_LOG)
         return DIA_FEEDS_POWER;
     if (ahead & DIA_FEEDS_DIVISOR)
         return 0;
@@ -86,7 +90,9 @@ static unsigned outlook_of_input(const dia_model *model, const dia_node *node, i
     if (keeps_character(model, node))
         outlook |= ahead & (DIA_FEEDS_LOG | DIA_FEEDS_DIVISOR);
     if (keeps_character(model, node) && dia_has_trait(node, DIA_SCALES))
-        outlook |= ahead & (DIA_FEEDS_MAGNITUDE | DIA_FEEDS_POWER);
+        outlook |= ahead & (DIA_FEEDS_MAGNITUDE | DIA_FEEDS_POWER | DIA_FEEDS_CENTRING);
+    if (op == &dia_op_sub && dia_node_input(node, 1) && !model->carries_data[node->inputs[1]->id])
+        outlook |= DIA_FEEDS_CENTRING;
     if (op == &dia_op_softmax || (op == &dia_op_add && ahead & DIA_FEEDS_SOFTMAX))
         outlook |= DIA_FEEDS_SOFTMAX;
     if (op == &dia_op_reciprocal || (op == &dia_op_div && index == 1))

@@ -13,6 +13,7 @@ typedef enum dia_outlook {
     DIA_FEEDS_MAGNITUDE = 16,
     DIA_FEEDS_POWER = 32, /* as a square, it is summed with others */
     DIA_FEEDS_DIVISOR = 64,
+    DIA_FEEDS_CENTRING = 128, /* a stored mean is subtracted from it, with nothing between but a scale */
 } dia_outlook;
 
 /* Sets the dia_outlook bits of each value, by id. `kinds` are those of runtime/operands.h, as far as known. */
@@ -20,6 +21,9 @@ void dia_look_ahead(const dia_model *model, const uint8_t *kinds, uint8_t *outlo
 
 /* The value from which only copies and rearrangements lead to this one. */
 const dia_value *dia_source_of(const dia_value *value);
+
+/* Whether the node is a convolution, a matrix product or an Einsum. */
+bool dia_contracts(const dia_node *node);
 
 /* Whether the node is a product or a normalisation with a weight, or a recurrent layer. */
 bool dia_is_layer(const dia_model *model, const dia_node *node);

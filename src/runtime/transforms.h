@@ -1,7 +1,7 @@
 #ifndef DIA_RUNTIME_TRANSFORMS_H
 #define DIA_RUNTIME_TRANSFORMS_H
 
-/* Products that are no layers: Fourier bases, filterbanks and conversions of colour. */
+/* Products that are no layers: Fourier bases, filterbanks, filters of the input and conversions of colour. */
 
 #include "graph/graph.h"
 

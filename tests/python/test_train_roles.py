@@ -56,6 +56,12 @@ PREPARATIONS = {
         {"m": fixed_noise(3, 1, 1) + 2, "s": STD * 9, "one": np.float32(1)},
     ),
     "by the caller": (["p = Identity x"], ["r = Mul q s", "y = Add r m"], {"m": MEAN, "s": STD}),
+    "filtered": (
+        ["f = Conv x edges", "a = Sub f m", "p = Div a s"],
+        ["r = Mul q s", "y = Add r m"],
+        {"edges": fixed_noise(3, 3, 2, 2), "m": MEAN, "s": STD},
+    ),
+    "blurred": ([node("p = Conv x box", group=3)], ["y = Identity q"], {"box": np.full((3, 1, 2, 2), 0.25, "f")}),
     "mean picture": (["p = Add x m"], ["y = Identity q"], {"m": fixed_noise(1, 3, 4, 4)}),
     "mean shift": (
         ["p = Conv x eye n"],
@@ -214,3 +220,12 @@ def test_what_cannot_learn_is_refused(name, words):
     constants = {"w": fixed_noise(2, 3, 1, 1), "scales": np.float32([1, 1, 2, 2]), "limit": np.float32(1)}
     with pytest.raises(diabolo.Error, match=f'"{name}" cannot learn: .*{words}'):
         Trainer(load(graph(lines, PICTURE, constants))).freeze(name, frozen=False)
+
+
+@pytest.mark.parametrize("operands", ["p bank", "bank p"])
+def test_a_filterbank_in_an_einsum_stays_fixed(operands):
+    bank = np.float32(np.maximum(1 - np.abs(np.arange(32)[:, None] - np.arange(4, 30, 4)) / 4, 0))
+    equation = "nct,tm->ncm" if operands[0] == "p" else "tm,nct->ncm"
+    lines = ["p = Mul x x", node(f"m = Einsum {operands}", equation=equation), "f = Add m one", "l = Log f"]
+    lines.append(node("y = Einsum l w", equation="ncm,mk->nck"))
+    check(lines, SOUND, {"w": fixed_noise(7, 3)}, {"bank": bank, "one": np.float32(1)})
