@@ -41,8 +41,8 @@ typedef struct dia_optimizer_options {
 DIA_API void dia_optimizer_options_init(dia_optimizer_options *options, size_t size, dia_optimizer_kind kind);
 
 /** Returns whether the model's weights look trained, and not freshly drawn, and then makes Adam's defaults suit them:
- * a warm-up, and for all but fresh last layers a rate of at most 0.1 over the mean fan-in. The command does this
- * unless it is given a rate. */
+ * a warm-up, and for all but fresh last layers a rate of at most 0.1 over the mean fan-in, in which a dense layer
+ * that outweighs all the others does not count. The command does this unless it is given a rate. */
 DIA_API bool dia_optimizer_options_suit(dia_optimizer_options *options, dia_model *model, int64_t steps_per_epoch);
 
 /** NULL `options` are Adam's defaults. */

@@ -279,6 +279,7 @@ dia_status dia_model_set_classes(dia_model *model, const char *output, int64_t c
     surgeon s = {model, .error = error};
     dia_model_lock(model);
     dia_status status = set_classes(&s, output, classes, seed);
+    model->has_new_head |= status == DIA_OK;
     dia_model_unlock(model);
     dia_graph_free(s.weights.graph);
     return status;

@@ -106,7 +106,7 @@ dia_status dia_optimizer_set_rate(dia_optimizer *optimizer, double learning_rate
 
 static dia_status mark_fresh_layers(dia_optimizer *optimizer, dia_model *model, dia_error *error) {
     dia_model_lock(model);
-    bool *is_fresh = dia_find_fresh_layers(model->file.graph);
+    bool *is_fresh = dia_find_fresh_layers(model);
     dia_model_unlock(model);
     if (!is_fresh)
         return dia_fail_memory(error);

@@ -7,6 +7,7 @@
 #include "graph/node.h"
 #include "ops/ops.h"
 #include "runtime/roles.h"
+#include "runtime/surroundings.h"
 #include "tensor/element.h"
 #include "tensor/shape.h"
 
@@ -15,7 +16,7 @@
 #include <string.h>
 
 /* A corner of this many rows and columns stands for a larger matrix. */
-enum { MOST_LINES = 256, SIGNIFICANCE = 6, FEW_WEIGHTS = 1024 };
+enum { MOST_LINES = 256, SIGNIFICANCE = 6, FEW_WEIGHTS = 1024, FEWEST_TO_TELL = 256 };
 enum { SHORTEST_WARMUP = 10, LONGEST_WARMUP = 100 };
 
 /* Adam moves each weight by about the rate, and all of a sum's terms in step, so what a step does to a layer's output
@@ -64,29 +65,43 @@ static const dia_value *weight_of(const dia_node *node) {
     return NULL;
 }
 
+/* A matrix may be stored transposed, or with its rows on several axes. */
 static double fan_in(const dia_node *node, const dia_tensor *weight) {
-    bool is_by_columns = !dia_is_convolution(node) && node->op->weight_form(node, 1, weight).channel_axis;
-    return (double)(is_by_columns ? weight->shape[0] : dia_shape_product(weight, 1, weight->rank));
+    if (dia_is_convolution(node))
+        return (double)dia_shape_product(weight, 1, weight->rank);
+    const dia_node *maker = node->inputs[1]->producer;
+    bool is_transposed = maker && maker->op == &dia_op_transpose && weight->rank == 2;
+    bool is_by_columns = (node->op->weight_form(node, 1, weight).channel_axis != 0) != is_transposed;
+    return (double)dia_shape_product(weight, !is_by_columns, weight->rank - is_by_columns);
 }
 
-/* Too few weights pass any test of chance. Fresh ones then show by lying within 1 / sqrt(fan-in), as new heads do. */
+/* A few weights, or a little training, pass the tests of chance. So fresh ones must also bear an initialiser's mark:
+ * the bound of 1 / sqrt(fan-in), the sharp edge of a uniform distribution at sqrt(3) deviations, or a bias of zeros. */
 static bool is_fresh_layer(const dia_node *node, const dia_tensor *weight) {
     int64_t count = dia_tensor_count(weight);
     double terms = fan_in(node, weight);
     if (dia_is_convolution(node) && node->op->weight_form(node, 1, weight).channel_axis)
         terms = fmin(terms, (double)weight->shape[0]);
-    for (int64_t i = 0; count < FEW_WEIGHTS && i < count; i++)
-        if (fabs(dia_get_real(weight, i)) * sqrt(terms) > 1.01)
-            return false;
-    return looks_drawn(weight);
+    double largest = 0, power = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double value = dia_get_real(weight, i);
+        largest = fmax(largest, fabs(value));
+        power += value * value / (double)count;
+    }
+    bool has_zero_bias = (dia_is_convolution(node) || dia_node_input(node, 2)) && dia_lacks_bias(node);
+    bool is_marked =
+        largest * sqrt(terms) <= 1.01 || (count >= FEW_WEIGHTS && (largest <= 1.05 * sqrt(3 * power) || has_zero_bias));
+    return is_marked && looks_drawn(weight);
 }
 
-bool *dia_find_fresh_layers(const dia_graph *graph) {
+bool *dia_find_fresh_layers(const dia_model *model) {
+    const dia_graph *graph = model->file.graph;
     bool *is_fresh =
         dia_alloc_zeroed(&graph->arena.allocator, (size_t)graph->variable_count + (size_t)graph->value_count);
     if (!is_fresh)
         return NULL;
     bool *feeds_trained = is_fresh + graph->variable_count;
+    int64_t evidence = 0;
     for (int n = graph->node_count - 1; n >= 0; n--) {
         const dia_node *node = graph->nodes[n];
         const dia_value *weight = weight_of(node);
@@ -94,6 +109,7 @@ bool *dia_find_fresh_layers(const dia_graph *graph) {
         for (int i = 0; i < node->output_count; i++)
             is_trained |= node->outputs[i] && feeds_trained[node->outputs[i]->id];
         is_trained = is_trained || (weight && !is_fresh_layer(node, &weight->tensor));
+        evidence += weight && !is_trained ? dia_tensor_count(&weight->tensor) : 0;
         for (int i = 0; i < node->input_count; i++) {
             const dia_value *variable = weight ? dia_variable_behind(node->inputs[i]) : NULL;
             if (variable)
@@ -102,13 +118,15 @@ bool *dia_find_fresh_layers(const dia_graph *graph) {
                 feeds_trained[node->inputs[i]->id] |= is_trained;
         }
     }
+    if (evidence < FEWEST_TO_TELL && !model->has_new_head)
+        memset(is_fresh, false, (size_t)graph->variable_count);
     return is_fresh;
 }
 
 /* True also if memory runs out, since the factor for fresh layers does no harm without any. */
 static bool has_fresh_layers(dia_model *model) {
     dia_model_lock(model);
-    bool *is_fresh = dia_find_fresh_layers(model->file.graph);
+    bool *is_fresh = dia_find_fresh_layers(model);
     dia_model_unlock(model);
     bool has_any = !is_fresh || memchr(is_fresh, true, (size_t)model->file.graph->variable_count);
     dia_free(is_fresh);
@@ -118,6 +136,7 @@ static bool has_fresh_layers(dia_model *model) {
 /* Sums over the weights that learn. */
 typedef struct census {
     double all, trained, fan_in;
+    double dense, dense_fan_in; /* the part that the weightiest dense layer has of `all` and of `fan_in` */
 } census;
 
 static census count_weights(dia_model *model) {
@@ -131,7 +150,12 @@ static census count_weights(dia_model *model) {
         double count = (double)dia_tensor_count(&weight->tensor);
         sums.all += count;
         sums.trained += looks_drawn(&weight->tensor) ? 0 : count;
-        sums.fan_in += count * fan_in(graph->nodes[n], &weight->tensor);
+        double terms = count * fan_in(graph->nodes[n], &weight->tensor);
+        sums.fan_in += terms;
+        if (!dia_is_convolution(graph->nodes[n]) && terms > sums.dense_fan_in) {
+            sums.dense = count;
+            sums.dense_fan_in = terms;
+        }
     }
     dia_model_unlock(model);
     return sums;
@@ -144,6 +168,12 @@ static bool is_trained_census(census sums) {
 
 bool dia_looks_trained(dia_model *model) {
     return is_trained_census(count_weights(model));
+}
+
+/* A dense layer that outweighs all the others, as after a Flatten, says nothing of the rate that those need. */
+static double mean_fan_in(census sums) {
+    bool is_outweighed = 2 * sums.dense_fan_in > sums.fan_in && sums.dense < sums.all;
+    return is_outweighed ? (sums.fan_in - sums.dense_fan_in) / (sums.all - sums.dense) : sums.fan_in / sums.all;
 }
 
 static double to_one_digit(double rate) {
@@ -159,7 +189,7 @@ bool dia_optimizer_options_suit(dia_optimizer_options *options, dia_model *model
         return false;
     if (options->kind == DIA_OPTIMIZER_SGD)
         return true;
-    double rate = to_one_digit(TRAINED_STEP * sums.all / sums.fan_in);
+    double rate = to_one_digit(TRAINED_STEP / mean_fan_in(sums));
     if (rate < options->learning_rate) {
         options->fresh_factor = has_fresh_layers(model) ? options->learning_rate / rate : 1;
         options->learning_rate = rate;
