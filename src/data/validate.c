@@ -66,7 +66,9 @@ static dia_status observe_sample(const dia_judge *judge, dia_error *error) {
     const dia_dataset_info *info = &judge->dataset->info;
     int64_t samples = info->samples[DIA_SPLIT_TRAINING];
     int64_t count = dia_min(samples, dia_max(LARGEST_SAMPLE, judge->batch_size));
-    spread over = {samples, count, dia_max(count / judge->batch_size, 1)};
+    /* In a run of version 1 a single value spoils the stored statistics, and it takes two to measure them anew. */
+    int64_t size = dia_max(judge->batch_size, judge->trainer->version == 1 ? 2 : 1);
+    spread over = {samples, count, dia_max(count / size, 1)};
     for (int64_t epoch = 0; epoch < (info->is_cropped ? dia_max(FEWEST_CROPS / samples, 1) : 1); epoch++)
         for (int64_t batch = 0; batch < over.batches; batch++)
             DIA_TRY(observe_batch(judge, epoch, over, batch, error));

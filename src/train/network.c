@@ -150,11 +150,14 @@ static void set_norm_mode(const builder *b, dia_node *pattern, bool uses_batch) 
 }
 
 /* One value has no variance, and normalising it with itself would wipe out the signal. A rank that has one value of
- * several still measures it, for the statistics of the whole batch. The layers of a module keep their own rule. */
+ * several still measures it, for the statistics of the whole batch. The layers of a module keep their own rule, and
+ * so do the steps of a run that began with a checkpoint of version 1. */
 static unsigned switches_for_batch(const builder *b, const dia_node *pattern, unsigned switches) {
     const dia_trainer *trainer = b->trainer;
     const dia_tensor *x = dia_node_input(pattern, DIA_BN_X), *mean = dia_node_input(pattern, DIA_BN_MEAN);
-    if (trainer->model->shared || !x || !mean || dia_tensor_count(x) != dia_tensor_count(mean))
+    bool keeps_rule =
+        trainer->model->shared || (trainer->version == 1 && b->plan->request.purpose != DIA_FOR_OBSERVATION);
+    if (keeps_rule || !x || !mean || dia_tensor_count(x) != dia_tensor_count(mean))
         return switches;
     if (!trainer->ranks || b->plan->request.is_whole_batch)
         return 0;

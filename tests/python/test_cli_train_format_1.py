@@ -21,6 +21,7 @@ WORDS = {
     "masks": ("--targets", "y", "--crop", 8, "--mean", 0.25),
     "levels": ("--targets", "y"),
     "colours": ("--targets", "y", "--validation", 0.25, "--mean", 0.125),
+    "singles": ("--batch-size", 9),
     "classes": ("--classes", 3, "--reinit", "--free-shapes"),
 }
 
@@ -32,7 +33,7 @@ def pattern(index, *shape):
 
 
 def save_examples(folder, case):
-    if case == "classes":
+    if case in ("classes", "singles"):
         for label, name in enumerate(("b", "c", "a")):
             save_folder(folder / "x" / name, [pattern(i, 10, 12) // 2 + np.uint8(60 * label) for i in range(7)])
         return "x/a/0.png"
@@ -98,7 +99,11 @@ def test_changes_are_still_refused(shell):
 @pytest.mark.parametrize("case", WORDS)
 def test_tuned_files_run_as_they_did(shell, case):
     source = lay_out(shell, case)
-    ending, read = ("npy", np.load) if case == "classes" else ("png", lambda path: np.asarray(Image.open(path), float))
+    ending, read = (
+        ("npy", np.load)
+        if case in ("classes", "singles")
+        else ("png", lambda path: np.asarray(Image.open(path), float))
+    )
     shell.ok("run", "tuned.onnx", source, "-o", f"now.{ending}")
-    rounding = {"classes": 1e-5, "masks": 0}.get(case, 1)
+    rounding = {"classes": 1e-5, "singles": 1e-5, "masks": 0}.get(case, 1)
     np.testing.assert_allclose(read(shell / f"now.{ending}"), read(shell / f"ran.{ending}"), atol=rounding, rtol=0)
