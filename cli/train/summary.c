@@ -74,7 +74,11 @@ void print_examples(const examples *self) {
             printf(", read as %s%s", target->mask_values, target->is_blended ? " with blends between" : "");
         printf("\n");
         free(name);
+        if (target->is_numbered)
+            printf("The names of the folders are taken for the numbers of classes\n");
         if (target->classes)
             print_shares(target, target->mask_values ? "pixels" : "labels");
+        if (!i && self->info->metric == DIA_METRIC_IOU && self->info->classes <= 2)
+            printf("The score is the IoU of class %s\n", self->info->scored_class ? "1" : "0, which is the rarer");
     }
 }

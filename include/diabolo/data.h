@@ -83,7 +83,7 @@ typedef struct dia_dataset_options {
 /** What validation measures on the first target. More is better. */
 typedef enum dia_metric {
     DIA_METRIC_PSNR = 1,    /**< In decibels. The peak is white for pictures, and 1 for tensors. */
-    DIA_METRIC_IOU = 2,     /**< Of class 1 if there are two, and otherwise the mean over the classes that occur. */
+    DIA_METRIC_IOU = 2,     /**< Of `scored_class` if there are two, or else the mean over those that occur. */
     DIA_METRIC_ACCURACY = 3 /**< The share of examples whose best class is right. */
 } dia_metric;
 
@@ -101,6 +101,8 @@ typedef struct dia_dataset_info {
     bool is_cropped;    /**< The window is a part of a picture, and not the whole resized. */
     /** For the trainer: the loss of the options, as `finds_masks` chose it, and with a label for ignored pixels. */
     const dia_loss_options *loss;
+    /** Of two classes, the one whose IoU is the metric: 1, unless that has over 60% of the labelled pixels. */
+    int64_t scored_class;
 } dia_dataset_info;
 
 /** What preparing found in one target. */
@@ -111,6 +113,7 @@ typedef struct dia_target_info {
     const char *const *class_names; /**< For each class, or NULL unless the options have names. */
     const char *mask_values;        /**< As in mask.h, or NULL unless the target is masks. */
     bool is_blended;                /**< The masks also hold values between those, as at smooth edges. */
+    bool is_numbered;               /**< The names of the options were taken for the numbers of classes. */
 } dia_target_info;
 
 /** Dense tensors, as a trainer takes them. */

@@ -3,6 +3,7 @@
 #include "data/dataset.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Lists the names that the model records, if they are as many as its classes. */
@@ -54,6 +55,49 @@ static size_t place_names(const dia_dataset *self, const char *const *recorded, 
     return placed;
 }
 
+/* The class that a name is the number of, or -1. */
+static int64_t number_in(const char *name, int64_t classes) {
+    long long number = *name && !name[strspn(name, "0123456789")] ? strtoll(name, NULL, 10) : -1;
+    return number < classes ? number : -1;
+}
+
+static bool are_numbers(const dia_dataset *self, int64_t classes) {
+    const char *const *names = self->options.class_names;
+    for (size_t i = 0; i < self->options.class_name_count; i++) {
+        int64_t number = number_in(names[i], classes);
+        if (number < 0)
+            return false;
+        for (size_t j = 0; j < i; j++)
+            if (number_in(names[j], classes) == number)
+                return false;
+    }
+    return true;
+}
+
+/* Each class keeps its recorded name, or else is named by its number. */
+static dia_status place_numbers(dia_dataset *self, const char *const *recorded, const char **names, int64_t classes,
+                                dia_error *error) {
+    for (size_t i = 0; i < self->options.class_name_count; i++)
+        self->class_numbers[i] = number_in(self->options.class_names[i], classes);
+    for (int64_t c = 0; c < classes; c++)
+        if (!(names[c] = recorded[c] ? recorded[c] : dia_arena_format(&self->arena, "%" PRId64, c)))
+            return dia_fail_memory(error);
+    self->judged->found.class_names = names;
+    self->judged->found.is_numbered = true;
+    return DIA_OK;
+}
+
+static dia_status fail_renamed(const dia_dataset *self, dia_error *error) {
+    const char *strangers[2] = {"", ""};
+    for (size_t i = 0, found = 0; found < 2 && i < self->options.class_name_count; i++)
+        if (self->class_numbers[i] < 0)
+            strangers[found++] = self->options.class_names[i];
+    return dia_fail(error, DIA_ERROR_ARGUMENT,
+                    "the model records no classes named \"%.100s\" or \"%.100s\", so it is not known which is which: "
+                    "use the model's names, or give --classes %zu to start anew",
+                    strangers[0], strangers[1], self->options.class_name_count);
+}
+
 static dia_status fail_count(const dia_dataset *self, int64_t classes, bool has_names, dia_error *error) {
     size_t count = self->options.class_name_count, stranger = 0;
     while (self->class_numbers[stranger] >= 0)
@@ -87,8 +131,12 @@ dia_status dia_match_class_names(dia_dataset *self, dia_error *error) {
         self->class_numbers[i] = -1;
     size_t placed = place_names(self, recorded, names, classes, true);
     placed += place_names(self, recorded, names, classes, false);
+    if (!placed && are_numbers(self, classes))
+        return place_numbers(self, recorded, names, classes, error);
     if (placed < count && (int64_t)count != classes)
         return fail_count(self, classes, recorded[0] != NULL, error);
+    if (recorded[0] && count - placed > 1)
+        return fail_renamed(self, error);
     /* New names take the classes that are left, in order. Any still left keep theirs. */
     size_t next = 0;
     for (int64_t c = 0; c < classes; c++) {

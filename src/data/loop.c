@@ -5,7 +5,6 @@
 #include "data/loop_place.h"
 #include "data/score.h"
 #include "train/ranks.h"
-#include "train/rates.h"
 #include "train/trainer.h"
 
 #include <inttypes.h>
@@ -54,10 +53,14 @@ static dia_status announce(const loop *self, const dia_loop_report *report, dia_
     return dia_ranks_agree(self->trainer->ranks, status, error);
 }
 
+static dia_judge judge_of(const loop *self) {
+    return (dia_judge){self->trainer, self->dataset, self->place.batch_size, self->options.on_progress,
+                       self->options.user};
+}
+
 /* A model whose results are not numbers has no metric, which is no failure here. */
 static dia_status score_model(loop *self, bool fits_statistics, dia_score *score, dia_error *error) {
-    dia_judge judge = {self->trainer, self->dataset, self->place.batch_size, self->options.on_progress,
-                       self->options.user};
+    dia_judge judge = judge_of(self);
     *score = (dia_score){NAN, NAN};
     dia_status status = fits_statistics ? dia_fit_statistics(&judge, error) : DIA_OK;
     if (status == DIA_OK)
@@ -116,13 +119,12 @@ static dia_status end_epoch(loop *self, dia_error *error) {
     return announce(self, &report, error);
 }
 
-/* The start is scored as it came, with its own statistics. Fresh weights may give anything. But if trained ones give
- * numbers that make no picture, the options are wrong, and the targets would be in the wrong range too. */
+/* The start is scored as it came, with its own statistics. */
 static dia_status score_start(loop *self, dia_score *score, dia_error *error) {
     DIA_TRY(score_model(self, false, score, error));
-    if (isnan(score->metric) && !isnan(score->loss) && !self->dataset->info.classes && !self->place.epoch &&
-        !self->place.done && dia_looks_trained(self->trainer->model))
-        return dia_fail(error, DIA_ERROR_NUMERIC, "%s", self->unscored.message);
+    dia_judge judge = judge_of(self);
+    if (!self->place.epoch && !self->place.done)
+        DIA_TRY(dia_check_start_range(&judge, score->metric, error));
     self->place.start_metric = score->metric;
     crown(self, 0, score);
     return DIA_OK;

@@ -4,12 +4,16 @@
 #include "base/digest.h"
 #include "base/memory.h"
 #include "data/dataset.h"
+#include "runtime/model.h"
 #include "train/ranks.h"
 
 #include <string.h>
 
 /* What a place in the cache costs beside the elements: the tensor, and the allocator's own. */
 enum { ITEM_OVERHEAD = 400 };
+
+/* Drawing one class everywhere gives its share as its IoU, so a class with more than this is not the one to score. */
+static const double MOST_SCORED = 0.6;
 
 /* An example's findings, which doubles hold exactly. Each target's counts of classes come last. */
 enum { DIGEST_HIGH, DIGEST_LOW, HEIGHT, WIDTH, BYTES, COUNTS };
@@ -119,6 +123,13 @@ static dia_status survey_round(dia_dataset *self, survey *pass, int64_t count, d
     return dia_ranks_agree(ranks, status, error);
 }
 
+/* Says why a model was planned for a size that its layers cannot take. */
+static dia_status about_free_shapes(const dia_dataset *self, dia_status status, dia_error *error) {
+    if (status == DIA_ERROR_SHAPE && self->model->options.free_shapes)
+        dia_error_prefix(error, "the model may need its declared sizes, which --free-shapes lifts");
+    return status;
+}
+
 /* Finds the window from example 0, and gives its digest. */
 static dia_status read_first(dia_dataset *self, dia_image_session *planner, uint64_t *digest, dia_error *error) {
     dia_item *items = DIA_NEW(&self->arena, dia_item, self->column_count);
@@ -126,7 +137,7 @@ static dia_status read_first(dia_dataset *self, dia_image_session *planner, uint
         return dia_fail_memory(error);
     dia_status status = dia_read_example(self, 0, items, error);
     if (status == DIA_OK)
-        status = dia_find_window(self, planner, items, error);
+        status = about_free_shapes(self, dia_find_window(self, planner, items, error), error);
     *digest = digest_of(self, items);
     dia_free_items(items, self->column_count);
     return status;
@@ -169,7 +180,7 @@ static dia_status start_survey(dia_dataset *self, dia_image_session *planner, su
 
 static dia_status conclude(dia_dataset *self, dia_image_session *planner, dia_error *error) {
     if (self->framing == DIA_CROPPED)
-        DIA_TRY(dia_choose_crop(self, planner, error));
+        DIA_TRY(about_free_shapes(self, dia_choose_crop(self, planner, error), error));
     dia_dataset_info *info = &self->info;
     info->samples[DIA_SPLIT_TRAINING] = (self->count - self->options.validation_count) * self->options.repeats;
     info->samples[DIA_SPLIT_VALIDATION] = self->options.validation_count * self->grid[DIA_Y] * self->grid[DIA_X];
@@ -181,8 +192,10 @@ static dia_status conclude(dia_dataset *self, dia_image_session *planner, dia_er
                    : dia_tensor_count(&target->output) > info->classes ? DIA_METRIC_IOU
                                                                        : DIA_METRIC_ACCURACY;
     DIA_TRY(dia_find_shares(self, error));
+    const double *shares = target ? target->found.shares : NULL;
+    info->scored_class = !shares || target->found.classes > 2 || shares[1] <= MOST_SCORED * (shares[0] + shares[1]);
     DIA_TRY(dia_stratify(self, error));
-    DIA_TRY(dia_find_trained_shapes(self, planner, error));
+    DIA_TRY(about_free_shapes(self, dia_find_trained_shapes(self, planner, error), error));
     return dia_settle_image_options(self, planner, error);
 }
 

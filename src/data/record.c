@@ -10,6 +10,7 @@
 #include <string.h>
 
 #define CLASSES_KEY "diabolo.classes"
+#define OUT_SCALE_KEY "diabolo.out_scale"
 
 bool dia_is_squashed(const dia_dataset *self, const dia_column *column, bool *is_softmax) {
     const dia_node *node = dia_final_squash(self->model->file.graph->outputs[column->port]);
@@ -82,17 +83,19 @@ dia_status dia_settle_image_options(dia_dataset *self, const dia_image_session *
     return self->lead ? settle_size(self, planner, error) : DIA_OK;
 }
 
-/* Writes each picture option that differs from what the model says already. */
+/* Writes each picture option that differs from what the model says already. The scale of an output that learned
+ * from pictures is known, and saying so keeps `run` from doubting it. */
 static dia_status record_image_options(const dia_dataset *self, dia_error *error) {
     dia_image_options recorded;
     dia_image_options_init(&recorded, sizeof recorded);
     DIA_TRY(dia_image_options_read_model(&recorded, self->model, error));
+    bool knows_scale = self->judged && dia_is_pictured(self->judged) && !self->judged->classes;
     const char *key;
     for (size_t i = 0; (key = dia_image_options_key(i)); i++) {
         char before[DIA_IMAGE_TEXT_SIZE], now[DIA_IMAGE_TEXT_SIZE];
         DIA_TRY(dia_image_options_get(&recorded, key, before, error));
         DIA_TRY(dia_image_options_get(&self->image, key, now, error));
-        if (strcmp(before, now) != 0)
+        if (strcmp(before, now) != 0 || (knows_scale && strcmp(key, OUT_SCALE_KEY) == 0))
             DIA_TRY(dia_model_set_metadata(self->model, key, now, error));
     }
     return DIA_OK;

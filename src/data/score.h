@@ -29,12 +29,18 @@ typedef struct dia_judge {
     int64_t batch_size;
     dia_progress_callback *on_progress; /* may be NULL */
     void *user;
+    const dia_image_options *image; /* NULL for the data set's, clipping any range as the recorded options do */
 } dia_judge;
 
 dia_status dia_fit_statistics(const dia_judge *judge, dia_error *error);
 
 /* As dia_trainer_validate(). What was found before a failure stays in `score`. */
 dia_status dia_score_model(const dia_judge *judge, dia_score *score, dia_error *error);
+
+/* start_range.c */
+
+/* Fails if the starting model, which scored `metric`, was made for another range of output than is assumed. */
+dia_status dia_check_start_range(const dia_judge *judge, double metric, dia_error *error);
 
 /* score_examples.c */
 

@@ -29,7 +29,9 @@ dia_status dia_open_scorer(dia_scorer *self, const dia_judge *judge, float even_
     DIA_TRY(reload(self, error));
     if (!dataset->lead)
         return (self->tensors = dia_session_new(self->model, error)) ? DIA_OK : error->code;
-    if (!(self->pictures = dia_image_session_new(self->model, &dataset->image, error)))
+    dia_image_options clipping = dataset->image;
+    clipping.clip = true;
+    if (!(self->pictures = dia_image_session_new(self->model, judge->image ? judge->image : &clipping, error)))
         return error->code;
     dia_image_session_set_progress(self->pictures, judge->on_progress, judge->user);
     return dia_image_session_request(self->pictures, dataset->judged->info->name,

@@ -121,11 +121,12 @@ double dia_metric_of(const dia_dataset *self, const dia_tally *sums) {
     int64_t classes = dia_max(self->info.classes, 2);
     for (int64_t c = 0; c < classes; c++) {
         dia_class_counts counts = sums->counts[c];
-        objects += c > 0 || self->info.metric == DIA_METRIC_ACCURACY ? counts.actual : 0;
+        bool is_object = classes > 2 ? c > 0 : c == self->info.scored_class;
+        objects += is_object || self->info.metric == DIA_METRIC_ACCURACY ? counts.actual : 0;
         if (self->info.metric == DIA_METRIC_ACCURACY) {
             score += counts.both;
             total += counts.actual;
-        } else if ((c > 0 || classes > 2) && counts.predicted + counts.actual > 0) {
+        } else if ((is_object || classes > 2) && counts.predicted + counts.actual > 0) {
             score += counts.both / (counts.predicted + counts.actual - counts.both);
             total++;
         }

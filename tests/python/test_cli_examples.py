@@ -77,6 +77,24 @@ def test_folders_keep_the_numbers_that_the_model_records(shell, metadata):
     assert json.loads(metadata_of(shell / "out.onnx")["diabolo.classes"]) == NAMES
 
 
+def test_two_renamed_folders_are_not_guessed_at(shell):
+    shell.model(classifier(3), {"diabolo.classes": '["a", "b", "c"]'})
+    save_classes(shell, ["b", "y", "z"])
+    assert 'named "y" or "z"' in (message := shell.refused(*FOLDERS)) and "--classes 3" in message
+
+
+@pytest.mark.parametrize("names", [None, list("abcdefghij")])
+def test_folders_named_by_numbers_are_those_classes(shell, names):
+    shell.model(classifier(10), {"diabolo.classes": json.dumps(names)} if names else {})
+    save_classes(shell, ["3", "07"])
+    names = names or list("0123456789")
+    output = shell.ok(*FOLDERS)
+    assert "numbers of classes" in output and f'3 "{names[3]}" 50.0%, 7 "{names[7]}" 50.0%' in output
+    assert json.loads(metadata_of(shell / "out.onnx")["diabolo.classes"]) == names
+    save_classes(shell, ["10"])
+    assert "--classes 3" in shell.refused(*FOLDERS)
+
+
 def test_counts_of_classes_that_do_not_fit_are_refused(shell):
     shell.model(classifier(3), {"diabolo.classes": '["c", "b", "a"]'})
     save_classes(shell, "a")
@@ -129,7 +147,7 @@ def test_a_fixed_model_keeps_the_resolution_of_pictures_only(shell, channels, fr
     save_folder(shell / "x", [pixels(20, 20, 3)])
     save_folder(shell / "y", [pixels(20, 20, channels)])
     assert f"{framing} to 8x8" in shell.ok(*ONCE)
-    assert metadata_of(shell / "out.onnx") == {"diabolo.fit": fit}
+    assert metadata_of(shell / "out.onnx") == {"diabolo.fit": fit, "diabolo.out_scale": "255"}
 
 
 def test_colours_that_hide_under_transparency_are_not_learned(shell):

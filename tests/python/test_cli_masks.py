@@ -226,7 +226,7 @@ def test_pictures_are_not_taken_for_masks(shell, name):
     save_folder(shell / "x", [pixels(48, 48, 1, i) for i in range(3)])
     save_folder(shell / "y", map(make, range(3)), extension)
     assert "Objective mse" in shell.ok(*ONCE)
-    assert metadata_of(shell / "out.onnx") == {}
+    assert metadata_of(shell / "out.onnx") == {"diabolo.out_scale": "255"}
 
 
 def test_a_tuned_model_keeps_its_values(shell):

@@ -165,7 +165,7 @@ def test_noise_has_the_deviation_asked_for(shell):
     first, second = read_log(shell)
     assert first["loss"] == pytest.approx((10 / 255) ** 2, rel=0.05) and first["loss"] != second["loss"]
     assert first["psnr"] == second["psnr"] == pytest.approx(20 * np.log10(25.5), abs=0.2)
-    assert metadata_of(shell / "out.onnx") == {"diabolo.fit": "tile"}
+    assert metadata_of(shell / "out.onnx") == {"diabolo.fit": "tile", "diabolo.out_scale": "255"}
 
 
 def test_crops_are_of_a_size_that_the_model_takes(shell):

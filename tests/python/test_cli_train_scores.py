@@ -12,6 +12,7 @@ from onnx import helper
 from PIL import Image
 
 from conftest import load, make_model
+from role_cases import graph, node
 from training_cases import ARRAYS, PAIRS, blocks, linear, read_log, save_folder, save_pairs, segmenter, weights_of
 
 APART = ("--validation-inputs", "x", "--validation-targets", "y")
@@ -180,7 +181,8 @@ def classifier(rng, is_trained):
     weights = {name: rng.normal(0, 0.003, shape) for name, shape in {"w": (1000, 32), "head": (32, 16)}.items()}
     for values in weights.values():
         values *= rng.lognormal(0, is_trained, (len(values), 1))
-    nodes = [helper.make_node("MatMul", ["x", "w"], ["a"]), helper.make_node("MatMul", ["a", "head"], ["y"])]
+    weights["v"] = weights["w"][::-1]
+    nodes = [node(line) for line in ("a = MatMul x w", "b = MatMul x v", "c = Add a b", "y = MatMul c head")]
     return make_model(nodes, {"x": (np.float32, ("N", 1000))}, None, {k: np.float32(v) for k, v in weights.items()})
 
 
@@ -206,10 +208,31 @@ def test_the_default_rate_suits_the_weights(shell, rng, is_trained, words, print
     assert [np.median(np.abs(saved[name] - start[name])) for name in ("w", "head")] == pytest.approx(steps, rel=0.01)
 
 
-def test_a_trained_head_is_not_taken_for_fresh_because_it_is_small(shell, rng):
+def test_one_wide_dense_layer_does_not_set_the_rate(shell, rng):
+    weights = {"w": rng.normal(0, 0.01, (2000, 200)) * rng.lognormal(0, 1, (2000, 1)), "v": rng.normal(size=(200, 4))}
+    shell.model(
+        graph(["a = MatMul x w", "y = MatMul a v"], ("N", 2000), {k: np.float32(v) for k, v in weights.items()})
+    )
+    np.save(shell / "x.npy", rng.normal(size=(8, 2000)))
+    np.save(shell / "y.npy", np.arange(8) % 4)
+    assert "at 0.0005 (the weights look trained)," in shell.ok(*ARRAYS, "--epochs", 1)
+
+
+@pytest.mark.parametrize(("classes", "deviation"), [(16, 0.2), (64, 0.2), (4, 0.01)])
+def test_a_trained_head_is_not_taken_for_fresh_because_it_is_even(shell, rng, classes, deviation):
     model = classifier(rng, True)
-    model.graph.initializer[1].raw_data = np.float32(rng.normal(0, 0.2, (32, 16))).tobytes()
+    head = np.float32(rng.normal(0, deviation, (32, classes)))
+    model.graph.initializer[1].CopyFrom(onnx.numpy_helper.from_array(head, "head"))
     shell.model(model)
+    np.save(shell / "x.npy", rng.normal(size=(8, 1000)))
+    np.save(shell / "y.npy", np.arange(8) % 4)
+    assert "at 0.0001 (the weights look trained)," in shell.ok(*ARRAYS, "--epochs", 1)
+
+
+@pytest.mark.parametrize(("line", "shape"), [("m = Reshape w matrix", (10, 100, 4)), ("m = Transpose w", (4, 1000))])
+def test_the_fan_in_is_that_of_the_matrix_however_it_is_stored(shell, rng, line, shape):
+    weights = {"w": np.float32(rng.normal(size=shape) * np.geomspace(0.01, 1, 4000).reshape(shape))}
+    shell.model(graph([line, "y = MatMul x m"], ("N", 1000), weights | {"matrix": [1000, 4]}))
     np.save(shell / "x.npy", rng.normal(size=(8, 1000)))
     np.save(shell / "y.npy", np.arange(8) % 4)
     assert "at 0.0001 (the weights look trained)," in shell.ok(*ARRAYS, "--epochs", 1)
@@ -278,3 +301,42 @@ def test_trained_weights_of_another_range_are_not_tuned_to_the_assumed_one(shell
     words = ("train", "model.onnx", "--inputs", "x", "--degrade", "noise", "--epochs", 1, "-o", "out.onnx")
     assert "--out-scale" in shell.refused(*words)
     assert scores_in(shell.ok(*words, "--out-scale", 1))[0] > 10
+
+
+def stretcher(shell, rng, gain, shift):
+    """A model that gives gain * x + shift, and pictures for it."""
+    shell.model(
+        graph(["y = Conv x w b"], ("N", 1, "H", "W"), {"w": np.full((1,) * 4, gain, "f"), "b": np.full(1, shift, "f")})
+    )
+    save_folder(shell / "x", pictures := rng.integers(0, 256, (4, 16, 16), np.uint8))
+    return pictures
+
+
+@pytest.mark.parametrize(("gain", "shift", "rate"), [(2, -0.9, 3), (1, 0, 0.05)])
+def test_a_model_that_overshoots_competes_and_runs(shell, rng, gain, shift, rate):
+    targets = np.uint8(np.clip(np.round(stretcher(shell, rng, gain, shift) * 2.0 - 230), 0, 255))
+    save_folder(shell / "y", targets)
+    before, after = scores_in(shell.ok(*PAIRS, "--lr", rate))
+    assert after >= before > (40 if shift else 0)
+    assert psnr(drawn_by(shell, "out.onnx", 4), targets, 255) == pytest.approx(after, abs=1e-3)
+
+
+def test_a_start_that_fits_its_targets_in_another_range_is_refused(shell, rng):
+    save_folder(shell / "y", stretcher(shell, rng, 2, -1))
+    assert "--out-scale 127.5 --out-offset 127.5" in shell.refused(*PAIRS)
+    assert not (shell / "out.onnx").exists()
+
+
+@pytest.mark.parametrize("ink", [0, 255])
+def test_drawing_the_commoner_class_everywhere_scores_nothing(shell, rng, ink):
+    pictures = stretcher(shell, rng, 0, -5 if ink else 5)
+    save_folder(shell / "y", np.uint8(np.where(pictures < 25, ink, 255 - ink)))
+    output = shell.ok(*PAIRS, "--epochs", 1, "--mask-values", "0=0,255=1")
+    assert f"the IoU of class {ink // 255}" in output and scores_in(output) == (0, 0)
+
+
+def test_a_failure_that_free_shapes_causes_names_it(shell):
+    weights = {"w": np.ones((1,) * 4, "f"), "shape": [-1, 1, 24, 24]}
+    shell.model(graph(["a = Conv x w", "y = Reshape a shape"], (1, 1, 24, 24), weights))
+    save_pairs(shell)
+    assert "--free-shapes" in shell.refused(*PAIRS, "--free-shapes")

@@ -1,0 +1,46 @@
+/* Fresh weights may give any numbers. But if trained ones give numbers that make no picture, the options are wrong,
+ * and the targets would be in the wrong range too. */
+
+#include "data/score.h"
+#include "train/rates.h"
+#include "train/trainer.h"
+
+#include <math.h>
+
+/* In decibels: the PSNR of a picture that resembles its target, and a gain that halves the error. */
+enum { LIKENESS = 20, CLEAR_GAIN = 6 };
+
+/* Whether the model's pictures resemble the targets in one of the usual ranges, as those of no fresh model do. */
+static dia_status try_ranges(dia_judge judge, double metric, bool *fits, dia_error *error) {
+    static const struct { double scale, offset; } ranges[] = {{255, 0}, {127.5, 127.5}, {1, 0}};
+    dia_image_options image = judge.dataset->image;
+    image.clip = true;
+    judge.image = &image;
+    for (int i = 0; !*fits && i < DIA_COUNT_OF(ranges); i++) {
+        image.out_scale = ranges[i].scale;
+        image.out_offset = ranges[i].offset;
+        dia_score score = {0};
+        DIA_TRY(dia_score_model(&judge, &score, error));
+        *fits = score.metric >= fmax(LIKENESS, metric + CLEAR_GAIN);
+    }
+    return DIA_OK;
+}
+
+dia_status dia_check_start_range(const dia_judge *judge, double metric, dia_error *error) {
+    const dia_dataset *dataset = judge->dataset;
+    if (!dia_is_pictured(dataset->judged) || dataset->info.classes || dataset->image.clip || isnan(metric) ||
+        metric >= LIKENESS)
+        return DIA_OK;
+    dia_judge strict = *judge;
+    strict.image = &dataset->image;
+    dia_status status = dia_score_model(&strict, &(dia_score){0}, error);
+    if (status != DIA_ERROR_NUMERIC)
+        return status;
+    dia_error refusal = *error;
+    bool is_trained = dia_looks_trained(judge->trainer->model);
+    DIA_TRY(try_ranges(*judge, metric, &is_trained, error));
+    if (!is_trained)
+        return DIA_OK;
+    *error = refusal;
+    return status;
+}
