@@ -182,6 +182,8 @@ static void verify(dia_draft *draft) {
     if (graph->status != DIA_OK)
         return;
     graph->status = dia_node_verify(&draft->node, &graph->error);
+    if (graph->status == DIA_OK)
+        graph->status = dia_verify_attributes(&draft->node, &graph->error);
     for (const dia_attribute *a = draft->attributes; a->name && graph->status == DIA_OK; a++)
         if (!declares(draft->node.op, a->name))
             graph->status =
