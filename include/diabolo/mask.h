@@ -2,7 +2,7 @@
  * Masks: pictures whose values stand for classes. A data set reads them, and dia_mask_draw() draws them back.
  *
  * *Mask values* give each value its class, as text: "0=0,128=1,255=ignore" or "#000000=0,#ff0000=1". A value is a
- * level, a colour as #rrggbb or #rrggbbaa, or "transparent". A class may have several, and is drawn in the first.
+ * level, a colour as `#rrggbb` or `#rrggbbaa`, or "transparent". A class may have several, and is drawn in the first.
  * A model records those of its first output under the metadata key "diabolo.mask_values", and those of another under
  * "diabolo.mask_values." and that output's name.
  */

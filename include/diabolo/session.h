@@ -2,7 +2,7 @@
  * Sessions: the working memory with which one thread at a time runs a model.
  *
  * Set the inputs, run, and read the outputs. The first run with new input shapes makes a plan,
- * which the model keeps for all its sessions. Running a kept plan again allocates nothing.
+ * which the model keeps for all its sessions. Running a kept plan again allocates nothing, but for sequences.
  *
  * Where computed data decides a shape or a branch, a run is several stages, each of which is planned when it is
  * reached.

@@ -22,7 +22,7 @@ typedef struct dia_value_place {
     dia_cpu_view *moments;     /* partial ones, if the convolution that wrote it gathered them */
     int64_t start;             /* along the axis of a Concat that contains it */
     int first_output;          /* 1 + its first place among the graph's outputs, or 0 */
-    bool is_shuffled; /* it lies nowhere, as its producer wrote the result of `shuffle` */
+    bool is_shuffled;          /* it lies nowhere, as its producer wrote the result of `shuffle` */
 } dia_value_place;
 
 typedef struct dia_draft_step {

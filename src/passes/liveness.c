@@ -17,7 +17,8 @@ static dia_span *summarised(dia_span *span) {
     span->end = above ? above->end : end_of(span);
     span->room = dia_max(below ? dia_max(below->room, span->offset - below->end) : 0,
                          above ? dia_max(above->room, above->begin - end_of(span)) : 0);
-    span->soonest = (int)dia_min(span->last, dia_min(below ? below->soonest : INT32_MAX, above ? above->soonest : INT32_MAX));
+    span->soonest =
+        (int)dia_min(span->last, dia_min(below ? below->soonest : INT32_MAX, above ? above->soonest : INT32_MAX));
     return span;
 }
 
