@@ -33,10 +33,12 @@ static void on_error(j_common_ptr codec) {
     give_up(codec, message);
 }
 
-/* Cameras write harmless oddities that draw a warning too, but these warnings mean lost pixels. */
+/* Cameras write harmless oddities that draw a warning too, but these warnings mean lost pixels. A file that lacks only
+ * its end marker has lost none, which Huffman codes show by not running out, and arithmetic codes cannot show. */
 static void on_message(j_common_ptr codec, int level) {
     int code = codec->err->msg_code;
-    if (level < 0 && (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE ||
+    bool may_be_cut = code == JWRN_JPEG_EOF && ((j_decompress_ptr)codec)->arith_code;
+    if (level < 0 && (may_be_cut || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE ||
                       code == JWRN_ARITH_BAD_CODE || code == JWRN_MUST_RESYNC))
         on_error(codec);
 }

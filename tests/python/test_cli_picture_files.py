@@ -140,7 +140,7 @@ def test_a_result_keeps_the_profile_exif_and_resolution(through, source, target)
 @pytest.mark.parametrize("target", ["png", "jpg"])
 @pytest.mark.parametrize("channels", [1, 2])
 def test_a_mask_gets_none_of_them(through, target, channels):
-    result = through(described("jpg"), target, model=layers(FREE, conv(channels)))
+    result = through(described("jpg"), target, *["--logits"] * (channels == 1), model=layers(FREE, conv(channels)))
     assert result.size == (16, 24) and not {"icc_profile", "exif", "dpi"} & set(result.info)
 
 
@@ -308,6 +308,13 @@ def test_a_whole_file_is_read_and_every_cut_one_refused(shell, form):
         (shell / "in" / f"closed{size}").write_bytes(content[:size] + b"\xff\xd9")
     done = shell.call("run", "model.onnx", "in", "-o", "out")
     assert done.returncode == 1 and [path.name for path in (shell / "out").iterdir()] == ["whole.png"]
+
+
+@pytest.mark.parametrize("form", ["stray bytes", "progressive", "restart markers"])
+def test_a_jpeg_needs_every_pixel_but_no_end_marker(through, refusal, form):
+    content = WHOLE[form]
+    assert np.array_equal(through(content[:-2], "png"), through(content, "png"))
+    assert "cut-off" in refusal(content[:-3])
 
 
 @pytest.mark.parametrize("form", ["png", "mpo"])
