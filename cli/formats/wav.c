@@ -1,6 +1,7 @@
 #include "formats/wav.h"
 
 #include "formats/riff.h"
+#include "formats/wav_chunks.h"
 #include "message.h"
 
 #include <diabolo/sound.h>
@@ -29,6 +30,8 @@ struct sound_notes {
     int speakers[MOST_SPEAKERS];
     bool is_ambisonic;
     char *tags[SF_STR_LAST + 1];
+    bytes chunks;
+    sound_extent extent; /* Of the sound that they came with. */
 };
 
 const sample_format *sample_format_named(const char *name) {
@@ -49,12 +52,16 @@ sound_notes *sound_notes_copy(const sound_notes *notes) {
     *copy = *notes;
     for (int tag = SF_STR_FIRST; tag <= SF_STR_LAST; tag++)
         copy->tags[tag] = copy_tag(notes->tags[tag]);
+    if (notes->chunks.size)
+        copy->chunks.data = memcpy(checked(malloc(notes->chunks.size)), notes->chunks.data, notes->chunks.size);
     return copy;
 }
 
 void sound_notes_free(sound_notes *notes) {
     for (int tag = SF_STR_FIRST; notes && tag <= SF_STR_LAST; tag++)
         free(notes->tags[tag]);
+    if (notes)
+        free(notes->chunks.data);
     free(notes);
 }
 
@@ -130,6 +137,10 @@ static bool read_wav(bytes content, media *item, dia_error *error) {
     SF_INFO info = {0};
     SNDFILE *file = sf_open_virtual(&stream_calls, SFM_READ, &info, stream);
     bool ok = file ? decode(file, &info, item, error) : fail(error, "a damaged WAV file (%s)", sf_strerror(NULL));
+    if (ok) {
+        item->sound_notes->chunks = copy_wav_chunks(content);
+        item->sound_notes->extent = (sound_extent){info.frames, info.channels, info.samplerate};
+    }
     if (file)
         sf_close(file);
     fclose(stream);
@@ -153,7 +164,8 @@ static bool write_samples(FILE *stream, const media *item, const sample_format *
     sf_count_t frames = samples->shape[0];
     int channels = (int)samples->shape[1];
     bool has_speakers = item->sound_notes && item->sound_notes->channels == channels;
-    bool is_huge = frames * channels * (format->bits / 8) > UINT32_MAX - ROOM_FOR_HEADER;
+    int64_t carried = item->sound_notes ? (int64_t)item->sound_notes->chunks.size : 0;
+    bool is_huge = frames * channels * (format->bits / 8) + carried > UINT32_MAX - ROOM_FOR_HEADER;
     int container = is_huge ? SF_FORMAT_RF64 : has_speakers ? SF_FORMAT_WAVEX : SF_FORMAT_WAV;
     SF_INFO info = {.samplerate = item->sample_rate, .channels = channels, .format = container | format->subtype};
     SNDFILE *file = sf_open_virtual(&stream_calls, SFM_WRITE, &info, stream);
@@ -167,6 +179,9 @@ static bool write_samples(FILE *stream, const media *item, const sample_format *
                                                    : sf_writef_double(file, samples->data, frames);
     bool ok = count == frames || fail(error, "%s", sf_strerror(file));
     sf_close(file);
+    if (ok && item->sound_notes)
+        append_wav_chunks(stream, item->sound_notes->chunks, item->sound_notes->extent,
+                          (sound_extent){frames, channels, item->sample_rate}, is_huge);
     return ok;
 }
 

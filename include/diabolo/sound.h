@@ -39,7 +39,8 @@ DIA_API dia_tensor *dia_sound_from_tensor(const dia_tensor *waveform, dia_error 
 
 /** Rounds a sound to `bits` bits, which fill the high end of each element of `pcm`: int8, int16 or int32, of its shape.
  *
- * Peaks are clipped. A sound of which most would be, by its samples or by its energy, is DIA_ERROR_NUMERIC.
+ * Peaks are clipped. If they pass full scale by more than 1 dB, and the distortion would come within 30 dB of the
+ * sound, that is DIA_ERROR_NUMERIC.
  */
 DIA_API dia_status dia_sound_to_pcm(const dia_tensor *pcm, const dia_tensor *sound, int bits, dia_error *error);
 

@@ -98,7 +98,8 @@ dia_status dia_probe_length(dia_sound_session *self, int64_t length, size_t outp
     return status;
 }
 
-dia_status dia_run_window(dia_sound_session *self, int64_t start, int64_t length, int64_t channel, dia_error *error) {
+dia_status dia_run_window(dia_sound_session *self, int64_t start, int64_t length, int64_t channel,
+                          const dia_tensor *stand_in, dia_error *error) {
     shape_inputs(self, length);
     for (size_t i = 0; i < self->input_count; i++) {
         dia_sound_input *input = &self->inputs[i];
@@ -107,8 +108,8 @@ dia_status dia_run_window(dia_sound_session *self, int64_t start, int64_t length
         DIA_TRY(dia_grow(self->options.allocator, &input->buffer, dia_tensor_bytes(&self->bound[i]), error));
         self->bound[i].data = input->buffer.data;
         bool follows = dia_follows_lead(self, input);
-        dia_fill_waveform(&self->bound[i], input->port.time, &input->sound, follows ? start : 0,
-                          follows ? channel : DIA_ALL_CHANNELS);
+        dia_fill_waveform(&self->bound[i], input->port.time, follows && stand_in ? stand_in : &input->sound,
+                          follows ? start : 0, follows ? channel : DIA_ALL_CHANNELS);
     }
     DIA_TRY(bind_sounds(self, error));
     DIA_TRY(dia_session_run(self->session, error));

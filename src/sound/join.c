@@ -78,7 +78,7 @@ static dia_status run_windows(dia_sound_session *self, const dia_sound_request *
     for (int64_t channel = 0; channel < windows->channels; channel++)
         for (int64_t window = 0; window < windows->count; window++) {
             DIA_TRY(dia_run_window(self, windows->start + window * windows->hop, windows->length,
-                                   windows->channels > 1 ? channel : DIA_ALL_CHANNELS, error));
+                                   windows->channels > 1 ? channel : DIA_ALL_CHANNELS, NULL, error));
             EACH_REQUEST (request, self)
                 if (share_runs(request, leader))
                     DIA_TRY(take_output(self, request, window, channel, error));

@@ -119,9 +119,11 @@ dia_status dia_sound_session_request(dia_sound_session *session, const char *nam
     return has_memory ? DIA_OK : dia_fail_memory(error);
 }
 
-/* Spreads the steps of each run over its share of the whole. */
+/* Spreads the steps of each run over its share of the whole. Runs that only measure count for nothing. */
 static bool pass_progress(void *user, size_t done, size_t total) {
     const dia_sound_session *self = user;
+    if (!self->run_count)
+        return self->on_progress(self->progress_user, 0, PROGRESS_PARTS);
     return self->on_progress(self->progress_user,
                              self->runs_done * PROGRESS_PARTS + (total ? done * PROGRESS_PARTS / total : 0),
                              self->run_count * PROGRESS_PARTS);
@@ -152,10 +154,12 @@ static dia_status find_lead(dia_sound_session *self, dia_error *error) {
     return DIA_OK;
 }
 
-dia_status dia_sound_session_plan(dia_sound_session *session, dia_error *error) {
+static dia_status plan(dia_sound_session *session, bool may_run, dia_error *error) {
     if (!session)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the session is NULL");
     free_results(session);
+    session->may_run = may_run;
+    session->run_count = 0;
     DIA_TRY(find_lead(session, error));
     DIA_TRY(dia_session_select_outputs(session->session, session->requested, session->request_count, error));
     DIA_TRY(dia_choose_windows(session, error));
@@ -163,10 +167,24 @@ dia_status dia_sound_session_plan(dia_sound_session *session, dia_error *error) 
     return DIA_OK;
 }
 
+dia_status dia_sound_session_plan(dia_sound_session *session, dia_error *error) {
+    return plan(session, false, error);
+}
+
+/* Whether memory grows with the sound, as it does for a model that takes it whole. */
+static bool runs_whole(dia_sound_session *self) {
+    return self->lead && dia_declares_length(self, dia_sound_length(self)) &&
+           dia_declares_length(self, dia_sound_length(self) + 1);
+}
+
 dia_status dia_sound_session_run(dia_sound_session *session, dia_error *error) {
-    DIA_TRY(dia_sound_session_plan(session, error));
-    dia_status status = dia_join_windows(session, error);
-    if (status != DIA_OK)
+    dia_status status = plan(session, true, error);
+    if (status == DIA_OK)
+        status = dia_join_windows(session, error);
+    if ((status == DIA_ERROR_LIMIT || status == DIA_ERROR_MEMORY) && runs_whole(session))
+        dia_error_prefix(error, "the sound, of %.4g s, is too long for the memory at hand, so cut it into parts",
+                         (double)dia_sound_length(session) / session->lead->sample_rate);
+    if (session && status != DIA_OK)
         free_results(session);
     return status;
 }

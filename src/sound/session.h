@@ -21,11 +21,13 @@ typedef struct dia_timing {
     bool is_known;
     int axis; /* The output's axis of time, or -1 if it has none that follows the input's. */
     int64_t up, down;
-    int64_t lost;   /* Ticks that the borders lose together, or gain if negative, where strides drop nothing. */
-    int64_t tight;  /* An input length at which just that is lost. */
-    int64_t period; /* The distance between such lengths, or 1 where it has not been measured. */
-    int64_t fixed;  /* The only length that the model takes, or 0. */
-    bool is_sound;  /* The output is a waveform at an audible rate. */
+    int64_t lost;    /* Ticks that the borders lose together, or gain if negative, where strides drop nothing. */
+    int64_t shift;   /* The tick of the input at which the output begins: from 0 to `lost`. */
+    bool is_aligned; /* That has been measured, and not only assumed to be half. */
+    int64_t tight;   /* An input length at which just that is lost. */
+    int64_t period;  /* The distance between such lengths, or 1 where it has not been measured. */
+    int64_t fixed;   /* The only length that the model takes, or 0. */
+    bool is_sound;   /* The output is a waveform at an audible rate. */
 } dia_timing;
 
 /* The runs that make a result: `count` windows of `length` input samples, `hop` apart, for each channel or for all. */
@@ -60,6 +62,7 @@ struct dia_sound_session {
     const char **requested; /* The name of each one's output. */
     size_t request_count;
     bool has_results;
+    bool may_run; /* The windows are chosen for a run, and not only for a plan. */
     dia_progress_callback *on_progress;
     void *progress_user;
     size_t runs_done, run_count;
@@ -95,8 +98,10 @@ typedef struct dia_probe {
  * A model of several stages is planned instead. */
 dia_status dia_probe_length(dia_sound_session *self, int64_t length, size_t output, dia_probe *found);
 
-/* Runs on a window of the sounds, and one channel of them or DIA_ALL_CHANNELS. */
-dia_status dia_run_window(dia_sound_session *self, int64_t start, int64_t length, int64_t channel, dia_error *error);
+/* Runs on a window of the sounds, and one channel of them or DIA_ALL_CHANNELS. `stand_in`, unless NULL, takes the place
+ * of those that follow the lead. */
+dia_status dia_run_window(dia_sound_session *self, int64_t start, int64_t length, int64_t channel,
+                          const dia_tensor *stand_in, dia_error *error);
 
 /* timing.c */
 
@@ -107,6 +112,11 @@ dia_status dia_find_timing(dia_sound_session *self, dia_sound_request *request);
  * DIA_ERROR_SHAPE if there is none. */
 dia_status dia_find_length(dia_sound_session *self, const dia_sound_request *request, int64_t least, int64_t needed,
                            int64_t *length, dia_tensor *piece);
+
+/* alignment.c */
+
+/* Corrects the shift of a request's timing, by running on a test signal. */
+dia_status dia_measure_shift(dia_sound_session *self, dia_sound_request *request, dia_error *error);
 
 /* windows.c */
 

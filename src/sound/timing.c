@@ -200,6 +200,8 @@ dia_status dia_find_timing(dia_sound_session *self, dia_sound_request *request) 
     prober p = {self, request->output};
     dia_tensor piece = {0};
     measure(&p, request->form, timing, &piece);
+    /* Borders are taken to be equal, and a decimating filter to be centred on the sample that it keeps. */
+    timing->shift = (timing->lost + (timing->lost > 0 && timing->down > timing->up)) / 2;
     timing->is_sound = dia_is_waveform(&piece, timing->axis) &&
                        (timing->down <= MOST_DECIMATION * timing->up ||
                         self->lead->sample_rate * timing->up >= LEAST_AUDIBLE_RATE * timing->down);

@@ -12,9 +12,9 @@ enum { MOST_CHANNELS = 8 };
 /* A mean with less than this share of the channels' energy has cancelled. */
 #define LEAST_MIXED_ENERGY 1e-3
 
-/* Clipping may touch this share of the samples that are not silent, and remove this share of the energy. */
-#define MOST_CLIPPED_SAMPLES (2.0 / 3)
-#define MOST_CLIPPED_ENERGY 0.5
+/* Clipping may take off peaks of a decibel, or any whose distortion stays 30 dB below the sound. */
+#define MOST_OVERSHOOT 1.122
+#define MOST_CLIPPED_ENERGY 1e-3
 
 static int64_t offset_of(const dia_tensor *sound, int64_t frame, int64_t channel) {
     return frame * sound->strides[DIA_FRAME] + channel * sound->strides[DIA_CHANNEL];
@@ -97,12 +97,18 @@ dia_status dia_find_waveform_port(const dia_tensor_info *input, const dia_tensor
         memcpy(like.shape, input->shape, sizeof like.shape);
     }
     int time = dia_time_axis(like.rank, like.shape);
+    /* Past three axes, only a mono or stereo row is no picture. */
+    int rows = 0;
+    bool is_picture = false;
+    for (int axis = 1; like.rank > 3 && axis < like.rank; axis++)
+        if (axis != time && like.shape[axis] != 1)
+            is_picture |= like.shape[axis] != 2 || ++rows > 1;
     for (int axis = 0; axis < like.rank; axis++)
         if (axis != time && like.shape[axis] == DIA_FREE)
             like.shape[axis] = 1;
     *port = (dia_waveform_port){like, time};
     dia_tensor frame = time < 0 ? like : dia_waveform_of_length(port, 1, NULL);
-    if (like.rank > 3 || !dia_is_float(like.dtype) || dia_tensor_check(&frame, NULL) != DIA_OK ||
+    if (is_picture || !dia_is_float(like.dtype) || dia_tensor_check(&frame, NULL) != DIA_OK ||
         !dia_is_waveform(&frame, time))
         return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" is %s with %d axes, which is not a waveform", input->name,
                         dia_dtype_name(like.dtype), like.rank);
@@ -199,21 +205,19 @@ dia_tensor *dia_sound_from_tensor(const dia_tensor *waveform, dia_error *error) 
 }
 
 static dia_status check_clipping(const dia_tensor *sound, dia_error *error) {
-    double heard = 0, clipped = 0, energy = 0, removed = 0, least = 0, most = 0;
+    double energy = 0, removed = 0, least = 0, most = 0;
     for (int64_t i = 0; i < sound->shape[DIA_FRAME]; i++)
         for (int64_t c = 0; c < sound->shape[DIA_CHANNEL]; c++) {
             double value = sample_at(sound, i, c), excess = fmax(fabs(value) - 1, 0);
-            heard += value != 0;
-            clipped += excess > 0;
             energy += value * value;
             removed += excess * excess;
             least = fmin(least, value);
             most = fmax(most, value);
         }
-    if (clipped > MOST_CLIPPED_SAMPLES * heard || removed > MOST_CLIPPED_ENERGY * energy)
+    if (fmax(most, -least) > MOST_OVERSHOOT && removed > MOST_CLIPPED_ENERGY * energy)
         return dia_fail(error, DIA_ERROR_NUMERIC,
-                        "the sound runs from %.4g to %.4g, so most of it would be clipped to between -1 and 1", least,
-                        most);
+                        "the sound runs from %.4g to %.4g, and would be distorted if clipped to between -1 and 1",
+                        least, most);
     return DIA_OK;
 }
 

@@ -43,7 +43,7 @@ static dia_status refuse(const survey *found, dia_error *error) {
 
 /* The positions that the windows must give. An added rim must lie past the sound, not stand in for its end. */
 static int64_t positions_needed(const dia_sound_request *request) {
-    int64_t rim = request->kept ? dia_max(-request->timing.lost, 0) / 2 / request->timing.down : 0;
+    int64_t rim = request->kept ? dia_max(request->timing.shift - request->timing.lost, 0) / request->timing.down : 0;
     return request->skipped + request->kept + rim;
 }
 
@@ -79,13 +79,15 @@ static dia_status repeat_window(dia_sound_request *request, dia_error *error) {
     return DIA_OK;
 }
 
-/* The first output sample lies half the loss past the first input sample. Silence before the sound and skipped output
- * samples make up for that exactly. A decimating filter is centred on the sample that it keeps. */
+/* The first output sample lies the shift past the first input sample. Silence before the sound and skipped output
+ * samples make up for that exactly. */
 static dia_status cover_sound(dia_sound_session *self, dia_sound_request *request, const survey *found,
                               dia_error *error) {
     const dia_timing *timing = &request->timing;
+    if (self->may_run)
+        DIA_TRY(dia_measure_shift(self, request, error));
     int64_t up = timing->up, down = timing->down, length = dia_sound_length(self);
-    int64_t shift = (timing->lost + (timing->lost > 0 && down > up)) / 2, before = dia_max(dia_ceil_div(shift, up), 0);
+    int64_t shift = timing->shift, before = dia_max(dia_ceil_div(shift, up), 0);
     while ((before * up - shift) % down)
         before++;
     request->axis = timing->axis;

@@ -123,6 +123,11 @@ IDENTITIES = {
     "an even kernel": filtered(10),
     "causal": graph(node("Conv", ["x", "w"], ["y"], pads=[8, 0]), w=tap(9, 8)),
     "an added rim": graph(node("ConvTranspose", ["x", "w"], ["y"]), w=tap(33)),
+    "causal, losing its start": graph(node("Conv", ["x", "w"], ["y"]), w=tap(65, 64)),
+    "causal, with an untrimmed end": graph(node("Conv", ["x", "w"], ["y"], pads=[64, 64]), w=tap(65, 64)),
+    "an uneven rim": graph(node("ConvTranspose", ["x", "w"], ["y"]), w=tap(33, 5)),
+    "fixed and causal": graph(node("Conv", ["x", "w"], ["y"]), (1, 1, 256), w=tap(65, 64)),
+    "four axes": identity((1, 1, 1, "T")),
     "a skip": codec(64, skip=True),
     "a skip at an odd stride": codec(49, skip=True),
     "a dropped tail": codec(49),
@@ -171,6 +176,18 @@ def test_the_rate_changes_by_the_models_factor(shell, up, down, rim, shape):
     rate, found, _ = play(shell, sound)
     assert rate == 16000 * up // down
     assert np.array_equal(found, sound[::down].repeat(up, 0)[: -(-1001 * up // down)])
+
+
+def test_a_cropped_filter_keeps_its_timing(shell):
+    nodes = [node("Conv", ["x", "w"], ["t"], pads=[2, 2]), node("Slice", ["t", "start", "end", "axis"], ["y"])]
+    bounds = {"start": np.int64([0]), "end": np.int64([-256]), "axis": np.int64([2])}
+    shell.model(graph(nodes, w=np.full((1, 1, 5), 0.125, np.float32), **bounds))
+    assert np.array_equal(play(shell, noise(300))[1].ravel(), np.convolve(noise(300).ravel(), [0.125] * 5, "same"))
+
+
+def test_a_sound_too_long_for_memory_is_called_so(shell):
+    shell.model(codec(4, skip=True))
+    assert "of 4 s, is too long" in refusal(shell, wav_bytes(noise(64000)), "--max-plan-bytes", 100_000)
 
 
 def test_a_decimating_filter_is_centred(shell):
@@ -250,6 +267,25 @@ def test_speakers_and_tags_are_kept(shell):
     assert (found[b"fmt "], found[b"data"]) == (form, plain[b"data"]) and all(tag in found[b"LIST"] for tag in tags)
 
 
+def timed_chunks(factor):
+    return {
+        b"id3 ": b"ID3 odd",
+        b"bext": b"take 1".ljust(338, b"\0") + struct.pack("<QH", 2**33 * factor, 1) + bytes(254),
+        b"cue ": struct.pack("<III4sIII", 1, 7, 10 * factor, b"data", 0, 0, 10 * factor),
+        b"smpl": struct.pack("<15I", 0, 0, 62500 // factor, 60, 0, 0, 0, 1, 0, 7, 0, 4 * factor, 20 * factor - 1, 0, 0),
+        b"LIST": b"adtl" + chunk(b"ltxt", struct.pack("<II12x", 7, 5 * factor)),
+    }
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_chunks_that_stay_true_are_kept(shell, factor):
+    shell.model(stretch(factor, 1))
+    given = chunks_of(wav_bytes(noise(40))) | timed_chunks(1) | {b"iXML": b"<BWFXML/>"}
+    assert np.array_equal(play(shell, riff(*map(chunk, given, given.values())))[1], noise(40).repeat(factor, 0))
+    found = chunks_of((shell / "out.wav").read_bytes())
+    assert timed_chunks(factor).items() <= found.items() and (b"iXML" in found) == (factor == 1)
+
+
 def test_sounds_of_one_length_are_padded_together(shell):
     nodes = [node("Sub", ["x", "echo"], ["t"]), node("Conv", ["t", "w"], ["y"])]
     shell.model(make_model(nodes, dict.fromkeys(("x", "echo"), (np.float32, MONO)), None, {"w": tap(9)}))
@@ -296,9 +332,11 @@ def test_samples_are_rounded(shell, bits):
     assert (play(shell, np.array([1, -1, 6, -6]) * step, bits=bits)[1].ravel() / step).tolist() == [1, -1, 5, -5]
 
 
-def test_peaks_are_clipped_but_not_most_of_a_sound(shell):
-    shell.model(gain(1.25))
-    assert np.array_equal(play(shell, noise(99))[1], np.clip(noise(99) * 1.25, -1, 32767 / 32768))
+def test_peaks_are_clipped_until_that_distorts(shell):
+    shell.model(gain(1.0625))
+    assert np.array_equal(play(shell, noise(99))[1], np.clip(noise(99) * 1.0625, -1, 32767 / 32768))
+    shell.model(gain(2))
+    assert "--sample-format float" in refusal(shell, wav_bytes(noise(999) ** 7))
     shell.model(gain(32768))
     sound = np.pad(noise(99), [(0, 900), (0, 0)])
     assert "--sample-format float" in refusal(shell, wav_bytes(sound))
@@ -424,6 +462,7 @@ def test_a_rate_can_be_stated(shell):
     [
         ("in.wav -o out.wav --fit pad", "--fit cannot take effect"),
         ("in.wav -o out.wav --depth 16", "--depth cannot take effect"),
+        ("in.wav -o out.wav --first-frame", "--first-frame cannot take effect"),
         ("x.npy -o out.npy --mean 1", "--mean cannot take effect"),
         ("in.wav -o out.npy --sample-rate 8000", "--sample-rate cannot take effect"),
         ("x.npy -o out.pb --sample-format 24", "--sample-format cannot take effect"),
