@@ -11,13 +11,14 @@ enum { UNSET = INT_MIN };
 
 static struct {
     char *scale, *mean, *std, *out_scale, *out_offset, *fit, *layout, *size;
-    int bgr, luma, palette, logits, rgba, linear, tile, overlap, depth, max_memory;
+    int bgr, luma, palette, logits, rgba, linear, denormalize, tile, overlap, depth, max_memory;
 } given = {.bgr = UNSET,
            .luma = UNSET,
            .palette = UNSET,
            .logits = UNSET,
            .rgba = UNSET,
            .linear = UNSET,
+           .denormalize = UNSET,
            .tile = UNSET,
            .overlap = UNSET,
            .depth = UNSET,
@@ -32,8 +33,11 @@ struct poptOption picture_options[] = {
     {"out-scale", 0, POPT_ARG_STRING, &given.out_scale, 0, "pixel = output * out-scale + out-offset (default: 255)",
      "X"},
     {"out-offset", 0, POPT_ARG_STRING, &given.out_offset, 0, "(default: 0)", "X"},
+    {"denormalize", 0, POPT_ARG_VAL, &given.denormalize, 1,
+     "pixel = (output * std + mean) / scale (default: if the output shows the input so)"},
     {"bgr", 0, POPT_ARG_VAL, &given.bgr, 1, "the model takes and gives blue first"},
-    {"luma", 0, POPT_ARG_VAL, &given.luma, 1, "keep the colour through a one-channel model (default: if it enlarges)"},
+    {"luma", 0, POPT_ARG_VAL, &given.luma, 1,
+     "keep the colour through a one-channel model (default: if it gives a picture)"},
     {"palette", 0, POPT_ARG_VAL, &given.palette, 1, "three or four output channels are class scores, not colour"},
     {"logits", 0, POPT_ARG_VAL, &given.logits, 1, "one output channel holds logits: draw their sigmoid"},
     {"rgba", 0, POPT_ARG_VAL, &given.rgba, 1, "four output channels are colour and alpha"},
@@ -54,7 +58,7 @@ struct poptOption picture_options[] = {
     {"first-frame", 0, POPT_ARG_NONE, &takes_first_frame, 0, "take the first frame of a file that has several"},
     POPT_TABLEEND};
 
-/* --max-pixels and --first-frame tell what a file may be, whether or not there is one, so they never count. */
+/* --max-pixels and --first-frame tell what a file may be, and are none of the library's options. */
 static bool is_given(const struct poptOption *option) {
     if (option->argInfo == POPT_ARG_STRING)
         return *(char **)option->arg != NULL;
@@ -90,6 +94,8 @@ bool read_picture_options(const dia_model *model, dia_image_options *options, di
     for (const struct poptOption *option = picture_options; option->longName; option++)
         if (option->argInfo != POPT_ARG_INT && is_given(option) && !apply_text(option, options, error))
             return false;
+    if (given.denormalize != UNSET && (given.out_scale || given.out_offset))
+        return fail(error, "--denormalize contradicts --out-scale and --out-offset");
     options->tile = given_or(given.tile, options->tile);
     options->overlap = given_or(given.overlap, options->overlap);
     options->depth = given_or(given.depth, options->depth);
@@ -112,7 +118,8 @@ static const char *obstacle(const struct poptOption *option, picture_use use) {
         return use.reads || use.draws ? NULL : "no input or output is a picture";
     if (field == &given.palette || field == &given.rgba) /* They also tell how to fit a picture. */
         return use.reads || use.draws ? NULL : "no output is a picture";
-    if (field == &given.out_scale || field == &given.out_offset || field == &given.logits || field == &given.depth)
+    if (field == &given.out_scale || field == &given.out_offset || field == &given.denormalize ||
+        field == &given.logits || field == &given.depth)
         return use.draws ? NULL : "no output is a picture";
     return use.reads ? NULL : "no input is a picture";
 }
@@ -121,6 +128,8 @@ bool check_picture_options(picture_use use, dia_error *error) {
     for (const struct poptOption *option = picture_options; option->longName; option++)
         if (is_given(option) && obstacle(option, use))
             return fail(error, "--%s cannot take effect: %s", option->longName, obstacle(option, use));
+    if (takes_first_frame && !use.reads && !(use.trains && use.draws))
+        return fail(error, "--first-frame cannot take effect: no input is a picture");
     return true;
 }
 

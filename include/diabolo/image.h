@@ -37,7 +37,8 @@ typedef enum dia_image_layout {
  *
  * Making a picture fails with DIA_ERROR_NUMERIC on NaN or infinity. It also does if the values lie in another range
  * than was assumed, such as 0 to 255 for 0 to 1: that is, unless `clip` is set, or `out_scale` and `out_offset` are
- * other than any default.
+ * other than any default. A session also judges the range by a test pattern, and sets `denormalize` for an output that
+ * plainly shows that pattern in the input's units.
  */
 typedef struct dia_image_options {
     size_t size;
@@ -59,10 +60,13 @@ typedef struct dia_image_options {
     /** The height and width at which a model of free size is shown whole pictures. Default: DIA_FREE, their own. */
     int64_t input_size[2];
     bool logits; /**< A one-channel output holds logits, so its picture shows their sigmoid. Default: false. */
-    bool grey;   /**< Without `luma`, a one-channel model that enlarges does not keep the colour. Default: false. */
+    bool grey;   /**< Without `luma`, a one-channel picture model does not keep the colour. Default: false. */
     bool rgba;   /**< Four output channels are colour and alpha. Default: false, for a session to find out. */
     bool linear; /**< The model takes and gives linear light, so sRGB's curve is undone and redone. Default: false. */
     bool clip;   /**< Clip values of any range. Setting `out_scale` or `out_offset` as text sets it. Default: false. */
+    /** An output is in the input's units: a pixel is `(value * std + mean) / scale`, clipped, whatever `out_scale` and
+     * `out_offset` are. Default: false, for a session to find out. */
+    bool denormalize;
 } dia_image_options;
 
 /** Sets the defaults. `size` is `sizeof *options`. */
@@ -70,9 +74,9 @@ DIA_API void dia_image_options_init(dia_image_options *options, size_t size);
 
 /** @name Options as text
  * A model records its rules in its metadata, under "diabolo." and the name of a field from `scale`
- * to `layout`, or `bgr`, `luma`, `palette`, `logits`, `rgba` or `linear`. Values read "1/255", "0.485,0.456,0.406",
- * "tile", "last" or "true". "diabolo.size" is `input_size`, as "WIDTHxHEIGHT" or "auto". "diabolo.luma" is "auto",
- * "true", or "false" for `grey`.
+ * to `layout`, or `bgr`, `luma`, `palette`, `logits`, `rgba`, `linear` or `denormalize`. Values read "1/255",
+ * "0.485,0.456,0.406", "tile", "last" or "true". "diabolo.size" is `input_size`, as "WIDTHxHEIGHT" or "auto".
+ * "diabolo.luma" is "auto", "true", or "false" for `grey`.
  * @{ */
 
 /** Room for any value that dia_image_options_get() writes. */
@@ -93,6 +97,7 @@ DIA_API dia_status dia_image_options_get(const dia_image_options *options, const
  * "Image.NominalPixelRange", in any case, and then those keys. A value that it does not know is an error.
  *
  * Before that, a first input of an integer type makes `scale` 1, and a first output of uint8 makes `out_scale` 1.
+ * A first input of uint16 makes `scale` 257 instead, and then a first output of uint16 makes `out_scale` 1/257.
  */
 DIA_API dia_status dia_image_options_read_model(dia_image_options *options, const dia_model *model, dia_error *error);
 

@@ -126,13 +126,15 @@ export interface ImageOptions {
    * another range are an error. */
   outScale?: number;
   outOffset?: number;
+  /** An output pixel is `(value * std + mean) / scale`. Default: if the output shows the input in those units. */
+  denormalize?: boolean;
   /** How a picture meets the size that the model takes. */
   fit?: 'auto' | 'resize' | 'pad' | 'tile';
   /** Where the model's input has its channels. */
   layout?: 'auto' | 'first' | 'last';
   /** The model takes and gives blue first. */
   bgr?: boolean;
-  /** Run a one-channel model on brightness, and keep the colour. Default: "auto", for one that enlarges. */
+  /** Run a one-channel model on brightness, and keep the colour. Default: "auto", for one that gives a picture. */
   luma?: boolean | 'auto';
   /** A one-channel output holds logits, so its picture shows their sigmoid. */
   logits?: boolean;

@@ -125,8 +125,10 @@ static dia_status fill_degraded(const dia_dataset *self, const dia_tensor *value
 
 /* The rules by which a picture gives the values that would be painted as that picture. */
 static dia_image_options target_rules(dia_image_options rules) {
-    rules.scale = 1;
     rules.luma = false;
+    if (rules.denormalize)
+        return rules;
+    rules.scale = 1;
     for (int c = 0; c < DIA_COUNT_OF(rules.mean); c++) {
         rules.mean[c] = rules.out_offset;
         rules.std[c] = rules.out_scale;

@@ -23,8 +23,8 @@ static uint32_t picture_color(const dia_image_options *rules, const dia_tensor *
     for (int i = 0; i < 3; i++) {
         int c = values->shape[DIA_C] == 1 ? 0 : rules->bgr ? 2 - i : i;
         double value = value_at(values, y, x, c);
-        double level = is_input ? (value * rules->std[c] + rules->mean[c]) / rules->scale
-                                : value * rules->out_scale + rules->out_offset;
+        double level =
+            is_input ? (value * rules->std[c] + rules->mean[c]) / rules->scale : dia_level_of(value, c, rules);
         color = color << 8 | to_byte(rules->linear ? dia_from_linear((float)level) : level);
     }
     return color;

@@ -43,6 +43,12 @@ static inline float dia_from_linear(float level) {
     return level <= 0.0031308f * 255 ? level * 12.92f : 255 * (1.055f * powf(level / 255, 1 / 2.4f) - 0.055f);
 }
 
+/* The level at which an output's value is drawn. */
+static inline double dia_level_of(double value, int64_t channel, const dia_image_options *options) {
+    return options->denormalize ? (value * options->std[channel] + options->mean[channel]) / options->scale
+                                : value * options->out_scale + options->out_offset;
+}
+
 /* An element of a picture of either depth. */
 static inline float dia_level_at(const dia_tensor *picture, int64_t at) {
     return picture->dtype == DIA_U8 ? (float)((uint8_t *)picture->data)[at]

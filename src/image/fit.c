@@ -28,20 +28,11 @@ bool dia_can_tile(const dia_image_session *self) {
     return true;
 }
 
-/* Training records a fit with the other options. Version 0.1.0 left it out where it had stretched the pictures, and
- * such a model has learned at that scale. */
-static bool learned_stretched(const dia_model *model) {
-    bool has_options = false;
-    for (size_t i = 0; dia_image_options_key(i); i++)
-        has_options |= dia_model_metadata(model, dia_image_options_key(i)) != NULL;
-    return has_options && !dia_model_metadata(model, "diabolo.fit");
-}
-
 /* Whether resizing to the model would cost an output its resolution. Values that cannot be joined from tiles are
  * worth that, but a picture is not. */
 static bool needs_tiles(const dia_image_session *self) {
     EACH_REQUEST (request, self) {
-        bool is_picture = request->kind == DIA_KIND_PICTURE && !request->shrinks && !learned_stretched(self->model);
+        bool is_picture = (request->kind == DIA_KIND_PICTURE || request->binarizes) && !request->shrinks;
         if (dia_can_tile(self) ? is_picture || request->enlarges : is_picture && request->form == DIA_FORM_PICTURE)
             return true;
     }

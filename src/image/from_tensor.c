@@ -48,7 +48,7 @@ static dia_color color_from(const float *values, int64_t channels, const dia_ima
         return dia_grey(255 / (1 + expf(-values[0])));
     float levels[4] = {0};
     for (int64_t c = 0; c < channels; c++) {
-        float level = (float)(values[c] * options->out_scale + options->out_offset);
+        float level = (float)dia_level_of(values[c], c, options);
         bool is_color = c != DIA_ALPHA;
         levels[options->bgr && channels > 1 && is_color ? 2 - c : c] =
             options->linear && is_color ? dia_from_linear(level) : level;

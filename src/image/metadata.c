@@ -17,7 +17,7 @@ typedef struct onnx_key {
     const char *values[6];
 } onnx_key;
 
-enum { ABSENT = -1 };
+enum { ABSENT = -1, DEEP_LEVEL = 65535 / 255 };
 
 static const onnx_key format_key = {
     "Image.BitmapPixelFormat", "Gray8, Rgb8, Bgr8, Rgba8 or Bgra8", {"Gray8", "Rgb8", "Bgr8", "Rgba8", "Bgra8"}};
@@ -64,7 +64,7 @@ bool dia_is_nominal_range(const dia_image_options *options) {
     for (int i = 0; i < DIA_COUNT_OF(ranges); i++)
         if (options->out_scale == out_scale_of(i) && options->out_offset == out_offset_of(i))
             return true;
-    return false;
+    return options->out_scale == 1.0 / DEEP_LEVEL && options->out_offset == 0;
 }
 
 dia_ending dia_ending_of(const dia_model *model, size_t output) {
@@ -80,10 +80,11 @@ dia_ending dia_ending_of(const dia_model *model, size_t output) {
 static dia_status read_range(dia_image_options *options, const dia_model *model, dia_error *error) {
     const dia_tensor_info *input = dia_model_input(model, 0), *output = dia_model_output(model, 0);
     bool takes_integers = input && !dia_is_float(input->dtype), gives_bytes = output && output->dtype == DIA_U8;
+    bool takes_deep = input && input->dtype == DIA_U16, gives_deep = takes_deep && output && output->dtype == DIA_U16;
     if (takes_integers)
-        options->scale = 1;
-    if (gives_bytes)
-        options->out_scale = 1;
+        options->scale = takes_deep ? DEEP_LEVEL : 1;
+    if (gives_bytes || gives_deep)
+        options->out_scale = gives_deep ? 1.0 / DEEP_LEVEL : 1;
     int range;
     DIA_TRY(read_key(model, &range_key, &range, error));
     if (range == ABSENT)

@@ -58,12 +58,12 @@ static const char *obstacle_to(const dia_image_session *self, const char *name) 
     } rules[] = {
         {"out_scale", "no output is drawn by scaling its values", s.draws_scaled},
         {"out_offset", "no output is drawn by scaling its values", s.draws_scaled},
+        {"denormalize", "no output is drawn by scaling its values", s.draws_scaled},
         {"depth", "no output is a grey or colour picture", s.draws_levels},
         {"logits", "no picture is made from an output of one channel", s.draws_grey},
         {"palette", "no output has several channels over a height and a width", gives_several},
         {"rgba", "no output has four channels over a height and a width", s.has_channels[4]},
         {"bgr", "the model takes and gives no colour", takes_color(self) || s.draws_color},
-        {"luma", "luma needs an input of one channel", self->lead->channels == 1},
         {"luma", "luma needs an output of one channel, and not logits", s.has_channels[1] && !self->options.logits},
         {"size", "tiles show no picture whole", self->options.input_size[DIA_X] == DIA_FREE || dia_has_size(self)},
     };
@@ -81,6 +81,11 @@ dia_status dia_image_session_find_obstacle(dia_image_session *session, const cha
     session->run_count = 0;
     DIA_TRY(dia_select_requested(session, error));
     DIA_TRY(dia_describe_pictures(session, error));
+    /* Such an input cannot be filled, not even with a test pattern. */
+    if (strcmp(option, "luma") == 0 && session->lead->channels != 1) {
+        *reason = "luma needs an input of one channel";
+        return DIA_OK;
+    }
     DIA_TRY(dia_study_model(session, error));
     *reason = obstacle_to(session, option);
     return DIA_OK;

@@ -47,6 +47,7 @@ static const field fields[] = {
     {FIELD(logits, FLAG), "true or false", {"false", "true"}},
     {FIELD(rgba, FLAG), "true or false", {"false", "true"}},
     {FIELD(linear, FLAG), "true or false", {"false", "true"}},
+    {FIELD(denormalize, FLAG), "true or false", {"false", "true"}},
     {"diabolo.size", SIZE, offsetof(dia_image_options, input_size), "a width and a height such as 640x480, or auto"},
 };
 
@@ -127,7 +128,10 @@ static bool parse_size(const char *text, int64_t size[2]) {
 
 static bool parse_field(const field *f, const char *text, dia_image_options *options) {
     void *value = (char *)options + f->offset;
-    options->clip |= value == &options->out_scale || value == &options->out_offset;
+    if (value == &options->out_scale || value == &options->out_offset) {
+        options->clip = true;
+        options->denormalize = false;
+    }
     if (f->kind == SIZE)
         return parse_size(text, value);
     if (f->kind == NUMBER)

@@ -7,6 +7,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 /* Distances beyond black or white, in levels. Ringing at edges stays within SLACK, and sharpened noise within FAR. */
 enum { RINGING = 32, SLACK = 64, FAR = 5 * 255 };
@@ -78,8 +79,9 @@ static bool is_dark(const dia_tensor *picture) {
 
 /* Values from 0 to 1 that are taken for levels are all black. */
 static bool is_faint(const dia_range *range, const dia_origin *origin, const dia_image_options *options) {
-    return options->out_scale < 2 && !range->is_integer && range->high > 0.05f && lies_within(range, -1, 1) &&
-           origin->picture && !is_dark(origin->picture);
+    bool is_low = range->is_integer ? options->out_scale < 0.01 && range->high > 0 && range->high <= 255
+                                    : options->out_scale < 2 && range->high > 0.05f && lies_within(range, -1, 1);
+    return is_low && origin->picture && !is_dark(origin->picture);
 }
 
 typedef struct advice {
@@ -90,7 +92,14 @@ static advice advice_for(const dia_range *range, const dia_origin *origin, const
     advice a;
     const char *reset = options->out_offset != 0 ? " --out-offset 0" : "";
     bool takes_levels = range->is_integer || !origin->picture || options->scale / options->std[0] > 0.5;
-    if (lies_within(range, 0, 1) && !range->negative)
+    /* No one scale and offset undo a mean and a std for each channel. */
+    bool is_standardized = options->mean[0] != options->mean[1] || options->std[0] != options->std[1];
+    if (is_standardized && range->low < 0 && range->channels > 1 &&
+        lies_within(range, -2 * fabs(options->mean[0] / options->std[0]),
+                    2 * fabs(255 * options->scale / options->std[0])))
+        snprintf(a.text, sizeof a.text, "to undo the input's mean and std, give --denormalize%s",
+                 lies_within(range, -1, 1) ? "; for -1 to 1, give --out-scale 127.5 --out-offset 127.5" : "");
+    else if (lies_within(range, 0, 1) && !range->negative)
         snprintf(a.text, sizeof a.text, "for 0 to 1, give --out-scale 255%s", reset);
     else if (lies_within(range, -1, 1))
         snprintf(a.text, sizeof a.text, "for -1 to 1, give --out-scale 127.5 --out-offset 127.5");
@@ -99,19 +108,33 @@ static advice advice_for(const dia_range *range, const dia_origin *origin, const
         snprintf(a.text, sizeof a.text, "for 0 to 255, give --out-scale 1%s%s%s", reset,
                  takes_levels ? "" : "; such a model mostly needs --scale 1 as well",
                  takes_levels || range->channels == 1 || options->bgr ? "" : ", and often --bgr");
+    else if (range->is_integer && range->high > 4095 && lies_within(range, 0, 65535))
+        snprintf(a.text, sizeof a.text, "for 0 to 65535, give --out-scale 1/257%s", reset);
     else {
         double low = fmin(range->low, 0), scale = 255 / (fmax(range->high, 0) - low);
         snprintf(a.text, sizeof a.text, "to show them all, give --out-scale %.3g --out-offset %.3g%s", scale,
                  fabs(low * scale),
                  range->channels == 1 ? "; for logits, give --logits" : "; for class scores, give --palette");
+        if (options->mean[0] != 0 || options->std[0] != 1)
+            snprintf(a.text + strlen(a.text), sizeof a.text - strlen(a.text),
+                     "; to undo the input's mean and std, give --denormalize");
     }
     return a;
 }
 
+bool dia_assumes_range(int64_t channels, const dia_image_options *options) {
+    bool is_scaled = !dia_classes_of(channels, options) && !(options->logits && channels == 1);
+    return is_scaled && !options->clip && !options->denormalize && dia_is_nominal_range(options);
+}
+
+bool dia_is_other_range(const dia_range *range, const dia_origin *origin, const dia_image_options *options) {
+    return is_faint(range, origin, options) || is_signed(range, origin, options) ||
+           (is_clipped(range, options) && range->high > LARGE_LOGIT);
+}
+
 dia_status dia_check_range(const dia_range *range, const dia_origin *origin, const dia_image_options *options,
                            dia_error *error) {
-    bool is_scaled = !dia_classes_of(range->channels, options) && !(options->logits && range->channels == 1);
-    if (!is_scaled || options->clip || !dia_is_nominal_range(options) || is_like_logits(range, origin))
+    if (!dia_assumes_range(range->channels, options) || is_like_logits(range, origin))
         return DIA_OK;
     bool is_black = is_faint(range, origin, options);
     if (!is_black && !is_clipped(range, options) && !is_signed(range, origin, options))

@@ -21,6 +21,13 @@ typedef struct dia_origin {
 dia_status dia_extend_range(dia_range *range, const dia_tensor *values, const dia_image_options *options,
                             dia_error *error);
 
+/* Whether values are drawn by an `out_scale` and an `out_offset` that nobody has stated. */
+bool dia_assumes_range(int64_t channels, const dia_image_options *options);
+
+/* Whether values suit another usual range than the assumed one: from -1 to 1, to 255, or to 1. A model that only
+ * brightens a lot does not. */
+bool dia_is_other_range(const dia_range *range, const dia_origin *origin, const dia_image_options *options);
+
 /* Fails if the range shows that `out_scale` and `out_offset` were assumed wrongly, and says what to give instead. */
 dia_status dia_check_range(const dia_range *range, const dia_origin *origin, const dia_image_options *options,
                            dia_error *error);

@@ -1,5 +1,4 @@
 #include "base/memory.h"
-#include "image/metadata.h"
 #include "image/session.h"
 
 #include <math.h>
@@ -103,9 +102,16 @@ dia_status dia_check_results(const dia_image_session *self, dia_error *error) {
         if (request->form != DIA_FORM_PICTURE)
             continue;
         dia_image_options rules = dia_rules_of(self, request);
-        dia_origin origin = {dia_shown(self->lead), request->enlarges,
-                             dia_ending_of(self->model, request->output) == DIA_ENDS_IN_TANH};
+        dia_origin origin = dia_request_origin(self, request, dia_shown(self->lead));
         DIA_TRY(about_output(self, request, dia_check_range(&request->range, &origin, &rules, error), error));
+        /* A bright or a dark picture may not show that the range is wrong. */
+        dia_tensor pattern = dia_test_pattern();
+        origin.picture = &pattern;
+        dia_status status = request->misfit.count ? dia_check_range(&request->misfit, &origin, &rules, error) : DIA_OK;
+        if (status != DIA_OK) {
+            dia_error_prefix(error, "on a test pattern");
+            return about_output(self, request, status, error);
+        }
     }
     return DIA_OK;
 }

@@ -38,6 +38,9 @@ typedef struct dia_image_request {
     int64_t channels;
     bool enlarges, shrinks;
     dia_output_kind kind; /* It may stay unknown where it makes no difference. */
+    bool binarizes;       /* It is a map that draws the input in black and white. */
+    bool denormalizes;    /* It shows the input in the input's own units. */
+    dia_range misfit;     /* Of the test pattern's values, if they lie in another range than is assumed. */
     dia_range range;      /* Of the values painted so far. */
     dia_tensor joined;    /* Tiles of a picture that is smaller than the input join here, to be stretched as one. */
     dia_image_result result;
@@ -70,6 +73,7 @@ struct dia_image_session {
     const char **requested; /* The name of each one's output. */
     size_t request_count;
     bool has_results;
+    bool keeps_units; /* No output is denormalised unasked, since training has made its targets by the options. */
     int64_t available_memory; /* When the session was made. */
     dia_geometry geometry;
     dia_reach reach;
@@ -189,6 +193,18 @@ void dia_settle_kind(const dia_image_session *self, dia_image_request *request);
 
 /* The session's options, with what the request's kind implies. */
 dia_image_options dia_rules_of(const dia_image_session *self, const dia_image_request *request);
+
+/* pattern.c */
+
+/* A smooth picture, which no denoiser would remove. */
+dia_tensor dia_test_pattern(void);
+
+dia_origin dia_request_origin(const dia_image_session *self, const dia_image_request *request,
+                              const dia_tensor *picture);
+
+/* These two tell from the latest run, whose output has this scaling. The second needs a run on the test pattern. */
+void dia_judge_kind(const dia_image_session *self, dia_image_request *request, const dia_scaling scaling[2]);
+void dia_judge_range(const dia_image_session *self, dia_image_request *request, const dia_scaling scaling[2]);
 
 /* reach.c */
 

@@ -90,7 +90,7 @@ def test_a_picture_with_nothing_visible_stays_so(shell):
 
 @pytest.mark.parametrize(("ink", "paper"), [(0, 255), (255, 0)])
 def test_a_mask_is_made_from_the_picture_as_a_viewer_shows_it(shell, ink, paper):
-    shell.model(chain(FREE, TO_GREY))
+    shell.model(chain(FREE, TO_GREY), {"diabolo.mask_values": "0=0,255=1"})
     picture = pixels(1, 3, 4)
     picture[0, 1:, :3], picture[0, :, 3] = ink, (0, 51, 255)
     assert shell.run(picture).tolist() == [[paper, paper + (ink - paper) // 5, ink]]
@@ -108,6 +108,8 @@ PICTURE_MODELS = {
     "grey negative": (1, affine(-1, 1)),
     "grey through a sigmoid": (1, [*affine(4.4, -2.2), ("Sigmoid",)]),
     "colouriser": (1, [("Conv", np.reshape([1, 0.8, 0.5], (3, 1, 1, 1)))]),
+    "colour to grey": (3, [TO_GREY]),
+    "binariser": (3, [TO_GREY, ("Greater", 0.4993), ("Cast", {"to": 1})]),
     "with alpha": (4, [("Identity",)]),
 }
 
@@ -119,6 +121,26 @@ def test_a_picture_model_of_fixed_size_loses_no_resolution(shell, name, size):
     model = shell.model(chain((1, channels, 18, 32), *steps))
     picture = pixels(*size, channels) | 1
     assert np.abs(np.atleast_3d(shell.run(picture)) - as_pixels(whole(model, as_input(picture)))).max() <= 1
+
+
+def test_a_recorded_option_costs_no_resolution(shell):
+    shell.model(identity((1, 3, 18, 32)), {"diabolo.bgr": "true"})
+    assert np.array_equal(shell.run(pixels(45, 70)), pixels(45, 70))
+
+
+def test_a_grey_denoiser_keeps_the_colour(shell):
+    shell.model(chain(GREY, ("Add", 4 / 255)))
+    assert np.array_equal(shell.run(photo()), photo() + 4)
+    assert shell.run(photo(), "--no-luma").ndim == 2
+
+
+def test_a_model_of_16_bits_keeps_them(shell):
+    model = identity(GREY, np.uint16)
+    model.graph.output[0].type.tensor_type.elem_type = model.graph.input[0].type.tensor_type.elem_type
+    shell.model(model)
+    ramp = np.arange(4096, dtype=np.uint16).reshape(64, 64) * 16 + 3
+    assert np.array_equal(shell.run(ramp), ramp)
+    assert np.array_equal(shell.run(pixels(5, 6, 1)), pixels(5, 6, 1).squeeze())
 
 
 SEGMENTERS = {
@@ -211,9 +233,55 @@ def test_other_wrong_ranges_are_refused(shell):
     shell.model(chain(FREE, ("ArgMax", {"axis": 1})))
     assert "--out-scale 1" in refusal(shell, pixels(6, 6))
     shell.model(identity())
-    assert "--out-offset" in refusal(shell, photo() // 2 + 100, "--mean", 0.5, "--std", 0.5)
     np.save(shell / "x.npy", 255 * as_input(photo()))
     assert "10 to 245" in shell.refused("run", "model.onnx", "x.npy", "-o", "new.png")
+
+
+SIGNED = ["--mean", 0.5, "--std", 0.5]
+IMAGENET = ["--mean", ".485,.456,.406", "--std", ".229,.224,.225"]
+
+
+@pytest.mark.parametrize("options", [SIGNED, IMAGENET, ["--scale", 1], ["--mean", 0.1]])
+def test_an_output_in_the_inputs_units_is_denormalised(shell, options):
+    shell.model(identity())
+    for picture in (photo(), photo() // 4 + 190, photo() // 200):
+        assert np.array_equal(shell.run(picture, *options), picture)
+
+
+def test_a_tanh_has_the_range_of_a_signed_input(shell):
+    shell.model(chain(FREE, ("Mul", 5), ("Tanh",)))
+    bright = photo() // 4 + 128
+    assert np.abs(shell.run(bright, *SIGNED) - (np.tanh(5 * (bright / 127.5 - 1)) + 1) * 127.5).max() < 0.51
+
+
+def test_an_output_from_0_to_1_is_not_denormalised(shell):
+    shell.model(chain(FREE, *affine(0.5, 0.5)))
+    assert np.array_equal(shell.run(photo(), *SIGNED), photo())
+    shell.model(identity(), {"diabolo.mean": "0.04"})
+    assert np.array_equal(shell.run(photo()), photo() - 10)
+
+
+def test_a_bright_picture_hides_no_wrong_range(shell):
+    shell.model(chain(FREE, *affine(2, -1)))
+    assert "--out-offset 127.5" in refusal(shell, photo() // 4 + 190)
+
+
+def test_the_error_names_the_way_to_undo_a_mean_and_std(shell):
+    shell.model(chain(FREE, ("Abs",), ("Neg",)))
+    assert "--denormalize" in refusal(shell, photo(), *IMAGENET)
+    dark = photo() // 3
+    assert np.array_equal(shell.run(dark, *IMAGENET, "--denormalize"), dark)
+
+
+def test_training_denormalises_its_targets_if_told(shell):
+    shell.model(chain(FREE, ("Conv", np.eye(3).reshape(3, 3, 1, 1))))
+    (shell / "x").mkdir()
+    for i in range(4):
+        Image.fromarray(photo() + i).save(shell / f"x/{i}.png")
+    words = ["train", "model.onnx", "--inputs", "x", "--targets", "x", "--epochs", 1, "-o", "tuned.onnx", *IMAGENET]
+    assert shell.call(*words, "--denormalize").returncode == 0
+    (shell / "tuned.onnx").replace(shell / "model.onnx")
+    assert np.abs(shell.run(photo()).astype(int) - photo()).max() <= 1
 
 
 LEGITIMATE = {
@@ -331,8 +399,9 @@ IDLE_OPTIONS = [
     (identity(GREY), ["--palette"], "new.png"),
     (identity(GREY), ["--logits", "--out-scale=1"], "new.png"),
     (identity(), ["--out-offset=1"], "new.npy"),
+    (identity(), ["--denormalize"], "new.npy"),
     (identity(), ["--palette", "--depth=16"], "new.png"),
-    (chain((1, 3, 8, 8), TO_GREY), ["--overlap=2"], "new.png"),
+    (chain((1, 3, 8, 8), TO_GREY, ("Sigmoid",)), ["--overlap=2"], "new.png"),
 ]
 
 

@@ -84,7 +84,7 @@ def test_free_channels_are_found_from_the_layers(shell):
 
 def test_channels_are_converted(shell):
     shell.model(identity((1, 1, "H", "W")))
-    assert_same_picture(shell.run(pixels(6, 8)), np.asarray(Image.fromarray(pixels(6, 8)).convert("L")))
+    assert_same_picture(shell.run(pixels(6, 8), "--no-luma"), np.asarray(Image.fromarray(pixels(6, 8)).convert("L")))
     shell.model(identity((1, 4, "H", "W")))
     assert np.array_equal(shell.run(pixels(6, 8, 4), to="out.npy"), as_input(pixels(6, 8, 4)))
 

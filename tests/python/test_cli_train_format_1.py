@@ -82,6 +82,7 @@ def test_the_best_model_so_far_still_competes(shell):
     shutil.copy(shell / "tuned.onnx", shell / "state/best.onnx")
     shell.ok(*words_of("colours"), "--epochs", 3)
     np.testing.assert_equal(weights_of(shell / "out.onnx"), weights_of(shell / "tuned.onnx"))
+    assert {entry.key: entry.value for entry in onnx.load(shell / "out.onnx").metadata_props}["diabolo.fit"] == "resize"
 
 
 def test_changes_are_still_refused(shell):
@@ -104,6 +105,8 @@ def test_tuned_files_run_as_they_did(shell, case):
         if case in ("classes", "singles")
         else ("png", lambda path: np.asarray(Image.open(path), float))
     )
-    shell.ok("run", "tuned.onnx", source, "-o", f"now.{ending}")
+    # A picture model of fixed size that records no fit is tiled.
+    fit = ["--fit", "resize"] * (case == "colours")
+    shell.ok("run", "tuned.onnx", source, "-o", f"now.{ending}", *fit)
     rounding = {"classes": 1e-5, "singles": 1e-5, "masks": 0}.get(case, 1)
     np.testing.assert_allclose(read(shell / f"now.{ending}"), read(shell / f"ran.{ending}"), atol=rounding, rtol=0)
