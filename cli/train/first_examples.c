@@ -10,6 +10,7 @@
 void sample_as_at_first(const examples *self, dia_dataset_options *options, dia_image_options *image) {
     options->stratify = options->finds_masks = false;
     options->class_name_count = 0;
+    image->clip = true; /* The output's range was never questioned. */
     for (size_t i = self->input_count; i < self->feed_count; i++)
         if (self->feeds[i].kind == DIA_SOURCE_TENSOR)
             options->flip[0] = options->flip[1] = false;

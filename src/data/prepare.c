@@ -3,7 +3,7 @@
 
 #include "base/digest.h"
 #include "base/memory.h"
-#include "data/dataset.h"
+#include "data/score.h"
 #include "runtime/model.h"
 #include "train/ranks.h"
 
@@ -196,7 +196,8 @@ static dia_status conclude(dia_dataset *self, dia_image_session *planner, dia_er
     info->scored_class = !shares || target->found.classes > 2 || shares[1] <= MOST_SCORED * (shares[0] + shares[1]);
     DIA_TRY(dia_stratify(self, error));
     DIA_TRY(about_free_shapes(self, dia_find_trained_shapes(self, planner, error), error));
-    return dia_settle_image_options(self, planner, error);
+    DIA_TRY(dia_settle_image_options(self, planner, error));
+    return dia_find_output_units(self, error);
 }
 
 static uint64_t digest_options(const dia_dataset *self) {

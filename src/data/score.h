@@ -39,6 +39,9 @@ dia_status dia_score_model(const dia_judge *judge, dia_score *score, dia_error *
 
 /* start_range.c */
 
+/* Makes the picture options denormalise if `run` would, so that the targets are in the output's units. */
+dia_status dia_find_output_units(dia_dataset *self, dia_error *error);
+
 /* Fails if the starting model, which scored `metric`, was made for another range of output than is assumed. */
 dia_status dia_check_start_range(const dia_judge *judge, double metric, dia_error *error);
 

@@ -33,7 +33,6 @@ dia_status dia_open_scorer(dia_scorer *self, const dia_judge *judge, float even_
     clipping.clip = true;
     if (!(self->pictures = dia_image_session_new(self->model, judge->image ? judge->image : &clipping, error)))
         return error->code;
-    self->pictures->keeps_units = true;
     dia_image_session_set_progress(self->pictures, judge->on_progress, judge->user);
     return dia_image_session_request(self->pictures, dataset->judged->info->name,
                                      dia_is_pictured(dataset->judged) ? DIA_FORM_PICTURE : DIA_FORM_VALUES, error);

@@ -1,5 +1,5 @@
-/* Fresh weights may give any numbers. But if trained ones give numbers that make no picture, the options are wrong,
- * and the targets would be in the wrong range too. */
+/* The range of the starting model's output, which the targets must share. Fresh weights may give any numbers. But if
+ * trained ones give numbers that make no picture, the options are wrong. */
 
 #include "data/score.h"
 #include "train/rates.h"
@@ -9,6 +9,29 @@
 
 /* In decibels: the PSNR of a picture that resembles its target, and a gain that halves the error. */
 enum { LIKENESS = 20, CLEAR_GAIN = 6 };
+
+static bool assumes_range(const dia_dataset *self) {
+    return self->judged && dia_is_pictured(self->judged) && !self->info.classes && !self->image.clip &&
+           !self->image.denormalize;
+}
+
+dia_status dia_find_output_units(dia_dataset *self, dia_error *error) {
+    const dia_image_options *image = &self->image;
+    bool normalizes = fabs(image->scale * image->out_scale - 1) > 1e-6 || image->out_offset != 0;
+    for (int c = 0; c < DIA_COUNT_OF(image->mean); c++)
+        normalizes |= image->mean[c] != 0 || image->std[c] != 1;
+    if (!normalizes || !assumes_range(self))
+        return DIA_OK;
+    dia_scorer scorer;
+    dia_status status = dia_open_scorer(&scorer, &(dia_judge){.dataset = self, .image = image}, 0, error);
+    if (status == DIA_OK)
+        status = dia_score_example(&scorer, 0, &(dia_tally){0}, error);
+    self->image.denormalize =
+        scorer.pictures && scorer.pictures->request_count && scorer.pictures->requests->denormalizes;
+    dia_close_scorer(&scorer);
+    /* What else keeps the model from drawing shows when it is scored. */
+    return status == DIA_ERROR_MEMORY ? status : DIA_OK;
+}
 
 /* Whether the model's pictures resemble the targets in one of the usual ranges, as those of no fresh model do. */
 static dia_status try_ranges(dia_judge judge, double metric, bool *fits, dia_error *error) {
@@ -28,8 +51,7 @@ static dia_status try_ranges(dia_judge judge, double metric, bool *fits, dia_err
 
 dia_status dia_check_start_range(const dia_judge *judge, double metric, dia_error *error) {
     const dia_dataset *dataset = judge->dataset;
-    if (!dia_is_pictured(dataset->judged) || dataset->info.classes || dataset->image.clip || isnan(metric) ||
-        metric >= LIKENESS)
+    if (!assumes_range(dataset) || isnan(metric) || metric >= LIKENESS)
         return DIA_OK;
     dia_judge strict = *judge;
     strict.image = &dataset->image;

@@ -127,7 +127,7 @@ void dia_judge_range(const dia_image_session *self, dia_image_request *request, 
     bool spans_tanh = origin.ends_in_tanh && is_wrong;
     for (int64_t c = 0; c < request->channels; c++)
         spans_tanh = spans_tanh && fabs(dia_level_of(-1, c, &undone)) + fabs(dia_level_of(1, c, &undone) - 255) < 2;
-    request->denormalizes = !self->keeps_units && (is_plain || spans_tanh);
+    request->denormalizes = is_plain || spans_tanh;
     if (is_wrong)
         request->misfit = range;
 }

@@ -73,7 +73,6 @@ struct dia_image_session {
     const char **requested; /* The name of each one's output. */
     size_t request_count;
     bool has_results;
-    bool keeps_units; /* No output is denormalised unasked, since training has made its targets by the options. */
     int64_t available_memory; /* When the session was made. */
     dia_geometry geometry;
     dia_reach reach;

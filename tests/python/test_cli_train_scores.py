@@ -340,3 +340,11 @@ def test_a_failure_that_free_shapes_causes_names_it(shell):
     shell.model(graph(["a = Conv x w", "y = Reshape a shape"], (1, 1, 24, 24), weights))
     save_pairs(shell)
     assert "--free-shapes" in shell.refused(*PAIRS, "--free-shapes")
+
+
+def test_an_output_in_the_inputs_units_learns_in_them(shell, rng):
+    targets = np.uint8(stretcher(shell, rng, 1, 0) * 0.97)
+    save_folder(shell / "y", targets)
+    before, after = scores_in(shell.ok(*PAIRS, "--mean", 0.5, "--std", 0.25, "--lr", 0.005))
+    assert after > before + 5 > 35
+    assert psnr(drawn_by(shell, "out.onnx", 4), targets, 255) == pytest.approx(after, abs=1e-3)
