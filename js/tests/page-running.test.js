@@ -64,7 +64,7 @@ test('a result is downloaded as faithful as its input', async (t) => {
     const several = models.encode({
       input: [port('x', [1, 3, 'H', 'W'])],
       output: [port('copy', [1, 3, 'H', 'W']), port('map', [1, 1, 'H', 'W']), port('means', [1, 3, 1, 1])],
-      initializer: [models.weight('w', [1, 3, 1, 1], [1, 0, 0])],
+      initializer: [models.weight('w', [1, 3, 1, 1], [-20, 0, 0])],
       node: [node('Relu', ['x'], 'copy'), node('Conv', ['x', 'w'], 'map'), node('GlobalAveragePool', ['x'], 'means')],
     });
     await drop(page, { 'm.onnx': several, 'p.png': withChunk(ORANGE, 'tEXt', Buffer.from('Copyright\0Ann')) });

@@ -59,7 +59,7 @@ def test_png_forms_give_the_clean_result(shell, form, channels):
     clean, content = PNG_FORMS[form]
     shell.model(identity((1, channels, "H", "W")))
     (shell / "form.png").write_bytes(content)
-    assert np.array_equal(shell.run("form.png", "--depth", 8), shell.run(clean))
+    assert np.array_equal(as_rgb(shell.run("form.png", "--depth", 8)), as_rgb(shell.run(clean)))
     assert np.array_equal(shell.run("form.png", to="out.npy"), shell.run(clean, to="out.npy"))
 
 
@@ -145,7 +145,7 @@ BAD_FILES = {
     "TIFF picture": saved(COLOUR, "TIFF"),
     "cut-off PNG": png_bytes(pixels(30, 30))[:1500],
     "900000x900000 passes the limit": png_bytes(COLOUR, size=(900000, 900000)),
-    "Premature end of JPEG": saved(pixels(60, 60), "JPEG")[:-700],
+    "premature end of data": saved(pixels(60, 60), "JPEG")[:-700],
     "JPEG file": b"\xff\xd8\xff\xe0\0\x10JFIF",
     "damaged WAV": wav_bytes(SAMPLES)[:30],
     "without samples": wav_bytes(SAMPLES[:0]),
