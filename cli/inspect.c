@@ -50,6 +50,15 @@ static void show_layers(const dia_model *model) {
     table_print(&rows);
 }
 
+static bool has_subgraphs(const dia_model *model) {
+    for (size_t i = 0; i < dia_model_node_count(model); i++) {
+        const char *op = dia_model_node(model, i)->op;
+        if (!strcmp(op, "If") || !strcmp(op, "Loop") || !strcmp(op, "Scan") || !strcmp(op, "SequenceMap"))
+            return true;
+    }
+    return false;
+}
+
 static void show_parameters(const dia_model *model) {
     int64_t count = 0;
     double size = 0;
@@ -58,7 +67,8 @@ static void show_parameters(const dia_model *model) {
         count += element_count(info);
         size += (double)element_count(info) * (double)dia_dtype_size(info->dtype);
     }
-    printf("Layers: %zu\nParameters: %" PRId64 " (%.2f MB)\n", dia_model_node_count(model), count, size / 1e6);
+    printf("Layers: %zu\nParameters: %" PRId64 " (%.2f MB)%s\n", dia_model_node_count(model), count, size / 1e6,
+           has_subgraphs(model) ? ", not counting what is stored inside branches and loops" : "");
 }
 
 static void show_variables(const dia_model *model) {

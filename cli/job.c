@@ -1,6 +1,7 @@
 #include "job.h"
 
 #include "binding.h"
+#include "frame_note.h"
 #include "masks.h"
 #include "message.h"
 #include "output.h"
@@ -8,6 +9,7 @@
 #include "picture_options.h"
 #include "sound_job.h"
 
+#include <search.h>
 #include <stdlib.h>
 
 static bool select_written(const runner *self, const destination *outputs, dia_error *error) {
@@ -118,6 +120,8 @@ bool run_job(runner *self, media *inputs, const destination *outputs, dia_error 
         ok = !outputs[i].path ||
              finish_output(self, dia_model_output(self->model, i)->name, &results[i], outputs[i].format, &heard, error);
     ok = ok && write_outputs(results, outputs, count, error);
+    if (ok && lead == MEDIA_PICTURE)
+        note_frame(self, &first_of(self, inputs, MEDIA_PICTURE)->view);
     for (size_t i = 0; i < count; i++)
         media_free(&results[i]);
     free(results);
@@ -125,6 +129,7 @@ bool run_job(runner *self, media *inputs, const destination *outputs, dia_error 
 }
 
 void runner_free(runner *self) {
+    tdestroy(self->noted_frames, free);
     dia_image_session_free(self->image_session);
     dia_sound_session_free(self->sound_session);
     dia_session_free(self->session);

@@ -18,6 +18,7 @@ typedef struct runner {
     dia_session *session;
     dia_image_session *image_session;
     dia_sound_session *sound_session;
+    void *noted_frames; /* A tsearch() tree of the texts that note_frame() has printed. */
 } runner;
 
 /* Where an output goes. Without a path, it goes nowhere. */

@@ -196,4 +196,12 @@ DIA_API dia_status dia_image_session_run(dia_image_session *session, dia_error *
 /** The result of request number `index`, valid until the next request or run. NULL unless a run has made it. */
 DIA_API const dia_image_result *dia_image_session_result(const dia_image_session *session, size_t index);
 
+/** What coordinates in that result, such as boxes, refer to: a `frame` of input pixels, in which the leading picture
+ * was stretched to `size` and begins at `corner`. The rest is padding. Each has the vertical axis first.
+ *
+ * Returns false if there is no such result.
+ */
+DIA_API bool dia_image_session_frame(const dia_image_session *session, size_t index, int64_t frame[2],
+                                     int64_t corner[2], int64_t size[2]);
+
 #endif

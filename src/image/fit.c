@@ -50,6 +50,7 @@ static dia_status run_resized(dia_image_session *self, const int64_t size[2], di
     DIA_TRY(run_once(self, &region, error));
     EACH_REQUEST (request, self) {
         if (request->form == DIA_FORM_VALUES) {
+            request->frame = region;
             DIA_TRY(dia_keep_output(self, request, error));
             continue;
         }
@@ -93,6 +94,8 @@ static dia_status padded_region(dia_image_session *self, dia_region *region, dia
 static dia_status run_padded(dia_image_session *self, const dia_region *region, dia_error *error) {
     DIA_TRY(run_once(self, region, error));
     EACH_REQUEST (request, self) {
+        if (request->form == DIA_FORM_VALUES)
+            request->frame = request->is_spatial ? dia_whole_region(region->whole) : *region;
         if (!request->is_spatial) {
             DIA_TRY(dia_keep_output(self, request, error));
             continue;
@@ -157,6 +160,9 @@ static bool is_plain_run(dia_image_session *self) {
 }
 
 dia_status dia_fit_and_run(dia_image_session *self, dia_error *error) {
+    EACH_REQUEST (request, self) {
+        request->frame = dia_whole_region(self->lead->picture.shape);
+    }
     bool is_plain = is_plain_run(self);
     if (!is_plain || dia_has_hidden_colors(self)) {
         DIA_TRY(dia_study_model(self, error));

@@ -1,6 +1,7 @@
 #include "base/memory.h"
 #include "image/session.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 /* A model that rounds sizes up mimics a shorter period for a few steps, but not for FAR_STEP of them. */
@@ -29,7 +30,7 @@ static void find_layout(const dia_image_session *self, dia_image_request *reques
     dia_tensor values = dia_values_of(self, request);
     bool is_pooled = values.shape[DIA_Y] * values.shape[DIA_X] == 1 && dia_max(size[DIA_Y], size[DIA_X]) > 1;
     bool is_list = output->rank < self->lead->bound.rank && !keeps_proportions(output, request->layout, size);
-    request->is_spatial = !is_pooled && !is_list;
+    request->is_spatial = !is_pooled && !is_list && !dia_has_more_items(self, request);
     request->channels = values.shape[DIA_C];
 }
 
@@ -42,8 +43,21 @@ dia_status dia_fail_not_spatial(const dia_image_session *self, const dia_image_r
     return dia_fail(error, DIA_ERROR_SHAPE, "output \"%s\" has shape %s, %s", name, dia_shape_of(output).text, problem);
 }
 
+dia_status dia_check_one_item(const dia_image_session *self, const dia_image_request *request, const char *remedy,
+                              dia_error *error) {
+    if (!dia_has_more_items(self, request))
+        return DIA_OK;
+    const dia_tensor *output = dia_output_of(self, request);
+    return dia_fail(
+        error, DIA_ERROR_SHAPE, "output \"%s\" has shape %s, which is %" PRId64 " items for one picture: %s",
+        dia_model_output(self->model, request->output)->name, dia_shape_of(output).text, output->shape[0], remedy);
+}
+
 static dia_status check_drawable(const dia_image_session *self, const dia_image_request *request, dia_error *error) {
-    return request->is_spatial || request->form != DIA_FORM_PICTURE
+    if (request->form != DIA_FORM_PICTURE)
+        return DIA_OK;
+    DIA_TRY(dia_check_one_item(self, request, "ask for its values, as in .npy", error));
+    return request->is_spatial
                ? DIA_OK
                : dia_fail_not_spatial(self, request, "which is not a picture's: ask for its values, as in .npy", error);
 }

@@ -67,6 +67,7 @@ dia_tensor dia_canvas_of(const dia_image_request *request) {
 
 dia_status dia_output_part(const dia_image_session *self, const dia_image_request *request, const int64_t start[2],
                            const int64_t size[2], dia_tensor *part, dia_error *error) {
+    DIA_TRY(dia_check_one_item(self, request, "fit by resizing, and ask for its values, as in .npy", error));
     dia_tensor values = dia_values_of(self, request);
     bool is_inside = values.shape[DIA_C] == request->channels;
     for (int axis = 0; axis < 2; axis++)

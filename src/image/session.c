@@ -163,3 +163,16 @@ dia_status dia_image_session_run(dia_image_session *session, dia_error *error) {
 const dia_image_result *dia_image_session_result(const dia_image_session *session, size_t index) {
     return session && session->has_results && index < session->request_count ? &session->requests[index].result : NULL;
 }
+
+bool dia_image_session_frame(const dia_image_session *session, size_t index, int64_t frame[2], int64_t corner[2],
+                             int64_t size[2]) {
+    if (!dia_image_session_result(session, index) || !frame || !corner || !size)
+        return false;
+    const dia_region *region = &session->requests[index].frame;
+    for (int axis = 0; axis < 2; axis++) {
+        frame[axis] = region->size[axis];
+        corner[axis] = -region->start[axis];
+        size[axis] = region->whole[axis];
+    }
+    return true;
+}

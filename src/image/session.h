@@ -43,6 +43,7 @@ typedef struct dia_image_request {
     dia_range misfit;     /* Of the test pattern's values, if they lie in another range than is assumed. */
     dia_range range;      /* Of the values painted so far. */
     dia_tensor joined;    /* Tiles of a picture that is smaller than the input join here, to be stretched as one. */
+    dia_region frame;     /* What the result covers of the picture, as the model saw it. */
     dia_image_result result;
     const dia_tensor *original; /* As in dia_patch. */
 } dia_image_request;
@@ -126,6 +127,12 @@ static inline dia_tensor dia_values_of(const dia_image_session *self, const dia_
     return output->rank == 3 || output->rank == 4 ? dia_first_example(output, request->layout) : (dia_tensor){0};
 }
 
+/* Whether that output has more items than were fed, as a detector's masks have. A fixed batch is fed copies. */
+static inline bool dia_has_more_items(const dia_image_session *self, const dia_image_request *request) {
+    const dia_tensor *output = dia_output_of(self, request);
+    return output->rank == 4 && output->shape[0] > dia_max(self->lead->batch, 1);
+}
+
 /* Whether it is to become a picture, of a size that only the run will show. */
 static inline bool dia_awaits_size(const dia_image_request *request) {
     return request->is_undecided && request->form == DIA_FORM_PICTURE;
@@ -169,6 +176,10 @@ dia_status dia_settle_layout(const dia_image_session *self, dia_image_request *r
 /* Reports an output that has no height and width, and the problem that this is. */
 dia_status dia_fail_not_spatial(const dia_image_session *self, const dia_image_request *request, const char *problem,
                                 dia_error *error);
+
+/* Fails for an output of which all items but the first would be lost. */
+dia_status dia_check_one_item(const dia_image_session *self, const dia_image_request *request, const char *remedy,
+                              dia_error *error);
 
 /* Finds the geometry and each request's scaling, by planning. `period` is 0 if the sizes follow no rule. */
 dia_status dia_find_geometry(dia_image_session *self, dia_error *error);

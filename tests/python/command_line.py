@@ -1,5 +1,6 @@
 """What the tests of the command share: a way to call it in a scratch folder, and small models."""
 
+import re
 import struct
 import subprocess
 import zlib
@@ -31,6 +32,12 @@ class Shell:
         assert (done.returncode, done.stderr) == (0, "")
         return done.stdout
 
+    def fitted(self, *arguments):
+        """The notes on pictures that were resized or padded, after checking for success and for no other message."""
+        done = self.call(*arguments)
+        assert done.returncode == 0 and re.fullmatch("(diabolo: note: the picture was .*\n)*", done.stderr), done.stderr
+        return [line.removeprefix("diabolo: note: the picture was ") for line in done.stderr.splitlines()]
+
     def refused(self, *arguments, status=1, **options):
         """The one line on standard error, after checking that no file came or went."""
         before = set(self.folder.rglob("*"))
@@ -50,7 +57,7 @@ class Shell:
         if isinstance(source, np.ndarray):
             Image.fromarray(source).save(self / "in.png")
             source = "in.png"
-        self.ok("run", "model.onnx", source, "-o", to, *options)
+        (self.fitted if to.endswith(".npy") else self.ok)("run", "model.onnx", source, "-o", to, *options)
         if to.endswith(".npy"):
             return np.load(self / to)
         with Image.open(self / to) as picture:

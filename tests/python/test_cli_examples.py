@@ -125,7 +125,7 @@ def test_a_classifier_runs_at_the_size_that_it_was_trained(shell, shape):
     assert metadata_of(shell / "out.onnx")["diabolo.size"] == "12x12"
     large = pixels(24, 24, 1)
     Image.fromarray(large).save(shell / "large.png")
-    shell.ok("run", "out.onnx", "large.png", "-o", "s.npy")
+    shell.fitted("run", "out.onnx", "large.png", "-o", "s.npy")
     small = np.asarray(Image.fromarray(large / np.float32(255)).resize((12, 12), Image.BILINEAR))
     expected = diabolo.load(shell / "out.onnx").run({"x": small[None, None]})
     np.testing.assert_allclose(np.load(shell / "s.npy"), *expected.values(), atol=1e-5)
@@ -136,7 +136,7 @@ def test_a_model_that_learned_from_crops_takes_any_size(shell):
     pictures = save_pairs(shell)[0]
     shell.ok(*ONCE, "--free-shapes", "--crop", 8)
     assert declared(shell) == [[1, 1, None, None], [1, 2, None, None]]
-    shell.ok("run", "out.onnx", "x/0.png", "-o", "s.npy")
+    shell.fitted("run", "out.onnx", "x/0.png", "-o", "s.npy")
     expected = diabolo.load(shell / "out.onnx").run({"x": pictures[:1, None] / np.float32(255)})
     np.testing.assert_allclose(np.load(shell / "s.npy"), *expected.values(), atol=1e-5)
 

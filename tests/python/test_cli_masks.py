@@ -44,7 +44,7 @@ def drawn(shell, mode=None):
 
 
 def scores(shell):
-    shell.ok("run", "out.onnx", "x/0.png", "-o", "scores.npy")
+    shell.fitted("run", "out.onnx", "x/0.png", "-o", "scores.npy")
     return np.load(shell / "scores.npy")[0]
 
 

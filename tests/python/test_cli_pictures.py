@@ -271,3 +271,35 @@ def test_the_c_example_gives_a_picture(command):
     header, data = subprocess.run(example, capture_output=True, check=True).stdout.split(b"\n", 1)
     assert header == b"P6 320 240 255" and len(data) == 320 * 240 * 3
     assert all(abs(value - 40) <= 2 for value in data[:3]) and max(data) >= 220
+
+
+@pytest.mark.parametrize("shape", [FREE, (1, 3, 8, 8), (2, 3, 8, 8)])
+def test_items_beyond_those_fed_are_not_lost(shell, shape):
+    shell.model(make_model(helper.make_node("Concat", ["x"] * 3, ["y"], axis=0), {"x": (np.float32, shape)}))
+    picture, count = pixels(8, 8), 6 if shape[0] == 2 else 3
+    for options in ([], ["--fit", "pad"]):
+        assert np.array_equal(shell.run(picture, *options, to="out.npy"), as_input(picture).repeat(count, 0))
+        message = shell.refused("run", "model.onnx", "in.png", "-o", "new.png", *options)
+        assert f"{count} items" in message and ".npy" in message
+    shell.refused("run", "model.onnx", "in.png", "-o", "new.npy", "--fit", "tile")
+    shell.model(identity(shape))
+    assert np.array_equal(shell.run(picture), picture)
+
+
+def test_arrays_come_with_the_size_that_they_refer_to(shell):
+    def notes(source, to, *options):
+        return shell.fitted("run", "model.onnx", source, "-o", to, *options)
+
+    (shell / "in").mkdir()
+    for name, size in {"a": (8, 32), "b": (8, 32), "c": (12, 16), "d": (6, 16)}.items():
+        Image.fromarray(pixels(*size)).save(shell / "in" / f"{name}.png")
+    shell.model(make_model(helper.make_node("Flatten", ["x"], ["y"]), {"x": (np.float32, (1, 3, 12, 16))}))
+    end = "; coordinates in arrays refer to 16x12"
+    assert notes("in", "out", "--format", "npy") == [f"resized from {own} to 16x12{end}" for own in ("32x8", "16x6")]
+    end = f"to 16x12, with its corner at 0,0{end}"
+    assert notes("in/a.png", "y.pb", "--fit", "pad") == [f"resized from 32x8 to 16x4 and padded {end}"]
+    assert notes("in/d.png", "y.npy", "--fit", "pad") == [f"padded from 16x6 {end}"]
+    shell.model(identity((1, 3, 12, 16)))
+    assert not notes("in/a.png", "y.png", "--fit", "resize")
+    assert not notes("in/a.png", "y.npy", "--fit", "tile")
+    assert not notes("in/d.png", "y.npy", "--fit", "pad")

@@ -63,6 +63,35 @@ def test_a_picture_takes_the_branch_that_its_pixels_choose(shell, channels):
     assert "data decides" in shell.refused("run", "model.onnx", "in.png", "-o", "tiled.png", "--fit", "tile")
 
 
+def test_items_that_data_decides_are_not_lost(shell):
+    nodes = [
+        make_node("ReduceMax", ["x", "others"], ["peaks"], keepdims=0),
+        make_node("Cast", ["peaks"], ["is_lit"], to=TensorProto.BOOL),
+        make_node("Transpose", ["x"], ["planes"], perm=[1, 0, 2, 3]),
+        make_node("Compress", ["planes", "is_lit"], ["y"], axis=0),
+    ]
+    shell.model(make_model(nodes, {"x": (np.float32, FREE)}, None, {"others": [0, 2, 3]}))
+    picture = pixels(8, 8) * np.uint8([1, 1, 0])
+    assert shell.run(picture, to="out.npy").shape == (2, 1, 8, 8)
+    assert "2 items" in shell.refused("run", "model.onnx", "in.png", "-o", "new.png")
+    np.testing.assert_array_equal(shell.run(picture * np.uint8([0, 1, 0])), picture[..., 1])
+
+
+def test_items_of_a_sound_become_its_channels(shell):
+    shell.model(make_model(make_node("Concat", ["x"] * 3, ["y"], axis=0), {"x": (np.float32, (1, 1, "T"))}))
+    (shell / "in.wav").write_bytes(wav_bytes(np.arange(50) / 2**15))
+    shell.ok("run", "model.onnx", "in.wav", "-o", "out.wav")
+    assert (shell / "out.wav").read_bytes().endswith(np.arange(50, dtype="<i2").repeat(3).tobytes())
+
+
+def test_inspect_says_that_it_counts_no_parameters_in_subgraphs(shell):
+    for model in (halving(FREE), choosing(FREE)):
+        shell.model(model)
+        assert "MB), not counting what is stored inside" in shell.ok("inspect", "model.onnx")
+    shell.model(cutting(FREE, 2))
+    assert "Parameters: 0 (0.00 MB)\n" in shell.ok("inspect", "model.onnx")
+
+
 def test_a_picture_that_the_model_crops_keeps_its_scale(shell):
     picture = pixels(20, 24) // 2
     picture[7] = 255

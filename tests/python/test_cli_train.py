@@ -31,7 +31,7 @@ QUICK = ("--lr", 0.03, "--batch-size", 2)
 
 
 def run_tuned(shell, source, to):
-    shell.ok("run", "out.onnx", source, "-o", to)
+    shell.fitted("run", "out.onnx", source, "-o", to)
     return np.load(shell / to) if to.endswith(".npy") else np.asarray(Image.open(shell / to))
 
 

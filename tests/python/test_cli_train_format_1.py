@@ -107,6 +107,6 @@ def test_tuned_files_run_as_they_did(shell, case):
     )
     # A picture model of fixed size that records no fit is tiled.
     fit = ["--fit", "resize"] * (case == "colours")
-    shell.ok("run", "tuned.onnx", source, "-o", f"now.{ending}", *fit)
+    shell.fitted("run", "tuned.onnx", source, "-o", f"now.{ending}", *fit)
     rounding = {"classes": 1e-5, "singles": 1e-5, "masks": 0}.get(case, 1)
     np.testing.assert_allclose(read(shell / f"now.{ending}"), read(shell / f"ran.{ending}"), atol=rounding, rtol=0)

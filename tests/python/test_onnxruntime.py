@@ -242,3 +242,20 @@ def test_faster_whispers_voice_detector_runs_unmodified():
     assert (ours[0].partition(".")[0], theirs[0].partition(".")[0]) == ("diabolo", "onnxruntime")
     np.testing.assert_allclose(ours[1], theirs[1], atol=1e-4)
     assert ours[2] == theirs[2] != []
+
+
+@BOTH
+def test_the_private_descriptions_are_there(runtime):
+    session = runtime.InferenceSession(example())
+    assert [port.name for port in session._inputs_meta] == ["x", "shape", "items", "maybe"]
+    assert [port.name for port in session._outputs_meta] == ["y", "z", "more", "has"]
+
+
+def test_bytes_with_a_folder_of_external_data_name_the_remedy(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(onnx.load_from_string(example()), path, save_as_external_data=True, size_threshold=0)
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(tmp_path))
+    with pytest.raises(errors.NotImplemented, match="its path instead of its bytes"):
+        ort.InferenceSession(path.read_bytes(), options)
+    assert ort.InferenceSession(path, options).run(["y"], FEED)[0].tolist() == [[11, 22]]

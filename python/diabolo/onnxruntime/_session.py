@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from diabolo.onnxruntime._environment import CPU, ProviderOptions, Providers, ch
 from diabolo.onnxruntime._options import RunOptions, SessionOptions
 from diabolo.onnxruntime._trace import Trace
 from diabolo.onnxruntime._values import OrtValue
+
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 def _as_input(info: TensorInfo | None, value: Any) -> Any:
@@ -78,6 +81,11 @@ class InferenceSession:
         try:
             model = load(self._source, self._threads, seed=self._seed)
         except Error as error:
+            if _DATA_FOLDER in self._sess_options._entries and "loaded by its path" in str(error):
+                raise _exceptions.NotImplemented(
+                    f"{error}: {_DATA_FOLDER} has no effect, so put the model's file in that folder and give "
+                    "InferenceSession its path instead of its bytes"
+                ) from error
             raise _exceptions.of_loading(error) from error
         try:
             for name, value in self._initializers.items():
@@ -192,6 +200,14 @@ class InferenceSession:
 
     def get_outputs(self) -> list[NodeArg]:
         return [describe_port(info, self._sizes) for info in self._diabolo.outputs]
+
+    @cached_property
+    def _inputs_meta(self) -> list[NodeArg]:
+        return InferenceSession.get_inputs(self)
+
+    @cached_property
+    def _outputs_meta(self) -> list[NodeArg]:
+        return InferenceSession.get_outputs(self)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return [describe_port(info, {}) for info in self._overridable.values()]
