@@ -113,6 +113,13 @@ static dia_status find_needed(dia_importer *importer, const dia_scope *scope, co
     return DIA_OK;
 }
 
+static void set_origin(dia_node *node, Onnx__NodeProto *origin) {
+    node->origin = origin;
+    for (int k = 0; k < node->body_count; k++)
+        for (int n = 0; n < node->bodies[k].node_count; n++)
+            set_origin(node->bodies[k].nodes[n], origin);
+}
+
 dia_status dia_import_nodes(dia_importer *importer, dia_scope *scope, Onnx__NodeProto **nodes, size_t count) {
     visit *visits = DIA_NEW(scope->arena, visit, count);
     if (!visits)
@@ -134,7 +141,7 @@ dia_status dia_import_nodes(dia_importer *importer, dia_scope *scope, Onnx__Node
             int added = importer->graph->node_count;
             DIA_TRY(dia_import_node(importer, scope, nodes[n]));
             while (!scope->path && added < importer->graph->node_count)
-                importer->graph->nodes[added++]->origin = nodes[n];
+                set_origin(importer->graph->nodes[added++], nodes[n]);
             visits[n].state = DONE;
             needed = visits[n].waiting;
         }

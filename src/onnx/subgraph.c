@@ -132,7 +132,7 @@ void dia_open_loop(dia_graph *graph, dia_body *body, dia_value *const *initial, 
     dia_open_subgraph(graph, body);
     dia_subgraph_input(graph, body, "turn", &(dia_tensor){.dtype = DIA_I64});
     dia_subgraph_input(graph, body, "condition", &(dia_tensor){.dtype = DIA_BOOL});
-    for (int i = 0; i < count && graph->status == DIA_OK; i++) {
+    for (int i = 0; i < count && graph->status == DIA_OK && initial[i]; i++) {
         dia_value *input = dia_subgraph_input(graph, body, initial[i]->name, NULL);
         if (input) {
             input->is_sequence = initial[i]->is_sequence;

@@ -104,15 +104,23 @@ static dia_status choose_branch(const dia_node *pattern, int *branch, dia_error 
     return DIA_OK;
 }
 
-static void add_branch(dia_specialiser *s, const dia_node *original, const dia_node *pattern) {
+const dia_body *dia_taken_branch(dia_specialiser *s, const dia_node *original, const dia_node *pattern) {
     int branch = DIA_THEN;
     dia_error cause;
     blame(s->graph, original, choose_branch(pattern, &branch, &cause), &cause);
-    const dia_body *body = &original->bodies[branch];
-    for (int n = 0; n < body->node_count && s->graph->status == DIA_OK; n++)
-        dia_specialise_node(s, body->nodes[n]);
+    return &original->bodies[branch];
+}
+
+void dia_leave_branch(dia_specialiser *s, const dia_node *original, const dia_body *body) {
     for (int i = 0; i < original->output_count && s->graph->status == DIA_OK; i++)
         set_result(s, original->outputs[i], dia_copy_of(s, body->outputs[i]));
+}
+
+static void add_branch(dia_specialiser *s, const dia_node *original, const dia_node *pattern) {
+    const dia_body *body = dia_taken_branch(s, original, pattern);
+    for (int n = 0; n < body->node_count && s->graph->status == DIA_OK; n++)
+        dia_specialise_node(s, body->nodes[n]);
+    dia_leave_branch(s, original, body);
 }
 
 /* A view of a weight stays a node. The back end then packs from the weight itself, once for all plans. */

@@ -37,6 +37,10 @@ dia_node *dia_add_copy(dia_specialiser *specialiser, const dia_node *original, c
 /* The two together. */
 dia_node *dia_specialise_node(dia_specialiser *specialiser, const dia_node *original);
 
+/* For a caller that adds the nodes of an inlined If itself: which those are, and then the copies of its outputs. */
+const dia_body *dia_taken_branch(dia_specialiser *specialiser, const dia_node *original, const dia_node *pattern);
+void dia_leave_branch(dia_specialiser *specialiser, const dia_node *original, const dia_body *body);
+
 /* A graph made for one batch size is run at another by specialising it for both, side by side. Where
  * the shapes differ is the batch axis. `twin` is the node as added at the size that it was made for. */
 

@@ -6,6 +6,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+/* Planning gives up on a longer loop, which may never end. */
+enum { MOST_PLANNED_TURNS = 1 << 20 };
+
 /* For the node's own faults. Those of the nodes inside it name their path already. */
 static dia_status blamed(const dia_node *node, dia_status status, dia_error *error) {
     if (status != DIA_OK)
@@ -124,6 +127,7 @@ dia_status dia_interpret_loop(dia_interpreter *self, const dia_instruction *inst
             dia_error_prefix(error, "turn %" PRId64 " of \"%.200s\"", turn, node->name);
         DIA_TRY(status);
         DIA_TRY(blamed(node, end_turn(&l, error), error));
+        l.is_known &= self->mode != DIA_PLANS || turn < MOST_PLANNED_TURNS;
     }
     return blamed(node, end(&l, error), error);
 }

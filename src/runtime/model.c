@@ -110,6 +110,7 @@ static dia_status set_up(dia_model *model, dia_error *error) {
     DIA_TRY(dia_find_roles(model, decides, error));
     if (!model->file.unsupported)
         dia_merge_equal_nodes(graph);
+    DIA_TRY(dia_list_nodes(model, &graph->arena, error));
     dia_cut_stages(graph, options->max_nodes, &model->schedule);
     DIA_TRY(dia_graph_status(graph, error));
     if (!options->pool && options->threads != 1) {

@@ -18,10 +18,12 @@ struct dia_model {
     struct dia_gl_device *gpu;  /* NULL unless the back end is "gl" */
     dia_tensor_info *variables;
     dia_map variables_by_name; /* to their values in the graph */
-    bool *carries_data;        /* by value: whether it depends on the elements of an input */
-    uint16_t *uses;            /* by value: see runtime/roles.h */
-    bool *input_decides;       /* a shape, by its values */
-    bool has_new_head;         /* dia_model_set_classes() has drawn a last layer */
+    dia_node **nodes;          /* the graph's, with those of an If's branches before it: all that can be trained */
+    int node_count;
+    bool *carries_data;  /* by value: whether it depends on the elements of an input */
+    uint16_t *uses;      /* by value: see runtime/roles.h */
+    bool *input_decides; /* a shape, by its values */
+    bool has_new_head;   /* dia_model_set_classes() has drawn a last layer */
     dia_schedule schedule;
     _Atomic int64_t draws;        /* the runs so far that have drawn random numbers */
     dia_shared_variable **shared; /* by variable, if the model was made from a module; otherwise NULL */

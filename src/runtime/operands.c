@@ -114,9 +114,12 @@ static void judge_layers(judge *j, const dia_node *node) {
     else if (is_site &&
              (looks_up(&s) || (scales(node) && dia_is_weight(j->model, node, s.index) && follows_normalising(j, &s))))
         history |= DIA_PROCESSED;
-    for (int i = 0; i < node->output_count; i++)
+    for (int i = 0; i < node->output_count; i++) {
+        for (int k = 0; k < dia_branch_count(node); k++)
+            history |= j->histories[node->bodies[k].outputs[i]->id];
         if (node->outputs[i])
             j->histories[node->outputs[i]->id] = (uint8_t)history;
+    }
 }
 
 /* Scales and shifts */
@@ -222,13 +225,13 @@ uint8_t *dia_judge_operands(const dia_model *model, dia_arena *arena) {
         return NULL;
     judge j = {model, tables, tables + count, tables + 2 * count};
     dia_look_ahead(model, NULL, j.outlooks);
-    for (int n = 0; n < graph->node_count; n++)
-        judge_layers(&j, graph->nodes[n]);
+    for (int n = 0; n < model->node_count; n++)
+        judge_layers(&j, model->nodes[n]);
     j.outlooks += count;
     dia_look_ahead(model, j.kinds, j.outlooks);
     dia_site s;
-    for (int n = 0; n < graph->node_count; n++)
-        if (find_site(&j, graph->nodes[n], &s))
-            j.kinds[graph->nodes[n]->outputs[0]->id] = (uint8_t)judge_others(&j, &s);
+    for (int n = 0; n < model->node_count; n++)
+        if (find_site(&j, model->nodes[n], &s))
+            j.kinds[model->nodes[n]->outputs[0]->id] = (uint8_t)judge_others(&j, &s);
     return j.kinds;
 }

@@ -63,15 +63,38 @@ int dia_value_inputs(const dia_node *node) {
     return count;
 }
 
+int dia_branch_count(const dia_node *node) {
+    return node->op == &dia_op_if ? node->body_count : 0;
+}
+
+static bool list_nodes(dia_model *model, dia_arena *arena, dia_node *const *nodes, int count) {
+    for (int n = 0; n < count; n++) {
+        for (int k = 0; k < dia_branch_count(nodes[n]); k++)
+            if (!list_nodes(model, arena, nodes[n]->bodies[k].nodes, nodes[n]->bodies[k].node_count))
+                return false;
+        if (!DIA_APPEND(arena, model->nodes, model->node_count, nodes[n]))
+            return false;
+    }
+    return true;
+}
+
+dia_status dia_list_nodes(dia_model *model, dia_arena *arena, dia_error *error) {
+    const dia_graph *graph = model->file.graph;
+    model->nodes = NULL;
+    model->node_count = 0;
+    return list_nodes(model, arena, graph->nodes, graph->node_count) ? DIA_OK : dia_fail_memory(error);
+}
+
 dia_status dia_follow_data(dia_model *model, dia_arena *arena, dia_error *error) {
     const dia_graph *graph = model->file.graph;
+    DIA_TRY(dia_list_nodes(model, arena, error));
     bool *carries_data = model->carries_data = DIA_NEW(arena, bool, graph->value_count);
     if (!carries_data)
         return dia_fail_memory(error);
     for (int i = 0; i < graph->input_count; i++)
         carries_data[graph->inputs[i]->id] = true;
-    for (int n = 0; n < graph->node_count; n++) {
-        const dia_node *node = graph->nodes[n];
+    for (int n = 0; n < model->node_count; n++) {
+        const dia_node *node = model->nodes[n];
         bool carries = false;
         for (int i = 0; i < dia_value_inputs(node); i++)
             carries |= node->inputs[i] && carries_data[node->inputs[i]->id];
@@ -116,8 +139,11 @@ void dia_find_uses(const dia_model *model, const uint8_t *kinds, uint16_t *uses)
     const dia_graph *graph = model->file.graph;
     for (int i = 0; i < graph->output_count; i++)
         uses[graph->outputs[i]->id] |= DIA_GETS_GRADIENT;
-    for (int n = graph->node_count - 1; n >= 0; n--) {
-        const dia_node *node = graph->nodes[n];
+    for (int n = model->node_count - 1; n >= 0; n--) {
+        const dia_node *node = model->nodes[n];
+        for (int k = 0; k < dia_branch_count(node); k++)
+            for (int i = 0; i < node->output_count; i++)
+                uses[node->bodies[k].outputs[i]->id] |= node->outputs[i] ? uses[node->outputs[i]->id] : 0;
         for (int i = 0; i < dia_value_inputs(node); i++)
             if (node->inputs[i])
                 uses[node->inputs[i]->id] |= (uint16_t)dia_use_of(model, kinds, uses, node, i);

@@ -21,8 +21,12 @@ typedef enum dia_use {
 /* Sets `model->carries_data`, `model->uses` and each variable's role. `decides` says which values decide a shape. */
 dia_status dia_find_roles(dia_model *model, const bool *decides, dia_error *error);
 
-/* Its parts. The first sets `model->carries_data`. The second adds to `uses`, by id; see runtime/operands.h for
- * `kinds`, which may be NULL. The third is what one reading adds. */
+/* Sets `model->nodes`, which must follow each change of the graph's. */
+dia_status dia_list_nodes(dia_model *model, dia_arena *arena, dia_error *error);
+int dia_branch_count(const dia_node *node);
+
+/* The parts of dia_find_roles(). The first sets `model->nodes` and `model->carries_data`. The second adds to `uses`, by
+ * id; see runtime/operands.h for `kinds`, which may be NULL. The third is what one reading adds. */
 dia_status dia_follow_data(dia_model *model, dia_arena *arena, dia_error *error);
 void dia_find_uses(const dia_model *model, const uint8_t *kinds, uint16_t *uses);
 unsigned dia_use_of(const dia_model *model, const uint8_t *kinds, const uint16_t *uses, const dia_node *node,

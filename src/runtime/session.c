@@ -83,6 +83,8 @@ dia_status dia_session_set_input(dia_session *session, const char *name, const d
         session->inputs[index] = (dia_tensor){0};
         return DIA_OK;
     }
+    if (!tensor)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "the tensor of input \"%s\" is NULL", name);
     if (info->is_sequence)
         return dia_fail(error, DIA_ERROR_TYPE, "input \"%s\" is a sequence of tensors, and not one tensor", name);
     DIA_TRY(dia_check_input(session->model, index, tensor, false, error));

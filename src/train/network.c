@@ -4,6 +4,7 @@
 #include "ops/dropout.h"
 #include "ops/ops.h"
 #include "passes/specialise.h"
+#include "runtime/roles.h"
 #include "tensor/element.h"
 #include "train/plan.h"
 
@@ -13,7 +14,7 @@ typedef struct builder {
     dia_graph *graph;
     dia_specialiser copier, twin; /* the twin has a graph only if the file was made for another batch size */
     int64_t old_size, new_size;
-    int next_norm;
+    int next_norm, position; /* among the trainer's norms, and the model's nodes */
     uint64_t dropouts;
     bool *is_needed; /* by id, if the plan gives decisions; otherwise NULL */
 } builder;
@@ -190,7 +191,7 @@ static dia_node *add_norm(builder *b, const dia_node *original, dia_node *patter
 }
 
 /* Each node draws from a stream of its own, also where the file gives them all one seed. */
-static void set_dropout_mode(builder *b, dia_node *pattern, int position) {
+static void set_dropout_mode(builder *b, dia_node *pattern) {
     dia_graph *graph = b->graph;
     dia_purpose purpose = b->plan->request.purpose;
     /* The node of a Dropout layer has no mode, so that sessions infer. It asks to train by an attribute. */
@@ -214,7 +215,7 @@ static void set_dropout_mode(builder *b, dia_node *pattern, int position) {
     pattern->input_count = DIA_DROPOUT_INPUTS;
     dia_random_key seed = dia_random_seed((uint64_t)dia_int_attribute(pattern, "seed", 0));
     /* A round leaves nodes out, and must still draw what the whole will. */
-    uint64_t stream = b->trainer->decisions.count ? (uint64_t)position : b->dropouts++;
+    uint64_t stream = b->trainer->decisions.count ? (uint64_t)b->position : b->dropouts++;
     dia_pattern_set(graph, pattern, (dia_attribute)DIA_INT("seed", (int64_t)dia_random_bits(seed, stream)));
 }
 
@@ -239,33 +240,55 @@ static void find_needed(builder *b) {
                 b->is_needed[source->nodes[n]->inputs[i]->id] = true;
 }
 
-static void add_node(builder *b, int position) {
+static void skip_node(builder *b, const dia_node *original) {
+    for (int k = 0; k < dia_branch_count(original); k++)
+        for (int n = 0; n < original->bodies[k].node_count; n++)
+            skip_node(b, original->bodies[k].nodes[n]);
+    if (original->op == &dia_op_batch_normalization)
+        b->plan->norms[b->next_norm++] = (dia_norm_ports){DIA_NO_PORT, DIA_NO_PORT};
+    b->position++;
+}
+
+static void add_node(builder *b, const dia_node *original, bool has_twin);
+
+/* The twin may have taken the other branch, so it says nothing of these nodes. */
+static void add_branch(builder *b, const dia_node *original, const dia_node *pattern) {
+    const dia_body *taken = dia_taken_branch(&b->copier, original, pattern);
+    for (const dia_body *body = original->bodies; body < original->bodies + original->body_count; body++)
+        for (int n = 0; n < body->node_count && b->graph->status == DIA_OK; n++)
+            if (body == taken)
+                add_node(b, body->nodes[n], false);
+            else
+                skip_node(b, body->nodes[n]);
+    dia_leave_branch(&b->copier, original, taken);
+}
+
+static void add_node(builder *b, const dia_node *original, bool has_twin) {
     dia_graph *graph = b->graph;
-    const dia_node *original = b->copier.source->nodes[position];
-    if (!is_needed(b, original)) {
-        if (original->op == &dia_op_batch_normalization)
-            b->plan->norms[b->next_norm++] = (dia_norm_ports){DIA_NO_PORT, DIA_NO_PORT};
-        return;
-    }
     for (int i = 0; i < original->input_count; i++)
         widened(b, original->inputs[i]);
     dia_node pattern;
     if (!dia_pattern_of(&b->copier, original, &pattern))
         return;
-    const dia_node *twin = b->twin.graph ? dia_specialise_node(&b->twin, original) : NULL;
+    const dia_node *twin = has_twin ? dia_specialise_node(&b->twin, original) : NULL, *node = NULL;
     if (twin)
         dia_fit_to_batch(graph, twin, &pattern, b->old_size, b->new_size);
-    else if (b->twin.graph)
+    else if (has_twin)
         graph->status = dia_graph_status(b->twin.graph, &graph->error);
     int64_t to = pattern.op == &dia_op_cast ? dia_int_attribute(&pattern, "to", 0) : 0;
     if (to == DIA_F16 || to == DIA_BF16)
         dia_pattern_set(graph, &pattern, (dia_attribute)DIA_INT("to", DIA_F32));
     if (pattern.op == &dia_op_dropout)
-        set_dropout_mode(b, &pattern, position);
-    const dia_node *node = pattern.op == &dia_op_batch_normalization ? add_norm(b, original, &pattern)
-                                                                     : dia_add_copy(&b->copier, original, &pattern);
+        set_dropout_mode(b, &pattern);
+    if (pattern.is_inlined)
+        add_branch(b, original, &pattern);
+    else if (pattern.op == &dia_op_batch_normalization)
+        node = add_norm(b, original, &pattern);
+    else
+        node = dia_add_copy(&b->copier, original, &pattern);
     if (node && twin && graph->status == DIA_OK)
         dia_check_batch_kept(graph, twin, node, b->old_size);
+    b->position++;
 }
 
 static void add_results(builder *b, int index) {
@@ -305,7 +328,10 @@ void dia_build_forward(const dia_trainer *trainer, const dia_planner *planner, d
     find_needed(&b);
     start_twin(&b);
     for (int n = 0; n < source->node_count && graph->status == DIA_OK; n++)
-        add_node(&b, n);
+        if (is_needed(&b, source->nodes[n]))
+            add_node(&b, source->nodes[n], b.twin.graph != NULL);
+        else
+            skip_node(&b, source->nodes[n]);
     for (int i = 0; i < source->output_count && graph->status == DIA_OK; i++)
         add_results(&b, i);
     for (int i = plan->request.first_decision; i < plan->request.end_decision; i++)

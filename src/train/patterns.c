@@ -52,11 +52,11 @@ static void mark_parameters(const dia_model *model, const dia_node *node, const 
 static bool mark_matches(const dia_trainer *trainer, const char *pattern, bool by_module, bool *marks) {
     const dia_graph *graph = trainer->model->file.graph;
     memset(marks, 0, (size_t)graph->value_count);
-    for (int n = 0; n < graph->node_count; n++)
-        if (dia_matches_node(pattern, graph->nodes[n], by_module))
-            dia_mark_inputs(trainer->model, graph->nodes[n], graph->nodes[n]->input_count, marks);
+    for (int n = 0; n < trainer->model->node_count; n++)
+        if (dia_matches_node(pattern, trainer->model->nodes[n], by_module))
+            dia_mark_inputs(trainer->model, trainer->model->nodes[n], trainer->model->nodes[n]->input_count, marks);
         else if (by_module)
-            mark_parameters(trainer->model, graph->nodes[n], pattern, marks);
+            mark_parameters(trainer->model, trainer->model->nodes[n], pattern, marks);
     dia_trace_marks(trainer, marks);
     bool has_match = false;
     for (int i = 0; i < graph->variable_count; i++) {

@@ -102,10 +102,14 @@ bool *dia_find_fresh_layers(const dia_model *model) {
         return NULL;
     bool *feeds_trained = is_fresh + graph->variable_count;
     int64_t evidence = 0;
-    for (int n = graph->node_count - 1; n >= 0; n--) {
-        const dia_node *node = graph->nodes[n];
+    for (int n = model->node_count - 1; n >= 0; n--) {
+        const dia_node *node = model->nodes[n];
         const dia_value *weight = weight_of(node);
         bool is_trained = false;
+        for (int k = 0; k < dia_branch_count(node); k++)
+            for (int i = 0; i < node->output_count; i++)
+                feeds_trained[node->bodies[k].outputs[i]->id] |=
+                    node->outputs[i] && feeds_trained[node->outputs[i]->id];
         for (int i = 0; i < node->output_count; i++)
             is_trained |= node->outputs[i] && feeds_trained[node->outputs[i]->id];
         is_trained = is_trained || (weight && !is_fresh_layer(node, &weight->tensor));
@@ -140,19 +144,18 @@ typedef struct census {
 } census;
 
 static census count_weights(dia_model *model) {
-    const dia_graph *graph = model->file.graph;
     census sums = {0};
     dia_model_lock(model);
-    for (int n = 0; n < graph->node_count; n++) {
-        const dia_value *weight = weight_of(graph->nodes[n]);
+    for (int n = 0; n < model->node_count; n++) {
+        const dia_value *weight = weight_of(model->nodes[n]);
         if (!weight || model->variables[weight->variable].role != DIA_ROLE_LEARNED)
             continue;
         double count = (double)dia_tensor_count(&weight->tensor);
         sums.all += count;
         sums.trained += looks_drawn(&weight->tensor) ? 0 : count;
-        double terms = count * fan_in(graph->nodes[n], &weight->tensor);
+        double terms = count * fan_in(model->nodes[n], &weight->tensor);
         sums.fan_in += terms;
-        if (!dia_is_convolution(graph->nodes[n]) && terms > sums.dense_fan_in) {
+        if (!dia_is_convolution(model->nodes[n]) && terms > sums.dense_fan_in) {
             sums.dense = count;
             sums.dense_fan_in = terms;
         }

@@ -99,8 +99,8 @@ dia_status dia_draw_variables(dia_model *model, const bool *chosen, uint64_t see
     draw *draws = status == DIA_OK ? DIA_NEW(&weights.graph->arena, draw, graph->variable_count) : NULL;
     if (status == DIA_OK && !draws)
         status = dia_fail_memory(error);
-    for (int n = 0; draws && n < graph->node_count; n++)
-        choose_draws(model, &weights, graph->nodes[n], draws);
+    for (int n = 0; draws && n < model->node_count; n++)
+        choose_draws(model, &weights, model->nodes[n], draws);
     for (int i = 0; status == DIA_OK && i < graph->variable_count; i++)
         if (chosen ? chosen[graph->variables[i]->id] : model->variables[i].role != DIA_ROLE_FIXED)
             status =

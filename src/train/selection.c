@@ -18,10 +18,10 @@ void dia_mark_inputs(const dia_model *model, const dia_node *node, int end, bool
 void dia_trace_marks(const dia_trainer *trainer, bool *marks) {
     const dia_model *model = trainer->model;
     const dia_graph *graph = model->file.graph;
-    for (int n = graph->node_count - 1; n >= 0; n--)
-        for (int i = 0; i < graph->nodes[n]->output_count; i++)
-            if (graph->nodes[n]->outputs[i] && marks[graph->nodes[n]->outputs[i]->id])
-                dia_mark_inputs(model, graph->nodes[n], graph->nodes[n]->input_count, marks);
+    for (int n = model->node_count - 1; n >= 0; n--)
+        for (int i = 0; i < model->nodes[n]->output_count; i++)
+            if (model->nodes[n]->outputs[i] && marks[model->nodes[n]->outputs[i]->id])
+                dia_mark_inputs(model, model->nodes[n], model->nodes[n]->input_count, marks);
     for (int i = 0; i < trainer->variable_count; i++)
         marks[graph->variables[dia_leader_of(trainer, i)]->id] |= marks[graph->variables[i]->id];
 }
@@ -90,9 +90,9 @@ dia_status dia_select_defaults(dia_trainer *trainer, dia_error *error) {
     const dia_graph *graph = model->file.graph;
     if (!(trainer->marks = DIA_NEW(&trainer->arena, bool, graph->value_count)))
         return dia_fail_memory(error);
-    for (int n = 0; n < graph->node_count; n++)
-        if (graph->nodes[n]->op == &dia_op_batch_normalization &&
-            !DIA_APPEND(&trainer->arena, trainer->norms, trainer->norm_count, (dia_norm_layer){graph->nodes[n]}))
+    for (int n = 0; n < model->node_count; n++)
+        if (model->nodes[n]->op == &dia_op_batch_normalization &&
+            !DIA_APPEND(&trainer->arena, trainer->norms, trainer->norm_count, (dia_norm_layer){model->nodes[n]}))
             return dia_fail_memory(error);
     trainer->version = model->file.untying && model->file.untying->is_taken_back ? 1 : DIA_CHECKPOINT_VERSION;
     for (int i = 0; i < trainer->variable_count; i++)

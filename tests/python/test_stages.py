@@ -150,6 +150,51 @@ def test_a_branch_that_follows_from_shapes_is_planned_and_trained_through():
         np.testing.assert_array_equal(gradient, np.broadcast_to(w.sum(0) * (1 if rows == 1 else -1), x.shape))
 
 
+def branching(is_nested):
+    """A layer with a BatchNorm, either plain or as the branch that a batch with a positive sum takes."""
+    rng = np.random.default_rng(0)
+    layer = [
+        make_node("Conv", ["x", "w", "b"], ["c"]),
+        make_node("BatchNormalization", ["c", "gamma", "beta", "mean", "var"], ["n"]),
+    ]
+    other = [make_node("BatchNormalization", ["x", "gamma2", "beta2", "mean2", "var2"], ["m"])]
+    choice = [
+        make_node("ReduceSum", ["x"], ["sum"], keepdims=0),
+        make_node("Less", ["sum", "zero"], ["is_low"]),
+        make_node("If", ["is_low"], ["z"], then_branch=graph(other, [], ["m"]), else_branch=graph(layer, [], ["n"])),
+    ]
+    names = ["b", "gamma", "beta", "mean", "var", "gamma2", "beta2", "mean2", "var2"]
+    stored = {name: rng.random(3, np.float32) + 0.5 for name in names}
+    stored |= {name: rng.standard_normal((3, 3, 1, 1), np.float32) for name in ("w", "head")} | {"zero": np.float32(0)}
+    nodes = [*(choice if is_nested else layer), make_node("Conv", ["z" if is_nested else "n", "head"], ["y"])]
+    return make_model(nodes, {"x": (np.float32, [None, 3, 4, 4])}, None, stored)
+
+
+def test_layers_in_the_taken_branch_learn_as_they_would_outside_it():
+    x, y = np.random.default_rng(1).random((2, 4, 3, 4, 4), np.float32)
+    nested, plain = load(branching(True)), load(branching(False))
+    before = nested.variables()
+    for model in (nested, plain):
+        trainer = diabolo.Trainer(model, loss="mse", optimizer=diabolo.SGD(lr=0.01))
+        for _ in range(3):
+            trainer.step({"x": x}, {"y": y})
+    after = nested.variables()
+    for name in ("w", "gamma", "beta", "mean", "var", "head"):
+        assert not np.array_equal(after[name], before[name]), name
+        np.testing.assert_allclose(after[name], plain.variables()[name], rtol=1e-5, err_msg=name)
+    for name in ("gamma2", "beta2", "mean2", "var2"):
+        np.testing.assert_array_equal(after[name], before[name])
+    diabolo.Trainer(nested, loss="mse").step({"x": -x}, {"y": y})
+    assert not np.array_equal(nested.variables()["mean2"], before["mean2"])
+    np.testing.assert_array_equal(nested.variables()["w"], after["w"])
+
+
+def test_planning_gives_up_on_a_loop_that_never_ends():
+    body = graph([], ["turn", "condition", "state"], ["condition", "state"])
+    loop = make_node("Loop", ["", "", "x"], ["y"], body=body)
+    assert load(make_model([loop], {"x": (np.float32, [2])})).plan({"x": np.zeros(2, np.float32)}) >= 0
+
+
 def counting(limit_input="count", scans=True):
     """Doubles x while its sum is under 100, and gathers the places of its positive elements' count."""
     body = graph(

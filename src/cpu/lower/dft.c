@@ -3,6 +3,7 @@
 #include "cpu/lower/lowerings.h"
 #include "tensor/walk.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { X, Y, TABLE = 1, RESULT };
@@ -64,6 +65,14 @@ static float *inverse(const dia_cpu_task *task, float *points) {
     return result;
 }
 
+/* Each point reads its whole line, but butterflies skip products with 0 and 1. The first point is the line's sum. */
+static void spread_nans(float *points, int64_t length, int64_t lanes) {
+    for (int64_t lane = 0; lane < lanes; lane++)
+        if (isnan(points[lane]) || isnan(points[lanes + lane]))
+            for (int64_t i = 0; i < 2 * length; i++)
+                points[i * lanes + lane] = NAN;
+}
+
 static dia_status transform(const dia_cpu_task *task) {
     const dft *p = task->params;
     int64_t lanes = task->kernels->lanes, length = p->shape.length;
@@ -76,6 +85,7 @@ static dia_status transform(const dia_cpu_task *task) {
         /* A real signal's first and middle points are real. Rounding errors there would flip their phases. */
         for (int64_t twice = 0; p->layouts[X].parts == 1 && twice <= length && twice % 2 == 0; twice += length)
             memset(result + (twice + 1) * lanes, 0, (size_t)lanes * sizeof *result);
+        spread_nans(result, length, lanes);
         move_lines(task, Y, result, batch);
     }
     return DIA_OK;
