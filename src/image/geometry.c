@@ -80,6 +80,9 @@ dia_status dia_find_layouts(dia_image_session *self, const int64_t size[2], dia_
         find_layout(self, request, size);
         request->is_undecided = dia_output_of(self, request)->rank == DIA_FREE;
         request->is_cut = false;
+        /* An output that was no picture at the probed sizes has only this one to go by. */
+        for (int axis = 0; axis < 2 && request->is_spatial && !request->scaling[axis].down; axis++)
+            request->scaling[axis] = (dia_scaling){dia_values_of(self, request).shape[axis], size[axis]};
         if (!request->is_undecided)
             DIA_TRY(check_drawable(self, request, error));
     }

@@ -45,7 +45,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "demo", "demo")
     shutil.copy("demo/upscaler.onnx", "upscaler.onnx")
-    shutil.copytree(ROOT / "docs" / "images", "docs/images")
+    (tmp_path / "docs").mkdir()
     (tmp_path / "build").mkdir()
     for name in ("model", "unet", "detector"):
         Segmenter().export(f"{name}.onnx", input_shape=(1, 3, 16, 16), free_axes=(0, 2, 3))
@@ -56,7 +56,7 @@ def folder(tmp_path, monkeypatch):
     for name in ("photo.jpg", "frame.jpg", "new-scan.png"):
         Image.fromarray(pixels(20, 24)).save(name)
     pictures = [pixels(16, 16, seed=seed) for seed in range(4)]
-    for name in ("pictures", "scans", "new-scanner"):
+    for name in ("pictures", "scans", "new-scanner", "docs/images"):
         save_folder(tmp_path / name, pictures)
     save_folder(tmp_path / "masks", [picture[..., 0] // 128 for picture in pictures])
     return tmp_path
