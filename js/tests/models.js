@@ -50,6 +50,13 @@ export function mixer(matrix, { input = 'x', output = 'y', metadata } = {}) {
   return encode(graph, metadata);
 }
 
+/** It does not give its input back, so its output is drawn as it is however the input is normalised. */
+export const DIM_SWAP = [
+  [0, 0, 0.6],
+  [0, 0.6, 0],
+  [0.6, 0, 0],
+];
+
 export const SWAP = [
   [0, 0, 1],
   [0, 1, 0],

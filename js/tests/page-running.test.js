@@ -110,7 +110,7 @@ test('classes are named by the model or by a file, and pixel settings are one cl
 
 test('settings belong to the model, and nothing typed or clicked is lost', async (t) => {
   const page = await open(t);
-  await drop(page, { 'swap.onnx': mixer(SWAP), 'orange.png': ORANGE });
+  await drop(page, { 'swap.onnx': mixer(models.DIM_SWAP), 'orange.png': ORANGE });
   await page.fill('#scale', '1/510');
   await page.keyboard.press('Tab');
   await page.keyboard.type('-0.2', { delay: 20 });
@@ -118,7 +118,7 @@ test('settings belong to the model, and nothing typed or clicked is lost', async
     'mean',
     '-0.2',
   ]);
-  assert.deepEqual([...decode(await resultOf(page)).data.slice(0, 3)], [71, 101, 151]);
+  assert.deepEqual([...decode(await resultOf(page)).data.slice(0, 3)], [43, 61, 91]);
 
   // The error appears while the button is held down, and would move it.
   await page.fill('#std', 'wide');

@@ -5,7 +5,7 @@ import { test } from 'node:test';
 import { decode } from 'fast-png';
 
 import { pattern, relativeError } from '../rig/numbers.js';
-import { CAT, CLASSIFIER, DENOISER, metadataOf, mixer, oracle, SEGMENTER, SWAP, UPSCALER } from './models.js';
+import { CAT, CLASSIFIER, DENOISER, DIM_SWAP, metadataOf, mixer, oracle, SEGMENTER, UPSCALER } from './models.js';
 import { bitPng, jpeg, png } from './pictures.js';
 import { choose, downloadBy, drop, idle, isolated, open, pixelOf, plain, press } from './visitor.js';
 
@@ -69,7 +69,7 @@ test('work is not lost unasked, and one can go back', async (t) => {
   const asked = [];
   page.on('dialog', (dialog) => (asked.push(dialog.type()), dialog.dismiss()));
   await page.fill('#mean', '0.3');
-  await drop(page, { 'swap.onnx': mixer(SWAP), 'photo.png': PHOTO });
+  await drop(page, { 'swap.onnx': mixer(DIM_SWAP), 'photo.png': PHOTO });
   await page.fill('#std', '2');
   await page.selectOption('#task', 'noise');
   await train(page, 10, 0.05);
@@ -81,7 +81,7 @@ test('work is not lost unasked, and one can go back', async (t) => {
   assert.equal(await page.textContent('#after-caption'), 'After, fine-tuned: 32 × 32');
 
   await press(page, '#go-back');
-  assert.deepEqual(await pixelOf(page, '#after'), [115, 10, 10, 255]);
+  assert.deepEqual(await pixelOf(page, '#after'), [69, 6, 6, 255]);
   await page.selectOption('#version', { index: 1 });
   await idle(page);
   assert.deepEqual(await pixelOf(page, '#after'), tuned);

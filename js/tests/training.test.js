@@ -17,6 +17,7 @@ import {
   weight,
   SWAP,
   UPSCALER,
+  withMetadata,
 } from './models.js';
 
 const waves = picture(48, 40, (x, y) => [128 + 100 * Math.sin(x / 3), 6 * y, (x * y) % 200]);
@@ -85,7 +86,7 @@ test('the rules for pixels are recorded in the file', async (t) => {
   const [model, trainer] = await setUp(t, DENOISER);
   await trainer.fit({ inputs: [waves], degrade: 'noise' }, { steps: 1, image: { bgr: true } });
   const [saved] = await setUp(t, await model.save());
-  assert.deepEqual(saved.metadata, { 'diabolo.bgr': 'true' });
+  assert.deepEqual(saved.metadata, { 'diabolo.bgr': 'true', 'diabolo.out_scale': '255' });
 });
 
 test('masks are classes without a stated loss, and void pixels do not count', async (t) => {
@@ -121,8 +122,8 @@ test('after fit and tune, the stored statistics fit the weights', async (t) => {
 
 test('tune leaves the model that scored best, at any rate', async (t) => {
   const outcomes = [];
+  const [model] = await setUp(t, DENOISER);
   for (const learningRate of [undefined, 1e-2, 1e4]) {
-    const [model] = await setUp(t, DENOISER);
     const start = await model.variables();
     const steps = [];
     const options = { steps: 53, batchSize: 2, optimizer: { learningRate }, onStep: (step) => steps.push(step) };
@@ -143,7 +144,7 @@ test('a signal ends training after the step under way', async (t) => {
 });
 
 test('a wrong call says why, and harms neither the model nor its memory', async (t) => {
-  const [model, trainer] = await setUp(t, DENOISER);
+  const [model, trainer] = await setUp(t, withMetadata(DENOISER, { 'diabolo.out_scale': '255' }));
   const before = await model.save();
   const x = pattern([1, 3, 8, 8]);
   const noisy = { inputs: [waves], degrade: 'noise' };

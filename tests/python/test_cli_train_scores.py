@@ -339,7 +339,8 @@ def test_a_failure_that_free_shapes_causes_names_it(shell):
     weights = {"w": np.ones((1,) * 4, "f"), "shape": [-1, 1, 24, 24]}
     shell.model(graph(["a = Conv x w", "y = Reshape a shape"], (1, 1, 24, 24), weights))
     save_pairs(shell)
-    assert "--free-shapes" in shell.refused(*PAIRS, "--free-shapes")
+    assert "--free-shapes" in shell.refused(*PAIRS, "--free-shapes", "--crop", 16)
+    assert "resized to 24x24" in shell.ok(*PAIRS, "--free-shapes", "--epochs", 1)
 
 
 def test_an_output_in_the_inputs_units_learns_in_them(shell, rng):
