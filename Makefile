@@ -156,7 +156,7 @@ $(VENV)/bin/pip: | apt-python
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/%.installed: scripts/packages/%.pip | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --quiet --requirement $<
+	$(VENV)/bin/pip install --quiet --no-warn-conflicts --requirement $<
 	@touch $@
 
 $(VENV)/test.installed: $(VENV)/clients.installed
