@@ -12,7 +12,8 @@ static const command *const commands[] = {&run_command,     &train_command, &rec
                                           &inspect_command, &bench_command, &check_command};
 
 static int show_overview(void) {
-    puts("diabolo runs and trains convolutional networks from ONNX files.\n\nUsage: diabolo COMMAND [ARGUMENT...]\n");
+    puts(
+        "diabolo runs and trains vision and audio networks from ONNX files.\n\nUsage: diabolo COMMAND [ARGUMENT...]\n");
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         printf("  %-12s %s\n", commands[i]->name, commands[i]->summary);
     puts("\nExamples:");

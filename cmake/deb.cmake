@@ -3,7 +3,7 @@ file(WRITE ${PROJECT_BINARY_DIR}/triggers "activate-noawait ldconfig\n")
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The diabolo maintainers")
-set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "runs and trains convolutional networks from ONNX files")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "runs and trains vision and audio networks from ONNX files")
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "The command, the C library, its headers and the manual.")
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)

@@ -16,7 +16,7 @@ function(diabolo_man_page name help_option purpose)
     install(FILES ${page} DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 endfunction()
 
-diabolo_man_page(diabolo --help "run and train convolutional networks from ONNX files")
+diabolo_man_page(diabolo --help "run and train vision and audio networks from ONNX files")
 foreach(command run train recalibrate inspect bench check)
     diabolo_man_page(diabolo-${command} "${command} --help" "the ${command} command")
 endforeach()

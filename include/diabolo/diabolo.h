@@ -1,5 +1,5 @@
 /** @file
- * diabolo runs and trains convolutional networks from ONNX files. This header includes all the others,
+ * diabolo runs and trains vision and audio networks from ONNX files. This header includes all the others,
  * except mpi.h.
  *
  * Conventions that hold throughout:

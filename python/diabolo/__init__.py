@@ -1,4 +1,4 @@
-"""Runs and trains convolutional networks from ONNX files."""
+"""Runs and trains vision and audio networks from ONNX files."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
