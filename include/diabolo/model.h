@@ -34,6 +34,10 @@ typedef struct dia_model_options {
 
     /** For the random operators. Each run draws other numbers, in an order that the seed decides. Default: 0. */
     uint64_t seed;
+
+    /** "exact" (default), or "fast", which lets large products on the CPU round their operands to 16 bits. Sums,
+     * values and weights stay float32. It also holds for the model's trainers, and is not saved with the model. */
+    const char *precision;
 } dia_model_options;
 
 /** A rank or size that the file leaves open. */

@@ -156,6 +156,7 @@ def load(
     classes: int | None = None,
     seed: int = 0,
     winograd: bool = True,
+    precision: str = "exact",
     max_file_bytes: int = ...,
     max_nesting: int = ...,
     max_rank: int = ...,

@@ -65,17 +65,18 @@ static PyObject *load_file(PyObject *source, const dia_model_options *options) {
 static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"path_or_bytes", "threads",        "backend",          "free_shapes", "classes",
                             "seed",          "winograd",       "max_file_bytes",   "max_nesting", "max_rank",
-                            "max_nodes",     "max_plan_bytes", "max_folding_work", NULL};
+                            "max_nodes",     "max_plan_bytes", "max_folding_work", "precision",   NULL};
     dia_model_options options;
     dia_model_options_init(&options, sizeof options);
     PyObject *source, *threads = Py_None, *classes = NULL;
     long long class_count = 0;
     unsigned long long seed = 0;
     int free_shapes = options.free_shapes, winograd = options.winograd;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|Osp$OKpLLLLLL:load", names, &source, &threads,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|Osp$OKpLLLLLLs:load", names, &source, &threads,
                                      &options.backend, &free_shapes, &classes, &seed, &winograd,
                                      &options.max_file_bytes, &options.max_nesting, &options.max_rank,
-                                     &options.max_nodes, &options.max_plan_bytes, &options.max_folding_work))
+                                     &options.max_nodes, &options.max_plan_bytes, &options.max_folding_work,
+                                     &options.precision))
         return NULL;
     if (threads != Py_None && !PyArg_Parse(threads, "i", &options.threads))
         return py_blame(DIA_ERROR_ARGUMENT, "threads");
@@ -211,10 +212,11 @@ PyTypeObject py_model_type = {
 static PyMethodDef functions[] = {
     {"load", PY_FUNCTION(load), METH_VARARGS | METH_KEYWORDS,
      "load(path_or_bytes, threads=None, backend='cpu', free_shapes=False, *, classes=None, seed=0, "
-     "winograd=True)\n--\n\n"
+     "winograd=True, precision='exact')\n--\n\n"
      "Load an ONNX model. `threads` defaults to the CPUs available; `free_shapes` ignores declared input sizes.\n"
      "`classes` gives the last layer so many fresh outputs, drawn from `seed`, which also seeds the random operators.\n"
-     "`winograd=False` convolves directly: slower, with less rounding."},
+     "`winograd=False` convolves directly: slower, with less rounding.\n"
+     "`precision='fast'` lets large products round their operands to 16 bits, in runs and in training."},
     {0},
 };
 

@@ -38,6 +38,10 @@ bool dia_lowering_allows_winograd(const dia_lowering *lowering) {
     return !lowering->target.avoids_winograd;
 }
 
+bool dia_lowering_is_fast(const dia_lowering *lowering) {
+    return lowering->target.is_fast;
+}
+
 void *dia_lower_alloc(dia_lowering *lowering, int64_t count, size_t item_size) {
     return dia_graph_check(lowering->graph, dia_arena_alloc(&lowering->graph->arena, (size_t)count, item_size));
 }

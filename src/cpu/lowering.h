@@ -31,6 +31,9 @@ const dia_kernels *dia_lowering_kernels(const dia_lowering *lowering);
 int dia_lowering_threads(const dia_lowering *lowering);
 bool dia_lowering_allows_winograd(const dia_lowering *lowering);
 
+/* Whether products of floats may round their operands to 16 bits. */
+bool dia_lowering_is_fast(const dia_lowering *lowering);
+
 /* Zeroed memory that lives as long as the plan, for tables that a step's params point to. */
 void *dia_lower_alloc(dia_lowering *lowering, int64_t count, size_t item_size);
 

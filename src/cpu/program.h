@@ -26,6 +26,7 @@ typedef struct dia_cpu_target {
     const dia_tensor *inputs;   /* their strides, which permute a dense tensor; NULL if all are dense */
     int early_outputs;          /* so many of the first outputs can be had without running the whole */
     bool avoids_winograd;
+    bool is_fast;        /* products may round their operands to 16 bits */
     bool always_gathers; /* the moments of conv/moments.h, even where they do not pay */
     /* For a graph that computes a part of the output of the node being lowered there, and writes it in place. */
     struct dia_lowering *whole;

@@ -29,7 +29,6 @@ static dia_status set_options(dia_runner *runner, const dia_model_options *given
     DIA_TRY(dia_read_model_options(given, &options, error));
     if (!strcmp(options.backend, "gl"))
         return dia_fail(error, DIA_ERROR_UNSUPPORTED, "a module runs on the CPU; make a model of it to use \"gl\"");
-    options.backend = strcmp(options.backend, "cpu") != 0 ? "reference" : "cpu";
     if (options.allocator) {
         runner->allocator = *options.allocator;
         options.allocator = &runner->allocator;

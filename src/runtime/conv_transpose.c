@@ -247,6 +247,7 @@ static dia_model *model_of(const dia_prepared_conv_transpose *prepared, const re
     dia_graph_output(graph, has_channels_last ? dia_emit_in_order(graph, y, dia_channels_last(rank), rank) : y);
     /* The sizes are the caller's own, and not a file's, so nothing limits them. */
     dia_model_options options = {sizeof options, "cpu", call->options.pool, call->options.allocator, .threads = 1};
+    options.precision = "exact";
     options.max_rank = DIA_MAX_RANK;
     options.max_plan_bytes = options.max_folding_work = INT64_MAX;
     return dia_model_from_file(&(dia_onnx_file){graph}, &options, error);

@@ -15,17 +15,19 @@
 #include <string.h>
 
 void dia_model_options_init(dia_model_options *options, size_t size) {
-    dia_model_options defaults = {.backend = "cpu", .threads = dia_available_threads(), .winograd = true};
+    dia_model_options defaults = {
+        .backend = "cpu", .threads = dia_available_threads(), .winograd = true, .precision = "exact"};
     dia_set_default_limits(&defaults);
     dia_options_init(options, size, &defaults, sizeof defaults);
 }
 
-/* The back end's name in memory that lasts, or NULL. */
-static const char *find_backend(const char *name) {
-    static const char *const BACKENDS[] = {"cpu", "gl", "reference"};
-    for (int i = 0; name && i < DIA_COUNT_OF(BACKENDS); i++)
-        if (!strcmp(name, BACKENDS[i]))
-            return BACKENDS[i];
+static const char *const BACKENDS[] = {"cpu", "gl", "reference", NULL}, *const PRECISIONS[] = {"exact", "fast", NULL};
+
+/* The name in memory that lasts, or NULL. */
+static const char *find_name(const char *const *names, const char *name) {
+    for (; name && *names; names++)
+        if (!strcmp(name, *names))
+            return *names;
     return NULL;
 }
 
@@ -35,10 +37,15 @@ dia_status dia_read_model_options(const dia_model_options *given, dia_model_opti
     else
         dia_model_options_init(options, sizeof *options);
     DIA_TRY(dia_options_read(options, sizeof *options, given, "dia_model_options", error));
-    if (!find_backend(options->backend))
+    if (!find_name(BACKENDS, options->backend))
         return dia_fail(error, DIA_ERROR_UNSUPPORTED,
                         "there is no back end \"%s\"; this build has cpu, gl and reference",
                         options->backend ? options->backend : "");
+    if (!find_name(PRECISIONS, options->precision))
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "the precision must be exact or fast, not \"%s\"",
+                        options->precision ? options->precision : "");
+    options->backend = find_name(BACKENDS, options->backend);
+    options->precision = find_name(PRECISIONS, options->precision);
     DIA_TRY(dia_check_limits(options, error));
     return dia_check_allocator(options->allocator, error);
 }
@@ -95,7 +102,6 @@ static dia_status set_up(dia_model *model, dia_error *error) {
     dia_model_options *options = &model->options;
     if (model->file.unsupported && !options->allow_unsupported)
         return dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", model->file.unsupported);
-    options->backend = find_backend(options->backend);
     options->allocator = &graph->arena.allocator;
     graph->budget = (dia_budget){(int)options->max_rank, options->max_plan_bytes, options->max_folding_work};
     if (strcmp(options->backend, "reference") != 0)

@@ -152,8 +152,12 @@ dia_status dia_planner_find(dia_planner *planner, int cache, const dia_plan_key 
 }
 
 dia_cpu_target dia_cpu_target_of(const dia_plan *plan, const dia_model *model) {
-    return (dia_cpu_target){model->kernels, model->options.pool, plan->store, plan->key.inputs,
-                            .avoids_winograd = !model->options.winograd};
+    return (dia_cpu_target){.kernels = model->kernels,
+                            .pool = model->options.pool,
+                            .store = plan->store,
+                            .inputs = plan->key.inputs,
+                            .avoids_winograd = !model->options.winograd,
+                            .is_fast = !strcmp(model->options.precision, "fast")};
 }
 
 void dia_lower_plan(dia_plan *plan, const dia_cpu_target *target) {
