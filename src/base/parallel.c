@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "base/integers.h"
 #include "base/memory.h"
 
 #include <pthread.h>
@@ -10,34 +11,42 @@
 #include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <unistd.h>
+
+/* A cache line can take a quarter of a microsecond to pass between cores. In a job whose threads end together, only
+ * two do: the job's own on the way out, and each worker's count of finished units on the way back. */
 
 enum { MAX_THREADS = 1024, SPINS_PER_LOOK = 64 };
 
 /* Long enough to bridge the gap between two steps or two calls, short enough to cost no battery. */
 static const double SPIN_SECONDS = 200e-6;
 
-/* The gate holds the job's number, whether workers may still enter, and how many are inside. The
- * caller waits only for those inside, so a worker that the system has not scheduled delays nobody. */
-#define GATE_INSIDE UINT64_C(0xFFFF)
-#define GATE_OPEN UINT64_C(0x10000)
-#define GATE_JOB UINT64_C(0x20000)
+/* Tasks are claimed in units, of one task each unless there are very many. An announcement holds a job's number and
+ * its units. A share's claims hold the number of the last job that drew on it, and the units taken from its front and
+ * from its back. Numbers only rise, so nothing is reset between jobs, and a thread that comes late claims nothing. */
+enum { JOB_SHIFT = 16, FROM_FRONT = 1 << 8, FROM_BACK = 1, UNITS_PER_SHARE = 63 };
+_Static_assert(UNITS_PER_SHARE < (1 << JOB_SHIFT) / MAX_THREADS, "the units must fit below the number");
 
 typedef struct worker_state {
-    alignas(DIA_ALIGNMENT) _Atomic int64_t next; /* its share of the job is [next, end) */
-    int64_t end;
-    dia_pool *pool;
+    alignas(DIA_ALIGNMENT) _Atomic uint64_t claims;
+    alignas(DIA_ALIGNMENT) _Atomic uint64_t finished; /* units, over all jobs */
+    alignas(DIA_ALIGNMENT) dia_pool *pool;
     pthread_t thread;
 } worker_state;
 
 struct dia_pool {
-    _Atomic uint64_t gate;
-    dia_task_function *function;
-    void *context;
+    _Atomic uint64_t announcement;
+    /* Only a thread that holds an unfinished unit reads these. The caller waits for units, not for threads, so a
+     * worker that the system has not scheduled delays nobody. */
+    dia_turn_function *function;
+    int64_t count;
     dia_float_mode float_mode;
-    int shares;
+    char note[DIA_NOTE_BYTES];
 
     alignas(DIA_ALIGNMENT) atomic_flag is_busy;
+    uint64_t jobs, left_to_workers; /* in all, so far */
+
     alignas(DIA_ALIGNMENT) atomic_int sleepers;
     atomic_bool is_stopping;
     int threads, started;
@@ -57,57 +66,102 @@ static void relax(void) {
 #endif
 }
 
-static void work(void *context, int worker) {
-    dia_pool *pool = context;
+/* One thread's part in one job. */
+typedef struct shift {
+    dia_pool *pool;
+    uint64_t job;
+    int units, shares, worker;
+    int64_t next; /* the task after its last, or -1 */
+} shift;
+
+static shift shift_of(dia_pool *pool, uint64_t announcement, int worker) {
+    int units = (int)(announcement % (1 << JOB_SHIFT));
+    return (shift){pool, announcement >> JOB_SHIFT, units, (int)dia_min(units, pool->threads), worker, -1};
+}
+
+/* A unit of a share, or -1. Its owner takes from the front and others from the back, so the owner's stay in a row. */
+static int claim(const shift *s, int share) {
+    int first = s->units * share / s->shares, end = s->units * (share + 1) / s->shares;
+    _Atomic uint64_t *claims = &s->pool->workers[share].claims;
+    for (uint64_t seen = atomic_load(claims); seen >> JOB_SHIFT <= s->job;) {
+        uint64_t taken = seen >> JOB_SHIFT == s->job ? seen : s->job << JOB_SHIFT;
+        int front = first + (uint8_t)(taken / FROM_FRONT), back = end - (uint8_t)taken;
+        if (front == back)
+            break;
+        if (atomic_compare_exchange_weak(claims, &seen, taken + (share == s->worker ? FROM_FRONT : FROM_BACK)))
+            return share == s->worker ? front : back - 1;
+    }
+    return -1;
+}
+
+/* Runs what is left of a share, and returns how many units that was. */
+static uint64_t drain(shift *s, int share) {
+    const dia_pool *pool = s->pool;
     dia_float_mode own_mode = dia_float_mode_get();
-    dia_float_mode_set(pool->float_mode);
-    for (int i = 0; i < pool->shares; i++) {
-        worker_state *share = &pool->workers[(worker + i) % pool->shares];
-        while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->end) {
-            int64_t index = atomic_fetch_add_explicit(&share->next, 1, memory_order_relaxed);
-            if (index < share->end)
-                pool->function(pool->context, index, worker);
-        }
+    uint64_t finished = 0;
+    for (int unit; share < s->shares && (unit = claim(s, share)) >= 0; finished++) {
+        if (!finished)
+            dia_float_mode_set(pool->float_mode);
+        int64_t index = pool->count * unit / s->units, end = pool->count * (unit + 1) / s->units;
+        for (; index < end; s->next = ++index)
+            pool->function(pool->note, (dia_turn){index, s->worker, index == s->next});
     }
     dia_float_mode_set(own_mode);
+    return finished;
 }
 
-static bool has_news(dia_pool *pool, uint64_t seen_job) {
-    return atomic_load(&pool->gate) / GATE_JOB != seen_job || atomic_load(&pool->is_stopping);
+static uint64_t help_others(shift *s) {
+    uint64_t finished = 0;
+    for (int i = 1; i <= s->shares; i++)
+        finished += drain(s, (s->worker + i) % s->shares);
+    return finished;
 }
 
-static void await_news(dia_pool *pool, uint64_t seen_job) {
-    double deadline = 0;
-    for (int spins = 1; !has_news(pool, seen_job); spins++) {
-        relax();
-        if (spins % SPINS_PER_LOOK)
-            continue;
-        double now = dia_seconds();
-        if (deadline == 0)
-            deadline = now + SPIN_SECONDS;
-        if (now < deadline)
-            continue;
-        pthread_mutex_lock(&pool->mutex);
-        atomic_fetch_add(&pool->sleepers, 1);
-        while (!has_news(pool, seen_job))
-            pthread_cond_wait(&pool->wake, &pool->mutex);
-        atomic_fetch_sub(&pool->sleepers, 1);
-        pthread_mutex_unlock(&pool->mutex);
-    }
+static void work_for_runner(void *context, int worker) {
+    dia_pool *pool = context;
+    shift s = shift_of(pool, atomic_load(&pool->announcement), worker);
+    drain(&s, worker);
+    help_others(&s);
+}
+
+static bool has_news(dia_pool *pool, uint64_t seen) {
+    return atomic_load(&pool->announcement) != seen || atomic_load(&pool->is_stopping);
+}
+
+/* A look at another's claims takes their line from it, so it is worth a moment's wait to see if it is about to end. */
+static bool news_comes_soon(dia_pool *pool, uint64_t seen) {
+    for (int spins = 0; spins < SPINS_PER_LOOK; spins++, relax())
+        if (has_news(pool, seen))
+            return true;
+    return false;
+}
+
+static void await_news(dia_pool *pool, uint64_t seen) {
+    for (double deadline = dia_seconds() + SPIN_SECONDS; dia_seconds() < deadline;)
+        if (news_comes_soon(pool, seen))
+            return;
+    pthread_mutex_lock(&pool->mutex);
+    atomic_fetch_add(&pool->sleepers, 1);
+    while (!has_news(pool, seen))
+        pthread_cond_wait(&pool->wake, &pool->mutex);
+    atomic_fetch_sub(&pool->sleepers, 1);
+    pthread_mutex_unlock(&pool->mutex);
 }
 
 static void *serve(void *argument) {
     worker_state *self = argument;
     dia_pool *pool = self->pool;
-    for (uint64_t seen_job = 0; !atomic_load(&pool->is_stopping); await_news(pool, seen_job)) {
-        uint64_t gate = atomic_load(&pool->gate);
-        while (gate & GATE_OPEN && !atomic_compare_exchange_weak(&pool->gate, &gate, gate + 1))
-            ;
-        seen_job = gate / GATE_JOB;
-        if (gate & GATE_OPEN) {
-            work(pool, (int)(self - pool->workers));
-            atomic_fetch_sub(&pool->gate, 1);
-        }
+    for (uint64_t finished = 0; !atomic_load(&pool->is_stopping);) {
+        uint64_t seen = atomic_load(&pool->announcement);
+        shift s = shift_of(pool, seen, (int)(self - pool->workers));
+        finished += drain(&s, s.worker);
+        atomic_store_explicit(&self->finished, finished, memory_order_release);
+        if (news_comes_soon(pool, seen))
+            continue;
+        uint64_t more = help_others(&s);
+        if (more)
+            atomic_store_explicit(&self->finished, finished += more, memory_order_release);
+        await_news(pool, seen);
     }
     return NULL;
 }
@@ -121,40 +175,64 @@ static void wake_sleepers(dia_pool *pool) {
     pthread_cond_broadcast(&pool->wake);
 }
 
-static void run_with_own_threads(dia_pool *pool) {
-    atomic_fetch_add(&pool->gate, GATE_JOB | GATE_OPEN);
+static bool workers_end_soon(dia_pool *pool) {
+    for (int spins = 0; spins < SPINS_PER_LOOK; spins += pool->threads - 1, relax()) {
+        uint64_t finished = 0;
+        for (int i = 1; i < pool->threads; i++)
+            finished += atomic_load(&pool->workers[i].finished);
+        if (finished == pool->left_to_workers)
+            return true;
+    }
+    return false;
+}
+
+static void run_with_own_threads(shift *s) {
+    dia_pool *pool = s->pool;
     if (atomic_load(&pool->sleepers))
         wake_sleepers(pool);
-    work(pool, 0);
-    uint64_t gate = atomic_fetch_and(&pool->gate, ~GATE_OPEN);
-    for (unsigned spins = 1; gate & GATE_INSIDE; spins++) {
-        if (spins % (64 * SPINS_PER_LOOK))
-            relax();
-        else
+    pool->left_to_workers += (uint64_t)s->units - drain(s, 0);
+    if (workers_end_soon(pool))
+        return;
+    pool->left_to_workers -= help_others(s);
+    for (unsigned looks = 1; !workers_end_soon(pool); looks++)
+        if (looks % 64 == 0)
             sched_yield();
-        gate = atomic_load(&pool->gate);
+}
+
+void dia_take_turns(dia_pool *pool, int64_t count, dia_turn_function *function, const void *note, size_t size) {
+    if (count < 2 || dia_pool_threads(pool) < 2 || atomic_flag_test_and_set(&pool->is_busy)) {
+        for (int64_t index = 0; index < count; index++)
+            function(note, (dia_turn){index, 0, index > 0});
+        return;
     }
+    uint64_t units = (uint64_t)dia_min(count, (int64_t)pool->threads * UNITS_PER_SHARE);
+    uint64_t announcement = ++pool->jobs << JOB_SHIFT | units;
+    pool->float_mode = dia_float_mode_get();
+    pool->function = function;
+    pool->count = count;
+    memcpy(pool->note, note, size);
+    atomic_store(&pool->announcement, announcement);
+    shift s = shift_of(pool, announcement, 0);
+    if (pool->runner)
+        pool->runner(pool->runner_user, s.shares, work_for_runner, pool);
+    else
+        run_with_own_threads(&s);
+    atomic_flag_clear_explicit(&pool->is_busy, memory_order_release);
+}
+
+typedef struct plain_job {
+    dia_task_function *function;
+    void *context;
+} plain_job;
+
+static void run_plain(const void *note, dia_turn turn) {
+    plain_job job;
+    memcpy(&job, note, sizeof job);
+    job.function(job.context, turn.index, turn.worker);
 }
 
 void dia_parallel_for(dia_pool *pool, int64_t count, dia_task_function *function, void *context) {
-    if (count < 2 || dia_pool_threads(pool) < 2 || atomic_flag_test_and_set(&pool->is_busy)) {
-        for (int64_t index = 0; index < count; index++)
-            function(context, index, 0);
-        return;
-    }
-    pool->function = function;
-    pool->context = context;
-    pool->float_mode = dia_float_mode_get();
-    pool->shares = count < pool->threads ? (int)count : pool->threads;
-    for (int i = 0; i < pool->shares; i++) {
-        atomic_store_explicit(&pool->workers[i].next, count * i / pool->shares, memory_order_relaxed);
-        pool->workers[i].end = count * (i + 1) / pool->shares;
-    }
-    if (pool->runner)
-        pool->runner(pool->runner_user, pool->shares, work, pool);
-    else
-        run_with_own_threads(pool);
-    atomic_flag_clear(&pool->is_busy);
+    dia_take_turns(pool, count, run_plain, &(plain_job){function, context}, sizeof(plain_job));
 }
 
 static dia_pool *new_idle_pool(const dia_allocator *allocator, int threads, dia_error *error) {

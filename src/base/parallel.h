@@ -13,6 +13,20 @@ typedef void dia_task_function(void *context, int64_t index, int worker);
  */
 void dia_parallel_for(dia_pool *pool, int64_t count, dia_task_function *function, void *context);
 
+typedef struct dia_turn {
+    int64_t index;
+    int worker;
+    bool follows; /* this worker's previous task was the one before, in the same job */
+} dia_turn;
+
+typedef void dia_turn_function(const void *note, dia_turn turn);
+
+enum { DIA_NOTE_BYTES = 3 * sizeof(void *) };
+
+/* The same, with a note of at most DIA_NOTE_BYTES in place of a context. It reaches the workers in the cache line
+ * that starts them, where a context on the caller's stack would be a second wait. Tasks copy it with memcpy(). */
+void dia_take_turns(dia_pool *pool, int64_t count, dia_turn_function *function, const void *note, size_t size);
+
 /* As dia_pool_new(), with memory from `allocator`. */
 dia_pool *dia_pool_new_with(const dia_allocator *allocator, int threads, dia_error *error);
 

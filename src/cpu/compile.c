@@ -215,7 +215,7 @@ static int64_t lay_out_buffers(dia_lowering *l) {
                 dia_graph_check(l->graph, NULL);
         }
     }
-    return dia_lay_out(spans, count);
+    return dia_lay_out(spans, count, dia_lowering_threads(l) > 1);
 }
 
 static dia_cpu_address address_of(const dia_cpu_view *view) {
@@ -237,13 +237,13 @@ static void size_workspace(dia_lowering *l, dia_cpu_program *program, int64_t va
         shared = dia_max(shared, step->tasks > 1 ? scratch : 0);
         alone = dia_max(alone, scratch);
     }
-    int64_t total = value_bytes + table + dia_max(alone, shared * dia_lowering_threads(l));
+    int64_t total = value_bytes + dia_max(table + alone, (table + shared) * dia_lowering_threads(l));
     if (total > DIA_MAX_BYTES && l->graph->status == DIA_OK)
         l->graph->status =
             dia_fail(&l->graph->error, DIA_ERROR_LIMIT, "the plan needs more memory than can be addressed");
-    program->table_offset = (size_t)value_bytes;
-    program->scratch_offset = (size_t)(value_bytes + table);
-    program->scratch_step = (size_t)shared;
+    program->value_bytes = (size_t)value_bytes;
+    program->thread_bytes = (size_t)(table + shared);
+    program->table_bytes = (size_t)table;
     program->workspace_bytes = (size_t)total;
 }
 

@@ -1,5 +1,6 @@
 #include "base/float_mode.h"
 #include "base/memory.h"
+#include "base/parallel.h"
 #include "cpu/lower/lowerings.h"
 #include "cpu/lowering_state.h"
 #include "ops/lines.h"
@@ -234,13 +235,27 @@ typedef struct derived_key {
     char params[MAX_DERIVED_PARAMS];
 } derived_key;
 
+typedef struct derivation {
+    dia_cpu_task_function *run;
+    dia_cpu_task task;
+} derivation;
+
+static void derive_part(void *context, int64_t index, int worker) {
+    const derivation *d = context;
+    dia_cpu_task task = {d->task.params, d->task.data, NULL, index, d->task.count, d->task.kernels, .worker = worker};
+    d->run(&task);
+}
+
 static void derive_now(dia_lowering *lowering, const dia_step_request *request, void *const *data) {
     dia_graph *graph = lowering->graph;
     dia_cpu_task task = {request->params,       data,         NULL, 0, request->tasks, lowering->target.kernels,
                          lowering->target.pool, &graph->error};
     dia_float_mode callers_mode = dia_float_mode_get();
     dia_float_mode_set(DIA_FLOAT_MODE_FLUSH);
-    graph->status = dia_cpu_run_tasks(request->run, &task, 0);
+    if (task.count == 1)
+        graph->status = request->run(&task);
+    else
+        dia_parallel_for(task.pool, task.count, derive_part, &(derivation){request->run, task});
     dia_float_mode_set(callers_mode);
 }
 

@@ -5,31 +5,7 @@
 #include "base/parallel.h"
 #include "graph/node.h"
 
-typedef struct shared_step {
-    dia_cpu_task_function *run;
-    dia_cpu_task task;
-    size_t scratch_step;
-} shared_step;
-
-static void run_task(void *context, int64_t index, int worker) {
-    const shared_step *step = context;
-    dia_cpu_task task = step->task;
-    task.index = index;
-    task.worker = worker;
-    if (task.scratch)
-        task.scratch = (char *)task.scratch + (size_t)worker * step->scratch_step;
-    step->run(&task);
-}
-
-dia_status dia_cpu_run_tasks(dia_cpu_task_function *run, const dia_cpu_task *task, size_t scratch_step) {
-    if (task->count == 1)
-        return run(task);
-    shared_step step = {run, *task, scratch_step};
-    step.task.pool = NULL;
-    step.task.error = NULL;
-    dia_parallel_for(task->pool, task->count, run_task, &step);
-    return DIA_OK;
-}
+#include <string.h>
 
 static void *locate(const dia_cpu_address *address, const dia_cpu_job *job) {
     switch (address->home) {
@@ -40,14 +16,42 @@ static void *locate(const dia_cpu_address *address, const dia_cpu_job *job) {
     }
 }
 
+typedef struct running_step {
+    const dia_cpu_program *program;
+    const dia_cpu_step *step;
+    const dia_cpu_job *job;
+} running_step;
+_Static_assert(sizeof(running_step) <= DIA_NOTE_BYTES, "it travels as a note");
+
+/* Each thread finds the addresses itself, which is quicker than to fetch them from another's cache. */
+static dia_cpu_task task_of(const running_step *r, dia_turn turn) {
+    const dia_cpu_program *program = r->program;
+    char *own = (char *)r->job->workspace + program->value_bytes + (size_t)turn.worker * program->thread_bytes;
+    void **table = (void **)own;
+    for (int i = 0; !turn.follows && i < r->step->address_count; i++)
+        table[i] = locate(&r->step->addresses[i], r->job);
+    return (dia_cpu_task){r->step->params, table,           own + program->table_bytes, turn.index,
+                          r->step->tasks,  program->kernels, .worker = turn.worker,      .follows = turn.follows};
+}
+
+static void run_task(const void *note, dia_turn turn) {
+    running_step r;
+    memcpy(&r, note, sizeof r);
+    dia_cpu_task task = task_of(&r, turn);
+    r.step->run(&task);
+}
+
 static dia_status run_step(const dia_cpu_program *program, const dia_cpu_step *step, const dia_cpu_job *job,
                            dia_error *error) {
-    void **table = (void **)((char *)job->workspace + program->table_offset);
-    for (int i = 0; i < step->address_count; i++)
-        table[i] = locate(&step->addresses[i], job);
-    void *scratch = (char *)job->workspace + program->scratch_offset;
-    dia_cpu_task task = {step->params, table, scratch, 0, step->tasks, program->kernels, job->pool, error};
-    dia_status status = dia_cpu_run_tasks(step->run, &task, program->scratch_step);
+    running_step r = {program, step, job};
+    if (step->tasks > 1) {
+        dia_take_turns(job->pool, step->tasks, run_task, &r, sizeof r);
+        return DIA_OK;
+    }
+    dia_cpu_task task = task_of(&r, (dia_turn){0});
+    task.pool = job->pool;
+    task.error = error;
+    dia_status status = step->run(&task);
     if (status != DIA_OK && step->node)
         dia_node_blame(step->node, error);
     return status;

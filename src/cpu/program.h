@@ -15,8 +15,8 @@ typedef struct dia_cpu_program {
     int step_count;
     const dia_kernels *kernels;
     int early_steps; /* they complete the early outputs */
-    /* A workspace holds the values, then a table of addresses, then each thread's scratch. */
-    size_t table_offset, scratch_offset, scratch_step, workspace_bytes;
+    /* A workspace holds the values, and then for each thread a table of addresses and its scratch. */
+    size_t value_bytes, thread_bytes, table_bytes, workspace_bytes;
 } dia_cpu_program;
 
 typedef struct dia_cpu_target {
@@ -71,8 +71,5 @@ typedef struct dia_cpu_step {
     int64_t tasks;
     const dia_node *node;
 } dia_cpu_step;
-
-/* Runs all of `task->count` tasks. Thread w has the scratch `w * scratch_step` bytes further on. */
-dia_status dia_cpu_run_tasks(dia_cpu_task_function *run, const dia_cpu_task *task, size_t scratch_step);
 
 #endif

@@ -71,12 +71,14 @@ static int64_t lowest_gap(const dia_span *tree, int64_t size) {
 }
 
 /* Each span takes the lowest gap that fits, so the same few addresses, still in cache, serve again. */
-int64_t dia_lay_out(dia_span *const *spans, int count) {
+static int64_t fill_gaps(dia_span *const *spans, int count, int64_t size_limit) {
     dia_span *live = NULL;
     int64_t total = 0;
     uint32_t draw = 1;
     for (int i = 0; i < count; i++) {
         dia_span *span = spans[i], *low, *high;
+        if (span->bytes >= size_limit)
+            continue;
         live = without_dead(live, span->first);
         span->offset = lowest_gap(live, size_of(span));
         if (!span->bytes)
@@ -88,4 +90,57 @@ int64_t dia_lay_out(dia_span *const *spans, int count) {
         total = dia_max(total, end_of(span));
     }
     return total;
+}
+
+enum { MOST_SLOTS = 64, LEAST_CENTRED = 16 << 10, MOST_WASTE = 1 << 20 };
+
+typedef struct slot {
+    int64_t size, start;
+    int last;
+} slot;
+
+/* The smallest free slot that is large enough, or else the largest. `count` if none is free. */
+static int choose_slot(const slot *slots, int count, const dia_span *span) {
+    int best = count;
+    for (int i = 0; i < count; i++) {
+        int64_t size = slots[i].size, rival = best < count ? slots[best].size : 0;
+        if (slots[i].last < span->first && (rival < span->bytes ? size > rival : size >= span->bytes && size < rival))
+            best = i;
+    }
+    return best;
+}
+
+/* Large spans take turns in the middle of slots, which lie after the small ones. Threads split most values from the
+ * first row to the last, so each half of a slot stays with the same cores. To write where a distant core has read
+ * takes many times as long. */
+static int64_t centre(dia_span *const *spans, int count) {
+    slot slots[MOST_SLOTS] = {0};
+    int used = 0;
+    for (int i = 0; i < count; i++) {
+        if (spans[i]->bytes < LEAST_CENTRED)
+            continue;
+        int chosen = choose_slot(slots, used, spans[i]);
+        if (chosen == MOST_SLOTS)
+            return INT64_MAX;
+        used += chosen == used;
+        slots[chosen] = (slot){dia_max(slots[chosen].size, size_of(spans[i])), .last = spans[i]->last};
+        spans[i]->offset = chosen;
+    }
+    int64_t total = fill_gaps(spans, count, LEAST_CENTRED);
+    for (int i = 0; i < used; total += slots[i++].size)
+        slots[i].start = total;
+    for (int i = 0; i < count; i++)
+        if (spans[i]->bytes >= LEAST_CENTRED) {
+            const slot *own = &slots[spans[i]->offset];
+            spans[i]->offset = own->start + (own->size - size_of(spans[i])) / (2 * DIA_ALIGNMENT) * DIA_ALIGNMENT;
+        }
+    return total;
+}
+
+int64_t dia_lay_out(dia_span *const *spans, int count, bool is_shared) {
+    int64_t packed = fill_gaps(spans, count, INT64_MAX);
+    if (!is_shared)
+        return packed;
+    int64_t centred = centre(spans, count);
+    return centred <= packed + MOST_WASTE ? centred : fill_gaps(spans, count, INT64_MAX);
 }

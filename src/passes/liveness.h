@@ -1,6 +1,7 @@
 #ifndef DIA_PASSES_LIVENESS_H
 #define DIA_PASSES_LIVENESS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Memory that is needed from one step to another, both included. */
@@ -16,7 +17,8 @@ typedef struct dia_span {
     int64_t begin, end, room; /* its extent, and the widest gap inside that */
 } dia_span;
 
-/* Gives offsets to spans sorted by `first`, and returns the bytes that they need in all. */
-int64_t dia_lay_out(dia_span *const *spans, int count);
+/* Gives offsets to spans sorted by `first`, and returns the bytes that they need in all. `is_shared` says that
+ * several threads work on each. */
+int64_t dia_lay_out(dia_span *const *spans, int count, bool is_shared);
 
 #endif

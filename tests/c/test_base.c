@@ -259,6 +259,39 @@ static void parallel_for_runs_each_task_once_in_the_callers_mode(void **state) {
     }
 }
 
+enum { MANY_TASKS = 1000 };
+
+typedef struct history {
+    int64_t last[MOST_WORKERS];
+    int visits[MANY_TASKS];
+    atomic_int faults;
+} history;
+
+static void note_turn(const void *note, dia_turn turn) {
+    void *address;
+    memcpy(&address, note, sizeof address);
+    history *h = address;
+    h->faults += turn.follows != (turn.index > 0 && h->last[turn.worker] == turn.index - 1);
+    h->last[turn.worker] = turn.index;
+    h->visits[turn.index]++;
+}
+
+static void a_turn_knows_whether_it_follows_the_last(void **state) {
+    (void)state;
+    for (int threads = 1; threads <= MOST_WORKERS; threads++) {
+        dia_pool *pool = dia_pool_new(threads, NULL);
+        for (int count = 1; count <= MANY_TASKS; count += 37) {
+            history h = {{-1, -1, -1, -1, -1}};
+            void *address = &h;
+            dia_take_turns(pool, count, note_turn, &address, sizeof address);
+            assert_int_equal(h.faults, 0);
+            for (int i = 0; i < MANY_TASKS; i++)
+                assert_int_equal(h.visits[i], i < count);
+        }
+        dia_pool_free(pool);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(arena_gives_separate_zeroed_blocks),
@@ -269,6 +302,7 @@ int main(void) {
         cmocka_unit_test(walk_visits_each_pair_of_elements_once),
         cmocka_unit_test(walk_merges_a_shared_layout_into_one_row),
         cmocka_unit_test(parallel_for_runs_each_task_once_in_the_callers_mode),
+        cmocka_unit_test(a_turn_knows_whether_it_follows_the_last),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
