@@ -1,4 +1,5 @@
 #include "bench.h"
+#include "command.h"
 #include "shapes.h"
 #include "steps.h"
 #include "table.h"
@@ -39,8 +40,8 @@ void print_measurement(const measurement *result) {
     if (result->step_medians)
         print_steps(result);
     const dia_gpu_info *gpu = dia_model_gpu(result->model);
-    print_line(stdout, "%s (%s, threads: %d)", result->path, gpu ? gpu->name : dia_instruction_set(NULL),
-               dia_model_threads(result->model));
+    print_line(stdout, "%s (%s, threads: %d, precision: %s)", result->path, gpu ? gpu->name : dia_instruction_set(NULL),
+               dia_model_threads(result->model), common_model_options().precision);
     for (size_t i = 0; result->inputs[i]; i++)
         print_line(stdout, "  input %s: %s", dia_model_input(result->model, i)->name, shape_of(result->inputs[i]).text);
     double flops = total_flops(result->session);
@@ -97,6 +98,7 @@ void print_measurement_json(const measurement *result) {
     json_t *root = checked(json_object());
     json_object_set_new(root, "model", json_name(result->path));
     json_object_set_new(root, "instruction_set", json_string(dia_instruction_set(NULL)));
+    json_object_set_new(root, "precision", json_string(common_model_options().precision));
     if (dia_model_gpu(result->model))
         json_object_set_new(root, "gpu", json_name(dia_model_gpu(result->model)->name));
     json_object_set_new(root, "threads", json_integer(dia_model_threads(result->model)));

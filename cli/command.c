@@ -5,13 +5,14 @@
 #include "sameness.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { MOST_THREADS = 1024 };
 
 static struct {
     int threads;
     long long seed;
-    char *backend;
+    char *backend, *precision;
     int free_shapes, avoids_winograd, wants_help;
 } common;
 
@@ -37,6 +38,8 @@ static struct poptOption common_options[] = {
     {"threads", 0, POPT_ARG_INT, &common.threads, 0, "threads to use (default: the CPUs available)", "N"},
     {"backend", 0, POPT_ARG_STRING, &common.backend, 0,
      "cpu (default), gl for the GPU, or reference for the plain kernels", "NAME"},
+    {"precision", 0, POPT_ARG_STRING, &common.precision, 0,
+     "exact (default), or fast to let large products round their operands to 16 bits", "NAME"},
     {"no-winograd", 0, POPT_ARG_NONE, &common.avoids_winograd, 0, "convolve directly: slower, with less rounding"},
     {"free-shapes", 0, POPT_ARG_NONE, &common.free_shapes, 0, "ignore the input sizes that the file declares"},
     {"help", 'h', POPT_ARG_NONE, &common.wants_help, 0, "show this help"},
@@ -51,6 +54,8 @@ dia_model_options common_model_options(void) {
     options.on_warning = print_warning;
     if (common.backend)
         options.backend = common.backend;
+    if (common.precision)
+        options.precision = common.precision;
     return options;
 }
 
@@ -74,6 +79,8 @@ static bool parse(const command *self, poptContext context, dia_error *error) {
         return true;
     if (common.threads < 1 || common.threads > MOST_THREADS)
         return fail(error, "--threads must be from 1 to %d, not %d", MOST_THREADS, common.threads);
+    if (common.precision && strcmp(common.precision, "exact") != 0 && strcmp(common.precision, "fast") != 0)
+        return fail(error, "--precision must be exact or fast, not \"%s\"", common.precision);
     const char **operands = poptGetArgs(context);
     int count = (int)count_words(operands);
     if (count < self->least_operands)

@@ -1,6 +1,7 @@
 /* A resumed run has the settings with which it began. Those that have no fixed default come from the checkpoint
  * unless the command line gives them, and then all are compared. */
 
+#include "command.h"
 #include "message.h"
 #include "ranks.h"
 #include "train/settings.h"
@@ -119,6 +120,7 @@ bool agree_on_terms(training *self, dia_error *error) {
         {"--freeze", join_words(settings.freeze)},
         {"--unfreeze", join_words(settings.unfreeze), "none"},
         {"--batch-norm", word(settings.batch_norm, "batch")},
+        {"--precision", word(common_model_options().precision, NULL), "exact"},
         {"--degrade", word(settings.degrade, "none")},
         {"--noise", number(data->noise)},
         {"--flip",

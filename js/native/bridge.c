@@ -19,7 +19,7 @@ static const bridge_field FIELDS[] = {
     FIELD(dia_named_tensor, name) PLACE(dia_named_tensor, tensor)
 
     FIELD(dia_model_options, backend) FIELD(dia_model_options, on_warning) FIELD(dia_model_options, threads)
-    FIELD(dia_model_options, free_shapes) FIELD(dia_model_options, winograd)
+    FIELD(dia_model_options, free_shapes) FIELD(dia_model_options, winograd) FIELD(dia_model_options, precision)
     FIELD(dia_model_options, max_file_bytes) FIELD(dia_model_options, max_nesting) FIELD(dia_model_options, max_rank)
     FIELD(dia_model_options, max_nodes) FIELD(dia_model_options, max_plan_bytes)
     FIELD(dia_model_options, max_folding_work) FIELD(dia_model_options, seed)

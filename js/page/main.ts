@@ -126,7 +126,7 @@ onFiles('labels-file', (files) => useFiles(files, () => 'labels'));
 onFiles('model-file', (files) => useFiles(files));
 watchSettings(() => void act());
 watchTasks();
-select('backend').onchange = () => useVersion(wanted?.version);
+select('backend').onchange = select('precision').onchange = () => useVersion(wanted?.version);
 select('version').onchange = () => useVersion(loaded?.network.versions[select('version').selectedIndex]);
 button('go-back').onclick = () => useVersion(loaded?.version.parent);
 button('run').onclick = () => void act();

@@ -1,6 +1,6 @@
 /** The user's model: the file that was chosen, and each version that fine-tuning has made of it. */
 
-import { type Backend, DiaboloError, load, type LoadOptions, type Model } from 'diabolo';
+import { type Backend, DiaboloError, load, type LoadOptions, type Model, type Precision } from 'diabolo';
 
 import { describeModel } from './describe.js';
 import { block, button, create, select, termsOf, warnIn } from './dom.js';
@@ -39,8 +39,9 @@ export class MissingData extends Error {}
 
 export async function loadVersion(network: Network, version: Version, options: LoadOptions): Promise<Model> {
   const externalData = Object.fromEntries(network.data.map((file) => [file.name, file]));
+  const precision = select('precision').value as Precision;
   try {
-    return await load(version.file, { ...options, externalData });
+    return await load(version.file, { ...options, precision, externalData });
   } catch (cause) {
     if (!(cause instanceof DiaboloError && cause.missingFile))
       throw new Error(`${network.name}: ${(cause as Error).message}`, { cause });
@@ -64,6 +65,7 @@ export function hasUnsavedWork({ network: { versions }, version }: Loaded): bool
 export function showNetwork({ network: { name, versions }, version, model }: Loaded): void {
   block('facts').replaceChildren(...termsOf(describeModel(name, model)));
   select('backend').value = model.backend;
+  select('precision').value = model.precision;
   select('version').replaceChildren(...versions.map(({ title }) => create('option', {}, title)));
   select('version').selectedIndex = versions.indexOf(version);
   select('version').hidden = versions.length === 1;

@@ -10,6 +10,7 @@ import type {
   LoadOptions,
   ModelSource,
   Pixels,
+  Precision,
   Raster,
   ResultPicture,
   Step,
@@ -48,6 +49,7 @@ export class Model {
   /** Those that the metadata gives, if any. */
   readonly classNames: readonly string[];
   readonly backend: Backend;
+  readonly precision: Precision;
   /** What it runs on, for people to read: the GPU, or the kind of WebAssembly. */
   readonly device: string;
   readonly threads: number;
@@ -61,6 +63,7 @@ export class Model {
     this.metadata = description.metadata;
     this.classNames = description.classNames;
     this.backend = description.backend;
+    this.precision = description.precision;
     this.device = description.device;
     this.threads = description.threads;
     this.connection = connection;

@@ -80,6 +80,9 @@ export interface TensorInfo {
 /** "cpu" is WebAssembly, "gl" is WebGL 2, and "reference" is the plain kernels. */
 export type Backend = 'cpu' | 'gl' | 'reference';
 
+/** "fast" lets large products round their operands to 16 bits. Sums, values and weights stay float32. */
+export type Precision = 'exact' | 'fast';
+
 /** What a file may ask for. Past one of these, the work is refused with the code "limit". */
 export interface Limits {
   /** Of the file, and of its sparse tensors when dense. Default: 4 GiB. */
@@ -110,6 +113,8 @@ export interface LoadOptions extends Limits {
   freeShapes?: boolean;
   /** False convolves directly: slower, with less rounding. */
   winograd?: boolean;
+  /** For runs and training in WebAssembly. Default: "exact". */
+  precision?: Precision;
   /** For the random operators. Each run draws other numbers, in an order that the seed decides. Default: 0. */
   seed?: number;
   /** Hears of what is suspect but does not stop the work. Default: console.warn. */

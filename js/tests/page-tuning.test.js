@@ -85,6 +85,9 @@ test('work is not lost unasked, and one can go back', async (t) => {
   await page.selectOption('#version', { index: 1 });
   await idle(page);
   assert.deepEqual(await pixelOf(page, '#after'), tuned);
+  await page.selectOption('#precision', 'fast');
+  await idle(page);
+  assert.match(await page.textContent('#status'), /^\d+ ms on WebAssembly.*, fast$/);
   await page.selectOption('#backend', 'gl');
   await idle(page);
   assert.match(await page.textContent('#status'), /^\d+ ms on WebGL 2, a software renderer/);

@@ -43,6 +43,12 @@ test('the bundled model agrees with onnxruntime-web, and bit for bit on any numb
   assert.ok(steps.some((step) => step.op === 'ConvTranspose' && step.backend === 'cpu' && step.flops > 0));
 });
 
+test('fast precision stays close to exact, which is the default', async (t) => {
+  const [exact, fast] = await Promise.all([{}, { precision: 'fast' }].map((options) => loaded(t, UPSCALER, options)));
+  assert.deepEqual([exact.precision, fast.precision], ['exact', 'fast']);
+  assert.ok(relativeError(await fast.run(feed), await exact.run(feed)) < 2e-3);
+});
+
 // The largest would take a minute in onnxruntime-web.
 for (const {
   name,
@@ -196,6 +202,7 @@ test('a model that cannot load says why', async () => {
     [UPSCALER, { threads: 0 }, 'argument', /threads/],
     [UPSCALER, { thread: 2 }, 'argument', /"thread"/],
     [UPSCALER, { freeShapes: 'no' }, 'argument', /freeShapes/],
+    [UPSCALER, { precision: 'half' }, 'argument', /exact or fast, not "half"/],
     [UPSCALER, { backend: 'cuda' }, 'unsupported', /cuda/],
     [UPSCALER, { backend: 'gl' }, 'unsupported', /WebGL 2/],
   ])

@@ -1,7 +1,7 @@
 /** The worker's one model, and its runs on tensors. */
 
 import { DiaboloError } from '../error.js';
-import type { Backend, LoadOptions, Tensor, TensorInfo } from '../types.js';
+import type { Backend, LoadOptions, Precision, Tensor, TensorInfo } from '../types.js';
 import { c, type Pointer } from './engine.js';
 import { missingFile, MODEL_PATH, removeFiles } from './files.js';
 import { listed, longsAt, NULL, textIn, wordAt } from './heap.js';
@@ -15,6 +15,7 @@ export interface Description {
   metadata: Record<string, string>;
   classNames: string[];
   backend: Backend;
+  precision: Precision;
   device: string;
   threads: number;
 }
@@ -46,7 +47,7 @@ function classNames(): string[] {
 
 /** Loads the files that have been added, or names one more that it needs. */
 export function load(options: LoadOptions & { threads: number }, build: string): Description | { missing: string } {
-  const { backend = 'cpu', threads } = options;
+  const { backend = 'cpu', precision = 'exact', threads } = options;
   onWarning ||= c.addFunction((_, text) => post({ kind: 'warning', message: c.UTF8ToString(text) }), 'vii');
   const settings = optionsIn('dia_model_options', c._dia_model_options_init, { ...options, backend, onWarning });
   try {
@@ -69,6 +70,7 @@ export function load(options: LoadOptions & { threads: number }, build: string):
     ),
     classNames: classNames(),
     backend,
+    precision,
     device: gpu ? read('dia_gpu_info', gpu).name : `WebAssembly with ${build}`,
     threads,
   });

@@ -15,6 +15,7 @@ interface Structs {
     threads: number;
     freeShapes: boolean;
     winograd: boolean;
+    precision: string;
     seed: number;
   };
   dia_tensor_info: {
