@@ -86,6 +86,8 @@ static const struct {
     [DIA_FN_FLOOR] = {"floor(a)"},
     [DIA_FN_CEIL] = {"ceil(a)"},
     [DIA_FN_ROUND] = {"roundEven(a)"},
+    [DIA_FN_QUANTISE] = {"roundEven(a / alpha) + beta"},
+    [DIA_FN_DEQUANTISE] = {"(a - beta) * alpha"},
 };
 
 bool dia_gl_has_formula(dia_function function) {

@@ -84,6 +84,8 @@ double dia_evaluate(dia_function function, double a, double b, double alpha, dou
     case DIA_FN_FLOOR: return floor(a);
     case DIA_FN_CEIL: return ceil(a);
     case DIA_FN_ROUND: return nearbyint(a);
+    case DIA_FN_QUANTISE: return nearbyintf((float)a / (float)alpha) + beta;
+    case DIA_FN_DEQUANTISE: return (a - beta) * alpha;
     case DIA_FN_COUNT: break;
     }
     return NAN;

@@ -53,7 +53,9 @@ typedef enum dia_function {
     DIA_FN_ATAN,
     DIA_FN_FLOOR,
     DIA_FN_CEIL,
-    DIA_FN_ROUND, /* halves go to even */
+    DIA_FN_ROUND,      /* halves go to even */
+    DIA_FN_QUANTISE,   /* round(a / alpha) + beta, which a CLIP or the store of a narrow result then saturates */
+    DIA_FN_DEQUANTISE, /* (a - beta) alpha */
     DIA_FN_COUNT
 } dia_function;
 
@@ -75,8 +77,9 @@ typedef struct dia_link {
 
 #define DIA_LINK_SLOT(index) (DIA_MAX_OPERANDS + (index))
 
-/* Fused elementwise work on f32 operands that broadcast to the result, which is the last link's.
- * With no links, the result is operand 0. */
+/* Fused elementwise work in float32, on operands that broadcast to the result, which is the last link's.
+ * With no links, the result is operand 0. An operand of 8- or 16-bit integers is loaded as their values, and such a
+ * result is rounded and saturated as it is stored, NaN to the lowest value. */
 typedef struct dia_chain {
     int operand_count, link_count;
     dia_link links[DIA_MAX_LINKS];

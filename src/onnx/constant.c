@@ -21,10 +21,13 @@ static dia_status add_stored(dia_importer *importer, const dia_scope *scope, con
 }
 
 static dia_status add_tensor(dia_importer *importer, const dia_scope *scope, const char *name, Onnx__TensorProto *proto,
-                             dia_value **value) {
+                             dia_binding *binding) {
     dia_tensor tensor;
-    DIA_TRY(dia_onnx_read_tensor(&importer->reader, proto, &tensor, importer->error));
-    return add_stored(importer, scope, name, &tensor, (dia_onnx_home){.tensor = proto}, value);
+    int bits = dia_onnx_packed_bits(proto->data_type);
+    DIA_TRY((bits ? dia_onnx_unpack : dia_onnx_read_tensor)(&importer->reader, proto, &tensor, importer->error));
+    DIA_TRY(add_stored(importer, scope, name, &tensor, (dia_onnx_home){.tensor = proto}, &binding->value));
+    binding->bits = bits;
+    return dia_onnx_check_type(proto->data_type, importer->error);
 }
 
 /* A tensor of an unsupported type gets a stand-in, and is refused only if something reads it. */
@@ -32,7 +35,7 @@ static dia_status conclude(dia_importer *importer, dia_status status, const char
     if (status == DIA_OK)
         return DIA_OK;
     dia_error_prefix(importer->error, "tensor \"%.200s\"", name);
-    if (status == DIA_ERROR_UNSUPPORTED)
+    if (status == DIA_ERROR_UNSUPPORTED && !binding->bits)
         binding->value = dia_graph_scalar(importer->graph, DIA_BOOL, 0);
     DIA_TRY(dia_defer_refusal(importer, status, &binding->refusal));
     return dia_graph_status(importer->graph, importer->error);
@@ -67,7 +70,7 @@ dia_status dia_import_initialisers(dia_importer *importer, dia_scope *scope, Onn
     for (size_t i = 0; i < graph->n_initializer; i++) {
         const char *name = dia_proto_text(graph->initializer[i]->name);
         dia_binding binding = {.producer = -1};
-        dia_status status = add_tensor(importer, scope, name, graph->initializer[i], &binding.value);
+        dia_status status = add_tensor(importer, scope, name, graph->initializer[i], &binding);
         DIA_TRY(conclude(importer, status, name, &binding));
         DIA_TRY(dia_scope_bind(importer, scope, name, binding));
     }
@@ -105,7 +108,7 @@ static dia_status add_listed(dia_importer *importer, const dia_scope *scope, con
 }
 
 static dia_status add_constant(dia_importer *importer, const dia_scope *scope, const Onnx__NodeProto *node,
-                               const char *name, dia_value **value) {
+                               const char *name, dia_binding *binding) {
     if (node->n_attribute != 1 || node->n_output != 1)
         return dia_fail(importer->error, DIA_ERROR_FORMAT,
                         "its Constant has %zu attributes and %zu outputs, expected one of each", node->n_attribute,
@@ -120,12 +123,12 @@ static dia_status add_constant(dia_importer *importer, const dia_scope *scope, c
         attribute->t = attribute->sparse_tensor->values;
         attribute->sparse_tensor = NULL;
     }
-    return attribute->t ? add_tensor(importer, scope, name, attribute->t, value)
-                        : add_listed(importer, scope, name, attribute, value);
+    return attribute->t ? add_tensor(importer, scope, name, attribute->t, binding)
+                        : add_listed(importer, scope, name, attribute, &binding->value);
 }
 
 dia_status dia_import_constant(dia_importer *importer, const dia_scope *scope, const Onnx__NodeProto *node,
                                dia_binding *result) {
     const char *name = node->n_output ? node->output[0] : "";
-    return conclude(importer, add_constant(importer, scope, node, name, &result->value), name, result);
+    return conclude(importer, add_constant(importer, scope, node, name, result), name, result);
 }

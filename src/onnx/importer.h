@@ -46,6 +46,7 @@ typedef struct dia_binding {
     dia_value *value;    /* NULL until its node is imported, and for an argument that a call omits */
     int producer;        /* the index of its node, or -1 */
     const char *refusal; /* why it cannot be used, or NULL */
+    int bits;            /* of packed integers, which the quantising operators may read all the same; or 0 */
 } dia_binding;
 
 static inline dia_binding *dia_scope_find(const dia_scope *scope, const char *name) {
@@ -61,6 +62,9 @@ dia_status dia_scope_bind(dia_importer *importer, dia_scope *scope, const char *
 
 /* The value of a name that has been imported. Notes the refusal that comes with it, if any. */
 dia_value *dia_scope_use(dia_importer *importer, const dia_scope *scope, const char *name);
+
+/* The same for an operator that reads packed integers. It sets `bits` if the value holds such. */
+dia_value *dia_scope_use_packed(dia_importer *importer, const dia_scope *scope, const char *name, int *bits);
 
 /* Imports nodes in an order in which they can run, which is the file's where that will do. */
 dia_status dia_import_nodes(dia_importer *importer, dia_scope *scope, Onnx__NodeProto **nodes, size_t count);

@@ -34,7 +34,9 @@ static dia_status connect(dia_importer *importer, const dia_scope *scope, const 
         return dia_fail_memory(importer->error);
     node->attributes = draft->attributes;
     for (int i = 0; i < (int)proto->n_input; i++) {
-        node->inputs[i] = dia_scope_use(importer, scope, proto->input[i]);
+        node->inputs[i] = dia_reads_packed_integers(draft)
+                              ? dia_scope_use_packed(importer, scope, proto->input[i], &draft->bits)
+                              : dia_scope_use(importer, scope, proto->input[i]);
         node->input_count = node->inputs[i] ? i + 1 : node->input_count;
     }
     for (int i = 0; i < (int)proto->n_output; i++) {
@@ -51,6 +53,9 @@ static dia_status read_attributes(dia_importer *importer, const Onnx__NodeProto 
     dia_status status = dia_import_attributes(importer, proto, draft->attributes);
     const dia_attribute *type = status == DIA_OK ? dia_find_attribute(draft->attributes, "to") : NULL;
     if (type && type->kind == DIA_KIND_INT)
+        status = dia_onnx_check_type(type->integer, importer->error);
+    type = status == DIA_OK ? dia_find_attribute(draft->attributes, "output_dtype") : NULL;
+    if (type && type->kind == DIA_KIND_INT && type->integer && !dia_onnx_packed_bits(type->integer))
         status = dia_onnx_check_type(type->integer, importer->error);
     if (status != DIA_OK)
         dia_error_prefix(importer->error, "node \"%.200s\" (%s)", draft->node.name, draft->type);

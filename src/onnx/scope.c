@@ -23,6 +23,14 @@ dia_value *dia_scope_use(dia_importer *importer, const dia_scope *scope, const c
     return binding ? binding->value : NULL;
 }
 
+dia_value *dia_scope_use_packed(dia_importer *importer, const dia_scope *scope, const char *name, int *bits) {
+    const dia_binding *binding = find_visible(scope, name);
+    if (!binding || !binding->bits)
+        return dia_scope_use(importer, scope, name);
+    *bits = binding->bits;
+    return binding->value;
+}
+
 int64_t dia_default_opset(Onnx__OperatorSetIdProto **imports, size_t count, int64_t absent) {
     int64_t highest = 0;
     for (size_t i = 0; i < count; i++)

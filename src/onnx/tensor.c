@@ -114,6 +114,40 @@ dia_status dia_onnx_read_tensor(dia_tensor_reader *reader, Onnx__TensorProto *pr
     return DIA_OK;
 }
 
+enum { UINT4 = 21, INT4, UINT2 = 25, INT2 };
+
+int dia_onnx_packed_bits(int64_t type) {
+    return type == UINT4 || type == INT4 ? 4 : type == UINT2 || type == INT2 ? 2 : 0;
+}
+
+dia_dtype dia_onnx_unpacked_type(int64_t type) {
+    return type == INT4 || type == INT2 ? DIA_I8 : DIA_U8;
+}
+
+dia_status dia_onnx_unpack(dia_tensor_reader *reader, Onnx__TensorProto *proto, dia_tensor *tensor, dia_error *error) {
+    const Onnx__TensorProto given = *proto;
+    int bits = dia_onnx_packed_bits(given.data_type);
+    DIA_TRY(describe((int32_t)dia_onnx_unpacked_type(given.data_type), given.dims, given.n_dims, tensor, error));
+    int64_t count = dia_tensor_count(tensor), bytes = dia_ceil_div(count, 8 / bits);
+    dia_tensor packed;
+    proto->data_type = DIA_U8;
+    proto->dims = &bytes;
+    proto->n_dims = 1;
+    dia_status status = dia_onnx_read_tensor(reader, proto, &packed, error);
+    proto->data_type = given.data_type;
+    proto->dims = given.dims;
+    proto->n_dims = given.n_dims;
+    DIA_TRY(status);
+    uint8_t *to = tensor->data = dia_proto_block(&reader->store, (size_t)count);
+    if (!to)
+        return dia_fail_memory(error);
+    const uint8_t *from = packed.data;
+    unsigned mask = (1U << bits) - 1, sign = tensor->dtype == DIA_I8 ? 1U << (bits - 1) : 0;
+    for (int64_t i = 0, bit = 0; i < count; i++, bit += bits)
+        to[i] = (uint8_t)(((from[bit / 8] >> bit % 8 & mask) ^ sign) - sign);
+    return DIA_OK;
+}
+
 /* `indices` has a flat position for each value, or a row of coordinates. */
 static dia_status scatter(const dia_tensor *values, const dia_tensor *indices, const dia_tensor *dense,
                           dia_error *error) {

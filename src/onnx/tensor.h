@@ -20,6 +20,13 @@ dia_status dia_onnx_check_type(int64_t type, dia_error *error);
 dia_status dia_onnx_read_tensor(dia_tensor_reader *reader, Onnx__TensorProto *proto, dia_tensor *tensor,
                                 dia_error *error);
 
+/* The bits of an integer type that is packed several to a byte, or 0 for any other, and the type that holds one. */
+int dia_onnx_packed_bits(int64_t type);
+dia_dtype dia_onnx_unpacked_type(int64_t type);
+
+/* Gives a tensor of such a type with a byte for each element. The message stays packed. */
+dia_status dia_onnx_unpack(dia_tensor_reader *reader, Onnx__TensorProto *proto, dia_tensor *tensor, dia_error *error);
+
 /* Turns `sparse->values` into the whole dense tensor, under the same name. */
 dia_status dia_onnx_densify(dia_tensor_reader *reader, Onnx__SparseTensorProto *sparse, dia_error *error);
 

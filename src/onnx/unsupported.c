@@ -1,7 +1,5 @@
 #include "onnx/importer.h"
 
-#include "base/integers.h"
-
 #include <stdio.h>
 
 typedef struct dia_unknown_operator {
@@ -37,18 +35,7 @@ dia_status dia_defer_refusal(dia_importer *importer, dia_status status, const ch
     return *refusal ? DIA_OK : dia_fail_memory(importer->error);
 }
 
-static bool mentions_any(const char *type, const char *const *words, int count) {
-    for (int i = 0; i < count; i++)
-        if (strstr(type, words[i]))
-            return true;
-    return false;
-}
-
 static const char *advice(const dia_importer *importer) {
-    static const char *const QUANTISED[] = {"uantize", "QLinear", "Integer", "NBits", "QGemm"};
-    for (int i = 0; i < importer->unknown_count; i++)
-        if (mentions_any(importer->unknown[i]->stand_in.name, QUANTISED, DIA_COUNT_OF(QUANTISED)))
-            return "the model is quantised, so use the float model that it was made from; ";
     for (int i = 0; i < importer->unknown_count; i++)
         if (!strcmp(importer->unknown[i]->domain, "com.microsoft.nchwc"))
             return "ONNX Runtime has laid the model out for one processor, so use the original file, or optimise it at "

@@ -222,6 +222,7 @@ static const struct upgrade {
     {"PRelu", 7, upgrade_prelu},
     {"ParametricSoftplus", ALWAYS, dia_upgrade_parametric_softplus, &dia_op_mul},
     {"Pow", 7, upgrade_broadcast},
+    {"QuantizeLinear", ALWAYS, dia_upgrade_quantize},
     {"Resize", ALWAYS, dia_upgrade_resize},
     {"RoiAlign", 16, upgrade_roi_align},
     {"Scale", ALWAYS, dia_upgrade_scale, &dia_op_mul},

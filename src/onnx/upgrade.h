@@ -15,6 +15,7 @@ typedef struct dia_draft {
     int64_t opset;
     dia_node node;             /* its outputs only lend names, until it is added */
     dia_attribute *attributes; /* the node's, to write to */
+    int bits;                  /* of the packed integers that it reads, or 0 */
     bool is_added;
 } dia_draft;
 
@@ -53,6 +54,10 @@ void dia_count_non_zero(dia_draft *draft);
 void dia_count_suppression(dia_draft *draft);
 void dia_count_unique(dia_draft *draft);
 void dia_upgrade_compress(dia_draft *draft);
+
+/* quantised.c */
+bool dia_reads_packed_integers(const dia_draft *draft);
+void dia_upgrade_quantize(dia_draft *draft);
 
 /* upgrade_image.c */
 void dia_upgrade_resize(dia_draft *draft);

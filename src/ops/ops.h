@@ -47,11 +47,13 @@
     X(cum_sum) \
     X(deform_conv) \
     X(depth_to_space) \
+    X(dequantize_linear) \
     X(det) \
     X(detach) \
     X(dft) \
     X(div) \
     X(dropout) \
+    X(dynamic_quantize_linear) \
     X(einsum) \
     X(elu) \
     X(equal) \
@@ -121,6 +123,7 @@
     X(pad) \
     X(pow) \
     X(prelu) \
+    X(quantize_linear) \
     X(random_normal) \
     X(random_normal_like) \
     X(random_uniform) \

@@ -14,7 +14,6 @@ from test_import import TYPES
 
 LEFT_OUT = {"ImageDecoder", "TfIdfVectorizer"}
 QUANTISED = {"ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul"}
-QUANTISED |= {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 # Their expected values come from NumPy's random generator.
 RANDOM = {f"test_training_dropout{suffix}" for suffix in ("", "_mask", "_default", "_default_mask")}
 RANDOM |= {f"test_bernoulli{form}{expanded}" for form in ("", "_double", "_seed") for expanded in ("", "_expanded")}

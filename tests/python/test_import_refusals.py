@@ -136,10 +136,15 @@ def test_a_long_list_of_operators_is_whole():
         load(make_model(nodes, {"x": X}))
 
 
-def test_quantised_model():
+@pytest.mark.parametrize("name", ["FLOAT8E5M2", "FLOAT4E2M1"])
+def test_quantised_to_small_floats(name):
+    code = getattr(TensorProto, name)
     model = make_model(make_node("DequantizeLinear", ["q", "w"], ["y"]), {}, initializers={"w": W})
-    model.graph.initializer.append(TensorProto(name="q", data_type=TensorProto.INT4, dims=[2], raw_data=b"1"))
-    with refused(ErrorCode.UNSUPPORTED, "quantised.*float model.*DequantizeLinear"):
+    model.graph.initializer.append(TensorProto(name="q", data_type=code, dims=[1], raw_data=b"1"))
+    with refused(ErrorCode.UNSUPPORTED, f'tensor "q".*{name.lower()} is not supported'):
+        load(model)
+    model = make_model(make_node("QuantizeLinear", ["x", "x"], ["y"], output_dtype=code), {"x": X})
+    with refused(ErrorCode.UNSUPPORTED, f'node "y".*{name.lower()} is not supported'):
         load(model)
 
 
@@ -148,6 +153,7 @@ def test_unsupported_type(name):
     code = getattr(TensorProto, name)
     as_input, as_weight = scaling_model(), scaling_model()
     as_input.graph.input[0].type.tensor_type.elem_type = as_weight.graph.initializer[0].data_type = code
+    as_weight.graph.initializer[0].raw_data = bytes((W.size + 1) // 2)
     as_cast = make_model(make_node("Cast", ["x"], ["y"], to=code), {"x": X})
     for model, place in [(as_input, 'input "x"'), (as_weight, 'tensor "w"'), (as_cast, 'node "y"')]:
         with refused(ErrorCode.UNSUPPORTED, f"{place}.*{name.lower()} is not supported"):

@@ -119,6 +119,8 @@ INLINE vec evaluate(const dia_function function, vec a, vec b, vec alpha, vec be
     case DIA_FN_FLOOR: return vec_floor(a);
     case DIA_FN_CEIL: return -vec_floor(-a);
     case DIA_FN_ROUND: return vec_round(a);
+    case DIA_FN_QUANTISE: return vec_round(a / alpha) + beta;
+    case DIA_FN_DEQUANTISE: return (a - beta) * alpha;
     case DIA_FN_COUNT: break;
     }
     return vec_splat(NAN);
@@ -150,7 +152,7 @@ void KERNEL(function)(const dia_link *link, float *out, const float *a, const fl
         CASE(CLIP) CASE(LEAKY_RELU) CASE(SELU) CASE(HARD_SIGMOID) CASE(HARD_SWISH) CASE(GELU) CASE(GELU_TANH)
         CASE(SIGMOID) CASE(MISH) CASE(SOFTPLUS) CASE(TANH) CASE(NEG) CASE(ABS) CASE(SIGN) CASE(SQRT)
         CASE(RECIPROCAL) CASE(EXP) CASE(LOG) CASE(ERF) CASE(SIN) CASE(COS) CASE(ATAN)
-        CASE(FLOOR) CASE(CEIL) CASE(ROUND)
+        CASE(FLOOR) CASE(CEIL) CASE(ROUND) CASE(QUANTISE) CASE(DEQUANTISE)
             /* clang-format on */
             case DIA_FN_COUNT : break;
     }
