@@ -12,7 +12,8 @@ typedef struct dia_shuffle {
 } dia_shuffle;
 
 /* A convolution, transposed convolution or matrix product to lower, with the work fused after it.
- * All views are f32 and have the six axes of grid.h; the weight's taps are in the grid's order. */
+ * Views have the six axes of grid.h, and the weight's taps are in the grid's order. Either x and the weight are f32, or
+ * both have 8 bits, and the exact sum over their differences from their zero points enters the chain as a float. */
 typedef struct dia_conv_problem {
     dia_grid grid;
     dia_cpu_view x, weight, y;
@@ -21,7 +22,13 @@ typedef struct dia_conv_problem {
     dia_cpu_view operands[DIA_MAX_OPERANDS];
     struct dia_moments *moments; /* of y, to gather, or NULL */
     dia_shuffle shuffle;         /* with one, y is its result, and the operands have the shape before it */
+    dia_cpu_view x_zero;         /* one element of x's type, or absent */
+    dia_cpu_view weight_zero;    /* [groups, outputs] of the weight's type, or absent */
 } dia_conv_problem;
+
+static inline bool dia_is_integer_problem(const dia_conv_problem *problem) {
+    return problem->x.tensor.dtype != DIA_F32;
+}
 
 /* A way to compute a problem. */
 typedef struct dia_conv_method {

@@ -80,3 +80,12 @@ INLINE void vec_store_high_halves(uint16_t *to, vec v) {
 
 #define vec_stream _mm256_stream_ps
 #define vec_stream_fence _mm_sfence
+
+#define PAIR_CYCLES 1.1
+
+/* With intrinsics, gcc copies and spills the sums of a full tile. */
+INLINE __typeof__((vec){0} < 0) vec_dot_pairs(__typeof__((vec){0} < 0) sum, __typeof__(sum) a, __typeof__(sum) b) {
+    __typeof__(sum) product;
+    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=x"(product) : "x"(a), "x"(b));
+    return sum;
+}

@@ -14,6 +14,7 @@
 #include "cpu/kernels/lines.h"
 #include "cpu/kernels/loss.h"
 #include "cpu/kernels/mixed.h"
+#include "cpu/kernels/narrow.h"
 #include "cpu/kernels/norm.h"
 #include "cpu/kernels/outliers.h"
 #include "cpu/kernels/overlaps.h"
@@ -47,6 +48,7 @@
 typedef struct dia_kernels {
     const char *name;
     int lanes, registers;
+    const dia_product_types *narrow;
     DIA_EACH_KERNEL(DIA_KERNEL_FIELD)
 } dia_kernels;
 
@@ -60,6 +62,7 @@ dia_status dia_choose_kernels(const dia_kernels **kernels, dia_error *error);
 #include "cpu/kernels/vector.h"
 #define DIA_KERNEL_DECLARATION(name) dia_##name##_kernel KERNEL(name);
 DIA_EACH_KERNEL(DIA_KERNEL_DECLARATION)
+extern const dia_product_types KERNEL(product_types);
 #endif
 
 #endif

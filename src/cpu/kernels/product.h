@@ -30,6 +30,10 @@ typedef struct dia_product {
     const float *residual;
 
     dia_prefetch *prefetch; /* or NULL */
+
+    /* For the integer types of narrow.h, whose `c` holds int32 while it accumulates. */
+    bool keeps_integers;   /* so that it can accumulate further */
+    const float *a_zero;   /* a word of the rows' zero point, packed as a row */
 } dia_product;
 
 typedef void dia_product_kernel(const dia_product *product);

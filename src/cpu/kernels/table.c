@@ -4,4 +4,4 @@
 #define NAME_OF(macro) QUOTE(macro)
 #define ENTRY(name) KERNEL(name),
 
-const dia_kernels KERNEL(kernels) = {NAME_OF(DIA_ISA), LANES, REGISTERS, DIA_EACH_KERNEL(ENTRY)};
+const dia_kernels KERNEL(kernels) = {NAME_OF(DIA_ISA), LANES, REGISTERS, &KERNEL(product_types), DIA_EACH_KERNEL(ENTRY)};

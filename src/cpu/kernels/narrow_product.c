@@ -1,0 +1,177 @@
+#include "cpu/kernels/dot.h"
+#include "cpu/kernels/narrow_packing.h"
+#include "cpu/kernels/strips.h"
+
+typedef enum operand_kind { PAIRS, QUADS, SCALED } operand_kind;
+
+INLINE ivec splat_word(const float *from) {
+    int32_t word;
+    memcpy(&word, from, sizeof word);
+    return word + (ivec){0};
+}
+
+INLINE ivec dot(const operand_kind kind, ivec sum, ivec a, ivec b) {
+#ifdef QUAD_CYCLES
+    if (kind == QUADS)
+        return vec_dot_quads(sum, a, b);
+#endif
+    (void)kind;
+    return vec_dot_pairs(sum, a, b);
+}
+
+INLINE void multiply_word(const operand_kind kind, ivec *sums, const float *const *a, intptr_t k, const float *b,
+                          const tile_place *at) {
+    ivec column[MAX_TILE_VECTORS];
+    UNROLLED (int v = 0; v < at->vectors; v++)
+        column[v] = (ivec)vec_load(b + (int64_t)v * LANES);
+    UNROLLED (int r = 0; r < at->rows; r++) {
+        ivec word = splat_word(a[r] + k);
+        UNROLLED (int v = 0; v < at->vectors; v++)
+            sums[r * at->vectors + v] = dot(kind, sums[r * at->vectors + v], word, column[v]);
+    }
+}
+
+INLINE void multiply_run(const operand_kind kind, ivec *sums, strip *s, const float *const *a, int64_t segment,
+                         const tile_place *at) {
+    const dia_product *p = s->product;
+    const float *b = s->b + p->b_segments[segment];
+    const intptr_t b_step = p->b_step, ahead_step = s->ahead_step, end = p->a_segments[segment] + p->depth;
+    const char *ahead = s->ahead;
+    intptr_t k = p->a_segments[segment];
+    do {
+        if (at->rows <= 8) {
+            __builtin_prefetch(ahead, 0, 2);
+            ahead += ahead_step;
+        }
+        multiply_word(kind, sums, a, k, b, at);
+        b += b_step;
+    } while (++k != end);
+    s->ahead = ahead;
+}
+
+/* The column's scale comes first: weights are of ordinary size, so only a result that is itself huge overflows. */
+INLINE void store_scaled(const ivec *sums, const strip *s, const float *const *a, int64_t segment, float *c,
+                         const int64_t *c_rows, const tile_place *at) {
+    const dia_product *p = s->product;
+    const float *scales = s->b + p->b_segments[segment] + p->depth * p->b_step;
+    const int64_t trailer = p->a_segments[segment] + p->depth;
+    vec results[MAX_SUMS];
+    UNROLLED (int i = 0; i < at->rows * at->vectors; i++)
+        results[i] = __builtin_convertvector(sums[i], vec) * vec_load(scales + (int64_t)(i % at->vectors) * LANES) *
+                     a[i / at->vectors][trailer];
+    if (segment || p->accumulates)
+        UNROLLED (int i = 0; i < at->rows * at->vectors; i++)
+            results[i] += load_column(c + tile_row(c_rows, at, i / at->vectors), at, i % at->vectors);
+    store_tile(results, c, c_rows, at);
+}
+
+/* The registers hold one run's integers, so the float sums wait in `c`. */
+INLINE void scaled_tile(strip *s, const float *const *a, float *c, const int64_t *c_rows, const tile_place *at) {
+    for (int64_t segment = 0; segment < s->product->segments; segment++) {
+        ivec sums[MAX_SUMS];
+        UNROLLED (int i = 0; i < at->rows * at->vectors; i++)
+            sums[i] = (ivec){0};
+        multiply_run(SCALED, sums, s, a, segment, at);
+        store_scaled(sums, s, a, segment, c, c_rows, at);
+    }
+}
+
+INLINE void integer_tile(const operand_kind kind, strip *s, const float *const *a, float *c, const int64_t *c_rows,
+                         const uvec *offsets, const tile_place *at) {
+    const dia_product *p = s->product;
+    const int count = at->rows * at->vectors;
+    ivec sums[MAX_SUMS];
+    UNROLLED (int i = 0; i < count; i++)
+        sums[i] = kind == QUADS ? (ivec)-offsets[i % at->vectors] : (ivec){0};
+    for (int64_t segment = 0; segment < p->segments; segment++)
+        multiply_run(kind, sums, s, a, segment, at);
+    if (p->accumulates)
+        UNROLLED (int i = 0; i < count; i++) {
+            vec before = load_column(c + tile_row(c_rows, at, i / at->vectors), at, i % at->vectors);
+            sums[i] = (ivec)((uvec)sums[i] + (uvec)before);
+        }
+    if (!p->keeps_integers)
+        UNROLLED (int i = 0; i < count; i++)
+            sums[i] = (ivec) __builtin_convertvector(sums[i], vec);
+    vec results[MAX_SUMS];
+    UNROLLED (int i = 0; i < count; i++)
+        results[i] = (vec)sums[i];
+    store_tile(results, c, c_rows, at);
+}
+
+static void clear_products(const dia_product *p) {
+    for (int64_t row = 0; row < p->rows; row++)
+        memset(p->c + p->c_rows[row], 0, (size_t)p->columns * sizeof *p->c);
+}
+
+/* What the rows' zero point adds to each column's sum. */
+INLINE void find_offsets(uvec *offsets, const strip *s, const int vectors) {
+    const dia_product *p = s->product;
+    uint8_t byte = *(const uint8_t *)p->a_zero;
+    uint32_t zero = QUADS_ARE_SIGNED ? (uint32_t)(byte ^ 128) - 128 : byte;
+    for (int64_t segment = 0; segment < p->segments; segment++)
+        UNROLLED (int v = 0; v < vectors; v++)
+            offsets[v] +=
+                zero * (uvec)vec_load(s->b + p->b_segments[segment] + p->depth * p->b_step + (int64_t)v * LANES);
+}
+
+INLINE void run_tiles(const operand_kind kind, strip *s, const int rows, const int vectors) {
+    const dia_product *p = s->product;
+    uvec offsets[MAX_TILE_VECTORS] = {0};
+    if (kind == QUADS)
+        find_offsets(offsets, s, vectors);
+    for (int64_t row = s->first; row <= s->last; row += rows) {
+        tile_place at = start_tile(s, row, rows, vectors);
+        const float *a[MAX_ROWS];
+        UNROLLED (int r = 0; r < rows; r++)
+            a[r] = p->a + tile_row(p->a_rows + row, &at, r);
+        if (kind == SCALED)
+            scaled_tile(s, a, p->c + s->column, p->c_rows + row, &at);
+        else
+            integer_tile(kind, s, a, p->c + s->column, p->c_rows + row, offsets, &at);
+    }
+}
+
+/* A product and its addition may be two instructions, which take one more register than the float kernel's. */
+/* clang-format off */
+#if REGISTERS >= 32
+enum { WIDEST = 4 };
+#define EACH_TILE(X, name, kind) X(name, kind, 12, 1) X(name, kind, 4, 2) X(name, kind, 12, 2) X(name, kind, 8, 3) \
+    X(name, kind, 1, 4) X(name, kind, 4, 4) X(name, kind, 6, 4)
+#elif REGISTERS >= 16
+enum { WIDEST = 2 };
+#define EACH_TILE(X, name, kind) X(name, kind, 4, 1) X(name, kind, 12, 1) \
+    X(name, kind, 1, 2) X(name, kind, 4, 2) X(name, kind, 6, 2)
+#else
+enum { WIDEST = 2 };
+#define EACH_TILE(X, name, kind) X(name, kind, 6, 1) X(name, kind, 1, 2) X(name, kind, 4, 2)
+#endif
+
+#define DEFINE_TILE(name, kind, rows, vectors) \
+    static __attribute__((noinline)) void name##_##rows##_by_##vectors(strip *s) { run_tiles(kind, s, rows, vectors); }
+#define TRY_TILE(name, kind, rows, vectors) \
+    if (width == (vectors) && height <= (rows)) { name##_##rows##_by_##vectors(s); return; }
+#define DEFINE_PRODUCT(name, kind) \
+    EACH_TILE(DEFINE_TILE, name, kind) \
+    static void name##_strip(strip *s, int64_t height, int width) { EACH_TILE(TRY_TILE, name, kind) } \
+    static void multiply_##name(const dia_product *product) { \
+        if (product->segments || product->accumulates) run_strips(product, name##_strip); \
+        else clear_products(product); \
+    }
+
+DEFINE_PRODUCT(pairs, PAIRS)
+DEFINE_PRODUCT(scaled, SCALED)
+#ifdef QUAD_CYCLES
+DEFINE_PRODUCT(quads, QUADS)
+#endif
+/* clang-format on */
+
+const dia_product_types KERNEL(product_types) = {
+    .pairs = {"int16", 2, 0, 0, WIDEST, PAIR_CYCLES, multiply_pairs, KERNEL(pack_pair_rows), KERNEL(pack_pair_columns)},
+#ifdef QUAD_CYCLES
+    .quads = {"int8", 4, 0, 1, WIDEST, QUAD_CYCLES, multiply_quads,
+              QUADS_ARE_SIGNED ? KERNEL(pack_signed_quad_rows) : KERNEL(pack_quad_rows), KERNEL(pack_quad_columns)},
+#endif
+    .scaled = {"scaled int16", 2, 1, 1, WIDEST, PAIR_CYCLES, multiply_scaled, KERNEL(pack_scaled_rows),
+               KERNEL(pack_scaled_columns)},
+};
