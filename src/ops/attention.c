@@ -1,5 +1,7 @@
 #include "ops/attention.h"
 
+#include "ops/tiled_attention.h"
+
 #include <math.h>
 
 enum { BATCH, HEADS, LENGTH, SIZE, RANK };
@@ -25,11 +27,27 @@ static dia_value *is_seen(dia_backward *b, dia_value *bias) {
     return DIA_BUILD(b, not, NULL, DIA_BUILD(b, equal, NULL, bias, dia_number(b, bias, -INFINITY)));
 }
 
-dia_value *dia_attend(dia_backward *b, const dia_attention *a, dia_value **scores) {
-    if (b->graph->status != DIA_OK)
-        return NULL;
+static double scale_of(const dia_attention *a) {
+    return isnan(a->scale) ? 1 / sqrt((double)dia_max(a->query->tensor.shape[SIZE], 1)) : a->scale;
+}
+
+static void add_reach_to_bias(dia_backward *b, dia_attention *a) {
+    int64_t queries = a->query->tensor.shape[LENGTH], keys = a->key->tensor.shape[LENGTH];
+    for (int side = 0; a->has_reach && side < 2; side++) {
+        int64_t reach = side ? a->after : a->before;
+        if (reach < 0)
+            continue;
+        dia_value *bounds = dia_counting(b, RANK, LENGTH, a->past + (side ? reach : -reach), queries);
+        dia_value *is_visible = DIA_EMIT(b->graph, side ? &dia_op_less_or_equal : &dia_op_greater_or_equal, b->name,
+                                         NULL, dia_counting(b, 1, 0, 0, keys), bounds);
+        a->bias = dia_plus(b, a->bias, dia_mask_term(b, a, is_visible, -INFINITY));
+    }
+}
+
+static dia_value *attend_in_steps(dia_backward *b, dia_attention *a, dia_value **scores) {
     dia_dtype type = score_type(a);
-    double scale = isnan(a->scale) ? 1 / sqrt((double)dia_max(a->query->tensor.shape[SIZE], 1)) : a->scale;
+    double scale = scale_of(a);
+    add_reach_to_bias(b, a);
     dia_value *keys = dia_transposed(b, a->key, (int64_t[]){BATCH, HEADS, SIZE, LENGTH});
     dia_value *s = scores[DIA_SCORES_SCALED] =
         dia_scaled(b, product_by_heads(b, dia_widened(b, a->query), keys), scale);
@@ -52,6 +70,60 @@ dia_value *dia_attend(dia_backward *b, const dia_attention *a, dia_value **score
     scores[DIA_SCORES_NORMALISED] = keep ? dia_times(b, s, keep) : s;
     dia_value *y = product_by_heads(b, s, a->value);
     return keep ? dia_times(b, y, keep) : y;
+}
+
+/* [batch, heads of keys, heads that share one, ...] */
+static dia_value *by_key_heads(dia_backward *b, const dia_attention *a, dia_value *x) {
+    if (!x)
+        return NULL;
+    const int64_t *shape = x->tensor.shape;
+    int64_t heads = dia_min(a->key->tensor.shape[HEADS], shape[HEADS]);
+    return dia_reshaped(b, dia_cast_to(b, x, DIA_F32), RANK + 1,
+                        (int64_t[]){shape[BATCH], heads, shape[HEADS] / heads, shape[LENGTH], shape[SIZE]});
+}
+
+static void add_edit(dia_attention_form *form, dia_value **inputs, dia_function function, dia_value *term) {
+    inputs[DIA_ATTENTION_TERMS + form->edit_count] = term;
+    form->edits[form->edit_count++] = function;
+}
+
+static dia_value *attend_in_tiles(dia_backward *b, const dia_attention *a) {
+    dia_attention_form form = dia_plain_attention(scale_of(a));
+    form.guard = a->may_hide_all ? DIA_GUARD_HIDDEN : DIA_GUARD_NONE;
+    form.first = a->has_reach && a->before >= 0 ? a->past - a->before : form.first;
+    form.last = a->has_reach && a->after >= 0 ? a->past + a->after : form.last;
+    dia_value *inputs[DIA_ATTENTION_TERMS + DIA_MOST_EDITS] = {
+        by_key_heads(b, a, a->query),
+        by_key_heads(b, a, dia_transposed(b, a->key, (int64_t[]){BATCH, HEADS, SIZE, LENGTH})),
+        by_key_heads(b, a, a->value)};
+    dia_value *bias = by_key_heads(b, a, a->bias);
+    if (bias)
+        add_edit(&form, inputs, DIA_FN_ADD, bias);
+    if (a->softcap > 0) {
+        dia_value *cap = dia_graph_scalar(b->graph, DIA_F32, a->softcap);
+        add_edit(&form, inputs, DIA_FN_DIV, cap);
+        add_edit(&form, inputs, DIA_FN_TANH, NULL);
+        add_edit(&form, inputs, DIA_FN_MUL, cap);
+        if (bias)
+            add_edit(&form, inputs, DIA_FN_ADD, dia_mask_term(b, a, is_seen(b, bias), -INFINITY));
+    }
+    const int64_t *q = a->query->tensor.shape;
+    return dia_reshaped(b, dia_emit_tiled_attention(b->graph, b->name, &form, inputs), RANK,
+                        (int64_t[]){q[BATCH], q[HEADS], q[LENGTH], a->value->tensor.shape[SIZE]});
+}
+
+/* What may be constant is spelled out, so that it can be folded. */
+dia_value *dia_attend(dia_backward *b, const dia_attention *a, dia_value **scores) {
+    if (b->graph->status != DIA_OK)
+        return NULL;
+    const dia_tensor *q = &a->query->tensor, *v = &a->value->tensor;
+    if (b->graph->is_cpu_inference && !scores && !b->x[0]->tensor.data && score_type(a) == DIA_F32 &&
+        a->softmax_type != DIA_F64 && dia_tensor_count(q) &&
+        dia_suits_tiles(q->shape[LENGTH], v->shape[LENGTH], q->shape[SIZE], v->shape[SIZE]))
+        return attend_in_tiles(b, a);
+    dia_attention spelled = *a;
+    dia_value *unwanted[DIA_SCORE_STAGES];
+    return attend_in_steps(b, &spelled, scores ? scores : unwanted);
 }
 
 dia_status dia_split_heads(dia_backward *b, dia_value **x, int64_t heads, dia_error *error) {
@@ -119,18 +191,13 @@ dia_value *dia_mask_term(dia_backward *b, const dia_attention *a, dia_value *is_
                      dia_graph_scalar(b->graph, score_type(a), hidden));
 }
 
-void dia_limit_reach(dia_backward *b, dia_attention *a, int64_t past, int64_t before, int64_t after) {
-    int64_t queries = a->query->tensor.shape[LENGTH], keys = a->key->tensor.shape[LENGTH];
-    for (int side = 0; side < 2; side++) {
-        int64_t reach = side ? after : before;
-        if (reach < 0 || reach >= queries + keys)
-            continue;
-        dia_value *bounds = dia_counting(b, RANK, LENGTH, past + (side ? reach : -reach), queries);
-        dia_value *is_visible = DIA_EMIT(b->graph, side ? &dia_op_less_or_equal : &dia_op_greater_or_equal, b->name,
-                                         NULL, dia_counting(b, 1, 0, 0, keys), bounds);
-        a->bias = dia_plus(b, a->bias, dia_mask_term(b, a, is_visible, -INFINITY));
-        a->may_hide_all |= !side;
-    }
+void dia_limit_reach(dia_attention *a, int64_t past, int64_t before, int64_t after) {
+    int64_t farthest = a->query->tensor.shape[LENGTH] + a->key->tensor.shape[LENGTH];
+    a->has_reach = true;
+    a->past = past;
+    a->before = before < farthest ? before : -1;
+    a->after = after < farthest ? after : -1;
+    a->may_hide_all |= a->before >= 0;
 }
 
 dia_value *dia_compare_keys(dia_backward *b, const dia_attention *a, const dia_operator *op, dia_value *bounds) {
@@ -191,7 +258,7 @@ static dia_status read_bias(dia_backward *b, const dia_call *call, dia_attention
         a->bias = dia_plus(b, a->bias, dia_mask_term(b, a, is_visible, -INFINITY));
     }
     a->may_hide_all = a->bias;
-    dia_limit_reach(b, a, b->x[PAST_KEY] ? call->inputs[PAST_KEY].shape[LENGTH] : 0, before,
+    dia_limit_reach(a, b->x[PAST_KEY] ? call->inputs[PAST_KEY].shape[LENGTH] : 0, before,
                     dia_int_attribute(call->node, "is_causal", 0) ? 0 : after);
     return DIA_OK;
 }
@@ -206,7 +273,7 @@ static dia_status define(dia_backward *b, const dia_call *call, dia_value **resu
     DIA_TRY(dia_read_float_type(call, "softmax_precision", &a.softmax_type));
     DIA_TRY(read_operands(b, call, &a));
     DIA_TRY(read_bias(b, call, &a));
-    dia_value *scores[DIA_SCORE_STAGES] = {0}, *y = dia_attend(b, &a, scores);
+    dia_value *scores[DIA_SCORE_STAGES] = {0}, *y = dia_attend(b, &a, dia_node_output(call->node, 3) ? scores : NULL);
     dia_dtype type = call->inputs[QUERY].dtype;
     results[0] = dia_cast_to(b, call->inputs[QUERY].rank == 3 ? dia_joined_heads(b, y) : y, type);
     results[1] = a.key;

@@ -20,9 +20,12 @@ typedef struct dia_attention {
     double scale;                   /* NaN for 1 / sqrt(size) */
     double softcap;                 /* none unless positive */
     dia_dtype softmax_type;         /* counts if it is wider than that of the scores */
+    int64_t past, before, after;    /* see dia_limit_reach() */
+    bool has_reach;
 } dia_attention;
 
-/* softmax(cap(scale query key' + bias)) value, and in `scores` each stage on the way. Half floats give float32. */
+/* softmax(cap(scale query key' + bias)) value, and in `scores`, unless it is NULL, each stage on the way.
+ * Half floats give float32. */
 dia_value *dia_attend(dia_backward *b, const dia_attention *a, dia_value **scores);
 
 /* Turns `*x`, of shape [batch, length, heads * size], into [batch, heads, length, size]. */
@@ -40,7 +43,7 @@ dia_status dia_add_bias(dia_backward *b, dia_attention *a, dia_value *term, cons
 dia_value *dia_mask_term(dia_backward *b, const dia_attention *a, dia_value *is_visible, double hidden);
 
 /* Lets query i see only the keys from `i + past - before` to `i + past + after`. A negative reach has no bound. */
-void dia_limit_reach(dia_backward *b, dia_attention *a, int64_t past, int64_t before, int64_t after);
+void dia_limit_reach(dia_attention *a, int64_t past, int64_t before, int64_t after);
 
 /* Whether each key's position compares by `op` with its sample's entry of `bounds`: [batch, 1, 1, keys]. */
 dia_value *dia_compare_keys(dia_backward *b, const dia_attention *a, const dia_operator *op, dia_value *bounds);

@@ -49,7 +49,7 @@ static dia_status attend(dia_backward *b, const dia_call *call, dia_attention *a
         DIA_TRY(dia_add_bias(b, a, b->x[c.bias], dia_input_name(call, c.bias), call->error));
     /* A single query is the latest, and sees all. */
     if (dia_int_attribute(call->node, "unidirectional", 0) && a->query->tensor.shape[2] > 1)
-        dia_limit_reach(b, a, c.past_key ? c.past_key->tensor.shape[2] : 0, -1, 0);
+        dia_limit_reach(a, c.past_key ? c.past_key->tensor.shape[2] : 0, -1, 0);
     *y = dia_cast_to(b, dia_joined_heads(b, dia_attend(b, a, scores)), call->inputs[0].dtype);
     return dia_graph_status(b->graph, call->error);
 }
@@ -91,8 +91,7 @@ static dia_status projected_attention(dia_backward *b, const dia_call *call, dia
         c.past_key = picked(b, b->x[PAST], 0, 0);
         c.past_value = picked(b, b->x[PAST], 0, 1);
     }
-    dia_value *scores[DIA_SCORE_STAGES] = {0};
-    DIA_TRY(attend(b, call, &a, c, &results[0], scores));
+    DIA_TRY(attend(b, call, &a, c, &results[0], NULL));
     if (dia_node_output(call->node, 1))
         results[1] = DIA_BUILD(b, concat, DIA_ATTRIBUTES(DIA_INT("axis", 0)), dia_unsqueezed(b, a.key, 0),
                                dia_unsqueezed(b, a.value, 0));
@@ -151,7 +150,7 @@ static dia_status multi_head_attention(dia_backward *b, const dia_call *call, di
         DIA_TRY(add_projection_bias(b, call, parts));
     dia_attention a = {parts[QUERY], parts[KEY], parts[VALUE]};
     DIA_TRY(
-        attend(b, call, &a, (context){KEY_MASK, SCORE_BIAS, b->x[PAST_KEY], b->x[PAST_VALUE]}, &results[0], scores));
+        attend(b, call, &a, (context){KEY_MASK, SCORE_BIAS, b->x[PAST_KEY], b->x[PAST_VALUE]}, &results[0], dia_node_output(call->node, 3) ? scores : NULL));
     results[1] = a.key;
     results[2] = a.value;
     results[3] = dia_cast_to(b, scores[DIA_SCORES_BIASED], call->inputs[QUERY].dtype);

@@ -1,6 +1,7 @@
 #include "ops/normalization.h"
 
 #include "ops/lines.h"
+#include "ops/reduce.h"
 
 #include <math.h>
 
@@ -21,9 +22,18 @@ dia_normalization dia_normalization_of(const dia_node *node) {
 dia_tensor dia_spread_parameter(const dia_node *node, const dia_tensor *parameter) {
     const dia_tensor *x = &node->inputs[0]->tensor;
     dia_tensor aligned = *parameter;
-    while (node->op->variant != DIA_BY_LAYER && aligned.rank < x->rank - 1)
+    while (node->op->variant < DIA_BY_LAYER && aligned.rank < x->rank - 1)
         aligned.shape[aligned.rank++] = 1;
     return dia_broadcast(&aligned, x);
+}
+
+int dia_row_axis(const dia_node *reduction) {
+    const dia_tensor *x = dia_node_input(reduction, 0);
+    unsigned axes = dia_reduced_axes(reduction);
+    if (__builtin_popcount(axes) != 1 || dia_node_output(reduction, 0)->rank != x->rank || !dia_tensor_count(x))
+        return -1;
+    int axis = __builtin_ctz(axes);
+    return x->shape[axis] >= DIA_SHORTEST_ROW && x->shape[axis] <= DIA_LONGEST_ROW ? axis : -1;
 }
 
 static dia_status infer_per_channel(const dia_call *call) {
@@ -138,3 +148,8 @@ const dia_operator dia_op_layer_normalization = {"LayerNormalization",
                                                  .infer = infer_layer,
                                                  SHARED(DIA_BY_LAYER, 0),
                                                  .gradient = dia_layer_norm_gradient};
+
+#define ALONG_AXIS(kind) 2, 3, 1, .flags = DIA_TAKES_CHAIN, .variant = (kind), .infer = dia_infer_same, .flops = flops
+
+const dia_operator dia_op_axis_layer_norm = {"LayerNormalization", ALONG_AXIS(DIA_BY_AXIS)};
+const dia_operator dia_op_axis_rms_norm = {"RMSNormalization", ALONG_AXIS(DIA_BY_AXIS_UNCENTRED)};

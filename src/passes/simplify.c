@@ -10,8 +10,14 @@ static const dia_rule *const RULES[] = {
 };
 _Static_assert(DIA_COUNT_OF(RULES) <= DIA_MAX_RULES, "each rule needs a bit of the index");
 
+static const dia_rule *const CPU_INFERENCE_RULES[] = {
+    &dia_rule_attention, &dia_rule_axis_layer_norm, &dia_rule_rms_norm, &dia_rule_group_norm, &dia_rule_norm_affine,
+};
+
 void dia_simplify(dia_graph *graph) {
     dia_rewrite(graph, NULL, RULES, DIA_COUNT_OF(RULES));
+    if (graph->is_cpu_inference)
+        dia_rewrite(graph, NULL, CPU_INFERENCE_RULES, DIA_COUNT_OF(CPU_INFERENCE_RULES));
 }
 
 /* It comes after the rest, so that it meets a convolution that has taken in its Pad. */

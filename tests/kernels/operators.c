@@ -128,6 +128,7 @@ static const dia_cpu_program *compile(dia_graph *graph, const trial *t) {
     dia_tensor types[MAX_TENSORS];
     for (int i = 0; i < t->source->input_count; i++)
         types[i] = t->source->inputs[i]->tensor;
+    graph->is_cpu_inference = t->kernels;
     dia_specialise(graph, t->source, types, NULL);
     for (int i = 0; graph->status == DIA_OK && i < graph->output_count; i++)
         graph->outputs[i] = leaving(graph, graph->outputs[i], t->kind);

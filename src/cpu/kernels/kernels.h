@@ -4,6 +4,7 @@
 /* The table of tuned kernels. A kernel sees neither graph nor threads, never allocates, and touches
  * nothing outside the elements that it is given. Its header declares the type `dia_NAME_kernel`. */
 
+#include "cpu/kernels/attention.h"
 #include "cpu/kernels/axis_lines.h"
 #include "cpu/kernels/copy.h"
 #include "cpu/kernels/depthwise.h"
@@ -22,6 +23,7 @@
 #include "cpu/kernels/product.h"
 #include "cpu/kernels/recurrent.h"
 #include "cpu/kernels/route_maxima.h"
+#include "cpu/kernels/row_norm.h"
 #include "cpu/kernels/softmax_gradient.h"
 #include "cpu/kernels/winograd.h"
 
@@ -34,6 +36,7 @@
     X(function) X(overlaps) \
     X(route_maxima) X(softmax_gradient) \
     X(reduce_lines) X(locate_lines) X(softmax_lines) \
+    X(multiply_strip) X(weigh_strip) X(overlay) X(normalise_rows) X(rescale_rows) \
     X(pool_run) X(fourier) X(recur) X(sample_bilinear) \
     X(convert) X(compare) X(connect) X(choose) X(integers) \
     X(gather_lines) X(blend_line) X(blend_across) \

@@ -88,6 +88,15 @@ INLINE vec vec_exp(vec x) {
     return vec_exp_of_sum(x, vec_splat(-0.0F));
 }
 
+/* 2^x for x <= 0, as a softmax needs it. Results below 2^-126.5 become zero. */
+INLINE vec vec_exp2_of_negative(vec x) {
+    x = vec_max(vec_splat(-127), x);
+    vec biased = x + (ROUNDER + 127), r = x - (biased - (ROUNDER + 127));
+    /* |r| <= 1 / 2 */
+    return POLYNOMIAL(r, 1, 0.693147F, 0.24022242F, 0.055507336F, 9.671514e-3F, 1.3264729e-3F) *
+           (vec)((uvec)biased << 23);
+}
+
 /* For x up to 88. */
 INLINE vec vec_expm1(vec x) {
     exp_parts parts = vec_exp_parts(x, vec_splat(-0.0F));

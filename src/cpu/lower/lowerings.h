@@ -4,6 +4,7 @@
 #include "cpu/lowering.h"
 
 dia_lower_function dia_lower_arg_extreme;
+dia_lower_function dia_lower_attention;
 dia_lower_function dia_lower_bands;
 dia_lower_function dia_lower_col2im;
 dia_lower_function dia_lower_dft;

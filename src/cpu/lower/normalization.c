@@ -1,9 +1,11 @@
-/* Instance, Group and Layer normalisation: BatchNorm's statistics over other axes, then a chain. */
+/* Instance, Group, Layer and RMS normalisation. In general they are BatchNorm's statistics over other axes, then a chain.
+ * Where channels lie side by side, a kernel for rows does the second, or both. */
 
 #include "ops/normalization.h"
 #include "cpu/axis_lines.h"
 #include "cpu/batch_norm.h"
 #include "cpu/lower/lowerings.h"
+#include "cpu/lower/rows.h"
 #include "ops/lines.h"
 
 static dia_status measure(const dia_cpu_task *task) {
@@ -13,11 +15,11 @@ static dia_status measure(const dia_cpu_task *task) {
     return DIA_OK;
 }
 
-/* `views` are x, its mean and its variance, which span the axes before `first`. */
-static void lower_statistics(dia_lowering *lowering, const dia_cpu_view *views, int first) {
+/* `views` are x, its mean and its variance, which are over the `axes`, as bits. */
+static void lower_statistics(dia_lowering *lowering, const dia_cpu_view *views, unsigned axes) {
     dia_norm_job job = {
         {[DIA_NORM_X] = &views[0].tensor, [DIA_NORM_MEAN] = &views[1].tensor, [DIA_NORM_VAR] = &views[2].tensor},
-        (1U << first) - 1,
+        ~axes & ((1U << views[0].tensor.rank) - 1),
         DIA_NORM_STATISTICS};
     dia_norm_plan plan;
     dia_norm_prepare(&plan, &job, dia_lowering_kernels(lowering));
@@ -31,10 +33,14 @@ static dia_cpu_view parameter(dia_lowering *lowering, const dia_node *node, int 
     return view;
 }
 
+static double epsilon_of(const dia_node *node) {
+    return dia_real_attribute(node, "epsilon", 1e-5F);
+}
+
 /* gain = scale / sqrt(variance + epsilon). Without a scale it is 1. */
 static void lower_gain(dia_lowering *lowering, const dia_node *node, const dia_cpu_view *gain,
                        const dia_cpu_view *variance, const dia_cpu_view *scale) {
-    dia_cpu_view epsilon = dia_lower_scalar(lowering, (float)dia_normalization_of(node).epsilon);
+    dia_cpu_view epsilon = dia_lower_scalar(lowering, (float)epsilon_of(node));
     dia_cpu_view operands[] = {*variance, epsilon, scale ? *scale : *variance};
     dia_link last = {scale ? DIA_FN_DIV : DIA_FN_RECIPROCAL, scale ? 2 : DIA_LINK_SLOT(1), DIA_LINK_SLOT(1)};
     dia_chain chain = {scale ? 3 : 2, 3, {{DIA_FN_ADD, 0, 1}, {DIA_FN_SQRT, DIA_LINK_SLOT(0), DIA_LINK_SLOT(0)}, last}};
@@ -63,30 +69,61 @@ static bool is_tuned(const dia_node *node) {
     return dia_node_output(node, 0);
 }
 
-/* One position on the axes from `first` on. */
-static dia_cpu_view cut(dia_cpu_view view, int first) {
-    for (int axis = first; axis < view.tensor.rank; axis++)
-        view.tensor.shape[axis] = 1;
+/* One position on the `axes`. */
+static dia_cpu_view cut(dia_cpu_view view, unsigned axes) {
+    for (int axis = 0; axis < view.tensor.rank; axis++)
+        view.tensor.shape[axis] = axes >> axis & 1 ? 1 : view.tensor.shape[axis];
     return view;
 }
 
 static dia_cpu_view statistic(dia_lowering *lowering, const dia_node *node, int output, const dia_cpu_view *x,
-                              int first) {
-    dia_cpu_view like = cut(*x, first);
+unsigned axes) {
+    dia_cpu_view like = cut(*x, axes);
     int order[DIA_MAX_RANK];
     dia_memory_order(&x->tensor, order);
     return dia_node_output(node, output) ? dia_lower_output(lowering, node->outputs[output], order)
                                          : dia_lower_temporary(lowering, &like.tensor, order);
 }
 
+static bool lower_by_rows(dia_lowering *lowering, const dia_node *node, const dia_cpu_view *x, unsigned axes) {
+    dia_cpu_view starts = cut(*x, axes);
+    int64_t length = dia_tensor_count(&x->tensor) / dia_tensor_count(&starts.tensor);
+    if (dia_node_output(node, 1) || dia_node_output(node, 2) || length < DIA_SHORTEST_ROW || length > DIA_LONGEST_ROW)
+        return false;
+    dia_row_work work = {"rows", dia_lowering_kernels(lowering)->normalise_rows, axes, (float)epsilon_of(node),
+                         node->op->variant != DIA_BY_AXIS_UNCENTRED, {*x}};
+    const dia_tensor *scale = dia_node_input(node, 1);
+    if (!scale->data || dia_tensor_count(scale) > 1 || *(const float *)scale->data != 1)
+        work.inputs[DIA_ROW_SCALE] = parameter(lowering, node, 1);
+    if (dia_node_input(node, 2))
+        work.inputs[DIA_ROW_BIAS] = parameter(lowering, node, 2);
+    return dia_lower_rows(lowering, node, &work);
+}
+
+/* Without a mean to subtract, the squares are one reduction's work. */
+static void lower_mean_square(dia_lowering *lowering, const dia_cpu_view *views, int axis) {
+    int64_t length = views[0].tensor.shape[axis];
+    dia_line_work work = {"mean square", dia_lowering_kernels(lowering)->reduce_lines,
+                          {DIA_FOLD_SQUARES, (float)length}, 0.2, axis, 1, length};
+    dia_lower_lines(lowering, &work, &views[2], &views[0]);
+}
+
 bool dia_lower_layer_normalization(dia_lowering *lowering, const dia_node *node) {
     if (!is_tuned(node))
         return false;
-    int first = dia_axis_attribute(node, -1);
+    int axis = dia_axis_attribute(node, -1);
+    unsigned axes = node->op->variant == DIA_BY_LAYER ? ~0U << axis : 1U << axis;
     dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]);
-    dia_cpu_view views[DIA_MAX_OPERANDS] = {x, statistic(lowering, node, 1, &x, first),
-                                            statistic(lowering, node, 2, &x, first)};
-    lower_statistics(lowering, views, first);
+    if (lower_by_rows(lowering, node, &x, axes))
+        return true;
+    dia_cpu_view views[DIA_MAX_OPERANDS] = {x, statistic(lowering, node, 1, &x, axes),
+                                            statistic(lowering, node, 2, &x, axes)};
+    if (node->op->variant == DIA_BY_AXIS_UNCENTRED) {
+        views[1] = dia_lower_scalar(lowering, 0);
+        lower_mean_square(lowering, views, axis);
+    } else {
+        lower_statistics(lowering, views, axes);
+    }
     lower_gain(lowering, node, &views[2], &views[2], NULL);
     lower_result(lowering, node, views, 1);
     return true;
@@ -105,6 +142,9 @@ static dia_cpu_view grouped(dia_cpu_view view, int64_t groups) {
     return view;
 }
 
+/* The axes after the batch and the channels or groups. */
+static const unsigned WITHIN = ~0U << 2;
+
 /* An instance is a group of one channel. */
 bool dia_lower_group_normalization(dia_lowering *lowering, const dia_node *node) {
     if (!is_tuned(node) || dia_node_input(node, 0)->rank == DIA_MAX_RANK)
@@ -112,15 +152,18 @@ bool dia_lower_group_normalization(dia_lowering *lowering, const dia_node *node)
     dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]);
     int64_t groups = dia_normalization_of(node).count / x.tensor.shape[0];
     dia_cpu_view split = grouped(x, groups);
-    dia_cpu_view views[] = {split, statistic(lowering, node, 1, &split, 2), statistic(lowering, node, 2, &split, 2)};
-    lower_statistics(lowering, views, 2);
+    dia_cpu_view views[] = {split, statistic(lowering, node, 1, &split, WITHIN), statistic(lowering, node, 2, &split, WITHIN)};
+    lower_statistics(lowering, views, WITHIN);
 
-    dia_cpu_view operands[DIA_MAX_OPERANDS] = {x, statistic(lowering, node, 1, &x, 2),
-                                               statistic(lowering, node, 2, &x, 2)};
+    dia_cpu_view operands[DIA_MAX_OPERANDS] = {x, statistic(lowering, node, 1, &x, WITHIN),
+                                               statistic(lowering, node, 2, &x, WITHIN)};
     dia_cpu_view mean = grouped(operands[1], groups), gain = grouped(operands[2], groups);
-    dia_cpu_view scale = grouped(cut(parameter(lowering, node, 1), 2), groups);
+    dia_cpu_view scale = grouped(cut(parameter(lowering, node, 1), WITHIN), groups);
     dia_lower_copy(lowering, &mean, &views[1]);
     lower_gain(lowering, node, &gain, &views[2], &scale);
-    lower_result(lowering, node, operands, 2);
+    dia_row_work work = {"rows", dia_lowering_kernels(lowering)->rescale_rows, 1U << 1,
+                         .inputs = {x, operands[2], parameter(lowering, node, 2), operands[1]}};
+    if (x.tensor.shape[1] < 2 * DIA_SHORTEST_ROW || !dia_lower_rows(lowering, node, &work))
+        lower_result(lowering, node, operands, 2);
     return true;
 }

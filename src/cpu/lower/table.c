@@ -4,8 +4,10 @@
 #include "ops/formulas.h"
 #include "ops/gradients/internal.h"
 #include "ops/gradients/separable.h"
+#include "ops/normalization.h"
 #include "ops/ops.h"
 #include "ops/random.h"
+#include "ops/tiled_attention.h"
 #include "passes/bands/bands.h"
 #include "passes/passes.h"
 
@@ -19,6 +21,8 @@ static const struct {
     {&dia_op_arg_max, dia_lower_arg_extreme},
     {&dia_op_arg_min, dia_lower_arg_extreme},
     {&dia_op_average_pool, dia_lower_pooling},
+    {&dia_op_axis_layer_norm, dia_lower_layer_normalization},
+    {&dia_op_axis_rms_norm, dia_lower_layer_normalization},
     {&dia_op_bands, dia_lower_bands},
     {&dia_op_batch_normalization, dia_lower_batch_norm},
     {&dia_op_cast, dia_lower_cast},
@@ -84,6 +88,7 @@ static const struct {
     {&dia_op_sub, dia_lower_integers},
     {&dia_op_sum, dia_lower_fold},
     {&dia_op_tile, dia_lower_tile},
+    {&dia_op_tiled_attention, dia_lower_attention},
     {&dia_op_top_k, dia_lower_top_k},
     {&dia_op_trilu, dia_lower_trilu},
     {&dia_op_uniform_draws, dia_lower_draws},

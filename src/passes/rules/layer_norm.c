@@ -1,5 +1,6 @@
 /* Exporters before opset 17 spell LayerNorm as (x - mean) / sqrt(mean((x - mean)^2) + epsilon) scale + bias. */
 
+#include "ops/normalization.h"
 #include "ops/reduce.h"
 #include "passes/rules/rules.h"
 #include "tensor/shape.h"
@@ -39,8 +40,26 @@ static dia_value *layer_norm(const dia_match *m) {
     return DIA_REPLACE(m, layer_normalization, attributes, x, dia_graph_scalar(m->graph, DIA_F32, 1));
 }
 
-const dia_rule dia_rule_layer_norm = {DIA_EITHER(DIA_OP(div, CENTRED, DEVIATION), DIA_OP(mul, CENTRED, INVERSE)),
-                                      spans_last_axes, layer_norm};
+DIA_DEFINE_PATTERN(STANDARDISED, DIA_OP(div, CENTRED, DEVIATION), DIA_OP(mul, CENTRED, INVERSE));
+
+const dia_rule dia_rule_layer_norm = {STANDARDISED, spans_last_axes, layer_norm};
+
+/* No opset has an operator for the same along the channels of a picture. */
+
+static bool spans_one_axis(const dia_match *m) {
+    int axis = dia_row_axis(dia_maker(m, MEAN));
+    return dia_maps_floats(m) && dia_scalar_of(m->values[EPSILON]) >= 0 && axis >= 0 &&
+           axis == dia_row_axis(dia_maker(m, OTHER_MEAN)) && axis == dia_row_axis(dia_maker(m, VARIANCE)) &&
+           dia_node_input(dia_maker(m, VARIANCE), 0)->rank == m->values[INPUT]->tensor.rank;
+}
+
+static dia_value *axis_layer_norm(const dia_match *m) {
+    const dia_attribute *attributes = DIA_ATTRIBUTES(DIA_INT("axis", dia_row_axis(dia_maker(m, MEAN))),
+                                                     DIA_REAL("epsilon", dia_scalar_of(m->values[EPSILON])));
+    return DIA_REPLACE(m, axis_layer_norm, attributes, m->values[INPUT], dia_graph_scalar(m->graph, DIA_F32, 1));
+}
+
+const dia_rule dia_rule_axis_layer_norm = {STANDARDISED, spans_one_axis, axis_layer_norm};
 
 /* A scale takes the place of that 1. The bias fuses as it is. */
 

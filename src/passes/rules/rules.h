@@ -11,6 +11,10 @@ extern const dia_rule dia_rule_hard_sigmoid, dia_rule_hard_swish, dia_rule_gated
 extern const dia_rule dia_rule_gelu, dia_rule_gelu_tanh;
 extern const dia_rule dia_rule_layer_norm, dia_rule_layer_norm_scale;
 
+/* attention.c, layer_norm.c and norms.c: for inference on the CPU. */
+extern const dia_rule dia_rule_attention;
+extern const dia_rule dia_rule_axis_layer_norm, dia_rule_rms_norm, dia_rule_group_norm, dia_rule_norm_affine;
+
 /* enlarge.c: a Conv with a constant weight, whose input is a Resize that repeats pixels. */
 extern const dia_rule dia_rule_enlarging;
 

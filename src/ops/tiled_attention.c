@@ -1,0 +1,54 @@
+#include "ops/tiled_attention.h"
+
+#include "ops/checks.h"
+
+/* Beyond any key, and far from overflowing. */
+static const int64_t FAR = INT64_C(1) << 60;
+
+dia_attention_form dia_plain_attention(double scale) {
+    return (dia_attention_form){scale, .first = -FAR, .last = FAR};
+}
+
+dia_attention_form dia_attention_form_of(const dia_node *node) {
+    dia_attention_form form = {dia_real_attribute(node, "scale", 1), node->input_count - DIA_ATTENTION_TERMS,
+                               .first = dia_int_attribute(node, "first", 0), .last = dia_int_attribute(node, "last", 0),
+                               .guard = (dia_attention_guard)dia_int_attribute(node, "guard", 0)};
+    for (int i = 0; i < form.edit_count; i++)
+        form.edits[i] = dia_find_attribute(node->attributes, "edits")->integers[i];
+    return form;
+}
+
+/* Vectors run along the queries, so a few would leave them empty. Long heads are not cut into blocks for the cache, and
+ * unless there are as many keys, their scores are smaller than their inputs. */
+bool dia_suits_tiles(int64_t queries, int64_t keys, int64_t size, int64_t outputs) {
+    return queries >= 4 && keys > 1 && size && outputs && dia_max(size, outputs) <= dia_clamp(keys, 256, 1024);
+}
+
+dia_value *dia_emit_tiled_attention(dia_graph *graph, const char *name, const dia_attention_form *form,
+                                    dia_value *const *inputs) {
+    const dia_attribute *attributes =
+        DIA_ATTRIBUTES(DIA_REAL("scale", form->scale), DIA_INTS("edits", form->edits, form->edit_count),
+                       DIA_INT("first", form->first), DIA_INT("last", form->last), DIA_INT("guard", form->guard));
+    return dia_graph_emit(graph, &dia_op_tiled_attention, name, attributes, inputs,
+                          DIA_ATTENTION_TERMS + form->edit_count);
+}
+
+static dia_status infer(const dia_call *call) {
+    dia_tensor y = call->inputs[DIA_ATTENTION_QUERY];
+    for (int axis = 0; axis < y.rank - 2; axis++)
+        y.shape[axis] = dia_max(y.shape[axis], call->inputs[DIA_ATTENTION_KEY].shape[axis]);
+    y.shape[y.rank - 1] = call->inputs[DIA_ATTENTION_VALUE].shape[y.rank - 1];
+    return dia_set_output(call, 0, DIA_F32, y.rank, y.shape);
+}
+
+/* For each score, a term of both products and what Softmax counts. */
+static double flops(const dia_node *node) {
+    const dia_tensor *key = dia_node_input(node, DIA_ATTENTION_KEY), *y = dia_node_output(node, 0);
+    int last = y->rank - 1;
+    return (double)dia_shape_product(y, 0, last) * (double)key->shape[last] *
+           (2 * (double)(key->shape[last - 1] + y->shape[last]) + 5);
+}
+
+const dia_operator dia_op_tiled_attention = {
+    "Attention", DIA_ATTENTION_TERMS, DIA_ATTENTION_TERMS + DIA_MOST_EDITS, 1, .infer = infer, .flops = flops,
+};
