@@ -33,14 +33,18 @@ static void fill(operand *o, bool lies_by_lines, bool has_centred_zeros, bool sh
         if (o->dtype == DIA_F32)
             ((float *)o->data)[i] = size * (is_extreme ? 1 : ((float *)o->data)[i]);
         else
-            ((uint8_t *)o->data)[i] = (uint8_t)(is_extreme ? 127 + random_int(0, 1) * 128 + random_int(0, 1) : random_int(0, 255));
+            ((uint8_t *)o->data)[i] =
+                (uint8_t)(is_extreme ? 127 + random_int(0, 1) * 128 + random_int(0, 1) : random_int(0, 255));
     for (int64_t i = 0; i < o->lines; i++)
-        o->zeros[i] = has_centred_zeros ? (o->dtype == DIA_U8) * 128 : i && shares_zero ? o->zeros[0] : (uint8_t)random_int(0, 255);
+        o->zeros[i] = has_centred_zeros  ? (o->dtype == DIA_U8) * 128
+                      : i && shares_zero ? o->zeros[0]
+                                         : (uint8_t)random_int(0, 255);
 }
 
 static dia_run_packing run_of(const operand *o, int64_t run, int64_t words, float *to, int64_t to_step) {
     const char *from = (char *)o->data + run * o->values * o->value_step * (o->dtype == DIA_F32 ? 4 : 1);
-    return (dia_run_packing){to, to_step, words, from, o->dtype, o->lines, o->values, o->line_step, o->value_step, o->zeros, 1};
+    return (dia_run_packing){to,        to_step,      words,         from,     o->dtype, o->lines,
+                             o->values, o->line_step, o->value_step, o->zeros, 1};
 }
 
 /* Rounding to 16 bits errs by a share of the product of the norms. */
@@ -69,7 +73,7 @@ static void check_product(const dia_kernels *kernels, const dia_product_type *ty
     operand a = {is_scaled ? DIA_F32 : random_int(0, 1) ? DIA_U8 : DIA_I8, rows, runs, values};
     operand b = {is_scaled ? DIA_F32 : random_int(0, 1) ? DIA_U8 : DIA_I8, random_int(1, width), runs, values};
     fill(&a, is_scaled || random_int(0, 3), false, true);
-    fill(&b, !is_scaled && random_int(0, 1), type == &kernels->narrow->quads, false);
+    fill(&b, random_int(0, 1), type == &kernels->narrow->quads, false);
     int64_t a_run = words + type->a_trailer, b_run = (words + type->b_trailer) * width, a_segments[3], b_segments[3];
     float *packed_a = guarded_floats(rows * runs * a_run), *packed_b = guarded_floats(runs * b_run), zero[2];
     for (int64_t run = 0; run < runs; run++) {
@@ -81,14 +85,30 @@ static void check_product(const dia_kernels *kernels, const dia_product_type *ty
     }
     if (!is_scaled)
         type->pack_rows(&(dia_run_packing){zero, 1, 1, a.zeros, a.dtype, 1, type->values, .zeros = a.zeros});
-    int64_t *a_rows = guarded_bytes((size_t)rows * sizeof *a_rows), *c_rows = guarded_bytes((size_t)rows * sizeof *c_rows);
+    int64_t *a_rows = guarded_bytes((size_t)rows * sizeof *a_rows),
+            *c_rows = guarded_bytes((size_t)rows * sizeof *c_rows);
     for (int64_t r = 0; r < rows; r++) {
         a_rows[r] = r * runs * a_run;
         c_rows[r] = r * b.lines;
     }
     int64_t first = random_int(0, runs);
-    dia_product p = {rows, b.lines, first, words, vectors, false, packed_a, packed_b, guarded_floats(rows * b.lines),
-                     a_rows, c_rows, a_segments, b_segments, 1, width, .keeps_integers = true, .a_zero = zero};
+    dia_product p = {rows,
+                     b.lines,
+                     first,
+                     words,
+                     vectors,
+                     false,
+                     packed_a,
+                     packed_b,
+                     guarded_floats(rows * b.lines),
+                     a_rows,
+                     c_rows,
+                     a_segments,
+                     b_segments,
+                     1,
+                     width,
+                     .keeps_integers = true,
+                     .a_zero = zero};
     type->multiply(&p);
     p.accumulates = true;
     p.keeps_integers = false;
@@ -107,8 +127,21 @@ static void time_product(const dia_kernels *kernels, const dia_product_type *typ
         a_rows[r] = r * STEP;
         c_rows[r] = r * width;
     }
-    dia_product p = {ROWS, width, 1, WORDS, type->widest, false, guarded_floats((int64_t)ROWS * STEP),
-                     guarded_floats(STEP * width), guarded_floats(ROWS * width), a_rows, c_rows, &zero, &zero, 1, width,
+    dia_product p = {ROWS,
+                     width,
+                     1,
+                     WORDS,
+                     type->widest,
+                     false,
+                     guarded_floats((int64_t)ROWS * STEP),
+                     guarded_floats(STEP * width),
+                     guarded_floats(ROWS * width),
+                     a_rows,
+                     c_rows,
+                     &zero,
+                     &zero,
+                     1,
+                     width,
                      .a_zero = guarded_floats(1)};
     TIME(2L * ROWS * WORDS * type->values * width, "flop", type->multiply(&p));
 }

@@ -12,7 +12,13 @@ static int64_t *falling_offsets(int64_t count, int64_t step) {
 
 static dia_product random_product(const dia_kernels *kernels, int64_t rows, int vectors) {
     int64_t width = (int64_t)vectors * kernels->lanes;
-    dia_product p = {rows, random_int(1, 2 * width), random_int(0, 3), random_int(1, 5), vectors, random_int(0, 1)};
+    dia_product p = {rows,
+                     random_int(1, (rows == 1 ? 20 : 4) * width),
+                     random_int(0, 3),
+                     random_int(1, 5),
+                     vectors,
+                     random_int(0, 1)};
+    p.goes_by_rows = random_int(0, 1);
     p.a_step = random_int(1, 2);
     p.a_rows = falling_offsets(rows, p.segments * p.depth * p.a_step);
     p.a_segments = falling_offsets(p.segments, p.depth * p.a_step);

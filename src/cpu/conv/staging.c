@@ -108,19 +108,38 @@ typedef struct stager {
     const dia_staging *staging;
     const dia_grid *grid;
     const dia_box *box;
-    int64_t channels;
+    int64_t channels;             /* floats of a staged pixel */
+    int64_t size;                 /* of an element of the input */
+    const dia_word_source *words; /* or NULL for floats */
+    bool has_infinity;
 } stager;
 
-/* Copies `count` pixels, or zeros them if `from` is NULL. */
-static void move_pixels(const stager *s, float *to, const float *from, int64_t count) {
+static void pack_pixels(stager *s, float *to, const char *from, int64_t count) {
+    const dia_word_source *source = s->words;
+    const dia_runs *runs = source->runs;
+    const dia_staged_axis *x = &s->staging->axes[DIA_GRID_X];
+    const int64_t *strides = s->staging->source;
+    for (int64_t first = 0; first < source->channels; first += runs->values, to += dia_row_run_words(runs))
+        s->has_infinity |= runs->type->pack_rows(
+            &(dia_run_packing){to, x->unit, runs->words, from + first * strides[DIA_CHANNEL] * s->size, source->dtype,
+                               count, dia_min(runs->values, source->channels - first),
+                               count > 1 ? x->skip * strides[DIA_WIDTH] : 0, strides[DIA_CHANNEL], source->zero});
+}
+
+/* Copies `count` pixels, or pads if `from` is NULL. */
+static void move_pixels(stager *s, float *to, const char *from, int64_t count) {
     static const float ZERO = 0;
     if (count <= 0)
         return;
+    if (s->words && from) {
+        pack_pixels(s, to, from, count);
+        return;
+    }
     const dia_staging *staging = s->staging;
     const dia_staged_axis *x = &staging->axes[DIA_GRID_X];
     int64_t unit = x->unit, step = from && count > 1 ? x->skip * staging->source[DIA_WIDTH] : 0;
     int64_t channel_step = from ? staging->source[DIA_CHANNEL] : 0, channels = s->channels;
-    float *source = (float *)(from ? from : &ZERO);
+    float *source = (float *)(from ? (const void *)from : s->words ? &s->words->padding : &ZERO);
     if (unit == 1)
         s->kernels->copy_sheet(&(dia_sheet){to, staging->channel_step, 1}, &(dia_sheet){source, channel_step, step},
                                channels, count);
@@ -130,7 +149,7 @@ static void move_pixels(const stager *s, float *to, const float *from, int64_t c
         s->kernels->copy_sheet(&(dia_sheet){to, unit, 1}, &(dia_sheet){source, step, channel_step}, count, channels);
 }
 
-static void stage_row(const stager *s, float *to, const float *from) {
+static void stage_row(stager *s, float *to, const char *from) {
     const dia_staged_axis *x = &s->staging->axes[DIA_GRID_X];
     const dia_grid_axis *axis = &s->grid->axes[DIA_GRID_X];
     for (const dia_piece *piece = x->pieces; piece < x->pieces + x->piece_count; piece++) {
@@ -142,14 +161,14 @@ static void stage_row(const stager *s, float *to, const float *from) {
         float *start = to + piece->offset;
         move_pixels(s, start, NULL, begin);
         if (begin < end)
-            move_pixels(s, start + begin * x->unit, from + (first + begin * x->skip) * s->staging->source[DIA_WIDTH],
-                        end - begin);
+            move_pixels(s, start + begin * x->unit,
+                        from + (first + begin * x->skip) * s->staging->source[DIA_WIDTH] * s->size, end - begin);
         move_pixels(s, start + end * x->unit, NULL, count - end);
     }
 }
 
 /* `from` is NULL within the padding. It recurses once for each axis. */
-static void stage_axis(const stager *s, int i, float *to, const float *from) {
+static void stage_axis(stager *s, int i, float *to, const char *from) {
     if (i == DIA_GRID_X) {
         stage_row(s, to, from);
         return;
@@ -161,7 +180,8 @@ static void stage_axis(const stager *s, int i, float *to, const float *from) {
                 count = piece_length(staged, piece, s->box->count[i]);
         for (int64_t k = 0; k < count; k++, at += staged->skip)
             stage_axis(s, i + 1, to + piece->offset + k * staged->unit,
-                       from && at >= 0 && at < axis->in ? from + at * s->staging->source[dia_tensor_axis(i)] : NULL);
+                       from && at >= 0 && at < axis->in ? from + at * s->staging->source[dia_tensor_axis(i)] * s->size
+                                                        : NULL);
     }
 }
 
@@ -169,6 +189,19 @@ const float *dia_stage_box(const dia_kernels *kernels, const dia_staging *stagin
                            const dia_box *box, const float *input, int64_t channels, float *scratch) {
     if (!staging->floats)
         return input + dia_offset_of(box->start, staging->steps, DIA_GRID_AXES);
-    stage_axis(&(stager){kernels, staging, grid, box, channels}, 0, scratch, input);
+    stage_axis(&(stager){kernels, staging, grid, box, channels, sizeof(float)}, 0, scratch, (const char *)input);
     return scratch;
+}
+
+bool dia_stage_words(const dia_kernels *kernels, const dia_staging *staging, const dia_grid *grid, const dia_box *box,
+                     const dia_word_source *source, float *scratch) {
+    stager s = {kernels,
+                staging,
+                grid,
+                box,
+                source->runs->count * dia_row_run_words(source->runs),
+                (int64_t)dia_dtype_size(source->dtype),
+                source};
+    stage_axis(&s, 0, scratch, source->data);
+    return s.has_infinity;
 }

@@ -5,8 +5,7 @@
  * padding and in the layout that the kernel wants. That costs little beside the products, stays in
  * cache, and frees the kernels from borders and from the input's own layout. */
 
-#include "cpu/conv/grid.h"
-#include "cpu/lowering.h"
+#include "cpu/conv/runs.h"
 
 /* Input positions that lie side by side when staged. Taps far apart read separate pieces. */
 typedef struct dia_piece {
@@ -49,5 +48,19 @@ int64_t dia_staged_tap(const dia_staging *staging, const dia_grid *grid, int64_t
 /* Stages `channels` channels, from the one that `input` points at, and returns where they are. */
 const float *dia_stage_box(const dia_kernels *kernels, const dia_staging *staging, const dia_grid *grid,
                            const dia_box *box, const float *input, int64_t channels, float *scratch);
+
+typedef struct dia_word_source {
+    const dia_runs *runs;
+    const void *data;
+    dia_dtype dtype;
+    int64_t channels;
+    const void *zero; /* or NULL */
+    float padding;    /* a word */
+} dia_word_source;
+
+/* The same in a narrow type, for a staging that was planned with a pixel's words as its channels. Returns whether it
+ * met an infinity. */
+bool dia_stage_words(const dia_kernels *kernels, const dia_staging *staging, const dia_grid *grid, const dia_box *box,
+                     const dia_word_source *source, float *scratch);
 
 #endif

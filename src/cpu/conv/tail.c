@@ -3,16 +3,11 @@
 #include "cpu/conv/moments.h"
 #include "cpu/sweep.h"
 
+#include <math.h>
 #include <string.h>
 
-typedef struct dia_tail_rest {
-    dia_chain chain;
-    uint8_t places[DIA_MAX_OPERANDS];
-    int64_t strides[DIA_MAX_OPERANDS][DIA_CONV_RANK];
-} tail_rest;
-
 static uint8_t place_of(int operand) {
-    return (uint8_t)(DIA_STORED_WEIGHT_DATA + operand);
+    return (uint8_t)(DIA_X_ZERO_DATA + operand);
 }
 
 static bool varies_along(const dia_tensor *tensor, int axis) {
@@ -39,12 +34,27 @@ static bool read_coefficient(const dia_conv_problem *problem, int operand, float
     return true;
 }
 
+/* Whether the `finish` kernel can write y itself. */
+static bool stores_late(const dia_tail *tail) {
+    return tail->is_late && tail->has_channels_last && dia_dtype_size(tail->y_type) != 2;
+}
+
 static bool peel_unary(const dia_link *link, dia_stage *stage) {
     *stage = (dia_stage){link->function == DIA_FN_CLIP ? DIA_STAGE_CLIP : DIA_STAGE_SLOPE, (float)link->alpha,
                          (float)link->beta};
     if (link->function == DIA_FN_HARD_SWISH)
         stage->kind = DIA_STAGE_HARD_SWISH;
     return link->function == DIA_FN_CLIP || link->function == DIA_FN_LEAKY_RELU || link->function == DIA_FN_HARD_SWISH;
+}
+
+static bool take_residual(dia_tail *tail, const dia_conv_problem *problem, int operand) {
+    const dia_tensor *tensor = &problem->operands[operand].tensor;
+    if (tail->residual || !dia_has_channels_last(tensor) || dia_dtype_size(tensor->dtype) == 2)
+        return false;
+    tail->residual = place_of(operand);
+    tail->residual_type = tensor->dtype;
+    memcpy(tail->residual_strides, tensor->strides, sizeof tail->residual_strides);
+    return true;
 }
 
 /* Adds the link, which works on slot `current`, to the epilogue if it can run there. */
@@ -75,11 +85,8 @@ static bool peel(dia_tail *tail, const dia_conv_problem *problem, const dia_link
             stage.alpha = before->alpha;
             factor = tail->factors[at];
         }
-    } else if (function == DIA_FN_ADD && allows_residual && !tail->residual &&
-               dia_has_channels_last(&problem->operands[other].tensor)) {
+    } else if (function == DIA_FN_ADD && allows_residual && take_residual(tail, problem, other)) {
         stage.kind = DIA_STAGE_RESIDUAL;
-        tail->residual = place_of(other);
-        memcpy(tail->residual_strides, problem->operands[other].tensor.strides, sizeof tail->residual_strides);
     } else {
         return false;
     }
@@ -97,8 +104,45 @@ static bool is_read_after(const dia_chain *chain, int link, int slot) {
     return false;
 }
 
+/* The same for the links of quantisation, from number `first` on. Returns how many it took. */
+static int peel_quantised(dia_tail *tail, const dia_conv_problem *problem, int first, int current) {
+    const dia_chain *chain = &problem->chain;
+    const dia_link *link = &chain->links[first];
+    dia_stage *stage = &tail->epilogue.stages[tail->epilogue.count];
+    float scale = (float)link->alpha, zero = (float)link->beta;
+    int own = DIA_LINK_SLOT(first), taken = 1;
+    bool is_last = first + 1 == chain->link_count;
+    if (tail->epilogue.count == DIA_MAX_STAGES)
+        return 0;
+    if (link->a == current && is_read_after(chain, first, current))
+        return 0;
+    if (link->function == DIA_FN_QUANTISE && link->a == current && isnormal(1 / scale)) {
+        /* A chain that stores the result must round it itself. */
+        if (is_last && !stores_late(tail))
+            return 0;
+        *stage = (dia_stage){DIA_STAGE_ROUND, 1 / scale, zero};
+    } else if (link->function == DIA_FN_DEQUANTISE && link->a == current && tail->epilogue.count >= 2 &&
+               stage[-1].kind == DIA_STAGE_CLIP && stage[-2].kind == DIA_STAGE_ROUND) {
+        stage[-2].beta -= zero;
+        stage[-1].alpha -= zero;
+        stage[-1].beta -= zero;
+        *stage = (dia_stage){DIA_STAGE_AFFINE, scale, -0.0F, 1};
+    } else if (link->function == DIA_FN_DEQUANTISE && link->a && link->a < DIA_MAX_OPERANDS && !is_last &&
+               problem->operands[link->a].tensor.dtype != DIA_F32 && link[1].function == DIA_FN_ADD &&
+               ((link[1].a == current && link[1].b == own) || (link[1].a == own && link[1].b == current)) &&
+               !is_read_after(chain, first + 1, own) && !is_read_after(chain, first + 1, current) &&
+               take_residual(tail, problem, link->a)) {
+        *stage = (dia_stage){DIA_STAGE_RESIDUAL, scale, zero};
+        taken = 2;
+    } else {
+        return 0;
+    }
+    tail->epilogue.count++;
+    return taken;
+}
+
 /* The links from `first` on, as a chain of their own with only the operands that they read. */
-static void gather_rest(tail_rest *rest, const dia_conv_problem *problem, int first, int current) {
+static void gather_rest(dia_tail_rest *rest, const dia_conv_problem *problem, int first, int current) {
     uint8_t slots[DIA_LINK_SLOT(DIA_MAX_LINKS)] = {0};
     rest->chain.operand_count = 1;
     for (int operand = 1; operand < problem->chain.operand_count; operand++) {
@@ -106,6 +150,7 @@ static void gather_rest(tail_rest *rest, const dia_conv_problem *problem, int fi
             continue;
         int own = slots[operand] = (uint8_t)rest->chain.operand_count++;
         rest->places[own] = place_of(operand);
+        rest->dtypes[own] = problem->operands[operand].tensor.dtype;
         memcpy(rest->strides[own], problem->operands[operand].tensor.strides, sizeof rest->strides[own]);
     }
     slots[current] = 0;
@@ -118,15 +163,29 @@ static void gather_rest(tail_rest *rest, const dia_conv_problem *problem, int fi
     }
 }
 
-bool dia_plan_tail(dia_lowering *lowering, dia_tail *tail, const dia_conv_problem *problem, bool allows_residual) {
+static bool plan(dia_lowering *lowering, dia_tail *tail, const dia_conv_problem *problem, bool allows_residual,
+                 bool is_late) {
     const dia_chain *chain = &problem->chain;
-    *tail = (dia_tail){.y = place_of(chain->operand_count), .moments = problem->moments, .shuffle = problem->shuffle};
+    *tail = (dia_tail){.y = place_of(chain->operand_count),
+                       .is_late = is_late,
+                       .has_channels_last = dia_writes_channels_last(problem),
+                       .y_type = problem->y.tensor.dtype,
+                       .outputs = problem->outputs,
+                       .moments = problem->moments,
+                       .shuffle = problem->shuffle};
     tail->scratch = tail->moments ? dia_moments_scratch(tail->moments) : 0;
     memcpy(tail->y_strides, problem->y.tensor.strides, sizeof tail->y_strides);
     int peeled = 0, current = 0;
-    while (peeled < chain->link_count && !is_read_after(chain, peeled, current) &&
-           peel(tail, problem, &chain->links[peeled], current, allows_residual))
-        current = DIA_LINK_SLOT(peeled++);
+    while (peeled < chain->link_count) {
+        int taken = !is_read_after(chain, peeled, current) &&
+                    peel(tail, problem, &chain->links[peeled], current, allows_residual);
+        if (!taken && is_late)
+            taken = peel_quantised(tail, problem, peeled, current);
+        if (!taken)
+            break;
+        peeled += taken;
+        current = DIA_LINK_SLOT(peeled - 1);
+    }
     if (peeled == chain->link_count)
         return true;
     tail->rest = dia_lower_alloc(lowering, 1, sizeof *tail->rest);
@@ -137,9 +196,17 @@ bool dia_plan_tail(dia_lowering *lowering, dia_tail *tail, const dia_conv_proble
     return true;
 }
 
+bool dia_plan_tail(dia_lowering *lowering, dia_tail *tail, const dia_conv_problem *problem, bool allows_residual) {
+    return plan(lowering, tail, problem, allows_residual, false);
+}
+
+bool dia_plan_late_tail(dia_lowering *lowering, dia_tail *tail, const dia_conv_problem *problem) {
+    return plan(lowering, tail, problem, true, true);
+}
+
 void dia_lower_conv_step(dia_lowering *lowering, const dia_conv_problem *problem, const dia_cpu_view *weights,
                          bool reads_stored_weight, dia_step_request request) {
-    dia_cpu_view views[DIA_MAX_OPERANDS + 4] = {problem->x, *weights};
+    dia_cpu_view views[DIA_MAX_OPERANDS + 5] = {problem->x, *weights, [DIA_X_ZERO_DATA] = problem->x_zero};
     if (reads_stored_weight)
         views[DIA_STORED_WEIGHT_DATA] = problem->weight;
     for (int operand = 1; operand < problem->chain.operand_count; operand++)
@@ -151,129 +218,4 @@ void dia_lower_conv_step(dia_lowering *lowering, const dia_conv_problem *problem
     if (problem->moments)
         views[place_of(problem->chain.operand_count) + 1] = dia_add_moments(lowering, problem->moments, &request);
     dia_lower_step(lowering, &request);
-}
-
-void dia_bind_epilogue(const dia_tail *tail, void *const *data, dia_epilogue *epilogue) {
-    epilogue->count = tail->epilogue.count;
-    for (int i = 0; i < epilogue->count; i++) {
-        epilogue->stages[i] = tail->epilogue.stages[i];
-        epilogue->stages[i].factor = tail->factors[i] ? data[tail->factors[i]] : NULL;
-        epilogue->stages[i].term = tail->terms[i] ? data[tail->terms[i]] : NULL;
-    }
-}
-
-dia_patch dia_patch_of(const dia_box *outputs, int64_t group, int64_t channel, int64_t channels) {
-    const int64_t *start = outputs->start, *count = outputs->count;
-    return (dia_patch){{start[0], group, channel, start[1], start[2], start[3]},
-                       {count[0], 1, channels, count[1], count[2], count[3]}};
-}
-
-dia_patch dia_stored_patch(const dia_tail *tail, const dia_patch *patch) {
-    dia_patch stored = *patch;
-    for (int axis = DIA_HEIGHT; tail->shuffle.block && axis <= DIA_WIDTH; axis++) {
-        stored.start[axis] *= tail->shuffle.block;
-        stored.count[axis] *= tail->shuffle.block;
-        stored.count[DIA_CHANNEL] /= tail->shuffle.block;
-    }
-    return stored;
-}
-
-void dia_aim_patch(const dia_tail *tail, const dia_patch *patch, int64_t pixel_step, int64_t *strides,
-                   int64_t *origin) {
-    memcpy(strides, tail->y_strides, sizeof tail->y_strides);
-    for (int64_t i = DIA_GRID_X, step = pixel_step; pixel_step && i >= 0;
-         step *= patch->count[dia_tensor_axis((int)i--)])
-        strides[dia_tensor_axis((int)i)] = step;
-    strides[DIA_CHANNEL] = 1;
-    if (pixel_step)
-        strides[DIA_GROUP] = patch->count[DIA_CHANNEL];
-    *origin = pixel_step ? dia_offset_of(patch->start, strides, DIA_CONV_RANK) : 0;
-}
-
-static void describe(dia_tensor *tensor, const dia_patch *patch, const float *data, const int64_t *strides,
-                     bool moves) {
-    tensor->data = (float *)data + (moves ? dia_offset_of(patch->start, strides, DIA_CONV_RANK) : 0);
-    tensor->dtype = DIA_F32;
-    tensor->rank = DIA_CONV_RANK;
-    memcpy(tensor->shape, patch->count, sizeof patch->count);
-    memcpy(tensor->strides, strides, sizeof patch->count);
-}
-
-/* `tensors` come with the result and the sums, and have room for the other operands. */
-static void run_rest(const dia_cpu_task *task, const tail_rest *rest, const dia_patch *patch, dia_tensor *tensors,
-                     float *scratch) {
-    float *data[DIA_MAX_OPERANDS + 1] = {tensors[0].data, tensors[1].data};
-    for (int i = 1; i < rest->chain.operand_count; i++) {
-        describe(&tensors[i + 1], patch, task->data[rest->places[i]], rest->strides[i], true);
-        data[i + 1] = tensors[i + 1].data;
-    }
-    dia_sweep sweep;
-    dia_plan_chain(&sweep, &rest->chain, tensors);
-    dia_sweep_chain(task->kernels, &sweep, &rest->chain, data, 0, sweep.block_count, scratch);
-}
-
-/* A channel's number has three digits: its channel in y, and its row and column in a block. The patch's channels are
- * copied in the largest boxes of digits that they fill. */
-static void store_shuffled(const dia_cpu_task *task, const dia_tail *tail, const dia_patch *patch,
-                           const dia_tensor *held) {
-    const dia_shuffle *shuffle = &tail->shuffle;
-    const int64_t *y = tail->y_strides, *x = held->strides, block = shuffle->block;
-    dia_tensor whole = {
-        task->data[tail->y],
-        DIA_F32,
-        6,
-        {held->shape[DIA_SAMPLE], held->shape[DIA_HEIGHT], held->shape[DIA_WIDTH], shuffle->channels, block, block},
-        {y[DIA_SAMPLE], block * y[DIA_HEIGHT], block * y[DIA_WIDTH], y[DIA_CHANNEL], y[DIA_HEIGHT], y[DIA_WIDTH]}};
-    const int64_t *start = patch->start;
-    whole.data = dia_address(
-        &whole, dia_offset_of((int64_t[]){start[DIA_SAMPLE], start[DIA_HEIGHT], start[DIA_WIDTH]}, whole.strides, 3));
-    if (!shuffle->is_channel_major)
-        whole = dia_permuted(&whole, (int[]){0, 1, 2, 4, 5, 3});
-    const int64_t *sizes = whole.shape + 3, spans[] = {sizes[1] * sizes[2], sizes[2], 1};
-    for (int64_t done = 0, digits[3]; done < held->shape[DIA_CHANNEL];) {
-        int64_t first = start[DIA_CHANNEL] + done, left = held->shape[DIA_CHANNEL] - done;
-        dia_unravel(first, sizes, 3, digits);
-        dia_tensor to = whole;
-        int place = 0;
-        for (; first % spans[place] || left < spans[place]; place++)
-            dia_narrow(&to, 3 + place, digits[place], 1, 1);
-        int64_t count = dia_min(left / spans[place], sizes[place] - digits[place]);
-        dia_narrow(&to, 3 + place, digits[place], count, 1);
-        dia_tensor from = to;
-        from.data = dia_address(held, done * x[DIA_CHANNEL]);
-        memcpy(from.strides,
-               (int64_t[]){x[DIA_SAMPLE], x[DIA_HEIGHT], x[DIA_WIDTH], spans[0] * x[DIA_CHANNEL],
-                           spans[1] * x[DIA_CHANNEL], x[DIA_CHANNEL]},
-               (size_t)from.rank * sizeof *from.strides);
-        dia_copy_floats(task->kernels, &to, &from);
-        done += count * spans[place];
-    }
-}
-
-static void store_patch(const dia_cpu_task *task, const dia_tail *tail, const dia_patch *patch, const float *held,
-                        const int64_t *strides, float *scratch) {
-    if (!held && !tail->rest)
-        return;
-    dia_tensor tensors[DIA_MAX_OPERANDS + 1];
-    describe(&tensors[1], patch, held ? held : task->data[tail->y], held ? strides : tail->y_strides, !held);
-    if (tail->shuffle.block)
-        tensors[0] = tensors[1];
-    else
-        describe(&tensors[0], patch, task->data[tail->y], tail->y_strides, true);
-    if (tail->rest)
-        run_rest(task, tail->rest, patch, tensors, scratch);
-    if (tail->shuffle.block)
-        store_shuffled(task, tail, patch, &tensors[1]);
-    else if (!tail->rest)
-        dia_copy_floats(task->kernels, &tensors[0], &tensors[1]);
-}
-
-void dia_finish_patch(const dia_cpu_task *task, const dia_tail *tail, const dia_patch *patch, const float *held,
-                      const int64_t *strides, float *scratch) {
-    store_patch(task, tail, patch, held, strides, scratch);
-    if (!tail->moments)
-        return;
-    dia_tensor stored;
-    describe(&stored, patch, task->data[tail->y], tail->y_strides, true);
-    dia_gather_moments(task, tail->moments, &stored, patch->start[DIA_GROUP], patch->start[DIA_CHANNEL], scratch);
 }

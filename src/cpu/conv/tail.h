@@ -6,16 +6,27 @@
 
 #include "cpu/conv/problem.h"
 
-/* A convolution's step reads the input, the prepared weights, the weight as it is stored if it needs that too, and
- * the chain's operands. It writes y. */
-enum { DIA_X_DATA, DIA_WEIGHT_DATA, DIA_STORED_WEIGHT_DATA };
+/* A convolution's step reads the input, the prepared weights, the weight as it is stored if it needs that too, the
+ * input's zero point, and the chain's operands. It writes y. */
+enum { DIA_X_DATA, DIA_WEIGHT_DATA, DIA_STORED_WEIGHT_DATA, DIA_X_ZERO_DATA };
+
+typedef struct dia_tail_rest {
+    dia_chain chain;
+    uint8_t places[DIA_MAX_OPERANDS];
+    dia_dtype dtypes[DIA_MAX_OPERANDS];
+    int64_t strides[DIA_MAX_OPERANDS][DIA_CONV_RANK];
+} dia_tail_rest;
 
 typedef struct dia_tail {
     dia_epilogue epilogue;                                  /* without addresses */
     uint8_t factors[DIA_MAX_STAGES], terms[DIA_MAX_STAGES]; /* their places in the step's data, or 0 */
     uint8_t residual, y;
+    bool is_late; /* the epilogue runs in dia_finish_patch() */
+    bool has_channels_last;
+    dia_dtype residual_type, y_type;
+    int64_t outputs; /* channels of a group */
     int64_t residual_strides[DIA_CONV_RANK], y_strides[DIA_CONV_RANK];
-    struct dia_tail_rest *rest; /* NULL if the epilogue does it all */
+    dia_tail_rest *rest; /* NULL if the epilogue does it all */
     const struct dia_moments *moments;
     dia_shuffle shuffle;
     int64_t scratch; /* bytes */
@@ -24,10 +35,15 @@ typedef struct dia_tail {
 /* False if memory ran out. */
 bool dia_plan_tail(dia_lowering *lowering, dia_tail *tail, const dia_conv_problem *problem, bool allows_residual);
 
+/* For a kernel without an epilogue, as the narrow products are. y and the operands may then have 8 bits, and for such a
+ * y the patch must be held. */
+bool dia_plan_late_tail(dia_lowering *lowering, dia_tail *tail, const dia_conv_problem *problem);
+
 /* Adds the step, for which `request` lacks the views. */
 void dia_lower_conv_step(dia_lowering *lowering, const dia_conv_problem *problem, const dia_cpu_view *weights,
                          bool reads_stored_weight, dia_step_request request);
 
+/* What the kernel does itself, which for a late tail is nothing. */
 void dia_bind_epilogue(const dia_tail *tail, void *const *data, dia_epilogue *epilogue);
 
 /* A part of y. */

@@ -78,6 +78,17 @@ INLINE void vec_store_high_halves(uint16_t *to, vec v) {
     _mm_storeu_si128((void *)to, _mm_packus_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
 }
 
+#define HAS_BYTES
+
+INLINE __typeof__((vec){0} < 0) vec_load_bytes(const void *from) {
+    return (__typeof__((vec){0} < 0)) _mm256_cvtepu8_epi32(_mm_loadu_si64(from));
+}
+
+INLINE void vec_store_bytes(void *to, __typeof__((vec){0} < 0) ints) {
+    __m256i halves = _mm256_shuffle_epi8((__m256i)ints, _mm256_set1_epi32(0x0C080400));
+    _mm_storeu_si64(to, _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
+}
+
 #define vec_stream _mm256_stream_ps
 #define vec_stream_fence _mm_sfence
 

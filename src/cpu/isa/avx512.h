@@ -65,6 +65,16 @@ INLINE void vec_store_high_halves(uint16_t *to, vec v) {
     _mm256_storeu_epi16(to, _mm512_cvtepi32_epi16(_mm512_srli_epi32((__m512i)v, 16)));
 }
 
+#define HAS_BYTES
+
+INLINE __typeof__((vec){0} < 0) vec_load_bytes(const void *from) {
+    return (__typeof__((vec){0} < 0)) _mm512_cvtepu8_epi32(_mm_loadu_si128(from));
+}
+
+INLINE void vec_store_bytes(void *to, __typeof__((vec){0} < 0) ints) {
+    _mm_storeu_si128(to, _mm512_cvtepi32_epi8((__m512i)ints));
+}
+
 #define vec_stream _mm512_stream_ps
 #define vec_stream_fence _mm_sfence
 

@@ -9,7 +9,8 @@ typedef enum dia_stage_kind {
     DIA_STAGE_SLOPE,      /* y < 0 ? y factor : y */
     DIA_STAGE_CLIP,       /* min(max(y, alpha), beta) */
     DIA_STAGE_HARD_SWISH, /* y min(max(alpha y + beta, 0), 1) */
-    DIA_STAGE_RESIDUAL    /* y + the element of another tensor */
+    DIA_STAGE_RESIDUAL,   /* y + the element of another tensor; if that has 8 bits, (element - beta) alpha */
+    DIA_STAGE_ROUND       /* round(y alpha) + beta, while that is small. Only the `finish` kernel has it. */
 } dia_stage_kind;
 
 typedef struct dia_stage {
@@ -18,7 +19,7 @@ typedef struct dia_stage {
     const float *factor, *term; /* one for each channel; if NULL, alpha and beta */
 } dia_stage;
 
-enum { DIA_MAX_STAGES = 6 };
+enum { DIA_MAX_STAGES = 8 };
 
 /* What a convolution does to its sums while they are still in registers. */
 typedef struct dia_epilogue {

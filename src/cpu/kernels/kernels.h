@@ -9,6 +9,7 @@
 #include "cpu/kernels/copy.h"
 #include "cpu/kernels/depthwise.h"
 #include "cpu/kernels/descend.h"
+#include "cpu/kernels/finish.h"
 #include "cpu/kernels/fourier.h"
 #include "cpu/kernels/function.h"
 #include "cpu/kernels/grid_sample.h"
@@ -40,7 +41,7 @@
     X(pool_run) X(fourier) X(recur) X(sample_bilinear) \
     X(convert) X(compare) X(connect) X(choose) X(integers) \
     X(gather_lines) X(blend_line) X(blend_across) \
-    X(product) X(depthwise) X(tap_sums) \
+    X(product) X(finish) X(depthwise) X(tap_sums) \
     X(tile_input) X(tile_gradient) X(tile_output) X(tile_weights) X(tile_weight_gradient) \
     X(screen_tiles) X(tile_peaks) \
     X(copy_sheet)

@@ -43,8 +43,7 @@ typedef struct dia_product_types {
     /* 8-bit values as they are, where `b` less its zero points fits a signed byte. The trailer of `b` is its sum,
      * by which the kernel takes away the product's `a_zero`. */
     dia_product_type quads;
-    /* Floats rounded to 16 bits, with the run's scale as the trailer. Rows need a `value_step` of 1, and columns a
-     * `line_step` of 1. */
+    /* Floats rounded to 16 bits, with the run's scale as the trailer. Rows need a `value_step` of 1. */
     dia_product_type scaled;
 } dia_product_types;
 

@@ -4,6 +4,9 @@
 
 typedef enum operand_kind { PAIRS, QUADS, SCALED } operand_kind;
 
+/* A product and its addition may be two instructions, which take one more register than the float kernel's. */
+enum { WIDEST = REGISTERS >= 32 ? 4 : 2 };
+
 INLINE ivec splat_word(const float *from) {
     int32_t word;
     memcpy(&word, from, sizeof word);
@@ -31,72 +34,85 @@ INLINE void multiply_word(const operand_kind kind, ivec *sums, const float *cons
     }
 }
 
-INLINE void multiply_run(const operand_kind kind, ivec *sums, strip *s, const float *const *a, int64_t segment,
-                         const tile_place *at) {
+INLINE void multiply_run(const operand_kind kind, ivec *sums, const strip *s, const float *const *a, const float *panel,
+                         int64_t segment, const tile_place *at) {
     const dia_product *p = s->product;
-    const float *b = s->b + p->b_segments[segment];
-    const intptr_t b_step = p->b_step, ahead_step = s->ahead_step, end = p->a_segments[segment] + p->depth;
-    const char *ahead = s->ahead;
+    const float *b = panel + p->b_segments[segment];
+    const intptr_t b_step = p->b_step, end = p->a_segments[segment] + p->depth;
+    uintptr_t ahead = (uintptr_t)b + (uintptr_t)s->ahead, ahead_step = 2 * (uintptr_t)s->ahead_step;
     intptr_t k = p->a_segments[segment];
+    /* Twice the instructions of the float loop leave no room for its counting, so the main tile takes two words. */
+    if (at->vectors == WIDEST && at->rows == dia_tile_rows(REGISTERS, WIDEST)) {
+        for (; k < end - 1; k += 2, b += 2 * b_step, ahead += ahead_step) {
+            prefetch_address(ahead);
+            multiply_word(kind, sums, a, k, b, at);
+            multiply_word(kind, sums, a, k + 1, b + b_step, at);
+        }
+        if (k < end)
+            multiply_word(kind, sums, a, k, b, at);
+        return;
+    }
     do {
         if (at->rows <= 8) {
-            __builtin_prefetch(ahead, 0, 2);
-            ahead += ahead_step;
+            prefetch_address(ahead);
+            ahead += ahead_step / 2;
         }
         multiply_word(kind, sums, a, k, b, at);
         b += b_step;
     } while (++k != end);
-    s->ahead = ahead;
 }
 
-/* The column's scale comes first: weights are of ordinary size, so only a result that is itself huge overflows. */
-INLINE void store_scaled(const ivec *sums, const strip *s, const float *const *a, int64_t segment, float *c,
-                         const int64_t *c_rows, const tile_place *at) {
+/* The registers hold one run's integers, so the float sums wait in `c`. The column's scale comes first: weights are of
+ * ordinary size, so only a result that is itself huge overflows. */
+INLINE void scaled_tile(const strip *s, const float *const *a, const float *panel, float *c, const tile_place *at) {
     const dia_product *p = s->product;
-    const float *scales = s->b + p->b_segments[segment] + p->depth * p->b_step;
-    const int64_t trailer = p->a_segments[segment] + p->depth;
-    vec results[MAX_SUMS];
-    UNROLLED (int i = 0; i < at->rows * at->vectors; i++)
-        results[i] = __builtin_convertvector(sums[i], vec) * vec_load(scales + (int64_t)(i % at->vectors) * LANES) *
-                     a[i / at->vectors][trailer];
-    if (segment || p->accumulates)
-        UNROLLED (int i = 0; i < at->rows * at->vectors; i++)
-            results[i] += load_column(c + tile_row(c_rows, at, i / at->vectors), at, i % at->vectors);
-    store_tile(results, c, c_rows, at);
-}
-
-/* The registers hold one run's integers, so the float sums wait in `c`. */
-INLINE void scaled_tile(strip *s, const float *const *a, float *c, const int64_t *c_rows, const tile_place *at) {
-    for (int64_t segment = 0; segment < s->product->segments; segment++) {
+    const int count = at->rows * at->vectors;
+    for (int64_t segment = 0; segment < p->segments; segment++) {
         ivec sums[MAX_SUMS];
-        UNROLLED (int i = 0; i < at->rows * at->vectors; i++)
+        UNROLLED (int i = 0; i < count; i++)
             sums[i] = (ivec){0};
-        multiply_run(SCALED, sums, s, a, segment, at);
-        store_scaled(sums, s, a, segment, c, c_rows, at);
+        multiply_run(SCALED, sums, s, a, panel, segment, at);
+        const float *scales = panel + p->b_segments[segment] + p->depth * p->b_step;
+        const int64_t trailer = p->a_segments[segment] + p->depth;
+        vec results[MAX_SUMS];
+        UNROLLED (int i = 0; i < count; i++)
+            results[i] = __builtin_convertvector(sums[i], vec) * vec_load(scales + (int64_t)(i % at->vectors) * LANES) *
+                         a[i / at->vectors][trailer];
+        if (segment || p->accumulates)
+            FOR_TILE(at, results[i] += vec_load_upto(c + tile_offset(s->c_rows, at, i), lanes));
+        store_tile(results, c, s->c_rows, at);
     }
 }
 
-INLINE void integer_tile(const operand_kind kind, strip *s, const float *const *a, float *c, const int64_t *c_rows,
-                         const uvec *offsets, const tile_place *at) {
+/* What the rows' zero point adds to each column's sum. */
+INLINE void find_offsets(uvec *offsets, const dia_product *p, const float *panel, const int vectors) {
+    uint8_t byte = *(const uint8_t *)p->a_zero;
+    uint32_t zero = QUADS_ARE_SIGNED ? (uint32_t)(byte ^ 128) - 128 : byte;
+    for (int64_t segment = 0; zero && segment < p->segments; segment++)
+        UNROLLED (int v = 0; v < vectors; v++)
+            offsets[v] += (uvec)vec_load(panel + p->b_segments[segment] + p->depth * p->b_step + (int64_t)v * LANES);
+    UNROLLED (int v = 0; v < vectors; v++)
+        offsets[v] *= zero;
+}
+
+INLINE void integer_tile(const operand_kind kind, const strip *s, const float *const *a, const float *panel, float *c,
+                         const tile_place *at) {
     const dia_product *p = s->product;
     const int count = at->rows * at->vectors;
+    uvec offsets[MAX_TILE_VECTORS] = {0};
+    if (kind == QUADS)
+        find_offsets(offsets, p, panel, at->vectors);
     ivec sums[MAX_SUMS];
     UNROLLED (int i = 0; i < count; i++)
-        sums[i] = kind == QUADS ? (ivec)-offsets[i % at->vectors] : (ivec){0};
+        sums[i] = (ivec)-offsets[i % at->vectors];
     for (int64_t segment = 0; segment < p->segments; segment++)
-        multiply_run(kind, sums, s, a, segment, at);
+        multiply_run(kind, sums, s, a, panel, segment, at);
     if (p->accumulates)
-        UNROLLED (int i = 0; i < count; i++) {
-            vec before = load_column(c + tile_row(c_rows, at, i / at->vectors), at, i % at->vectors);
-            sums[i] = (ivec)((uvec)sums[i] + (uvec)before);
-        }
+        FOR_TILE(at, sums[i] = (ivec)((uvec)sums[i] + (uvec)vec_load_upto(c + tile_offset(s->c_rows, at, i), lanes)));
     if (!p->keeps_integers)
         UNROLLED (int i = 0; i < count; i++)
             sums[i] = (ivec) __builtin_convertvector(sums[i], vec);
-    vec results[MAX_SUMS];
-    UNROLLED (int i = 0; i < count; i++)
-        results[i] = (vec)sums[i];
-    store_tile(results, c, c_rows, at);
+    FOR_TILE(at, vec_store_upto(c + tile_offset(s->c_rows, at, i), (vec)sums[i], lanes));
 }
 
 static void clear_products(const dia_product *p) {
@@ -104,58 +120,45 @@ static void clear_products(const dia_product *p) {
         memset(p->c + p->c_rows[row], 0, (size_t)p->columns * sizeof *p->c);
 }
 
-/* What the rows' zero point adds to each column's sum. */
-INLINE void find_offsets(uvec *offsets, const strip *s, const int vectors) {
-    const dia_product *p = s->product;
-    uint8_t byte = *(const uint8_t *)p->a_zero;
-    uint32_t zero = QUADS_ARE_SIGNED ? (uint32_t)(byte ^ 128) - 128 : byte;
-    for (int64_t segment = 0; segment < p->segments; segment++)
-        UNROLLED (int v = 0; v < vectors; v++)
-            offsets[v] +=
-                zero * (uvec)vec_load(s->b + p->b_segments[segment] + p->depth * p->b_step + (int64_t)v * LANES);
-}
-
 INLINE void run_tiles(const operand_kind kind, strip *s, const int rows, const int vectors) {
     const dia_product *p = s->product;
-    uvec offsets[MAX_TILE_VECTORS] = {0};
-    if (kind == QUADS)
-        find_offsets(offsets, s, vectors);
-    for (int64_t row = s->first; row <= s->last; row += rows) {
-        tile_place at = start_tile(s, row, rows, vectors);
+    for (int64_t tile = 0; tile < s->tiles; tile++, next_tile_row(s, rows)) {
         const float *a[MAX_ROWS];
         UNROLLED (int r = 0; r < rows; r++)
-            a[r] = p->a + tile_row(p->a_rows + row, &at, r);
-        if (kind == SCALED)
-            scaled_tile(s, a, p->c + s->column, p->c_rows + row, &at);
-        else
-            integer_tile(kind, s, a, p->c + s->column, p->c_rows + row, offsets, &at);
+            a[r] = p->a + s->a_rows[r];
+        for (int64_t panel = 0; panel < s->panels; panel++) {
+            if (p->prefetch)
+                prefetch_some(p->prefetch);
+            tile_place at = {rows, vectors, s->last_lanes};
+            float *c = p->c + s->column + panel * vectors * LANES;
+            if (kind == SCALED)
+                scaled_tile(s, a, s->b + panel * p->b_panel, c, &at);
+            else
+                integer_tile(kind, s, a, s->b + panel * p->b_panel, c, &at);
+        }
     }
 }
 
-/* A product and its addition may be two instructions, which take one more register than the float kernel's. */
 /* clang-format off */
 #if REGISTERS >= 32
-enum { WIDEST = 4 };
 #define EACH_TILE(X, name, kind) X(name, kind, 12, 1) X(name, kind, 4, 2) X(name, kind, 12, 2) X(name, kind, 8, 3) \
     X(name, kind, 1, 4) X(name, kind, 4, 4) X(name, kind, 6, 4)
 #elif REGISTERS >= 16
-enum { WIDEST = 2 };
 #define EACH_TILE(X, name, kind) X(name, kind, 4, 1) X(name, kind, 12, 1) \
     X(name, kind, 1, 2) X(name, kind, 4, 2) X(name, kind, 6, 2)
 #else
-enum { WIDEST = 2 };
 #define EACH_TILE(X, name, kind) X(name, kind, 6, 1) X(name, kind, 1, 2) X(name, kind, 4, 2)
 #endif
 
 #define DEFINE_TILE(name, kind, rows, vectors) \
     static __attribute__((noinline)) void name##_##rows##_by_##vectors(strip *s) { run_tiles(kind, s, rows, vectors); }
 #define TRY_TILE(name, kind, rows, vectors) \
-    if (width == (vectors) && height <= (rows)) { name##_##rows##_by_##vectors(s); return; }
+    if (width == (vectors) && height <= (rows)) { run_tiles_of(s, name##_##rows##_by_##vectors, height, rows); return; }
 #define DEFINE_PRODUCT(name, kind) \
     EACH_TILE(DEFINE_TILE, name, kind) \
     static void name##_strip(strip *s, int64_t height, int width) { EACH_TILE(TRY_TILE, name, kind) } \
     static void multiply_##name(const dia_product *product) { \
-        if (product->segments || product->accumulates) run_strips(product, name##_strip); \
+        if (product->segments || product->accumulates) run_strips(product, 0, name##_strip); \
         else clear_products(product); \
     }
 

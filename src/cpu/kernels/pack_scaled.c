@@ -1,5 +1,5 @@
-/* Floats as int16. Each run is scaled to a 2-norm of at most 46,000, so by Cauchy-Schwarz no sum over a run of a row and
- * one of a column passes 2^31, rounding included. Word k holds values k and k + words, which needs no shuffle. */
+/* Floats as int16. Each run is scaled to a 2-norm of at most 46,000, so by Cauchy-Schwarz no sum over a run of a row
+ * and one of a column passes 2^31, rounding included. Word k holds values k and k + words, which needs no shuffle. */
 
 #include "cpu/kernels/narrow_packing.h"
 #include "cpu/kernels/vector_math.h"
@@ -27,7 +27,8 @@ INLINE vec scale_of(measures m, int64_t values) {
 }
 
 INLINE vec word_of(vec low, vec high, vec factor) {
-    uvec first = (uvec)vec_fma(low, factor, vec_splat(ROUNDER)), second = (uvec)vec_fma(high, factor, vec_splat(ROUNDER));
+    uvec first = (uvec)vec_fma(low, factor, vec_splat(ROUNDER)),
+         second = (uvec)vec_fma(high, factor, vec_splat(ROUNDER));
     return (vec)((first & 0xFFFF) | second << 16);
 }
 
@@ -88,25 +89,29 @@ bool KERNEL(pack_scaled_rows)(const dia_run_packing *packing) {
     return vec_any(is_infinite);
 }
 
-INLINE vec load_columns(const dia_run_packing *p, int64_t column, int64_t k) {
-    return k < p->values ? load_within((const float *)p->from + k * p->value_step, column, p->lines) : vec_splat(0);
-}
-
+/* A vector of columns is gathered first, as their layout may be any. */
 bool KERNEL(pack_scaled_columns)(const dia_run_packing *packing) {
     const dia_run_packing p = *packing;
     ivec is_infinite = {0};
+    vec values[2 * DIA_LONGEST_RUN];
     for (int64_t column = 0; column < p.to_step; column += LANES) {
+        int64_t columns = p.lines - column < LANES ? p.lines - column : LANES;
+        for (int64_t k = columns < LANES ? 0 : p.values; k < 2 * p.words; k++)
+            values[k] = vec_splat(0);
+        if (columns > 0)
+            KERNEL(copy_sheet)
+            (&(dia_sheet){(float *)values, LANES, 1},
+             &(dia_sheet){(float *)p.from + column * p.line_step, p.value_step, p.line_step}, p.values, columns);
         measures low = {0}, high = {0};
         for (int64_t k = 0; k < p.words; k++) {
-            measure(&low, load_columns(&p, column, k));
-            measure(&high, load_columns(&p, column, p.words + k));
+            measure(&low, values[k]);
+            measure(&high, values[p.words + k]);
         }
         measures all = {vec_max(low.peak, high.peak), low.squares + high.squares};
         is_infinite |= all.peak == INFINITY;
         vec scales = scale_of(all, p.values), factors = 1 / scales;
         for (int64_t k = 0; k < p.words; k++)
-            vec_store(p.to + k * p.to_step + column,
-                      word_of(load_columns(&p, column, k), load_columns(&p, column, p.words + k), factors));
+            vec_store(p.to + k * p.to_step + column, word_of(values[k], values[p.words + k], factors));
         vec_store(p.to + p.words * p.to_step + column, scales);
     }
     return vec_any(is_infinite);

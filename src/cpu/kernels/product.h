@@ -19,7 +19,9 @@ typedef struct dia_product {
     float *c;
     const int64_t *a_rows, *c_rows, *a_segments, *b_segments;
     int64_t a_step, b_step, b_panel;
-    int64_t b_ahead; /* floats from each panel to one of the same size that is wanted next, or 0 */
+    int64_t b_ahead; /* floats from each segment of a panel to one of the same size that is wanted next, or 0 */
+    /* Takes a tile's rows through all panels before the next rows, so that only `b` need stay in a cache. */
+    bool goes_by_rows;
 
     /* The channel of (r, j) is `channel + j`, or `channel + row_keys[r]` if the rows are channels.
      * Its residual is residual[row_keys[r] + j]. */
@@ -32,8 +34,8 @@ typedef struct dia_product {
     dia_prefetch *prefetch; /* or NULL */
 
     /* For the integer types of narrow.h, whose `c` holds int32 while it accumulates. */
-    bool keeps_integers;   /* so that it can accumulate further */
-    const float *a_zero;   /* a word of the rows' zero point, packed as a row */
+    bool keeps_integers; /* so that it can accumulate further */
+    const float *a_zero; /* a word of the rows' zero point, packed as a row */
 } dia_product;
 
 typedef void dia_product_kernel(const dia_product *product);

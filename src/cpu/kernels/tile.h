@@ -59,27 +59,37 @@ INLINE vec clipped(vec y, vec low, vec high) {
     return vec_min(high, vec_max(low, y));
 }
 
-INLINE void apply_epilogue(vec *sums, const tile_place *at, const dia_epilogue *epilogue) {
+/* A stage that reads no other tensor. */
+INLINE void apply_stage(vec *sums, const tile_place *at, const dia_stage *stage) {
     const int count = at->rows * at->vectors;
+    if (stage->kind == DIA_STAGE_AFFINE) {
+        scale_tile(sums, at, stage, false);
+    } else if (stage->kind == DIA_STAGE_CLIP) {
+        UNROLLED (int i = 0; i < count; i++)
+            sums[i] = vec_max(vec_splat(stage->alpha), sums[i]);
+        if (stage->beta != __builtin_inff())
+            UNROLLED (int i = 0; i < count; i++)
+                sums[i] = vec_min(vec_splat(stage->beta), sums[i]);
+    } else if (stage->kind == DIA_STAGE_SLOPE) {
+        scale_tile(sums, at, stage, true);
+    } else {
+        UNROLLED (int i = 0; i < count; i++)
+            sums[i] *=
+                clipped(vec_fma(sums[i], vec_splat(stage->alpha), vec_splat(stage->beta)), vec_splat(0), vec_splat(1));
+    }
+}
+
+INLINE void apply_epilogue(vec *sums, const tile_place *at, const dia_epilogue *epilogue) {
     for (const dia_stage *stage = epilogue->stages; stage < epilogue->stages + epilogue->count; stage++) {
-        if (stage->kind == DIA_STAGE_AFFINE) {
-            scale_tile(sums, at, stage, false);
-        } else if (stage->kind == DIA_STAGE_CLIP) {
-            UNROLLED (int i = 0; i < count; i++)
-                sums[i] = clipped(sums[i], vec_splat(stage->alpha), vec_splat(stage->beta));
-        } else if (stage->kind == DIA_STAGE_SLOPE) {
-            scale_tile(sums, at, stage, true);
-        } else if (stage->kind == DIA_STAGE_HARD_SWISH) {
-            UNROLLED (int i = 0; i < count; i++)
-                sums[i] *= clipped(vec_fma(sums[i], vec_splat(stage->alpha), vec_splat(stage->beta)), vec_splat(0),
-                                   vec_splat(1));
-        } else {
-            if (!at->residual)
-                __builtin_unreachable(); /* A residual stage comes with its operand. */
-            UNROLLED (int r = 0; r < at->rows; r++)
-                UNROLLED (int v = 0; v < at->vectors; v++)
-                    sums[r * at->vectors + v] += load_column(at->residual + row_key(at, r), at, v);
+        if (stage->kind != DIA_STAGE_RESIDUAL) {
+            apply_stage(sums, at, stage);
+            continue;
         }
+        if (!at->residual)
+            __builtin_unreachable(); /* A residual stage comes with its operand. */
+        UNROLLED (int r = 0; r < at->rows; r++)
+            UNROLLED (int v = 0; v < at->vectors; v++)
+                sums[r * at->vectors + v] += load_column(at->residual + row_key(at, r), at, v);
     }
 }
 

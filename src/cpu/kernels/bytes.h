@@ -1,0 +1,26 @@
+#ifndef DIA_CPU_KERNELS_BYTES_H
+#define DIA_CPU_KERNELS_BYTES_H
+
+/* LANES bytes to and from the lanes of a vector: vec_load_bytes extends with zeros, and vec_store_bytes keeps the low
+ * byte of each lane. An instruction set's header may bring its own (HAS_BYTES). */
+
+#include "cpu/kernels/vector.h"
+
+#ifndef HAS_BYTES
+typedef uint8_t lane_bytes __attribute__((vector_size(LANES)));
+typedef uint16_t lane_shorts __attribute__((vector_size(2 * LANES)));
+
+/* Widening and narrowing go by doublings, for which compilers find vector instructions. */
+INLINE ivec vec_load_bytes(const void *from) {
+    lane_bytes bytes;
+    memcpy(&bytes, from, sizeof bytes);
+    return __builtin_convertvector(__builtin_convertvector(bytes, lane_shorts), ivec);
+}
+
+INLINE void vec_store_bytes(void *to, ivec ints) {
+    lane_bytes bytes = __builtin_convertvector(__builtin_convertvector(ints, lane_shorts), lane_bytes);
+    memcpy(to, &bytes, sizeof bytes);
+}
+#endif
+
+#endif
