@@ -5,6 +5,8 @@
 
 typedef float vec __attribute__((vector_size(64)));
 
+#define HAS_FMA
+
 INLINE vec vec_fma(vec a, vec b, vec c) {
     return _mm512_fmadd_ps(a, b, c);
 }

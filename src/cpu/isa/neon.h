@@ -4,6 +4,8 @@
 
 #define REGISTERS 32
 
+#define HAS_FMA
+
 INLINE vec vec_fma(vec a, vec b, vec c) {
     return vfmaq_f32(c, a, b);
 }

@@ -66,7 +66,7 @@ INLINE vec weight_of(vec score, vec peak, const bool is_binary) {
 
 INLINE vec weigh(float *scores, int64_t keys, intptr_t width, vec peak, const bool is_binary) {
     vec total = vec_splat(0);
-    _Pragma("GCC unroll 2") for (float *end = scores + keys * width; scores < end; scores += width) {
+    _Pragma("GCC unroll 4") for (float *end = scores + keys * width; scores < end; scores += width) {
         vec weight = weight_of(vec_load(scores), peak, is_binary);
         vec_store(scores, weight);
         total += weight;

@@ -94,11 +94,43 @@ INLINE void deinterleave_three(vec *v) {
 
 /* Below, `to` runs along columns and `from` along rows. */
 
+/* Shuffles within groups of four lanes are the cheapest, so these turn each 4 x 4 square, and then move whole squares.
+ * SWAPPED trades the odd runs of SPAN lanes in one vector for the even runs in another. */
+#define PAIRED(i) ((i) / 4 * 4 + (i) % 4 / 2 + (i) % 2 * LANES + HALF * 2)
+#define JOINED(i) ((i) / 4 * 4 + (i) % 2 + (i) % 4 / 2 * LANES + HALF * 2)
+#define SWAPPED(i) ((i) / SPAN % 2 ? LANES + (i) - SPAN + HALF * SPAN : (i) + HALF * SPAN)
+#define SHUFFLE_PAIR(low, high, a, b, pattern, span) \
+    do { \
+        enum { SPAN = (span) }; \
+        const vec first = (a), second = (b); \
+        { enum { HALF = 0 }; (low) = __builtin_shufflevector(first, second, EACH_LANE(pattern)); } \
+        { enum { HALF = 1 }; (high) = __builtin_shufflevector(first, second, EACH_LANE(pattern)); } \
+    } while (0)
+
+INLINE void transpose_vectors(vec *v) {
+    UNROLLED (int i = 0; i < LANES; i += 4) {
+        vec pairs[4];
+        SHUFFLE_PAIR(pairs[0], pairs[1], v[i], v[i + 1], PAIRED, 1);
+        SHUFFLE_PAIR(pairs[2], pairs[3], v[i + 2], v[i + 3], PAIRED, 1);
+        SHUFFLE_PAIR(v[i], v[i + 1], pairs[0], pairs[2], JOINED, 2);
+        SHUFFLE_PAIR(v[i + 2], v[i + 3], pairs[1], pairs[3], JOINED, 2);
+    }
+#if LANES >= 8
+    UNROLLED (int i = 0; i < LANES; i++)
+        if (!(i & 4))
+            SHUFFLE_PAIR(v[i], v[i + 4], v[i], v[i + 4], SWAPPED, 4);
+#endif
+#if LANES == 16
+    UNROLLED (int i = 0; i < 8; i++)
+        SHUFFLE_PAIR(v[i], v[i + 8], v[i], v[i + 8], SWAPPED, 8);
+#endif
+}
+
 INLINE void transpose_block(float *out, int64_t out_step, const float *in, int64_t in_step, int rows, int columns) {
     vec v[LANES];
     UNROLLED (int c = 0; c < LANES; c++)
         v[c] = c < columns ? vec_load_upto(in + c * in_step, rows) : vec_splat(0);
-    interleave(v, LANES);
+    transpose_vectors(v);
     UNROLLED (int r = 0; r < LANES; r++)
         if (r < rows)
             vec_store_upto(out + r * out_step, v[r], columns);

@@ -48,7 +48,7 @@ INLINE vec mish(vec a) {
 
 INLINE vec gelu_tanh(vec a) {
     const double scale = M_2_SQRTPI * M_SQRT2;
-    return a / (1 + vec_exp(a * POLYNOMIAL(a * a, (float)-scale, (float)(-0.044715 * scale))));
+    return a / vec_sigmoid_divisor(a * POLYNOMIAL(a * a, (float)scale, (float)(0.044715 * scale)));
 }
 
 INLINE vec hard_swish_slope(vec x, vec alpha, vec beta) {
@@ -99,7 +99,7 @@ INLINE vec evaluate(const dia_function function, vec a, vec b, vec alpha, vec be
     case DIA_FN_SELU: return beta * vec_select(a > 0, a, alpha * vec_expm1(a));
     case DIA_FN_HARD_SIGMOID: return hard_sigmoid(a, alpha, beta);
     case DIA_FN_HARD_SWISH: return a * hard_sigmoid(a, alpha, beta);
-    case DIA_FN_GELU: return a * vec_normal_mass(a);
+    case DIA_FN_GELU: return vec_gelu(a);
     case DIA_FN_GELU_TANH: return gelu_tanh(a);
     case DIA_FN_SIGMOID: return vec_sigmoid(a);
     case DIA_FN_MISH: return mish(a);

@@ -4,7 +4,7 @@
 /* The vector vocabulary of the kernels. Each file here is compiled once for each instruction set.
  *
  * An instruction set's header defines LANES, REGISTERS, the type `vec`, and:
- *   vec_fma(a, b, c)                      a b + c
+ *   vec_fma(a, b, c)                      a b + c, which is rounded once if it defines HAS_FMA
  *   vec_min(a, b), vec_max(a, b)          a NaN in b passes through
  *   vec_sqrt(a)
  *   vec_load_part(p, n), vec_store_part(p, v, n)

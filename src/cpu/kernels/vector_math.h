@@ -104,8 +104,19 @@ INLINE vec vec_expm1(vec x) {
     return vec_fma(scale, parts.excess, scale - 1);
 }
 
+/* 1 + exp(-x) */
+INLINE vec vec_sigmoid_divisor(vec x) {
+    /* At these ends, the power of two is infinite or too small to count. */
+    x = vec_clamp(x, vec_splat(-89), vec_splat(80));
+    vec biased = vec_fma(x, vec_splat((float)-M_LOG2E), vec_splat(ROUNDER + 127)), n = biased - (ROUNDER + 127);
+    vec r = vec_fma(n, vec_splat(LN2_LOW), vec_fma(n, vec_splat(LN2_HIGH), x));
+    /* |r| <= ln(2) / 2 */
+    vec power = POLYNOMIAL(r, 1, -0.9999997F, 0.4999915F, -0.16667637F, 0.041897982F, -8.290308e-3F);
+    return vec_fma(power, (vec)((uvec)biased << 23), vec_splat(1));
+}
+
 INLINE vec vec_sigmoid(vec x) {
-    return 1 / (1 + vec_exp(-x));
+    return 1 / vec_sigmoid_divisor(x);
 }
 
 INLINE vec vec_tanh(vec x) {
@@ -163,17 +174,39 @@ INLINE vec vec_erf(vec x) {
     return vec_flip(vec_select(size < 1, vec_fma(size, near, size), 1 - vec_exp(far)), x);
 }
 
+/* s^2 + n ln(4), whose terms nearly cancel, for a whole n below 2^11. Its ln(4) is the nearest float. */
+INLINE vec vec_reduced_square(vec s, vec square, vec n) {
+#ifdef HAS_FMA
+    return vec_fma(n, vec_splat(0x1.62E43p0F), square) + vec_fma(s, s, -square);
+#else
+    vec high = (vec)((ivec)s & ~0xFFF);
+    return (n * 0x1.62Ep0F + high * high) + (n * 0x0.00043p0F + (s - high) * (s + high));
+#endif
+}
+
+/* `factor` times the standard normal distribution's mass beyond a size s, which is exp(-s^2 / 2) times a ratio. */
+INLINE vec vec_normal_tail(vec s, vec factor) {
+    s = vec_min(vec_splat(13.27F), s); /* where the power of two is zero */
+    vec square = s * s, biased = vec_fma(square, vec_splat((float)(-0.5 * M_LOG2E)), vec_splat(ROUNDER + 127));
+    vec u = vec_reduced_square(s, square, biased - (ROUNDER + 127));
+    /* exp(-u / 2) for |u| <= ln(2), and the ratio on [0, 13.3], which also makes up for the error of ln(4). */
+    vec power = POLYNOMIAL(u, 1, -0.49999985F, 0.12499788F, -0.020834547F, 2.618624e-3F, -2.590721e-4F);
+    vec above = POLYNOMIAL(s, 49.149124F, 42.939407F, 17.902393F, 3.9567726F, 0.3989468F);
+    vec below = vec_fma(vec_fma(s + 9.918811F, s, vec_splat(45.859364F)), s, vec_splat(117.75526F));
+    below = vec_fma(vec_fma(below, s, vec_splat(164.30951F)), s, vec_splat(98.29825F));
+    return power * (factor * (vec)((uvec)biased << 23) * (above / below));
+}
+
 /* The standard normal distribution's mass below x. */
 INLINE vec vec_normal_mass(vec x) {
-    vec size = vec_min(vec_splat(14), vec_abs(x)), inverse = 1 / (size + 3);
-    /* The mass beyond s is exp(-s^2 / 2) ratio / (s + 3), for s in [0, 13.3]. */
-    vec ratio = POLYNOMIAL(size * inverse, 1.5F, -2.0904853F, 1.0691575F, 0.20625928F, -0.25884923F, -0.10785134F,
-                           -0.012894458F, 0.16362269F, -0.070102654F);
-    /* exp would magnify the rounding of the square, which the exact square of 12 bits recovers. */
-    vec square = size * size, high = (vec)((ivec)size & ~0xFFF);
-    vec lost = vec_fma(size - high, size + high, high * high - square);
-    vec tail = vec_exp_of_sum(-0.5F * square, -0.5F * lost) * (ratio * inverse);
+    vec tail = vec_normal_tail(vec_abs(x), vec_splat(1));
     return vec_select(x < 0, tail, 1 - tail);
+}
+
+/* x times that. */
+INLINE vec vec_gelu(vec x) {
+    vec size = vec_abs(vec_min(vec_splat(14), x));
+    return vec_max(vec_splat(0), x) - vec_normal_tail(size, size);
 }
 
 INLINE vec vec_atan(vec x) {
