@@ -214,3 +214,37 @@ def test_the_rms_operator_is_one_step(rng):
     feeds = {"x": rng.standard_normal((5, 12), np.float32)}
     steps = run_both(make_node("RMSNormalization", ["x", "w"], ["y"]), feeds, {"w": fixed_noise(12)}, opset=23)
     assert [step["kernel"] for step in steps] == ["rows"]
+
+
+def layer(x):
+    return matmul(x, fixed_noise(4, 4)) + fixed_noise(4)
+
+
+def channels_first(x):
+    return transpose(x, 0, 3, 1, 2)
+
+
+# Each has the work that fuses after its product.
+VIEWS = {
+    "a scale and a residual": (lambda q, k, v: channels_first(layer(q)) * fixed_noise(4, 1, 1) + k, "Add+Mul+Add"),
+    "a table of positions": (lambda q, k, v: flip(layer(q)) - fixed_noise(4, 4), "Add+Sub"),
+    "the second operand": (lambda q, k, v: mean(k) - flip(layer(q)) / 2, "Add+Div+Sub"),
+    "two views": (lambda q, k, v: unary("Relu")(transpose(reshape(layer(q), 4, 16, 4), 0, 2, 1) + 1), "Add+Add+Relu"),
+    "an operand across axes": (lambda q, k, v: reshape(layer(q), 32, 8) + fixed_noise(8), "Add"),
+    "a result that is read again": (lambda q, k, v: flip(y := layer(q)) * 2 + y, "Add"),
+    "an operand that adds an axis": (lambda q, k, v: flip(layer(q)) * fixed_noise(2, 1, 1, 1, 1), "Add"),
+}
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_elementwise_nodes_fuse_across_views(name, rng):
+    formula, fused = VIEWS[name]
+    assert [step["fused"] for step in run_formula(formula, heads(rng)) if step["flops"] and step["op"] == "MatMul"] == [fused]
+
+
+@pytest.mark.parametrize("perm", [(0, 2, 1), (1, 0, 2), (2, 1, 0)])
+def test_a_transpose_between_reshapes_copies_nothing(perm, rng):
+    def formula(q, k, v):
+        return tanh(reshape(transpose(reshape(transpose(q, 0, 2, 1, 3), 16, 4, 4), *perm), 4, 4, 4, 4))
+
+    assert "Reshape" not in operators_in(run_formula(formula, heads(rng)))

@@ -175,8 +175,9 @@ INLINE vec vec_erf(vec x) {
 }
 
 /* s^2 + n ln(4), whose terms nearly cancel, for a whole n below 2^11. Its ln(4) is the nearest float. */
-INLINE vec vec_reduced_square(vec s, vec square, vec n) {
+INLINE vec vec_reduced_square(vec s, vec n) {
 #ifdef HAS_FMA
+    vec square = s * s;
     return vec_fma(n, vec_splat(0x1.62E43p0F), square) + vec_fma(s, s, -square);
 #else
     vec high = (vec)((ivec)s & ~0xFFF);
@@ -187,8 +188,8 @@ INLINE vec vec_reduced_square(vec s, vec square, vec n) {
 /* `factor` times the standard normal distribution's mass beyond a size s, which is exp(-s^2 / 2) times a ratio. */
 INLINE vec vec_normal_tail(vec s, vec factor) {
     s = vec_min(vec_splat(13.27F), s); /* where the power of two is zero */
-    vec square = s * s, biased = vec_fma(square, vec_splat((float)(-0.5 * M_LOG2E)), vec_splat(ROUNDER + 127));
-    vec u = vec_reduced_square(s, square, biased - (ROUNDER + 127));
+    vec biased = vec_fma(s * s, vec_splat((float)(-0.5 * M_LOG2E)), vec_splat(ROUNDER + 127));
+    vec u = vec_reduced_square(s, biased - (ROUNDER + 127));
     /* exp(-u / 2) for |u| <= ln(2), and the ratio on [0, 13.3], which also makes up for the error of ln(4). */
     vec power = POLYNOMIAL(u, 1, -0.49999985F, 0.12499788F, -0.020834547F, 2.618624e-3F, -2.590721e-4F);
     vec above = POLYNOMIAL(s, 49.149124F, 42.939407F, 17.902393F, 3.9567726F, 0.3989468F);

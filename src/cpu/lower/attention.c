@@ -10,7 +10,7 @@
 #include <string.h>
 
 enum { QUERY = DIA_ATTENTION_QUERY, KEY = DIA_ATTENTION_KEY, VALUE = DIA_ATTENTION_VALUE, TERMS = DIA_ATTENTION_TERMS };
-enum { MOST_VIEWS = TERMS + DIA_MOST_EDITS + 1, TILE = DIA_STRIP_TILE_ROWS };
+enum { MOST_VIEWS = TERMS + DIA_MOST_EDITS + 1, TILE = DIA_STRIP_TILE_ROWS, LINE = 16 /* floats */ };
 
 /* The scores of a strip and a block stay in the first-level cache, and the block's keys and values in the second. */
 enum { SCORE_FLOATS = 3072, BLOCK_FLOATS = 32768, FEWEST_KEYS = 48 };
@@ -46,6 +46,11 @@ static int64_t in_tiles(int64_t rows) {
     return dia_round_up(rows, TILE);
 }
 
+/* A tile reads down a column, whose rows must not share a few cache sets. */
+static int64_t value_step(const attention_step *s) {
+    return in_tiles(s->outputs) + (s->outputs < 8 * LINE ? 0 : (LINE - in_tiles(s->outputs)) & (2 * LINE - 1));
+}
+
 static int64_t strip_floats(const attention_step *s) {
     return (in_tiles(s->size) + in_tiles(s->outputs) + 3) * s->widest;
 }
@@ -53,10 +58,10 @@ static int64_t strip_floats(const attention_step *s) {
 /* Sets the buffers of `h` if there is scratch, and returns their floats. A last tile may start at any key. */
 static int64_t lay_out(const attention_step *s, head *h, float *scratch) {
     int64_t rows = s->block + TILE, total = 0;
-    int64_t sizes[] = {rows * s->size, rows * in_tiles(s->outputs), rows * s->widest,
+    int64_t sizes[] = {rows * s->size, rows * value_step(s), rows * s->widest,
                        s->form.edit_count ? rows * s->widest : 0, s->group * strip_floats(s)};
     float **buffers[] = {&h->keys, &h->values, &h->scores, &h->term, &h->strips};
-    for (int i = 0; i < DIA_COUNT_OF(sizes); total += dia_round_up(sizes[i++], 16))
+    for (int i = 0; i < DIA_COUNT_OF(sizes); total += dia_round_up(sizes[i++], LINE))
         *buffers[i] = scratch ? scratch + total : NULL;
     return total;
 }
@@ -107,7 +112,7 @@ static void begin_strip(const head *h, const strip *t) {
 
 static void begin_block(head *h) {
     const attention_step *s = h->step;
-    int64_t count = h->key_count, width = in_tiles(s->outputs);
+    int64_t count = h->key_count, width = value_step(s);
     pack(h, h->keys, s->size, flipped(from(h->sheets[KEY], 0, h->first_key)), count, s->size);
     pack(h, h->values, width, from(h->sheets[VALUE], h->first_key, 0), count, s->outputs);
     h->may_skip = (s->form.first > -s->queries || s->form.last < s->keys) &&
@@ -140,7 +145,7 @@ static void edit_scores(const head *h, const strip *t, int64_t first_key, int64_
 
 static void attend(const head *h, const strip *t) {
     const attention_step *s = h->step;
-    int64_t begin = 0, end = h->key_count, width = in_tiles(s->outputs);
+    int64_t begin = 0, end = h->key_count, width = value_step(s);
     if (h->may_skip) {
         begin = dia_max(begin, t->first + s->form.first - h->first_key);
         end = dia_min(end, t->first + t->count + s->form.last - h->first_key);
@@ -200,8 +205,9 @@ static void run_group(head *h, int64_t first, int64_t count) {
 static dia_status run(const dia_cpu_task *task) {
     const attention_step *s = task->params;
     head h = {s, task->kernels};
-    /* Rows and columns that fill up tiles are computed too, from numbers. */
-    memset(task->scratch, 0, (size_t)lay_out(s, &h, task->scratch) * sizeof(float));
+    int64_t floats = lay_out(s, &h, task->scratch);
+    if (!task->follows) /* rows and columns that only fill up tiles are read too */
+        memset(task->scratch, 0, (size_t)floats * sizeof(float));
     int64_t at = dia_task_begin(task, s->heads * s->strips), end = dia_task_end(task, s->heads * s->strips);
     while (at < end) {
         int64_t index[DIA_MAX_RANK], first = at % s->strips, left = dia_min(s->strips - first, end - at);
@@ -262,7 +268,7 @@ bool dia_lower_attention(dia_lowering *lowering, const dia_node *node) {
             s.strides[i][axis] = views[i].tensor.shape[axis] > 1 ? views[i].tensor.strides[axis] : 0;
     int64_t tasks = dia_lower_task_count(lowering, dia_node_flops(node) / (4 * kernels->lanes), s.heads * s.strips);
     s.group = dia_min(s.group, dia_ceil_div(s.heads * s.strips, tasks));
-    dia_lower_step(lowering, &(dia_step_request){"tiles with a running softmax", run, &s, sizeof s, views, reads, 1,
+    dia_lower_step(lowering, &(dia_step_request){"running softmax", run, &s, sizeof s, views, reads, 1,
                                                  tasks, lay_out(&s, &(head){0}, NULL) * (int64_t)sizeof(float)});
     return true;
 }

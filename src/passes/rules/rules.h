@@ -15,6 +15,9 @@ extern const dia_rule dia_rule_layer_norm, dia_rule_layer_norm_scale;
 extern const dia_rule dia_rule_attention;
 extern const dia_rule dia_rule_axis_layer_norm, dia_rule_rms_norm, dia_rule_group_norm, dia_rule_norm_affine;
 
+/* views.c: Transposes and Reshapes that stand in the way, for inference on the CPU. */
+extern const dia_rule dia_rule_plain_transpose, dia_rule_function_of_view;
+
 /* enlarge.c: a Conv with a constant weight, whose input is a Resize that repeats pixels. */
 extern const dia_rule dia_rule_enlarging;
 
