@@ -27,6 +27,13 @@ INLINE void multiply(vec *sums, const strip *s, const float *const *a, const flo
     }
 }
 
+/* The residual is read only at the tile's end, when nothing is left to do while it comes. */
+INLINE void prefetch_residual(const dia_product *p, int64_t column, const tile_place *at) {
+    UNROLLED (int r = 0; r < at->rows; r++)
+        UNROLLED (int64_t j = 0; j < (int64_t)at->vectors * LANES; j += DIA_LINE_BYTES / sizeof(float))
+            __builtin_prefetch(p->residual + column + at->row_keys[r] + j);
+}
+
 INLINE void start_tile(vec *sums, const dia_product *p, int64_t column, const int64_t *c_rows, const tile_place *at) {
     UNROLLED (int i = 0; i < at->rows * at->vectors; i++)
         sums[i] = vec_splat(0);
@@ -56,6 +63,8 @@ INLINE void run_tiles(strip *s, const int rows, const int vectors) {
             tile_place at = {rows, vectors, s->last_lanes, .row_keys = s->row_keys, .last_row = rows - 1};
             int64_t column = s->column + panel * vectors * LANES;
             vec sums[MAX_SUMS];
+            if (p->residual && p->epilogue)
+                prefetch_residual(p, column, &at);
             start_tile(sums, p, column, s->c_rows, &at);
             multiply(sums, s, a, s->b + panel * p->b_panel, &at);
             end_tile(sums, p, column, s->c_rows, &at);
