@@ -1,4 +1,5 @@
 #include "base/integers.h"
+#include "graph/budget.h"
 #include "passes/passes.h"
 #include "passes/rules/rules.h"
 
@@ -17,8 +18,13 @@ static const dia_rule *const CPU_INFERENCE_RULES[] = {
 
 void dia_simplify(dia_graph *graph) {
     dia_rewrite(graph, NULL, RULES, DIA_COUNT_OF(RULES));
-    if (graph->is_cpu_inference)
-        dia_rewrite(graph, NULL, CPU_INFERENCE_RULES, DIA_COUNT_OF(CPU_INFERENCE_RULES));
+    if (!graph->is_cpu_inference || graph->status != DIA_OK)
+        return;
+    if (dia_has_oversized_output(graph)) { /* which only attention may have, and no other rule should see */
+        dia_rewrite(graph, NULL, (const dia_rule *[]){&dia_rule_attention}, 1);
+        dia_budget_sizes(graph);
+    }
+    dia_rewrite(graph, NULL, CPU_INFERENCE_RULES, DIA_COUNT_OF(CPU_INFERENCE_RULES));
 }
 
 /* It comes after the rest, so that it meets a convolution that has taken in its Pad. */

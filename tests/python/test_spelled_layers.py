@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto
 from onnx.helper import make_node
 
+import diabolo
 from conftest import load, make_model
 from test_rewrites import Value, matmul, mean, normalised, operators_in, reciprocal, sqrt, tanh, unary
 from training_reference import fixed_noise
@@ -156,10 +157,16 @@ def test_keys_out_of_reach_are_skipped_unless_they_hold_a_nan(attributes, spoile
 
 
 def test_attention_needs_no_memory_for_its_scores(rng):
-    feeds = heads(rng, (1, 1, 1024, 1))
-    proto = make_model(make_node("Attention", [*feeds], ["y"], is_causal=1), feeds, opset=23)
-    y = load(proto, threads=1, max_plan_bytes=1 << 19).run(feeds)["y"]
-    assert y[0, 0, 0, 0] == pytest.approx(feeds["v"][0, 0, 0, 0])
+    def run(nodes):
+        return load(make_model(nodes, feeds, ["y"], opset=23), threads=1, max_plan_bytes=1 << 19).run(feeds)["y"]
+
+    feeds = heads(rng, (1, 1, 512, 1)) | {"v": np.ones((1, 1, 512, 1), np.float32)}
+    np.testing.assert_allclose(run(make_node("Attention", [*feeds], ["y"], is_causal=1)), 1, rtol=1e-5)
+    nodes = [make_node("Transpose", ["k"], ["t"], perm=[0, 1, 3, 2]), make_node("MatMul", ["q", "t"], ["s"], "dots")]
+    last = make_node("MatMul", ["w", "v"], ["y"])
+    np.testing.assert_allclose(run([*nodes, make_node("Softmax", ["s"], ["w"]), last]), 1, rtol=1e-5)
+    with pytest.raises(diabolo.Error, match=r"dots.*takes 1048576 bytes, and max_plan_bytes"):
+        run([*nodes, make_node("Sigmoid", ["s"], ["w"]), last])
 
 
 def in_groups(x, groups=4, shape=(2, 16, 8, 16), batch=2):

@@ -3,15 +3,16 @@
 
 enum { ROWS = DIA_STRIP_TILE_ROWS, MAX_VECTORS = 4 };
 
-INLINE void multiply(const dia_strip_product *given, const int vectors) {
+/* The rows [first, last), in tiles of `rows`. */
+INLINE void multiply(const dia_strip_product *given, int64_t first, int64_t last, const int rows, const int vectors) {
     const dia_strip_product p = *given;
     /* As wide as an address: WebAssembly would otherwise narrow them for each load. */
     const intptr_t row_step = p.row_step, step = p.step, width = (intptr_t)vectors * LANES;
     const float *end = p.b + p.depth * width;
-    float *c = p.c;
-    for (int64_t row = 0; row < p.rows; row += ROWS, c += ROWS * width) {
-        vec sums[ROWS][MAX_VECTORS];
-        UNROLLED (int r = 0; r < ROWS; r++)
+    float *c = p.c + first * width;
+    for (int64_t row = first; row < last; row += rows, c += rows * width) {
+        vec sums[2 * ROWS][MAX_VECTORS];
+        UNROLLED (int r = 0; r < rows; r++)
             UNROLLED (int v = 0; v < vectors; v++)
                 sums[r][v] = vec_splat(0);
         const float *a = p.a + row * row_step;
@@ -19,7 +20,7 @@ INLINE void multiply(const dia_strip_product *given, const int vectors) {
             vec column[MAX_VECTORS];
             UNROLLED (int v = 0; v < vectors; v++)
                 column[v] = vec_load(b + (intptr_t)v * LANES);
-            UNROLLED (int r = 0; r < ROWS; r++) {
+            UNROLLED (int r = 0; r < rows; r++) {
                 vec value = vec_splat(a[r * row_step]);
                 UNROLLED (int v = 0; v < vectors; v++)
                     sums[r][v] = vec_fma(value, column[v], sums[r][v]);
@@ -28,24 +29,28 @@ INLINE void multiply(const dia_strip_product *given, const int vectors) {
         if (p.gains)
             UNROLLED (intptr_t v = 0; v < vectors; v++) {
                 vec gain = vec_load(p.gains + v * LANES);
-                UNROLLED (int r = 0; r < ROWS; r++)
+                UNROLLED (int r = 0; r < rows; r++)
                     sums[r][v] = vec_fma(vec_load(c + r * width + v * LANES), gain, sums[r][v]);
             }
-        UNROLLED (int r = 0; r < ROWS; r++)
+        UNROLLED (int r = 0; r < rows; r++)
             UNROLLED (intptr_t v = 0; v < vectors; v++)
                 vec_store(c + r * width + v * LANES, sums[r][v]);
     }
 }
 
 void KERNEL(multiply_strip)(const dia_strip_product *product) {
-    if (product->vectors == 1)
-        multiply(product, 1);
-    else if (product->vectors == 2 || dia_widest_strip(REGISTERS) == 2)
-        multiply(product, 2);
-    else if (product->vectors == 3 || dia_widest_strip(REGISTERS) == 3)
-        multiply(product, 3);
-    else
-        multiply(product, 4);
+    int64_t rows = product->rows;
+    if (product->vectors == 1) { /* too few sums to hide their latency, unless two tiles go together */
+        int64_t paired = (rows + ROWS - 1) & -(2 * ROWS);
+        multiply(product, 0, paired, 2 * ROWS, 1);
+        multiply(product, paired, rows, ROWS, 1);
+    } else if (product->vectors == 2 || dia_widest_strip(REGISTERS) == 2) {
+        multiply(product, 0, rows, ROWS, 2);
+    } else if (product->vectors == 3 || dia_widest_strip(REGISTERS) == 3) {
+        multiply(product, 0, rows, ROWS, 3);
+    } else {
+        multiply(product, 0, rows, ROWS, 4);
+    }
 }
 
 /* A NaN may be passed over here, as its weight is NaN whatever the peak. */

@@ -136,21 +136,25 @@ INLINE void transpose_block(float *out, int64_t out_step, const float *in, int64
             vec_store_upto(out + r * out_step, v[r], columns);
 }
 
-static void transpose(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns) {
+/* A last block that would be short overlaps the one before, where there is one. */
+INLINE void transpose_blocks(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns, int height, int width) {
     /* Squares of a cache line's width, so that narrow vectors finish a line before leaving it. */
     enum { SQUARE = 16 };
     for (int64_t top = 0; top < rows; top += SQUARE)
-        for (int64_t c = 0; c < columns; c += LANES)
-            for (int64_t r = top; r < rows && r < top + SQUARE; r += LANES) {
-                float *out = to.data + r * to.row_step + c;
-                const float *in = from.data + c * from.column_step + r;
-                int height = rows - r < LANES ? (int)(rows - r) : LANES;
-                int width = columns - c < LANES ? (int)(columns - c) : LANES;
-                if (height == LANES && width == LANES)
-                    transpose_block(out, to.row_step, in, from.column_step, LANES, LANES);
-                else
-                    transpose_block(out, to.row_step, in, from.column_step, height, width);
+        for (int64_t left = 0; left < columns; left += LANES)
+            for (int64_t row = top; row < rows && row < top + SQUARE; row += LANES) {
+                int64_t r = row < rows - height ? row : rows - height;
+                int64_t c = left < columns - width ? left : columns - width;
+                transpose_block(to.data + r * to.row_step + c, to.row_step, from.data + c * from.column_step + r,
+                                from.column_step, height, width);
             }
+}
+
+static void transpose(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns) {
+    if (rows >= LANES && columns >= LANES)
+        transpose_blocks(to, from, rows, columns, LANES, LANES);
+    else
+        transpose_blocks(to, from, rows, columns, rows < LANES ? (int)rows : LANES, columns < LANES ? (int)columns : LANES);
 }
 
 /* A few planes to one dense run, and back. They return the rows or columns that they did. */

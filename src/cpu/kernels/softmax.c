@@ -1,16 +1,21 @@
 #include "cpu/kernels/fold.h"
 #include "cpu/kernels/vector_math.h"
 
+/* The product rounds no more than the difference from the largest score has. */
+INLINE vec power_of(vec shifted) {
+    return vec_exp2_of_negative(shifted * (float)M_LOG2E);
+}
+
 static void softmax_along(float *y, const float *x, int64_t length, bool takes_log) {
     int64_t whole = length - length % LANES, rest = length - whole;
     vec largest = fold_run(DIA_FOLD_MAX, x, length), sum = vec_splat(0);
     for (int64_t i = 0; i < whole; i += LANES) {
-        vec shifted = vec_load(x + i) - largest, power = vec_exp(shifted);
+        vec shifted = vec_load(x + i) - largest, power = power_of(shifted);
         vec_store(y + i, takes_log ? shifted : power);
         sum += power;
     }
     vec shifted = vec_load_part(x + whole, (int)rest) - largest;
-    vec power = vec_select(vec_lane_numbers() < (int32_t)rest, vec_exp(shifted), vec_splat(0));
+    vec power = vec_select(vec_lane_numbers() < (int32_t)rest, power_of(shifted), vec_splat(0));
     sum = fold_lanes(DIA_FOLD_SUM, sum + power);
     vec gain = takes_log ? vec_splat(1) : 1 / sum, shift = takes_log ? -vec_log(sum) : vec_splat(0);
     for (int64_t i = 0; i < whole; i += LANES)
@@ -25,7 +30,7 @@ static void softmax_across(const dia_line_block *b, int64_t column) {
     bool takes_log = b->options.takes_log;
     vec largest = fold_columns(DIA_FOLD_MAX, x, x_step, length, columns), sum = vec_splat(0);
     for (int64_t i = 0; i < length; i++) {
-        vec shifted = vec_load_upto(x + i * x_step, columns) - largest, power = vec_exp(shifted);
+        vec shifted = vec_load_upto(x + i * x_step, columns) - largest, power = power_of(shifted);
         vec_store_upto(y + i * y_step, takes_log ? shifted : power, columns);
         sum += power;
     }

@@ -173,14 +173,15 @@ static void weigh_nothing(const head *h, const strip *t, int64_t column) {
 
 static void end_strip(const head *h, const strip *t) {
     const attention_step *s = h->step;
-    for (int64_t j = 0; j < t->count; j++) {
-        float total = t->softmax.totals[j];
-        if (s->form.guard == DIA_GUARD_ALL && isnan(total)) {
+    float *totals = t->softmax.totals;
+    for (int64_t j = 0; s->form.guard != DIA_GUARD_NONE && j < t->count; j++) {
+        bool is_dropped = s->form.guard == DIA_GUARD_ALL && isnan(totals[j]);
+        if (is_dropped)
             weigh_nothing(h, t, j);
-            total = 0;
-        }
-        t->softmax.gains[j] = total == 0 && s->form.guard != DIA_GUARD_NONE ? 1 : 1 / total;
+        if (is_dropped || totals[j] == 0)
+            totals[j] = 1;
     }
+    h->kernels->function(&(dia_link){DIA_FN_RECIPROCAL}, t->softmax.gains, totals, totals, t->width);
     apply_gains(h, t, t->sums, s->outputs);
     dia_sheet result = from(h->sheets[TERMS + s->form.edit_count], t->first, 0);
     h->kernels->copy_sheet(&result, &(dia_sheet){t->sums, 1, t->width}, t->count, s->outputs);
