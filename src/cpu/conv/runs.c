@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+/* In words. The rounding error grows with the root of the length, and the cost of scaling falls with it. */
+enum { LONGEST_SCALED_RUN = 128 };
+
 /* Whether the weight less its zero points is known to fit a signed byte. */
 static bool has_centred_weight(const dia_conv_problem *problem) {
     const dia_tensor *tensor = &problem->weight_zero.tensor;
@@ -25,7 +28,8 @@ const dia_product_type *dia_narrow_type(const dia_lowering *lowering, const dia_
 
 dia_runs dia_cut_runs(const dia_product_type *type, int64_t channels, int64_t most_words) {
     int64_t in_word = type ? type->values : 1, words = dia_ceil_div(channels, in_word);
-    int64_t count = dia_ceil_div(words, type ? dia_min(most_words, DIA_LONGEST_RUN) : most_words);
+    int64_t longest = !type ? most_words : type->a_trailer ? LONGEST_SCALED_RUN : DIA_LONGEST_RUN;
+    int64_t count = dia_ceil_div(words, dia_min(most_words, longest));
     words = count > 1 ? dia_min(dia_round_up(dia_ceil_div(words, count), 16), words) : words;
     return (dia_runs){type, dia_ceil_div(channels, words * in_word), dia_min(words * in_word, channels), words};
 }
