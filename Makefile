@@ -8,7 +8,8 @@
 #   make test-asan  all tests under AddressSanitizer and UBSan
 #   make test-tsan  the C tests of the library under ThreadSanitizer
 #   make test-gl    the whole operator table on GL, of which `make test` runs a fifth
-#   make test-arm   the kernel tests on NEON, under qemu
+#   make test-arm   the kernel tests on NEON, its dot product and i8mm, under qemu
+#   make test-x86   the kernel tests on AVX-512 and VNNI, under Bochs
 #   make test-mpi   training on several ranks, over shared memory and over TCP on loopback
 #   make test-dist  installs each package away from the checkout, and runs a model from it
 #   make test-abi   refuses a change that would break a program built against abi/; `make abi` records additions
@@ -48,7 +49,7 @@ ctest = ctest --test-dir $(1) --output-on-failure --no-tests=error --parallel $(
 pytest = PYTHONPATH="$(CURDIR)/$(1)/python" DIABOLO_COMMAND=$(1)/diabolo $(VENV)/bin/python -m pytest $(PYTEST_FLAGS)
 in_parallel = --numprocesses $(CMAKE_BUILD_PARALLEL_LEVEL) --dist worksteal
 
-.PHONY: all packages demo test lint test-asan test-tsan test-gl test-arm test-mpi test-dist test-abi abi docs dist test-fuzz fuzz fuzzers bench install clean
+.PHONY: all packages demo test lint test-asan test-tsan test-gl test-arm test-x86 test-mpi test-dist test-abi abi docs dist test-fuzz fuzz fuzzers bench install clean
 .NOTPARALLEL:
 
 all:
@@ -93,6 +94,10 @@ test-gl: apt-build apt-test
 test-arm: apt-build apt-arm
 	$(call build,build/aarch64,-DDIABOLO_KERNELS_ONLY=ON --toolchain cmake/aarch64.cmake)
 	$(call ctest,build/aarch64) --verbose
+
+test-x86: apt-build apt-test apt-x86
+	$(call build,build,-DDIABOLO_TESTS=ON,bochs_tests)
+	$(call ctest,build) --build-config bochs --tests-regex ^bochs
 
 test-mpi: apt-build apt-mpi apt-test $(VENV)/test.installed
 	$(call build,build,$(with_tests))

@@ -8,7 +8,11 @@ target_link_libraries(test_kernels PRIVATE Threads::Threads m)
 foreach(half 1 2)
     add_test(NAME kernels_${half} COMMAND test_kernels --half ${half} ${kernel_test_options})
 endforeach()
-add_test(NAME kernels_poisoned COMMAND test_kernels --poison --isa portable --one-in 7 ${kernel_test_options})
+set(poisoned_options --isa portable)
+if(kernel_test_options)
+    set(poisoned_options ${kernel_test_options})
+endif()
+add_test(NAME kernels_poisoned COMMAND test_kernels --poison --one-in 7 ${poisoned_options})
 
 if(avx512 IN_LIST instruction_sets AND NOT CMAKE_CROSSCOMPILING)
     include(CheckCSourceRuns)
@@ -22,7 +26,19 @@ if(DIABOLO_SIXTEEN_LANES)
                                DIA_COMPACT_KERNELS)
     target_compile_options(diabolo_sixteen_lanes PRIVATE -O1 -mavx2 -ffp-contract=off -Wno-psabi)
     target_link_libraries(test_kernels PRIVATE diabolo_sixteen_lanes)
-    target_compile_definitions(test_kernels PRIVATE HAS_SIXTEEN_LANES)
+endif()
+
+# The words that name the checks of narrow products, which are all that an extension changes.
+set(narrow_checks narrow_products)
+
+if(CMAKE_CROSSCOMPILING_EMULATOR MATCHES qemu-aarch64)
+    function(test_on_arm processor best)
+        add_test(NAME kernels_${best} COMMAND ${CMAKE_CROSSCOMPILING_EMULATOR} -cpu ${processor} $<TARGET_FILE:test_kernels>
+                 --best ${best} --isa ${best} --one-in 5 ${narrow_checks})
+    endfunction()
+    test_on_arm(cortex-a72 neon)
+    test_on_arm(cortex-a76 neon_dot)
+    test_on_arm(max neon_i8mm)
 endif()
 
 if(DIABOLO_KERNELS_ONLY)
@@ -44,6 +60,9 @@ foreach(half 1 2)
                          ENVIRONMENT "GALLIVM_PERF=nopt;LP_NATIVE_VECTOR_WIDTH=128")
 endforeach()
 
+if(avx512 IN_LIST instruction_sets AND NOT DIABOLO_SANITIZE)
+    include(cmake/bochs.cmake)
+endif()
 include(cmake/fuzz.cmake)
 
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)

@@ -43,9 +43,13 @@ function(diabolo_engine name)
     target_include_directories(diabolo_${name} PRIVATE include src)
     target_compile_definitions(diabolo_${name} PRIVATE DIA_ISA=wasm DIA_ISA_HEADER="cpu/isa/wasm.h")
     target_compile_options(diabolo_${name} PRIVATE -O2 -ffp-contract=off -fno-math-errno ${ARGN})
+    add_library(diabolo_${name}_x86 OBJECT ${narrow_sources} src/cpu/kernels/table.c)
+    target_include_directories(diabolo_${name}_x86 PRIVATE include src)
+    target_compile_definitions(diabolo_${name}_x86 PRIVATE DIA_ISA=wasm_x86 DIA_BASE_ISA=wasm DIA_ISA_HEADER="cpu/isa/wasm.h" IS_ON_X86)
+    target_compile_options(diabolo_${name}_x86 PRIVATE -O2 -ffp-contract=off -fno-math-errno ${ARGN})
 
     add_executable(${name})
-    target_link_libraries(${name} PRIVATE diabolo_kernels diabolo_${name} diabolo_models diabolo_onnx_schema)
+    target_link_libraries(${name} PRIVATE diabolo_kernels diabolo_${name} diabolo_${name}_x86 diabolo_models diabolo_onnx_schema)
     target_link_options(${name} PRIVATE -O2 --no-entry -sEXPORT_ES6 -sENVIRONMENT=web,worker,node -sFORCE_FILESYSTEM
         -sEXPORTED_FUNCTIONS=${exports} -sEXPORTED_RUNTIME_METHODS=wasmMemory,UTF8ToString,addFunction,FS
         -sINCOMING_MODULE_JS_API=instantiateWasm,mainScriptUrlOrBlob,wasmMemory -sALLOW_TABLE_GROWTH
@@ -54,7 +58,7 @@ function(diabolo_engine name)
 
     if(DIABOLO_TESTS)
         add_executable(test_${name})
-        target_link_libraries(test_${name} PRIVATE diabolo_kernel_tests diabolo_kernels diabolo_${name})
+        target_link_libraries(test_${name} PRIVATE diabolo_kernel_tests diabolo_kernels diabolo_${name} diabolo_${name}_x86)
         target_link_options(test_${name} PRIVATE -O1 -sENVIRONMENT=node,worker -sEXIT_RUNTIME -sPTHREAD_POOL_SIZE=8)
         add_test(NAME ${name} COMMAND test_${name})
     endif()

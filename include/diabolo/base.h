@@ -68,9 +68,10 @@ DIA_API const char *dia_version(void);
  */
 DIA_API int64_t dia_available_memory(void);
 
-/** The instruction set that the CPU kernels use: "avx512", "avx2", "neon" or "portable".
+/** The instruction set that the CPU kernels use: "portable"; "avx2", "avx_vnni", "avx512" or "avx512_vnni" on x86-64;
+ * or "neon", "neon_dot" or "neon_i8mm" on Arm.
  *
- * It is the widest that the processor has, capped by the environment variable `DIABOLO_ISA`.
+ * It is the last of those that the processor has, capped by the environment variable `DIABOLO_ISA`.
  * Returns NULL if that variable holds another word.
  */
 DIA_API const char *dia_instruction_set(dia_error *error);

@@ -72,11 +72,10 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject
     long long class_count = 0;
     unsigned long long seed = 0;
     int free_shapes = options.free_shapes, winograd = options.winograd;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|Osp$OKpLLLLLLs:load", names, &source, &threads,
-                                     &options.backend, &free_shapes, &classes, &seed, &winograd,
-                                     &options.max_file_bytes, &options.max_nesting, &options.max_rank,
-                                     &options.max_nodes, &options.max_plan_bytes, &options.max_folding_work,
-                                     &options.precision))
+    if (!PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "O|Osp$OKpLLLLLLs:load", names, &source, &threads, &options.backend, &free_shapes,
+            &classes, &seed, &winograd, &options.max_file_bytes, &options.max_nesting, &options.max_rank,
+            &options.max_nodes, &options.max_plan_bytes, &options.max_folding_work, &options.precision))
         return NULL;
     if (threads != Py_None && !PyArg_Parse(threads, "i", &options.threads))
         return py_blame(DIA_ERROR_ARGUMENT, "threads");

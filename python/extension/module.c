@@ -8,7 +8,7 @@ static PyObject *instruction_set(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
 
 static PyMethodDef functions[] = {
     {"instruction_set", instruction_set, METH_NOARGS,
-     "instruction_set()\n--\n\nThe widest instruction set that the processor has, capped by DIABOLO_ISA."},
+     "instruction_set()\n--\n\nThe fastest instruction set that the processor has, capped by DIABOLO_ISA."},
     {0},
 };
 

@@ -1,51 +1,76 @@
 #include "base/error.h"
 #include "base/integers.h"
+#include "cpu/features.h"
 #include "cpu/kernels/kernels.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-extern const dia_kernels dia_kernels_portable, dia_kernels_avx2, dia_kernels_avx512, dia_kernels_neon, dia_kernels_wasm;
+extern const dia_kernels dia_kernels_portable, dia_kernels_wasm, dia_kernels_wasm_x86;
+extern const dia_kernels dia_kernels_neon, dia_kernels_neon_dot, dia_kernels_neon_i8mm;
+extern const dia_kernels dia_kernels_avx2, dia_kernels_avx_vnni, dia_kernels_avx512, dia_kernels_avx512_vnni;
 
-const dia_kernels *dia_runnable_kernels(int index) {
-#if defined(__x86_64__)
-    /* Every processor with AVX2 has F16C. */
-    bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    if (index == 1 && has_avx2)
-        return &dia_kernels_avx2;
-    if (index == 2 && has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
-        return &dia_kernels_avx512;
-#elif defined(__aarch64__)
-    if (index == 1)
-        return &dia_kernels_neon;
-#endif
+/* Those of every architecture, from the slowest. Each may be the cap. */
+static const char *const NAMES[] = {"portable",  "wasm", "wasm_x86", "neon",   "neon_dot",
+                                    "neon_i8mm", "avx2", "avx_vnni", "avx512", "avx512_vnni"};
+
+static const struct {
+    const dia_kernels *kernels;
+    unsigned needs;
+} BUILT[] = {
 #if defined(__wasm__)
-    /* A module cannot hold code that its engine lacks, so each build has one instruction set. */
-    return index == 0 ? &dia_kernels_wasm : NULL;
+    /* A module cannot hold code that its engine lacks, so relaxed SIMD is a build of its own. */
+    {&dia_kernels_wasm, 0},
+    {&dia_kernels_wasm_x86, DIA_HAS_X86_HOST},
 #else
-    return index == 0 ? &dia_kernels_portable : NULL;
+    {&dia_kernels_portable, 0},
 #endif
+#if defined(__x86_64__)
+    {&dia_kernels_avx2, DIA_HAS_AVX2},
+    {&dia_kernels_avx_vnni, DIA_HAS_AVX_VNNI},
+    {&dia_kernels_avx512, DIA_HAS_AVX512},
+    {&dia_kernels_avx512_vnni, DIA_HAS_AVX512_VNNI},
+#elif defined(__aarch64__)
+    {&dia_kernels_neon, 0},
+    {&dia_kernels_neon_dot, DIA_HAS_DOT_PRODUCT},
+    {&dia_kernels_neon_i8mm, DIA_HAS_I8MM},
+#endif
+};
+
+static int rank_of(const char *name) {
+    int rank = 0;
+    while (rank < DIA_COUNT_OF(NAMES) && strcmp(name, NAMES[rank]) != 0)
+        rank++;
+    return rank;
+}
+
+const char *dia_instruction_set_name(int index) {
+    return index < DIA_COUNT_OF(NAMES) ? NAMES[index] : NULL;
+}
+
+const dia_kernels *dia_base_kernels(void) {
+    return BUILT[0].kernels;
+}
+
+const dia_kernels *dia_best_kernels(unsigned features, const char *cap) {
+    int best = DIA_COUNT_OF(BUILT) - 1;
+    while (best && (BUILT[best].needs & ~features || (cap && rank_of(BUILT[best].kernels->name) > rank_of(cap))))
+        best--;
+    return BUILT[best].kernels;
 }
 
 dia_status dia_choose_kernels(const dia_kernels **kernels, dia_error *error) {
-    static const char *const BY_WIDTH[] = {"portable", "wasm", "neon", "avx2", "avx512"};
-    const char *cap = getenv("DIABOLO_ISA");
-    int next = 0;
-    for (int i = 0; i < DIA_COUNT_OF(BY_WIDTH); i++) {
-        const dia_kernels *candidate = dia_runnable_kernels(next);
-        if (candidate && !strcmp(candidate->name, BY_WIDTH[i]))
-            *kernels = dia_runnable_kernels(next++);
-        if (cap && !strcmp(cap, BY_WIDTH[i]))
-            return DIA_OK;
-    }
-    if (cap && *cap)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "DIABOLO_ISA must be portable, avx2, avx512 or neon, not \"%s\"",
+    const char *given = getenv("DIABOLO_ISA"), *cap = given && *given ? given : NULL;
+    if (cap && rank_of(cap) == DIA_COUNT_OF(NAMES))
+        return dia_fail(error, DIA_ERROR_ARGUMENT,
+                        "DIABOLO_ISA must be portable, avx2, avx_vnni, avx512, avx512_vnni, neon, neon_dot or "
+                        "neon_i8mm, not \"%s\"",
                         cap);
+    *kernels = dia_best_kernels(dia_processor_features(), cap);
     return DIA_OK;
 }
 
 const char *dia_instruction_set(dia_error *error) {
-    const dia_kernels *kernels = dia_runnable_kernels(0);
+    const dia_kernels *kernels = dia_base_kernels();
     return dia_choose_kernels(&kernels, error) == DIA_OK ? kernels->name : NULL;
 }

@@ -62,7 +62,7 @@ static double best_rate(dia_pool *pool, int64_t tasks, dia_task_function *functi
 dia_status dia_pool_measure(dia_pool *pool, double *flops_per_second, double *bytes_per_second, dia_error *error) {
     if (!flops_per_second || !bytes_per_second)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "expected places for both rates, found NULL");
-    const dia_kernels *kernels = dia_runnable_kernels(0);
+    const dia_kernels *kernels = dia_base_kernels();
     DIA_TRY(dia_choose_kernels(&kernels, error));
     char *halves = dia_alloc(NULL, 2 * (size_t)COPIED_BYTES);
     if (!halves)

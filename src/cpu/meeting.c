@@ -56,7 +56,7 @@ double *dia_meeting_values(const dia_cpu_step *step, void *workspace) {
 }
 
 const dia_kernels *dia_norm_kernels(const dia_lowering *lowering) {
-    return dia_lowering_kernels(lowering) ? dia_lowering_kernels(lowering) : dia_runnable_kernels(0);
+    return dia_lowering_kernels(lowering) ? dia_lowering_kernels(lowering) : dia_base_kernels();
 }
 
 static dia_cpu_view doubles(dia_lowering *lowering, int64_t count) {

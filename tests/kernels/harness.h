@@ -52,7 +52,7 @@ void register_check(check *entry);
 /* The mode in which the program started, which keeps denormals. */
 extern dia_float_mode ordinary_float_mode;
 
-/* The instruction sets under test. NULL past the last. */
+/* The instruction sets on which operators are tested. NULL past the last. */
 const dia_kernels *tested_kernels(int index);
 
 /* With --gl. */

@@ -1,10 +1,12 @@
 #include "base/clock.h"
 #include "base/random.h"
+#include "cpu/features.h"
 #include "harness.h"
 
 #include <getopt.h>
 #include <inttypes.h>
 #include <math.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -13,19 +15,24 @@
 #include <unistd.h>
 
 static const char USAGE[] =
-    "Usage: test_kernels [--time] [--poison] [--seed N] [--isa NAME | --gl] [--one-in N] [--half 1|2] [WORD]\n"
-    "Checks the tuned kernels and operators whose names contain WORD.\n"
+    "Usage: test_kernels [--time] [--poison] [--seed N] [--isa NAME... | --gl] [--best NAME]\n"
+    "                    [--one-in N] [--kernel-cases N] [--half 1|2] [WORD...]\n"
+    "Checks the tuned kernels and operators whose names contain a WORD.\n"
     "With --gl it checks the operators on the GL back end instead. --half runs every other check.\n"
     "With --poison it checks the operators with a NaN in their first input.\n"
-    "For emulators, --one-in runs one in N of each operator's graphs, and all cases of kernels.\n";
+    "For emulators, --one-in runs one in N of each operator's graphs, and all cases of kernels.\n"
+    "For slower ones, --kernel-cases runs the first N cases of each kernel, and no operator.\n"
+    "With --best it fails unless the library would choose that instruction set.\n";
 
-enum { MAX_PRINTED_FAILURES = 5 };
+enum { MAX_PRINTED_FAILURES = 5, MAX_SETS = 8 };
 
 static struct {
-    const char *filter, *isa;
-    uint64_t seed, one_in, half;
+    char **words;
+    const char *isas[MAX_SETS], *best;
+    int word_count, isa_count;
+    uint64_t seed, one_in, kernel_cases, half;
     bool times, uses_gl, poisons;
-} options = {.filter = "", .one_in = 1};
+} options = {.one_in = 1};
 
 static struct {
     const char *check, *isa;
@@ -34,12 +41,14 @@ static struct {
     int cases, failures;
     bool has_failed, is_timing, needs_gl;
     dia_random_key key;
-    uint64_t draws, graphs;
+    uint64_t draws, graphs, begun;
+    jmp_buf end; /* of the check, when it has had its cases */
 } current;
 
 dia_float_mode ordinary_float_mode;
 static check *checks;
-static const dia_kernels *tested[6];
+static const dia_kernels *tested[MAX_SETS + 1];
+static int tested_count;
 
 void register_check(check *entry) {
     check **place = &checks;
@@ -49,8 +58,12 @@ void register_check(check *entry) {
     *place = entry;
 }
 
+/* A set and its extension differ only in their narrow products, so operators run on the faster. */
 const dia_kernels *tested_kernels(int index) {
-    return tested[index];
+    for (int i = 0; i < tested_count; i++)
+        if ((!tested[i + 1] || tested[i + 1]->product != tested[i]->product) && !index--)
+            return tested[i];
+    return NULL;
 }
 
 bool poisons_inputs(void) {
@@ -63,6 +76,8 @@ bool tests_gl(void) {
 
 void begin_case(const char *format, ...) {
     release_guarded(NULL);
+    if (options.kernel_cases && current.begun++ > options.kernel_cases)
+        longjmp(current.end, 1);
     int length = snprintf(current.name, sizeof current.name, "%s (%s): ", current.check, current.isa);
     va_list arguments;
     va_start(arguments, format);
@@ -159,10 +174,12 @@ static void run_once(const check *entry, const dia_kernels *kernels, int pass) {
     current.key = dia_random_branch(dia_random_seed(options.seed), (uint64_t)pass);
     for (const char *letter = entry->name; *letter; letter++)
         current.key = dia_random_branch(current.key, (uint64_t)*letter);
-    current.draws = current.graphs = 0;
+    current.draws = current.graphs = current.begun = 0;
     begin_case("before the first case");
     current.cases--;
     guard_start(pass == 1);
+    if (setjmp(current.end))
+        return;
     if (entry->of_kernel)
         entry->of_kernel(kernels);
     else
@@ -191,29 +208,39 @@ static bool has_check(const char *kernel) {
     return false;
 }
 
-static const dia_kernels *find_runnable(const char *name) {
-#ifdef HAS_SIXTEEN_LANES
-    extern const dia_kernels dia_kernels_sixteen_lanes;
-    if (!strcmp(name, dia_kernels_sixteen_lanes.name))
-        return __builtin_cpu_supports("avx2") ? &dia_kernels_sixteen_lanes : NULL;
-#endif
-    const dia_kernels *kernels;
-    for (int i = 0; (kernels = dia_runnable_kernels(i)) && strcmp(kernels->name, name) != 0;)
-        i++;
-    return kernels;
+/* Whether the command line names the set, or names none. */
+static bool is_wanted(const char *name) {
+    for (int i = 0; i < options.isa_count; i++)
+        if (!strcmp(name, options.isas[i]))
+            return true;
+    return !options.isa_count;
 }
 
-static void choose_instruction_sets(void) {
-    static const char *const NAMES[] = {"portable", "wasm", "neon", "avx2", "avx512", "sixteen_lanes"};
-    for (int i = 0, count = 0; i < DIA_COUNT_OF(NAMES); i++) {
-        if (options.isa && strcmp(options.isa, NAMES[i]) != 0)
-            continue;
-        tested[count] = find_runnable(NAMES[i]);
-        if (tested[count])
-            printf("testing  %s\n", tested[count++]->name);
-        else
-            printf("skipping %s: not in this build, or not on this processor\n", NAMES[i]);
-    }
+static void offer(const char *name, const dia_kernels *kernels) {
+    if (!is_wanted(name))
+        return;
+    if (kernels && !strcmp(kernels->name, name))
+        printf("testing  %s\n", (tested[tested_count++] = kernels)->name);
+    else
+        printf("skipping %s: not in this build, or not on this processor\n", name);
+}
+
+/* False if one that the command line names cannot run, or if another is the best. */
+static bool choose_instruction_sets(void) {
+    unsigned features = dia_processor_features();
+    const char *name;
+    for (int i = 0; (name = dia_instruction_set_name(i)); i++)
+        offer(name, dia_best_kernels(features, name));
+#ifdef __x86_64__
+    /* Stand-ins, which cmake/tests.cmake links where they are of use. */
+    extern const dia_kernels dia_kernels_sixteen_lanes __attribute__((weak));
+    extern const dia_kernels dia_kernels_avx_vnni_as_evex __attribute__((weak));
+    offer("sixteen_lanes", features & DIA_HAS_AVX2 ? &dia_kernels_sixteen_lanes : NULL);
+    offer("avx_vnni_as_evex", features & DIA_HAS_AVX512_VNNI ? &dia_kernels_avx_vnni_as_evex : NULL);
+#endif
+    name = dia_best_kernels(features, NULL)->name;
+    printf("the best for this processor is %s\n", name);
+    return tested_count >= options.isa_count && (!options.best || !strcmp(name, options.best));
 }
 
 static bool read_options(int count, char **words) {
@@ -222,6 +249,8 @@ static bool read_options(int count, char **words) {
                                           {"seed", required_argument, NULL, 's'},
                                           {"isa", required_argument, NULL, 'i'},
                                           {"one-in", required_argument, NULL, 'n'},
+                                          {"best", required_argument, NULL, 'b'},
+                                          {"kernel-cases", required_argument, NULL, 'k'},
                                           {"half", required_argument, NULL, 'h'},
 #ifdef HAS_GL
                                           {"gl", no_argument, NULL, 'g'},
@@ -234,19 +263,32 @@ static bool read_options(int count, char **words) {
         case 'g': options.uses_gl = true; break;
         case 'h': options.half = strtoull(optarg, NULL, 10); break;
         case 's': options.seed = strtoull(optarg, NULL, 10); break;
-        case 'i': options.isa = optarg; break;
+        case 'b': options.best = optarg; break;
+        case 'k': options.kernel_cases = strtoull(optarg, NULL, 10); break;
+        case 'i':
+            if (options.isa_count == MAX_SETS)
+                return false;
+            options.isas[options.isa_count++] = optarg;
+            break;
         case 'n': options.one_in = strtoull(optarg, NULL, 10); break;
         default: return false;
         }
-    if (optind < count)
-        options.filter = words[optind++];
-    return optind == count && options.one_in > 0 && options.half <= 2;
+    options.words = words + optind;
+    options.word_count = count - optind;
+    return options.one_in > 0 && options.half <= 2;
+}
+
+static bool is_named(const char *name) {
+    for (int i = 0; i < options.word_count; i++)
+        if (strstr(name, options.words[i]))
+            return true;
+    return !options.word_count;
 }
 
 static bool is_chosen(const check *entry) {
     static uint64_t matches;
-    if (!strstr(entry->name, options.filter) || ((options.uses_gl || options.poisons) && !entry->of_operator) ||
-        (entry->needs_gl && !options.uses_gl))
+    if (!is_named(entry->name) || ((options.uses_gl || options.poisons) && !entry->of_operator) ||
+        (entry->needs_gl && !options.uses_gl) || (options.kernel_cases && !entry->of_kernel))
         return false;
     return !options.half || ++matches % 2 == options.half % 2;
 }
@@ -261,7 +303,10 @@ int main(int count, char **words) {
     signal(SIGBUS, report_crash);
     ordinary_float_mode = dia_float_mode_get();
     dia_float_mode_set(DIA_FLOAT_MODE_FLUSH);
-    choose_instruction_sets();
+    if (!choose_instruction_sets()) {
+        puts("FAILED: the instruction sets are not those asked for");
+        return EXIT_FAILURE;
+    }
     int ran = 0, failed = 0;
     for (const check *entry = checks; entry && tested[0]; entry = entry->next)
         if (is_chosen(entry)) {
@@ -271,7 +316,7 @@ int main(int count, char **words) {
 #define KERNEL_NAME(name) #name,
     static const char *const KERNELS[] = {DIA_EACH_KERNEL(KERNEL_NAME)};
     for (int i = 0; i < DIA_COUNT_OF(KERNELS); i++)
-        failed += strstr(KERNELS[i], options.filter) && !has_check(KERNELS[i]);
+        failed += is_named(KERNELS[i]) && !has_check(KERNELS[i]);
     printf("%d checks ran with seed %" PRIu64 ", and %d failed\n", ran, options.seed, failed);
     return ran && !failed ? EXIT_SUCCESS : EXIT_FAILURE;
 }

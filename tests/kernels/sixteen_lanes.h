@@ -4,7 +4,12 @@
 #define LANES 16
 #define REGISTERS 32
 
+/* As with VNNI, so that layers are planned as they are there. */
+#define PAIR_CYCLES 1.0
+#define QUAD_CYCLES 1.0
+
 typedef float vec __attribute__((vector_size(64)));
+typedef int32_t ivec __attribute__((vector_size(64)));
 
 /* These stay calls, which keeps the kernels quick to compile. */
 #define BY_LANE static __attribute__((noinline, unused))

@@ -12,7 +12,8 @@ from onnx import helper, numpy_helper
 import diabolo
 
 ROOT = Path(__file__).resolve().parents[2]
-INSTRUCTION_SETS = ("portable", "avx2", "avx512", "neon")
+# Each with its extensions, which differ only in their narrow products.
+INSTRUCTION_SETS = (("portable",), ("avx2", "avx_vnni"), ("avx512", "avx512_vnni"), ("neon", "neon_dot", "neon_i8mm"))
 # Most shaders here run once, so llvmpipe is quicker if it does not optimise them.
 os.environ.setdefault("GALLIVM_PERF", "nopt")
 
@@ -65,7 +66,7 @@ def can_run(instruction_set):
 
 
 def pytest_report_header():
-    absent = [name for name in INSTRUCTION_SETS if not can_run(name)]
+    absent = [name for family in INSTRUCTION_SETS for name in family if not can_run(name)]
     return f"diabolo: {Path(diabolo.__file__).parent}; skipping what this processor lacks: {', '.join(absent)}"
 
 
@@ -78,9 +79,9 @@ def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if not (hasattr(item, "callspec") and repeats(item.callspec.params))]
 
 
-@pytest.fixture(params=[name for name in INSTRUCTION_SETS if can_run(name)])
+@pytest.fixture(params=[name for family in INSTRUCTION_SETS for name in list(filter(can_run, family))[-1:]])
 def isa(request, monkeypatch):
-    """Runs the test once on each instruction set that the processor has."""
+    """Runs the test once on each instruction set that the processor has, with its best extension."""
     monkeypatch.setenv("DIABOLO_ISA", request.param)
     return request.param
 

@@ -4,6 +4,7 @@
 #define REGISTERS 16
 
 typedef float vec __attribute__((vector_size(32)));
+typedef int32_t ivec __attribute__((vector_size(32)));
 
 #define HAS_FMA
 
@@ -49,13 +50,13 @@ INLINE void vec_store_part(float *to, vec v, int count) {
 
 #define HAS_ANY
 
-INLINE bool vec_any(__typeof__((vec){0} < 0) condition) {
+INLINE bool vec_any(ivec condition) {
     return _mm256_movemask_ps((vec)condition) != 0;
 }
 
 #define HAS_LOOKUP
 
-INLINE vec vec_lookup(vec table, __typeof__((vec){0} < 0) lanes) {
+INLINE vec vec_lookup(vec table, ivec lanes) {
     return _mm256_permutevar8x32_ps(table, (__m256i)lanes);
 }
 
@@ -94,11 +95,33 @@ INLINE void vec_store_bytes(void *to, __typeof__((vec){0} < 0) ints) {
 #define vec_stream _mm256_stream_ps
 #define vec_stream_fence _mm_sfence
 
+/* With intrinsics, gcc copies and spills the sums of a full tile. */
+#define HAS_DOT_PAIRS
+#ifdef __AVXVNNI__
+#define HAS_DOT_QUADS
+#define PAIR_CYCLES 1.0
+#define QUAD_CYCLES 1.0
+
+/* Tests also ask for AVX-512's encoding of the same two instructions, which more processors and emulators know. */
+#ifndef VNNI_ENCODING
+#define VNNI_ENCODING "%{vex%} "
+#endif
+
+INLINE ivec vec_dot_pairs(ivec sum, ivec a, ivec b) {
+    __asm__(VNNI_ENCODING "vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+}
+
+INLINE ivec vec_dot_quads(ivec sum, ivec a, ivec b) {
+    __asm__(VNNI_ENCODING "vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+}
+#else
 #define PAIR_CYCLES 1.1
 
-/* With intrinsics, gcc copies and spills the sums of a full tile. */
-INLINE __typeof__((vec){0} < 0) vec_dot_pairs(__typeof__((vec){0} < 0) sum, __typeof__(sum) a, __typeof__(sum) b) {
-    __typeof__(sum) product;
+INLINE ivec vec_dot_pairs(ivec sum, ivec a, ivec b) {
+    ivec product;
     __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=x"(product) : "x"(a), "x"(b));
     return sum;
 }
+#endif

@@ -4,6 +4,7 @@
 #define REGISTERS 32
 
 typedef float vec __attribute__((vector_size(64)));
+typedef int32_t ivec __attribute__((vector_size(64)));
 
 #define HAS_FMA
 
@@ -37,13 +38,13 @@ INLINE void vec_store_part(float *to, vec v, int count) {
 
 #define HAS_ANY
 
-INLINE bool vec_any(__typeof__((vec){0} < 0) condition) {
+INLINE bool vec_any(ivec condition) {
     return _mm512_movepi32_mask((__m512i)condition) != 0;
 }
 
 #define HAS_LOOKUP
 
-INLINE vec vec_lookup(vec table, __typeof__((vec){0} < 0) lanes) {
+INLINE vec vec_lookup(vec table, ivec lanes) {
     return _mm512_permutexvar_ps((__m512i)lanes, table);
 }
 
@@ -80,11 +81,30 @@ INLINE void vec_store_bytes(void *to, __typeof__((vec){0} < 0) ints) {
 #define vec_stream _mm512_stream_ps
 #define vec_stream_fence _mm_sfence
 
-#define PAIR_CYCLES 1.5
-
 /* With intrinsics, gcc copies and spills the sums of a full tile. */
-INLINE __typeof__((vec){0} < 0) vec_dot_pairs(__typeof__((vec){0} < 0) sum, __typeof__(sum) a, __typeof__(sum) b) {
-    __typeof__(sum) product;
+#define HAS_DOT_PAIRS
+#ifdef __AVX512VNNI__
+#define HAS_DOT_QUADS
+#define PAIR_CYCLES 1.0
+#define QUAD_CYCLES 1.0
+
+/* Every processor with bfloat16's vdpbf16ps runs this at least as fast, and it keeps more bits. */
+INLINE ivec vec_dot_pairs(ivec sum, ivec a, ivec b) {
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+
+INLINE ivec vec_dot_quads(ivec sum, ivec a, ivec b) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+#else
+/* Skylake's two ports for 512 bits take the product and the addition in turn. */
+#define PAIR_CYCLES 2.0
+
+INLINE ivec vec_dot_pairs(ivec sum, ivec a, ivec b) {
+    ivec product;
     __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=v"(product) : "v"(a), "v"(b));
     return sum;
 }
+#endif

@@ -3,6 +3,7 @@
 #define LANES 4
 
 typedef float vec __attribute__((vector_size(16)));
+typedef int32_t ivec __attribute__((vector_size(16)));
 
 INLINE vec vec_load_part(const float *from, int count) {
     return (vec){count > 0 ? from[0] : 0, count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, count > 3 ? from[3] : 0};

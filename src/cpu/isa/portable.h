@@ -3,6 +3,8 @@
 #include "cpu/isa/four_lanes.h"
 
 #define REGISTERS 16
+#define PAIR_CYCLES 4.0
+#define QUAD_CYCLES 4.0
 
 INLINE vec vec_fma(vec a, vec b, vec c) {
     return a * b + c;

@@ -30,12 +30,26 @@ INLINE vec vec_sqrt(vec a) {
 
 #define HAS_ANY
 
-INLINE bool vec_any(__typeof__((vec){0} < 0) condition) {
+INLINE bool vec_any(ivec condition) {
     return wasm_v128_any_true((v128_t)condition);
 }
 
 #define HAS_LOOKUP
 
-INLINE vec vec_lookup(vec table, __typeof__((vec){0} < 0) lanes) {
+INLINE vec vec_lookup(vec table, ivec lanes) {
     return (vec)wasm_i8x16_swizzle((v128_t)table, (v128_t)((lanes & 3) * 0x04040404 + 0x03020100));
+}
+
+/* The dot product is one instruction on x86-64, and three on Arm. Relaxed SIMD's for bytes is exact only to 7 bits. */
+#define HAS_DOT_PAIRS
+#ifndef IS_ON_X86
+#define PAIR_CYCLES 3.0
+#elif defined(__wasm_relaxed_simd__)
+#define PAIR_CYCLES 1.2
+#else
+#define PAIR_CYCLES 1.0
+#endif
+
+INLINE ivec vec_dot_pairs(ivec sum, ivec a, ivec b) {
+    return (ivec)wasm_i32x4_add((v128_t)sum, wasm_i32x4_dot_i16x8((v128_t)a, (v128_t)b));
 }

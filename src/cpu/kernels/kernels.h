@@ -56,10 +56,16 @@ typedef struct dia_kernels {
     DIA_EACH_KERNEL(DIA_KERNEL_FIELD)
 } dia_kernels;
 
-/* The instruction sets that this processor can run, from the narrowest. NULL past the last. */
-const dia_kernels *dia_runnable_kernels(int index);
+/* The instruction sets of every architecture, from the slowest. NULL past the last. */
+const char *dia_instruction_set_name(int index);
 
-/* The widest of them that DIABOLO_ISA allows. */
+/* Those that every processor of this architecture runs. */
+const dia_kernels *dia_base_kernels(void);
+
+/* The fastest for a processor with these bits of cpu/features.h, up to the set named `cap` unless that is NULL. */
+const dia_kernels *dia_best_kernels(unsigned features, const char *cap);
+
+/* The fastest for this processor that DIABOLO_ISA allows. */
 dia_status dia_choose_kernels(const dia_kernels **kernels, dia_error *error);
 
 #ifdef DIA_ISA

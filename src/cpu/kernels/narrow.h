@@ -41,7 +41,7 @@ typedef struct dia_product_types {
     /* 8-bit values less their zero points, or any others, as two int16 in their order. Sums wrap. */
     dia_product_type pairs;
     /* 8-bit values as they are, where `b` less its zero points fits a signed byte. The trailer of `b` is its sum,
-     * by which the kernel takes away the product's `a_zero`. */
+     * by which the kernel takes away the product's `a_zero`. Only the kernel knows the order within a run of `b`. */
     dia_product_type quads;
     /* Floats rounded to 16 bits, with the run's scale as the trailer. Rows need a `value_step` of 1. */
     dia_product_type scaled;

@@ -2,6 +2,13 @@
 #include "cpu/kernels/narrow_packing.h"
 #include "cpu/kernels/strips.h"
 
+#ifdef HAS_DOT_BLOCKS
+#include "cpu/kernels/dot_blocks.h"
+#define PACK_QUAD_COLUMNS pack_block_columns
+#else
+#define PACK_QUAD_COLUMNS BASE_KERNEL(pack_quad_columns)
+#endif
+
 typedef enum operand_kind { PAIRS, QUADS, SCALED } operand_kind;
 
 /* A product and its addition may be two instructions, which take one more register than the float kernel's. */
@@ -41,8 +48,8 @@ INLINE void multiply_run(const operand_kind kind, ivec *sums, const strip *s, co
     const intptr_t b_step = p->b_step, end = p->a_segments[segment] + p->depth;
     uintptr_t ahead = (uintptr_t)b + (uintptr_t)s->ahead, ahead_step = 2 * (uintptr_t)s->ahead_step;
     intptr_t k = p->a_segments[segment];
-    /* Twice the instructions of the float loop leave no room for its counting, so the main tile takes two words. */
-    if (at->vectors == WIDEST && at->rows == dia_tile_rows(REGISTERS, WIDEST)) {
+    /* Twice the instructions of the float loop leave no room for its counting, so a small main tile takes two words. */
+    if (REGISTERS < 32 && at->vectors == WIDEST && at->rows == dia_tile_rows(REGISTERS, WIDEST)) {
         for (; k < end - 1; k += 2, b += 2 * b_step, ahead += ahead_step) {
             prefetch_address(ahead);
             multiply_word(kind, sums, a, k, b, at);
@@ -95,6 +102,18 @@ INLINE void find_offsets(uvec *offsets, const dia_product *p, const float *panel
         offsets[v] *= zero;
 }
 
+INLINE void multiply_runs(const operand_kind kind, ivec *sums, const strip *s, const float *const *a,
+                          const float *panel, const tile_place *at) {
+#ifdef HAS_DOT_BLOCKS
+    if (kind == QUADS) {
+        multiply_in_blocks(sums, s, a, panel, at);
+        return;
+    }
+#endif
+    for (int64_t segment = 0; segment < s->product->segments; segment++)
+        multiply_run(kind, sums, s, a, panel, segment, at);
+}
+
 INLINE void integer_tile(const operand_kind kind, const strip *s, const float *const *a, const float *panel, float *c,
                          const tile_place *at) {
     const dia_product *p = s->product;
@@ -105,8 +124,7 @@ INLINE void integer_tile(const operand_kind kind, const strip *s, const float *c
     ivec sums[MAX_SUMS];
     UNROLLED (int i = 0; i < count; i++)
         sums[i] = (ivec)-offsets[i % at->vectors];
-    for (int64_t segment = 0; segment < p->segments; segment++)
-        multiply_run(kind, sums, s, a, panel, segment, at);
+    multiply_runs(kind, sums, s, a, panel, at);
     if (p->accumulates)
         FOR_TILE(at, sums[i] = (ivec)((uvec)sums[i] + (uvec)vec_load_upto(c + tile_offset(s->c_rows, at, i), lanes)));
     if (!p->keeps_integers)
@@ -169,12 +187,16 @@ DEFINE_PRODUCT(quads, QUADS)
 #endif
 /* clang-format on */
 
+/* Rounding floats is of use only where a pair costs less than two of them. Elsewhere its tiles are left out. */
+#define SCALING_PAYS (PAIR_CYCLES < 2)
+
 const dia_product_types KERNEL(product_types) = {
-    .pairs = {"int16", 2, 0, 0, WIDEST, PAIR_CYCLES, multiply_pairs, KERNEL(pack_pair_rows), KERNEL(pack_pair_columns)},
+    .pairs = {"int16", 2, 0, 0, WIDEST, PAIR_CYCLES, multiply_pairs, BASE_KERNEL(pack_pair_rows),
+              BASE_KERNEL(pack_pair_columns)},
 #ifdef QUAD_CYCLES
     .quads = {"int8", 4, 0, 1, WIDEST, QUAD_CYCLES, multiply_quads,
-              QUADS_ARE_SIGNED ? KERNEL(pack_signed_quad_rows) : KERNEL(pack_quad_rows), KERNEL(pack_quad_columns)},
+              QUADS_ARE_SIGNED ? BASE_KERNEL(pack_signed_quad_rows) : BASE_KERNEL(pack_quad_rows), PACK_QUAD_COLUMNS},
 #endif
-    .scaled = {"scaled int16", 2, 1, 1, WIDEST, PAIR_CYCLES, multiply_scaled, KERNEL(pack_scaled_rows),
-               KERNEL(pack_scaled_columns)},
+    .scaled = {"scaled int16", SCALING_PAYS ? 2 : 0, 1, 1, WIDEST, PAIR_CYCLES, SCALING_PAYS ? multiply_scaled : NULL,
+               BASE_KERNEL(pack_scaled_rows), BASE_KERNEL(pack_scaled_columns)},
 };

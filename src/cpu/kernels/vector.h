@@ -3,7 +3,8 @@
 
 /* The vector vocabulary of the kernels. Each file here is compiled once for each instruction set.
  *
- * An instruction set's header defines LANES, REGISTERS, the type `vec`, and:
+ * An instruction set's header defines LANES, REGISTERS, the type `vec`, the type `ivec` of as many int32, in which
+ * comparisons set all bits where true, and:
  *   vec_fma(a, b, c)                      a b + c, which is rounded once if it defines HAS_FMA
  *   vec_min(a, b), vec_max(a, b)          a NaN in b passes through
  *   vec_sqrt(a)
@@ -34,9 +35,6 @@
 
 /* This instruction set's name for a kernel of the table in kernels.h. */
 #define KERNEL(name) DIA_JOIN(dia_##name##_, DIA_ISA)
-
-/* Comparisons of `vec` give this, with all bits set where true. */
-typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
 
 INLINE vec vec_splat(float value) {
     return value - (vec){0}; /* adding would lose the sign of -0 */
