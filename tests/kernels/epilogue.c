@@ -25,6 +25,8 @@ double plain_epilogue(const dia_epilogue *epilogue, double y, int64_t channel, d
         case DIA_STAGE_HARD_SWISH: y *= fmin(fmax(y * s->alpha + s->beta, 0), 1); break;
         case DIA_STAGE_RESIDUAL: y += residual; break;
         case DIA_STAGE_ROUND: y = nearbyint(y * s->alpha) + s->beta; break;
+        case DIA_STAGE_GELU: y *= erfc(-y * M_SQRT1_2) / 2; break;
+        case DIA_STAGE_SILU: y /= 1 + exp(-y); break;
         }
     }
     return y;

@@ -1,4 +1,5 @@
 #include "epilogue.h"
+#include "operators.h"
 
 #include <math.h>
 
@@ -32,6 +33,8 @@ KERNEL_CHECK(finish) {
         for (dia_stage *stage = epilogue.stages; stage < epilogue.stages + epilogue.count; stage++)
             if (stage->kind == DIA_STAGE_RESIDUAL)
                 *stage = (dia_stage){DIA_STAGE_RESIDUAL, 1.0F / 128, 3};
+            else if (random_int(0, 3) == 0)
+                stage->kind = random_int(0, 1) ? DIA_STAGE_GELU : DIA_STAGE_SILU;
         /* Without earlier rounding errors, no sum is near enough to a half to round the other way. */
         bool rounds = i % 3 == 0;
         if (rounds)
@@ -50,5 +53,22 @@ KERNEL_CHECK(finish) {
             else
                 expect_close(element(f.out, f.out_type, k), fmin(fmax(expected[k], low), low + 255),
                              rounds ? 0 : 0.5001, k);
+    }
+}
+
+/* Each method, then a gate whose input may be read again, and then more work. */
+OPERATOR_CHECK(conv_gates) {
+    for (int i = 0; i < 18; i++) {
+        int64_t groups = i % 3 == 2 ? 40 : 1, size = i % 3 ? 3 : 1;
+        dia_graph *g = begin_graph("case %d", i);
+        dia_value *sum = NODE(
+            g, conv, DIA_ATTRIBUTES(DIA_INT("group", groups)), random_input(g, DIA_F32, SHAPE(2, 40, 9, 10)),
+            random_constant(g, DIA_F32, SHAPE(40, 40 / groups, size, size)), random_constant(g, DIA_F32, SHAPE(40)));
+        dia_value *y = i % 2 ? NODE(g, gelu, NULL, sum) : NODE(g, mul, NULL, NODE(g, sigmoid, NULL, sum), sum);
+        if (i / 6)
+            y = NODE(g, mul, NULL, y, random_constant(g, DIA_F32, SHAPE(40, 1, 1)));
+        dia_value *other = i / 6 == 2 ? sum : random_input(g, DIA_F32, y->tensor.rank, y->tensor.shape);
+        dia_graph_output(g, i / 6 ? NODE(g, add, NULL, y, other) : y);
+        CHECK_GRAPH(g, .tolerance = 2e-5);
     }
 }

@@ -6,19 +6,18 @@
 
 #include <string.h>
 
-static void bind_stages(const dia_tail *tail, void *const *data, dia_epilogue *epilogue) {
-    epilogue->count = tail->epilogue.count;
-    for (int i = 0; i < epilogue->count; i++) {
-        epilogue->stages[i] = tail->epilogue.stages[i];
-        epilogue->stages[i].factor = tail->factors[i] ? data[tail->factors[i]] : NULL;
-        epilogue->stages[i].term = tail->terms[i] ? data[tail->terms[i]] : NULL;
+static void bind_stages(const dia_tail *tail, void *const *data, int first, int end, dia_epilogue *epilogue) {
+    epilogue->count = end - first;
+    for (int i = first; i < end; i++) {
+        dia_stage *stage = &epilogue->stages[i - first];
+        *stage = tail->epilogue.stages[i];
+        stage->factor = tail->factors[i] ? data[tail->factors[i]] : NULL;
+        stage->term = tail->terms[i] ? data[tail->terms[i]] : NULL;
     }
 }
 
 void dia_bind_epilogue(const dia_tail *tail, void *const *data, dia_epilogue *epilogue) {
-    epilogue->count = 0;
-    if (!tail->is_late)
-        bind_stages(tail, data, epilogue);
+    bind_stages(tail, data, 0, tail->early, epilogue);
 }
 
 dia_patch dia_patch_of(const dia_box *outputs, int64_t group, int64_t channel, int64_t channels) {
@@ -114,9 +113,9 @@ static void store_shuffled(const dia_cpu_task *task, const dia_tail *tail, const
 static void run_epilogue(const dia_cpu_task *task, const dia_tail *tail, const dia_patch *patch, const dia_tensor *sums,
                          const dia_tensor *out) {
     dia_epilogue epilogue;
-    bind_stages(tail, task->data, &epilogue);
+    bind_stages(tail, task->data, tail->early, tail->epilogue.count, &epilogue);
     dia_tensor residual = *sums;
-    if (tail->residual)
+    if (tail->residual && tail->is_late)
         describe(&residual, patch, task->data[tail->residual], tail->residual_type, tail->residual_strides, true);
     dia_finish job = {1,
                       patch->count[DIA_GROUP] * patch->count[DIA_CHANNEL],
@@ -148,25 +147,25 @@ static void run_epilogue(const dia_cpu_task *task, const dia_tail *tail, const d
 
 static void store_patch(const dia_cpu_task *task, const dia_tail *tail, const dia_patch *patch, const float *held,
                         const int64_t *strides, float *scratch) {
-    bool has_epilogue = tail->is_late && tail->epilogue.count;
-    if (!held && !tail->rest && !has_epilogue)
+    if (!held && !tail->rest)
         return;
+    bool has_epilogue = tail->early < tail->epilogue.count, has_chain = tail->rest && tail->rest->chain.link_count;
     dia_tensor tensors[DIA_MAX_OPERANDS + 1];
     describe(&tensors[1], patch, held ? held : task->data[tail->y], DIA_F32, held ? strides : tail->y_strides, !held);
     if (tail->shuffle.block)
         tensors[0] = tensors[1];
     else
         describe(&tensors[0], patch, task->data[tail->y], tail->y_type, tail->y_strides, true);
-    bool is_done = has_epilogue && !tail->rest && tail->has_channels_last;
+    bool is_done = has_epilogue && !has_chain && tail->has_channels_last;
     if (has_epilogue)
         run_epilogue(task, tail, patch, &tensors[1], &tensors[!is_done]);
     if (is_done)
         return;
-    if (tail->rest)
+    if (has_chain)
         run_rest(task, tail->rest, patch, tensors, scratch);
     if (tail->shuffle.block)
         store_shuffled(task, tail, patch, &tensors[1]);
-    else if (!tail->rest)
+    else if (held && !has_chain)
         dia_copy_floats(task->kernels, &tensors[0], &tensors[1]);
 }
 

@@ -104,6 +104,10 @@ static bool is_read_after(const dia_chain *chain, int link, int slot) {
     return false;
 }
 
+static bool joins(const dia_link *link, dia_function function, int a, int b) {
+    return link->function == function && ((link->a == a && link->b == b) || (link->a == b && link->b == a));
+}
+
 /* The same for the links of quantisation, from number `first` on. Returns how many it took. */
 static int peel_quantised(dia_tail *tail, const dia_conv_problem *problem, int first, int current) {
     const dia_chain *chain = &problem->chain;
@@ -128,8 +132,7 @@ static int peel_quantised(dia_tail *tail, const dia_conv_problem *problem, int f
         stage[-1].beta -= zero;
         *stage = (dia_stage){DIA_STAGE_AFFINE, scale, -0.0F, 1};
     } else if (link->function == DIA_FN_DEQUANTISE && link->a && link->a < DIA_MAX_OPERANDS && !is_last &&
-               problem->operands[link->a].tensor.dtype != DIA_F32 && link[1].function == DIA_FN_ADD &&
-               ((link[1].a == current && link[1].b == own) || (link[1].a == own && link[1].b == current)) &&
+               problem->operands[link->a].tensor.dtype != DIA_F32 && joins(&link[1], DIA_FN_ADD, current, own) &&
                !is_read_after(chain, first + 1, own) && !is_read_after(chain, first + 1, current) &&
                take_residual(tail, problem, link->a)) {
         *stage = (dia_stage){DIA_STAGE_RESIDUAL, scale, zero};
@@ -163,30 +166,52 @@ static void gather_rest(dia_tail_rest *rest, const dia_conv_problem *problem, in
     }
 }
 
+/* GELU, or x times its sigmoid. Returns the links taken. */
+static int peel_gate(dia_tail *tail, const dia_chain *chain, int first, int current) {
+    const dia_link *link = &chain->links[first];
+    bool is_silu = link->function == DIA_FN_SIGMOID && first + 1 < chain->link_count &&
+                   joins(&link[1], DIA_FN_MUL, current, DIA_LINK_SLOT(first)) &&
+                   !is_read_after(chain, first + 1, DIA_LINK_SLOT(first));
+    if (tail->epilogue.count == DIA_MAX_STAGES || link->a != current || !(is_silu || link->function == DIA_FN_GELU) ||
+        is_read_after(chain, first + is_silu, current))
+        return 0;
+    tail->epilogue.stages[tail->epilogue.count++] = (dia_stage){is_silu ? DIA_STAGE_SILU : DIA_STAGE_GELU};
+    return 1 + is_silu;
+}
+
 static bool plan(dia_lowering *lowering, dia_tail *tail, const dia_conv_problem *problem, bool allows_residual,
                  bool is_late) {
     const dia_chain *chain = &problem->chain;
     *tail = (dia_tail){.y = place_of(chain->operand_count),
                        .is_late = is_late,
-                       .has_channels_last = dia_writes_channels_last(problem),
+                       .has_channels_last = dia_writes_channels_last(problem) &&
+                                            (problem->outputs > 1 || dia_has_channels_last(&problem->y.tensor)),
                        .y_type = problem->y.tensor.dtype,
                        .outputs = problem->outputs,
                        .moments = problem->moments,
                        .shuffle = problem->shuffle};
     tail->scratch = tail->moments ? dia_moments_scratch(tail->moments) : 0;
     memcpy(tail->y_strides, problem->y.tensor.strides, sizeof tail->y_strides);
+    /* A kernel that takes a residual has its sums with channels last. */
+    bool has_gates =
+        allows_residual && problem->groups * problem->outputs >= 2L * dia_lowering_kernels(lowering)->lanes;
+    bool is_early = !is_late;
     int peeled = 0, current = 0;
     while (peeled < chain->link_count) {
         int taken = !is_read_after(chain, peeled, current) &&
-                    peel(tail, problem, &chain->links[peeled], current, allows_residual);
+                    peel(tail, problem, &chain->links[peeled], current, allows_residual && (is_early || is_late));
+        is_early &= taken;
+        tail->early = is_early ? tail->epilogue.count : tail->early;
         if (!taken && is_late)
             taken = peel_quantised(tail, problem, peeled, current);
+        if (!taken && has_gates)
+            taken = peel_gate(tail, chain, peeled, current);
         if (!taken)
             break;
         peeled += taken;
         current = DIA_LINK_SLOT(peeled - 1);
     }
-    if (peeled == chain->link_count)
+    if (peeled == chain->link_count && tail->early == tail->epilogue.count)
         return true;
     tail->rest = dia_lower_alloc(lowering, 1, sizeof *tail->rest);
     if (!tail->rest)

@@ -2,7 +2,7 @@
 #define DIA_CPU_CONV_TAIL_H
 
 /* The work fused after a convolution. Its start runs in registers as an epilogue. The rest runs on each
- * box of outputs as soon as that is complete, and still in cache. */
+ * box of outputs as soon as that is complete, and still in cache: first more stages in one pass, and then a chain. */
 
 #include "cpu/conv/problem.h"
 
@@ -21,12 +21,13 @@ typedef struct dia_tail {
     dia_epilogue epilogue;                                  /* without addresses */
     uint8_t factors[DIA_MAX_STAGES], terms[DIA_MAX_STAGES]; /* their places in the step's data, or 0 */
     uint8_t residual, y;
-    bool is_late; /* the epilogue runs in dia_finish_patch() */
+    bool is_late; /* the kernel has no epilogue */
+    int early;    /* the stages that it runs */
     bool has_channels_last;
     dia_dtype residual_type, y_type;
     int64_t outputs; /* channels of a group */
     int64_t residual_strides[DIA_CONV_RANK], y_strides[DIA_CONV_RANK];
-    dia_tail_rest *rest; /* NULL if the epilogue does it all */
+    dia_tail_rest *rest; /* NULL if the kernel does it all */
     const struct dia_moments *moments;
     dia_shuffle shuffle;
     int64_t scratch; /* bytes */
@@ -43,7 +44,7 @@ bool dia_plan_late_tail(dia_lowering *lowering, dia_tail *tail, const dia_conv_p
 void dia_lower_conv_step(dia_lowering *lowering, const dia_conv_problem *problem, const dia_cpu_view *weights,
                          bool reads_stored_weight, dia_step_request request);
 
-/* What the kernel does itself, which for a late tail is nothing. */
+/* What the kernel does itself. */
 void dia_bind_epilogue(const dia_tail *tail, void *const *data, dia_epilogue *epilogue);
 
 /* A part of y. */

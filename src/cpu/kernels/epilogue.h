@@ -10,7 +10,10 @@ typedef enum dia_stage_kind {
     DIA_STAGE_CLIP,       /* min(max(y, alpha), beta) */
     DIA_STAGE_HARD_SWISH, /* y min(max(alpha y + beta, 0), 1) */
     DIA_STAGE_RESIDUAL,   /* y + the element of another tensor; if that has 8 bits, (element - beta) alpha */
-    DIA_STAGE_ROUND       /* round(y alpha) + beta, while that is small. Only the `finish` kernel has it. */
+    /* Only the `finish` kernel has these. */
+    DIA_STAGE_ROUND, /* round(y alpha) + beta, while that is small */
+    DIA_STAGE_GELU,
+    DIA_STAGE_SILU
 } dia_stage_kind;
 
 typedef struct dia_stage {

@@ -63,6 +63,17 @@ INLINE void store(const vec *y, const dia_finish *f, const block *b) {
     }
 }
 
+/* These need the registers for themselves. */
+static __attribute__((noinline)) void gelu(vec *y, int count) {
+    for (int i = 0; i < count; i++)
+        y[i] = vec_gelu(y[i]);
+}
+
+static __attribute__((noinline)) void silu(vec *y, int count) {
+    for (int i = 0; i < count; i++)
+        y[i] /= vec_sigmoid_divisor(y[i]);
+}
+
 INLINE void finish_block(const dia_finish *f, block *b, const int vectors, const int lanes) {
     b->at = (tile_place){ROWS, vectors, lanes, f->channel + b->column};
     vec y[ROWS * MOST_VECTORS];
@@ -74,6 +85,13 @@ INLINE void finish_block(const dia_finish *f, block *b, const int vectors, const
                 y[i] = vec_fma(y[i], vec_splat(stage->alpha), vec_splat(ROUNDER)) - (ROUNDER - stage->beta);
         } else if (stage->kind == DIA_STAGE_RESIDUAL) {
             add_residual(y, f, b, stage);
+        } else if (stage->kind == DIA_STAGE_GELU || stage->kind == DIA_STAGE_SILU) {
+            vec values[ROWS * MOST_VECTORS];
+            UNROLLED (int i = 0; i < ROWS * vectors; i++)
+                values[i] = y[i];
+            (stage->kind == DIA_STAGE_GELU ? gelu : silu)(values, ROWS * vectors);
+            UNROLLED (int i = 0; i < ROWS * vectors; i++)
+                y[i] = values[i];
         } else {
             apply_stage(y, &b->at, stage);
         }
