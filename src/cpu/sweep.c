@@ -1,5 +1,7 @@
 #include "cpu/sweep.h"
 
+#include "tensor/element.h"
+
 #include <string.h>
 
 enum { COPY_BLOCK = 8192, TRANSPOSE_WIDTH = 256 };
@@ -105,6 +107,8 @@ void dia_copy_floats(const dia_kernels *kernels, const dia_tensor *to, const dia
 
 void dia_plan_chain(dia_sweep *sweep, const dia_chain *chain, const dia_tensor *tensors) {
     dia_walk_init(&sweep->walk, tensors, chain->operand_count + 1);
+    for (int t = 0; t <= chain->operand_count; t++)
+        sweep->dtypes[t] = tensors[t].dtype;
     cut_into_blocks(sweep, DIA_CHAIN_BLOCK,
                     align_with_crosswise(&sweep->walk) ? DIA_CHAIN_BLOCK / 16 : DIA_CHAIN_BLOCK);
 }
@@ -147,26 +151,61 @@ static float *gather(const dia_kernels *kernels, const dia_sheet *sheet, const c
     return block;
 }
 
-void dia_sweep_chain(const dia_kernels *kernels, const dia_sweep *sweep, const dia_chain *chain, float *const *data,
+static dia_quantised_sheet integers_at(const dia_sweep *sweep, const cursor *at, int tensor, void *data,
+                                       const dia_link *link) {
+    const int64_t *strides = sweep->walk.strides[tensor];
+    int rank = sweep->walk.rank;
+    dia_dtype dtype = sweep->dtypes[tensor];
+    data = (char *)data + dia_offset_of(at->index, strides, rank) * (dia_is_byte(dtype) ? 1 : 2);
+    return (dia_quantised_sheet){
+        data, dtype, strides[rank - 2], strides[rank - 1], (float)link->alpha, (float)link->beta};
+}
+
+/* Integers that run along the rows are converted as they lie, into `spare`, and transposed as floats. */
+static void load_integers(const dia_kernels *kernels, dia_quantised_sheet from, const cursor *at, float *to,
+                          float *spare) {
+    if (from.column_step == 1 || from.row_step != 1) {
+        kernels->dequantise(to, &from, at->rows, at->columns);
+        return;
+    }
+    from.row_step = from.column_step;
+    from.column_step = 1;
+    kernels->dequantise(spare, &from, at->columns, at->rows);
+    kernels->copy_sheet(&(dia_sheet){to, at->columns, 1}, &(dia_sheet){spare, 1, at->rows}, at->rows, at->columns);
+}
+
+void dia_sweep_chain(const dia_kernels *kernels, const dia_sweep *sweep, const dia_chain *chain, void *const *data,
                      int64_t begin, int64_t end, float *scratch) {
     float *slots[DIA_LINK_SLOT(DIA_MAX_LINKS)] = {0};
     gathered held[DIA_MAX_OPERANDS] = {{0}};
     assign_blocks(chain, scratch, slots);
     int last = chain->link_count - 1;
+    bool quantises = sweep->dtypes[0] != DIA_F32;
     cursor at = seek(sweep, begin);
     for (int64_t block = begin; block < end; block++, advance(sweep, &at)) {
         for (int i = 0; i < chain->operand_count; i++) {
-            dia_sheet sheet = sheet_at(sweep, &at, i + 1, data[i + 1]);
-            slots[i] = gather(kernels, &sheet, &at, scratch + (int64_t)i * DIA_CHAIN_BLOCK_STEP, &held[i]);
+            slots[i] = scratch + (int64_t)i * DIA_CHAIN_BLOCK_STEP;
+            if (sweep->dtypes[i + 1] == DIA_F32) {
+                dia_sheet sheet = sheet_at(sweep, &at, i + 1, data[i + 1]);
+                slots[i] = gather(kernels, &sheet, &at, slots[i], &held[i]);
+            }
         }
-        dia_sheet out = sheet_at(sweep, &at, 0, data[0]);
+        dia_sheet out = quantises ? (dia_sheet){0} : sheet_at(sweep, &at, 0, data[0]);
         bool is_direct = is_run(&out, &at);
-        for (int i = 0; i <= last; i++) {
+        for (int i = 0; i <= last - quantises; i++) {
             const dia_link *link = &chain->links[i];
             float *result = i == last && is_direct ? out.data : slots[DIA_LINK_SLOT(i)];
-            kernels->function(link, result, slots[link->a], slots[link->b], at.rows * at.columns);
+            if (link->a < DIA_MAX_OPERANDS && sweep->dtypes[link->a + 1] != DIA_F32)
+                load_integers(kernels, integers_at(sweep, &at, link->a + 1, data[link->a + 1], link), &at, result,
+                              slots[link->a]);
+            else
+                kernels->function(link, result, slots[link->a], slots[link->b], at.rows * at.columns);
         }
-        if (!is_direct)
+        if (quantises) {
+            dia_quantised_sheet to = integers_at(sweep, &at, 0, data[0], &chain->links[last]);
+            kernels->quantise(&to, slots[chain->links[last].a], at.rows, at.columns);
+        } else if (!is_direct) {
             kernels->copy_sheet(&out, &(dia_sheet){slots[DIA_LINK_SLOT(last)], at.columns, 1}, at.rows, at.columns);
+        }
     }
 }

@@ -1,7 +1,9 @@
 #ifndef DIA_CPU_SWEEP_H
 #define DIA_CPU_SWEEP_H
 
-/* Copies and elementwise chains over f32 tensors of one shape with any strides, a block at a time. */
+/* Copies and elementwise chains over tensors of one shape with any strides, a block at a time. They hold f32, but those
+ * of a chain may hold narrow integers: only DEQUANTISE links read such an operand, and a QUANTISE link gives such a
+ * result. */
 
 #include "cpu/kernels/kernels.h"
 #include "graph/chain.h"
@@ -12,6 +14,7 @@ typedef struct dia_sweep {
     int64_t rows, columns; /* of a block */
     int64_t block_count;
     dia_walk walk;
+    dia_dtype dtypes[DIA_WALK_MAX_TENSORS];
 } dia_sweep;
 
 void dia_plan_copy(dia_sweep *sweep, const dia_tensor *to, const dia_tensor *from);
@@ -32,7 +35,7 @@ static inline int64_t dia_chain_scratch(const dia_chain *chain) {
 
 /* `tensors` and `data` hold the result and then the operands. The chain has at least one link. */
 void dia_plan_chain(dia_sweep *sweep, const dia_chain *chain, const dia_tensor *tensors);
-void dia_sweep_chain(const dia_kernels *kernels, const dia_sweep *sweep, const dia_chain *chain, float *const *data,
+void dia_sweep_chain(const dia_kernels *kernels, const dia_sweep *sweep, const dia_chain *chain, void *const *data,
                      int64_t begin, int64_t end, float *scratch);
 
 #endif

@@ -78,8 +78,8 @@ typedef struct dia_link {
 #define DIA_LINK_SLOT(index) (DIA_MAX_OPERANDS + (index))
 
 /* Fused elementwise work in float32, on operands that broadcast to the result, which is the last link's.
- * With no links, the result is operand 0. An operand of 8- or 16-bit integers is loaded as their values, and such a
- * result is rounded and saturated as it is stored, NaN to the lowest value. */
+ * With no links, the result is operand 0. Only DEQUANTISE links read an operand of 8- or 16-bit integers. Such a result
+ * is that of a QUANTISE link, saturated as it is stored, NaN to the lowest value. */
 typedef struct dia_chain {
     int operand_count, link_count;
     dia_link links[DIA_MAX_LINKS];

@@ -2,6 +2,7 @@
 
 #include "base/integers.h"
 #include "graph/node.h"
+#include "onnx/quantised.h"
 #include "ops/microsoft.h"
 #include "ops/ops.h"
 
@@ -21,16 +22,23 @@ dia_value *dia_draft_swish(dia_draft *draft, dia_value *x, double alpha) {
     return DIA_DRAFT_EMIT(draft, mul, NULL, x, DIA_DRAFT_EMIT(draft, sigmoid, NULL, scaled));
 }
 
-static dia_value *permuted(dia_draft *draft, dia_value *x, const int64_t *order) {
-    return x ? DIA_DRAFT_EMIT(draft, transpose, DIA_ATTRIBUTES(DIA_INTS("perm", order, 4)), x) : NULL;
+dia_value *dia_draft_move_channels(dia_draft *draft, dia_value *x, int rank, bool to_last) {
+    int64_t order[DIA_MAX_RANK] = {0};
+    if (rank < 3 || rank > DIA_MAX_RANK) {
+        dia_draft_fail(draft, "expected 1 to %d spatial axes, found %d", DIA_MAX_RANK - 2, rank - 2);
+        return NULL;
+    }
+    for (int axis = 1; axis < rank; axis++)
+        order[axis] = 1 + (axis + (to_last ? 0 : rank - 3)) % (rank - 1);
+    return x ? DIA_DRAFT_EMIT(draft, transpose, DIA_ATTRIBUTES(DIA_INTS("perm", order, rank)), x) : NULL;
 }
 
 dia_value *dia_draft_channels_first(dia_draft *draft, dia_value *x) {
-    return permuted(draft, x, (int64_t[]){0, 3, 1, 2});
+    return dia_draft_move_channels(draft, x, 4, false);
 }
 
 dia_value *dia_draft_channels_last(dia_draft *draft, dia_value *x) {
-    return permuted(draft, x, (int64_t[]){0, 2, 3, 1});
+    return dia_draft_move_channels(draft, x, 4, true);
 }
 
 void dia_draft_emit_all(dia_draft *draft, const dia_operator *op, const dia_attribute *attributes, dia_value **x,
@@ -47,7 +55,7 @@ void dia_draft_emit_all(dia_draft *draft, const dia_operator *op, const dia_attr
         y[i] = node->outputs[i];
 }
 
-static void refuse_unless(dia_draft *draft, bool is_supported, const char *what) {
+void dia_draft_refuse_unless(dia_draft *draft, bool is_supported, const char *what) {
     if (is_supported || draft->graph->status != DIA_OK)
         return;
     draft->graph->status = dia_fail(&draft->graph->error, DIA_ERROR_UNSUPPORTED, "%s is not supported", what);
@@ -94,24 +102,29 @@ static void grid_sample(dia_draft *draft, dia_value **x, dia_value **y) {
     y[0] = DIA_DRAFT_EMIT(draft, grid_sample, draft->attributes, x[0], x[1]);
 }
 
-static void attention(dia_draft *draft, dia_value **x, dia_value **y) {
-    enum { X, WEIGHTS, BIAS, MASK, PAST, SCORE_BIAS, PAST_LENGTH };
-    refuse_unless(draft, !dia_int_attribute(&draft->node, "do_rotary", 0), "\"do_rotary\"");
-    refuse_unless(draft, !dia_int_attribute(&draft->node, "past_present_share_buffer", 0) && !x[PAST_LENGTH],
+void dia_draft_attend(dia_draft *draft, dia_value **x, dia_value **y) {
+    enum { PAST_LENGTH = 4 };
+    dia_draft_refuse_unless(draft, !dia_int_attribute(&draft->node, "do_rotary", 0), "\"do_rotary\"");
+    dia_draft_refuse_unless(draft, !dia_int_attribute(&draft->node, "past_present_share_buffer", 0) && !x[PAST_LENGTH],
                   "a buffer that the past and the present share");
+    dia_draft_emit_all(draft, &dia_op_projected_attention, draft->attributes, x, PAST_LENGTH, y, 2);
+}
+
+static void attention(dia_draft *draft, dia_value **x, dia_value **y) {
+    enum { X, WEIGHTS, BIAS };
     x[BIAS] = dia_draft_plus(draft, DIA_DRAFT_EMIT(draft, matmul, NULL, x[X], x[WEIGHTS]), x[BIAS]);
-    dia_draft_emit_all(draft, &dia_op_projected_attention, draft->attributes, x + BIAS, PAST_LENGTH - BIAS, y, 2);
+    dia_draft_attend(draft, x + BIAS, y);
 }
 
 static void multi_head_attention(dia_draft *draft, dia_value **x, dia_value **y) {
     enum { PAST_LENGTH = 8, BEAMS };
-    refuse_unless(draft, !x[PAST_LENGTH] && !x[BEAMS], "a buffer that the past and the present share");
+    dia_draft_refuse_unless(draft, !x[PAST_LENGTH] && !x[BEAMS], "a buffer that the past and the present share");
     dia_draft_emit_all(draft, &dia_op_multi_head_attention, draft->attributes, x, PAST_LENGTH, y, 4);
 }
 
 static void rotary_embedding(dia_draft *draft, dia_value **x, dia_value **y) {
-    refuse_unless(draft, !dia_int_attribute(&draft->node, "is_packed_batching", 0), "\"is_packed_batching\"");
-    refuse_unless(draft, dia_real_attribute(&draft->node, "scale", 1) == 1, "a \"scale\" other than 1");
+    dia_draft_refuse_unless(draft, !dia_int_attribute(&draft->node, "is_packed_batching", 0), "\"is_packed_batching\"");
+    dia_draft_refuse_unless(draft, dia_real_attribute(&draft->node, "scale", 1) == 1, "a \"scale\" other than 1");
     dia_draft_emit_all(draft, &dia_op_microsoft_rotary_embedding, draft->attributes, x, 4, y, 1);
 }
 
@@ -120,6 +133,8 @@ static void rotary_embedding(dia_draft *draft, dia_value **x, dia_value **y) {
 #define ACTIVATION " activation:s activation_alpha:f activation_beta:f activation_gamma:f"
 #define MATMUL "alpha:f transA:i transB:i"
 #define FUSED_MATMUL MATMUL " transBatchA:i transBatchB:i"
+#define POOL "auto_pad:s ceil_mode:i kernel_shape:I pads:I strides:I"
+#define LSTM "activation_alpha:F activation_beta:F activations:S clip:f direction:s hidden_size:i input_forget:i"
 #define GROUP_NORM "activation:i channels_last:i epsilon:f groups:i"
 #define ATTENTION "mask_filter_value:f num_heads:i scale:f unidirectional:i"
 
@@ -154,6 +169,32 @@ static const struct entry {
     {{"SkipLayerNormalization", 3, 5, 4, "epsilon:f"}, dia_rewrite_skip_layer_norm},
     {{"SkipSimplifiedLayerNormalization", 3, 4, 4, "epsilon:f"}, dia_rewrite_skip_rms_norm},
     {{"TransposeMatMul", 2, 2, 1, MATMUL}, dia_rewrite_fused_matmul},
+
+    {{"DequantizeLinear", 2, 3, 1, "axis:i"}, dia_rewrite_dequantize},
+    {{"DynamicQuantizeLSTM", 3, 12, 3, LSTM}, dia_rewrite_dynamic_lstm},
+    {{"DynamicQuantizeMatMul", 3, 5, 1, ""}, dia_rewrite_dynamic_matmul},
+    {{"GatherBlockQuantized", 3, 4, 1, "bits:i block_size:i gather_axis:i quantize_axis:i"}, dia_rewrite_gather_blocks},
+    {{"MatMulIntegerToFloat", 4, 7, 1, ""}, dia_rewrite_matmul_to_float},
+    {{"MatMulNBits", 3, 6, 1, "K:i N:i accuracy_level:i bits:i block_size:i weight_prepacked:i"},
+     dia_rewrite_matmul_bits},
+    {{"NhwcMaxPool", 1, 1, 1, POOL " dilations:I"}, dia_rewrite_nhwc_max_pool},
+    {{"QAttention", 5, 9, 2, ATTENTION " do_rotary:i past_present_share_buffer:i"}, dia_rewrite_qattention},
+    {{"QEmbedLayerNormalization", 1, 18, 2, "epsilon:f"}, dia_rewrite_qembed_layer_norm},
+    {{"QGemm", 5, 9, 1, MATMUL}, dia_rewrite_qgemm},
+    {{"QLinearAdd", 2, 8, 1, ""}, dia_rewrite_qlinear_binary},
+    {{"QLinearAveragePool", 2, 5, 1, POOL " channels_last:i count_include_pad:i"}, dia_rewrite_qlinear_pool},
+    {{"QLinearConcat", 4, DIA_VARIADIC, 1, "axis:i"}, dia_rewrite_qlinear_concat},
+    {{"QLinearConv", 8, 9, 1, CONV " channels_last:i"}, dia_rewrite_qlinear_conv},
+    {{"QLinearConvTranspose", 8, 9, 1, CONV " output_padding:I output_shape:I"}, dia_rewrite_qlinear_conv},
+    {{"QLinearGlobalAveragePool", 2, 5, 1, "channels_last:i"}, dia_rewrite_qlinear_pool},
+    {{"QLinearLeakyRelu", 2, 5, 1, "alpha:f"}, dia_rewrite_qlinear_unary},
+    {{"QLinearMatMul", 8, 8, 1, ""}, dia_rewrite_qlinear_matmul},
+    {{"QLinearMul", 2, 8, 1, ""}, dia_rewrite_qlinear_binary},
+    {{"QLinearReduceMean", 2, 5, 1, "axes:I keepdims:i"}, dia_rewrite_qlinear_mean},
+    {{"QLinearSigmoid", 2, 5, 1, ""}, dia_rewrite_qlinear_unary},
+    {{"QLinearSoftmax", 2, 5, 1, "axis:i opset:i"}, dia_rewrite_qlinear_softmax},
+    {{"QLinearWhere", 3, 9, 1, ""}, dia_rewrite_qlinear_where},
+    {{"QuantizeLinear", 2, 3, 1, "axis:i"}, dia_rewrite_quantize},
 };
 
 static const struct entry *entry_of(const char *type) {
@@ -199,7 +240,7 @@ void dia_upgrade_microsoft(dia_draft *draft) {
     if (draft->graph->status != DIA_OK)
         return;
     dia_value *x[DIA_MICROSOFT_MOST_INPUTS] = {0}, *y[DIA_MICROSOFT_MOST_OUTPUTS] = {0};
-    for (int i = 0; i < node->input_count; i++)
+    for (int i = 0; i < dia_min(node->input_count, DIA_MICROSOFT_MOST_INPUTS); i++)
         x[i] = node->inputs[i];
     entry_of(draft->type)->rewrite(draft, x, y);
     for (int i = 0; i < node->output_count && draft->graph->status == DIA_OK; i++)

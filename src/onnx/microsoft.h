@@ -6,7 +6,7 @@
 
 #include "onnx/upgrade.h"
 
-enum { DIA_MICROSOFT_MOST_INPUTS = 10, DIA_MICROSOFT_MOST_OUTPUTS = 4 };
+enum { DIA_MICROSOFT_MOST_INPUTS = 18, DIA_MICROSOFT_MOST_OUTPUTS = 4 };
 
 /* The inputs, outputs and attributes that the operator has in a file, or NULL. */
 const dia_operator *dia_find_microsoft_operator(const char *type);
@@ -26,6 +26,9 @@ dia_value *dia_draft_plus(dia_draft *draft, dia_value *x, dia_value *term);
 /* x sigmoid(alpha x) */
 dia_value *dia_draft_swish(dia_draft *draft, dia_value *x, double alpha);
 
+/* Moves the channels of a tensor of this rank from axis 1 to the last, or back. */
+dia_value *dia_draft_move_channels(dia_draft *draft, dia_value *x, int rank, bool to_last);
+
 /* A picture [N, H, W, C] as [N, C, H, W], and back. */
 dia_value *dia_draft_channels_first(dia_draft *draft, dia_value *x);
 dia_value *dia_draft_channels_last(dia_draft *draft, dia_value *x);
@@ -33,6 +36,12 @@ dia_value *dia_draft_channels_last(dia_draft *draft, dia_value *x);
 /* Appends a node under the draft's name, and gives `y` its first `output_count` outputs that the draft has too. */
 void dia_draft_emit_all(dia_draft *draft, const dia_operator *op, const dia_attribute *attributes, dia_value **x,
                         int input_count, dia_value **y, int output_count);
+
+/* Fails with DIA_ERROR_UNSUPPORTED. */
+void dia_draft_refuse_unless(dia_draft *draft, bool is_supported, const char *what);
+
+/* Attention after its projection. `x` has that, the mask, the past, the scores' bias and the past's length. */
+dia_microsoft_rewrite dia_draft_attend;
 
 /* microsoft_products.c */
 dia_microsoft_rewrite dia_rewrite_fused_conv, dia_rewrite_nhwc_conv, dia_rewrite_nhwc_fused_conv,

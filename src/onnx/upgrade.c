@@ -248,7 +248,10 @@ static const struct upgrade *upgrade_of(const char *type) {
     return NULL;
 }
 
+/* Two operators of the default domain are spelled out with their relatives. */
 static bool is_microsoft(const dia_draft *draft) {
+    if (!*draft->domain)
+        return !strcmp(draft->type, "QLinearConv") || !strcmp(draft->type, "QLinearMatMul");
     return !strcmp(draft->domain, "com.microsoft");
 }
 

@@ -40,6 +40,7 @@
     X(concat_from_sequence) \
     X(constant_of_shape) \
     X(conv) \
+    X(conv_integer) \
     X(conv_transpose) \
     X(cos) \
     X(cosh) \
@@ -98,6 +99,7 @@
     X(lrn) \
     X(lstm) \
     X(matmul) \
+    X(matmul_integer) \
     X(max) \
     X(max_pool) \
     X(max_roi_pool) \

@@ -28,16 +28,23 @@ dia_quantiser dia_quantiser_of(const dia_node *node) {
     return q;
 }
 
-bool dia_quantiser_link(const dia_node *node, dia_link *link) {
+bool dia_joins_floats_to_narrow(const dia_node *node) {
     if (!node || (!quantises(node) && node->op != &dia_op_dequantize_linear))
         return false;
-    const dia_tensor *scale = dia_node_input(node, SCALE), *zero = dia_node_input(node, ZERO),
-                     *reals = quantises(node) ? dia_node_input(node, X) : dia_node_output(node, 0);
-    if (dia_tensor_count(scale) != 1 || !scale->data || (zero && !zero->data) || reals->dtype != DIA_F32 ||
-        !dia_is_narrow(integer_type(node)))
+    const dia_tensor *reals = quantises(node) ? dia_node_input(node, X) : dia_node_output(node, 0);
+    return reals->dtype == DIA_F32 && dia_node_input(node, SCALE)->dtype == DIA_F32 &&
+           dia_is_narrow(integer_type(node));
+}
+
+bool dia_quantiser_link(const dia_node *node, dia_link *link) {
+    if (!dia_joins_floats_to_narrow(node))
+        return false;
+    const dia_tensor *scale = dia_node_input(node, SCALE), *zero = dia_node_input(node, ZERO);
+    if (dia_tensor_count(scale) != 1 || !scale->data || (zero && !zero->data) ||
+        dia_find_attribute(node->attributes, "bits"))
         return false;
     link->function = quantises(node) ? DIA_FN_QUANTISE : DIA_FN_DEQUANTISE;
-    link->alpha = (float)dia_get_real(scale, 0);
+    link->alpha = dia_get_real(scale, 0);
     link->beta = zero ? dia_get_real(zero, 0) : 0;
     return true;
 }

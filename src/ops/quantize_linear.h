@@ -5,17 +5,9 @@
  * such has the attribute "bits". */
 
 #include "graph/node.h"
+#include "tensor/element.h"
 
 enum { DIA_QUANTISER_X, DIA_QUANTISER_SCALE, DIA_QUANTISER_ZERO };
-
-static inline bool dia_is_byte(dia_dtype dtype) {
-    return dtype == DIA_U8 || dtype == DIA_I8;
-}
-
-/* The integers that a chain can load and store. */
-static inline bool dia_is_narrow(dia_dtype dtype) {
-    return dia_is_byte(dtype) || dtype == DIA_U16 || dtype == DIA_I16;
-}
 
 /* A specialised node of either operator. */
 typedef struct dia_quantiser {
@@ -26,8 +18,11 @@ typedef struct dia_quantiser {
 
 dia_quantiser dia_quantiser_of(const dia_node *node);
 
-/* Whether the node, which may be NULL, is of either operator, has one constant scale and zero point, and joins float32
- * to a narrow type. If so, sets the link's function and constants. The link does not saturate. */
+/* Whether the node, which may be NULL, is of either operator, between a narrow type and float32, as its scale is. */
+bool dia_joins_floats_to_narrow(const dia_node *node);
+
+/* Whether it also has one constant scale and zero point, and its type's whole range. If so, sets the link's function
+ * and constants. The link does not saturate. */
 bool dia_quantiser_link(const dia_node *node, dia_link *link);
 
 /* The scale and the zero point that DynamicQuantizeLinear gives its input. */

@@ -1,7 +1,8 @@
 #include "graph/axes.h"
 #include "graph/traits.h"
 #include "ops/ops.h"
-#include "passes/passes.h"
+#include "ops/quantize_linear.h"
+#include "passes/integers/integers.h"
 #include "tensor/element.h"
 #include "tensor/view.h"
 
@@ -33,17 +34,27 @@ typedef struct group {
     int pending_uses; /* of the members' results, by anything that is not a member */
 } group;
 
-/* The slot that holds `value`, which becomes an operand if it is new. -1 if there is no room. */
-static int slot_of(const fuser *f, group *g, dia_value *value) {
+/* Whether the chain may load and store narrow integers. */
+static bool is_typed(const group *g) {
+    return !g->head || (dia_is_product(g->head) && dia_is_byte(g->head->inputs[0]->tensor.dtype));
+}
+
+/* The slot of the member that gives `value`, or -1. */
+static int member_slot(const fuser *f, group *g, const dia_value *value) {
     for (int i = 0; i < g->size; i++)
         if (f->nodes[g->positions[i]]->outputs[0] == value) {
             g->pending_uses--;
             return g->slots[i];
         }
+    return -1;
+}
+
+/* -1 if it is new, and there is no room. */
+static int operand_slot(group *g, dia_value *value) {
     for (int i = 0; i < g->chain.operand_count; i++)
         if (g->operands[i] == value)
             return i;
-    if (!value || g->chain.operand_count == DIA_MAX_OPERANDS || value->tensor.dtype != DIA_F32)
+    if (g->chain.operand_count == DIA_MAX_OPERANDS)
         return -1;
     g->operands[g->chain.operand_count] = value;
     return g->chain.operand_count++;
@@ -59,10 +70,38 @@ static int add_link(group *g, dia_link link, int a, int b) {
     return DIA_LINK_SLOT(g->chain.link_count++);
 }
 
+/* Integers that a member gives have yet to be saturated. */
+static int add_dequantiser(const fuser *f, group *g, const dia_node *node, dia_link link) {
+    int slot = member_slot(f, g, node->inputs[0]);
+    if (slot >= 0) {
+        dia_quantiser q = dia_quantiser_of(node);
+        slot = add_link(g, (dia_link){DIA_FN_CLIP, .alpha = q.low, q.high}, slot, slot);
+    } else if (is_typed(g)) {
+        slot = operand_slot(g, node->inputs[0]);
+    }
+    return add_link(g, link, slot, slot);
+}
+
+/* The slot that holds the floats `value`, or -1. What is dequantised for this reader alone is loaded as integers. */
+static int slot_of(const fuser *f, group *g, dia_value *value) {
+    if (!value || value->tensor.dtype != DIA_F32)
+        return -1;
+    int slot = member_slot(f, g, value);
+    dia_link load;
+    if (slot < 0 && g->size && is_typed(g) && value->uses == 1 && dia_quantiser_link(value->producer, &load) &&
+        dia_same_shape(&value->tensor, dia_node_output(f->nodes[g->positions[0]], 0))) {
+        slot = operand_slot(g, value->producer->inputs[0]);
+        return add_link(g, load, slot, slot);
+    }
+    return slot < 0 ? operand_slot(g, value) : slot;
+}
+
 static int add_function(const fuser *f, group *g, const dia_node *node) {
     dia_link link = {0};
-    if (!node->op->link || !node->op->link(node, &link))
+    if (!dia_quantiser_link(node, &link) && !(node->op->link && node->op->link(node, &link)))
         return -1;
+    if (link.function == DIA_FN_DEQUANTISE)
+        return add_dequantiser(f, g, node, link);
     int a = slot_of(f, g, node->inputs[0]);
     return add_link(g, link, a, dia_is_binary(link.function) ? slot_of(f, g, node->inputs[1]) : a);
 }
@@ -115,7 +154,7 @@ static bool only_first_output_is_used(const dia_node *node) {
     for (int i = 1; i < node->output_count; i++)
         if (node->outputs[i] && node->outputs[i]->uses)
             return false;
-    return gives_floats(node);
+    return gives_floats(node) || node->op == &dia_op_quantize_linear;
 }
 
 /* A head runs at its last member's place, which must come before any reader of its other outputs. */
@@ -138,8 +177,8 @@ static bool try_to_add(const fuser *f, group *g, int position) {
     if (f->is_fused[position] || !only_first_output_is_used(node) ||
         (g->size && !dia_same_shape(&node->outputs[0]->tensor, &f->nodes[g->positions[0]]->outputs[0]->tensor)))
         return false;
-    int slot =
-        dia_is_product(g->head) && is_constant_affine(node) ? add_batch_norm(f, g, node) : add_function(f, g, node);
+    bool takes_norm = g->head ? dia_is_product(g->head) : g->size && g->operands[0]->tensor.dtype != DIA_F32;
+    int slot = takes_norm && is_constant_affine(node) ? add_batch_norm(f, g, node) : add_function(f, g, node);
     if (slot >= 0)
         add_member(f, g, position, slot);
     return slot >= 0;
@@ -171,7 +210,7 @@ static group grow_group(const fuser *f, int position) {
         position = next_reader(f, &g);
     }
     for (; position <= latest && try_to_add(f, &g, position); position = next_reader(f, &g))
-        if (g.pending_uses == f->nodes[position]->outputs[0]->uses)
+        if (g.pending_uses == f->nodes[position]->outputs[0]->uses && (is_typed(&g) || gives_floats(f->nodes[position])))
             best = g;
     return best;
 }
@@ -191,8 +230,11 @@ static void merge_group(fuser *f, const group *g) {
     if (graph->status != DIA_OK)
         return;
     fusion->chain = g->chain;
-    for (int i = 1; i < g->chain.operand_count; i++)
+    for (int i = 1; i < g->chain.operand_count; i++) {
         fusion->operands[i] = g->operands[i];
+        /* Integers that are loaded here must not vanish into a later group. */
+        g->operands[i]->uses += g->operands[i]->tensor.dtype != DIA_F32;
+    }
     if (!g->head) {
         first->op = &dia_op_elementwise;
         first->input_count = 1;
@@ -220,12 +262,13 @@ static void list_readers(fuser *f) {
 }
 
 void dia_fuse(dia_graph *graph) {
+    dia_spell_quantisers(graph);
     fuser f = {graph, .is_fused = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, graph->node_count)),
                .readers = dia_graph_check(graph, DIA_NEW(&graph->arena, reader *, graph->value_count))};
     f.nodes = dia_graph_detach(graph, &f.node_count);
     list_readers(&f);
     for (int n = 0; n < f.node_count && graph->status == DIA_OK; n++) {
-        if (!f.is_fused[n] && (f.nodes[n]->op->link || f.nodes[n]->op->flags & DIA_TAKES_CHAIN)) {
+        if (!f.is_fused[n] && (f.nodes[n]->op->link || f.nodes[n]->op->flags & DIA_TAKES_CHAIN || dia_joins_floats_to_narrow(f.nodes[n]))) {
             group g = grow_group(&f, n);
             if (g.size)
                 merge_group(&f, &g);

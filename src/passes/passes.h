@@ -34,6 +34,10 @@ void dia_fold(dia_graph *graph, dia_node *node, dia_store *store, const void *ke
 /* Does the arithmetic on float16 and bfloat16 in float32, and rounds where a value leaves the graph. */
 void dia_widen(dia_graph *graph, dia_store *store);
 
+/* For inference on the CPU: makes integer products of those between quantisers, and keeps the
+ * values between them narrow. */
+void dia_use_integers(dia_graph *graph, dia_store *store);
+
 /* Drops nodes that do nothing, and replaces patterns by the one operator that they spell. */
 void dia_simplify(dia_graph *graph);
 

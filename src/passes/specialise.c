@@ -3,6 +3,7 @@
 #include "graph/budget.h"
 #include "ops/control.h"
 #include "ops/definition.h"
+#include "passes/integers/integers.h"
 
 #include <string.h>
 
@@ -159,6 +160,9 @@ static void add_definition(dia_specialiser *s, const dia_node *original, const d
 }
 
 dia_node *dia_add_copy(dia_specialiser *s, const dia_node *original, const dia_node *pattern) {
+    if (s->graph->is_cpu_inference)
+        dia_release_inputs(s->graph, s->store, pattern,
+                           original->outputs[0] && original->outputs[0]->dependence == DIA_ON_DATA);
     if (pattern->is_inlined || pattern->op->define) {
         (pattern->is_inlined ? add_branch : add_definition)(s, original, pattern);
         return NULL;
@@ -167,7 +171,7 @@ dia_node *dia_add_copy(dia_specialiser *s, const dia_node *original, const dia_n
     if (node)
         dia_budget_outputs(s->graph, node);
     /* CastLike's result depends on a type, which is the same in every plan. */
-    if (node && may_fold(original, node))
+    if (node && may_fold(original, node) && !(s->graph->is_cpu_inference && dia_is_held(node)))
         dia_fold(s->graph, node, s->store, &original, sizeof(const dia_node *));
     for (int i = 0; node && i < node->output_count; i++)
         if (original->outputs[i])

@@ -15,6 +15,15 @@ static inline bool dia_is_unsigned(dia_dtype dtype) {
     return dtype == DIA_U8 || dtype == DIA_U16 || dtype == DIA_U32 || dtype == DIA_U64;
 }
 
+static inline bool dia_is_byte(dia_dtype dtype) {
+    return dtype == DIA_U8 || dtype == DIA_I8;
+}
+
+/* The integers that a chain can load and store. */
+static inline bool dia_is_narrow(dia_dtype dtype) {
+    return dia_is_byte(dtype) || dtype == DIA_U16 || dtype == DIA_I16;
+}
+
 /* One element of any type, `offset` elements past `tensor->data`, for plain code.
  *
  * Conversions follow ONNX's Cast: floats truncate to integers, integers wrap, and anything but zero

@@ -13,7 +13,6 @@ from conftest import load
 from test_import import TYPES
 
 LEFT_OUT = {"ImageDecoder", "TfIdfVectorizer"}
-QUANTISED = {"ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul"}
 # Their expected values come from NumPy's random generator.
 RANDOM = {f"test_training_dropout{suffix}" for suffix in ("", "_mask", "_default", "_default_mask")}
 RANDOM |= {f"test_bernoulli{form}{expanded}" for form in ("", "_double", "_seed") for expanded in ("", "_expanded")}
@@ -23,6 +22,8 @@ UNALIGNED = {f"test_resize_downsample_scales_{mode}_align_corners" for mode in (
 # Their stored values hold the rounding of a float32 FFT, 1.9e-7 where the answer is 0. The reference sums in double, so
 # it is held to the exact answer.
 ROUNDED = {"test_dft_inverse", "test_dft_inverse_opset19"}
+# Their results -236, -140 and -137 are stored wrapped. The specification saturates them.
+WRAPPED = {f"test_qlinearmatmul_{rank}D_int8_float{bits}" for rank in (2, 3) for bits in (16, 32)}
 CASES = [
     case for kind in ("node", "simple", "pytorch-converted", "pytorch-operator") for case in load_model_tests(kind=kind)
 ]
@@ -46,7 +47,7 @@ def is_in_scope(graph):
     types |= {attribute.i for attribute in attributes if attribute.name == "to"}
     return (
         {TensorProto.DataType.Name(code) for code in types if code} <= set(TYPES)
-        and not any(node.domain or node.op_type in LEFT_OUT | QUANTISED for node in graph.node)
+        and not any(node.domain or node.op_type in LEFT_OUT for node in graph.node)
         and all(is_in_scope(attribute.g) for attribute in attributes if attribute.type == AttributeProto.GRAPH)
     )
 
@@ -96,6 +97,8 @@ def check(case, proto, backend):
         outputs = model.run(inputs)
         for name, stored in read_all(folder, "output", model.outputs, proto.graph.output).items():
             expected = inverse_dft(inputs["x"]) if backend == "reference" and case.name in ROUNDED else stored
+            if case.name in WRAPPED:
+                expected = np.where(np.isin(stored + np.int16(-256), [-236, -140, -137]), np.int8(-128), stored)
             assert_matches(outputs[name], expected, case)
 
 

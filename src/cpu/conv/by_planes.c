@@ -309,6 +309,8 @@ static int64_t halo_of(const dia_grid_axis *axis) {
 }
 
 static double cost(const dia_lowering *lowering, const dia_conv_problem *problem) {
+    if (dia_is_integer_problem(problem))
+        return INFINITY;
     const dia_kernels *kernels = dia_lowering_kernels(lowering);
     const dia_grid *grid = &problem->grid;
     const dia_grid_axis *x = &grid->axes[DIA_GRID_X];

@@ -142,6 +142,8 @@ static bool writes_channels_last(const dia_conv_problem *problem) {
 }
 
 static double cost(const dia_lowering *lowering, const dia_conv_problem *problem) {
+    if (dia_is_integer_problem(problem))
+        return INFINITY;
     const dia_kernels *kernels = dia_lowering_kernels(lowering);
     const dia_grid *grid = &problem->grid;
     if (problem->inputs != 1 || problem->outputs != 1 || problem->groups == 1 || grid->phases > MOST_PHASES)

@@ -61,7 +61,7 @@ static void describe(dia_tensor *tensor, const dia_patch *patch, const void *dat
 /* `tensors` come with the result and the sums, and have room for the other operands. */
 static void run_rest(const dia_cpu_task *task, const dia_tail_rest *rest, const dia_patch *patch, dia_tensor *tensors,
                      float *scratch) {
-    float *data[DIA_MAX_OPERANDS + 1] = {tensors[0].data, tensors[1].data};
+    void *data[DIA_MAX_OPERANDS + 1] = {tensors[0].data, tensors[1].data};
     for (int i = 1; i < rest->chain.operand_count; i++) {
         describe(&tensors[i + 1], patch, task->data[rest->places[i]], rest->dtypes[i], rest->strides[i], true);
         data[i + 1] = tensors[i + 1].data;

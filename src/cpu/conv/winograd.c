@@ -392,6 +392,8 @@ static bool should_keep(const dia_conv_problem *problem, const dia_tiling *tilin
 }
 
 static double cost(const dia_lowering *lowering, const dia_conv_problem *problem) {
+    if (dia_is_integer_problem(problem))
+        return INFINITY;
     const dia_kernels *kernels = dia_lowering_kernels(lowering);
     dia_tiling tiling;
     if (!dia_lowering_allows_winograd(lowering) || problem->inputs < 4 || !dia_tile_grid(&tiling, &problem->grid))

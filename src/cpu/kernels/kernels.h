@@ -22,6 +22,7 @@
 #include "cpu/kernels/overlaps.h"
 #include "cpu/kernels/pooling.h"
 #include "cpu/kernels/product.h"
+#include "cpu/kernels/quantise.h"
 #include "cpu/kernels/recurrent.h"
 #include "cpu/kernels/route_maxima.h"
 #include "cpu/kernels/row_norm.h"
@@ -40,6 +41,7 @@
     X(multiply_strip) X(weigh_strip) X(overlay) X(normalise_rows) X(rescale_rows) \
     X(pool_run) X(fourier) X(recur) X(sample_bilinear) \
     X(convert) X(compare) X(connect) X(choose) X(integers) \
+    X(quantise) X(dequantise) X(widen_range) X(pool_bytes) \
     X(gather_lines) X(blend_line) X(blend_across) \
     X(product) X(finish) X(depthwise) X(tap_sums) \
     X(tile_input) X(tile_gradient) X(tile_output) X(tile_weights) X(tile_weight_gradient) \

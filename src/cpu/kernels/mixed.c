@@ -1,21 +1,9 @@
+#include "cpu/kernels/bytes.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/kernels/vector_math.h"
 #include "ops/logic.h"
 
 typedef uint8_t byte_vec __attribute__((vector_size(LANES)));
-typedef uint16_t short_vec __attribute__((vector_size(2 * LANES)));
-
-/* Widening and narrowing go by doublings, for which compilers find vector instructions. */
-INLINE ivec load_bytes(const void *from) {
-    byte_vec bytes;
-    memcpy(&bytes, from, sizeof bytes);
-    return __builtin_convertvector(__builtin_convertvector(bytes, short_vec), ivec);
-}
-
-INLINE void store_bytes(void *to, ivec ints) {
-    byte_vec bytes = __builtin_convertvector(__builtin_convertvector(ints, short_vec), byte_vec);
-    memcpy(to, &bytes, sizeof bytes);
-}
 
 INLINE vec to_floats(ivec ints) {
     return __builtin_convertvector(ints, vec);
@@ -47,9 +35,9 @@ INLINE vec load_as_floats(const dia_dtype dtype, const void *from) {
     switch (dtype) {
     case DIA_F16: return vec_load_f16(from);
     case DIA_BF16: return vec_load_bf16(from);
-    case DIA_BOOL: return to_floats(-(load_bytes(from) != 0));
-    case DIA_U8: return to_floats(load_bytes(from));
-    case DIA_I8: return to_floats((load_bytes(from) ^ 128) - 128);
+    case DIA_BOOL: return to_floats(-(vec_load_bytes(from) != 0));
+    case DIA_U8: return to_floats(vec_load_bytes(from));
+    case DIA_I8: return to_floats((vec_load_bytes(from) ^ 128) - 128);
     case DIA_I16: return to_floats((ivec)vec_load_bf16(from) >> 16);
     case DIA_I32: return to_floats((ivec)vec_load(from));
     case DIA_I64: return longs_as_floats(from);
@@ -89,9 +77,9 @@ INLINE void store_floats_as(const dia_dtype dtype, void *to, vec v) {
     switch (dtype) {
     case DIA_F16: vec_store_f16(to, v); break;
     case DIA_BF16: vec_store_bf16(to, v); break;
-    case DIA_BOOL: store_bytes(to, -(v != 0)); break;
+    case DIA_BOOL: vec_store_bytes(to, -(v != 0)); break;
     case DIA_U8:
-    case DIA_I8: store_bytes(to, truncated(v).low); break;
+    case DIA_I8: vec_store_bytes(to, truncated(v).low); break;
     case DIA_I16: vec_store_high_halves(to, (vec)((uvec)truncated(v).low << 16)); break;
     case DIA_I32: store_ints(to, truncated(v).low); break;
     case DIA_I64: store_longs(to, truncated(v)); break;
@@ -169,7 +157,7 @@ void KERNEL(convert)(const dia_mixed_run *run, int64_t count) {
 
 INLINE void store_standing(const dia_mixed_run *run, void *out, ivec is_less, ivec is_equal, ivec is_greater) {
     ivec standing = (is_less & DIA_LESS) | (is_equal & DIA_EQUAL) | (is_greater & DIA_GREATER);
-    store_bytes(out, -(((standing | ((standing == 0) & DIA_UNORDERED)) & run->variant) != 0));
+    vec_store_bytes(out, -(((standing | ((standing == 0) & DIA_UNORDERED)) & run->variant) != 0));
 }
 
 INLINE void compare_floats(const dia_mixed_run *run, void *out, const void *a, const void *b, const void *c) {
@@ -250,7 +238,7 @@ void KERNEL(connect)(const dia_mixed_run *run, int64_t count) {
 
 INLINE void choose_vector(const dia_mixed_run *run, void *out, const void *a, const void *b, const void *c) {
     (void)run;
-    store_ints(out, (ivec)vec_select(load_bytes(a) != 0, vec_load(b), vec_load(c)));
+    store_ints(out, (ivec)vec_select(vec_load_bytes(a) != 0, vec_load(b), vec_load(c)));
 }
 
 void KERNEL(choose)(const dia_mixed_run *run, int64_t count) {

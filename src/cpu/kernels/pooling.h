@@ -17,4 +17,7 @@ typedef struct dia_pooling_run {
 
 typedef void dia_pool_run_kernel(const dia_pooling_run *run);
 
+/* The maxima of bytes, which `y` and `x` give in place of the run's own. */
+typedef void dia_pool_bytes_kernel(const dia_pooling_run *run, uint8_t *y, const uint8_t *x, bool is_signed);
+
 #endif

@@ -1,7 +1,10 @@
 #include "ops/conv.h"
+#include "cpu/conv/integers.h"
 #include "cpu/conv/moments.h"
 #include "cpu/lower/lowerings.h"
+#include "graph/traits.h"
 #include "ops/transpose.h"
+#include "tensor/element.h"
 
 /* [groups * a, b, kernel...] as [group, output, input, taps...], with transposed taps counted backwards. */
 static dia_cpu_view weight_view(const dia_cpu_view *weight, const dia_conv_shape *shape) {
@@ -19,7 +22,7 @@ static dia_cpu_view weight_view(const dia_cpu_view *weight, const dia_conv_shape
 static void gather_chain(dia_lowering *lowering, const dia_node *node, dia_conv_problem *problem) {
     const dia_tensor *y = dia_node_output(node, 0);
     problem->chain.operand_count = 1;
-    if (dia_node_input(node, 2)) {
+    if (dia_node_input(node, 2) && dia_takes_weight(node, 2)) {
         dia_cpu_view *bias = &problem->operands[problem->chain.operand_count++];
         *bias = dia_lower_input(lowering, node->inputs[2]);
         dia_reshape(&bias->tensor, y->rank - 1, (int64_t[]){y->shape[1], 1, 1, 1});
@@ -34,7 +37,8 @@ static void gather_chain(dia_lowering *lowering, const dia_node *node, dia_conv_
 
 bool dia_lower_conv(dia_lowering *lowering, const dia_node *node) {
     const dia_value *output = node->outputs[0];
-    if (output->tensor.dtype != DIA_F32)
+    bool is_integer = dia_is_byte(dia_node_input(node, 0)->dtype);
+    if (!is_integer && output->tensor.dtype != DIA_F32)
         return false;
     dia_conv_shape shape = dia_conv_shape_of(node);
     dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]), weight = dia_lower_input(lowering, node->inputs[1]);
@@ -47,13 +51,14 @@ bool dia_lower_conv(dia_lowering *lowering, const dia_node *node) {
     bool leaves = dia_lower_only_leaves(lowering, output);
     if (leaves)
         problem.y = dia_grouped_view(&(dia_cpu_view){output->tensor}, shape.groups);
-    const dia_conv_method *method = dia_choose_conv_method(lowering, &problem);
+    const dia_conv_method *method =
+        is_integer ? dia_choose_integer_method(lowering, node, &problem, false) : dia_choose_conv_method(lowering, &problem);
     if (!method)
         return false;
     gather_chain(lowering, node, &problem);
     bool is_last = !leaves && dia_conv_prefers_channels_last(lowering, &problem, method);
     const dia_node *shuffle =
-        shape.groups == 1 && !shape.window.is_transposed ? dia_lower_take_shuffle(lowering) : NULL;
+        !is_integer && shape.groups == 1 && !shape.window.is_transposed ? dia_lower_take_shuffle(lowering) : NULL;
     if (shuffle) {
         output = shuffle->outputs[0];
         problem.shuffle = (dia_shuffle){dia_int_attribute(shuffle, "blocksize", 1), output->tensor.shape[1],
@@ -62,6 +67,9 @@ bool dia_lower_conv(dia_lowering *lowering, const dia_node *node) {
     }
     dia_cpu_view y = dia_lower_output(lowering, output, is_last ? dia_channels_last(output->tensor.rank) : NULL);
     problem.y = dia_grouped_view(&y, shape.groups);
-    dia_lower_with_moments(lowering, &problem, method);
+    if (is_integer)
+        dia_lower_integer_problem(lowering, &problem, method);
+    else
+        dia_lower_with_moments(lowering, &problem, method);
     return true;
 }

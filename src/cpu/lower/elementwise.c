@@ -1,6 +1,7 @@
 #include "cpu/lower/lowerings.h"
 #include "cpu/lowering_state.h"
 #include "cpu/sweep.h"
+#include "tensor/element.h"
 
 /* For one float through one link or copy, with its share of the traffic to the second-level cache. */
 static const double CYCLES_PER_ELEMENT = 0.15, CYCLES_PER_SLOW_LINK = 0.8;
@@ -25,12 +26,27 @@ bool dia_is_copy_step(const dia_step_request *request) {
     return request->run == copy_floats || request->run == copy_any;
 }
 
+static bool has_long_runs(const dia_tensor *to, const dia_tensor *from) {
+    enum { LONG_RUN = 64 };
+    dia_walk walk;
+    dia_walk_init(&walk, (dia_tensor[]){*to, *from}, 2);
+    int last = walk.rank - 1;
+    return walk.strides[0][last] == 1 && walk.strides[1][last] == 1 && walk.shape[last] >= LONG_RUN;
+}
+
 void dia_lower_copy(dia_lowering *lowering, const dia_cpu_view *to, const dia_cpu_view *from) {
     int64_t count = dia_tensor_count(&to->tensor);
     if (!count)
         return;
     dia_cpu_view views[] = {*from, *to};
     views[0].tensor = dia_broadcast(&from->tensor, &to->tensor);
+    if (dia_lowering_kernels(lowering) && to->tensor.dtype == from->tensor.dtype && dia_is_narrow(to->tensor.dtype) &&
+        !has_long_runs(&views[1].tensor, &views[0].tensor)) {
+        static const dia_chain AS_FLOATS = {
+            1, 2, {{DIA_FN_DEQUANTISE, .alpha = 1}, {DIA_FN_QUANTISE, DIA_LINK_SLOT(0), DIA_LINK_SLOT(0), 1}}};
+        dia_lower_chain(lowering, to, &AS_FLOATS, from);
+        return;
+    }
     if (to->tensor.dtype != DIA_F32 || from->tensor.dtype != DIA_F32 || !dia_lowering_kernels(lowering)) {
         dia_tensor tensors[] = {views[0].tensor, views[1].tensor};
         dia_lower_step(lowering, &(dia_step_request){"copy", copy_any, tensors, sizeof tensors, views, 1, 1, 1});
@@ -53,7 +69,7 @@ typedef struct chain_step {
 static dia_status run_chain(const dia_cpu_task *task) {
     const chain_step *step = task->params;
     int count = step->chain.operand_count;
-    float *data[DIA_MAX_OPERANDS + 1] = {task->data[count]};
+    void *data[DIA_MAX_OPERANDS + 1] = {task->data[count]};
     for (int i = 0; i < count; i++)
         data[i + 1] = task->data[i];
     dia_sweep_chain(task->kernels, &step->sweep, &step->chain, data, dia_task_begin(task, step->sweep.block_count),
@@ -68,7 +84,7 @@ double dia_chain_cycles(const dia_chain *chain) {
         bool is_slow_gradient = function >= DIA_FN_GELU_GRADIENT && dia_is_binary(function);
         bool is_quick =
             function <= DIA_FN_LEAKY_RELU && function != DIA_FN_DIV && function != DIA_FN_POW && !is_slow_gradient;
-        cycles += is_quick ? CYCLES_PER_ELEMENT : CYCLES_PER_SLOW_LINK;
+        cycles += is_quick || function == DIA_FN_DEQUANTISE ? CYCLES_PER_ELEMENT : CYCLES_PER_SLOW_LINK;
     }
     return cycles;
 }

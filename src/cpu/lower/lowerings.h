@@ -29,6 +29,7 @@ dia_lower_function dia_lower_cast, dia_lower_comparison, dia_lower_connective, d
 dia_lower_function dia_lower_batch_norm, dia_lower_moments, dia_lower_norm_gradient;
 dia_lower_function dia_lower_max_pool_gradient, dia_lower_separable_gradient, dia_lower_softmax_gradient,
     dia_lower_dropout;
+dia_lower_function dia_lower_dynamic_range, dia_lower_quantiser;
 dia_lower_function dia_lower_integers, dia_lower_fold;
 
 /* The function that lowers an operator on the tuned path, or NULL. */

@@ -1,9 +1,11 @@
 /* A matrix product is a convolution with one tap. One factor is its weight, and a stack of those its groups. */
 
 #include "ops/matmul.h"
-#include "cpu/conv/problem.h"
+#include "cpu/conv/integers.h"
 #include "cpu/lower/lowerings.h"
-#include "ops/ops.h"
+#include "graph/traits.h"
+#include "ops/integer_products.h"
+#include "tensor/element.h"
 
 typedef struct mapping {
     dia_tensor product; /* the stack of results, with vectors as matrices */
@@ -15,6 +17,7 @@ typedef struct mapping {
 /* A stack of matrices as [stack, rows, columns], copied first if its strides do not allow that. */
 static dia_cpu_view flatten(dia_lowering *lowering, dia_cpu_view view, const mapping *m) {
     dia_tensor like = m->product;
+    like.dtype = view.tensor.dtype;
     int64_t shape[] = {m->stack, view.tensor.shape[view.tensor.rank - 2], view.tensor.shape[view.tensor.rank - 1]};
     like.shape[like.rank - 2] = shape[1];
     like.shape[like.rank - 1] = shape[2];
@@ -72,7 +75,7 @@ static void gather_chain(dia_lowering *lowering, const dia_node *node, dia_conv_
     chain->operand_count = 1;
     double beta = dia_real_attribute(node, "beta", 1);
     uint8_t sum = scale_slot(lowering, problem, 0, dia_product_factor(node));
-    if (dia_node_input(node, 2) && beta != 0) {
+    if (dia_node_input(node, 2) && dia_takes_weight(node, 2) && beta != 0) {
         problem->operands[chain->operand_count] = dia_lower_input(lowering, node->inputs[2]);
         uint8_t added = scale_slot(lowering, problem, (uint8_t)chain->operand_count++, beta);
         chain->links[chain->link_count++] = (dia_link){DIA_FN_ADD, sum, added};
@@ -80,8 +83,10 @@ static void gather_chain(dia_lowering *lowering, const dia_node *node, dia_conv_
     dia_lower_append_fusion(lowering, chain, problem->operands);
 }
 
-/* The weight is packed, so it had best be a constant, or else the smaller factor. */
-static bool should_swap(const dia_cpu_view *factors) {
+/* The weight is packed, so it had best be a constant, or else the smaller factor. Only it can have many zero points. */
+static bool should_swap(const dia_node *node, const dia_cpu_view *factors) {
+    if (dia_node_input(node, DIA_WEIGHT_ZERO) && dia_tensor_count(dia_node_input(node, DIA_WEIGHT_ZERO)) > 1)
+        return false;
     bool is_constant[] = {dia_view_constant(&factors[0]), dia_view_constant(&factors[1])};
     if (is_constant[0] != is_constant[1])
         return is_constant[0];
@@ -90,14 +95,15 @@ static bool should_swap(const dia_cpu_view *factors) {
 
 bool dia_lower_matmul(dia_lowering *lowering, const dia_node *node) {
     const dia_value *output = node->outputs[0];
-    if (output->tensor.dtype != DIA_F32)
+    bool is_integer = dia_is_byte(dia_node_input(node, 0)->dtype);
+    if (!is_integer && output->tensor.dtype != DIA_F32)
         return false;
     dia_cpu_view factors[2];
     for (int i = 0; i < 2; i++) {
         factors[i] = dia_lower_input(lowering, node->inputs[i]);
         factors[i].tensor = dia_as_matrices(node, &factors[i].tensor, i);
     }
-    mapping m = {.is_swapped = should_swap(factors)};
+    mapping m = {.is_swapped = should_swap(node, factors)};
     dia_product_shape(factors[0].tensor, factors[1].tensor, &m.product);
     m.stack = dia_shape_product(&m.product, 0, m.product.rank - 2);
     const dia_cpu_view *weight = &factors[!m.is_swapped];
@@ -113,6 +119,11 @@ bool dia_lower_matmul(dia_lowering *lowering, const dia_node *node) {
     gather_chain(lowering, node, &problem);
     for (int i = 1; i < problem.chain.operand_count; i++)
         problem.operands[i] = as_result(lowering, problem.operands[i], &output->tensor, &m);
-    dia_choose_conv_method(lowering, &problem)->lower(lowering, &problem);
+    const dia_conv_method *method = is_integer ? dia_choose_integer_method(lowering, node, &problem, m.is_swapped)
+                                               : dia_choose_conv_method(lowering, &problem);
+    if (!is_integer)
+        method->lower(lowering, &problem);
+    else if (method)
+        dia_lower_integer_problem(lowering, &problem, method);
     return true;
 }

@@ -2,6 +2,7 @@
 #include "cpu/axis_lines.h"
 #include "cpu/lower/lowerings.h"
 #include "ops/ops.h"
+#include "tensor/element.h"
 
 enum { LONGEST_STRETCH = 1024, FEWEST_LANES = 8 };
 
@@ -16,6 +17,7 @@ enum { SAMPLE, PLANE, FIRST_AXIS, LOOPS = FIRST_AXIS + DIA_WINDOW_AXES };
 typedef struct pooling {
     dia_pooling_run run;
     bool counts_padding;
+    dia_dtype dtype;
     int64_t loops[LOOPS], x_strides[LOOPS], y_strides[LOOPS], runs;
     const stretch *stretches[DIA_WINDOW_AXES];
 } pooling;
@@ -27,16 +29,22 @@ static dia_status pool(const dia_cpu_task *task) {
     dia_unravel(begin, p->loops, LOOPS, index);
     for (int64_t left = dia_task_end(task, p->runs) - begin; left > 0; left--, dia_next_index(index, p->loops, LOOPS)) {
         float divisor = 1;
-        run.x = (const float *)task->data[0] + dia_offset_of(index, p->x_strides, FIRST_AXIS);
-        run.y = (float *)task->data[1] + dia_offset_of(index, p->y_strides, FIRST_AXIS);
+        int64_t x = dia_offset_of(index, p->x_strides, FIRST_AXIS), y = dia_offset_of(index, p->y_strides, FIRST_AXIS);
         for (int axis = 0; axis < DIA_WINDOW_AXES; axis++) {
             const stretch *s = &p->stretches[axis][index[FIRST_AXIS + axis]];
-            run.x += s->span.first * p->x_strides[FIRST_AXIS + axis];
-            run.y += s->out * p->y_strides[FIRST_AXIS + axis];
+            x += s->span.first * p->x_strides[FIRST_AXIS + axis];
+            y += s->out * p->y_strides[FIRST_AXIS + axis];
             run.pixels = s->count;
             run.taps[axis] = s->span.count;
             divisor *= (float)dia_max(p->counts_padding ? s->span.padded_count : s->span.count, 1);
         }
+        if (p->dtype != DIA_F32) {
+            task->kernels->pool_bytes(&run, (uint8_t *)task->data[1] + y, (const uint8_t *)task->data[0] + x,
+                                      p->dtype == DIA_I8);
+            continue;
+        }
+        run.x = (const float *)task->data[0] + x;
+        run.y = (float *)task->data[1] + y;
         run.scale = 1 / divisor;
         task->kernels->pool_run(&run);
     }
@@ -66,7 +74,8 @@ static int64_t list_stretches(const dia_window *w, int axis, stretch *stretches)
 static void lower_pooling(dia_lowering *lowering, const dia_cpu_view *views, const dia_window *w, pooling p,
                           bool is_planar) {
     dia_tensor x = dia_as_volume(&views[0].tensor), y = dia_as_volume(&views[1].tensor);
-    double cycles = 0.2 * (double)dia_tensor_count(&y);
+    double cycles = 0.05 * (double)dia_tensor_count(&y) * (double)dia_dtype_size(y.dtype);
+    p.dtype = y.dtype;
     p.loops[SAMPLE] = x.shape[0];
     p.loops[PLANE] = is_planar ? x.shape[1] : 1;
     p.run.channels = is_planar ? 1 : x.shape[1];
@@ -95,7 +104,7 @@ static void lower_pooling(dia_lowering *lowering, const dia_cpu_view *views, con
 
 bool dia_lower_pooling(dia_lowering *lowering, const dia_node *node) {
     const dia_tensor *out = dia_node_output(node, 0);
-    if (!out || out->dtype != DIA_F32 || dia_node_output(node, 1))
+    if (!out || (out->dtype != DIA_F32 && !dia_is_byte(out->dtype)) || dia_node_output(node, 1))
         return false;
     dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]);
     int last = out->rank - 1;
@@ -103,8 +112,8 @@ bool dia_lower_pooling(dia_lowering *lowering, const dia_node *node) {
     /* Planes do their borders a pixel at a time, so many channels are then worth a transposition. */
     bool has_plain_rows = x.tensor.strides[last] == 1 && out->shape[last] >= FEWEST_LANES &&
                           !window.pad_begin[DIA_WINDOW_AXES - 1] && !window.pad_end[DIA_WINDOW_AXES - 1];
-    bool is_planar =
-        out->shape[1] == 1 || (x.tensor.strides[1] != 1 && (has_plain_rows || out->shape[1] < FEWEST_LANES));
+    bool is_planar = out->shape[1] == 1 || (out->dtype == DIA_F32 && x.tensor.strides[1] != 1 &&
+                                            (has_plain_rows || out->shape[1] < FEWEST_LANES));
     const int *order = is_planar ? NULL : dia_channels_last(out->rank);
     if (x.tensor.strides[is_planar ? last : 1] != 1)
         x = dia_lower_dense_input(lowering, node->inputs[0], order);

@@ -20,7 +20,7 @@ typedef struct row_step {
 
 static void run_chain(const dia_cpu_task *task, const row_step *s, float *const *at, int64_t rows) {
     dia_tensor sheets[DIA_MAX_OPERANDS + 1];
-    float *data[DIA_MAX_OPERANDS + 1];
+    void *data[DIA_MAX_OPERANDS + 1];
     for (int i = 0; i <= s->chain.operand_count; i++) {
         int t = i < 2 ? RESULT : OPERANDS + i - 2;
         sheets[i] = dia_tensor_dense(DIA_F32, 2, (int64_t[]){rows, s->block.length}, NULL);

@@ -5,7 +5,9 @@
 #include "ops/gradients/internal.h"
 #include "ops/gradients/separable.h"
 #include "ops/normalization.h"
+#include "ops/integer_products.h"
 #include "ops/ops.h"
+#include "ops/quantize_linear.h"
 #include "ops/random.h"
 #include "ops/tiled_attention.h"
 #include "passes/bands/bands.h"
@@ -29,6 +31,9 @@ static const struct {
     {&dia_op_col2im, dia_lower_col2im},
     {&dia_op_col2im_gradient, dia_lower_col2im},
     {&dia_op_concat, dia_lower_concat},
+    {&dia_op_dequantize_linear, dia_lower_quantiser},
+    {&dia_op_dynamic_range, dia_lower_dynamic_range},
+    {&dia_op_quantize_linear, dia_lower_quantiser},
     {&dia_op_dft, dia_lower_dft},
     {&dia_op_elementwise, dia_lower_elementwise},
     {&dia_op_equal, dia_lower_comparison},
@@ -96,6 +101,9 @@ static const struct {
     {&dia_op_conv, dia_lower_conv},
     {&dia_op_conv_transpose, dia_lower_conv},
     {&dia_op_conv_weight_gradient, dia_lower_conv_weight_gradient},
+    {&dia_op_integer_conv, dia_lower_conv},
+    {&dia_op_integer_conv_transpose, dia_lower_conv},
+    {&dia_op_integer_matmul, dia_lower_matmul},
     {&dia_op_gemm, dia_lower_matmul},
     {&dia_op_matmul, dia_lower_matmul},
     {&dia_op_xor, dia_lower_connective},

@@ -1,0 +1,23 @@
+#include "passes/integers/integers.h"
+
+#include "ops/integer_products.h"
+
+static bool is_quantised(const dia_graph *graph) {
+    for (int n = 0; n < graph->node_count; n++) {
+        const dia_operator *op = graph->nodes[n]->op;
+        if (op == &dia_op_quantize_linear || op == &dia_op_dequantize_linear || dia_float_product(op))
+            return true;
+    }
+    return false;
+}
+
+/* Rules that ask for constant weights get another turn once those are released. */
+void dia_use_integers(dia_graph *graph, dia_store *store) {
+    if (graph->status != DIA_OK || !graph->is_cpu_inference || !is_quantised(graph))
+        return;
+    dia_move_integers(graph);
+    dia_multiply_integers(graph);
+    dia_release_all(graph, store);
+    dia_simplify(graph);
+    dia_dequantise_at_readers(graph);
+}

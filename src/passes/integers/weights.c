@@ -1,0 +1,61 @@
+#include "graph/traits.h"
+#include "ops/quantize_linear.h"
+#include "passes/integers/integers.h"
+
+#include <string.h>
+
+bool dia_is_held(const dia_node *node) {
+    if (!node || node->op != &dia_op_dequantize_linear)
+        return false;
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && !node->inputs[i]->tensor.data)
+            return false;
+    const dia_tensor *x = dia_node_input(node, DIA_QUANTISER_X);
+    return dia_is_byte(x->dtype) && x->rank >= 2;
+}
+
+static void release(dia_graph *graph, dia_store *store, dia_node *node) {
+    const dia_tensor *y = dia_node_output(node, 0);
+    dia_quantiser q = dia_quantiser_of(node);
+    int64_t key[] = {(intptr_t)node->op, q.axis, q.block, y->dtype, [4 + 2 * 3 + DIA_MAX_RANK - 1] = 0}, *at = key + 4;
+    for (int i = 0; i <= DIA_QUANTISER_ZERO; i++, at += 2)
+        if (dia_node_input(node, i)) {
+            at[0] = (intptr_t)node->inputs[i]->tensor.data;
+            at[1] = node->inputs[i]->tensor.dtype;
+        }
+    memcpy(at, y->shape, (size_t)y->rank * sizeof *at);
+    dia_fold(graph, node, store, key, sizeof key);
+}
+
+static bool can_read_integers(const dia_node *pattern, int input, const dia_node *held) {
+    return dia_is_product(pattern) ? input < 2 && !pattern->op->define
+                                   : pattern->op == &dia_op_gather && !input && dia_quantiser_of(held).axis < 0;
+}
+
+/* One Transpose of a held weight waits with it, as PyTorch puts that before a MatMul. */
+void dia_release_inputs(dia_graph *graph, dia_store *store, const dia_node *pattern, bool is_on_data) {
+    for (int i = 0; i < pattern->input_count; i++) {
+        dia_node *maker = pattern->inputs[i] ? pattern->inputs[i]->producer : NULL;
+        dia_node *held = maker && maker->op == &dia_op_transpose ? maker->inputs[0]->producer : maker;
+        bool has_waited = held != maker && maker->inputs[0]->tensor.data && !is_on_data;
+        if (!dia_reads_elements(pattern, i) || !(has_waited || dia_is_held(held)) ||
+            (pattern->op == &dia_op_transpose && held == maker) || (is_on_data && can_read_integers(pattern, i, held)))
+            continue;
+        if (held)
+            release(graph, store, held);
+        if (held != maker)
+            dia_fold(graph, maker, NULL, NULL, 0);
+    }
+}
+
+void dia_release_all(dia_graph *graph, dia_store *store) {
+    for (int n = 0; n < graph->node_count && graph->status == DIA_OK; n++)
+        if (dia_is_held(graph->nodes[n]))
+            release(graph, store, graph->nodes[n]);
+    dia_graph_tidy(graph);
+}
+
+dia_value *dia_folded(dia_graph *graph, dia_value *value) {
+    dia_fold(graph, value ? value->producer : NULL, NULL, NULL, 0);
+    return value;
+}
