@@ -24,9 +24,9 @@ static void budget_size(dia_graph *graph, const dia_node *node) {
     const dia_tensor *output = graph->status == DIA_OK ? oversized_output(graph, node) : NULL;
     if (!output)
         return;
-    graph->status =
-        dia_fail(&graph->error, DIA_ERROR_LIMIT, "an output of shape %s takes %zu bytes, and max_plan_bytes is %" PRId64,
-                 dia_shape_of(output).text, dia_tensor_bytes(output), graph->budget.max_bytes);
+    graph->status = dia_fail(&graph->error, DIA_ERROR_LIMIT,
+                             "an output of shape %s takes %zu bytes, and max_plan_bytes is %" PRId64,
+                             dia_shape_of(output).text, dia_tensor_bytes(output), graph->budget.max_bytes);
     dia_node_blame(node, &graph->error);
 }
 

@@ -149,8 +149,8 @@ static dia_status multi_head_attention(dia_backward *b, const dia_call *call, di
     if (b->x[PROJECTION_BIAS])
         DIA_TRY(add_projection_bias(b, call, parts));
     dia_attention a = {parts[QUERY], parts[KEY], parts[VALUE]};
-    DIA_TRY(
-        attend(b, call, &a, (context){KEY_MASK, SCORE_BIAS, b->x[PAST_KEY], b->x[PAST_VALUE]}, &results[0], dia_node_output(call->node, 3) ? scores : NULL));
+    DIA_TRY(attend(b, call, &a, (context){KEY_MASK, SCORE_BIAS, b->x[PAST_KEY], b->x[PAST_VALUE]}, &results[0],
+                   dia_node_output(call->node, 3) ? scores : NULL));
     results[1] = a.key;
     results[2] = a.value;
     results[3] = dia_cast_to(b, scores[DIA_SCORES_BIASED], call->inputs[QUERY].dtype);

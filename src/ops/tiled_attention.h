@@ -28,7 +28,7 @@ typedef struct dia_attention_form {
     double scale;
     int edit_count;
     int64_t edits[DIA_MOST_EDITS]; /* the term of edit i is input DIA_ATTENTION_TERMS + i */
-    int64_t first, last;           /* then -infinity is added, but for query i and the keys from i + first to i + last */
+    int64_t first, last; /* then -infinity is added, but for query i and the keys from i + first to i + last */
     dia_attention_guard guard;
 } dia_attention_form;
 

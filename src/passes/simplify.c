@@ -12,8 +12,8 @@ static const dia_rule *const RULES[] = {
 _Static_assert(DIA_COUNT_OF(RULES) <= DIA_MAX_RULES, "each rule needs a bit of the index");
 
 static const dia_rule *const CPU_INFERENCE_RULES[] = {
-    &dia_rule_attention, &dia_rule_axis_layer_norm, &dia_rule_rms_norm, &dia_rule_group_norm, &dia_rule_norm_affine,
-&dia_rule_plain_transpose, &dia_rule_function_of_view,
+    &dia_rule_attention,   &dia_rule_axis_layer_norm, &dia_rule_rms_norm,         &dia_rule_group_norm,
+    &dia_rule_norm_affine, &dia_rule_plain_transpose, &dia_rule_function_of_view,
 };
 
 void dia_simplify(dia_graph *graph) {

@@ -26,7 +26,8 @@ static void check_product(const dia_kernels *kernels, dia_strip_product p, bool 
 KERNEL_CHECK(multiply_strip) {
     for (int vectors = 1; vectors <= dia_widest_strip(kernels->registers); vectors++)
         for (int depth = 0; depth < 6; depth++)
-            check_product(kernels, (dia_strip_product){.rows = 1 + 2 * depth, depth, .vectors = vectors}, depth % 3 < 2);
+            check_product(kernels, (dia_strip_product){.rows = 1 + 2 * depth, depth, .vectors = vectors},
+                          depth % 3 < 2);
 }
 
 /* The first columns are hidden, start hidden, and have a NaN and an infinity. */
@@ -51,7 +52,8 @@ static void check_weights(const dia_kernels *kernels, int vectors, int keys, boo
             total += exp(unit * scores[i]);
         expect(j == 2 || j == 3 ? isnan(s.totals[j]) : (s.totals[j] == 0) == !j, "column %d sums wrongly", (int)j);
         for (int64_t i = j; isfinite(total) && i < 2 * half; i += width)
-            expect_close(weights[i] * (i < half ? s.gains[j] : 1) / s.totals[j], exp(unit * scores[i]) / total, 5e-7, i);
+            expect_close(weights[i] * (i < half ? s.gains[j] : 1) / s.totals[j], exp(unit * scores[i]) / total, 5e-7,
+                         i);
     }
 }
 

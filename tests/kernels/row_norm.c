@@ -8,8 +8,17 @@ static dia_row_block random_block(int64_t count, int64_t length) {
     float *x = guarded_floats(floats);
     for (int64_t i = 0; i < floats; i++)
         x[i] = i % step < length ? x[i] + 4 : NAN;
-    return (dia_row_block){guarded_floats(count * length), x, guarded_floats(length), guarded_floats(length),
-                           guarded_floats(length), count, length, length, step, 0.01F, length % 3};
+    return (dia_row_block){guarded_floats(count * length),
+                           x,
+                           guarded_floats(length),
+                           guarded_floats(length),
+                           guarded_floats(length),
+                           count,
+                           length,
+                           length,
+                           step,
+                           0.01F,
+                           length % 3};
 }
 
 KERNEL_CHECK(normalise_rows) {

@@ -196,6 +196,11 @@ NORMS = {
     "over columns": (lambda x: (normalised(x) + COLUMNS) * 2 + x, "LayerNormalization", "Add"),
     "modulated": (lambda x: (normalised(x) + CHANNELS) * mean(x, (1, 2)), "LayerNormalization", "Add+Mul"),
     "scaled by data": (lambda x: normalised(x) * mean(x, (1, 2)) + CHANNELS, "LayerNormalization", "Add"),
+    "over space, adaptively": (
+        lambda x: normalised(x, (2, 3)) * (m := mean(x, (2, 3))) + m,
+        "LayerNormalization",
+        "Add",
+    ),
     "by the RMS of columns": (lambda x: by_rms(x) * COLUMNS, "RMSNormalization", ""),
     "by the RMS of channels": (lambda x: x * reciprocal(sqrt(mean(x * x, (1,)) + 1)) + 1, "RMSNormalization", ""),
     "by the RMS of two axes": (lambda x: x / sqrt(mean(x**2, (2, 3)) + 0.1), None, None),
@@ -246,7 +251,9 @@ VIEWS = {
 @pytest.mark.parametrize("name", VIEWS)
 def test_elementwise_nodes_fuse_across_views(name, rng):
     formula, fused = VIEWS[name]
-    assert [step["fused"] for step in run_formula(formula, heads(rng)) if step["flops"] and step["op"] == "MatMul"] == [fused]
+    assert [step["fused"] for step in run_formula(formula, heads(rng)) if step["flops"] and step["op"] == "MatMul"] == [
+        fused
+    ]
 
 
 @pytest.mark.parametrize("perm", [(0, 2, 1), (1, 0, 2), (2, 1, 0)])

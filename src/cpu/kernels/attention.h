@@ -28,7 +28,7 @@ typedef void dia_multiply_strip_kernel(const dia_strip_product *product);
 /* The softmax of each column over the keys so far. It starts with peaks of -FLT_MAX and totals of zero. */
 typedef struct dia_running_softmax {
     float *peaks, *totals;
-    float *gains; /* written: what the earlier weights must be multiplied by */
+    float *gains;   /* written: what the earlier weights must be multiplied by */
     bool is_binary; /* the weights are powers of 2, and not of e */
 } dia_running_softmax;
 

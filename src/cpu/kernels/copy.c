@@ -98,13 +98,19 @@ INLINE void deinterleave_three(vec *v) {
  * SWAPPED trades the odd runs of SPAN lanes in one vector for the even runs in another. */
 #define PAIRED(i) ((i) / 4 * 4 + (i) % 4 / 2 + (i) % 2 * LANES + HALF * 2)
 #define JOINED(i) ((i) / 4 * 4 + (i) % 2 + (i) % 4 / 2 * LANES + HALF * 2)
-#define SWAPPED(i) ((i) / SPAN % 2 ? LANES + (i) - SPAN + HALF * SPAN : (i) + HALF * SPAN)
-#define SHUFFLE_PAIR(low, high, a, b, pattern, span) \
-    do { \
-        enum { SPAN = (span) }; \
-        const vec first = (a), second = (b); \
-        { enum { HALF = 0 }; (low) = __builtin_shufflevector(first, second, EACH_LANE(pattern)); } \
-        { enum { HALF = 1 }; (high) = __builtin_shufflevector(first, second, EACH_LANE(pattern)); } \
+#define SWAPPED(i) ((i) / SPAN % 2 ? LANES + (i)-SPAN + HALF * SPAN : (i) + HALF * SPAN)
+#define SHUFFLE_PAIR(low, high, a, b, pattern, span)                                                                   \
+    do {                                                                                                               \
+        enum { SPAN = (span) };                                                                                        \
+        const vec first = (a), second = (b);                                                                           \
+        {                                                                                                              \
+            enum { HALF = 0 };                                                                                         \
+            (low) = __builtin_shufflevector(first, second, EACH_LANE(pattern));                                        \
+        }                                                                                                              \
+        {                                                                                                              \
+            enum { HALF = 1 };                                                                                         \
+            (high) = __builtin_shufflevector(first, second, EACH_LANE(pattern));                                       \
+        }                                                                                                              \
     } while (0)
 
 INLINE void transpose_vectors(vec *v) {
@@ -154,7 +160,8 @@ static void transpose(dia_sheet to, dia_sheet from, int64_t rows, int64_t column
     if (rows >= LANES && columns >= LANES)
         transpose_blocks(to, from, rows, columns, LANES, LANES);
     else
-        transpose_blocks(to, from, rows, columns, rows < LANES ? (int)rows : LANES, columns < LANES ? (int)columns : LANES);
+        transpose_blocks(to, from, rows, columns, rows < LANES ? (int)rows : LANES,
+                         columns < LANES ? (int)columns : LANES);
 }
 
 /* A few planes to one dense run, and back. They return the rows or columns that they did. */

@@ -115,9 +115,9 @@ static void begin_block(head *h) {
     int64_t count = h->key_count, width = value_step(s);
     pack(h, h->keys, s->size, flipped(from(h->sheets[KEY], 0, h->first_key)), count, s->size);
     pack(h, h->values, width, from(h->sheets[VALUE], h->first_key, 0), count, s->outputs);
-    h->may_skip = (s->form.first > -s->queries || s->form.last < s->keys) &&
-                  isfinite(h->kernels->sum_squares(h->keys, count * s->size) +
-                           h->kernels->sum_squares(h->values, count * width));
+    h->may_skip =
+        (s->form.first > -s->queries || s->form.last < s->keys) &&
+        isfinite(h->kernels->sum_squares(h->keys, count * s->size) + h->kernels->sum_squares(h->values, count * width));
 }
 
 static void edit_scores(const head *h, const strip *t, int64_t first_key, int64_t keys) {
@@ -253,8 +253,12 @@ bool dia_lower_attention(dia_lowering *lowering, const dia_node *node) {
     const dia_kernels *kernels = dia_lowering_kernels(lowering);
     const dia_tensor *y = dia_node_output(node, 0), *key = dia_node_input(node, KEY);
     int rank = y->rank - 2, reads = node->input_count, order[DIA_MAX_RANK];
-    attention_step s = {dia_attention_form_of(node), rank, .heads = dia_shape_product(y, 0, rank),
-                        .queries = y->shape[rank], .keys = key->shape[rank + 1], .size = key->shape[rank],
+    attention_step s = {dia_attention_form_of(node),
+                        rank,
+                        .heads = dia_shape_product(y, 0, rank),
+                        .queries = y->shape[rank],
+                        .keys = key->shape[rank + 1],
+                        .size = key->shape[rank],
                         .outputs = y->shape[rank + 1]};
     memcpy(s.shape, y->shape, sizeof s.shape);
     cut_up(&s, kernels);
@@ -269,7 +273,7 @@ bool dia_lower_attention(dia_lowering *lowering, const dia_node *node) {
             s.strides[i][axis] = views[i].tensor.shape[axis] > 1 ? views[i].tensor.strides[axis] : 0;
     int64_t tasks = dia_lower_task_count(lowering, dia_node_flops(node) / (4 * kernels->lanes), s.heads * s.strips);
     s.group = dia_min(s.group, dia_ceil_div(s.heads * s.strips, tasks));
-    dia_lower_step(lowering, &(dia_step_request){"running softmax", run, &s, sizeof s, views, reads, 1,
-                                                 tasks, lay_out(&s, &(head){0}, NULL) * (int64_t)sizeof(float)});
+    dia_lower_step(lowering, &(dia_step_request){"running softmax", run, &s, sizeof s, views, reads, 1, tasks,
+                                                 lay_out(&s, &(head){0}, NULL) * (int64_t)sizeof(float)});
     return true;
 }

@@ -1,5 +1,5 @@
-/* Instance, Group, Layer and RMS normalisation. In general they are BatchNorm's statistics over other axes, then a chain.
- * Where channels lie side by side, a kernel for rows does the second, or both. */
+/* Instance, Group, Layer and RMS normalisation. In general they are BatchNorm's statistics over other axes, then a
+ * chain. Where channels lie side by side, a kernel for rows does the second, or both. */
 
 #include "ops/normalization.h"
 #include "cpu/axis_lines.h"
@@ -47,8 +47,15 @@ static void lower_gain(dia_lowering *lowering, const dia_node *node, const dia_c
     dia_lower_chain(lowering, gain, &chain, operands);
 }
 
-/* (x - mean) gain, times input 1 if the gain lacks it, plus input 2. */
+/* (x - mean) gain, times input 1 if the gain lacks it, plus input 2. By rows if the channels lie side by side. */
 static void lower_result(dia_lowering *lowering, const dia_node *node, dia_cpu_view *operands, int first_input) {
+    dia_row_work work = {"rows", dia_lowering_kernels(lowering)->rescale_rows, 1U << 1,
+                         .inputs = {operands[0], operands[2], [DIA_ROW_MEAN] = operands[1]}};
+    if (dia_node_input(node, 2))
+        work.inputs[DIA_ROW_BIAS] = parameter(lowering, node, 2);
+    const dia_tensor *x = &operands[0].tensor;
+    if (first_input == 2 && x->rank > 1 && x->shape[1] >= 2 * DIA_SHORTEST_ROW && dia_lower_rows(lowering, node, &work))
+        return;
     dia_chain chain = {3, 2, {{DIA_FN_SUB, 0, 1}, {DIA_FN_MUL, DIA_LINK_SLOT(0), 2}}};
     for (int input = first_input; dia_node_input(node, input); input++, chain.link_count++, chain.operand_count++) {
         operands[chain.operand_count] = parameter(lowering, node, input);
@@ -77,7 +84,7 @@ static dia_cpu_view cut(dia_cpu_view view, unsigned axes) {
 }
 
 static dia_cpu_view statistic(dia_lowering *lowering, const dia_node *node, int output, const dia_cpu_view *x,
-unsigned axes) {
+                              unsigned axes) {
     dia_cpu_view like = cut(*x, axes);
     int order[DIA_MAX_RANK];
     dia_memory_order(&x->tensor, order);
@@ -90,8 +97,12 @@ static bool lower_by_rows(dia_lowering *lowering, const dia_node *node, const di
     int64_t length = dia_tensor_count(&x->tensor) / dia_tensor_count(&starts.tensor);
     if (dia_node_output(node, 1) || dia_node_output(node, 2) || length < DIA_SHORTEST_ROW || length > DIA_LONGEST_ROW)
         return false;
-    dia_row_work work = {"rows", dia_lowering_kernels(lowering)->normalise_rows, axes, (float)epsilon_of(node),
-                         node->op->variant != DIA_BY_AXIS_UNCENTRED, {*x}};
+    dia_row_work work = {"rows",
+                         dia_lowering_kernels(lowering)->normalise_rows,
+                         axes,
+                         (float)epsilon_of(node),
+                         node->op->variant != DIA_BY_AXIS_UNCENTRED,
+                         {*x}};
     const dia_tensor *scale = dia_node_input(node, 1);
     if (!scale->data || dia_tensor_count(scale) > 1 || *(const float *)scale->data != 1)
         work.inputs[DIA_ROW_SCALE] = parameter(lowering, node, 1);
@@ -103,8 +114,9 @@ static bool lower_by_rows(dia_lowering *lowering, const dia_node *node, const di
 /* Without a mean to subtract, the squares are one reduction's work. */
 static void lower_mean_square(dia_lowering *lowering, const dia_cpu_view *views, int axis) {
     int64_t length = views[0].tensor.shape[axis];
-    dia_line_work work = {"mean square", dia_lowering_kernels(lowering)->reduce_lines,
-                          {DIA_FOLD_SQUARES, (float)length}, 0.2, axis, 1, length};
+    dia_line_work work = {
+        "mean square", dia_lowering_kernels(lowering)->reduce_lines, {DIA_FOLD_SQUARES, (float)length}, 0.2, axis, 1,
+        length};
     dia_lower_lines(lowering, &work, &views[2], &views[0]);
 }
 
@@ -124,8 +136,11 @@ bool dia_lower_layer_normalization(dia_lowering *lowering, const dia_node *node)
     } else {
         lower_statistics(lowering, views, axes);
     }
-    lower_gain(lowering, node, &views[2], &views[2], NULL);
-    lower_result(lowering, node, views, 1);
+    /* Over time or space, as in an adaptive InstanceNorm, the scale has the shape of the gain and can join it. */
+    bool joins = !dia_node_output(node, 2) && dia_broadcasts_to(dia_node_input(node, 1), &views[2].tensor);
+    dia_cpu_view scale = cut(parameter(lowering, node, 1), axes);
+    lower_gain(lowering, node, &views[2], &views[2], joins ? &scale : NULL);
+    lower_result(lowering, node, views, joins ? 2 : 1);
     return true;
 }
 
@@ -152,7 +167,8 @@ bool dia_lower_group_normalization(dia_lowering *lowering, const dia_node *node)
     dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]);
     int64_t groups = dia_normalization_of(node).count / x.tensor.shape[0];
     dia_cpu_view split = grouped(x, groups);
-    dia_cpu_view views[] = {split, statistic(lowering, node, 1, &split, WITHIN), statistic(lowering, node, 2, &split, WITHIN)};
+    dia_cpu_view views[] = {split, statistic(lowering, node, 1, &split, WITHIN),
+                            statistic(lowering, node, 2, &split, WITHIN)};
     lower_statistics(lowering, views, WITHIN);
 
     dia_cpu_view operands[DIA_MAX_OPERANDS] = {x, statistic(lowering, node, 1, &x, WITHIN),
@@ -161,9 +177,6 @@ bool dia_lower_group_normalization(dia_lowering *lowering, const dia_node *node)
     dia_cpu_view scale = grouped(cut(parameter(lowering, node, 1), WITHIN), groups);
     dia_lower_copy(lowering, &mean, &views[1]);
     lower_gain(lowering, node, &gain, &views[2], &scale);
-    dia_row_work work = {"rows", dia_lowering_kernels(lowering)->rescale_rows, 1U << 1,
-                         .inputs = {x, operands[2], parameter(lowering, node, 2), operands[1]}};
-    if (x.tensor.shape[1] < 2 * DIA_SHORTEST_ROW || !dia_lower_rows(lowering, node, &work))
-        lower_result(lowering, node, operands, 2);
+    lower_result(lowering, node, operands, 2);
     return true;
 }

@@ -39,7 +39,8 @@ static dia_status run(const dia_cpu_task *task) {
     int last = walk->rank - 1, count = walk->tensor_count;
     int64_t most = s->chain.link_count ? dia_round_up(dia_ceil_div(BLOCK_FLOATS, s->block.length), ROW_GROUP) : s->rows;
     dia_row_block block = s->block;
-    for (int64_t row = dia_task_begin(task, s->rows), end = dia_task_end(task, s->rows); row < end; row += block.count) {
+    for (int64_t row = dia_task_begin(task, s->rows), end = dia_task_end(task, s->rows); row < end;
+         row += block.count) {
         int64_t index[DIA_MAX_RANK];
         dia_unravel(row, walk->shape, walk->rank, index);
         float *at[MOST_TENSORS] = {0};
@@ -132,7 +133,7 @@ bool dia_lower_rows(dia_lowering *lowering, const dia_node *node, const dia_row_
         views[own] = own == RESULT ? dia_lower_output_like(lowering, node->outputs[0], work->inputs)
                      : work->inputs[t - INPUTS].buffer
                          ? work->inputs[t - INPUTS]
-                         : filled(lowering, *x, work->axes, s.block.length, t - INPUTS == DIA_ROW_SCALE);
+                         : filled(lowering, *x, work->axes, s.block.length, t - INPUTS == DIA_ROW_SCALE ? 1 : 0.0F);
         views[own].tensor = dia_broadcast(&views[own].tensor, x);
         if (!find_column_step(&views[own].tensor, x, work->axes, &s.column_steps[own]) || s.column_steps[own] != 1)
             return false;
@@ -144,8 +145,9 @@ bool dia_lower_rows(dia_lowering *lowering, const dia_node *node, const dia_row_
     views[count] = views[RESULT];
     double cycles = (CYCLES_PER_ELEMENT + dia_chain_cycles(&s.chain)) * (double)dia_tensor_count(x);
     /* The result is written before the chain reads its operands, so it may take only the place of x. */
-    dia_lower_step(lowering, &(dia_step_request){work->name, run, &s, sizeof s, views + 1, count - 1, 1,
-                                                 dia_lower_task_count(lowering, cycles, dia_ceil_div(s.rows, ROW_GROUP)),
-                                                 dia_chain_scratch(&s.chain), .is_in_place = count == OPERANDS});
+    dia_lower_step(lowering,
+                   &(dia_step_request){work->name, run, &s, sizeof s, views + 1, count - 1, 1,
+                                       dia_lower_task_count(lowering, cycles, dia_ceil_div(s.rows, ROW_GROUP)),
+                                       dia_chain_scratch(&s.chain), .is_in_place = count == OPERANDS});
     return true;
 }

@@ -40,7 +40,8 @@ static dia_value *group_norm(const dia_match *m) {
     dia_value *affine[] = {floats(m->graph, 1, &channels), floats(m->graph, 1, &channels)};
     for (int i = 0; affine[1] && i < 2; i++)
         for (int64_t c = 0; c < channels; c++)
-            ((float *)affine[i]->tensor.data)[c] = ((float *)dia_node_input(norm, 1 + i)->data)[c / (channels / groups)];
+            ((float *)affine[i]->tensor.data)[c] =
+                ((float *)dia_node_input(norm, 1 + i)->data)[c / (channels / groups)];
     const dia_attribute *attributes =
         DIA_ATTRIBUTES(DIA_INT("num_groups", groups), DIA_REAL("epsilon", dia_normalization_of(norm).epsilon));
     return DIA_EMIT(m->graph, &dia_op_group_normalization, norm->name, attributes, m->values[INPUT], affine[0],
@@ -66,7 +67,7 @@ static bool squares_one_axis(const dia_match *m) {
     int axis = dia_maps_floats(m) ? dia_row_axis(dia_maker(m, INNER)) : -1;
     return axis >= 0 && dia_scalar_of(m->values[EPSILON]) >= 0 &&
            dia_node_input(dia_maker(m, INNER), 0)->rank == x->rank &&
-(!m->values[OTHER] || dia_is_near(dia_scalar_of(m->values[OTHER]), 1 / (double)x->shape[axis]));
+           (!m->values[OTHER] || dia_is_near(dia_scalar_of(m->values[OTHER]), 1 / (double)x->shape[axis]));
 }
 
 static dia_value *rms_norm(const dia_match *m) {

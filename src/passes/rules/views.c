@@ -62,8 +62,8 @@ static bool ends_chain(const dia_value *value, int depth) {
     if (!node->op->link)
         return dia_is_product(node);
     for (int i = 0; i < node->input_count && i < 2; i++)
-        if (node->inputs[i] && sole_maker(node->inputs[i]) && dia_same_shape(&node->inputs[i]->tensor, &value->tensor) &&
-            ends_chain(node->inputs[i], depth + 1))
+        if (node->inputs[i] && sole_maker(node->inputs[i]) &&
+            dia_same_shape(&node->inputs[i]->tensor, &value->tensor) && ends_chain(node->inputs[i], depth + 1))
             return true;
     return false;
 }
