@@ -47,6 +47,10 @@ void *dia_lower_alloc(dia_lowering *lowering, int64_t count, size_t item_size) {
     return dia_graph_check(lowering->graph, dia_arena_alloc(&lowering->graph->arena, (size_t)count, item_size));
 }
 
+void *dia_lower_draft(dia_lowering *lowering, int64_t count, size_t item_size) {
+    return dia_graph_check(lowering->graph, dia_arena_alloc(&lowering->drafts, (size_t)count, item_size));
+}
+
 static void *draft(dia_lowering *lowering, const void *items, size_t count, size_t item_size) {
     return dia_graph_check(lowering->graph, dia_arena_copy(&lowering->drafts, items, count, item_size));
 }

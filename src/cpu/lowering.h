@@ -37,6 +37,9 @@ bool dia_lowering_is_fast(const dia_lowering *lowering);
 /* Zeroed memory that lives as long as the plan, for tables that a step's params point to. */
 void *dia_lower_alloc(dia_lowering *lowering, int64_t count, size_t item_size);
 
+/* The same, but only until all nodes are lowered. */
+void *dia_lower_draft(dia_lowering *lowering, int64_t count, size_t item_size);
+
 /* A value as it lies, or dense in `order`, for which it is copied if need be. NULL gives an absent view. */
 dia_cpu_view dia_lower_input(dia_lowering *lowering, const dia_value *value);
 dia_cpu_view dia_lower_dense_input(dia_lowering *lowering, const dia_value *value, const int *order);

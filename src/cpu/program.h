@@ -32,6 +32,18 @@ typedef struct dia_cpu_target {
     struct dia_lowering *whole;
 } dia_cpu_target;
 
+/* The cache that a core has to itself. */
+typedef struct dia_cpu_cache {
+    int64_t bytes;
+    double byte_cycles; /* to move one between it and the next */
+} dia_cpu_cache;
+
+dia_cpu_cache dia_cpu_own_cache(const dia_kernels *kernels);
+
+/* Where values outgrow the cache, makes one node of each run that is best computed a band of rows at
+ * a time. It comes after the other passes, and only a target with kernels can lower the result. */
+void dia_cpu_band(dia_graph *graph, const dia_cpu_target *target, dia_cpu_cache cache);
+
 /* Lowers a specialised graph. NULL, with the graph's status set, on failure. */
 const dia_cpu_program *dia_cpu_compile(dia_graph *graph, const dia_cpu_target *target);
 

@@ -59,10 +59,6 @@ void dia_fuse(dia_graph *graph);
 /* A node that is nothing but its fusion's chain. Its input is operand 0. */
 extern const dia_operator dia_op_elementwise;
 
-/* Where values outgrow a core's cache of this size, makes one node of each run that is best computed a band
- * of rows at a time. It comes last, and only the tuned CPU back end can run the result. */
-void dia_band(dia_graph *graph, int64_t cache_bytes);
-
 /* The passes between specialising and a tuned back end. */
 void dia_optimise(dia_graph *graph, dia_store *store);
 

@@ -1,6 +1,5 @@
 /* How a stage is planned for inference. */
 
-#include "base/cache_size.h"
 #include "gl/program.h"
 #include "passes/passes.h"
 #include "runtime/planner.h"
@@ -39,7 +38,7 @@ static void build(dia_plan *plan, const dia_planner *planner, const void *contex
         return;
     }
     if (model->kernels)
-        dia_band(plan->graph, dia_cache_size());
+        dia_cpu_band(plan->graph, &cpu, dia_cpu_own_cache(model->kernels));
     dia_lower_plan(plan, &cpu);
 }
 

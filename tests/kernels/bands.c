@@ -94,6 +94,30 @@ OPERATOR_CHECK(bands_with_operands) {
     check_bands(g, pointwise(g, convolve(g, wide, (layer){0, 3, 1, 1, 1, 1, true}), 2), 1, "Conv+Conv");
 }
 
+static void check_rolling(dia_graph *g, dia_value *y, const char *inside) {
+    dia_graph_output(g, y);
+    CHECK_GRAPH(g, .tolerance = 2e-5, .cache_bytes = 96 << 10, .kernel = "rolling", .fused = inside);
+}
+
+OPERATOR_CHECK(rolling_bands) {
+    static const layer LAYERS[] = {{0, 3, 1, 1, 1, 1, true}, {0, 3, 2, 1, 0, 1, true}, {0, 5, 2, 1, 2, 2, true},
+                                   {0, 3, 1, 2, 5, 0, true}, {0, 2, 3, 1, 0, 0, true}, {0, 9, 1, 1, 4, 4, true}};
+    for (int i = 0; i < DIA_COUNT_OF(LAYERS); i++) {
+        dia_graph *g = begin_graph("layer %d", i);
+        dia_value *x = convolve(g, widened(g, SHAPE(1 + i % 2, 8, i % 2 ? 31 : 62, i == 4 ? 48 : 26)), LAYERS[i]);
+        check_rolling(g, pointwise(g, x, 9), "Conv+Relu+Conv+Conv");
+    }
+    dia_graph *g = begin_graph("residuals, and chains that outlast the registers");
+    dia_value *x = random_input(g, DIA_F32, SHAPE(2, 9, 19, 21)), *y = NODE(g, tanh, NULL, pointwise(g, x, 19));
+    y = NODE(g, add, NULL, convolve(g, y, LAYERS[0]), random_input(g, DIA_F32, SHAPE(2, 19, 19, 21)));
+    y = NODE(g, mul, NULL, y, random_input(g, DIA_F32, SHAPE(2, 1, 19, 1)));
+    check_rolling(g, NODE(g, sin, NULL, NODE(g, add, NULL, pointwise(g, y, 9), x)),
+                  "Conv+Tanh+Conv+Add+Mul+Conv+Add+Sin");
+    g = begin_graph("two windows");
+    y = pointwise(g, convolve(g, random_input(g, DIA_F32, SHAPE(1, 16, 50, 49)), LAYERS[0]), 16);
+    check_rolling(g, pointwise(g, convolve(g, y, LAYERS[1]), 8), "Conv+Conv+Conv+Conv");
+}
+
 static dia_value *resized(dia_graph *g, dia_value *x, const char *mode, const char *transform, float factor) {
     return NODE(g, resize,
                 DIA_ATTRIBUTES(DIA_TEXT("mode", mode), DIA_TEXT("coordinate_transformation_mode", transform)), x, NULL,

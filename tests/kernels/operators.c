@@ -124,6 +124,9 @@ typedef struct trial {
     const dia_tensor *inputs;
 } trial;
 
+/* Beyond the cache all is so slow that bands pay with any instruction set. */
+static const double SLOW_BYTE_CYCLES = 2;
+
 static const dia_cpu_program *compile(dia_graph *graph, const trial *t) {
     dia_tensor types[MAX_TENSORS];
     for (int i = 0; i < t->source->input_count; i++)
@@ -135,10 +138,10 @@ static const dia_cpu_program *compile(dia_graph *graph, const trial *t) {
     dia_graph_tidy(graph);
     if (t->kernels)
         dia_optimise(graph, NULL);
+    dia_cpu_target target = {t->kernels, t->pool, .inputs = t->inputs, .always_gathers = t->expected->always_gathers};
     if (t->kernels && t->expected->cache_bytes)
-        dia_band(graph, t->expected->cache_bytes);
-    return dia_cpu_compile(graph, &(dia_cpu_target){t->kernels, t->pool, .inputs = t->inputs,
-                                                    .always_gathers = t->expected->always_gathers});
+        dia_cpu_band(graph, &target, (dia_cpu_cache){t->expected->cache_bytes, SLOW_BYTE_CYCLES});
+    return dia_cpu_compile(graph, &target);
 }
 
 static void check_steps(const dia_cpu_program *program, const expectation *expected) {

@@ -83,69 +83,6 @@ KERNEL_CHECK(product) {
     }
 }
 
-static double plain_depthwise(const dia_depthwise *d, int64_t pixel, int64_t c) {
-    double sum = 0;
-    for (const dia_tap_run *run = d->runs; run < d->runs + d->run_count; run++)
-        for (int t = 0; t < run->length; t++) {
-            int64_t x = pixel * d->stride + run->shift + t;
-            if (x >= 0 && x < d->in_pixels)
-                sum += (double)d->in[run->row + x * d->in_step + c] * d->weights[run->weights + t * d->weight_step + c];
-        }
-    return plain_epilogue(d->epilogue, sum, c, d->residual[pixel * d->residual_step + c]);
-}
-
-KERNEL_CHECK(depthwise) {
-    for (int i = 0; i < 150; i++) {
-        begin_case("case %d", i);
-        int64_t pixels = random_int(1, 30), channels = random_int(1, 2 * kernels->lanes + 3), stride = random_int(1, 3);
-        int64_t in_pixels = pixels * stride + random_int(0, 3), row = in_pixels * channels;
-        dia_tap_run runs[2];
-        for (int r = 0; r < 2; r++)
-            runs[r] = (dia_tap_run){r * row, random_int(-4, 2), r * channels * DIA_MAX_TAP_RUN,
-                                    stride > 2 ? 1 : (int)random_int(1, DIA_MAX_TAP_RUN)};
-        dia_epilogue epilogue = random_epilogue(channels, true);
-        dia_depthwise d = {pixels,
-                           channels,
-                           stride,
-                           in_pixels,
-                           runs,
-                           (int)random_int(0, 2),
-                           guarded_floats(2 * row),
-                           guarded_floats(2 * channels * DIA_MAX_TAP_RUN),
-                           guarded_floats(pixels * channels),
-                           guarded_floats(pixels * channels),
-                           channels,
-                           channels,
-                           channels,
-                           channels,
-                           &epilogue};
-        kernels->depthwise(&d);
-        for (int64_t k = 0; k < pixels * channels; k++)
-            expect_close(d.out[k], plain_depthwise(&d, k / channels, k % channels), 1e-5, k);
-    }
-    if (is_timing()) {
-        begin_case("3 by 3, 64 pixels, 32 channels");
-        const int64_t row = 64L * 32;
-        dia_tap_run runs[] = {{0, -1, 0, 3}, {row, -1, 96, 3}, {2 * row, -1, 192, 3}};
-        dia_depthwise d = {64,
-                           32,
-                           1,
-                           64,
-                           runs,
-                           3,
-                           guarded_floats(3 * row),
-                           guarded_floats(288),
-                           NULL,
-                           guarded_floats(row),
-                           32,
-                           32,
-                           0,
-                           32,
-                           &(dia_epilogue){0}};
-        TIME(18 * row, "flop", kernels->depthwise(&d));
-    }
-}
-
 KERNEL_CHECK(tap_sums) {
     for (int i = 0; i < 60; i++) {
         begin_case("case %d", i);

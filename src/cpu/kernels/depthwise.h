@@ -3,26 +3,42 @@
 
 #include "cpu/kernels/epilogue.h"
 
-enum { DIA_MAX_TAP_RUN = 5 };
+enum { DIA_MAX_TAP_RUN = 7 };
 
-/* Taps that read neighbouring pixels of one input row. Longer than one only for strides 1 and 2. */
+/* The most taps in a run, where they are neighbours. `is_few` says that the channels fill no vector. */
+static inline int dia_longest_tap_run(int64_t stride, bool is_few) {
+    return is_few || stride > 2 ? 1 : stride == 2 ? DIA_MAX_TAP_RUN - 1 : DIA_MAX_TAP_RUN;
+}
+
+/* Taps along a row that read neighbouring pixels. */
 typedef struct dia_tap_run {
-    int64_t row;     /* offset of the row's first pixel in `in` */
-    int64_t shift;   /* the first tap of output pixel p reads input pixel p stride + shift */
-    int64_t weights; /* offset of the first tap's weights; each next tap's lie `weight_step` further */
+    int64_t shift; /* the first tap of output pixel p reads input pixel p stride + shift */
+    int64_t tap;   /* the number of the first, within its row of weights */
     int length;
 } dia_tap_run;
 
-/* A row of a depthwise convolution, channels last. Input pixels outside [0, in_pixels) are zero. */
+/* A row of the input, and the weights that it meets. */
+typedef struct dia_tap_row {
+    const float *in;
+    intptr_t weights; /* offset in a panel */
+} dia_tap_row;
+
+/* A row of a depthwise convolution, channels last. Each run applies to each input row. Taps outside [0, in_pixels)
+ * are left out. */
 typedef struct dia_depthwise {
     int64_t pixels, channels, stride, in_pixels;
     const dia_tap_run *runs;
-    int run_count;
-    const float *in, *weights, *residual;
+    const dia_tap_row *rows;
+    int64_t run_count, row_count;
+    const float *residual;
     float *out;
     int64_t in_step, out_step, residual_step; /* from pixel to pixel */
-    int64_t weight_step;
+    const float
+        *weights; /* [panel][`taps`][lanes]. The last panel has the last channels, even if the one before has some */
+    int64_t taps;
     const dia_epilogue *epilogue;
+    int64_t first;     /* the number of the first pixel, which is the one at `out` */
+    uint32_t *scratch; /* a word for each run */
 } dia_depthwise;
 
 typedef void dia_depthwise_kernel(const dia_depthwise *row);

@@ -3,6 +3,8 @@
 #include "passes/bands/bands.h"
 
 #include "base/memory.h"
+#include "cpu/conv/rolling.h"
+#include "cpu/lower/conv.h"
 #include "cpu/lower/lowerings.h"
 #include "cpu/lowering_state.h"
 
@@ -42,8 +44,34 @@ static dia_cpu_view workspaces(dia_lowering *lowering, const plan *p) {
     return view;
 }
 
+static void lower_rolling(dia_lowering *lowering, const dia_bands *bands) {
+    dia_conv_problem *problems = dia_lower_draft(lowering, bands->layer_count, sizeof *problems);
+    if (!problems)
+        return;
+    dia_cpu_view value = dia_lower_input(lowering, bands->layers[0]->inputs[0]);
+    for (int i = 0; i < bands->layer_count; i++) {
+        const dia_node *layer = lowering->node = bands->layers[i];
+        lowering->is_fusion_taken = false;
+        problems[i] = dia_conv_problem_of(lowering, layer, &value);
+        dia_gather_conv_chain(lowering, layer, &problems[i]);
+        const int *order = dia_channels_last(value.tensor.rank);
+        value = (dia_cpu_view){*dia_node_output(layer, 0)};
+        dia_make_dense(&value.tensor, order);
+        if (i == bands->layer_count - 1)
+            value = dia_lower_output(lowering, layer->outputs[0], order);
+        problems[i].y = dia_grouped_view(&value, problems[i].groups);
+    }
+    lowering->node = &bands->node;
+    problems[0].x = dia_with_channels_last(lowering, &problems[0].x);
+    dia_lower_rolling(lowering, problems, bands->layer_count, bands->rows);
+}
+
 bool dia_lower_bands(dia_lowering *lowering, const dia_node *node) {
     const dia_bands *bands = dia_bands_of(node);
+    if (bands->layers) {
+        lower_rolling(lowering, bands);
+        return true;
+    }
     dia_graph *graph = lowering->graph;
     int inputs = node->input_count;
     dia_cpu_view views[DIA_MAX_BAND_INPUTS + 2];

@@ -1,8 +1,10 @@
-#include "ops/conv.h"
+#include "cpu/lower/conv.h"
+
 #include "cpu/conv/integers.h"
 #include "cpu/conv/moments.h"
 #include "cpu/lower/lowerings.h"
 #include "graph/traits.h"
+#include "ops/conv.h"
 #include "ops/transpose.h"
 #include "tensor/element.h"
 
@@ -19,7 +21,18 @@ static dia_cpu_view weight_view(const dia_cpu_view *weight, const dia_conv_shape
     return view;
 }
 
-static void gather_chain(dia_lowering *lowering, const dia_node *node, dia_conv_problem *problem) {
+dia_conv_problem dia_conv_problem_of(dia_lowering *lowering, const dia_node *node, const dia_cpu_view *x) {
+    dia_conv_shape shape = dia_conv_shape_of(node);
+    dia_cpu_view weight = dia_lower_input(lowering, node->inputs[1]);
+    return (dia_conv_problem){dia_grid_of(&shape.window, shape.batch),
+                              dia_grouped_view(x, shape.groups),
+                              weight_view(&weight, &shape),
+                              .groups = shape.groups,
+                              shape.inputs,
+                              shape.outputs};
+}
+
+void dia_gather_conv_chain(dia_lowering *lowering, const dia_node *node, dia_conv_problem *problem) {
     const dia_tensor *y = dia_node_output(node, 0);
     problem->chain.operand_count = 1;
     if (dia_node_input(node, 2) && dia_takes_weight(node, 2)) {
@@ -41,13 +54,8 @@ bool dia_lower_conv(dia_lowering *lowering, const dia_node *node) {
     if (!is_integer && output->tensor.dtype != DIA_F32)
         return false;
     dia_conv_shape shape = dia_conv_shape_of(node);
-    dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]), weight = dia_lower_input(lowering, node->inputs[1]);
-    dia_conv_problem problem = {dia_grid_of(&shape.window, shape.batch),
-                                dia_grouped_view(&x, shape.groups),
-                                weight_view(&weight, &shape),
-                                .groups = shape.groups,
-                                shape.inputs,
-                                shape.outputs};
+    dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]);
+    dia_conv_problem problem = dia_conv_problem_of(lowering, node, &x);
     bool leaves = dia_lower_only_leaves(lowering, output);
     if (leaves)
         problem.y = dia_grouped_view(&(dia_cpu_view){output->tensor}, shape.groups);
@@ -55,7 +63,7 @@ bool dia_lower_conv(dia_lowering *lowering, const dia_node *node) {
         is_integer ? dia_choose_integer_method(lowering, node, &problem, false) : dia_choose_conv_method(lowering, &problem);
     if (!method)
         return false;
-    gather_chain(lowering, node, &problem);
+    dia_gather_conv_chain(lowering, node, &problem);
     bool is_last = !leaves && dia_conv_prefers_channels_last(lowering, &problem, method);
     const dia_node *shuffle =
         !is_integer && shape.groups == 1 && !shape.window.is_transposed ? dia_lower_take_shuffle(lowering) : NULL;

@@ -151,9 +151,12 @@ static dia_graph *band_graph(const cutter *c, const dia_band_need *needs) {
 static bool cut(const cutter *c) {
     dia_bands *bands = c->bands;
     dia_band_need needs[DIA_MAX_BAND_NODES], latest[DIA_MAX_BAND_NODES] = {0};
+    dia_arena *arena = &c->graph->arena;
+    bands->kinds = dia_graph_check(c->graph, DIA_NEW(arena, uint8_t, bands->count));
+    bands->first_rows = dia_graph_check(c->graph, DIA_NEW(arena, int64_t, bands->count * bands->node.input_count));
     int64_t *first_row = bands->first_rows;
     for (int64_t band = 0; band < bands->count; band++) {
-        if (!find_needs(c, band, needs))
+        if (c->graph->status != DIA_OK || !find_needs(c, band, needs))
             return false;
         if (!are_alike(c, latest, needs)) {
             if (bands->kind_count == DIA_MAX_BAND_KINDS)
@@ -167,6 +170,14 @@ static bool cut(const cutter *c) {
                 rows_read(&c->members[c->inputs[i].member], &needs[c->inputs[i].member], c->inputs[i].read).begin;
     }
     return c->graph->status == DIA_OK;
+}
+
+static bool list_layers(const cutter *c) {
+    dia_bands *bands = c->bands;
+    bands->layers = dia_graph_check(c->graph, DIA_NEW(&c->graph->arena, dia_node *, c->count));
+    for (; bands->layers && bands->layer_count < c->count; bands->layer_count++)
+        bands->layers[bands->layer_count] = c->members[bands->layer_count].node;
+    return bands->layers != NULL;
 }
 
 static const char *joined(dia_graph *graph, const char *const *words, int count, const char *between) {
@@ -195,7 +206,7 @@ static void describe(const cutter *c) {
     c->bands->ops = joined(c->graph, ops, op_count, "+");
 }
 
-dia_node *dia_make_bands(dia_graph *graph, const dia_band_member *members, int count, int64_t rows) {
+dia_node *dia_make_bands(dia_graph *graph, const dia_band_member *members, int count, int64_t rows, bool rolls) {
     dia_bands *bands = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_bands, 1));
     if (!bands)
         return NULL;
@@ -204,11 +215,7 @@ dia_node *dia_make_bands(dia_graph *graph, const dia_band_member *members, int c
                          dia_ceil_div(outputs[0]->tensor.shape[DIA_ROW_AXIS], rows),
                          rows};
     cutter c = {graph, members, count, bands};
-    if (!list_inputs(&c))
-        return NULL;
-    bands->kinds = dia_graph_check(graph, DIA_NEW(&graph->arena, uint8_t, bands->count));
-    bands->first_rows = dia_graph_check(graph, DIA_NEW(&graph->arena, int64_t, bands->count * bands->node.input_count));
-    if (graph->status != DIA_OK || !cut(&c))
+    if (!list_inputs(&c) || !(rolls ? list_layers(&c) : cut(&c)))
         return NULL;
     describe(&c);
     outputs[0]->producer = &bands->node;

@@ -2,7 +2,8 @@
 #define DIA_PASSES_BANDS_BANDS_H
 
 /* A run of nodes can be computed a band of rows at a time, so that the values between them stay in a
- * core's cache. Rows that two bands need are computed by both, which leaves the bands independent. */
+ * core's cache. Rows that two bands need are computed by both, which leaves the bands independent.
+ * Where the back end can keep those rows from one band to the next, the run rolls instead. */
 
 #include "passes/bands/rows.h"
 
@@ -18,7 +19,9 @@ typedef struct dia_bands {
     int kind_count;
     uint8_t *kinds;
     int64_t *first_rows; /* [band][input] */
-    const char *ops;     /* such as "Conv+Relu+Conv" */
+    dia_node **layers;   /* of a run that rolls, which has no graphs. Each but the last is read only by the next */
+    int layer_count;
+    const char *ops; /* such as "Conv+Relu+Conv" */
     double flops;
 } dia_bands;
 
@@ -50,6 +53,25 @@ void dia_pass_need_back(const dia_band_member *members, dia_band_need *needs, in
 
 /* The node for `count` members, of which only the last has readers elsewhere. NULL if they cannot be cut
  * into bands of so many rows. */
-dia_node *dia_make_bands(dia_graph *graph, const dia_band_member *members, int count, int64_t rows);
+dia_node *dia_make_bands(dia_graph *graph, const dia_band_member *members, int count, int64_t rows, bool rolls);
+
+/* The work of a whole node, with its values in cache. */
+typedef struct dia_node_cost {
+    double cycles, rolling_cycles; /* the second is infinite if it cannot roll */
+    double weight_bytes;
+    int64_t tile_rows; /* that are computed together */
+} dia_node_cost;
+
+/* The back end's cost model. */
+typedef struct dia_band_costs {
+    dia_node_cost (*of_node)(void *context, const dia_band_member *member);
+    void *context;
+    double cache_bytes;           /* of one core */
+    double byte;                  /* cycles to move one between that cache and the next */
+    double step_in_band, barrier; /* cycles to start a node on one thread, and on all */
+} dia_band_costs;
+
+/* Makes one node of each run that is best computed in bands. */
+void dia_band(dia_graph *graph, const dia_band_costs *costs);
 
 #endif
