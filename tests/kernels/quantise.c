@@ -105,3 +105,50 @@ KERNEL_CHECK(pool_bytes) {
         }
     }
 }
+
+static int64_t difference_at(const dia_byte_depthwise *d, int64_t row, int64_t column, int lane) {
+    if (row < 0 || row >= d->in_rows || column < 0 || column >= d->in_columns)
+        return 0;
+    int sign = d->is_signed ? 128 : 0;
+    return (d->x[row * d->row_step + column * d->pixel_step + lane] ^ sign) - (d->zero ^ sign);
+}
+
+/* Two rows of two pairs of taps. */
+KERNEL_CHECK(depthwise_bytes) {
+    enum { PAIRS = 4 };
+    int64_t lanes = kernels->lanes;
+    for (int n = 0; n < 100; n++) {
+        dia_byte_depthwise d = {.in_rows = random_int(1, 4), .is_signed = n % 2, .stride = n % 3 ? 1 : 2, .pairs = PAIRS};
+        d.in_columns = random_int(1, 24);
+        d.pixel_step = d.weight_step = d.sums_step = lanes + random_int(0, 3);
+        d.row_step = d.in_columns * d.pixel_step;
+        d.zero = (int)random_int(0, 255);
+        d.first_row = random_int(-2, 1);
+        d.first_column = random_int(-4, 3);
+        d.dilation = random_int(1, 3);
+        d.rows = random_int(1, 3);
+        d.pixels = random_int(1, 22);
+        d.lines = d.rows + 1;
+        int64_t next = 2 * d.dilation / d.stride;
+        d.row_words = d.words = d.pixels + next;
+        begin_case("%" PRId64 " rows of %" PRId64 ", stride %" PRId64, d.rows, d.pixels, d.stride);
+        const int64_t offsets[PAIRS] = {0, next, d.words, d.words + next};
+        int16_t *weights = guarded_bytes((size_t)(PAIRS * d.weight_step) * sizeof(int32_t));
+        for (int64_t i = 0; i < d.weight_step * 2 * PAIRS; i++)
+            weights[i] = (int16_t)random_int(-255, 255);
+        d.offsets = offsets;
+        d.weights = (const int32_t *)weights;
+        d.x = random_bytes(d.in_rows * d.row_step - d.pixel_step + lanes);
+        d.staged = guarded_bytes((size_t)((d.lines * d.words + DIA_BYTE_TILE) * lanes) * sizeof(int32_t));
+        d.sums = guarded_floats((d.rows * d.pixels + DIA_BYTE_TILE) * d.sums_step);
+        kernels->depthwise_bytes(&d);
+        for (int64_t i = 0; i < d.rows * d.pixels * lanes; i++) {
+            int64_t pixel = i / lanes, column = d.first_column + pixel % d.pixels * d.stride, sum = 0;
+            int lane = (int)(i % lanes);
+            for (int tap = 0; tap < 2 * PAIRS; tap++)
+                sum += weights[2 * (tap / 2 * d.weight_step + lane) + tap % 2] *
+                       difference_at(&d, d.first_row + pixel / d.pixels + tap / 4, column + tap % 4 * d.dilation, lane);
+            expect_close(d.sums[pixel * d.sums_step + lane], (double)sum, 0, i);
+        }
+    }
+}

@@ -273,6 +273,25 @@ def test_sums_that_could_overflow_are_made_in_float():
     assert relative_error(*n.run(), [[-255 * 128 * depth] * 2]) < 1e-3
 
 
+@pytest.mark.parametrize(
+    ("shape", "kernel", "attributes"),
+    [
+        ((2, 16, 9, 40), (3, 3), SAME),
+        ((1, 83, 20, 15), (5, 4), {"strides": [3, 2], "pads": [2, 0, 1, 3]}),
+        ((1, 133, 12, 13), (3, 3), {"dilations": [2, 3], "strides": [1, 2], "pads": [4] * 4}),
+        ((1, 20, 300), (7,), {"dilations": [5], "pads": [20, 3]}),
+    ],
+)
+@pytest.mark.parametrize("dtype", [U8, I8])
+def test_depthwise_sums_are_exact(shape, kernel, attributes, dtype, isa):
+    n, channels = Net(dtype), shape[1]
+    x = n("Transpose", n.input(np.moveaxis(n.integers(*shape), 1, -1).copy()), perm=[0, -1 % len(shape), 1, 2][: len(shape)])
+    zeros = n.input(np.asarray(n.integers())), n.integers(channels)
+    n("ConvInteger", x, n.integers(channels, 1, *kernel), *zeros, group=channels, **attributes)
+    np.testing.assert_array_equal(*n.run(), *n.run(backend="reference"))
+    assert "depthwise, int16" in {step["kernel"] for step in n.steps()}
+
+
 @pytest.mark.parametrize("op", ["MatMulInteger", "ConvInteger"])
 def test_dynamic_quantisation(op):
     n = Net()
