@@ -47,17 +47,30 @@ static dia_run_packing run_of(const operand *o, int64_t run, int64_t words, floa
                              o->values, o->line_step, o->value_step, o->zeros, 1};
 }
 
+/* Each line's values side by side, and then its norm. */
+static const double *lines_of(const operand *o) {
+    int64_t depth = o->runs * o->values;
+    double *lines = guarded_bytes((size_t)(o->lines * (depth + 1)) * sizeof *lines), *next = lines;
+    for (int64_t line = 0; line < o->lines; line++) {
+        double squares = 0;
+        for (int64_t k = 0; k < depth; k++, next++) {
+            *next = value_of(o, line, k);
+            squares += *next * *next;
+        }
+        *next++ = sqrt(squares);
+    }
+    return lines;
+}
+
 /* Rounding to 16 bits errs by a share of the product of the norms. */
 static void expect_sums(const float *c, const operand *a, const operand *b) {
+    const int64_t depth = a->runs * a->values;
+    const double *rows = lines_of(a), *columns = lines_of(b);
     for (int64_t i = 0; i < a->lines * b->lines; i++) {
-        double sum = 0, a_squares = 0, b_squares = 0;
-        for (int64_t k = 0; k < a->runs * a->values; k++) {
-            double x = value_of(a, i / b->lines, k), w = value_of(b, i % b->lines, k);
-            sum += x * w;
-            a_squares += x * x;
-            b_squares += w * w;
-        }
-        double norms = sqrt(a_squares) * sqrt(b_squares);
+        const double *row = rows + i / b->lines * (depth + 1), *column = columns + i % b->lines * (depth + 1);
+        double sum = 0, norms = row[depth] * column[depth];
+        for (int64_t k = 0; k < depth; k++)
+            sum += row[k] * column[k];
         if (a->dtype == DIA_F32)
             expect_close(c[i] / norms, sum / norms, 5e-4, i);
         else

@@ -14,6 +14,13 @@ typedef enum operand_kind { PAIRS, QUADS, SCALED } operand_kind;
 /* A product and its addition may be two instructions, which take one more register than the float kernel's. */
 enum { WIDEST = REGISTERS >= 32 ? 4 : 2 };
 
+/* Twice the instructions of the float loop leave no room for its counting, so the main tile then takes two words. */
+#ifdef QUAD_CYCLES
+enum { TAKES_TWO_WORDS = false };
+#else
+enum { TAKES_TWO_WORDS = true };
+#endif
+
 INLINE ivec splat_word(const float *from) {
     int32_t word;
     memcpy(&word, from, sizeof word);
@@ -48,8 +55,7 @@ INLINE void multiply_run(const operand_kind kind, ivec *sums, const strip *s, co
     const intptr_t b_step = p->b_step, end = p->a_segments[segment] + p->depth;
     uintptr_t ahead = (uintptr_t)b + (uintptr_t)s->ahead, ahead_step = 2 * (uintptr_t)s->ahead_step;
     intptr_t k = p->a_segments[segment];
-    /* Twice the instructions of the float loop leave no room for its counting, so a small main tile takes two words. */
-    if (REGISTERS < 32 && at->vectors == WIDEST && at->rows == dia_tile_rows(REGISTERS, WIDEST)) {
+    if (TAKES_TWO_WORDS && at->vectors == WIDEST && at->rows == dia_tile_rows(REGISTERS, WIDEST)) {
         for (; k < end - 1; k += 2, b += 2 * b_step, ahead += ahead_step) {
             prefetch_address(ahead);
             multiply_word(kind, sums, a, k, b, at);
