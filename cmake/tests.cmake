@@ -28,13 +28,13 @@ if(DIABOLO_SIXTEEN_LANES)
     target_link_libraries(test_kernels PRIVATE diabolo_sixteen_lanes)
 endif()
 
-# The words that name the checks of narrow products, which are all that an extension changes.
-set(narrow_checks narrow_products)
+# The checks of all that an extension changes have this in their names.
+set(narrow_checks narrow_)
 
 if(CMAKE_CROSSCOMPILING_EMULATOR MATCHES qemu-aarch64)
     function(test_on_arm processor best)
         add_test(NAME kernels_${best} COMMAND ${CMAKE_CROSSCOMPILING_EMULATOR} -cpu ${processor} $<TARGET_FILE:test_kernels>
-                 --best ${best} --isa ${best} --one-in 5 ${narrow_checks})
+                 --best ${best} --isa ${best} ${narrow_checks})
     endfunction()
     test_on_arm(cortex-a72 neon)
     test_on_arm(cortex-a76 neon_dot)

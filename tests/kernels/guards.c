@@ -48,6 +48,8 @@ float *guarded_floats(int64_t count) {
 }
 
 static void expect_untouched(const block *owner, const unsigned char *from, const unsigned char *to) {
+    if (from < to && *from == GUARD_BYTE && !memcmp(from, from + 1, (size_t)(to - from) - 1))
+        return;
     while (from < to && *from == GUARD_BYTE)
         from++;
     expect(from == to, "byte %td of a buffer of %zu bytes was written", from - owner->data, owner->bytes);

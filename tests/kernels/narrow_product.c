@@ -88,7 +88,8 @@ static void check_product(const dia_kernels *kernels, const dia_product_type *ty
     fill(&a, is_scaled || random_int(0, 3), false, true);
     fill(&b, random_int(0, 1), type == &kernels->narrow->quads, false);
     int64_t a_run = words + type->a_trailer, b_run = (words + type->b_trailer) * width, a_segments[3], b_segments[3];
-    float *packed_a = guarded_floats(rows * runs * a_run), *packed_b = guarded_floats(runs * b_run), zero[2];
+    float *packed_a = guarded_bytes((size_t)(rows * runs * a_run) * sizeof(float));
+    float *packed_b = guarded_bytes((size_t)(runs * b_run) * sizeof(float)), zero[2];
     for (int64_t run = 0; run < runs; run++) {
         a_segments[run] = run * a_run;
         b_segments[run] = run * b_run;

@@ -138,7 +138,8 @@ static const dia_cpu_program *compile(dia_graph *graph, const trial *t) {
     dia_graph_tidy(graph);
     if (t->kernels)
         dia_optimise(graph, NULL);
-    dia_cpu_target target = {t->kernels, t->pool, .inputs = t->inputs, .always_gathers = t->expected->always_gathers};
+    dia_cpu_target target = {t->kernels, t->pool, .inputs = t->inputs, .always_gathers = t->expected->always_gathers,
+                             .is_fast = t->expected->is_fast};
     if (t->kernels && t->expected->cache_bytes)
         dia_cpu_band(graph, &target, (dia_cpu_cache){t->expected->cache_bytes, SLOW_BYTE_CYCLES});
     return dia_cpu_compile(graph, &target);

@@ -57,6 +57,7 @@ typedef struct expectation {
     const char *op, *fused; /* the same as `kernel`, for those fields of a step */
     int64_t cache_bytes;    /* for which bands are cut, or 0 for none */
     bool always_gathers;    /* see dia_cpu_target */
+    bool is_fast;           /* likewise */
     const char *reason;     /* with --gl: words of why a node runs on the CPU although it has a shader, or NULL */
     bool is_timed;          /* with --time, on one thread */
     double ordinary;        /* if set, `tolerance` is a share of this plus each element's own magnitude */

@@ -70,12 +70,22 @@ INLINE void vec_store_high_halves(uint16_t *to, vec v) {
 
 #define HAS_BYTES
 
-INLINE __typeof__((vec){0} < 0) vec_load_bytes(const void *from) {
-    return (__typeof__((vec){0} < 0)) _mm512_cvtepu8_epi32(_mm_loadu_si128(from));
+INLINE ivec vec_load_bytes(const void *from) {
+    return (ivec)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
 }
 
-INLINE void vec_store_bytes(void *to, __typeof__((vec){0} < 0) ints) {
+INLINE void vec_store_bytes(void *to, ivec ints) {
     _mm_storeu_si128(to, _mm512_cvtepi32_epi8((__m512i)ints));
+}
+
+#define HAS_BYTE_PARTS
+
+INLINE ivec vec_load_bytes_part(const uint8_t *from, int count) {
+    return (ivec)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_lanes(count), from));
+}
+
+INLINE void vec_store_bytes_part(uint8_t *to, ivec ints, int count) {
+    _mm_mask_storeu_epi8(to, first_lanes(count), _mm512_cvtepi32_epi8((__m512i)ints));
 }
 
 #define vec_stream _mm512_stream_ps

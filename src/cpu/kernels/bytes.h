@@ -23,4 +23,19 @@ INLINE void vec_store_bytes(void *to, ivec ints) {
 }
 #endif
 
+/* The same for the first `count` lanes, or HAS_BYTE_PARTS. The others load as zero. */
+#ifndef HAS_BYTE_PARTS
+static __attribute__((noinline, unused)) ivec vec_load_bytes_part(const uint8_t *from, int count) {
+    uint8_t bytes[LANES] = {0};
+    for (int lane = 0; lane < count; lane++)
+        bytes[lane] = from[lane];
+    return vec_load_bytes(bytes);
+}
+
+static __attribute__((noinline, unused)) void vec_store_bytes_part(uint8_t *to, ivec ints, int count) {
+    for (int lane = 0; lane < count; lane++)
+        to[lane] = (uint8_t)ints[lane];
+}
+#endif
+
 #endif

@@ -14,18 +14,6 @@ INLINE int64_t place(const block *b, int i, int64_t row_step) {
     return b->rows[i / b->at.vectors] * row_step + b->column + (int64_t)(i % b->at.vectors) * LANES;
 }
 
-static __attribute__((noinline)) ivec load_some_bytes(const uint8_t *from, int count) {
-    uint8_t bytes[LANES] = {0};
-    for (int lane = 0; lane < count; lane++)
-        bytes[lane] = from[lane];
-    return vec_load_bytes(bytes);
-}
-
-static __attribute__((noinline)) void store_some_bytes(uint8_t *to, ivec values, int count) {
-    for (int lane = 0; lane < count; lane++)
-        to[lane] = (uint8_t)values[lane];
-}
-
 INLINE void add_residual(vec *y, const dia_finish *f, const block *b, const dia_stage *stage) {
     const int count = b->at.rows * b->at.vectors, lanes = b->at.last_lanes;
     if (f->residual_type == DIA_F32) {
@@ -39,7 +27,7 @@ INLINE void add_residual(vec *y, const dia_finish *f, const block *b, const dia_
     const vec zero = vec_splat(0x1p23F + (float)flip + stage->beta), scale = vec_splat(stage->alpha);
     UNROLLED (int i = 0; i < count; i++) {
         const uint8_t *from = (const uint8_t *)f->residual + place(b, i, f->residual_step);
-        ivec bytes = lanes == LANES ? vec_load_bytes(from) : load_some_bytes(from, lanes);
+        ivec bytes = lanes == LANES ? vec_load_bytes(from) : vec_load_bytes_part(from, lanes);
         y[i] = vec_fma((vec)(bytes ^ bits) - zero, scale, y[i]);
     }
 }
@@ -59,7 +47,7 @@ INLINE void store(const vec *y, const dia_finish *f, const block *b) {
         if (lanes == LANES)
             vec_store_bytes((uint8_t *)out + place(b, i, step), bytes);
         else
-            store_some_bytes((uint8_t *)out + place(b, i, step), bytes, lanes);
+            vec_store_bytes_part((uint8_t *)out + place(b, i, step), bytes, lanes);
     }
 }
 

@@ -2,6 +2,8 @@
 
 #include "cpu/kernels/narrow_packing.h"
 
+enum { SHORT_ROW = 8 };
+
 typedef uint8_t bytes __attribute__((vector_size(2 * LANES)));
 typedef uint16_t shorts __attribute__((vector_size(4 * LANES)));
 
@@ -25,45 +27,59 @@ INLINE dia_run_packing joined(const dia_run_packing *packing, int values_in_word
     return p;
 }
 
-bool KERNEL(pack_pair_rows)(const dia_run_packing *packing) {
-    const dia_run_packing p = joined(packing, 2);
-    const uint8_t flip = flip_of(&p), zero = zero_of(&p, 0);
-    const int64_t width = sizeof(bytes), vectorised = p.value_step == 1 && p.values >= width ? p.values : 0;
-    for (int64_t row = 0; row < p.lines; row++) {
-        const uint8_t *from = (const uint8_t *)p.from + row * p.line_step;
-        char *to = (char *)(p.to + row * p.to_step);
+/* `width` values, which are a vector's or SHORT_ROW. */
+INLINE void pack_values(char *to, const uint8_t *from, uint8_t flip, uint8_t zero, const int size, const size_t width) {
+    typedef uint8_t few_bytes __attribute__((vector_size(SHORT_ROW)));
+    typedef uint16_t few_shorts __attribute__((vector_size(2 * SHORT_ROW)));
+    if (width == sizeof(bytes)) {
+        bytes values;
+        memcpy(&values, from, sizeof values);
+        values ^= flip;
+        shorts centred = __builtin_convertvector(values, shorts) - zero;
+        memcpy(to, size == 1 ? (void *)&values : &centred, sizeof values * (size_t)size);
+    } else {
+        few_bytes values;
+        memcpy(&values, from, sizeof values);
+        values ^= flip;
+        few_shorts centred = __builtin_convertvector(values, few_shorts) - zero;
+        memcpy(to, size == 1 ? (void *)&values : &centred, sizeof values * (size_t)size);
+    }
+}
+
+/* Values of `size` bytes, `width` at a time unless that is 0. The last of a row overlap those before them. */
+INLINE void pack_rows_by(const dia_run_packing *p, uint8_t flip, uint8_t zero, const int size, const int64_t width) {
+    const int64_t vectorised = width ? p->values : 0;
+    for (int64_t row = 0; row < p->lines; row++) {
+        const uint8_t *from = (const uint8_t *)p->from + row * p->line_step;
+        char *to = (char *)(p->to + row * p->to_step);
         for (int64_t next = 0; next < vectorised; next += width) {
             int64_t k = next + width <= vectorised ? next : vectorised - width;
-            bytes values;
-            memcpy(&values, from + k, sizeof values);
-            shorts centred = __builtin_convertvector(values ^ flip, shorts) - zero;
-            memcpy(to + 2 * k, &centred, sizeof centred);
+            pack_values(to + size * k, from + k, flip, zero, size, (size_t)width);
         }
-        for (int64_t k = vectorised; k < 2 * p.words; k++) {
-            int16_t centred = (int16_t)(k < p.values ? (from[k * p.value_step] ^ flip) - zero : 0);
-            memcpy(to + 2 * k, &centred, sizeof centred);
+        for (int64_t k = vectorised; k < 4 / size * p->words; k++) {
+            int16_t centred = (int16_t)(k < p->values ? (from[k * p->value_step] ^ flip) - zero : 0);
+            memcpy(to + size * k, &centred, (size_t)size);
         }
     }
+}
+
+INLINE bool pack_rows(const dia_run_packing *packing, uint8_t flip, uint8_t zero, const int size) {
+    const dia_run_packing p = joined(packing, 4 / size);
+    if (p.value_step != 1 || p.values < SHORT_ROW)
+        pack_rows_by(&p, flip, zero, size, 0);
+    else if (p.values < (int64_t)sizeof(bytes))
+        pack_rows_by(&p, flip, zero, size, SHORT_ROW);
+    else
+        pack_rows_by(&p, flip, zero, size, sizeof(bytes));
     return false;
 }
 
+bool KERNEL(pack_pair_rows)(const dia_run_packing *packing) {
+    return pack_rows(packing, flip_of(packing), zero_of(packing, 0), 2);
+}
+
 static bool pack_bytes(const dia_run_packing *packing, uint8_t flip) {
-    const dia_run_packing p = joined(packing, 4);
-    const int64_t width = sizeof(bytes), vectorised = p.value_step == 1 && p.values >= width ? p.values : 0;
-    for (int64_t row = 0; row < p.lines; row++) {
-        const uint8_t *from = (const uint8_t *)p.from + row * p.line_step;
-        uint8_t *to = (uint8_t *)(p.to + row * p.to_step);
-        for (int64_t next = 0; next < vectorised; next += width) {
-            int64_t k = next + width <= vectorised ? next : vectorised - width;
-            bytes values;
-            memcpy(&values, from + k, sizeof values);
-            values ^= flip;
-            memcpy(to + k, &values, sizeof values);
-        }
-        for (int64_t k = vectorised; k < 4 * p.words; k++)
-            to[k] = k < p.values ? from[k * p.value_step] ^ flip : 0;
-    }
-    return false;
+    return pack_rows(packing, flip, 0, 1);
 }
 
 bool KERNEL(pack_quad_rows)(const dia_run_packing *packing) {
