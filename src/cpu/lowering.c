@@ -12,7 +12,7 @@
 static const double CYCLES_PER_TASK = 6000;
 /* Sharing pays well before two such tasks, since one thread would fetch half of its input from the other's cache. */
 static const double CYCLES_TO_SHARE = 2500;
-enum { TASKS_PER_THREAD = 8, MAX_NESTED_CONCATS = 16, MAX_DERIVED_READS = 4, MAX_DERIVED_PARAMS = 512 };
+enum { TASKS_PER_THREAD = 8, MAX_NESTED_CONCATS = 64, MAX_DERIVED_READS = 4, MAX_DERIVED_PARAMS = 512 };
 
 const int *dia_channels_last(int rank) {
     static const int ORDERS[DIA_MAX_RANK + 1][DIA_MAX_RANK] = {{0},

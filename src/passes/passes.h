@@ -53,6 +53,9 @@ void dia_prepare_shuffles(dia_graph *graph, dia_store *store);
 void dia_differentiate(dia_graph *graph, dia_value *const *values, dia_value *const *seeds, int count,
                        dia_value *const *wrt, dia_value **gradients, int wrt_count);
 
+/* For inference on the CPU, lets a Concat extend an earlier one whose parts it repeats. */
+void dia_nest_concats(dia_graph *graph);
+
 /* Gathers elementwise nodes into chains, after the node that feeds them where it takes one. */
 void dia_fuse(dia_graph *graph);
 

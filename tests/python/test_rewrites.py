@@ -248,3 +248,26 @@ def test_equal_nodes_after_the_last_layer_each_take_new_classes(tmp_path):
     load(make_model(nodes, {"x": (np.float32, [1, 4])}, ["a", "b"], stored), classes=5).save(tmp_path / "five.onnx")
     results = ReferenceEvaluator(onnx.load(tmp_path / "five.onnx")).run(None, {"x": fixed_noise(1, 4)})
     assert [result.shape for result in results] == [(1, 5, 1)] * 2
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_dense_block_copies_none_of_its_parts(order):
+    nodes, parts, stored = [make_node("Conv", ["x", "first"], ["0"])], ["0"], {"first": fixed_noise(8, 8, 1, 1)}
+    for i in range(1, 5):
+        stored[f"w{i}"] = fixed_noise(8, 8 * i, 1, 1)
+        nodes += [
+            make_node("Concat", parts[::order], [f"all {i}"], axis=1),
+            make_node("Conv", [f"all {i}", f"w{i}"], [str(i)]),
+        ]
+        parts.append(str(i))
+    feed = {"x": fixed_noise(2, 8, 5, 6)}
+    proto = make_model(nodes, feed, None, stored)
+    assert relative_error(load(proto).run(feed)["4"], ReferenceEvaluator(proto).run(None, feed)[0]) < 1e-5
+    assert "Concat" not in [step["op"] for step in load(proto).profile(feed)]
+
+
+def test_concats_of_the_same_parts_along_other_axes_stay_apart():
+    nodes = [make_node("Concat", ["a", "b"], ["wide"], axis=1), make_node("Concat", ["a", "b", "a"], ["tall"], axis=0)]
+    feed = {"a": fixed_noise(2, 2), "b": -fixed_noise(2, 2)}
+    found = load(make_model(nodes, feed, ["wide", "tall"])).run(feed)
+    np.testing.assert_array_equal(found["tall"], np.concatenate([feed["a"], feed["b"], feed["a"]]))
