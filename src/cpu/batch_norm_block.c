@@ -8,6 +8,9 @@
 /* Additions to one float sum before it is drained into a double, which bounds its error. */
 enum { SUM_DEPTH = 256 };
 
+/* In a longer run, the work for each row counts for little. */
+enum { LONGEST_LAYER = 512 };
+
 static const dia_norm_axis *last_of(const dia_norm_nest *nest) {
     return &nest->axes[nest->rank - 1];
 }
@@ -236,6 +239,22 @@ static int64_t run_positions(sweep *s, int64_t begin, int64_t most) {
     return length;
 }
 
+/* Sums several short runs from `begin` at once, if so many step evenly before `end`. */
+static bool run_layers(sweep *s, int64_t begin, int64_t end) {
+    const dia_norm_plan *plan = s->block->plan;
+    const dia_norm_axis *run = last_of(&plan->positions);
+    if (!plan->is_by_row || s->has_tiles || plan->positions.rank < 2 || run->size < plan->kernels->lanes ||
+        run->size > LONGEST_LAYER || end - begin < DIA_NORM_BAND * run->size || begin % run->size ||
+        begin / run->size % run[-1].size + DIA_NORM_BAND > run[-1].size)
+        return false;
+    for (int i = 0; i < DIA_SHEET_OPERANDS; i++)
+        s->sheet.layer_steps[i] = run[-1].steps[i];
+    s->sheet.is_layered = true;
+    run_positions(s, begin, run->size);
+    s->sheet.is_layered = false;
+    return true;
+}
+
 void dia_norm_block_map(dia_norm_block *block, dia_norm_pass pass, dia_norm_role source, int64_t begin, int64_t end) {
     sweep s = sweep_of(block, pass, source);
     while (begin < end)
@@ -275,8 +294,9 @@ void dia_norm_block_sum(dia_norm_block *block, dia_norm_pass pass, int64_t begin
         /* A run is cut only if it could never fit. */
         int64_t room = SUM_DEPTH * per_addition, run = dia_min(last_of(&plan->positions)->size, room);
         while (begin < end && room >= run) {
-            int64_t length = run_positions(&s, begin, dia_min(end - begin, room));
-            begin += length;
+            bool is_layered = run_layers(&s, begin, end);
+            int64_t length = is_layered ? run : run_positions(&s, begin, dia_min(end - begin, room));
+            begin += is_layered ? DIA_NORM_BAND * length : length;
             room -= dia_round_up(length, per_addition);
         }
         s.sheet.rows = s.sheet.columns = places;

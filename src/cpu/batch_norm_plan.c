@@ -18,8 +18,9 @@ enum {
     MANY_TASKS = 64
 };
 
-/* An output larger than this has left the last-level cache before anything reads it. */
-static const int64_t STREAMING_BYTES = INT64_C(24) << 20;
+/* An output that, with the inputs that are read again, is larger than this would push them, or itself, out of the
+ * last-level cache. */
+static const int64_t STREAMING_BYTES = INT64_C(23) << 20;
 
 typedef struct sorted_axes {
     int rank;
@@ -209,5 +210,6 @@ void dia_norm_prepare(dia_norm_plan *plan, const dia_norm_job *job, const dia_ke
     set_slices(plan);
     const dia_tensor *out = job->tensors[DIA_NORM_OUT];
     bool has_long_runs = plan->is_by_row ? last_of(&plan->positions)->size >= STREAM_PIECE : plan->is_periodic;
-    plan->is_streaming = out && has_long_runs && (int64_t)dia_tensor_bytes(out) > STREAMING_BYTES;
+    int64_t tensors = 1 + (plan->stages & DIA_NORM_STATISTICS ? 1 : plan->stages & DIA_NORM_SUMS ? 2 : 0);
+    plan->is_streaming = out && has_long_runs && (int64_t)dia_tensor_bytes(out) > STREAMING_BYTES / tensors;
 }

@@ -20,7 +20,7 @@ static const int64_t SMALLEST_SHARED = 1 << 15;
 
 typedef struct workspace {
     dia_norm_block block;
-    int64_t mapping_block; /* whose terms for the mapping stage are set, or -1 */
+    int64_t summing_block, mapping_block; /* whose terms for that stage are set, or -1 */
     /* What the reducing stage finds: mean and variance, or dbeta and dgamma. */
     alignas(DIA_ALIGNMENT) double found[2 * DIA_NORM_PITCH];
     double reciprocal[DIA_NORM_PITCH]; /* of the deviation */
@@ -32,6 +32,7 @@ typedef struct run_state {
     const dia_norm_plan *plan;
     void *const *data;
     workspace *workspaces;
+    int64_t workers;
     double *partials; /* `found` of each task, if there are slices */
 } run_state;
 
@@ -138,13 +139,16 @@ static bool gradient_cancels(const dia_norm_plan *plan) {
     return plan->count == 2 && !plan->has_stored_statistics;
 }
 
-static void sum_gradients(workspace *w, int64_t begin, int64_t end) {
+static void sum_gradients(workspace *w, int64_t index, int64_t begin, int64_t end) {
     dia_norm_block *block = &w->block;
-    for (bool is_wide = gradient_cancels(block->plan);; is_wide = true) {
-        set_affine_terms(w, is_wide);
+    if (w->summing_block != index)
+        set_affine_terms(w, gradient_cancels(block->plan));
+    w->summing_block = index;
+    dia_norm_block_sum(block, DIA_PASS_GRADIENT_SUMS, begin, end);
+    if (!block->is_wide && !are_finite(block->totals, block->size)) {
+        w->summing_block = -1;
+        set_affine_terms(w, true);
         dia_norm_block_sum(block, DIA_PASS_GRADIENT_SUMS, begin, end);
-        if (block->is_wide || are_finite(block->totals, block->size))
-            break;
     }
     for (int64_t c = 0; c < block->size; c++) {
         w->found[c] = block->totals[c];
@@ -183,14 +187,14 @@ static void set_mapping_terms(workspace *w) {
     }
 }
 
-static void reduce(workspace *w, int64_t begin, int64_t end) {
+static void reduce(workspace *w, int64_t block, int64_t begin, int64_t end) {
     if (begin == end)
         for (int64_t half = 0; half < 2; half++)
             memset(w->found + half * DIA_NORM_PITCH, 0, (size_t)w->block.size * sizeof(double));
     else if (w->block.plan->stages & DIA_NORM_STATISTICS)
         measure(w, begin, end);
     else
-        sum_gradients(w, begin, end);
+        sum_gradients(w, block, begin, end);
 }
 
 static void publish(const workspace *w) {
@@ -216,7 +220,7 @@ static void block_task(void *context, int64_t index, int worker) {
     const dia_norm_plan *plan = run->plan;
     workspace *w = &run->workspaces[worker];
     dia_norm_block_begin(&w->block, plan, run->data, index);
-    reduce(w, 0, plan->position_count);
+    reduce(w, index, 0, plan->position_count);
     publish(w);
     if (!(plan->stages & MAPPING) || !plan->position_count)
         return;
@@ -226,24 +230,35 @@ static void block_task(void *context, int64_t index, int worker) {
     map(w, 0, plan->position_count);
 }
 
-/* Tasks follow the slices, so that threads share no rows: prefetchers would fight over their ends. */
-static int64_t task_of(const dia_norm_plan *plan, int64_t block, int64_t slice) {
-    return slice * plan->blocks + block;
+/* By row, a thread keeps to a block, whose terms it sets once. Otherwise it keeps to a slice, so that threads share no
+ * rows: prefetchers would fight over their ends. */
+static void split_task(const dia_norm_plan *plan, int64_t task, int64_t *block, int64_t *slice) {
+    *block = plan->is_by_row ? task / plan->slices : task % plan->blocks;
+    *slice = plan->is_by_row ? task % plan->slices : task / plan->blocks;
 }
 
 static double *partial_of(const run_state *run, int64_t block, int64_t slice, int64_t half) {
     const dia_norm_plan *plan = run->plan;
     int64_t pitch = dia_round_up(plan->block_size, DIA_ALIGNMENT / sizeof(double));
-    return run->partials + (task_of(plan, block, slice) * 2 + half) * pitch;
+    return run->partials + ((block * plan->slices + slice) * 2 + half) * pitch;
+}
+
+/* A thread reduces its share of the tasks from the last to the first. It then begins with what the step before left
+ * in its caches, and ends with what the mapping stage begins with. */
+static int64_t turned(const run_state *run, int64_t index) {
+    int64_t tasks = run->plan->blocks * run->plan->slices, shares = dia_min(run->workers, tasks);
+    int64_t share = ((index + 1) * shares - 1) / tasks;
+    return tasks * share / shares + tasks * (share + 1) / shares - 1 - index;
 }
 
 static void reducing_task(void *context, int64_t index, int worker) {
     const run_state *run = context;
     const dia_norm_plan *plan = run->plan;
     workspace *w = &run->workspaces[worker];
-    int64_t block = index % plan->blocks, slice = index / plan->blocks;
+    int64_t block, slice;
+    split_task(plan, turned(run, index), &block, &slice);
     dia_norm_block_begin(&w->block, plan, run->data, block);
-    reduce(w, slice_start(plan, slice), slice_start(plan, slice + 1));
+    reduce(w, block, slice_start(plan, slice), slice_start(plan, slice + 1));
     for (int64_t half = 0; half < 2; half++)
         memcpy(partial_of(run, block, slice, half), w->found + half * DIA_NORM_PITCH,
                (size_t)w->block.size * sizeof(double));
@@ -286,7 +301,8 @@ static void mapping_task(void *context, int64_t index, int worker) {
     const run_state *run = context;
     const dia_norm_plan *plan = run->plan;
     workspace *w = &run->workspaces[worker];
-    int64_t block = index % plan->blocks, slice = index / plan->blocks;
+    int64_t block, slice;
+    split_task(plan, index, &block, &slice);
     if (w->mapping_block != block) {
         w->mapping_block = block;
         dia_norm_block_begin(&w->block, plan, run->data, block);
@@ -294,8 +310,10 @@ static void mapping_task(void *context, int64_t index, int worker) {
             load_partial(run, w, block);
         else if (plan->stages & DIA_NORM_GRADIENT)
             read_sums(w);
-        set_affine_terms(w, plan->stages & DIA_NORM_GRADIENT &&
-                                (gradient_cancels(plan) || !are_finite(w->found, w->block.size)));
+        bool overflows = plan->stages & DIA_NORM_GRADIENT && !are_finite(w->found, w->block.size);
+        if (w->summing_block != block || overflows)
+            set_affine_terms(w, overflows || (plan->stages & DIA_NORM_GRADIENT && gradient_cancels(plan)));
+        w->summing_block = -1;
         set_mapping_terms(w);
     }
     map(w, slice_start(plan, slice), slice_start(plan, slice + 1));
@@ -316,8 +334,10 @@ int64_t dia_norm_scratch(const dia_norm_plan *plan, int threads) {
 
 void dia_norm_run(const dia_norm_plan *plan, void *const *data, dia_pool *pool, void *scratch) {
     int64_t workers = worker_count(plan, dia_pool_threads(pool)), tasks = plan->blocks * plan->slices;
-    run_state run = {plan, data, scratch, (double *)((workspace *)scratch + workers)};
+    run_state run = {plan, data, scratch, workers, (double *)((workspace *)scratch + workers)};
     pool = workers > 1 ? pool : NULL;
+    for (int64_t i = 0; i < workers; i++)
+        run.workspaces[i].summing_block = run.workspaces[i].mapping_block = -1;
     if (plan->stages & REDUCING && plan->slices == 1) {
         dia_parallel_for(pool, tasks, block_task, &run);
         return;
@@ -329,7 +349,5 @@ void dia_norm_run(const dia_norm_plan *plan, void *const *data, dia_pool *pool, 
     }
     if (!(plan->stages & MAPPING) || !plan->position_count)
         return;
-    for (int64_t i = 0; i < workers; i++)
-        run.workspaces[i].mapping_block = -1;
     dia_parallel_for(pool, tasks, mapping_task, &run);
 }

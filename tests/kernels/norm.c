@@ -22,10 +22,15 @@ static dia_tensor random_eighths(dia_dtype dtype, int64_t count) {
     return tensor;
 }
 
-static sample random_sample(const dia_dtype *dtypes, int dtype_count) {
-    sample s = {{.rows = random_int(1, 11), .is_by_row = random_int(0, 1), .is_streaming = random_int(0, 1)}};
+static sample random_sample(const dia_dtype *dtypes, int dtype_count, bool is_sum) {
+    sample s = {{.rows = random_int(1, random_int(0, 7) ? 11 : 30),
+                 .is_by_row = random_int(0, 1),
+                 .is_streaming = random_int(0, 1)}};
     dia_norm_sheet *sheet = &s.sheet;
     sheet->columns = random_int(1, random_int(0, 3) ? 70 : 400);
+    if (!random_int(0, 3))
+        sheet->columns = 16 * random_int(1, 3);
+    sheet->is_layered = is_sum && sheet->is_by_row && sheet->columns >= 16 && random_int(0, 1);
     sheet->is_periodic = !sheet->is_by_row && random_int(0, 1);
     sheet->rectifier = random_int(0, 1) ? &RECTIFIERS[random_int(0, DIA_COUNT_OF(RECTIFIERS) - 1)] : NULL;
     begin_case("%" PRId64 " x %" PRId64 ", by %s", sheet->rows, sheet->columns, sheet->is_by_row ? "row" : "column");
@@ -33,7 +38,9 @@ static sample random_sample(const dia_dtype *dtypes, int dtype_count) {
     for (int i = 0; i < DIA_SHEET_OPERANDS; i++) {
         sheet->dtypes[i] = i && !is_mixed ? sheet->dtypes[0] : dtypes[random_int(0, dtype_count - 1)];
         sheet->row_steps[i] = sheet->columns + (sheet->is_periodic ? 0 : random_int(0, 3));
-        s.operands[i] = random_eighths(sheet->dtypes[i], (sheet->rows - 1) * sheet->row_steps[i] + sheet->columns);
+        int64_t count = (sheet->rows - 1) * sheet->row_steps[i] + sheet->columns;
+        sheet->layer_steps[i] = sheet->is_layered ? count + i : 0;
+        s.operands[i] = random_eighths(sheet->dtypes[i], count + (DIA_NORM_BAND - 1) * sheet->layer_steps[i]);
         sheet->data[i] = s.operands[i].data;
     }
     s.places = sheet->is_by_row ? sheet->rows : sheet->columns;
@@ -49,13 +56,15 @@ static sample random_sample(const dia_dtype *dtypes, int dtype_count) {
 }
 
 /* What one element gives: its two addends, or its output as the first. */
-static void twin(const sample *s, dia_norm_pass pass, int64_t row, int64_t column, double *results) {
+static void twin(const sample *s, dia_norm_pass pass, int64_t layer, int64_t row, int64_t column, double *results) {
     double t[DIA_TERMS];
     for (int64_t i = 0; i < DIA_TERMS; i++)
         t[i] = dia_get_real(&s->terms, i * DIA_NORM_PITCH + (s->sheet.is_by_row ? row : column));
     dia_rectifier r = s->sheet.rectifier ? *s->sheet.rectifier : (dia_rectifier){1, -INFINITY, INFINITY};
-    double x = dia_get_real(&s->operands[DIA_SHEET_X], row * s->sheet.row_steps[DIA_SHEET_X] + column);
-    double dy = dia_get_real(&s->operands[DIA_SHEET_DY], row * s->sheet.row_steps[DIA_SHEET_DY] + column);
+    double read[DIA_SHEET_OUT];
+    for (int i = 0; i < DIA_SHEET_OUT; i++)
+        read[i] = dia_get_real(&s->operands[i], layer * s->sheet.layer_steps[i] + row * s->sheet.row_steps[i] + column);
+    double x = read[DIA_SHEET_X], dy = read[DIA_SHEET_DY];
     double d = x - t[DIA_TERM_CENTRE], v = d * t[DIA_TERM_SCALE] + t[DIA_TERM_SHIFT];
     double g = v <= r.low || v >= r.high ? 0 : v <= 0 ? r.slope * dy : dy;
     results[0] = pass == DIA_PASS_MOMENTS ? d : g;
@@ -74,8 +83,10 @@ static void check_sums(dia_norm_narrow_kernel *kernel, const sample *s, dia_norm
     }
     for (int64_t place = 0; place < s->places; place++) {
         double totals[2] = {0}, addends[2];
-        for (int64_t i = 0; i < (sheet->is_by_row ? sheet->columns : sheet->rows); i++) {
-            twin(s, pass, sheet->is_by_row ? place : i, sheet->is_by_row ? i : place, addends);
+        int64_t length = sheet->is_by_row ? sheet->columns : sheet->rows;
+        for (int64_t k = 0; k < length * (sheet->is_layered ? DIA_NORM_BAND : 1); k++) {
+            int64_t i = k % length;
+            twin(s, pass, k / length, sheet->is_by_row ? place : i, sheet->is_by_row ? i : place, addends);
             totals[0] += addends[0];
             totals[1] += addends[1];
         }
@@ -91,7 +102,7 @@ static void check_map(dia_norm_narrow_kernel *kernel, const sample *s, dia_norm_
     for (int64_t row = 0; row < s->sheet.rows; row++)
         for (int64_t column = 0; column < s->sheet.columns; column++) {
             double results[2];
-            twin(s, pass, row, column, results);
+            twin(s, pass, 0, row, column, results);
             dia_set_real(&expected, row * s->sheet.row_steps[DIA_SHEET_OUT] + column, results[0]);
         }
     kernel(pass, &s->sheet);
@@ -103,7 +114,7 @@ static void check_map(dia_norm_narrow_kernel *kernel, const sample *s, dia_norm_
 static void check_passes(dia_norm_narrow_kernel *kernel, const dia_dtype *dtypes, int dtype_count) {
     for (int i = 0; i < 150; i++)
         for (dia_norm_pass pass = 0; pass < DIA_PASS_DRAIN; pass++) {
-            sample s = random_sample(dtypes, dtype_count);
+            sample s = random_sample(dtypes, dtype_count, pass < DIA_PASS_NORMALISE);
             (pass < DIA_PASS_NORMALISE ? check_sums : check_map)(kernel, &s, pass);
         }
 }

@@ -30,12 +30,19 @@ typedef struct dia_rectifier {
     double slope, low, high;
 } dia_rectifier;
 
+/* Runs that share one visit to their terms and sums. */
+enum { DIA_NORM_BAND = 4 };
+
 typedef struct dia_norm_sheet {
     void *data[DIA_SHEET_OPERANDS]; /* columns are adjacent; `out` may be x or dy */
     int64_t row_steps[DIA_SHEET_OPERANDS];
 
     dia_dtype dtypes[DIA_SHEET_OPERANDS]; /* an unused operand has x's */
     int64_t rows, columns;
+
+    /* A sum by rows of a vector or more may take DIA_NORM_BAND sheets at once, which lie so many elements apart. */
+    bool is_layered;
+    int64_t layer_steps[DIA_SHEET_OPERANDS];
 
     /* By row, each row has one place among the terms and totals, and a vector's lanes of sums.
      * Otherwise each column has one of each. Terms and sums have the type that the kernel computes in. */

@@ -19,6 +19,9 @@ typedef struct variant {
 /* From this many elements, aligning a run pays for the one more vector that it takes. */
 enum { LONG_RUN = 10 * WIDTH };
 
+/* Processors prefetch well for loads, but not for stores. */
+enum { STORES_AHEAD = 1024 }; /* bytes */
+
 /* The sheet in registers, where stores cannot be taken to change it. */
 typedef struct cursor {
     char *data[DIA_SHEET_OPERANDS];
@@ -137,6 +140,33 @@ INLINE reals result(const variant v, const cursor *at, const terms *t, int64_t r
     return at->rectifies ? lesser(at->high, greater(at->low, choose(y < 0, y * at->slope, y))) : y;
 }
 
+/* The rows of a band lie far apart, so that each is a long stream to the prefetcher, and an odd number of rows, so that
+ * they seldom share a cache set. There are as many bands as that distance. */
+INLINE int64_t band_gap(int64_t rows) {
+    return (rows / DIA_NORM_BAND - 1) | 1;
+}
+
+/* Fetching each column's terms takes longer than moving x, unless rows share them. Goes from `column` through at most
+ * `rows` periods, and returns how many. */
+INLINE int64_t map_bands(const variant v, cursor at, const real *all, int64_t column, int64_t period, int64_t rows) {
+    int64_t top = 0;
+    for (int64_t gap; rows - top >= DIA_NORM_BAND; top += DIA_NORM_BAND * gap) {
+        gap = band_gap(rows - top);
+        UNROLLED (int i = 0; i < DIA_SHEET_OPERANDS; i++)
+            at.row_bytes[i] = gap * period * size_of(v.dtype);
+        for (int64_t origin = top * period; origin < (top + gap) * period; origin += period)
+            for (int64_t own = column; own < column + period; own += WIDTH) {
+                const terms t = terms_at(all, own, false);
+                reals values[DIA_NORM_BAND];
+                UNROLLED (int i = 0; i < DIA_NORM_BAND; i++)
+                    values[i] = result(v, &at, &t, i, origin + own, WIDTH);
+                UNROLLED (int i = 0; i < DIA_NORM_BAND; i++)
+                    put(v, &at, i, origin + own, WIDTH, values[i]);
+            }
+    }
+    return top;
+}
+
 /* Part of a row. Its terms are `of_row`, or else those of columns counted from `origin`. */
 typedef struct stretch {
     const terms *of_row;
@@ -147,7 +177,9 @@ typedef struct stretch {
 /* Whole vectors from `column`, `ways` at a time, while the last of them starts before the end. */
 INLINE int64_t map_vectors(const variant v, const cursor *at, const stretch *s, int64_t column, const int ways,
                            const bool streams) {
-    for (; column + (ways - 1) * WIDTH < s->end; column += ways * WIDTH)
+    for (; column + (ways - 1) * WIDTH < s->end; column += ways * WIDTH) {
+        if (v.dtype && !streams)
+            dia_prefetch_near(place(at, DIA_SHEET_OUT, s->row, column), STORES_AHEAD);
         UNROLLED (int i = 0; i < ways; i++) {
             int64_t own = column + i * WIDTH;
             const terms t = s->of_row ? *s->of_row : terms_at(s->of_columns, own - s->origin, false);
@@ -157,6 +189,7 @@ INLINE int64_t map_vectors(const variant v, const cursor *at, const stretch *s, 
             else
                 put(v, at, s->row, own, WIDTH, value);
         }
+    }
     return column;
 }
 
@@ -175,6 +208,10 @@ INLINE void map_runs(const variant v, const dia_norm_sheet *sheet, int64_t rows,
         uintptr_t start = (uintptr_t)place(&at, DIA_SHEET_OUT, row, 0) / (uintptr_t)size_of(v.dtype);
         int64_t column = WIDTH - (is_long ? (int64_t)(start % WIDTH) : 0);
         stretch s = {is_by_row ? &first : NULL, all, row};
+        if (!is_by_row && v.dtype == NATIVE && sheet->is_periodic && period % WIDTH == 0 && !streams) {
+            s.origin = period * map_bands(v, at, all, column, period, sheet->rows - 1);
+            column += s.origin;
+        }
         do {
             s.end = is_by_row || last < s.origin + period ? last : s.origin + period;
             if (streams)
@@ -243,7 +280,7 @@ INLINE pair tally_ending(const variant v, const cursor *at, const terms *t, int6
     return tally(sums, (pair){choose(end->counts, f.first, splat(0)), f.second});
 }
 
-enum { WAYS = 4 }; /* independent sums, or rows that share one visit to the sums */
+enum { WAYS = 4 }; /* independent sums */
 
 INLINE void sum_rows(const variant v, const dia_norm_sheet *sheet) {
     const cursor at = cursor_of(v, sheet);
@@ -270,7 +307,34 @@ INLINE void sum_rows(const variant v, const dia_norm_sheet *sheet) {
     }
 }
 
-INLINE void sum_band(const variant v, const cursor *at, const dia_norm_sheet *sheet, int64_t top, const int height) {
+/* The cursor's rows are the layers here. */
+INLINE void sum_layers(const variant v, const dia_norm_sheet *sheet) {
+    const cursor whole = cursor_of(v, sheet);
+    const int64_t rows = sheet->rows, columns = sheet->columns;
+    const ending end = ending_of(columns);
+    const real *all = sheet->terms;
+    real *sums = sheet->sums;
+    cursor at = whole;
+    UNROLLED (int i = 0; i < DIA_SHEET_OPERANDS; i++)
+        at.row_bytes[i] = sheet->layer_steps[i] * size_of(at.dtypes[i]);
+    for (int64_t row = 0; row < rows; row++) {
+        const terms t = terms_at(all, row, true);
+        pair layers[DIA_NORM_BAND] = {{{0}}};
+        at.data[DIA_SHEET_X] = place(&whole, DIA_SHEET_X, row, 0);
+        if (v.pass == DIA_PASS_GRADIENT_SUMS)
+            at.data[DIA_SHEET_DY] = place(&whole, DIA_SHEET_DY, row, 0);
+        for (int64_t column = 0; column + WIDTH <= columns; column += WIDTH)
+            UNROLLED (int i = 0; i < DIA_NORM_BAND; i++)
+                layers[i] = tally(layers[i], factors(v, &at, &t, i, column, WIDTH));
+        if (columns % WIDTH)
+            UNROLLED (int i = 0; i < DIA_NORM_BAND; i++)
+                layers[i] = tally_ending(v, &at, &t, i, &(ending){end.column, WIDTH, end.counts}, layers[i]);
+        deposit(sums + row * WIDTH, joined(joined(layers[0], layers[1]), joined(layers[2], layers[3])));
+    }
+}
+
+INLINE void sum_band(const variant v, const cursor *at, const dia_norm_sheet *sheet, int64_t top, int64_t gap,
+                     const int height) {
     const real *all = sheet->terms;
     real *sums = sheet->sums;
     for (int64_t column = 0, last = sheet->columns - WIDTH; column <= last; column += WIDTH) {
@@ -278,7 +342,7 @@ INLINE void sum_band(const variant v, const cursor *at, const dia_norm_sheet *sh
         pair sum = factors(v, at, &t, top, column, WIDTH);
         sum.second *= sum.first;
         UNROLLED (int i = 1; i < height; i++)
-            sum = tally(sum, factors(v, at, &t, top + i, column, WIDTH));
+            sum = tally(sum, factors(v, at, &t, top + i * gap, column, WIDTH));
         deposit(sums + column, sum);
     }
 }
@@ -286,10 +350,13 @@ INLINE void sum_band(const variant v, const cursor *at, const dia_norm_sheet *sh
 INLINE void sum_columns(const variant v, const dia_norm_sheet *sheet) {
     const cursor at = cursor_of(v, sheet);
     int64_t row = 0;
-    for (; v.dtype && row + WAYS <= sheet->rows; row += WAYS)
-        sum_band(v, &at, sheet, row, WAYS);
+    for (int64_t gap; v.dtype && sheet->rows - row >= DIA_NORM_BAND; row += DIA_NORM_BAND * gap) {
+        gap = band_gap(sheet->rows - row);
+        for (int64_t top = row; top < row + gap; top++)
+            sum_band(v, &at, sheet, top, gap, DIA_NORM_BAND);
+    }
     for (; row < sheet->rows; row++)
-        sum_band(v, &at, sheet, row, 1);
+        sum_band(v, &at, sheet, row, 0, 1);
     if (sheet->columns % WIDTH == 0)
         return;
     const ending end = ending_of(sheet->columns);
@@ -303,7 +370,9 @@ INLINE void sum_columns(const variant v, const dia_norm_sheet *sheet) {
 
 INLINE void run_pass(const variant v, const dia_norm_sheet *sheet) {
     bool is_sum = v.pass == DIA_PASS_MOMENTS || v.pass == DIA_PASS_GRADIENT_SUMS;
-    if (is_sum && sheet->is_by_row)
+    if (is_sum && sheet->is_layered)
+        sum_layers(v, sheet);
+    else if (is_sum && sheet->is_by_row)
         sum_rows(v, sheet);
     else if (is_sum)
         sum_columns(v, sheet);

@@ -5,6 +5,11 @@
 
 enum { DIA_LINE_BYTES = 64, DIA_REGION_LEVELS = 3, DIA_MAX_REGIONS = 3 };
 
+/* Asks for the line that lies `bytes` from `address`, which may be outside any object. */
+static inline void dia_prefetch_near(const void *address, int64_t bytes) {
+    __builtin_prefetch((const void *)((uintptr_t)address + (uintptr_t)bytes)); // NOLINT(performance-no-int-to-ptr)
+}
+
 /* Runs of `lines` cache lines, at the sums of index times step in bytes. The last level is the innermost. */
 typedef struct dia_prefetch_region {
     uintptr_t start;
