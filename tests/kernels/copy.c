@@ -75,3 +75,22 @@ KERNEL_CHECK(copy_sheet) {
         check_copy(kernels, ROWS, COLUMNS, few, 1024, true);
     }
 }
+
+KERNEL_CHECK(pack_taps) {
+    for (int i = 0; i < 24; i++) {
+        dia_pack_taps job = {.outputs = kernels->lanes * random_int(1, 3), random_int(1, 5), DIA_LEAST_PACKED_TAPS + i};
+        begin_case("%" PRId64 " outputs, %" PRId64 " inputs, %" PRId64 " taps", job.outputs, job.inputs, job.taps);
+        int64_t tap_floats = job.outputs * job.inputs;
+        job.width = job.outputs;
+        job.output_step = job.taps * (i & 1 ? 1 : job.inputs);
+        job.input_step = job.taps * (i & 1 ? job.outputs : 1);
+        job.tap_step = i & 2 ? -tap_floats : tap_floats;
+        job.from = guarded_floats(job.taps * tap_floats);
+        job.to = guarded_floats(job.taps * tap_floats) + (i & 2 ? (job.taps - 1) * tap_floats : 0);
+        kernels->pack_taps(&job);
+        for (int64_t t = 0; t < job.taps; t++)
+            for (int64_t k = 0; k < tap_floats; k++)
+                expect_close(job.to[t * job.tap_step + k],
+                             job.from[k % job.width * job.output_step + k / job.width * job.input_step + t], 0, k);
+    }
+}

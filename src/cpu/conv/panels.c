@@ -34,7 +34,16 @@ void dia_gather_panel(const dia_kernels *kernels, const dia_panels *panels, cons
             dia_narrow(&from, axis, shape[axis] - 1, shape[axis], -1);
             dia_narrow(&packed, axis, shape[axis] - 1, shape[axis], -1);
         }
-    dia_copy_floats(kernels, &packed, &from);
+    int64_t taps = dia_volume(shape + DIA_DEPTH), step = packed.strides[DIA_WIDTH];
+    bool is_run = taps >= DIA_LEAST_PACKED_TAPS && from.shape[DIA_WEIGHT_OUTPUT] % kernels->lanes == 0;
+    for (int64_t axis = DIA_WIDTH, span = 1; axis >= DIA_DEPTH; span *= shape[axis--])
+        is_run &= shape[axis] == 1 || (from.strides[axis] == span && packed.strides[axis] == span * step);
+    if (is_run)
+        kernels->pack_taps(&(dia_pack_taps){packed.data, from.data, from.shape[DIA_WEIGHT_OUTPUT], count, taps,
+                                            from.strides[DIA_WEIGHT_OUTPUT], from.strides[DIA_WEIGHT_INPUT], step,
+                                            width});
+    else
+        dia_copy_floats(kernels, &packed, &from);
 }
 
 bool dia_packs_late(const dia_cpu_view *weight, int64_t box_count) {

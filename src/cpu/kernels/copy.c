@@ -1,4 +1,4 @@
-#include "cpu/kernels/kernels.h"
+#include "cpu/kernels/transpose.h"
 
 static void copy_runs(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns) {
     int64_t whole = columns - columns % LANES;
@@ -142,26 +142,37 @@ INLINE void transpose_block(float *out, int64_t out_step, const float *in, int64
             vec_store_upto(out + r * out_step, v[r], columns);
 }
 
-/* A last block that would be short overlaps the one before, where there is one. */
-INLINE void transpose_blocks(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns, int height, int width) {
-    /* Squares of a cache line's width, so that narrow vectors finish a line before leaving it. */
-    enum { SQUARE = 16 };
-    for (int64_t top = 0; top < rows; top += SQUARE)
-        for (int64_t left = 0; left < columns; left += LANES)
-            for (int64_t row = top; row < rows && row < top + SQUARE; row += LANES) {
-                int64_t r = row < rows - height ? row : rows - height;
-                int64_t c = left < columns - width ? left : columns - width;
-                transpose_block(to.data + r * to.row_step + c, to.row_step, from.data + c * from.column_step + r,
-                                from.column_step, height, width);
-            }
+/* For a sheet that is too thin for the next function. */
+static void transpose_parts(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns) {
+    for (int64_t r = 0; r < rows; r += LANES)
+        for (int64_t c = 0; c < columns; c += LANES)
+            transpose_block(to.data + r * to.row_step + c, to.row_step, from.data + c * from.column_step + r,
+                            from.column_step, rows - r < LANES ? (int)(rows - r) : LANES,
+                            columns - c < LANES ? (int)(columns - c) : LANES);
 }
 
+/* Goes through strips of `height` rows, where the last block on each axis overlaps the one before. */
+INLINE void transpose_strips(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns, const int height) {
+    for (int64_t top = 0; top < rows; top += height) {
+        int64_t r = top + height <= rows ? top : rows - height;
+        for (int64_t left = 0; left < columns; left += LANES) {
+            int64_t c = left + LANES <= columns ? left : columns - LANES;
+            UNROLLED (int i = 0; i < height; i += QUAD)
+                transpose_quads(to.data + (r + i) * to.row_step + c, to.row_step,
+                                from.data + c * from.column_step + r + i, from.column_step);
+        }
+    }
+}
+
+/* A tall strip finishes each cache line that it reads. Its rows would evict each other if they shared a cache set. */
 static void transpose(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns) {
-    if (rows >= LANES && columns >= LANES)
-        transpose_blocks(to, from, rows, columns, LANES, LANES);
+    enum { LINE = 16, SET_FLOATS = 512 };
+    if (rows < QUAD || columns < LANES)
+        transpose_parts(to, from, rows, columns);
+    else if (rows >= LINE && (to.row_step % SET_FLOATS || from.column_step % SET_FLOATS == 0))
+        transpose_strips(to, from, rows, columns, LINE);
     else
-        transpose_blocks(to, from, rows, columns, rows < LANES ? (int)rows : LANES,
-                         columns < LANES ? (int)columns : LANES);
+        transpose_strips(to, from, rows, columns, QUAD);
 }
 
 /* A few planes to one dense run, and back. They return the rows or columns that they did. */

@@ -19,8 +19,11 @@
 #include "cpu/kernels/mixed.h"
 #include "cpu/kernels/narrow.h"
 #include "cpu/kernels/norm.h"
+#include "cpu/kernels/outer_products.h"
 #include "cpu/kernels/outliers.h"
+#include "cpu/kernels/overlap_add.h"
 #include "cpu/kernels/overlaps.h"
+#include "cpu/kernels/pack_taps.h"
 #include "cpu/kernels/pooling.h"
 #include "cpu/kernels/product.h"
 #include "cpu/kernels/quantise.h"
@@ -37,7 +40,7 @@
     X(norm_narrow) X(norm_wide) \
     X(descend) X(sum_squares) X(loss_block) \
     X(function) X(overlaps) \
-    X(route_maxima) X(softmax_gradient) \
+    X(route_maxima) X(softmax_gradient) X(overlap_add) X(pack_taps) X(outer_products) \
     X(reduce_lines) X(locate_lines) X(softmax_lines) \
     X(multiply_strip) X(weigh_strip) X(overlay) X(normalise_rows) X(rescale_rows) \
     X(pool_run) X(fourier) X(recur) X(sample_bilinear) \
