@@ -6,30 +6,27 @@
 
 #include <string.h>
 
-enum { WANTED_TASKS = 16, SLAB_PIXELS = 1024, LEAST_INPUTS = 16, WANTED_OUTPUTS = 64 };
+enum { WANTED_TASKS = 16, LINE = DIA_OUTER_BLOCK };
+enum { SLABS, GROUPS, INPUTS, OUTPUTS, LEVELS };
 
 typedef struct plan {
     dia_weight_gradient g;
-    int64_t counts[4]; /* slabs, groups, and blocks along outputs and inputs */
-    int64_t block_floats;
+    int64_t counts[LEVELS]; /* of blocks, for the last two */
+    int64_t blocks, block_floats;
 } plan;
 
-static int64_t block_count(const plan *p) {
-    return dia_volume(p->counts + 1);
-}
-
 static dia_weight_block block_at(const plan *p, const int64_t *at) {
-    return (dia_weight_block){.inputs = dia_min(p->g.block_inputs, p->g.inputs - at[3] * p->g.block_inputs),
-                              dia_min(p->g.block_outputs, p->g.outputs - at[2] * p->g.block_outputs),
-                              at[0] * p->g.box_count / p->counts[0],
-                              (at[0] + 1) * p->g.box_count / p->counts[0]};
+    return (dia_weight_block){.inputs = dia_min(p->g.block_inputs, p->g.inputs - at[INPUTS] * p->g.block_inputs),
+                              dia_min(p->g.block_outputs, p->g.outputs - at[OUTPUTS] * p->g.block_outputs),
+                              at[SLABS] * p->g.box_count / p->counts[SLABS],
+                              (at[SLABS] + 1) * p->g.box_count / p->counts[SLABS]};
 }
 
 static void store_block(const plan *p, const dia_kernels *kernels, const int64_t *at, float *sums, float *result) {
     const dia_weight_gradient *g = &p->g;
     dia_weight_block block = block_at(p, at);
     int64_t taps = g->grid.taps, row = g->inputs * taps, columns = block.inputs * taps;
-    result += (at[1] * g->outputs + at[2] * g->block_outputs) * row + at[3] * g->block_inputs * taps;
+    result += (at[GROUPS] * g->outputs + at[OUTPUTS] * g->block_outputs) * row + at[INPUTS] * g->block_inputs * taps;
     kernels->copy_sheet(&(dia_sheet){result, row, 1}, &(dia_sheet){sums, 1, g->block_outputs}, block.outputs, columns);
 }
 
@@ -37,16 +34,19 @@ static void store_block(const plan *p, const dia_kernels *kernels, const int64_t
 static dia_status sum_slabs(const dia_cpu_task *task) {
     const plan *p = task->params;
     const dia_weight_gradient *g = &p->g;
-    int64_t slabs = p->counts[0], total = slabs * block_count(p), at[4];
+    int64_t slabs = p->counts[SLABS], total = slabs * p->blocks, at[LEVELS];
     for (int64_t i = dia_task_begin(task, total); i < dia_task_end(task, total); i++) {
-        dia_unravel(i, p->counts, 4, at);
+        dia_unravel(i, p->counts, LEVELS, at);
         dia_weight_block block = block_at(p, at);
-        int64_t output = at[2] * g->block_outputs, input = g->is_depthwise ? output : at[3] * g->block_inputs;
-        block.x = (const float *)task->data[0] + at[1] * g->x_strides[DIA_GROUP] + input * g->x_strides[DIA_CHANNEL];
+        int64_t output = at[OUTPUTS] * g->block_outputs,
+                input = g->is_depthwise ? output : at[INPUTS] * g->block_inputs;
+        block.x =
+            (const float *)task->data[0] + at[GROUPS] * g->x_strides[DIA_GROUP] + input * g->x_strides[DIA_CHANNEL];
         block.dy =
-            (const float *)task->data[1] + at[1] * g->dy_strides[DIA_GROUP] + output * g->dy_strides[DIA_CHANNEL];
+            (const float *)task->data[1] + at[GROUPS] * g->dy_strides[DIA_GROUP] + output * g->dy_strides[DIA_CHANNEL];
         block.sums = slabs == 1 ? task->scratch : (float *)task->data[2] + i * p->block_floats;
         block.scratch = (float *)task->scratch + p->block_floats;
+        block.keeps_inputs = g->keeps_inputs && at[OUTPUTS] && i > dia_task_begin(task, total);
         g->sum(g, task->kernels, &block);
         if (slabs == 1)
             store_block(p, task->kernels, at, block.sums, task->data[2]);
@@ -56,43 +56,67 @@ static dia_status sum_slabs(const dia_cpu_task *task) {
 
 static dia_status add_slabs(const dia_cpu_task *task) {
     const plan *p = task->params;
-    int64_t blocks = block_count(p), at[4];
+    int64_t blocks = p->blocks, at[LEVELS];
     for (int64_t i = dia_task_begin(task, blocks); i < dia_task_end(task, blocks); i++) {
         const float *first = (const float *)task->data[0] + i * p->block_floats;
-        for (int64_t slab = 1; slab < p->counts[0]; slab++)
+        for (int64_t slab = 1; slab < p->counts[SLABS]; slab++)
             task->kernels->function(&(dia_link){DIA_FN_ADD}, task->scratch, slab == 1 ? first : task->scratch,
                                     first + slab * blocks * p->block_floats, p->block_floats);
-        dia_unravel(i, p->counts, 4, at);
+        dia_unravel(i, p->counts, LEVELS, at);
         store_block(p, task->kernels, at, task->scratch, task->data[1]);
     }
     return DIA_OK;
 }
 
-void dia_cut_weight(dia_weight_gradient *g, const dia_kernels *kernels, int64_t sums_per_pair, int64_t floats) {
-    int64_t width = (int64_t)dia_panel_vectors(kernels, g->outputs) * kernels->lanes;
-    g->block_outputs = dia_min(dia_round_up(WANTED_OUTPUTS, width), dia_round_up(g->outputs, kernels->lanes));
-    int64_t blocks = dia_ceil_div(g->inputs, dia_max(floats / (sums_per_pair * g->block_outputs), LEAST_INPUTS));
-    g->block_inputs = dia_min(dia_round_up(dia_ceil_div(g->inputs, blocks), LEAST_INPUTS), g->inputs);
+static int64_t even_block(int64_t channels, int64_t most) {
+    return dia_round_up(dia_ceil_div(channels, dia_ceil_div(channels, dia_max(most - most % LINE, LINE))), LINE);
+}
+
+void dia_cut_weight(dia_weight_gradient *g, const dia_kernels *kernels, int64_t inputs, int64_t outputs) {
+    g->block_inputs = dia_min(even_block(g->inputs, inputs), g->inputs);
+    g->block_outputs = dia_min(even_block(g->outputs, outputs), dia_round_up(g->outputs, kernels->lanes));
+}
+
+static int64_t block_count(const dia_weight_gradient *g) {
+    return g->groups * dia_ceil_div(g->inputs, g->block_inputs) * dia_ceil_div(g->outputs, g->block_outputs);
+}
+
+void dia_share_weight(const dia_lowering *lowering, dia_weight_gradient *g, int64_t pixels) {
+    int64_t slabs = dia_min(dia_min(WANTED_TASKS / block_count(g), g->grid.positions / pixels), g->box_count);
+    g->slabs = slabs > 1 ? slabs - slabs % 2 : 1;
+    double products = (double)g->grid.positions * (double)(g->grid.taps * g->groups * g->inputs * g->outputs);
+    int64_t threads = dia_lower_task_count(lowering, products / dia_lowering_kernels(lowering)->lanes,
+                                           dia_lowering_threads(lowering));
+    while (g->block_inputs > LINE || g->block_outputs > LINE) {
+        int64_t items = g->slabs * block_count(g);
+        if (8 * items >= 7 * dia_round_up(items, threads))
+            return;
+        bool cuts_inputs = g->block_inputs > g->block_outputs && g->block_inputs > LINE;
+        dia_cut_weight(g, dia_lowering_kernels(lowering),
+                       cuts_inputs ? g->block_inputs - 1 : dia_round_up(g->block_inputs, LINE),
+                       cuts_inputs ? dia_round_up(g->block_outputs, LINE) : g->block_outputs - 1);
+    }
 }
 
 static void add_steps(dia_lowering *lowering, plan *p, dia_cpu_view *views, double flops) {
     const dia_weight_gradient *g = &p->g;
-    p->block_floats = dia_round_up(g->block_inputs * g->grid.taps * g->block_outputs, 16);
-    p->counts[1] = g->groups;
-    p->counts[2] = dia_ceil_div(g->outputs, g->block_outputs);
-    p->counts[3] = dia_ceil_div(g->inputs, g->block_inputs);
-    int64_t blocks = block_count(p), block_bytes = p->block_floats * (int64_t)sizeof(float);
-    int64_t slabs = dia_min(dia_min(WANTED_TASKS / blocks, g->grid.positions / SLAB_PIXELS), g->box_count);
-    p->counts[0] = slabs > 1 ? slabs - slabs % 2 : 1;
-    int64_t items = p->counts[0] * blocks,
-            tasks = dia_lower_task_count(lowering, flops / dia_lowering_kernels(lowering)->lanes, INT64_MAX);
+    p->block_floats = dia_round_up(g->block_inputs * g->grid.taps * g->block_outputs, LINE);
+    p->counts[SLABS] = g->slabs;
+    p->counts[GROUPS] = g->groups;
+    p->counts[INPUTS] = dia_ceil_div(g->inputs, g->block_inputs);
+    p->counts[OUTPUTS] = dia_ceil_div(g->outputs, g->block_outputs);
+    int64_t blocks = p->blocks = block_count(g), block_bytes = p->block_floats * (int64_t)sizeof(float);
+    int64_t items = g->slabs * blocks, threads = dia_lowering_threads(lowering);
+    int64_t tasks = dia_lower_task_count(lowering, flops / dia_lowering_kernels(lowering)->lanes, INT64_MAX);
+    tasks = dia_even_tasks(tasks, items);
+    if (g->keeps_inputs)
+        tasks = dia_min(tasks, dia_round_up(g->groups * p->counts[INPUTS], threads));
     dia_cpu_view result = views[2];
-    if (p->counts[0] > 1)
+    if (p->counts[SLABS] > 1)
         views[2] = dia_lower_temporary(lowering, &(dia_tensor){NULL, DIA_F32, 1, {items * p->block_floats}}, NULL);
-    dia_lower_step(lowering,
-                   &(dia_step_request){g->name, sum_slabs, p, sizeof *p, views, 2, 1, dia_even_tasks(tasks, items),
-                                       block_bytes + g->scratch_floats * (int64_t)sizeof(float)});
-    if (p->counts[0] > 1)
+    dia_lower_step(lowering, &(dia_step_request){g->name, sum_slabs, p, sizeof *p, views, 2, 1, tasks,
+                                                 block_bytes + g->scratch_floats * (int64_t)sizeof(float)});
+    if (p->counts[SLABS] > 1)
         dia_lower_step(lowering,
                        &(dia_step_request){
                            "add slabs", add_slabs, p, sizeof *p, (dia_cpu_view[]){views[2], result}, 1, 1,

@@ -1,17 +1,21 @@
 /* A tile is (tap, input channel) by output channels, summed over a box of pixels. */
 
+#include "cpu/conv/ahead.h"
 #include "cpu/conv/staging.h"
 #include "cpu/conv/weight_gradient.h"
 
 #include <string.h>
 
 enum { BLOCK_FLOATS = 40 << 10, BOX_FLOATS = 16 << 10, LEAST_PIXELS = 64, MOST_PIXELS = 1024 };
+enum { BLOCK_OUTPUTS = 64, SLAB_PIXELS = 1024, MANY_INPUTS = 8 };
 
 typedef struct details {
     dia_grid dy_grid;
     dia_boxes boxes;
     dia_staging x_staging, dy_staging;
-    int64_t *a_rows, *c_rows;
+    int64_t *taps;            /* their offsets in the staged x */
+    int64_t *a_rows, *c_rows; /* for each input and tap */
+    bool prefetches;
 } details;
 
 static int64_t most_rows(const details *d) {
@@ -20,6 +24,21 @@ static int64_t most_rows(const details *d) {
 
 static void list_rows(const dia_box *box, const dia_staging *staging, int64_t *rows) {
     dia_list_offsets((int64_t[]){box->count[0], box->count[1], box->count[2], 1}, staging->steps, rows);
+}
+
+/* Only the last of several blocks can be so short. It is staged and summed in room for a whole one. */
+static int64_t rows_of(const dia_weight_block *block) {
+    return dia_fills_outer_tiles(block->inputs) ? block->inputs : dia_round_up(block->inputs, 4);
+}
+
+static void look_ahead(const dia_weight_gradient *g, const dia_weight_block *block, int64_t index,
+                       dia_prefetch *prefetch) {
+    const details *d = g->details;
+    dia_box box = dia_box_at(&g->grid, &d->boxes, index);
+    dia_prefetch_inputs(prefetch, &d->dy_grid, &box, block->dy, g->dy_strides, block->outputs);
+    dia_prefetch_inputs(prefetch, &g->grid, &box, block->x, g->x_strides, block->inputs);
+    dia_pace_prefetch(prefetch,
+                      dia_ceil_div(g->grid.taps * block->inputs, 6) * dia_ceil_div(block->outputs, DIA_OUTER_BLOCK));
 }
 
 static void sum(const dia_weight_gradient *g, const dia_kernels *kernels, const dia_weight_block *block) {
@@ -32,32 +51,50 @@ static void sum(const dia_weight_gradient *g, const dia_kernels *kernels, const 
         memset(block->sums, 0, (size_t)(taps * g->block_outputs) * sizeof(float));
     for (int64_t index = block->first_box; index < block->end_box; index++) {
         dia_box box = dia_box_at(&g->grid, &d->boxes, index);
-        const float *x = dia_stage_box(kernels, &d->x_staging, &g->grid, &box, block->x,
-                                       g->is_depthwise ? block->outputs : block->inputs, block->scratch);
+        const float *x = block->keeps_inputs
+                             ? block->scratch
+                             : dia_stage_box(kernels, &d->x_staging, &g->grid, &box, block->x,
+                                             g->is_depthwise ? block->outputs : block->inputs, block->scratch);
         const float *dy =
             dia_stage_box(kernels, &d->dy_staging, &d->dy_grid, &box, block->dy, block->outputs, dy_scratch);
         list_rows(&box, &d->x_staging, x_rows);
         list_rows(&box, &d->dy_staging, dy_rows);
         int64_t width = box.count[DIA_GRID_X], rows = dia_box_size(&box) / width;
+        dia_prefetch ahead = {0}, *prefetch = d->prefetches && index + 1 < block->end_box ? &ahead : NULL;
+        if (prefetch)
+            look_ahead(g, block, index + 1, prefetch);
         if (g->is_depthwise)
             kernels->tap_sums(&(dia_tap_sums){rows, width, block->outputs, taps, x, dy, block->sums, x_rows, dy_rows,
-                                              d->a_rows, x_step, dy_step, g->block_outputs});
+                                              d->taps, x_step, dy_step, g->block_outputs});
+        else if (g->inputs >= MANY_INPUTS)
+            kernels->outer_products(&(dia_outer_products){
+                x, dy, block->sums, taps, rows_of(block), rows_of(block), dia_round_up(block->outputs, kernels->lanes),
+                rows, width, d->taps, x_rows, dy_rows, x_step, dy_step, DIA_OUTER_BLOCK, g->block_outputs,
+                taps * g->block_outputs, index > block->first_box, .prefetch = prefetch});
         else
             kernels->product(&(dia_product){block->inputs * taps, block->outputs, rows, width, vectors,
                                             index > block->first_box, x, dy, block->sums, d->a_rows, d->c_rows, x_rows,
-                                            dy_rows, x_step, dy_step, (int64_t)vectors * kernels->lanes});
+                                            dy_rows, x_step, dy_step, (int64_t)vectors * kernels->lanes,
+                                            .prefetch = prefetch});
     }
 }
 
-/* Where all blocks are whole, a tile's rows are neighbouring channels of one tap, which share a cache line. */
-static void list_taps(const dia_weight_gradient *g, details *d) {
-    bool is_whole = g->inputs % g->block_inputs == 0;
-    for (int64_t t = 0; t < g->grid.taps; t++)
-        for (int64_t i = 0, offset = dia_staged_tap(&d->x_staging, &g->grid, t); i < g->block_inputs; i++) {
-            int64_t place = i * g->grid.taps + t, row = is_whole ? t * g->block_inputs + i : place;
-            d->a_rows[row] = offset + i;
-            d->c_rows[row] = place * g->block_outputs;
+/* A tile's rows are neighbouring channels of one tap. Few inputs fill it from several taps. */
+static bool list_taps(dia_lowering *lowering, const dia_weight_gradient *g, details *d) {
+    int64_t taps = g->grid.taps, inputs = g->inputs < MANY_INPUTS ? g->inputs : 0;
+    d->taps = dia_lower_alloc(lowering, taps * (1 + 2 * inputs), sizeof *d->taps);
+    if (!d->taps)
+        return false;
+    d->a_rows = d->taps + taps;
+    d->c_rows = d->a_rows + taps * inputs;
+    for (int64_t t = 0; t < taps; t++) {
+        d->taps[t] = dia_staged_tap(&d->x_staging, &g->grid, t);
+        for (int64_t i = 0; i < inputs; i++) {
+            d->a_rows[t * inputs + i] = d->taps[t] + i;
+            d->c_rows[t * inputs + i] = (i * taps + t) * g->block_outputs;
         }
+    }
+    return true;
 }
 
 /* A block of a wider tensor is gathered, so that its pixels do not crowd into a few cache sets. */
@@ -69,24 +106,28 @@ static bool plan_staging(dia_lowering *lowering, dia_staging *staging, const dia
 }
 
 bool dia_sum_directly(dia_lowering *lowering, dia_weight_gradient *g, const dia_cpu_view *views) {
-    dia_cut_weight(g, dia_lowering_kernels(lowering), g->grid.taps, BLOCK_FLOATS);
-    int64_t rows = g->block_inputs * g->grid.taps, channels = g->is_depthwise ? g->block_outputs : g->block_inputs;
+    dia_cut_weight(g, dia_lowering_kernels(lowering), BLOCK_FLOATS / g->grid.taps / dia_min(g->outputs, BLOCK_OUTPUTS),
+                   BLOCK_OUTPUTS);
     details *d = dia_lower_alloc(lowering, 1, sizeof *d);
     if (!d)
         return false;
     d->dy_grid = dia_pointwise_grid(views[1].tensor.shape);
-    d->boxes = dia_cut_grid(&g->grid,
-                            dia_clamp(BOX_FLOATS / dia_max(channels, g->block_outputs), LEAST_PIXELS, MOST_PIXELS), 2);
-    d->a_rows = dia_lower_alloc(lowering, 2 * rows, sizeof *d->a_rows);
-    if (!d->a_rows || !plan_staging(lowering, &d->x_staging, &g->grid, d, &views[0], channels) ||
-        !plan_staging(lowering, &d->dy_staging, &d->dy_grid, d, &views[1], g->block_outputs))
+    /* A box without a halo may as well fit the first-level cache. */
+    int64_t floats = BOX_FLOATS / (dia_grid_is_padded(&g->grid) ? 1 : 2);
+    d->boxes = dia_cut_grid(
+        &g->grid, dia_clamp(floats / dia_max(g->block_inputs, g->block_outputs), LEAST_PIXELS, MOST_PIXELS), 2);
+    g->box_count = d->boxes.count;
+    dia_share_weight(lowering, g, SLAB_PIXELS);
+    if (!plan_staging(lowering, &d->x_staging, &g->grid, d, &views[0],
+                      g->is_depthwise ? g->block_outputs : g->block_inputs) ||
+        !plan_staging(lowering, &d->dy_staging, &d->dy_grid, d, &views[1], g->block_outputs) ||
+        !list_taps(lowering, g, d))
         return false;
-    d->c_rows = d->a_rows + rows;
-    list_taps(g, d);
+    d->prefetches = !g->is_depthwise && dia_outgrows_cache(views);
+    g->keeps_inputs = g->box_count == 1 && d->x_staging.floats && !g->is_depthwise;
     g->name = "weight gradient";
     g->sum = sum;
     g->details = d;
-    g->box_count = d->boxes.count;
     g->scratch_floats =
         d->x_staging.floats + d->dy_staging.floats + 2 * most_rows(d) * (int64_t)(sizeof(int64_t) / sizeof(float));
     return true;
