@@ -127,7 +127,7 @@ OPERATOR_CHECK(conv_large) {
 static layer winograd_layer(int index) {
     layer layers[] = {
         square(false, 33, 40, 14, 3, 1),  square(false, 32, 64, 39, 4, 2),  square(false, 32, 48, 19, 5, 1),
-        square(false, 32, 64, 27, 5, 2),  square(true, 48, 32, 11, 4, 2),   square(true, 32, 32, 9, 3, 1),
+        square(false, 32, 64, 27, 5, 2),  square(true, 48, 32, 12, 4, 2),   square(true, 32, 32, 9, 3, 1),
         square(true, 64, 32, 12, 6, 3),   square(false, 32, 32, 21, 3, 1),  square(false, 24, 32, 8, 3, 1),
         square(false, 64, 64, 150, 7, 1), square(false, 136, 144, 12, 3, 1)};
     layers[5].batch = layers[5].groups = 2;
@@ -150,6 +150,36 @@ OPERATOR_CHECK(conv_winograd) {
         dia_graph_output(
             g, add_random_tail(g, NODE(g, add, NULL, y, random_input(g, DIA_F32, y->tensor.rank, y->tensor.shape))));
         CHECK_GRAPH(g, .tolerance = 1e-5, .kernel = "Winograd");
+    }
+}
+
+/* Few outputs of many inputs: whole rows and rows that are cut, chunks of the sum, and phases with any number of taps.
+ */
+static layer overlapping_layer(int index) {
+    layer layers[] = {square(true, 32, 3, 21, 4, 2), square(true, 24, 1, 29, 9, 3),  square(true, 40, 2, 28, 3, 2),
+                      square(true, 48, 2, 13, 2, 2), square(false, 16, 1, 29, 7, 1), square(true, 270, 1, 150, 40, 10),
+                      square(true, 32, 1, 13, 4, 2), square(false, 24, 1, 44, 5, 1), square(true, 64, 1, 29, 2, 3)};
+    layers[0].batch = layers[2].groups = 2;
+    layers[2].extra[0] = layers[2].extra[1] = 1;
+    layers[5].rank = 1;
+    layers[6].rank = 3;
+    layers[6].size[0] = layers[6].size[1] = layers[6].kernel[0] = 3;
+    layers[6].size[2] = 24;
+    layers[6].kernel[2] = 4;
+    layers[6].stride[2] = 2;
+    layers[6].dilation[2] = 1;
+    layers[7].size[0] = 12;
+    layers[7].dilation[0] = layers[7].dilation[1] = 2;
+    layers[7].pads[1] = 12;
+    return index < DIA_COUNT_OF(layers) ? layers[index] : (layer){0};
+}
+
+OPERATOR_CHECK(conv_overlap_add) {
+    for (int i = 0; overlapping_layer(i).rank; i++) {
+        layer l = overlapping_layer(i);
+        dia_graph *g = begin_layer(&l);
+        dia_graph_output(g, add_random_tail(g, add_layer(g, &l, i % 2, true)));
+        CHECK_GRAPH(g, .tolerance = 1e-5, .kernel = "overlap-add");
     }
 }
 
@@ -192,8 +222,14 @@ OPERATOR_CHECK(conv_winograd_outliers) {
 
 OPERATOR_CHECK(conv_outliers) {
     layer thin[] = {square(true, 4, 1, 30, 3, 2), square(true, 8, 1, 24, 4, 2), square(true, 3, 1, 30, 2, 3)};
+    for (int i = 0; i < DIA_COUNT_OF(thin); i++)
+        thin[i].dilation[0] = 5; /* which overlap-add does not take */
     for (int i = 0; i < 3 * DIA_COUNT_OF(thin); i++)
         check_outlier(&thin[i / 3], i % 3 * 2 + (i % 3 == 2) * 2, "by planes");
+    for (int i = 0; i < 4; i++) {
+        layer l = overlapping_layer(i);
+        check_outlier(&l, 2 * i, "overlap-add");
+    }
     for (int i = 0; i < 30; i++) {
         layer l = random_layer(i % 4);
         check_outlier(&l, i, NULL);
@@ -344,8 +380,9 @@ static void check_moments(const layer *l, int index, const char *kernel) {
 OPERATOR_CHECK(conv_moments) {
     static const char *const KERNELS[] = {"direct", "direct", "depthwise", "by planes", "Winograd", "Winograd"};
     layer layers[] = {square(false, 3, 35, 41, 1, 1), square(true, 4, 16, 25, 3, 2),   square(false, 1, 1, 31, 3, 1),
-                      square(false, 3, 1, 97, 3, 1),  square(false, 32, 32, 21, 3, 1), square(true, 48, 32, 11, 4, 2)};
+                      square(true, 4, 1, 48, 3, 2),   square(false, 32, 32, 21, 3, 1), square(true, 48, 32, 11, 4, 2)};
     layers[2].groups = 40;
+    layers[3].dilation[0] = 5;
     layers[4].groups = 2;
     for (int i = 0; i < 2; i++)
         layers[4].dilation[i] = layers[4].pads[i] = layers[4].pads[2 + i] = 3;

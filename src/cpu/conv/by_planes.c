@@ -2,6 +2,8 @@
  * the channel count. All phases of a transposed convolution are rows of one product, and are
  * interleaved afterwards. */
 
+#include "cpu/conv/by_planes.h"
+
 #include "cpu/conv/staging.h"
 #include "cpu/conv/tail.h"
 #include "cpu/lower/lowerings.h"
@@ -286,22 +288,31 @@ static bool list_offsets(dia_lowering *lowering, plan *p, int64_t rows) {
     return p->grid.phases * p->slots == p->grid.taps || list_own_taps(lowering, p);
 }
 
-/* A tile of r rows by v vectors does r v multiply-adds, two to a cycle, and loads r scalars and v vectors
- * that straddle cache lines. Gives the width with the fewest cycles for one vector of pixels. */
-static int choose_vectors(const dia_kernels *kernels, int64_t rows, double *cycles) {
+/* A tile of r rows by v vectors does r v multiply-adds, two to a cycle, and loads r scalars and v vectors. */
+int dia_plane_vectors(const dia_kernels *kernels, int64_t rows, double loads, double *cycles) {
     int best = 0;
     for (int vectors = dia_widest_tile(kernels->registers); vectors >= 2; vectors--) {
         double tiles = (double)dia_ceil_div(rows, dia_tile_rows(kernels->registers, vectors));
         double height = (double)rows / tiles;
         if (vectors < dia_widest_tile(kernels->registers))
             height = (double)dia_round_up((int64_t)ceil(height), kernels->registers >= 32 ? 4 : 2);
-        double own = tiles * fmax(fmax(height * vectors, height + 2.5 * vectors) / 2, 4) / vectors;
+        double own = tiles * fmax(fmax(height * vectors, height + loads * vectors) / 2, 4) / vectors;
         if (!best || own < *cycles) {
             best = vectors;
             *cycles = own;
         }
     }
     return best;
+}
+
+/* Shifted taps load vectors that straddle cache lines. */
+static int choose_vectors(const dia_kernels *kernels, int64_t rows, double *cycles) {
+    return dia_plane_vectors(kernels, rows, 2.5, cycles);
+}
+
+bool dia_writes_planes(const dia_lowering *lowering, const dia_conv_problem *problem) {
+    return problem->y.tensor.rank ? problem->y.tensor.strides[DIA_WIDTH] == 1
+                                  : !dia_conv_prefers_channels_last(lowering, problem, &dia_conv_by_planes);
 }
 
 static int64_t halo_of(const dia_grid_axis *axis) {
@@ -323,14 +334,14 @@ static double cost(const dia_lowering *lowering, const dia_conv_problem *problem
     double joined = (double)(x->size + halo_of(x)) + (double)tile / 2 / (double)dia_min(height, 16);
     double products =
         fmin(apart, joined) / (double)x->size * (double)slot_count(grid) * (inputs + 0.5) * cycles / lanes;
+    /* The sum is not cut for the caches. */
+    products *= (double)rows * (double)slot_count(grid) * inputs * sizeof(float) > 2 * DIA_CACHE_SHARE ? 1.3 : 1;
     double read =
         inputs * (double)(grid->axes[1].step * grid->axes[2].step * x->step) * (grid->taps > grid->phases ? 1.3 : 1);
     bool reads_planes = problem->x.tensor.strides[DIA_WIDTH] == 1 && x->step <= 2;
     double moves =
         read * (reads_planes ? dia_copying_cycles(kernels) : dia_transposing_cycles(kernels, problem->inputs));
-    bool writes_planes = problem->y.tensor.rank
-                             ? problem->y.tensor.strides[DIA_WIDTH] == 1
-                             : !dia_conv_prefers_channels_last(lowering, problem, &dia_conv_by_planes);
+    bool writes_planes = dia_writes_planes(lowering, problem);
     moves += (double)rows * (3 / lanes + (writes_planes ? dia_copying_cycles(kernels)
                                                         : dia_transposing_cycles(kernels, problem->outputs)));
     moves += grid->phases > 1 ? (double)rows * 2 * dia_copying_cycles(kernels) : 0;

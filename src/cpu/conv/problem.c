@@ -3,9 +3,9 @@
 #include <math.h>
 
 const dia_conv_method *dia_choose_conv_method(const dia_lowering *lowering, const dia_conv_problem *problem) {
-    static const dia_conv_method *const METHODS[] = {&dia_conv_by_channels, &dia_conv_by_planes, &dia_conv_depthwise,
-                                                     &dia_conv_depthwise_bytes,
-                                                     &dia_conv_winograd};
+    static const dia_conv_method *const METHODS[] = {&dia_conv_by_channels, &dia_conv_by_planes,
+                                                     &dia_conv_depthwise,   &dia_conv_depthwise_bytes,
+                                                     &dia_conv_overlap_add, &dia_conv_winograd};
     const dia_conv_method *best = NULL;
     double least = INFINITY;
     for (int i = 0; i < DIA_COUNT_OF(METHODS); i++) {
@@ -21,7 +21,7 @@ const dia_conv_method *dia_choose_conv_method(const dia_lowering *lowering, cons
 /* A few channels fill no vector, and whatever reads them next does better along pixels. */
 bool dia_conv_prefers_channels_last(const dia_lowering *lowering, const dia_conv_problem *problem,
                                     const dia_conv_method *method) {
-    return method != &dia_conv_by_planes ||
+    return (method != &dia_conv_by_planes && method != &dia_conv_overlap_add) ||
            2 * problem->groups * problem->outputs > dia_lowering_kernels(lowering)->lanes;
 }
 
