@@ -108,7 +108,8 @@ DIA_API const dia_tensor_info *dia_model_output(const dia_model *model, size_t i
 DIA_API size_t dia_model_node_count(const dia_model *model);
 DIA_API const dia_node_info *dia_model_node(const dia_model *model, size_t index);
 
-/** Variables: the float tensors stored in the file, as initialisers or in Constant nodes. */
+/** Variables: the float tensors stored in the file, as initialisers or in Constant nodes, and then the integer weights
+ * that a DequantizeLinear reads. */
 DIA_API size_t dia_model_variable_count(const dia_model *model);
 DIA_API const dia_tensor_info *dia_model_variable(const dia_model *model, size_t index);
 

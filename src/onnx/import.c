@@ -79,6 +79,7 @@ static dia_status import_model(dia_importer *importer) {
     DIA_TRY(import_inputs(importer, &scope, model->graph));
     DIA_TRY(dia_import_nodes(importer, &scope, model->graph->node, model->graph->n_node));
     DIA_TRY(import_outputs(importer, &scope, model->graph));
+    DIA_TRY(dia_adopt_integer_weights(importer));
     return dia_report_unsupported(importer);
 }
 

@@ -120,6 +120,9 @@ dia_status dia_import_initialisers(dia_importer *importer, dia_scope *scope, Onn
 dia_status dia_import_constant(dia_importer *importer, const dia_scope *scope, const Onnx__NodeProto *node,
                                dia_binding *result);
 
+/* integer_weights.c: comes last. */
+dia_status dia_adopt_integer_weights(dia_importer *importer);
+
 /* function.c */
 dia_status dia_index_functions(dia_importer *importer, const Onnx__ModelProto *model);
 

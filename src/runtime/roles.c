@@ -15,6 +15,15 @@ bool dia_only_moves(const dia_node *node) {
     return dia_has_trait(node, DIA_REARRANGES | DIA_ONLY_MOVES) && !dia_has_trait(node, DIA_STOPS_GRADIENT);
 }
 
+bool dia_is_quantiser(const dia_node *node) {
+    return node && (node->op == &dia_op_quantize_linear || node->op == &dia_op_dequantize_linear);
+}
+
+/* Whether each element of the result stands for one of input 0. */
+static bool keeps_elements(const dia_node *node) {
+    return dia_has_trait(node, DIA_REARRANGES) || dia_is_quantiser(node);
+}
+
 int dia_statistic_behind(const dia_value *value) {
     for (int i = 0; i < MAX_COPIES && dia_has_trait(value->producer, DIA_COPIES | DIA_STOPS_GRADIENT); i++)
         value = value->producer->inputs[0];
@@ -22,7 +31,7 @@ int dia_statistic_behind(const dia_value *value) {
 }
 
 dia_value *dia_variable_behind(dia_value *value) {
-    for (int i = 0; i < MAX_COPIES && value && dia_has_trait(value->producer, DIA_REARRANGES); i++)
+    for (int i = 0; i < MAX_COPIES && value && keeps_elements(value->producer); i++)
         value = value->producer->inputs[0];
     return value && value->variable >= 0 ? value : NULL;
 }
@@ -105,9 +114,9 @@ dia_status dia_follow_data(dia_model *model, dia_arena *arena, dia_error *error)
     return DIA_OK;
 }
 
-/* An operator that is defined by others has theirs. */
+/* An operator that is defined by others has theirs, and so has a quantiser, which training spells with others. */
 static bool has_gradient(const dia_node *node) {
-    return node->op->gradient || node->op->define;
+    return node->op->gradient || node->op->define || dia_is_quantiser(node);
 }
 
 /* What the inputs of a node are, given what its outputs are. The frequencies of a sinusoid are no table. */
@@ -117,15 +126,17 @@ static unsigned passed_back(const dia_node *node, const uint16_t *uses) {
         ahead |= node->outputs[i] ? uses[node->outputs[i]->id] : 0;
     unsigned weights = ahead & (DIA_AS_WEIGHT | DIA_AS_INGREDIENT);
     unsigned tables = ahead & (DIA_AS_TABLE | DIA_AS_TABLE_PART | DIA_AS_EMBEDDING);
-    if (weights && !dia_has_trait(node, DIA_REARRANGES))
+    if (weights && !keeps_elements(node))
         weights = DIA_AS_INGREDIENT;
-    if (tables && !dia_only_moves(node))
+    if (tables && !dia_only_moves(node) && !dia_is_quantiser(node))
         tables = dia_has_trait(node, DIA_IS_SINUSOID) ? 0 : DIA_AS_TABLE_PART;
     return weights | tables | (ahead & DIA_MEETS_BARRIER) | (has_gradient(node) ? ahead & DIA_GETS_GRADIENT : 0);
 }
 
 unsigned dia_use_of(const dia_model *model, const uint8_t *kinds, const uint16_t *uses, const dia_node *node,
                     int index) {
+    if (index && dia_is_quantiser(node))
+        return 0;
     unsigned use = passed_back(node, uses) | (!has_gradient(node) && dia_is_layer(model, node) ? DIA_MEETS_BARRIER : 0);
     dia_operand_kind kind = dia_operand_kind_of(kinds, node);
     if (kind == DIA_OPERANDS_FIXED || model->carries_data[node->inputs[index]->id])

@@ -39,10 +39,13 @@ int dia_value_inputs(const dia_node *node);
 /* Whether the node only copies, converts or rearranges elements. */
 bool dia_only_moves(const dia_node *node);
 
+/* Whether the node, which may be NULL, is a QuantizeLinear or a DequantizeLinear. */
+bool dia_is_quantiser(const dia_node *node);
+
 /* The variable that a BatchNorm's mean or variance is a copy of, or -1. */
 int dia_statistic_behind(const dia_value *value);
 
-/* The variable that a value only rearranges or converts, or NULL. */
+/* The variable that a value only rearranges, converts or rounds, or NULL. */
 dia_value *dia_variable_behind(dia_value *value);
 
 /* Whether input `index` of the node is a weight or a bias, if no input reaches it. */

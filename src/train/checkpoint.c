@@ -12,6 +12,7 @@
 #include "onnx/untie.h"
 #include "runtime/roles.h"
 #include "tensor/element.h"
+#include "train/levels.h"
 #include "train/plan.h"
 
 #include <inttypes.h>
@@ -51,6 +52,16 @@ static dia_status describe(const describer *d, const char *kind, int variable, d
     return !is_there || *is_there ? dia_record_add(d->record, key, &tensor, d->error) : DIA_OK;
 }
 
+/* A file may hold an integer variable or its master, whichever of them the trainer has now. */
+static dia_tensor values_of(const describer *d, int variable) {
+    dia_tensor values = dia_latest_values(d->trainer, variable);
+    const char *key = d->found ? key_of(&d->record->arena, d->trainer, "variable", variable) : NULL;
+    const dia_tensor *found = key ? dia_record_find(d->found, key) : NULL;
+    if (found && d->trainer->variables[variable].dequantiser)
+        values.dtype = found->dtype == DIA_F32 ? DIA_F32 : dia_stored(d->trainer, variable)->dtype;
+    return values;
+}
+
 static dia_status describe_variable(const describer *d, int variable) {
     const dia_trainer *trainer = d->trainer;
     const dia_trainee *trainee = &trainer->variables[variable];
@@ -58,7 +69,7 @@ static dia_status describe_variable(const describer *d, int variable) {
         DIA_TRY(describe(d, "role", variable, (dia_tensor){(void *)&trainee->role, DIA_U8}, NULL));
     else if (dia_origin_of(&trainer->model->file, variable) != variable)
         return DIA_OK;
-    DIA_TRY(describe(d, "variable", variable, dia_latest_values(trainer, variable), NULL));
+    DIA_TRY(describe(d, "variable", variable, values_of(d, variable), NULL));
     dia_tensor best = dia_best_values(trainer, variable);
     DIA_TRY(describe(d, "best", variable, best, &(bool){best.data != NULL}));
     DIA_TRY(describe(d, "gradient", variable, dia_floats_like(trainer, variable, trainee->gradient),
@@ -159,6 +170,8 @@ static dia_status load_variable(loader *l, int variable, dia_error *error) {
     DIA_TRY(load_block(l, "variable", variable, dtype, &state->stored, error));
     if (values && values->dtype == DIA_F32 && dtype != DIA_F32)
         DIA_TRY(load_block(l, "variable", variable, DIA_F32, &state->master, error));
+    if (state->master)
+        dia_narrow_variable(l->trainer, variable, state->stored, state->master);
     if (dia_record_find_note(&l->found, "best")) {
         DIA_TRY(load_block(l, "best", variable, dtype, &state->best, error));
         state->best = state->best ? state->best : dia_retain(state->stored);

@@ -7,6 +7,7 @@
 #include "ops/ops.h"
 #include "tensor/element.h"
 #include "tensor/shape.h"
+#include "train/levels.h"
 #include "train/weights.h"
 
 #include <diabolo/train.h>
@@ -276,6 +277,7 @@ static dia_status set_classes(surgeon *s, const char *output, int64_t classes, u
 
 dia_status dia_model_set_classes(dia_model *model, const char *output, int64_t classes, uint64_t seed,
                                  dia_error *error) {
+    DIA_TRY(dia_check_unquantised(model, error));
     surgeon s = {model, .error = error};
     dia_model_lock(model);
     dia_status status = set_classes(&s, output, classes, seed);

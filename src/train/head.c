@@ -96,10 +96,14 @@ static dia_value *recover_logits(dia_graph *graph, dia_value *output, const dia_
     return DIA_EMIT(graph, &dia_op_sub, "loss", NULL, for_class, against);
 }
 
+bool dia_keeps_probabilities(const dia_node *node) {
+    return dia_has_trait(node, DIA_REARRANGES | DIA_BLENDS) || dia_is_quantiser(node);
+}
+
 /* In the file's graph a value has no type yet, so any Cast passes. */
 const dia_node *dia_final_squash(const dia_value *output) {
     const dia_node *node = output->producer;
-    for (int i = 0; i < MAX_TAIL && dia_has_trait(node, DIA_REARRANGES | DIA_BLENDS); i++)
+    for (int i = 0; i < MAX_TAIL && dia_keeps_probabilities(node); i++)
         node = node->inputs[0]->producer;
     return dia_has_trait(node, DIA_SQUASHES) ? node : NULL;
 }

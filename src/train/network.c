@@ -6,6 +6,7 @@
 #include "passes/specialise.h"
 #include "runtime/roles.h"
 #include "tensor/element.h"
+#include "train/levels.h"
 #include "train/plan.h"
 
 typedef struct builder {
@@ -16,7 +17,8 @@ typedef struct builder {
     int64_t old_size, new_size;
     int next_norm, position; /* among the trainer's norms, and the model's nodes */
     uint64_t dropouts;
-    bool *is_needed; /* by id, if the plan gives decisions; otherwise NULL */
+    dia_value **levels; /* see train/levels.h */
+    bool *is_needed;    /* by id, if the plan gives decisions; otherwise NULL */
 } builder;
 
 static dia_value *cast(dia_graph *graph, dia_value *value, dia_dtype dtype) {
@@ -55,7 +57,9 @@ static void add_variables(builder *b) {
         dia_tensor floats = dia_floats_like(b->trainer, i, NULL);
         b->plan->variables[i].values = b->graph->input_count;
         dia_value *input = dia_graph_input(b->graph, original->name, &floats);
-        b->copier.copies[original->id] = original->tensor.dtype == DIA_F64 ? cast(b->graph, input, DIA_F64) : input;
+        dia_dtype dtype = original->tensor.dtype;
+        b->copier.copies[original->id] = dia_is_half(dtype) ? input : cast(b->graph, input, dtype);
+        b->levels[original->id] = dia_is_float(dtype) ? NULL : input;
     }
 }
 
@@ -288,6 +292,8 @@ static void add_node(builder *b, const dia_node *original, bool has_twin) {
         node = dia_add_copy(&b->copier, original, &pattern);
     if (node && twin && graph->status == DIA_OK)
         dia_check_batch_kept(graph, twin, node, b->old_size);
+    if (node && graph->status == DIA_OK)
+        dia_follow_levels(&b->copier, b->levels, original, node);
     b->position++;
 }
 
@@ -320,6 +326,7 @@ void dia_build_forward(const dia_trainer *trainer, const dia_planner *planner, d
     builder b = {trainer, plan, graph, dia_specialiser_make(graph, source, plan->store)};
     dia_body whole = dia_graph_body(source);
     b.copier.variables = planner->variables;
+    b.levels = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, source->value_count));
     dia_specialise_inputs(&b.copier, &whole, plan->request.inputs);
     add_variables(&b);
     if (graph->status == DIA_OK && source->key && source->key->uses)

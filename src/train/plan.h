@@ -103,6 +103,9 @@ dia_value *dia_find_logits(dia_graph *graph, dia_value *output, dia_loss_kind ki
 /* head.c: the Sigmoid, HardSigmoid or Softmax whose probabilities an output gives, or NULL. It reads no shapes. */
 const dia_node *dia_final_squash(const dia_value *output);
 
+/* Whether a node, which may be NULL, gives probabilities if its first input holds such. */
+bool dia_keeps_probabilities(const dia_node *node);
+
 /* probe.c: puts a check after each node of a tidy graph. */
 void dia_insert_probes(dia_graph *graph);
 

@@ -51,8 +51,9 @@ static bool is_even(const dia_tensor *weight, bool squares) {
            is_chance(column_sums, columns, rows, mean, power - mean * mean);
 }
 
+/* Nobody quantises fresh weights. */
 static bool looks_drawn(const dia_tensor *weight) {
-    return is_even(weight, false) && is_even(weight, true);
+    return dia_is_float(weight->dtype) && is_even(weight, false) && is_even(weight, true);
 }
 
 /* The stored matrix or kernel of a convolution or a product, or NULL. */

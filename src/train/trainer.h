@@ -23,6 +23,7 @@ typedef struct dia_trainee {
     void *seen;      /* the block that the plans or the master came from, retained; otherwise NULL */
     float *gradient; /* accumulated, if `has_gradient` */
     bool has_gradient;
+    const dia_node *dequantiser; /* of an integer variable: the node that gives its scales */
 } dia_trainee;
 
 /* A call of dia_trainer_freeze(). */

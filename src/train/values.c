@@ -1,6 +1,7 @@
 /* A block that anyone else has retained never changes, so a new address is a new value. */
 
 #include "tensor/view.h"
+#include "train/levels.h"
 #include "train/plan.h"
 
 #include <string.h>
@@ -30,7 +31,7 @@ static dia_status follow_variable(dia_trainer *trainer, int variable, dia_error 
     master.data = trainee->master = dia_alloc(trainer->model->options.allocator, dia_tensor_bytes(&master));
     if (!master.data)
         return dia_fail_memory(error);
-    dia_convert(&master, stored);
+    dia_widen_variable(trainer, variable, trainee->master, stored->data);
     return DIA_OK;
 }
 
@@ -74,9 +75,9 @@ dia_status dia_open_variable(dia_trainer *trainer, int variable, dia_error *erro
 }
 
 void dia_close_variable(dia_trainer *trainer, int variable) {
-    dia_tensor master = dia_floats_like(trainer, variable, trainer->variables[variable].master);
-    if (master.data)
-        dia_convert(dia_stored(trainer, variable), &master);
+    float *master = trainer->variables[variable].master;
+    if (master)
+        dia_narrow_variable(trainer, variable, dia_stored(trainer, variable)->data, master);
     for (int i = trainer->variable_count - 1; i >= 0 && dia_leader_of(trainer, i) != i; i--)
         if (dia_leader_of(trainer, i) == variable) {
             dia_free(dia_stored(trainer, i)->data);
