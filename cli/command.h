@@ -8,7 +8,7 @@
 
 /* A subcommand. The variables that its options point to are static, and live until the program ends. */
 typedef struct command {
-    const char *name;
+    const char *name, *other_name; /* The second is another spelling, or NULL. */
     const char *summary;
     const char *operands; /* As the usage line shows them. */
     const char *examples;
@@ -18,7 +18,8 @@ typedef struct command {
     bool is_shared;                                   /* All ranks execute it, and not only the lead. */
 } command;
 
-extern const command run_command, inspect_command, bench_command, check_command, train_command, recalibrate_command;
+extern const command run_command, inspect_command, bench_command, check_command, train_command, recalibrate_command,
+    quantise_command;
 
 /* Parses the arguments after `argv[0]`, and executes the command or shows its help. */
 int start_command(const command *self, int argc, const char **argv);

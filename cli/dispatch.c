@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const command *const commands[] = {&run_command,     &train_command, &recalibrate_command,
+static const command *const commands[] = {&run_command,     &train_command, &recalibrate_command, &quantise_command,
                                           &inspect_command, &bench_command, &check_command};
 
 static int show_overview(void) {
@@ -47,7 +47,8 @@ static int dispatch(int argc, const char **argv) {
     if (strcmp(argv[1], "--version") == 0)
         return show_version();
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (strcmp(argv[1], commands[i]->name) == 0)
+        if (strcmp(argv[1], commands[i]->name) == 0 ||
+            (commands[i]->other_name && strcmp(argv[1], commands[i]->other_name) == 0))
             return start_command(commands[i], argc - 1, argv + 1);
     print_line(stderr, "diabolo: unknown command \"%s\"; see 'diabolo --help'", argv[1]);
     return EXIT_USAGE;

@@ -17,6 +17,6 @@ function(diabolo_man_page name help_option purpose)
 endfunction()
 
 diabolo_man_page(diabolo --help "run and train vision and audio networks from ONNX files")
-foreach(command run train recalibrate inspect bench check)
+foreach(command run train recalibrate quantise inspect bench check)
     diabolo_man_page(diabolo-${command} "${command} --help" "the ${command} command")
 endforeach()

@@ -26,6 +26,7 @@ ROOMS: dict[str, tuple[str, ...]] = {
     "train": ("runtime", "record"),
     "nn": ("train",),
     "data": ("train", "image"),
+    "quantise": ("train", "image", "sound"),
     "mpi": (),
 }
 HIDDEN_FROM_KERNELS = ("graph/graph.h", "graph/node.h", "passes/", "base/parallel.h", "base/memory.h", "base/arena.h")

@@ -37,11 +37,11 @@ static bool has_picture_shape(const dia_tensor *view) {
            (view->rank == 3 && (is_channel_count(view->shape[0]) || is_channel_count(view->shape[2])));
 }
 
-static bool holds_pixels(const media *item) {
+bool holds_pixels(const media *item) {
     return item->kind == MEDIA_PICTURE || (item->view.dtype == DIA_U8 && has_picture_shape(&item->view));
 }
 
-static void view_as_picture(media *item) {
+void view_as_picture(media *item) {
     dia_tensor *view = &item->view;
     if (item->kind == MEDIA_PICTURE || !has_picture_shape(view))
         return;

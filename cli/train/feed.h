@@ -26,4 +26,10 @@ bool examine_target(feed *self, bool has_pictured_input, bool *has_classes, dia_
 
 dia_source source_of(feed *self);
 
+/* Whether the item is a picture, or bytes in the shape of one. */
+bool holds_pixels(const media *item);
+
+/* Views an array in such a shape as [height, width, channels]. */
+void view_as_picture(media *item);
+
 #endif

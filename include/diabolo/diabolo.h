@@ -30,6 +30,7 @@
 #include <diabolo/nn.h>
 #include <diabolo/optimizer.h>
 #include <diabolo/pool.h>
+#include <diabolo/quantise.h>
 #include <diabolo/ranks.h>
 #include <diabolo/session.h>
 #include <diabolo/sound.h>

@@ -21,6 +21,7 @@ from diabolo._core import (
     set_num_threads,
 )
 from diabolo._errors import Error, ErrorCode, ModelWarning
+from diabolo._quantise import Quantised, QuantisedLayer, QuantisedOutput, quantise, quantize
 from diabolo._training import SGD, Adam, AdamW, Optimizer, Trainer
 
 __all__ = [
@@ -32,6 +33,9 @@ __all__ = [
     "Model",
     "ModelWarning",
     "Optimizer",
+    "Quantised",
+    "QuantisedLayer",
+    "QuantisedOutput",
     "Tape",
     "TensorInfo",
     "Trainer",
@@ -46,6 +50,8 @@ __all__ = [
     "load",
     "measure_limits",
     "nn",
+    "quantise",
+    "quantize",
     "set_num_threads",
 ]
 

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypedDict, final
 
@@ -12,6 +12,7 @@ _Input: TypeAlias = ArrayLike | _SupportsDLPack
 _Array: TypeAlias = NDArray[Any]
 _Feed: TypeAlias = Mapping[str, _Input | Sequence[_Input] | None]
 _Cancel: TypeAlias = Callable[[], object] | None
+_Entry: TypeAlias = tuple[str, _Array, bool, int]
 
 __version__: str
 
@@ -19,6 +20,15 @@ def instruction_set() -> str: ...
 def set_num_threads(threads: int, /) -> None: ...
 def get_num_threads() -> int: ...
 def measure_limits() -> tuple[float, float]: ...
+def quantise(
+    model: Model,
+    examples: Iterator[list[_Entry]],
+    picture_options: dict[str, str],
+    epochs: int,
+    min_snr: float,
+    keep_float: tuple[str, ...],
+    /,
+) -> tuple[bytes, tuple[int, int, int, int, int, int, int], list[tuple[Any, ...]], list[tuple[Any, ...]]]: ...
 def batch_norm(
     x: _Input,
     mean: _Input,

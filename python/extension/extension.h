@@ -25,6 +25,7 @@
     PART(tape)                                                                                                         \
     PART(trainer)                                                                                                      \
     PART(nn)                                                                                                           \
+    PART(quantise)                                                                                                     \
     PART(description)                                                                                                  \
     PART(model)
 

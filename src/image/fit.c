@@ -190,3 +190,25 @@ dia_status dia_fit_and_run(dia_image_session *self, dia_error *error) {
     DIA_TRY(dia_grow_to_accepted(self, size, error));
     return run_resized(self, size, error);
 }
+
+dia_status dia_choose_frame(dia_image_session *self, int64_t side, dia_region *region, dia_error *error) {
+    *region = dia_whole_region(self->lead->picture.shape);
+    dia_status status = dia_study_model(self, error);
+    if (status != DIA_OK)
+        return is_plain_run(self) ? DIA_OK : status;
+    DIA_TRY(dia_cover_inputs(self, error));
+    dia_image_fit fit = dia_choose_fit(self);
+    int64_t size[2];
+    proportional_size(self, size);
+    if (!self->geometry.period || fit == DIA_FIT_RESIZE) {
+        if (self->geometry.period)
+            DIA_TRY(dia_grow_to_accepted(self, size, error));
+        *region = dia_whole_region(size);
+        return DIA_OK;
+    }
+    if (fit == DIA_FIT_PAD && !(dia_is_all_free(self) && dia_can_tile(self)))
+        return padded_region(self, region, error);
+    for (int axis = 0; axis < 2; axis++)
+        region->size[axis] = dia_is_free(self, axis) ? dia_min(side, region->whole[axis]) : self->lead->fixed[axis];
+    return dia_grow_to_accepted(self, region->size, error);
+}

@@ -175,11 +175,17 @@ static dia_status fill(dia_image_session *self, dia_image_input *input, const di
     return dia_session_set_input(self->session, input->info->name, &input->bound, error);
 }
 
-dia_status dia_run_region(dia_image_session *self, const dia_region *region, const dia_tensor *stand_in,
-                          dia_error *error) {
+dia_status dia_show_region(dia_image_session *self, const dia_region *region, const dia_tensor *stand_in,
+                           dia_error *error) {
     DIA_TRY(dia_plan_size(self, region->size, error));
     for (dia_image_input *input = self->inputs; input < self->inputs + self->input_count; input++)
         if (input->picture.rank)
             DIA_TRY(fill(self, input, stand_in ? stand_in : dia_shown(input), region, error));
+    return DIA_OK;
+}
+
+dia_status dia_run_region(dia_image_session *self, const dia_region *region, const dia_tensor *stand_in,
+                          dia_error *error) {
+    DIA_TRY(dia_show_region(self, region, stand_in, error));
     return dia_session_run(self->session, error);
 }

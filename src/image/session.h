@@ -160,7 +160,9 @@ void dia_uncover_inputs(dia_image_session *self);
 /* Plans for pictures of this size. */
 dia_status dia_plan_size(dia_image_session *self, const int64_t size[2], dia_error *error);
 
-/* Runs on a region of the pictures, or of `stand_in` in the place of each. */
+/* Fills the inputs from a region of the pictures, or of `stand_in` in the place of each. The second then runs. */
+dia_status dia_show_region(dia_image_session *self, const dia_region *region, const dia_tensor *stand_in,
+                           dia_error *error);
 dia_status dia_run_region(dia_image_session *self, const dia_region *region, const dia_tensor *stand_in,
                           dia_error *error);
 
@@ -263,6 +265,10 @@ bool dia_can_tile(const dia_image_session *self);
 bool dia_is_within(const dia_image_session *self, size_t most);
 
 dia_status dia_fit_and_run(dia_image_session *self, dia_error *error);
+
+/* Covers the inputs, and finds what a run would show the model. Where tiles would do as well, that is the first tile,
+ * whose free sides are about `side` at most. */
+dia_status dia_choose_frame(dia_image_session *self, int64_t side, dia_region *region, dia_error *error);
 
 /* Measures whether the tiles that dia_run_tiles() would use join to what one run gives. */
 dia_status dia_tiles_are_exact(dia_image_session *self, bool *are_exact, dia_error *error);

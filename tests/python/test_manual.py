@@ -132,6 +132,11 @@ C_SURROUNDINGS = {
         "#define targets(step, first, count) ZEROS(count, 2, 8, 8)",
         "MPI_Finalize() == MPI_SUCCESS && dia_optimizer_steps(optimizer) == steps",
     ),
+    "quantisation.md": (
+        UNET + "enum { count = 4 }; dia_tensor pictures[count]; for (int i = 0; i < count; i++)"
+        "{ pictures[i] = *read_picture(NULL, i, NULL); ((uint8_t *)pictures[i].data)[i] = 200; }",
+        'dia_model_load("unet-int8.onnx", NULL, NULL)',
+    ),
     "training-api.md": (
         UNET + "double value; dia_tensor x = ZEROS(2, 3, 8, 8), mask = ZEROS(2, 8, 8);",
         "status == DIA_OK && value > 0",

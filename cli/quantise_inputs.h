@@ -1,0 +1,9 @@
+#ifndef CLI_QUANTISE_INPUTS_H
+#define CLI_QUANTISE_INPUTS_H
+
+#include <diabolo/quantise.h>
+
+/* Reads every example that the arguments of --inputs give, and adds it. */
+bool add_examples(dia_calibration *calibration, const dia_model *model, const char *const *arguments, dia_error *error);
+
+#endif
