@@ -34,8 +34,10 @@ CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 BENCH_PYTHON ?= $(PEERS)/bin/python
 
 VENV := build/venv
-PEERS := build/peers
-BENCHMARKS := inference batch_norm conv_transpose loading training training_accuracy scaling ranks chart
+PEERS := build/bench-peers
+EXPORTERS := build/bench-exporters
+CONVERTERS := build/bench-converters
+BENCHMARKS := inference int8 fast batch_norm conv_transpose loading training training_accuracy scaling ranks chart
 C_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]')
 
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
@@ -137,7 +139,8 @@ test-fuzz: fuzzers all
 fuzz: fuzzers
 	$(call fuzz,build/fuzz/corpus,-max_total_time=$(FUZZ_SECONDS))
 
-bench: apt-build apt-mpi apt-python all $(if $(filter $(PEERS)/%,$(BENCH_PYTHON)),$(PEERS)/installed)
+bench: apt-build apt-mpi apt-python all $(if $(filter $(PEERS)/%,$(BENCH_PYTHON)),$(PEERS)/installed) \
+    $(if $(DIABOLO_CONVERTERS),,$(CONVERTERS)/installed) $(if $(DIABOLO_ZOO),,build/bench/zoo/made)
 	$(call build,build/bench/diabolo,-DDIABOLO_CLI=OFF $(call with_python,$(BENCH_PYTHON)),diabolo_python)
 	status=0; for name in $(BENCHMARKS); do \
 	    PYTHONPATH=build/bench/diabolo/python $(BENCH_PYTHON) bench/$$name.py $(BENCH_FLAGS) || status=1; \
@@ -170,8 +173,13 @@ $(VENV)/clients.installed: scripts/packages/clients.pip | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --no-deps --requirement $<
 	@touch $@
 
-$(PEERS)/installed: scripts/packages/bench.conda scripts/packages/bench.pip
-	$(if $(CONDA),,$(error The peers need micromamba, mamba or conda; or set BENCH_PYTHON to a Python that has them))
-	$(CONDA) create --yes --prefix "$(abspath $(PEERS))" --override-channels --channel conda-forge --file $<
-	$(PEERS)/bin/python -m pip install --quiet --requirement scripts/packages/bench.pip
+# An environment from the lists NAME.conda and NAME.pip.
+build/%/installed: scripts/packages/%.conda scripts/packages/%.pip
+	$(if $(CONDA),,$(error The benchmarks need micromamba, mamba or conda; bench/README.md says how to do without))
+	$(CONDA) create --yes --prefix "$(abspath $(@D))" --override-channels --channel conda-forge --file $<
+	$(@D)/bin/python -m pip install --quiet --requirement $(word 2,$^)
+	@touch $@
+
+build/bench/zoo/made: bench/zoo.json | $(EXPORTERS)/installed
+	$(EXPORTERS)/bin/python bench/zoo_maker.py
 	@touch $@

@@ -8,21 +8,19 @@ Workloads are named like train-32x256x14x14-last-float32. --shapes times others,
 import argparse
 import ctypes
 import itertools
-import os
 import re
-import subprocess
 import sys
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from statistics import geometric_mean
-from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from compare import Array
 from engines import import_engine
-from harness import FOLDER, OURS, Array, Case, Result, Run, measure, option_parser, parse_options
+from harness import OURS, Case, Check, Result, Run, measure, option_parser, parse_options
+from limits import build_library, copying
 from report import report
 
 SHAPES = "32x64x112x112,32x256x14x14,64x512x7x7,8x32x128x128,16x3x224x224,1x64x32x32,4096x512"
@@ -31,7 +29,6 @@ CALL_SECONDS = 5e-6
 DTYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 TOLERANCES = {"float32": 1e-3, "float16": 4e-3, "bfloat16": 3e-2}
 EPSILON = 1e-5
-COPY_LIBRARY = FOLDER / "copy_floor.so"
 
 
 @dataclass(frozen=True)
@@ -127,22 +124,11 @@ def prepare_pytorch(work: Work, threads: int) -> list[Run]:
 
 
 def prepare_copy(work: Work, threads: int) -> list[Run]:
-    # Two spinning threads that met on one core would make the floor far too high.
-    os.environ.update(OMP_PROC_BIND="true", OMP_WAIT_POLICY="active")
     x, _, out, *_ = work.arrays()
-    copy: Any = ctypes.CDLL(str(COPY_LIBRARY)).copy_in_shares
-    copy.restype = None
-    pointers = (array.ctypes.data_as(ctypes.c_void_p) for array in (out, x))  # these keep their arrays alive
-    return [partial(copy, *pointers, ctypes.c_size_t(x.nbytes), ctypes.c_size_t(threads))]
+    return [copying(out, x, threads)]
 
 
 ENGINES = {OURS: prepare_diabolo, "pytorch": prepare_pytorch, "onednn": prepare_onednn, "floor": prepare_copy}
-
-
-def build_copy_library() -> None:
-    COPY_LIBRARY.parent.mkdir(parents=True, exist_ok=True)
-    source = Path(__file__).with_name("copy_floor.c")
-    subprocess.run(["cc", "-O2", "-fopenmp", "-shared", "-fPIC", source, "-o", COPY_LIBRARY], check=True)
 
 
 def summary(title: str, ratios: dict[str, float]) -> None:
@@ -174,8 +160,10 @@ def main() -> bool:
         for dtype, shape, layout, job in itertools.product(DTYPES, shapes, ("first", "last"), COPIES)
         if layout == "first" or len(shape) > 2
     ]
-    cases = [Case(w.name, {name: partial(f, w) for name, f in ENGINES.items()}, TOLERANCES[w.dtype]) for w in works]
-    build_copy_library()
+    cases = [
+        Case(w.name, {name: partial(f, w) for name, f in ENGINES.items()}, Check(TOLERANCES[w.dtype])) for w in works
+    ]
+    build_library(options)
     results = measure(cases, options)
     for result in results:
         if "floor" in result.values:

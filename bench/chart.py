@@ -7,17 +7,15 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from harness import OURS, Result, option_parser
-from report import ratios_of
 
-PANELS = ("inference", "training", "conv_transpose")
+PANELS = ("zoo", "inference", "int8", "training", "conv_transpose")
 
 
 def speeds(path: Path) -> tuple[str, dict[str, float]]:
     """The title, and each workload's speed over its best peer's."""
     record = json.loads(path.read_text())
     results = [Result(**entry) for entry in record["results"]]
-    ratios = {r.name: ratios_of(r, [engine for engine in r.values if engine != OURS]) for r in results}
-    return record["title"], {name: min(own.values()) for name, own in ratios.items() if own}
+    return record["title"], {result.name: result.lead for result in results if result.lead}
 
 
 def draw(folder: Path) -> None:

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from engines import ONNX_ENGINES, import_engine, onnx_engines, prepare_frozen
-from harness import FOLDER, Array, Case, Run, is_chosen, measure, option_parser, parse_options
+from compare import Array
+from engines import ONNX_ENGINES, import_engine, onnx_engines, prepare_frozen, profile_network
+from harness import FOLDER, Case, Check, Run, is_chosen, measure, option_parser, parse_options
 from report import report
 from workloads import Network
 
@@ -141,7 +142,9 @@ def prepare_onednn(layer: Layer, threads: int) -> list[Run]:
 def case_of(layer: Layer) -> Case:
     write_model(layer)
     others = {"pytorch": partial(prepare_pytorch, layer), "onednn": partial(prepare_onednn, layer)}
-    return Case(layer.name, {**onnx_engines(layer.network), **others}, 1e-4)
+    return Case(
+        layer.name, {**onnx_engines(layer.network), **others}, Check(1e-4), partial(profile_network, layer.network)
+    )
 
 
 if __name__ == "__main__":

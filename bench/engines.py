@@ -1,4 +1,4 @@
-"""Each engine at its best, in full float32. An engine is imported only in its own process."""
+"""Each engine at its best, in full float32 unless told otherwise. An engine is imported only in its own process."""
 
 import os
 import sys
@@ -8,22 +8,32 @@ from functools import partial
 from importlib import import_module
 from typing import Any, TypeAlias
 
-from harness import OURS, Array, Prepare, Run
+from compare import Array
+from harness import OURS, Prepare, Run, Work, work_of
 from workloads import Network
 
 # A loaded model: from inputs by name to outputs in order.
 Infer: TypeAlias = Callable[[dict[str, Array]], Any]
+MODULES = {"pytorch": "torch", "pytorch-compiled": "torch", "litert": "ai_edge_litert.interpreter"}
 
 
 def import_engine(engine: str) -> Any:
     """Without the usage reports that two of the peers would send."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
-    return import_module(engine.replace("pytorch", "torch"))
+    return import_module(MODULES.get(engine, engine))
 
 
-def load_diabolo(network: Network, feed: dict[str, Array], threads: int) -> Infer:
-    model = import_engine(OURS).load(network.path, threads=threads, free_shapes=network.free_shapes)
+def diabolo_model(network: Network, threads: int, **options: str) -> Any:
+    return import_engine(OURS).load(network.path, threads=threads, free_shapes=network.free_shapes, **options)
+
+
+def profile_network(network: Network, threads: int) -> Work:
+    return work_of(diabolo_model(network, threads).profile(network.feed()))
+
+
+def load_diabolo(network: Network, feed: dict[str, Array], threads: int, **options: str) -> Infer:
+    model = diabolo_model(network, threads, **options)
     model.plan(feed)
     return lambda inputs: model.run(inputs).values()
 
@@ -39,23 +49,27 @@ def load_onnxruntime(network: Network, feed: dict[str, Array], threads: int) -> 
     return partial(session.run, [output.name for output in session.get_outputs()])
 
 
-def load_openvino(network: Network, feed: dict[str, Array], threads: int) -> Infer:
+def load_openvino(network: Network, feed: dict[str, Array], threads: int, precision: str = "f32") -> Infer:
     core = import_engine("openvino").Core()
     model = core.read_model(network.peer_path)
     model.reshape({name: list(array.shape) for name, array in feed.items()})
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads}
     # Otherwise it uses one thread where two share a core.
     compiled = core.compile_model(model, "CPU", settings | {"ENABLE_HYPER_THREADING": True})
     request = compiled.create_infer_request()
     return lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True).values()
 
 
-ONNX_ENGINES = {OURS: load_diabolo, "onnxruntime": load_onnxruntime, "openvino": load_openvino}
+ONNX_ENGINES: dict[str, Callable[..., Infer]] = {
+    OURS: load_diabolo,
+    "onnxruntime": load_onnxruntime,
+    "openvino": load_openvino,
+}
 
 
-def prepare_onnx(engine: str, network: Network, threads: int) -> list[Run]:
+def prepare_onnx(engine: str, network: Network, threads: int, **options: str) -> list[Run]:
     feed = network.feed()
-    return [partial(ONNX_ENGINES[engine](network, feed, threads), feed)]
+    return [partial(ONNX_ENGINES[engine](network, feed, threads, **options), feed)]
 
 
 def onnx_engines(network: Network) -> dict[str, Prepare]:

@@ -12,19 +12,18 @@ import statistics
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
+from compare import Array, Distance, relative_error
 from worker import EngineError, Worker
 
-Array: TypeAlias = NDArray[Any]
 # The call that is timed. It gives its outputs, or None if it has none to compare.
 Run: TypeAlias = Callable[[], Any]
 # Called in the engine's process with the thread count, so a top-level function or a partial of one.
@@ -33,7 +32,14 @@ Prepare: TypeAlias = Callable[[int], Sequence[Run]]
 
 OURS = "diabolo"
 FOLDER = Path(__file__).resolve().parents[1] / "build" / "bench"
-FEWEST_CALLS = 3
+# A turn has this many calls, unless they take longer than this many seconds.
+FEWEST_CALLS, LONG_TURN = 3, 2
+# A way of doing the work that is this much slower than the engine's best gets no more turns.
+HOPELESS = 1.5
+# A peer this many times over the tolerance has computed something else.
+GROSSLY = 10
+# Below this speed over the best peer, a report says how near the machine's limits diabolo is.
+AMPLE_LEAD = 1.5
 AVX2_CAP = {
     "DIABOLO_ISA": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",  # also OpenVINO's and PyTorch's convolutions
@@ -42,20 +48,53 @@ AVX2_CAP = {
 }
 
 
+class Work(NamedTuple):
+    flops: float  # of the direct method; a multiply-add counts as two
+    bytes: float  # read and written, by all steps
+
+
+@dataclass
+class Check:
+    tolerance: float = 1e-3
+    expected: Sequence[Array] | None = None  # by default, the first peer's outputs
+    distance: Distance = relative_error
+    exempt: str | None = None  # an engine that runs another model
+
+
 @dataclass
 class Case:
     name: str
     engines: dict[str, Prepare]
-    # On the largest error over the largest output. None where there are no outputs to compare.
-    tolerance: float | None = 1e-3
+    check: Check | None = field(default_factory=Check)  # None where there are no outputs to compare
+    count_work: Callable[[int], Work] | None = None  # called as a Prepare is
 
 
 @dataclass
 class Result:
     name: str
     values: dict[str, float] = field(default_factory=dict)  # by engine; smaller is better
-    errors: dict[str, float] = field(default_factory=dict)  # against the first peer
+    errors: dict[str, float] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
+    work: Work | None = None  # diabolo's, where its lead is not ample
+
+    @property
+    def lead(self) -> float | None:
+        """diabolo's speed over the best peer's."""
+        peers = [value for engine, value in self.values.items() if is_peer(engine) and value > 0]
+        return min(peers) / self.values[OURS] if peers and self.values.get(OURS, 0) > 0 else None
+
+
+def is_peer(engine: str) -> bool:
+    """diabolo's other modes have names such as diabolo-exact."""
+    return not engine.startswith(OURS)
+
+
+def is_stale(target: Path, *sources: Path) -> bool:
+    return not target.exists() or any(target.stat().st_mtime < source.stat().st_mtime for source in sources)
+
+
+def work_of(steps: Sequence[Mapping[str, Any]]) -> Work:
+    return Work(sum(step["flops"] for step in steps), sum(step["bytes"] for step in steps))
 
 
 def option_parser(description: str | None, engines: Sequence[str]) -> argparse.ArgumentParser:
@@ -67,7 +106,7 @@ def option_parser(description: str | None, engines: Sequence[str]) -> argparse.A
     parser.add_argument("--rounds", type=int, default=5, help="turns that each engine takes (default: 5)")
     parser.add_argument("--seconds", type=float, default=0.25, help="least length of a turn (default: 0.25)")
     parser.add_argument("--threads", type=int, default=2, help="default: 2")
-    parser.add_argument("--avx2", action="store_true", help="cap each engine that allows it: all but ONNX Runtime")
+    parser.add_argument("--avx2", action="store_true", help="cap all engines but ONNX Runtime, ncnn and LiteRT")
     parser.add_argument(
         "--output", type=Path, default=FOLDER, help="folder for JSON and Markdown (default: build/bench)"
     )
@@ -106,8 +145,8 @@ def prepare_runs(prepare: Prepare, threads: int, has_outputs: bool) -> list[list
 
 def median_seconds(run: Run, seconds: float) -> float:
     samples: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while len(samples) < FEWEST_CALLS or time.perf_counter() < deadline:
+    begin = time.perf_counter()
+    while not samples or time.perf_counter() - begin < max(seconds, LONG_TURN * (len(samples) < FEWEST_CALLS)):
         start = time.perf_counter()
         result = run()
         samples.append(time.perf_counter() - start)
@@ -116,27 +155,23 @@ def median_seconds(run: Run, seconds: float) -> float:
 
 
 def time_runs(seconds: float) -> float:
-    return min(median_seconds(run, seconds) for run in prepared)
+    times = [median_seconds(run, seconds) for run in prepared]
+    prepared[:] = [run for run, own in zip(prepared, times) if own <= HOPELESS * min(times)]
+    return min(times)
 
 
-def relative_error(outputs: Sequence[Array], expected: Sequence[Array]) -> float:
-    """The worst of the outputs' errors. Infinite for a NaN or a wrong shape."""
-    if [array.shape for array in outputs] != [array.shape for array in expected]:
-        return np.inf
-    pairs = [(a.astype(np.float64), b.astype(np.float64)) for a, b in zip(outputs, expected)]
-    errors = [np.abs(a - b).max() / (np.abs(b).max() or 1) for a, b in pairs]
-    return float(np.nan_to_num(np.max(errors), nan=np.inf, posinf=np.inf))
-
-
-def check_outputs(result: Result, outputs: dict[str, list[list[Array]]], tolerance: float) -> None:
-    peer = next((engine for engine in outputs if engine != OURS and outputs[engine]), None)
-    if not peer:
-        return
+def check_outputs(result: Result, outputs: dict[str, list[list[Array]]], check: Check) -> set[str]:
+    """Note the errors, and give the engines that earn no time. A peer that is only a little off still competes."""
+    expected = check.expected or next((own[0] for engine, own in outputs.items() if is_peer(engine) and own), None)
+    wrong = set()
     for engine, variants in outputs.items():
-        if variants:
-            error = result.errors[engine] = max(relative_error(arrays, outputs[peer][0]) for arrays in variants)
-            if error > tolerance:
-                result.problems[engine] = f"differs from {peer} by {error:.1e}, over the tolerance of {tolerance:.0e}"
+        if expected and variants and engine != check.exempt:
+            error = result.errors[engine] = max(check.distance(arrays, expected) for arrays in variants)
+            if error > check.tolerance:
+                result.problems[engine] = f"is off by {error:.1e}, over the tolerance of {check.tolerance:.1e}"
+            if error > check.tolerance * (GROSSLY if is_peer(engine) else 1):
+                wrong.add(engine)
+    return wrong
 
 
 @contextmanager
@@ -153,16 +188,17 @@ def measure_case(case: Case, workers: dict[str, Worker], options: argparse.Names
     outputs = {}
     for engine in filter(case.engines.__contains__, options.engines):
         with noting_failure(result, engine):
-            has_outputs = case.tolerance is not None
+            has_outputs = case.check is not None
             outputs[engine] = workers[engine].call(prepare_runs, case.engines[engine], options.threads, has_outputs)
-    if case.tolerance is not None:
-        check_outputs(result, outputs, case.tolerance)
-    # A wrong answer earns diabolo no time. A peer's is noted, and it still competes.
-    result.values = {engine: np.inf for engine in outputs if engine != OURS or engine not in result.problems}
+    wrong = check_outputs(result, outputs, case.check) if case.check else set()
+    result.values = {engine: np.inf for engine in outputs if engine not in wrong}
     for _ in range(options.rounds):
         for engine, best in list(result.values.items()):
             with noting_failure(result, engine):
                 result.values[engine] = min(best, workers[engine].call(time_runs, options.seconds))
+    if case.count_work and result.lead and result.lead < AMPLE_LEAD:
+        with noting_failure(result, OURS):
+            result.work = workers[OURS].call(case.count_work, options.threads)
     return result
 
 

@@ -16,6 +16,7 @@ from harness import FEWEST_CALLS, OURS, Case, Result, Run, measure, noting_failu
 from report import report
 from worker import Worker
 from workloads import Network, chosen_networks
+from zoo import float_zoo
 
 # Changes to the last size: growing and shrinking, in steps that suit a network with five halvings.
 WIDTH_CHANGES = (32, -32, 64, -64, 96, -96, 128, -128, 160)
@@ -107,7 +108,7 @@ if __name__ == "__main__":
     parser = option_parser(__doc__, [*ONNX_ENGINES, "pytorch"])
     parser.add_argument("--only", choices=PARTS, help="measure one of the three")
     options = parse_options(parser)
-    networks = chosen_networks(options)
+    networks = chosen_networks(options) + chosen_networks(options, float_zoo())
     passed = True
     for part in [options.only] if options.only else PARTS:
         measure_part, title, unit = PARTS[part]

@@ -7,7 +7,7 @@ from ctypes import POINTER, byref, c_int, c_int64, c_size_t, c_uint, c_void_p
 from pathlib import Path
 from typing import Any
 
-from harness import Array
+from compare import Array
 
 # From dnnl_types.h.
 FORWARD_TRAINING, FORWARD_INFERENCE, BACKWARD = 64, 96, 128

@@ -13,7 +13,8 @@ from tempfile import TemporaryDirectory, mkdtemp
 import numpy as np
 
 import diabolo
-from harness import FOLDER, OURS, Array, option_parser, parse_options
+from compare import Array
+from harness import FOLDER, OURS, option_parser, parse_options
 from report import describe_setup, markdown_table
 from training_setup import target_of, training_networks
 from workloads import Network

@@ -10,16 +10,18 @@ from importlib import import_module, metadata
 from pathlib import Path
 from statistics import geometric_mean
 
-from harness import OURS, Result
+from harness import AMPLE_LEAD, OURS, Result, is_peer
+from limits import most_work_in_a_second
 
 UNITS = {"ms": 1e3, "µs": 1e6, "MB": 1e-6, "%": 1e2}
 BEST_PEER = "best peer"
+PACKAGES = {"pytorch": "torch", "litert": "ai-edge-litert", "openvino-bfloat16": "openvino"}
 
 
 def version_of(engine: str) -> str:
     if engine in (OURS, "onednn"):
         return str(import_module(engine).__version__)
-    return next((found.version for found in metadata.distributions(name=engine.replace("pytorch", "torch"))), "")
+    return next((found.version for found in metadata.distributions(name=PACKAGES.get(engine, engine))), "")
 
 
 def describe_setup(engines: Sequence[str], options: argparse.Namespace) -> dict[str, object]:
@@ -28,15 +30,15 @@ def describe_setup(engines: Sequence[str], options: argparse.Namespace) -> dict[
     if OURS in engines:
         setup["instruction set"] = import_module(OURS).instruction_set()
     if options.avx2:
-        setup["cap"] = "AVX2, except for onnxruntime"
+        setup["cap"] = "AVX2, except for onnxruntime, ncnn and litert"
     setup |= {"threads": options.threads, "rounds": options.rounds}
     return setup | {engine: version for engine in engines if (version := version_of(engine))}
 
 
-def ratios_of(result: Result, peers: Sequence[str]) -> dict[str, float]:
+def ratios_of(result: Result, others: Sequence[str]) -> dict[str, float]:
     ours = result.values.get(OURS, 0)
-    ratios = {peer: result.values[peer] / ours for peer in peers if ours > 0 and result.values.get(peer, 0) > 0}
-    return ratios | {BEST_PEER: min(ratios.values())} if ratios and len(peers) > 1 else ratios
+    ratios = {other: result.values[other] / ours for other in others if ours > 0 and result.values.get(other, 0) > 0}
+    return ratios | {BEST_PEER: result.lead} if result.lead and sum(map(is_peer, others)) > 1 else ratios
 
 
 def markdown_table(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -66,8 +68,25 @@ def comparison(results: Sequence[Result], engines: Sequence[str], unit: str) -> 
         return markdown_table(rows)
     rows.append(["geometric mean", *[""] * len(engines), *(f"{geometric_mean(c):.2f}" for c in columns.values())])
     rows.append(["worst", *[""] * len(engines), *(f"{min(c):.2f}" for c in columns.values())])
+    if errors := {result.name: f"{result.errors[OURS]:.1e}" for result in results if OURS in result.errors}:
+        rows = [[*rows[0], "error"], *([*row, errors.get(row[0], "")] for row in rows[1:])]
     losses = sorted((min(own.values()), name) for name, own in ratios.items() if own and min(own.values()) < 1)
     return [*markdown_table(rows), "", f"Losses: {', '.join(f'{n} ({r:.2f}×)' for r, n in losses) or 'none'}."]
+
+
+def shares_of_limits(results: Sequence[Result], options: argparse.Namespace) -> list[str]:
+    """How near diabolo is to the machine's limits, wherever its work was counted."""
+    counted = [(r.name, r.lead, r.work, r.values[OURS]) for r in results if r.work]
+    if not counted:
+        return []
+    most = most_work_in_a_second(options)
+    rows = [["workload", f"× {BEST_PEER}", "GFLOP/s", "of the peak", "GB/s", "of a copy"]]
+    for name, lead, work, seconds in counted:
+        rates = [(amount / seconds, limit) for amount, limit in zip(work, most)]
+        cells = [cell for rate, limit in rates for cell in (figure(rate / 1e9), f"{rate / limit:.0%}")]
+        rows.append([name, f"{lead:.2f}", *cells])
+    limits = f"a float32 peak of {most.flops / 1e9:.0f} GFLOP/s and a large copy's {most.bytes / 1e9:.0f} GB/s"
+    return ["", f"Those under {AMPLE_LEAD}×, beside {limits}:", "", *markdown_table(rows)]
 
 
 def report(name: str, title: str, results: Sequence[Result], options: argparse.Namespace, unit: str = "ms") -> bool:
@@ -77,6 +96,7 @@ def report(name: str, title: str, results: Sequence[Result], options: argparse.N
     problems = [f"- {r.name}, {engine}: {problem}" for r in results for engine, problem in r.problems.items()]
     lines = [f"## {title}", "", "; ".join(f"{key}: {value}" for key, value in setup.items()), ""]
     lines += comparison(results, engines, unit) + (["", *problems] if problems else [])
+    lines += shares_of_limits(results, options)
     text = "\n".join(lines) + "\n"
     print(text, flush=True)
     options.output.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,8 @@ from dataclasses import replace
 from functools import partial
 
 import diabolo
-from harness import OURS, Array, median_seconds, option_parser, parse_options, relative_error
+from compare import Array, relative_error
+from harness import OURS, median_seconds, option_parser, parse_options
 from report import markdown_table
 from workloads import Network, chosen_networks
 

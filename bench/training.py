@@ -1,16 +1,27 @@
-"""Time a training step beside PyTorch, and measure its peak memory."""
+"""Time a training step beside PyTorch, eager and compiled, and measure its peak memory."""
 
 import sys
 from functools import partial
 
 import numpy as np
 
+from compare import Array
 from engines import import_engine, pytorch_layouts, start_pytorch
-from harness import FEWEST_CALLS, OURS, Array, Case, Run, measure
+from harness import FEWEST_CALLS, OURS, Case, Prepare, Run, Work, measure, parse_options, work_of
 from loading import in_new_processes, peak_resident_bytes, reset_peak
 from report import report
-from training_setup import Step, diabolo_step, pytorch_step, target_of, training_networks, training_options
+from training_setup import (
+    Step,
+    diabolo_step,
+    diabolo_trainer,
+    pytorch_step,
+    target_of,
+    training_networks,
+    training_parser,
+)
 from workloads import Network
+
+COMPILED = "pytorch-compiled"
 
 
 def as_run(step: Step) -> Run:
@@ -22,7 +33,19 @@ def prepare(engine: str, network: Network, target: Array, threads: int) -> list[
     if engine == OURS:
         return [as_run(diabolo_step(network, target, "Adam", threads))]
     layouts = pytorch_layouts(len(network.inputs["x"][1]))
+    if engine == COMPILED:
+        # The compiler itself moves convolutions to channels last.
+        return [as_run(pytorch_step(network, target, "Adam", threads, layout=layouts[-1], is_compiled=True))]
     return [as_run(pytorch_step(network, target, "Adam", threads, layout=layout)) for layout in layouts]
+
+
+def count_work(network: Network, target: Array, threads: int) -> Work:
+    return work_of(diabolo_trainer(network, "Adam", threads).profile(network.feed(), {"y": target}))
+
+
+def case_of(network: Network, target: Array) -> Case:
+    engines: dict[str, Prepare] = {e: partial(prepare, e, network, target) for e in (OURS, "pytorch", COMPILED)}
+    return Case(network.name, engines, count_work=partial(count_work, network, target))
 
 
 def peak_growth(target: Array, engine: str, network: Network, threads: int) -> float:
@@ -39,10 +62,14 @@ def peak_growth(target: Array, engine: str, network: Network, threads: int) -> f
 
 
 if __name__ == "__main__":
-    options = training_options(__doc__)
+    parser = training_parser(__doc__, COMPILED)
+    parser.add_argument("--only", choices=["time", "memory"], help="measure one of the two")
+    options = parse_options(parser)
     jobs = [(network, target_of(network)) for network in training_networks(options)]
-    cases = [Case(n.name, {engine: partial(prepare, engine, n, y) for engine in options.engines}) for n, y in jobs]
-    passed = report("training", "A training step", measure(cases, options), options)
-    peaks = [in_new_processes(partial(peak_growth, y), n, options.engines, options) for n, y in jobs]
-    passed &= report("training_memory", "Growth of peak memory in training", peaks, options, "MB")
+    passed = True
+    if options.only != "memory":
+        passed &= report("training", "A training step", measure([case_of(*job) for job in jobs], options), options)
+    if options.only != "time":
+        peaks = [in_new_processes(partial(peak_growth, y), n, (OURS, "pytorch"), options) for n, y in jobs]
+        passed &= report("training_memory", "Growth of peak memory in training", peaks, options, "MB")
     sys.exit(not passed)

@@ -5,14 +5,15 @@ from functools import partial
 
 import numpy as np
 
+from harness import parse_options
 from report import markdown_table
-from training_setup import RATES, diabolo_step, pytorch_step, target_of, training_networks, training_options
+from training_setup import RATES, diabolo_step, pytorch_step, target_of, training_networks, training_parser
 
 STEPS, EARLY_STEPS, EARLY_TOLERANCE = 10, 3, 1e-3
 HEADINGS = ["workload", "optimiser", "diabolo, 3 steps", "pytorch, 3 steps", "diabolo, 10 steps", "pytorch, 10 steps"]
 
 if __name__ == "__main__":
-    options = training_options(__doc__)
+    options = parse_options(training_parser(__doc__))
     rows, passed = [HEADINGS], True
     for network in training_networks(options):
         for optimizer in RATES:

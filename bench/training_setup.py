@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,8 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from compare import Array
 from engines import import_engine, pytorch_network, start_pytorch
-from harness import OURS, Array, is_chosen, option_parser, parse_options
+from harness import FOLDER, OURS, is_chosen, option_parser
 from workloads import Network, exported_networks
 
 # Takes one step, and gives the loss from before it.
@@ -18,10 +20,10 @@ Step: TypeAlias = Callable[[], float]
 RATES = {"SGD": 1e-2, "Adam": 1e-3}
 
 
-def training_options(description: str | None) -> argparse.Namespace:
-    parser = option_parser(description, [OURS, "pytorch"])
+def training_parser(description: str | None, *more_engines: str) -> argparse.ArgumentParser:
+    parser = option_parser(description, [OURS, "pytorch", *more_engines])
     parser.add_argument("--small", action="store_true", help="halve the batch and the sizes, for a quick check")
-    return parse_options(parser)
+    return parser
 
 
 def training_networks(options: argparse.Namespace) -> list[Network]:
@@ -41,15 +43,33 @@ def target_of(network: Network) -> Array:
     return np.random.default_rng(1).random(shape, np.float32) - 0.5
 
 
-def diabolo_step(network: Network, target: Array, optimizer: str, threads: int) -> Step:
+def diabolo_trainer(network: Network, optimizer: str, threads: int) -> Any:
     diabolo = import_engine(OURS)
-    model, inputs = diabolo.load(network.path, threads=threads), network.feed()
-    trainer = diabolo.Trainer(model, "mse", getattr(diabolo, optimizer)(RATES[optimizer]))
+    model = diabolo.load(network.path, threads=threads)
+    return diabolo.Trainer(model, "mse", getattr(diabolo, optimizer)(RATES[optimizer]))
+
+
+def diabolo_step(network: Network, target: Array, optimizer: str, threads: int) -> Step:
+    trainer, inputs = diabolo_trainer(network, optimizer, threads), network.feed()
     return lambda: float(trainer.step(inputs, {"y": target}))
 
 
+def compiled(function: Callable[[Any], Any]) -> Any:
+    """The code is kept on disk, and no pool of compilers stays running."""
+    os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(FOLDER / "inductor"), TORCHINDUCTOR_COMPILE_THREADS="1")
+    torch = import_engine("pytorch")
+    torch.compiler.reset()  # it would refuse a function's ninth version
+    return torch.compile(function, fullgraph=True, dynamic=False)
+
+
 def pytorch_step(
-    network: Network, target: Array, optimizer: str, threads: int, dtype: str = "float32", layout: Any = None
+    network: Network,
+    target: Array,
+    optimizer: str,
+    threads: int,
+    dtype: str = "float32",
+    layout: Any = None,
+    is_compiled: bool = False,
 ) -> Step:
     torch = start_pytorch(threads)
     module = pytorch_network(network.name).train().to(getattr(torch, dtype))
@@ -58,10 +78,14 @@ def pytorch_step(
     x, y = network.feed()["x"].astype(dtype, copy=False), torch.from_numpy(target.astype(dtype, copy=False))
     rule = getattr(torch.optim, optimizer)(module.parameters(), RATES[optimizer], fused=optimizer == "Adam")
 
+    def loss_of(batch: Any) -> Any:
+        return torch.nn.functional.mse_loss(module(batch), y)
+
+    forward = compiled(loss_of) if is_compiled else loss_of
+
     def step() -> float:
         rule.zero_grad()
-        output = module(torch.from_numpy(x).contiguous(memory_format=layout or torch.contiguous_format))
-        loss = torch.nn.functional.mse_loss(output, y)
+        loss = forward(torch.from_numpy(x).contiguous(memory_format=layout or torch.contiguous_format))
         loss.backward()
         rule.step()
         return float(loss.item())

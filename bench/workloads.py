@@ -5,22 +5,16 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from harness import FOLDER, Array, is_chosen
-
-# These amplify rounding, or end in float16.
-TOLERANCES = {
-    "ppocrv3-det-en": 1e-2,
-    "selfie-seg": 1e-2,
-    "fns-candy": 1e-2,
-    "meshnet-3d": 1e-2,
-    "squeezenet-fp16": 2e-2,
-}
+from compare import Array
+from harness import FOLDER, is_chosen, is_stale
+from inputs import described_input
 
 
 def lines_of_marks(noise: Array) -> Array:
@@ -42,22 +36,24 @@ class Network:
     name: str
     path: Path
     inputs: dict[str, tuple[str, tuple[int, ...]]]  # type and shape, by name
+    kinds: dict[str, str] = field(default_factory=dict)  # of the inputs, as inputs.py has them; or else all are noise
     free_shapes: bool = False  # the shapes are not those that the file declares
     has_free_width: bool = False  # a published model whose one input may have any last size
     is_from_pytorch: bool = False
 
-    def feed(self) -> dict[str, Array]:
+    def feed(self, photo: str = "astronaut.png") -> dict[str, Array]:
         """Dense inputs, the same in every process."""
+        if self.kinds:
+            return {
+                name: np.array(described_input(self.kinds[name], shape, seed, photo), dtype, order="C")
+                for seed, (name, (dtype, shape)) in enumerate(self.inputs.items())
+            }
         rng = np.random.default_rng(0)
         paint = INPUTS_FROM_NOISE.get(self.name, np.asarray)
         return {
             name: paint(rng.random(shape, np.float32)).astype(dtype, order="C")
             for name, (dtype, shape) in self.inputs.items()
         }
-
-    @property
-    def tolerance(self) -> float:
-        return TOLERANCES.get(self.name, 1e-3)
 
     @property
     def peer_path(self) -> Path:
@@ -68,7 +64,7 @@ def exported_networks() -> list[Network]:
     """PyTorch is needed only when networks.py is newer than its last export."""
     script, folder = Path(__file__).with_name("networks.py"), FOLDER / "networks"
     index = folder / "shapes.json"
-    if not index.exists() or index.stat().st_mtime < script.stat().st_mtime:
+    if is_stale(index, script):
         subprocess.run([sys.executable, script, folder], check=True)
     return [
         Network(name, folder / f"{name}.onnx", {"x": ("float32", tuple(shapes["inference"]))}, is_from_pytorch=True)
@@ -93,8 +89,8 @@ def published_networks() -> list[Network]:
     ]
 
 
-def write_resized(network: Network) -> None:
-    """Peers cannot ignore the sizes that a file declares, so they get a copy that declares the tested ones."""
+def resized_model(network: Network) -> Any:
+    """The model, with the tested sizes as those that it declares."""
     import onnx
 
     model = onnx.load(network.path)
@@ -105,12 +101,21 @@ def write_resized(network: Network) -> None:
     for port in model.graph.output:
         port.type.tensor_type.ClearField("shape")
     del model.graph.value_info[:]
+    return model
+
+
+def write_resized(network: Network) -> None:
+    """Peers cannot ignore the sizes that a file declares, so they get a copy."""
+    import onnx
+
     network.peer_path.parent.mkdir(parents=True, exist_ok=True)
-    onnx.save(model, network.peer_path)
+    onnx.save(resized_model(network), network.peer_path)
 
 
-def chosen_networks(options: argparse.Namespace) -> list[Network]:
-    networks = [n for n in exported_networks() + published_networks() if is_chosen(n.name, options)]
+def chosen_networks(options: argparse.Namespace, among: Sequence[Network] | None = None) -> list[Network]:
+    """By default, among the exported and the published networks."""
+    among = exported_networks() + published_networks() if among is None else among
+    networks = [network for network in among if is_chosen(network.name, options)]
     for network in networks:
         if network.free_shapes:
             write_resized(network)
