@@ -140,6 +140,22 @@ OPERATOR_CHECK(recurrences) {
     }
 }
 
+OPERATOR_CHECK(recurrences_by_units) {
+    for (int i = 0; i < 3; i++) {
+        const dia_operator *op = i == 1 ? &dia_op_gru : &dia_op_lstm;
+        int64_t directions = i == 2 ? 2 : 1, hidden = 139, rows = op->variant * hidden;
+        dia_graph *g = begin_graph("case %d", i);
+        dia_value *inputs[] = {
+            random_input(g, DIA_F32, SHAPE(3, 4, 5)), random_constant(g, DIA_F32, SHAPE(directions, rows, 5)),
+            NODE(g, mul, NULL, random_constant(g, DIA_F32, SHAPE(directions, rows, hidden)), FLOATS(g, 0.1F))};
+        add_node(g, op,
+                 DIA_ATTRIBUTES(DIA_TEXT("direction", i == 2 ? "bidirectional" : "reverse"),
+                                DIA_INT("linear_before_reset", 1)),
+                 inputs, 3, i == 1 ? 2 : 3);
+        CHECK_GRAPH(g, .tolerance = 3e-6);
+    }
+}
+
 OPERATOR_CHECK(stft) {
     static const int64_t LENGTHS[] = {1, 16, 21, 100, 101, 128};
     for (int i = 0; i < 2 * DIA_COUNT_OF(LENGTHS); i++) {

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 enum { MOST_UNITS = 36 };
 
@@ -9,15 +10,26 @@ static double sigmoid(double x) {
     return 1 / (1 + exp(-x));
 }
 
+static int64_t rows_of_r(const dia_recurrence *r) {
+    return r->has_rounded_r ? 2 + dia_ceil_div(r->hidden, 2) : 1 + r->hidden;
+}
+
+static double rounded_weight(const float *column, int64_t width, int64_t k) {
+    uint32_t word;
+    memcpy(&word, &column[(2 + k / 2) * width], sizeof word);
+    return (double)column[width] * (int32_t)(k % 2 ? word : word << 16);
+}
+
 /* A row of W, or of R if `is_past`, times `vector`, plus its bias. */
 static double project(const dia_recurrence *r, int64_t lanes, bool is_past, int64_t gate, int64_t unit,
                       const double *vector) {
     int64_t width = r->gates * lanes, depth = is_past ? r->hidden : r->inputs;
+    bool is_rounded = is_past && r->has_rounded_r;
     const float *w = r->weights + (is_past ? (r->inputs + 1) * dia_ceil_div(r->hidden, lanes) * width : 0) +
-                     unit / lanes * (depth + 1) * width + gate * lanes + unit % lanes;
+                     unit / lanes * (is_past ? rows_of_r(r) : depth + 1) * width + gate * lanes + unit % lanes;
     double sum = *w;
     for (int64_t k = 0; k < depth; k++)
-        sum += w[(k + 1) * width] * vector[k];
+        sum += (is_rounded ? rounded_weight(w, width, k) : w[(k + 1) * width]) * vector[k];
     return sum;
 }
 
@@ -65,20 +77,33 @@ static dia_sequences random_sequences(int64_t steps, int64_t batch, int64_t size
     return (dia_sequences){guarded_floats(steps * batch * size), batch * size, size};
 }
 
+static void recur_in_parts(const dia_kernels *kernels, const dia_recurrence *r, int64_t parts) {
+    int64_t vectors = dia_ceil_div(r->hidden, kernels->lanes), turns = parts > 1 ? 1 : r->steps + 1;
+    for (int64_t turn = 0; turn <= r->steps; turn += turns)
+        for (int64_t part = 0; part < parts; part++)
+            kernels->recur(
+                r, &(dia_recurrence_part){turn, turn + turns, vectors * part / parts, vectors * (part + 1) / parts});
+}
+
 KERNEL_CHECK(recur) {
     for (int i = 0; i < 38; i++) {
-        dia_recurrence r = {random_int(1, 14), 1 + i % DIA_RECURRENCE_BATCH,
+        dia_recurrence r = {random_int(1, i % DIA_RECURRENCE_BATCH < 3 ? 60 : 14), 1 + i % DIA_RECURRENCE_BATCH,
                             .gates = i >= 30     ? 1
                                      : i % 5 < 2 ? 4
                                                  : 3,
-                            .resets_after_product = i % 5 == 2};
+                            .resets_after_product = i % 5 == 2, .has_rounded_r = i % 4 == 3};
         r.inputs = random_int(1, 9);
         r.hidden = random_int(1, MOST_UNITS);
         begin_case("%d gates, %" PRId64 " samples, %" PRId64 " units", r.gates, r.batch, r.hidden);
-        int64_t units = dia_round_up(r.hidden, kernels->lanes), count = units * r.gates * (r.inputs + r.hidden + 2);
+        int64_t units = dia_round_up(r.hidden, kernels->lanes),
+                count = units * r.gates * (r.inputs + 1 + rows_of_r(&r));
         float *weights = guarded_floats(count);
         for (int64_t n = 0; n < count; n++)
             weights[n] /= 3;
+        int64_t width = (int64_t)r.gates * kernels->lanes, first_of_r = (r.inputs + 1) * units * r.gates;
+        for (int64_t n = first_of_r; r.has_rounded_r && n < count; n++)
+            if ((n - first_of_r) / width % rows_of_r(&r) == 1)
+                weights[n] *= 0x1p-31F;
         r.weights = weights;
         r.x = random_sequences(r.steps, r.batch, r.inputs);
         r.y = random_sequences(r.steps, r.batch, r.hidden);
@@ -87,7 +112,7 @@ KERNEL_CHECK(recur) {
             r.last[state] = random_sequences(1, r.batch, r.hidden);
         }
         r.scratch = guarded_bytes((size_t)units * DIA_RECURRENCE_SCRATCH * sizeof(float));
-        kernels->recur(&r);
+        recur_in_parts(kernels, &r, r.gates == 3 && !r.resets_after_product ? 1 : 1 + i / 2 % 3);
         for (int64_t sample = 0; sample < r.batch; sample++)
             check_sample(&r, kernels->lanes, sample);
     }

@@ -1,14 +1,16 @@
 #include "cpu/kernels/kernels.h"
 #include "cpu/kernels/vector_math.h"
 
-enum { TILE_ROWS = REGISTERS >= 32 ? 4 : 3, STEPS_AT_ONCE = 12 };
+enum { TILE_ROWS = REGISTERS >= 32 ? 4 : 3, PROJECTED_ROWS = 4 * DIA_RECURRENCE_BATCH };
 
 /* Rows of `depth` floats times packed weights, into rows of [vector of units][gate][lane]. */
 typedef struct projection {
     float *to;
     const float *from, *weights;
     int64_t to_step, from_step, rows, depth, blocks;
-    int64_t width; /* floats for all gates of one vector of units */
+    int64_t width;    /* floats for all gates of one vector of units */
+    bool is_backward; /* the last block comes first */
+    bool is_rounded;
 } projection;
 
 /* A lone row keeps two sums for each gate, to hide latency. */
@@ -25,19 +27,44 @@ INLINE void project_tile(const projection *p, int64_t block, int64_t row, const 
                 sums[half][g] = vec_fma(vec_splat(from[k + half]), vec_load(w + (k + half + 1) * p->width + g * LANES),
                                         sums[half][g]);
     for (; k < p->depth; k++)
-        UNROLLED (int r = 0; r < rows; r++)
-            UNROLLED (int64_t g = 0; g < gates; g++)
-                sums[r][g] = vec_fma(vec_splat(from[r * p->from_step + k]),
-                                     vec_load(w + (k + 1) * p->width + g * LANES), sums[r][g]);
+        UNROLLED (int64_t g = 0; g < gates; g++) {
+            vec weight = vec_load(w + (k + 1) * p->width + g * LANES);
+            UNROLLED (int r = 0; r < rows; r++)
+                sums[r][g] = vec_fma(vec_splat(from[r * p->from_step + k]), weight, sums[r][g]);
+        }
     UNROLLED (int r = 0; r < rows; r++)
         UNROLLED (int64_t g = 0; g < gates; g++)
             vec_store(p->to + (row + r) * p->to_step + block * p->width + g * LANES,
                       rows == 1 ? sums[0][g] + sums[1][g] : sums[r][g]);
 }
 
+INLINE int64_t rows_of_weights(int64_t depth, bool is_rounded) {
+    return is_rounded ? 2 + (depth + 1) / 2 : 1 + depth;
+}
+
+/* A lone row waits for its weights, of which this reads half as many bytes. */
+INLINE void project_rounded(const projection *p, int64_t block, int64_t row, const int gates) {
+    const float *head = p->weights + block * rows_of_weights(p->depth, true) * p->width, *w = head + 2 * p->width;
+    const float *from = p->from + row * p->from_step;
+    vec evens[4] = {{0}}, odds[4] = {{0}};
+    for (int64_t k = 0; k < p->depth; k += 2, w += p->width) {
+        vec even = vec_splat(from[k]), odd = vec_splat(k + 1 < p->depth ? from[k + 1] : 0);
+        UNROLLED (int64_t g = 0; g < gates; g++) {
+            uvec words = (uvec)vec_load(w + g * LANES);
+            evens[g] = vec_fma(even, __builtin_convertvector((ivec)(words << 16), vec), evens[g]);
+            odds[g] = vec_fma(odd, __builtin_convertvector((ivec)words, vec), odds[g]);
+        }
+    }
+    UNROLLED (int64_t g = 0; g < gates; g++)
+        vec_store(p->to + row * p->to_step + block * p->width + g * LANES,
+                  vec_fma(evens[g] + odds[g], vec_load(head + p->width + g * LANES), vec_load(head + g * LANES)));
+}
+
 INLINE void project_gates(const projection *p, const int gates) {
-    for (int64_t block = 0; block < p->blocks; block++) {
-        int64_t row = 0;
+    for (int64_t i = 0; i < p->blocks; i++) {
+        int64_t block = p->is_backward ? p->blocks - 1 - i : i, row = 0;
+        for (; p->is_rounded && row < p->rows; row++)
+            project_rounded(p, block, row, gates);
         for (; row + TILE_ROWS <= p->rows; row += TILE_ROWS)
             project_tile(p, block, row, TILE_ROWS, gates);
         for (; row < p->rows; row++)
@@ -54,114 +81,169 @@ static void project(const projection *p, int gates) {
     }
 }
 
-/* The samples' rows follow each other, so that vector v of a state goes with `width` floats of sums. */
+/* One sample's share of a step, in which vector v of a state goes with `width` floats of each kind of sums. */
 typedef struct cells {
-    projection past;
-    float *states[2], *reset;
-    int64_t vectors;
+    const float *present, *past, *before;
+    float *after, *memory, *reset;
+    int64_t vectors, width;
 } cells;
 
-INLINE vec gate_sum(const cells *c, const float *present, int64_t v, int64_t gate) {
-    return vec_load(present + v * c->past.width + gate * LANES) +
-           vec_load(c->past.to + v * c->past.width + gate * LANES);
+INLINE vec gate_sum(const cells *c, int64_t v, int64_t gate) {
+    return vec_load(c->present + v * c->width + gate * LANES) + vec_load(c->past + v * c->width + gate * LANES);
 }
 
-static void rnn_step(const cells *c, const float *present) {
-    project(&c->past, 1);
+static void rnn_cells(const cells *c) {
     for (int64_t v = 0; v < c->vectors; v++)
-        vec_store(c->states[0] + v * LANES, vec_tanh(gate_sum(c, present, v, 0)));
+        vec_store(c->after + v * LANES, vec_tanh(gate_sum(c, v, 0)));
 }
 
-static void lstm_step(const cells *c, const float *present) {
-    project(&c->past, 4);
+/* Two loops, so that the second tanh of one vector does not hold up the gates of the next. */
+static void lstm_cells(const cells *c) {
     for (int64_t v = 0; v < c->vectors; v++) {
-        vec input = vec_sigmoid(gate_sum(c, present, v, 0)) * vec_tanh(gate_sum(c, present, v, 3));
-        vec memory = vec_fma(vec_sigmoid(gate_sum(c, present, v, 2)), vec_load(c->states[1] + v * LANES), input);
-        vec_store(c->states[1] + v * LANES, memory);
-        vec_store(c->states[0] + v * LANES, vec_sigmoid(gate_sum(c, present, v, 1)) * vec_tanh(memory));
+        vec input = vec_sigmoid(gate_sum(c, v, 0)) * vec_tanh(gate_sum(c, v, 3));
+        vec_store(c->memory + v * LANES,
+                  vec_fma(vec_sigmoid(gate_sum(c, v, 2)), vec_load(c->memory + v * LANES), input));
+    }
+    for (int64_t v = 0; v < c->vectors; v++)
+        vec_store(c->after + v * LANES, vec_sigmoid(gate_sum(c, v, 1)) * vec_tanh(vec_load(c->memory + v * LANES)));
+}
+
+enum { CANDIDATE = 2 * LANES };
+
+static void reset_cells(const cells *c) {
+    for (int64_t v = 0; v < c->vectors; v++)
+        vec_store(c->reset + v * LANES, vec_sigmoid(gate_sum(c, v, 1)) * vec_load(c->before + v * LANES));
+}
+
+static void gru_cells(const cells *c, bool resets_after) {
+    for (int64_t v = 0, at = CANDIDATE; v < c->vectors; v++, at += c->width) {
+        vec reset = resets_after ? vec_sigmoid(gate_sum(c, v, 1)) : vec_splat(1);
+        vec update = vec_sigmoid(gate_sum(c, v, 0)), kept = update * vec_load(c->before + v * LANES);
+        vec fresh = vec_tanh(vec_fma(reset, vec_load(c->past + at), vec_load(c->present + at)));
+        vec_store(c->after + v * LANES, vec_fma(1 - update, fresh, kept));
     }
 }
 
-static void gru_step(const cells *c, const float *present, bool resets_after) {
-    const int64_t candidate = (int64_t)2 * LANES;
-    project(&c->past, resets_after ? 3 : 2);
-    if (!resets_after) {
-        for (int64_t v = 0; v < c->vectors; v++)
-            vec_store(c->reset + v * LANES,
-                      vec_sigmoid(gate_sum(c, present, v, 1)) * vec_load(c->states[0] + v * LANES));
-        projection rest = c->past;
-        rest.from = c->reset;
-        rest.to += candidate;
-        rest.weights += candidate;
-        project(&rest, 1);
-    }
-    for (int64_t v = 0, at = candidate; v < c->vectors; v++, at += c->past.width) {
-        vec reset = resets_after ? vec_sigmoid(gate_sum(c, present, v, 1)) : vec_splat(1);
-        vec update = vec_sigmoid(gate_sum(c, present, v, 0)), kept = update * vec_load(c->states[0] + v * LANES);
-        vec fresh = vec_tanh(vec_fma(reset, vec_load(c->past.to + at), vec_load(present + at)));
-        vec_store(c->states[0] + v * LANES, vec_fma(1 - update, fresh, kept));
-    }
+/* The scratch and a part's place in it. A state has a row of `units` for each sample, and sums a row of `sums`. Steps
+ * write the two copies of h in turn, because other threads still read the one from before. */
+typedef struct room {
+    float *h[2], *c, *reset, *past, *present;
+    int64_t units, sums, first_unit, vectors;
+} room;
+
+static room room_of(const dia_recurrence *r, const dia_recurrence_part *part) {
+    int64_t units = (r->hidden + LANES - 1) / LANES * LANES, state = r->batch * units;
+    float *s = r->scratch;
+    return (room){{s, s + state},
+                  s + 2 * state,
+                  s + 3 * state,
+                  s + 4 * state,
+                  s + (4 + r->gates) * state,
+                  units,
+                  r->gates * units,
+                  part->first_vector * LANES,
+                  part->end_vector - part->first_vector};
 }
 
-static void load_state(const dia_recurrence *r, float *state, int64_t units, const dia_sequences *from) {
+/* The part's columns of W or of R, for each sample. */
+static projection projection_of(const dia_recurrence *r, const room *m, bool is_past) {
+    int64_t column = m->first_unit * r->gates, depth = is_past ? r->hidden : r->inputs;
+    bool is_rounded = is_past && r->has_rounded_r;
+    const float *weights = r->weights + (is_past ? (r->inputs + 1) * m->sums : 0);
+    return (projection){.to = (is_past ? m->past : m->present) + column,
+                        .weights = weights + column * rows_of_weights(depth, is_rounded),
+                        .to_step = m->sums,
+                        .rows = r->batch,
+                        .depth = depth,
+                        .blocks = m->vectors,
+                        .width = (int64_t)r->gates * LANES,
+                        .is_rounded = is_rounded};
+}
+
+static void load_state(const dia_recurrence *r, const room *m, float *state, const dia_sequences *from) {
     for (int64_t s = 0; s < r->batch; s++)
-        for (int64_t u = 0; u < units; u += LANES)
-            vec_store(state + s * units + u,
+        for (int64_t v = 0, u = m->first_unit; v < m->vectors; v++, u += LANES)
+            vec_store(state + s * m->units + u,
                       from->data ? vec_load_upto(from->data + s * from->sample + u, r->hidden - u) : vec_splat(0));
 }
 
-static void store_state(const dia_recurrence *r, const float *state, int64_t units, const dia_sequences *to,
+static void store_state(const dia_recurrence *r, const room *m, const float *state, const dia_sequences *to,
                         int64_t step) {
     for (int64_t s = 0; to->data && s < r->batch; s++)
-        for (int64_t u = 0; u < units; u += LANES)
-            vec_store_upto(to->data + step * to->step + s * to->sample + u, vec_load(state + s * units + u),
+        for (int64_t v = 0, u = m->first_unit; v < m->vectors; v++, u += LANES)
+            vec_store_upto(to->data + step * to->step + s * to->sample + u, vec_load(state + s * m->units + u),
                            r->hidden - u);
 }
 
-/* A few samples fill the tile with steps. Returns how many steps are ready. */
-static int64_t project_inputs(const dia_recurrence *r, projection p, int64_t step) {
-    p.from += step * r->x.step;
-    if (r->batch >= TILE_ROWS) {
-        project(&p, r->gates);
-        return 1;
-    }
-    projection steps = p;
-    steps.rows = r->steps - step < STEPS_AT_ONCE ? r->steps - step : STEPS_AT_ONCE;
-    steps.from_step = r->x.step;
-    steps.to_step = r->batch * p.to_step;
-    for (int64_t s = 0; s < r->batch; s++) {
-        steps.from = p.from + s * p.from_step;
-        steps.to = p.to + s * p.to_step;
-        project(&steps, r->gates);
-    }
-    return steps.rows;
+/* A few samples fill the tile with steps, and then W is read once for many of them. */
+static int64_t steps_at_once(const dia_recurrence *r) {
+    return r->batch < TILE_ROWS ? PROJECTED_ROWS / r->batch : 1;
 }
 
-void KERNEL(recur)(const dia_recurrence *recurrence) {
-    const dia_recurrence *r = recurrence;
-    int64_t blocks = (r->hidden + LANES - 1) / LANES, units = blocks * LANES, width = (int64_t)r->gates * LANES;
-    int64_t state = r->batch * units, sums = blocks * width;
-    float *room = r->scratch;
-    cells c = {
-        {room + 3 * state, room, r->weights + (r->inputs + 1) * sums, sums, units, r->batch, r->hidden, blocks, width},
-        {room, room + state},
-        room + 2 * state,
-        r->batch * blocks};
-    projection present = {
-        c.past.to + r->batch * sums, r->x.data, r->weights, sums, r->x.sample, r->batch, r->inputs, blocks, width};
-    int states = r->gates == 4 ? 2 : 1;
-    for (int i = 0; i < states; i++)
-        load_state(r, c.states[i], units, &r->first[i]);
-    for (int64_t step = 0; step < r->steps;)
-        for (int64_t i = 0, ready = project_inputs(r, present, step); i < ready; i++, step++) {
-            if (r->gates == 4)
-                lstm_step(&c, present.to + i * r->batch * sums);
-            else if (r->gates == 1)
-                rnn_step(&c, present.to + i * r->batch * sums);
-            else
-                gru_step(&c, present.to + i * r->batch * sums, r->resets_after_product);
-            store_state(r, c.states[0], units, &r->y, step);
+static void project_inputs(const dia_recurrence *r, const room *m, int64_t step) {
+    projection p = projection_of(r, m, false);
+    int64_t steps = steps_at_once(r);
+    p.from = r->x.data + step * r->x.step;
+    p.from_step = steps > 1 ? r->x.step : r->x.sample;
+    if (steps > 1) {
+        p.rows = r->steps - step < steps ? r->steps - step : steps;
+        p.to_step *= r->batch;
+    }
+    for (int64_t s = 0; s < (steps > 1 ? r->batch : 1); s++) {
+        projection own = p;
+        own.from += s * r->x.sample;
+        own.to += s * m->sums;
+        project(&own, r->gates);
+    }
+}
+
+static cells cells_of(const dia_recurrence *r, const room *m, const float *present, int64_t step, int64_t sample) {
+    int64_t unit = sample * m->units + m->first_unit, sum = unit * r->gates;
+    return (cells){present + sum,   m->past + sum, m->h[step % 2] + unit,    m->h[1 - step % 2] + unit, m->c + unit,
+                   m->reset + unit, m->vectors,    (int64_t)r->gates * LANES};
+}
+
+static void take_step(const dia_recurrence *r, const room *m, const float *present, int64_t step) {
+    projection past = projection_of(r, m, true);
+    past.from = m->h[step % 2];
+    past.from_step = m->units;
+    /* A step starts on the weights that the one before left in the cache. */
+    past.is_backward = step % 2;
+    /* Where the part has all the units, the samples' rows follow each other and count as one. */
+    bool is_whole = m->vectors * LANES == m->units, resets_first = r->gates == 3 && !r->resets_after_product;
+    project(&past, r->gates - resets_first);
+    for (int64_t s = 0; s < (is_whole ? 1 : r->batch); s++) {
+        cells c = cells_of(r, m, present, step, s);
+        c.vectors *= is_whole ? r->batch : 1;
+        if (resets_first) {
+            reset_cells(&c);
+            past.from = m->reset;
+            past.to += CANDIDATE;
+            past.weights += CANDIDATE;
+            project(&past, 1);
         }
-    for (int i = 0; i < states; i++)
-        store_state(r, c.states[i], units, &r->last[i], 0);
+        if (r->gates == 4)
+            lstm_cells(&c);
+        else if (r->gates == 1)
+            rnn_cells(&c);
+        else
+            gru_cells(&c, r->resets_after_product);
+    }
+}
+
+void KERNEL(recur)(const dia_recurrence *recurrence, const dia_recurrence_part *part) {
+    const dia_recurrence *r = recurrence;
+    room m = room_of(r, part);
+    int64_t step = part->first_turn ? part->first_turn - 1 : 0, at_once = steps_at_once(r), ready = step % at_once;
+    int states = r->gates == 4 ? 2 : 1;
+    for (int i = 0; i < states && part->first_turn == 0; i++)
+        load_state(r, &m, i ? m.c : m.h[0], &r->first[i]);
+    for (; step + 1 < part->end_turn; step++, ready = ready + 1 < at_once ? ready + 1 : 0) {
+        if (ready == 0)
+            project_inputs(r, &m, step);
+        take_step(r, &m, m.present + ready * r->batch * m.sums, step);
+        store_state(r, &m, m.h[1 - step % 2], &r->y, step);
+    }
+    for (int i = 0; i < states && step == r->steps; i++)
+        store_state(r, &m, i ? m.c : m.h[step % 2], &r->last[i], 0);
 }

@@ -15,7 +15,10 @@ enum { DIA_RECURRENCE_BATCH = 12 };
 /* Up to DIA_RECURRENCE_BATCH samples through an RNN (1 gate), a GRU (3) or an LSTM (4) with the usual activations.
  *
  * The hidden units are padded to whole vectors. `weights` is W and then R, each as
- * [vector of units][bias, then each column][gate][lane]. A state that is absent starts at zero. */
+ * [vector of units][bias, then each column][gate][lane]. A state that is absent starts at zero.
+ *
+ * A rounded R has a row of scales after the bias, and then a row of 32-bit words for each two columns. The odd column
+ * is the word times the scale, and the even one the word shifted left by 16, times the scale. */
 typedef struct dia_recurrence {
     int64_t steps, batch, inputs, hidden;
     int gates;
@@ -23,11 +26,18 @@ typedef struct dia_recurrence {
     const float *weights;
     dia_sequences x, y, first[2], last[2]; /* the states are h and c */
     float *scratch;
+    bool has_rounded_r;
 } dia_recurrence;
 
 /* Floats of scratch, for each padded unit. */
-enum { DIA_RECURRENCE_SCRATCH = DIA_RECURRENCE_BATCH * (4 * 4 + 4 + 3) };
+enum { DIA_RECURRENCE_SCRATCH = DIA_RECURRENCE_BATCH * (4 * 4 + 4 + 4) };
 
-typedef void dia_recur_kernel(const dia_recurrence *recurrence);
+/* Turn 0 loads the states, and turn t + 1 takes step t. Threads that share the scratch may divide a turn by vectors of
+ * units, except for a GRU that resets before its product. Both ranges exclude their ends. */
+typedef struct dia_recurrence_part {
+    int64_t first_turn, end_turn, first_vector, end_vector;
+} dia_recurrence_part;
+
+typedef void dia_recur_kernel(const dia_recurrence *recurrence, const dia_recurrence_part *part);
 
 #endif

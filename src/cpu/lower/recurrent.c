@@ -1,83 +1,85 @@
 #include "ops/recurrent.h"
+#include "base/parallel.h"
 #include "cpu/lower/lowerings.h"
+#include "cpu/lower/recurrent_weights.h"
 #include "tensor/element.h"
 
-#include <string.h>
+/* What it costs threads to exchange the state after each step, in cycles of the work that they share. */
+static const double CYCLES_TO_MEET = 18000;
 
-typedef struct packing {
-    int64_t directions, gates, inputs, hidden, lanes;
-} packing;
-
-static int64_t packed_floats(const packing *p) {
-    return dia_round_up(p->hidden, p->lanes) * p->gates * (p->inputs + p->hidden + 2);
-}
-
-/* Packs one of W and R for one direction, and returns where the next goes. */
-static float *pack_matrix(const dia_cpu_task *task, float *to, float *matrix, const float *bias, int64_t depth) {
-    const packing *p = task->params;
-    int64_t width = p->gates * p->lanes;
-    for (int64_t unit = 0; unit < p->hidden; unit += p->lanes, to += (depth + 1) * width)
-        for (int64_t gate = 0; gate < p->gates; gate++) {
-            int64_t row = gate * p->hidden + unit, count = dia_min(p->lanes, p->hidden - unit);
-            if (bias)
-                memcpy(to + gate * p->lanes, bias + row, (size_t)count * sizeof *bias);
-            task->kernels->copy_sheet(&(dia_sheet){to + width + gate * p->lanes, width, 1},
-                                      &(dia_sheet){matrix + row * depth, 1, depth}, depth, count);
-        }
-    return to;
-}
-
-static dia_status pack(const dia_cpu_task *task) {
-    const packing *p = task->params;
-    const float *biases = task->data[2];
-    float *to = task->data[3];
-    int64_t rows = p->gates * p->hidden;
-    memset(to, 0, (size_t)(p->directions * packed_floats(p)) * sizeof *to);
-    for (int64_t i = 0; i < 2 * p->directions; i++) {
-        int64_t depth = i % 2 ? p->hidden : p->inputs;
-        to = pack_matrix(task, to, (float *)task->data[i % 2] + i / 2 * rows * depth, biases ? biases + i * rows : NULL,
-                         depth);
-    }
-    return DIA_OK;
-}
-
-enum { X, H0, C0, WEIGHTS, Y, H, C, VIEWS };
+enum { X, H0, C0, WEIGHTS, Y, H, C, SHARED_SCRATCH, VIEWS };
 
 /* A job is one direction of one group of samples. */
 typedef struct recurrence {
     dia_recurrent shape;
-    int64_t groups;
+    int64_t groups, vectors;
+    bool is_rounded;
+    int64_t parts;             /* threads that share each step of a job */
     int64_t strides[VIEWS][3]; /* of steps, directions and samples */
 } recurrence;
 
-static dia_status recur(const dia_cpu_task *task) {
+static dia_recurrence job_of(const dia_cpu_task *task, int64_t job, float *scratch) {
     const recurrence *p = task->params;
     const dia_recurrent *r = &p->shape;
-    for (int64_t jobs = r->directions * p->groups, job = dia_task_begin(task, jobs); job < dia_task_end(task, jobs);
-         job++) {
-        int64_t direction = job / p->groups, sample = job % p->groups * DIA_RECURRENCE_BATCH;
-        bool is_reversed = r->is_reversed && direction == r->directions - 1;
-        dia_sequences s[VIEWS] = {0};
-        for (int i = 0; i < VIEWS; i++) {
-            int64_t start =
-                dia_offset_of((int64_t[]){is_reversed ? r->steps - 1 : 0, direction, sample}, p->strides[i], 3);
-            if (task->data[i])
-                s[i] = (dia_sequences){(float *)task->data[i] + start,
-                                       is_reversed ? -p->strides[i][0] : p->strides[i][0], p->strides[i][2]};
-        }
-        task->kernels->recur(&(dia_recurrence){r->steps,
-                                               dia_min(DIA_RECURRENCE_BATCH, r->batch - sample),
-                                               r->inputs,
-                                               r->hidden,
-                                               r->gates,
-                                               r->resets_after_product,
-                                               s[WEIGHTS].data,
-                                               s[X],
-                                               s[Y],
-                                               {s[H0], s[C0]},
-                                               {s[H], s[C]},
-                                               task->scratch});
+    int64_t direction = job / p->groups, sample = job % p->groups * DIA_RECURRENCE_BATCH;
+    bool is_reversed = r->is_reversed && direction == r->directions - 1;
+    dia_sequences s[SHARED_SCRATCH] = {0};
+    for (int i = 0; i < SHARED_SCRATCH; i++) {
+        int64_t start = dia_offset_of((int64_t[]){is_reversed ? r->steps - 1 : 0, direction, sample}, p->strides[i], 3);
+        if (task->data[i])
+            s[i] = (dia_sequences){(float *)task->data[i] + start, is_reversed ? -p->strides[i][0] : p->strides[i][0],
+                                   p->strides[i][2]};
     }
+    return (dia_recurrence){r->steps,
+                            dia_min(DIA_RECURRENCE_BATCH, r->batch - sample),
+                            r->inputs,
+                            r->hidden,
+                            r->gates,
+                            r->resets_after_product,
+                            s[WEIGHTS].data,
+                            s[X],
+                            s[Y],
+                            {s[H0], s[C0]},
+                            {s[H], s[C]},
+                            scratch,
+                            p->is_rounded};
+}
+
+static dia_status recur_by_jobs(const dia_cpu_task *task) {
+    const recurrence *p = task->params;
+    int64_t jobs = p->shape.directions * p->groups;
+    for (int64_t job = dia_task_begin(task, jobs); job < dia_task_end(task, jobs); job++) {
+        dia_recurrence r = job_of(task, job, task->scratch);
+        task->kernels->recur(&r, &(dia_recurrence_part){0, r.steps + 1, 0, p->vectors});
+    }
+    return DIA_OK;
+}
+
+static int64_t scratch_floats(const recurrence *p, int lanes) {
+    return DIA_RECURRENCE_SCRATCH * p->vectors * lanes;
+}
+
+typedef struct shared_turn {
+    const dia_cpu_task *task;
+    int64_t turn;
+} shared_turn;
+
+static void take_part(void *context, int64_t index, int worker) {
+    (void)worker;
+    shared_turn t = *(const shared_turn *)context;
+    const recurrence *p = t.task->params;
+    int64_t job = index / p->parts, part = index % p->parts;
+    float *scratch = t.task->data[SHARED_SCRATCH];
+    dia_recurrence r = job_of(t.task, job, scratch + job * scratch_floats(p, t.task->kernels->lanes));
+    t.task->kernels->recur(&r, &(dia_recurrence_part){t.turn, t.turn + 1, p->vectors * part / p->parts,
+                                                      p->vectors * (part + 1) / p->parts});
+}
+
+/* A thread has the same units at each step, so their weights stay in its cache. */
+static dia_status recur_by_units(const dia_cpu_task *task) {
+    const recurrence *p = task->params;
+    for (shared_turn t = {task, 0}; t.turn <= p->shape.steps; t.turn++)
+        dia_parallel_for(task->pool, p->shape.directions * p->groups * p->parts, take_part, &t);
     return DIA_OK;
 }
 
@@ -97,23 +99,17 @@ static dia_cpu_view rows_of(dia_lowering *lowering, const dia_node *node, int in
                                                       : view;
 }
 
-static dia_cpu_view packed_weights(dia_lowering *lowering, const dia_node *node, const packing *p) {
-    dia_cpu_view parts[3];
-    for (int i = 0; i < 3; i++)
-        parts[i] = dia_lower_dense_input(
-            lowering, dia_node_input(node, DIA_RNN_W + i) ? node->inputs[DIA_RNN_W + i] : NULL, NULL);
-    return dia_lower_derived(lowering, &(dia_step_request){"pack weights", pack, p, sizeof *p, parts, 3, .tasks = 1},
-                             p->directions * packed_floats(p));
-}
-
 bool dia_lower_recurrent(dia_lowering *lowering, const dia_node *node) {
     dia_recurrent r = dia_recurrent_of(node);
     if (!is_tuned(node, &r))
         return false;
-    packing sizes = {r.directions, r.gates, r.inputs, r.hidden, dia_lowering_kernels(lowering)->lanes};
-    recurrence p = {r, dia_ceil_div(r.batch, DIA_RECURRENCE_BATCH), .strides[WEIGHTS] = {0, packed_floats(&sizes)}};
+    int lanes = dia_lowering_kernels(lowering)->lanes;
+    recurrence p = {r, dia_ceil_div(r.batch, DIA_RECURRENCE_BATCH), dia_ceil_div(r.hidden, lanes),
+                    dia_rounds_recurrence(lowering, node, &r)};
     dia_cpu_view views[VIEWS] = {rows_of(lowering, node, DIA_RNN_X), rows_of(lowering, node, DIA_RNN_H0),
-                                 rows_of(lowering, node, DIA_RNN_C0), packed_weights(lowering, node, &sizes)};
+                                 rows_of(lowering, node, DIA_RNN_C0),
+                                 dia_lower_recurrent_weights(lowering, node, &r, p.is_rounded)};
+    p.strides[WEIGHTS][1] = dia_tensor_count(&views[WEIGHTS].tensor) / r.directions;
     for (int i = 0; i < 3; i++)
         if (dia_node_output(node, i))
             views[Y + i] = dia_lower_output(lowering, node->outputs[i], NULL);
@@ -125,10 +121,21 @@ bool dia_lower_recurrent(dia_lowering *lowering, const dia_node *node) {
         p.strides[i][1] = i == X ? 0 : t.strides[t.rank - 3];
         p.strides[i][2] = t.strides[t.rank - 2];
     }
-    int64_t scratch = DIA_RECURRENCE_SCRATCH * dia_round_up(r.hidden, sizes.lanes) * (int64_t)sizeof(float);
+    int64_t jobs = r.directions * p.groups, scratch = scratch_floats(&p, lanes);
     double cycles = dia_node_flops(node) / 16 + 60 * (double)(r.steps * r.batch * r.directions);
-    dia_lower_step(lowering,
-                   &(dia_step_request){"recurrent cells", recur, &p, sizeof p, views, Y, VIEWS - Y,
-                                       dia_lower_task_count(lowering, cycles, r.directions * p.groups), scratch});
+    int64_t most_parts = r.gates == 3 && !r.resets_after_product ? 1 : dia_lowering_threads(lowering) / jobs;
+    double saving = cycles / (double)(r.steps * jobs) - CYCLES_TO_MEET;
+    p.parts = dia_lower_task_count(lowering, saving, dia_min(most_parts, p.vectors));
+    dia_step_request request = {"recurrent cells, by units", recur_by_units, &p, sizeof p, views, Y, VIEWS - Y, 1};
+    if (p.parts > 1) {
+        dia_tensor all = dia_tensor_dense(DIA_F32, 2, (int64_t[]){jobs, scratch}, NULL);
+        views[SHARED_SCRATCH] = dia_lower_temporary(lowering, &all, NULL);
+    } else {
+        request.kernel = "recurrent cells";
+        request.run = recur_by_jobs;
+        request.tasks = dia_lower_task_count(lowering, cycles, jobs);
+        request.scratch = scratch * (int64_t)sizeof(float);
+    }
+    dia_lower_step(lowering, &request);
     return true;
 }
