@@ -7,8 +7,16 @@
 #include <string.h>
 #include <sys/mman.h>
 
+/* Emscripten has the name too, but there all that is allocated takes memory. */
+#if defined(__linux__) && defined(MADV_HUGEPAGE)
+#define HAS_LARGE_PAGES 1
+#else
+#define HAS_LARGE_PAGES 0
+#endif
+
 /* From this size on, asking the system what is free costs little beside touching the pages. */
 enum { CHECKED_BYTES = 32 << 20 };
+enum { LARGE_PAGE = 2 << 20, FIRST_SLAB = 32 << 20 };
 
 typedef struct block_header {
     void *start;
@@ -26,13 +34,16 @@ static void *allocate(size_t bytes) {
     /* Linux would grant more than there is, and kill the process that touches it. */
     if (bytes >= CHECKED_BYTES && bytes > (uint64_t)dia_available_memory())
         return NULL;
-    char *start = malloc(bytes);
-#ifdef MADV_HUGEPAGE
-    const size_t page = 2 << 20, gap = -(uintptr_t)start % page;
-    if (start && bytes >= gap + page)
-        madvise(start + gap, (bytes - gap) / page * page, MADV_HUGEPAGE);
+#if HAS_LARGE_PAGES
+    if (bytes >= LARGE_PAGE) {
+        void *start;
+        if (posix_memalign(&start, LARGE_PAGE, bytes))
+            return NULL;
+        madvise(start, bytes / LARGE_PAGE * LARGE_PAGE, MADV_HUGEPAGE);
+        return start;
+    }
 #endif
-    return start;
+    return malloc(bytes);
 }
 
 void *dia_alloc(const dia_allocator *allocator, size_t bytes) {
@@ -56,6 +67,38 @@ void *dia_alloc(const dia_allocator *allocator, size_t bytes) {
 void *dia_alloc_zeroed(const dia_allocator *allocator, size_t bytes) {
     void *block = dia_alloc(allocator, bytes);
     return block ? memset(block, 0, bytes) : NULL;
+}
+
+static void release_slab(void *slab, void *start) {
+    (void)start;
+    dia_free(slab);
+}
+
+void *dia_slab_alloc(dia_slabs *slabs, const dia_allocator *allocator, size_t bytes) {
+    if (!HAS_LARGE_PAGES || (allocator && allocator->allocate) || bytes > (size_t)DIA_MAX_BYTES)
+        return dia_alloc(allocator, bytes);
+    size_t total = (size_t)dia_round_up((int64_t)bytes, DIA_ALIGNMENT) + DIA_ALIGNMENT;
+    slabs->given += total;
+    /* The last large page is half empty on average, which a few small blocks do not repay. */
+    if (slabs->given < 2 * (size_t)LARGE_PAGE)
+        return dia_alloc(allocator, bytes);
+    if (total > slabs->size - slabs->used) {
+        /* Pages that are never touched cost nothing. */
+        size_t size = slabs->given > FIRST_SLAB ? slabs->given : FIRST_SLAB;
+        void *slab = dia_alloc(NULL, size);
+        if (!slab)
+            return dia_alloc(allocator, bytes);
+        dia_free(slabs->newest);
+        *slabs = (dia_slabs){slab, size, 0, slabs->given};
+    }
+    char *block = slabs->newest + slabs->used + DIA_ALIGNMENT;
+    slabs->used += total;
+    block_header *header = header_of(block);
+    header->start = block;
+    header->release = release_slab;
+    header->user = dia_retain(slabs->newest);
+    atomic_init(&header->owners, 1);
+    return block;
 }
 
 void *dia_retain(void *block) {

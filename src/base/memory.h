@@ -9,6 +9,16 @@
 void *dia_alloc(const dia_allocator *allocator, size_t bytes);
 void *dia_alloc_zeroed(const dia_allocator *allocator, size_t bytes);
 
+/* Blocks that will be freed together, such as packed weights, lie side by side in slabs, so that small ones too are in
+ * large pages. A slab lasts as long as any of its blocks. Start from zeros, and end with dia_free() of `newest`. */
+typedef struct dia_slabs {
+    char *newest;
+    size_t size, used, given;
+} dia_slabs;
+
+/* As dia_alloc(), which it is where there are no large pages. */
+void *dia_slab_alloc(dia_slabs *slabs, const dia_allocator *allocator, size_t bytes);
+
 /* A block counts its owners, from any thread. It starts with one, and dia_free() drops one. */
 void *dia_retain(void *block);
 bool dia_is_shared(const void *block);

@@ -10,6 +10,7 @@ struct dia_store {
     pthread_mutex_t lock;
     dia_arena arena;
     dia_map blocks;
+    dia_slabs slabs;
 };
 
 dia_store *dia_store_new(const dia_allocator *allocator) {
@@ -32,7 +33,15 @@ void dia_store_free(dia_store *store) {
         return;
     pthread_mutex_destroy(&store->lock);
     dia_arena_clear(&store->arena);
+    dia_free(store->slabs.newest);
     dia_free(store);
+}
+
+void *dia_store_alloc(dia_store *store, size_t bytes) {
+    dia_lock(&store->lock);
+    void *block = dia_slab_alloc(&store->slabs, &store->arena.allocator, bytes);
+    dia_unlock(&store->lock);
+    return block;
 }
 
 void *dia_store_find(dia_store *store, const void *key, size_t key_size) {

@@ -12,6 +12,9 @@ dia_store *dia_store_new(const dia_allocator *allocator);
 dia_store *dia_store_retain(dia_store *store);
 void dia_store_free(dia_store *store);
 
+/* As dia_alloc(), for a block that the store is to keep. */
+void *dia_store_alloc(dia_store *store, size_t bytes);
+
 /* The block kept under `key`, or NULL. */
 void *dia_store_find(dia_store *store, const void *key, size_t key_size);
 

@@ -278,8 +278,8 @@ static void *derive_constant(dia_lowering *lowering, const dia_step_request *req
     void *block = is_lasting ? dia_store_find(store, &key, key_size) : NULL;
     if (block)
         return block;
-    block = dia_alloc(&graph->arena.allocator,
-                      (size_t)dia_min(dia_saturating_mul(count, sizeof(float)), DIA_MAX_BYTES + 1));
+    size_t bytes = (size_t)dia_min(dia_saturating_mul(count, sizeof(float)), DIA_MAX_BYTES + 1);
+    block = is_lasting ? dia_store_alloc(store, bytes) : dia_alloc(&graph->arena.allocator, bytes);
     if (dia_graph_check(graph, block)) {
         key.data[request->reads] = block;
         derive_now(lowering, request, key.data);

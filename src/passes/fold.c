@@ -68,7 +68,8 @@ static dia_status compute(const dia_node *node, char *block, const dia_allocator
 
 static char *compute_block(dia_graph *graph, const dia_node *node, dia_store *store, const void *key, size_t key_size) {
     const dia_allocator *allocator = &graph->arena.allocator;
-    char *block = store ? dia_alloc(allocator, block_bytes(node)) : dia_arena_buffer(&graph->arena, block_bytes(node));
+    char *block =
+        store ? dia_store_alloc(store, block_bytes(node)) : dia_arena_buffer(&graph->arena, block_bytes(node));
     if (dia_graph_check(graph, block))
         graph->status = compute(node, block, allocator, &graph->error);
     if (graph->status != DIA_OK) {

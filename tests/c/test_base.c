@@ -37,6 +37,30 @@ static void arena_gives_separate_zeroed_blocks(void **state) {
     assert_int_equal(counts.live, 0);
 }
 
+/* Past the end of the first slab, and with blocks that outlive the slabs' owner. */
+static void slabs_give_separate_aligned_blocks(void **state) {
+    (void)state;
+    enum { BLOCKS = 40 };
+    dia_slabs slabs = {0};
+    uint8_t *blocks[BLOCKS];
+    size_t sizes[BLOCKS];
+    uint64_t seed = 0;
+    for (int i = 0; i < BLOCKS; i++) {
+        sizes[i] = 1 + (size_t)random_below(&seed, i % 2 ? 300 : 6000000);
+        blocks[i] = dia_slab_alloc(&slabs, NULL, sizes[i]);
+        assert_non_null(blocks[i]);
+        assert_int_equal((uintptr_t)blocks[i] % DIA_ALIGNMENT, 0);
+        blocks[i][0] = blocks[i][sizes[i] - 1] = (uint8_t)i;
+    }
+    assert_null(dia_slab_alloc(&slabs, NULL, SIZE_MAX - 8));
+    dia_free(slabs.newest);
+    for (int i = 0; i < BLOCKS; i++) {
+        assert_int_equal(blocks[i][0], i);
+        assert_int_equal(blocks[i][sizes[i] - 1], i);
+        dia_free(blocks[i]);
+    }
+}
+
 /* Whichever allocation fails, what was stored before is still there. */
 static void lists_and_maps_grow_and_survive_failure(void **state) {
     (void)state;
@@ -295,6 +319,7 @@ static void a_turn_knows_whether_it_follows_the_last(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(arena_gives_separate_zeroed_blocks),
+        cmocka_unit_test(slabs_give_separate_aligned_blocks),
         cmocka_unit_test(lists_and_maps_grow_and_survive_failure),
         cmocka_unit_test(map_tells_keys_apart_and_replaces),
         cmocka_unit_test(halves_convert_exactly),
