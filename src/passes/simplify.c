@@ -7,7 +7,7 @@
 static const dia_rule *const RULES[] = {
     &dia_rule_identity,     &dia_rule_idle_dropout, &dia_rule_zero_pad,           &dia_rule_pixel_shuffle,
     &dia_rule_hard_sigmoid, &dia_rule_hard_swish,   &dia_rule_gated_hard_sigmoid, &dia_rule_gelu,
-    &dia_rule_gelu_tanh,    &dia_rule_layer_norm,   &dia_rule_layer_norm_scale,
+    &dia_rule_gelu_tanh,    &dia_rule_layer_norm,   &dia_rule_layer_norm_scale,   &dia_rule_idle_scatter,
 };
 _Static_assert(DIA_COUNT_OF(RULES) <= DIA_MAX_RULES, "each rule needs a bit of the index");
 

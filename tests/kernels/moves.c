@@ -180,6 +180,37 @@ OPERATOR_CHECK(scatter_elements) {
     }
 }
 
+/* Only those broadcast over whole axes after the indexed one choose slices. */
+OPERATOR_CHECK(broadcast_indices) {
+    static const int64_t SIZES[] = {4, 5, 3, 6};
+    for (int n = 0; n < 24; n++) {
+        dia_tensor given = {.rank = 4}, grid = given;
+        int axis = n % 3;
+        for (int i = 0; i < 4; i++) {
+            grid.shape[i] = SIZES[i] - (random_int(0, 4) == 0);
+            given.shape[i] = random_int(0, 2) ? 1 : grid.shape[i];
+        }
+        dia_graph *g = begin_graph("%s to %s on axis %d", dia_shape_of(&given).text, dia_shape_of(&grid).text, axis);
+        const dia_attribute *settings = DIA_ATTRIBUTES(DIA_INT("axis", axis), DIA_TEXT("reduction", "add"));
+        dia_value *x = random_input(g, DIA_F32, 4, SIZES), *few = random_indices(g, 0, &given, 1, &SIZES[axis]);
+        dia_value *indices = NODE(g, expand, NULL, few, dia_graph_ints(g, grid.shape, 4));
+        dia_graph_output(g, NODE(g, gather_elements, DIA_ATTRIBUTES(DIA_INT("axis", axis)), x, indices));
+        dia_graph_output(g, NODE(g, scatter_elements, settings, x, indices, random_input(g, DIA_F32, 4, grid.shape)));
+        CHECK_GRAPH(g, .tolerance = 0);
+    }
+}
+
+OPERATOR_CHECK(channel_shuffle) {
+    for (int64_t groups = 2; groups <= 4; groups++) {
+        dia_graph *g = begin_graph("%d groups", (int)groups);
+        dia_value *x =
+            NODE(g, reshape, NULL, random_input(g, DIA_F32, SHAPE(2, 36, 3, 5)), INTS(g, 2, groups, -1, 3, 5));
+        x = NODE(g, transpose, DIA_ATTRIBUTES(DIA_INTS("perm", ((int64_t[]){0, 2, 1, 3, 4}), 5)), x);
+        dia_graph_output(g, NODE(g, relu, NULL, NODE(g, reshape, NULL, x, INTS(g, 2, 36, 3, 5))));
+        CHECK_GRAPH(g, .tolerance = 0);
+    }
+}
+
 OPERATOR_CHECK(trilu) {
     for (int n = 0; n < 8; n++) {
         dia_graph *g = begin_graph("draw %d", n);
@@ -234,8 +265,10 @@ static void check_resize(int mode, const char *transform, bool antialiases, cons
     const dia_attribute *attributes =
         DIA_ATTRIBUTES(DIA_TEXT("mode", RESIZE_MODES[mode]), DIA_TEXT("coordinate_transformation_mode", transform),
                        DIA_INT("antialias", antialiases), DIA_REAL("extrapolation_value", 0.25));
-    dia_graph_output(g, NODE(g, resize, attributes, random_input(g, DIA_F32, x->rank, x->shape),
-                             float_list(g, roi, 2 * x->rank), float_list(g, scales, x->rank)));
+    dia_value *y = NODE(g, resize, attributes, random_input(g, DIA_F32, x->rank, x->shape),
+                        float_list(g, roi, 2 * x->rank), float_list(g, scales, x->rank));
+    /* A result that only leaves is made in ONNX's order, and another in its input's. */
+    dia_graph_output(g, is_timed || random_int(0, 1) ? NODE(g, neg, NULL, y) : y);
     CHECK_GRAPH(g, .tolerance = mode ? 2e-6 : 0, .is_timed = is_timed);
 }
 

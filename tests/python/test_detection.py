@@ -250,3 +250,12 @@ def test_a_detector_with_masks_finds_any_number_of_things(rng):
     outputs = assert_like_runtime(proto, *({"x": x + np.float32(shift)} for shift in (9, -9, 0.3, 9)), tolerance=1e-5)
     counts = [len(found) for found, _ in outputs]
     assert counts[0] > counts[2] > counts[1] == 0
+
+
+@pytest.mark.parametrize(("op", "shape"), [("ScatterElements", (0, 3)), ("ScatterND", (0, 1))])
+def test_a_scatter_of_nothing_keeps_the_data(rng, op, shape):
+    x = rng.normal(size=(4, 3)).astype(np.float32)
+    inputs = {"x": x, "indices": np.zeros(shape, np.int64), "updates": np.zeros((0, 3), np.float32)}
+    model = load(make_model(make_node(op, list(inputs), ["y"]), inputs))
+    np.testing.assert_array_equal(model.run(inputs)["y"], x)
+    assert op not in [step["op"] for step in model.profile(inputs)]

@@ -3,7 +3,12 @@
 static void copy_runs(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns) {
     int64_t whole = columns - columns % LANES;
     int rest = (int)(columns - whole);
-    for (int64_t r = 0; r < rows; r++) {
+    int64_t r = 0;
+    /* A short row that repeats, as a broadcast pair does. Each store's excess is overwritten by the next. */
+    if (rest && !whole && !from.row_step && to.row_step == columns)
+        for (vec row = vec_load_part(from.data, rest); (rows - r) * columns >= LANES; r++)
+            vec_store(to.data + r * columns, row);
+    for (; r < rows; r++) {
         float *out = to.data + r * to.row_step;
         const float *in = from.data + r * from.row_step;
         for (int64_t c = 0; c < whole; c += LANES)

@@ -2,13 +2,17 @@
 
 #include "base/memory.h"
 
-/* Each output line is made in two passes: the input lines around it blend into one, and that one is
- * resized along its length. */
+/* Each output line is made in two passes: the input lines around it blend into one, and that one is resized along its
+ * length. That costs much for each position whose run is short. So where several output lines share their input lines,
+ * those are resized first and kept, and only they blend. */
+enum { MOST_KEPT_LINES = 4, LONGEST_KEPT_LINE = 16384, SHORT_RUN = 32 };
+
 typedef struct blend_params {
     dia_line_nest nest;
     dia_taps taps[DIA_NEST_AXES]; /* zeroed for an unchanged loop */
     int64_t most_lines;
     float fill;
+    bool resizes_first;
 } blend_params;
 
 /* The input lines that make the output line at `index`. Returns their number. */
@@ -78,17 +82,78 @@ static void blend_part(const dia_cpu_task *task, const int64_t *index, int64_t p
     task->kernels->blend_line(&line, &taps, positions);
 }
 
+/* The offsets of the input lines that the scratch holds, resized. */
+typedef struct kept_lines {
+    int64_t offsets[MOST_KEPT_LINES];
+    unsigned filled;
+} kept_lines;
+
+static int slot_of(const kept_lines *kept, int64_t offset) {
+    for (int slot = 0; slot < MOST_KEPT_LINES; slot++)
+        if (kept->filled >> slot & 1 && kept->offsets[slot] == offset)
+            return slot;
+    return -1;
+}
+
+static void blend_kept_lines(const dia_cpu_task *task, kept_lines *kept, const int64_t *index, int64_t positions) {
+    const blend_params *p = task->params;
+    const dia_line_nest *nest = &p->nest;
+    int last = nest->rank - 1;
+    int64_t offsets[MOST_KEPT_LINES], length = nest->shape[last] * nest->run;
+    float weights[MOST_KEPT_LINES], *room = task->scratch;
+    int count = lines_around(p, index, offsets, weights);
+    unsigned wanted = 0;
+    for (int t = 0; t < count; t++) {
+        int slot = slot_of(kept, offsets[t]);
+        wanted |= slot < 0 ? 0 : 1U << slot;
+    }
+    for (int t = 0; t < count; t++) {
+        int slot = slot_of(kept, offsets[t]);
+        if (slot < 0) {
+            slot = __builtin_ctz(~wanted);
+            dia_lines along =
+                dia_nest_lines(nest, room + slot * length, (const float *)task->data[0] + offsets[t], &p->fill);
+            along.to_step = nest->run;
+            task->kernels->blend_line(&along, &p->taps[last], nest->shape[last]);
+            kept->offsets[slot] = offsets[t];
+            kept->filled |= 1U << slot;
+            wanted |= 1U << slot;
+        }
+        offsets[t] = slot * length;
+    }
+    dia_lines line = dia_nest_lines(nest, (float *)task->data[1] + dia_offset_of(index, nest->to_strides, nest->rank),
+                                    room + index[last] * nest->run, &p->fill);
+    line.from_step = nest->run;
+    task->kernels->blend_across(&line, offsets, weights, count, positions);
+}
+
 static dia_status run_blend(const dia_cpu_task *task) {
-    const dia_line_nest *nest = &((const blend_params *)task->params)->nest;
+    const blend_params *p = task->params;
+    const dia_line_nest *nest = &p->nest;
+    kept_lines kept = {{0}};
     int last = nest->rank - 1;
     int64_t at = dia_task_begin(task, nest->positions), end = dia_task_end(task, nest->positions), index[DIA_NEST_AXES];
     dia_unravel(at, nest->shape, nest->rank, index);
     for (; at < end; index[last] = 0, dia_next_index(index, nest->shape, last)) {
         int64_t positions = dia_min(nest->shape[last] - index[last], end - at);
-        blend_part(task, index, positions);
+        if (p->resizes_first)
+            blend_kept_lines(task, &kept, index, positions);
+        else
+            blend_part(task, index, positions);
         at += positions;
     }
     return DIA_OK;
+}
+
+/* A blend of two fills need not be the fill. */
+static bool can_resize_first(const blend_params *p) {
+    int last = p->nest.rank - 1;
+    const dia_taps *along = &p->taps[last];
+    for (int64_t i = 0; along->most && i < p->nest.shape[last]; i++)
+        if (!along->counts[i])
+            return false;
+    return along->most && p->taps[last - 1].most && p->most_lines <= MOST_KEPT_LINES &&
+           p->nest.shape[last] * p->nest.run <= LONGEST_KEPT_LINE;
 }
 
 void dia_lower_blend(dia_lowering *lowering, const dia_blend *blend) {
@@ -105,8 +170,14 @@ void dia_lower_blend(dia_lowering *lowering, const dia_blend *blend) {
     }
     double count = (double)dia_tensor_count(&to->tensor), shrinking = (double)p.nest.size / (double)p.nest.shape[last];
     double cycles = count * (p.taps[last].most + shrinking * (double)p.most_lines) / 4;
-    int64_t line_bytes = p.taps[last].most ? p.nest.size * p.nest.run * (int64_t)sizeof(float) : 0;
+    int64_t scratch = list_bytes(&p) + (p.taps[last].most ? p.nest.size * p.nest.run * (int64_t)sizeof(float) : 0);
+    int64_t parts = p.nest.positions, input_lines = dia_tensor_count(&from->tensor) / (p.nest.size * p.nest.run);
+    p.resizes_first =
+        p.nest.run <= SHORT_RUN && 2 * parts / p.nest.shape[last] >= 3 * input_lines && can_resize_first(&p);
+    if (p.resizes_first) {
+        scratch = p.most_lines * p.nest.shape[last] * p.nest.run * (int64_t)sizeof(float);
+        parts = dia_ceil_div(input_lines, 2 * p.most_lines);
+    }
     dia_lower_step(lowering, &(dia_step_request){blend->kernel, run_blend, &p, sizeof p, (dia_cpu_view[]){*from, *to},
-                                                 1, 1, dia_lower_task_count(lowering, cycles, p.nest.positions),
-                                                 .scratch = list_bytes(&p) + line_bytes});
+                                                 1, 1, dia_lower_task_count(lowering, cycles, parts), scratch});
 }

@@ -35,18 +35,17 @@ static void gather_along_axis(dia_lowering *lowering, const dia_node *node, dia_
     remap->maps[axis].is_changed = true;
 }
 
-/* The elements that each tuple of a GatherND or a scatter chooses, and `slices` as a grid of those. */
-static int64_t slice_size(const dia_node *node, dia_tensor *slices) {
-    const dia_tensor *x = dia_node_input(node, 0), *indices = dia_node_input(node, 1);
-    int64_t batch_axes = node->op == &dia_op_gather_nd ? dia_int_attribute(node, "batch_dims", 0) : 0;
-    int rank = dia_indexes_elements(node) ? x->rank : (int)(batch_axes + indices->shape[indices->rank - 1]);
+/* The elements that each place holds, and `slices` as a grid of those. */
+static int64_t slice_size(dia_lowering *lowering, const dia_node *node, dia_tensor *slices) {
+    const dia_tensor *x = dia_node_input(node, 0);
+    int rank = dia_indexed_axes(lowering, node);
     *slices = dia_tensor_dense(x->dtype, rank, x->shape, NULL);
     return dia_shape_product(x, rank, x->rank);
 }
 
 static void gather_slices(dia_lowering *lowering, const dia_node *node, dia_remap *remap) {
     dia_tensor slices;
-    int64_t size = slice_size(node, &slices), count = dia_tensor_count(dia_node_output(node, 0)) / size;
+    int64_t size = slice_size(lowering, node, &slices), count = dia_tensor_count(dia_node_output(node, 0)) / size;
     remap->from = reshaped(dia_lower_dense_input(lowering, node->inputs[0], NULL), 2,
                            (int64_t[]){dia_tensor_count(&slices), size});
     remap->sources = dia_lower_places(lowering, node, &slices);
@@ -68,6 +67,7 @@ static void gather_elements(dia_lowering *lowering, const dia_node *node, dia_re
 
 bool dia_lower_gather(dia_lowering *lowering, const dia_node *node) {
     dia_cpu_view chosen = dia_lower_input(lowering, node->inputs[0]);
+    bool is_dense = dia_is_dense(&chosen.tensor, NULL);
     if (dia_index_as_view(node, &chosen)) {
         dia_lower_alias(lowering, node->outputs[0], &chosen);
         return true;
@@ -77,7 +77,7 @@ bool dia_lower_gather(dia_lowering *lowering, const dia_node *node) {
     dia_remap remap = {"gather"};
     if (node->op->variant == DIA_INDEXES_AXIS)
         gather_along_axis(lowering, node, &remap);
-    else if (node->op->variant == DIA_INDEXES_TUPLES)
+    else if (!dia_indexes_elements(node) || is_dense)
         gather_slices(lowering, node, &remap);
     else
         gather_elements(lowering, node, &remap);
@@ -165,7 +165,7 @@ static bool scatter_into_view(dia_lowering *lowering, const dia_node *node) {
 bool dia_lower_scatter(dia_lowering *lowering, const dia_node *node) {
     const dia_tensor *x = dia_node_input(node, 0);
     dia_tensor slices;
-    scatter_params p = {dia_tensor_count(x), .size = slice_size(node, &slices),
+    scatter_params p = {dia_tensor_count(x), .size = slice_size(lowering, node, &slices),
                         .element = (int64_t)dia_dtype_size(x->dtype)};
     p.count = dia_tensor_count(dia_node_input(node, 2)) / p.size;
     p.combines = dia_scatter_function(node, &p.link.function);

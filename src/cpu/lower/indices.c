@@ -21,6 +21,8 @@ static indexing indexing_of(const dia_node *node, const dia_tensor *data) {
     const dia_tensor *indices = dia_node_input(node, 1);
     bool has_tuples = node->op->variant == DIA_INDEXES_TUPLES;
     indexing x = {indices->rank - has_tuples, 1, .dtype = indices->dtype};
+    if (dia_indexes_elements(node))
+        x.rank = data->rank;
     if (has_tuples)
         x.length = (int)indices->shape[x.rank];
     if (node->op != &dia_op_scatter_nd)
@@ -116,9 +118,35 @@ static dia_status find_places(const dia_cpu_task *task) {
     return DIA_OK;
 }
 
+int dia_indexed_axes(dia_lowering *lowering, const dia_node *node) {
+    const dia_tensor *x = dia_node_input(node, 0), indices = dia_lower_input(lowering, node->inputs[1]).tensor;
+    int rank = indices.rank;
+    if (!dia_indexes_elements(node))
+        return (int)(indices.shape[rank - 1] +
+                     (node->op == &dia_op_gather_nd ? dia_int_attribute(node, "batch_dims", 0) : 0));
+    while (rank - 1 > dia_gather_axis(node) && indices.shape[rank - 1] == x->shape[rank - 1] &&
+           (indices.shape[rank - 1] == 1 || !indices.strides[rank - 1]))
+        rank--;
+    return rank;
+}
+
+/* The first `rank` axes of the indices, dense. */
+static dia_cpu_view leading_indices(dia_lowering *lowering, const dia_value *value, int rank) {
+    if (rank == value->tensor.rank)
+        return dia_lower_dense_input(lowering, value, NULL);
+    dia_cpu_view leading = dia_lower_input(lowering, value);
+    leading.tensor.rank = rank;
+    if (dia_is_dense(&leading.tensor, NULL))
+        return leading;
+    dia_cpu_view copy = dia_lower_temporary(lowering, &leading.tensor, NULL);
+    dia_lower_copy(lowering, &copy, &leading);
+    return copy;
+}
+
 dia_cpu_view dia_lower_places(dia_lowering *lowering, const dia_node *node, const dia_tensor *data) {
     indexing x = indexing_of(node, data);
-    dia_cpu_view indices = dia_lower_dense_input(lowering, node->inputs[1], NULL);
+    const dia_value *given = node->inputs[1];
+    dia_cpu_view indices = leading_indices(lowering, given, dia_indexes_elements(node) ? x.rank : given->tensor.rank);
     dia_step_request request = {"check indices", find_places, &x, sizeof x, &indices, .reads = 1, .tasks = 1};
     return dia_lower_derived(lowering, &request, dia_tensor_count(&indices.tensor) / x.length);
 }

@@ -8,6 +8,10 @@
 /* Whether each index chooses one element along an axis, and its position in the grid gives the other axes. */
 bool dia_indexes_elements(const dia_node *node);
 
+/* The first axes of the data that a place is chosen along, for tuples or elements. It holds all of the others. Indices
+ * of elements that are broadcast over whole last axes choose slices too. */
+int dia_indexed_axes(dia_lowering *lowering, const dia_node *node);
+
 /* If the indices are constant, valid and evenly spaced along each axis of their grid, turns `data`
  * into the view of what they choose. */
 bool dia_index_as_view(const dia_node *node, dia_cpu_view *data);

@@ -66,13 +66,17 @@ bool dia_lower_resize(dia_lowering *lowering, const dia_node *node) {
     }
     if ((dia_node_input(node, 0)->dtype != DIA_F32 && !only_copies) || !dia_fits_tables(node) || taps > INT32_MAX)
         return false;
+    /* A result that must end in ONNX's order is transposed while it is small. */
+    bool leaves_larger = dia_lower_only_leaves(lowering, node->outputs[0]) &&
+                         dia_tensor_count(dia_node_output(node, 0)) / 4 >= dia_tensor_count(dia_node_input(node, 0));
     int order[DIA_MAX_RANK];
-    dia_cpu_view from = dia_lower_ordered_input(lowering, node->inputs[0], order);
+    dia_cpu_view from = leaves_larger ? dia_lower_dense_input(lowering, node->inputs[0], NULL)
+                                      : dia_lower_ordered_input(lowering, node->inputs[0], order);
     if (!changed) {
         dia_lower_alias(lowering, node->outputs[0], &from);
         return true;
     }
-    dia_cpu_view to = dia_lower_output(lowering, node->outputs[0], order);
+    dia_cpu_view to = dia_lower_output(lowering, node->outputs[0], leaves_larger ? NULL : order);
     if (resize.mode == DIA_NEAREST)
         lower_nearest(lowering, &resize, &to, &from);
     else

@@ -1,14 +1,18 @@
 #include "cpu/lower/lowerings.h"
 #include "ops/transpose.h"
 
-/* Whether the axes of `source` that make up the channels of `wanted` end in a long one that lies before its columns. */
+/* Whether the axes of `source` that make up the channels of `wanted` lie before its columns, and end in a long one or
+ * fill a pixel, as after a shuffle of channels. */
 static bool has_channels_last(const dia_tensor *source, const dia_tensor *wanted) {
     if (wanted->rank < 3 || source->shape[0] != wanted->shape[0])
         return false;
-    for (int axis = 1; axis < source->rank; axis++)
+    int64_t column_step = source->strides[source->rank - 1], widest = 0;
+    for (int axis = 1; axis < source->rank; axis++) {
+        widest = dia_max(widest, source->strides[axis]);
         if (dia_shape_product(source, 1, axis + 1) == wanted->shape[1])
-            return source->shape[axis] > DIA_MOST_SHUFFLED_PLANES &&
-                   source->strides[axis] < source->strides[source->rank - 1];
+            return (source->shape[axis] > DIA_MOST_SHUFFLED_PLANES && source->strides[axis] < column_step) ||
+                   (wanted->shape[1] > DIA_MOST_SHUFFLED_PLANES && widest < column_step);
+    }
     return false;
 }
 

@@ -35,6 +35,14 @@ static bool drops_nothing(const dia_match *m) {
 
 const dia_rule dia_rule_idle_dropout = {DIA_OP(dropout, DIA_ANY(X)), drops_nothing, first_input};
 
+/* As when a detector has no boxes on one level of its pyramid. */
+static bool updates_nothing(const dia_match *m) {
+    return !dia_tensor_count(dia_node_input(m->root, 1)) && !dia_tensor_count(dia_node_input(m->root, 2));
+}
+
+const dia_rule dia_rule_idle_scatter = {
+    DIA_EITHER(DIA_OP(scatter_elements, DIA_ANY(X)), DIA_OP(scatter_nd, DIA_ANY(X))), updates_nothing, first_input};
+
 /* A convolution pads with zeros at no cost. */
 
 static bool pads_space_with_zeros(const dia_match *m) {

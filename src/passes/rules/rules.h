@@ -5,6 +5,7 @@
 
 /* moves.c: nodes that move data for nothing. */
 extern const dia_rule dia_rule_identity, dia_rule_idle_dropout, dia_rule_zero_pad, dia_rule_pixel_shuffle;
+extern const dia_rule dia_rule_idle_scatter;
 
 /* activations.c and layer_norm.c: operators as exporters spell them, for opsets that lack them. */
 extern const dia_rule dia_rule_hard_sigmoid, dia_rule_hard_swish, dia_rule_gated_hard_sigmoid;
