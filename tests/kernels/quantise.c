@@ -152,3 +152,43 @@ KERNEL_CHECK(depthwise_bytes) {
         }
     }
 }
+
+/* Letters stand for stages: a pair of quantisers, slope, hard swish and residual. */
+static dia_epilogue epilogue_of(const char *letters, int64_t channels, int number) {
+    dia_epilogue e = {1, {{DIA_STAGE_AFFINE, 2.5F, 0.3F, -1}}};
+    e.stages[0].factor = number % 3 ? guarded_floats(channels) : NULL;
+    e.stages[0].term = number % 5 ? guarded_floats(channels) : NULL;
+    for (; *letters; letters++)
+        if (*letters == 'p') {
+            e.stages[e.count++] = (dia_stage){DIA_STAGE_ROUND, 97, 0};
+            e.stages[e.count++] = (dia_stage){DIA_STAGE_CLIP, -100, 155};
+            e.stages[e.count++] = (dia_stage){DIA_STAGE_AFFINE, 0.01F, -0.0F, 1};
+        } else {
+            e.stages[e.count++] = *letters == 'r' ? (dia_stage){DIA_STAGE_RESIDUAL, 0.007F, 21}
+                                                  : (dia_stage){*letters == 's' ? DIA_STAGE_SLOPE : DIA_STAGE_HARD_SWISH, 0.2F, 0.5F};
+        }
+    e.stages[e.count++] = (dia_stage){DIA_STAGE_ROUND, 131, (float)random_int(0, 127)};
+    return e;
+}
+
+/* Its twin is the general kernel, with which it must agree bit for bit. */
+KERNEL_CHECK(requantise) {
+    static const char *const FORMS[] = {"", "r", "p", "pr", "ph", "ps", "pspr", "rs"};
+    for (int n = 0; n < 160; n++) {
+        const char *letters = FORMS[n / 4 % DIA_COUNT_OF(FORMS)];
+        int64_t rows = random_int(4, 10), columns = random_int(kernels->lanes, 3L * kernels->lanes), count = rows * columns;
+        begin_case("\"%s\" on %" PRId64 " x %" PRId64, letters, rows, columns);
+        dia_epilogue epilogue = epilogue_of(letters, columns + 2, n);
+        float *sums = guarded_floats(count), odd[] = {NAN, INFINITY, -INFINITY, 3e9F, -3e9F, -1e5F};
+        for (int i = 0; i < DIA_COUNT_OF(odd); i++)
+            sums[random_int(0, count - 1)] = odd[i];
+        dia_finish f = {rows, columns, 2, &epilogue, sums, random_bytes(count), random_bytes(count), columns, columns,
+                        columns, n & 1 ? DIA_I8 : DIA_U8, n & 2 ? DIA_I8 : DIA_U8};
+        dia_finish general = f;
+        general.out = random_bytes(count);
+        kernels->finish(&general);
+        bool is_done = kernels->requantise(&f);
+        if (expect(is_done == (letters != FORMS[DIA_COUNT_OF(FORMS) - 1]), "the form is misjudged") && is_done)
+            expect_same_bytes(f.out, general.out, (size_t)count);
+    }
+}

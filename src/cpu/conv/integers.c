@@ -108,10 +108,7 @@ const dia_conv_method *dia_choose_integer_method(dia_lowering *lowering, const d
 }
 
 void dia_lower_integer_problem(dia_lowering *lowering, const dia_conv_problem *problem, const dia_conv_method *method) {
-    bool is_typed = problem->y.tensor.dtype != DIA_F32;
-    for (int i = 1; i < problem->chain.operand_count; i++)
-        is_typed |= problem->operands[i].tensor.dtype != DIA_F32;
-    if (!is_typed || dia_is_integer_problem(problem)) {
+    if (!dia_has_typed_chain(problem) || dia_is_integer_problem(problem) || method == &dia_conv_by_channels) {
         method->lower(lowering, problem);
         return;
     }

@@ -9,7 +9,7 @@
 const dia_conv_method *dia_choose_integer_method(dia_lowering *lowering, const dia_node *node,
                                                  dia_conv_problem *problem, bool is_swapped);
 
-/* Lowers a problem that came from there. Methods for floats know no narrow results or operands. */
+/* Lowers a problem that came from there. Most methods for floats know no narrow results or operands. */
 void dia_lower_integer_problem(dia_lowering *lowering, const dia_conv_problem *problem, const dia_conv_method *method);
 
 #endif

@@ -141,7 +141,8 @@ static void run_epilogue(const dia_cpu_task *task, const dia_tail *tail, const d
         job.sums = dia_address(sums, dia_offset_of(at, sums->strides, DIA_CONV_RANK));
         job.out = dia_address(out, dia_offset_of(at, out->strides, DIA_CONV_RANK));
         job.residual = dia_address(&residual, dia_offset_of(at, residual.strides, DIA_CONV_RANK));
-        task->kernels->finish(&job);
+        if (!task->kernels->requantise(&job))
+            task->kernels->finish(&job);
     }
 }
 

@@ -30,6 +30,14 @@ static inline bool dia_is_integer_problem(const dia_conv_problem *problem) {
     return problem->x.tensor.dtype != DIA_F32;
 }
 
+/* Whether y or an operand is of integers, which takes a late tail. */
+static inline bool dia_has_typed_chain(const dia_conv_problem *problem) {
+    bool is_typed = problem->y.tensor.dtype != DIA_F32;
+    for (int i = 1; i < problem->chain.operand_count; i++)
+        is_typed |= problem->operands[i].tensor.dtype != DIA_F32;
+    return is_typed;
+}
+
 /* A way to compute a problem. */
 typedef struct dia_conv_method {
     /* Estimated cycles on one core, from shapes and layouts alone, or infinity if it does not apply.

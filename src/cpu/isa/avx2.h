@@ -92,6 +92,20 @@ INLINE void vec_store_bytes(void *to, __typeof__((vec){0} < 0) ints) {
     _mm_storeu_si64(to, _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
 }
 
+#define HAS_SATURATED_ROWS
+
+INLINE void vec_store_saturated(uint8_t *to, int64_t step, const ivec *rows, ivec flip) {
+    __m256i bytes = _mm256_packus_epi16(_mm256_packs_epi32((__m256i)rows[0], (__m256i)rows[1]),
+                                        _mm256_packs_epi32((__m256i)rows[2], (__m256i)rows[3])) ^
+                    (__m256i)flip;
+    __m128i low = _mm256_castsi256_si128(bytes), high = _mm256_extracti128_si256(bytes, 1);
+    __m128i first = _mm_unpacklo_epi32(low, high), second = _mm_unpackhi_epi32(low, high);
+    _mm_storeu_si64(to, first);
+    _mm_storeu_si64(to + step, _mm_unpackhi_epi64(first, first));
+    _mm_storeu_si64(to + 2 * step, second);
+    _mm_storeu_si64(to + 3 * step, _mm_unpackhi_epi64(second, second));
+}
+
 #define vec_stream _mm256_stream_ps
 #define vec_stream_fence _mm_sfence
 

@@ -38,4 +38,13 @@ static __attribute__((noinline, unused)) void vec_store_bytes_part(uint8_t *to, 
 }
 #endif
 
+/* Four vectors as rows of bytes, `step` apart. They are saturated to [0, 255], and then have the bits flipped that are
+ * set in each byte of `flip`. */
+#ifndef HAS_SATURATED_ROWS
+INLINE void vec_store_saturated(uint8_t *to, int64_t step, const ivec *rows, ivec flip) {
+    UNROLLED (int r = 0; r < 4; r++)
+        vec_store_bytes(to + r * step, ((rows[r] & (rows[r] > 0)) | (rows[r] > 255)) ^ flip);
+}
+#endif
+
 #endif

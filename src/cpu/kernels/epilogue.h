@@ -22,7 +22,7 @@ typedef struct dia_stage {
     const float *factor, *term; /* one for each channel; if NULL, alpha and beta */
 } dia_stage;
 
-enum { DIA_MAX_STAGES = 8 };
+enum { DIA_MAX_STAGES = 10 };
 
 /* What a convolution does to its sums while they are still in registers. */
 typedef struct dia_epilogue {

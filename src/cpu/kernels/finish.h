@@ -19,4 +19,8 @@ typedef struct dia_finish {
 
 typedef void dia_finish_kernel(const dia_finish *finish);
 
+/* The same, and faster, for the common lists of stages that end in bytes. For any other it does nothing, and returns
+ * false. */
+typedef bool dia_requantise_kernel(const dia_finish *finish);
+
 #endif

@@ -45,7 +45,7 @@
     X(multiply_strip) X(weigh_strip) X(overlay) X(normalise_rows) X(rescale_rows) \
     X(pool_run) X(fourier) X(recur) X(sample_bilinear) \
     X(convert) X(compare) X(connect) X(choose) X(integers) \
-    X(quantise) X(dequantise) X(widen_range) X(pool_bytes) X(depthwise_bytes) \
+    X(quantise) X(dequantise) X(widen_range) X(requantise) X(pool_bytes) X(depthwise_bytes) \
     X(gather_lines) X(blend_line) X(blend_across) \
     X(product) X(finish) X(depthwise) X(tap_sums) \
     X(tile_input) X(tile_gradient) X(tile_output) X(tile_weights) X(tile_weight_gradient) \
