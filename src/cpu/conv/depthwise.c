@@ -134,7 +134,7 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
         pixels = dia_min(pixels, dia_max(PATCH_BYTES / (int64_t)sizeof(float) / (p.channels * p.grid.phases), 64));
     p.boxes = dia_cut_grid(&p.grid, dia_max(pixels, LEAST_PIXELS), dia_lowering_threads(lowering));
     p.held_floats = is_held ? dia_round_up(p.boxes.positions * p.grid.phases * p.channels, 16) : 0;
-    dia_cpu_view weights = dia_pack_taps(lowering, &problem);
+    dia_cpu_view weights = dia_pack_depthwise(lowering, &problem);
     int64_t scratch = p.held_floats * (int64_t)sizeof(float) + dia_round_up(p.tail.scratch, sizeof(dia_tap_row)) +
                       dia_taps_scratch(&p.grid);
     dia_lower_conv_step(lowering, &problem, &weights, false,

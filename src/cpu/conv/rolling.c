@@ -208,7 +208,7 @@ static bool plan_layer(dia_lowering *lowering, layer *l, dia_conv_problem proble
     for (int operand = 1; operand < problem.chain.operand_count; operand++)
         views[DIA_X_ZERO_DATA + operand] = problem.operands[operand];
     if (l->groups > 1) {
-        views[DIA_WEIGHT_DATA] = dia_pack_taps(lowering, &problem);
+        views[DIA_WEIGHT_DATA] = dia_pack_depthwise(lowering, &problem);
         return dia_sort_taps(lowering, &l->taps, &problem);
     }
     const dia_kernels *kernels = dia_lowering_kernels(lowering);

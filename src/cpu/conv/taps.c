@@ -74,7 +74,7 @@ static dia_status pack(const dia_cpu_task *task) {
     return DIA_OK;
 }
 
-dia_cpu_view dia_pack_taps(dia_lowering *lowering, const dia_conv_problem *problem) {
+dia_cpu_view dia_pack_depthwise(dia_lowering *lowering, const dia_conv_problem *problem) {
     packing p = {.phases = problem->grid.axes[DIA_GRID_X].phases};
     memcpy(p.shape, problem->weight.tensor.shape, sizeof p.shape);
     memcpy(p.strides, problem->weight.tensor.strides, sizeof p.strides);

@@ -20,7 +20,7 @@ typedef struct dia_tap_lists {
 /* False if memory ran out. */
 bool dia_sort_taps(dia_lowering *lowering, dia_tap_lists *taps, const dia_conv_problem *problem);
 
-dia_cpu_view dia_pack_taps(dia_lowering *lowering, const dia_conv_problem *problem);
+dia_cpu_view dia_pack_depthwise(dia_lowering *lowering, const dia_conv_problem *problem);
 
 /* Bytes for the kernel's rows, and after them for its scratch. */
 static inline int64_t dia_taps_scratch(const dia_grid *grid) {
