@@ -42,12 +42,10 @@ INLINE vec vec_lookup(vec table, ivec lanes) {
 
 /* The dot product is one instruction on x86-64, and three on Arm. Relaxed SIMD's for bytes is exact only to 7 bits. */
 #define HAS_DOT_PAIRS
-#ifndef IS_ON_X86
-#define PAIR_CYCLES 3.0
-#elif defined(__wasm_relaxed_simd__)
-#define PAIR_CYCLES 1.2
-#else
+#ifdef IS_ON_X86
 #define PAIR_CYCLES 1.0
+#else
+#define PAIR_CYCLES 3.0
 #endif
 
 INLINE ivec vec_dot_pairs(ivec sum, ivec a, ivec b) {
