@@ -14,6 +14,8 @@ import diabolo
 ROOT = Path(__file__).resolve().parents[2]
 # Each with its extensions, which differ only in their narrow products.
 INSTRUCTION_SETS = (("portable",), ("avx2", "avx_vnni"), ("avx512", "avx512_vnni"), ("neon", "neon_dot", "neon_i8mm"))
+# Whether precision="fast" rounds anything here: 16 bits do not pay on every processor.
+FAST_ROUNDS = diabolo.instruction_set() in ("avx2", "avx_vnni", "avx512_vnni")
 # Most shaders here run once, so llvmpipe is quicker if it does not optimise them.
 os.environ.setdefault("GALLIVM_PERF", "nopt")
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-import diabolo
-from conftest import load, make_model, relative_error
+from conftest import FAST_ROUNDS, load, make_model, relative_error
 
 # The operator, the input's shape, the weight's, and the attributes.
 LAYERS = {
@@ -85,7 +84,7 @@ def test_an_infinite_weight_gives_infinities(rng):
     assert relative_error(np.delete(fast, 40, 1), np.delete(exact, 40, 1)) < 5e-4
 
 
-@pytest.mark.skipif(not diabolo.instruction_set().startswith("avx"), reason="16 bits do not pay on every processor")
+@pytest.mark.skipif(not FAST_ROUNDS, reason="16 bits do not pay on every processor")
 def test_these_layers_are_rounded(layer):
     fast, exact = results(*layer)
     assert relative_error(fast, exact) > 1e-5

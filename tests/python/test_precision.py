@@ -7,7 +7,7 @@ import pytest
 from onnx import helper
 
 import diabolo
-from conftest import load, make_model, relative_error
+from conftest import FAST_ROUNDS, load, make_model, relative_error
 from training_cases import ARRAYS, weights_of
 
 ROWS, WIDTH = 96, 256
@@ -41,6 +41,10 @@ def test_fast_stays_close_to_exact_which_is_the_default(layers, x):
     assert relative_error(result(layers, x, precision="fast"), exact) < 1e-3
 
 
+def test_fast_rounds_only_where_that_pays(layers, x):
+    assert np.array_equal(result(layers, x, precision="fast"), result(layers, x)) != FAST_ROUNDS
+
+
 def test_the_reference_back_end_never_rounds(layers, x):
     exact, fast = (result(layers, x, backend="reference", precision=name) for name in ("exact", "fast"))
     np.testing.assert_array_equal(fast, exact)
@@ -72,6 +76,7 @@ def test_a_trainer_keeps_float32_weights_and_takes_a_checkpoint_of_either_precis
         trainer.step({"x": x}, {"y": x})
     for name, weight in fast.model.variables().items():
         assert weight.dtype == np.float32
+        assert np.array_equal(weight, exact.model.variables()[name]) != FAST_ROUNDS
         assert relative_error(weight - start[name], exact.model.variables()[name] - start[name]) < 1e-2
     fast.save_checkpoint(tmp_path / "state")
     exact.load_checkpoint(tmp_path / "state")
