@@ -308,8 +308,9 @@ static void check_weight_gradient(const layer *l, const char *kernel) {
 }
 
 OPERATOR_CHECK(conv_weight_gradient) {
-    layer layers[] = {square(false, 3, 16, 70, 3, 2), square(false, 90, 70, 4, 3, 1), square(false, 1, 1, 36, 3, 1),
-                      square(false, 18, 32, 36, 3, 1)};
+    layer layers[] = {square(false, 3, 16, 70, 3, 2),  square(false, 90, 70, 4, 3, 1),
+                      square(false, 1, 1, 36, 3, 1),   square(false, 18, 32, 36, 3, 1),
+                      square(false, 35, 150, 3, 5, 2), square(false, 40, 24, 50, 1, 1)};
     layers[2].groups = 70;
     for (int i = 0; i < 50; i++) {
         layer l = i < DIA_COUNT_OF(layers) ? layers[i] : random_layer(false);

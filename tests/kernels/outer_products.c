@@ -21,7 +21,7 @@ KERNEL_CHECK(outer_products) {
         int64_t a_groups[MOST], a_segments[MOST], b_segments[MOST];
         dia_outer_products job = {
             .groups = random_int(1, MOST), .rows = 16, .last_rows = rows, .b_step = DIA_OUTER_BLOCK};
-        job.columns = kernels->lanes * (rows % 7 + 1);
+        job.columns = kernels->lanes * (rows % 8 ? rows % 7 + 1 : rows / 4 + 1);
         job.segments = random_int(1, MOST);
         job.depth = random_int(1, 4);
         job.accumulates = rows % 2;

@@ -22,12 +22,24 @@ static dia_weight_block block_at(const plan *p, const int64_t *at) {
                               (at[SLABS] + 1) * p->g.box_count / p->counts[SLABS]};
 }
 
-static void store_block(const plan *p, const dia_kernels *kernels, const int64_t *at, float *sums, float *result) {
+static dia_sheet block_in(const plan *p, const int64_t *at, float *result) {
     const dia_weight_gradient *g = &p->g;
-    dia_weight_block block = block_at(p, at);
-    int64_t taps = g->grid.taps, row = g->inputs * taps, columns = block.inputs * taps;
+    int64_t taps = g->grid.taps, row = g->inputs * taps;
     result += (at[GROUPS] * g->outputs + at[OUTPUTS] * g->block_outputs) * row + at[INPUTS] * g->block_inputs * taps;
-    kernels->copy_sheet(&(dia_sheet){result, row, 1}, &(dia_sheet){sums, 1, g->block_outputs}, block.outputs, columns);
+    return (dia_sheet){result, row, 1};
+}
+
+static void store_block(const plan *p, const dia_kernels *kernels, const int64_t *at, float *sums, float *result) {
+    dia_weight_block block = block_at(p, at);
+    dia_sheet to = block_in(p, at, result);
+    kernels->copy_sheet(&to, &(dia_sheet){sums, 1, p->g.block_outputs}, block.outputs, block.inputs * p->g.grid.taps);
+}
+
+static dia_prefetch_region region_of(const plan *p, const dia_weight_block *block, dia_sheet sheet) {
+    return (dia_prefetch_region){(uintptr_t)sheet.data,
+                                 dia_ceil_div(block->inputs * p->g.grid.taps, LINE),
+                                 {1, 1, block->outputs},
+                                 {0, 0, sheet.row_step * (int64_t)sizeof(float)}};
 }
 
 /* Writes the result if there is one slab, and otherwise each slab's blocks. */
@@ -47,6 +59,8 @@ static dia_status sum_slabs(const dia_cpu_task *task) {
         block.sums = slabs == 1 ? task->scratch : (float *)task->data[2] + i * p->block_floats;
         block.scratch = (float *)task->scratch + p->block_floats;
         block.keeps_inputs = g->keeps_inputs && at[OUTPUTS] && i > dia_task_begin(task, total);
+        if (slabs == 1)
+            block.result.regions[block.result.count++] = region_of(p, &block, block_in(p, at, task->data[2]));
         g->sum(g, task->kernels, &block);
         if (slabs == 1)
             store_block(p, task->kernels, at, block.sums, task->data[2]);
@@ -83,7 +97,8 @@ static int64_t block_count(const dia_weight_gradient *g) {
 
 void dia_share_weight(const dia_lowering *lowering, dia_weight_gradient *g, int64_t pixels) {
     int64_t slabs = dia_min(dia_min(WANTED_TASKS / block_count(g), g->grid.positions / pixels), g->box_count);
-    g->slabs = slabs > 1 ? slabs - slabs % 2 : 1;
+    bool wants_two = block_count(g) == 1 && g->box_count > 1 && 2 * g->grid.positions >= pixels;
+    g->slabs = slabs > 1 ? slabs - slabs % 2 : 1 + wants_two;
     double products = (double)g->grid.positions * (double)(g->grid.taps * g->groups * g->inputs * g->outputs);
     int64_t threads = dia_lower_task_count(lowering, products / dia_lowering_kernels(lowering)->lanes,
                                            dia_lowering_threads(lowering));

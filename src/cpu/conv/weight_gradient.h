@@ -14,7 +14,8 @@ typedef struct dia_weight_block {
     int64_t inputs, outputs, first_box, end_box;
     float *sums; /* receives [input][tap][block_outputs] */
     float *scratch;
-    bool keeps_inputs; /* the scratch is as a block with the same x left it */
+    dia_prefetch result; /* where the sums go next, for the last box to ask for */
+    bool keeps_inputs;   /* the scratch is as a block with the same x left it */
 } dia_weight_block;
 
 typedef struct dia_weight_gradient {

@@ -15,7 +15,7 @@ typedef struct details {
     dia_staging x_staging, dy_staging;
     int64_t *taps;            /* their offsets in the staged x */
     int64_t *a_rows, *c_rows; /* for each input and tap */
-    bool prefetches;
+    bool prefetches, skips_padding;
 } details;
 
 static int64_t most_rows(const details *d) {
@@ -31,52 +31,123 @@ static int64_t rows_of(const dia_weight_block *block) {
     return dia_fills_outer_tiles(block->inputs) ? block->inputs : dia_round_up(block->inputs, 4);
 }
 
-static void look_ahead(const dia_weight_gradient *g, const dia_weight_block *block, int64_t index,
-                       dia_prefetch *prefetch) {
+/* The next box's pixels, or after the last box the result. NULL if there is nothing to ask for. */
+static dia_prefetch *look_ahead(const dia_weight_gradient *g, const dia_weight_block *block, int64_t next,
+                                dia_prefetch *prefetch) {
     const details *d = g->details;
-    dia_box box = dia_box_at(&g->grid, &d->boxes, index);
-    dia_prefetch_inputs(prefetch, &d->dy_grid, &box, block->dy, g->dy_strides, block->outputs);
-    dia_prefetch_inputs(prefetch, &g->grid, &box, block->x, g->x_strides, block->inputs);
+    *prefetch = next == block->end_box ? block->result : (dia_prefetch){0};
+    if (d->prefetches && next < block->end_box) {
+        dia_box box = dia_box_at(&g->grid, &d->boxes, next);
+        dia_prefetch_inputs(prefetch, &d->dy_grid, &box, block->dy, g->dy_strides, block->outputs);
+        dia_prefetch_inputs(prefetch, &g->grid, &box, block->x, g->x_strides, block->inputs);
+    }
     dia_pace_prefetch(prefetch,
                       dia_ceil_div(g->grid.taps * block->inputs, 6) * dia_ceil_div(block->outputs, DIA_OUTER_BLOCK));
+    return prefetch->count ? prefetch : NULL;
 }
 
-static void sum(const dia_weight_gradient *g, const dia_kernels *kernels, const dia_weight_block *block) {
+/* The positions at which a tap reads the input and not its padding, or all of them if there is none. */
+static void clip_axis(const dia_grid_axis *axis, int64_t tap, int64_t *start, int64_t *count) {
+    int64_t shift = dia_tap_shift(axis, tap), first = dia_max(dia_ceil_div(-shift, axis->step), 0);
+    int64_t end = dia_min(dia_ceil_div(axis->in - shift, axis->step), axis->size);
+    *start = first < end ? first : 0;
+    *count = first < end ? end - first : axis->size;
+}
+
+/* Whether so much of a small picture's work falls on padding that each tap had better have a product of its own. */
+static bool is_mostly_border(const dia_grid *grid) {
+    double inside = 1;
+    for (const dia_grid_axis *axis = grid->axes + 1; axis < grid->axes + DIA_GRID_AXES; axis++) {
+        int64_t sum = 0, start, count;
+        for (int64_t tap = 0; tap < axis->taps; tap++, sum += count)
+            clip_axis(axis, tap, &start, &count);
+        inside *= (double)sum / (double)(axis->taps * axis->size);
+    }
+    return inside < 0.87;
+}
+
+/* `all` is for the whole grid, and its lists of segments may be overwritten. */
+static void multiply_each_tap(const dia_weight_gradient *g, const dia_kernels *kernels, const dia_outer_products *all,
+                              int64_t *x_rows, int64_t *dy_rows) {
+    const details *d = g->details;
+    for (int64_t t = 0, taps[DIA_GRID_AXES]; t < g->grid.taps; t++) {
+        dia_box box;
+        dia_split_tap(&g->grid, t, taps);
+        for (int i = 0; i < DIA_GRID_AXES; i++)
+            clip_axis(&g->grid.axes[i], taps[i], &box.start[i], &box.count[i]);
+        list_rows(&box, &d->x_staging, x_rows);
+        list_rows(&box, &d->dy_staging, dy_rows);
+        dia_outer_products own = *all;
+        own.a += dia_offset_of(box.start, d->x_staging.steps, DIA_GRID_AXES);
+        own.b += dia_offset_of(box.start, d->dy_staging.steps, DIA_GRID_AXES);
+        own.c += t * own.c_group;
+        own.groups = 1;
+        own.a_groups += t;
+        own.depth = box.count[DIA_GRID_X];
+        own.segments = dia_box_size(&box) / own.depth;
+        kernels->outer_products(&own);
+    }
+}
+
+static void sum_box(const dia_weight_gradient *g, const dia_kernels *kernels, const dia_weight_block *block,
+                    int64_t index) {
     const details *d = g->details;
     float *dy_scratch = block->scratch + d->x_staging.floats;
     int64_t *x_rows = (int64_t *)(dy_scratch + d->dy_staging.floats), *dy_rows = x_rows + most_rows(d);
     int64_t x_step = d->x_staging.steps[DIA_GRID_X], dy_step = d->dy_staging.steps[DIA_GRID_X], taps = g->grid.taps;
-    int vectors = dia_panel_vectors(kernels, g->block_outputs);
-    if (g->is_depthwise)
-        memset(block->sums, 0, (size_t)(taps * g->block_outputs) * sizeof(float));
-    for (int64_t index = block->first_box; index < block->end_box; index++) {
-        dia_box box = dia_box_at(&g->grid, &d->boxes, index);
-        const float *x = block->keeps_inputs
-                             ? block->scratch
-                             : dia_stage_box(kernels, &d->x_staging, &g->grid, &box, block->x,
-                                             g->is_depthwise ? block->outputs : block->inputs, block->scratch);
-        const float *dy =
-            dia_stage_box(kernels, &d->dy_staging, &d->dy_grid, &box, block->dy, block->outputs, dy_scratch);
-        list_rows(&box, &d->x_staging, x_rows);
-        list_rows(&box, &d->dy_staging, dy_rows);
-        int64_t width = box.count[DIA_GRID_X], rows = dia_box_size(&box) / width;
-        dia_prefetch ahead = {0}, *prefetch = d->prefetches && index + 1 < block->end_box ? &ahead : NULL;
-        if (prefetch)
-            look_ahead(g, block, index + 1, prefetch);
-        if (g->is_depthwise)
-            kernels->tap_sums(&(dia_tap_sums){rows, width, block->outputs, taps, x, dy, block->sums, x_rows, dy_rows,
-                                              d->taps, x_step, dy_step, g->block_outputs});
-        else if (g->inputs >= MANY_INPUTS)
-            kernels->outer_products(&(dia_outer_products){
-                x, dy, block->sums, taps, rows_of(block), rows_of(block), dia_round_up(block->outputs, kernels->lanes),
-                rows, width, d->taps, x_rows, dy_rows, x_step, dy_step, DIA_OUTER_BLOCK, g->block_outputs,
-                taps * g->block_outputs, index > block->first_box, .prefetch = prefetch});
-        else
-            kernels->product(&(dia_product){block->inputs * taps, block->outputs, rows, width, vectors,
-                                            index > block->first_box, x, dy, block->sums, d->a_rows, d->c_rows, x_rows,
-                                            dy_rows, x_step, dy_step, (int64_t)vectors * kernels->lanes,
-                                            .prefetch = prefetch});
+    dia_box box = dia_box_at(&g->grid, &d->boxes, index);
+    const float *x = block->keeps_inputs
+                         ? block->scratch
+                         : dia_stage_box(kernels, &d->x_staging, &g->grid, &box, block->x,
+                                         g->is_depthwise ? block->outputs : block->inputs, block->scratch);
+    const float *dy = dia_stage_box(kernels, &d->dy_staging, &d->dy_grid, &box, block->dy, block->outputs, dy_scratch);
+    list_rows(&box, &d->x_staging, x_rows);
+    list_rows(&box, &d->dy_staging, dy_rows);
+    int64_t width = box.count[DIA_GRID_X], rows = dia_box_size(&box) / width;
+    if (g->is_depthwise) {
+        kernels->tap_sums(&(dia_tap_sums){rows, width, block->outputs, taps, x, dy, block->sums, x_rows, dy_rows,
+                                          d->taps, x_step, dy_step, g->block_outputs});
+        return;
     }
+    dia_prefetch ahead, *prefetch = look_ahead(g, block, index + 1, &ahead);
+    if (g->inputs < MANY_INPUTS) {
+        int vectors = dia_panel_vectors(kernels, g->block_outputs);
+        kernels->product(&(dia_product){block->inputs * taps, block->outputs, rows, width, vectors,
+                                        index > block->first_box, x, dy, block->sums, d->a_rows, d->c_rows, x_rows,
+                                        dy_rows, x_step, dy_step, (int64_t)vectors * kernels->lanes,
+                                        .prefetch = prefetch});
+        return;
+    }
+    dia_outer_products product = {.a = x,
+                                  .b = dy,
+                                  .c = block->sums,
+                                  .groups = taps,
+                                  .rows = rows_of(block),
+                                  .last_rows = rows_of(block),
+                                  .columns = dia_round_up(block->outputs, kernels->lanes),
+                                  .segments = rows,
+                                  .depth = width,
+                                  .a_groups = d->taps,
+                                  .a_segments = x_rows,
+                                  .b_segments = dy_rows,
+                                  .a_step = x_step,
+                                  .b_step = dy_step,
+                                  .b_block = DIA_OUTER_BLOCK,
+                                  .c_group = g->block_outputs,
+                                  .c_row = taps * g->block_outputs,
+                                  .accumulates = index > block->first_box,
+                                  .prefetch = prefetch};
+    if (d->skips_padding)
+        multiply_each_tap(g, kernels, &product, x_rows, dy_rows);
+    else
+        kernels->outer_products(&product);
+}
+
+static void sum(const dia_weight_gradient *g, const dia_kernels *kernels, const dia_weight_block *block) {
+    if (g->is_depthwise)
+        memset(block->sums, 0, (size_t)(g->grid.taps * g->block_outputs) * sizeof(float));
+    for (int64_t index = block->first_box; index < block->end_box; index++)
+        sum_box(g, kernels, block, index);
 }
 
 /* A tile's rows are neighbouring channels of one tap. Few inputs fill it from several taps. */
@@ -123,7 +194,8 @@ bool dia_sum_directly(dia_lowering *lowering, dia_weight_gradient *g, const dia_
         !plan_staging(lowering, &d->dy_staging, &d->dy_grid, d, &views[1], g->block_outputs) ||
         !list_taps(lowering, g, d))
         return false;
-    d->prefetches = !g->is_depthwise && dia_outgrows_cache(views);
+    d->prefetches = dia_outgrows_cache(views);
+    d->skips_padding = g->box_count == 1 && is_mostly_border(&g->grid);
     g->keeps_inputs = g->box_count == 1 && d->x_staging.floats && !g->is_depthwise;
     g->name = "weight gradient";
     g->sum = sum;

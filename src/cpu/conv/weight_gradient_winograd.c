@@ -80,8 +80,6 @@ static void look_ahead(const dia_weight_gradient *g, const dia_weight_block *blo
     }
     dia_prefetch_inputs(prefetch, &d->dy_grid, &box, block->dy, g->dy_strides, block->outputs);
     dia_prefetch_inputs(prefetch, &g->grid, &box, block->x, g->x_strides, block->inputs);
-    dia_pace_prefetch(prefetch,
-                      dia_product_count(f) * dia_ceil_div(block->inputs, 6) * dia_ceil_div(block->outputs, LINE));
 }
 
 static void finish_filter(const dia_weight_gradient *g, const dia_kernels *kernels, const dia_weight_block *block,
@@ -150,10 +148,13 @@ static void sum_box(const dia_weight_gradient *g, const dia_kernels *kernels, co
                              g->x_strides, steps);
     transform_gradients(g, kernels, block, &box, a->dy);
     dia_outer_products product = product_for(g, kernels, block, a, &box, steps);
-    dia_prefetch prefetch = {0};
+    dia_prefetch prefetch = index + 1 == block->end_box ? block->result : (dia_prefetch){0};
     product.accumulates = index > block->first_box;
     if (d->prefetches && index + 1 < block->end_box)
-        look_ahead(g, block, index + 1, product.prefetch = &prefetch);
+        look_ahead(g, block, index + 1, &prefetch);
+    dia_pace_prefetch(&prefetch,
+                      dia_product_count(f) * dia_ceil_div(block->inputs, 6) * dia_ceil_div(block->outputs, LINE));
+    product.prefetch = prefetch.count ? &prefetch : NULL;
     for (int i = 0; i < dia_source_count(f) * f->slices; i++) {
         dia_tile_part part = dia_filter_points(f, 0, i / f->slices);
         float *sums = product.c = d->boxes.count == 1 ? a->sums : product.c;
@@ -207,7 +208,7 @@ static bool is_faster(const dia_weight_gradient *g, const dia_kernels *kernels, 
     double pairs = (double)g->block_inputs * out, sums = (double)dia_product_count(f) * pairs;
     in /= is_single ? (double)dia_min(dia_ceil_div(g->outputs, g->block_outputs), 8) : 1;
     double tile = 0.55 * sums + (in * input_transforms(f) + out) * dia_transform_cycles(f);
-    return ((double)tiling->tiles * tile + 8 * sums) < 0.55 * (double)g->grid.positions * (double)g->grid.taps * pairs;
+    return ((double)tiling->tiles * tile + 7 * sums) < 0.55 * (double)g->grid.positions * (double)g->grid.taps * pairs;
 }
 
 bool dia_sum_by_winograd(dia_lowering *lowering, dia_weight_gradient *g, dia_cpu_view *views) {

@@ -1,6 +1,6 @@
 #include "cpu/kernels/kernels.h"
 
-enum { MOST_ROWS = 6, WIDE = REGISTERS >= 32 ? 4 : 2 };
+enum { MOST_ROWS = 6, MOST_VECTORS = 4, WIDE = REGISTERS >= 32 ? 4 : 2 };
 
 typedef struct tile {
     const float *a, *b;
@@ -19,7 +19,7 @@ INLINE void look_ahead(const float *from, uintptr_t bytes) {
 /* c is wanted only at the end, so its lines have the whole sum's time to arrive. */
 INLINE void multiply(const dia_outer_products *job, const tile *t, const int rows, const int vectors) {
     const intptr_t a_step = job->a_step, b_step = job->b_step, c_row = job->c_row;
-    vec sums[MOST_ROWS][WIDE];
+    vec sums[MOST_ROWS][MOST_VECTORS];
     UNROLLED (int v = 0; v < vectors; v++)
         UNROLLED (int r = 0; r < rows; r++) {
             sums[r][v] = vec_splat(0);
@@ -30,11 +30,13 @@ INLINE void multiply(const dia_outer_products *job, const tile *t, const int row
     do {
         const float *a = t->a + job->a_segments[segment], *b = t->b + job->b_segments[segment];
         for (intptr_t left = job->depth;; a += a_step, b += b_step) {
-            vec columns[WIDE];
+            vec columns[MOST_VECTORS];
             UNROLLED (int v = 0; v < vectors; v++)
                 columns[v] = vec_load(b + offset_in_b(job, (int64_t)v * LANES));
-            look_ahead(a, t->a_ahead);
-            look_ahead(b, t->b_ahead);
+            if (t->a_ahead | t->b_ahead) {
+                look_ahead(a, t->a_ahead);
+                look_ahead(b, t->b_ahead);
+            }
             UNROLLED (int r = 0; r < rows; r++) {
                 vec value = vec_splat(a[r]);
                 UNROLLED (int v = 0; v < vectors; v++)
@@ -70,7 +72,7 @@ INLINE void multiply_panel(const dia_outer_products *job, int64_t column, const 
         t.a = job->a + job->a_groups[group];
         t.c = job->c + group * job->c_group + column;
         for (int64_t left = group + 1 < job->groups ? job->rows : job->last_rows, index = 0; left; index++) {
-            int height = height_of(left);
+            int height = vectors == 3 ? 4 : height_of(left);
             t.a_ahead = !column && !index ? (uintptr_t)job->a_ahead * sizeof(float) : 0;
             t.b_ahead = !group && index == 1 ? (uintptr_t)job->b_ahead * sizeof(float) : 0;
             if (job->prefetch)
@@ -89,11 +91,18 @@ INLINE void multiply_panel(const dia_outer_products *job, int64_t column, const 
 }
 
 void KERNEL(outer_products)(const dia_outer_products *job) {
-    int64_t column = 0;
-    for (; column + (int64_t)WIDE * LANES <= job->columns; column += (int64_t)WIDE * LANES)
-        multiply_panel(job, column, WIDE);
-    for (; WIDE > 2 && column + (int64_t)2 * LANES <= job->columns; column += (int64_t)2 * LANES)
-        multiply_panel(job, column, 2);
-    if (column < job->columns)
-        multiply_panel(job, column, 1);
+    for (int64_t column = 0, vectors; column < job->columns; column += vectors * LANES) {
+        vectors = (job->columns - column) / LANES;
+        /* A last panel of one vector would wait for its sums, so it joins the one before where it can. */
+        bool takes_three = vectors == 3 && (job->rows | job->last_rows) % 4 == 0 && column % DIA_OUTER_BLOCK == 0;
+        vectors = takes_three ? 3 : vectors >= WIDE ? WIDE : vectors >= 2 ? 2 : 1;
+        if (vectors == WIDE)
+            multiply_panel(job, column, WIDE);
+        else if (vectors == 3)
+            multiply_panel(job, column, 3);
+        else if (vectors == 2)
+            multiply_panel(job, column, 2);
+        else
+            multiply_panel(job, column, 1);
+    }
 }
