@@ -7,13 +7,14 @@
 
 #include <math.h>
 
-enum { MOST_PHASES = 4096, LEAST_PIXELS = 16, PATCH_BYTES = 32 << 10 };
+enum { MOST_PHASES = 4096, LEAST_PIXELS = 16, PATCH_BYTES = 32 << 10, FEW_PIXELS = 112, CHANNEL_UNIT = 32 };
 
 typedef struct plan {
     dia_grid grid;
     dia_boxes boxes;
     dia_tail tail;
     int64_t channels, x_strides[DIA_CONV_RANK];
+    int64_t parts; /* of the channels */
     dia_tap_lists taps;
     int64_t held_floats; /* of a patch that waits in scratch for its layout to change */
 } plan;
@@ -39,12 +40,14 @@ typedef struct item {
     const dia_cpu_task *task;
     dia_depthwise row;
     dia_box box;
+    int64_t channel; /* the first */
     float *out;
     int64_t out_origin, out_strides[DIA_CONV_RANK];
 } item;
 
 static void convolve_phase(const plan *p, item *it, int64_t phase) {
-    int64_t phases[DIA_GRID_AXES], index[DIA_GRID_AXES] = {0}, at[DIA_GRID_AXES], output[DIA_CONV_RANK] = {0};
+    int64_t phases[DIA_GRID_AXES], index[DIA_GRID_AXES] = {0}, at[DIA_GRID_AXES],
+                                   output[DIA_CONV_RANK] = {0, it->channel};
     dia_box box = it->box;
     dia_split_phase(&p->grid, phase, phases);
     if (!dia_clip_to_phase(&p->grid, phases, &box))
@@ -61,7 +64,8 @@ static void convolve_phase(const plan *p, item *it, int64_t phase) {
             at[i] = box.start[i] + index[i];
             output[dia_tensor_axis(i)] = at[i] * p->grid.axes[i].phases + p->grid.axes[i].origin + phases[i];
         }
-        row->row_count = select_rows(p, outer, it->task->data[DIA_X_DATA], at, (dia_tap_row *)row->rows);
+        row->row_count = select_rows(p, outer, (const float *)it->task->data[DIA_X_DATA] + it->channel, at,
+                                     (dia_tap_row *)row->rows);
         row->out = it->out + (dia_offset_of(output, it->out_strides, DIA_CONV_RANK) - it->out_origin);
         if (p->tail.residual)
             row->residual = (const float *)it->task->data[p->tail.residual] +
@@ -70,11 +74,23 @@ static void convolve_phase(const plan *p, item *it, int64_t phase) {
     } while (dia_next_index(index, box.count, DIA_GRID_X));
 }
 
+/* Narrows the item to a part of the channels, of which the last takes what is left over. */
+static void take_channels(const plan *p, item *it, int64_t part, dia_epilogue *epilogue) {
+    int64_t units = p->channels / CHANNEL_UNIT, end = units * (part + 1) / p->parts * CHANNEL_UNIT;
+    it->channel = units * part / p->parts * CHANNEL_UNIT;
+    it->row.channels = (part + 1 < p->parts ? end : p->channels) - it->channel;
+    it->row.weights = (const float *)it->task->data[DIA_WEIGHT_DATA] + it->channel * p->grid.taps;
+    dia_bind_epilogue(&p->tail, it->task->data, epilogue);
+    for (dia_stage *stage = epilogue->stages; stage < epilogue->stages + epilogue->count; stage++) {
+        stage->factor = stage->factor ? stage->factor + it->channel : NULL;
+        stage->term = stage->term ? stage->term + it->channel : NULL;
+    }
+}
+
 static dia_status run(const dia_cpu_task *task) {
     const plan *p = task->params;
     const dia_grid_axis *x = &p->grid.axes[DIA_GRID_X];
     dia_epilogue epilogue;
-    dia_bind_epilogue(&p->tail, task->data, &epilogue);
     float *held = task->scratch, *chain_scratch = held + p->held_floats;
     item it = {task,
                dia_depthwise_of(&p->grid, p->channels, task->data[DIA_WEIGHT_DATA],
@@ -83,11 +99,13 @@ static dia_status run(const dia_cpu_task *task) {
     it.row.in_step = p->x_strides[DIA_WIDTH];
     it.row.residual_step = p->tail.residual_strides[DIA_WIDTH] * x->phases;
     it.row.epilogue = &epilogue;
-    for (int64_t i = dia_task_begin(task, p->boxes.count), end = dia_task_end(task, p->boxes.count); i < end; i++) {
-        it.box = dia_box_at(&p->grid, &p->boxes, i);
+    int64_t total = p->boxes.count * p->parts;
+    for (int64_t i = dia_task_begin(task, total), end = dia_task_end(task, total); i < end; i++) {
+        take_channels(p, &it, i / p->boxes.count, &epilogue);
+        it.box = dia_box_at(&p->grid, &p->boxes, i % p->boxes.count);
         dia_box outputs = dia_output_box(&p->grid, &it.box);
-        dia_patch patch = dia_patch_of(&outputs, 0, 0, 1);
-        patch.count[DIA_GROUP] = p->channels;
+        dia_patch patch = dia_patch_of(&outputs, it.channel, 0, 1);
+        patch.count[DIA_GROUP] = it.row.channels;
         dia_aim_patch(&p->tail, &patch, p->held_floats ? p->channels : 0, it.out_strides, &it.out_origin);
         for (int64_t phase = 0; phase < p->grid.phases; phase++)
             convolve_phase(p, &it, phase);
@@ -128,18 +146,24 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
         return;
     double cycles =
         cost(lowering, &problem) + dia_chain_cycles(&problem.chain) / 4 * (double)dia_tensor_count(&problem.y.tensor);
-    int64_t tasks = dia_lower_task_count(lowering, cycles, INT64_MAX), pixels = dia_ceil_div(p.grid.positions, tasks);
+    int64_t tasks = dia_lower_task_count(lowering, cycles, INT64_MAX);
+    /* The layer before has shared out its channels, if it had so few pixels. */
+    bool is_small = dia_tensor_count(&problem.x.tensor) / p.channels < FEW_PIXELS && !problem.moments;
+    p.parts = is_small ? dia_clamp(p.channels / CHANNEL_UNIT / 2, 1, tasks) : 1;
+    p.parts -= p.parts > dia_lowering_threads(lowering) ? p.parts % dia_lowering_threads(lowering) : 0;
+    int64_t pixels = dia_ceil_div(p.grid.positions, p.parts > 1 ? 1 : tasks);
     bool is_held = !writes_channels_last(&problem);
     if (is_held || p.tail.rest || p.grid.phases > 1)
         pixels = dia_min(pixels, dia_max(PATCH_BYTES / (int64_t)sizeof(float) / (p.channels * p.grid.phases), 64));
-    p.boxes = dia_cut_grid(&p.grid, dia_max(pixels, LEAST_PIXELS), dia_lowering_threads(lowering));
+    p.boxes = dia_cut_grid(&p.grid, dia_max(pixels, LEAST_PIXELS), p.parts > 1 ? 1 : dia_lowering_threads(lowering));
     p.held_floats = is_held ? dia_round_up(p.boxes.positions * p.grid.phases * p.channels, 16) : 0;
     dia_cpu_view weights = dia_pack_depthwise(lowering, &problem);
     int64_t scratch = p.held_floats * (int64_t)sizeof(float) + dia_round_up(p.tail.scratch, sizeof(dia_tap_row)) +
                       dia_taps_scratch(&p.grid);
     dia_lower_conv_step(lowering, &problem, &weights, false,
                         (dia_step_request){"depthwise", run, &p, sizeof p,
-                                           .tasks = dia_even_tasks(tasks, p.boxes.count), .scratch = scratch});
+                                           .tasks = dia_even_tasks(tasks, p.boxes.count * p.parts),
+                                           .scratch = scratch});
 }
 
 const dia_conv_method dia_conv_depthwise = {cost, lower};

@@ -7,7 +7,15 @@
 #include <math.h>
 
 /* Longer lines go in pieces, which bounds the rounding error and gives every thread work. */
-enum { PIECE_ALONG = 8192, PIECE_ACROSS = 512 };
+enum { PIECE_ALONG = 8192, PIECE_ACROSS = 512, FEWEST_PIECES = 4, SHARED_ROWS = 112, SHARED_FLOATS = 16 << 10 };
+
+/* Threads share a picture by rows. With an even number of equal pieces, each sums the pixels that it has written. */
+static int64_t piece_across(const dia_tensor *x, int axis) {
+    int64_t length = x->shape[axis], pieces = dia_ceil_div(length, PIECE_ACROSS);
+    bool is_shared = length >= SHARED_ROWS && length * x->strides[axis] >= SHARED_FLOATS &&
+                     length * x->strides[axis] >= dia_tensor_count(x);
+    return is_shared ? dia_ceil_div(length, dia_round_up(pieces, FEWEST_PIECES)) : PIECE_ACROSS;
+}
 
 /* Reduces one run of axes at a time. `y` has size 1 on `axes`. */
 static void reduce(dia_lowering *lowering, const dia_cpu_view *y, dia_cpu_view x, unsigned axes, dia_reduction kind) {
@@ -20,7 +28,7 @@ static void reduce(dia_lowering *lowering, const dia_cpu_view *y, dia_cpu_view x
         "reduction", dia_lowering_kernels(lowering)->reduce_lines, {FOLDS[kind], 1}, 0.2, .results = 1};
     for (;;) {
         work.axis = dia_join_axes(&x.tensor, axes);
-        work.piece = x.tensor.strides[work.axis] == 1 ? PIECE_ALONG : PIECE_ACROSS;
+        work.piece = x.tensor.strides[work.axis] == 1 ? PIECE_ALONG : piece_across(&x.tensor, work.axis);
         dia_tensor left = x.tensor;
         left.shape[work.axis] = dia_ceil_div(left.shape[work.axis], work.piece);
         if (dia_tensor_count(&left) == places)
