@@ -99,6 +99,16 @@ static void check_rolling(dia_graph *g, dia_value *y, const char *inside) {
     CHECK_GRAPH(g, .tolerance = 2e-5, .cache_bytes = 96 << 10, .kernel = "rolling", .fused = inside);
 }
 
+OPERATOR_CHECK(depthwise_of_few_pixels) {
+    for (int i = 0; i < 2; i++) {
+        dia_graph *g = begin_graph("threads share the channels, case %d", i);
+        dia_value *x = random_input(g, DIA_F32, SHAPE(1 + i, 267, 6, 7));
+        dia_value *y = convolve(g, x, (layer){0, 5 - i, 1 + i, 1, 2 - i, 2 - i, true, i});
+        dia_graph_output(g, NODE(g, tanh, NULL, i ? y : NODE(g, add, NULL, y, x)));
+        CHECK_GRAPH(g, .tolerance = 2e-5, .kernel = "depthwise");
+    }
+}
+
 OPERATOR_CHECK(rolling_bands) {
     static const layer LAYERS[] = {{0, 3, 1, 1, 1, 1, true}, {0, 3, 2, 1, 0, 1, true}, {0, 5, 2, 1, 2, 2, true},
                                    {0, 3, 1, 2, 5, 0, true}, {0, 2, 3, 1, 0, 0, true}, {0, 9, 1, 1, 4, 4, true}};

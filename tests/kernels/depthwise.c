@@ -1,7 +1,5 @@
 #include "epilogue.h"
 
-#include <math.h>
-
 static double plain_depthwise(const dia_depthwise *d, int64_t lanes, int64_t pixel, int64_t c) {
     int64_t last = dia_max(d->channels - lanes, 0), panel = c < last ? c / lanes : (d->channels - 1) / lanes;
     const float *weights = d->weights + panel * d->taps * lanes + (c < last ? c % lanes : c - last);
@@ -14,22 +12,6 @@ static double plain_depthwise(const dia_depthwise *d, int64_t lanes, int64_t pix
                     sum += (double)row->in[x * d->in_step + c] * weights[row->weights + (run->tap + t) * lanes];
             }
     return plain_epilogue(d->epilogue, sum, c, d->residual[pixel * d->residual_step + c]);
-}
-
-/* The stages that the kernel spells out, each there or not, before some others. */
-static dia_epilogue usual_epilogue(int64_t channels) {
-    dia_epilogue epilogue = random_epilogue(channels, true);
-    int count = 0;
-    if (random_int(0, 1))
-        epilogue.stages[count++] =
-            (dia_stage){DIA_STAGE_AFFINE, 1, 0, random_int(0, 1) ? 1 : -1, NULL, guarded_floats(channels)};
-    if (random_int(0, 1))
-        epilogue.stages[count++] =
-            (dia_stage){DIA_STAGE_AFFINE, 1, 0, 1, guarded_floats(channels), guarded_floats(channels)};
-    if (random_int(0, 1))
-        epilogue.stages[count++] = (dia_stage){DIA_STAGE_CLIP, 0, INFINITY};
-    epilogue.count = (int)dia_max(epilogue.count, count);
-    return epilogue;
 }
 
 KERNEL_CHECK(depthwise) {
@@ -46,7 +28,7 @@ KERNEL_CHECK(depthwise) {
         dia_tap_row rows[ROWS];
         for (intptr_t r = 0; r < ROWS; r++)
             rows[r] = (dia_tap_row){guarded_floats(in_pixels * channels), r * RUNS * DIA_MAX_TAP_RUN * kernels->lanes};
-        dia_epilogue epilogue = usual_epilogue(channels);
+        dia_epilogue epilogue = random_epilogue(channels, true);
         dia_depthwise d = {pixels,
                            channels,
                            stride,

@@ -2,7 +2,27 @@
 
 #include <math.h>
 
+/* The stages that some kernels spell out, each there or not. */
+static dia_epilogue usual_epilogue(int64_t channels, bool has_residual) {
+    dia_epilogue e = {0};
+    if (random_int(0, 1))
+        e.stages[e.count++] =
+            (dia_stage){DIA_STAGE_AFFINE, 1, 0, random_int(0, 1) ? 1 : -1, NULL, guarded_floats(channels)};
+    if (random_int(0, 1))
+        e.stages[e.count++] =
+            (dia_stage){DIA_STAGE_AFFINE, 1, 0, 1, guarded_floats(channels), guarded_floats(channels)};
+    if (has_residual && random_int(0, 1))
+        e.stages[e.count++] = (dia_stage){DIA_STAGE_RESIDUAL, 1};
+    static const dia_stage ACTIVATIONS[] = {
+        {DIA_STAGE_CLIP, 0, INFINITY}, {DIA_STAGE_CLIP, -0.25F, 0.5F}, {DIA_STAGE_HARD_SWISH, 0.25F, 0.5F}};
+    if (random_int(0, 3))
+        e.stages[e.count++] = ACTIVATIONS[random_int(0, 2)];
+    return e;
+}
+
 dia_epilogue random_epilogue(int64_t channels, bool has_residual) {
+    if (random_int(0, 1))
+        return usual_epilogue(channels, has_residual);
     dia_epilogue epilogue = {(int)random_int(0, DIA_MAX_STAGES)};
     for (int i = 0; i < epilogue.count; i++) {
         dia_stage *stage = &epilogue.stages[i];

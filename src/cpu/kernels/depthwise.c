@@ -1,19 +1,9 @@
 /* A tile is a few neighbouring pixels by one vector of channels. It has so little arithmetic that every other
  * instruction counts, so the commonest windows and epilogues have loops of their own. */
 
-#include "cpu/kernels/tile.h"
-
-#include <math.h>
-#include <stddef.h>
+#include "cpu/kernels/short_epilogue.h"
 
 enum { PIXELS = 8 };
-
-/* Hides what a register holds. GCC would otherwise compute every address and test ahead, and keep them on the stack. */
-#ifdef __x86_64__
-#define PIN(value) __asm__ volatile("" : "+r"(value))
-#else
-#define PIN(value) ((void)0)
-#endif
 
 /* Addresses that lie evenly apart, three to a base, which x86 reaches with no arithmetic. They are integers because
  * those in the padding point nowhere. */
@@ -99,33 +89,11 @@ INLINE intptr_t next_channel(intptr_t channel, intptr_t last) {
     return channel + LANES < last ? channel + LANES : last;
 }
 
-/* (start + sum) factor + term, and an activation. Each part may be absent. The other stages take a second pass. */
-typedef struct short_epilogue {
-    const float *start, *factor, *term;
-    float sign, alpha, beta;
-    enum { PLAIN, FLOORED, CLIPPED, SWISHED } activation;
+/* Stages beyond the short ones take a second pass. */
+typedef struct ending {
+    short_epilogue first;
     dia_epilogue rest;
-} short_epilogue;
-
-static void shorten(const dia_epilogue *epilogue, short_epilogue *e) {
-    const dia_stage *stage = epilogue->stages, *end = stage + epilogue->count;
-    memset(e, 0, offsetof(short_epilogue, rest));
-    if (stage < end && stage->kind == DIA_STAGE_AFFINE && !stage->factor && stage->alpha == 1 && stage->term) {
-        e->start = stage->term;
-        e->sign = stage++->sign;
-    }
-    if (stage < end && stage->kind == DIA_STAGE_AFFINE && stage->factor && stage->term && stage->sign == 1) {
-        e->factor = stage->factor;
-        e->term = stage++->term;
-    }
-    if (stage < end && (stage->kind == DIA_STAGE_CLIP || stage->kind == DIA_STAGE_HARD_SWISH)) {
-        e->activation = stage->kind == DIA_STAGE_HARD_SWISH ? SWISHED : stage->beta == INFINITY ? FLOORED : CLIPPED;
-        e->alpha = stage->alpha;
-        e->beta = stage++->beta;
-    }
-    for (e->rest.count = 0; stage < end; stage++)
-        e->rest.stages[e->rest.count++] = *stage;
-}
+} ending;
 
 INLINE void start_sums(vec *sums, const short_epilogue *e, intptr_t channel, int lanes) {
     vec start = e->start ? e->sign * vec_load_upto(e->start + channel, lanes) : vec_splat(0);
@@ -133,22 +101,13 @@ INLINE void start_sums(vec *sums, const short_epilogue *e, intptr_t channel, int
         sums[i] = start;
 }
 
-INLINE void activate(vec *sums, const short_epilogue *e, intptr_t channel, int lanes) {
+INLINE void end_sums(vec *sums, const short_epilogue *e, intptr_t channel, int lanes) {
     if (e->factor) {
         vec factor = vec_load_upto(e->factor + channel, lanes), term = vec_load_upto(e->term + channel, lanes);
         UNROLLED (int i = 0; i < PIXELS; i++)
             sums[i] = vec_fma(sums[i], factor, term);
     }
-    if (e->activation == SWISHED) {
-        UNROLLED (int i = 0; i < PIXELS; i++)
-            sums[i] *= clipped(vec_fma(sums[i], vec_splat(e->alpha), vec_splat(e->beta)), vec_splat(0), vec_splat(1));
-    } else if (e->activation != PLAIN) {
-        UNROLLED (int i = 0; i < PIXELS; i++)
-            sums[i] = vec_max(vec_splat(e->alpha), sums[i]);
-        if (e->activation == CLIPPED)
-            UNROLLED (int i = 0; i < PIXELS; i++)
-                sums[i] = vec_min(vec_splat(e->beta), sums[i]);
-    }
+    activate(sums, PIXELS, e);
 }
 
 static __attribute__((noinline)) void run_rest(const dia_depthwise *d, const dia_epilogue *rest, int64_t pixel,
@@ -178,7 +137,7 @@ static __attribute__((noinline)) void run_rest(const dia_depthwise *d, const dia
     case (length) + ((stride) - 1) * DIA_MAX_TAP_RUN: slide(sums, w, LANES, length, stride, false); break;
 /* clang-format on */
 
-INLINE void convolve_any(const dia_depthwise *d, const short_epilogue *e, int64_t pixel, int pixels, const int lanes,
+INLINE void convolve_any(const dia_depthwise *d, const ending *e, int64_t pixel, int pixels, const int lanes,
                          const bool is_few) {
     const dia_tap_run *const runs = d->runs, *const end = runs + (d->row_count ? d->run_count : 0);
     const uintptr_t step = bytes_of(1, d->in_step), stride = bytes_of(d->stride, d->in_step);
@@ -192,7 +151,7 @@ INLINE void convolve_any(const dia_depthwise *d, const short_epilogue *e, int64_
     const float *weights = d->weights;
     for (intptr_t channel = 0, last = d->channels - lanes;; channel = next_channel(channel, last)) {
         vec sums[PIXELS];
-        start_sums(sums, e, channel, lanes);
+        start_sums(sums, &e->first, channel, lanes);
         const uint32_t *columns = d->scratch;
         for (const dia_tap_run *run = runs; run < end; run++) {
             window w = {d->rows,
@@ -210,7 +169,7 @@ INLINE void convolve_any(const dia_depthwise *d, const short_epilogue *e, int64_
                 default: __builtin_unreachable();
                 }
         }
-        activate(sums, e, channel, lanes);
+        end_sums(sums, &e->first, channel, lanes);
         store_tile((ladder){(uintptr_t)(d->out + pixel * d->out_step + channel), bytes_of(1, d->out_step)}, sums,
                    pixels, lanes);
         if (channel == last)
@@ -220,7 +179,7 @@ INLINE void convolve_any(const dia_depthwise *d, const short_epilogue *e, int64_
 }
 
 /* For one run, some rows, and a vector of channels at least. */
-INLINE void convolve_row(const dia_depthwise *d, const short_epilogue *e, const int length, const int stride) {
+INLINE void convolve_row(const dia_depthwise *d, const ending *e, const int length, const int stride) {
     const intptr_t last = (intptr_t)d->channels - LANES, panel = (intptr_t)d->taps * LANES;
     int64_t x = d->first * stride + d->runs->shift;
     for (int64_t pixel = 0; pixel < d->pixels; pixel += PIXELS, x += (int64_t)PIXELS * stride) {
@@ -236,13 +195,13 @@ INLINE void convolve_row(const dia_depthwise *d, const short_epilogue *e, const 
                     is_inside ? 0 : columns_inside(x, span_of(pixels, length, stride), 1, d->in_pixels)};
         for (intptr_t channel = 0;; channel = next_channel(channel, last), w.weights += panel) {
             vec sums[PIXELS];
-            start_sums(sums, e, channel, LANES);
+            start_sums(sums, &e->first, channel, LANES);
             w.in.base = in + bytes_of(channel, 1);
             if (is_inside)
                 slide(sums, w, LANES, length, stride, true);
             else
                 slide(sums, w, LANES, length, stride, false);
-            activate(sums, e, channel, LANES);
+            end_sums(sums, &e->first, channel, LANES);
             store_tile((ladder){out + bytes_of(channel, 1), bytes_of(1, d->out_step)}, sums, pixels, LANES);
             if (channel == last)
                 break;
@@ -255,7 +214,7 @@ INLINE void convolve_row(const dia_depthwise *d, const short_epilogue *e, const 
 /* clang-format off */
 #define EACH_COMMON_RUN(X) X(3, 1) X(5, 1) X(7, 1) X(3, 2) X(5, 2)
 #define DEFINE_ROW(l, s) \
-    static __attribute__((noinline)) void row_##l##_by_##s(const dia_depthwise *d, const short_epilogue *e) { \
+    static __attribute__((noinline)) void row_##l##_by_##s(const dia_depthwise *d, const ending *e) { \
         convolve_row(d, e, l, s); \
     }
 #define TRY_ROW(l, s) \
@@ -265,8 +224,10 @@ INLINE void convolve_row(const dia_depthwise *d, const short_epilogue *e, const 
 EACH_COMMON_RUN(DEFINE_ROW)
 
 void KERNEL(depthwise)(const dia_depthwise *row) {
-    short_epilogue e;
-    shorten(row->epilogue, &e);
+    ending e;
+    e.rest.count = 0;
+    for (int i = shorten(row->epilogue, false, &e.first); i < row->epilogue->count; i++)
+        e.rest.stages[e.rest.count++] = row->epilogue->stages[i];
     if (row->run_count == 1 && row->row_count && row->channels >= LANES) {
         EACH_COMMON_RUN(TRY_ROW)
     }

@@ -1,4 +1,4 @@
-#include "cpu/kernels/strips.h"
+#include "cpu/kernels/plain_tiles.h"
 
 INLINE void multiply(vec *sums, const strip *s, const float *const *a, const float *panel, const tile_place *at) {
     const dia_product *p = s->product;
@@ -109,6 +109,20 @@ static __attribute__((noinline)) int64_t stream_row(const dia_product *p) {
 #define EACH_TILE(X) X(4, 1) X(6, 1) X(2, 2) X(4, 2) X(1, 3) X(2, 3) X(3, 3)
 #endif
 
+#if REGISTERS >= 32
+#define EACH_PLAIN_TILE(X) X(12, 2) X(8, 3) X(6, 4)
+#elif REGISTERS >= 16
+#define EACH_PLAIN_TILE(X) X(12, 1) X(6, 2) X(4, 3)
+#else
+#define EACH_PLAIN_TILE(X) X(4, 2) X(3, 3)
+#endif
+
+#define DEFINE_PLAIN_TILE(rows, vectors) \
+    static __attribute__((noinline)) void plain_##rows##_by_##vectors(strip *s, const short_epilogue *e) { \
+        run_plain_tiles(s, e, rows, vectors); \
+    }
+#define TRY_PLAIN_TILE(rows, vectors) \
+    if (width == (vectors) && height == (rows) && is_plain(s, &e)) { plain_##rows##_by_##vectors(s, &e); return; }
 #define DEFINE_TILE(rows, vectors) \
     static __attribute__((noinline)) void tiles_##rows##_by_##vectors(strip *s) { run_tiles(s, rows, vectors); }
 #define TRY_TILE(rows, vectors) \
@@ -116,8 +130,11 @@ static __attribute__((noinline)) int64_t stream_row(const dia_product *p) {
 /* clang-format on */
 
 EACH_TILE(DEFINE_TILE)
+EACH_PLAIN_TILE(DEFINE_PLAIN_TILE)
 
 static void run_strip(strip *s, int64_t height, int width) {
+    short_epilogue e;
+    EACH_PLAIN_TILE(TRY_PLAIN_TILE)
     EACH_TILE(TRY_TILE)
 }
 
