@@ -242,11 +242,13 @@ typedef struct derived_key {
 typedef struct derivation {
     dia_cpu_task_function *run;
     dia_cpu_task task;
+    int64_t scratch_step;
 } derivation;
 
 static void derive_part(void *context, int64_t index, int worker) {
     const derivation *d = context;
     dia_cpu_task task = {d->task.params, d->task.data, NULL, index, d->task.count, d->task.kernels, .worker = worker};
+    task.scratch = d->task.scratch ? (char *)d->task.scratch + worker * d->scratch_step : NULL;
     d->run(&task);
 }
 
@@ -254,13 +256,17 @@ static void derive_now(dia_lowering *lowering, const dia_step_request *request, 
     dia_graph *graph = lowering->graph;
     dia_cpu_task task = {request->params,       data,         NULL, 0, request->tasks, lowering->target.kernels,
                          lowering->target.pool, &graph->error};
+    const int64_t step = dia_round_up(request->scratch, DIA_ALIGNMENT), threads = dia_pool_threads(task.pool);
+    if (step && !(task.scratch = dia_graph_check(graph, dia_alloc(&graph->arena.allocator, (size_t)(step * threads)))))
+        return;
     dia_float_mode callers_mode = dia_float_mode_get();
     dia_float_mode_set(DIA_FLOAT_MODE_FLUSH);
     if (task.count == 1)
         graph->status = request->run(&task);
     else
-        dia_parallel_for(task.pool, task.count, derive_part, &(derivation){request->run, task});
+        dia_parallel_for(task.pool, task.count, derive_part, &(derivation){request->run, task, step});
     dia_float_mode_set(callers_mode);
+    dia_free(task.scratch);
 }
 
 static void *derive_constant(dia_lowering *lowering, const dia_step_request *request, int64_t count, bool is_lasting) {

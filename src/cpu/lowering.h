@@ -91,7 +91,7 @@ void dia_lower_step(dia_lowering *lowering, const dia_step_request *request);
 /* How many tasks suit work of about `cycles` on one core that can be cut in at most `parts`. */
 int64_t dia_lower_task_count(const dia_lowering *lowering, double cycles, int64_t parts);
 
-/* `count` floats that `request`, which has up to four reads and no scratch, computes into one more view,
+/* `count` floats that `request`, which has up to four reads, computes into one more view,
  * such as packed weights. From constants it runs now. From lasting ones it runs once for all plans,
  * keyed by the function, the addresses and the bytes of the params, whose padding must be zeroed. */
 dia_cpu_view dia_lower_derived(dia_lowering *lowering, const dia_step_request *request, int64_t count);

@@ -220,6 +220,26 @@ OPERATOR_CHECK(conv_winograd_outliers) {
     }
 }
 
+static layer signal_layer(bool is_transposed, int64_t batch, int64_t size, int64_t kernel, int64_t dilation, int64_t pad) {
+    return (layer){is_transposed, 1, batch, 1, 44, 48, {size}, {kernel}, {1}, {dilation}, {pad, pad / 2}};
+}
+
+/* The ends of a signal cut through the columns of folded tiles. The last layer's weights are transformed by chunks. */
+OPERATOR_CHECK(conv_winograd_folded) {
+    layer layers[] = {signal_layer(false, 2, 94, 11, 1, 5), signal_layer(true, 1, 280, 8, 3, 9),
+                      signal_layer(false, 1, 139, 12, 2, 27), signal_layer(false, 1, 107, 9, 1, 0)};
+    layers[3].inputs = 100;
+    for (int i = 0; i < DIA_COUNT_OF(layers); i++) {
+        dia_graph *g = begin_layer(&layers[i]);
+        dia_value *y = add_layer(g, &layers[i], i < 2, true);
+        dia_graph_output(
+            g, add_random_tail(g, NODE(g, add, NULL, y, random_input(g, DIA_F32, y->tensor.rank, y->tensor.shape))));
+        CHECK_GRAPH(g, .tolerance = 1e-5, .kernel = "folded");
+    }
+    for (int i = 0; i < 7; i++)
+        check_outlier(&layers[i % 3], i, "folded");
+}
+
 OPERATOR_CHECK(conv_outliers) {
     layer thin[] = {square(true, 4, 1, 30, 3, 2), square(true, 8, 1, 24, 4, 2), square(true, 3, 1, 30, 2, 3)};
     for (int i = 0; i < DIA_COUNT_OF(thin); i++)

@@ -1,5 +1,7 @@
 #include "cpu/conv/outliers.h"
 
+#include "cpu/conv/folding.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -24,20 +26,9 @@ static unsigned choose_probes(const dia_filters *f, int axis, int begin, int end
     return probes;
 }
 
-bool dia_plan_screening(dia_lowering *lowering, dia_screening *s, const dia_tiled_input *input, int64_t chunk,
-                        const int64_t *steps, int64_t point_step) {
-    const dia_filters *f = &input->tiling->filters;
-    int64_t lanes = input->kernels->lanes, filters = (int64_t)dia_source_count(f) * f->slices;
-    *s = (dia_screening){.point_step = point_step,
-                         .first_shift = dia_tap_shift(&input->grid->axes[1], 0),
-                         .probes = {choose_probes(f, 0, 0, POINTS, OUTPUTS), choose_probes(f, 1, 0, POINTS, OUTPUTS)}};
-    memcpy(s->steps, steps, sizeof s->steps);
-    s->vectors = dia_lower_alloc(lowering, filters * dia_ceil_div(input->channels, lanes), sizeof *s->vectors);
-    for (int i = 0; s->vectors && i < filters; i++)
-        for (int64_t c = 0; c < input->channels; c += lanes)
-            s->vectors[s->vector_count++] = dia_filter_offset(input->grid, steps, i / f->slices, i % f->slices) +
-                                            c / chunk * dia_point_count(f) * point_step + c % chunk;
-    return s->vectors != NULL;
+void dia_choose_probes(unsigned *probes, const dia_filters *filters) {
+    for (int axis = 0; axis < 2; axis++)
+        probes[axis] = choose_probes(filters, axis, 0, POINTS, OUTPUTS);
 }
 
 void dia_place_source(dia_tile *tile, const dia_tiled_input *in, const int64_t *at, int source, int slice) {
@@ -109,8 +100,9 @@ static bool judge_phase(dia_redo *redo, const dia_tiled_input *in, const peaks *
     return zeros != 0;
 }
 
-static dia_redo *judge_tile(const dia_tiled_input *in, const int64_t *at, dia_redo *next) {
-    peaks p = {0};
+/* `largest` is of any other inputs that are mixed with the tile's. */
+static dia_redo *judge_tile(const dia_tiled_input *in, const int64_t *at, float largest, dia_redo *next) {
+    peaks p = {.largest = largest};
     find_peaks(&p, in, at);
     for (int phase = 0; p.largest > 0 && phase < dia_phase_count(&in->tiling->filters); phase++) {
         *next = (dia_redo){{at[0], at[1], at[2], at[3]}, phase};
@@ -119,11 +111,11 @@ static dia_redo *judge_tile(const dia_tiled_input *in, const int64_t *at, dia_re
     return next;
 }
 
-static unsigned probes_of(const dia_screening *s, const dia_tiled_input *in, const dia_tile *tile, int axis,
+static unsigned probes_of(const unsigned *probes, const dia_tiled_input *in, const dia_tile *tile, int axis,
                           int64_t index) {
     int begin = tile->inside.begin[axis], end = tile->inside.end[axis];
     if (!begin && end == (!axis && tile->is_flat ? 1 : POINTS))
-        return s->probes[axis];
+        return probes[axis];
     return choose_probes(&in->tiling->filters, axis, begin, end, count_outputs(in, axis, index, 0));
 }
 
@@ -137,13 +129,13 @@ static void list_probes(dia_tile_screen *screen, const dia_tile *tile, unsigned 
 
 /* Goes through the samples and the depth of a box. `tile` is placed on a run of like tiles, of which `first` numbers
  * the first. */
-static dia_redo *screen_run(const dia_screening *s, const dia_tiled_input *in, dia_tile_screen *screen, dia_tile tile,
+static dia_redo *screen_run(const dia_box_points *s, const dia_tiled_input *in, dia_tile_screen *screen, dia_tile tile,
                             const dia_box *box, const int64_t *first, dia_redo *next) {
     const dia_grid_axis *depth = &in->grid->axes[1];
-    const int64_t start = tile.start, gap = dia_abs(depth->dilation);
+    const int64_t start = tile.start, gap = dia_abs(depth->dilation), first_shift = dia_tap_shift(depth, 0);
     float *points = tile.points;
     for (int64_t z = 0; z < box->count[1]; z++) {
-        int64_t slice = (box->start[1] + z) * depth->step + s->first_shift;
+        int64_t slice = (box->start[1] + z) * depth->step + first_shift;
         for (screen->slices = (int)depth->taps; slice < 0 && screen->slices; slice += gap)
             screen->slices--;
         while (screen->slices && slice + (screen->slices - 1) * gap >= depth->in)
@@ -154,22 +146,24 @@ static dia_redo *screen_run(const dia_screening *s, const dia_tiled_input *in, d
             for (int64_t x = 0; x < tile.count; x++) {
                 x = screen->probe_count ? in->kernels->screen_tiles(&tile, screen, x) : x;
                 if (x < tile.count)
-                    next =
-                        judge_tile(in, (int64_t[]){box->start[0] + n, box->start[1] + z, first[0], first[1] + x}, next);
+                    next = judge_tile(in, (int64_t[]){box->start[0] + n, box->start[1] + z, first[0], first[1] + x}, 0,
+                                      next);
             }
         }
     }
     return next;
 }
 
-int64_t dia_find_outliers(const dia_screening *s, const dia_tiled_input *in, const dia_box *box, const float *points,
-                          dia_redo *list) {
+int64_t dia_find_outliers(const unsigned *probes, const dia_tiled_input *in, const dia_box *box,
+                          const dia_box_points *points, dia_redo *list) {
     const dia_grid_axis *depth = &in->grid->axes[1];
-    dia_tile tile = {in->tiling->filters.is_flat, in->channels, (float *)in->pixels, .point_step = s->point_step,
-                     .points_advance = s->steps[4]};
+    dia_tile tile = {in->tiling->filters.is_flat, in->channels, (float *)in->pixels,
+                     .points_advance = points->steps[4]};
     dia_tile_screen screen;
-    screen.vectors = s->vectors;
-    screen.vector_count = s->vector_count;
+    screen.filters = points->offsets;
+    screen.filter_count = dia_filter_count(&in->tiling->filters);
+    screen.row_step = points->row_step;
+    screen.block_step = points->block_step;
     screen.slice_step = depth->taps > 1 ? dia_abs(depth->dilation) * in->strides[DIA_DEPTH] : 0;
     dia_redo *next = list;
     for (int64_t x = 0; x < box->count[DIA_GRID_X]; x += tile.count) {
@@ -177,17 +171,70 @@ int64_t dia_find_outliers(const dia_screening *s, const dia_tiled_input *in, con
         tile.start = 0;
         tile.count = box->count[DIA_GRID_X] - x;
         dia_place_input(&tile, in->tiling, in->grid, 1, first[1], 0, in->strides);
-        unsigned columns = probes_of(s, in, &tile, 1, first[1]), listed = 0;
+        unsigned columns = probes_of(probes, in, &tile, 1, first[1]), listed = 0;
         for (int64_t y = 0, column = tile.start; y < box->count[DIA_TILED_Y]; y++, first[0]++) {
             tile.start = column;
-            tile.points = (float *)points + y * s->steps[3] + x * s->steps[4];
+            tile.points = points->data + y * points->steps[3] + x * points->steps[4];
             dia_place_input(&tile, in->tiling, in->grid, 0, first[0], 0, in->strides);
-            unsigned rows = probes_of(s, in, &tile, 0, first[0]);
+            unsigned rows = probes_of(probes, in, &tile, 0, first[0]);
             if (!y || rows != listed)
                 list_probes(&screen, &tile, rows, columns);
             listed = rows;
-            next = screen_run(s, in, &screen, tile, box, first, next);
+            next = screen_run(points, in, &screen, tile, box, first, next);
         }
     }
+    return next - list;
+}
+
+/* The flat tiles that follow a folded one's four reach as far as its last column does. */
+static dia_redo *judge_folded_tile(const dia_tiled_input *in, int64_t sample, int64_t residue, int64_t x,
+                                   dia_redo *next) {
+    const int64_t spacing = in->tiling->axes[1].spacing, first = x * OUTPUTS * spacing + residue;
+    float largest = 0, own[POINTS * POINTS];
+    for (int i = 0; i < OUTPUTS + TAPS; i++) {
+        dia_tile tile;
+        dia_place_source(&tile, in, (int64_t[]){sample, 0, 0, first + i * spacing}, 0, 0);
+        in->kernels->tile_peaks(&tile, own);
+        for (int j = 0; j < POINTS; j++)
+            largest = larger(largest, own[j]);
+    }
+    for (int i = 0; i < OUTPUTS; i++)
+        next = judge_tile(in, (int64_t[]){sample, 0, 0, first + i * spacing}, largest, next);
+    return next;
+}
+
+/* Probes a kernel's length apart are read by every output. Tiles that have one outside are judged at once. */
+int64_t dia_find_folded_outliers(const dia_tiled_input *in, const dia_box *box, const dia_box_points *points,
+                                 dia_redo *list) {
+    const dia_grid_axis *g = &in->grid->axes[DIA_GRID_X];
+    const int64_t spacing = dia_abs(g->dilation), advance = DIA_FOLDED_OUTPUTS * spacing,
+                  stride = in->strides[DIA_WIDTH];
+    dia_tile_screen screen = {points->offsets, 1, points->row_step, points->block_step, .slices = 1};
+    int64_t reach = 0;
+    for (int64_t output = 0; output < DIA_FOLDED_OUTPUTS; output += g->taps) {
+        reach = (output + g->taps - 1) * spacing;
+        screen.probes[screen.probe_count++] = reach * stride;
+    }
+    dia_redo *next = list;
+    for (int64_t n = 0; n < box->count[0]; n++)
+        for (int64_t y = 0; y < box->count[DIA_TILED_Y]; y++) {
+            int64_t sample = box->start[0] + n, residue = box->start[DIA_TILED_Y] + y;
+            int64_t first = dia_tap_shift(g, 0) + residue + box->start[DIA_GRID_X] * advance;
+            dia_tile tile = {
+                false,
+                in->channels,
+                (float *)in->pixels,
+                points->data + n * points->steps[1] + y * points->steps[3],
+                sample * in->strides[DIA_SAMPLE] + first * stride,
+                .count = dia_min(box->count[DIA_GRID_X], dia_ceil_div(dia_max(g->in - first - reach, 0), advance)),
+                advance * stride,
+                points->steps[4]};
+            for (int64_t x = 0; x < box->count[DIA_GRID_X]; x++) {
+                if (x < tile.count && first + x * advance + (g->taps - 1) * spacing >= 0)
+                    x = in->kernels->screen_tiles(&tile, &screen, x);
+                if (x < box->count[DIA_GRID_X])
+                    next = judge_folded_tile(in, sample, residue, box->start[DIA_GRID_X] + x, next);
+            }
+        }
     return next - list;
 }

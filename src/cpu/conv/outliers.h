@@ -10,7 +10,6 @@
  */
 
 #include "cpu/conv/tiling.h"
-#include "cpu/lowering.h"
 
 /* One group of a channels-last input. */
 typedef struct dia_tiled_input {
@@ -22,13 +21,13 @@ typedef struct dia_tiled_input {
     int64_t channels;
 } dia_tiled_input;
 
-/* Where transformed inputs lie, and what the screen needs of that. */
-typedef struct dia_screening {
-    int64_t steps[1 + DIA_GRID_AXES], point_step; /* as from dia_lay_out_points() */
-    int64_t *vectors, vector_count;
-    int64_t first_shift; /* along the depth */
-    unsigned probes[2];  /* along each axis of a tile that lies inside, as bits */
-} dia_screening;
+/* The transformed inputs of a box, as the products take them. */
+typedef struct dia_box_points {
+    float *data;
+    int64_t steps[1 + DIA_GRID_AXES]; /* as dia_transform_inputs() takes them */
+    int64_t row_step, block_step;
+    int64_t offsets[DIA_MAX_PHASE_FILTERS]; /* of each filter's */
+} dia_box_points;
 
 /* Outputs of one phase of a tile that are to be made again. */
 typedef struct dia_redo {
@@ -37,13 +36,16 @@ typedef struct dia_redo {
     unsigned zeros; /* bit 4 i + j for each output that reads only zeros; if 0, all outputs are summed directly */
 } dia_redo;
 
-/* The points hold `chunk` channels at a time. False if memory ran out. */
-bool dia_plan_screening(dia_lowering *lowering, dia_screening *screening, const dia_tiled_input *input, int64_t chunk,
-                        const int64_t *steps, int64_t point_step);
+/* The pixels that the screen probes along each axis of a tile that lies inside, as bits. */
+void dia_choose_probes(unsigned *probes, const dia_filters *filters);
 
-/* Lists at most one entry for each phase of each tile of a box, whose transformed inputs are `points`. */
-int64_t dia_find_outliers(const dia_screening *screening, const dia_tiled_input *input, const dia_box *box,
-                          const float *points, dia_redo *list);
+/* Lists at most one entry for each phase of each tile of a box. */
+int64_t dia_find_outliers(const unsigned *probes, const dia_tiled_input *input, const dia_box *box,
+                          const dia_box_points *points, dia_redo *list);
+
+/* The same for a box of folded tiles, each of which is four flat ones of `input`'s tiling. */
+int64_t dia_find_folded_outliers(const dia_tiled_input *input, const dia_box *box, const dia_box_points *points,
+                                 dia_redo *list);
 
 /* Places `tile` on the inputs that tile number `at` has in one source, for one tap along the depth. */
 void dia_place_source(dia_tile *tile, const dia_tiled_input *input, const int64_t *at, int source, int slice);

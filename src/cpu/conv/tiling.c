@@ -3,6 +3,7 @@
 #include <string.h>
 
 enum { TAPS = DIA_TILE_TAPS, OUTPUTS = DIA_TILE_OUTPUTS, POINTS = DIA_TILE_POINTS, SLICES_AT_ONCE = 8 };
+enum { LISTED_ROWS = 16, LISTED_COLUMNS = 48 };
 
 static int points_of(const int8_t *taps) {
     return taps[0] < 0 && taps[1] < 0 && taps[2] < 0 ? 0 : POINTS - (taps[0] < 0) - (taps[2] < 0);
@@ -78,7 +79,8 @@ bool dia_tile_grid(dia_tiling *tiling, const dia_grid *grid) {
         f->taps[0] = f->phases[0] = f->sources[0] = 1;
         tiling->axes[0] = (dia_tiled_axis){y->size, 1, {y->first_shift}};
     }
-    if ((!f->is_flat && !tile_axis(tiling, 0, y)) || !tile_axis(tiling, 1, &grid->axes[DIA_GRID_X]))
+    if ((!f->is_flat && !tile_axis(tiling, 0, y)) || !tile_axis(tiling, 1, &grid->axes[DIA_GRID_X]) ||
+        dia_filter_count(f) > DIA_MAX_PHASE_FILTERS)
         return false;
     tiling->tiles = grid->axes[0].size * z->size * tiling->axes[0].tiles * tiling->axes[1].tiles;
     return true;
@@ -93,6 +95,10 @@ static const int8_t *filter_of(const dia_filters *f, int axis, int phase, int so
     return f->tap_at[axis][along(axis, phase, f->phases) * f->sources[axis] + source];
 }
 
+const int8_t *dia_taps_along(const dia_filters *f, int axis, int phase, int source) {
+    return filter_of(f, axis, phase, along(axis, source, f->sources));
+}
+
 dia_tile_part dia_filter_points(const dia_filters *f, int phase, int source) {
     dia_tile_part part = {{f->is_flat ? 0 : POINTS, POINTS}, {f->is_flat, 0}};
     for (int axis = f->is_flat; axis < 2; axis++)
@@ -103,13 +109,26 @@ dia_tile_part dia_filter_points(const dia_filters *f, int phase, int source) {
                 part.end[axis] = (int)dia_max(part.end[axis], POINTS - (taps[2] < 0));
             }
         }
+    part.end[0] += f->is_folded;
     return part;
+}
+
+int64_t dia_list_point_filters(uint32_t *bits, const dia_filters *f, int phase) {
+    int64_t count = 0;
+    memset(bits, 0, sizeof *bits * DIA_MOST_POINTS);
+    for (int source = 0; source < dia_source_count(f); source++) {
+        dia_tile_part part = dia_filter_points(f, phase, source);
+        for (int i = part.begin[0]; i < part.end[0]; i++)
+            for (int j = part.begin[1]; j < part.end[1]; j++, count += f->slices)
+                bits[i * POINTS + j] |= UINT32_MAX >> (32 - f->slices) << source * f->slices;
+    }
+    return count;
 }
 
 int64_t dia_product_count(const dia_filters *f) {
     int64_t count = f->slices;
     for (int axis = f->is_flat; axis < 2; axis++) {
-        int64_t points = 0;
+        int64_t points = !axis && f->is_folded;
         for (int i = 0; i < f->phases[axis] * f->sources[axis]; i++)
             points += points_of(f->tap_at[axis][i]);
         count *= points;
@@ -118,8 +137,7 @@ int64_t dia_product_count(const dia_filters *f) {
 }
 
 void dia_list_taps(int *taps, const dia_filters *f, int phase, int source, int slice) {
-    const int8_t *rows = filter_of(f, 0, phase, along(0, source, f->sources));
-    const int8_t *columns = filter_of(f, 1, phase, along(1, source, f->sources));
+    const int8_t *rows = dia_taps_along(f, 0, phase, source), *columns = dia_taps_along(f, 1, phase, source);
     for (int i = 0; i < TAPS; i++)
         for (int j = 0; j < TAPS; j++)
             *taps++ = rows[i] < 0 || columns[j] < 0 || (i && f->is_flat)
@@ -186,33 +204,84 @@ void dia_place_output(dia_tile *tile, const dia_tiling *tiling, const dia_grid *
         extend(tile, spacing, index, first, g->phases * spacing, OUTPUTS, g->out, strides[DIA_WIDTH]);
 }
 
-static int64_t slice_count(const dia_grid_axis *z, int64_t positions) {
+/* Where the pixels of tiles lie along an axis: those of the tile at `position` are `gap` apart, from
+ * `position scale + shift` on. */
+typedef struct ruler {
+    int64_t scale, shift, gap, size, stride, start, outside;
+} ruler;
+
+/* Lists `each` pixels of `count` tiles from number `index` on, and `more` of the last. */
+static void list_pixels(int64_t *offsets, const ruler *given, const dia_tiling *tiling, int axis, int64_t index,
+                        int64_t count, int each, int more) {
+    const ruler r = *given;
+    const bool is_single = !axis && tiling->filters.is_flat;
+    const int64_t spacing = tiling->axes[axis].spacing, leap = is_single ? 1 : (OUTPUTS - 1) * spacing + 1;
+    int64_t position = first_position(tiling, axis, index), left = spacing - (spacing > 1 ? index % spacing : 0);
+    for (; count; count--) {
+        int64_t at = position * r.scale + r.shift;
+        for (int i = is_single ? 1 : count > 1 ? each : each + more; i; i--, at += r.gap)
+            *offsets++ = at >= 0 && at < r.size ? r.start + at * r.stride : r.outside;
+        position += --left ? 1 : leap;
+        left = left ? left : spacing;
+    }
+}
+
+void dia_list_outputs(int64_t *offsets, const dia_tiling *tiling, const dia_grid *grid, int axis, const dia_box *box,
+                      int phase, const int64_t *strides, int64_t start, int64_t outside) {
+    const dia_grid_axis *g = &grid->axes[DIA_TILED_Y + axis];
+    ruler r = {g->phases, phase,  g->phases * tiling->axes[axis].spacing, g->out, strides[DIA_HEIGHT + axis],
+               start,     outside};
+    list_pixels(offsets, &r, tiling, axis, box->start[DIA_TILED_Y + axis], box->count[DIA_TILED_Y + axis], OUTPUTS, 0);
+}
+
+static ruler input_ruler(const dia_tiling *tiling, const dia_grid *grid, int axis, int source, const int64_t *strides) {
+    const dia_grid_axis *g = &grid->axes[DIA_TILED_Y + axis];
+    const dia_tiled_axis *own = &tiling->axes[axis];
+    return (ruler){g->step,
+                   own->shifts[along(axis, source, tiling->filters.sources)],
+                   g->step * own->spacing,
+                   g->in,
+                   strides[DIA_HEIGHT + axis],
+                   0,
+                   DIA_OUTSIDE};
+}
+
+int64_t dia_slice_count(const dia_grid *grid, int64_t positions) {
+    const dia_grid_axis *z = &grid->axes[1];
     return (positions - 1) * z->step + dia_tap_shift(z, z->taps - 1) - dia_tap_shift(z, 0) + 1;
 }
 
 void dia_transform_inputs(const dia_kernels *kernels, const dia_tiling *tiling, const dia_grid *grid,
-                          const dia_box *box, const dia_tile *tile, const int64_t *strides, const int64_t *steps) {
+                          const dia_box *box, const dia_tile_inputs *inputs, const int64_t *strides,
+                          const int64_t *steps) {
     const dia_grid_axis *z = &grid->axes[1];
-    int64_t counts[] = {dia_source_count(&tiling->filters), box->count[0], slice_count(z, box->count[1]),
-                        box->count[2]},
-            at[4] = {0};
-    int64_t first_slice = box->start[1] * z->step + dia_tap_shift(z, 0);
-    dia_tile own = *tile;
-    own.points_advance = steps[4];
-    do {
-        int64_t slice = first_slice + at[2];
-        own.start = (box->start[0] + at[1]) * strides[DIA_SAMPLE] + slice * strides[DIA_DEPTH];
-        dia_place_input(&own, tiling, grid, 0, box->start[2] + at[3], (int)at[0], strides);
-        if (slice < 0 || slice >= z->in)
-            own.inside.end[0] = 0;
-        for (int64_t x = 0, row = own.start; x < box->count[DIA_GRID_X]; x += own.count) {
-            own.start = row;
-            own.points = tile->points + dia_offset_of(at, steps, 4) + x * steps[4];
-            own.count = box->count[DIA_GRID_X] - x;
-            dia_place_input(&own, tiling, grid, 1, box->start[DIA_GRID_X] + x, (int)at[0], strides);
-            kernels->tile_input(&own);
+    const int64_t first_slice = box->start[1] * z->step + dia_tap_shift(z, 0),
+                  slices = dia_slice_count(grid, box->count[1]);
+    int64_t rows[LISTED_ROWS * POINTS], columns[LISTED_COLUMNS * POINTS];
+    dia_tile_inputs own = *inputs;
+    own.line_step = steps[3];
+    own.tile_step = steps[4];
+    own.advance = tiling->axes[1].spacing == 1 ? OUTPUTS : POINTS;
+    own.rows = rows;
+    own.columns = columns;
+    for (int source = 0; source < dia_source_count(&tiling->filters); source++)
+        for (int64_t x = 0; x < box->count[DIA_GRID_X]; x += LISTED_COLUMNS) {
+            ruler across = input_ruler(tiling, grid, 1, source, strides),
+                  down = input_ruler(tiling, grid, 0, source, strides);
+            own.width = dia_min(LISTED_COLUMNS, box->count[DIA_GRID_X] - x);
+            list_pixels(columns, &across, tiling, 1, box->start[DIA_GRID_X] + x, own.width, (int)own.advance,
+                        POINTS - (int)own.advance);
+            int64_t counts[] = {box->count[0], slices, dia_ceil_div(box->count[DIA_TILED_Y], LISTED_ROWS)}, at[3] = {0};
+            do {
+                int64_t slice = first_slice + at[1], y = at[2] * LISTED_ROWS;
+                down.start = (box->start[0] + at[0]) * strides[DIA_SAMPLE] + slice * strides[DIA_DEPTH];
+                down.size = slice >= 0 && slice < z->in ? grid->axes[DIA_TILED_Y].in : 0;
+                own.height = dia_min(LISTED_ROWS, box->count[DIA_TILED_Y] - y);
+                list_pixels(rows, &down, tiling, 0, box->start[DIA_TILED_Y] + y, own.height, POINTS, 0);
+                own.points = inputs->points + dia_offset_of((int64_t[]){source, at[0], at[1], y, x}, steps, 5);
+                kernels->tile_input(&own);
+            } while (dia_next_index(at, counts, 3));
         }
-    } while (dia_next_index(at, counts, 4));
 }
 
 dia_boxes dia_cut_tiles(dia_grid *tiles, const dia_tiling *tiling, const dia_grid *grid, int64_t count,
@@ -244,8 +313,8 @@ dia_boxes dia_cut_tiles(dia_grid *tiles, const dia_tiling *tiling, const dia_gri
 
 int64_t dia_lay_out_points(const dia_tiling *tiling, const dia_grid *grid, const int64_t *largest, int64_t pitch,
                            int64_t *steps) {
-    int64_t counts[] = {dia_source_count(&tiling->filters), largest[0], slice_count(&grid->axes[1], largest[1]),
-                        largest[2], largest[3]};
+    int64_t counts[] = {dia_source_count(&tiling->filters), largest[0], dia_slice_count(grid, largest[1]), largest[2],
+                        largest[3]};
     for (int i = 4; i >= 0; pitch *= counts[i--])
         steps[i] = pitch;
     return dia_odd_lines(pitch);
@@ -257,5 +326,5 @@ int64_t dia_filter_offset(const dia_grid *grid, const int64_t *steps, int source
 }
 
 double dia_transform_cycles(const dia_filters *filters) {
-    return filters->is_flat ? 28 : 130;
+    return filters->is_flat ? 24 : filters->is_folded ? 145 : 125;
 }

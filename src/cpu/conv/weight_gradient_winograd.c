@@ -141,11 +141,11 @@ static void sum_box(const dia_weight_gradient *g, const dia_kernels *kernels, co
     dia_box box = dia_box_at(&d->tiles, &d->boxes, index);
     int64_t steps[1 + DIA_GRID_AXES];
     dia_lay_out_points(&d->tiling, &g->grid, box.count, d->pitch, steps);
-    for (int64_t i = 0; !block->keeps_inputs && i < block->inputs; i += LINE)
-        dia_transform_inputs(kernels, &d->tiling, &g->grid, &box,
-                             &(dia_tile){f->is_flat, dia_min(LINE, block->inputs - i), (float *)block->x + i,
-                                         a->x + i / LINE * d->x_block, .point_step = LINE},
-                             g->x_strides, steps);
+    if (!block->keeps_inputs)
+        dia_transform_inputs(
+            kernels, &d->tiling, &g->grid, &box,
+            &(dia_tile_inputs){f->is_flat, block->inputs, block->x, a->x, LINE, DIA_TILE_POINTS * LINE, d->x_block},
+            g->x_strides, steps);
     transform_gradients(g, kernels, block, &box, a->dy);
     dia_outer_products product = product_for(g, kernels, block, a, &box, steps);
     dia_prefetch prefetch = index + 1 == block->end_box ? block->result : (dia_prefetch){0};

@@ -1,235 +1,93 @@
-/* Winograd's method. A box of tiles goes through the input transform, one product for each point, the
- * output transform and the tail while it is in cache. Tiles with outliers are redone before the tail. */
+#include "cpu/conv/winograd.h"
 
+#include "base/memory.h"
 #include "cpu/conv/ahead.h"
-#include "cpu/conv/panels.h"
+#include "cpu/conv/folding.h"
 #include "cpu/conv/redo.h"
-#include "cpu/conv/tail.h"
-#include "cpu/lower/lowerings.h"
 
-#include <math.h>
-#include <string.h>
+enum { OUTPUTS = DIA_TILE_OUTPUTS, POINTS = DIA_TILE_POINTS };
 
-enum { POINTS = DIA_TILE_POINTS * DIA_TILE_POINTS, GATHERED_FLOATS = DIA_MAX_TILED_TAPS * 64 };
+typedef dia_winograd_plan plan;
 
-/* Transformed weights are four or more times as large. Where they would outgrow the cache, tasks transform
- * a chunk at a time from the packed ones instead. The sums, and their order, are the same either way. */
-enum { KEPT_BYTES = 2500000, CHUNK_INPUTS = 64, CHUNKED_TILES = 64, CHUNKED_VECTORS = 2 };
-enum { POINTS_BYTES = 300000, LEAST_TILES = 18, FEWEST_TILES = 4 };
-
-typedef struct transforming {
-    dia_filters filters;
-    dia_panels panels;
-} transforming;
-
-/* The products of a phase at a point: one for each slice of each source that has the point. */
-static int64_t segment_count(const dia_filters *f, const dia_tile_part *parts, int point) {
-    int64_t count = 0;
-    for (int source = 0; source < dia_source_count(f); source++)
-        count += dia_has_point(&parts[source], point) ? f->slices : 0;
-    return count;
-}
-
-static void list_parts(const dia_filters *f, int phase, dia_tile_part *parts) {
-    for (int source = 0; source < dia_source_count(f); source++)
-        parts[source] = dia_filter_points(f, phase, source);
-}
-
-/* Fills some inputs of one panel, which is [phase][point][segment][input][output]. */
-static void transform_inputs(const dia_cpu_task *task, const float *gathered, int64_t count, float *to) {
-    const transforming *t = task->params;
-    const dia_filters *f = &t->filters;
-    int64_t segment_floats = t->panels.shape[DIA_WEIGHT_INPUT] * t->panels.width;
-    for (int phase = 0; phase < dia_phase_count(f); phase++) {
-        dia_tile_part parts[DIA_MAX_SOURCES * DIA_MAX_SOURCES];
-        float *next[POINTS];
-        list_parts(f, phase, parts);
-        for (int point = 0; point < POINTS; to += segment_count(f, parts, point++) * segment_floats)
-            next[point] = to;
-        for (int i = 0; i < dia_source_count(f) * f->slices; i++) {
-            dia_tile_filter filter = {.count = count * t->panels.width};
-            dia_aim_taps(&filter, f, phase, i / f->slices, i % f->slices, gathered, filter.count);
-            for (int point = 0; point < POINTS; point++)
-                if (dia_has_point(&parts[i / f->slices], point)) {
-                    filter.points[point] = next[point];
-                    next[point] += segment_floats;
-                }
-            task->kernels->tile_weights(&filter);
-        }
-    }
-}
-
-static dia_status transform_weights(const dia_cpu_task *task) {
-    const transforming *t = task->params;
-    const int64_t *shape = t->panels.shape, width = t->panels.width, inputs = shape[DIA_WEIGHT_INPUT];
-    int64_t panels = dia_ceil_div(shape[DIA_WEIGHT_OUTPUT], width), total = shape[DIA_WEIGHT_GROUP] * panels * inputs;
-    int64_t most = GATHERED_FLOATS / (dia_volume(shape + DIA_DEPTH) * width), products = dia_product_count(&t->filters);
-    _Alignas(64) float gathered[GATHERED_FLOATS];
-    for (int64_t i = dia_task_begin(task, total), end = dia_task_end(task, total), count; i < end; i += count) {
-        int64_t panel = i / inputs, input = i % inputs;
-        count = dia_min(most, dia_min(inputs - input, end - i));
-        dia_gather_panel(task->kernels, &t->panels, task->data[0], panel, input, count, gathered, count * width);
-        transform_inputs(task, gathered, count, (float *)task->data[1] + (panel * products * inputs + input) * width);
-    }
-    return DIA_OK;
-}
-
-static dia_cpu_view keep_transformed(dia_lowering *lowering, const dia_cpu_view *weight, const dia_filters *filters,
-                                     int64_t width) {
-    transforming t;
-    memset(&t, 0, sizeof t);
-    memcpy(&t.filters, filters, sizeof t.filters);
-    t.panels = dia_panels_of(&weight->tensor, width);
-    const int64_t *shape = t.panels.shape;
-    int64_t rows = shape[DIA_WEIGHT_GROUP] * dia_ceil_div(shape[DIA_WEIGHT_OUTPUT], width) * shape[DIA_WEIGHT_INPUT];
-    int64_t floats = rows * width * dia_product_count(filters),
-            tasks = dia_lower_task_count(lowering, (double)floats / 3, dia_ceil_div(rows, 16));
-    return dia_lower_derived(
-        lowering, &(dia_step_request){"transform weights", transform_weights, &t, sizeof t, weight, 1, 0, tasks},
-        floats);
-}
-
-typedef struct plan {
-    dia_grid grid, tiles;
-    dia_tiling tiling;
-    dia_boxes boxes;
-    dia_tail tail;
-    int64_t groups, inputs, outputs, x_strides[DIA_CONV_RANK];
-    int vectors;
-    int64_t width, panels, parts, products;
-    bool is_kept;                                 /* the weights have been transformed beforehand */
-    int64_t chunk;                                /* of the inputs */
-    int64_t steps[1 + DIA_GRID_AXES], point_step; /* of the transformed inputs: [chunk][point][source]... */
-    int64_t sum_step, filter_step;                /* from point to point */
-    /* For each phase and point, a count of segments and then their offsets; the weights' follow. */
-    int64_t *segments, most_segments;
-    int64_t held_floats;
-    bool prefetches;
-    dia_panels weights;
-    int64_t late_floats; /* of a panel that is packed in scratch, or 0 */
-    dia_screening screening;
-} plan;
+/* The offsets of a box's rows and columns of outputs in one tensor, for each phase along that axis. */
+typedef struct places {
+    int64_t *rows, *columns;
+} places;
 
 typedef struct item {
-    const dia_cpu_task *task;
-    dia_box box; /* of tiles */
-    int64_t group, column, columns;
-    float *points, *sums, *filters, *late, *staged, *held;
+    dia_winograd_item own;
+    int64_t group;
+    dia_box outputs;
+    places y, residual;
+    int64_t *ends; /* of folded rows */
+    float *held, *staged;
+    int64_t out_origin, out_strides[DIA_CONV_RANK];
     dia_redo *redos;
     int64_t redo_count;
-    int64_t *a_rows, *c_rows;
-    float *out;
-    int64_t out_origin, out_strides[DIA_CONV_RANK];
     dia_epilogue epilogue;
-    dia_prefetch *prefetch;
 } item;
 
-static int64_t *segments_of(const plan *p, int phase, int point) {
-    return p->segments + ((int64_t)phase * POINTS + point) * (p->most_segments + 1);
+static bool adds_residual(const plan *p) {
+    return p->tail.residual && !p->tail.is_late;
 }
 
-static dia_product product_for(const plan *p, const item *it) {
-    return (dia_product){dia_box_size(&it->box),  dia_round_up(it->columns, it->task->kernels->lanes),
-                         .vectors = p->vectors,   .a_rows = it->a_rows,
-                         .c_rows = it->c_rows,    .a_step = 1,
-                         .b_step = p->width,      .b_segments = segments_of(p, dia_phase_count(&p->tiling.filters), 0),
-                         .prefetch = it->prefetch};
+static int64_t table_length(const plan *p, int axis) {
+    const int64_t *largest = p->boxes.largest;
+    return axis ? largest[DIA_GRID_X] * OUTPUTS : largest[0] * largest[1] * largest[2] * OUTPUTS;
 }
 
-/* Returns where the next phase's weights start. */
-static const float *multiply_kept(const plan *p, const item *it, int phase, const float *weights, const float *end) {
-    dia_product product = product_for(p, it);
-    product.depth = p->inputs;
-    for (int point = 0; point < dia_point_count(&p->tiling.filters); point++) {
-        const int64_t *segments = segments_of(p, phase, point);
-        int64_t floats = segments[0] * p->inputs * p->width;
-        product.segments = segments[0];
-        product.a_segments = segments + 1;
-        product.a = it->points + point * p->point_step;
-        product.b = weights;
-        product.c = it->sums + point * p->sum_step;
-        weights += floats;
-        product.b_ahead = end - weights >= floats ? floats : 0;
-        if (floats)
-            it->task->kernels->product(&product);
-    }
-    return weights;
+static void *take(char *scratch, int64_t *used, int64_t count, size_t size) {
+    void *start = scratch ? scratch + *used : NULL;
+    *used += dia_round_up(count * (int64_t)size, DIA_ALIGNMENT);
+    return start;
 }
 
-static void multiply_chunks(const plan *p, const item *it, int phase, const float *packed) {
+static int64_t held_floats(const plan *p) {
     const dia_filters *f = &p->tiling.filters;
-    dia_product product = product_for(p, it);
-    bool is_started[POINTS] = {0};
-    for (int i = 0; i < dia_source_count(f) * f->slices; i++) {
-        int source = i / f->slices, slice = i % f->slices;
-        dia_tile_part part = dia_filter_points(f, phase, source);
-        int64_t offset = dia_filter_offset(&p->grid, p->steps, source, slice);
-        dia_tile_filter filter = {0};
-        for (int point = 0; point < POINTS; point++)
-            filter.points[point] = dia_has_point(&part, point) ? it->filters + point * p->filter_step : NULL;
-        for (int64_t k = 0; k < p->inputs; k += p->chunk) {
-            product.segments = 1;
-            product.a_segments = &offset;
-            product.depth = dia_min(p->chunk, p->inputs - k);
-            filter.count = product.depth * p->width;
-            dia_aim_taps(&filter, f, phase, source, slice, packed + k * p->width, p->inputs * p->width);
-            it->task->kernels->tile_weights(&filter);
-            for (int point = 0; point < dia_point_count(f); point++) {
-                product.a = it->points + (k / p->chunk * dia_point_count(f) + point) * p->point_step;
-                product.b = filter.points[point];
-                product.c = it->sums + point * p->sum_step;
-                product.accumulates = is_started[point];
-                is_started[point] |= product.b != NULL;
-                if (product.b)
-                    it->task->kernels->product(&product);
-            }
-        }
-    }
+    int64_t pixels = p->boxes.positions * OUTPUTS * (f->is_flat ? 1 : OUTPUTS) * dia_phase_count(f);
+    return p->is_held ? dia_round_up(pixels * p->patch_panels * p->width, DIA_BLOCK_WORDS) : 0;
 }
 
-static int64_t offset_of_row(const item *it, const int64_t *at, const int64_t *strides) {
-    return (it->box.start[0] + at[0]) * strides[DIA_SAMPLE] + (it->box.start[1] + at[1]) * strides[DIA_DEPTH] +
-           it->group * strides[DIA_GROUP] + it->column;
-}
-
-static void transform_outputs(const plan *p, const item *it, int phase) {
+/* Cuts the scratch into the item's arrays, and returns the bytes that they take. The products read a few tiles past the
+ * points, the scales and the sums. What is seldom touched comes late. */
+static int64_t carve(const plan *p, const dia_kernels *kernels, char *scratch, item *it) {
     const dia_filters *f = &p->tiling.filters;
-    const int64_t *residual_strides = p->tail.residual_strides;
-    dia_tile tile = {f->is_flat, it->columns, it->out, it->sums, .point_step = p->sum_step, .points_advance = p->width},
-             twin = tile;
-    dia_tile_ending ending = {dia_filter_points(f, phase, -1), &it->epilogue, it->group * p->outputs + it->column};
-    int64_t at[DIA_GRID_X] = {0};
-    do {
-        tile.start = offset_of_row(it, at, it->out_strides) - it->out_origin;
-        twin.start = offset_of_row(it, at, residual_strides);
-        dia_place_output(&tile, &p->tiling, &p->grid, 0, it->box.start[2] + at[2], phase, it->out_strides);
-        dia_place_output(&twin, &p->tiling, &p->grid, 0, it->box.start[2] + at[2], phase, residual_strides);
-        for (int64_t x = 0, row = tile.start, twin_row = twin.start; x < it->box.count[DIA_GRID_X];
-             x += tile.count, tile.points += tile.count * p->width) {
-            tile.start = row;
-            twin.count = tile.count = it->box.count[DIA_GRID_X] - x;
-            dia_place_output(&tile, &p->tiling, &p->grid, 1, it->box.start[DIA_GRID_X] + x, phase, it->out_strides);
-            if (!tile.inside.end[0] || !tile.inside.end[1])
-                continue;
-            if (p->tail.residual) {
-                twin.start = twin_row;
-                dia_place_output(&twin, &p->tiling, &p->grid, 1, it->box.start[DIA_GRID_X] + x, phase,
-                                 residual_strides);
-                ending.residual = (const float *)it->task->data[p->tail.residual] + twin.start;
-                memcpy(ending.residual_steps, twin.steps, sizeof twin.steps);
-                ending.residual_advance = twin.pixels_advance;
-            }
-            it->task->kernels->tile_output(&tile, &ending);
-        }
-    } while (dia_next_index(at, it->box.count, DIA_GRID_X));
+    const dia_tiled_weights *w = &p->weights;
+    const int64_t rows = dia_row_count(f), spare = DIA_SPARE_TILES * POINTS * dia_max(dia_panel_lanes(kernels), 16);
+    const int64_t chunks = w->format == DIA_SCALED_POINTS ? dia_ceil_div(p->inputs, w->chunk) : 0;
+    const int64_t depth = p->stage == DIA_TRANSFORMED_WEIGHTS ? 0 : dia_point_words(w->format, w->chunk, w->lanes);
+    const bool has_floats = w->format != DIA_INTEGER_POINTS;
+    int64_t used = 0;
+    for (places *own = &it->y; own; own = own == &it->y ? &it->residual : NULL) {
+        own->rows = take(scratch, &used, f->phases[0] * table_length(p, 0), sizeof(int64_t));
+        own->columns = take(scratch, &used, f->phases[1] * table_length(p, 1), sizeof(int64_t));
+    }
+    it->ends = take(scratch, &used, f->is_folded * table_length(p, 0), sizeof(int64_t));
+    it->own.row = take(scratch, &used, POINTS * depth * p->width, sizeof(float));
+    it->own.scales = take(scratch, &used, chunks * rows * p->scale_step, sizeof(float));
+    it->own.points.data = take(scratch, &used, rows * p->row_step, sizeof(float));
+    it->own.sums = take(scratch, &used, rows * p->sum_step + spare, sizeof(float));
+    it->redos = take(scratch, &used, has_floats * p->boxes.positions * (f->is_folded ? OUTPUTS : dia_phase_count(f)),
+                     sizeof(dia_redo));
+    it->own.packed =
+        take(scratch, &used, has_floats * p->grid.taps * dia_odd_lines(p->inputs * p->width), sizeof(float));
+    it->staged = take(scratch, &used, has_floats * dia_redo_scratch_floats(p->inputs), sizeof(float));
+    it->held = take(scratch, &used, held_floats(p), sizeof(float));
+    return used;
+}
+
+int64_t dia_winograd_scratch(const plan *p, const dia_kernels *kernels) {
+    item it;
+    return carve(p, kernels, NULL, &it);
 }
 
 /* The outputs of a box that splits no interleaved tiles, or with `in_phases` false, about its grid positions. */
 static dia_box cover(const plan *p, dia_box box, bool in_phases) {
+    if (p->tiling.filters.is_folded)
+        return dia_unfolded_box(&p->grid, box);
     for (int i = DIA_TILED_Y + p->tiling.filters.is_flat; i < DIA_GRID_AXES; i++) {
         const dia_grid_axis *axis = &p->grid.axes[i];
-        int64_t scale = DIA_TILE_OUTPUTS * (in_phases ? axis->phases : 1),
-                spacing = p->tiling.axes[i - DIA_TILED_Y].spacing;
+        int64_t scale = OUTPUTS * (in_phases ? axis->phases : 1), spacing = p->tiling.axes[i - DIA_TILED_Y].spacing;
         box.start[i] = (box.start[i] - box.start[i] % spacing) * scale;
         box.count[i] =
             dia_min(dia_round_up(box.count[i], spacing) * scale, (in_phases ? axis->out : axis->size) - box.start[i]);
@@ -242,39 +100,134 @@ static dia_box box_at(const plan *p, int64_t index) {
     return dia_output_box(&p->tiles, &box);
 }
 
-static void look_ahead(const plan *p, const item *it, int64_t index) {
-    *it->prefetch = (dia_prefetch){0};
-    dia_box outputs = cover(p, it->box, true),
-            next = cover(p, box_at(p, dia_min(index + 1, p->boxes.count - 1)), false);
-    dia_patch patch = dia_patch_of(&outputs, 0, 0, p->outputs);
-    dia_prefetch_outputs(it->prefetch, &p->tail, it->task->data, &patch);
-    dia_prefetch_inputs(it->prefetch, &p->grid, &next, it->task->data[DIA_X_DATA], p->x_strides, p->inputs);
+static void look_ahead(const plan *p, item *it, int64_t index) {
+    dia_prefetch *prefetch = &it->own.prefetch;
+    const dia_cpu_task *task = it->own.task;
     const dia_filters *f = &p->tiling.filters;
-    int64_t tiles = dia_ceil_div(dia_box_size(&it->box), dia_tile_rows(it->task->kernels->registers, p->vectors));
-    dia_pace_prefetch(it->prefetch, tiles * p->panels * dia_phase_count(f) * dia_point_count(f) * 3 / 4);
+    *prefetch = (dia_prefetch){0};
+    dia_box next = cover(p, box_at(p, dia_min(index + 1, p->boxes.count - 1)), false);
+    dia_patch patch = dia_patch_of(&it->outputs, 0, 0, p->outputs);
+    dia_prefetch_outputs(prefetch, &p->tail, task->data, &patch);
+    dia_prefetch_inputs(prefetch, &p->grid, &next, task->data[DIA_X_DATA], p->x_strides, p->inputs);
+    int64_t tiles = dia_ceil_div(dia_box_size(&it->own.box),
+                                 dia_tile_rows(task->kernels->registers, (int)(p->width / p->weights.lanes)));
+    dia_pace_prefetch(prefetch, tiles * p->panels * dia_phase_count(f) * dia_point_count(f) * 3 / 4);
+}
+
+/* In the order of the sums: by depth, sample and row. */
+static void list_places(const plan *p, const dia_box *box, const int64_t *strides, int64_t origin, int64_t outside,
+                        const places *to) {
+    const dia_filters *f = &p->tiling.filters;
+    if (f->is_folded) {
+        dia_list_folded_outputs(to->rows, to->columns, &p->grid, box, strides, origin, outside);
+        return;
+    }
+    const int64_t length = box->count[DIA_TILED_Y] * (f->is_flat ? 1 : OUTPUTS);
+    for (int phase = 0; phase < f->phases[1]; phase++)
+        dia_list_outputs(to->columns + phase * table_length(p, 1), &p->tiling, &p->grid, 1, box, phase, strides, 0,
+                         outside);
+    for (int phase = 0; phase < f->phases[0]; phase++) {
+        int64_t *rows = to->rows + phase * table_length(p, 0);
+        for (int64_t z = box->start[1]; z < box->start[1] + box->count[1]; z++)
+            for (int64_t n = box->start[0]; n < box->start[0] + box->count[0]; n++, rows += length)
+                dia_list_outputs(rows, &p->tiling, &p->grid, 0, box, phase, strides,
+                                 n * strides[DIA_SAMPLE] + z * strides[DIA_DEPTH] - origin, outside);
+    }
 }
 
 static dia_tiled_input input_of(const plan *p, const item *it) {
-    const float *x = (const float *)it->task->data[DIA_X_DATA] + it->group * p->x_strides[DIA_GROUP];
-    return (dia_tiled_input){it->task->kernels, &p->tiling, &p->grid, x, p->x_strides, p->inputs};
+    const dia_cpu_task *task = it->own.task;
+    const float *x = (const float *)task->data[DIA_X_DATA] + it->group * p->x_strides[DIA_GROUP];
+    return (dia_tiled_input){task->kernels, &p->unfolded, &p->grid, x, p->x_strides, p->inputs};
 }
 
-/* Where the weights are kept transformed, `packed` is NULL, and panel number `index` is packed only if it is needed. */
-static void redo_tiles(const plan *p, const item *it, const float *packed, int64_t index) {
+/* Returns the tiles that have points, over all sources and slices. */
+static int64_t lay_out_points(const plan *p, const dia_box *box, dia_box_points *points) {
+    const dia_filters *f = &p->tiling.filters;
+    int64_t *steps = points->steps;
+    steps[4] = DIA_TILE_WORDS;
+    steps[3] = box->count[DIA_GRID_X] * steps[4];
+    steps[1] = box->count[DIA_TILED_Y] * steps[3];
+    steps[2] = box->count[0] * steps[1];
+    steps[0] = dia_slice_count(&p->grid, box->count[1]) * steps[2];
+    points->row_step = p->row_step;
+    points->block_step = p->block_step;
+    for (int filter = 0; filter < dia_filter_count(f); filter++)
+        points->offsets[filter] = dia_filter_offset(&p->grid, steps, filter / f->slices, filter % f->slices);
+    return dia_source_count(f) * steps[0] / DIA_TILE_WORDS;
+}
+
+static void round_points(const plan *p, const dia_winograd_item *it, int64_t tiles) {
+    float *scales = it->scales;
+    for (int64_t input = 0; input < p->inputs; input += p->weights.chunk)
+        for (int i = 0; i < dia_row_count(&p->tiling.filters); i++, scales += p->scale_step)
+            it->task->kernels->round_points(it->points.data + i * p->row_step + input / DIA_BLOCK_WORDS * p->block_step,
+                                            tiles * POINTS, dia_min(p->weights.chunk, p->inputs - input), p->block_step,
+                                            scales);
+}
+
+static void transform_inputs(const plan *p, item *it) {
+    static const uint8_t NO_ZERO = 0;
+    dia_winograd_item *own = &it->own;
+    const dia_cpu_task *task = own->task;
+    const bool is_integer = p->weights.format == DIA_INTEGER_POINTS;
+    const int64_t tiles = lay_out_points(p, &own->box, &own->points);
+    const char *x = (const char *)task->data[DIA_X_DATA] +
+                    it->group * p->x_strides[DIA_GROUP] * (is_integer ? 1 : (int64_t)sizeof(float));
+    dia_tile_inputs inputs = {
+        p->tiling.filters.is_flat, p->inputs, x, own->points.data, DIA_BLOCK_WORDS, p->row_step, p->block_step,
+        .is_signed = p->is_signed};
+    if (is_integer)
+        inputs.zero = task->data[DIA_X_ZERO_DATA] ? task->data[DIA_X_ZERO_DATA] : &NO_ZERO;
+    if (p->tiling.filters.is_folded)
+        dia_transform_folded_inputs(task->kernels, &p->grid, &own->box, &inputs, p->x_strides, own->points.steps);
+    else
+        dia_transform_inputs(task->kernels, &p->tiling, &p->grid, &own->box, &inputs, p->x_strides, own->points.steps);
+    if (is_integer)
+        return;
+    dia_tiled_input input = input_of(p, it);
+    it->redo_count = p->tiling.filters.is_folded
+                         ? dia_find_folded_outliers(&input, &own->box, &own->points, it->redos)
+                         : dia_find_outliers(p->probes, &input, &own->box, &own->points, it->redos);
+    if (p->weights.format == DIA_SCALED_POINTS)
+        round_points(p, own, tiles);
+}
+
+static void start_box(const plan *p, item *it, int64_t index) {
+    it->own.box = box_at(p, index);
+    it->outputs = cover(p, it->own.box, true);
+    if (p->prefetches)
+        look_ahead(p, it, index);
+    dia_patch patch = dia_patch_of(&it->outputs, 0, 0, p->patch_panels * p->width);
+    dia_aim_patch(&p->tail, &patch, p->is_held ? p->patch_panels * p->width : 0, it->out_strides, &it->out_origin);
+    list_places(p, &it->own.box, it->out_strides, it->out_origin, DIA_OUTSIDE, &it->y);
+    if (p->tiling.filters.is_folded)
+        dia_list_folded_ends(it->ends, &p->grid, &it->own.box, it->out_strides);
+    if (adds_residual(p))
+        list_places(p, &it->own.box, p->tail.residual_strides, 0, 0, &it->residual);
+    transform_inputs(p, it);
+}
+
+/* `outputs` says where the panel's go. Its weights are packed only if they are needed. */
+static void redo_tiles(const plan *p, const item *it, const dia_tile_outputs *outputs, int64_t panel) {
+    const dia_cpu_task *task = it->own.task;
+    const bool is_late = dia_redoes_from_stored(p);
+    const float *packed = NULL;
     for (int64_t i = 0; !packed && i < it->redo_count; i++)
         if (!it->redos[i].zeros)
-            packed = dia_find_panel(it->task->kernels, &p->weights, true, it->task->data[DIA_STORED_WEIGHT_DATA], index,
-                                    it->late);
+            packed =
+                dia_find_panel(task->kernels, &p->weights.panels, is_late,
+                               task->data[is_late ? DIA_STORED_WEIGHT_DATA : DIA_WEIGHT_DATA], panel, it->own.packed);
     dia_tiled_input input = input_of(p, it);
     dia_redo_target target = {packed,
-                              p->vectors,
-                              it->columns,
-                              it->group * p->outputs + it->column,
+                              (int)(p->width / p->weights.lanes),
+                              outputs->channels,
+                              outputs->channel,
                               &it->epilogue,
-                              it->out,
-                              p->tail.residual ? it->task->data[p->tail.residual] : NULL,
-                              it->group * it->out_strides[DIA_GROUP] + it->column - it->out_origin,
-                              it->group * p->tail.residual_strides[DIA_GROUP] + it->column,
+                              outputs->pixels,
+                              outputs->residual,
+                              -it->out_origin,
+                              0,
                               it->out_strides,
                               p->tail.residual_strides,
                               it->staged};
@@ -282,77 +235,54 @@ static void redo_tiles(const plan *p, const item *it, const float *packed, int64
         dia_redo_tile(&input, &it->redos[i], &target);
 }
 
-static void compute_panel(const plan *p, item *it, int64_t panel) {
-    it->column = panel * p->width;
-    it->columns = dia_min(p->width, p->outputs - it->column);
-    dia_box outputs = cover(p, it->box, true);
-    dia_patch patch = dia_patch_of(&outputs, it->group, it->column, it->columns);
-    dia_aim_patch(&p->tail, &patch, p->held_floats ? p->width : 0, it->out_strides, &it->out_origin);
-    int64_t floats = p->products * p->inputs * p->width, index = it->group * p->panels + panel;
-    const float *all = it->task->data[DIA_WEIGHT_DATA],
-                *weights = p->is_kept
-                               ? all + index * floats
-                               : dia_find_panel(it->task->kernels, &p->weights, p->late_floats, all, index, it->late);
-    for (int phase = 0; phase < dia_phase_count(&p->tiling.filters); phase++) {
-        if (p->is_kept)
-            weights = multiply_kept(p, it, phase, weights, all + p->groups * p->panels * floats);
-        else
-            multiply_chunks(p, it, phase, weights);
-        transform_outputs(p, it, phase);
+static void compute_panel(const plan *p, item *it, int64_t panel, float *pixels) {
+    const dia_cpu_task *task = it->own.task;
+    const dia_filters *f = &p->tiling.filters;
+    const int64_t *count = it->own.box.count, column = panel * p->width, index = it->group * p->panels + panel;
+    dia_tile_outputs outputs = {f->is_flat,
+                                p->weights.format == DIA_INTEGER_POINTS,
+                                dia_min(p->width, p->outputs - column),
+                                count[0] * count[1] * count[2],
+                                count[DIA_GRID_X],
+                                it->own.sums,
+                                p->sum_step,
+                                .pixels = pixels,
+                                .epilogue = &it->epilogue,
+                                it->group * p->outputs + column,
+                                .ends = f->is_folded ? it->ends : NULL};
+    if (adds_residual(p))
+        outputs.residual =
+            (const float *)task->data[p->tail.residual] + it->group * p->tail.residual_strides[DIA_GROUP] + column;
+    int64_t done = 0;
+    for (int phase = 0; phase < dia_phase_count(f); phase++) {
+        int64_t rows = phase / f->phases[1] * table_length(p, 0), columns = phase % f->phases[1] * table_length(p, 1);
+        dia_multiply_points(&it->own, index, phase, &done);
+        outputs.present = dia_filter_points(f, phase, -1);
+        outputs.rows = it->y.rows + rows;
+        outputs.columns = it->y.columns + columns;
+        outputs.residual_rows = it->residual.rows + rows;
+        outputs.residual_columns = it->residual.columns + columns;
+        task->kernels->tile_output(&outputs);
     }
     if (it->redo_count)
-        redo_tiles(p, it, p->is_kept ? NULL : weights, index);
-    dia_finish_patch(it->task, &p->tail, &patch, p->held_floats ? it->held : NULL, it->out_strides,
-                     it->held + p->held_floats);
+        redo_tiles(p, it, &outputs, index);
 }
 
-static void start_box(const plan *p, item *it, int64_t index) {
-    const dia_filters *f = &p->tiling.filters;
-    it->box = box_at(p, index);
-    if (it->prefetch)
-        look_ahead(p, it, index);
-    dia_list_offsets(it->box.count,
-                     (int64_t[]){p->steps[1], p->steps[2] * p->grid.axes[1].step, p->steps[3], p->steps[4]},
-                     it->a_rows);
-    dia_list_offsets((int64_t[]){1, 1, 1, dia_box_size(&it->box)}, (int64_t[]){0, 0, 0, p->width}, it->c_rows);
-    dia_tiled_input input = input_of(p, it);
-    float *x = (float *)input.pixels, *points = it->points;
-    for (int64_t k = 0; k < p->inputs; k += p->chunk, points += dia_point_count(f) * p->point_step)
-        dia_transform_inputs(
-            it->task->kernels, &p->tiling, &p->grid, &it->box,
-            &(dia_tile){f->is_flat, dia_min(p->chunk, p->inputs - k), x + k, points, .point_step = p->point_step},
-            p->x_strides, p->steps);
-    it->redo_count = dia_find_outliers(&p->screening, &input, &it->box, it->points, it->redos);
+static void compute_patch(const plan *p, item *it, int64_t first, int64_t end) {
+    const dia_cpu_task *task = it->own.task;
+    const int64_t column = first * p->width;
+    float *out =
+        p->is_held ? it->held : (float *)task->data[p->tail.y] + it->group * it->out_strides[DIA_GROUP] + column;
+    for (int64_t panel = first; panel < end; panel++)
+        compute_panel(p, it, panel, out + (panel - first) * p->width);
+    dia_patch patch = dia_patch_of(&it->outputs, it->group, column, dia_min(end * p->width, p->outputs) - column);
+    dia_finish_patch(task, &p->tail, &patch, p->is_held ? it->held : NULL, it->out_strides, it->held + held_floats(p));
 }
 
-/* Cuts the scratch into the item's arrays, and returns the floats that they take before the tail's. */
-static int64_t carve(const plan *p, float *scratch, item *it) {
-    int64_t points = dia_point_count(&p->tiling.filters), rows = dia_round_up(2 * p->boxes.positions, 16);
-    int64_t sums = 2 * rows + dia_ceil_div(p->inputs, p->chunk) * points * p->point_step;
-    int64_t filters = sums + points * p->sum_step, late = filters + points * p->filter_step;
-    int64_t staged = late + p->late_floats, redos = staged + dia_redo_scratch_floats(p->inputs);
-    int64_t most_redos = p->boxes.positions * dia_phase_count(&p->tiling.filters),
-            held = redos + dia_round_up(most_redos * (int64_t)(sizeof(dia_redo) / sizeof(float)), 16);
-    if (it) {
-        it->a_rows = (int64_t *)scratch;
-        it->c_rows = (int64_t *)(scratch + rows);
-        it->points = scratch + 2 * rows;
-        it->sums = scratch + sums;
-        it->filters = scratch + filters;
-        it->late = scratch + late;
-        it->staged = scratch + staged;
-        it->redos = (dia_redo *)(scratch + redos);
-        it->held = scratch + held;
-    }
-    return held + p->held_floats;
-}
-
-static dia_status run(const dia_cpu_task *task) {
+dia_status dia_run_winograd(const dia_cpu_task *task) {
     const plan *p = task->params;
-    dia_prefetch prefetch;
-    item it = {task, .prefetch = p->prefetches ? &prefetch : NULL};
-    carve(p, task->scratch, &it);
-    it.out = p->held_floats ? it.held : task->data[p->tail.y];
+    item it = {{p, task}};
+    carve(p, task->kernels, task->scratch, &it);
     dia_bind_epilogue(&p->tail, task->data, &it.epilogue);
     int64_t counts[] = {p->boxes.count, p->groups, p->parts}, at[3], total = dia_volume(counts);
     int64_t begin = dia_task_begin(task, total), end = dia_task_end(task, total);
@@ -361,135 +291,9 @@ static dia_status run(const dia_cpu_task *task) {
         it.group = at[1];
         if (i == begin || !at[2])
             start_box(p, &it, at[0]);
-        for (int64_t panel = at[2] * p->panels / p->parts; panel < (at[2] + 1) * p->panels / p->parts; panel++)
-            compute_panel(p, &it, panel);
+        int64_t last = (at[2] + 1) * p->panels / p->parts;
+        for (int64_t panel = at[2] * p->panels / p->parts; panel < last; panel += p->patch_panels)
+            compute_patch(p, &it, panel, dia_min(panel + p->patch_panels, last));
     }
     return DIA_OK;
 }
-
-static bool list_segments(dia_lowering *lowering, plan *p) {
-    const dia_filters *f = &p->tiling.filters;
-    p->most_segments = (int64_t)dia_source_count(f) * f->slices;
-    p->segments =
-        dia_lower_alloc(lowering, (dia_phase_count(f) * POINTS + 1) * (p->most_segments + 1), sizeof *p->segments);
-    for (int i = 0; p->segments && i < p->most_segments; i++) {
-        segments_of(p, dia_phase_count(f), 0)[i] = i * p->inputs * p->width;
-        for (int phase = 0; phase < dia_phase_count(f); phase++) {
-            dia_tile_part part = dia_filter_points(f, phase, i / f->slices);
-            for (int point = 0; point < POINTS; point++) {
-                int64_t *segments = segments_of(p, phase, point);
-                if (dia_has_point(&part, point))
-                    segments[++segments[0]] = dia_filter_offset(&p->grid, p->steps, i / f->slices, i % f->slices);
-            }
-        }
-    }
-    return p->segments != NULL;
-}
-
-static bool should_keep(const dia_conv_problem *problem, const dia_tiling *tiling) {
-    double bytes = (double)(dia_product_count(&tiling->filters) * problem->inputs * problem->outputs) * sizeof(float);
-    return bytes <= KEPT_BYTES && (dia_view_constant(&problem->weight) || tiling->tiles > 2 * CHUNKED_TILES);
-}
-
-static double cost(const dia_lowering *lowering, const dia_conv_problem *problem) {
-    if (dia_is_integer_problem(problem))
-        return INFINITY;
-    const dia_kernels *kernels = dia_lowering_kernels(lowering);
-    dia_tiling tiling;
-    if (!dia_lowering_allows_winograd(lowering) || problem->inputs < 4 || !dia_tile_grid(&tiling, &problem->grid))
-        return INFINITY;
-    const dia_filters *f = &tiling.filters;
-    double in = (double)dia_ceil_div(problem->inputs, kernels->lanes),
-           out = (double)dia_ceil_div(problem->outputs, kernels->lanes);
-    double weights = (double)(dia_product_count(f) * problem->inputs) * out, tiles = (double)tiling.tiles;
-    double transforms =
-        (in + 0.2) * dia_source_count(f) * (f->slices > 1 ? 1.25 : 1) + (out + 0.2) * dia_phase_count(f);
-    /* A stride's sources and phases are read and written a pixel here and a pixel there. */
-    transforms *= problem->grid.axes[DIA_GRID_X].step * problem->grid.phases > 1 ? 1.35 : 1;
-    double cycles = (double)dia_round_up(tiling.tiles, 4) *
-                    (weights * (out == 1 ? 0.65 : 0.55) + 2 * out * dia_point_count(f) * dia_phase_count(f));
-    cycles += tiles * transforms * dia_transform_cycles(f) + 60 * dia_point_count(f) * dia_phase_count(f);
-    cycles += weights * (should_keep(problem, &tiling) ? 2 : 4 * ceil(tiles / CHUNKED_TILES));
-    cycles *= (double)problem->groups;
-    if (problem->x.tensor.strides[DIA_CHANNEL] != 1)
-        cycles += 1.5 * (double)dia_tensor_count(&problem->x.tensor) * dia_transposing_cycles(kernels, problem->inputs);
-    if (!dia_writes_channels_last(problem))
-        cycles += (double)dia_tensor_count(&problem->y.tensor) * dia_transposing_cycles(kernels, problem->outputs);
-    return cycles;
-}
-
-/* With kept weights, a box's points fit the cache. Otherwise boxes are large, to share the weights'
- * transform, and threads take different panels of one. */
-static void cut_work(const dia_lowering *lowering, plan *p, int64_t tasks, bool needs_patches) {
-    const dia_kernels *kernels = dia_lowering_kernels(lowering);
-    const dia_filters *f = &p->tiling.filters;
-    p->vectors = p->is_kept ? dia_panel_vectors(kernels, p->outputs)
-                            : (int)dia_min(dia_ceil_div(p->outputs, kernels->lanes), CHUNKED_VECTORS);
-    int64_t threads = dia_min(dia_lowering_threads(lowering), tasks), tiles = p->tiling.tiles * p->groups;
-    /* With many threads on a small picture, a task is worth more than a full register tile. */
-    bool is_scarce =
-        threads > 2 &&
-        dia_ceil_div(tiles, LEAST_TILES) * dia_ceil_div(p->outputs, (int64_t)p->vectors * kernels->lanes) < threads;
-    p->vectors = is_scarce ? 1 : p->vectors;
-    p->width = (int64_t)p->vectors * kernels->lanes;
-    p->panels = dia_ceil_div(p->outputs, p->width);
-    p->chunk = p->is_kept
-                   ? p->inputs
-                   : dia_round_up(dia_ceil_div(p->inputs, dia_ceil_div(p->inputs, CHUNK_INPUTS)), kernels->lanes);
-    int64_t rows = dia_tile_rows(kernels->registers, p->vectors);
-    int64_t tile_bytes = dia_point_count(f) * (dia_source_count(f) * p->inputs + p->width) * (int64_t)sizeof(float);
-    int64_t count = dia_clamp(tiles * p->panels / threads, FEWEST_TILES, CHUNKED_TILES);
-    if (p->is_kept && !is_scarce) {
-        count =
-            dia_min(POINTS_BYTES / (f->is_flat ? 4 : 1) / tile_bytes, dia_ceil_div(tiles, dia_min(tasks, 2 * threads)));
-        count = dia_round_up(dia_max(count, LEAST_TILES), rows);
-    }
-    p->boxes = dia_cut_tiles(&p->tiles, &p->tiling, &p->grid, count, threads, needs_patches);
-    int64_t boxes = p->boxes.count * p->groups;
-    p->parts = dia_min(boxes < threads                          ? dia_ceil_div(threads, boxes)
-                       : boxes % threads && boxes < 4 * threads ? 2
-                                                                : 1,
-                       p->panels);
-    p->point_step =
-        dia_lay_out_points(&p->tiling, &p->grid, p->boxes.largest, dia_round_up(p->chunk, kernels->lanes), p->steps);
-    p->sum_step = dia_odd_lines(p->boxes.positions * p->width);
-    p->filter_step = p->is_kept ? 0 : dia_odd_lines(p->chunk * p->width);
-}
-
-static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
-    dia_conv_problem problem = *given;
-    problem.x = dia_with_channels_last(lowering, &given->x);
-    plan p = {problem.grid, .groups = problem.groups, .inputs = problem.inputs, .outputs = problem.outputs};
-    memcpy(p.x_strides, problem.x.tensor.strides, sizeof p.x_strides);
-    dia_tile_grid(&p.tiling, &p.grid);
-    const dia_filters *f = &p.tiling.filters;
-    p.products = dia_product_count(f);
-    p.is_kept = should_keep(&problem, &p.tiling);
-    if (!dia_plan_tail(lowering, &p.tail, &problem, true))
-        return;
-    bool is_held = !dia_writes_channels_last(&problem);
-    int64_t tasks = dia_lower_task_count(lowering, cost(lowering, &problem), INT64_MAX);
-    cut_work(lowering, &p, tasks, is_held || p.tail.rest || p.tail.moments);
-    if (is_held)
-        p.held_floats =
-            p.boxes.positions * DIA_TILE_OUTPUTS * (f->is_flat ? 1 : DIA_TILE_OUTPUTS) * dia_phase_count(f) * p.width;
-    p.prefetches = p.is_kept && p.groups * p.parts == 1 && dia_is_worth_prefetching(&problem);
-    p.weights = dia_panels_of(&problem.weight.tensor, p.width);
-    if (p.is_kept || dia_packs_late(&problem.weight, p.boxes.count))
-        p.late_floats = dia_round_up(dia_panel_floats(&p.weights), 16);
-    dia_tiled_input input = {dia_lowering_kernels(lowering), &p.tiling, &p.grid, .channels = p.inputs};
-    if (!list_segments(lowering, &p) ||
-        !dia_plan_screening(lowering, &p.screening, &input, p.chunk, p.steps, p.point_step))
-        return;
-    dia_cpu_view weights = p.is_kept       ? keep_transformed(lowering, &problem.weight, f, p.width)
-                           : p.late_floats ? problem.weight
-                                           : dia_pack_panels(lowering, &problem.weight, p.width);
-    int64_t items = p.boxes.count * p.groups * p.parts, threads = dia_lowering_threads(lowering);
-    dia_lower_conv_step(
-        lowering, &problem, &weights, p.is_kept,
-        (dia_step_request){p.is_kept ? "Winograd" : "Winograd, by chunks", run, &p, sizeof p,
-                           .tasks = p.parts > 1 ? dia_min(items, threads) : dia_even_tasks(tasks, items),
-                           .scratch = carve(&p, NULL, NULL) * (int64_t)sizeof(float) + p.tail.scratch});
-}
-
-const dia_conv_method dia_conv_winograd = {cost, lower};

@@ -139,3 +139,12 @@ INLINE ivec vec_dot_pairs(ivec sum, ivec a, ivec b) {
     return sum;
 }
 #endif
+
+/* AMD's processors add on pipes of their own, and a fused multiply-add shares a port with the stores. */
+#define HAS_SEPARATE_ADDERS
+
+#define HAS_WIDENED_BYTES
+
+INLINE vec vec_load_widened_bytes(const void *from) {
+    return (vec)_mm256_cvtepu8_epi16(_mm_loadu_si128(from));
+}

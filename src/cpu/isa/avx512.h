@@ -118,3 +118,9 @@ INLINE ivec vec_dot_pairs(ivec sum, ivec a, ivec b) {
     return sum;
 }
 #endif
+
+#define HAS_WIDENED_BYTES
+
+INLINE vec vec_load_widened_bytes(const void *from) {
+    return (vec)_mm512_cvtepu8_epi16(_mm256_loadu_si256(from));
+}

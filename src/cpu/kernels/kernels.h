@@ -49,7 +49,7 @@
     X(gather_lines) X(blend_line) X(blend_across) \
     X(product) X(finish) X(depthwise) X(tap_sums) \
     X(tile_input) X(tile_gradient) X(tile_output) X(tile_weights) X(tile_weight_gradient) \
-    X(screen_tiles) X(tile_peaks) \
+    X(multiply_points) X(round_points) X(round_weights) X(screen_tiles) X(tile_peaks) \
     X(copy_sheet)
 /* clang-format on */
 

@@ -6,6 +6,7 @@
  * which a trailer may follow. `a_step` is 1, there is no epilogue, and the rows are never channels. */
 
 #include "cpu/kernels/product.h"
+#include "cpu/kernels/winograd.h"
 
 #include <diabolo/tensor.h>
 
@@ -45,6 +46,7 @@ typedef struct dia_product_types {
     dia_product_type quads;
     /* Floats rounded to 16 bits, with the run's scale as the trailer. Rows need a `value_step` of 1. */
     dia_product_type scaled;
+    dia_multiply_points_kernel *multiply_points; /* for Winograd's formats of int16, at the speed of `pairs` */
 } dia_product_types;
 
 #endif

@@ -7,5 +7,6 @@
 dia_run_packer BASE_KERNEL(pack_pair_rows), BASE_KERNEL(pack_pair_columns);
 dia_run_packer BASE_KERNEL(pack_quad_rows), BASE_KERNEL(pack_signed_quad_rows), BASE_KERNEL(pack_quad_columns);
 dia_run_packer BASE_KERNEL(pack_scaled_rows), BASE_KERNEL(pack_scaled_columns);
+dia_multiply_points_kernel KERNEL(multiply_pair_points);
 
 #endif

@@ -205,4 +205,5 @@ const dia_product_types KERNEL(product_types) = {
 #endif
     .scaled = {"scaled int16", SCALING_PAYS ? 2 : 0, 1, 1, WIDEST, PAIR_CYCLES, SCALING_PAYS ? multiply_scaled : NULL,
                BASE_KERNEL(pack_scaled_rows), BASE_KERNEL(pack_scaled_columns)},
+    .multiply_points = KERNEL(multiply_pair_points),
 };

@@ -39,19 +39,21 @@ static __attribute__((noinline)) bool is_large_enough(const float *probe, int64_
 /* As a rule a probe's first `lanes` channels settle it. */
 INLINE int64_t find_suspect(const dia_tile *t, const dia_tile_screen *s, int64_t n, const bool is_flat,
                             const int64_t lanes) {
-    const int64_t right = (POINTS - 1) * t->point_step, down = POINTS * right;
+    const int64_t right = (POINTS - 1) * DIA_BLOCK_WORDS, down = (POINTS - 1) * s->row_step;
     for (; n < t->count; n++) {
         const float *points = t->points + n * t->points_advance;
-        const int64_t *vector = s->vectors, *probe = s->probes, start = t->start + n * t->pixels_advance;
+        const int64_t *probe = s->probes, start = t->start + n * t->pixels_advance;
         vec level = vec_splat(0), total = level; /* only the total is sure to keep a NaN */
-        do {
-            const float *corner = points + *vector;
-            vec sum = vec_abs(vec_load(corner)) + vec_abs(vec_load(corner + right));
-            if (!is_flat)
-                sum += vec_abs(vec_load(corner + down)) + vec_abs(vec_load(corner + down + right));
-            level = vec_max(level, sum);
-            total += sum;
-        } while (++vector < s->vectors + s->vector_count);
+        for (int64_t filter = 0; filter < s->filter_count; filter++)
+            for (int64_t c = 0, block = s->filters[filter]; c < t->channels; c += LANES) {
+                const float *corner = points + block + (c & (DIA_BLOCK_WORDS - 1));
+                vec sum = vec_abs(vec_load(corner)) + vec_abs(vec_load(corner + right));
+                if (!is_flat)
+                    sum += vec_abs(vec_load(corner + down)) + vec_abs(vec_load(corner + down + right));
+                level = vec_max(level, sum);
+                total += sum;
+                block += (c + LANES) & (DIA_BLOCK_WORDS - 1) ? 0 : s->block_step;
+            }
         if (vec_any(~(total < DIA_OUTLIER_SIZE)))
             return n;
         vec least = largest_lane(level) * (1 / DIA_OUTLIER_RATIO);

@@ -17,8 +17,8 @@
 /* Each input goes into exactly one of a tile's corner points, with a weight of at least 0.77. The sum of the corners'
  * magnitudes, in the channel where it is largest, is the tile's *level*. */
 typedef struct dia_tile_screen {
-    const int64_t *vectors; /* the offset of each vector of channels, among a tile's points */
-    int64_t vector_count;
+    const int64_t *filters; /* where each one's points start, in the layout of dia_point_product */
+    int64_t filter_count, row_step, block_step;
     int64_t probes[DIA_TILE_POINTS * DIA_TILE_POINTS]; /* pixels, as offsets from the tile's start */
     int probe_count, slices; /* a probe takes in its pixel in this many slices; no count is 0 */
     int64_t slice_step;
