@@ -22,6 +22,10 @@ enum { MAX_THREADS = 1024, SPINS_PER_LOOK = 64 };
 /* Long enough to bridge the gap between two steps or two calls, short enough to cost no battery. */
 static const double SPIN_SECONDS = 200e-6;
 
+/* A thread waits this long for the others before it helps them. A task that changes cores must fetch its input, and
+ * the next step must fetch its output back. */
+static const double PATIENCE_SECONDS = 6e-6;
+
 /* Tasks are claimed in units, of one task each unless there are very many. An announcement holds a job's number and
  * its units. A share's claims hold the number of the last job that drew on it, and the units taken from its front and
  * from its back. Numbers only rise, so nothing is reset between jobs, and a thread that comes late claims nothing. */
@@ -46,6 +50,7 @@ struct dia_pool {
 
     alignas(DIA_ALIGNMENT) atomic_flag is_busy;
     uint64_t jobs, left_to_workers; /* in all, so far */
+    bool are_absent;                /* the workers had no part in the last job, and are not waited for */
 
     alignas(DIA_ALIGNMENT) atomic_int sleepers;
     atomic_bool is_stopping;
@@ -128,18 +133,28 @@ static bool has_news(dia_pool *pool, uint64_t seen) {
     return atomic_load(&pool->announcement) != seen || atomic_load(&pool->is_stopping);
 }
 
-/* A look at another's claims takes their line from it, so it is worth a moment's wait to see if it is about to end. */
-static bool news_comes_soon(dia_pool *pool, uint64_t seen) {
-    for (int spins = 0; spins < SPINS_PER_LOOK; spins++, relax())
-        if (has_news(pool, seen))
-            return true;
-    return false;
+static bool workers_have_ended(dia_pool *pool, uint64_t units) {
+    for (int i = 1; i < pool->threads; i++)
+        units -= atomic_load(&pool->workers[i].finished);
+    return !units;
+}
+
+/* Returns whether the condition came true in about that time. */
+static bool spin_until(bool (*condition)(dia_pool *, uint64_t), dia_pool *pool, uint64_t argument, double seconds) {
+    for (double deadline = 0;;) {
+        for (int spins = 0; spins < SPINS_PER_LOOK; spins++, relax())
+            if (condition(pool, argument))
+                return true;
+        double now = dia_seconds();
+        deadline = deadline == 0 ? now + seconds : deadline;
+        if (now >= deadline)
+            return false;
+    }
 }
 
 static void await_news(dia_pool *pool, uint64_t seen) {
-    for (double deadline = dia_seconds() + SPIN_SECONDS; dia_seconds() < deadline;)
-        if (news_comes_soon(pool, seen))
-            return;
+    if (spin_until(has_news, pool, seen, SPIN_SECONDS))
+        return;
     pthread_mutex_lock(&pool->mutex);
     atomic_fetch_add(&pool->sleepers, 1);
     while (!has_news(pool, seen))
@@ -156,7 +171,7 @@ static void *serve(void *argument) {
         shift s = shift_of(pool, seen, (int)(self - pool->workers));
         finished += drain(&s, s.worker);
         atomic_store_explicit(&self->finished, finished, memory_order_release);
-        if (news_comes_soon(pool, seen))
+        if (spin_until(has_news, pool, seen, PATIENCE_SECONDS))
             continue;
         uint64_t more = help_others(&s);
         if (more)
@@ -175,28 +190,17 @@ static void wake_sleepers(dia_pool *pool) {
     pthread_cond_broadcast(&pool->wake);
 }
 
-static bool workers_end_soon(dia_pool *pool) {
-    for (int spins = 0; spins < SPINS_PER_LOOK; spins += pool->threads - 1, relax()) {
-        uint64_t finished = 0;
-        for (int i = 1; i < pool->threads; i++)
-            finished += atomic_load(&pool->workers[i].finished);
-        if (finished == pool->left_to_workers)
-            return true;
-    }
-    return false;
-}
-
 static void run_with_own_threads(shift *s) {
     dia_pool *pool = s->pool;
     if (atomic_load(&pool->sleepers))
         wake_sleepers(pool);
+    uint64_t before = pool->left_to_workers;
     pool->left_to_workers += (uint64_t)s->units - drain(s, 0);
-    if (workers_end_soon(pool))
-        return;
-    pool->left_to_workers -= help_others(s);
-    for (unsigned looks = 1; !workers_end_soon(pool); looks++)
-        if (looks % 64 == 0)
-            sched_yield();
+    if (pool->are_absent || !spin_until(workers_have_ended, pool, pool->left_to_workers, PATIENCE_SECONDS))
+        pool->left_to_workers -= help_others(s);
+    pool->are_absent = pool->left_to_workers == before;
+    while (!spin_until(workers_have_ended, pool, pool->left_to_workers, SPIN_SECONDS / 2))
+        sched_yield();
 }
 
 void dia_take_turns(dia_pool *pool, int64_t count, dia_turn_function *function, const void *note, size_t size) {

@@ -10,6 +10,7 @@
 #include <math.h>
 
 static const double CYCLES_PER_FLOAT = 0.15, CYCLES_PER_STEP = 1500, CYCLES_PER_BARRIER = 4000;
+static const double CYCLES_PER_SHARED_BYTE = 2.5; /* between cores that share no cache, where the waits add up */
 enum { WINOGRAD_ROWS = 4, WINOGRAD_GROWTH = 4 };
 
 static void add_convolution(dia_lowering *lowering, const dia_band_member *member, dia_node_cost *cost) {
@@ -55,6 +56,6 @@ void dia_cpu_band(dia_graph *graph, const dia_cpu_target *target, dia_cpu_cache 
     l.places = dia_graph_check(graph, DIA_NEW(&l.drafts, dia_value_place, graph->value_count));
     if (l.places)
         dia_band(graph, &(dia_band_costs){cost_of, &l, (double)cache.bytes, cache.byte_cycles, CYCLES_PER_STEP,
-                                          CYCLES_PER_BARRIER});
+                                          CYCLES_PER_BARRIER, CYCLES_PER_SHARED_BYTE});
     dia_arena_clear(&l.drafts);
 }

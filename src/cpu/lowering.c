@@ -10,8 +10,10 @@
 
 /* Starting another thread on a step costs about as much as a task of this many cycles. */
 static const double CYCLES_PER_TASK = 6000;
+/* A thread gets more tasks only if each has this many. One that another thread takes over moves its data twice. */
+static const double CYCLES_PER_SPARE_TASK = 20000;
 /* Sharing pays well before two such tasks, since one thread would fetch half of its input from the other's cache. */
-static const double CYCLES_TO_SHARE = 2500;
+static const double CYCLES_TO_SHARE = 1500;
 enum { TASKS_PER_THREAD = 8, MAX_NESTED_CONCATS = 64, MAX_DERIVED_READS = 4, MAX_DERIVED_PARAMS = 512 };
 
 const int *dia_channels_last(int rank) {
@@ -228,6 +230,7 @@ void dia_lower_step(dia_lowering *lowering, const dia_step_request *request) {
 int64_t dia_lower_task_count(const dia_lowering *lowering, double cycles, int64_t parts) {
     int64_t threads = dia_lowering_threads(lowering), most = threads > 1 ? threads * TASKS_PER_THREAD : 1;
     double worthwhile = cycles < CYCLES_TO_SHARE ? 1 : fmax(cycles / CYCLES_PER_TASK, 2);
+    worthwhile = fmax(fmin(worthwhile, (double)threads), cycles / CYCLES_PER_SPARE_TASK);
     int64_t count = dia_min(worthwhile < (double)most ? (int64_t)worthwhile : most, parts);
     return count > threads ? count - count % threads : dia_max(count, 1);
 }

@@ -7,7 +7,7 @@
 #include <math.h>
 
 /* Longer lines go in pieces, which bounds the rounding error and gives every thread work. */
-enum { PIECE_ALONG = 8192, PIECE_ACROSS = 512, FEWEST_PIECES = 4, SHARED_ROWS = 112, SHARED_FLOATS = 16 << 10 };
+enum { PIECE_ALONG = 8192, PIECE_ACROSS = 512, FEWEST_PIECES = 4, SHARED_ROWS = 112, SHARED_FLOATS = 4 << 10 };
 
 /* Threads share a picture by rows. With an even number of equal pieces, each sums the pixels that it has written. */
 static int64_t piece_across(const dia_tensor *x, int axis) {

@@ -69,6 +69,7 @@ typedef struct dia_band_costs {
     double cache_bytes;           /* of one core */
     double byte;                  /* cycles to move one between that cache and the next */
     double step_in_band, barrier; /* cycles to start a node on one thread, and on all */
+    double shared_byte;           /* cycles for one that another core has written, and will write again */
 } dia_band_costs;
 
 /* Makes one node of each run that is best computed in bands. */

@@ -228,6 +228,9 @@ static void try_rolling(const chooser *c, int last) {
         if (at == first || member->reads[0].back != 1 || member->node->inputs[0]->uses != 1 ||
             !t.needs[at - first].in.count)
             return;
+        /* Alone, the node would fetch the rows around a strip from another core. */
+        int64_t halo = strips > 1 ? dia_clamp(member->rule.reach - member->rule.stride, 0, member->input_rows) : 0;
+        t.cycles -= c->costs->shared_byte * e->read_bytes[0] * (double)halo / (double)strips;
     }
 }
 
