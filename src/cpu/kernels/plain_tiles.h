@@ -9,7 +9,7 @@
 
 INLINE bool is_plain(const strip *s, short_epilogue *e) {
     const dia_product *p = s->product;
-    if (p->accumulates || p->a_step != 1 || !p->segments || p->rows_are_channels || s->last_lanes != LANES)
+    if (p->a_step != 1 || !p->segments || p->rows_are_channels || s->last_lanes != LANES)
         return false;
     *e = (short_epilogue){0};
     return !p->epilogue || shorten(p->epilogue, true, e) == p->epilogue->count;
@@ -89,6 +89,8 @@ INLINE void run_plain_tiles(strip *s, const short_epilogue *e, const int rows, c
             vec sums[MAX_SUMS];
             UNROLLED (int i = 0; i < rows * vectors; i++)
                 sums[i] = vec_splat(0);
+            if (p->accumulates)
+                load_tile(sums, p->c + column, s->c_rows, &(tile_place){rows, vectors, LANES});
             intptr_t segment = 0;
             do {
                 const float *b = panel + p->b_segments[segment];
