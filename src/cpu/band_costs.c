@@ -13,6 +13,12 @@ static const double CYCLES_PER_FLOAT = 0.15, CYCLES_PER_STEP = 1500, CYCLES_PER_
 static const double CYCLES_PER_SHARED_BYTE = 2.5; /* between cores that share no cache, where the waits add up */
 enum { WINOGRAD_ROWS = 4, WINOGRAD_GROWTH = 4 };
 
+/* A chain that has no room for the bias runs as a step of its own. */
+static bool takes_whole_chain(const dia_node *node) {
+    const dia_chain *chain = node->fusion ? &node->fusion->chain : NULL;
+    return !chain || (chain->operand_count < DIA_MAX_OPERANDS && chain->link_count < DIA_MAX_LINKS);
+}
+
 static void add_convolution(dia_lowering *lowering, const dia_band_member *member, dia_node_cost *cost) {
     const dia_node *node = member->node;
     const dia_tensor *weight = dia_node_input(node, 1);
@@ -20,7 +26,8 @@ static void add_convolution(dia_lowering *lowering, const dia_band_member *membe
     dia_make_dense(&x.tensor, dia_channels_last(x.tensor.rank));
     dia_conv_problem problem = dia_conv_problem_of(lowering, node, &x);
     const dia_conv_method *method = dia_choose_conv_method(lowering, &problem);
-    const dia_conv_method *rolling = x.tensor.rank == 4 ? dia_rolling_method(lowering, &problem) : NULL;
+    const dia_conv_method *rolling =
+        x.tensor.rank == 4 && takes_whole_chain(node) ? dia_rolling_method(lowering, &problem) : NULL;
     double cycles = method ? method->cost(lowering, &problem) : dia_node_flops(node);
     if (rolling) {
         dia_lowering exact = *lowering;

@@ -30,8 +30,14 @@ static dia_cpu_task task_of(const running_step *r, dia_turn turn) {
     void **table = (void **)own;
     for (int i = 0; !turn.follows && i < r->step->address_count; i++)
         table[i] = locate(&r->step->addresses[i], r->job);
-    return (dia_cpu_task){r->step->params, table,           own + program->table_bytes, turn.index,
-                          r->step->tasks,  program->kernels, .worker = turn.worker,      .follows = turn.follows};
+    return (dia_cpu_task){r->step->params,
+                          table,
+                          own + program->table_bytes,
+                          turn.index,
+                          r->step->tasks,
+                          program->kernels,
+                          .worker = turn.worker,
+                          .follows = turn.follows};
 }
 
 static void run_task(const void *note, dia_turn turn) {

@@ -123,6 +123,11 @@ OPERATOR_CHECK(rolling_bands) {
     y = NODE(g, mul, NULL, y, random_input(g, DIA_F32, SHAPE(2, 1, 19, 1)));
     check_rolling(g, NODE(g, sin, NULL, NODE(g, add, NULL, pointwise(g, y, 9), x)),
                   "Conv+Tanh+Conv+Add+Mul+Conv+Add+Sin");
+    g = begin_graph("a chain too long to join the bias");
+    y = pointwise(g, random_input(g, DIA_F32, SHAPE(1, 16, 10, 9)), 16);
+    for (int i = 0; i < DIA_MAX_LINKS; i++)
+        y = i % 2 ? NODE(g, neg, NULL, y) : NODE(g, tanh, NULL, y);
+    check_rolling(g, pointwise(g, convolve(g, y, LAYERS[0]), 8), "Conv+Conv");
     g = begin_graph("two windows");
     y = pointwise(g, convolve(g, random_input(g, DIA_F32, SHAPE(1, 16, 50, 49)), LAYERS[0]), 16);
     check_rolling(g, pointwise(g, convolve(g, y, LAYERS[1]), 8), "Conv+Conv+Conv+Conv");

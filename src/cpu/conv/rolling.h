@@ -12,6 +12,6 @@ const dia_conv_method *dia_rolling_method(const dia_lowering *lowering, const di
 
 /* Only the first `x` and the last `y` have buffers, with their channels last. The last layer gives about `rows` at a
  * time. */
-void dia_lower_rolling(dia_lowering *lowering, const dia_conv_problem *layers, int count, int64_t rows);
+void dia_lower_rolling(dia_lowering *lowering, const dia_conv_problem *problems, int count, int64_t rows);
 
 #endif
