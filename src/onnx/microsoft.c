@@ -106,7 +106,7 @@ void dia_draft_attend(dia_draft *draft, dia_value **x, dia_value **y) {
     enum { PAST_LENGTH = 4 };
     dia_draft_refuse_unless(draft, !dia_int_attribute(&draft->node, "do_rotary", 0), "\"do_rotary\"");
     dia_draft_refuse_unless(draft, !dia_int_attribute(&draft->node, "past_present_share_buffer", 0) && !x[PAST_LENGTH],
-                  "a buffer that the past and the present share");
+                            "a buffer that the past and the present share");
     dia_draft_emit_all(draft, &dia_op_projected_attention, draft->attributes, x, PAST_LENGTH, y, 2);
 }
 

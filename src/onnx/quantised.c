@@ -140,7 +140,8 @@ void dia_rewrite_qembed_layer_norm(dia_draft *draft, dia_value **x, dia_value **
     enum { TABLES = 2, MASK = 7, SCALES, ZEROS = 13, COUNT = MASK - TABLES };
     for (int i = 0; i < COUNT; i++)
         if (x[TABLES + i])
-            x[TABLES + i] = dia_draft_dequantised(draft, x[TABLES + i], (dia_value *[]){x[SCALES + i], x[ZEROS + i]}, 0);
+            x[TABLES + i] =
+                dia_draft_dequantised(draft, x[TABLES + i], (dia_value *[]){x[SCALES + i], x[ZEROS + i]}, 0);
     x[SCALES] = NULL;
     dia_rewrite_embed_layer_norm(draft, x, y);
 }

@@ -27,7 +27,8 @@ void dia_rewrite_qlinear_conv(dia_draft *draft, dia_value **x, dia_value **y) {
     dia_value *floats = is_last ? dia_draft_move_channels(draft, x[X], rank, false) : x[X];
     floats = dia_draft_dequantised(draft, floats, x + X_SCALE, 1);
     dia_value *weight = dia_draft_dequantised(draft, x[WEIGHT], x + WEIGHT_SCALE, op == &dia_op_conv_transpose);
-    floats = DIA_EMIT(draft->graph, op, draft->node.name, draft->attributes, floats, weight, bias_of(draft, x[BIAS], x));
+    floats =
+        DIA_EMIT(draft->graph, op, draft->node.name, draft->attributes, floats, weight, bias_of(draft, x[BIAS], x));
     y[0] = dia_draft_quantised(draft, floats, x + RESULT, x[X]);
     y[0] = is_last ? dia_draft_move_channels(draft, y[0], rank, true) : y[0];
 }
@@ -49,7 +50,8 @@ void dia_rewrite_qlinear_matmul(dia_draft *draft, dia_value **x, dia_value **y) 
 
 void dia_rewrite_qgemm(dia_draft *draft, dia_value **x, dia_value **y) {
     enum { BIAS = 6, RESULT };
-    dia_value *left = dia_draft_dequantised(draft, x[X], x + X_SCALE, dia_int_attribute(&draft->node, "transA", 0) != 0);
+    dia_value *left =
+        dia_draft_dequantised(draft, x[X], x + X_SCALE, dia_int_attribute(&draft->node, "transA", 0) != 0);
     dia_value *right =
         dia_draft_dequantised(draft, x[WEIGHT], x + WEIGHT_SCALE, !dia_int_attribute(&draft->node, "transB", 0));
     dia_draft_set(draft, (dia_attribute)DIA_REAL("beta", dia_real_attribute(&draft->node, "alpha", 1)));

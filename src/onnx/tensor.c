@@ -128,7 +128,7 @@ dia_status dia_onnx_unpack(dia_tensor_reader *reader, Onnx__TensorProto *proto, 
     const Onnx__TensorProto given = *proto;
     int bits = dia_onnx_packed_bits(given.data_type);
     DIA_TRY(describe((int32_t)dia_onnx_unpacked_type(given.data_type), given.dims, given.n_dims, tensor, error));
-    int64_t count = dia_tensor_count(tensor), bytes = dia_ceil_div(count, 8 / bits);
+    int64_t count = dia_tensor_count(tensor), bytes = count / 8 * bits + dia_ceil_div(count % 8 * bits, 8);
     dia_tensor packed;
     proto->data_type = DIA_U8;
     proto->dims = &bytes;
@@ -142,7 +142,7 @@ dia_status dia_onnx_unpack(dia_tensor_reader *reader, Onnx__TensorProto *proto, 
     if (!to)
         return dia_fail_memory(error);
     const uint8_t *from = packed.data;
-    unsigned mask = (1U << bits) - 1, sign = tensor->dtype == DIA_I8 ? 1U << (bits - 1) : 0;
+    unsigned mask = (1U << bits) - 1, sign = tensor->dtype == DIA_I8 ? (mask + 1) / 2 : 0;
     for (int64_t i = 0, bit = 0; i < count; i++, bit += bits)
         to[i] = (uint8_t)(((from[bit / 8] >> bit % 8 & mask) ^ sign) - sign);
     return DIA_OK;

@@ -17,10 +17,7 @@ const dia_operator *dia_integer_product(const dia_operator *op) {
 }
 
 const dia_operator *dia_float_product(const dia_operator *op) {
-    return op == &dia_op_integer_conv || op == &dia_op_conv_integer       ? &dia_op_conv
-           : op == &dia_op_integer_conv_transpose                         ? &dia_op_conv_transpose
-           : op == &dia_op_integer_matmul || op == &dia_op_matmul_integer ? &dia_op_matmul
-                                                                          : NULL;
+    return !op->window ? &dia_op_matmul : op->variant == DIA_CONV_WIDE ? &dia_op_conv_transpose : &dia_op_conv;
 }
 
 static double largest_difference(const dia_value *integers, const dia_value *zero) {
@@ -37,7 +34,10 @@ double dia_largest_sum(const dia_node *node, const dia_value *x, const dia_value
     double terms;
     if (node->op->window) {
         dia_conv_shape shape = dia_conv_shape_of(node);
-        terms = (double)shape.inputs * (double)dia_volume(shape.window.kernel);
+        const dia_window *w = &shape.window;
+        terms = (double)shape.inputs;
+        for (int i = 0; i < DIA_WINDOW_AXES; i++) /* transposed taps take turns */
+            terms *= (double)dia_ceil_div(w->kernel[i], w->is_transposed && w->dilation[i] == 1 ? w->stride[i] : 1);
     } else {
         dia_tensor left = dia_as_matrices(node, dia_node_input(node, 0), 0);
         terms = (double)left.shape[left.rank - 1];
@@ -64,9 +64,8 @@ static dia_tensor zero_points(const dia_call *call, int input) {
         rank -= call->node->op->variant == DIA_CONV_WIDE || !input;
     else
         rank = 2 - input;
-    return zero->rank > 1
-               ? *zero
-               : dia_tensor_dense(zero->dtype, rank, (int64_t[]){zero->shape[0], 1, 1, 1, 1}, zero->data);
+    return zero->rank > 1 ? *zero
+                          : dia_tensor_dense(zero->dtype, rank, (int64_t[]){zero->shape[0], 1, 1, 1, 1}, zero->data);
 }
 
 static dia_status infer(const dia_call *call) {
@@ -147,6 +146,6 @@ static dia_weight_form weight_form(const dia_node *node, int input, const dia_te
 const dia_operator dia_op_conv_integer = {"ConvInteger", 2, 4, 1, CONV(DIA_CONV_NARROW)};
 const dia_operator dia_op_matmul_integer = {"MatMulInteger", 2, 4, 1, MATMUL};
 const dia_operator dia_op_integer_conv = {"IntegerConv", 2, 4, 1, CONV(DIA_CONV_NARROW), TUNED(DIA_RUNS_IN_BANDS)};
-const dia_operator dia_op_integer_conv_transpose = {
-    "IntegerConvTranspose", 2, 4, 1, CONV(DIA_CONV_WIDE), TUNED(DIA_RUNS_IN_BANDS)};
+const dia_operator dia_op_integer_conv_transpose = {"IntegerConvTranspose",  2, 4, 1, CONV(DIA_CONV_WIDE),
+                                                    TUNED(DIA_RUNS_IN_BANDS)};
 const dia_operator dia_op_integer_matmul = {"IntegerMatMul", 2, 4, 1, MATMUL, TUNED(0)};

@@ -14,7 +14,7 @@ extern const dia_operator dia_op_integer_conv, dia_op_integer_conv_transpose, di
 /* Of the three, that for Conv, ConvTranspose, MatMul or Gemm. NULL for another operator. */
 const dia_operator *dia_integer_product(const dia_operator *op);
 
-/* The float operator with the geometry of any of the five. NULL for another operator. */
+/* The float operator with the geometry of any of the five. */
 const dia_operator *dia_float_product(const dia_operator *op);
 
 /* A bound on the sums of a product with the geometry of `node`, of floats or integers. A zero point may be NULL. */

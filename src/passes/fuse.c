@@ -210,7 +210,8 @@ static group grow_group(const fuser *f, int position) {
         position = next_reader(f, &g);
     }
     for (; position <= latest && try_to_add(f, &g, position); position = next_reader(f, &g))
-        if (g.pending_uses == f->nodes[position]->outputs[0]->uses && (is_typed(&g) || gives_floats(f->nodes[position])))
+        if (g.pending_uses == f->nodes[position]->outputs[0]->uses &&
+            (is_typed(&g) || gives_floats(f->nodes[position])))
             best = g;
     return best;
 }
@@ -268,7 +269,8 @@ void dia_fuse(dia_graph *graph) {
     f.nodes = dia_graph_detach(graph, &f.node_count);
     list_readers(&f);
     for (int n = 0; n < f.node_count && graph->status == DIA_OK; n++) {
-        if (!f.is_fused[n] && (f.nodes[n]->op->link || f.nodes[n]->op->flags & DIA_TAKES_CHAIN || dia_joins_floats_to_narrow(f.nodes[n]))) {
+        if (!f.is_fused[n] && (f.nodes[n]->op->link || f.nodes[n]->op->flags & DIA_TAKES_CHAIN ||
+                               dia_joins_floats_to_narrow(f.nodes[n]))) {
             group g = grow_group(&f, n);
             if (g.size)
                 merge_group(&f, &g);

@@ -161,8 +161,7 @@ static void add_definition(dia_specialiser *s, const dia_node *original, const d
 
 dia_node *dia_add_copy(dia_specialiser *s, const dia_node *original, const dia_node *pattern) {
     if (s->graph->is_cpu_inference)
-        dia_release_inputs(s->graph, s->store, pattern,
-                           original->outputs[0] && original->outputs[0]->dependence == DIA_ON_DATA);
+        dia_release_inputs(s->graph, s->store, pattern);
     if (pattern->is_inlined || pattern->op->define) {
         (pattern->is_inlined ? add_branch : add_definition)(s, original, pattern);
         return NULL;

@@ -129,6 +129,7 @@ static dia_value *all(dia_value *value, double number) {
 
 OPERATOR_CHECK(axes_of_elementwise) {
     CASE("012", tanh, NULL, X(2, 3, 4));
+    CASE("012 -0-", quantize_linear, NULL, all(X(2, 3, 4), 5), all(X(3), 0.25));
     CASE("012", sinh, NULL, X(2, 3, 4));
     CASE("0-2 -0-", add, NULL, X(2, 1, 4), X(3, 1));
     CASE("-0 0- 01", sum, NULL, X(4), X(3, 1), X(3, 4));

@@ -208,3 +208,26 @@ OPERATOR_CHECK(enlarging_convolutions) {
         CHECK_GRAPH(g, .tolerance = 2e-5, .op = i / 3 < 4 && i % 3 < 2 ? "ConvTranspose" : "Resize");
     }
 }
+
+/* Scales are powers of two, so that floats round nothing, and the reference gives the same integers. */
+static dia_value *requantised(dia_graph *g, dia_value *x, double scale) {
+    dia_value *step = dia_graph_scalar(g, DIA_F32, scale), *zero = dia_graph_scalar(g, DIA_U8, 101);
+    return NODE(g, dequantize_linear, NULL, NODE(g, quantize_linear, NULL, x, step, zero), step, zero);
+}
+
+static dia_value *convolve_bytes(dia_graph *g, dia_value *x, const int64_t *shape, int64_t groups) {
+    int64_t pads[] = {shape[2] / 2, shape[2] / 2, shape[2] / 2, shape[2] / 2};
+    dia_value *step = dia_graph_scalar(g, DIA_F32, 0x1p-8);
+    dia_value *integers =
+        NODE(g, quantize_linear, NULL, random_constant(g, DIA_F32, 4, shape), step, dia_graph_scalar(g, DIA_I8, 0));
+    const dia_attribute *attributes = DIA_ATTRIBUTES(DIA_INT("group", groups), DIA_INTS("pads", pads, 4));
+    return requantised(g, NODE(g, conv, attributes, x, NODE(g, dequantize_linear, NULL, integers, step)), 0x1p-5);
+}
+
+OPERATOR_CHECK(bands_of_bytes) {
+    dia_graph *g = begin_graph("depthwise, wide and thin again");
+    dia_value *x = requantised(g, random_input(g, DIA_F32, SHAPE(2, 8, 40, 48)), 0x1p-6);
+    dia_value *y = convolve_bytes(g, convolve_bytes(g, x, (int64_t[]){8, 1, 3, 3}, 8), (int64_t[]){64, 8, 1, 1}, 1);
+    dia_graph_output(g, NODE(g, add, NULL, convolve_bytes(g, y, (int64_t[]){8, 64, 1, 1}, 1), x));
+    CHECK_GRAPH(g, .cache_bytes = 24 << 10, .kernel = "bands", .fused = "IntegerConv");
+}

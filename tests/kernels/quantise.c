@@ -118,7 +118,8 @@ KERNEL_CHECK(depthwise_bytes) {
     enum { PAIRS = 4 };
     int64_t lanes = kernels->lanes;
     for (int n = 0; n < 100; n++) {
-        dia_byte_depthwise d = {.in_rows = random_int(1, 4), .is_signed = n % 2, .stride = n % 3 ? 1 : 2, .pairs = PAIRS};
+        dia_byte_depthwise d = {
+            .in_rows = random_int(1, 4), .is_signed = n % 2, .stride = n % 3 ? 1 : 2, .pairs = PAIRS};
         d.in_columns = random_int(1, 24);
         d.pixel_step = d.weight_step = d.sums_step = lanes + random_int(0, 3);
         d.row_step = d.in_columns * d.pixel_step;
@@ -164,8 +165,9 @@ static dia_epilogue epilogue_of(const char *letters, int64_t channels, int numbe
             e.stages[e.count++] = (dia_stage){DIA_STAGE_CLIP, -100, 155};
             e.stages[e.count++] = (dia_stage){DIA_STAGE_AFFINE, 0.01F, -0.0F, 1};
         } else {
-            e.stages[e.count++] = *letters == 'r' ? (dia_stage){DIA_STAGE_RESIDUAL, 0.007F, 21}
-                                                  : (dia_stage){*letters == 's' ? DIA_STAGE_SLOPE : DIA_STAGE_HARD_SWISH, 0.2F, 0.5F};
+            e.stages[e.count++] =
+                *letters == 'r' ? (dia_stage){DIA_STAGE_RESIDUAL, 0.007F, 21}
+                                : (dia_stage){*letters == 's' ? DIA_STAGE_SLOPE : DIA_STAGE_HARD_SWISH, 0.2F, 0.5F};
         }
     e.stages[e.count++] = (dia_stage){DIA_STAGE_ROUND, 131, (float)random_int(0, 127)};
     return e;
@@ -176,14 +178,25 @@ KERNEL_CHECK(requantise) {
     static const char *const FORMS[] = {"", "r", "p", "pr", "ph", "ps", "pspr", "rs"};
     for (int n = 0; n < 160; n++) {
         const char *letters = FORMS[n / 4 % DIA_COUNT_OF(FORMS)];
-        int64_t rows = random_int(4, 10), columns = random_int(kernels->lanes, 3L * kernels->lanes), count = rows * columns;
+        int64_t rows = random_int(4, 10), columns = random_int(kernels->lanes, 3L * kernels->lanes),
+                count = rows * columns;
         begin_case("\"%s\" on %" PRId64 " x %" PRId64, letters, rows, columns);
         dia_epilogue epilogue = epilogue_of(letters, columns + 2, n);
         float *sums = guarded_floats(count), odd[] = {NAN, INFINITY, -INFINITY, 3e9F, -3e9F, -1e5F};
         for (int i = 0; i < DIA_COUNT_OF(odd); i++)
             sums[random_int(0, count - 1)] = odd[i];
-        dia_finish f = {rows, columns, 2, &epilogue, sums, random_bytes(count), random_bytes(count), columns, columns,
-                        columns, n & 1 ? DIA_I8 : DIA_U8, n & 2 ? DIA_I8 : DIA_U8};
+        dia_finish f = {rows,
+                        columns,
+                        2,
+                        &epilogue,
+                        sums,
+                        random_bytes(count),
+                        random_bytes(count),
+                        columns,
+                        columns,
+                        columns,
+                        n & 1 ? DIA_I8 : DIA_U8,
+                        n & 2 ? DIA_I8 : DIA_U8};
         dia_finish general = f;
         general.out = random_bytes(count);
         kernels->finish(&general);

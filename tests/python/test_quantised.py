@@ -5,7 +5,6 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node
-from onnx.reference import ReferenceEvaluator
 
 import diabolo
 from conftest import load, make_model, relative_error
@@ -107,7 +106,11 @@ def residual(n):
 
 def two_branches(n):
     x = n.start(1, 16, 8, 8)
-    return n("Add", n.pair(n.conv(x, 40, 16, 1, 1, strides=[2, 2])), n.pair(n.conv(x, 40, 16, 3, 3, strides=[2, 2], **SAME), 0.07))
+    return n(
+        "Add",
+        n.pair(n.conv(x, 40, 16, 1, 1, strides=[2, 2])),
+        n.pair(n.conv(x, 40, 16, 3, 3, strides=[2, 2], **SAME), 0.07),
+    )
 
 
 def skip_connection(n):
@@ -172,7 +175,11 @@ NETWORKS = {
     "scales by row": (lambda n: n("MatMul", n.start(6, 6), n.weight(6, 6, axis=0)), 0, 1),
     "transposed scales by input": (lambda n: n.conv(n.start(1, 4, 6), 4, 4, 2, op="ConvTranspose", axis=0), 0, 1),
     "weights alone": (lambda n: n("MatMul", n.input((3, 20)), n("Transpose", n.weight(7, 20))), 0, 1),
-    "a clip that matters": (lambda n: n("Clip", n.conv(n.start(1, 9, 4), 9, 9, 1), np.float32(-0.3), np.float32(1)), 1, 0),
+    "a clip that matters": (
+        lambda n: n("Clip", n.conv(n.start(1, 9, 4), 9, 9, 1), np.float32(-0.3), np.float32(1)),
+        1,
+        0,
+    ),
 }
 
 
@@ -238,7 +245,7 @@ def test_quantisers_are_exact(dtype, shape, block, is_given):
     q = n("QuantizeLinear", x, *parameters, block_size=block)
     y = n("DequantizeLinear", q, *parameters, block_size=block)
     model = make_model(n.nodes, n.inputs, [q, y], n.stored, opset=21)
-    for pair in zip(load(model).run(n.inputs).values(), ReferenceEvaluator(model).run(None, n.inputs), strict=True):
+    for pair in zip(load(model).run(n.inputs).values(), session_of(model).run(None, n.inputs), strict=True):
         np.testing.assert_array_equal(*pair, strict=True)
 
 
@@ -285,7 +292,11 @@ def test_sums_that_could_overflow_are_made_in_float():
 @pytest.mark.parametrize("dtype", [U8, I8])
 def test_depthwise_sums_are_exact(shape, kernel, attributes, dtype, isa):
     n, channels = Net(dtype), shape[1]
-    x = n("Transpose", n.input(np.moveaxis(n.integers(*shape), 1, -1).copy()), perm=[0, -1 % len(shape), 1, 2][: len(shape)])
+    x = n(
+        "Transpose",
+        n.input(np.moveaxis(n.integers(*shape), 1, -1).copy()),
+        perm=[0, -1 % len(shape), 1, 2][: len(shape)],
+    )
     zeros = n.input(np.asarray(n.integers())), n.integers(channels)
     n("ConvInteger", x, n.integers(channels, 1, *kernel), *zeros, group=channels, **attributes)
     np.testing.assert_array_equal(*n.run(), *n.run(backend="reference"))

@@ -1,5 +1,5 @@
-/* Depthwise convolution of 8-bit values with channels last, in boxes of pixels and a few vectors of channels, which stay
- * in the first-level cache from their staging to their store. */
+/* Depthwise convolution of 8-bit values with channels last, in boxes of pixels and a few vectors of channels, which
+ * stay in the first-level cache from their staging to their store. */
 
 #include "cpu/conv/tail.h"
 #include "cpu/lower/lowerings.h"
@@ -8,7 +8,7 @@
 #include <math.h>
 
 enum { ROWS = DIA_GRID_X - 1, DEPTH = ROWS - 1 };
-enum { BOX_PIXELS = 232, WIDEST_BOX = 32, VECTORS = 2, MOST_WORDS = 8192, LINE = 64 };
+enum { BOX_PIXELS = 232, WIDEST_BOX = 32, VECTORS = 2, LEAST_HALVED_ROWS = 12, MOST_WORDS = 8192, LINE = 64 };
 
 typedef struct plan {
     dia_grid grid;
@@ -39,9 +39,12 @@ static int64_t lines_for(const dia_grid *grid, int64_t rows) {
 
 static dia_boxes cut(const dia_grid *grid) {
     int64_t width = grid->axes[DIA_GRID_X].size, height = grid->axes[ROWS].size;
-    int64_t across = dia_ceil_div(width, dia_max(WIDEST_BOX, BOX_PIXELS / height)), columns = dia_ceil_div(width, across);
-    int64_t down = dia_ceil_div(height, dia_max(BOX_PIXELS / columns, 1)), rows = dia_ceil_div(height, down);
-    int64_t samples = grid->axes[0].size;
+    int64_t across = dia_ceil_div(width, dia_max(WIDEST_BOX, BOX_PIXELS / height)),
+            columns = dia_ceil_div(width, across);
+    int64_t down = dia_ceil_div(height, dia_max(BOX_PIXELS / columns, 1)), samples = grid->axes[0].size;
+    /* Threads that take rows, as those of the layers around do, fetch little from each other's caches. */
+    down += down * samples % 2 && height >= down + 1 && height >= LEAST_HALVED_ROWS;
+    int64_t rows = dia_ceil_div(height, down);
     return (dia_boxes){{samples, 1, down, across}, {1, 1, rows, columns}, samples * down * across, rows * columns};
 }
 
@@ -89,7 +92,8 @@ static dia_status run(const dia_cpu_task *task) {
         job.lines = lines_for(&p->grid, job.rows);
         job.first_row = box.start[ROWS] * rows->step + rows->first_shift;
         job.first_column = box.start[DIA_GRID_X] * columns->step + columns->first_shift;
-        for (int64_t first = i % p->blocks * p->block, last = end_of(p, first, p->block), end; first < last; first = end) {
+        for (int64_t first = i % p->blocks * p->block, last = end_of(p, first, p->block), end; first < last;
+             first = end) {
             end = end_of(p, first, VECTORS * p->lanes);
             convolve(task, &job, &box, first, end - first);
         }
@@ -118,8 +122,14 @@ static dia_status pack(const dia_cpu_task *task) {
 
 static dia_cpu_view packed_weights(dia_lowering *lowering, const dia_conv_problem *problem) {
     const dia_tensor *w = &problem->weight.tensor;
-    packing p = {problem->groups,        w->shape[DIA_HEIGHT],  w->shape[DIA_WIDTH], w->strides[DIA_WEIGHT_GROUP],
-                 w->strides[DIA_HEIGHT], w->strides[DIA_WIDTH], problem->weight_zero.tensor.strides[0], w->dtype};
+    packing p = {problem->groups,
+                 w->shape[DIA_HEIGHT],
+                 w->shape[DIA_WIDTH],
+                 w->strides[DIA_WEIGHT_GROUP],
+                 w->strides[DIA_HEIGHT],
+                 w->strides[DIA_WIDTH],
+                 problem->weight_zero.tensor.strides[0],
+                 w->dtype};
     dia_cpu_view views[] = {problem->weight, problem->weight_zero};
     return dia_lower_derived(lowering, &(dia_step_request){"pack weights", pack, &p, sizeof p, views, 2, 0, 1},
                              pairs_of(&problem->grid) * problem->groups);
@@ -168,7 +178,8 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
     dia_conv_problem problem = *given;
     problem.x = dia_with_channels_last(lowering, &given->x);
     int64_t lanes = dia_lowering_kernels(lowering)->lanes;
-    plan p = {problem.grid, cut(&problem.grid), .channels = problem.groups, lanes, problem.x.tensor.strides[DIA_SAMPLE]};
+    plan p = {problem.grid, cut(&problem.grid), .channels = problem.groups, lanes,
+              problem.x.tensor.strides[DIA_SAMPLE]};
     if (!dia_plan_late_tail(lowering, &p.tail, &problem) || !describe_job(lowering, &p, &problem.x.tensor))
         return;
     p.block = LINE; /* two threads seldom write to one cache line */
@@ -177,7 +188,8 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
     p.held_floats = dia_round_up((p.boxes.positions + DIA_BYTE_TILE) * (VECTORS + 1) * lanes, 16);
     double cycles =
         cost(lowering, &problem) + dia_chain_cycles(&problem.chain) / 4 * (double)dia_tensor_count(&problem.y.tensor);
-    int64_t items = p.boxes.count * p.blocks, tasks = dia_even_tasks(dia_lower_task_count(lowering, cycles, items), items);
+    int64_t items = p.boxes.count * p.blocks,
+            tasks = dia_even_tasks(dia_lower_task_count(lowering, cycles, items), items);
     int64_t scratch = (p.staged_words + p.held_floats) * (int64_t)sizeof(float) + p.tail.scratch;
     dia_cpu_view weights = packed_weights(lowering, &problem);
     dia_lower_conv_step(lowering, &problem, &weights, false,

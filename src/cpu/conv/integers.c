@@ -26,16 +26,17 @@ static dia_cpu_view x_as_floats(dia_lowering *lowering, const dia_conv_problem *
     like.dtype = DIA_F32;
     dia_cpu_view floats = dia_lower_temporary(lowering, &like, order);
     const void *zero = dia_view_constant(&p->x_zero);
-    dia_chain chain = {2,
-                       3,
-                       {{DIA_FN_DEQUANTISE, 0, 0, 1},
-                        {DIA_FN_DEQUANTISE, 1, 1, 1},
-                        {DIA_FN_SUB, DIA_LINK_SLOT(0), DIA_LINK_SLOT(1)}}};
+    dia_chain chain = {
+        2,
+        3,
+        {{DIA_FN_DEQUANTISE, 0, 0, 1}, {DIA_FN_DEQUANTISE, 1, 1, 1}, {DIA_FN_SUB, DIA_LINK_SLOT(0), DIA_LINK_SLOT(1)}}};
     if (zero || !p->x_zero.buffer) {
         chain.operand_count = chain.link_count = 1;
         chain.links[0].beta = zero ? dia_get_real(&(dia_tensor){(void *)zero, p->x.tensor.dtype}, 0) : 0;
     }
     dia_lower_chain(lowering, &floats, &chain, (dia_cpu_view[]){p->x, p->x_zero});
+    if (lowering->graph->status == DIA_OK)
+        lowering->steps[lowering->step_count - 1]->derives = true;
     return floats;
 }
 
@@ -61,11 +62,11 @@ static dia_cpu_view weight_as_floats(dia_lowering *lowering, const dia_conv_prob
     memcpy(step.shape, p->weight.tensor.shape, sizeof step.shape);
     memcpy(step.strides, p->weight.tensor.strides, sizeof step.strides);
     memcpy(step.zero_strides, p->weight_zero.tensor.strides, sizeof step.zero_strides);
-    dia_cpu_view floats = dia_lower_derived(lowering,
-                                            &(dia_step_request){"weights as floats", subtract_zero_points, &step,
-                                                                sizeof step, (dia_cpu_view[]){p->weight, p->weight_zero},
-                                                                2, 0, 1},
-                                            dia_tensor_count(&p->weight.tensor));
+    dia_cpu_view floats =
+        dia_lower_derived(lowering,
+                          &(dia_step_request){"weights as floats", subtract_zero_points, &step, sizeof step,
+                                              (dia_cpu_view[]){p->weight, p->weight_zero}, 2, 0, 1},
+                          dia_tensor_count(&p->weight.tensor));
     floats.tensor = dia_tensor_dense(DIA_F32, DIA_CONV_RANK, step.shape, NULL);
     return floats;
 }
@@ -88,7 +89,8 @@ const dia_conv_method *dia_choose_integer_method(dia_lowering *lowering, const d
     floats.x.tensor.dtype = floats.weight.tensor.dtype = DIA_F32;
     floats.x_zero = floats.weight_zero = (dia_cpu_view){0};
     dia_make_dense(&floats.x.tensor, order);
-    const dia_conv_method *method = dia_choose_conv_method(lowering, problem), *other = direct_method(lowering, &floats);
+    const dia_conv_method *method = dia_choose_conv_method(lowering, problem),
+                          *other = direct_method(lowering, &floats);
     double converting = dia_copying_cycles(dia_lowering_kernels(lowering)) * (double)dia_tensor_count(&floats.x.tensor);
     bool may_convert = other && dia_view_constant(&problem->weight) &&
                        dia_largest_sum(node, node->inputs[0], zero_point(node, 0), node->inputs[1],

@@ -11,7 +11,7 @@
 #include <inttypes.h>
 
 typedef struct port {
-    int64_t sample_step, row_step;
+    int64_t sample_step, row_step; /* in bytes */
 } port;
 
 typedef struct plan {
@@ -29,7 +29,7 @@ static dia_status run(const dia_cpu_task *task) {
     void *data[DIA_MAX_BAND_INPUTS + 1];
     for (int i = 0; i <= inputs; i++) {
         int64_t row = i < inputs ? bands->first_rows[band * inputs + i] : band * bands->rows;
-        data[i] = (float *)task->data[i] + sample * p->ports[i].sample_step + row * p->ports[i].row_step;
+        data[i] = (char *)task->data[i] + sample * p->ports[i].sample_step + row * p->ports[i].row_step;
     }
     char *workspace = (char *)task->data[inputs + 1] + task->worker * p->workspace_bytes;
     return dia_cpu_run(p->programs[bands->kinds[band]], &(dia_cpu_job){workspace, data, data + inputs}, task->error);
@@ -100,8 +100,9 @@ bool dia_lower_bands(dia_lowering *lowering, const dia_node *node) {
     for (int i = 0; i <= inputs; i++) {
         const dia_tensor *own = &views[i].tensor;
         int axis = DIA_ROW_AXIS + own->rank - y->rank;
-        p.ports[i] =
-            (port){own->rank == y->rank && own->shape[0] > 1 ? own->strides[0] : 0, axis < 0 ? 0 : own->strides[axis]};
+        int64_t size = (int64_t)dia_dtype_size(own->dtype);
+        p.ports[i] = (port){own->rank == y->rank && own->shape[0] > 1 ? own->strides[0] * size : 0,
+                            axis < 0 ? 0 : own->strides[axis] * size};
     }
     views[inputs + 1] = workspaces(lowering, &p);
     const char *kernel = dia_graph_check(graph, dia_arena_format(&graph->arena, "bands of %" PRId64, bands->rows));

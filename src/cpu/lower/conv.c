@@ -59,8 +59,8 @@ bool dia_lower_conv(dia_lowering *lowering, const dia_node *node) {
     bool leaves = dia_lower_only_leaves(lowering, output);
     if (leaves)
         problem.y = dia_grouped_view(&(dia_cpu_view){output->tensor}, shape.groups);
-    const dia_conv_method *method =
-        is_integer ? dia_choose_integer_method(lowering, node, &problem, false) : dia_choose_conv_method(lowering, &problem);
+    const dia_conv_method *method = is_integer ? dia_choose_integer_method(lowering, node, &problem, false)
+                                               : dia_choose_conv_method(lowering, &problem);
     if (!method)
         return false;
     dia_gather_conv_chain(lowering, node, &problem);

@@ -48,7 +48,7 @@ static double misses(const chooser *c, double bytes) {
 static double row_bytes(const dia_tensor *tensor, int rank) {
     int axis = DIA_ROW_AXIS + tensor->rank - rank;
     int64_t rows = tensor->shape[axis] * (tensor->rank == rank ? tensor->shape[0] : 1);
-    return (double)sizeof(float) * (double)dia_tensor_count(tensor) / (double)rows;
+    return (double)dia_tensor_bytes(tensor) / (double)rows;
 }
 
 /* Returns the cycles that the node takes alone. */

@@ -1,11 +1,10 @@
 #include "passes/integers/integers.h"
 
-#include "ops/integer_products.h"
-
 static bool is_quantised(const dia_graph *graph) {
     for (int n = 0; n < graph->node_count; n++) {
         const dia_operator *op = graph->nodes[n]->op;
-        if (op == &dia_op_quantize_linear || op == &dia_op_dequantize_linear || dia_float_product(op))
+        if (op == &dia_op_quantize_linear || op == &dia_op_dequantize_linear || op == &dia_op_conv_integer ||
+            op == &dia_op_matmul_integer)
             return true;
     }
     return false;

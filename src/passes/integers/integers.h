@@ -9,8 +9,8 @@
 /* weights.c. A DequantizeLinear of 8-bit weights is held: it is not folded while a product may yet read its input. */
 bool dia_is_held(const dia_node *node);
 
-/* Folds the held nodes that a node about to be added cannot do without. `is_on_data` is whether the run computes it. */
-void dia_release_inputs(dia_graph *graph, dia_store *store, const dia_node *pattern, bool is_on_data);
+/* Folds the held nodes that a node about to be added cannot do without. */
+void dia_release_inputs(dia_graph *graph, dia_store *store, const dia_node *pattern);
 void dia_release_all(dia_graph *graph, dia_store *store);
 
 /* The value, folded if it can be. */

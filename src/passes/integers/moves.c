@@ -24,7 +24,7 @@ static bool is_dequantised_as(const dia_value *value, const dia_link *wanted, di
            link.beta == wanted->beta && value->producer->inputs[X]->tensor.dtype == dtype;
 }
 
-/* Adds a node like `node`, with a copy of its inputs that the caller may change first. */
+/* With a copy of its inputs, which the caller may change. */
 static dia_node pattern_like(dia_graph *graph, const dia_node *node) {
     dia_node pattern = *node;
     pattern.inputs = dia_graph_check(
@@ -136,11 +136,11 @@ void dia_dequantise_at_readers(dia_graph *graph) {
     for (int n = 0; n < count && graph->status == DIA_OK; n++) {
         dia_node *node = nodes[n];
         dia_link link;
-        bool is_elementwise = node->op->link || node->op == &dia_op_quantize_linear ||
-                              node->op == &dia_op_batch_normalization;
+        bool is_elementwise =
+            node->op->link || node->op == &dia_op_quantize_linear || node->op == &dia_op_batch_normalization;
         for (int i = 0; is_elementwise && i < node->input_count; i++) {
             const dia_node *source = dia_is_dequantised(node->inputs[i]) ? node->inputs[i]->producer : NULL;
-            if (dia_quantiser_link(source, &link))
+            if (source && dia_quantiser_link(source, &link))
                 node->inputs[i] = applied(graph, source, source->inputs[X]);
         }
         dia_graph_keep(graph, node);

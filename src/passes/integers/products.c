@@ -52,7 +52,7 @@ static bool find_factor(const dia_node *product, int input, factor *f) {
 /* The axis of the weight that has the result's channels, or -1. */
 static int channel_axis(const dia_node *product) {
     int rank = dia_node_input(product, 1)->rank;
-    return dia_is_convolution(product) ? product->op->variant == DIA_CONV_WIDE : rank > 1 ? rank - 1 : -1;
+    return product->op->window ? product->op->variant == DIA_CONV_WIDE : rank > 1 ? rank - 1 : -1;
 }
 
 static bool has_byte_factors(const dia_match *m) {
@@ -111,7 +111,8 @@ static bool is_tuned_up_to(const dia_node *node, double limit) {
     const dia_tensor *weight_zero = zeros[1] ? &zeros[1]->tensor : NULL;
     return dia_tensor_count(dia_node_input(node, 0)) && dia_tensor_count(dia_node_output(node, 0)) &&
            (!zeros[0] || dia_tensor_count(&zeros[0]->tensor) == 1) &&
-           (!weight_zero || weight_zero->rank <= 1 || dia_tensor_count(weight_zero) == 1) &&
+           (!weight_zero || dia_tensor_count(weight_zero) == 1 ||
+            (weight_zero->rank == 1 && channel_axis(node) >= 0)) &&
            dia_largest_sum(node, node->inputs[0], zeros[0], node->inputs[1], zeros[1]) <= limit;
 }
 

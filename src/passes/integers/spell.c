@@ -46,7 +46,8 @@ void dia_spell_quantisers(dia_graph *graph) {
             continue;
         }
         dia_quantiser q = dia_quantiser_of(node);
-        dia_replace(node->outputs[0], spelled(&(dia_backward){graph, node->name, node, node->inputs, node->outputs[0]}, &q));
+        dia_replace(node->outputs[0],
+                    spelled(&(dia_backward){graph, node->name, node, node->inputs, node->outputs[0]}, &q));
     }
     dia_graph_tidy(graph);
 }

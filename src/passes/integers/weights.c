@@ -32,19 +32,30 @@ static bool can_read_integers(const dia_node *pattern, int input, const dia_node
                                    : pattern->op == &dia_op_gather && !input && dia_quantiser_of(held).axis < 0;
 }
 
-/* One Transpose of a held weight waits with it, as PyTorch puts that before a MatMul. */
-void dia_release_inputs(dia_graph *graph, dia_store *store, const dia_node *pattern, bool is_on_data) {
+/* The node that holds back a constant, or NULL. One Transpose waits with it, as PyTorch puts that before a MatMul. */
+static dia_node *holder_of(const dia_value *value) {
+    dia_node *maker = value ? value->producer : NULL;
+    if (maker && maker->op == &dia_op_transpose)
+        maker = maker->inputs[0]->producer;
+    return dia_is_held(maker) ? maker : NULL;
+}
+
+static bool reads_data(const dia_node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && !node->inputs[i]->tensor.data && !holder_of(node->inputs[i]))
+            return true;
+    return false;
+}
+
+void dia_release_inputs(dia_graph *graph, dia_store *store, const dia_node *pattern) {
     for (int i = 0; i < pattern->input_count; i++) {
-        dia_node *maker = pattern->inputs[i] ? pattern->inputs[i]->producer : NULL;
-        dia_node *held = maker && maker->op == &dia_op_transpose ? maker->inputs[0]->producer : maker;
-        bool has_waited = held != maker && maker->inputs[0]->tensor.data && !is_on_data;
-        if (!dia_reads_elements(pattern, i) || !(has_waited || dia_is_held(held)) ||
-            (pattern->op == &dia_op_transpose && held == maker) || (is_on_data && can_read_integers(pattern, i, held)))
+        dia_value *input = pattern->inputs[i];
+        dia_node *held = holder_of(input);
+        if (!held || !dia_reads_elements(pattern, i) || (pattern->op == &dia_op_transpose && held == input->producer) ||
+            (can_read_integers(pattern, i, held) && reads_data(pattern)))
             continue;
-        if (held)
-            release(graph, store, held);
-        if (held != maker)
-            dia_fold(graph, maker, NULL, NULL, 0);
+        release(graph, store, held);
+        dia_folded(graph, input);
     }
 }
 
