@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/read_file.h"
 #include "onnx/files.h"
+#include "onnx/lift.h"
 
 #include <inttypes.h>
 
@@ -83,15 +84,20 @@ static dia_status import_model(dia_importer *importer) {
     return dia_report_unsupported(importer);
 }
 
-static dia_status parse_model(dia_importer *importer, const void *bytes, size_t size) {
+static dia_status parse_model(dia_importer *importer, const void *bytes, size_t size, bool is_own) {
     ProtobufCMessage *message = NULL;
     dia_error *error = importer->error;
     DIA_TRY(dia_onnx_count_bytes(&importer->reader, size, error));
+    dia_lifted *lifted = NULL;
+    if (is_own && !importer->graph->arena.allocator.allocate)
+        size = dia_lift_elements(&importer->reader.store, (uint8_t *)bytes, size, &lifted);
     dia_status status = dia_proto_parse(&importer->reader.store, &onnx__model_proto__descriptor, bytes, size,
                                         (int)importer->options->max_nesting, &message, error);
     importer->file->model = (Onnx__ModelProto *)message;
     if (status == DIA_OK && !importer->file->model->graph)
         status = dia_fail(error, DIA_ERROR_FORMAT, "it holds no graph");
+    if (status == DIA_OK)
+        dia_restore_elements(importer->file->model->graph, lifted);
     if (status != DIA_ERROR_FORMAT)
         return status;
     const char *identity = dia_onnx_identify(bytes, size);
@@ -110,7 +116,7 @@ static dia_status import(const char *path, const void *bytes, size_t size, const
     dia_status status = DIA_ERROR_MEMORY;
     if (file->graph) {
         importer.reader = (dia_tensor_reader){dia_proto_open(&file->graph->arena), path, options->max_file_bytes};
-        status = parse_model(&importer, bytes, size);
+        status = parse_model(&importer, bytes, size, path != NULL);
     }
     if (path)
         dia_free((void *)bytes);

@@ -67,9 +67,7 @@ static void release(void *user, void *memory) {
     dia_proto_drop(user, memory);
 }
 
-typedef struct span {
-    const uint8_t *next, *end;
-} span;
+typedef dia_proto_span span;
 
 static bool read_varint(span *bytes, uint64_t *value) {
     *value = 0;
@@ -82,8 +80,7 @@ static bool read_varint(span *bytes, uint64_t *value) {
     return false;
 }
 
-/* Steps over one field, and gives its number and, unless it is a varint, its content. */
-static bool read_field(span *bytes, unsigned *number, span *content) {
+bool dia_proto_read_field(span *bytes, unsigned *number, span *content) {
     uint64_t key, length = 0, ignored;
     if (!read_varint(bytes, &key) || key < 8 || key > UINT32_MAX)
         return false;
@@ -116,7 +113,7 @@ static dia_status check_nesting(const ProtobufCMessageDescriptor *type, span byt
     while (bytes.next < bytes.end) {
         unsigned number;
         span content;
-        if (!read_field(&bytes, &number, &content))
+        if (!dia_proto_read_field(&bytes, &number, &content))
             return fail_damaged(error);
         const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field(type, number);
         if (!field || field->type != PROTOBUF_C_TYPE_MESSAGE)

@@ -32,6 +32,14 @@ void dia_proto_disown(dia_proto_store *store, const void *block);
 /* Frees `memory` now if it is one of the store's blocks. */
 void dia_proto_drop(dia_proto_store *store, void *memory);
 
+typedef struct dia_proto_span {
+    const uint8_t *next, *end;
+} dia_proto_span;
+
+/* Steps over one field, and gives its number and, unless it is a varint, its content. False at the end, or at damage.
+ */
+bool dia_proto_read_field(dia_proto_span *bytes, unsigned *number, dia_proto_span *content);
+
 dia_status dia_proto_parse(dia_proto_store *store, const ProtobufCMessageDescriptor *type, const void *bytes,
                            size_t size, int max_nesting, ProtobufCMessage **message, dia_error *error);
 
