@@ -11,8 +11,10 @@
 
 enum { POINTS = DIA_TILE_POINTS };
 enum { LEAST_TILES = 18, FEWEST_TILES = 4, CHUNKED_TILES = 64, PATCH_COLUMNS = 64 };
-enum { SMALL_BYTES = 900000, KEPT_BYTES = 2800000, UNPACKED_BYTES = 8000000 }; /* of weights; see choose_stage() */
-enum { ROW_BYTES = 24 << 10 };                                                 /* of a chunk's row of points */
+/* Of weights, for choose_stage(). */
+enum { SMALL_BYTES = 900000, KEPT_BYTES = 2800000, LARGE_BYTES = 4000000, HUGE_BYTES = 8000000 };
+/* Of a chunk's row of transformed weights. */
+enum { ROW_BYTES = 24 << 10 };
 
 typedef dia_winograd_plan plan;
 
@@ -22,6 +24,12 @@ typedef struct choice {
     double cycles;
     bool is_folded;
 } choice;
+
+/* Packing weights as they are needed costs about as much as two more tiles. */
+static bool spares_copy(const dia_conv_problem *problem, const dia_tiling *tiling) {
+    const double bytes = (double)dia_tensor_bytes(&problem->weight.tensor);
+    return !tiling->filters.is_flat && bytes >= (tiling->tiles < 3 * FEWEST_TILES ? HUGE_BYTES : LARGE_BYTES);
+}
 
 /* Weights are kept transformed where they are small, or serve many boxes and still fit the last cache. Those that
  * change with each run, or that are so large that a second copy counts, are packed as they are needed if that is only
@@ -35,7 +43,7 @@ static dia_weight_stage choose_stage(const dia_conv_problem *problem, const dia_
         (bytes <= KEPT_BYTES && tiling->tiles > (is_constant ? 1 : 2) * CHUNKED_TILES))
         return DIA_TRANSFORMED_WEIGHTS;
     bool is_late = format == DIA_FLOAT_POINTS && !tiling->filters.is_folded && tiling->tiles <= CHUNKED_TILES &&
-                   (!is_constant || pairs * (double)problem->grid.taps >= UNPACKED_BYTES);
+                   (!is_constant || spares_copy(problem, tiling));
     return is_late ? DIA_STORED_WEIGHTS : DIA_PACKED_WEIGHTS;
 }
 
@@ -66,7 +74,7 @@ static choice estimate(const dia_kernels *kernels, const dia_conv_problem *probl
                       (format == DIA_FLOAT_POINTS ? 1 : 1.1 * kernels->narrow->pairs.cycles) +
                   50;
     if (format == DIA_SCALED_POINTS)
-        tile += 3 * products * chunks * out + points * sources * (1.5 * in + 2 * chunks);
+        tile += 3 * products * chunks * out + points * sources * (2 * in + 4 * chunks);
     else
         tile += 1.5 * out * (is_chunked ? products * chunks : points * phases);
     double transforms =
@@ -74,13 +82,16 @@ static choice estimate(const dia_kernels *kernels, const dia_conv_problem *probl
     /* A stride's sources and phases are read and written a pixel here and a pixel there. */
     transforms *= problem->grid.axes[DIA_GRID_X].step * problem->grid.phases > 1 ? 1.35 : 1;
     c.cycles = fmax(tiles, FEWEST_TILES + 0.7) * tile + tiles * transforms * dia_transform_cycles(f) +
-               40 * points * phases + 800;
+               40 * points * phases + 2000;
     if (is_chunked)
         c.cycles += 2.5 * weights * ceil(tiles / CHUNKED_TILES);
     else if (dia_view_constant(&problem->weight))
         c.cycles += weights * (weights * (double)lanes * sizeof(float) > KEPT_BYTES ? 5 : 2);
     else
         c.cycles += weights * (format == DIA_SCALED_POINTS ? 16 : 4);
+    /* Chunks lose more than the direct method to a busy cache. That is borne where it saves megabytes. */
+    if (is_chunked && !(c.stage == DIA_STORED_WEIGHTS && dia_view_constant(&problem->weight)))
+        c.cycles *= 1.17;
     return c;
 }
 
@@ -92,7 +103,7 @@ static choice choose_format(const dia_lowering *lowering, const dia_conv_problem
     if (!dia_lowering_is_fast(lowering) || !kernels->narrow->scaled.values)
         return exact;
     choice fast = estimate(kernels, problem, tiling, DIA_SCALED_POINTS);
-    return fast.cycles < exact.cycles ? fast : exact;
+    return fast.cycles < 0.9 * exact.cycles ? fast : exact;
 }
 
 static choice choose(const dia_lowering *lowering, const dia_conv_problem *problem, const dia_tiling *tiling) {
@@ -129,13 +140,25 @@ static int64_t block_count(const plan *p) {
     return dia_ceil_div(p->inputs, DIA_BLOCK_WORDS * (p->weights.format == DIA_INTEGER_POINTS ? 2 : 1));
 }
 
-/* With transformed weights, a box's points fit the cache. Otherwise boxes are large, to share the weights' transform,
- * and threads take different panels of one. */
+/* Threads that share out one box's panels each transform all its inputs, and those that take a box each all the
+ * weights. Returns whether the first is the more work. */
+static bool has_costly_inputs(const plan *p, const dia_kernels *kernels) {
+    const dia_filters *f = &p->tiling.filters;
+    double inputs = (double)(p->tiling.tiles * dia_source_count(f) * block_count(p) * DIA_BLOCK_WORDS);
+    return p->tiling.tiles >= LEAST_TILES && p->width == dia_panel_lanes(kernels) &&
+           2 * inputs * dia_transform_cycles(f) > 2.5 * (double)(p->panels * p->panel_words);
+}
+
+/* With small transformed weights, a box's points fit the cache. Otherwise boxes are large, to share the work on the
+ * weights. */
 static int64_t box_tiles(const plan *p, const dia_kernels *kernels, int64_t tasks, int64_t threads, bool is_scarce) {
     const dia_filters *f = &p->tiling.filters;
     const int64_t tiles = p->tiling.tiles * p->groups, row = p->tiling.axes[1].tiles;
-    if (p->stage != DIA_TRANSFORMED_WEIGHTS || is_scarce || p->panels * p->panel_words * 4 > KEPT_BYTES)
-        return dia_clamp(tiles * p->panels / threads, FEWEST_TILES, CHUNKED_TILES);
+    if (p->stage != DIA_TRANSFORMED_WEIGHTS || is_scarce || p->panels * p->panel_words * 4 > KEPT_BYTES) {
+        int64_t count = dia_clamp(tiles * p->panels / threads, FEWEST_TILES, CHUNKED_TILES);
+        int64_t share = dia_round_up(dia_max(dia_ceil_div(tiles, threads), LEAST_TILES), row < count / 2 ? row : 1);
+        return has_costly_inputs(p, kernels) ? dia_min(count, share) : count;
+    }
     int64_t tile_bytes = dia_point_count(f) * (dia_source_count(f) * block_count(p) * DIA_BLOCK_WORDS + p->width) *
                          (int64_t)sizeof(float);
     int64_t count = dia_min(dia_cache_size() * 57 / 100 / (f->is_flat ? 4 : 1) / tile_bytes,
