@@ -1,4 +1,4 @@
-/* What bench/limits.py times: a copy and multiply-adds, with an equal share for each thread. */
+/* What bench/limits.py times: a copy in two ways, and multiply-adds, with an equal share for each thread. */
 
 #include <string.h>
 
@@ -18,6 +18,7 @@ typedef float vector __attribute__((vector_size(VECTOR_BYTES)));
 static volatile vector unknown;
 
 void copy_in_shares(char *to, const char *from, size_t bytes, size_t threads);
+void copy_by_vectors(char *to, const char *from, size_t bytes, size_t threads);
 size_t multiply_add(size_t turns, size_t threads);
 
 void copy_in_shares(char *to, const char *from, size_t bytes, size_t threads) {
@@ -26,6 +27,15 @@ void copy_in_shares(char *to, const char *from, size_t bytes, size_t threads) {
         size_t begin = bytes * i / threads, end = bytes * (i + 1) / threads;
         memcpy(to + begin, from + begin, end - begin);
     }
+}
+
+/* At middle sizes the C library uses `rep movsb`, which on some AMD processors is many times slower than this. */
+void copy_by_vectors(char *to, const char *from, size_t bytes, size_t threads) {
+    size_t whole = bytes / VECTOR_BYTES * VECTOR_BYTES;
+#pragma omp parallel for num_threads(threads) schedule(static)
+    for (size_t at = 0; at < whole; at += VECTOR_BYTES)
+        memcpy(to + at, from + at, VECTOR_BYTES);
+    memcpy(to + whole, from + whole, bytes - whole);
 }
 
 /* Gives the number of operations, where a multiply-add counts as two. */
