@@ -15,9 +15,9 @@ static int64_t rows_of_r(const dia_recurrence *r) {
 }
 
 static double rounded_weight(const float *column, int64_t width, int64_t k) {
-    uint32_t word;
-    memcpy(&word, &column[(2 + k / 2) * width], sizeof word);
-    return (double)column[width] * (int32_t)(k % 2 ? word : word << 16);
+    int16_t pair[2];
+    memcpy(pair, &column[(2 + k / 2) * width], sizeof pair);
+    return (double)column[width] * pair[k % 2];
 }
 
 /* A row of W, or of R if `is_past`, times `vector`, plus its bias. */
@@ -58,6 +58,8 @@ static void plain_step(const dia_recurrence *r, int64_t lanes, const double *x, 
 
 static void check_sample(const dia_recurrence *r, int64_t lanes, int64_t sample) {
     double states[2][MOST_UNITS] = {0}, x[MOST_UNITS];
+    /* Rounding moves each of h by up to its norm over 64000, which the twin leaves out. */
+    double tolerance = r->has_rounded_r ? 2e-4 : 3e-6;
     for (int i = 0; i < 2; i++)
         for (int64_t u = 0; r->first[i].data && u < r->hidden; u++)
             states[i][u] = r->first[i].data[sample * r->hidden + u];
@@ -66,11 +68,11 @@ static void check_sample(const dia_recurrence *r, int64_t lanes, int64_t sample)
             x[k] = r->x.data[step * r->x.step + sample * r->inputs + k];
         plain_step(r, lanes, x, states[0], states[1]);
         for (int64_t u = 0; u < r->hidden; u++)
-            expect_close(r->y.data[step * r->y.step + sample * r->hidden + u], states[0][u], 3e-6, u);
+            expect_close(r->y.data[step * r->y.step + sample * r->hidden + u], states[0][u], tolerance, u);
     }
     for (int i = 0; i < 1 + (r->gates == 4); i++)
         for (int64_t u = 0; u < r->hidden; u++)
-            expect_close(r->last[i].data[sample * r->hidden + u], states[i][u], 3e-6, u);
+            expect_close(r->last[i].data[sample * r->hidden + u], states[i][u], tolerance, u);
 }
 
 static dia_sequences random_sequences(int64_t steps, int64_t batch, int64_t size) {
@@ -101,9 +103,14 @@ KERNEL_CHECK(recur) {
         for (int64_t n = 0; n < count; n++)
             weights[n] /= 3;
         int64_t width = (int64_t)r.gates * kernels->lanes, first_of_r = (r.inputs + 1) * units * r.gates;
-        for (int64_t n = first_of_r; r.has_rounded_r && n < count; n++)
-            if ((n - first_of_r) / width % rows_of_r(&r) == 1)
-                weights[n] *= 0x1p-31F;
+        for (int64_t n = first_of_r; r.has_rounded_r && n < count; n++) {
+            int64_t row = (n - first_of_r) / width % rows_of_r(&r);
+            int16_t pair[] = {(int16_t)random_int(-10000, 10000), (int16_t)random_int(-10000, 10000)};
+            if (row == 1)
+                weights[n] /= 20000;
+            else if (row > 1)
+                memcpy(&weights[n], pair, sizeof pair);
+        }
         r.weights = weights;
         r.x = random_sequences(r.steps, r.batch, r.inputs);
         r.y = random_sequences(r.steps, r.batch, r.hidden);

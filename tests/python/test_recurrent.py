@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
+import diabolo
 from conftest import load, make_model, relative_error
 
 UNITS, GATES = 147, {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -33,7 +34,9 @@ def result(node, inputs, weights, **options):
 def test_fast_rounds_r_a_little_and_alike_on_any_threads(rng, op, settings):
     case = layer(rng, op, **settings)
     fast = result(*case, precision="fast", threads=1)
-    assert 0 < relative_error(fast, result(*case)) < 2e-4
+    error = relative_error(fast, result(*case))
+    assert error < 5e-4
+    assert (error > 0) == diabolo.instruction_set().startswith("avx")
     np.testing.assert_array_equal(result(*case, precision="fast", threads=4), fast)
 
 
@@ -48,7 +51,7 @@ def test_fast_spreads_what_is_not_finite_as_exact_does(rng, name, value):
     node, inputs, weights = layer(rng, "LSTM")
     (inputs | weights)[name][0, 1, 3] = value
     fast, exact = (result(node, inputs, weights, precision=precision) for precision in ("fast", "exact"))
-    np.testing.assert_allclose(fast, exact, atol=1e-4)
+    np.testing.assert_allclose(fast, exact, atol=5e-4)
 
 
 def test_threads_share_the_steps_of_a_wide_layer(rng):

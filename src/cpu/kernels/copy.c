@@ -3,12 +3,7 @@
 static void copy_runs(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns) {
     int64_t whole = columns - columns % LANES;
     int rest = (int)(columns - whole);
-    int64_t r = 0;
-    /* A short row that repeats, as a broadcast pair does. Each store's excess is overwritten by the next. */
-    if (rest && !whole && !from.row_step && to.row_step == columns)
-        for (vec row = vec_load_part(from.data, rest); (rows - r) * columns >= LANES; r++)
-            vec_store(to.data + r * columns, row);
-    for (; r < rows; r++) {
+    for (int64_t r = 0; r < rows; r++) {
         float *out = to.data + r * to.row_step;
         const float *in = from.data + r * from.row_step;
         for (int64_t c = 0; c < whole; c += LANES)
@@ -31,6 +26,16 @@ static void copy_scalars(dia_sheet to, dia_sheet from, int64_t rows, int64_t col
         for (int64_t c = 0; c < columns; c++)
             memcpy(&to.data[r * to.row_step + c * to.column_step], &from.data[r * from.row_step + c * from.column_step],
                    sizeof(float));
+}
+
+/* A row shorter than a vector, such as a broadcast pair, to a dense run. Each store's excess is overwritten by the
+ * next. */
+static void repeat_row(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns) {
+    float row[LANES] = {0};
+    copy_scalars((dia_sheet){row, 0, 1}, from, 1, columns);
+    vec v = vec_load(row);
+    for (int64_t at = 0, end = rows * columns; at < end; at += columns)
+        vec_store_upto(to.data + at, v, end - at);
 }
 
 static void gather_evens(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns) {
@@ -253,7 +258,9 @@ void KERNEL(copy_sheet)(const dia_sheet *to, const dia_sheet *from, int64_t rows
         in = flipped(in);
     }
     bool writes_runs = out.column_step == 1;
-    if (writes_runs && in.column_step == 1)
+    if (writes_runs && !in.row_step && columns < LANES && out.row_step == columns)
+        repeat_row(out, in, rows, columns);
+    else if (writes_runs && in.column_step == 1)
         copy_runs(out, in, rows, columns);
     else if (writes_runs && in.column_step == 0)
         fill_runs(out, in, rows, columns);

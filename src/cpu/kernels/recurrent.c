@@ -1,3 +1,4 @@
+#include "cpu/kernels/dot.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/kernels/vector_math.h"
 
@@ -42,29 +43,58 @@ INLINE int64_t rows_of_weights(int64_t depth, bool is_rounded) {
     return is_rounded ? 2 + (depth + 1) / 2 : 1 + depth;
 }
 
-/* A lone row waits for its weights, of which this reads half as many bytes. */
-INLINE void project_rounded(const projection *p, int64_t block, int64_t row, const int gates) {
+typedef int16_t short_vec __attribute__((vector_size(2 * LANES)));
+
+/* Writes whole vectors, and gives their scale. */
+static float round_state(int16_t *to, const float *h, int64_t count) {
+    vec squares = vec_splat(0);
+    for (int64_t k = 0; k < count; k += LANES) {
+        vec v = vec_load_upto(h + k, count - k);
+        squares = vec_fma(v, v, squares);
+    }
+    float scale = vec_sqrt(vec_splat(vec_sum(squares) + 1e-30F))[0] / 32000;
+    for (int64_t k = 0; k < count; k += LANES) {
+        vec whole = vec_round(vec_load_upto(h + k, count - k) * (1 / scale));
+        ivec integers = __builtin_convertvector(vec_select(whole == whole, whole, vec_splat(0)), ivec);
+        short_vec narrow = __builtin_convertvector(integers, short_vec);
+        memcpy(to + k, &narrow, sizeof narrow);
+    }
+    return scale;
+}
+
+INLINE void project_pairs(const projection *p, int64_t block, float *to, const int16_t *h, float scale,
+                          const int gates) {
     const float *head = p->weights + block * rows_of_weights(p->depth, true) * p->width, *w = head + 2 * p->width;
-    const float *from = p->from + row * p->from_step;
-    vec evens[4] = {{0}}, odds[4] = {{0}};
-    for (int64_t k = 0; k < p->depth; k += 2, w += p->width) {
-        vec even = vec_splat(from[k]), odd = vec_splat(k + 1 < p->depth ? from[k + 1] : 0);
-        UNROLLED (int64_t g = 0; g < gates; g++) {
-            uvec words = (uvec)vec_load(w + g * LANES);
-            evens[g] = vec_fma(even, __builtin_convertvector((ivec)(words << 16), vec), evens[g]);
-            odds[g] = vec_fma(odd, __builtin_convertvector((ivec)words, vec), odds[g]);
-        }
+    ivec sums[4] = {{0}};
+    _Pragma("GCC unroll 2") for (int64_t k = 0; k < p->depth; k += 2, w += p->width) {
+        int32_t pair;
+        memcpy(&pair, h + k, sizeof pair);
+        UNROLLED (int64_t g = 0; g < gates; g++)
+            sums[g] = vec_dot_pairs(sums[g], (ivec){0} + pair, (ivec)vec_load(w + g * LANES));
     }
     UNROLLED (int64_t g = 0; g < gates; g++)
-        vec_store(p->to + row * p->to_step + block * p->width + g * LANES,
-                  vec_fma(evens[g] + odds[g], vec_load(head + p->width + g * LANES), vec_load(head + g * LANES)));
+        vec_store(to + block * p->width + g * LANES,
+                  vec_fma(__builtin_convertvector(sums[g], vec) * scale, vec_load(head + p->width + g * LANES),
+                          vec_load(head + g * LANES)));
+}
+
+/* A lone row waits for its weights, of which this reads half as many bytes. */
+INLINE void project_rounded(const projection *p, const int gates) {
+    int16_t h[DIA_MOST_ROUNDED_UNITS];
+    for (int64_t row = 0; row < p->rows; row++) {
+        float scale = round_state(h, p->from + row * p->from_step, p->depth);
+        for (int64_t i = 0; i < p->blocks; i++)
+            project_pairs(p, p->is_backward ? p->blocks - 1 - i : i, p->to + row * p->to_step, h, scale, gates);
+    }
 }
 
 INLINE void project_gates(const projection *p, const int gates) {
+    if (p->is_rounded) {
+        project_rounded(p, gates);
+        return;
+    }
     for (int64_t i = 0; i < p->blocks; i++) {
         int64_t block = p->is_backward ? p->blocks - 1 - i : i, row = 0;
-        for (; p->is_rounded && row < p->rows; row++)
-            project_rounded(p, block, row, gates);
         for (; row + TILE_ROWS <= p->rows; row += TILE_ROWS)
             project_tile(p, block, row, TILE_ROWS, gates);
         for (; row < p->rows; row++)

@@ -10,15 +10,16 @@ typedef struct dia_sequences {
     int64_t step, sample;
 } dia_sequences;
 
-enum { DIA_RECURRENCE_BATCH = 12 };
+enum { DIA_RECURRENCE_BATCH = 12, DIA_MOST_ROUNDED_UNITS = 2048, DIA_ROUNDED_R_NORM = 66000 };
 
 /* Up to DIA_RECURRENCE_BATCH samples through an RNN (1 gate), a GRU (3) or an LSTM (4) with the usual activations.
  *
  * The hidden units are padded to whole vectors. `weights` is W and then R, each as
  * [vector of units][bias, then each column][gate][lane]. A state that is absent starts at zero.
  *
- * A rounded R has a row of scales after the bias, and then a row of 32-bit words for each two columns. The odd column
- * is the word times the scale, and the even one the word shifted left by 16, times the scale. */
+ * A rounded R has a row of scales after the bias, and then a row of words of two int16 for each two columns. A unit's
+ * integers for a gate have a 2-norm of at most DIA_ROUNDED_R_NORM, and those of h of 32000, so their sums cannot
+ * overflow. It needs an h that is NaN or within [-1, 1], of at most DIA_MOST_ROUNDED_UNITS. */
 typedef struct dia_recurrence {
     int64_t steps, batch, inputs, hidden;
     int gates;

@@ -132,7 +132,8 @@ static dia_status run_blend(const dia_cpu_task *task) {
     const dia_line_nest *nest = &p->nest;
     kept_lines kept = {{0}};
     int last = nest->rank - 1;
-    int64_t at = dia_task_begin(task, nest->positions), end = dia_task_end(task, nest->positions), index[DIA_NEST_AXES];
+    int64_t at = dia_task_begin(task, nest->positions), end = dia_task_end(task, nest->positions);
+    int64_t index[DIA_NEST_AXES] = {0};
     dia_unravel(at, nest->shape, nest->rank, index);
     for (; at < end; index[last] = 0, dia_next_index(index, nest->shape, last)) {
         int64_t positions = dia_min(nest->shape[last] - index[last], end - at);

@@ -29,26 +29,20 @@ static float *pack_matrix(const dia_cpu_task *task, float *to, float *matrix, co
     return to;
 }
 
-/* To the nearest whole number, for magnitudes below 2^22. */
-static float nearest(float value) {
-    return value + 0x1.8p23F - 0x1.8p23F;
-}
-
-/* Writes a row's scale and then its words, `step` apart. An infinite scale keeps only the infinities. */
+/* Writes a row's scale and then its words, `step` apart. A row that is not finite gives NaN, as it does from zeros. */
 static void round_row(float *to, int64_t step, const float *row, int64_t depth) {
-    static const float MOST = 32766, HALF_WORD = 65536;
-    float peak = 0x1p-80F;
-    for (int64_t k = 0; k < depth; k++)
-        peak = fabsf(row[k]) > peak || isnan(row[k]) ? fabsf(row[k]) : peak;
-    *to = peak / (MOST * HALF_WORD);
-    for (int64_t k = 0; k < depth; k += 2) {
-        float pair[] = {row[k], k + 1 < depth ? row[k + 1] : 0};
-        for (int i = 0; i < 2; i++)
-            pair[i] = isfinite(peak) ? pair[i] * (MOST / peak) : isinf(pair[i]) ? copysignf(MOST, pair[i]) : 0;
-        uint32_t low = (uint16_t)(int32_t)nearest(pair[0]);
-        /* The low half counts in the odd column too, so the high half makes up for it. */
-        uint32_t word = (uint32_t)(int32_t)nearest(pair[1] - (float)low / HALF_WORD) << 16 | low;
-        memcpy(to += step, &word, sizeof word);
+    double squares = 0, peak = 0x1p-100;
+    for (int64_t k = 0; k < depth; k++) {
+        squares += (double)row[k] * row[k];
+        peak = fabsf(row[k]) > peak ? fabsf(row[k]) : peak;
+    }
+    /* Rounding adds at most half the root of the depth to the norm. */
+    double scale = fmax(peak / INT16_MAX, sqrt(squares) / (DIA_ROUNDED_R_NORM - 100)), inverse = 1 / scale;
+    *to = isfinite(squares) ? (float)scale : NAN;
+    for (int64_t k = 0; isfinite(squares) && k < depth; k++) {
+        /* A conversion truncates, so it is of a positive number. */
+        int16_t whole = (int16_t)((int32_t)(row[k] * inverse + 32768.5) - 32768);
+        memcpy((char *)(to + (1 + k / 2) * step) + k % 2 * (int64_t)sizeof whole, &whole, sizeof whole);
     }
 }
 
@@ -79,13 +73,15 @@ static dia_status pack(const dia_cpu_task *task) {
     return DIA_OK;
 }
 
-/* It pays for a few samples whose R outgrows the first-level cache. From zeros, h is NaN or within [-1, 1], so no sum
- * overflows, and no infinity meets a weight that was rounded to zero. */
+/* It pays for a few samples whose R outgrows the first-level cache, unless a pair costs more than two floats. From
+ * zeros, h is NaN or within [-1, 1], as the kernel needs. */
 bool dia_rounds_recurrence(const dia_lowering *lowering, const dia_node *node, const dia_recurrent *r) {
     enum { MOST_SAMPLES = 2, FEWEST_WEIGHTS = 16384 };
     const dia_tensor *first = dia_node_input(node, DIA_RNN_H0), *weights = dia_node_input(node, DIA_RNN_W + 1);
-    if (!dia_lowering_is_fast(lowering) || r->batch > MOST_SAMPLES || !weights->data ||
-        dia_tensor_count(weights) < FEWEST_WEIGHTS * r->directions)
+    if (!dia_lowering_is_fast(lowering) || r->batch > MOST_SAMPLES || r->hidden > DIA_MOST_ROUNDED_UNITS ||
+        !weights->data || dia_tensor_count(weights) < FEWEST_WEIGHTS * r->directions)
+        return false;
+    if (dia_lowering_kernels(lowering)->narrow->pairs.cycles > 2)
         return false;
     for (int64_t i = 0, count = first ? dia_tensor_count(first) : 0; i < count; i++)
         if (!first->data || dia_get_real(first, i) != 0)
