@@ -7,7 +7,7 @@ from compare import relative_error
 from engines import ONNX_ENGINES, onnx_engines, prepare_onnx, profile_network
 from expected import expected_outputs
 from harness import OURS, Case, Check, is_chosen, measure, option_parser, parse_options
-from quantiser import quantised
+from quantiser import quantised, with_unsigned_weights
 from report import report
 from workloads import Network, exported_networks
 from zoo import int8_zoo
@@ -16,9 +16,11 @@ FLOAT = f"{OURS}-float32"
 
 
 def case_of(network: Network, original: Network) -> Case:
+    # Without its optimisations, ONNX Runtime runs the QDQ form in float.
+    reference = with_unsigned_weights(network) if network.name.endswith("qoperator") else network
+    expected = expected_outputs(reference)
     # One flipped rounding spreads through an int8 model, as a slightly larger input shows.
-    expected = expected_outputs(network)
-    tolerance = max(5e-2, 2 * relative_error(expected_outputs(network, 1.001), expected))
+    tolerance = max(5e-2, 2 * relative_error(expected_outputs(reference, 1.001), expected))
     engines = onnx_engines(network)
     if original.path.exists():
         engines[FLOAT] = partial(prepare_onnx, OURS, original)

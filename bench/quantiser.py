@@ -10,7 +10,7 @@ import numpy as np
 
 from compare import Array
 from engines import import_engine
-from harness import is_stale
+from harness import FOLDER, is_stale
 from workloads import Network
 
 
@@ -32,3 +32,24 @@ def quantised(network: Network) -> Network:
         quantise(prepared, path, feeds, "QDQ", "QUInt8")
         prepared.unlink()
     return replace(network, name=name, path=path, kinds={"x": "normal"}, is_from_pytorch=False)
+
+
+def with_unsigned_weights(network: Network) -> Network:
+    """The same model, with 128 added to each signed weight and zero point.
+
+    Without VNNI, ONNX Runtime's integer kernels saturate on signed weights. On unsigned ones their sums are exact.
+    """
+    name = f"{network.name}-unsigned"
+    path = FOLDER / "expected" / f"{name}.onnx"
+    if is_stale(path, network.path):
+        import onnx
+
+        model = onnx.load(network.path)
+        for stored in model.graph.initializer:
+            if stored.data_type == onnx.TensorProto.INT8:
+                shifted = np.asarray(onnx.numpy_helper.to_array(stored).view(np.uint8) ^ 128)
+                stored.CopyFrom(onnx.numpy_helper.from_array(shifted, stored.name))
+        del model.graph.value_info[:]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        onnx.save(model, path)
+    return replace(network, name=name, path=path)
