@@ -48,7 +48,7 @@ def ways_to_copy(target: Array, source: Array, threads: int) -> list[Run]:
 
 
 def time_limits(threads: int) -> Work:
-    compute = partial(open_library().multiply_add, ctypes.c_size_t(TURNS), ctypes.c_size_t(threads))
+    compute: Run = partial(open_library().multiply_add, ctypes.c_size_t(TURNS), ctypes.c_size_t(threads))
     copies = ways_to_copy(np.ones(COPIED_BYTES, np.uint8), np.ones(COPIED_BYTES, np.uint8), threads)
     seconds = [min(median_seconds(run, 0) for _ in range(TRIALS)) for run in (compute, *copies)]
     return Work(compute() / seconds[0], 2 * COPIED_BYTES / min(seconds[1:]))
