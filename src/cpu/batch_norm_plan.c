@@ -20,7 +20,7 @@ enum {
 
 /* An output that, with the inputs that are read again, is larger than this would push them, or itself, out of the
  * last-level cache. */
-static const int64_t STREAMING_BYTES = INT64_C(23) << 20;
+static const int64_t STREAMING_BYTES = INT64_C(24) << 20;
 
 typedef struct sorted_axes {
     int rank;

@@ -178,7 +178,7 @@ typedef struct stretch {
 INLINE int64_t map_vectors(const variant v, const cursor *at, const stretch *s, int64_t column, const int ways,
                            const bool streams) {
     for (; column + (ways - 1) * WIDTH < s->end; column += ways * WIDTH) {
-        if (v.dtype && !streams)
+        if (ways > 1)
             dia_prefetch_near(place(at, DIA_SHEET_OUT, s->row, column), STORES_AHEAD);
         UNROLLED (int i = 0; i < ways; i++) {
             int64_t own = column + i * WIDTH;
