@@ -183,6 +183,22 @@ OPERATOR_CHECK(conv_overlap_add) {
     }
 }
 
+/* Inverse STFTs, whose phases become output channels. The last is not whole frames, and so is left as it is. */
+OPERATOR_CHECK(conv_frames) {
+    for (int i = 0; i < 4; i++) {
+        layer l = square(true, 128, 1, 46, i == 3 ? 100 : 96, 32);
+        l.rank = 1;
+        l.batch = 1 + (i == 1);
+        l.pads[0] = i == 2 ? 21 : 0;
+        l.pads[1] = 0;
+        l.extra[0] = i == 2 ? 7 : 0;
+        dia_graph *g = begin_layer(&l);
+        dia_value *y = add_layer(g, &l, i < 3, i);
+        dia_graph_output(g, i ? add_random_tail(g, y) : y);
+        CHECK_GRAPH(g, .tolerance = 1e-5, .kernel = i < 3 ? "Winograd" : NULL);
+    }
+}
+
 /* Sets a box of elements: one, a pixel, or a region in one channel or in all. */
 static void fill_box(const dia_tensor *x, int kind, double value) {
     dia_tensor box = *x;
@@ -220,7 +236,8 @@ OPERATOR_CHECK(conv_winograd_outliers) {
     }
 }
 
-static layer signal_layer(bool is_transposed, int64_t batch, int64_t size, int64_t kernel, int64_t dilation, int64_t pad) {
+static layer signal_layer(bool is_transposed, int64_t batch, int64_t size, int64_t kernel, int64_t dilation,
+                          int64_t pad) {
     return (layer){is_transposed, 1, batch, 1, 44, 48, {size}, {kernel}, {1}, {dilation}, {pad, pad / 2}};
 }
 
