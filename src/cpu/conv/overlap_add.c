@@ -118,6 +118,7 @@ static void multiply(const plan *p, const item *it, const dia_patch *patch, int6
                            .b_segments = p->b_segments + start,
                            .a_step = 1,
                            .b_step = p->shape.channel_step,
+                           .goes_by_rows = true,
                            .b_panel = (int64_t)p->vectors * kernels->lanes};
     for (int64_t row = 0; row < total; row += ROWS_AT_ONCE)
         for (int64_t k = 0; k < p->inputs; k += p->chunk) {
@@ -242,7 +243,10 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *problem) {
     p.blocks = dia_ceil_div(p.outputs, shape->block);
     p.parts = dia_clamp(tasks / (shape->boxes.count * p.groups), 1, p.blocks);
     p.chunk = dia_ceil_div(p.inputs, dia_ceil_div(p.inputs, MOST_DEPTH));
-    p.vectors = dia_plane_vectors(dia_lowering_kernels(lowering), shape->block * shape->axes[X].taps, 1.5, &cycles);
+    /* Of tiles that are as busy, the narrow one reads a single cache line of each plane. */
+    const dia_kernels *kernels = dia_lowering_kernels(lowering);
+    int64_t rows = shape->block * shape->axes[X].taps;
+    p.vectors = kernels->lanes == LINE / 2 && rows >= 8 ? 2 : dia_plane_vectors(kernels, rows, 1.5, &cycles);
     p.plane = dia_odd_lines(shape->boxes.largest[1 + Y] * shape->pitch);
     p.margin = dia_round_up(shape->boxes.largest[1 + X] + shape->axes[X].halo, LINE) + LINE;
     p.staged_floats = p.inputs * shape->channel_step;

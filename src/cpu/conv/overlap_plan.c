@@ -85,7 +85,8 @@ double dia_overlap_cost(const dia_lowering *lowering, const dia_conv_problem *pr
         return INFINITY;
     const dia_overlap_axis *x = &p.axes[DIA_OVERLAP_X];
     double inputs = (double)problem->inputs, outputs = (double)problem->outputs, lanes = kernels->lanes, cycles = 0;
-    double rows = (double)p.boxes.largest[DIA_GRID_X - 1], staged = inputs * (double)(p.slices * p.slice_step);
+    double rows = (double)p.axes[DIA_OVERLAP_Y].size / (double)p.boxes.parts[DIA_GRID_X - 1];
+    double staged = inputs * (double)(p.slices * p.slice_step);
     if (staged > MOST_STAGED || (double)(p.block * x->taps) * rows * (double)(p.pitch + x->halo) > MOST_STAGED)
         return INFINITY;
     dia_plane_vectors(kernels, p.block * x->taps, 1.5, &cycles);
