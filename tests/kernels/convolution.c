@@ -127,7 +127,7 @@ OPERATOR_CHECK(conv_large) {
 static layer winograd_layer(int index) {
     layer layers[] = {
         square(false, 33, 40, 14, 3, 1),  square(false, 32, 64, 39, 4, 2),  square(false, 32, 48, 19, 5, 1),
-        square(false, 32, 64, 27, 5, 2),  square(true, 48, 32, 12, 4, 2),   square(true, 32, 32, 9, 3, 1),
+        square(false, 32, 64, 27, 5, 2),  square(true, 64, 32, 12, 4, 2),   square(true, 32, 32, 9, 3, 1),
         square(true, 64, 32, 12, 6, 3),   square(false, 32, 32, 21, 3, 1),  square(false, 24, 32, 8, 3, 1),
         square(false, 64, 64, 150, 7, 1), square(false, 136, 144, 12, 3, 1)};
     layers[5].batch = layers[5].groups = 2;
@@ -186,7 +186,7 @@ OPERATOR_CHECK(conv_overlap_add) {
 /* Inverse STFTs, whose phases become output channels. The last is not whole frames, and so is left as it is. */
 OPERATOR_CHECK(conv_frames) {
     for (int i = 0; i < 4; i++) {
-        layer l = square(true, 128, 1, 46, i == 3 ? 100 : 96, 32);
+        layer l = square(true, 96, 1, 93, i == 3 ? 200 : 192, 64);
         l.rank = 1;
         l.batch = 1 + (i == 1);
         l.pads[0] = i == 2 ? 21 : 0;
