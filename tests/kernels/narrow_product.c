@@ -87,6 +87,12 @@ static void check_product(const dia_kernels *kernels, const dia_product_type *ty
     operand b = {is_scaled ? DIA_F32 : random_int(0, 1) ? DIA_U8 : DIA_I8, random_int(1, width), runs, values};
     fill(&a, is_scaled || random_int(0, 3), false, true);
     fill(&b, random_int(0, 1), type == &kernels->narrow->quads, false);
+    int largest = kernels->narrow->largest_quad_weight;
+    for (int64_t i = 0; type == &kernels->narrow->quads && i < b.lines * runs * values; i++) {
+        uint8_t *byte = (uint8_t *)b.data + i;
+        int centred = (*byte ^ b.zeros[0] ^ 128) - 128;
+        *byte = (uint8_t)(dia_clamp(centred, -largest, largest) + b.zeros[0]);
+    }
     int64_t a_run = words + type->a_trailer, b_run = (words + type->b_trailer) * width, a_segments[3], b_segments[3];
     float *packed_a = guarded_bytes((size_t)(rows * runs * a_run) * sizeof(float));
     float *packed_b = guarded_bytes((size_t)(runs * b_run) * sizeof(float)), zero[2];

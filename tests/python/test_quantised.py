@@ -273,6 +273,19 @@ def test_extreme_sums_are_exact(depth, as_floats):
     np.testing.assert_array_equal(*n.run(), expected.astype(np.float32 if as_floats else np.int32), strict=True)
 
 
+@pytest.mark.parametrize(("dtype", "middle"), [(I8, 0), (U8, 128)])
+@pytest.mark.parametrize("last", [64, -64, 65, -65, 127])
+def test_weights_of_seven_bits_are_exact(dtype, middle, last, isa):
+    """x86 has a faster product for them, which saturates if two neighbours are larger."""
+    n = Net()
+    x, weight = np.full((7, 130), 255, U8), np.tile([64, -64], (130, 9))
+    weight[-2:, -1] = last
+    n("MatMulInteger", n.input(x), (weight + middle).astype(dtype), U8(3), dtype(middle))
+    np.testing.assert_array_equal(*n.run(), (x.astype(np.int64) - 3) @ weight)
+    if isa in ("avx2", "avx512"):
+        assert ("int8" if abs(last) == 64 else "int16") in {step["kernel"] for step in n.steps()}
+
+
 def test_sums_that_could_overflow_are_made_in_float():
     n, depth = Net(), 70000
     x = n("DequantizeLinear", n.input(np.full((1, depth), 255, U8)), np.float32(1))

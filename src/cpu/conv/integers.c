@@ -21,6 +21,39 @@ static void give_zero_points(dia_lowering *lowering, const dia_node *node, dia_c
         NULL, p->weight.tensor.dtype, 2, {p->groups, p->outputs}, {count > p->outputs ? p->outputs : 0, count > 1}};
 }
 
+typedef struct byte_run {
+    int64_t count, middle;
+} byte_run;
+
+static dia_status scan_weights(const dia_cpu_task *task) {
+    enum { BLOCK = 64 };
+    const byte_run *run = task->params;
+    const uint8_t *bytes = task->data[0], lowest = (uint8_t)(run->middle - DIA_SEVEN_BIT_WEIGHT);
+    uint8_t is_outside = 0;
+    int64_t i = 0;
+    for (; i + BLOCK <= run->count && !is_outside; i += BLOCK)
+        for (int k = 0; k < BLOCK; k++)
+            is_outside |= (uint8_t)(bytes[i + k] - lowest) > 2 * DIA_SEVEN_BIT_WEIGHT;
+    for (; i < run->count && !is_outside; i++)
+        is_outside = (uint8_t)(bytes[i] - lowest) > 2 * DIA_SEVEN_BIT_WEIGHT;
+    *(float *)task->data[1] = is_outside ? 0 : 1;
+    return DIA_OK;
+}
+
+/* The answer is kept with the packed weights, so that a new plan does not read them again. */
+static bool has_seven_bits(dia_lowering *lowering, const dia_value *value) {
+    dia_cpu_view weight = dia_lower_input(lowering, value);
+    int order[DIA_MAX_RANK];
+    dia_memory_order(&weight.tensor, order);
+    if (!dia_view_constant(&weight) || !dia_is_dense(&weight.tensor, order))
+        return false;
+    byte_run run = {dia_tensor_count(&weight.tensor), weight.tensor.dtype == DIA_U8 ? 128 : 0};
+    dia_cpu_view answer =
+        dia_lower_derived(lowering, &(dia_step_request){"scan", scan_weights, &run, sizeof run, &weight, 1, 0, 1}, 1);
+    const float *fits = dia_view_constant(&answer);
+    return fits && *fits != 0;
+}
+
 static dia_cpu_view x_as_floats(dia_lowering *lowering, const dia_conv_problem *p, const int *order) {
     dia_tensor like = p->x.tensor;
     like.dtype = DIA_F32;
@@ -83,6 +116,7 @@ static const dia_conv_method *direct_method(dia_lowering *lowering, const dia_co
 const dia_conv_method *dia_choose_integer_method(dia_lowering *lowering, const dia_node *node,
                                                  dia_conv_problem *problem, bool is_swapped) {
     give_zero_points(lowering, node, problem, is_swapped);
+    problem->has_seven_bits = has_seven_bits(lowering, node->inputs[!is_swapped]);
     int order[DIA_MAX_RANK];
     dia_memory_order(&problem->x.tensor, order);
     dia_conv_problem floats = *problem;

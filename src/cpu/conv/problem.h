@@ -24,6 +24,7 @@ typedef struct dia_conv_problem {
     dia_shuffle shuffle;         /* with one, y is its result, and the operands have the shape before it */
     dia_cpu_view x_zero;         /* one element of x's type, or absent */
     dia_cpu_view weight_zero;    /* [groups, outputs] of the weight's type, or absent */
+    bool has_seven_bits;         /* the weight is within DIA_SEVEN_BIT_WEIGHT of the middle of its type's range */
 } dia_conv_problem;
 
 static inline bool dia_is_integer_problem(const dia_conv_problem *problem) {

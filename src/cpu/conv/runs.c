@@ -21,8 +21,9 @@ static bool has_centred_weight(const dia_conv_problem *problem) {
 
 const dia_product_type *dia_narrow_type(const dia_lowering *lowering, const dia_conv_problem *problem) {
     const dia_product_types *types = dia_lowering_kernels(lowering)->narrow;
+    int largest = problem->has_seven_bits ? DIA_SEVEN_BIT_WEIGHT : -INT8_MIN;
     if (dia_is_integer_problem(problem))
-        return types->quads.values && has_centred_weight(problem) ? &types->quads : &types->pairs;
+        return largest <= types->largest_quad_weight && has_centred_weight(problem) ? &types->quads : &types->pairs;
     return dia_lowering_is_fast(lowering) && types->scaled.values ? &types->scaled : NULL;
 }
 

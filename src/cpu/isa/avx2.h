@@ -138,6 +138,20 @@ INLINE ivec vec_dot_pairs(ivec sum, ivec a, ivec b) {
     __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=x"(product) : "x"(a), "x"(b));
     return sum;
 }
+
+/* vpmaddubsw saturates a pair's sum at 16 bits, which 2 * 255 * 64 does not reach. */
+#define HAS_DOT_QUADS
+#define QUAD_CYCLES 1.6
+#define LARGEST_QUAD_WEIGHT 64
+
+INLINE ivec vec_dot_quads(ivec sum, ivec a, ivec b) {
+    static const ivec ONES = {0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001};
+    ivec product;
+    __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+            : "+x"(sum), "=&x"(product)
+            : "x"(a), "x"(b), "m"(ONES));
+    return sum;
+}
 #endif
 
 /* AMD's processors add on pipes of their own, and a fused multiply-add shares a port with the stores. */

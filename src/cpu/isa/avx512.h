@@ -117,6 +117,20 @@ INLINE ivec vec_dot_pairs(ivec sum, ivec a, ivec b) {
     __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=v"(product) : "v"(a), "v"(b));
     return sum;
 }
+
+/* vpmaddubsw saturates a pair's sum at 16 bits, which 2 * 255 * 64 does not reach. */
+#define HAS_DOT_QUADS
+#define QUAD_CYCLES 3.0
+#define LARGEST_QUAD_WEIGHT 64
+
+INLINE ivec vec_dot_quads(ivec sum, ivec a, ivec b) {
+    const ivec ones = (ivec){0} + 0x10001;
+    ivec product;
+    __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+            : "+v"(sum), "=&v"(product)
+            : "v"(a), "v"(b), "v"(ones));
+    return sum;
+}
 #endif
 
 #define HAS_WIDENED_BYTES

@@ -5,7 +5,7 @@
  * that lane of `a` and of `b`:
  *   vec_dot_pairs(sum, a, b)    two int16 by two int16
  *   vec_dot_quads(sum, a, b)    four bytes, signed if QUADS_ARE_SIGNED, by four signed bytes; the lanes of `a`
- *                               are all equal
+ *                               are all equal, and no value of `b` is larger than LARGEST_QUAD_WEIGHT
  * An instruction set's header gives their costs over a multiply-add's, as PAIR_CYCLES and, if it has a use for quads,
  * QUAD_CYCLES. It replaces the plain forms with HAS_DOT_PAIRS and HAS_DOT_QUADS. With HAS_DOT_BLOCKS it also has:
  *   vec_dot_blocks(sums, a, b)  two rows of eight signed bytes by two columns, onto four sums that lie by rows
@@ -37,6 +37,10 @@ INLINE ivec vec_dot_quads(ivec sum, ivec a, ivec b) {
     ivec low = ((ivec)((uvec)even << 16) >> 16) + ((ivec)((uvec)odd << 16) >> 16);
     return (ivec)((uvec)sum + (uvec)(low + (even >> 16) + (odd >> 16)));
 }
+#endif
+
+#ifndef LARGEST_QUAD_WEIGHT
+#define LARGEST_QUAD_WEIGHT 128
 #endif
 
 #ifndef QUADS_ARE_SIGNED

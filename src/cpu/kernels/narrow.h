@@ -36,6 +36,8 @@ typedef struct dia_product_type {
     dia_run_packer *pack_columns; /* of `b`, and zeros up to `to_step` columns */
 } dia_product_type;
 
+enum { DIA_SEVEN_BIT_WEIGHT = 64 }; /* the largest that quantisers give with a reduced range */
+
 enum { DIA_LONGEST_RUN = 256 }; /* in words */
 
 typedef struct dia_product_types {
@@ -44,6 +46,7 @@ typedef struct dia_product_types {
     /* 8-bit values as they are, where `b` less its zero points fits a signed byte. The trailer of `b` is its sum,
      * by which the kernel takes away the product's `a_zero`. Only the kernel knows the order within a run of `b`. */
     dia_product_type quads;
+    int largest_quad_weight; /* the magnitude that those differences must not pass either */
     /* Floats rounded to 16 bits, with the run's scale as the trailer. Rows need a `value_step` of 1. */
     dia_product_type scaled;
     dia_multiply_points_kernel *multiply_points; /* for Winograd's formats of int16, at the speed of `pairs` */

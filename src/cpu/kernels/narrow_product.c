@@ -15,7 +15,7 @@ typedef enum operand_kind { PAIRS, QUADS, SCALED } operand_kind;
 enum { WIDEST = REGISTERS >= 32 ? 4 : 2 };
 
 /* Twice the instructions of the float loop leave no room for its counting, so the main tile then takes two words. */
-#ifdef QUAD_CYCLES
+#if defined(QUAD_CYCLES) && LARGEST_QUAD_WEIGHT == 128
 enum { TAKES_TWO_WORDS = false };
 #else
 enum { TAKES_TWO_WORDS = true };
@@ -202,6 +202,7 @@ const dia_product_types KERNEL(product_types) = {
 #ifdef QUAD_CYCLES
     .quads = {"int8", 4, 0, 1, WIDEST, QUAD_CYCLES, multiply_quads,
               QUADS_ARE_SIGNED ? BASE_KERNEL(pack_signed_quad_rows) : BASE_KERNEL(pack_quad_rows), PACK_QUAD_COLUMNS},
+    .largest_quad_weight = LARGEST_QUAD_WEIGHT,
 #endif
     .scaled = {"scaled int16", SCALING_PAYS ? 2 : 0, 1, 1, WIDEST, PAIR_CYCLES, SCALING_PAYS ? multiply_scaled : NULL,
                BASE_KERNEL(pack_scaled_rows), BASE_KERNEL(pack_scaled_columns)},
