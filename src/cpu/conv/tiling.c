@@ -217,6 +217,12 @@ static void list_pixels(int64_t *offsets, const ruler *given, const dia_tiling *
     const bool is_single = !axis && tiling->filters.is_flat;
     const int64_t spacing = tiling->axes[axis].spacing, leap = is_single ? 1 : (OUTPUTS - 1) * spacing + 1;
     int64_t position = first_position(tiling, axis, index), left = spacing - (spacing > 1 ? index % spacing : 0);
+    const int64_t first = position * r.scale + r.shift, total = count * each + more;
+    if (spacing == 1 && each == OUTPUTS && !is_single && first >= 0 && first + (total - 1) * r.gap < r.size) {
+        for (int64_t i = 0; i < total; i++)
+            offsets[i] = r.start + (first + i * r.gap) * r.stride;
+        return;
+    }
     for (; count; count--) {
         int64_t at = position * r.scale + r.shift;
         for (int i = is_single ? 1 : count > 1 ? each : each + more; i; i--, at += r.gap)

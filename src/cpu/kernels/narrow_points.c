@@ -2,6 +2,10 @@
 #include "cpu/kernels/narrow_packing.h"
 #include "cpu/kernels/point_product.h"
 
+INLINE bool unrolls(void) {
+    return false;
+}
+
 INLINE vec multiply_add(vec sum, const float *a, vec b) {
     int32_t word;
     memcpy(&word, a, sizeof word);

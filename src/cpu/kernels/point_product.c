@@ -1,5 +1,10 @@
 #include "cpu/kernels/point_product.h"
 
+/* Fewer instructions count where another thread shares the core. */
+INLINE bool unrolls(void) {
+    return true;
+}
+
 INLINE vec multiply_add(vec sum, const float *a, vec b) {
     return vec_fma(vec_splat(*a), b, sum);
 }

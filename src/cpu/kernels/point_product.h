@@ -2,13 +2,19 @@
 #define DIA_CPU_KERNELS_POINT_PRODUCT_H
 
 /* The products of Winograd's points. Their operands' layouts are fixed, so a register tile needs one pointer to each,
- * and can ask for the next tile's lines. The file that includes this defines multiply_add() and finish_sums() for its
+ * and can ask for the next tile's lines. The file that includes this defines the three functions that are only declared here, for its
  * words. */
 
 #include "cpu/kernels/winograd_lines.h"
 
 enum { MOST_SUMS = REGISTERS >= 32 ? 24 : REGISTERS >= 16 ? 12 : 8, MOST_ROWS = MOST_SUMS < 12 ? MOST_SUMS : 12 };
 enum { C_TILE = POINTS * PANEL, LEAST_DISTANCE = 1024 };
+
+#ifdef DIA_COMPACT_KERNELS
+#define SOME_UNROLLED for
+#else
+#define SOME_UNROLLED _Pragma("GCC unroll 4") for
+#endif
 
 /* Some tiles of one point, in register tiles of `height`. */
 typedef struct strip {
@@ -19,9 +25,11 @@ typedef struct strip {
     bool accumulates;
     int count, height, left; /* register tiles here, their rows, and the point's tiles from here on */
     intptr_t to_next_point;  /* in bytes, from the end of this one's tiles */
-    uintptr_t ahead, ahead_step;
+    uintptr_t ahead;
+    int lines; /* of `b` to ask for, from `ahead` on, with each block */
 } strip;
 
+INLINE bool unrolls(void);
 INLINE vec multiply_add(vec sum, const float *a, vec b);
 INLINE void finish_sums(vec *sums, const strip *s, const float *b, const int rows, const int vectors);
 
@@ -38,7 +46,7 @@ INLINE void multiply_word(vec *sums, const float *a, const float *b, const int r
 INLINE const float *multiply_tile(vec *sums, strip *s, const int rows, const int vectors) {
     const dia_point_product *p = s->product;
     const intptr_t to_next = s->height * DIA_TILE_WORDS * (intptr_t)sizeof(float) + (s->left ? 0 : s->to_next_point);
-    const uintptr_t ahead_step = s->ahead_step;
+    const int lines = s->lines;
     const float *b = s->b;
     uintptr_t ahead = s->ahead;
     for (uint32_t filters = s->filters; filters; filters &= filters - 1) {
@@ -47,13 +55,15 @@ INLINE const float *multiply_tile(vec *sums, strip *s, const int rows, const int
             const float *a = s->a + block;
             UNROLLED (int r = 0; r < rows; r++)
                 fetch((uintptr_t)a + (uintptr_t)to_next + r * DIA_TILE_WORDS * sizeof(float));
-            const float *end = a + (left < BLOCK ? left : BLOCK);
-            do {
+            for (int line = 0; line < lines; line++, ahead += DIA_LINE_BYTES)
                 fetch_early(ahead);
-                ahead += ahead_step;
-                multiply_word(sums, a, b, rows, vectors);
-                b += vectors * LANES;
-            } while (++a != end);
+            if (unrolls() && left >= BLOCK) {
+                SOME_UNROLLED (int k = 0; k < BLOCK; k++, b += vectors * LANES)
+                    multiply_word(sums, a + k, b, rows, vectors);
+            } else {
+                for (intptr_t k = 0, end = left < BLOCK ? left : BLOCK; k < end; k++, b += vectors * LANES)
+                    multiply_word(sums, a + k, b, rows, vectors);
+            }
         }
     }
     s->ahead = ahead;
@@ -123,7 +133,7 @@ static const float *multiply_points(const dia_point_product *p) {
     const int64_t part = (p->depth + (p->format == DIA_SCALED_POINTS)) * width;
     const uint32_t earlier = (p->chosen & -p->chosen) - 1;
     strip s = {p, .b = p->b};
-    s.ahead_step = p->streams ? (unsigned)width * sizeof(float) / (unsigned)count : 0;
+    s.lines = p->streams ? (width + count - 1) / count : 0;
     for (int point = p->first, i = point / POINTS, j = point % POINTS; point < p->end; point++) {
         s.filters = p->filters[point] & p->chosen;
         if (s.filters) {
