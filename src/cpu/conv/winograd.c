@@ -66,7 +66,8 @@ static int64_t carve(const plan *p, const dia_kernels *kernels, char *scratch, i
     it->own.row = take(scratch, &used, POINTS * depth * p->width, sizeof(float));
     it->own.scales = take(scratch, &used, chunks * rows * p->scale_step, sizeof(float));
     it->own.points.data = take(scratch, &used, rows * p->row_step, sizeof(float));
-    it->own.sums = take(scratch, &used, rows * p->sum_step + spare, sizeof(float));
+    it->own.sums =
+        take(scratch, &used, (dia_phase_count(f) - 1) * p->phase_step + rows * p->sum_step + spare, sizeof(float));
     it->redos = take(scratch, &used, has_floats * p->boxes.positions * (f->is_folded ? OUTPUTS : dia_phase_count(f)),
                      sizeof(dia_redo));
     it->own.packed =
@@ -244,8 +245,7 @@ static void compute_panel(const plan *p, item *it, int64_t panel, float *pixels)
                                 dia_min(p->width, p->outputs - column),
                                 count[0] * count[1] * count[2],
                                 count[DIA_GRID_X],
-                                it->own.sums,
-                                p->sum_step,
+                                .row_step = p->sum_step,
                                 .pixels = pixels,
                                 .epilogue = &it->epilogue,
                                 it->group * p->outputs + column,
@@ -257,6 +257,7 @@ static void compute_panel(const plan *p, item *it, int64_t panel, float *pixels)
     for (int phase = 0; phase < dia_phase_count(f); phase++) {
         int64_t rows = phase / f->phases[1] * table_length(p, 0), columns = phase % f->phases[1] * table_length(p, 1);
         dia_multiply_points(&it->own, index, phase, &done);
+        outputs.sums = it->own.sums + phase * p->phase_step;
         outputs.present = dia_filter_points(f, phase, -1);
         outputs.rows = it->y.rows + rows;
         outputs.columns = it->y.columns + columns;

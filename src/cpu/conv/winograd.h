@@ -28,6 +28,7 @@ typedef struct dia_winograd_plan {
     bool prefetches;              /* pixels */
     uint32_t *filters;            /* for each phase and point, as a product takes them */
     int64_t block_step, row_step, scale_step, sum_step;
+    int64_t phase_step; /* of the sums, or 0 where the phases take turns in one place */
     unsigned probes[2];
 } dia_winograd_plan;
 
@@ -51,8 +52,8 @@ dia_status dia_run_winograd(const dia_cpu_task *task);
 /* Bytes, before the tail's. */
 int64_t dia_winograd_scratch(const dia_winograd_plan *plan, const dia_kernels *kernels);
 
-/* Fills the item's sums for one phase of a panel, which is numbered over all groups. `done` counts the words of
- * transformed weights that the panel's earlier phases took, and this one's are added. */
+/* Sees that the item has the sums of one phase of a panel, which is numbered over all groups. The phases come in order.
+ * `done` counts the words of transformed weights that the earlier ones took, and this one's are added. */
 void dia_multiply_points(dia_winograd_item *item, int64_t panel, int phase, int64_t *done);
 
 #endif

@@ -200,6 +200,7 @@ static bool lay_out(dia_lowering *lowering, plan *p) {
     p->block_step = dia_odd_lines(p->scale_step * DIA_BLOCK_WORDS);
     p->row_step = block_count(p) * p->block_step;
     p->sum_step = dia_odd_lines(p->boxes.positions * POINTS * dia_panel_lanes(dia_lowering_kernels(lowering)));
+    p->phase_step = p->stage == DIA_TRANSFORMED_WEIGHTS ? 0 : dia_row_count(f) * p->sum_step;
     p->filters = dia_lower_alloc(lowering, (int64_t)dia_phase_count(f) * DIA_MOST_POINTS, sizeof *p->filters);
     for (int phase = 0; p->filters && phase < dia_phase_count(f); phase++)
         dia_list_point_filters(p->filters + (int64_t)phase * DIA_MOST_POINTS, f, phase);

@@ -49,7 +49,7 @@ static const float *multiply_scaled(const dia_winograd_item *it, dia_point_produ
     return product->b;
 }
 
-/* A filter and a chunk, in the order in which they are multiplied. */
+/* A chunk, a phase and a filter, in the order in which they are multiplied. */
 typedef struct turn {
     int64_t panel, input;
     int phase, filter;
@@ -57,11 +57,9 @@ typedef struct turn {
     dia_tile_part part;
 } turn;
 
-/* Weights that are packed here need room for all chunks only if later phases read them. */
 static int64_t tap_step_of(const dia_winograd_plan *p) {
-    bool is_brief = p->stage == DIA_STORED_WEIGHTS && dia_phase_count(&p->tiling.filters) == 1;
-    int64_t words = is_brief ? dia_min(p->weights.chunk, p->inputs) * p->width : dia_packed_tap_words(&p->weights);
-    return p->stage == DIA_STORED_WEIGHTS ? dia_odd_lines(words) : words;
+    return p->stage == DIA_STORED_WEIGHTS ? dia_odd_lines(p->weights.chunk * p->width)
+                                          : dia_packed_tap_words(&p->weights);
 }
 
 static void aim_turn(const dia_winograd_item *it, turn *t) {
@@ -70,20 +68,23 @@ static void aim_turn(const dia_winograd_item *it, turn *t) {
     const int64_t tap_step = tap_step_of(p), first = dia_point_words(w->format, t->input, w->lanes) * p->width;
     t->row.depth = dia_point_words(w->format, dia_min(w->chunk, p->inputs - t->input), w->lanes);
     t->part = dia_aim_filter(&t->row, &w->filters, t->phase, t->filter, tap_step);
-    if (p->stage == DIA_PACKED_WEIGHTS)
-        t->row.taps = (const float *)it->task->data[DIA_WEIGHT_DATA] + t->panel * dia_packed_taps(w) * tap_step + first;
-    else
-        t->row.taps = it->packed + (dia_phase_count(&w->filters) > 1 ? first : 0);
+    t->row.taps = p->stage == DIA_STORED_WEIGHTS ? it->packed
+                                                 : (const float *)it->task->data[DIA_WEIGHT_DATA] +
+                                                       t->panel * dia_packed_taps(w) * tap_step + first;
+}
+
+/* The last panel is followed by the first, which the next box wants. */
+static void next_chunk(const dia_winograd_plan *p, turn *t) {
+    t->input = t->input + p->weights.chunk < p->inputs ? t->input + p->weights.chunk : 0;
+    t->panel = (t->panel + !t->input) % (p->groups * p->panels);
 }
 
 static void next_turn(const dia_winograd_item *it, turn *t) {
-    const dia_winograd_plan *p = it->plan;
-    if (++t->filter == dia_filter_count(&p->tiling.filters)) {
-        t->filter = 0;
-        t->input = t->input + p->weights.chunk < p->inputs ? t->input + p->weights.chunk : 0;
-        t->phase = (t->phase + !t->input) % dia_phase_count(&p->tiling.filters);
-        t->panel = (t->panel + (!t->input && !t->phase)) % (p->groups * p->panels);
-    }
+    const dia_filters *f = &it->plan->tiling.filters;
+    t->filter = (t->filter + 1) % dia_filter_count(f);
+    t->phase = (t->phase + !t->filter) % dia_phase_count(f);
+    if (!t->filter && !t->phase)
+        next_chunk(it->plan, t);
     aim_turn(it, t);
 }
 
@@ -97,43 +98,38 @@ static int64_t size_of(const dia_tile_part *part) {
     return dia_max(part->end[0] - part->begin[0], 0) * dia_max(part->end[1] - part->begin[1], 0);
 }
 
-/* Packs the turn's chunk if it is the first to need it, and asks for what is to be packed next. */
-static void pack_chunk(dia_winograd_item *it, const turn *t) {
+/* Packs the turn's chunk, and asks for the next. */
+static void pack_chunk(dia_winograd_item *it, turn t) {
     const dia_winograd_plan *p = it->plan;
-    const dia_filters *f = &p->tiling.filters;
     const float *weight = it->task->data[DIA_WEIGHT_DATA];
-    const int64_t chunk = p->weights.chunk, phases = dia_phase_count(f);
-    if (t->filter || t->phase)
-        return;
-    dia_gather_panel(it->task->kernels, &p->weights.panels, weight, t->panel, t->input, t->row.depth,
-                     (float *)t->row.taps, tap_step_of(p));
-    if (phases > 1 && t->input)
-        return;
-    int64_t input = phases == 1 && t->input + chunk < p->inputs ? t->input + chunk : 0;
-    int64_t count = phases == 1 ? dia_min(chunk, p->inputs - input) : p->inputs;
+    dia_gather_panel(it->task->kernels, &p->weights.panels, weight, t.panel, t.input, t.row.depth, it->packed,
+                     tap_step_of(p));
+    next_chunk(p, &t);
     it->prefetch = (dia_prefetch){0};
-    dia_prefetch_stored(&it->prefetch, &p->weights.panels, weight, (t->panel + !input) % (p->groups * p->panels), input,
-                        count);
-    dia_pace_prefetch(&it->prefetch, register_tiles(it, dia_product_count(f) * dia_ceil_div(count, chunk)));
+    dia_prefetch_stored(&it->prefetch, &p->weights.panels, weight, t.panel, t.input,
+                        dia_min(p->weights.chunk, p->inputs - t.input));
+    dia_pace_prefetch(&it->prefetch, register_tiles(it, dia_product_count(&p->tiling.filters)));
 }
 
-static void transform_and_multiply(dia_winograd_item *it, dia_point_product *product, int64_t panel, int phase) {
+/* All phases at once, so that they share each chunk of the points and of the weights while it is in cache. */
+static void transform_and_multiply(dia_winograd_item *it, dia_point_product *product, int64_t panel) {
     const dia_winograd_plan *p = it->plan;
-    turn next = {panel, 0, phase,
-                 .row = {product->format == DIA_INTEGER_POINTS, .vectors = product->vectors, .step = p->width}};
+    turn next = {panel, .row = {product->format == DIA_INTEGER_POINTS, .vectors = product->vectors, .step = p->width}};
     aim_turn(it, &next);
     product->b = it->row;
     product->prefetch = &it->prefetch;
     do {
         turn t = next;
         next_turn(it, &next);
-        if (p->stage == DIA_STORED_WEIGHTS) {
-            pack_chunk(it, &t);
-        } else {
+        if (p->stage == DIA_PACKED_WEIGHTS) {
             it->prefetch = (dia_prefetch){0};
             dia_prefetch_filter(&it->prefetch, &next.row, next.row.taps, next.row.depth * p->width);
             dia_pace_prefetch(&it->prefetch, register_tiles(it, size_of(&t.part)));
+        } else if (!t.phase && !t.filter) {
+            pack_chunk(it, t);
         }
+        product->filters = p->filters + (int64_t)t.phase * DIA_MOST_POINTS;
+        product->c = it->sums + t.phase * p->phase_step;
         choose_chunk(it, product, t.input);
         product->chosen = 1U << t.filter;
         for (int i = t.part.begin[0]; i < t.part.end[0] && size_of(&t.part); i++) {
@@ -144,7 +140,7 @@ static void transform_and_multiply(dia_winograd_item *it, dia_point_product *pro
             product->end = product->first + POINTS;
             multiply(it, product);
         }
-    } while (next.input || next.filter);
+    } while (next.input || next.phase || next.filter);
 }
 
 void dia_multiply_points(dia_winograd_item *it, int64_t panel, int phase, int64_t *done) {
@@ -163,7 +159,8 @@ void dia_multiply_points(dia_winograd_item *it, int64_t panel, int phase, int64_
                                  p->sum_step,
                                  .scale_step = p->scale_step};
     if (p->stage != DIA_TRANSFORMED_WEIGHTS) {
-        transform_and_multiply(it, &product, panel, phase);
+        if (!phase)
+            transform_and_multiply(it, &product, panel);
         return;
     }
     const float *start = (const float *)it->task->data[DIA_WEIGHT_DATA] + panel * p->panel_words;

@@ -2,8 +2,8 @@
 #define DIA_CPU_KERNELS_POINT_PRODUCT_H
 
 /* The products of Winograd's points. Their operands' layouts are fixed, so a register tile needs one pointer to each,
- * and can ask for the next tile's lines. The file that includes this defines the three functions that are only declared here, for its
- * words. */
+ * and can ask for the next tile's lines. The file that includes this defines the three functions that are only declared
+ * here, for its words. */
 
 #include "cpu/kernels/winograd_lines.h"
 
@@ -58,8 +58,8 @@ INLINE const float *multiply_tile(vec *sums, strip *s, const int rows, const int
             for (int line = 0; line < lines; line++, ahead += DIA_LINE_BYTES)
                 fetch_early(ahead);
             if (unrolls() && left >= BLOCK) {
-                SOME_UNROLLED (int k = 0; k < BLOCK; k++, b += vectors * LANES)
-                    multiply_word(sums, a + k, b, rows, vectors);
+                SOME_UNROLLED(int k = 0; k < BLOCK; k++, b += vectors * LANES)
+                multiply_word(sums, a + k, b, rows, vectors);
             } else {
                 for (intptr_t k = 0, end = left < BLOCK ? left : BLOCK; k < end; k++, b += vectors * LANES)
                     multiply_word(sums, a + k, b, rows, vectors);
