@@ -81,8 +81,8 @@ def exact_sums(name, x, weight):
 
 
 def has_integer_winograd():
-    """Dot products of bytes are faster."""
-    return diabolo.instruction_set() in ("portable", "avx2", "avx512", "neon")
+    """Elsewhere dot products of bytes, or floats, may be faster."""
+    return diabolo.instruction_set() == "avx2"
 
 
 @pytest.mark.parametrize("name, dtype", list(zip(LAYERS, cycle([np.uint8, np.int8]))))

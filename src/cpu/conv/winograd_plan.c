@@ -14,7 +14,7 @@ enum { LEAST_TILES = 18, FEWEST_TILES = 4, CHUNKED_TILES = 64, PATCH_COLUMNS = 6
 /* Of weights, for choose_stage(). */
 enum { SMALL_BYTES = 900000, KEPT_BYTES = 2800000, LARGE_BYTES = 4000000, HUGE_BYTES = 8000000 };
 /* Of a chunk's row of transformed weights. */
-enum { ROW_BYTES = 24 << 10 };
+enum { ROW_BYTES = 42 << 10 };
 
 typedef dia_winograd_plan plan;
 
@@ -47,14 +47,16 @@ static dia_weight_stage choose_stage(const dia_conv_problem *problem, const dia_
     return is_late ? DIA_STORED_WEIGHTS : DIA_PACKED_WEIGHTS;
 }
 
+/* Chunks are whole blocks, and about equal. */
 static int64_t chunk_of(const dia_conv_problem *problem, const choice *c, const dia_kernels *kernels) {
-    int64_t lanes = kernels->lanes, inputs = problem->inputs,
-            in_block = DIA_BLOCK_WORDS * (c->format == DIA_INTEGER_POINTS ? 2 : 1);
-    if (c->format == DIA_SCALED_POINTS)
-        return dia_round_up(dia_ceil_div(inputs, dia_ceil_div(inputs, DIA_LONGEST_SCALED_RUN)),
-                            dia_max(2 * lanes, in_block));
-    int64_t blocks = ROW_BYTES / (POINTS * dia_panel_lanes(kernels) * DIA_LINE_BYTES), chunk = blocks * in_block;
-    return c->stage == DIA_TRANSFORMED_WEIGHTS || inputs <= chunk + in_block ? inputs : chunk;
+    const int64_t inputs = problem->inputs, in_block = DIA_BLOCK_WORDS * (c->format == DIA_INTEGER_POINTS ? 2 : 1);
+    const bool is_scaled = c->format == DIA_SCALED_POINTS;
+    int64_t most = is_scaled ? DIA_LONGEST_SCALED_RUN
+                             : ROW_BYTES / (POINTS * dia_panel_lanes(kernels) * DIA_LINE_BYTES) * in_block;
+    if (inputs <= most || (!is_scaled && c->stage == DIA_TRANSFORMED_WEIGHTS))
+        return inputs;
+    return dia_round_up(dia_ceil_div(inputs, dia_ceil_div(inputs, most)),
+                        is_scaled ? dia_max(2L * kernels->lanes, in_block) : in_block);
 }
 
 /* Of one group. */
@@ -84,7 +86,7 @@ static choice estimate(const dia_kernels *kernels, const dia_conv_problem *probl
     c.cycles = fmax(tiles, FEWEST_TILES + 0.7) * tile + tiles * transforms * dia_transform_cycles(f) +
                40 * points * phases + 2000;
     if (is_chunked)
-        c.cycles += 2.5 * weights * ceil(tiles / CHUNKED_TILES);
+        c.cycles += (f->is_flat ? 2 : 2.5) * weights * ceil(tiles / CHUNKED_TILES);
     else if (dia_view_constant(&problem->weight))
         c.cycles += weights * (weights * (double)lanes * sizeof(float) > KEPT_BYTES ? 5 : 2);
     else

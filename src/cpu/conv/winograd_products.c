@@ -1,5 +1,5 @@
 /* The order of a panel's products. Weights that are not transformed beforehand are transformed a row of points at a
- * time, which stays in the first-level cache, while the next chunk is on its way from memory. */
+ * time, which stays in cache, while the next chunk is on its way from memory. */
 
 #include "cpu/conv/ahead.h"
 #include "cpu/conv/winograd.h"

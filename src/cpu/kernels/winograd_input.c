@@ -31,7 +31,7 @@ INLINE vec load(const strip *s, const char *from, const bool is_integer, const b
     vec bytes = vec_splat(0);
     if (is_whole || s->channels == 2L * LANES)
         return (vec)(((pair_vec)vec_load_widened_bytes(from) ^ s->flip) - s->zero);
-    if (LANES > 4 && s->channels % 4 == 0)
+    if (LANES > 4 && ((uintptr_t)s->channels | (uintptr_t)from) % sizeof(float) == 0)
         bytes = vec_load_part((const void *)from, (int)s->channels / 4);
     else
         memcpy(&bytes, from, (size_t)s->channels);
