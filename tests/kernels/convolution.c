@@ -126,8 +126,8 @@ OPERATOR_CHECK(conv_large) {
 /* Each way in which taps fall into Winograd's filters, on enough channels and pixels for it to be chosen. */
 static layer winograd_layer(int index) {
     layer layers[] = {
-        square(false, 33, 40, 14, 3, 1),  square(false, 32, 64, 39, 4, 2),  square(false, 32, 48, 19, 5, 1),
-        square(false, 32, 64, 27, 5, 2),  square(true, 64, 32, 12, 4, 2),   square(true, 32, 32, 9, 3, 1),
+        square(false, 33, 40, 14, 3, 1),  square(false, 32, 88, 39, 4, 2),  square(false, 32, 48, 19, 5, 1),
+        square(false, 32, 64, 27, 5, 2),  square(true, 64, 48, 12, 4, 2),   square(true, 32, 32, 9, 3, 1),
         square(true, 64, 32, 12, 6, 3),   square(false, 32, 32, 21, 3, 1),  square(false, 24, 32, 8, 3, 1),
         square(false, 64, 64, 150, 7, 1), square(false, 136, 144, 12, 3, 1)};
     layers[5].batch = layers[5].groups = 2;
@@ -249,8 +249,8 @@ OPERATOR_CHECK(conv_winograd_folded) {
     for (int i = 0; i < DIA_COUNT_OF(layers); i++) {
         dia_graph *g = begin_layer(&layers[i]);
         dia_value *y = add_layer(g, &layers[i], i < 2, true);
-        dia_graph_output(
-            g, add_random_tail(g, NODE(g, add, NULL, y, random_input(g, DIA_F32, y->tensor.rank, y->tensor.shape))));
+        y = NODE(g, add, NULL, y, random_input(g, DIA_F32, y->tensor.rank, y->tensor.shape));
+        dia_graph_output(g, i % 2 ? NODE(g, neg, NULL, y) : y);
         CHECK_GRAPH(g, .tolerance = 1e-5, .kernel = "folded");
     }
     for (int i = 0; i < 7; i++)

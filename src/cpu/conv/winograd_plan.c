@@ -80,7 +80,7 @@ static choice estimate(const dia_kernels *kernels, const dia_conv_problem *probl
     else
         tile += 1.5 * out * (is_chunked ? products * chunks : points * phases);
     double transforms =
-        (in + 0.3) * sources * (is_chunked ? 2 : 1) + (out + 0.3) * phases * (format == DIA_INTEGER_POINTS ? 1.5 : 1);
+        (in + 0.3) * sources * (is_chunked ? 1.5 : 1) + (out + 0.3) * phases * (format == DIA_INTEGER_POINTS ? 1.5 : 1);
     /* A stride's sources and phases are read and written a pixel here and a pixel there. */
     transforms *= problem->grid.axes[DIA_GRID_X].step * problem->grid.phases > 1 ? 1.35 : 1;
     c.cycles = fmax(tiles, FEWEST_TILES + 0.7) * tile + tiles * transforms * dia_transform_cycles(f) +
