@@ -230,11 +230,12 @@ static void block_task(void *context, int64_t index, int worker) {
     map(w, 0, plan->position_count);
 }
 
-/* By row, a thread keeps to a block, whose terms it sets once. Otherwise it keeps to a slice, so that threads share no
- * rows: prefetchers would fight over their ends. */
+/* A thread keeps to a slice, so that threads share no rows: prefetchers would fight over their ends. In a backward
+ * pass by row it keeps to a block, whose many terms it then sets once. */
 static void split_task(const dia_norm_plan *plan, int64_t task, int64_t *block, int64_t *slice) {
-    *block = plan->is_by_row ? task / plan->slices : task % plan->blocks;
-    *slice = plan->is_by_row ? task % plan->slices : task / plan->blocks;
+    bool keeps_block = plan->is_by_row && plan->stages & DIA_NORM_SUMS;
+    *block = keeps_block ? task / plan->slices : task % plan->blocks;
+    *slice = keeps_block ? task % plan->slices : task / plan->blocks;
 }
 
 static double *partial_of(const run_state *run, int64_t block, int64_t slice, int64_t half) {

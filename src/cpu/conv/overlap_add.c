@@ -120,9 +120,12 @@ static void multiply(const plan *p, const item *it, const dia_patch *patch, int6
                            .b_step = p->shape.channel_step,
                            .goes_by_rows = true,
                            .b_panel = (int64_t)p->vectors * kernels->lanes};
-    for (int64_t row = 0; row < total; row += ROWS_AT_ONCE)
+    /* Two tiles of about one height are faster than a whole one and a short one. */
+    int64_t height = dia_tile_rows(kernels->registers, p->vectors);
+    int64_t at_once = total > height && total < 2 * height ? (total + 1) / 2 : ROWS_AT_ONCE;
+    for (int64_t row = 0; row < total; row += at_once)
         for (int64_t k = 0; k < p->inputs; k += p->chunk) {
-            product.rows = dia_min(ROWS_AT_ONCE, total - row);
+            product.rows = dia_min(at_once, total - row);
             product.depth = dia_min(p->chunk, p->inputs - k);
             product.accumulates = k > 0;
             product.a = weights + row * p->inputs + k;

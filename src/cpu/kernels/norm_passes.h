@@ -216,7 +216,7 @@ INLINE void map_runs(const variant v, const dia_norm_sheet *sheet, int64_t rows,
             s.end = is_by_row || last < s.origin + period ? last : s.origin + period;
             if (streams)
                 column = map_vectors(v, &at, &s, column, 1, true);
-            if (is_long && v.dtype == NATIVE)
+            if (v.dtype == NATIVE)
                 column = map_vectors(v, &at, &s, column, 2, false);
             column = map_vectors(v, &at, &s, column, 1, false);
             s.origin += period;
