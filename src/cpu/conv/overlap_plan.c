@@ -102,5 +102,11 @@ double dia_overlap_cost(const dia_lowering *lowering, const dia_conv_problem *pr
         box += outputs * (double)(problem->grid.phases * p.boxes.positions) * 1.5 *
                dia_transposing_cycles(kernels, dia_min(p.block, problem->outputs));
     box += 300 + 10 * inputs + ceil(blocks) * (200 + 150 * products);
-    return (double)problem->groups * (double)p.boxes.count * box;
+    /* Large weights come from far for each box, and if they change they are packed by way of memory. */
+    double weights = depth * (double)x->taps * outputs, packing = 0;
+    if (weights * sizeof(float) > DIA_CACHE_SHARE) {
+        box += 0.4 * weights;
+        packing = dia_view_constant(&problem->weight) ? 0 : weights;
+    }
+    return (double)problem->groups * ((double)p.boxes.count * box + packing);
 }
