@@ -28,7 +28,7 @@ def describe_setup(engines: Sequence[str], options: argparse.Namespace) -> dict[
     name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     setup: dict[str, object] = {"processor": name[1] if name else platform.machine()}
     if OURS in engines:
-        setup["instruction set"] = import_module(OURS).instruction_set()
+        setup["instruction set"] = import_module(OURS).kernel_set()
     if options.avx2:
         setup["cap"] = "AVX2, except for onnxruntime, ncnn and litert"
     setup |= {"threads": options.threads, "rounds": options.rounds}

@@ -40,7 +40,7 @@ void print_measurement(const measurement *result) {
     if (result->step_medians)
         print_steps(result);
     const dia_gpu_info *gpu = dia_model_gpu(result->model);
-    print_line(stdout, "%s (%s, threads: %d, precision: %s)", result->path, gpu ? gpu->name : dia_instruction_set(NULL),
+    print_line(stdout, "%s (%s, threads: %d, precision: %s)", result->path, gpu ? gpu->name : dia_kernel_set(NULL),
                dia_model_threads(result->model), common_model_options().precision);
     for (size_t i = 0; result->inputs[i]; i++)
         print_line(stdout, "  input %s: %s", dia_model_input(result->model, i)->name, shape_of(result->inputs[i]).text);

@@ -169,7 +169,7 @@ static void show_plan(const dia_model *model, const dia_session *session) {
     if (dia_model_gpu(model))
         show_gpu_share(dia_model_gpu(model), session);
     else if (!strcmp(common_model_options().backend, "cpu"))
-        printf("  Instruction set: %s\n  Precision: %s\n", dia_instruction_set(NULL), common_model_options().precision);
+        printf("  Instruction set: %s\n  Precision: %s\n", dia_kernel_set(NULL), common_model_options().precision);
     if (lists_steps)
         show_steps(session);
 }

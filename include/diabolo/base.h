@@ -68,12 +68,14 @@ DIA_API const char *dia_version(void);
  */
 DIA_API int64_t dia_available_memory(void);
 
-/** The instruction set that the CPU kernels use: "portable"; "avx2", "avx_vnni", "avx512" or "avx512_vnni" on x86-64;
- * or "neon", "neon_dot" or "neon_i8mm" on Arm.
+/** The instruction set that the CPU kernels use: "portable", "avx2", "avx512" or "neon".
  *
- * It is the last of those that the processor has, capped by the environment variable `DIABOLO_ISA`.
- * Returns NULL if that variable holds another word.
+ * It is the widest that the processor has, capped by the environment variable `DIABOLO_ISA`.
+ * Returns NULL if that variable holds no name of dia_kernel_set().
  */
 DIA_API const char *dia_instruction_set(dia_error *error);
+
+/** The same, or where narrow products use its dot products "avx_vnni", "avx512_vnni", "neon_dot" or "neon_i8mm". */
+DIA_API const char *dia_kernel_set(dia_error *error);
 
 #endif

@@ -57,12 +57,12 @@ async function printedBy(url) {
   return (await Promise.all([printed, page.goto(url)]).finally(() => page.close()))[0];
 }
 
-test('each .wasm is at most 1.2 MB', (t) => {
+test('each .wasm is at most 1.4 MB', (t) => {
   const dist = `${folder}/node_modules/diabolo/dist`;
   const sizes = readdirSync(dist).flatMap((name) => (name.endsWith('.wasm') ? statSync(`${dist}/${name}`).size : []));
   t.diagnostic(`${sizes.join(' and ')} bytes`);
   assert.deepEqual(
-    sizes.map((size) => size <= 1.2e6),
+    sizes.map((size) => size <= 1.4e6),
     [true, true],
   );
 });

@@ -6,9 +6,17 @@ static PyObject *instruction_set(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
     return name ? PyUnicode_FromString(name) : py_raise(&error);
 }
 
+static PyObject *kernel_set(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    dia_error error;
+    const char *name = dia_kernel_set(&error);
+    return name ? PyUnicode_FromString(name) : py_raise(&error);
+}
+
 static PyMethodDef functions[] = {
     {"instruction_set", instruction_set, METH_NOARGS,
-     "instruction_set()\n--\n\nThe fastest instruction set that the processor has, capped by DIABOLO_ISA."},
+     "instruction_set()\n--\n\nThe widest instruction set that the processor has, capped by DIABOLO_ISA."},
+    {"kernel_set", kernel_set, METH_NOARGS,
+     "kernel_set()\n--\n\nThe instruction set, or its extension for dot products where narrow products use one."},
     {0},
 };
 

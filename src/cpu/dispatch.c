@@ -11,8 +11,10 @@ extern const dia_kernels dia_kernels_neon, dia_kernels_neon_dot, dia_kernels_neo
 extern const dia_kernels dia_kernels_avx2, dia_kernels_avx_vnni, dia_kernels_avx512, dia_kernels_avx512_vnni;
 
 /* Those of every architecture, from the slowest. Each may be the cap. */
-static const char *const NAMES[] = {"portable",  "wasm", "wasm_x86", "neon",   "neon_dot",
-                                    "neon_i8mm", "avx2", "avx_vnni", "avx512", "avx512_vnni"};
+static const struct {
+    const char *name, *extends;
+} SETS[] = {{"portable"},          {"wasm"}, {"wasm_x86", "wasm"}, {"neon"},   {"neon_dot", "neon"},
+            {"neon_i8mm", "neon"}, {"avx2"}, {"avx_vnni", "avx2"}, {"avx512"}, {"avx512_vnni", "avx512"}};
 
 static const struct {
     const dia_kernels *kernels;
@@ -39,13 +41,13 @@ static const struct {
 
 static int rank_of(const char *name) {
     int rank = 0;
-    while (rank < DIA_COUNT_OF(NAMES) && strcmp(name, NAMES[rank]) != 0)
+    while (rank < DIA_COUNT_OF(SETS) && strcmp(name, SETS[rank].name) != 0)
         rank++;
     return rank;
 }
 
 const char *dia_instruction_set_name(int index) {
-    return index < DIA_COUNT_OF(NAMES) ? NAMES[index] : NULL;
+    return index < DIA_COUNT_OF(SETS) ? SETS[index].name : NULL;
 }
 
 const dia_kernels *dia_base_kernels(void) {
@@ -61,7 +63,7 @@ const dia_kernels *dia_best_kernels(unsigned features, const char *cap) {
 
 dia_status dia_choose_kernels(const dia_kernels **kernels, dia_error *error) {
     const char *given = getenv("DIABOLO_ISA"), *cap = given && *given ? given : NULL;
-    if (cap && rank_of(cap) == DIA_COUNT_OF(NAMES))
+    if (cap && rank_of(cap) == DIA_COUNT_OF(SETS))
         return dia_fail(error, DIA_ERROR_ARGUMENT,
                         "DIABOLO_ISA must be portable, avx2, avx_vnni, avx512, avx512_vnni, neon, neon_dot or "
                         "neon_i8mm, not \"%s\"",
@@ -70,7 +72,13 @@ dia_status dia_choose_kernels(const dia_kernels **kernels, dia_error *error) {
     return DIA_OK;
 }
 
-const char *dia_instruction_set(dia_error *error) {
+const char *dia_kernel_set(dia_error *error) {
     const dia_kernels *kernels = dia_base_kernels();
     return dia_choose_kernels(&kernels, error) == DIA_OK ? kernels->name : NULL;
+}
+
+const char *dia_instruction_set(dia_error *error) {
+    const char *name = dia_kernel_set(error);
+    int rank = name ? rank_of(name) : DIA_COUNT_OF(SETS);
+    return rank < DIA_COUNT_OF(SETS) && SETS[rank].extends ? SETS[rank].extends : name;
 }

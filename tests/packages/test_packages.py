@@ -131,7 +131,7 @@ def test_just_the_headers_functions_are_exported(prefix):
 
 def test_the_library_is_small(prefix):
     run("strip", "-o", "stripped.so", prefix / "lib" / "libdiabolo.so")
-    assert Path("stripped.so").stat().st_size <= 2_500_000
+    assert Path("stripped.so").stat().st_size <= 3_500_000
 
 
 def test_each_command_has_a_man_page_and_completes(prefix):

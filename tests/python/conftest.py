@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 # Each with its extensions, which differ only in their narrow products.
 INSTRUCTION_SETS = (("portable",), ("avx2", "avx_vnni"), ("avx512", "avx512_vnni"), ("neon", "neon_dot", "neon_i8mm"))
 # Whether precision="fast" rounds anything here: 16 bits do not pay on every processor.
-FAST_ROUNDS = diabolo.instruction_set() in ("avx2", "avx_vnni", "avx512_vnni")
+FAST_ROUNDS = diabolo.kernel_set() in ("avx2", "avx_vnni", "avx512_vnni")
 # Most shaders here run once, so llvmpipe is quicker if it does not optimise them.
 os.environ.setdefault("GALLIVM_PERF", "nopt")
 
@@ -64,7 +64,7 @@ def relative_error(actual, expected):
 
 def can_run(instruction_set):
     with mock.patch.dict(os.environ, DIABOLO_ISA=instruction_set):
-        return diabolo.instruction_set() == instruction_set
+        return diabolo.kernel_set() == instruction_set
 
 
 def pytest_report_header():

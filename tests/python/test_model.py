@@ -68,7 +68,8 @@ class OnlyDLPack:
 
 def test_runs_on_each_instruction_set(isa, model, rng):
     inputs = feed(rng)
-    assert diabolo.instruction_set() == isa
+    assert diabolo.kernel_set() == isa
+    assert diabolo.instruction_set() == {"avx_vnni": "avx2"}.get(isa, isa.partition("_")[0])
     assert_right(model.run(MappingProxyType(inputs)), inputs)
 
 

@@ -65,7 +65,7 @@ def test_the_command_gives_what_python_gives(shell, layers, x):
     timing = shell.ok("bench", "model.onnx", "--input", "x=x.npy", "--precision", "fast", "--seconds", 0.001, "--json")
     assert json.loads(timing)["precision"] == "fast"
     plan = shell.ok("inspect", "model.onnx", "--input", "x=x.npy", "--precision", "fast")
-    assert f"Instruction set: {diabolo.instruction_set()}\n  Precision: fast\n" in plan
+    assert f"Instruction set: {diabolo.kernel_set()}\n  Precision: fast\n" in plan
     assert "--precision must be exact or fast" in shell.refused("inspect", "model.onnx", "--precision", "16", status=2)
 
 

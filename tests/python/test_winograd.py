@@ -82,7 +82,7 @@ def exact_sums(name, x, weight):
 
 def has_integer_winograd():
     """Elsewhere dot products of bytes, or floats, may be faster."""
-    return diabolo.instruction_set() == "avx2"
+    return diabolo.kernel_set() == "avx2"
 
 
 @pytest.mark.parametrize("name, dtype", list(zip(LAYERS, cycle([np.uint8, np.int8]))))
