@@ -120,7 +120,7 @@ static void expect_rounded(const float *values, const float *words, int64_t step
         double rounded = (double)half_of(words + k % word_count * step, (int)(k / word_count));
         expect_close(rounded, values[k * step] / scale, 0.51, k);
         squares += rounded * rounded;
-        peak = fmax(peak, fabs(values[k * step]));
+        peak = fmax(peak, fabsf(values[k * step]));
     }
     expect(sqrt(squares) <= largest_norm && (sqrt(squares) > 32000 || !peak), "a run's norm is %g", sqrt(squares));
 }

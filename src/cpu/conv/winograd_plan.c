@@ -25,10 +25,12 @@ typedef struct choice {
     bool is_folded;
 } choice;
 
-/* Packing weights as they are needed costs about as much as two more tiles. */
+/* Packing weights as they are needed costs about as much as two more tiles, or four for a transposed kernel, whose runs
+ * lie far apart. That is not asked of a batch, which is there for the throughput. */
 static bool spares_copy(const dia_conv_problem *problem, const dia_tiling *tiling) {
     const double bytes = (double)dia_tensor_bytes(&problem->weight.tensor);
-    return !tiling->filters.is_flat && bytes >= (tiling->tiles < 3 * FEWEST_TILES ? HUGE_BYTES : LARGE_BYTES);
+    return !tiling->filters.is_flat && (problem->grid.phases == 1 || problem->grid.axes[0].size == 1) &&
+           bytes >= (tiling->tiles < 3 * FEWEST_TILES ? HUGE_BYTES : LARGE_BYTES);
 }
 
 /* Weights are kept transformed where they are small, or serve many boxes and still fit the last cache. Those that

@@ -94,12 +94,12 @@ typedef void run_function(const dia_filter_row *r, const terms *t, int64_t first
                                                        int64_t at, int64_t length) { \
         transform_run(r, t, first, at, length, count, is_integer, columns); \
     }
-#define LIST_RUN(is_integer, count, columns) [is_integer][(count) - 1][columns] = run_##is_integer##_##count##_##columns,
+#define LIST_RUN(is_integer, count, columns) [is_integer][count][columns] = run_##is_integer##_##count##_##columns,
 /* clang-format on */
 
 EACH_RUN(DEFINE_RUN)
 
-static run_function *const RUNS[2][FOLDED_TAPS][ALL_COLUMNS + 1] = {EACH_RUN(LIST_RUN)};
+static run_function *const RUNS[2][FOLDED_TAPS + 1][ALL_COLUMNS + 1] = {EACH_RUN(LIST_RUN)};
 
 void KERNEL(tile_weights)(const dia_filter_row *row) {
     terms t;
@@ -111,12 +111,13 @@ void KERNEL(tile_weights)(const dia_filter_row *row) {
             t.factors[t.count++] =
                 row->is_integer ? (vec)((pair_vec){0} + (uint16_t)INTEGER_FACTORS[row->row][i]) : vec_splat(factors[i]);
         }
-    if (!t.count)
-        return;
     int columns = 0;
     for (int j = 0; j < TAPS; j++)
         columns |= (row->columns[j] != DIA_OUTSIDE) << j;
-    run_function *const *runs = RUNS[row->is_integer][t.count - 1], *run = runs[runs[columns] ? columns : ANY_COLUMNS];
+    run_function *const *runs = RUNS[row->is_integer][t.count];
+    run_function *run = runs[columns] ? runs[columns] : runs[ANY_COLUMNS];
+    if (!run)
+        return;
     const int64_t width = (int64_t)row->vectors * LANES;
     if (row->step == width)
         run(row, &t, 0, 0, row->depth * width);
