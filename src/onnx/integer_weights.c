@@ -35,13 +35,15 @@ static bool find_homes(dia_arena *arena, const Onnx__GraphProto *graph, dia_map 
     return has_memory;
 }
 
-static dia_status adopt(dia_importer *importer, dia_value *value, Onnx__TensorProto *home) {
+static dia_status adopt(dia_importer *importer, const dia_node *reader, dia_value *value, Onnx__TensorProto *home) {
     dia_graph *graph = importer->graph;
     int count = graph->variable_count;
     if (!DIA_APPEND(&graph->arena, importer->file->homes, count, (dia_onnx_home){home}) ||
         !DIA_APPEND(&graph->arena, graph->variables, graph->variable_count, value))
         return dia_fail_memory(importer->error);
     value->variable = graph->variable_count - 1;
+    for (dia_node_info *info = importer->file->nodes; info < importer->file->nodes + importer->file->node_count; info++)
+        info->parameters += info->name == reader->name ? dia_tensor_count(&value->tensor) : 0;
     home->raw_data = (ProtobufCBinaryData){0};
     dia_proto_disown(&importer->reader.store, value->tensor.data);
     return DIA_OK;
@@ -51,7 +53,11 @@ dia_status dia_adopt_integer_weights(dia_importer *importer) {
     dia_graph *graph = importer->graph;
     dia_proto_store *store = &importer->reader.store;
     dia_map homes = {0};
-    dia_graph_tidy(graph);
+    bool has_any = false;
+    for (int n = 0; n < graph->node_count; n++)
+        has_any |= graph->nodes[n]->op == &dia_op_dequantize_linear;
+    if (has_any)
+        dia_graph_tidy(graph);
     for (int n = 0; n < graph->node_count; n++) {
         const dia_node *node = graph->nodes[n];
         dia_value *x = node->op == &dia_op_dequantize_linear ? node->inputs[DIA_QUANTISER_X] : NULL;
@@ -62,7 +68,7 @@ dia_status dia_adopt_integer_weights(dia_importer *importer) {
             return dia_fail_memory(importer->error);
         Onnx__TensorProto *home = dia_map_get(&homes, &x->tensor.data, sizeof(void *));
         if (home)
-            DIA_TRY(adopt(importer, x, home));
+            DIA_TRY(adopt(importer, node, x, home));
     }
     return DIA_OK;
 }

@@ -8,13 +8,39 @@
 
 enum { X = DIA_QUANTISER_X, SCALE = DIA_QUANTISER_SCALE, ZERO = DIA_QUANTISER_ZERO, MAX_TAIL = 16 };
 
-void dia_find_dequantisers(dia_trainer *trainer) {
-    for (int n = 0; n < trainer->model->node_count; n++) {
-        const dia_node *node = trainer->model->nodes[n];
-        if (node->op == &dia_op_dequantize_linear && node->inputs[X]->variable >= 0 &&
-            !dia_is_float(node->inputs[X]->tensor.dtype))
-            trainer->variables[node->inputs[X]->variable].dequantiser = node;
+/* The stored integers that a node dequantises, or NULL. */
+static const dia_value *stored_levels(const dia_model *model, const dia_node *node) {
+    const dia_value *x = node->op == &dia_op_dequantize_linear ? node->inputs[X] : NULL;
+    return x && !x->producer && !model->carries_data[x->id] && !dia_is_float(x->tensor.dtype) ? x : NULL;
+}
+
+dia_status dia_find_dequantisers(dia_trainer *trainer, dia_error *error) {
+    const dia_model *model = trainer->model;
+    for (int n = 0; n < model->node_count; n++) {
+        if (model->nodes[n]->op == &dia_op_dynamic_quantize_linear)
+            return dia_fail(error, DIA_ERROR_UNSUPPORTED,
+                            "the model is quantised dynamically, and only fixed scales can be trained through: train "
+                            "the float model, and then quantise that");
+        const dia_value *x = stored_levels(model, model->nodes[n]);
+        if (x && x->variable >= 0)
+            trainer->variables[x->variable].dequantiser = model->nodes[n];
     }
+    return DIA_OK;
+}
+
+void dia_warn_of_levels(const dia_model *model) {
+    int count = 0;
+    for (int n = 0; n < model->node_count; n++) {
+        const dia_value *x = stored_levels(model, model->nodes[n]);
+        count += x && x->variable < 0 && x->tensor.rank >= 2;
+    }
+    dia_error line;
+    dia_error_set(
+        &line, DIA_OK,
+        "%d of the quantised weights cannot learn, for having under 8 bits, scales by blocks or several readers",
+        count);
+    if (count && model->options.on_warning)
+        model->options.on_warning(model->options.warning_user, line.message);
 }
 
 /* Neighbouring elements with one scale. */

@@ -7,8 +7,11 @@
 #include "passes/specialise.h"
 #include "train/trainer.h"
 
-/* Gives each integer variable its `dequantiser`. */
-void dia_find_dequantisers(dia_trainer *trainer);
+/* Gives each integer variable its `dequantiser`. Dynamic quantisation is refused. */
+dia_status dia_find_dequantisers(dia_trainer *trainer, dia_error *error);
+
+/* Warns of integer weights that are no variables. */
+void dia_warn_of_levels(const dia_model *model);
 
 /* Between a variable's master and its stored type, of whatever kind that is. Rounding to levels also brings a master
  * that has left their range back to it. */

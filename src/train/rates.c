@@ -10,6 +10,7 @@
 #include "runtime/surroundings.h"
 #include "tensor/element.h"
 #include "tensor/shape.h"
+#include "train/levels.h"
 
 #include <diabolo/optimizer.h>
 #include <math.h>
@@ -195,7 +196,8 @@ bool dia_optimizer_options_suit(dia_optimizer_options *options, dia_model *model
         return true;
     double rate = to_one_digit(TRAINED_STEP / mean_fan_in(sums));
     if (rate < options->learning_rate) {
-        options->fresh_factor = has_fresh_layers(model) ? options->learning_rate / rate : 1;
+        options->fresh_factor =
+            dia_check_unquantised(model, NULL) == DIA_OK && has_fresh_layers(model) ? options->learning_rate / rate : 1;
         options->learning_rate = rate;
     }
     options->warmup_steps = dia_clamp(steps_per_epoch, SHORTEST_WARMUP, LONGEST_WARMUP);

@@ -3,6 +3,7 @@
 #include "ops/batch_norm.h"
 #include "ops/ops.h"
 #include "runtime/roles.h"
+#include "train/levels.h"
 #include "train/plan.h"
 
 #include <string.h>
@@ -122,7 +123,8 @@ static const char *suspicion(const dia_trainer *trainer, const dia_norm_layer *n
     return is_frozen ? NULL : "stays in inference mode, as the file has it among others that train";
 }
 
-void dia_warn_of_norms(const dia_trainer *trainer) {
+void dia_warn_of_layers(const dia_trainer *trainer) {
+    dia_warn_of_levels(trainer->model);
     const dia_model_options *options = &trainer->model->options;
     for (int i = 0; options->on_warning && i < trainer->norm_count; i++) {
         const char *reason = suspicion(trainer, &trainer->norms[i]);

@@ -59,7 +59,7 @@ dia_tape *dia_take_tape(dia_trainer *trainer, dia_error *error) {
     if (must_warn && trainer->model->gpu && options->on_warning)
         options->on_warning(options->warning_user, "training runs on the CPU: the back end \"gl\" only runs models");
     if (must_warn)
-        dia_warn_of_norms(trainer);
+        dia_warn_of_layers(trainer);
     return tape ? tape : new_tape(trainer, error);
 }
 

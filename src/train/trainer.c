@@ -34,7 +34,7 @@ static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const d
     if (!loss->class_weights || !trainer->variables || !trainer->kept.variables)
         return dia_fail_memory(error);
     trainer->variable_count = file->graph->variable_count;
-    dia_find_dequantisers(trainer);
+    DIA_TRY(dia_find_dequantisers(trainer, error));
     DIA_TRY(join_ranks(trainer, &options, error));
     DIA_TRY(dia_list_decisions(trainer, error));
     DIA_TRY(dia_reserve_parts(trainer, error));

@@ -127,7 +127,7 @@ void dia_select_again(dia_trainer *trainer);
 
 /* The same with the lock held, after the roles or the version have changed. */
 void dia_select_afresh(dia_trainer *trainer);
-void dia_warn_of_norms(const dia_trainer *trainer);
+void dia_warn_of_layers(const dia_trainer *trainer);
 
 /* Marks, by value, those of the node's first inputs that carry no data. */
 void dia_mark_inputs(const dia_model *model, const dia_node *node, int end, bool *marks);

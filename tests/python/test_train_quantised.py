@@ -117,3 +117,15 @@ def test_a_loss_reads_the_logits_behind_rounded_probabilities(rng):
 def test_fresh_weights_are_refused(rng):
     with pytest.raises(diabolo.Error, match="the model is quantised"):
         load(network(rng)[0]).reinitialize()
+
+
+def test_what_cannot_learn_is_named(rng):
+    head = [
+        node("DynamicQuantizeLinear", ["x"], ["levels", "scale", "zero"]),
+        node("DequantizeLinear", ["levels", "scale", "zero"], ["rounded"]),
+    ]
+    with pytest.raises(diabolo.Error, match="quantised dynamically"):
+        diabolo.Trainer(load(network(rng, head=head)[0]))
+    tail = [node("DequantizeLinear", ["w", "p_scale"], ["again"]), node("Gemm", ["scores", "again"], ["y"], transB=1)]
+    with pytest.warns(diabolo.ModelWarning, match="2 of the quantised weights cannot learn"):
+        diabolo.Trainer(load(network(rng, tail=tail)[0])).forward({"x": np.ones((1, 6), np.float32)})
