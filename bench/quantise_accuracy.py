@@ -19,7 +19,7 @@ import diabolo
 
 Floats = NDArray[np.float32]
 
-MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+MEAN, STD = np.array([0.485, 0.456, 0.406], np.float32), np.array([0.229, 0.224, 0.225], np.float32)
 TRAINED_SLICES, TESTED_SLICES = range(24), range(24, 30)
 CALIBRATION_CROPS, UPSCALER_CROPS = 64, 16
 UPSCALER_SIDE, UPSCALER_BORDER = 156, 14
@@ -40,7 +40,12 @@ def crops(paths: list[Path], side: int, count: int, seed: int, *, is_resized: bo
 
 
 def planes(pictures: list[Image.Image]) -> Floats:
-    return np.stack([np.atleast_3d(picture) for picture in pictures]).transpose(0, 3, 1, 2) / np.float32(255)
+    pixels = np.stack([np.atleast_3d(np.asarray(picture)) for picture in pictures])
+    return (pixels.transpose(0, 3, 1, 2) / 255).astype(np.float32)
+
+
+def normalised(values: Floats) -> Floats:
+    return ((values - MEAN[:, None, None]) / STD[:, None, None]).astype(np.float32)
 
 
 def run(path: Path, inputs: Floats) -> Floats:
@@ -82,8 +87,7 @@ class Bench:
 
     def compare(self, model: Path, quantised: Path, inputs: Floats) -> tuple[Floats, Floats]:
         wanted, found = run(model, inputs), run(quantised, inputs)
-        size = inputs[:4].shape[2:] == tuple(diabolo.load(model).inputs[0].shape[2:])
-        few = inputs[:4] if size else inputs[:4, :, :128, :128]
+        few = inputs[:2]
         peer = snr(run_peer(quantised, few), run(quantised, few))
         print(f"{model.stem}: SNR {snr(found, wanted):.2f} dB; ONNX Runtime's results are {peer:.1f} dB from diabolo's")
         return wanted, found
@@ -112,7 +116,7 @@ class Bench:
     def classifier(self, model: Path) -> None:
         paths = [*self.folders["photos"], *self.folders["road"], *self.folders["image"][:2], *self.folders["input"][:2]]
         known, unseen = (
-            (planes(crops(paths, 224, count, seed, is_resized=True)) - MEAN[:, None, None]) / STD[:, None, None]
+            normalised(planes(crops(paths, 224, count, seed, is_resized=True)))
             for seed, count in enumerate((CALIBRATION_CROPS, self.options.crops))
         )
         wanted, found = self.compare(model, self.quantise(model, known), unseen)

@@ -10,6 +10,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Below this many decibels, an error of a tenth, the user should look at the results. */
 static const double DOUBTFUL_SNR = 20;
@@ -25,6 +26,10 @@ static struct {
 static bool check_options(dia_error *error) {
     if (!given.inputs || !given.output)
         return fail(error, "quantise needs %s", given.inputs ? "-o and a file to write" : "--inputs and examples");
+    dia_model_options common = common_model_options();
+    if (strcmp(common.precision, "fast") == 0 || strcmp(common.backend, "gl") == 0)
+        return fail(error, "--%s cannot take effect: quantising is exact, and on the CPU",
+                    strcmp(common.backend, "gl") == 0 ? "backend gl" : "precision fast");
     if (given.epochs < 0)
         return fail(error, "--epochs must be at least 0, not %d", given.epochs);
     if (isnan(given.min_snr) || given.min_snr == INFINITY)
@@ -96,6 +101,9 @@ static void print_doubts(const dia_quantised *result) {
                        "diabolo: warning: output \"%s\" has another shape than the float model's in %" PRId64
                        " of %" PRId64 " runs",
                        output->name, output->reshaped, result->held_out_samples);
+        else if (output->snr < given.min_snr)
+            print_line(stderr, "diabolo: warning: output \"%s\" falls short of --min-snr on the held-out examples",
+                       output->name);
         else if (output->snr < DOUBTFUL_SNR)
             print_line(stderr,
                        "diabolo: warning: output \"%s\" is far from the float model's: check the picture options, "
@@ -145,7 +153,7 @@ static int execute(int count, const char **operands) {
               (!is_same_file(operands[0], given.output) ||
                fail(&error, "-o would replace the float model %s: name another file", operands[0]));
     dia_calibration *calibration = ok ? dia_calibration_new(model, &image, &error) : NULL;
-    ok = calibration && add_examples(calibration, model, given.inputs, &error);
+    ok = calibration && add_examples(calibration, model, given.inputs, given.output, &error);
     dia_quantised *result = ok ? quantise(calibration, &error) : NULL;
     ok = result && write_whole(given.output, result->file->data, dia_tensor_bytes(result->file), &error);
     if (ok)

@@ -64,6 +64,17 @@ static bool open_supplies(reader *self, const char **places, dia_error *error) {
     return true;
 }
 
+static bool check_output(const reader *self, const char *output, dia_error *error) {
+    for (const supply *own = self->supplies; exists(output) && own < self->supplies + self->count; own++) {
+        bool is_input = own->place && is_same_file(own->place, output);
+        for (size_t i = 0; i < own->examples.files.count; i++)
+            is_input |= is_same_file(own->examples.files.paths[i], output);
+        if (is_input)
+            return fail(error, "-o would replace the input %s: name another file", output);
+    }
+    return true;
+}
+
 /* As in training, bytes in the shape of a picture are pixels for an input of floats. */
 static bool read_item(supply *own, size_t index, dia_error *error) {
     media *item = &own->item;
@@ -115,11 +126,11 @@ static bool add_example(const reader *self, size_t index, dia_error *error) {
 }
 
 bool add_examples(dia_calibration *calibration, const dia_model *model, const char *const *arguments,
-                  dia_error *error) {
+                  const char *output, dia_error *error) {
     reader self = {calibration, model, .count = dia_model_input_count(model)};
     self.supplies = checked(calloc(self.count, sizeof *self.supplies));
     const char **places = assign_to_ports(inputs_of(model), arguments, count_words(arguments), exists, error);
-    bool ok = places && open_supplies(&self, places, error);
+    bool ok = places && open_supplies(&self, places, error) && check_output(&self, output, error);
     progress bar = progress_start(1);
     snprintf(bar.note, sizeof bar.note, "reading the examples");
     for (size_t index = 0; ok && index < self.lead->count; index++) {

@@ -3,7 +3,8 @@
 
 #include <diabolo/quantise.h>
 
-/* Reads every example that the arguments of --inputs give, and adds it. */
-bool add_examples(dia_calibration *calibration, const dia_model *model, const char *const *arguments, dia_error *error);
+/* Reads every example that the arguments of --inputs give, and adds it. None may be the file at `output`. */
+bool add_examples(dia_calibration *calibration, const dia_model *model, const char *const *arguments,
+                  const char *output, dia_error *error);
 
 #endif

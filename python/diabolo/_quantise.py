@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,11 +15,11 @@ from diabolo._errors import Error
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
-    from os import PathLike
 
     from diabolo._core import Model, TensorInfo, _Entry
 
 _PICTURE_CHANNELS = (1, 2, 3, 4)
+_PICTURE_OPTIONS = "scale mean std out_scale out_offset fit layout size bgr luma palette logits rgba linear denormalize"
 
 
 class QuantisedLayer(NamedTuple):
@@ -67,11 +68,15 @@ class Quantised:
 def _entry(port: TensorInfo, value: Any) -> _Entry:
     if isinstance(value, tuple) and len(value) == 2 and np.ndim(value[0]) > 0 and np.ndim(value[1]) == 0:
         samples, rate = np.asarray(value[0]), int(value[1])
+        if samples.ndim > 2 or samples.dtype.kind != "f":
+            raise Error("a pair must be a sound's float samples and its rate: give examples without their labels")
         if rate < 1:
             raise Error(f"the sample rate is {rate}, expected a positive one")
         return port.name, samples[:, None] if samples.ndim == 1 else samples, False, rate
     array = np.asarray(value)
     takes_floats = np.dtype(port.dtype).kind == "f"
+    if takes_floats and array.dtype == np.uint8 and array.ndim == 3 and array.shape[2] not in _PICTURE_CHANNELS:
+        array = np.moveaxis(array, 0, 2) if len(array) in _PICTURE_CHANNELS else array
     is_flat = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in _PICTURE_CHANNELS)
     if takes_floats and is_flat and array.dtype in (np.uint8, np.uint16):
         return port.name, np.atleast_3d(array), True, 0
@@ -120,6 +125,10 @@ def quantise(
     `epochs` tunes the weights to follow the float model. `min_snr`, in decibels, and the globs of `keep_float` keep
     more layers in float. The other keywords are the command's picture options, such as `mean=(0.485, 0.456, 0.406)`.
     """
+    if unknown := picture_options.keys() - _PICTURE_OPTIONS.split():
+        raise TypeError(f"quantise() got an unexpected keyword argument {min(unknown)!r}")
+    if isinstance(inputs, str | bytes | PathLike):
+        raise Error("inputs must be the examples themselves: only the command reads folders and files")
     texts = {f"diabolo.{name}": _text(name, value) for name, value in picture_options.items()}
     patterns = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
     least = -math.inf if min_snr is None else min_snr

@@ -20,7 +20,7 @@ static bool bind_entry(dia_calibration *calibration, PyObject *entry, PyObject *
                                          : dia_calibration_set_tensor(calibration, name, &tensor, &call.error));
 }
 
-static bool add_example(dia_calibration *calibration, PyObject *entries) {
+static bool add_example(dia_calibration *calibration, PyObject *entries, Py_ssize_t number) {
     PyObject *owners = PyList_New(0);
     bool ok = owners && PyErr_CheckSignals() == 0;
     for (Py_ssize_t i = 0; ok && i < PyList_Size(entries); i++)
@@ -28,7 +28,11 @@ static bool add_example(dia_calibration *calibration, PyObject *entries) {
     if (ok && !PyErr_Occurred()) {
         py_call call;
         py_call_begin(&call);
-        py_call_end(&call, dia_calibration_add(calibration, &call.error));
+        dia_error cause;
+        dia_status status = dia_calibration_add(calibration, &cause);
+        if ((call.error.code = status) != DIA_OK)
+            snprintf(call.error.message, sizeof call.error.message, "example %zd: %.900s", number, cause.message);
+        py_call_end(&call, status);
     }
     Py_XDECREF(owners);
     return !PyErr_Occurred();
@@ -49,8 +53,9 @@ static dia_calibration *calibrate(dia_model *model, PyObject *examples, PyObject
     dia_calibration *calibration = status == DIA_OK ? dia_calibration_new(model, &image, &error) : NULL;
     if (!calibration)
         py_raise(&error);
+    Py_ssize_t number = 0;
     for (bool ok = calibration; ok && (example = PyIter_Next(examples)); Py_DECREF(example))
-        ok = add_example(calibration, example);
+        ok = add_example(calibration, example, number++);
     if (!PyErr_Occurred())
         return calibration;
     dia_calibration_free(calibration);

@@ -7,8 +7,9 @@
 #include <fnmatch.h>
 #include <math.h>
 
-/* Keeping this share of the work in float must save an error of the outputs' whole deviation: a tenth, 1% of it. */
-static const double WORK_FOR_ERROR = 10;
+/* An error of 1% of the outputs' deviation is as bad as this many percent of the work in float, at first. The cube of
+ * that share counts too, so that only a badly harmed model is mostly float. */
+static const double WORK_FOR_ERROR = 25, CUBE_WEIGHT = 3;
 
 /* A model with no more noise than this, 50 dB, is not searched. */
 static const double NEGLIGIBLE_NOISE = 1e-5;
@@ -16,7 +17,7 @@ static const double NEGLIGIBLE_NOISE = 1e-5;
 /* A layer that adds this much, 30 dB, may be harmed by float16 too. */
 static const double GRAVE_NOISE = 1e-3;
 
-static const double SEARCH_BUDGET = 5e11;
+static const double SEARCH_BUDGET = 1e12;
 enum { FEWEST_SEARCHED = 2, MOST_SEARCHED = 16 };
 
 /* The file stays within this share of its size in float32. A table's work is this much of its share of that size. */
@@ -79,7 +80,7 @@ static dia_status find_answers(chooser *self, dia_trial *trial, dia_error *error
 
 /* The noise with the layers as they are now. A run that its values make fail has the most. */
 static dia_status measure(const chooser *self, double *noise, dia_error *error) {
-    static const double MOST_NOISE = 100;
+    static const double MOST_NOISE = 1e12;
     const dia_job *job = self->job;
     dia_network fork;
     dia_trial trial;
@@ -140,15 +141,18 @@ static dia_status find_damages(const chooser *self, int first, dia_error *error)
 /* How many layers of the order stay in float: the fewest that promise no more noise than `allowed`, or the best
  * bargain if that is more. */
 static int count_worth_keeping(const chooser *self, int first, double allowed) {
-    double noise = 0, saved = 0, least = 0;
+    double noise = 0, kept = 0, least = INFINITY;
     int best = self->job->layer_count, fewest = best;
-    for (int i = best - 1; i >= first; i--) {
-        noise += self->order[i]->damage;
-        saved += self->order[i]->price;
-        fewest = noise <= allowed ? i : fewest;
-        if (WORK_FOR_ERROR * sqrt(noise) - saved <= least) {
-            least = WORK_FOR_ERROR * sqrt(noise) - saved;
-            best = i;
+    for (int i = 0; i < self->job->layer_count; i++)
+        kept += self->order[i]->price;
+    for (int count = best; count >= first; count--) {
+        double badness = WORK_FOR_ERROR * sqrt(noise) + kept + CUBE_WEIGHT * kept * kept * kept;
+        fewest = noise <= allowed ? count : fewest;
+        best = badness <= least ? count : best;
+        least = fmin(least, badness);
+        if (count > first) {
+            noise += self->order[count - 1]->damage;
+            kept -= self->order[count - 1]->price;
         }
     }
     return (int)dia_max(best, fewest);
@@ -176,19 +180,21 @@ static dia_status find_spare_bytes(const chooser *self, double *spare, dia_error
     return status;
 }
 
-/* Float layers have float16 weights while there is room, and then int8. Those that are gravely harmed have
- * float32 if they can. What the caller has asked for, and a file that is too large anyway, are not cut down to size. */
+/* Float layers have float16 weights while there is room, and then int8. Those that are gravely harmed have float32 if
+ * they can. What the caller has asked for, and a file that is too large anyway, are not cut down to size. */
 static dia_status choose_weight_types(const chooser *self, int count, dia_error *error) {
     double spare;
     DIA_TRY(find_spare_bytes(self, &spare, error));
-    bool has_limit = spare > 0 && self->job->options.min_snr == -INFINITY;
     keep_first(self, count);
-    for (int i = 0; i < count; i++) {
+    spare = spare > 0 ? spare : INFINITY;
+    for (int i = 0; i < count && self->job->options.min_snr == -INFINITY; i++) {
         dia_layer *layer = self->order[i];
         double weights = (double)dia_tensor_count(&layer->weights);
-        bool is_wide = !suits_half(layer) || (!(layer->damage < GRAVE_NOISE) && (!has_limit || 3 * weights <= spare));
-        layer->weight_type = is_wide ? DIA_F32 : DIA_F16;
-        if (has_limit && !layer->is_kept_float && (is_wide ? 3 : 1) * weights > spare)
+        if (layer->is_kept_float)
+            continue;
+        if (weights <= spare && suits_half(layer) && (layer->damage < GRAVE_NOISE || 3 * weights > spare))
+            layer->weight_type = DIA_F16;
+        else if (3 * weights > spare)
             layer->weight_type = DIA_I8;
         spare -= (double)(dia_dtype_size(layer->weight_type) - 1) * weights;
     }

@@ -11,6 +11,8 @@
 /* Activations are uint8 with a zero point, and weights are int8 without. */
 enum { DIA_TOP_ACTIVATION = 255, DIA_TOP_WEIGHT = 127 };
 
+enum { DIA_PEAKS = 3 };
+
 /* A tensor that layers read. */
 typedef struct dia_activation {
     char *name;
@@ -18,13 +20,14 @@ typedef struct dia_activation {
     int64_t channels;
     struct dia_channel {
         float low, high;
-        double sum, squares;
+        double sum, squares, nonzeros;
     } * statistics;
     double count; /* of the elements seen in each channel */
 
     struct dia_activation *leader; /* one whose scale it shares, or NULL */
     float low, high;
-    double *histogram; /* of the values other than 0, from `low` to `high` */
+    double *histogram;         /* of the values other than 0, from `low` to `high` */
+    float peaks[2][DIA_PEAKS]; /* below and above 0: the magnitudes that the furthest samples reach, in falling order */
     float scale;
     uint8_t zero;
 } dia_activation;
@@ -168,7 +171,7 @@ dia_sample_list dia_observed_samples(const dia_job *job);
 /* Finds the costs, and the statistics of each channel. */
 dia_status dia_observe_channels(dia_job *job, dia_error *error);
 
-/* Fills the histograms and the moments of the patches. */
+/* Fills the histograms, the peaks and the moments of the patches. */
 dia_status dia_observe_values(dia_job *job, dia_error *error);
 
 /* equalise.c: moves differences between an activation's channels into the weights, where that lessens the error. */

@@ -253,7 +253,6 @@ dia_status dia_find_layers(dia_job *job, dia_error *error) {
         add_table(job, dia_wire_named(net, net->graph->initializer[i]->name));
     if (!job->layer_count)
         dia_network_fail(net, DIA_ERROR_UNSUPPORTED,
-                         "it has no convolution or matrix product with stored float weights, outside subgraphs and "
-                         "functions");
+                         "it has no convolution or matrix product with stored float weights, outside subgraphs");
     return dia_network_status(net, error);
 }

@@ -51,7 +51,7 @@ static void take_in_graph(dia_network *net, Onnx__GraphProto *graph, void *conte
     }
 }
 
-/* Only lists that DIA_APPEND has made can grow. A Constant's tensor becomes an initialiser. */
+/* Only lists that DIA_APPEND has made can grow. At opening, a Constant's tensor becomes an initialiser. */
 static void copy_lists(dia_network *net, const Onnx__GraphProto *from) {
     Onnx__GraphProto *graph = net->graph = net->model->graph = copy_of(net, from, 1, sizeof *from);
     if (!graph)
@@ -63,7 +63,7 @@ static void copy_lists(dia_network *net, const Onnx__GraphProto *from) {
         dia_file_node *node = copy_of(net, from->node[n], 1, sizeof *node);
         if (!node)
             return;
-        if (dia_is_type(node, "Constant") && node->attribute[0]->t) {
+        if (!net->parent && dia_is_type(node, "Constant") && node->attribute[0]->t) {
             node->attribute[0]->t->name = node->output[0];
             DIA_NETWORK_APPEND(net, graph->initializer, graph->n_initializer, node->attribute[0]->t);
         } else {
@@ -107,7 +107,7 @@ typedef struct step {
     int read_count, input_count, next, waiting, walks;
 } step;
 
-static dia_wire *add_wire(dia_network *net, char *name) {
+dia_wire *dia_add_wire(dia_network *net, char *name) {
     dia_wire *wire = name && *name ? DIA_NETWORK_NEW(net, dia_wire, 1) : NULL;
     if (!wire)
         return NULL;
@@ -130,7 +130,7 @@ static void add_captures(dia_network *net, Onnx__GraphProto *graph, void *reader
 }
 
 static void add_stored(dia_network *net, Onnx__TensorProto *proto) {
-    dia_wire *wire = add_wire(net, proto->name);
+    dia_wire *wire = dia_add_wire(net, proto->name);
     if (!wire)
         return;
     wire->initialiser = proto;
@@ -148,7 +148,7 @@ static void add_wires(dia_network *net, step *steps) {
     size_t count = graph->n_input;
     graph->n_input = 0;
     for (size_t i = 0; i < count; i++) {
-        dia_wire *wire = dia_wire_named(net, graph->input[i]->name) ? NULL : add_wire(net, graph->input[i]->name);
+        dia_wire *wire = dia_wire_named(net, graph->input[i]->name) ? NULL : dia_add_wire(net, graph->input[i]->name);
         if (wire) {
             wire->is_input = true;
             graph->input[graph->n_input++] = graph->input[i];
@@ -156,7 +156,7 @@ static void add_wires(dia_network *net, step *steps) {
     }
     for (size_t n = 0; n < graph->n_node; n++)
         for (size_t i = 0; i < graph->node[n]->n_output; i++) {
-            dia_wire *wire = add_wire(net, graph->node[n]->output[i]);
+            dia_wire *wire = dia_add_wire(net, graph->node[n]->output[i]);
             if (wire)
                 *wire = (dia_wire){wire->name, graph->node[n], .step = (int)n};
         }

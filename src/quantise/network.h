@@ -66,6 +66,9 @@ void *dia_network_check(dia_network *net, const void *pointer);
 #define DIA_NETWORK_APPEND(net, items, count, item)                                                                    \
     dia_network_check(net, DIA_APPEND(&(net)->arena, items, count, item) ? (net) : NULL)
 
+/* A wire that nothing is known of, for a name that is new since tidying. */
+dia_wire *dia_add_wire(dia_network *net, char *name);
+
 static inline dia_wire *dia_wire_named(const dia_network *net, const char *name) {
     return dia_map_get(&net->wires, name, strlen(name));
 }
@@ -137,6 +140,10 @@ void dia_each_graph(dia_network *net, Onnx__GraphProto *graph, void (*visit)(dia
                     void *context);
 
 void dia_network_set_metadata(dia_network *net, const char *key, const char *value);
+
+/* expand.c: replaces calls of the file's functions, and ONNX Runtime's fused layers, by the nodes that they stand for.
+ */
+void dia_expand_nodes(dia_network *net);
 
 /* opset.c: brings a file to opset 13, the first that has a scale for each channel, unless it is later. */
 void dia_raise_opset(dia_network *net);

@@ -57,13 +57,16 @@ static dia_status observe(observer *self, dia_task_function *function, int64_t t
 static void add_run(struct dia_channel *channel, const float *x, int64_t count) {
     float low = channel->low, high = channel->high;
     double sum = 0, squares = 0;
+    int64_t nonzeros = 0;
     for (int64_t i = 0; i < count; i++) {
         low = x[i] < low ? x[i] : low;
         high = x[i] > high ? x[i] : high;
+        nonzeros += x[i] != 0;
         sum += x[i];
         squares += (double)x[i] * x[i];
     }
-    *channel = (struct dia_channel){low, high, channel->sum + sum, channel->squares + squares};
+    *channel = (struct dia_channel){low, high, channel->sum + sum, channel->squares + squares,
+                                    channel->nonzeros + (double)nonzeros};
 }
 
 static void add_channels(void *context, int64_t index, int worker) {
@@ -124,18 +127,30 @@ dia_status dia_observe_channels(dia_job *job, dia_error *error) {
     return status;
 }
 
+static void add_peak(float *peaks, float peak) {
+    for (int i = 0; i < DIA_PEAKS; i++) {
+        float other = fminf(peaks[i], peak);
+        peaks[i] = fmaxf(peaks[i], peak);
+        peak = other;
+    }
+}
+
 /* Zero is exact at any scale, so it does not count. */
-static void add_to_histogram(const dia_activation *activation, const dia_tensor *values) {
+static void add_to_histogram(dia_activation *activation, const dia_tensor *values) {
     uint32_t counts[DIA_HISTOGRAM_BINS] = {0};
     const float *x = values->data, low = activation->low, last = DIA_HISTOGRAM_BINS - 1;
-    float factor = DIA_HISTOGRAM_BINS / (activation->high - low);
+    float factor = DIA_HISTOGRAM_BINS / (activation->high - low), least = 0, greatest = 0;
     for (int64_t i = 0, count = dia_tensor_count(values); i < count; i++) {
+        least = x[i] < least ? x[i] : least;
+        greatest = x[i] > greatest ? x[i] : greatest;
         float place = (x[i] - low) * factor;
         place = place > 0 ? place : 0;
         counts[(int)(place < last ? place : last)] += x[i] != 0;
     }
     for (int bin = 0; bin < DIA_HISTOGRAM_BINS; bin++)
         activation->histogram[bin] += counts[bin];
+    add_peak(activation->peaks[0], -least);
+    add_peak(activation->peaks[1], greatest);
 }
 
 /* The tasks are the layers and then the activations. */
@@ -173,10 +188,9 @@ static void start_histograms(dia_job *job) {
 
 dia_status dia_observe_values(dia_job *job, dia_error *error) {
     start_histograms(job);
-    int samples = dia_observed_samples(job).count;
     for (int i = 0; i < job->layer_count; i++)
         if (job->layers[i]->use_count)
-            dia_start_moments(job, job->layers[i], samples);
+            dia_start_moments(job, job->layers[i], dia_observed_samples(job).count);
     observer self = {job};
     dia_status status = open_observer(&self, error);
     if (status == DIA_OK)

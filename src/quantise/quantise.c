@@ -69,6 +69,7 @@ static dia_status open_network(dia_job *job, dia_error *error) {
     dia_status status = dia_network_open(&job->net, file, &job->model_options, error);
     dia_tensor_free(file);
     DIA_TRY(status);
+    dia_expand_nodes(&job->net);
     dia_raise_opset(&job->net);
     dia_widen_halves(&job->net);
     return dia_network_status(&job->net, error);
@@ -79,31 +80,43 @@ static const struct {
     dia_status (*run)(dia_job *job, dia_error *error);
     double share;
 } STEPS[] = {
-    {open_network},
-    {split_samples},
-    {dia_evaluate_constants},
-    {dia_find_layers},
-    {dia_mark_kept_layers},
-    {dia_find_judged},
-    {dia_observe_channels, 0.2},
-    {dia_equalise, 0.02},
-    {dia_share_scales},
-    {dia_observe_values, 0.3},
-    {dia_choose_ranges},
-    {dia_round_weights, 0.08},
-    {dia_choose_layers, 0.35},
+    {open_network},           {split_samples},           {dia_evaluate_constants},     {dia_find_layers},
+    {dia_mark_kept_layers},   {dia_find_judged},         {dia_observe_channels, 0.13}, {dia_equalise, 0.02},
+    {dia_share_scales},       {dia_observe_values, 0.3}, {dia_choose_ranges},          {dia_round_weights, 0.08},
+    {dia_choose_layers, 0.4},
 };
+
+static void warn(const dia_job *job, const dia_error *line) {
+    const dia_model_options *options = &job->calibration->model->options;
+    if (options->on_warning)
+        options->on_warning(options->warning_user, line->message);
+}
+
+/* A MatMul may have no weight at all, so it is not counted. */
+static void warn_of_other_layers(const dia_job *job) {
+    const dia_onnx_file *file = &job->calibration->model->file;
+    int count = 0;
+    for (int n = 0; n < file->node_count; n++)
+        count += dia_is_among(file->nodes[n].op, "Conv ConvTranspose FusedConv FusedGemm Gemm");
+    for (int i = 0; i < job->layer_count; i++)
+        count -= strcmp(job->layers[i]->op, "MatMul") ? job->layers[i]->use_count : 0;
+    dia_error line;
+    dia_error_set(&line, DIA_OK,
+                  "%d Conv or Gemm node%s left in float and not counted, for lying in a subgraph, having computed "
+                  "weights or having a rare form",
+                  count, count == 1 ? " is" : "s are");
+    if (count > 0)
+        warn(job, &line);
+}
 
 /* A model that cannot be trained still has its untuned file. */
 static dia_status tune(dia_job *job, const dia_difference *untuned, dia_difference *best, int64_t *best_epoch,
                        dia_error *error) {
-    const dia_model_options *options = &job->calibration->model->options;
     dia_status status = dia_tune(job, untuned, best, best_epoch, error);
     if (status == DIA_OK || status == DIA_ERROR_MEMORY || status == DIA_ERROR_CANCELLED)
         return status;
     dia_error_prefix(error, "tuning stopped, and the best weights so far are kept");
-    if (options->on_warning)
-        options->on_warning(options->warning_user, error->message);
+    warn(job, error);
     return DIA_OK;
 }
 
@@ -191,11 +204,17 @@ static dia_status run_job(dia_job *job, result *out, dia_error *error) {
         DIA_TRY(STEPS[i].run(job, error));
         job->progress_start += job->progress_span;
     }
+    warn_of_other_layers(job);
     size_t count = dia_model_output_count(model);
     dia_difference *untuned = DIA_NETWORK_NEW(&job->net, dia_difference, 2 * count);
     if (!untuned)
         return dia_fail_memory(error);
     DIA_TRY(dia_compare_held_out(job, untuned, error));
+    for (size_t i = 0; i < count; i++)
+        if (isinf(untuned[i].noise))
+            return dia_fail(error, DIA_ERROR_NUMERIC,
+                            "in 8 bits, output \"%s\" has a NaN or an infinity where the float model has none",
+                            dia_model_output(model, i)->name);
     dia_difference *best = memcpy(untuned + count, untuned, count * sizeof *untuned);
     dia_sample_list used = job->options.epochs ? job->training : dia_observed_samples(job),
                     compared = dia_compared_samples(job);

@@ -6,9 +6,11 @@
 
 enum { CANDIDATES = 96, ROUNDS = 2 };
 
-/* Clipping errs in one direction, on neighbours alike, and on the values that count most. Other inputs also reach
- * further than the samples did. So its error weighs more. */
-static const double CLIPPING_WEIGHT = 8;
+/* Clipping errs in one direction, on neighbours alike, and on the values that count most, so its error weighs more. */
+static const double CLIPPING_WEIGHT = 4;
+
+/* A range grows by at most this share, for inputs that reach further than the samples did. */
+static const double MOST_HEADROOM = 0.4;
 
 /* The product of two scales must stay a normal number. */
 static const float SMALLEST_SCALE = 1e-15F;
@@ -38,6 +40,23 @@ static void shrink(const dia_activation *x, double ends[2]) {
         }
 }
 
+/* The next input may pass the furthest sample by about as much as that passed the next ones. So a bounded activation,
+ * or one that many samples have shown, gets little. */
+static void add_headroom(const dia_activation *x, double ends[2]) {
+    for (int side = 0; side < 2; side++)
+        if (x->peaks[side][0] > 0)
+            ends[side] *= 1 + fmin(1 - x->peaks[side][DIA_PEAKS - 1] / x->peaks[side][0], MOST_HEADROOM);
+}
+
+static void join_leader(dia_activation *own) {
+    dia_activation *leader = dia_leader_among(own);
+    for (int bin = 0; bin < DIA_HISTOGRAM_BINS; bin++)
+        leader->histogram[bin] += own->histogram[bin];
+    for (int side = 0; side < 2; side++)
+        for (int i = 0; i < DIA_PEAKS; i++)
+            leader->peaks[side][i] = fmaxf(leader->peaks[side][i], own->peaks[side][i]);
+}
+
 /* The zero point is whole, and the scale then covers both ends. */
 static void fit(dia_activation *x, double low, double high) {
     double zero = round(-low / (high - low) * DIA_TOP_ACTIVATION);
@@ -57,18 +76,18 @@ static bool holds_picture(const dia_job *job, dia_activation *leader) {
 }
 
 dia_status dia_choose_ranges(dia_job *job, dia_error *error) {
-    for (int i = 0; i < job->activation_count; i++) {
-        dia_activation *own = job->activations[i];
-        for (int bin = 0; own->leader && bin < DIA_HISTOGRAM_BINS; bin++)
-            dia_leader_among(own)->histogram[bin] += own->histogram[bin];
-    }
+    for (int i = 0; i < job->activation_count; i++)
+        if (job->activations[i]->leader)
+            join_leader(job->activations[i]);
     for (int i = 0; i < job->activation_count; i++) {
         dia_activation *own = job->activations[i];
         double ends[] = {own->low, own->high};
         if (own->leader)
             continue;
-        if (!holds_picture(job, own))
+        if (!holds_picture(job, own)) {
             shrink(own, ends);
+            add_headroom(own, ends);
+        }
         fit(own, ends[0], ends[1]);
     }
     return dia_report_progress(job, 1, 1, error);

@@ -10,8 +10,14 @@
 
 enum { BATCH = 4 };
 
-/* The first step's size, in levels of a weight, and for a bias in the noise that one level of the input makes. */
-static const float WEIGHT_RATE = 0.03F, BIAS_RATE = 0.03F, BETA1 = 0.9F, BETA2 = 0.999F;
+static const float BETA1 = 0.9F, BETA2 = 0.999F;
+
+/* A weight's step is this many levels over the root of the number of steps, so noise alone seldom changes a level. */
+static const double WANDERING = 0.25;
+
+/* A bias's step is at most this much of what one level of the input does to its output. Many biases that move in step
+ * would overshoot, so together they may promise only this share of the loss. */
+static const double BIAS_RATE = 0.03, LOSS_SHARE = 0.1;
 
 /* A layer's levels or a use's bias. */
 typedef struct learner {
@@ -33,6 +39,7 @@ typedef struct tuner {
     dia_named_tensor *inputs, *seeds;
     dia_difference *judged, *outputs;
     int64_t steps, total_steps;
+    double loss; /* of the batch so far */
 } tuner;
 
 static void *state_of(const learner *own, size_t *bytes) {
@@ -54,7 +61,7 @@ static float bias_step(const dia_layer_use *use, int64_t output) {
     double squares = 0;
     for (int64_t j = 0; j < dia_columns_of(layer); j++)
         squares += (double)row[dia_column_offset(layer, j)] * row[dia_column_offset(layer, j)];
-    return BIAS_RATE * dia_leader_among(use->input)->scale * (float)sqrt(squares);
+    return dia_leader_among(use->input)->scale * (float)sqrt(squares);
 }
 
 static void add_learner(tuner *self, dia_layer *layer, dia_layer_use *use) {
@@ -118,6 +125,7 @@ static dia_status pass_back(tuner *self, dia_tape *tape, dia_arena *arena, dia_e
         for (int64_t k = 0; k < elements; k++) {
             float difference = ((const float *)found->data)[k] - ((const float *)wanted->data)[k];
             seed[k] = isfinite(difference) ? factor * difference : 0;
+            self->loss += (double)seed[k] * seed[k] / factor / 2;
         }
         self->seeds[count++] =
             (dia_named_tensor){self->job->judged[i], dia_tensor_dense(DIA_F32, wanted->rank, wanted->shape, seed)};
@@ -138,52 +146,84 @@ static dia_status add_gradients(tuner *self, const dia_sample *sample, dia_error
     return status;
 }
 
-/* Replaces the gradients by Adam's steps, which fall along half a cosine. */
-static void find_steps(const tuner *self, const learner *own, float *steps) {
-    double t = (double)self->steps;
-    float rate = (float)((1 + cos(M_PI * (t - 1) / (double)self->total_steps)) / 2 * sqrt(1 - pow(BETA2, t)) /
-                         (1 - pow(BETA1, t)));
+static void update_moments(const learner *own, const float *gradients) {
     for (int64_t i = 0; i < own->count; i++) {
-        own->first[i] += (1 - BETA1) * (steps[i] - own->first[i]);
-        own->second[i] += (1 - BETA2) * (steps[i] * steps[i] - own->second[i]);
-        steps[i] = own->second[i] > 0 ? -rate * own->first[i] / sqrtf(own->second[i]) : 0;
+        own->first[i] += (1 - BETA1) * (gradients[i] - own->first[i]);
+        own->second[i] += (1 - BETA2) * (gradients[i] * gradients[i] - own->second[i]);
     }
 }
 
-static void move_levels(const learner *own, const float *steps) {
+static float direction(const learner *own, int64_t i) {
+    return own->second[i] > 0 ? -own->first[i] / sqrtf(own->second[i]) : 0;
+}
+
+static void move_levels(const learner *own, float rate) {
     const dia_layer *layer = own->layer;
     for (int64_t o = 0; o < dia_outputs_of(layer); o++)
         for (int64_t c = 0, start = dia_row_start(layer, o); c < layer->channels; c++)
             for (int64_t tap = 0, at = start + c * layer->channel_step; tap < layer->taps; tap++, at++) {
-                float value = own->values[at] += WEIGHT_RATE * steps[at];
+                float value = own->values[at] += rate * direction(own, at);
                 if (fabsf(value - (float)layer->levels[at]) > 0.5F)
                     layer->levels[at] = dia_allowed_level(layer, layer->levels + start, c * layer->taps + tap, value);
             }
 }
 
-/* A layer that no judged value needs is not in the student. */
-static dia_status update(const tuner *self, const learner *own, dia_error *error) {
+/* NULL for a layer that no judged value needs. `values` becomes floats of its shape. */
+static const dia_value *variable_of(const tuner *self, const learner *own, dia_tensor *values) {
     const dia_layer_use *use = own->use;
     const char *name = !use                        ? own->layer->stored_name
                        : dia_has_integer_bias(use) ? use->stored_bias_name
                                                    : use->bias_name;
-    dia_tensor values = use ? use->bias : own->layer->weights;
-    values.data = self->scratch;
+    *values = use ? use->bias : own->layer->weights;
+    values->data = self->scratch;
     dia_value *variable;
-    if (dia_find_variable(self->student.model, name, &values, &variable, NULL) != DIA_OK)
+    return dia_find_variable(self->student.model, name, values, &variable, NULL) == DIA_OK ? variable : NULL;
+}
+
+/* Also finds by how much a whole step of all the biases promises to lower the loss. */
+static dia_status read_gradients(const tuner *self, double *promise, dia_error *error) {
+    for (const learner *own = self->learners; own < self->learners + self->learner_count; own++) {
+        dia_tensor gradients;
+        const dia_value *variable = variable_of(self, own, &gradients);
+        if (!variable)
+            continue;
+        DIA_TRY(dia_trainer_read_gradient(self->trainer, variable->name, &gradients, error));
+        update_moments(own, gradients.data);
+        for (int64_t o = 0; own->use && o < own->count; o++)
+            *promise -= (double)own->first[o] * own->values[o] * direction(own, o);
+    }
+    return DIA_OK;
+}
+
+static dia_status move(const tuner *self, const learner *own, float rate, dia_error *error) {
+    dia_tensor values;
+    const dia_value *variable = variable_of(self, own, &values);
+    if (!variable)
         return DIA_OK;
-    DIA_TRY(dia_trainer_read_gradient(self->trainer, name, &values, error));
-    find_steps(self, own, self->scratch);
-    if (!use)
-        move_levels(own, self->scratch);
-    for (int64_t o = 0; use && o < own->count; o++)
-        use->corrected_bias[o] += own->values[o] * self->scratch[o];
+    if (!own->use)
+        move_levels(own, rate);
+    for (int64_t o = 0; own->use && o < own->count; o++)
+        own->use->corrected_bias[o] += rate * own->values[o] * direction(own, o);
     values.dtype = variable->tensor.dtype;
     if (values.dtype == DIA_I32)
-        dia_round_bias(use, values.data);
+        dia_round_bias(own->use, values.data);
     else
         values.data = state_of(own, &(size_t){0});
-    return dia_model_write_variable(self->student.model, name, &values, error);
+    return dia_model_write_variable(self->student.model, variable->name, &values, error);
+}
+
+/* Both rates fall along half a cosine. */
+static dia_status step(tuner *self, dia_error *error) {
+    double t = (double)++self->steps, total = (double)self->total_steps, promise = 0;
+    DIA_TRY(read_gradients(self, &promise, error));
+    double first = 1 - pow(BETA1, t), unbiasing = sqrt(1 - pow(BETA2, t)) / first;
+    double rate = unbiasing * (1 + cos(M_PI * (t - 1) / total)) / 2;
+    double bias_rate = fmin(BIAS_RATE, LOSS_SHARE * self->loss / (promise * unbiasing / first));
+    for (const learner *own = self->learners; own < self->learners + self->learner_count; own++)
+        DIA_TRY(move(self, own, (float)(rate * (own->use ? bias_rate : WANDERING / sqrt(total))), error));
+    dia_trainer_clear_gradients(self->trainer);
+    self->loss = 0;
+    return dia_report_progress(self->job, t, total, error);
 }
 
 static dia_status run_epoch(tuner *self, int64_t epoch, dia_error *error) {
@@ -194,13 +234,8 @@ static dia_status run_epoch(tuner *self, int64_t epoch, dia_error *error) {
         const dia_sample *sample = samples.items[other];
         samples.items[other] = samples.items[s];
         DIA_TRY(add_gradients(self, samples.items[s] = sample, error));
-        if ((s + 1) % BATCH && s + 1 < samples.count)
-            continue;
-        self->steps++;
-        for (int i = 0; i < self->learner_count; i++)
-            DIA_TRY(update(self, &self->learners[i], error));
-        dia_trainer_clear_gradients(self->trainer);
-        DIA_TRY(dia_report_progress(self->job, (double)self->steps, (double)self->total_steps, error));
+        if ((s + 1) % BATCH == 0 || s + 1 == samples.count)
+            DIA_TRY(step(self, error));
     }
     return DIA_OK;
 }

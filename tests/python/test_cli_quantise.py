@@ -78,6 +78,7 @@ def test_a_failure_leaves_the_earlier_file(shell, rng):
     assert 'nan.npy[4]: input "x" holds a NaN' in refused("--inputs", "nan.npy")
     assert "--mean cannot take effect" in refused("--inputs", "good.npy", "--mean", 1)
     assert "would replace the float model" in refused("--inputs", "good.npy", output="model.onnx")
+    assert "would replace the input" in refused("--inputs", "good.npy", output="good.npy")
     assert "--inputs" in refused(status=2)
     assert "--epochs" in refused("--inputs", "good.npy", "--epochs", -1, status=2)
     assert (shell / "int8.onnx").read_text() == "earlier"

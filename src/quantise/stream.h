@@ -1,0 +1,26 @@
+#ifndef DIA_QUANTISE_STREAM_H
+#define DIA_QUANTISE_STREAM_H
+
+/* The wires that must be scaled together with an activation, if the layers that make it are to scale its channels. They
+ * are joined by sums, and by functions with f(a x) = a f(x) such as Relu and MaxPool, as along a residual path. */
+
+#include "quantise/job.h"
+
+typedef struct dia_stream {
+    dia_wire **wires;
+    int count;
+    int64_t channels;
+    int rank; /* of the weights that read it */
+    bool is_spatial;
+    bool is_scalable; /* all that flows into it comes from layers and normalisations */
+    bool has_exits;   /* other nodes read it too, which need a Mul that undoes the scaling */
+} dia_stream;
+
+/* Marks its wires, which no later stream may then have. One that is not scalable has only the activation's wire. */
+dia_stream dia_find_stream(dia_job *job, const dia_activation *activation);
+
+/* Divides each channel of the values that the stream's layers read, and leaves all others as they were. Without
+ * scalable makers, that takes a Mul. */
+void dia_divide_stream(dia_job *job, const dia_stream *stream, const float *factors);
+
+#endif
