@@ -2,6 +2,7 @@
 
 #include "onnx/upgrade.h"
 #include "ops/ops.h"
+#include "tensor/element.h"
 
 #include <inttypes.h>
 
@@ -12,11 +13,16 @@ const char *dia_onnx_node_name(const Onnx__NodeProto *node) {
     return name;
 }
 
+/* Quantised weights are no variables. */
+static bool is_parameter(const dia_value *value) {
+    return value->variable >= 0 || (value->tensor.data && value->tensor.rank > 1 && dia_is_narrow(value->tensor.dtype));
+}
+
 static dia_status describe(dia_importer *importer, const dia_draft *draft, const Onnx__NodeProto *proto,
                            bool is_supported) {
     dia_node_info info = {draft->node.name, dia_proto_text(proto->op_type), 0, is_supported};
     for (int i = 0; i < draft->node.input_count; i++)
-        if (draft->node.inputs[i] && draft->node.inputs[i]->variable >= 0)
+        if (draft->node.inputs[i] && is_parameter(draft->node.inputs[i]))
             info.parameters += dia_tensor_count(&draft->node.inputs[i]->tensor);
     dia_onnx_file *file = importer->file;
     return DIA_APPEND(&importer->graph->arena, file->nodes, file->node_count, info) ? DIA_OK

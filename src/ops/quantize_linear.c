@@ -163,10 +163,8 @@ const dia_operator dia_op_dequantize_linear = {
     "DequantizeLinear", 2, 3, 1, PARAMETERS, SHARED, .infer = infer_dequantize,
 };
 
-/* The range includes 0. If that is all, any scale will do, and ONNX Runtime takes 1. */
+/* If 0 is all, any scale will do, and ONNX Runtime takes 1. */
 void dia_fit_range(float least, float greatest, float *scale, uint8_t *zero) {
-    least = fminf(least, 0);
-    greatest = fmaxf(greatest, 0);
     *scale = least == greatest ? 1 : (greatest - least) / 255;
     *zero = (uint8_t)nearbyintf(fminf(fmaxf(-least / *scale, 0), 255));
 }
@@ -182,7 +180,7 @@ static dia_status find_range(const dia_call *call) {
     float least = 0, greatest = 0;
     for (int64_t i = 0, count = dia_tensor_count(&call->inputs[X]); i < count; i++) {
         least = x[i] < least ? x[i] : least;
-        greatest = x[i] > greatest ? x[i] : greatest;
+        greatest = x[i] > greatest || isnan(x[i]) ? x[i] : greatest;
     }
     dia_fit_range(least, greatest, call->outputs[0].data, call->outputs[1].data);
     return DIA_OK;

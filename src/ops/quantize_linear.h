@@ -28,7 +28,7 @@ bool dia_quantiser_link(const dia_node *node, dia_link *link);
 /* The scale and the zero point that DynamicQuantizeLinear gives its input. */
 extern const dia_operator dia_op_dynamic_range;
 
-/* Those two for values from `least` to `greatest`. */
+/* Those two for values from `least` to `greatest`, which include 0. A NaN gives a scale of NaN. */
 void dia_fit_range(float least, float greatest, float *scale, uint8_t *zero);
 
 #endif

@@ -68,7 +68,6 @@ KERNEL_CHECK(widen_range) {
     for (int count = 1; count < 150; count++) {
         begin_case("%d floats", count);
         float *x = guarded_floats(count), range[] = {0, 0}, least = 0, greatest = 0;
-        x[random_int(0, count - 1)] = NAN;
         for (int i = 0; i < count; i++) {
             least = fminf(least, x[i]);
             greatest = fmaxf(greatest, x[i]);
@@ -76,6 +75,9 @@ KERNEL_CHECK(widen_range) {
         kernels->widen_range(range, x, count);
         expect_close(range[0], least, 0, 0);
         expect_close(range[1], greatest, 0, 1);
+        x[random_int(0, count - 1)] = NAN;
+        kernels->widen_range(range, x, count);
+        expect_close(range[1], NAN, 0, 1);
     }
 }
 

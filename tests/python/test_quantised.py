@@ -328,6 +328,15 @@ def test_dynamic_quantisation(op):
     assert all(step["backend"] == "cpu" for step in n.steps())
 
 
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_nan_shows_in_a_dynamic_scale(backend):
+    n = Net()
+    x = n.floats(300, 100)
+    x[7, 7] = np.nan
+    n("ms.DynamicQuantizeMatMul", n.input(x), n.integers(100, 2), n.scales())
+    assert np.isnan(*n.run(backend=backend)).all()
+
+
 def operand(n, *shape):
     return n.input(n.integers(*shape)), np.float32(0.0213), n.zero(5)
 

@@ -88,13 +88,15 @@ void KERNEL(dequantise)(float *to, const dia_quantised_sheet *from, int64_t rows
 
 enum { WAYS = 4 };
 
-INLINE void take_in(vec *least, vec *greatest, vec v) {
-    *least = vec_select(v < *least, v, *least);
-    *greatest = vec_select(v > *greatest, v, *greatest);
+INLINE void take_in(vec *least, vec *greatest, ivec *is_nan, vec v) {
+    *least = vec_min(v, *least);
+    *greatest = vec_max(v, *greatest);
+    *is_nan |= v != v;
 }
 
 void KERNEL(widen_range)(float *range, const float *x, int64_t count) {
     vec least[WAYS], greatest[WAYS];
+    ivec is_nan = {0};
     UNROLLED (int way = 0; way < WAYS; way++) {
         least[way] = vec_splat(range[0]);
         greatest[way] = vec_splat(range[1]);
@@ -102,9 +104,9 @@ void KERNEL(widen_range)(float *range, const float *x, int64_t count) {
     int64_t i = 0;
     for (; i + (int64_t)WAYS * LANES <= count; i += (int64_t)WAYS * LANES)
         UNROLLED (int way = 0; way < WAYS; way++)
-            take_in(&least[way], &greatest[way], vec_load(x + i + (int64_t)way * LANES));
+            take_in(&least[way], &greatest[way], &is_nan, vec_load(x + i + (int64_t)way * LANES));
     for (; i < count; i++)
-        take_in(least, greatest, vec_splat(x[i]));
+        take_in(least, greatest, &is_nan, vec_splat(x[i]));
     UNROLLED (int way = 1; way < WAYS; way++) {
         least[0] = vec_min(least[0], least[way]);
         greatest[0] = vec_max(greatest[0], greatest[way]);
@@ -112,5 +114,6 @@ void KERNEL(widen_range)(float *range, const float *x, int64_t count) {
     for (int lane = 0; lane < LANES; lane++) {
         range[0] = least[0][lane] < range[0] ? least[0][lane] : range[0];
         range[1] = greatest[0][lane] > range[1] ? greatest[0][lane] : range[1];
+        range[1] = is_nan[lane] ? __builtin_nanf("") : range[1];
     }
 }

@@ -18,7 +18,7 @@ typedef struct dia_quantised_sheet {
 typedef void dia_quantise_kernel(const dia_quantised_sheet *to, const float *from, int64_t rows, int64_t columns);
 typedef void dia_dequantise_kernel(float *to, const dia_quantised_sheet *from, int64_t rows, int64_t columns);
 
-/* Widens the range from range[0] to range[1] so that it holds each of `x` that is not NaN. */
+/* Widens the range from range[0] to range[1] so that it holds each of `x`. A NaN makes NaN of range[1]. */
 typedef void dia_widen_range_kernel(float *range, const float *x, int64_t count);
 
 #endif

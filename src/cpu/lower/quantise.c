@@ -7,6 +7,8 @@
 #include "ops/quantize_linear.h"
 #include "tensor/element.h"
 
+#include <math.h>
+
 static const double CYCLES_TO_COMPARE = 0.2, CYCLES_TO_CONVERT = 0.5;
 
 /* The ranges of two tasks share no cache line. */
@@ -25,7 +27,7 @@ static dia_status fit_range(const dia_cpu_task *task) {
     float least = 0, greatest = 0;
     for (int64_t left = *(const int64_t *)task->params; left > 0; left--, part += RANGE_STEP) {
         least = part[0] < least ? part[0] : least;
-        greatest = part[1] > greatest ? part[1] : greatest;
+        greatest = part[1] > greatest || isnan(part[1]) ? part[1] : greatest;
     }
     dia_fit_range(least, greatest, task->data[1], task->data[2]);
     return DIA_OK;
