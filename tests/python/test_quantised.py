@@ -296,10 +296,10 @@ def test_sums_that_could_overflow_are_made_in_float():
 @pytest.mark.parametrize(
     ("shape", "kernel", "attributes"),
     [
-        ((2, 16, 9, 40), (3, 3), SAME),
+        ((2, 16, 13, 70), (3, 3), SAME),
         ((1, 83, 20, 15), (5, 4), {"strides": [3, 2], "pads": [2, 0, 1, 3]}),
         ((1, 133, 12, 13), (3, 3), {"dilations": [2, 3], "strides": [1, 2], "pads": [4] * 4}),
-        ((1, 20, 300), (7,), {"dilations": [5], "pads": [20, 3]}),
+        ((1, 20, 600), (7,), {"dilations": [5], "pads": [20, 3]}),
     ],
 )
 @pytest.mark.parametrize("dtype", [U8, I8])

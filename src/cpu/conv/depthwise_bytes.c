@@ -1,5 +1,5 @@
 /* Depthwise convolution of 8-bit values with channels last, in boxes of pixels and a few vectors of channels, which
- * stay in the first-level cache from their staging to their store. */
+ * stay in cache from their staging to their store. */
 
 #include "cpu/conv/tail.h"
 #include "cpu/lower/lowerings.h"
@@ -8,7 +8,7 @@
 #include <math.h>
 
 enum { ROWS = DIA_GRID_X - 1, DEPTH = ROWS - 1 };
-enum { BOX_PIXELS = 232, WIDEST_BOX = 32, VECTORS = 2, LEAST_HALVED_ROWS = 12, MOST_WORDS = 8192, LINE = 64 };
+enum { BOX_PIXELS = 512, WIDEST_BOX = 64, VECTORS = 2, LEAST_HALVED_ROWS = 12, MOST_WORDS = 8192, LINE = 64 };
 
 typedef struct plan {
     dia_grid grid;
