@@ -28,6 +28,8 @@ CASES = {
 }
 # ONNX Runtime refuses any other size, for a ConvTranspose that spells out its output's.
 ONLY_SIZES = {"fns-candy": (3, 720, 720)}
+# It reads 0 to 255, and its normalisations make little but rounding error of a picture that is almost black.
+BRIGHTEST = {"fns-candy": 255}
 WITH_CLASSES = [name for name, (_, loss) in CASES.items() if loss in ("cross-entropy", "bce")]
 
 
@@ -79,7 +81,7 @@ def test_trains_in_batches_and_saves(models, name, rng, tmp_path):
     after = model.variables()
     changed = [key for key in trainer.learned if not np.array_equal(before[key], after[key])]
     assert len(changed) > len(trainer.learned) / 2
-    sample = rng.random((1, *ONLY_SIZES.get(name, shape)), np.float32).astype(port.dtype)
+    sample = rng.random((1, *ONLY_SIZES.get(name, shape)), np.float32).astype(port.dtype) * BRIGHTEST.get(name, 1)
     assert_saves_alike(model, {port.name: sample}, tmp_path / "tuned.onnx", models / f"{name}.onnx")
 
 
