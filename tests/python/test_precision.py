@@ -70,7 +70,9 @@ def test_the_command_gives_what_python_gives(shell, layers, x):
 
 
 def test_a_trainer_keeps_float32_weights_and_takes_a_checkpoint_of_either_precision(layers, x, tmp_path):
-    exact, fast = (diabolo.Trainer(load(layers, precision=name), optimizer=diabolo.SGD(0.1)) for name in ("exact", "fast"))
+    exact, fast = (
+        diabolo.Trainer(load(layers, precision=name), optimizer=diabolo.SGD(0.1)) for name in ("exact", "fast")
+    )
     start = exact.model.variables()
     for trainer in (exact, fast):
         trainer.step({"x": x}, {"y": x})

@@ -220,7 +220,8 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
     dia_staged_layout layout = type ? DIA_STAGE_CHANNELS_LAST : is_zoned ? DIA_STAGE_UNLESS_LAST : DIA_STAGE_IF_NEEDED;
     if (!dia_plan_staging(lowering, &p.staging, &p.grid, p.boxes.largest, &problem.x.tensor,
                           type ? p.runs.count * p.a_run : p.inputs, layout) ||
-        !(type || dia_has_typed_chain(&problem) ? dia_plan_late_tail(lowering, &p.tail, &problem) : dia_plan_tail(lowering, &p.tail, &problem, true)) ||
+        !(type || dia_has_typed_chain(&problem) ? dia_plan_late_tail(lowering, &p.tail, &problem)
+                                                : dia_plan_tail(lowering, &p.tail, &problem, true)) ||
         !(is_zoned ? list_zones(lowering, &p, &zones) : list_phases(lowering, &p)))
         return;
     p.prefetches = !dia_is_integer_problem(&problem) && (p.staging.floats || p.held_floats) &&

@@ -100,8 +100,8 @@ bool KERNEL(pack_scaled_columns)(const dia_run_packing *packing) {
             values[k] = vec_splat(0);
         if (columns > 0)
             KERNEL(copy_sheet)
-            (&(dia_sheet){(float *)values, LANES, 1},
-             &(dia_sheet){(float *)p.from + column * p.line_step, p.value_step, p.line_step}, p.values, columns);
+        (&(dia_sheet){(float *)values, LANES, 1},
+         &(dia_sheet){(float *)p.from + column * p.line_step, p.value_step, p.line_step}, p.values, columns);
         measures low = {0}, high = {0};
         for (int64_t k = 0; k < p.words; k++) {
             measure(&low, values[k]);

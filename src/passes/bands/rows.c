@@ -61,8 +61,9 @@ static bool has_plain_ports(const dia_node *node) {
 
 bool dia_find_row_rule(const dia_node *node, dia_axis_rule *rule) {
     const dia_tensor *x = dia_node_input(node, 0), *y = dia_node_output(node, 0);
-    if (!dia_has_trait(node, DIA_RUNS_IN_BANDS) || !x || !y || (y->dtype != DIA_F32 && !dia_is_byte(y->dtype)) || y->rank <= DIA_ROW_AXIS ||
-        y->shape[DIA_ROW_AXIS] < 2 || !dia_tensor_count(x) || !dia_tensor_count(y) || !has_plain_ports(node))
+    if (!dia_has_trait(node, DIA_RUNS_IN_BANDS) || !x || !y || (y->dtype != DIA_F32 && !dia_is_byte(y->dtype)) ||
+        y->rank <= DIA_ROW_AXIS || y->shape[DIA_ROW_AXIS] < 2 || !dia_tensor_count(x) || !dia_tensor_count(y) ||
+        !has_plain_ports(node))
         return false;
     *rule = dia_same_positions(DIA_ROW_AXIS);
     if (node->op == &dia_op_elementwise)
