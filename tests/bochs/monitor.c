@@ -1,5 +1,5 @@
-/* Just enough of Linux for a static test program on a bare processor: memory with unreadable pages, output and an
- * exit status. Addresses are physical. The disk holds a page of arguments, and then the program's file. */
+/* Just enough of Linux for a static test program on a bare processor: memory with unreadable pages, output, a clock and
+ * an exit status. Addresses are physical. The disk holds a page of arguments, and then the program's file. */
 
 #include <asm/prctl.h>
 #include <elf.h>
@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <time.h>
 
 enum { PAGE = 4096, MIB = 1 << 20, ENTRIES = 512 };
 enum { TABLES = MIB, STACK_TOP = 48 * MIB, ARGUMENTS = STACK_TOP, HEADERS = ARGUMENTS + PAGE, HEAP = 49 * MIB };
@@ -87,6 +88,13 @@ static int64_t map(uint64_t bytes, uint64_t protection) {
     return (int64_t)address;
 }
 
+/* Each look at it takes a millisecond, so every wait soon ends. */
+static struct timespec read_clock(void) {
+    static long looks;
+    looks++;
+    return (struct timespec){looks / 1000, looks % 1000 * 1000000};
+}
+
 int64_t system_call(int64_t number, const uint64_t *arguments) {
     const uint64_t first = arguments[0], second = arguments[1], third = arguments[2];
     switch (number) {
@@ -106,6 +114,7 @@ int64_t system_call(int64_t number, const uint64_t *arguments) {
         if (first == SIGSEGV && second)
             on_crash = *(void (**)(int))second;
         return 0;
+    case SYS_clock_gettime: *(struct timespec *)second = read_clock(); return 0;
     case SYS_brk: return 0;   /* No room, after which the C library turns to mmap. */
     case SYS_clone: return 2; /* A thread that is never scheduled. A pool does its work without it. */
     case SYS_exit_group: finish(first == 0);
