@@ -41,7 +41,7 @@ def crops(paths: list[Path], side: int, count: int, seed: int, *, is_resized: bo
 
 def planes(pictures: list[Image.Image]) -> Floats:
     pixels = np.stack([np.atleast_3d(np.asarray(picture)) for picture in pictures])
-    return (pixels.transpose(0, 3, 1, 2) / 255).astype(np.float32)
+    return np.asarray(pixels.transpose(0, 3, 1, 2) / 255, np.float32)
 
 
 def normalised(values: Floats) -> Floats:

@@ -14,6 +14,7 @@
 
 /* Below this many decibels, an error of a tenth, the user should look at the results. */
 static const double DOUBTFUL_SNR = 20;
+static const double USUAL_SIZE = 0.4;
 enum { FEW_SAMPLES = 16 };
 
 static struct {
@@ -106,8 +107,8 @@ static void print_doubts(const dia_quantised *result) {
                        output->name);
         else if (output->snr < DOUBTFUL_SNR)
             print_line(stderr,
-                       "diabolo: warning: output \"%s\" is far from the float model's: check the picture options, "
-                       "give more examples, or ask for --min-snr",
+                       "diabolo: warning: output \"%s\" is far from the float model's: check that the inputs are "
+                       "scaled as the model expects, give more of them, or ask for --min-snr",
                        output->name);
     }
     if (result->calibration_samples < FEW_SAMPLES)
@@ -123,6 +124,8 @@ static void print_result(const dia_quantised *result) {
     int64_t size = dia_tensor_count(result->file);
     print_line(stdout, "Wrote %s: %" PRId64 " bytes, %.1f%% of the float model's %" PRId64, given.output, size,
                100 * (double)size / (double)result->float_bytes, result->float_bytes);
+    if ((double)size > USUAL_SIZE * (double)result->float_bytes)
+        print_line(stdout, "Only weights shrink, to a byte each: nodes, scales and what stays in float take the rest");
     fflush(stdout);
     print_doubts(result);
 }

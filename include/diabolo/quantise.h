@@ -51,8 +51,8 @@ typedef struct dia_quantise_options {
     /** Passes over the examples in which the integer weights learn to follow the float model. The result is never
      * further from it on the held-out examples than with none. Default: 0. */
     int64_t epochs;
-    /** Keep layers in float until the outputs have this signal-to-noise ratio, in decibels, whatever that costs in
-     * speed and size. Default: minus infinity, to weigh each layer's error against its work. */
+    /** Keep layers in float32 until each output has this signal-to-noise ratio on the held-out examples, in decibels,
+     * whatever that costs in speed and size. Default: minus infinity, to weigh each layer's error against its work. */
     double min_snr;
     /** Layers to keep in float in any case: names of nodes or weights, or globs as for fnmatch(). One that matches
      * nothing is an error. Default: none. */

@@ -158,6 +158,28 @@ static int count_worth_keeping(const chooser *self, int first, double allowed) {
     return (int)dia_max(best, fewest);
 }
 
+/* The caller's bound holds for each output on the held-out samples, which may show what the others did not. */
+static dia_status keep_enough(const chooser *self, double allowed, int *count, dia_error *error) {
+    enum { STEPS = 16 };
+    dia_job *job = self->job;
+    size_t outputs = job->net.graph->n_output;
+    dia_difference *differences = DIA_NETWORK_NEW(&job->net, dia_difference, outputs);
+    if (!differences)
+        return dia_fail_memory(error);
+    while (*count < job->layer_count) {
+        keep_first(self, *count);
+        DIA_TRY(dia_compare_held_out(job, differences, error));
+        bool is_near = true;
+        for (size_t i = 0; i < outputs; i++)
+            is_near &= dia_relative_noise(&differences[i], 1) <= allowed;
+        if (is_near)
+            break;
+        *count = (int)dia_min(*count + dia_ceil_div(job->layer_count, STEPS), job->layer_count);
+        DIA_TRY(dia_report_progress(job, 1, 1, error));
+    }
+    return DIA_OK;
+}
+
 static bool suits_half(const dia_layer *layer) {
     const float *weights = layer->weights.data;
     float largest = 0;
@@ -221,14 +243,12 @@ dia_status dia_choose_layers(dia_job *job, dia_error *error) {
     double noise, allowed = pow(10, -job->options.min_snr / 10);
     keep_first(&self, count);
     DIA_TRY(measure(&self, &noise, error));
-    if (noise > fmin(NEGLIGIBLE_NOISE, allowed)) {
+    if (noise > NEGLIGIBLE_NOISE || isfinite(allowed)) {
         DIA_TRY(find_damages(&self, count, error));
         sort_layers(&self);
         count = count_worth_keeping(&self, count, allowed);
     }
-    for (; noise > allowed && count<job->layer_count; count += noise> allowed) {
-        keep_first(&self, count);
-        DIA_TRY(measure(&self, &noise, error));
-    }
+    if (isfinite(allowed))
+        DIA_TRY(keep_enough(&self, allowed, &count, error));
     return choose_weight_types(&self, count, error);
 }

@@ -90,10 +90,12 @@ static int64_t best_of(const dia_tensor *scores, int64_t first, int64_t count) {
 static void add_choices(dia_difference *d, const dia_tensor *wanted, const dia_tensor *found) {
     int64_t count = dia_tensor_count(wanted), classes = wanted->rank > 1 ? wanted->shape[1] : 1;
     if (!dia_is_float(wanted->dtype)) {
-        for (int64_t i = 0; i < count; i++, d->choices++)
+        d->choices += (double)count;
+        for (int64_t i = 0; i < count; i++)
             d->same_choices += found && element(wanted, i) == element(found, i);
     } else if (classes > 1 && count == wanted->shape[0] * classes) {
-        for (int64_t i = 0; i < count; i += classes, d->choices++)
+        d->choices += (double)wanted->shape[0];
+        for (int64_t i = 0; i < count; i += classes)
             d->same_choices += found && best_of(wanted, i, classes) == best_of(found, i, classes);
     }
 }

@@ -21,7 +21,7 @@ dia_status dia_network_status(const dia_network *net, dia_error *error) {
 }
 
 void *dia_network_check(dia_network *net, const void *pointer) {
-    if (!pointer && net->status == DIA_OK)
+    if (net->status == DIA_OK && !pointer)
         net->status = dia_fail_memory(&net->error);
     return net->status == DIA_OK ? (void *)pointer : NULL;
 }
@@ -32,7 +32,7 @@ static void *copy_of(dia_network *net, const void *items, size_t count, size_t s
 
 static void take_name(dia_network *net, const char *name) {
     name = dia_proto_text(name);
-    dia_network_check(net, dia_map_put(&net->names, &net->arena, name, strlen(name), net) ? net : NULL);
+    dia_network_check(net, dia_map_put(&net->names, &net->arena, name, strlen(name), net) ? name : NULL);
 }
 
 /* Notes of exporters and declared shapes can outweigh a small model's quantised weights. */

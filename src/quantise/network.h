@@ -64,7 +64,7 @@ dia_status dia_network_status(const dia_network *net, dia_error *error);
 void *dia_network_check(dia_network *net, const void *pointer);
 #define DIA_NETWORK_NEW(net, type, count) ((type *)dia_network_check(net, DIA_NEW(&(net)->arena, type, count)))
 #define DIA_NETWORK_APPEND(net, items, count, item)                                                                    \
-    dia_network_check(net, DIA_APPEND(&(net)->arena, items, count, item) ? (net) : NULL)
+    dia_network_check(net, DIA_APPEND(&(net)->arena, items, count, item) ? "" : NULL)
 
 /* A wire that nothing is known of, for a name that is new since tidying. */
 dia_wire *dia_add_wire(dia_network *net, char *name);

@@ -2,6 +2,7 @@
 #include "base/options.h"
 #include "base/whole_file.h"
 #include "quantise/job.h"
+#include "tensor/element.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -171,6 +172,11 @@ static bool describe_layers(const dia_job *job, result *out) {
     return true;
 }
 
+/* Floats along an axis that the file names as free are a series, and no scores. */
+static bool has_classes(const dia_tensor_info *output) {
+    return !dia_is_float(output->dtype) || output->rank < 2 || !*output->axis_names[1];
+}
+
 static bool describe_outputs(const dia_model *model, const dia_difference *untuned, const dia_difference *best,
                              result *out) {
     const dia_quantised_output **outputs = NULL;
@@ -181,13 +187,14 @@ static bool describe_outputs(const dia_model *model, const dia_difference *untun
         dia_quantised_output *info = DIA_NEW(&out->arena, dia_quantised_output, 1);
         if (!info || !DIA_APPEND(&out->arena, outputs, out->report.output_count, info))
             return false;
-        *info = (dia_quantised_output){dia_arena_format(&out->arena, "%s", dia_model_output(model, i)->name),
-                                       decibels(dia_relative_noise(d, 1)),
-                                       decibels(dia_relative_noise(&untuned[i], 1)),
-                                       d->largest_error,
-                                       d->largest_value,
-                                       d->choices > 0 ? d->same_choices / d->choices : NAN,
-                                       d->reshaped};
+        *info = (dia_quantised_output){
+            dia_arena_format(&out->arena, "%s", dia_model_output(model, i)->name),
+            decibels(dia_relative_noise(d, 1)),
+            decibels(dia_relative_noise(&untuned[i], 1)),
+            d->largest_error,
+            d->largest_value,
+            has_classes(dia_model_output(model, i)) && d->choices > 0 ? d->same_choices / d->choices : NAN,
+            d->reshaped};
         if (!info->name)
             return false;
     }

@@ -220,7 +220,7 @@ def test_the_layer_that_does_the_damage_stays_in_float():
 
 def test_options_keep_more_in_float():
     assert [layer.is_integer for layer in quantise(unet(), examples(), keep_float="mid*").layers] == [1, 0, 1, 1]
-    assert quantise(unet(), examples(), min_snr=55).outputs[0].snr > 52
+    assert quantise(unet(), examples(), min_snr=55).outputs[0].snr >= 55
     with pytest.raises(diabolo.Error, match='"nothing" matches no layer'):
         quantise(unet(), examples(), keep_float=["nothing"])
 
