@@ -8,9 +8,9 @@ static dia_dtype random_type(void) {
 }
 
 static double element(const void *data, dia_dtype dtype, int64_t i) {
-    return dtype == DIA_F32  ? ((const float *)data)[i]
-           : dtype == DIA_U8 ? ((const uint8_t *)data)[i]
-                             : ((const int8_t *)data)[i];
+    if (dtype == DIA_F32)
+        return ((const float *)data)[i];
+    return dtype == DIA_U8 ? ((const uint8_t *)data)[i] : ((const int8_t *)data)[i];
 }
 
 static void *random_elements(dia_dtype dtype, int64_t count) {

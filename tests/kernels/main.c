@@ -61,7 +61,7 @@ void register_check(check *entry) {
 /* A set and its extension differ only in their narrow products, so operators run on the faster. */
 const dia_kernels *tested_kernels(int index) {
     for (int i = 0; i < tested_count; i++)
-        if ((!tested[i + 1] || tested[i + 1]->product != tested[i]->product) && !index--)
+        if ((i + 1 == tested_count || tested[i + 1]->product != tested[i]->product) && !index--)
             return tested[i];
     return NULL;
 }

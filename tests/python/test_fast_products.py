@@ -41,7 +41,7 @@ def results(op, x, w, attributes):
 
 @pytest.mark.usefixtures("isa")
 def test_is_close_and_the_same_on_any_threads(layer):
-    op, x, w, attributes = layer
+    x = layer[1]
     fast, exact = results(*layer)
     assert relative_error(fast, exact) < 5e-4
     for threads in (1, 2, 5):
