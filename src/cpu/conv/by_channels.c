@@ -53,11 +53,11 @@ static void restore_infinities(const plan *p, const item *it, const dia_phase *p
                           p->weights.strides, p->inputs, product->columns, product->c, product->c_rows});
 }
 
-/* From the weights of a phase's last run to those that are read after them. */
-static int64_t after_last_run(const plan *p, const item *it, const dia_phase *ph) {
+/* From the weights of a phase's last runs to those that are read after them. */
+static int64_t after_last_run(const plan *p, const item *it, const dia_phase *ph, int64_t run) {
     const dia_phase *next = ph + 1 < p->phases + p->phase_count && !ph->zone ? ph + 1 : p->phases;
     int64_t between = ph->segments && next->segments && !ph->zone ? next->b_segments[0] - ph->b_segments[0] : 0;
-    return (next == p->phases ? it->next_block : 0) + between - (p->runs.count - 1) * p->b_run;
+    return (next == p->phases ? it->next_block : 0) + between - run * p->b_run;
 }
 
 static void multiply_phase(const plan *p, const item *it, const dia_phase *ph) {
@@ -77,7 +77,6 @@ static void multiply_phase(const plan *p, const item *it, const dia_phase *ph) {
     const dia_runs *runs = &p->runs;
     dia_product product = {.rows = dia_box_size(&box),
                            .columns = it->patch.count[DIA_CHANNEL],
-                           .segments = ph->segments,
                            .vectors = p->vectors,
                            .c = c,
                            .a_rows = it->a_rows,
@@ -93,14 +92,17 @@ static void multiply_phase(const plan *p, const item *it, const dia_phase *ph) {
                            .residual = residual,
                            .prefetch = it->prefetch,
                            .a_zero = &it->padding};
-    for (int64_t run = 0; run < runs->count; run++) {
-        bool is_last = run == runs->count - 1;
+    for (int64_t run = 0; run < runs->count; run += p->runs_at_once) {
+        bool is_last = run + p->runs_at_once >= runs->count;
+        product.segments = ph->segments * dia_min(p->runs_at_once, runs->count - run);
         product.depth = p->merged * (runs->type ? runs->words : dia_min(runs->words, p->inputs - run * runs->words));
         product.accumulates = run > 0;
         product.keeps_integers = !is_last;
         product.a = a + run * p->a_run;
         product.b = it->weights + run * p->b_run;
-        product.b_ahead = !p->streams_weights ? 0 : is_last ? after_last_run(p, it, ph) : p->b_run;
+        product.b_ahead = !p->streams_weights ? 0
+                          : is_last           ? after_last_run(p, it, ph, run)
+                                              : p->runs_at_once * p->b_run;
         product.epilogue = is_last ? it->epilogue : NULL;
         (runs->type ? runs->type->multiply : it->task->kernels->product)(&product);
     }

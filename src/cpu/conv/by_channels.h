@@ -28,6 +28,7 @@ typedef struct dia_direct_plan {
     int64_t groups, inputs, outputs;
     dia_dtype dtype; /* of x */
     dia_runs runs;
+    int64_t runs_at_once; /* in one product, whose segments repeat for each */
     int64_t merged;       /* taps in a segment */
     int64_t a_run, b_run; /* floats from one run to the next */
     int64_t b_tap;        /* and from one tap to the next */

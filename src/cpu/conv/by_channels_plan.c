@@ -93,6 +93,22 @@ static bool list_phases(dia_lowering *lowering, plan *p) {
     return true;
 }
 
+/* A narrow type's runs are short. Several as segments of one product keep a tile's sums in the first-level cache. */
+static bool repeat_segments(dia_lowering *lowering, plan *p) {
+    for (dia_phase *ph = p->phases; p->runs_at_once > 1 && ph < p->phases + p->phase_count; ph++) {
+        int64_t count = ph->segments * p->runs_at_once, *table = dia_lower_alloc(lowering, 2 * count, sizeof *table);
+        if (!table)
+            return false;
+        for (int64_t i = 0; i < count; i++) {
+            table[i] = ph->a_segments[i % ph->segments] + i / ph->segments * p->a_run;
+            table[count + i] = ph->b_segments[i % ph->segments] + i / ph->segments * p->b_run;
+        }
+        ph->a_segments = table;
+        ph->b_segments = table + count;
+    }
+    return true;
+}
+
 static bool is_held(const dia_conv_problem *problem) {
     return !dia_writes_channels_last(problem) || (problem->y.tensor.rank && problem->y.tensor.dtype != DIA_F32);
 }
@@ -159,7 +175,9 @@ static void lay_out_panels(const dia_lowering *lowering, plan *p, int64_t tasks)
     p->b_run = runs->type ? grid->taps * p->b_tap : runs->words * p->width;
     p->panel_floats = runs->type ? dia_narrow_panel_words(runs, grid->taps, p->width) : grid->taps * p->b_tap;
     int64_t room = dia_cache_size() / 4 / (int64_t)sizeof(float);
-    p->block = dia_clamp(room / (dia_ceil_div(grid->taps, grid->phases) * runs->words * p->width), 1, p->panels);
+    int64_t run_floats = dia_ceil_div(grid->taps, grid->phases) * runs->words * p->width;
+    p->runs_at_once = runs->type ? dia_clamp(room / 4 / run_floats, 1, runs->count) : 1;
+    p->block = dia_clamp(room / (p->runs_at_once * run_floats), 1, p->panels);
     p->block = grid->positions == 1 ? p->panels : p->block;
     p->streams_weights = p->groups * p->panels * p->panel_floats > room;
 }
@@ -222,7 +240,7 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
                           type ? p.runs.count * p.a_run : p.inputs, layout) ||
         !(type || dia_has_typed_chain(&problem) ? dia_plan_late_tail(lowering, &p.tail, &problem)
                                                 : dia_plan_tail(lowering, &p.tail, &problem, true)) ||
-        !(is_zoned ? list_zones(lowering, &p, &zones) : list_phases(lowering, &p)))
+        !(is_zoned ? list_zones(lowering, &p, &zones) : list_phases(lowering, &p)) || !repeat_segments(lowering, &p))
         return;
     p.prefetches = !dia_is_integer_problem(&problem) && (p.staging.floats || p.held_floats) &&
                    p.groups * p.parts == 1 && p.block == p.panels && dia_is_worth_prefetching(&problem);
