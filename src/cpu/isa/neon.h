@@ -18,6 +18,8 @@ INLINE vec vec_max(vec a, vec b) {
     return vmaxq_f32(a, b);
 }
 
+#define vec_at_least vmaxnmq_f32
+
 INLINE vec vec_sqrt(vec a) {
     return vsqrtq_f32(a);
 }

@@ -38,6 +38,11 @@ static __attribute__((noinline, unused)) void vec_store_bytes_part(uint8_t *to, 
 }
 #endif
 
+/* The larger, and `low` for a NaN. Where vec_max passes on a NaN from either side, the header brings its own. */
+#ifndef vec_at_least
+#define vec_at_least(v, low) vec_max(v, low)
+#endif
+
 /* Four vectors as rows of bytes, `step` apart. They are saturated to [0, 255], and then have the bits flipped that are
  * set in each byte of `flip`. */
 #ifndef HAS_SATURATED_ROWS

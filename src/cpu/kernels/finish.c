@@ -4,10 +4,12 @@
 
 enum { ROWS = REGISTERS >= 16 ? 6 : 4, MOST_VECTORS = 2 };
 
-/* The sizes are constants, and `last_lanes` too where the vectors are full. */
+/* The sizes are constants, and `last_lanes` too where the vectors are full. With the rows inside it, clang would not
+ * see that before it unrolls. */
 typedef struct block {
     tile_place at;
-    int64_t rows[ROWS], column;
+    const int64_t *rows;
+    int64_t column;
 } block;
 
 INLINE int64_t place(const block *b, int i, int64_t row_step) {
@@ -43,7 +45,7 @@ INLINE void store(const vec *y, const dia_finish *f, const block *b) {
     }
     const vec low = vec_splat(f->out_type == DIA_I8 ? -128 : 0), high = low + 255;
     UNROLLED (int i = 0; i < count; i++) {
-        ivec bytes = (ivec)(vec_min(high, vec_max(y[i], low)) + ROUNDER);
+        ivec bytes = (ivec)(vec_min(high, vec_at_least(y[i], low)) + ROUNDER);
         if (lanes == LANES)
             vec_store_bytes((uint8_t *)out + place(b, i, step), bytes);
         else
@@ -91,9 +93,10 @@ INLINE void finish_block(const dia_finish *f, block *b, const int vectors, const
 void KERNEL(finish)(const dia_finish *finish) {
     const dia_finish f = *finish;
     for (int64_t row = 0; row < f.rows; row += ROWS) {
-        block b = {.column = 0};
+        int64_t rows[ROWS];
         UNROLLED (int r = 0; r < ROWS; r++)
-            b.rows[r] = row + r < f.rows ? row + r : f.rows - 1;
+            rows[r] = row + r < f.rows ? row + r : f.rows - 1;
+        block b = {.rows = rows};
         while (b.column + (int64_t)MOST_VECTORS * LANES <= f.columns)
             finish_block(&f, &b, MOST_VECTORS, LANES);
         while (b.column < f.columns)

@@ -78,7 +78,7 @@ INLINE ivec level_of(const int form, const constants *k, vec y, const uint8_t *r
         y = through_pair(y, &k->pairs[1]);
     if (form & RESIDUAL)
         y = vec_fma((vec)(vec_load_bytes(residual) ^ k->residual_bits) - k->residual_zero, k->residual_scale, y);
-    return (ivec)vec_max(vec_fma(y, k->inverse, vec_splat(ROUNDER)), vec_splat(0)) - k->origin;
+    return (ivec)vec_at_least(vec_fma(y, k->inverse, vec_splat(ROUNDER)), vec_splat(0)) - k->origin;
 }
 
 /* The last rows overlap those before them, as the last columns do. */
