@@ -1,5 +1,11 @@
 #include "cpu/kernels/transpose.h"
 
+/* Detectors slice their boxes into pairs, for which masked moves would take several times as long. */
+static void copy_pairs(dia_sheet to, dia_sheet from, int64_t rows) {
+    for (int64_t r = 0; r < rows; r++)
+        memcpy(to.data + r * to.row_step, from.data + r * from.row_step, 2 * sizeof(float));
+}
+
 static void copy_runs(dia_sheet to, dia_sheet from, int64_t rows, int64_t columns) {
     int64_t whole = columns - columns % LANES;
     int rest = (int)(columns - whole);
@@ -260,6 +266,8 @@ void KERNEL(copy_sheet)(const dia_sheet *to, const dia_sheet *from, int64_t rows
     bool writes_runs = out.column_step == 1;
     if (writes_runs && !in.row_step && columns < LANES && out.row_step == columns)
         repeat_row(out, in, rows, columns);
+    else if (writes_runs && in.column_step == 1 && columns == 2)
+        copy_pairs(out, in, rows);
     else if (writes_runs && in.column_step == 1)
         copy_runs(out, in, rows, columns);
     else if (writes_runs && in.column_step == 0)
