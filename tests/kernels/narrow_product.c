@@ -129,8 +129,10 @@ static void check_product(const dia_kernels *kernels, const dia_product_type *ty
                      width,
                      .keeps_integers = true,
                      .a_zero = zero};
-    type->multiply(&p);
-    p.accumulates = true;
+    bool is_continued = first || rows % 3;
+    if (is_continued)
+        type->multiply(&p);
+    p.accumulates = is_continued;
     p.keeps_integers = false;
     p.segments = runs - first;
     p.a_segments += first;

@@ -1,5 +1,6 @@
 #include "cpu/kernels/dot.h"
 #include "cpu/kernels/narrow_packing.h"
+#include "cpu/kernels/short_epilogue.h"
 #include "cpu/kernels/strips.h"
 
 #ifdef HAS_DOT_BLOCKS
@@ -144,6 +145,47 @@ static void clear_products(const dia_product *p) {
         memset(p->c + p->c_rows[row], 0, (size_t)p->columns * sizeof *p->c);
 }
 
+/* A whole sum of one segment, in full vectors. Thin layers have little else, and so few words that the general tile's
+ * bookkeeping would take half their time. */
+static __attribute__((noinline)) void plain_pairs(strip *s) {
+    enum { ROWS = REGISTERS >= 16 ? 6 : 4, SUMS = ROWS * WIDEST };
+    const dia_product *p = s->product;
+    const tile_place at = {ROWS, WIDEST, LANES};
+    const intptr_t depth = p->depth, b_step = p->b_step, b_panel = p->b_panel;
+    for (int64_t tiles = s->tiles; tiles; tiles--, next_tile_row(s, ROWS)) {
+        const float *a[ROWS];
+        UNROLLED (int r = 0; r < ROWS; r++) {
+            a[r] = p->a + p->a_segments[0] + s->a_rows[r] + depth;
+            PIN(a[r]);
+        }
+        for (intptr_t panel = 0; panel < s->panels; panel++) {
+            ivec sums[SUMS];
+            UNROLLED (int i = 0; i < SUMS; i++)
+                sums[i] = (ivec){0};
+            const float *b = s->b + p->b_segments[0] + panel * b_panel;
+            intptr_t k = -depth;
+            do {
+                multiply_word(PAIRS, sums, a, k, b, &at);
+                b += b_step;
+            } while (++k);
+            float *c = p->c + s->column + panel * WIDEST * LANES;
+            const int64_t *c_rows = s->c_rows;
+            PIN(c);
+            UNROLLED (int i = 0; i < SUMS; i++)
+                vec_store(c + tile_offset(c_rows, &at, i), __builtin_convertvector(sums[i], vec));
+        }
+    }
+}
+
+INLINE bool runs_plainly(const operand_kind kind, strip *s, int64_t height, int width) {
+    const dia_product *p = s->product;
+    if (kind != PAIRS || !TAKES_TWO_WORDS || width != WIDEST || height != dia_tile_rows(REGISTERS, WIDEST) ||
+        s->last_lanes != LANES || p->segments != 1 || p->accumulates || p->keeps_integers || p->b_ahead || p->prefetch)
+        return false;
+    plain_pairs(s);
+    return true;
+}
+
 INLINE void run_tiles(const operand_kind kind, strip *s, const int rows, const int vectors) {
     const dia_product *p = s->product;
     for (int64_t tile = 0; tile < s->tiles; tile++, next_tile_row(s, rows)) {
@@ -180,7 +222,11 @@ INLINE void run_tiles(const operand_kind kind, strip *s, const int rows, const i
     if (width == (vectors) && height <= (rows)) { run_tiles_of(s, name##_##rows##_by_##vectors, height, rows); return; }
 #define DEFINE_PRODUCT(name, kind) \
     EACH_TILE(DEFINE_TILE, name, kind) \
-    static void name##_strip(strip *s, int64_t height, int width) { EACH_TILE(TRY_TILE, name, kind) } \
+    static void name##_strip(strip *s, int64_t height, int width) { \
+        if (runs_plainly(kind, s, height, width)) \
+            return; \
+        EACH_TILE(TRY_TILE, name, kind) \
+    } \
     static void multiply_##name(const dia_product *product) { \
         if (product->segments || product->accumulates) run_strips(product, 0, name##_strip); \
         else clear_products(product); \
