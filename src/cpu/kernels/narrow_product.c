@@ -178,9 +178,11 @@ static __attribute__((noinline)) void plain_pairs(strip *s) {
 }
 
 INLINE bool runs_plainly(const operand_kind kind, strip *s, int64_t height, int width) {
+    if (kind != PAIRS || !TAKES_TWO_WORDS)
+        return false;
     const dia_product *p = s->product;
-    if (kind != PAIRS || !TAKES_TWO_WORDS || width != WIDEST || height != dia_tile_rows(REGISTERS, WIDEST) ||
-        s->last_lanes != LANES || p->segments != 1 || p->accumulates || p->keeps_integers || p->b_ahead || p->prefetch)
+    if (width != WIDEST || height != dia_tile_rows(REGISTERS, WIDEST) || s->last_lanes != LANES || p->segments != 1 ||
+        p->accumulates || p->keeps_integers || p->b_ahead || p->prefetch)
         return false;
     plain_pairs(s);
     return true;
