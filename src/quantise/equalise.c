@@ -21,8 +21,11 @@ static const double FOLDED_GAIN = 1.1, CHAINED_GAIN = 1.5, SEPARATE_GAIN = 4;
 /* The weights' errors are the same at every position, so pooling does not lessen them, and they count for more. */
 static const double WEIGHT_NOISE = 2;
 
-/* The variance that rounding adds to the layer's outputs, but for a constant factor. Zeros are exact. */
-static double noise_in(const dia_layer *layer, const dia_activation *x, const float *factors, double step) {
+/* An extreme comes with this many elements that are nearly as large. */
+static const double EXTREME_ELEMENTS = 16;
+
+/* Twelve times the variance that the layer's outputs gain. `variances` has the same for each channel of its input. */
+static double noise_in(const dia_layer *layer, const dia_activation *x, const float *factors, const float *variances) {
     double noise = 0;
     for (int64_t group = 0; group < layer->groups; group++) {
         const float *s = factors + group * layer->channels;
@@ -38,11 +41,10 @@ static double noise_in(const dia_layer *layer, const dia_activation *x, const fl
             for (int64_t c = 0; c < layer->channels; c++)
                 for (int64_t tap = 0; tap < layer->taps; tap++) {
                     float w = weights[c * layer->channel_step + tap] * s[c];
-                    squares += w * w * (float)channels[c].nonzeros;
+                    squares += w * w * variances[group * layer->channels + c];
                     largest = w * w > largest ? w * w : largest;
                 }
-            noise +=
-                step * step * squares / x->count + WEIGHT_NOISE * power * largest / (DIA_TOP_WEIGHT * DIA_TOP_WEIGHT);
+            noise += squares + WEIGHT_NOISE * power * largest / (DIA_TOP_WEIGHT * DIA_TOP_WEIGHT);
         }
     }
     return noise;
@@ -66,27 +68,48 @@ static void find_shares(const dia_job *job, const dia_stream *stream, float *sha
     }
 }
 
-static double noise_after(const dia_job *job, const dia_wire *wire, const float *factors) {
+/* A channel that only some inputs stir is clipped when they come. What each half of the examples would lose, had the
+ * other half decided the factors, stands for that. Gives the sum of the squares. */
+static double surprise_in(const struct dia_channel *channel, float largest, float power) {
+    double squares = 0;
+    for (int half = 0; half < 2; half++) {
+        float limit = largest * powf(fmaxf(channel->reach[half] / largest, LEAST_SHARE), power);
+        double cut = fmaxf(channel->reach[!half] - limit, 0);
+        squares += EXTREME_ELEMENTS * cut * cut;
+    }
+    return squares;
+}
+
+/* `factors` has room for as many variances after it. Zeros are exact. */
+static double noise_after(const dia_job *job, const dia_wire *wire, float power, float *factors) {
     const dia_activation *x = dia_activation_named(job, wire->name);
-    float low = 0, high = 0;
-    for (int64_t c = 0; x && c < x->channels; c++) {
+    if (!x)
+        return 0;
+    float low = 0, high = 0, largest = 0, *variances = factors + x->channels;
+    for (int64_t c = 0; c < x->channels; c++) {
         low = fminf(low, x->statistics[c].low / factors[c]);
         high = fmaxf(high, x->statistics[c].high / factors[c]);
+        largest = fmaxf(largest, magnitude_of(&x->statistics[c]));
     }
-    double noise = 0;
-    for (int i = 0; x && i < wire->reader_count; i++) {
+    double step = (high - low) / DIA_TOP_ACTIVATION, noise = 0;
+    for (int64_t c = 0; c < x->channels; c++) {
+        double clipping = surprise_in(&x->statistics[c], largest, power) / factors[c] / factors[c];
+        variances[c] = (float)((step * step * x->statistics[c].nonzeros + 12 * clipping) / x->count);
+    }
+    for (int i = 0; i < wire->reader_count; i++) {
         const dia_layer_use *use = dia_use_at(job, wire->readers[i]);
-        noise += use ? noise_in(use->layer, x, factors, (high - low) / DIA_TOP_ACTIVATION) : 0;
+        noise += use ? noise_in(use->layer, x, factors, variances) : 0;
     }
     return noise;
 }
 
 /* By what factor, as a geometric mean over the activations, the noise grows from what it is in `plain`. */
-static double growth_with(const dia_job *job, const dia_stream *stream, const float *factors, const double *plain) {
+static double growth_with(const dia_job *job, const dia_stream *stream, float power, float *factors,
+                          const double *plain) {
     double logarithms = 0, count = 0;
     for (int i = 0; i < stream->count; i++)
         if (plain[i] > 0) {
-            logarithms += log(noise_after(job, stream->wires[i], factors) / plain[i]);
+            logarithms += log(noise_after(job, stream->wires[i], power, factors) / plain[i]);
             count++;
         }
     return exp(logarithms / count);
@@ -109,7 +132,7 @@ static void find_factors(const dia_stream *stream, const float *shares, float po
 }
 
 static void equalise(dia_job *job, const dia_stream *stream) {
-    float *shares = DIA_NETWORK_NEW(&job->net, float, 2 * stream->channels), best = 0;
+    float *shares = DIA_NETWORK_NEW(&job->net, float, 3 * stream->channels), best = 0;
     double *plain = DIA_NETWORK_NEW(&job->net, double, stream->count), least = 1 / needed_gain(stream);
     if (!shares || !plain)
         return;
@@ -117,10 +140,10 @@ static void equalise(dia_job *job, const dia_stream *stream) {
     find_shares(job, stream, shares);
     find_factors(stream, shares, 0, factors);
     for (int i = 0; i < stream->count; i++)
-        plain[i] = noise_after(job, stream->wires[i], factors);
+        plain[i] = noise_after(job, stream->wires[i], 0, factors);
     for (int i = 0; i < DIA_COUNT_OF(POWERS); i++) {
         find_factors(stream, shares, POWERS[i], factors);
-        double growth = growth_with(job, stream, factors, plain);
+        double growth = growth_with(job, stream, POWERS[i], factors, plain);
         if (growth < least) {
             least = growth;
             best = POWERS[i];

@@ -21,6 +21,7 @@ typedef struct dia_activation {
     struct dia_channel {
         float low, high;
         double sum, squares, nonzeros;
+        float reach[2]; /* the largest magnitude in each half of the examples */
     } * statistics;
     double count; /* of the elements seen in each channel */
 
@@ -148,6 +149,9 @@ dia_status dia_open_trial(const dia_job *job, dia_network *fork, dia_trial *tria
 dia_status dia_open_probe(const dia_job *job, char *const *names, size_t count, dia_trial *trial, dia_error *error);
 dia_status dia_run_trial(const dia_trial *trial, const dia_sample *sample, dia_error *error);
 void dia_close_trial(dia_trial *trial);
+
+/* The first part of each comes before all other parts, in the order of the digests. */
+int64_t dia_examples_among(dia_sample_list samples);
 
 /* The first samples of a list: as many as `budget` operations pay for, within these bounds. */
 dia_sample_list dia_affordable(const dia_job *job, dia_sample_list list, double budget, int fewest, int most);

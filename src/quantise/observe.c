@@ -14,6 +14,7 @@ typedef struct observer {
     dia_job *job;
     dia_trial trial;
     uint64_t seed;
+    int half; /* of the examples, in which the sample is */
 } observer;
 
 dia_sample_list dia_observed_samples(const dia_job *job) {
@@ -45,17 +46,19 @@ static dia_status open_observer(observer *self, dia_error *error) {
 static dia_status observe(observer *self, dia_task_function *function, int64_t tasks, dia_error *error) {
     dia_job *job = self->job;
     dia_sample_list samples = dia_observed_samples(job);
+    int64_t examples = dia_examples_among(samples);
     for (int s = 0; s < samples.count; s++) {
         DIA_TRY(dia_run_trial(&self->trial, samples.items[s], error));
         self->seed = (uint64_t)s;
+        self->half = samples.items[s]->example >= samples.items[examples / 2]->example;
         dia_parallel_for(job->model_options.pool, tasks, function, self);
         DIA_TRY(dia_report_progress(job, s + 1, samples.count, error));
     }
     return DIA_OK;
 }
 
-static void add_run(struct dia_channel *channel, const float *x, int64_t count) {
-    float low = channel->low, high = channel->high;
+static void add_run(struct dia_channel *channel, const float *x, int64_t count, int half) {
+    float low = 0, high = 0;
     double sum = 0, squares = 0;
     int64_t nonzeros = 0;
     for (int64_t i = 0; i < count; i++) {
@@ -65,8 +68,13 @@ static void add_run(struct dia_channel *channel, const float *x, int64_t count) 
         sum += x[i];
         squares += (double)x[i] * x[i];
     }
-    *channel = (struct dia_channel){low, high, channel->sum + sum, channel->squares + squares,
-                                    channel->nonzeros + (double)nonzeros};
+    float reach = high > -low ? high : -low;
+    channel->low = low < channel->low ? low : channel->low;
+    channel->high = high > channel->high ? high : channel->high;
+    channel->reach[half] = reach > channel->reach[half] ? reach : channel->reach[half];
+    channel->sum += sum;
+    channel->squares += squares;
+    channel->nonzeros += (double)nonzeros;
 }
 
 static void add_channels(void *context, int64_t index, int worker) {
@@ -77,7 +85,7 @@ static void add_channels(void *context, int64_t index, int worker) {
     int64_t run = channels == 1 ? count : activation->is_spatial ? dia_shape_product(x, 2, x->rank) : 1;
     for (int64_t at = 0; at < count;)
         for (int64_t c = 0; c < channels; c++, at += run)
-            add_run(&activation->statistics[c], (const float *)x->data + at, run);
+            add_run(&activation->statistics[c], (const float *)x->data + at, run, ((observer *)context)->half);
     activation->count += (double)count / (double)channels;
 }
 

@@ -38,17 +38,10 @@ static dia_status read_options(dia_job *job, const dia_quantise_options *given, 
     return DIA_OK;
 }
 
-static int64_t examples_among(dia_sample_list samples) {
-    int64_t count = 0;
-    for (int i = 0; i < samples.count; i++)
-        count += samples.items[i]->part == 0;
-    return count;
-}
-
 /* Samples are sorted by their example's digest, which is as good as a shuffle. */
 static dia_status split_samples(dia_job *job, dia_error *error) {
     const dia_calibration *from = job->calibration;
-    int64_t examples = examples_among((dia_sample_list){(const dia_sample **)from->samples, from->sample_count});
+    int64_t examples = dia_examples_among((dia_sample_list){(const dia_sample **)from->samples, from->sample_count});
     if (examples < DIA_FEWEST_EXAMPLES)
         return dia_fail(error, DIA_ERROR_ARGUMENT,
                         "too few inputs: it needs at least %d different examples, to calibrate on some and compare on "
@@ -228,9 +221,9 @@ static dia_status run_job(dia_job *job, result *out, dia_error *error) {
     *report = (dia_quantised){NULL,
                               job->float_bytes,
                               job->calibration->examples,
-                              examples_among(used),
+                              dia_examples_among(used),
                               used.count,
-                              examples_among(compared),
+                              dia_examples_among(compared),
                               compared.count};
     job->progress_span = 1 - job->progress_start;
     if (job->options.epochs)

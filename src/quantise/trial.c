@@ -38,6 +38,13 @@ void dia_close_trial(dia_trial *trial) {
     *trial = (dia_trial){0};
 }
 
+int64_t dia_examples_among(dia_sample_list samples) {
+    int64_t count = 0;
+    for (int i = 0; i < samples.count; i++)
+        count += samples.items[i]->part == 0;
+    return count;
+}
+
 dia_sample_list dia_affordable(const dia_job *job, dia_sample_list list, double budget, int fewest, int most) {
     list.count = (int)fmin(list.count, fmin(fmax(budget / job->cost, fewest), most));
     return list;

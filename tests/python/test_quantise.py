@@ -190,6 +190,16 @@ def test_a_residual_path_is_equalised_as_one(has_exit):
     check(model, result, {"x": examples(4, seed=1)}, least=22)
 
 
+def test_channels_that_only_some_inputs_stir_keep_their_room():
+    inputs = examples(9, (64, 32)) / 200
+    for i, example in enumerate(inputs):
+        example[:4, i] = 1
+    weights = normal(32, 8)
+    weights[:8] /= 8
+    result = quantise(product(weights), inputs[:8])
+    check(product(weights), result, {"x": inputs[8]})
+
+
 def test_a_range_leaves_out_rare_extremes():
     inputs = np.random.default_rng(0).uniform(0, 1, (4, 1 << 20, 1)).astype(np.float32)
     inputs[:, 0] = 2
