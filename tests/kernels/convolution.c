@@ -156,7 +156,7 @@ OPERATOR_CHECK(conv_winograd) {
 /* Few outputs of many inputs: whole rows and rows that are cut, chunks of the sum, and phases with any number of taps.
  */
 static layer overlapping_layer(int index) {
-    layer layers[] = {square(true, 32, 3, 21, 4, 2), square(true, 24, 1, 29, 9, 3),  square(true, 40, 2, 28, 3, 2),
+    layer layers[] = {square(true, 32, 3, 21, 4, 2), square(true, 40, 1, 29, 9, 2),  square(true, 40, 2, 28, 3, 2),
                       square(true, 48, 2, 13, 2, 2), square(false, 16, 1, 29, 7, 1), square(true, 260, 1, 32, 100, 2),
                       square(true, 32, 1, 13, 4, 2), square(false, 24, 1, 44, 5, 1), square(true, 64, 1, 29, 2, 3)};
     layers[0].batch = layers[2].groups = 2;
