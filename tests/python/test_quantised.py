@@ -283,7 +283,7 @@ def test_weights_of_seven_bits_are_exact(dtype, middle, last, isa):
     n("MatMulInteger", n.input(x), (weight + middle).astype(dtype), U8(3), dtype(middle))
     np.testing.assert_array_equal(*n.run(), (x.astype(np.int64) - 3) @ weight)
     if isa in ("avx2", "avx512"):
-        assert ("int8" if abs(last) == 64 else "int16") in {step["kernel"] for step in n.steps()}
+        assert ("int8" in {step["kernel"] for step in n.steps()}) == (abs(last) == 64)
 
 
 def test_sums_that_could_overflow_are_made_in_float():
