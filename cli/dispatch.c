@@ -1,7 +1,7 @@
 #include "dispatch.h"
 
-#include "command.h"
-#include "sameness.h"
+#include "common/command.h"
+#include "common/sameness.h"
 
 #include <errno.h>
 #include <locale.h>

@@ -1,8 +1,8 @@
 # The command and the examples link the shared library, and see only its public headers.
 pkg_check_modules(cli_libraries REQUIRED IMPORTED_TARGET popt jansson libpng libjpeg lcms2 libexif sndfile zlib)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c cli/formats/*.c cli/train/*.c)
-list(FILTER cli_sources EXCLUDE REGEX "/cli/main\\.c$")
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
+list(FILTER cli_sources EXCLUDE REGEX "/cli/(main\\.c|mpi/[^/]*)$")
 add_library(diabolo_commands OBJECT ${cli_sources})
 target_include_directories(diabolo_commands PUBLIC cli)
 target_link_libraries(diabolo_commands PUBLIC diabolo PkgConfig::cli_libraries m)

@@ -1,6 +1,6 @@
 #include "formats/exif.h"
 
-#include "message.h"
+#include "common/message.h"
 
 #include <libexif/exif-data.h>
 #include <limits.h>

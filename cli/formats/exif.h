@@ -3,7 +3,7 @@
 
 /* EXIF data here starts at its TIFF header, and may be empty. */
 
-#include "files.h"
+#include "common/files.h"
 
 #define EXIF_PREFIX "Exif\0" /* With its terminator, this stands before the header in a JPEG. */
 #define METRES_PER_INCH 0.0254

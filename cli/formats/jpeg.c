@@ -1,7 +1,7 @@
+#include "common/message.h"
 #include "formats/jpeg_notes.h"
 #include "formats/picture.h"
 #include "formats/profile.h"
-#include "message.h"
 
 #include <diabolo/image.h>
 #include <jerror.h>

@@ -1,9 +1,9 @@
 #include "formats/jpeg_notes.h"
 
+#include "common/message.h"
 #include "formats/exif.h"
 #include "formats/profile.h"
 #include "formats/xmp.h"
-#include "message.h"
 
 #include <libexif/exif-utils.h>
 #include <math.h>

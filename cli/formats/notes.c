@@ -1,9 +1,9 @@
 #include "formats/notes.h"
 
+#include "common/message.h"
 #include "formats/exif.h"
 #include "formats/profile.h"
 #include "formats/xmp.h"
-#include "message.h"
 
 #include <stdlib.h>
 #include <string.h>

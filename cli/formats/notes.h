@@ -1,7 +1,7 @@
 #ifndef CLI_FORMATS_NOTES_H
 #define CLI_FORMATS_NOTES_H
 
-#include "files.h"
+#include "common/files.h"
 
 /* The keyword of a JPEG's comment. */
 #define COMMENT_KEYWORD "Comment"

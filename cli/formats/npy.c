@@ -1,8 +1,8 @@
 /* NumPy's format: a signature, a version, the header's length, a Python dict as the header, and the elements. */
 #include "formats/npy.h"
 
-#include "message.h"
-#include "tensors.h"
+#include "common/message.h"
+#include "common/tensors.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
 #ifndef CLI_FORMATS_NPY_H
 #define CLI_FORMATS_NPY_H
 
-#include "media.h"
+#include "formats/media.h"
 
 /* A .npy file that is read one row of its first axis at a time. Zeroed, it is closed. */
 typedef struct npy_file {

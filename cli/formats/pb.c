@@ -1,4 +1,4 @@
-#include "media.h"
+#include "formats/media.h"
 
 /* A TensorProto has no signature. Writers put its fields in order: the sizes, packed or not, or else the type. */
 static bool recognizes(bytes content) {

@@ -1,6 +1,6 @@
 #include "formats/picture.h"
 
-#include "message.h"
+#include "common/message.h"
 
 #include <diabolo/image.h>
 #include <inttypes.h>

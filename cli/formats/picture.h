@@ -1,8 +1,8 @@
 #ifndef CLI_FORMATS_PICTURE_H
 #define CLI_FORMATS_PICTURE_H
 
+#include "formats/media.h"
 #include "formats/notes.h"
-#include "media.h"
 
 /* A small file can declare a huge picture, so decoders refuse more than this. --max-pixels sets it. */
 extern long long most_pixels;

@@ -1,6 +1,6 @@
+#include "common/message.h"
 #include "formats/picture.h"
 #include "formats/png_notes.h"
-#include "message.h"
 
 #include <string.h>
 

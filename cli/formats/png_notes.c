@@ -1,9 +1,9 @@
 #include "formats/png_notes.h"
 
+#include "common/message.h"
 #include "formats/exif.h"
 #include "formats/profile.h"
 #include "formats/xmp.h"
-#include "message.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 #include "formats/profile.h"
 
-#include "message.h"
+#include "common/message.h"
 
 #include <lcms2.h>
 #include <math.h>

@@ -2,7 +2,7 @@
  * numbers in the other byte order, and RF64 has the sizes of the file and of the samples in a chunk "ds64". */
 #include "formats/riff.h"
 
-#include "message.h"
+#include "common/message.h"
 
 #include <inttypes.h>
 

@@ -1,7 +1,7 @@
 #ifndef CLI_FORMATS_RIFF_H
 #define CLI_FORMATS_RIFF_H
 
-#include "files.h"
+#include "common/files.h"
 
 /* Checks that a WAV file holds just the samples that its header declares, for libsndfile reads whatever is there.
  *

@@ -1,8 +1,8 @@
 #include "formats/wav.h"
 
+#include "common/message.h"
 #include "formats/riff.h"
 #include "formats/wav_chunks.h"
-#include "message.h"
 
 #include <diabolo/sound.h>
 #include <sndfile.h>

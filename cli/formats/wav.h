@@ -1,7 +1,7 @@
 #ifndef CLI_FORMATS_WAV_H
 #define CLI_FORMATS_WAV_H
 
-#include "media.h"
+#include "formats/media.h"
 
 /* How a file stores a sample. */
 typedef struct sample_format sample_format;

@@ -1,7 +1,7 @@
 /* The chunks that libsndfile would drop or rewrite. Their layouts are those of RIFF 1.0 and EBU Tech 3285. */
 #include "formats/wav_chunks.h"
 
-#include "message.h"
+#include "common/message.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #ifndef CLI_FORMATS_WAV_CHUNKS_H
 #define CLI_FORMATS_WAV_CHUNKS_H
 
-#include "files.h"
+#include "common/files.h"
 
 #include <stdio.h>
 

@@ -1,6 +1,6 @@
 #include "formats/xmp.h"
 
-#include "message.h"
+#include "common/message.h"
 
 #include <inttypes.h>
 #include <lcms2_plugin.h>

@@ -3,7 +3,7 @@
 
 /* An XMP packet is edited as text, so that all else in it stays byte for byte. It may be empty. Results are new. */
 
-#include "files.h"
+#include "common/files.h"
 
 enum { XMP_DIGEST_LENGTH = 32 };
 

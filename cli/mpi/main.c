@@ -1,9 +1,9 @@
 /* diabolo-mpi: the same commands, on the ranks that an MPI launcher has started. */
 
+#include "common/message.h"
+#include "common/ranks.h"
 #include "dispatch.h"
-#include "message.h"
 #include "mpi/cpus.h"
-#include "ranks.h"
 
 #include <diabolo/mpi.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* A checkpoint's folder has the trainer's state, and the best model so far as a file that can be run. */
 
-#include "command.h"
-#include "output.h"
-#include "ranks.h"
+#include "common/command.h"
+#include "common/output.h"
+#include "common/ranks.h"
 #include "train/settings.h"
 #include "train/training.h"
 

@@ -1,8 +1,8 @@
 /* What happens between steps, and after the last. */
 
-#include "clock.h"
-#include "message.h"
-#include "ranks.h"
+#include "common/clock.h"
+#include "common/message.h"
+#include "common/ranks.h"
 #include "train/settings.h"
 #include "train/training.h"
 

@@ -1,7 +1,7 @@
 #include "train/feed.h"
 
-#include "message.h"
-#include "tensors.h"
+#include "common/message.h"
+#include "common/tensors.h"
 #include "train/settings.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 #include "train/first_examples.h"
 
-#include "message.h"
-#include "picture_options.h"
+#include "common/message.h"
+#include "common/picture_options.h"
 
 #include <jansson.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
 
 #include "train/lock.h"
 
-#include "files.h"
-#include "message.h"
+#include "common/files.h"
+#include "common/message.h"
 
 #include <errno.h>
 #include <fcntl.h>

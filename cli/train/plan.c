@@ -1,7 +1,7 @@
 /* The trainer that the command line asks for, and the account of all that it assumes. */
 
-#include "command.h"
-#include "ranks.h"
+#include "common/command.h"
+#include "common/ranks.h"
 #include "train/settings.h"
 #include "train/training.h"
 

@@ -1,8 +1,8 @@
-#include "command.h"
-#include "output.h"
-#include "progress.h"
-#include "ranks.h"
-#include "sameness.h"
+#include "common/command.h"
+#include "common/output.h"
+#include "common/progress.h"
+#include "common/ranks.h"
+#include "common/sameness.h"
 #include "train/examples.h"
 #include "train/settings.h"
 

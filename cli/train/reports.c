@@ -1,8 +1,8 @@
 #include "train/reports.h"
 
-#include "media.h"
-#include "message.h"
-#include "output.h"
+#include "common/message.h"
+#include "common/output.h"
+#include "formats/media.h"
 
 #include <inttypes.h>
 #include <math.h>

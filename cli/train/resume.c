@@ -1,9 +1,9 @@
 /* A resumed run has the settings with which it began. Those that have no fixed default come from the checkpoint
  * unless the command line gives them, and then all are compared. */
 
-#include "command.h"
-#include "message.h"
-#include "ranks.h"
+#include "common/command.h"
+#include "common/message.h"
+#include "common/ranks.h"
 #include "train/settings.h"
 #include "train/training.h"
 

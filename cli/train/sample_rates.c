@@ -1,6 +1,6 @@
 #include "train/sample_rates.h"
 
-#include "message.h"
+#include "common/message.h"
 
 #include <diabolo/sound.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "train/settings.h"
 
-#include "message.h"
-#include "picture_options.h"
+#include "common/message.h"
+#include "common/picture_options.h"
 
 #include <math.h>
 #include <stdlib.h>

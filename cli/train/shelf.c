@@ -1,6 +1,6 @@
 #include "train/shelf.h"
 
-#include "message.h"
+#include "common/message.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 #ifndef CLI_TRAIN_SHELF_H
 #define CLI_TRAIN_SHELF_H
 
+#include "formats/media.h"
 #include "formats/npy.h"
-#include "media.h"
 
 /* The examples that one folder or .npy file holds for one input or target. */
 typedef struct shelf {

@@ -1,6 +1,6 @@
 /* What the data set assumed, for the person who can tell whether that is right. */
 
-#include "message.h"
+#include "common/message.h"
 #include "train/examples.h"
 
 #include <inttypes.h>

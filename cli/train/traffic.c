@@ -1,7 +1,7 @@
 #include "train/traffic.h"
 
-#include "clock.h"
-#include "ranks.h"
+#include "common/clock.h"
+#include "common/ranks.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
-#include "command.h"
-#include "output.h"
-#include "ranks.h"
-#include "sameness.h"
+#include "common/command.h"
+#include "common/output.h"
+#include "common/ranks.h"
+#include "common/sameness.h"
 #include "train/settings.h"
 #include "train/training.h"
 

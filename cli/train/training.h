@@ -1,7 +1,7 @@
 #ifndef CLI_TRAIN_TRAINING_H
 #define CLI_TRAIN_TRAINING_H
 
-#include "progress.h"
+#include "common/progress.h"
 #include "train/examples.h"
 #include "train/lock.h"
 #include "train/reports.h"

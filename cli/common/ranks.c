@@ -1,0 +1,43 @@
+#include "common/ranks.h"
+
+#include "common/message.h"
+
+#include <stdlib.h>
+
+launch_facts launch;
+
+static struct {
+    FILE *stream, *usual;
+    char *text;
+    size_t size;
+} relay;
+
+void start_relay(void) {
+    if (!is_lead())
+        relay.usual = divert_messages(relay.stream = checked(open_memstream(&relay.text, &relay.size)));
+}
+
+static bool relay_from(int rank, dia_error *error) {
+    size_t size = relay.size;
+    if (dia_ranks_broadcast(launch.ranks, &size, sizeof size, rank, error) != DIA_OK)
+        return false;
+    char *heard = checked(malloc(size + 1));
+    bool speaks = rank == dia_ranks_index(launch.ranks);
+    bool ok = dia_ranks_broadcast(launch.ranks, speaks ? relay.text : heard, size, rank, error) == DIA_OK;
+    if (ok && is_lead())
+        fwrite(heard, 1, size, stderr);
+    free(heard);
+    return ok;
+}
+
+bool finish_relay(dia_error *error) {
+    if (!is_lead()) {
+        divert_messages(relay.usual);
+        fclose(relay.stream);
+    }
+    bool ok = true;
+    for (int rank = 1; ok && rank < dia_ranks_count(launch.ranks); rank++)
+        ok = relay_from(rank, error);
+    free(relay.text);
+    return ok;
+}

@@ -1,0 +1,137 @@
+#include "run/job.h"
+
+#include "common/binding.h"
+#include "common/message.h"
+#include "common/output.h"
+#include "common/picture_options.h"
+#include "run/frame_note.h"
+#include "run/masks.h"
+#include "run/picture_job.h"
+#include "run/sound_job.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+static bool select_written(const runner *self, const destination *outputs, dia_error *error) {
+    const char **names = checked(calloc(dia_model_output_count(self->model) + 1, sizeof *names));
+    size_t count = 0;
+    for (size_t i = 0; i < dia_model_output_count(self->model); i++)
+        if (outputs[i].path)
+            names[count++] = dia_model_output(self->model, i)->name;
+    bool ok = dia_session_select_outputs(self->session, names, count, error) == DIA_OK;
+    free(names);
+    return ok;
+}
+
+static bool run_tensors(runner *self, const media *inputs, const destination *outputs, media *results,
+                        dia_error *error) {
+    if (!self->session)
+        self->session = dia_session_new(self->model, error);
+    bool ok = self->session && select_written(self, outputs, error);
+    if (ok && self->bar.is_wanted)
+        dia_session_set_progress(self->session, progress_report, &self->bar);
+    for (size_t i = 0; ok && i < dia_model_input_count(self->model); i++)
+        ok = dia_session_set_input(self->session, dia_model_input(self->model, i)->name, &inputs[i].view, error) ==
+             DIA_OK;
+    ok = ok && dia_session_run(self->session, error) == DIA_OK;
+    for (size_t i = 0; ok && i < dia_model_output_count(self->model); i++) {
+        results[i] = (media){MEDIA_TENSOR, *dia_session_output(self->session, i)};
+        if (outputs[i].path && results[i].view.rank == DIA_FREE)
+            ok = fail(error, "output \"%s\" is absent", dia_model_output(self->model, i)->name);
+    }
+    return ok;
+}
+
+/* `item` holds an output's values, or a finished picture or sound. */
+static bool finish_output(const runner *self, const char *name, media *item, const file_format *format,
+                          const media *heard, dia_error *error) {
+    dia_tensor values = item->view;
+    item->name = name;
+    bool ok = item->kind == format->kind ||
+              (format->kind == MEDIA_SOUND ? sound_from_output(self, &values, heard, item, error)
+                                           : picture_from_output(self, &values, item, error) &&
+                                                 draw_as_mask(self->model, name, format, item, error));
+    return ok || fail(error, "output \"%s\": %s", name, error->message);
+}
+
+/* Each file is written beside its place before the first takes it. */
+static bool write_outputs(const media *results, const destination *outputs, size_t count, dia_error *error) {
+    output_file *files = checked(calloc(count + 1, sizeof *files));
+    bool ok = true;
+    size_t ready = 0;
+    for (; ready < count; ready++) {
+        output_file *file = &files[ready];
+        if (!outputs[ready].path)
+            continue;
+        if (!(ok = output_open(file, outputs[ready].path, error)))
+            break;
+        bool is_written = outputs[ready].format->write(file->stream, &results[ready], error);
+        if (!(ok = is_written && fflush(file->stream) == 0 && !ferror(file->stream))) {
+            output_close(file, is_written, error);
+            break;
+        }
+    }
+    for (size_t i = 0; i < ready; i++)
+        if (outputs[i].path)
+            ok = output_close(&files[i], ok, ok ? error : &(dia_error){0});
+    free(files);
+    return ok;
+}
+
+static const media *first_of(const runner *self, const media *inputs, media_kind kind) {
+    for (size_t i = 0; i < dia_model_input_count(self->model); i++)
+        if (inputs[i].kind == kind)
+            return &inputs[i];
+    return NULL;
+}
+
+static bool writes(const runner *self, const destination *outputs, media_kind kind) {
+    for (size_t i = 0; i < dia_model_output_count(self->model); i++)
+        if (outputs[i].path && outputs[i].format->kind == kind)
+            return true;
+    return false;
+}
+
+static bool check_options_apply(const runner *self, const media *inputs, const destination *outputs, dia_error *error) {
+    if ((self->sample_rate || self->sample_format) && !writes(self, outputs, MEDIA_SOUND))
+        return fail(error, "--sample-%s cannot take effect: no output is a WAV file",
+                    self->sample_rate ? "rate" : "format");
+    picture_use use = {.reads = first_of(self, inputs, MEDIA_PICTURE) != NULL,
+                       .draws = writes(self, outputs, MEDIA_PICTURE)};
+    return check_picture_options(use, error);
+}
+
+bool run_job(runner *self, media *inputs, const destination *outputs, dia_error *error) {
+    if (!check_options_apply(self, inputs, outputs, error))
+        return false;
+    /* The session of the leading kind takes its files as they are, and all the others as tensors. */
+    const media *sound = first_of(self, inputs, MEDIA_SOUND), heard = sound ? *sound : (media){0};
+    media_kind lead = first_of(self, inputs, MEDIA_PICTURE) ? MEDIA_PICTURE : sound ? MEDIA_SOUND : MEDIA_TENSOR;
+    for (size_t i = 0; i < dia_model_input_count(self->model); i++)
+        if ((inputs[i].kind != lead || lead == MEDIA_TENSOR) &&
+            !shape_for_input(&inputs[i], self->model, dia_model_input(self->model, i), error))
+            return false;
+    size_t count = dia_model_output_count(self->model);
+    media *results = checked(calloc(count + 1, sizeof *results));
+    bool ok = lead == MEDIA_TENSOR
+                  ? run_tensors(self, inputs, outputs, results, error)
+                  : (lead == MEDIA_PICTURE ? run_pictures : run_sounds)(self, inputs, outputs, results, error);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = !outputs[i].path ||
+             finish_output(self, dia_model_output(self->model, i)->name, &results[i], outputs[i].format, &heard, error);
+    ok = ok && write_outputs(results, outputs, count, error);
+    if (ok && lead == MEDIA_PICTURE)
+        note_frame(self, &first_of(self, inputs, MEDIA_PICTURE)->view);
+    for (size_t i = 0; i < count; i++)
+        media_free(&results[i]);
+    free(results);
+    return ok;
+}
+
+void runner_free(runner *self) {
+    tdestroy(self->noted_frames, free);
+    dia_image_session_free(self->image_session);
+    dia_sound_session_free(self->sound_session);
+    dia_session_free(self->session);
+    dia_model_free(self->model);
+}

@@ -1,0 +1,140 @@
+#include "common/command.h"
+#include "common/picture_options.h"
+#include "common/ports.h"
+#include "common/ranks.h"
+#include "common/sameness.h"
+#include "common/shapes.h"
+#include "formats/wav.h"
+#include "run/batch.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { UNSET = INT_MIN };
+
+static const char **outputs;
+static size_t operands_before_outputs;
+static char *format_name;
+static char *sample_format_name;
+static int sample_rate = UNSET;
+
+static void add_output(const char *argument) {
+    size_t count = count_words(outputs);
+    outputs = checked(reallocarray(outputs, count + 2, sizeof *outputs));
+    outputs[count] = checked(strdup(argument));
+    outputs[count + 1] = NULL;
+}
+
+static void on_output(poptContext context, enum poptCallbackReason reason, const struct poptOption *option,
+                      const char *argument, const void *data) {
+    (void)reason, (void)option, (void)data;
+    if (!outputs)
+        operands_before_outputs = count_words(poptGetArgs(context));
+    add_output(argument);
+}
+
+/* Paths such as runs/lr=0.1/a.png hold '=' too. A mistyped NAME= must not pass for one. */
+static bool is_output_path(const char *path) {
+    const char *slash = strchr(strchr(path, '='), '/');
+    char *head = checked(slash ? strndup(path, (size_t)(slash - path)) : strdup(path));
+    bool is_path = exists(head) || path[0] == '/' || strncmp(path, "./", 2) == 0 || strncmp(path, "../", 3) == 0;
+    free(head);
+    return is_path;
+}
+
+static bool check_no_sequence(ports side, const char **files, dia_error *error) {
+    for (size_t i = 0; i < side.count; i++)
+        if (files[i] && side.at(side.model, i)->is_sequence)
+            return fail(error,
+                        "%s \"%s\" is a sequence of tensors, and a file holds only one: use C, Python or JavaScript",
+                        side.noun, side.at(side.model, i)->name);
+    return true;
+}
+
+static bool find_places(const dia_model *model, const char **files, size_t count, places *given, dia_error *error) {
+    given->inputs = assign_to_ports(inputs_of(model), files, count, exists, error);
+    if (!given->inputs || !check_no_sequence(inputs_of(model), given->inputs, error))
+        return false;
+    for (size_t i = 0; i < dia_model_input_count(model); i++) {
+        const dia_tensor_info *input = dia_model_input(model, i);
+        if (!given->inputs[i])
+            return fail(error, "no file is given for input \"%s\" (%s %s)", input->name, dia_dtype_name(input->dtype),
+                        declared_shape_of(input).text);
+    }
+    given->outputs = assign_to_ports(outputs_of(model), outputs, count_words(outputs), is_output_path, error);
+    return given->outputs && check_no_sequence(outputs_of(model), given->outputs, error);
+}
+
+static bool check_options(dia_error *error) {
+    if (!outputs)
+        return fail(error, "run needs -o and a file to write");
+    if (format_name && !format_named(format_name))
+        return fail(error, "--format must be " FORMAT_NAMES ", not \"%s\"", format_name);
+    if (sample_format_name && !sample_format_named(sample_format_name))
+        return fail(error, "--sample-format must be " SAMPLE_FORMAT_NAMES ", not \"%s\"", sample_format_name);
+    if (sample_rate != UNSET && sample_rate < 1)
+        return fail(error, "--sample-rate must be positive");
+    return read_picture_options(NULL, &(dia_image_options){0}, error);
+}
+
+static int execute(int count, const char **operands) {
+    dia_error error;
+    if (!together(check_options(&error), &error))
+        return report_usage(&run_command, error.message);
+    /* Once the model and an input have come, all that follows -o is an output. */
+    size_t end = operands_before_outputs >= 2 ? operands_before_outputs : (size_t)count;
+    for (size_t i = end; i < (size_t)count; i++)
+        add_output(operands[i]);
+
+    runner self = {load_model(operands[0], &error), .sample_rate = sample_rate == UNSET ? 0 : sample_rate,
+                   .sample_format = sample_format_name ? sample_format_named(sample_format_name) : NULL};
+    places given = {.format = format_name ? format_named(format_name) : NULL};
+    int status;
+    bool ok = together(self.model != NULL, &error) && check_same_model(self.model, &error);
+    if (ok && !together(end > 1 || !dia_model_input_count(self.model) ||
+                            fail(&error, "run needs an input file after the model"),
+                        &error))
+        status = report_usage(&run_command, error.message);
+    else if (ok && together(read_picture_options(self.model, &self.options, &error) &&
+                                find_places(self.model, operands + 1, end - 1, &given, &error),
+                            &error))
+        status = run_places(&self, &given);
+    else
+        status = report(&error);
+    free(given.inputs);
+    free(given.outputs);
+    runner_free(&self);
+    return status;
+}
+
+static struct poptOption output_option[] = {
+    {NULL, 0, POPT_ARG_CALLBACK, (void *)on_output},
+    {"output", 'o', POPT_ARG_STRING, NULL, 0, "a file or folder to write; may be repeated", "[NAME=]FILE"},
+    POPT_TABLEEND};
+
+static struct poptOption options[] = {
+    {NULL, 0, POPT_ARG_INCLUDE_TABLE, output_option},
+    {"format", 0, POPT_ARG_STRING, &format_name, 0, FORMAT_NAMES " (default: by extension, or like the input)", "TYPE"},
+    {"sample-rate", 0, POPT_ARG_INT, &sample_rate, 0,
+     "to state in an output WAV, which is not resampled (default: from the input's)", "HZ"},
+    {"sample-format", 0, POPT_ARG_STRING, &sample_format_name, 0, SAMPLE_FORMAT_NAMES " (default: the input's, or 16)",
+     "BITS"},
+    {NULL, 0, POPT_ARG_INCLUDE_TABLE, seed_option},
+    {NULL, 0, POPT_ARG_INCLUDE_TABLE, picture_options, 0, "Pictures (a model's metadata may set other defaults):"},
+    POPT_TABLEEND};
+
+const command run_command = {
+    .name = "run",
+    .summary = "Run a model on pictures, sounds or arrays (.png .jpg .wav .npy .pb)",
+    .operands = "MODEL [NAME=]FILE... -o [NAME=]FILE...",
+    .examples = "  diabolo run upscaler.onnx photo.jpg -o large.png\n"
+                "  diabolo run road.onnx frame.jpg -o area=road.png lanes=lanes.npy\n"
+                "  diabolo run detector.onnx scans/ -o masks/ --bgr --mean .485,.456,.406 --std .229,.224,.225\n"
+                "  diabolo run vocoder.onnx speech.wav -o wide.wav\n",
+    .least_operands = 1,
+    .most_operands = INT_MAX,
+    .options = options,
+    .execute = execute,
+    .is_shared = true,
+};
