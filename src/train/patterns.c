@@ -72,6 +72,26 @@ static bool find_matches(const dia_trainer *trainer, const char *pattern, bool *
            mark_matches(trainer, pattern, true, marks);
 }
 
+static dia_status need_matches(const dia_trainer *trainer, const char *pattern, bool *marks, dia_error *error) {
+    if (!pattern)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "pattern is NULL");
+    if (find_matches(trainer, pattern, marks))
+        return DIA_OK;
+    char wider[128], hint[sizeof wider + 16] = "";
+    if (*pattern && snprintf(wider, sizeof wider, "*%s*", pattern) < (int)sizeof wider &&
+        find_matches(trainer, wider, marks))
+        (void)snprintf(hint, sizeof hint, "; \"%s\" would", wider);
+    return dia_fail(error, DIA_ERROR_ARGUMENT,
+                    "the pattern \"%.200s\" matches no variable, and no node or module that has one%s", pattern, hint);
+}
+
+dia_status dia_match_pattern(const dia_trainer *trainer, const char *pattern, bool *is_match, dia_error *error) {
+    DIA_TRY(need_matches(trainer, pattern, trainer->marks, error));
+    for (int i = 0; i < trainer->variable_count; i++)
+        is_match[i] = trainer->marks[trainer->model->file.graph->variables[i]->id];
+    return DIA_OK;
+}
+
 /* Why a fixed variable cannot learn, or NULL. */
 static const char *obstacle(const dia_trainer *trainer, int variable) {
     const dia_value *value = trainer->model->file.graph->variables[variable];
@@ -145,9 +165,7 @@ static dia_status remember(dia_trainer *trainer, const char *pattern, bool is_fr
 }
 
 static dia_status choose(dia_trainer *trainer, const char *pattern, bool is_frozen, bool *marks, dia_error *error) {
-    if (!find_matches(trainer, pattern, marks))
-        return dia_fail(error, DIA_ERROR_ARGUMENT,
-                        "the pattern \"%.200s\" matches no variable, and no node or module that has one", pattern);
+    DIA_TRY(need_matches(trainer, pattern, marks, error));
     int variable = 0;
     if (!is_frozen && best_priority(trainer, pattern, marks, &variable) != WEIGHT && obstacle(trainer, variable))
         return dia_fail(error, DIA_ERROR_ARGUMENT, "\"%.200s\" cannot learn: %s",
@@ -158,8 +176,6 @@ static dia_status choose(dia_trainer *trainer, const char *pattern, bool is_froz
 }
 
 dia_status dia_trainer_freeze(dia_trainer *trainer, const char *pattern, bool is_frozen, dia_error *error) {
-    if (!pattern)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "pattern is NULL");
     DIA_TRY(choose(trainer, pattern, is_frozen, trainer->marks, error));
     dia_select_again(trainer);
     return DIA_OK;

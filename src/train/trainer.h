@@ -140,6 +140,10 @@ void dia_trace_marks(const dia_trainer *trainer, bool *marks);
 /* Whether the pattern matches the node's name or, if `by_module`, the path of its module. */
 bool dia_matches_node(const char *pattern, const dia_node *node, bool by_module);
 
+/* Says of each of the trainer's variables whether the pattern matches it. One that matches none is an error. It uses
+ * `trainer->marks`, and so follows dia_select_defaults(). */
+dia_status dia_match_pattern(const dia_trainer *trainer, const char *pattern, bool *is_match, dia_error *error);
+
 /* Sets what is frozen and unfixed from the trainer's choices. */
 void dia_apply_choices(dia_trainer *trainer);
 
