@@ -20,7 +20,7 @@ add_dependencies(fuzz_model diabolo_onnx_schema)
 
 target_include_directories(fuzz_npy PRIVATE cli)
 if(DIABOLO_SANITIZE MATCHES fuzzer)
-    file(GLOB format_sources CONFIGURE_DEPENDS cli/formats/*.c)
+    file(GLOB_RECURSE format_sources CONFIGURE_DEPENDS cli/formats/*.c)
     target_sources(fuzz_npy PRIVATE ${format_sources} cli/common/files.c cli/common/message.c cli/common/output.c)
     target_link_libraries(fuzz_npy PRIVATE PkgConfig::cli_libraries)
 endif()

@@ -7,7 +7,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define MOST_FILE_BYTES ((uint64_t)1 << 34)
 #define MOST_PIPED_BYTES ((uint64_t)1 << 31)
@@ -50,7 +52,7 @@ bool check_memory(uint64_t size, dia_error *error) {
                                 (size >> 20) + 1, left >> 20);
 }
 
-static bool read_stream(FILE *stream, bytes *content, dia_error *error) {
+bool read_stream(FILE *stream, bytes *content, dia_error *error) {
     struct stat status;
     bool has_size = fstat(fileno(stream), &status) == 0 && S_ISREG(status.st_mode);
     uint64_t limit = has_size ? MOST_FILE_BYTES : MOST_PIPED_BYTES;
@@ -82,6 +84,28 @@ bool read_file(const char *path, bytes *content, dia_error *error) {
     return ok;
 }
 
+bool is_standard_stream(const char *path) {
+    return strcmp(path, "-") == 0;
+}
+
+FILE *open_scratch(dia_error *error) {
+    const char *folder = getenv("TMPDIR");
+    char *path = join_path(folder && *folder ? folder : "/tmp", "diabolo-XXXXXX");
+    int descriptor = mkstemp(path);
+    if (descriptor >= 0)
+        unlink(path);
+    else /* A container may have no place to write to. */
+        descriptor = memfd_create("diabolo", MFD_CLOEXEC);
+    free(path);
+    if (descriptor < 0)
+        fail_scratch(error);
+    return descriptor < 0 ? NULL : checked(fdopen(descriptor, "w+b"));
+}
+
+bool fail_scratch(dia_error *error) {
+    return fail(error, "cannot use a temporary file (%s): set TMPDIR to a folder with room", strerror(errno));
+}
+
 bool is_file(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 && !S_ISDIR(status.st_mode);
@@ -107,7 +131,9 @@ const char *file_name(const char *path) {
 }
 
 const char *file_extension(const char *path) {
-    const char *dot = strrchr(file_name(path), '.');
+    const char *name = file_name(path), *dot = strrchr(name, '.');
+    if (dot && dot - name >= 4 && strcasecmp(dot - 4, ".nii.gz") == 0)
+        dot -= 4;
     return dot ? dot + 1 : path + strlen(path);
 }
 

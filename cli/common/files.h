@@ -2,6 +2,7 @@
 #define CLI_COMMON_FILES_H
 
 #include <diabolo/base.h>
+#include <stdio.h>
 
 /* A whole file in memory. Release `data` with free(). */
 typedef struct bytes {
@@ -27,6 +28,16 @@ bool check_memory(uint64_t size, dia_error *error);
 /* Reads a file or a pipe to its end. The message does not repeat the path. */
 bool read_file(const char *path, bytes *content, dia_error *error);
 
+/* The same for an open stream. `content` starts zeroed, and is the caller's to free also after a failure. */
+bool read_stream(FILE *stream, bytes *content, dia_error *error);
+
+/* Whether the path is "-", which stands for standard input or output. */
+bool is_standard_stream(const char *path);
+
+/* A temporary file without a name, in TMPDIR. The second words the failure that errno holds. */
+FILE *open_scratch(dia_error *error);
+bool fail_scratch(dia_error *error);
+
 bool is_file(const char *path);
 bool is_folder(const char *path);
 bool exists(const char *path);
@@ -37,7 +48,7 @@ bool is_same_file(const char *first, const char *second);
 /* The last part of a path. */
 const char *file_name(const char *path);
 
-/* What follows the name's last dot, or "". */
+/* What follows the name's last dot, or "". Both parts of "nii.gz" count. */
 const char *file_extension(const char *path);
 
 /* A new string. */

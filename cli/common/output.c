@@ -8,17 +8,22 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+const char *output_name(const char *path) {
+    return is_standard_stream(path) ? "standard output" : path;
+}
+
 static bool fail_writing(const char *path, dia_error *error) {
-    return fail(error, "cannot write %s: %s", path, strerror(errno));
+    return fail(error, "cannot write %s: %s", output_name(path), strerror(errno));
 }
 
 /* The open descriptor that a path such as /dev/stdout stands for, or -1. Opening that anew would fail for a socket,
  * and for a file would lose what it holds already. */
 static int descriptor_named(const char *path) {
+    if (is_standard_stream(path))
+        return STDOUT_FILENO;
     struct stat link, named, opened;
     if (lstat(path, &link) != 0 || !S_ISLNK(link.st_mode) || stat(path, &named) != 0)
         return -1;
@@ -63,7 +68,9 @@ static int open_draft(output_file *file) {
 bool output_open(output_file *file, const char *path, dia_error *error) {
     signal(SIGXFSZ, SIG_IGN); /* A quota then fails the write, instead of ending the program. */
     *file = (output_file){.path = path};
-    int descriptor = is_special(path) ? memfd_create("output", MFD_CLOEXEC) : open_draft(file);
+    if (is_special(path))
+        return (file->stream = open_scratch(error)) != NULL;
+    int descriptor = open_draft(file);
     if (descriptor < 0) {
         fail_writing(path, error);
         dia_draft_free(file->draft);
@@ -73,11 +80,23 @@ bool output_open(output_file *file, const char *path, dia_error *error) {
     return true;
 }
 
-/* Copies what waited in memory to its place. Leaves the cause of a failure in errno. */
-static bool pour(const output_file *file) {
+static FILE *open_special(const char *path) {
+    signal(SIGPIPE, SIG_IGN); /* A reader that has left then fails the write, and the other outputs are discarded. */
     fflush(stdout);
-    int descriptor = descriptor_named(file->path);
-    FILE *sink = descriptor < 0 ? fopen(file->path, "wb") : fdopen(dup(descriptor), "wb");
+    int descriptor = descriptor_named(path);
+    return descriptor < 0 ? fopen(path, "wb") : fdopen(dup(descriptor), "wb");
+}
+
+bool output_open_stream(output_file *file, const char *path, dia_error *error) {
+    if (!is_special(path))
+        return output_open(file, path, error);
+    *file = (output_file){open_special(path), path, .is_direct = true};
+    return file->stream || fail_writing(path, error);
+}
+
+/* Copies what waited to its place. Leaves the cause of a failure in errno. */
+static bool pour(const output_file *file) {
+    FILE *sink = open_special(file->path);
     if (!sink)
         return false;
     char block[1 << 16];
@@ -89,9 +108,9 @@ static bool pour(const output_file *file) {
 
 bool output_close(output_file *file, bool is_written, dia_error *error) {
     bool ok = !ferror(file->stream) || fail_writing(file->path, error);
-    ok = ok && (is_written || fail(error, "cannot write %s: %s", file->path, error->message));
-    if (ok &&
-        (fflush(file->stream) != 0 || !(file->draft ? dia_draft_commit(file->draft, NULL) == DIA_OK : pour(file))))
+    ok = ok && (is_written || fail(error, "cannot write %s: %s", output_name(file->path), error->message));
+    if (ok && (fflush(file->stream) != 0 ||
+               !(file->draft ? dia_draft_commit(file->draft, NULL) == DIA_OK : file->is_direct || pour(file))))
         ok = fail_writing(file->path, error);
     fclose(file->stream);
     dia_draft_free(file->draft);

@@ -8,10 +8,17 @@
 typedef struct output_file {
     FILE *stream;
     const char *path;
-    dia_draft *draft; /* NULL for a pipe, a device or an open descriptor, whose bytes wait in memory. */
+    dia_draft *draft; /* NULL for a pipe, a device or an open descriptor, whose bytes wait in a temporary file. */
+    bool is_direct;   /* They do not wait, and the stream cannot seek. */
 } output_file;
 
 bool output_open(output_file *file, const char *path, dia_error *error);
+
+/* The same, but a pipe, a device or an open descriptor receives the bytes as they are written. */
+bool output_open_stream(output_file *file, const char *path, dia_error *error);
+
+/* The path, or "standard output" for "-". */
+const char *output_name(const char *path);
 
 /* Puts the file in place if `is_written`, and otherwise discards it and adds the path to `error`. */
 bool output_close(output_file *file, bool is_written, dia_error *error);

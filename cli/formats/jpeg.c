@@ -1,7 +1,7 @@
 #include "common/message.h"
-#include "formats/jpeg_notes.h"
+#include "formats/notes/jpeg_notes.h"
+#include "formats/notes/profile.h"
 #include "formats/picture.h"
-#include "formats/profile.h"
 
 #include <diabolo/image.h>
 #include <jerror.h>
@@ -162,4 +162,11 @@ static bool write_jpeg(FILE *stream, const media *item, dia_error *error) {
     return ok;
 }
 
-const file_format jpeg_format = {{"jpg", "jpeg"}, MEDIA_PICTURE, recognizes, read_jpeg, write_jpeg};
+const file_format jpeg_format = {"JPEG",
+                                 {"jpg", "jpeg"},
+                                 MEDIA_PICTURE,
+                                 .is_eight_bit = true,
+                                 .recognizes = recognizes,
+                                 .read = read_jpeg,
+                                 .write = write_jpeg};
+REGISTER_FORMAT(jpeg_format)

@@ -3,6 +3,7 @@
 
 #include "common/message.h"
 #include "common/tensors.h"
+#include "formats/format.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -192,4 +193,6 @@ static bool write_npy(FILE *stream, const media *item, dia_error *error) {
     return true;
 }
 
-const file_format npy_format = {{"npy"}, MEDIA_TENSOR, recognizes, read_npy, write_npy};
+const file_format npy_format = {".npy",           {"npy"},           MEDIA_TENSOR, .recognizes = recognizes,
+                                .read = read_npy, .write = write_npy};
+REGISTER_FORMAT(npy_format)

@@ -1,4 +1,4 @@
-#include "formats/media.h"
+#include "formats/format.h"
 
 /* A TensorProto has no signature. Writers put its fields in order: the sizes, packed or not, or else the type. */
 static bool recognizes(bytes content) {
@@ -18,4 +18,6 @@ static bool write_pb(FILE *stream, const media *item, dia_error *error) {
     return true;
 }
 
-const file_format pb_format = {{"pb"}, MEDIA_TENSOR, recognizes, read_pb, write_pb};
+static const file_format pb_format = {
+    ".pb", {"pb"}, MEDIA_TENSOR, .is_guessed = true, .recognizes = recognizes, .read = read_pb, .write = write_pb};
+REGISTER_FORMAT(pb_format)

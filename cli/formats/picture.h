@@ -1,14 +1,17 @@
 #ifndef CLI_FORMATS_PICTURE_H
 #define CLI_FORMATS_PICTURE_H
 
-#include "formats/media.h"
-#include "formats/notes.h"
+#include "formats/format.h"
+#include "formats/notes/notes.h"
 
 /* A small file can declare a huge picture, so decoders refuse more than this. --max-pixels sets it. */
 extern long long most_pixels;
 
 /* Unless --first-frame sets this, decoders refuse a file of several frames. */
 extern int takes_first_frame;
+
+/* Whether a picture or a volume of these sizes is within that limit. */
+bool check_pixels(int rank, const int64_t *sizes, dia_error *error);
 
 /* Gives `item` storage for a picture, if it is within that limit and the memory that is left, and empty notes. */
 bool allocate_picture(media *item, dia_dtype dtype, int64_t height, int64_t width, int channels, dia_error *error);

@@ -1,6 +1,6 @@
 #include "common/message.h"
+#include "formats/notes/png_notes.h"
 #include "formats/picture.h"
-#include "formats/png_notes.h"
 
 #include <string.h>
 
@@ -127,4 +127,6 @@ static bool write_png(FILE *stream, const media *item, dia_error *error) {
     return ok;
 }
 
-const file_format png_format = {{"png"}, MEDIA_PICTURE, recognizes, read_png, write_png};
+const file_format png_format = {
+    "PNG", {"png"}, MEDIA_PICTURE, .recognizes = recognizes, .read = read_png, .write = write_png};
+REGISTER_FORMAT(png_format)

@@ -1,6 +1,7 @@
 #include "formats/wav.h"
 
 #include "common/message.h"
+#include "formats/format.h"
 #include "formats/riff.h"
 #include "formats/wav_chunks.h"
 
@@ -193,4 +194,6 @@ static bool write_wav(FILE *stream, const media *item, dia_error *error) {
     return ok;
 }
 
-const file_format wav_format = {{"wav"}, MEDIA_SOUND, recognizes, read_wav, write_wav};
+const file_format wav_format = {
+    "WAV", {"wav"}, MEDIA_SOUND, .recognizes = recognizes, .read = read_wav, .write = write_wav};
+REGISTER_FORMAT(wav_format)

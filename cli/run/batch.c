@@ -42,7 +42,7 @@ static bool read_inputs(const places *given, batch_item item, media *inputs, dia
     for (size_t i = 0; ok && given->inputs[i]; i++) {
         const char *place = given->inputs[i];
         char *path = is_folder(place) ? join_path(place, file_name(item.path)) : checked(strdup(place));
-        ok = read_media(path, &inputs[i], error);
+        ok = open_media(path, &inputs[i], error);
         free(path);
     }
     return ok;
@@ -181,7 +181,7 @@ static bool prepare_output(const places *given, size_t index, bool is_batch, dia
         return fail(error, "a folder of inputs needs a folder for its outputs, not %s; --format sets their type",
                     place);
     if (!has_format && !given->format)
-        return fail(error, "cannot tell what to write to %s: its extension must be " FORMAT_NAMES, place);
+        return fail(error, "cannot tell what to write to %s: its extension must be %s", place, format_extensions());
     if (given->format && contradicts(place, given->format))
         return fail(error, "--format %s contradicts the extension of %s", given->format->extensions[0], place);
     return check_writable(place, error);

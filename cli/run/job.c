@@ -2,7 +2,6 @@
 
 #include "common/binding.h"
 #include "common/message.h"
-#include "common/output.h"
 #include "common/picture_options.h"
 #include "run/frame_note.h"
 #include "run/masks.h"
@@ -47,34 +46,26 @@ static bool finish_output(const runner *self, const char *name, media *item, con
                           const media *heard, dia_error *error) {
     dia_tensor values = item->view;
     item->name = name;
-    bool ok = item->kind == format->kind ||
+    bool ok = is_in_file(item) || holds_kind(format, item->kind) || format->kind == MEDIA_TENSOR ||
               (format->kind == MEDIA_SOUND ? sound_from_output(self, &values, heard, item, error)
                                            : picture_from_output(self, &values, item, error) &&
                                                  draw_as_mask(self->model, name, format, item, error));
     return ok || fail(error, "output \"%s\": %s", name, error->message);
 }
 
-/* Each file is written beside its place before the first takes it. */
-static bool write_outputs(const media *results, const destination *outputs, size_t count, dia_error *error) {
-    output_file *files = checked(calloc(count + 1, sizeof *files));
+/* The inputs are checked to their ends, and each file is written beside its place, before the first takes it. */
+static bool write_outputs(const runner *self, media *inputs, const destination *outputs, media *results,
+                          dia_error *error) {
+    size_t count = dia_model_output_count(self->model);
     bool ok = true;
-    size_t ready = 0;
-    for (; ready < count; ready++) {
-        output_file *file = &files[ready];
-        if (!outputs[ready].path)
-            continue;
-        if (!(ok = output_open(file, outputs[ready].path, error)))
-            break;
-        bool is_written = outputs[ready].format->write(file->stream, &results[ready], error);
-        if (!(ok = is_written && fflush(file->stream) == 0 && !ferror(file->stream))) {
-            output_close(file, is_written, error);
-            break;
-        }
-    }
-    for (size_t i = 0; i < ready; i++)
-        if (outputs[i].path)
-            ok = output_close(&files[i], ok, ok ? error : &(dia_error){0});
-    free(files);
+    for (size_t i = 0; ok && i < dia_model_input_count(self->model); i++)
+        ok = finish_reading(&inputs[i], error);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = !outputs[i].path ||
+             ((is_in_file(&results[i]) || draft_media(outputs[i].path, outputs[i].format, &results[i], error)) &&
+              finish_writing(&results[i], error));
+    for (size_t i = 0; ok && i < count; i++)
+        ok = !outputs[i].path || commit_media(&results[i], error);
     return ok;
 }
 
@@ -109,7 +100,8 @@ bool run_job(runner *self, media *inputs, const destination *outputs, dia_error 
     media_kind lead = first_of(self, inputs, MEDIA_PICTURE) ? MEDIA_PICTURE : sound ? MEDIA_SOUND : MEDIA_TENSOR;
     for (size_t i = 0; i < dia_model_input_count(self->model); i++)
         if ((inputs[i].kind != lead || lead == MEDIA_TENSOR) &&
-            !shape_for_input(&inputs[i], self->model, dia_model_input(self->model, i), error))
+            !(load_media(&inputs[i], error) &&
+              shape_for_input(&inputs[i], self->model, dia_model_input(self->model, i), error)))
             return false;
     size_t count = dia_model_output_count(self->model);
     media *results = checked(calloc(count + 1, sizeof *results));
@@ -119,7 +111,7 @@ bool run_job(runner *self, media *inputs, const destination *outputs, dia_error 
     for (size_t i = 0; ok && i < count; i++)
         ok = !outputs[i].path ||
              finish_output(self, dia_model_output(self->model, i)->name, &results[i], outputs[i].format, &heard, error);
-    ok = ok && write_outputs(results, outputs, count, error);
+    ok = ok && write_outputs(self, inputs, outputs, results, error);
     if (ok && lead == MEDIA_PICTURE)
         note_frame(self, &first_of(self, inputs, MEDIA_PICTURE)->view);
     for (size_t i = 0; i < count; i++)

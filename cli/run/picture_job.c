@@ -3,7 +3,7 @@
 #include "common/message.h"
 #include "common/picture_options.h"
 #include "common/shapes.h"
-#include "formats/notes.h"
+#include "formats/notes/notes.h"
 #include "run/masks.h"
 
 static dia_image_form form_for(const file_format *format) {

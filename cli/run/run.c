@@ -70,7 +70,7 @@ static bool check_options(dia_error *error) {
     if (!outputs)
         return fail(error, "run needs -o and a file to write");
     if (format_name && !format_named(format_name))
-        return fail(error, "--format must be " FORMAT_NAMES ", not \"%s\"", format_name);
+        return fail(error, "--format must be %s, not \"%s\"", format_extensions(), format_name);
     if (sample_format_name && !sample_format_named(sample_format_name))
         return fail(error, "--sample-format must be " SAMPLE_FORMAT_NAMES ", not \"%s\"", sample_format_name);
     if (sample_rate != UNSET && sample_rate < 1)
@@ -115,7 +115,8 @@ static struct poptOption output_option[] = {
 
 static struct poptOption options[] = {
     {NULL, 0, POPT_ARG_INCLUDE_TABLE, output_option},
-    {"format", 0, POPT_ARG_STRING, &format_name, 0, FORMAT_NAMES " (default: by extension, or like the input)", "TYPE"},
+    {"format", 0, POPT_ARG_STRING, &format_name, 0,
+     "an extension, such as tif (default: the output's, or like the input)", "TYPE"},
     {"sample-rate", 0, POPT_ARG_INT, &sample_rate, 0,
      "to state in an output WAV, which is not resampled (default: from the input's)", "HZ"},
     {"sample-format", 0, POPT_ARG_STRING, &sample_format_name, 0, SAMPLE_FORMAT_NAMES " (default: the input's, or 16)",

@@ -41,11 +41,11 @@ static bool gather(const char *folder, listing *files, listing *folders, dia_err
     }
     bool is_empty = files->count == start && !(folders && folders->count);
     if (is_empty)
-        set_error(error, "%s holds no " FORMAT_NAMES " file%s%s", folder, stranger ? ", only such as " : "",
+        set_error(error, "%s holds no %s file%s%s", folder, format_extensions(), stranger ? ", only such as " : "",
                   stranger ? file_name(stranger) : "");
     else if (stranger)
-        print_line(stderr, "diabolo: warning: skipping %zu of the entries of %s, such as %s: not " FORMAT_NAMES,
-                   strangers, folder, file_name(stranger));
+        print_line(stderr, "diabolo: warning: skipping %zu of the entries of %s, such as %s: not %s", strangers, folder,
+                   file_name(stranger), format_extensions());
     listing_free(&entries);
     if (files->count > start)
         qsort(files->paths + start, files->count - start, sizeof *files->paths, compare_stems);

@@ -8,10 +8,21 @@
 long long most_pixels = 1 << 28;
 int takes_first_frame;
 
-bool allocate_picture(media *item, dia_dtype dtype, int64_t height, int64_t width, int channels, dia_error *error) {
-    if (height * width > most_pixels)
+bool check_pixels(int rank, const int64_t *sizes, dia_error *error) {
+    double count = 1;
+    for (int axis = 0; axis < rank; axis++)
+        count *= (double)sizes[axis];
+    if (count <= (double)most_pixels)
+        return true;
+    if (rank == 2)
         return fail(error, "a picture of %" PRId64 "x%" PRId64 " passes the limit of %lld pixels: raise --max-pixels",
-                    width, height, most_pixels);
+                    sizes[1], sizes[0], most_pixels);
+    return fail(error, "its %.0f voxels pass the limit of %lld: raise --max-pixels", count, most_pixels);
+}
+
+bool allocate_picture(media *item, dia_dtype dtype, int64_t height, int64_t width, int channels, dia_error *error) {
+    if (!check_pixels(2, (int64_t[]){height, width}, error))
+        return false;
     item->notes = picture_notes_new();
     return check_memory((uint64_t)(height * width * channels) * dia_dtype_size(dtype), error) &&
            allocate_media(item, dtype, 3, (int64_t[]){height, width, channels}, error);

@@ -1,4 +1,4 @@
-#include "formats/profile.h"
+#include "formats/notes/profile.h"
 
 #include "common/message.h"
 

@@ -1,9 +1,9 @@
-#include "formats/notes.h"
+#include "formats/notes/notes.h"
 
 #include "common/message.h"
-#include "formats/exif.h"
-#include "formats/profile.h"
-#include "formats/xmp.h"
+#include "formats/notes/exif.h"
+#include "formats/notes/profile.h"
+#include "formats/notes/xmp.h"
 
 #include <stdlib.h>
 #include <string.h>

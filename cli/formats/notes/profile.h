@@ -3,7 +3,7 @@
 
 /* ICC profiles. One of size 0 stands for none, which viewers take as sRGB. Results are new. */
 
-#include "formats/notes.h"
+#include "formats/notes/notes.h"
 
 #include <diabolo/tensor.h>
 

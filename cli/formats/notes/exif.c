@@ -1,4 +1,4 @@
-#include "formats/exif.h"
+#include "formats/notes/exif.h"
 
 #include "common/message.h"
 

@@ -1,4 +1,4 @@
-#include "formats/xmp.h"
+#include "formats/notes/xmp.h"
 
 #include "common/message.h"
 

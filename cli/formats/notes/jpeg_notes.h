@@ -1,7 +1,7 @@
 #ifndef CLI_FORMATS_JPEG_NOTES_H
 #define CLI_FORMATS_JPEG_NOTES_H
 
-#include "formats/notes.h"
+#include "formats/notes/notes.h"
 
 #include <stdio.h>
 /* It needs FILE. */

@@ -1,0 +1,86 @@
+#include "common/message.h"
+#include "formats/core/file.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_FORMATS = 64 };
+
+/* By kind and then by name, whatever the order of linking. */
+static const file_format *formats[MOST_FORMATS];
+static size_t format_count;
+static char extensions[MOST_FORMATS * 16], names[MOST_FORMATS * 16];
+
+/* What people give by mistake, and what to do about it. */
+static const struct {
+    size_t offset;
+    const char *signature, *advice;
+} strangers[] = {
+    {0, "version https://git-lfs", "a Git LFS pointer, not the file itself: fetch that with 'git lfs pull'"},
+    {0, "PK\3\4", "a ZIP archive, such as a .npz or a PyTorch checkpoint: save one array with numpy.save"},
+    {128, "DICM", "a DICOM file: convert its series to NIfTI, as dcm2niix does"},
+    {0, "\x80", "a Python pickle: save one array with numpy.save"},
+    {0, "GIF8", "a GIF picture: convert it to PNG"},
+    {4, "ftyp", "a HEIC, AVIF or MP4 file: convert it to PNG, JPEG, WAV or Y4M"},
+    {0, "\x1A\x45\xDF\xA3", "a Matroska or WebM file: convert it to WAV or Y4M"},
+    {8, "AVI ", "an AVI file: convert it to WAV or Y4M"},
+};
+
+static bool precedes(const file_format *a, const file_format *b) {
+    return a->kind != b->kind ? a->kind < b->kind : strcmp(a->extensions[0], b->extensions[0]) < 0;
+}
+
+static void extend_list(char *list, size_t index, const char *word) {
+    size_t length = index ? strlen(list) : 0;
+    snprintf(list + length, sizeof names - length, "%s%s",
+             !index                     ? ""
+             : index + 1 < format_count ? ", "
+                                        : " or ",
+             word);
+}
+
+void register_format(const file_format *format) {
+    if (format_count == MOST_FORMATS)
+        abort();
+    size_t at = format_count++;
+    for (; at > 0 && precedes(format, formats[at - 1]); at--)
+        formats[at] = formats[at - 1];
+    formats[at] = format;
+    for (size_t i = 0; i < format_count; i++) {
+        extend_list(extensions, i, formats[i]->extensions[0]);
+        extend_list(names, i, formats[i]->name);
+    }
+}
+
+const char *format_extensions(void) {
+    return extensions;
+}
+
+const char *format_names(void) {
+    return names;
+}
+
+const file_format *format_named(const char *extension) {
+    for (size_t i = 0; i < format_count; i++)
+        for (size_t j = 0; j < COUNT_OF(formats[i]->extensions); j++)
+            if (formats[i]->extensions[j] && strcasecmp(extension, formats[i]->extensions[j]) == 0)
+                return formats[i];
+    return NULL;
+}
+
+const file_format *format_of_content(bytes head, dia_error *error) {
+    for (int guesses = 0; head.size && guesses < 2; guesses++)
+        for (size_t i = 0; i < format_count; i++)
+            if (formats[i]->is_guessed == guesses && formats[i]->recognizes(head))
+                return formats[i];
+    for (size_t i = 0; i < COUNT_OF(strangers); i++)
+        if (has_signature(head, strangers[i].offset, strangers[i].signature)) {
+            set_error(error, "this is %s", strangers[i].advice);
+            return NULL;
+        }
+    if (head.size)
+        set_error(error, "not a %s file", names);
+    else
+        set_error(error, "the file is empty");
+    return NULL;
+}
