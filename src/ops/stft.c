@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { STEP = 1, WINDOW, LENGTH };
+enum { STEP = 1, WINDOW = DIA_STFT_WINDOW, LENGTH };
 
 dia_stft_shape dia_stft_shape_of(const dia_node *node) {
     const dia_tensor *x = dia_node_input(node, 0), *window = dia_node_input(node, WINDOW),
@@ -91,4 +91,5 @@ const dia_operator dia_op_stft = {
     .reference = reference,
     .scratch = scratch,
     .flops = flops,
+    .gradient = dia_stft_gradient,
 };

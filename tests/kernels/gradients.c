@@ -389,6 +389,11 @@ OPERATOR_CHECK(gradients) {
     for (int i = 0; i < 8; i++) /* each kind, cut to an even length and padded to an odd one */
         CASE(WITH(dft, (DIA_INT("inverse", i & 1), DIA_INT("onesided", i >> 1 & 1)), X(2, 5, 3, i % 4 == 2 ? 1 : 2),
                   INTS(g, i < 4 ? 4 : 11), INTS(g, 1)))
+    for (int i = 0; i < 8; i++) /* real and complex, with frames that overlap, leave a tail, or leave gaps */
+        PLAIN_CASE(WITH(stft, (DIA_INT("onesided", i >> 1 & 1)), X(2, 23, 1 + i % 2), INTS(g, i < 4 ? 3 : 7),
+                        X(i < 4 ? 8 : 5)))
+    CASE(OP(stft, X(2, 70), INTS(g, 4), FIXED(16)))
+    CASE(OP(stft, X(1, 9, 1), INTS(g, INT64_MAX), NULL, INTS(g, 6)))
     CASE(small_u_net())
     CASE(batch_norm(OP(conv, X(2, 2, 5), X(3, 2, 2), X(3)), true))
 
