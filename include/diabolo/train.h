@@ -35,6 +35,14 @@ typedef struct dia_trainer_options {
     dia_ranks *ranks; /**< They outlive the trainer. Default: NULL, for none. */
     /** Each rank normalises with its own shard's statistics. Default: false, for the whole batch's. */
     bool local_statistics;
+    /** The decay of a moving average of the weights, such as 0.999, for dia_trainer_use_average(). Update n, counted
+     * from 1, has a decay of at most n / (n + 9). Default: 0, for none. */
+    double ema;
+    /** The bytes that the model, the optimiser and a step may hold together. A step that would need more recomputes
+     * activations, which gives the same weights. Failing that it splits the batch, which changes only the rounding,
+     * unless a BatchNorm needs all of it. Failing that too it gives DIA_ERROR_LIMIT, and names the least that would do.
+     * Default: SIZE_MAX. */
+    size_t max_memory;
 } dia_trainer_options;
 
 /** An input, a target or an output's gradient, with any strides. The struct never changes. */
@@ -77,6 +85,15 @@ typedef enum dia_batch_norm_switch {
 DIA_API dia_status dia_trainer_set_batch_norm(dia_trainer *trainer, const char *pattern, unsigned switches,
                                               dia_error *error);
 
+/** Gives what a pattern matches, as for freezing, a learning rate of its own. It follows the optimiser's schedule
+ * in proportion. Where patterns overlap, the later holds. */
+DIA_API dia_status dia_trainer_set_rate(dia_trainer *trainer, const char *pattern, double rate, dia_error *error);
+
+/** Gives the model the moving average of its weights, to run or save, or else takes that back.
+ *
+ * Checkpoints, and the next call that trains, go on from the model as it was before. */
+DIA_API dia_status dia_trainer_use_average(dia_trainer *trainer, bool is_used, dia_error *error);
+
 /** Whether the optimiser may change the variable that dia_model_variable() gives for `index`. */
 DIA_API bool dia_trainer_learns(const dia_trainer *trainer, size_t index);
 
@@ -110,6 +127,13 @@ DIA_API dia_status dia_trainer_step(dia_trainer *trainer, const dia_named_tensor
 DIA_API dia_status dia_trainer_accumulate(dia_trainer *trainer, const dia_named_tensor *inputs, size_t input_count,
                                           const dia_named_tensor *targets, size_t target_count, double *loss,
                                           dia_error *error);
+
+/** Multiplies the gradients of later batches, and not the losses that they report. With 1 / n, the n batches of one
+ * update give their mean. It starts as 1. */
+DIA_API dia_status dia_trainer_weigh(dia_trainer *trainer, double weight, dia_error *error);
+
+/** The bytes that the model, the optimiser and the last step hold together, as `max_memory` counts them. */
+DIA_API size_t dia_trainer_memory(const dia_trainer *trainer);
 
 /** Runs with stored statistics and without Dropout, and changes nothing. There may be no targets.
  * Other ranks take no part. */

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import sys
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from threading import RLock
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -15,7 +17,7 @@ from diabolo._modules import Module
 from diabolo._read_only import ReadOnlyError
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping, Sequence
+    from collections.abc import Iterable, Iterator, Mapping, Sequence
     from os import PathLike
 
     from diabolo._core import Model, Tape, _Array, _Counts, _Input, _Step
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 _LOSSES = {"mse": 1, "l1": 2, "bce": 3, "cross-entropy": 4, "dice": 5}
 _BATCH_NORM_MODES = ("batch", "frozen", "as-given")
 _SETTINGS = ("loss", "optimizer", "freeze", "batch_norm", "class_weights", "ignore_label", "class_axis", "seed")
+_SETTINGS += ("rates", "ema", "max_memory")
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,8 @@ class Trainer:
 
     `freeze` is a glob on the names of variables, nodes or modules, or several. `batch_norm` is "batch" to use
     and track batch statistics, "frozen" to keep the stored ones, or "as-given" for each node's own mode.
+    `rates` gives patterns learning rates of their own. `ema` is the decay of a moving average of the weights, for
+    averaged(). With `max_memory`, in bytes, a step recomputes activations where it would otherwise need more.
     """
 
     def __init__(
@@ -117,6 +122,9 @@ class Trainer:
         ignore_label: int | None = None,
         class_axis: int | None = None,
         seed: int = 0,
+        rates: Mapping[str, float] | None = None,
+        ema: float | None = None,
+        max_memory: int | None = None,
     ) -> None:
         optimizer = Adam() if optimizer is None else optimizer
         _check_choice("loss", loss, _LOSSES)
@@ -127,7 +135,14 @@ class Trainer:
         labels = (class_axis or 0, weights, ignore_label is not None, ignore_label or 0)
         self.model = model = model.model() if isinstance(model, Module) else model
         self._lock = RLock()
-        self._core = _core.Trainer(model, optimizer._fields(), (_LOSSES[loss], *labels, seed, batch_norm == "as-given"))
+        if max_memory is not None and not max_memory >= 0:
+            raise Error(f"max_memory is {max_memory!r}, expected a number of bytes")
+        limits = (ema or 0.0, sys.maxsize if max_memory is None else int(min(max_memory, sys.maxsize)))
+        self._core = _core.Trainer(
+            model, optimizer._fields(), (_LOSSES[loss], *labels, seed, batch_norm == "as-given"), limits
+        )
+        for pattern, rate in (rates or {}).items():
+            self.set_rate(pattern, rate)
         if batch_norm == "frozen":
             self.set_batch_norm(use_batch=False, update=False)
         for pattern in [freeze] if isinstance(freeze, str) else freeze:
@@ -207,6 +222,27 @@ class Trainer:
         """Set whether matching nodes normalise with the batch, update their statistics, and learn gamma and beta."""
         with self._lock:
             self._core.set_batch_norm(pattern, bool(use_batch) + 2 * bool(update) + 4 * bool(learn))
+
+    def set_rate(self, pattern: str, lr: float) -> None:
+        """Give what the pattern matches a learning rate of its own, which follows the schedule in proportion."""
+        with self._lock:
+            self._core.set_pattern_rate(pattern, lr)
+
+    @contextmanager
+    def averaged(self) -> Iterator[Model]:
+        """Give the model the moving average of its weights, to run or save, until the block ends."""
+        with self._lock:
+            self._core.use_average(True)
+            try:
+                yield self.model
+            finally:
+                self._core.use_average(False)
+
+    @property
+    def memory(self) -> int:
+        """The bytes that the model, the optimiser and the last step hold together, as `max_memory` counts them."""
+        with self._lock:
+            return self._core.memory()
 
     def count_parameters(self) -> _Counts:
         """How many values learn, are frozen, are fixed and are statistics, and how many tensors were untied."""

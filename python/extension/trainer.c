@@ -31,7 +31,7 @@ dia_optimizer *py_optimizer_new(PyObject *fields) {
     return optimizer ? optimizer : (void *)py_raise(&error);
 }
 
-static bool make_trainer(py_trainer *self, PyObject *fields) {
+static bool make_trainer(py_trainer *self, PyObject *fields, PyObject *limits) {
     dia_loss_options loss;
     dia_trainer_options options;
     dia_loss_options_init(&loss, sizeof loss, DIA_LOSS_MSE);
@@ -52,19 +52,23 @@ static bool make_trainer(py_trainer *self, PyObject *fields) {
     options.loss = &loss;
     options.seed = seed;
     options.keep_modes = keep_modes;
+    Py_ssize_t max_memory;
+    if (!PyArg_ParseTuple(limits, "dn", &options.ema, &max_memory))
+        return py_blame(DIA_ERROR_ARGUMENT, "ema");
+    options.max_memory = max_memory == PY_SSIZE_T_MAX ? SIZE_MAX : (size_t)max_memory;
     dia_error error;
     return (self->trainer = dia_trainer_new(self->model->model, self->optimizer, &options, &error)) || py_raise(&error);
 }
 
 static PyObject *trainer_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-    PyObject *model, *optimizer, *options;
-    if (!PyArg_ParseTuple(arguments, "O!OO", &py_model_type, &model, &optimizer, &options))
+    PyObject *model, *optimizer, *options, *limits;
+    if (!PyArg_ParseTuple(arguments, "O!OOO", &py_model_type, &model, &optimizer, &options, &limits))
         return py_blame(DIA_ERROR_ARGUMENT, "model");
     py_trainer *self = (py_trainer *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
     self->model = (py_model *)Py_NewRef(model);
-    if (!(self->optimizer = py_optimizer_new(optimizer)) || !make_trainer(self, options))
+    if (!(self->optimizer = py_optimizer_new(optimizer)) || !make_trainer(self, options, limits))
         Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -200,6 +204,22 @@ static PyObject *set_rate(py_trainer *self, PyObject *number) {
     RETURN_NONE_AFTER(dia_optimizer_set_rate(self->optimizer, rate, &call.error));
 }
 
+static PyObject *set_pattern_rate(py_trainer *self, PyObject *arguments) {
+    const char *pattern;
+    double rate;
+    if (!PyArg_ParseTuple(arguments, "sd", &pattern, &rate))
+        return py_blame(DIA_ERROR_ARGUMENT, "rates");
+    RETURN_NONE_AFTER(dia_trainer_set_rate(self->trainer, pattern, rate, &call.error));
+}
+
+static PyObject *use_average(py_trainer *self, PyObject *is_used) {
+    RETURN_NONE_AFTER(dia_trainer_use_average(self->trainer, is_used == Py_True, &call.error));
+}
+
+static PyObject *memory(py_trainer *self, PyObject *Py_UNUSED(arguments)) {
+    return PyLong_FromSize_t(dia_trainer_memory(self->trainer));
+}
+
 static PyObject *set_note(py_trainer *self, PyObject *arguments) {
     const char *key, *value;
     if (!PyArg_ParseTuple(arguments, "ss", &key, &value))
@@ -251,6 +271,9 @@ static PyMethodDef methods[] = {
     METHOD(count_parameters, METH_NOARGS),
     METHOD(progress, METH_NOARGS),
     METHOD(set_rate, METH_O),
+    METHOD(set_pattern_rate, METH_VARARGS),
+    METHOD(use_average, METH_O),
+    METHOD(memory, METH_NOARGS),
     METHOD(set_note, METH_VARARGS),
     METHOD(note, METH_O),
     METHOD(save, METH_O),

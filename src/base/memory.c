@@ -23,6 +23,7 @@ typedef struct block_header {
     void (*release)(void *user, void *block);
     void *user;
     atomic_size_t owners;
+    size_t bytes;
 } block_header;
 
 static block_header *header_of(const void *block) {
@@ -60,6 +61,7 @@ void *dia_alloc(const dia_allocator *allocator, size_t bytes) {
     header->start = start;
     header->release = is_custom ? allocator->release : NULL;
     header->user = is_custom ? allocator->user : NULL;
+    header->bytes = bytes;
     atomic_init(&header->owners, 1);
     return block;
 }
@@ -97,6 +99,7 @@ void *dia_slab_alloc(dia_slabs *slabs, const dia_allocator *allocator, size_t by
     header->start = block;
     header->release = release_slab;
     header->user = dia_retain(slabs->newest);
+    header->bytes = bytes;
     atomic_init(&header->owners, 1);
     return block;
 }
@@ -109,6 +112,10 @@ void *dia_retain(void *block) {
 
 bool dia_is_shared(const void *block) {
     return atomic_load(&header_of(block)->owners) > 1;
+}
+
+size_t dia_block_bytes(const void *block) {
+    return block ? header_of(block)->bytes : 0;
 }
 
 void dia_free(void *block) {

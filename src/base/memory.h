@@ -24,4 +24,7 @@ void *dia_retain(void *block);
 bool dia_is_shared(const void *block);
 void dia_free(void *block);
 
+/* The size that it was asked for with, or 0 for NULL. */
+size_t dia_block_bytes(const void *block);
+
 #endif

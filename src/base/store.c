@@ -11,6 +11,7 @@ struct dia_store {
     dia_arena arena;
     dia_map blocks;
     dia_slabs slabs;
+    atomic_size_t bytes;
 };
 
 dia_store *dia_store_new(const dia_allocator *allocator) {
@@ -54,11 +55,17 @@ void *dia_store_find(dia_store *store, const void *key, size_t key_size) {
 void *dia_store_keep(dia_store *store, const void *key, size_t key_size, void *block) {
     dia_lock(&store->lock);
     void *kept = key ? dia_map_get(&store->blocks, key, key_size) : NULL;
-    if (kept)
+    if (kept) {
         dia_free(block);
-    else if (dia_arena_adopt(&store->arena, block) &&
-             (!key || dia_map_put(&store->blocks, &store->arena, key, key_size, block)))
+    } else if (dia_arena_adopt(&store->arena, block) &&
+               (!key || dia_map_put(&store->blocks, &store->arena, key, key_size, block))) {
         kept = block;
+        atomic_fetch_add(&store->bytes, key ? dia_block_bytes(block) : 0);
+    }
     dia_unlock(&store->lock);
     return kept;
+}
+
+size_t dia_store_bytes(dia_store *store) {
+    return atomic_load(&store->bytes);
 }

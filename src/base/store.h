@@ -22,4 +22,7 @@ void *dia_store_find(dia_store *store, const void *key, size_t key_size);
  * first with the key, or NULL when memory runs out. `key` may be NULL. */
 void *dia_store_keep(dia_store *store, const void *key, size_t key_size, void *block);
 
+/* Of the blocks that are kept under a key. */
+size_t dia_store_bytes(dia_store *store);
+
 #endif

@@ -1,6 +1,7 @@
 /* The public calls that take a batch. */
 
 #include "base/clock.h"
+#include "train/average.h"
 #include "train/exchange.h"
 #include "train/update.h"
 
@@ -21,14 +22,14 @@ static dia_status add_loss(dia_tape *tape, int output, dia_error *error) {
     dia_tensor logits = dia_tape_tensor(tape, ports->logits);
     dia_loss_plan plan;
     DIA_TRY(dia_plan_loss(&plan, &trainer->loss, ports->head, &logits, &tape->targets[output], error));
-    plan.batch /= tape->share;
+    plan.batch /= tape->share * trainer->weight;
     DIA_TRY(dia_grow(options->allocator, &tape->loss_scratch, dia_loss_scratch(&plan, dia_pool_threads(options->pool)),
                      error));
     dia_loss_job job = {logits.data, dia_tape_tensor(tape, ports->seed).data, tape->loss_scratch.data, trainer->kernels,
                         options->pool};
     double loss;
     DIA_TRY(dia_run_loss(&plan, &job, &loss, error));
-    tape->loss += loss;
+    tape->loss += loss / trainer->weight;
     if (isfinite(loss))
         return DIA_OK;
     if (!dia_is_finite(&logits))
@@ -94,33 +95,21 @@ static dia_status start_profile(dia_trainer *trainer, dia_error *error) {
     return DIA_OK;
 }
 
-static void finish_profile(dia_trainer *trainer, double loss_seconds, double update_seconds) {
+static void finish_profile(dia_trainer *trainer, double loss_seconds) {
     static const char *const LOSSES[] = {[DIA_LOSS_MSE] = "mse", "l1", "bce", "cross-entropy", "dice"};
-    static const char *const OPTIMIZERS[] = {[DIA_OPTIMIZER_SGD] = "sgd", "adam", "adamw"};
     const dia_cpu_program *program = trainer->own_tape->plan->program;
     dia_step_info *steps = trainer->profile.data, *loss = steps + program->early_steps;
     memmove(loss + 1, loss, (size_t)(program->step_count - program->early_steps) * sizeof *steps);
     *loss = (dia_step_info){
         "loss", "Loss", "", "cpu", LOSSES[trainer->loss.kind], {.dtype = DIA_F32}, .seconds = loss_seconds};
-    int64_t count = 0;
-    for (int i = 0; i < trainer->part_count; i++)
-        count += trainer->parts[i].count;
-    int arrays = 4 + 2 * dia_moment_count(trainer->optimizer);
-    steps[program->step_count + 1] = (dia_step_info){"update",
-                                                     "Optimizer",
-                                                     "",
-                                                     "cpu",
-                                                     OPTIMIZERS[trainer->optimizer->options.kind],
-                                                     dia_tensor_dense(DIA_F32, 1, &count, NULL),
-                                                     .bytes = (double)(count * arrays) * sizeof(float),
-                                                     .tasks = trainer->parts[trainer->part_count].first_piece,
-                                                     .seconds = update_seconds};
+    steps[program->step_count + 1] = trainer->update.summary;
     trainer->profile_count = (size_t)program->step_count + 2;
 }
 
 static dia_status begin_learning(dia_trainer *trainer, const batch *b, bool updates, bool is_timed, dia_error *error) {
     dia_tape_free(trainer->own_tape);
     trainer->own_tape = NULL;
+    dia_leave_average(trainer);
     if (updates)
         DIA_TRY(dia_check_optimizer(trainer, error));
     if (!b->target_count)
@@ -144,13 +133,12 @@ static dia_status learn(dia_trainer *trainer, const batch *b, bool updates, bool
         status = compute_loss(tape, error);
     double loss_seconds = dia_seconds() - start;
     status = dia_merge_results(tape, dia_run_backward(tape, status, error), error);
-    start = dia_seconds();
     DIA_TRY(dia_commit(trainer, tape, DIA_COMMIT_STATISTICS | DIA_COMMIT_GRADIENTS | (updates ? DIA_COMMIT_UPDATE : 0),
                        status, error));
     if (loss)
         *loss = tape->loss;
     if (is_timed)
-        finish_profile(trainer, loss_seconds, dia_seconds() - start);
+        finish_profile(trainer, loss_seconds);
     return DIA_OK;
 }
 

@@ -1,5 +1,6 @@
 /* The public calls for a loop whose loss is the caller's own. */
 
+#include "train/average.h"
 #include "train/exchange.h"
 #include "train/update.h"
 
@@ -22,6 +23,7 @@ dia_tape *dia_trainer_forward(dia_trainer *trainer, const dia_named_tensor *inpu
                               unsigned gradients, dia_error *error) {
     dia_error unwanted;
     error = error ? error : &unwanted;
+    dia_leave_average(trainer);
     dia_tape *tape = dia_take_tape(trainer, error);
     dia_status status = tape ? prepare(tape, inputs, input_count, gradients, error) : DIA_ERROR_MEMORY;
     if (dia_call_roll(trainer, tape, status, error) == DIA_OK && tape && go_forward(tape, error) == DIA_OK)

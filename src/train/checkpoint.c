@@ -2,6 +2,7 @@
  *   variable/NAME, and for those that have been updated steps/NAME, first/NAME and second/NAME
  *   role/NAME, a dia_role, from version 2 on
  *   gradient/NAME, for those that have one
+ *   average/NAME, for those that have a moving average
  *   best/NAME, where the best model of the epoch loop differs, if the metadata has "best"
  *   counters: the optimiser's steps, and the passes that have drawn random numbers
  * Its metadata has the optimiser's rule, and what checkpoint_notes.c adds. */
@@ -74,6 +75,8 @@ static dia_status describe_variable(const describer *d, int variable) {
     DIA_TRY(describe(d, "best", variable, best, &(bool){best.data != NULL}));
     DIA_TRY(describe(d, "gradient", variable, dia_floats_like(trainer, variable, trainee->gradient),
                      &(bool){trainee->has_gradient}));
+    DIA_TRY(describe(d, "average", variable, dia_floats_like(trainer, variable, trainee->average),
+                     &(bool){trainee->average != NULL}));
     if (!trainer->optimizer)
         return DIA_OK;
     dia_moments *moments = &trainer->optimizer->moments[variable];
@@ -121,7 +124,7 @@ static dia_status check_rule(const dia_trainer *trainer, const dia_record *found
 
 /* One variable's new state, in blocks of its own until all are ready. */
 typedef struct loaded {
-    void *stored, *best, *master, *gradient, *moments[2];
+    void *stored, *best, *master, *gradient, *average, *moments[2];
     int64_t steps;
 } loaded;
 
@@ -177,6 +180,8 @@ static dia_status load_variable(loader *l, int variable, dia_error *error) {
         state->best = state->best ? state->best : dia_retain(state->stored);
     }
     DIA_TRY(load_block(l, "gradient", variable, DIA_F32, &state->gradient, error));
+    if (l->trainer->ema > 0)
+        DIA_TRY(load_block(l, "average", variable, DIA_F32, &state->average, error));
     for (int i = 0; i < DIA_COUNT_OF(MOMENTS); i++)
         DIA_TRY(load_block(l, MOMENTS[i], variable, DIA_F32, &state->moments[i], error));
     DIA_TRY(find(l, "steps", variable, &steps, error));
@@ -249,6 +254,7 @@ static void swap_in(loader *l) {
         trainer->kept.variables[i].best = exchange(&state->best, NULL);
         trainee->master = exchange(&state->master, trainee->master);
         trainee->gradient = exchange(&state->gradient, trainee->gradient);
+        trainee->average = exchange(&state->average, trainee->average);
         trainee->has_gradient = trainee->gradient != NULL;
         if (!trainer->optimizer)
             continue;
@@ -306,8 +312,8 @@ dia_status dia_trainer_load(dia_trainer *trainer, const char *path, dia_error *e
     dia_model_unlock(trainer->model);
     for (int i = 0; l.variables && i < trainer->variable_count; i++) {
         const loaded *state = &l.variables[i];
-        void *blocks[] = {state->stored,   state->best,       state->master,
-                          state->gradient, state->moments[0], state->moments[1]};
+        void *blocks[] = {state->stored,  state->best,       state->master,    state->gradient,
+                          state->average, state->moments[0], state->moments[1]};
         for (int k = 0; k < DIA_COUNT_OF(blocks); k++)
             dia_free(blocks[k]);
     }

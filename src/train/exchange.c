@@ -37,8 +37,10 @@ static uint64_t digest_options(const dia_trainer *trainer) {
         return digest;
     const dia_optimizer_options *o = &trainer->optimizer->options;
     const int64_t counts[] = {o->kind, o->warmup_steps, o->total_steps, trainer->optimizer->steps};
-    const double rates[] = {o->learning_rate, o->weight_decay, o->momentum,   o->beta1,
-                            o->beta2,         o->epsilon,      o->final_rate, o->clip_norm};
+    const double rates[] = {o->learning_rate, o->weight_decay, o->momentum,  o->beta1,    o->beta2,
+                            o->epsilon,       o->final_rate,   o->clip_norm, trainer->ema};
+    for (int i = 0; i < trainer->variable_count; i++)
+        digest = dia_digest_bytes(digest, &trainer->optimizer->moments[i].rate, sizeof(double));
     return dia_digest_bytes(dia_digest_bytes(digest, counts, sizeof counts), rates, sizeof rates);
 }
 

@@ -85,21 +85,37 @@ int64_t dia_optimizer_steps(const dia_optimizer *optimizer) {
     return optimizer->steps;
 }
 
-double dia_optimizer_rate(const dia_optimizer *optimizer) {
+static double scheduled(const dia_optimizer *optimizer, double peak, double last) {
     const dia_optimizer_options *o = &optimizer->options;
     int64_t step = optimizer->steps;
     if (step < o->warmup_steps)
-        return o->learning_rate * (double)(step + 1) / (double)o->warmup_steps;
+        return peak * (double)(step + 1) / (double)o->warmup_steps;
     if (!o->total_steps)
-        return o->learning_rate;
+        return peak;
     if (step >= o->total_steps)
-        return o->final_rate;
+        return last;
     double progress = (double)(step - o->warmup_steps) / (double)(o->total_steps - o->warmup_steps);
-    return o->final_rate + (o->learning_rate - o->final_rate) * (1 + cos(M_PI * progress)) / 2;
+    return last + (peak - last) * (1 + cos(M_PI * progress)) / 2;
+}
+
+double dia_optimizer_rate(const dia_optimizer *optimizer) {
+    return scheduled(optimizer, optimizer->options.learning_rate, optimizer->options.final_rate);
+}
+
+/* A rate of its own stays in proportion to the others', unless those stand still. */
+static double rate_of(const dia_optimizer *optimizer, const dia_moments *moments) {
+    if (!moments->has_rate)
+        return dia_optimizer_rate(optimizer) * (moments->is_fresh ? optimizer->options.fresh_factor : 1);
+    return moments->rate_of_others > 0 ? dia_optimizer_rate(optimizer) * moments->rate / moments->rate_of_others
+                                       : scheduled(optimizer, moments->rate, 0);
+}
+
+dia_status dia_check_rate(double rate, dia_error *error) {
+    return check_amount("the learning rate", rate, error);
 }
 
 dia_status dia_optimizer_set_rate(dia_optimizer *optimizer, double learning_rate, dia_error *error) {
-    DIA_TRY(check_amount("the learning rate", learning_rate, error));
+    DIA_TRY(dia_check_rate(learning_rate, error));
     optimizer->options.learning_rate = learning_rate;
     return DIA_OK;
 }
@@ -154,12 +170,12 @@ dia_status dia_reserve_moments(const dia_optimizer *optimizer, dia_moments *mome
     return DIA_OK;
 }
 
-dia_descent dia_next_descent(const dia_optimizer *optimizer, const dia_moments *moments, double norm) {
+dia_descent dia_next_descent(const dia_optimizer *optimizer, const dia_moments *moments) {
     const dia_optimizer_options *o = &optimizer->options;
-    double rate = dia_optimizer_rate(optimizer) * (moments->is_fresh ? o->fresh_factor : 1);
+    double rate = rate_of(optimizer, moments);
     double step = (double)moments->steps + 1;
     bool is_decoupled = o->kind == DIA_OPTIMIZER_ADAMW;
-    dia_descent rule = {.scale = (float)fmin(o->clip_norm / (norm + 1e-6), 1),
+    dia_descent rule = {.scale = 1,
                         .decay = is_decoupled ? 0 : (float)o->weight_decay,
                         .first_keeps = (float)o->momentum,
                         .first_takes = 1,

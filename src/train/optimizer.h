@@ -2,7 +2,7 @@
 #define DIA_TRAIN_OPTIMIZER_H
 
 #include "base/arena.h"
-#include "cpu/kernels/kernels.h"
+#include "graph/descent.h"
 #include "graph/graph.h"
 
 #include <diabolo/optimizer.h>
@@ -13,6 +13,8 @@ typedef struct dia_moments {
     int64_t count, steps;
     float *values[2];
     bool is_fresh; /* it learns at `fresh_factor` times the rate */
+    bool has_rate; /* or at `rate`, which was set while the optimiser's own was `rate_of_others` */
+    double rate, rate_of_others;
 } dia_moments;
 
 struct dia_optimizer {
@@ -33,7 +35,9 @@ int dia_moment_count(const dia_optimizer *optimizer);
 dia_status dia_reserve_moments(const dia_optimizer *optimizer, dia_moments *moments, const dia_allocator *allocator,
                                dia_error *error);
 
-/* The rule of a variable's next update, when all gradients together have this norm. */
-dia_descent dia_next_descent(const dia_optimizer *optimizer, const dia_moments *moments, double norm);
+dia_status dia_check_rate(double rate, dia_error *error);
+
+/* The rule of a variable's next update. */
+dia_descent dia_next_descent(const dia_optimizer *optimizer, const dia_moments *moments);
 
 #endif

@@ -23,7 +23,8 @@ static bool is_live(const void *user, int variable) {
 dia_status dia_trainer_planner(dia_trainer *trainer, dia_planner **planner, dia_error *error) {
     *planner = NULL;
     DIA_TRY(dia_follow_model(trainer, error));
-    if (!trainer->planner && !(trainer->planner = dia_planner_new(trainer->model, 1, is_live, trainer, error)))
+    if (!trainer->planner &&
+        !(trainer->planner = dia_planner_new(trainer->model, DIA_TRAINER_CACHES, is_live, trainer, error)))
         return DIA_ERROR_MEMORY;
     *planner = dia_planner_retain(trainer->planner);
     return DIA_OK;
@@ -194,7 +195,8 @@ dia_status dia_find_plan(const dia_trainer *trainer, dia_planner *planner, const
     dia_plan_key key = {request->inputs, trainer->decisions.decides, source->input_count + trainer->decisions.count,
                         tag, sizeof head + (size_t)source->output_count};
     dia_plan *whole;
-    dia_status status = dia_planner_find(planner, 0, &key, build, &(order){trainer, request}, &whole, error);
+    dia_status status =
+        dia_planner_find(planner, DIA_BATCH_PLANS, &key, build, &(order){trainer, request}, &whole, error);
     *plan = status == DIA_OK ? whole->ports : NULL;
     return status;
 }

@@ -9,7 +9,8 @@ static void *retained(void *old, void *block) {
 }
 
 static bool is_set_aside(const dia_trainer *trainer) {
-    return trainer->kept.has_latest && trainer->kept.version == trainer->model->version;
+    return trainer->kept.shows_average ||
+           (trainer->kept.has_latest && trainer->kept.version == trainer->model->version);
 }
 
 static void forget_latest(dia_trainer *trainer) {
@@ -18,7 +19,7 @@ static void forget_latest(dia_trainer *trainer) {
         kept->latest = retained(kept->latest, NULL);
         kept->latest_master = retained(kept->latest_master, NULL);
     }
-    trainer->kept.has_latest = false;
+    trainer->kept.has_latest = trainer->kept.shows_average = false;
 }
 
 void dia_forget_snapshots(dia_trainer *trainer) {
@@ -37,6 +38,8 @@ void dia_keep_best(dia_trainer *trainer) {
 }
 
 void dia_keep_latest(dia_trainer *trainer) {
+    if (trainer->kept.shows_average)
+        dia_restore_latest(trainer);
     dia_model_lock(trainer->model);
     for (int i = 0; i < trainer->variable_count; i++) {
         dia_kept_variable *kept = &trainer->kept.variables[i];
@@ -47,7 +50,7 @@ void dia_keep_latest(dia_trainer *trainer) {
     dia_model_unlock(trainer->model);
 }
 
-static void put(dia_trainer *trainer, int variable, void *block, float *master) {
+void dia_put_variable(dia_trainer *trainer, int variable, void *block, float *master) {
     dia_trainee *trainee = &trainer->variables[variable];
     dia_tensor *stored = dia_stored(trainer, variable);
     if (!trainee->is_live && stored->data != block)
@@ -61,7 +64,7 @@ void dia_set_latest_aside(dia_trainer *trainer, bool shows_best) {
     dia_model_lock(trainer->model);
     for (int i = 0; shows_best && i < trainer->variable_count; i++) {
         const dia_kept_variable *kept = &trainer->kept.variables[i];
-        put(trainer, i, kept->best, kept->best == kept->latest ? kept->latest_master : NULL);
+        dia_put_variable(trainer, i, kept->best, kept->best == kept->latest ? kept->latest_master : NULL);
     }
     dia_model_next_version(trainer->model);
     trainer->kept.has_latest = true;
@@ -73,7 +76,7 @@ void dia_restore_latest(dia_trainer *trainer) {
     dia_model_lock(trainer->model);
     if (is_set_aside(trainer)) {
         for (int i = 0; i < trainer->variable_count; i++)
-            put(trainer, i, trainer->kept.variables[i].latest, trainer->kept.variables[i].latest_master);
+            dia_put_variable(trainer, i, trainer->kept.variables[i].latest, trainer->kept.variables[i].latest_master);
         dia_model_next_version(trainer->model);
     }
     forget_latest(trainer);

@@ -15,7 +15,8 @@ typedef struct dia_kept_variable {
 typedef struct dia_snapshots {
     dia_kept_variable *variables;
     bool has_best, has_latest;
-    uint64_t version; /* of the model, after which `latest` is no longer where training stands */
+    bool shows_average; /* by the caller's wish, and so `latest` stays where training stands */
+    uint64_t version;   /* of the model, after which `latest` is no longer where training stands */
 } dia_snapshots;
 
 void dia_keep_best(dia_trainer *trainer);
@@ -27,6 +28,9 @@ void dia_forget_snapshots(dia_trainer *trainer);
 void dia_set_latest_aside(dia_trainer *trainer, bool shows_best);
 
 void dia_restore_latest(dia_trainer *trainer);
+
+/* With the lock held: makes these blocks, which it retains, a variable's values and its master, which may be NULL. */
+void dia_put_variable(dia_trainer *trainer, int variable, void *block, float *master);
 
 /* Gives the model the values of those variables of `from` that have the same name and shape. */
 dia_status dia_copy_variables(dia_trainer *trainer, dia_model *from, dia_error *error);

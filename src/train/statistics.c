@@ -1,8 +1,6 @@
-/* BatchNorm's running statistics. A batch's are applied to the values as they stand by then, so neither
- * threads nor layers that share variables lose an update. */
+/* BatchNorm's statistics: those of a batch, and recalibration. */
 
 #include "cpu/batch_norm.h"
-#include "ops/batch_norm.h"
 #include "train/ranks.h"
 #include "train/update.h"
 
@@ -14,10 +12,17 @@ typedef struct batch {
     const double *means, *variances;
 } batch;
 
+double dia_tracked_count(const dia_tape *tape, int layer) {
+    return tape->trainer->norms[layer].switches & DIA_SWITCH_UPDATE ? tape->counts[layer] : 0;
+}
+
+double dia_variance_correction(const dia_norm_layer *norm, double count) {
+    return dia_int_attribute(norm->node, "unbiased", 0) && count > 1 ? count / (count - 1) : 1;
+}
+
 static batch batch_of(const dia_tape *tape, int layer) {
     const dia_norm_ports *ports = &tape->plan->norms[layer];
-    bool is_wanted = tape->trainer->norms[layer].switches & DIA_SWITCH_UPDATE;
-    return (batch){is_wanted ? tape->counts[layer] : 0, dia_tape_tensor(tape, ports->mean).data,
+    return (batch){dia_tracked_count(tape, layer), dia_tape_tensor(tape, ports->mean).data,
                    dia_tape_tensor(tape, ports->variance).data};
 }
 
@@ -31,31 +36,15 @@ static dia_status open_layer(dia_trainer *trainer, const dia_norm_layer *norm, d
     return dia_open_variable(trainer, norm->variance, error);
 }
 
-/* `momentum` weighs the old values. */
-static void move_layer(dia_trainer *trainer, const dia_norm_layer *norm, batch b, double momentum) {
+static void adopt_layer(dia_trainer *trainer, const dia_norm_layer *norm) {
     float *means = dia_live_values(trainer, norm->mean), *variances = dia_live_values(trainer, norm->variance);
-    double correction = dia_int_attribute(norm->node, "unbiased", 0) && b.count > 1 ? b.count / (b.count - 1) : 1;
+    double correction = dia_variance_correction(norm, norm->observed_count);
     for (int64_t c = 0, channels = channels_of(trainer, norm); c < channels; c++) {
-        means[c] = (float)dia_batch_norm_blend(means[c], b.means[c], momentum);
-        variances[c] = (float)dia_batch_norm_blend(variances[c], b.variances[c] * correction, momentum);
+        means[c] = (float)norm->observed[c];
+        variances[c] = (float)(norm->observed[channels + c] * correction);
     }
     dia_close_variable(trainer, norm->mean);
     dia_close_variable(trainer, norm->variance);
-}
-
-dia_status dia_open_statistics(const dia_tape *tape, dia_error *error) {
-    for (int i = 0; i < tape->trainer->norm_count; i++)
-        if (batch_of(tape, i).count > 0)
-            DIA_TRY(open_layer(tape->trainer, &tape->trainer->norms[i], error));
-    return DIA_OK;
-}
-
-void dia_move_statistics(const dia_tape *tape) {
-    for (int i = 0; i < tape->trainer->norm_count; i++) {
-        const dia_norm_layer *norm = &tape->trainer->norms[i];
-        if (batch_of(tape, i).count > 0)
-            move_layer(tape->trainer, norm, batch_of(tape, i), dia_real_attribute(norm->node, "momentum", 0.9F));
-    }
 }
 
 /* Layers that share their statistics observe together, through the first of them. */
@@ -120,12 +109,9 @@ static dia_status adopt_observed(dia_trainer *trainer, dia_error *error) {
     for (int i = 0; i < trainer->norm_count; i++)
         if (has_observed(&trainer->norms[i]))
             DIA_TRY(open_layer(trainer, &trainer->norms[i], error));
-    for (int i = 0; i < trainer->norm_count; i++) {
-        const dia_norm_layer *norm = &trainer->norms[i];
-        if (has_observed(norm))
-            move_layer(trainer, norm,
-                       (batch){norm->observed_count, norm->observed, norm->observed + channels_of(trainer, norm)}, 0);
-    }
+    for (int i = 0; i < trainer->norm_count; i++)
+        if (has_observed(&trainer->norms[i]))
+            adopt_layer(trainer, &trainer->norms[i]);
     dia_forget_observed(trainer);
     return DIA_OK;
 }

@@ -62,7 +62,12 @@ dia_status dia_run_steps(dia_tape *tape, int first, int end, dia_error *error);
 /* The dense tensor at a port, once the tape is prepared. */
 dia_tensor dia_tape_tensor(const dia_tape *tape, int port);
 
-/* The same as the caller sees it, which on an idle rank has no samples. */
+/* A variable's gradient after the backward pass, or NULL if none has reached it. */
+static inline float *dia_tape_gradient(const dia_tape *tape, int variable) {
+    return dia_tape_tensor(tape, tape->plan->variables[variable].gradient).data;
+}
+
+/* The tensor at a port as the caller sees it, which on an idle rank has no samples. */
 dia_tensor dia_tape_result(const dia_tape *tape, int port);
 
 /* Lets go of the variables, so that they can change in place. */

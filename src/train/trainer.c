@@ -2,11 +2,14 @@
 #include "train/levels.h"
 
 #include "base/options.h"
+#include "train/memory.h"
 #include "train/ranks.h"
 #include "train/update.h"
 
+#include <float.h>
+
 void dia_trainer_options_init(dia_trainer_options *options, size_t size) {
-    dia_options_init(options, size, &(dia_trainer_options){0}, sizeof *options);
+    dia_options_init(options, size, &(dia_trainer_options){.max_memory = SIZE_MAX}, sizeof *options);
 }
 
 static dia_status join_ranks(dia_trainer *trainer, const dia_trainer_options *options, dia_error *error) {
@@ -22,10 +25,17 @@ static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const d
     const dia_onnx_file *file = &trainer->model->file;
     if (file->unsupported)
         return dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", file->unsupported);
-    dia_trainer_options options = {0};
+    dia_trainer_options options;
+    dia_trainer_options_init(&options, sizeof options);
     DIA_TRY(dia_options_read(&options, sizeof options, given, "dia_trainer_options", error));
     dia_loss_options *loss = &trainer->loss;
     DIA_TRY(dia_read_loss_options(options.loss, loss, error));
+    if (!(options.ema >= 0 && options.ema < 1))
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "the moving average's decay is %g, expected at least 0 and below 1",
+                        options.ema);
+    trainer->ema = options.ema;
+    trainer->max_memory = options.max_memory;
+    trainer->weight = 1;
     trainer->seed = options.seed;
     trainer->keep_modes = options.keep_modes;
     loss->class_weights = dia_arena_copy(&trainer->arena, loss->class_weights, loss->class_weight_count, sizeof(float));
@@ -37,8 +47,8 @@ static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const d
     DIA_TRY(dia_find_dequantisers(trainer, error));
     DIA_TRY(join_ranks(trainer, &options, error));
     DIA_TRY(dia_list_decisions(trainer, error));
-    DIA_TRY(dia_reserve_parts(trainer, error));
     DIA_TRY(dia_select_defaults(trainer, error));
+    DIA_TRY(dia_reserve_update(trainer, error));
     if (optimizer)
         DIA_TRY(dia_optimizer_serve(optimizer, trainer->model, error));
     trainer->optimizer = optimizer;
@@ -65,22 +75,47 @@ dia_trainer *dia_trainer_new(dia_model *model, dia_optimizer *optimizer, const d
     return NULL;
 }
 
+dia_status dia_trainer_weigh(dia_trainer *trainer, double weight, dia_error *error) {
+    if (!(weight > 0 && weight <= FLT_MAX))
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "the weight is %g, expected a finite number above 0", weight);
+    trainer->weight = weight;
+    return DIA_OK;
+}
+
+dia_status dia_trainer_set_rate(dia_trainer *trainer, const char *pattern, double rate, dia_error *error) {
+    DIA_TRY(dia_check_optimizer(trainer, error));
+    DIA_TRY(dia_check_rate(rate, error));
+    bool *is_match = dia_alloc(trainer->model->options.allocator, (size_t)trainer->variable_count);
+    dia_status status = is_match ? dia_match_pattern(trainer, pattern, is_match, error) : dia_fail_memory(error);
+    for (int i = 0; status == DIA_OK && i < trainer->variable_count; i++)
+        if (is_match[i]) {
+            dia_moments *moments = &trainer->optimizer->moments[i];
+            moments->has_rate = true;
+            moments->rate = rate;
+            moments->rate_of_others = trainer->optimizer->options.learning_rate;
+        }
+    dia_free(is_match);
+    return status;
+}
+
 void dia_trainer_free(dia_trainer *trainer) {
     if (!trainer)
         return;
-    dia_tape_free(trainer->own_tape);
-    dia_destroy_tapes(trainer->idle_tapes);
+    dia_release_tapes(trainer);
     dia_drop_plans(trainer);
     dia_forget_snapshots(trainer);
     for (int i = 0; i < trainer->variable_count; i++) {
         dia_free(trainer->variables[i].master);
         dia_free(trainer->variables[i].seen);
         dia_free(trainer->variables[i].gradient);
+        dia_free(trainer->variables[i].average);
     }
     if (trainer->optimizer)
         trainer->optimizer->is_serving = false;
     dia_record_clear(&trainer->notes);
     dia_free(trainer->profile.data);
+    dia_free(trainer->update.addresses.data);
+    dia_free(trainer->update.memory.data);
     dia_arena_clear(&trainer->arena);
     dia_free(trainer);
 }

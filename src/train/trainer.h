@@ -23,6 +23,7 @@ typedef struct dia_trainee {
     void *seen;      /* the block that the plans or the master came from, retained; otherwise NULL */
     float *gradient; /* accumulated, if `has_gradient` */
     bool has_gradient;
+    float *average;              /* once it has been updated with a moving average */
     const dia_node *dequantiser; /* of an integer variable: the node that gives its scales */
 } dia_trainee;
 
@@ -42,14 +43,18 @@ typedef struct dia_norm_layer {
     double observed_count, *observed; /* for recalibration: the means, then the variances */
 } dia_norm_layer;
 
-/* One variable's part in a pass over many. It is cut into pieces, the first of which has this number. */
-typedef struct dia_descent_part {
-    int variable;
-    int64_t count, first_piece;
-    const float *gradient;
-    float *weights, *moments[2];
-    dia_descent rule;
-} dia_descent_part;
+/* What the update's plan reads and writes beside the variables: see train/update_plan.h. */
+typedef struct dia_update_tables {
+    uint8_t *work;
+    dia_descent *rules;
+    float *squares;
+    double *corrections;
+    dia_reserve addresses, memory;
+    dia_step_info summary; /* of the last that was timed */
+} dia_update_tables;
+
+/* The caches of a trainer's planner. */
+enum { DIA_BATCH_PLANS, DIA_UPDATE_PLANS, DIA_TRAINER_CACHES };
 
 /* Computed data that decides a shape or a branch. A step finds it out in rounds, each of which runs as much of the
  * network as the next stage waits for. It then plans the whole for those values, so gradients cross the cuts. */
@@ -86,9 +91,9 @@ struct dia_trainer {
     dia_decisions decisions;
     dia_tape *idle_tapes, *own_tape;
 
-    dia_descent_part *parts;
-    int part_count;
-    float *piece_sums;
+    dia_update_tables update;
+    double ema, weight;
+    size_t max_memory, step_bytes; /* the second is what the last step needed beside the state */
 
     dia_snapshots kept;
     dia_record notes;
@@ -157,6 +162,9 @@ dia_status dia_follow_model(dia_trainer *trainer, dia_error *error);
 
 /* The block of float32 values of a live variable. */
 float *dia_live_values(const dia_trainer *trainer, int variable);
+
+/* The block itself if nobody shares it, or else a copy in its place. NULL, with no change, without memory. */
+void *dia_own_block(const dia_trainer *trainer, void *block, size_t bytes);
 
 /* A change starts with dia_model_next_version(). It then opens all its variables, which can fail but
  * changes no value; writes their live values; and closes them, which rounds a master into its variable. */

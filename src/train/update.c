@@ -1,134 +1,130 @@
 #include "train/update.h"
 
-#include "base/float_mode.h"
-#include "base/parallel.h"
+#include "base/clock.h"
 #include "tensor/view.h"
+#include "train/average.h"
 #include "train/ranks.h"
+#include "train/update_plan.h"
 
 #include <math.h>
 #include <string.h>
 
-/* Floats in one task. It never depends on the threads, so neither does the norm. */
-enum { PIECE = 8192 };
-
 static const dia_descent ADDITION = {.scale = 1, .shrink = 1, .rate = -1};
 
-dia_status dia_reserve_parts(dia_trainer *trainer, dia_error *error) {
-    int64_t pieces = 0;
-    for (int i = 0; i < trainer->variable_count; i++)
-        pieces += dia_ceil_div(dia_tensor_count(dia_stored(trainer, i)), PIECE);
-    trainer->parts = DIA_NEW(&trainer->arena, dia_descent_part, trainer->variable_count + 1);
-    trainer->piece_sums = DIA_NEW(&trainer->arena, float, pieces);
-    return trainer->parts && trainer->piece_sums ? DIA_OK : dia_fail_memory(error);
+/* One run of an update's plan. */
+typedef struct update {
+    dia_trainer *trainer;
+    dia_tape *tape;
+    unsigned commitments;
+    dia_plan *plan;
+} update;
+
+dia_status dia_reserve_update(dia_trainer *trainer, dia_error *error) {
+    dia_update_tables *tables = &trainer->update;
+    tables->work = DIA_NEW(&trainer->arena, uint8_t, trainer->variable_count + trainer->norm_count);
+    tables->rules = DIA_NEW(&trainer->arena, dia_descent, trainer->variable_count);
+    tables->squares = DIA_NEW(&trainer->arena, float, trainer->variable_count);
+    tables->corrections = DIA_NEW(&trainer->arena, double, trainer->norm_count);
+    return tables->work && tables->rules && tables->squares && tables->corrections ? DIA_OK : dia_fail_memory(error);
 }
 
-/* The gradients of `tape`, which may be NULL. For an update, those that have accumulated join them in
- * the tape's memory, so that a failure spoils nothing. The part after the last holds the number of pieces. */
-static void list_parts(dia_trainer *trainer, const dia_tape *tape, bool is_for_update) {
-    int64_t pieces = 0;
-    trainer->part_count = 0;
+static void list_work(const update *u) {
+    const dia_trainer *trainer = u->trainer;
+    uint8_t *work = trainer->update.work;
+    bool updates = u->commitments & DIA_COMMIT_UPDATE;
     for (int i = 0; i < trainer->variable_count; i++) {
         const dia_trainee *trainee = &trainer->variables[i];
-        float *fresh = tape ? dia_tape_tensor(tape, tape->plan->variables[i].gradient).data : NULL;
-        const float *earlier = is_for_update && trainee->has_gradient ? trainee->gradient : NULL;
-        if (!trainee->learns || !(fresh || earlier))
-            continue;
-        int64_t count = dia_tensor_count(dia_stored(trainer, i));
-        if (fresh && earlier)
-            trainer->kernels->descend(&ADDITION, fresh, earlier, NULL, NULL, count);
-        trainer->parts[trainer->part_count++] = (dia_descent_part){i, count, pieces, fresh ? fresh : earlier};
-        pieces += dia_ceil_div(count, PIECE);
+        work[i] = 0;
+        if (trainee->learns && u->commitments & DIA_COMMIT_GRADIENTS && dia_tape_gradient(u->tape, i))
+            work[i] = updates ? DIA_HAS_FRESH : DIA_HAS_FRESH | DIA_ACCUMULATES;
+        if (trainee->learns && updates && trainee->has_gradient)
+            work[i] |= DIA_HAS_ACCUMULATED;
     }
-    trainer->parts[trainer->part_count].first_piece = pieces;
-}
-
-static const dia_descent_part *part_of(const dia_trainer *trainer, int64_t piece, int64_t *start, int64_t *count) {
-    int low = 0, high = trainer->part_count;
-    while (high - low > 1) {
-        int middle = (low + high) / 2;
-        *(trainer->parts[middle].first_piece <= piece ? &low : &high) = middle;
+    for (int i = 0; i < trainer->norm_count; i++) {
+        double count = u->commitments & DIA_COMMIT_STATISTICS ? dia_tracked_count(u->tape, i) : 0;
+        work[trainer->variable_count + i] = count > 0 ? DIA_MOVES_STATISTICS : 0;
+        trainer->update.corrections[i] = dia_variance_correction(&trainer->norms[i], count);
     }
-    const dia_descent_part *part = &trainer->parts[low];
-    *start = (piece - part->first_piece) * PIECE;
-    *count = dia_min(PIECE, part->count - *start);
-    return part;
 }
 
-static void measure_piece(void *context, int64_t piece, int worker) {
-    (void)worker;
-    const dia_trainer *trainer = context;
-    int64_t start, count;
-    const dia_descent_part *part = part_of(trainer, piece, &start, &count);
-    trainer->piece_sums[piece] = trainer->kernels->sum_squares(part->gradient + start, count);
+static void *address_of(const update *u, dia_update_port port) {
+    const dia_trainer *trainer = u->trainer;
+    switch (port.kind) {
+    case DIA_PORT_VALUES: return dia_live_values(trainer, port.index);
+    case DIA_PORT_FIRST: return trainer->optimizer->moments[port.index].values[0];
+    case DIA_PORT_SECOND: return trainer->optimizer->moments[port.index].values[1];
+    case DIA_PORT_AVERAGE: return trainer->variables[port.index].average;
+    case DIA_PORT_FRESH: return dia_tape_gradient(u->tape, port.index);
+    case DIA_PORT_ACCUMULATED: return trainer->variables[port.index].gradient;
+    case DIA_PORT_BATCH_MEAN: return dia_tape_tensor(u->tape, u->tape->plan->norms[port.index].mean).data;
+    case DIA_PORT_BATCH_VARIANCE: return dia_tape_tensor(u->tape, u->tape->plan->norms[port.index].variance).data;
+    case DIA_PORT_RULES: return trainer->update.rules;
+    case DIA_PORT_CORRECTIONS: return trainer->update.corrections;
+    default: return trainer->update.squares;
+    }
 }
 
-static void descend_piece(void *context, int64_t piece, int worker) {
-    (void)worker;
-    const dia_trainer *trainer = context;
-    int64_t start, count;
-    const dia_descent_part *part = part_of(trainer, piece, &start, &count);
-    trainer->kernels->descend(&part->rule, part->weights + start, part->gradient + start,
-                              part->moments[0] ? part->moments[0] + start : NULL,
-                              part->moments[1] ? part->moments[1] + start : NULL, count);
+static int port_count(const update *u) {
+    return u->plan->graph->input_count + u->plan->graph->output_count;
 }
 
-static void for_each_piece(dia_trainer *trainer, dia_task_function *function) {
-    dia_float_mode callers_mode = dia_float_mode_get();
-    dia_float_mode_set(DIA_FLOAT_MODE_FLUSH);
-    dia_parallel_for(trainer->model->options.pool, trainer->parts[trainer->part_count].first_piece, function, trainer);
-    dia_float_mode_set(callers_mode);
+/* No step of an update can fail. */
+static void run_steps(const update *u, int first, int end) {
+    const dia_trainer *trainer = u->trainer;
+    const dia_update_port *ports = u->plan->ports;
+    void **addresses = trainer->update.addresses.data;
+    for (int i = 0; i < port_count(u); i++)
+        addresses[i] = address_of(u, ports[i]);
+    dia_cpu_job job = {trainer->update.memory.data, addresses, addresses + u->plan->graph->input_count,
+                       trainer->model->options.pool};
+    (void)dia_cpu_run_part(u->plan->program, &job, first, end, NULL);
 }
 
 /* A gradient whose square overflows would spoil Adam's state as a NaN would. */
-static dia_status measure_parts(dia_trainer *trainer, double *norm, dia_error *error) {
-    for_each_piece(trainer, measure_piece);
-    double sum = 0;
-    for (const dia_descent_part *part = trainer->parts; part < trainer->parts + trainer->part_count; part++) {
-        for (int64_t piece = part->first_piece; piece < part[1].first_piece; piece++)
-            sum += trainer->piece_sums[piece];
-        if (!isfinite(sum))
+static dia_status check_squares(const dia_trainer *trainer, dia_error *error) {
+    const float *square = trainer->update.squares;
+    for (int i = 0; i < trainer->variable_count; i++)
+        if (trainer->update.work[i] && !isfinite(*square++))
             return dia_fail(error, DIA_ERROR_NUMERIC, "the gradient of \"%.200s\" is %s",
-                            trainer->model->variables[part->variable].name,
-                            isnan(sum) ? "NaN" : "too large for float32");
-    }
-    *norm = sqrt(sum);
+                            trainer->model->variables[i].name, isnan(square[-1]) ? "NaN" : "too large for float32");
     return DIA_OK;
 }
 
-static dia_status reserve_gradients(dia_trainer *trainer, dia_error *error) {
-    for (int i = 0; i < trainer->part_count; i++) {
-        dia_trainee *trainee = &trainer->variables[trainer->parts[i].variable];
-        if (!trainee->gradient)
-            trainee->gradient =
-                dia_alloc(trainer->model->options.allocator, (size_t)trainer->parts[i].count * sizeof(float));
-        if (!trainee->gradient)
-            return dia_fail_memory(error);
-    }
+static dia_status open_gradient(dia_trainer *trainer, int variable, dia_error *error) {
+    dia_trainee *trainee = &trainer->variables[variable];
+    size_t bytes = (size_t)dia_tensor_count(dia_stored(trainer, variable)) * sizeof(float);
+    if (!trainee->gradient && !(trainee->gradient = dia_alloc(trainer->model->options.allocator, bytes)))
+        return dia_fail_memory(error);
+    if (!trainee->has_gradient)
+        memset(trainee->gradient, 0, bytes);
+    trainer->update.rules[variable] = ADDITION;
     return DIA_OK;
 }
 
-static void accumulate_parts(dia_trainer *trainer) {
-    for (int i = 0; i < trainer->part_count; i++) {
-        dia_descent_part *part = &trainer->parts[i];
-        dia_trainee *trainee = &trainer->variables[part->variable];
-        if (!trainee->has_gradient)
-            memset(trainee->gradient, 0, (size_t)part->count * sizeof(float));
-        trainee->has_gradient = true;
-        part->weights = trainee->gradient;
-        part->rule = ADDITION;
-    }
-    for_each_piece(trainer, descend_piece);
+/* Readies the memory of an output, and changes no value. */
+static dia_status open_port(dia_trainer *trainer, dia_update_port port, dia_error *error) {
+    if (port.kind == DIA_PORT_ACCUMULATED)
+        return open_gradient(trainer, port.index, error);
+    if (port.kind == DIA_PORT_AVERAGE)
+        return dia_open_average(trainer, port.index, error);
+    if (port.kind != DIA_PORT_VALUES)
+        return DIA_OK;
+    DIA_TRY(dia_open_variable(trainer, port.index, error));
+    if (!trainer->update.work[port.index])
+        return DIA_OK;
+    dia_moments *moments = &trainer->optimizer->moments[port.index];
+    trainer->update.rules[port.index] = dia_next_descent(trainer->optimizer, moments);
+    trainer->update.rules[port.index].average_takes = dia_average_share(trainer->ema, moments->steps);
+    return dia_reserve_moments(trainer->optimizer, moments, trainer->model->options.allocator, error);
 }
 
-static dia_status open_parts(dia_trainer *trainer, dia_error *error) {
-    dia_model_next_version(trainer->model);
-    for (int i = 0; i < trainer->part_count; i++) {
-        int variable = trainer->parts[i].variable;
-        DIA_TRY(dia_open_variable(trainer, variable, error));
-        DIA_TRY(dia_reserve_moments(trainer->optimizer, &trainer->optimizer->moments[variable],
-                                    trainer->model->options.allocator, error));
-    }
-    return DIA_OK;
+static void close_port(dia_trainer *trainer, dia_update_port port) {
+    if (port.kind == DIA_PORT_ACCUMULATED)
+        trainer->variables[port.index].has_gradient = true;
+    if (port.kind == DIA_PORT_VALUES)
+        dia_close_variable(trainer, port.index);
+    if (port.kind == DIA_PORT_VALUES && trainer->update.work[port.index])
+        trainer->optimizer->moments[port.index].steps++;
 }
 
 static void forget_gradients(dia_trainer *trainer) {
@@ -136,42 +132,56 @@ static void forget_gradients(dia_trainer *trainer) {
         trainer->variables[i].has_gradient = false;
 }
 
-static void update_parts(dia_trainer *trainer, double norm) {
-    dia_optimizer *optimizer = trainer->optimizer;
-    for (int i = 0; i < trainer->part_count; i++) {
-        dia_descent_part *part = &trainer->parts[i];
-        dia_moments *moments = &optimizer->moments[part->variable];
-        part->weights = dia_live_values(trainer, part->variable);
-        memcpy(part->moments, moments->values, sizeof part->moments);
-        part->rule = dia_next_descent(optimizer, moments, norm);
-        moments->steps++;
-    }
-    for_each_piece(trainer, descend_piece);
-    for (int i = 0; i < trainer->part_count; i++)
-        dia_close_variable(trainer, trainer->parts[i].variable);
-    optimizer->steps++;
-    forget_gradients(trainer);
-}
-
 /* All that can fail comes before the first change. */
-static dia_status open_all(dia_trainer *trainer, dia_tape *tape, unsigned commitments, double *norm, dia_error *error) {
-    bool updates = commitments & DIA_COMMIT_UPDATE, has_gradients = commitments & DIA_COMMIT_GRADIENTS;
-    DIA_TRY(dia_follow_model(trainer, error));
-    list_parts(trainer, has_gradients ? tape : NULL, updates);
-    DIA_TRY(measure_parts(trainer, norm, error));
-    if (has_gradients)
-        dia_release_variables(tape);
-    DIA_TRY(updates ? open_parts(trainer, error) : reserve_gradients(trainer, error));
-    return commitments & DIA_COMMIT_STATISTICS ? dia_open_statistics(tape, error) : DIA_OK;
+static dia_status open_all(update *u, dia_error *error) {
+    dia_trainer *trainer = u->trainer;
+    const dia_allocator *allocator = trainer->model->options.allocator;
+    list_work(u);
+    DIA_TRY(dia_find_update_plan(trainer, &u->plan, error));
+    DIA_TRY(dia_grow(allocator, &trainer->update.addresses, (size_t)port_count(u) * sizeof(void *), error));
+    DIA_TRY(dia_grow(allocator, &trainer->update.memory, u->plan->workspace_bytes, error));
+    run_steps(u, 0, u->plan->program->early_steps);
+    DIA_TRY(check_squares(trainer, error));
+    if (u->commitments & DIA_COMMIT_GRADIENTS)
+        dia_release_variables(u->tape);
+    const dia_update_port *ports = u->plan->ports;
+    /* Outputs end with the variables that change, if any do. */
+    if (u->commitments & DIA_COMMIT_UPDATE || ports[port_count(u) - 1].kind == DIA_PORT_VALUES)
+        dia_model_next_version(trainer->model);
+    for (int i = u->plan->graph->input_count; i < port_count(u); i++)
+        DIA_TRY(open_port(trainer, ports[i], error));
+    return DIA_OK;
 }
 
-static void change_all(dia_trainer *trainer, const dia_tape *tape, unsigned commitments, double norm) {
-    if (commitments & DIA_COMMIT_STATISTICS)
-        dia_move_statistics(tape);
-    if (commitments & DIA_COMMIT_UPDATE)
-        update_parts(trainer, norm);
-    else
-        accumulate_parts(trainer);
+static void change_all(const update *u) {
+    const dia_update_port *ports = u->plan->ports;
+    run_steps(u, u->plan->program->early_steps, u->plan->step_count);
+    for (int i = u->plan->graph->input_count; i < port_count(u); i++)
+        close_port(u->trainer, ports[i]);
+    if (u->commitments & DIA_COMMIT_UPDATE) {
+        u->trainer->optimizer->steps++;
+        forget_gradients(u->trainer);
+    }
+}
+
+/* The plan has a few steps for each variable, which a profile shows as one. */
+static dia_step_info summary_of(const update *u, double seconds) {
+    static const char *const OPTIMIZERS[] = {[DIA_OPTIMIZER_SGD] = "sgd", "adam", "adamw"};
+    int64_t count = 0;
+    for (int i = 0; i < u->trainer->variable_count; i++)
+        count += u->trainer->update.work[i] ? dia_tensor_count(dia_stored(u->trainer, i)) : 0;
+    dia_step_info sum = {"update",
+                         "Optimizer",
+                         "",
+                         u->trainer->model->kernels ? "cpu" : "reference",
+                         OPTIMIZERS[u->trainer->optimizer->options.kind],
+                         dia_tensor_dense(DIA_F32, 1, &count, NULL),
+                         .seconds = seconds};
+    for (int i = 0; i < u->plan->step_count; i++) {
+        sum.bytes += u->plan->steps[i].bytes;
+        sum.tasks += u->plan->steps[i].tasks;
+    }
+    return sum;
 }
 
 /* A NaN in the summed gradients shows on all ranks, and the one that can say where it arose speaks for them. */
@@ -187,20 +197,24 @@ static dia_status explain(dia_tape *tape, dia_status status, const dia_error *ca
 }
 
 dia_status dia_commit(dia_trainer *trainer, dia_tape *tape, unsigned commitments, dia_status status, dia_error *error) {
-    dia_error cause, loss_of_touch;
-    double norm = 0;
+    dia_error cause, link_error;
+    update u = {trainer, tape, commitments};
+    double start = dia_seconds();
     dia_model_lock(trainer->model);
-    dia_status opened = status == DIA_OK ? open_all(trainer, tape, commitments, &norm, &cause) : DIA_OK;
+    dia_status opened = status == DIA_OK ? open_all(&u, &cause) : DIA_OK;
     double are_all_open = status == DIA_OK && opened == DIA_OK;
-    dia_status told = dia_ranks_reduce(trainer->ranks, &are_all_open, 1, DIA_COMBINE_MINIMUM, &loss_of_touch);
-    bool changes = told == DIA_OK && are_all_open != 0;
+    dia_status told = dia_ranks_reduce(trainer->ranks, &are_all_open, 1, DIA_COMBINE_MINIMUM, &link_error);
+    bool changes = told == DIA_OK && are_all_open != 0 && u.plan;
     if (changes)
-        change_all(trainer, tape, commitments, norm);
+        change_all(&u);
+    if (changes && tape && tape->timings)
+        trainer->update.summary = summary_of(&u, dia_seconds() - start);
     dia_model_unlock(trainer->model);
+    dia_plan_free(u.plan);
     if (changes)
         return DIA_OK;
     if (told != DIA_OK)
-        return dia_fail(error, told, "%s", loss_of_touch.message);
+        return dia_fail(error, told, "%s", link_error.message);
     if (opened != DIA_OK)
         status = explain(tape, opened, &cause, error);
     return dia_agree_on_first(trainer->ranks, status, tape ? tape->progress : 0, error);
@@ -211,6 +225,7 @@ dia_status dia_check_optimizer(const dia_trainer *trainer, dia_error *error) {
 }
 
 dia_status dia_trainer_update(dia_trainer *trainer, dia_error *error) {
+    dia_leave_average(trainer);
     return dia_commit(trainer, NULL, DIA_COMMIT_UPDATE, dia_check_optimizer(trainer, error), error);
 }
 

@@ -11,8 +11,7 @@ typedef enum dia_commitment {
     DIA_COMMIT_UPDATE = 4      /* lets the optimiser use those up */
 } dia_commitment;
 
-/* Allocates the tables for passes over all variables. */
-dia_status dia_reserve_parts(dia_trainer *trainer, dia_error *error);
+dia_status dia_reserve_update(dia_trainer *trainer, dia_error *error);
 
 dia_status dia_check_optimizer(const dia_trainer *trainer, dia_error *error);
 
@@ -20,9 +19,11 @@ dia_status dia_check_optimizer(const dia_trainer *trainer, dia_error *error);
  * tape there can only be an update. */
 dia_status dia_commit(dia_trainer *trainer, dia_tape *tape, unsigned commitments, dia_status status, dia_error *error);
 
-/* statistics.c, with the lock held: the two halves of DIA_COMMIT_STATISTICS. */
-dia_status dia_open_statistics(const dia_tape *tape, dia_error *error);
-void dia_move_statistics(const dia_tape *tape);
+/* statistics.c: the values to a channel from which the tape has a layer's statistics, or 0 if they are not tracked. */
+double dia_tracked_count(const dia_tape *tape, int layer);
+
+/* What the layer multiplies the biased variance of so many values by. */
+double dia_variance_correction(const dia_norm_layer *norm, double count);
 
 /* Merges the tape's statistics into those observed, on all ranks or on none. */
 dia_status dia_observe_statistics(const dia_tape *tape, dia_status status, dia_error *error);

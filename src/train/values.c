@@ -46,8 +46,7 @@ float *dia_live_values(const dia_trainer *trainer, int variable) {
     return master ? master : dia_stored(trainer, variable)->data;
 }
 
-/* The block itself if nobody shares it, or else a copy in its place. NULL, with no change, without memory. */
-static void *own(const dia_trainer *trainer, void *block, size_t bytes) {
+void *dia_own_block(const dia_trainer *trainer, void *block, size_t bytes) {
     if (!dia_is_shared(block))
         return block;
     void *copy = dia_alloc(trainer->model->options.allocator, bytes);
@@ -62,12 +61,13 @@ dia_status dia_open_variable(dia_trainer *trainer, int variable, dia_error *erro
     dia_trainee *trainee = &trainer->variables[variable];
     dia_tensor *stored = dia_stored(trainer, variable);
     see(trainee, NULL);
-    void *block = own(trainer, stored->data, dia_tensor_bytes(stored));
+    void *block = dia_own_block(trainer, stored->data, dia_tensor_bytes(stored));
     if (block)
         stored->data = block;
     if (trainee->master) {
         see(trainee, stored->data);
-        block = block ? own(trainer, trainee->master, (size_t)dia_tensor_count(stored) * sizeof(float)) : NULL;
+        block =
+            block ? dia_own_block(trainer, trainee->master, (size_t)dia_tensor_count(stored) * sizeof(float)) : NULL;
         if (block)
             trainee->master = block;
     }

@@ -7,6 +7,7 @@ dia_lower_function dia_lower_arg_extreme;
 dia_lower_function dia_lower_attention;
 dia_lower_function dia_lower_bands;
 dia_lower_function dia_lower_col2im;
+dia_lower_function dia_lower_descent;
 dia_lower_function dia_lower_dft;
 dia_lower_function dia_lower_formula;
 dia_lower_function dia_lower_draws, dia_lower_non_zero, dia_lower_region_pooling, dia_lower_suppression,

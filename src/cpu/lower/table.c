@@ -10,6 +10,7 @@
 #include "ops/quantize_linear.h"
 #include "ops/random.h"
 #include "ops/tiled_attention.h"
+#include "ops/update.h"
 #include "passes/bands/bands.h"
 #include "passes/passes.h"
 
@@ -32,6 +33,7 @@ static const struct {
     {&dia_op_col2im_gradient, dia_lower_col2im},
     {&dia_op_concat, dia_lower_concat},
     {&dia_op_dequantize_linear, dia_lower_quantiser},
+    {&dia_op_descent, dia_lower_descent},
     {&dia_op_dynamic_range, dia_lower_dynamic_range},
     {&dia_op_quantize_linear, dia_lower_quantiser},
     {&dia_op_dft, dia_lower_dft},
