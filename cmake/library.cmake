@@ -73,7 +73,7 @@ endif()
 
 include(cmake/onnx_schema.cmake)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
-file(GLOB model_sources CONFIGURE_DEPENDS src/onnx/*.c src/runtime/*.c src/image/*.c src/sound/*.c src/record/*.c src/train/*.c src/nn/*.c src/data/*.c src/quantise/*.c)
+file(GLOB model_sources CONFIGURE_DEPENDS src/onnx/*.c src/runtime/*.c src/tiling/*.c src/volume/*.c src/image/*.c src/sound/*.c src/record/*.c src/train/*.c src/nn/*.c src/data/*.c src/quantise/*.c)
 list(FILTER model_sources EXCLUDE REGEX "src/runtime/split")
 add_library(diabolo_models OBJECT ${model_sources})
 # These run once for each file or layer, not for each plan or element.

@@ -32,9 +32,11 @@
 #include <diabolo/pool.h>
 #include <diabolo/quantise.h>
 #include <diabolo/ranks.h>
+#include <diabolo/region.h>
 #include <diabolo/session.h>
 #include <diabolo/sound.h>
 #include <diabolo/tensor.h>
 #include <diabolo/train.h>
+#include <diabolo/volume.h>
 
 #endif

@@ -1,14 +1,18 @@
 /** @file
  * Pictures: raw pixels to and from tensors, and running a model on a picture of any size.
  *
- * A picture is a uint8 or uint16 tensor of shape [height, width, channels]. Its channels are grey;
- * grey and alpha; red, green and blue; or those and alpha. It may have any strides, so a crop, a
- * flip, a turn or a padded row is only another view. Decoding and encoding files is the caller's.
+ * A picture is a tensor of shape [height, width, channels]. Up to four channels are grey; grey and alpha; red, green
+ * and blue; or those and alpha. A model that takes two, or more than four, receives them all as they are. A picture may
+ * have any strides, so a crop, a flip, a turn or a padded row is only another view. Decoding and encoding files is the
+ * caller's.
+ *
+ * Pixels of uint8 and uint16 are levels from black to white. Those of any other type are measurements.
  */
 #ifndef DIABOLO_IMAGE_H
 #define DIABOLO_IMAGE_H
 
 #include <diabolo/model.h>
+#include <diabolo/region.h>
 
 /** How a picture meets the size that a model takes. */
 typedef enum dia_image_fit {
@@ -30,10 +34,16 @@ typedef enum dia_image_layout {
 /** The `depth` of the deepest picture among the inputs. */
 #define DIA_DEPTH_AUTO (-1)
 
+/** The most channels that can each have a mean and a std of their own. */
+#define DIA_MAX_MEANS 64
+
 /** The rules between pixels and values. Fill it with dia_image_options_init() first.
  *
- * Pixels count from 0 to 255 whatever their depth. An input is `(pixel * scale - mean) / std`, and
+ * Levels count from 0 to 255 whatever their depth. An input is `(pixel * scale - mean) / std`, and
  * an output pixel is `value * out_scale + out_offset`, rounded and clipped.
+ *
+ * Measurements enter as they are stored, so `scale` is 1 for them unless it is stated. They give a float32 picture,
+ * which is not clipped. It holds the output's values, over a stated `scale`, unless `out_scale` is stated too.
  *
  * Making a picture fails with DIA_ERROR_NUMERIC on NaN or infinity. It also does if the values lie in another range
  * than was assumed, such as 0 to 255 for 0 to 1: that is, unless `clip` is set, or `out_scale` and `out_offset` are
@@ -50,8 +60,8 @@ typedef struct dia_image_options {
     dia_image_fit fit;              /**< Default: DIA_FIT_AUTO. */
     dia_image_layout layout;        /**< Of the model's input. Default: DIA_LAYOUT_AUTO. */
     int tile;                       /**< The largest side of a tile, where the model leaves it free. Default: 1024. */
-    int overlap;                    /**< Input pixels to discard at a tile's inner edges. Default: -1, to measure. */
-    int depth;                      /**< Bits to a channel of a result: 8 or 16. Default: DIA_DEPTH_AUTO. */
+    int overlap;                    /**< Input pixels to discard at a tile's inner edges. Default: -1, the reach. */
+    int depth;                      /**< Of a result: 8, 16, or 32 for float32. Default: DIA_DEPTH_AUTO. */
     bool bgr;                       /**< The model takes and gives blue first. Default: false. */
     bool luma;                      /**< Keep the colour through any one-channel model. Default: false. */
     bool palette;                   /**< Three or four output channels are class scores. Default: false. */
@@ -67,6 +77,18 @@ typedef struct dia_image_options {
     /** An output is in the input's units: a pixel is `(value * std + mean) / scale`, clipped, whatever `out_scale` and
      * `out_offset` are. Default: false, for a session to find out. */
     bool denormalize;
+
+    double more_mean[DIA_MAX_MEANS - 4]; /**< For the channels after the fourth. */
+    double more_std[DIA_MAX_MEANS - 4];
+    /** How many channels the two were given for, if that is two or more than four. Default: 0, and then the first
+     * number serves the channels after the fourth. */
+    int mean_count, std_count;
+    /** A pixel is its stored value, whatever its type, and `scale` holds as it is. Default: false. */
+    bool raw;
+    /** Several output channels keep their values, and are no class scores. Default: false. */
+    bool values;
+    /** These were stated, even if as their defaults. Setting one as text does that. Default: false. */
+    bool has_scale, has_tile, has_max_memory;
 } dia_image_options;
 
 /** Sets the defaults. `size` is `sizeof *options`. */
@@ -74,7 +96,7 @@ DIA_API void dia_image_options_init(dia_image_options *options, size_t size);
 
 /** @name Options as text
  * A model records its rules in its metadata, under "diabolo." and the name of a field from `scale`
- * to `layout`, or `bgr`, `luma`, `palette`, `logits`, `rgba`, `linear` or `denormalize`. Values read "1/255",
+ * to `layout`, or `bgr`, `luma`, `palette`, `logits`, `rgba`, `linear`, `denormalize` or `raw`. Values read "1/255",
  * "0.485,0.456,0.406", "tile", "last" or "true". "diabolo.size" is `input_size`, as "WIDTHxHEIGHT" or "auto".
  * "diabolo.luma" is "auto", "true", or "false" for `grey`.
  * @{ */
@@ -88,6 +110,13 @@ DIA_API const char *dia_image_options_key(size_t index);
 /** Sets the option that has this metadata key from text. */
 DIA_API dia_status dia_image_options_set(dia_image_options *options, const char *key, const char *text,
                                          dia_error *error);
+
+/** Sets any option from text, by its field's name: "scale", "size", "tile", "max_memory" in bytes, "values" and so on.
+ *
+ * Unlike dia_image_options_set(), it takes a `mean` and a `std` for up to DIA_MAX_MEANS channels.
+ */
+DIA_API dia_status dia_image_options_state(dia_image_options *options, const char *name, const char *text,
+                                           dia_error *error);
 
 /** Writes an option as text that sets it again exactly, for recording in a model. */
 DIA_API dia_status dia_image_options_get(const dia_image_options *options, const char *key,
@@ -172,6 +201,14 @@ DIA_API void dia_image_session_free(dia_image_session *session);
 DIA_API dia_status dia_image_session_set_picture(dia_image_session *session, const char *name,
                                                  const dia_tensor *picture, dia_error *error);
 
+/** The same for a picture that is read in pieces, or that has no alpha. `source` is copied.
+ *
+ * Unless the options choose another fit, one of more than 2^25 pixels that is not in memory is always tiled if it can
+ * be, and in a third of the default `max_memory`.
+ */
+DIA_API dia_status dia_image_session_set_source(dia_image_session *session, const char *name,
+                                                const dia_region_source *source, dia_error *error);
+
 /** Binds an input that is not a picture, as dia_session_set_input() does. Each tile receives it whole. */
 DIA_API dia_status dia_image_session_set_tensor(dia_image_session *session, const char *name, const dia_tensor *tensor,
                                                 dia_error *error);
@@ -179,6 +216,10 @@ DIA_API dia_status dia_image_session_set_tensor(dia_image_session *session, cons
 /** Asks every later run for an output. */
 DIA_API dia_status dia_image_session_request(dia_image_session *session, const char *name, dia_image_form form,
                                              dia_error *error);
+
+/** Has runs give the result of request number `index` to a sink, which is copied. NULL returns to keeping it. */
+DIA_API dia_status dia_image_session_set_sink(dia_image_session *session, size_t index, const dia_region_sink *sink,
+                                              dia_error *error);
 
 /** Has runs report how far they are, and lets the callback cancel them. NULL ends the reports. */
 DIA_API void dia_image_session_set_progress(dia_image_session *session, dia_progress_callback *callback, void *user);
@@ -190,10 +231,13 @@ DIA_API void dia_image_session_set_progress(dia_image_session *session, dia_prog
 DIA_API dia_status dia_image_session_find_obstacle(dia_image_session *session, const char *option, const char **reason,
                                                    dia_error *error);
 
-/** Runs the model. At first it may also run it on test patterns, to find what it gives and how far it sees. */
+/** Runs the model. At first it may also run it on a test pattern, to find what it gives. */
 DIA_API dia_status dia_image_session_run(dia_image_session *session, dia_error *error);
 
-/** The result of request number `index`, valid until the next request or run. NULL unless a run has made it. */
+/** The result of request number `index`, valid until the next request or run. NULL unless a run has made it.
+ *
+ * One that went to a sink has no data.
+ */
 DIA_API const dia_image_result *dia_image_session_result(const dia_image_session *session, size_t index);
 
 /** What coordinates in that result, such as boxes, refer to: a `frame` of input pixels, in which the leading picture
