@@ -64,6 +64,12 @@ DIA_API dia_trainer *dia_trainer_new(dia_model *model, dia_optimizer *optimizer,
 /** Frees a trainer, after its tapes. */
 DIA_API void dia_trainer_free(dia_trainer *trainer);
 
+/** Replaces the loss, as a data set may ask. `loss` is copied, as that of the options is. */
+DIA_API dia_status dia_trainer_set_loss(dia_trainer *trainer, const dia_loss_options *loss, dia_error *error);
+
+/** The loss in use, valid until it is replaced. */
+DIA_API const dia_loss_options *dia_trainer_loss(const dia_trainer *trainer);
+
 /** @name What changes
  * @{ */
 

@@ -1,6 +1,5 @@
 /* The public calls that take a batch. */
 
-#include "base/clock.h"
 #include "train/average.h"
 #include "train/exchange.h"
 #include "train/update.h"
@@ -15,40 +14,30 @@ typedef struct batch {
     size_t target_count;
 } batch;
 
-static dia_status add_loss(dia_tape *tape, int output, dia_error *error) {
-    const dia_trainer *trainer = tape->trainer;
-    const dia_model_options *options = &trainer->model->options;
-    const dia_output_ports *ports = &tape->plan->outputs[output];
-    dia_tensor logits = dia_tape_tensor(tape, ports->logits);
-    dia_loss_plan plan;
-    DIA_TRY(dia_plan_loss(&plan, &trainer->loss, ports->head, &logits, &tape->targets[output], error));
-    plan.batch /= tape->share * trainer->weight;
-    DIA_TRY(dia_grow(options->allocator, &tape->loss_scratch, dia_loss_scratch(&plan, dia_pool_threads(options->pool)),
-                     error));
-    dia_loss_job job = {logits.data, dia_tape_tensor(tape, ports->seed).data, tape->loss_scratch.data, trainer->kernels,
-                        options->pool};
-    double loss;
-    DIA_TRY(dia_run_loss(&plan, &job, &loss, error));
-    tape->loss += loss / trainer->weight;
-    if (isfinite(loss))
-        return DIA_OK;
-    if (!dia_is_finite(&logits))
-        return dia_explain_nan(tape, false, "the loss is not finite", error);
-    return dia_fail(error, DIA_ERROR_NUMERIC,
-                    "the loss is not finite: the target holds a NaN, or is too far from the output");
+static double loss_at(const dia_tape *tape, int port) {
+    dia_tensor values = dia_tape_tensor(tape, port);
+    return values.dtype ? dia_mean_loss(&values) : 0;
 }
 
-/* Also fills the seeds. */
-static dia_status compute_loss(dia_tape *tape, dia_error *error) {
-    const dia_onnx_file *file = &tape->trainer->model->file;
-    for (int i = 0; !tape->is_idle && i < file->graph->output_count; i++) {
-        dia_status status = tape->has_target[i] ? add_loss(tape, i, error) : DIA_OK;
-        if (status != DIA_OK) {
-            dia_error_prefix(error, "output \"%.200s\"", file->outputs[i].name);
-            return status;
-        }
-    }
-    return DIA_OK;
+static dia_status explain_loss(dia_tape *tape, int output, dia_error *error) {
+    static const char SYMPTOM[] = "the loss is not finite";
+    dia_tensor target = dia_tape_tensor(tape, tape->plan->outputs[output].target);
+    dia_error cause;
+    if (!dia_is_finite(&target) || dia_explain_nan(tape, false, SYMPTOM, &cause) == DIA_OK ||
+        !strcmp(cause.message, SYMPTOM))
+        dia_error_set(&cause, DIA_ERROR_NUMERIC, "%s: the target holds a NaN, or is too far from the output", SYMPTOM);
+    return dia_fail(error, DIA_ERROR_NUMERIC, "output \"%.200s\": %s", tape->trainer->model->file.outputs[output].name,
+                    cause.message);
+}
+
+/* After the forward part. */
+static dia_status read_loss(dia_tape *tape, dia_error *error) {
+    if (tape->is_idle || isfinite(tape->loss = loss_at(tape, tape->plan->loss)))
+        return DIA_OK;
+    for (int i = 0; i < tape->trainer->model->file.graph->output_count; i++)
+        if (!isfinite(loss_at(tape, tape->plan->outputs[i].loss)))
+            return explain_loss(tape, i, error);
+    return dia_fail(error, DIA_ERROR_NUMERIC, "the loss is not finite: its sum over the outputs is too large");
 }
 
 /* The trainer keeps the tape until the next batch, since outputs and profiles point into it. */
@@ -86,24 +75,19 @@ static dia_status check_learning(const dia_tape *tape, dia_error *error) {
     return DIA_OK;
 }
 
-/* The program's steps, with room for the loss and the optimiser. */
+/* The program's steps, with room for the optimiser. */
 static dia_status start_profile(dia_trainer *trainer, dia_error *error) {
     const dia_cpu_program *program = trainer->own_tape->plan->program;
     size_t count = (size_t)program->step_count;
-    DIA_TRY(dia_grow(trainer->model->options.allocator, &trainer->profile, (count + 2) * sizeof(dia_step_info), error));
+    DIA_TRY(dia_grow(trainer->model->options.allocator, &trainer->profile, (count + 1) * sizeof(dia_step_info), error));
     trainer->own_tape->timings = memcpy(trainer->profile.data, program->infos, count * sizeof(dia_step_info));
     return DIA_OK;
 }
 
-static void finish_profile(dia_trainer *trainer, double loss_seconds) {
-    static const char *const LOSSES[] = {[DIA_LOSS_MSE] = "mse", "l1", "bce", "cross-entropy", "dice"};
-    const dia_cpu_program *program = trainer->own_tape->plan->program;
-    dia_step_info *steps = trainer->profile.data, *loss = steps + program->early_steps;
-    memmove(loss + 1, loss, (size_t)(program->step_count - program->early_steps) * sizeof *steps);
-    *loss = (dia_step_info){
-        "loss", "Loss", "", "cpu", LOSSES[trainer->loss.kind], {.dtype = DIA_F32}, .seconds = loss_seconds};
-    steps[program->step_count + 1] = trainer->update.summary;
-    trainer->profile_count = (size_t)program->step_count + 2;
+static void finish_profile(dia_trainer *trainer) {
+    int count = trainer->own_tape->plan->program->step_count;
+    ((dia_step_info *)trainer->profile.data)[count] = trainer->update.summary;
+    trainer->profile_count = (size_t)count + 1;
 }
 
 static dia_status begin_learning(dia_trainer *trainer, const batch *b, bool updates, bool is_timed, dia_error *error) {
@@ -127,18 +111,17 @@ static dia_status learn(dia_trainer *trainer, const batch *b, bool updates, bool
     dia_tape *tape = trainer->own_tape;
     if ((status = dia_call_roll(trainer, tape, status, error)) != DIA_OK || !tape)
         return status;
+    tape->weight = (float)(trainer->weight / fmax(tape->batch_size, 1));
     status = dia_run_forward(tape, error);
-    double start = dia_seconds();
     if (status == DIA_OK)
-        status = compute_loss(tape, error);
-    double loss_seconds = dia_seconds() - start;
+        status = read_loss(tape, error);
     status = dia_merge_results(tape, dia_run_backward(tape, status, error), error);
     DIA_TRY(dia_commit(trainer, tape, DIA_COMMIT_STATISTICS | DIA_COMMIT_GRADIENTS | (updates ? DIA_COMMIT_UPDATE : 0),
                        status, error));
     if (loss)
         *loss = tape->loss;
     if (is_timed)
-        finish_profile(trainer, loss_seconds);
+        finish_profile(trainer);
     return DIA_OK;
 }
 
@@ -166,7 +149,7 @@ const dia_step_info *dia_trainer_profile_step(const dia_trainer *trainer, size_t
 static dia_status evaluate(dia_trainer *trainer, const batch *b, double *loss, dia_error *error) {
     DIA_TRY(begin(trainer, DIA_FOR_EVALUATION, b, error));
     DIA_TRY(dia_run_forward(trainer->own_tape, error));
-    DIA_TRY(compute_loss(trainer->own_tape, error));
+    DIA_TRY(read_loss(trainer->own_tape, error));
     if (loss)
         *loss = trainer->own_tape->loss;
     return DIA_OK;

@@ -39,9 +39,9 @@ const dia_tensor *dia_tape_output(const dia_tape *tape, size_t index) {
 
 static dia_status fill_seed(const dia_tape *tape, int output, dia_error *error) {
     dia_tensor seed = dia_tape_result(tape, tape->plan->outputs[output].seed);
-    dia_tensor given = tape->has_target[output] ? tape->targets[output] : dia_zeros_like(&seed);
+    dia_tensor given = tape->targets[output].dtype ? tape->targets[output] : dia_zeros_like(&seed);
     const char *name = tape->trainer->model->file.outputs[output].name;
-    if (!seed.dtype && tape->has_target[output])
+    if (!seed.dtype && tape->targets[output].dtype)
         return dia_fail(error, DIA_ERROR_TYPE, "output \"%s\" has type %s, and so no gradient", name,
                         dia_dtype_name(tape->results[output].dtype));
     if (!dia_same_shape(&given, &seed))

@@ -24,7 +24,8 @@ dia_status dia_list_decisions(dia_trainer *trainer, dia_error *error) {
     for (int i = 0; has_memory && i < main->count; i++)
         has_memory = !main->instructions[i].stage || add_round(trainer, main->instructions[i].stage, is_listed);
     int inputs = model->file.graph->input_count;
-    if (!has_memory || !(decisions->decides = DIA_NEW(&trainer->arena, bool, inputs + decisions->count)))
+    int count = dia_first_target(trainer) + model->file.graph->output_count;
+    if (!has_memory || !(decisions->decides = DIA_NEW(&trainer->arena, bool, count)))
         return dia_fail_memory(error);
     for (int i = 0; i < inputs + decisions->count; i++)
         decisions->decides[i] = i >= inputs || model->input_decides[i];
@@ -53,8 +54,7 @@ dia_status dia_decide(dia_tape *tape, dia_purpose purpose, dia_error *error) {
         tape->inputs[tape->trainer->model->file.graph->input_count + i] = (dia_tensor){0};
     for (int round = 0, known = 0; round < decisions->round_count; known = decisions->round_ends[round++]) {
         int end = decisions->round_ends[round];
-        dia_request request = {
-            purpose, 0, tape->inputs, tape->has_target, .first_decision = known, .end_decision = end};
+        dia_request request = {purpose, 0, tape->inputs, .first_decision = known, .end_decision = end};
         DIA_TRY(dia_lay_out_tape(tape, &request, error));
         DIA_TRY(dia_run_steps(tape, 0, tape->plan->program->step_count, error));
         DIA_TRY(keep_decisions(tape, known, end, error));

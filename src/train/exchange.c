@@ -28,11 +28,8 @@ static uint64_t digest_model(dia_trainer *trainer) {
 }
 
 static uint64_t digest_options(const dia_trainer *trainer) {
-    const dia_loss_options *loss = &trainer->loss;
-    const int64_t choices[] = {(int64_t)trainer->seed, trainer->local_statistics, loss->kind, loss->class_axis,
-                               loss->has_ignored_label ? loss->ignored_label : INT64_MIN};
-    uint64_t digest = dia_digest_bytes(0, choices, sizeof choices);
-    digest = dia_digest_bytes(digest, loss->class_weights, loss->class_weight_count * sizeof(float));
+    const int64_t choices[] = {(int64_t)trainer->seed, trainer->local_statistics};
+    uint64_t digest = dia_digest_bytes(dia_digest_loss(&trainer->loss), choices, sizeof choices);
     if (!trainer->optimizer)
         return digest;
     const dia_optimizer_options *o = &trainer->optimizer->options;
@@ -72,7 +69,7 @@ static dia_status read_roll(const dia_trainer *trainer, dia_tape *tape, dia_erro
             tape->key[2] = (int64_t)total;
         total += trainer->roll[2 * rank];
     }
-    tape->share = total > 0 ? (double)tape->samples / total : 0;
+    tape->batch_size = total;
     return DIA_OK;
 }
 
@@ -195,7 +192,7 @@ dia_status dia_merge_results(dia_tape *tape, dia_status status, dia_error *error
     double *loss = memset((char *)tape->exchanged.data + tape->plan->gradient_bytes, 0, count * sizeof(double));
     if (status == DIA_OK && !tape->is_idle) {
         loss[COUNT] = (double)tape->samples;
-        loss[MEAN] = tape->loss / tape->share;
+        loss[MEAN] = tape->loss;
         move_statistics(tape, loss + TRIPLE, true);
     }
     dia_error cause;

@@ -1,10 +1,26 @@
 #ifndef DIA_TRAIN_LOSS_H
 #define DIA_TRAIN_LOSS_H
 
-#include "base/error.h"
-#include "cpu/kernels/kernels.h"
+/* A loss is nodes that follow the forward pass. Its parts are in train/loss/. */
+
+#include "base/store.h"
+#include "graph/graph.h"
 
 #include <diabolo/loss.h>
+
+/* options.c */
+
+/* Lays the caller's options, which may be NULL, over the defaults, and checks them. With a sum, `kind` becomes the one
+ * that says how targets are read. */
+dia_status dia_read_loss_options(const dia_loss_options *given, dia_loss_options *options, dia_error *error);
+
+uint64_t dia_digest_loss(const dia_loss_options *loss);
+
+static inline bool dia_is_regression(dia_loss_kind kind) {
+    return !dia_loss_has_classes(kind);
+}
+
+/* head.c */
 
 typedef enum dia_squash { DIA_SQUASH_NONE, DIA_SQUASH_SIGMOID, DIA_SQUASH_SOFTMAX } dia_squash;
 enum { DIA_UNKNOWN_CLASS_AXIS = 0, DIA_SINGLE_CLASS = -1 };
@@ -15,40 +31,40 @@ typedef struct dia_head {
     int class_axis;    /* binding after a softmax, and otherwise a hint */
 } dia_head;
 
-/* A sample is `lines` lines of `length` positions, each with a value for every class. A line is cut
- * into pieces of `width` positions, whatever the thread count. */
-typedef struct dia_loss_plan {
-    const dia_loss_options *options;
-    dia_tensor target;
-    dia_loss_formula formula;
-    bool has_labels;
-    int64_t samples, classes, lines, length, width, pieces; /* `pieces` are those of one sample */
-    int64_t class_step, position_step;
-    double batch; /* the samples that the loss is a mean over: more than `samples` where ranks share them */
-} dia_loss_plan;
+/* The Sigmoid, HardSigmoid or Softmax whose probabilities an output gives, or NULL. It reads no shapes. */
+const dia_node *dia_final_squash(const dia_value *output);
 
-/* Lays the caller's options, which may be NULL, over the defaults, and checks them. */
-dia_status dia_read_loss_options(const dia_loss_options *given, dia_loss_options *options, dia_error *error);
+/* Whether a node, which may be NULL, gives probabilities if its first input holds such. */
+bool dia_keeps_probabilities(const dia_node *node);
 
-static inline bool dia_is_regression(dia_loss_kind kind) {
-    return kind == DIA_LOSS_MSE || kind == DIA_LOSS_L1;
-}
+/* build.c */
 
-/* Checks the target's shape against that of the output. */
-dia_status dia_plan_loss(dia_loss_plan *plan, const dia_loss_options *options, dia_head head, const dia_tensor *output,
-                         const dia_tensor *target, dia_error *error);
+/* The nodes of the built-in losses have this name, at this address. */
+extern const char DIA_LOSS_NAME[];
 
-typedef struct dia_loss_job {
-    const float *output;
-    float *gradient; /* may be NULL */
-    void *scratch;   /* of dia_loss_scratch() bytes, aligned to DIA_ALIGNMENT */
-    const dia_kernels *kernels;
-    dia_pool *pool;
-} dia_loss_job;
+/* What a loss needs of its plan, and what it finds out. */
+typedef struct dia_loss_site {
+    int64_t samples;  /* at least 1 */
+    bool learns;      /* so a term without a gradient is an error */
+    dia_store *store; /* may be NULL */
+    dia_value *key;   /* for dia_loss_draws(); NULL for the same draws in each run */
 
-size_t dia_loss_scratch(const dia_loss_plan *plan, int threads);
+    dia_head head;   /* zeros unless the targets are classes */
+    int64_t classes; /* if the target holds labels, and otherwise 0 */
+} dia_loss_site;
 
-/* Fails for a target out of range. */
-dia_status dia_run_loss(const dia_loss_plan *plan, const dia_loss_job *job, double *loss, dia_error *error);
+/* Appends the loss of a float32 output against a float32 target, and gives a vector with a value for each sample.
+ * The output may be a Concat, along axis 0, of copies of one network. `loss` has been read. */
+dia_value *dia_add_loss(dia_graph *graph, const dia_loss_options *loss, dia_value *output, dia_value *target,
+                        dia_loss_site *site);
+
+/* Whether a term has random operators. */
+bool dia_loss_draws(const dia_loss_options *loss);
+
+/* The mean of what dia_add_loss() gave. */
+double dia_mean_loss(const dia_tensor *values);
+
+/* targets.c: fails for a dense float32 target that is out of range, which the nodes take on trust. */
+dia_status dia_check_targets(const dia_loss_options *loss, const dia_tensor *target, int64_t classes, dia_error *error);
 
 #endif

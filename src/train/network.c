@@ -18,6 +18,7 @@ typedef struct builder {
     int next_norm, position; /* among the trainer's norms, and the model's nodes */
     uint64_t dropouts;
     dia_value **levels; /* see train/levels.h */
+    dia_value *loss;    /* of the outputs so far */
     bool *is_needed;    /* by id, if the plan gives decisions; otherwise NULL */
 } builder;
 
@@ -25,19 +26,6 @@ static dia_value *cast(dia_graph *graph, dia_value *value, dia_dtype dtype) {
     if (!value || value->tensor.dtype == dtype)
         return value;
     return DIA_EMIT(graph, &dia_op_cast, value->name, DIA_ATTRIBUTES(DIA_INT("to", dtype)), value);
-}
-
-dia_value *dia_as_floats(dia_graph *graph, dia_value *value) {
-    return cast(graph, value, DIA_F32);
-}
-
-/* No half float stays in the graph, since gradients would underflow in it. */
-static dia_value *widened(builder *b, const dia_value *original) {
-    dia_value *copy = dia_copy_of(&b->copier, original);
-    if (!copy || !dia_is_half(copy->tensor.dtype) || !(copy = dia_as_floats(b->graph, copy)))
-        return copy;
-    dia_fold(b->graph, copy->producer, b->plan->store, &original, sizeof(const dia_value *));
-    return b->copier.copies[original->id] = copy;
 }
 
 static int add_output(builder *b, dia_value *value) {
@@ -269,19 +257,14 @@ static void add_branch(builder *b, const dia_node *original, const dia_node *pat
 
 static void add_node(builder *b, const dia_node *original, bool has_twin) {
     dia_graph *graph = b->graph;
-    for (int i = 0; i < original->input_count; i++)
-        widened(b, original->inputs[i]);
     dia_node pattern;
-    if (!dia_pattern_of(&b->copier, original, &pattern))
+    if (!dia_wide_pattern_of(&b->copier, original, &pattern))
         return;
     const dia_node *twin = has_twin ? dia_specialise_node(&b->twin, original) : NULL, *node = NULL;
     if (twin)
         dia_fit_to_batch(graph, twin, &pattern, b->old_size, b->new_size);
     else if (has_twin)
         graph->status = dia_graph_status(b->twin.graph, &graph->error);
-    int64_t to = pattern.op == &dia_op_cast ? dia_int_attribute(&pattern, "to", 0) : 0;
-    if (to == DIA_F16 || to == DIA_BF16)
-        dia_pattern_set(graph, &pattern, (dia_attribute)DIA_INT("to", DIA_F32));
     if (pattern.op == &dia_op_dropout)
         set_dropout_mode(b, &pattern);
     if (pattern.is_inlined)
@@ -297,27 +280,47 @@ static void add_node(builder *b, const dia_node *original, bool has_twin) {
     b->position++;
 }
 
+static void add_loss(builder *b, int index, dia_value *output, dia_tensor target) {
+    dia_graph *graph = b->graph;
+    const dia_request *request = &b->plan->request;
+    const dia_loss_options *loss = &b->trainer->loss;
+    const char *name = b->trainer->model->file.outputs[index].name;
+    if (output->tensor.dtype != DIA_F32) {
+        graph->status = dia_fail(&graph->error, DIA_ERROR_TYPE, "output \"%s\" has type %s, and a loss needs floats",
+                                 name, dia_dtype_name(output->tensor.dtype));
+        return;
+    }
+    if (request->is_idle && target.rank && output->tensor.rank)
+        target.shape[0] = output->tensor.shape[0];
+    dia_loss_site site = {dia_sample_count(b->trainer, request->inputs), request->gradients != 0, b->plan->store,
+                          dia_loss_draws(loss) ? key_of(b) : NULL};
+    dia_output_ports *ports = &b->plan->outputs[index];
+    ports->target = graph->input_count;
+    dia_value *values = dia_add_loss(graph, loss, output, dia_graph_input(graph, name, &target), &site);
+    if (!values) {
+        dia_error_prefix(&graph->error, "output \"%.200s\"", name);
+        return;
+    }
+    ports->loss = add_output(b, values);
+    ports->head = site.head;
+    ports->classes = site.classes;
+    b->loss = b->loss ? DIA_EMIT(graph, &dia_op_add, DIA_LOSS_NAME, NULL, b->loss, values) : values;
+}
+
 static void add_results(builder *b, int index) {
     const dia_request *request = &b->plan->request;
     dia_output_ports *ports = &b->plan->outputs[index];
-    *ports = (dia_output_ports){DIA_NO_PORT, DIA_NO_PORT, DIA_NO_PORT};
+    *ports = (dia_output_ports){DIA_NO_PORT, DIA_NO_PORT, DIA_NO_PORT, DIA_NO_PORT};
     if (b->is_needed)
         return;
-    dia_value *output = widened(b, b->copier.source->outputs[index]);
+    dia_value *output = dia_wide_copy_of(&b->copier, b->copier.source->outputs[index]);
     if (output && dia_is_float(output->tensor.dtype))
         output = dia_as_floats(b->graph, output);
     if (request->purpose == DIA_FOR_TAPE || request->purpose == DIA_FOR_EVALUATION)
         ports->result = add_output(b, output);
-    if (!output || !request->has_target[index])
-        return;
-    if (output->tensor.dtype != DIA_F32) {
-        b->graph->status =
-            dia_fail(&b->graph->error, DIA_ERROR_TYPE, "output \"%s\" has type %s, and a loss needs floats",
-                     b->trainer->model->file.outputs[index].name, dia_dtype_name(output->tensor.dtype));
-        return;
-    }
-    dia_value *logits = dia_find_logits(b->graph, output, b->trainer->loss.kind, &ports->head);
-    ports->logits = logits == output && ports->result != DIA_NO_PORT ? ports->result : add_output(b, logits);
+    const dia_tensor *target = &request->inputs[dia_first_target(b->trainer) + index];
+    if (output && target->dtype)
+        add_loss(b, index, output, *target);
 }
 
 void dia_build_forward(const dia_trainer *trainer, const dia_planner *planner, dia_train_plan *plan) {
@@ -341,6 +344,9 @@ void dia_build_forward(const dia_trainer *trainer, const dia_planner *planner, d
             skip_node(&b, source->nodes[n]);
     for (int i = 0; i < source->output_count && graph->status == DIA_OK; i++)
         add_results(&b, i);
+    if (b.loss && graph->status == DIA_OK)
+        plan->loss =
+            graph->outputs[graph->output_count - 1] == b.loss ? graph->output_count - 1 : add_output(&b, b.loss);
     for (int i = plan->request.first_decision; i < plan->request.end_decision; i++)
         dia_graph_output(graph, dia_copy_of(&b.copier, trainer->decisions.values[i]));
     dia_graph_free(b.twin.graph);

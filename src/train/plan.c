@@ -3,8 +3,6 @@
 #include "passes/passes.h"
 #include "tensor/element.h"
 
-#include <string.h>
-
 void dia_train_plan_free(dia_train_plan *plan) {
     dia_plan_free(plan ? plan->whole : NULL);
 }
@@ -32,17 +30,22 @@ dia_status dia_trainer_planner(dia_trainer *trainer, dia_planner **planner, dia_
 
 #define NEW(graph, type, count) ((type *)dia_graph_check(graph, DIA_NEW(&(graph)->arena, type, count)))
 
-/* Gives each output that gradients start from a seed, which the caller fills between the two parts. */
+/* Gives each value that gradients start from a seed, which the caller fills between the two parts. */
 static int add_seeds(const dia_trainer *trainer, dia_train_plan *plan, dia_value **values, dia_value **seeds) {
     dia_graph *graph = plan->graph;
+    if (plan->loss != DIA_NO_PORT) {
+        plan->weight = graph->input_count;
+        values[0] = graph->outputs[plan->loss];
+        seeds[0] = dia_graph_input(graph, "weight", &(dia_tensor){NULL, DIA_F32});
+        return 1;
+    }
     int count = 0;
     for (int i = 0; i < trainer->model->file.graph->output_count && graph->status == DIA_OK; i++) {
         dia_output_ports *ports = &plan->outputs[i];
-        int from = plan->request.purpose == DIA_FOR_TAPE ? ports->result : ports->logits;
-        if (from == DIA_NO_PORT || graph->outputs[from]->tensor.dtype != DIA_F32)
+        if (ports->result == DIA_NO_PORT || graph->outputs[ports->result]->tensor.dtype != DIA_F32)
             continue;
         ports->seed = graph->input_count;
-        values[count] = graph->outputs[from];
+        values[count] = graph->outputs[ports->result];
         seeds[count] = dia_graph_input(graph, trainer->model->file.outputs[i].name, &values[count]->tensor);
         count++;
     }
@@ -53,7 +56,7 @@ static int add_seeds(const dia_trainer *trainer, dia_train_plan *plan, dia_value
 static void check_unfixed(const dia_trainer *trainer, dia_train_plan *plan) {
     bool has_all_seeds = plan->request.gradients & DIA_GRADIENT_VARIABLES && plan->graph->status == DIA_OK;
     for (int i = 0; has_all_seeds && i < trainer->model->file.graph->output_count; i++)
-        has_all_seeds = plan->outputs[i].seed != DIA_NO_PORT;
+        has_all_seeds = plan->outputs[i].seed != DIA_NO_PORT || plan->outputs[i].target != DIA_NO_PORT;
     for (int i = 0; has_all_seeds && i < trainer->variable_count; i++)
         if (trainer->variables[i].is_unfixed && trainer->variables[i].learns &&
             plan->variables[i].gradient == DIA_NO_PORT)
@@ -110,8 +113,9 @@ static void number_ports(const dia_trainer *trainer, dia_train_plan *plan) {
         shift(&plan->input_gradients[i], plan->graph);
     for (int i = 0; i < source->output_count; i++) {
         shift(&plan->outputs[i].result, plan->graph);
-        shift(&plan->outputs[i].logits, plan->graph);
+        shift(&plan->outputs[i].loss, plan->graph);
     }
+    shift(&plan->loss, plan->graph);
     for (int i = 0; i < source->variable_count; i++)
         shift(&plan->variables[i].gradient, plan->graph);
     for (int i = 0; i < trainer->norm_count; i++) {
@@ -125,15 +129,13 @@ static void start(const dia_trainer *trainer, const dia_request *request, dia_tr
     const dia_graph *source = trainer->model->file.graph;
     plan->request = *request;
     plan->request.inputs = plan->whole->key.inputs;
-    plan->request.has_target = dia_graph_check(
-        graph, dia_arena_copy(&graph->arena, request->has_target, (size_t)source->output_count, sizeof(bool)));
     plan->outputs = NEW(graph, dia_output_ports, source->output_count);
     plan->variables = NEW(graph, dia_variable_ports, source->variable_count);
     plan->norms = NEW(graph, dia_norm_ports, trainer->norm_count);
     plan->input_gradients = NEW(graph, int, source->input_count);
     for (int i = 0; plan->input_gradients && i < source->input_count; i++)
         plan->input_gradients[i] = DIA_NO_PORT;
-    plan->key = DIA_NO_PORT;
+    plan->key = plan->loss = plan->weight = DIA_NO_PORT;
 }
 
 static void compile(const dia_model *model, dia_train_plan *plan, int early_outputs) {
@@ -185,15 +187,13 @@ static void build(dia_plan *whole, const dia_planner *planner, const void *conte
         dia_schedule_exchanges(trainer, plan);
 }
 
-dia_status dia_find_plan(const dia_trainer *trainer, dia_planner *planner, const dia_request *request, uint8_t *tag,
+dia_status dia_find_plan(const dia_trainer *trainer, dia_planner *planner, const dia_request *request,
                          dia_train_plan **plan, dia_error *error) {
     const dia_graph *source = trainer->model->file.graph;
-    const uint8_t head[DIA_REQUEST_TAG_BYTES] = {(uint8_t)request->purpose, (uint8_t)request->gradients,
-                                                 request->is_probed, request->is_whole_batch};
-    memcpy(tag, head, sizeof head);
-    memcpy(tag + sizeof head, request->has_target, (size_t)source->output_count);
-    dia_plan_key key = {request->inputs, trainer->decisions.decides, source->input_count + trainer->decisions.count,
-                        tag, sizeof head + (size_t)source->output_count};
+    const uint8_t tag[] = {(uint8_t)request->purpose, (uint8_t)request->gradients, request->is_probed,
+                           request->is_whole_batch, request->is_idle};
+    dia_plan_key key = {request->inputs, trainer->decisions.decides, dia_first_target(trainer) + source->output_count,
+                        tag, sizeof tag};
     dia_plan *whole;
     dia_status status =
         dia_planner_find(planner, DIA_BATCH_PLANS, &key, build, &(order){trainer, request}, &whole, error);

@@ -4,11 +4,12 @@
 #include "cpu/program.h"
 #include "train/loss.h"
 #include "train/trainer.h"
+#include "train/widening.h"
 
 typedef enum dia_purpose {
-    DIA_FOR_LOSS,        /* gives the heads of the outputs that have targets, and goes back from them */
+    DIA_FOR_LOSS,        /* gives the loss of the outputs that have targets, and goes back from it */
     DIA_FOR_TAPE,        /* gives all outputs, and goes back from them */
-    DIA_FOR_EVALUATION,  /* gives outputs and heads, with stored statistics */
+    DIA_FOR_EVALUATION,  /* gives outputs and the loss, with stored statistics */
     DIA_FOR_OBSERVATION, /* gives only the batch's statistics */
 } dia_purpose;
 
@@ -16,8 +17,8 @@ typedef enum dia_purpose {
 typedef struct dia_request {
     dia_purpose purpose;
     unsigned gradients;               /* dia_gradient_kind */
-    const dia_tensor *inputs;         /* in the model's order, and then the decisions that are known */
-    const bool *has_target;           /* by output */
+    const dia_tensor *inputs;         /* in the model's order; the decisions that are known; see dia_first_target() */
+    bool is_idle;                     /* with ranks: the shard is empty, and the inputs pretend to have samples */
     bool is_probed;                   /* fails at the first node whose result is not finite */
     bool is_whole_batch;              /* with ranks: they have one sample among them */
     int first_decision, end_decision; /* if they differ, it gives those decisions and nothing else */
@@ -27,8 +28,9 @@ typedef struct dia_request {
 enum { DIA_NO_PORT = -1 };
 
 typedef struct dia_output_ports {
-    int result, logits, seed;
+    int result, seed, target, loss; /* the last has this output's loss for each sample */
     dia_head head;
+    int64_t classes; /* if the target holds labels, and otherwise 0 */
 } dia_output_ports;
 
 typedef struct dia_variable_ports {
@@ -47,8 +49,8 @@ typedef struct dia_bucket {
     size_t bytes;
 } dia_bucket;
 
-/* One program, run in two parts: forward up to its early outputs, and backward from the seeds. It never
- * changes, and serves any version of the live variables. Its first inputs are the model's. */
+/* One program, run in two parts: forward up to its early outputs, and backward from the seeds or the loss. It
+ * never changes, and serves any version of the live variables. Its first inputs are the model's. */
 typedef struct dia_train_plan {
     dia_plan *whole; /* in whose graph this lies */
     dia_request request;
@@ -59,7 +61,9 @@ typedef struct dia_train_plan {
     dia_variable_ports *variables;
     dia_norm_ports *norms;
     int *input_gradients;
-    int key; /* the port of the key of Dropout and the random operators */
+    int key;    /* the port of the key of Dropout and the random operators */
+    int loss;   /* an early output: for each of dia_sample_count() samples, the sum over the outputs with targets */
+    int weight; /* a scalar input, from which the backward pass starts: what one sample counts for */
 
     /* With ranks. Plans of one signature have the same exchanges. */
     dia_bucket *buckets;
@@ -67,6 +71,16 @@ typedef struct dia_train_plan {
     size_t gradient_bytes;
     uint64_t signature;
 } dia_train_plan;
+
+/* Where a request's inputs go on with a dense float32 target for each output, whose dtype is 0 if it has none. */
+static inline int dia_first_target(const dia_trainer *trainer) {
+    return trainer->model->file.graph->input_count + trainer->decisions.count;
+}
+
+/* An empty batch counts as one sample, whose loss is 0. */
+static inline int64_t dia_sample_count(const dia_trainer *trainer, const dia_tensor *inputs) {
+    return trainer->model->file.graph->input_count && inputs->rank ? dia_max(inputs->shape[0], 1) : 1;
+}
 
 static inline int dia_port_count(const dia_train_plan *plan) {
     return plan->graph->input_count + plan->graph->output_count;
@@ -80,11 +94,8 @@ static inline const dia_value *dia_port(const dia_train_plan *plan, int port) {
 /* With the lock held: the planner for the model as it stands. The caller becomes an owner. */
 dia_status dia_trainer_planner(dia_trainer *trainer, dia_planner **planner, dia_error *error);
 
-/* Room for what tells one request from another, beside the inputs and a byte for each output. */
-enum { DIA_REQUEST_TAG_BYTES = 4 };
-
 /* The plan for a request, from the cache or new. The caller becomes an owner. */
-dia_status dia_find_plan(const dia_trainer *trainer, dia_planner *planner, const dia_request *request, uint8_t *tag,
+dia_status dia_find_plan(const dia_trainer *trainer, dia_planner *planner, const dia_request *request,
                          dia_train_plan **plan, dia_error *error);
 
 void dia_train_plan_free(dia_train_plan *plan);
@@ -97,22 +108,10 @@ void dia_build_forward(const dia_trainer *trainer, const dia_planner *planner, d
 dia_status dia_order_gradients(dia_trainer *trainer, dia_error *error);
 void dia_schedule_exchanges(const dia_trainer *trainer, dia_train_plan *plan);
 
-/* head.c: the value that a loss reads in place of the float32 `output`. */
-dia_value *dia_find_logits(dia_graph *graph, dia_value *output, dia_loss_kind kind, dia_head *head);
-
-/* head.c: the Sigmoid, HardSigmoid or Softmax whose probabilities an output gives, or NULL. It reads no shapes. */
-const dia_node *dia_final_squash(const dia_value *output);
-
-/* Whether a node, which may be NULL, gives probabilities if its first input holds such. */
-bool dia_keeps_probabilities(const dia_node *node);
-
-/* probe.c: puts a check after each node of a tidy graph. */
+/* probe.c: puts a check after each node of a tidy graph, but for those of the built-in losses. */
 void dia_insert_probes(dia_graph *graph);
 
 /* Whether all elements of a dense tensor are finite. */
 bool dia_is_finite(const dia_tensor *tensor);
-
-/* `value` in float32. */
-dia_value *dia_as_floats(dia_graph *graph, dia_value *value);
 
 #endif

@@ -40,7 +40,7 @@ void dia_insert_probes(dia_graph *graph) {
     dia_node **nodes = dia_graph_detach(graph, &count);
     for (int n = 0; n < count; n++) {
         dia_graph_keep(graph, nodes[n]);
-        for (int i = 0; i < nodes[n]->output_count && !nodes[n]->op->view; i++)
+        for (int i = 0; i < nodes[n]->output_count && !nodes[n]->op->view && nodes[n]->name != DIA_LOSS_NAME; i++)
             if (nodes[n]->outputs[i] && nodes[n]->outputs[i]->uses)
                 probe(graph, nodes[n], nodes[n]->outputs[i]);
     }

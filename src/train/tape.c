@@ -14,7 +14,6 @@ void dia_destroy_tapes(dia_tape *idle) {
         dia_free(idle->staged.data);
         dia_free(idle->addresses.data);
         dia_free(idle->memory.data);
-        dia_free(idle->loss_scratch.data);
         dia_free(idle->exchanged.data);
         for (int i = 0; idle->decided && i < idle->trainer->decisions.count; i++)
             dia_free(idle->decided[i].data);
@@ -29,17 +28,15 @@ static dia_tape *new_tape(dia_trainer *trainer, dia_error *error) {
     if (tape) {
         *tape = (dia_tape){trainer, NULL, dia_arena_make(trainer->model->options.allocator)};
         tape->given = DIA_NEW(&tape->arena, dia_tensor, source->input_count);
-        tape->inputs = DIA_NEW(&tape->arena, dia_tensor, source->input_count + trainer->decisions.count);
+        tape->inputs = DIA_NEW(&tape->arena, dia_tensor, dia_first_target(trainer) + source->output_count);
         tape->decided = DIA_NEW(&tape->arena, dia_reserve, trainer->decisions.count);
-        tape->tag = DIA_NEW(&tape->arena, uint8_t, DIA_REQUEST_TAG_BYTES + source->output_count);
         tape->input_gradients = DIA_NEW(&tape->arena, dia_tensor, source->input_count);
         tape->targets = DIA_NEW(&tape->arena, dia_tensor, source->output_count);
         tape->results = DIA_NEW(&tape->arena, dia_tensor, source->output_count);
-        tape->has_target = DIA_NEW(&tape->arena, bool, source->output_count);
         tape->held = DIA_NEW(&tape->arena, void *, source->variable_count);
         tape->counts = DIA_NEW(&tape->arena, double, trainer->norm_count);
         if (tape->counts && tape->given && tape->inputs && tape->input_gradients && tape->targets && tape->results &&
-            tape->has_target && tape->held && tape->decided && tape->tag)
+            tape->held && tape->decided)
             return tape;
     }
     dia_destroy_tapes(tape);
@@ -80,7 +77,7 @@ void dia_tape_free(dia_tape *tape) {
     tape->plan = NULL;
     tape->timings = NULL;
     tape->can_go_back = false;
-    memset(tape->has_target, 0, outputs);
+    memset(tape->targets, 0, outputs * sizeof(dia_tensor));
     memset(tape->results, 0, outputs * sizeof(dia_tensor));
     memset(tape->input_gradients, 0, (size_t)model->file.graph->input_count * sizeof(dia_tensor));
     dia_model_lock(model);
@@ -115,10 +112,7 @@ static dia_status sort_tensors(const dia_tensor_info *infos, int info_count, con
 
 dia_status dia_bind_outputs(dia_tape *tape, const dia_named_tensor *tensors, size_t count, dia_error *error) {
     const dia_onnx_file *file = &tape->trainer->model->file;
-    DIA_TRY(sort_tensors(file->outputs, file->graph->output_count, "output", tensors, count, tape->targets, error));
-    for (int i = 0; i < file->graph->output_count; i++)
-        tape->has_target[i] = tape->targets[i].dtype != 0;
-    return DIA_OK;
+    return sort_tensors(file->outputs, file->graph->output_count, "output", tensors, count, tape->targets, error);
 }
 
 /* The input as the plan reads it: the caller's own, or a dense one without data yet. */
@@ -128,26 +122,48 @@ static dia_tensor staged_form(const dia_tensor *input, bool must_copy) {
     return dia_tensor_dense(dia_is_half(input->dtype) ? DIA_F32 : input->dtype, input->rank, input->shape, NULL);
 }
 
+/* The same for a target, which may be absent. */
+static dia_tensor staged_target(const dia_tensor *target) {
+    bool is_in_place = target->dtype == DIA_F32 && dia_is_dense(target, NULL);
+    return target->dtype ? dia_tensor_dense(DIA_F32, target->rank, target->shape, is_in_place ? target->data : NULL)
+                         : *target;
+}
+
+static size_t staged_bytes(const dia_tensor *staged) {
+    return staged->dtype && !staged->data ? dia_slot_bytes(staged) : 0;
+}
+
+static void stage(dia_tensor *staged, const dia_tensor *given, char **next) {
+    if (!staged->dtype || staged->data)
+        return;
+    staged->data = *next;
+    *next += dia_slot_bytes(staged);
+    dia_convert(staged, given);
+}
+
 static dia_status bind_inputs(dia_tape *tape, const dia_named_tensor *tensors, size_t count, bool must_copy,
                               dia_error *error) {
     const dia_model *model = tape->trainer->model;
-    int input_count = model->file.graph->input_count;
+    int input_count = model->file.graph->input_count, output_count = model->file.graph->output_count;
     DIA_TRY(sort_tensors(model->file.inputs, input_count, "input", tensors, count, tape->given, error));
     DIA_TRY(dia_check_bound(model, tape->given, true, error));
+    dia_tensor *targets = tape->inputs + dia_first_target(tape->trainer);
     size_t bytes = 0;
     for (int i = 0; i < input_count; i++) {
         DIA_TRY(dia_check_input(model, i, &tape->given[i], true, error));
         tape->inputs[i] = staged_form(&tape->given[i], must_copy);
-        bytes = dia_add_bytes(bytes, tape->inputs[i].data ? 0 : dia_slot_bytes(&tape->inputs[i]));
+        bytes = dia_add_bytes(bytes, staged_bytes(&tape->inputs[i]));
+    }
+    for (int i = 0; i < output_count; i++) {
+        targets[i] = staged_target(&tape->targets[i]);
+        bytes = dia_add_bytes(bytes, staged_bytes(&targets[i]));
     }
     DIA_TRY(dia_grow(model->options.allocator, &tape->staged, bytes, error));
     char *next = tape->staged.data;
     for (int i = 0; i < input_count; i++)
-        if (!tape->inputs[i].data) {
-            tape->inputs[i].data = next;
-            next += dia_slot_bytes(&tape->inputs[i]);
-            dia_convert(&tape->inputs[i], &tape->given[i]);
-        }
+        stage(&tape->inputs[i], &tape->given[i], &next);
+    for (int i = 0; i < output_count; i++)
+        stage(&targets[i], &tape->targets[i], &next);
     return DIA_OK;
 }
 
@@ -167,7 +183,7 @@ static void measure_shard(dia_tape *tape, dia_purpose purpose) {
     int count = model->file.graph->input_count;
     tape->samples = count && tape->inputs->rank ? tape->inputs->shape[0] : 1;
     tape->is_idle = tape->trainer->ranks && !tape->samples && purpose != DIA_FOR_EVALUATION;
-    tape->share = 1;
+    tape->batch_size = (double)tape->samples;
     tape->loss = 0;
     tape->progress = 0;
     pretend_samples(tape, tape->trainer->local_statistics ? 2 : 1);
@@ -209,7 +225,7 @@ static dia_status take_plan(dia_tape *tape, const dia_request *request, dia_erro
             return status;
         }
         dia_train_plan_free(tape->plan);
-        status = dia_find_plan(trainer, current, request, tape->tag, &tape->plan, error);
+        status = dia_find_plan(trainer, current, request, &tape->plan, error);
     }
 }
 
@@ -244,7 +260,27 @@ dia_status dia_lay_out_tape(dia_tape *tape, const dia_request *request, dia_erro
             addresses[port++] = tape->held[i];
     if (tape->plan->key != DIA_NO_PORT)
         addresses[port++] = tape->key;
+    for (int i = 0; i < model->file.graph->output_count; i++)
+        if (tape->plan->outputs[i].target != DIA_NO_PORT)
+            addresses[port++] = tape->inputs[dia_first_target(tape->trainer) + i].data;
+    if (tape->plan->weight != DIA_NO_PORT)
+        addresses[port++] = &tape->weight;
     return place_ports(tape->plan, port, &tape->memory, addresses, error);
+}
+
+static dia_status check_targets(const dia_tape *tape, dia_error *error) {
+    const dia_onnx_file *file = &tape->trainer->model->file;
+    for (int i = 0; i < file->graph->output_count; i++) {
+        const dia_output_ports *ports = &tape->plan->outputs[i];
+        dia_tensor target = dia_tape_tensor(tape, ports->target);
+        dia_status status =
+            target.dtype ? dia_check_targets(&tape->trainer->loss, &target, ports->classes, error) : DIA_OK;
+        if (status != DIA_OK) {
+            dia_error_prefix(error, "output \"%.200s\"", file->outputs[i].name);
+            return status;
+        }
+    }
+    return DIA_OK;
 }
 
 dia_status dia_prepare_tape(dia_tape *tape, dia_purpose purpose, unsigned gradients, const dia_named_tensor *inputs,
@@ -253,11 +289,12 @@ dia_status dia_prepare_tape(dia_tape *tape, dia_purpose purpose, unsigned gradie
     measure_shard(tape, purpose);
     tape->has_key = false;
     DIA_TRY(dia_decide(tape, purpose, error));
-    return dia_lay_out_tape(tape, &(dia_request){purpose, gradients, tape->inputs, tape->has_target}, error);
+    DIA_TRY(dia_lay_out_tape(tape, &(dia_request){purpose, gradients, tape->inputs, tape->is_idle}, error));
+    return tape->is_idle ? DIA_OK : check_targets(tape, error);
 }
 
 dia_status dia_prepare_for_one_sample(dia_tape *tape, dia_error *error) {
-    dia_request request = {tape->plan->request.purpose, tape->plan->request.gradients, tape->inputs, tape->has_target,
+    dia_request request = {tape->plan->request.purpose, tape->plan->request.gradients, tape->inputs, tape->is_idle,
                            .is_whole_batch = true};
     pretend_samples(tape, 1);
     return dia_lay_out_tape(tape, &request, error);
@@ -318,11 +355,13 @@ dia_status dia_run_backward(dia_tape *tape, dia_status status, dia_error *error)
 static dia_status check_ports(const dia_tape *tape, bool went_back, dia_error *error) {
     const dia_graph *source = tape->trainer->model->file.graph;
     for (int port = 0; port < tape->plan->graph->input_count; port++) {
-        bool is_seed = false;
-        for (int i = 0; i < source->output_count; i++)
+        bool is_seed = false, is_target = false;
+        for (int i = 0; i < source->output_count; i++) {
             is_seed |= tape->plan->outputs[i].seed == port;
+            is_target |= tape->plan->outputs[i].target == port;
+        }
         dia_tensor tensor = dia_tape_tensor(tape, port);
-        if (tensor.data && (went_back || !is_seed) && !dia_is_finite(&tensor))
+        if (tensor.data && !is_target && (went_back || !is_seed) && !dia_is_finite(&tensor))
             return dia_fail(error, DIA_ERROR_NUMERIC, "%s \"%.200s\" holds a NaN or an infinity",
                             is_seed                      ? "the gradient of output"
                             : port < source->input_count ? "input"
@@ -360,7 +399,7 @@ static dia_status find_origin(dia_tape *tape, bool went_back, dia_error *error) 
     dia_status status = dia_trainer_planner(trainer, &planner, error);
     dia_model_unlock(trainer->model);
     if (status == DIA_OK && planner->store == tape->plan->store)
-        status = dia_find_plan(trainer, planner, &request, tape->tag, &plan, error);
+        status = dia_find_plan(trainer, planner, &request, &plan, error);
     dia_planner_free(planner);
     if (plan)
         status = run_probed(tape, plan, went_back, error);

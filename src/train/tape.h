@@ -9,25 +9,24 @@ struct dia_tape {
     dia_tape *next_idle;
     dia_arena arena;
     dia_tensor *given;   /* by input: the caller's */
-    dia_tensor *inputs;  /* by input: as the plan reads them; then the decisions */
-    dia_tensor *targets; /* by output: targets or gradients, where `has_target` */
-    bool *has_target;
+    dia_tensor *inputs;  /* by input: as the plan reads them; then the decisions and the targets */
+    dia_tensor *targets; /* by output: the caller's targets or gradients, with dtype 0 where there is none */
     dia_tensor *results, *input_gradients; /* for the caller, with dtype 0 where there is none */
     void **held;                           /* by variable: the blocks that the run reads, retained */
     int64_t key[3];                        /* for Dropout: the seed, the pass, and the first sample */
     bool has_key;
     dia_train_plan *plan;
-    uint8_t *tag;         /* for dia_find_plan() */
     dia_reserve *decided; /* by decision */
-    dia_reserve staged, addresses, memory, loss_scratch;
+    dia_reserve staged, addresses, memory;
     dia_step_info *timings; /* NULL unless the run is timed */
     bool can_go_back;
-    double loss;
+    double loss;    /* the mean over the samples */
+    float weight;   /* of a sample in the gradients */
     double *counts; /* by BatchNorm: the values to a channel that its statistics came from */
 
     /* With ranks: see exchange.h. */
     int64_t samples;       /* of this rank */
-    double share;          /* of the whole batch that they are; 1 without ranks */
+    double batch_size;     /* of all ranks */
     bool is_idle;          /* the shard is empty, and the plan is not run */
     int progress;          /* the meetings that it reached without a failure */
     dia_reserve exchanged; /* the sums of the gradients, and then the results */
@@ -40,7 +39,7 @@ void dia_destroy_tapes(dia_tape *idle);
 /* Sorts targets or gradients into `tape->targets`. */
 dia_status dia_bind_outputs(dia_tape *tape, const dia_named_tensor *tensors, size_t count, dia_error *error);
 
-/* Finds the plan for these inputs and the bound targets, and lays out the memory. */
+/* Finds the plan for these inputs and the bound targets, lays out the memory, and checks the targets. */
 dia_status dia_prepare_tape(dia_tape *tape, dia_purpose purpose, unsigned gradients, const dia_named_tensor *inputs,
                             size_t count, dia_error *error);
 

@@ -20,6 +20,24 @@ static dia_status join_ranks(dia_trainer *trainer, const dia_trainer_options *op
     return trainer->roll ? dia_order_gradients(trainer, error) : dia_fail_memory(error);
 }
 
+dia_status dia_trainer_set_loss(dia_trainer *trainer, const dia_loss_options *given, dia_error *error) {
+    dia_loss_options loss;
+    DIA_TRY(dia_read_loss_options(given, &loss, error));
+    dia_model_lock(trainer->model);
+    loss.class_weights = dia_arena_copy(&trainer->arena, loss.class_weights, loss.class_weight_count, sizeof(float));
+    if (loss.class_weights) {
+        trainer->loss = loss;
+        trainer->has_compared = false;
+        dia_drop_plans(trainer);
+    }
+    dia_model_unlock(trainer->model);
+    return loss.class_weights ? DIA_OK : dia_fail_memory(error);
+}
+
+const dia_loss_options *dia_trainer_loss(const dia_trainer *trainer) {
+    return &trainer->loss;
+}
+
 static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const dia_trainer_options *given,
                          dia_error *error) {
     const dia_onnx_file *file = &trainer->model->file;
@@ -28,8 +46,7 @@ static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const d
     dia_trainer_options options;
     dia_trainer_options_init(&options, sizeof options);
     DIA_TRY(dia_options_read(&options, sizeof options, given, "dia_trainer_options", error));
-    dia_loss_options *loss = &trainer->loss;
-    DIA_TRY(dia_read_loss_options(options.loss, loss, error));
+    DIA_TRY(dia_trainer_set_loss(trainer, options.loss, error));
     if (!(options.ema >= 0 && options.ema < 1))
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the moving average's decay is %g, expected at least 0 and below 1",
                         options.ema);
@@ -38,10 +55,9 @@ static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const d
     trainer->weight = 1;
     trainer->seed = options.seed;
     trainer->keep_modes = options.keep_modes;
-    loss->class_weights = dia_arena_copy(&trainer->arena, loss->class_weights, loss->class_weight_count, sizeof(float));
     trainer->variables = DIA_NEW(&trainer->arena, dia_trainee, file->graph->variable_count);
     trainer->kept.variables = DIA_NEW(&trainer->arena, dia_kept_variable, file->graph->variable_count);
-    if (!loss->class_weights || !trainer->variables || !trainer->kept.variables)
+    if (!trainer->variables || !trainer->kept.variables)
         return dia_fail_memory(error);
     trainer->variable_count = file->graph->variable_count;
     DIA_TRY(dia_find_dequantisers(trainer, error));

@@ -62,7 +62,7 @@ typedef struct dia_decisions {
     dia_value **values;
     int *round_ends; /* among the values */
     int count, round_count;
-    bool *decides; /* for a plan's key: by input, and then true for each value */
+    bool *decides; /* for a plan's key: by input, then true for each value, and false for each target */
 } dia_decisions;
 
 struct dia_trainer {

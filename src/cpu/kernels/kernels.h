@@ -15,7 +15,6 @@
 #include "cpu/kernels/function.h"
 #include "cpu/kernels/grid_sample.h"
 #include "cpu/kernels/lines.h"
-#include "cpu/kernels/loss.h"
 #include "cpu/kernels/mixed.h"
 #include "cpu/kernels/narrow.h"
 #include "cpu/kernels/norm.h"
@@ -38,7 +37,7 @@
 /* clang-format off */
 #define DIA_EACH_KERNEL(X) \
     X(norm_narrow) X(norm_wide) \
-    X(descend) X(sum_squares) X(loss_block) \
+    X(descend) X(sum_squares) \
     X(function) X(overlaps) \
     X(route_maxima) X(softmax_gradient) X(overlap_add) X(pack_taps) X(outer_products) \
     X(reduce_lines) X(locate_lines) X(softmax_lines) \

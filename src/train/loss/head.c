@@ -3,7 +3,7 @@
 #include "ops/lines.h"
 #include "ops/softmax.h"
 #include "runtime/roles.h"
-#include "train/plan.h"
+#include "train/loss/terms.h"
 
 enum { MAX_TAIL = 16 };
 
@@ -76,8 +76,8 @@ static dia_value *replay(dia_graph *graph, tail *t, dia_value *value) {
 
 static dia_value *logarithm(dia_graph *graph, dia_value *value) {
     dia_value *tiny = dia_graph_scalar(graph, DIA_F32, TINY);
-    dia_value *positive = DIA_EMIT(graph, &dia_op_max, "loss", NULL, value, tiny);
-    return DIA_EMIT(graph, &dia_op_log, "loss", NULL, positive);
+    dia_value *positive = DIA_EMIT(graph, &dia_op_max, DIA_LOSS_NAME, NULL, value, tiny);
+    return DIA_EMIT(graph, &dia_op_log, DIA_LOSS_NAME, NULL, positive);
 }
 
 /* Logits worked out from probabilities that have been resized or cut since they were made. */
@@ -86,14 +86,15 @@ static dia_value *recover_logits(dia_graph *graph, dia_value *output, const dia_
         is_softmax(squash) && head->class_axis > 0 &&
         output->tensor.shape[head->class_axis] == dia_node_input(squash, 0)->shape[dia_axis_attribute(squash, -1)];
     head->squash = has_classes ? DIA_SQUASH_SOFTMAX : DIA_SQUASH_SIGMOID;
-    dia_value *p =
-        is_softmax(squash) && dia_takes_log(squash) ? DIA_EMIT(graph, &dia_op_exp, "loss", NULL, output) : output;
+    dia_value *p = is_softmax(squash) && dia_takes_log(squash)
+                       ? DIA_EMIT(graph, &dia_op_exp, DIA_LOSS_NAME, NULL, output)
+                       : output;
     dia_value *for_class = logarithm(graph, p);
     if (has_classes)
         return for_class;
     dia_value *one = dia_graph_scalar(graph, DIA_F32, 1);
-    dia_value *against = logarithm(graph, DIA_EMIT(graph, &dia_op_sub, "loss", NULL, one, p));
-    return DIA_EMIT(graph, &dia_op_sub, "loss", NULL, for_class, against);
+    dia_value *against = logarithm(graph, DIA_EMIT(graph, &dia_op_sub, DIA_LOSS_NAME, NULL, one, p));
+    return DIA_EMIT(graph, &dia_op_sub, DIA_LOSS_NAME, NULL, for_class, against);
 }
 
 bool dia_keeps_probabilities(const dia_node *node) {
@@ -108,10 +109,8 @@ const dia_node *dia_final_squash(const dia_value *output) {
     return dia_has_trait(node, DIA_SQUASHES) ? node : NULL;
 }
 
-dia_value *dia_find_logits(dia_graph *graph, dia_value *output, dia_loss_kind kind, dia_head *head) {
-    if (dia_is_regression(kind))
-        return output;
-    head->class_axis = find_class_axis(output);
+static dia_value *find_logits(dia_graph *graph, dia_value *output, dia_head *head) {
+    *head = (dia_head){DIA_SQUASH_NONE, find_class_axis(output)};
     tail t = {0};
     bool is_intact = true;
     const dia_node *node = output->producer;
@@ -126,4 +125,19 @@ dia_value *dia_find_logits(dia_graph *graph, dia_value *output, dia_loss_kind ki
         return replay(graph, &t, node->inputs[0]);
     }
     return dia_has_trait(node, DIA_SQUASHES) ? recover_logits(graph, output, node, head) : output;
+}
+
+/* Samples that are joined each have their own logits. */
+dia_value *dia_find_logits(dia_graph *graph, dia_value *output, dia_head *head) {
+    const dia_node *join = output->producer;
+    if (!dia_has_trait(join, DIA_JOINS) || dia_axis_attribute(join, 0) != 0)
+        return find_logits(graph, output, head);
+    dia_value **parts = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, join->input_count));
+    for (int i = 0; parts && i < join->input_count; i++) {
+        dia_head own;
+        parts[i] = find_logits(graph, join->inputs[i], i ? &own : head);
+        if (!head->squash || (i && (own.squash != head->squash || own.class_axis != head->class_axis)))
+            return find_logits(graph, output, head);
+    }
+    return dia_graph_emit(graph, join->op, join->name, join->attributes, parts, join->input_count);
 }

@@ -1,0 +1,220 @@
+/* An ONNX model as a term of the loss. Its nodes join the plan as they would run in inference. */
+
+#include "ops/dropout.h"
+#include "runtime/inputs.h"
+#include "train/levels.h"
+#include "train/loss/terms.h"
+#include "train/widening.h"
+
+enum { PREDICTION, TARGET, INPUTS };
+
+typedef struct importer {
+    const dia_loss_term *term;
+    const dia_loss_site *site;
+    const dia_model *model;
+    dia_specialiser copier;
+    dia_value **levels; /* see train/levels.h */
+    bool *is_needed;    /* by id, for the first output */
+} importer;
+
+static bool is_needed(const importer *m, const dia_node *node) {
+    for (int i = 0; i < node->output_count; i++)
+        if (node->outputs[i] && m->is_needed[node->outputs[i]->id])
+            return true;
+    return false;
+}
+
+static void mark_needed(const importer *m, const dia_body *body, int outputs) {
+    for (int i = 0; i < outputs; i++)
+        m->is_needed[body->outputs[i]->id] = true;
+    for (int n = body->node_count - 1; n >= 0; n--) {
+        const dia_node *node = body->nodes[n];
+        if (!is_needed(m, node))
+            continue;
+        for (int i = 0; i < node->input_count; i++)
+            if (node->inputs[i])
+                m->is_needed[node->inputs[i]->id] = true;
+        for (int i = 0; i < node->body_count; i++)
+            mark_needed(m, &node->bodies[i], node->bodies[i].output_count);
+    }
+}
+
+static void set_inference(const importer *m, dia_node *pattern) {
+    if (pattern->op == &dia_op_dropout)
+        pattern->input_count = (int)dia_min(pattern->input_count, DIA_DROPOUT_MODE);
+    if (pattern->op != &dia_op_batch_normalization)
+        return;
+    dia_pattern_set(m->copier.graph, pattern, (dia_attribute)DIA_INT("training_mode", 0));
+    for (const dia_value *last; pattern->output_count > 1; pattern->output_count--)
+        if ((last = pattern->outputs[pattern->output_count - 1]) && m->is_needed[last->id])
+            break;
+}
+
+static void add_nodes(importer *m, const dia_body *body) {
+    dia_graph *graph = m->copier.graph;
+    for (int n = 0; n < body->node_count && graph->status == DIA_OK; n++) {
+        const dia_node *original = body->nodes[n];
+        dia_node pattern;
+        if (!is_needed(m, original) || !dia_wide_pattern_of(&m->copier, original, &pattern))
+            continue;
+        if (pattern.is_inlined) {
+            const dia_body *taken = dia_taken_branch(&m->copier, original, &pattern);
+            add_nodes(m, taken);
+            dia_leave_branch(&m->copier, original, taken);
+            continue;
+        }
+        pattern.name = dia_graph_check(graph, dia_arena_format(&graph->arena, "loss/%s", original->name));
+        set_inference(m, &pattern);
+        const dia_node *node = pattern.name ? dia_add_copy(&m->copier, original, &pattern) : NULL;
+        if (node)
+            dia_follow_levels(&m->copier, m->levels, original, node);
+    }
+}
+
+/* Whether a gradient can return from `result` to `prediction`, through the nodes from `first` on. */
+static bool has_gradient(dia_graph *graph, int first, const dia_value *prediction, const dia_value *result) {
+    int base = graph->node_count > first ? graph->value_count : result->id;
+    for (int n = first; n < graph->node_count; n++)
+        for (int i = 0; i < graph->nodes[n]->output_count; i++)
+            base = graph->nodes[n]->outputs[i] ? (int)dia_min(base, graph->nodes[n]->outputs[i]->id) : base;
+    bool *varies = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, graph->value_count - base));
+    for (int n = first; varies && n < graph->node_count; n++) {
+        const dia_node *node = graph->nodes[n];
+        bool passes = false;
+        for (int i = 0; i < node->input_count && !(node->op->flags & DIA_STOPS_GRADIENT); i++) {
+            const dia_value *input = node->inputs[i];
+            passes |= input == prediction || (input && input->id >= base && varies[input->id - base]);
+        }
+        for (int i = 0; passes && i < node->output_count; i++)
+            if (node->outputs[i])
+                varies[node->outputs[i]->id - base] = dia_is_float(node->outputs[i]->tensor.dtype);
+    }
+    return result == prediction || (varies && result->id >= base && varies[result->id - base]);
+}
+
+/* One copy of the model. Gives its first output in float32. */
+static dia_value *add_copy(importer *m, dia_backward *b, dia_value *const *inputs) {
+    dia_graph *graph = b->graph;
+    const dia_graph *source = m->model->file.graph;
+    dia_budget budget = graph->budget;
+    m->copier = dia_specialiser_make(graph, source, m->site->store);
+    graph->budget = budget;
+    m->copier.variables = m->term->weights->variables;
+    m->levels = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, source->value_count));
+    if (graph->status != DIA_OK)
+        return NULL;
+    int first = graph->node_count;
+    for (int i = 0; i < INPUTS; i++) {
+        dia_dtype dtype = m->model->file.inputs[i].dtype;
+        m->copier.copies[source->inputs[i]->id] = dia_cast_to(b, inputs[i], dia_is_half(dtype) ? DIA_F32 : dtype);
+    }
+    if (source->key)
+        m->copier.copies[source->key->id] = m->site->key ? m->site->key : dia_graph_ints(graph, (int64_t[3]){0}, 3);
+    dia_body whole = dia_graph_body(source);
+    add_nodes(m, &whole);
+    dia_value *result = dia_as_floats(graph, dia_copy_of(&m->copier, source->outputs[0]));
+    if (result && !dia_tensor_count(&result->tensor))
+        return DIA_REFUSE(graph, DIA_ERROR_SHAPE, "its first output is empty");
+    if (result && m->site->learns && !has_gradient(graph, first, inputs[PREDICTION], result))
+        return DIA_REFUSE(graph, DIA_ERROR_ARGUMENT, "no gradient leads from its first output to its first input");
+    return result;
+}
+
+/* Some exporters declare a free batch size, and still spell out 1 in a Reshape. */
+static bool takes_whole_batch(importer *m, dia_backward *b, dia_value *const *inputs) {
+    dia_graph *trial = dia_graph_check(b->graph, dia_graph_new(&b->graph->arena.allocator, NULL));
+    if (!trial)
+        return true;
+    trial->budget = b->graph->budget;
+    dia_loss_site site = {.store = m->site->store};
+    importer copy = {m->term, &site, m->model, .is_needed = m->is_needed};
+    dia_value *stand_ins[INPUTS];
+    for (int i = 0; i < INPUTS; i++)
+        stand_ins[i] = dia_graph_input(trial, inputs[i]->name, &inputs[i]->tensor);
+    add_copy(&copy, &(dia_backward){trial, b->name}, stand_ins);
+    bool fits = trial->status != DIA_ERROR_SHAPE;
+    dia_graph_free(trial);
+    return fits;
+}
+
+/* A model that is made for batches of `size` gets them one after another. Each row that is left over fills one. */
+static dia_value *add_in_batches(importer *m, dia_backward *b, dia_value *const *inputs, int64_t size) {
+    dia_graph *graph = b->graph;
+    int64_t rows = inputs[PREDICTION]->tensor.shape[0], count = rows / size + rows % size;
+    if (count * m->model->node_count > m->model->options.max_nodes * 8)
+        return DIA_REFUSE(graph, DIA_ERROR_LIMIT,
+                          "it takes batches of %" PRId64 ", and %" PRId64
+                          " copies of it are too many: export it with a "
+                          "free batch size",
+                          size, count);
+    int64_t *sizes = dia_graph_check(graph, DIA_NEW(&graph->arena, int64_t, count));
+    dia_value **results = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, count));
+    if (!sizes || !results)
+        return NULL;
+    for (int64_t k = 0; k < count; k++)
+        sizes[k] = k < rows / size ? size : 1;
+    dia_value *list = dia_graph_ints(graph, sizes, (int)count);
+    const dia_node *splits[INPUTS];
+    for (int i = 0; i < INPUTS; i++)
+        splits[i] = dia_build_node(b, &dia_op_split, NULL, (dia_value *[]){inputs[i], list}, 2, (int)count);
+    for (int k = 0; k < count && graph->status == DIA_OK; k++) {
+        dia_value *parts[INPUTS];
+        for (int i = 0; i < INPUTS; i++) {
+            dia_value batch = *splits[i]->outputs[k];
+            batch.tensor.shape[0] = size;
+            parts[i] = dia_fitted(b, splits[i]->outputs[k], &batch);
+        }
+        results[k] = dia_sample_means(b, add_copy(m, b, parts), sizes[k]);
+    }
+    return dia_graph_emit(graph, &dia_op_concat, b->name, DIA_ATTRIBUTES(DIA_INT("axis", 0)), results, (int)count);
+}
+
+/* Labels are one-hot for a model that takes floats of the prediction's shape. Otherwise they stay, with or without
+ * their class axis, as it declares. */
+static dia_value *target_for(dia_comparison *c, const dia_tensor_info *wanted) {
+    const dia_tensor *output = &c->output->tensor, *given = &c->given->tensor;
+    int axis = c->z && c->axis > 0 ? c->axis : 1;
+    bool has_rank = wanted->rank == DIA_FREE || wanted->rank == output->rank;
+    bool has_one_class = wanted->rank > axis && wanted->shape[axis] == 1 && c->classes > 1;
+    if (c->z && dia_is_float(wanted->dtype) && has_rank && !has_one_class)
+        return dia_reshaped_like(&c->b, c->t, c->output, 0);
+    if (wanted->rank == given->rank + 1 && wanted->rank == output->rank && axis <= given->rank)
+        return dia_unsqueezed(&c->b, c->given, axis);
+    if (wanted->rank == given->rank - 1 && axis < given->rank && given->shape[axis] == 1)
+        return DIA_BUILD(&c->b, squeeze, NULL, c->given, dia_graph_ints(c->b.graph, (int64_t[]){axis}, 1));
+    return c->given;
+}
+
+static dia_value *add_model(importer *m, dia_comparison *c) {
+    dia_backward *b = &c->b;
+    dia_graph *graph = b->graph;
+    const dia_tensor_info *infos = m->model->file.inputs;
+    dia_value *inputs[] = {c->output, target_for(c, &infos[TARGET])};
+    for (int i = 0; i < INPUTS && graph->status == DIA_OK; i++) {
+        dia_tensor type = dia_tensor_dense(infos[i].dtype, inputs[i]->tensor.rank, inputs[i]->tensor.shape, NULL);
+        graph->status = dia_check_input(m->model, i, &type, true, &graph->error);
+    }
+    dia_body whole = dia_graph_body(m->model->file.graph);
+    if (!(m->is_needed = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, m->model->file.graph->value_count))))
+        return NULL;
+    mark_needed(m, &whole, 1);
+    const dia_tensor *prediction = &inputs[PREDICTION]->tensor, *target = &inputs[TARGET]->tensor;
+    if (!prediction->rank || !target->rank)
+        return add_copy(m, b, inputs);
+    int64_t rows = prediction->shape[0], size = 0;
+    if (target->shape[0] != rows)
+        return DIA_REFUSE(graph, DIA_ERROR_SHAPE, "the target has shape %s, expected %" PRId64 " samples",
+                          dia_shape_of(target).text, rows);
+    for (int i = 0; i < INPUTS && size < 1; i++)
+        size = infos[i].rank > 0 ? infos[i].shape[0] : 0;
+    if (size < 1)
+        size = rows == 1 || takes_whole_batch(m, b, inputs) ? rows : 1;
+    return size == rows ? add_copy(m, b, inputs) : add_in_batches(m, b, inputs, size);
+}
+
+dia_value *dia_add_model_term(dia_comparison *c, const dia_loss_term *term) {
+    dia_value *values = add_model(&(importer){term, c->site, term->weights->model}, c);
+    if (c->b.graph->status != DIA_OK)
+        dia_error_prefix(&c->b.graph->error, "the loss %.200s", term->name);
+    return dia_sample_means(&c->b, values, c->site->samples);
+}
