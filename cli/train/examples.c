@@ -7,6 +7,7 @@
 #include "common/ranks.h"
 #include "common/sameness.h"
 #include "train/first_examples.h"
+#include "train/objective.h"
 #include "train/sample_rates.h"
 #include "train/settings.h"
 
@@ -129,7 +130,7 @@ bool find_examples(examples *self, const dia_model *model, bool has_targets, dia
     self->loss = loss_settings(has_classes);
     self->options = dataset_settings(settings.degrade && are_targets_implied(self));
     self->options.mask_values = settings.mask_values;
-    self->options.finds_masks = !settings.loss;
+    self->options.finds_masks = !stated_kind();
     self->options.has_fresh_classes = settings.classes != UNSET;
     return check_class_count(self, error) && choose_split(self, has_targets, error);
 }

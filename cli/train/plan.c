@@ -2,6 +2,7 @@
 
 #include "common/command.h"
 #include "common/ranks.h"
+#include "train/objective.h"
 #include "train/settings.h"
 #include "train/training.h"
 
@@ -80,7 +81,7 @@ static void print_parameters(const training *self) {
 
 static void print_rule(const training *self) {
     const dia_optimizer_options *rule = &self->rule;
-    printf("Objective %s, optimizer %s at %g", loss_name(self->data.loss.kind), optimizer_name(rule->kind),
+    printf("Objective %s, optimizer %s at %g", objective_text(self->data.loss.kind), optimizer_name(rule->kind),
            rule->learning_rate);
     if (isnan(settings.rate))
         printf(" (the weights look %s)", self->looks_trained ? "trained" : "fresh");

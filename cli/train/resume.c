@@ -4,6 +4,7 @@
 #include "common/command.h"
 #include "common/message.h"
 #include "common/ranks.h"
+#include "train/objective.h"
 #include "train/settings.h"
 #include "train/training.h"
 
@@ -56,7 +57,11 @@ bool inherit_settings(training *self, dia_error *error) {
     settings.fresh_factor = found.fresh_factor;
     /* Runs of that format chose their loss, flips and framing by other rules. */
     if ((settings.resumes_first_format = found.version == 1)) {
-        default_to_loss(found.loss);
+        if (!settings.loss && *found.loss) {
+            settings.loss = format_text("%s", found.loss);
+            if (!together(read_objective(error), error))
+                return false;
+        }
         default_to_flips(found.flip);
         self->data.was_resized = found.was_resized;
     }
@@ -104,7 +109,7 @@ bool agree_on_terms(training *self, dia_error *error) {
     term terms[] = {
         {"--seed", format_text("%lld", settings.seed)},
         {"--batch-size", number(settings.batch_size)},
-        {"--loss", word(loss_name(self->data.loss.kind), NULL)},
+        {"--loss", word(objective_identity(self->data.loss.kind), NULL)},
         {"--class-weights", word(settings.class_weights, "none")},
         {"--ignore-label",
          settings.ignored_label == UNSET ? word(NULL, "none") : number((double)settings.ignored_label)},

@@ -2,6 +2,7 @@
 
 #include "common/message.h"
 #include "common/picture_options.h"
+#include "train/objective.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -23,7 +24,6 @@ training_settings settings = {.rate = NAN,
                               .cache = UNSET,
                               .fresh_factor = NAN};
 
-static const char *const losses[] = {[DIA_LOSS_MSE] = "mse", "l1", "bce", "cross-entropy", "dice"};
 static const char *const optimizers[] = {[DIA_OPTIMIZER_SGD] = "sgd", "adam", "adamw"};
 static const char *const degradations[] = {[DIA_DEGRADE_NOISE] = "noise", "downscale"};
 static const char *const flips[] = {"none", "vertical", "horizontal", "both"}; /* A bit for each axis. */
@@ -121,7 +121,7 @@ static bool check_company(dia_error *error) {
         {s->validation_targets && !s->validation_inputs, "--validation-targets needs --validation-inputs"},
         {s->flip && s->never_flips, "--flip and --no-flip exclude each other"},
         {asks_for_regression() && (s->class_weights || s->ignored_label != UNSET || s->mask_values),
-         "--class-weights, --ignore-label and --mask-values need the loss bce, cross-entropy or dice"},
+         "--class-weights, --ignore-label and --mask-values need the loss bce, cross-entropy, dice or focal"},
     };
     for (size_t i = 0; i < COUNT_OF(rules); i++)
         if (rules[i].is_wrong)
@@ -130,16 +130,11 @@ static bool check_company(dia_error *error) {
 }
 
 bool check_settings(dia_error *error) {
-    return CHECK_WORD("--loss", losses, settings.loss) && CHECK_WORD("--optimizer", optimizers, settings.optimizer) &&
+    return CHECK_WORD("--optimizer", optimizers, settings.optimizer) &&
            CHECK_WORD("--degrade", degradations, settings.degrade) && CHECK_WORD("--flip", flips, settings.flip) &&
            CHECK_WORD("--schedule", schedules, settings.schedule) &&
            CHECK_WORD("--batch-norm", batch_norm_modes, settings.batch_norm) && check_numbers(error) &&
            check_lists(error) && check_company(error) && read_picture_options(NULL, &(dia_image_options){0}, error);
-}
-
-void default_to_loss(const char *name) {
-    if (!settings.loss)
-        settings.loss = (char *)losses[CHOICE(losses, name, 0)];
 }
 
 void default_to_flips(const bool flip[2]) {
@@ -148,29 +143,24 @@ void default_to_flips(const bool flip[2]) {
 }
 
 bool asks_for_regression(void) {
-    int kind = CHOICE(losses, settings.loss, 0);
-    return kind == DIA_LOSS_MSE || kind == DIA_LOSS_L1;
+    return stated_kind() && !dia_loss_has_classes(stated_kind());
 }
 
 bool asks_for_classes(void) {
     bool is_implied =
         settings.class_weights || settings.mask_values || settings.ignored_label != UNSET || settings.classes != UNSET;
-    return settings.loss ? !asks_for_regression() : is_implied;
+    return stated_kind() ? !asks_for_regression() : is_implied;
 }
 
 dia_loss_options loss_settings(bool has_classes) {
     dia_loss_options loss;
-    dia_loss_options_init(&loss, sizeof loss,
-                          CHOICE(losses, settings.loss, has_classes ? DIA_LOSS_CROSS_ENTROPY : DIA_LOSS_MSE));
+    dia_loss_options_init(&loss, sizeof loss, has_classes ? DIA_LOSS_CROSS_ENTROPY : DIA_LOSS_MSE);
+    loss.sum = objective();
     loss.has_ignored_label = settings.ignored_label != UNSET;
     loss.ignored_label = settings.ignored_label;
     if (settings.class_weights)
         parse_class_weights(&loss);
     return loss;
-}
-
-const char *loss_name(dia_loss_kind kind) {
-    return losses[kind];
 }
 
 const char *optimizer_name(dia_optimizer_kind kind) {
@@ -256,7 +246,9 @@ static struct poptOption example_options[] = {
 
 static struct poptOption learning_options[] = {
     {"epochs", 0, POPT_ARG_INT, &settings.epochs, 0, "(default: 10)", "N"},
-    {"loss", 0, POPT_ARG_STRING, &settings.loss, 0, "mse, l1, bce, cross-entropy or dice (default: from the targets)",
+    {"loss", 0, POPT_ARG_STRING, &settings.loss, 0,
+     "mse, l1, bce, cross-entropy, dice, focal, ssim, spectral, an .onnx file, or a sum such as "
+     "'dice+0.5*cross-entropy' (default: from the targets)",
      "NAME"},
     {"class-weights", 0, POPT_ARG_STRING, &settings.class_weights, 0, "one for each class", "W,..."},
     {"ignore-label", 0, POPT_ARG_LONGLONG, &settings.ignored_label, 0, "a label that does not count", "N"},

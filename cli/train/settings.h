@@ -28,8 +28,7 @@ extern struct poptOption train_options[], recalibrate_options[];
 /* Whether the options are well formed and go together. The functions below rely on that. */
 bool check_settings(dia_error *error);
 
-/* Each takes effect unless the command line has settled the matter. */
-void default_to_loss(const char *name);
+/* It takes effect unless the command line has settled the matter. */
 void default_to_flips(const bool flip[2]);
 
 /* Whether the options say that the targets are classes, or that they are not. */
@@ -38,7 +37,6 @@ bool asks_for_regression(void);
 
 /* `has_classes` chooses the loss if no option does. The caller frees `class_weights`. */
 dia_loss_options loss_settings(bool has_classes);
-const char *loss_name(dia_loss_kind kind);
 
 /* Without a rate, they suit the model's weights, and `*looks_trained` says how those were judged. */
 dia_optimizer_options optimizer_settings(dia_model *model, int64_t steps_per_epoch, bool *looks_trained);

@@ -2,6 +2,7 @@
 #include "common/output.h"
 #include "common/ranks.h"
 #include "common/sameness.h"
+#include "train/objective.h"
 #include "train/settings.h"
 #include "train/training.h"
 
@@ -49,6 +50,7 @@ static void tear_down(training *self) {
     dia_trainer_free(self->trainer);
     dia_optimizer_free(self->optimizer);
     examples_free(&self->data);
+    free_objective();
     dia_model_free(self->model);
     dia_model_free(self->start_model);
     dia_model_free(self->best_model);
@@ -61,6 +63,8 @@ static void tear_down(training *self) {
 static int execute(int count, const char **operands) {
     (void)count;
     dia_error error;
+    if (!together(read_objective(&error), &error))
+        return error.code == DIA_ERROR_ARGUMENT ? report_usage(&train_command, error.message) : report(&error);
     if (!together(check_settings(&error), &error))
         return report_usage(&train_command, error.message);
     training self = {0};

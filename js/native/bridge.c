@@ -46,7 +46,7 @@ static const bridge_field FIELDS[] = {
 
     FIELD(dia_loss_options, kind) FIELD(dia_loss_options, class_axis) FIELD(dia_loss_options, class_weights)
     FIELD(dia_loss_options, class_weight_count) FIELD(dia_loss_options, ignored_label)
-    FIELD(dia_loss_options, has_ignored_label)
+    FIELD(dia_loss_options, has_ignored_label) FIELD(dia_loss_options, sum) FIELD(dia_loss_options, data_range)
 
     FIELD(dia_trainer_options, loss) FIELD(dia_trainer_options, seed)
 

@@ -89,6 +89,17 @@ test('the rules for pixels are recorded in the file', async (t) => {
   assert.deepEqual(saved.metadata, { 'diabolo.bgr': 'true', 'diabolo.out_scale': '255' });
 });
 
+test('a sum of losses is the sum of its terms', async (t) => {
+  const shape = [2, 3, 12, 12];
+  const x = { shape, data: Float32Array.from({ length: 2 * 3 * 12 * 12 }, (_, i) => Math.sin(i * i) ** 2) };
+  const values = [];
+  for (const loss of ['l1', 'ssim', 'l1 + 0.5*ssim']) {
+    const [, trainer] = await setUp(t, DENOISER, { loss });
+    values.push(await trainer.evaluate({ x }, { y: { shape, data: x.data.toReversed() } }));
+  }
+  assert.ok(values[1] > 0 && Math.abs(values[0] + values[1] / 2 - values[2]) < 1e-5, `${values}`);
+});
+
 test('masks are classes without a stated loss, and void pixels do not count', async (t) => {
   const [model, trainer] = await setUp(t, SEGMENTER, { optimizer: { learningRate: 0.2 } });
   const photo = picture(16, 16, (x) => (x < 8 ? [255, 0, 0] : [0, 0, 255]));

@@ -13,6 +13,7 @@ import numpy as np
 
 from diabolo import _core
 from diabolo._errors import Error
+from diabolo._losses import terms_of
 from diabolo._modules import Module
 from diabolo._read_only import ReadOnlyError
 
@@ -21,14 +22,13 @@ if TYPE_CHECKING:
     from os import PathLike
 
     from diabolo._core import Model, Tape, _Array, _Counts, _Input, _Step
+    from diabolo._losses import Loss
 
     Batch = Mapping[str, _Input]
 
-# The numbers are those of the C library.
-_LOSSES = {"mse": 1, "l1": 2, "bce": 3, "cross-entropy": 4, "dice": 5}
 _BATCH_NORM_MODES = ("batch", "frozen", "as-given")
 _SETTINGS = ("loss", "optimizer", "freeze", "batch_norm", "class_weights", "ignore_label", "class_axis", "seed")
-_SETTINGS += ("rates", "ema", "max_memory")
+_SETTINGS += ("data_range", "rates", "ema", "max_memory")
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,8 @@ def _check_choice(name: str, value: object, choices: Iterable[str]) -> None:
 class Trainer:
     """Changes the variables of a model or module. Inputs and targets are dicts of arrays by input and output name.
 
+    `loss` is a name or a sum such as "dice+0.5*cross-entropy", a model or its path, or a list of those and of
+    (weight, loss) pairs.
     `freeze` is a glob on the names of variables, nodes or modules, or several. `batch_norm` is "batch" to use
     and track batch statistics, "frozen" to keep the stored ones, or "as-given" for each node's own mode.
     `rates` gives patterns learning rates of their own. `ema` is the decay of a moving average of the weights, for
@@ -113,7 +115,7 @@ class Trainer:
     def __init__(
         self,
         model: Model | Module,
-        loss: str = "mse",
+        loss: Loss = "mse",
         optimizer: Optimizer | None = None,
         *,
         freeze: str | Iterable[str] = (),
@@ -121,25 +123,26 @@ class Trainer:
         class_weights: Sequence[float] | None = None,
         ignore_label: int | None = None,
         class_axis: int | None = None,
+        data_range: float | None = None,
         seed: int = 0,
         rates: Mapping[str, float] | None = None,
         ema: float | None = None,
         max_memory: int | None = None,
     ) -> None:
         optimizer = Adam() if optimizer is None else optimizer
-        _check_choice("loss", loss, _LOSSES)
         _check_choice("batch_norm", batch_norm, _BATCH_NORM_MODES)
         if not isinstance(optimizer, (SGD, Adam)):
             raise Error(f"optimizer is {optimizer!r}, expected an instance of SGD, Adam or AdamW")
         weights = np.asarray(() if class_weights is None else class_weights, np.float32).tobytes()
-        labels = (class_axis or 0, weights, ignore_label is not None, ignore_label or 0)
+        span = math.nan if data_range is None else data_range
+        labels = (class_axis or 0, weights, ignore_label is not None, ignore_label or 0, span)
         self.model = model = model.model() if isinstance(model, Module) else model
         self._lock = RLock()
         if max_memory is not None and not max_memory >= 0:
             raise Error(f"max_memory is {max_memory!r}, expected a number of bytes")
         limits = (ema or 0.0, sys.maxsize if max_memory is None else int(min(max_memory, sys.maxsize)))
         self._core = _core.Trainer(
-            model, optimizer._fields(), (_LOSSES[loss], *labels, seed, batch_norm == "as-given"), limits
+            model, optimizer._fields(), (terms_of(loss), *labels, seed, batch_norm == "as-given"), limits
         )
         for pattern, rate in (rates or {}).items():
             self.set_rate(pattern, rate)

@@ -11,6 +11,8 @@ static void trainer_dealloc(PyObject *object) {
     py_trainer *self = (py_trainer *)object;
     dia_trainer_free(self->trainer);
     dia_optimizer_free(self->optimizer);
+    dia_loss_sum_free(self->loss);
+    Py_XDECREF(self->terms);
     Py_XDECREF(self->model);
     PyObject_Free(self);
 }
@@ -31,20 +33,48 @@ dia_optimizer *py_optimizer_new(PyObject *fields) {
     return optimizer ? optimizer : (void *)py_raise(&error);
 }
 
+static bool add_term(dia_loss_sum *sum, PyObject *pair) {
+    double weight;
+    PyObject *term, *text = NULL;
+    if (!PyArg_ParseTuple(pair, "dO", &weight, &term) ||
+        (!PyObject_TypeCheck(term, &py_model_type) && !PyUnicode_FSConverter(term, &text)))
+        return py_blame(DIA_ERROR_ARGUMENT, "loss");
+    py_call call;
+    const char *bytes = text ? PyBytes_AsString(text) : NULL;
+    py_call_begin(&call);
+    bool ok = py_call_end(&call, text ? dia_loss_sum_add_text(sum, weight, bytes, NULL, &call.error)
+                                      : dia_loss_sum_add_model(sum, weight, ((py_model *)term)->model, &call.error));
+    Py_XDECREF(text);
+    return ok;
+}
+
+/* From the tuple of terms_of(). */
+static bool read_terms(py_trainer *self, PyObject *terms) {
+    dia_error error;
+    self->terms = Py_NewRef(terms);
+    bool ok = (self->loss = dia_loss_sum_new(&error)) || py_raise(&error);
+    for (Py_ssize_t i = 0; ok && i < PyTuple_Size(terms); i++)
+        ok = add_term(self->loss, PyTuple_GetItem(terms, i));
+    return ok;
+}
+
 static bool make_trainer(py_trainer *self, PyObject *fields, PyObject *limits) {
     dia_loss_options loss;
     dia_trainer_options options;
     dia_loss_options_init(&loss, sizeof loss, DIA_LOSS_MSE);
     dia_trainer_options_init(&options, sizeof options);
-    int kind, has_ignored_label, keep_modes;
+    PyObject *terms;
+    int has_ignored_label, keep_modes;
     long long label;
     unsigned long long seed;
     const char *weights;
     Py_ssize_t weight_bytes;
-    if (!PyArg_ParseTuple(fields, "iiy#pLKp", &kind, &loss.class_axis, &weights, &weight_bytes, &has_ignored_label,
-                          &label, &seed, &keep_modes))
+    if (!PyArg_ParseTuple(fields, "O!iy#pLdKp", &PyTuple_Type, &terms, &loss.class_axis, &weights, &weight_bytes,
+                          &has_ignored_label, &label, &loss.data_range, &seed, &keep_modes))
         return py_blame(DIA_ERROR_ARGUMENT, "loss");
-    loss.kind = (dia_loss_kind)kind;
+    if (!read_terms(self, terms))
+        return false;
+    loss.sum = self->loss;
     loss.class_weights = (const float *)weights;
     loss.class_weight_count = (size_t)weight_bytes / sizeof(float);
     loss.has_ignored_label = has_ignored_label;

@@ -9,6 +9,8 @@ typedef struct py_trainer {
     py_model *model;
     dia_optimizer *optimizer;
     dia_trainer *trainer;
+    dia_loss_sum *loss;
+    PyObject *terms; /* keeps the loss's models alive */
 } py_trainer;
 
 /* A dict of arrays as the library takes it. Zeroed, it is empty. */

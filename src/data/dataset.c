@@ -74,6 +74,7 @@ static dia_status set_up(dia_dataset *self, const dia_dataset_options *options, 
     DIA_TRY(dia_options_read(&self->options, sizeof self->options, options, "dia_dataset_options", error));
     DIA_TRY(check_options(&self->options, self->count, error));
     DIA_TRY(dia_read_loss_options(self->options.loss, &self->loss, error));
+    self->options.finds_masks &= !self->loss.sum || !dia_loss_sum_kind(self->loss.sum); /* its terms stay */
     DIA_TRY(dia_image_options_read(&self->image, self->options.image, error));
     if (!self->options.image)
         DIA_TRY(dia_image_options_read_model(&self->image, self->model, error));

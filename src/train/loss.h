@@ -11,7 +11,7 @@
 /* options.c */
 
 /* Lays the caller's options, which may be NULL, over the defaults, and checks them. With a sum, `kind` becomes the one
- * that says how targets are read. */
+ * that says how targets are read, and a sum that is just that kind becomes NULL. */
 dia_status dia_read_loss_options(const dia_loss_options *given, dia_loss_options *options, dia_error *error);
 
 uint64_t dia_digest_loss(const dia_loss_options *loss);

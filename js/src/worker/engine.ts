@@ -70,6 +70,10 @@ interface Engine {
   _dia_optimizer_options_suit: (options: Pointer, model: Pointer, stepsInEpoch: bigint) => boolean;
   _dia_optimizer_new: (options: Pointer, error: Pointer) => Pointer;
   _dia_optimizer_free: (optimizer: Pointer) => void;
+  _dia_loss_name: (kind: number) => Pointer;
+  _dia_loss_sum_new: (error: Pointer) => Pointer;
+  _dia_loss_sum_add_text: (sum: Pointer, weight: number, text: Pointer, options: Pointer, error: Pointer) => Status;
+  _dia_loss_sum_free: (sum: Pointer) => void;
   _dia_loss_options_init: (options: Pointer, size: number, kind: number) => void;
   _dia_trainer_options_init: (options: Pointer, size: number) => void;
   _dia_trainer_new: (model: Pointer, optimizer: Pointer, options: Pointer, error: Pointer) => Pointer;
@@ -77,6 +81,7 @@ interface Engine {
   _dia_trainer_freeze: (trainer: Pointer, pattern: Pointer, isFrozen: boolean, error: Pointer) => Status;
   _dia_trainer_set_batch_norm: (trainer: Pointer, pattern: Pointer, switches: number, error: Pointer) => Status;
   _dia_trainer_count_parameters: (trainer: Pointer, counts: Pointer, size: number) => void;
+  _dia_trainer_set_loss: (trainer: Pointer, loss: Pointer, error: Pointer) => Status;
   _dia_trainer_step: (trainer: Pointer, ...rest: [...Batch, loss: Pointer, error: Pointer]) => Status;
   _dia_trainer_evaluate: (trainer: Pointer, ...rest: [...Batch, loss: Pointer, error: Pointer]) => Status;
 

@@ -39,6 +39,8 @@ interface Structs {
     classWeightCount: number;
     ignoredLabel: number;
     hasIgnoredLabel: boolean;
+    sum: Pointer;
+    dataRange: number;
   };
   dia_trainer_options: { loss: Pointer; seed: number };
   dia_source: { kind: number };

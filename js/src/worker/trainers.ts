@@ -9,6 +9,7 @@ import { entriesOf, model } from './model.js';
 import { check, choice, make, optionsIn, read, sizeOf, write } from './structs.js';
 import { freedAfterRequest, newTensor } from './tensors.js';
 
+const LOSS_MSE = 1;
 const SWITCH_LEARN = 4;
 
 interface Trainer {
@@ -16,8 +17,6 @@ interface Trainer {
   optimizer: Pointer;
   options: TrainerOptions;
   learningRate: number;
-  /** The parts of its loss that a data set may change. */
-  loss: string;
 }
 
 export const trainers = new Handles<Trainer>('trainer', ({ trainer, optimizer }) => {
@@ -25,10 +24,30 @@ export const trainers = new Handles<Trainer>('trainer', ({ trainer, optimizer })
   c._dia_optimizer_free(optimizer);
 });
 
-export function lossOptionsIn({ loss = 'mse', classAxis, classWeights, ignoreLabel }: TrainerOptions): Pointer {
-  const kind = choice('loss', loss, ['mse', 'l1', 'bce', 'cross-entropy', 'dice']);
+/** By their texts. Trainers and data sets share them, so they last as long as the worker. */
+const sums = new Map<string, Pointer>();
+
+function sumOf(text: string): Pointer {
+  if (typeof text !== 'string') throw new DiaboloError('argument', 'loss must be text, such as "dice+cross-entropy"');
+  const known = sums.get(text);
+  if (known) return known;
+  const sum = make((error) => c._dia_loss_sum_new(error));
+  try {
+    check((error) => c._dia_loss_sum_add_text(sum, 1, textIn(text), NULL, error));
+  } catch (thrown) {
+    c._dia_loss_sum_free(sum);
+    throw thrown;
+  }
+  sums.set(text, sum);
+  return sum;
+}
+
+export function lossOptionsIn(options: TrainerOptions): Pointer {
+  const { loss = 'mse', classAxis, classWeights, ignoreLabel, dataRange } = options;
   const weights = classWeights && Float32Array.from(classWeights);
-  return optionsIn('dia_loss_options', (at, size) => c._dia_loss_options_init(at, size, kind), {
+  return optionsIn('dia_loss_options', (at, size) => c._dia_loss_options_init(at, size, LOSS_MSE), {
+    sum: sumOf(loss),
+    dataRange,
     classAxis,
     classWeights: weights && copyIn(weights),
     classWeightCount: weights?.length,
@@ -37,27 +56,23 @@ export function lossOptionsIn({ loss = 'mse', classAxis, classWeights, ignoreLab
   });
 }
 
-/** Gives the trainer this dia_loss_options. The optimiser, with all that it remembers, stays. */
-function setLoss(made: Trainer, loss: Pointer): void {
-  const { kind, hasIgnoredLabel, ignoredLabel } = read('dia_loss_options', loss);
-  const summary = String([kind, hasIgnoredLabel && ignoredLabel]);
-  if (summary === made.loss) return;
+function makeTrainer(made: Trainer, loss: Pointer): void {
   const { seed, batchNorm, freeze = [] } = made.options;
   const settings = optionsIn('dia_trainer_options', c._dia_trainer_options_init, { loss, seed });
-  c._dia_trainer_free(made.trainer);
-  Object.assign(made, { trainer: NULL, loss: '' });
   made.trainer = make((error) => c._dia_trainer_new(model, made.optimizer, settings, error));
   if (batchNorm === 'frozen') check((error) => c._dia_trainer_set_batch_norm(made.trainer, NULL, SWITCH_LEARN, error));
   for (const pattern of [freeze].flat())
     check((error) => c._dia_trainer_freeze(made.trainer, textIn(pattern), true, error));
-  made.loss = summary;
 }
 
-export const useLoss = (id: number, loss: Pointer): void => setLoss(trainers.get(id), loss);
+export function useLoss(id: number, loss: Pointer): void {
+  check((error) => c._dia_trainer_set_loss(trainers.get(id).trainer, loss, error));
+}
 
 /** Given the length of an epoch, the optimiser's defaults are the command's, which suit the model's weights. */
 export function newTrainer(options: TrainerOptions, stepsInEpoch?: number): number {
-  const known = ['loss', 'classAxis', 'classWeights', 'ignoreLabel', 'optimizer', 'freeze', 'batchNorm', 'seed'];
+  const ofLoss = ['loss', 'classAxis', 'classWeights', 'ignoreLabel', 'dataRange'];
+  const known = [...ofLoss, 'optimizer', 'freeze', 'batchNorm', 'seed'];
   refuseOthers(Object.fromEntries(Object.entries(options).filter(([name]) => !known.includes(name))));
   if (typeof options.optimizer === 'string')
     throw new DiaboloError('argument', 'optimizer must be an object, such as { kind: "sgd" }');
@@ -71,9 +86,9 @@ export function newTrainer(options: TrainerOptions, stepsInEpoch?: number): numb
   const rule = optionsIn('dia_optimizer_options', init, numbers);
   const { learningRate = NaN } = read('dia_optimizer_options', rule);
   choice('batchNorm', options.batchNorm ?? 'batch', ['batch', 'frozen']);
-  return trainers.add({ trainer: NULL, optimizer: NULL, options, learningRate, loss: '' }, (made) => {
+  return trainers.add({ trainer: NULL, optimizer: NULL, options, learningRate }, (made) => {
     made.optimizer = make((error) => c._dia_optimizer_new(rule, error));
-    setLoss(made, lossOptionsIn(options));
+    makeTrainer(made, lossOptionsIn(options));
   });
 }
 

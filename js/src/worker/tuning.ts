@@ -11,7 +11,6 @@ import { check, optionsIn, read, sizeOf } from './structs.js';
 import { newTrainer, trainers } from './trainers.js';
 
 const METRICS = ['psnr', 'iou', 'accuracy'] as const;
-const LOSSES = ['mse', 'l1', 'bce', 'cross-entropy', 'dice'] as const;
 /** Few examples are visited several times in an epoch, so that scoring does not take most of the time. */
 const STEPS_IN_EPOCH = 50;
 /** As the command does, it holds out a tenth of this many examples or more. */
@@ -29,13 +28,13 @@ export interface TunePlan {
 export type TuneReport = { assumptions: Assumptions } | { step: number; loss: number } | { score: Score };
 
 function assumptionsOf(id: number, dataset: Pointer, heldOut: number): Assumptions {
-  const { trainer, learningRate } = trainers.get(id);
+  const { trainer, learningRate, options } = trainers.get(id);
   const { window, metric, isCropped, loss } = describe(dataset);
   const { classes, shares, maskValues } = read('dia_target_info', c._dia_dataset_describe_target(dataset, 0));
   const counts = allocate(sizeOf('dia_parameter_info'));
   c._dia_trainer_count_parameters(trainer, counts, sizeOf('dia_parameter_info'));
   return {
-    loss: LOSSES[read('dia_loss_options', loss).kind - 1],
+    loss: options.loss ?? c.UTF8ToString(c._dia_loss_name(read('dia_loss_options', loss).kind)),
     metric: METRICS[metric - 1],
     learningRate,
     size: longsAt(window, 2) as [number, number],

@@ -185,11 +185,22 @@ static dia_value *target_for(dia_comparison *c, const dia_tensor_info *wanted) {
     return c->given;
 }
 
+/* The model need not know of the ignored label, so no gradient returns from there. */
+static dia_value *prediction_for(dia_comparison *c) {
+    dia_backward *b = &c->b;
+    if (!c->counts)
+        return c->output;
+    dia_value *counts = c->site->classes ? c->counts : dia_reshaped_like(b, c->counts, c->output, 0);
+    dia_value *is_counted = dia_cast_to(b, counts, DIA_BOOL);
+    return DIA_BUILD(b, where, NULL, is_counted, c->output, DIA_BUILD(b, detach, NULL, c->output));
+}
+
 static dia_value *add_model(importer *m, dia_comparison *c) {
     dia_backward *b = &c->b;
     dia_graph *graph = b->graph;
     const dia_tensor_info *infos = m->model->file.inputs;
-    dia_value *inputs[] = {c->output, target_for(c, &infos[TARGET])};
+    dia_value *inputs[INPUTS] = {prediction_for(c)};
+    inputs[TARGET] = target_for(c, &infos[TARGET]);
     for (int i = 0; i < INPUTS && graph->status == DIA_OK; i++) {
         dia_tensor type = dia_tensor_dense(infos[i].dtype, inputs[i]->tensor.rank, inputs[i]->tensor.shape, NULL);
         graph->status = dia_check_input(m->model, i, &type, true, &graph->error);

@@ -46,10 +46,13 @@ static dia_status read_sum(dia_loss_options *options, dia_error *error) {
         total += sum->terms[i].weight;
     if (total == 0)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the loss has no term with a weight above 0");
-    if (dia_loss_sum_kind(sum))
-        options->kind = dia_loss_sum_kind(sum);
-    else if (options->class_weight_count)
+    dia_loss_kind kind = dia_loss_sum_kind(sum);
+    if (!kind && options->class_weight_count)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "class weights have no effect on a loss that is an ONNX model");
+    if (kind || options->has_ignored_label || options->class_axis)
+        options->kind = kind ? kind : DIA_LOSS_CROSS_ENTROPY;
+    if (kind && sum->count == 1 && total == 1)
+        options->sum = NULL;
     return DIA_OK;
 }
 
