@@ -1,75 +1,57 @@
 #include "ops/recurrent.h"
 
 #include "ops/checks.h"
+#include "ops/gradients/recurrent.h"
 
 #include <math.h>
 #include <string.h>
 #include <strings.h>
 
-typedef enum activation_kind {
-    SIGMOID,
-    TANH,
-    RELU,
-    SOFTSIGN,
-    SOFTPLUS,
-    LEAKY_RELU,
-    THRESHOLDED_RELU,
-    ELU,
-    AFFINE,
-    SCALED_TANH,
-    HARD_SIGMOID
-} activation_kind;
-
-typedef struct activation {
-    const char *name;
-    activation_kind kind;
-    double alpha, beta;
-} activation;
-
 /* In the order of their kinds. Those from LeakyRelu on take an alpha, and from Affine on a beta. */
-static const activation ACTIVATIONS[] = {
-    {"Sigmoid", SIGMOID, 0, 0},
-    {"Tanh", TANH, 0, 0},
-    {"Relu", RELU, 0, 0},
-    {"Softsign", SOFTSIGN, 0, 0},
-    {"Softplus", SOFTPLUS, 0, 0},
-    {"LeakyRelu", LEAKY_RELU, 0.01F, 0},
-    {"ThresholdedRelu", THRESHOLDED_RELU, 1, 0},
-    {"Elu", ELU, 1, 0},
-    {"Affine", AFFINE, 1, 0},
-    {"ScaledTanh", SCALED_TANH, 1, 1},
-    {"HardSigmoid", HARD_SIGMOID, 0.2F, 0.5},
+static const dia_activation ACTIVATIONS[] = {
+    {"Sigmoid", DIA_SIGMOID, 0, 0, &dia_op_sigmoid},
+    {"Tanh", DIA_TANH, 0, 0, &dia_op_tanh},
+    {"Relu", DIA_RELU, 0, 0, &dia_op_relu},
+    {"Softsign", DIA_SOFTSIGN, 0, 0},
+    {"Softplus", DIA_SOFTPLUS, 0, 0, &dia_op_softplus},
+    {"LeakyRelu", DIA_LEAKY_RELU, 0.01F, 0, &dia_op_leaky_relu},
+    {"ThresholdedRelu", DIA_THRESHOLDED_RELU, 1, 0},
+    {"Elu", DIA_ELU, 1, 0, &dia_op_elu},
+    {"Affine", DIA_AFFINE, 1, 0},
+    {"ScaledTanh", DIA_SCALED_TANH, 1, 1},
+    {"HardSigmoid", DIA_HARD_SIGMOID, 0.2F, 0.5, &dia_op_hard_sigmoid},
 };
 
-static double activate(const activation *f, double x, double clip) {
+static double activate(const dia_activation *f, double x, double clip) {
     x = x > clip ? clip : x < -clip ? -clip : x;
     switch (f->kind) {
-    case SIGMOID: return dia_evaluate(DIA_FN_SIGMOID, x, x, 0, 0);
-    case TANH: return tanh(x);
-    case RELU: return x < 0 ? 0 : x;
-    case SOFTSIGN: return x / (1 + fabs(x));
-    case SOFTPLUS: return dia_evaluate(DIA_FN_SOFTPLUS, x, x, 0, 0);
-    case LEAKY_RELU: return dia_evaluate(DIA_FN_LEAKY_RELU, x, x, f->alpha, 0);
-    case THRESHOLDED_RELU: return x < f->alpha ? 0 : x;
-    case ELU: return dia_evaluate(DIA_FN_SELU, x, x, f->alpha, 1);
-    case AFFINE: return f->alpha * x + f->beta;
-    case SCALED_TANH: return f->alpha * tanh(f->beta * x);
+    case DIA_SIGMOID: return dia_evaluate(DIA_FN_SIGMOID, x, x, 0, 0);
+    case DIA_TANH: return tanh(x);
+    case DIA_RELU: return x < 0 ? 0 : x;
+    case DIA_SOFTSIGN: return x / (1 + fabs(x));
+    case DIA_SOFTPLUS: return dia_evaluate(DIA_FN_SOFTPLUS, x, x, 0, 0);
+    case DIA_LEAKY_RELU: return dia_evaluate(DIA_FN_LEAKY_RELU, x, x, f->alpha, 0);
+    case DIA_THRESHOLDED_RELU: return x < f->alpha ? 0 : x;
+    case DIA_ELU: return dia_evaluate(DIA_FN_SELU, x, x, f->alpha, 1);
+    case DIA_AFFINE: return f->alpha * x + f->beta;
+    case DIA_SCALED_TANH: return f->alpha * tanh(f->beta * x);
     default: return dia_evaluate(DIA_FN_HARD_SIGMOID, x, x, f->alpha, f->beta);
     }
 }
 
-enum { MAX_ACTIVATIONS = 6 };
+enum { MAX_ACTIVATIONS = 2 * DIA_MOST_ACTIVATIONS };
 
 /* Each direction has f, in a GRU also g, and in an LSTM also h. */
 static int activations_each(const dia_recurrent *r) {
     return r->gates > 1 ? r->gates - 1 : 1;
 }
 
-static activation_kind usual_activation(const dia_recurrent *r, int index) {
-    return r->gates > 1 && index % activations_each(r) == 0 ? SIGMOID : TANH;
+static dia_activation_kind usual_activation(const dia_recurrent *r, int index) {
+    return r->gates > 1 && index % activations_each(r) == 0 ? DIA_SIGMOID : DIA_TANH;
 }
 
-static dia_status read_activations(const dia_node *node, const dia_recurrent *r, activation *list, dia_error *error) {
+static dia_status read_activations(const dia_node *node, const dia_recurrent *r, dia_activation *list,
+                                   dia_error *error) {
     const dia_attribute *names = dia_find_attribute(node->attributes, "activations");
     const dia_attribute *alphas = dia_find_attribute(node->attributes, "activation_alpha");
     const dia_attribute *betas = dia_find_attribute(node->attributes, "activation_beta");
@@ -84,15 +66,15 @@ static dia_status read_activations(const dia_node *node, const dia_recurrent *r,
                 return dia_fail(error, DIA_ERROR_UNSUPPORTED, "activation \"%.100s\" is not one that ONNX defines",
                                 names->texts[i]);
         list[i] = ACTIVATIONS[kind];
-        if (kind >= LEAKY_RELU && alphas && alpha < alphas->count)
+        if (kind >= DIA_LEAKY_RELU && alphas && alpha < alphas->count)
             list[i].alpha = alphas->reals[alpha++];
-        if (kind >= AFFINE && betas && beta < betas->count)
+        if (kind >= DIA_AFFINE && betas && beta < betas->count)
             list[i].beta = betas->reals[beta++];
     }
     return DIA_OK;
 }
 
-static dia_status read_recurrent(const dia_node *node, dia_recurrent *r, activation *list, dia_error *error) {
+static dia_status read_recurrent(const dia_node *node, dia_recurrent *r, dia_activation *list, dia_error *error) {
     const dia_tensor *x = dia_node_input(node, DIA_RNN_X);
     bool is_batch_first = dia_int_attribute(node, "layout", 0);
     int direction = 0;
@@ -116,9 +98,17 @@ static dia_status read_recurrent(const dia_node *node, dia_recurrent *r, activat
 
 dia_recurrent dia_recurrent_of(const dia_node *node) {
     dia_recurrent recurrent = {0};
-    activation list[MAX_ACTIVATIONS];
+    dia_activation list[MAX_ACTIVATIONS];
     read_recurrent(node, &recurrent, list, NULL);
     return recurrent;
+}
+
+void dia_activations_of(const dia_node *node, int direction, dia_activation *functions) {
+    dia_recurrent r = {0};
+    dia_activation list[MAX_ACTIVATIONS] = {0};
+    read_recurrent(node, &r, list, NULL);
+    for (int i = 0; i < activations_each(&r); i++)
+        functions[i] = list[direction * activations_each(&r) + i];
 }
 
 dia_tensor dia_steps_first(const dia_recurrent *recurrent, const dia_tensor *tensor) {
@@ -134,7 +124,7 @@ static dia_status infer(const dia_call *call) {
     for (int i = DIA_RNN_W; i <= DIA_RNN_PEEPHOLES; i++)
         DIA_TRY(i == DIA_RNN_LENGTHS ? dia_check_integer(call, i) : dia_check_type(call, i, dtype));
     dia_recurrent r;
-    activation list[MAX_ACTIVATIONS];
+    dia_activation list[MAX_ACTIVATIONS];
     DIA_TRY(read_recurrent(call->node, &r, list, call->error));
     int64_t rows = dia_saturating_mul(r.gates, r.hidden);
     DIA_TRY(dia_check_shape(call, DIA_RNN_R, 3, (int64_t[]){r.directions, rows, r.hidden}));
@@ -148,6 +138,7 @@ static dia_status infer(const dia_call *call) {
         DIA_TRY(dia_check_shape(call, DIA_RNN_H0 + i, 3, states[r.is_batch_first]));
         DIA_TRY(dia_set_output(call, DIA_RNN_H + i, dtype, 3, states[r.is_batch_first]));
     }
+    DIA_TRY(dia_set_output(call, DIA_RNN_MEMORIES, dtype, 4, sequences[r.is_batch_first]));
     return dia_set_output(call, DIA_RNN_Y, dtype, 4, sequences[r.is_batch_first]);
 }
 
@@ -155,7 +146,7 @@ static dia_status infer(const dia_call *call) {
 typedef struct cell {
     const dia_call *call;
     const dia_recurrent *shape;
-    const activation *functions;
+    const dia_activation *functions;
     int64_t direction, sample;
     double clip, *x, *state[2], *previous, *reset;
 } cell;
@@ -238,17 +229,27 @@ static void run_sequence(const cell *c, int64_t length) {
         memcpy(c->previous, c->state[0], (size_t)r->hidden * sizeof(double));
         (r->gates == 4 ? lstm_step : r->gates == 3 ? gru_step : rnn_step)(c);
         store(c, DIA_RNN_Y, step, c->state[0]);
+        store(c, DIA_RNN_MEMORIES, step, c->state[1]);
     }
-    for (int64_t step = length; step < r->steps; step++)
+    for (int64_t step = length; step < r->steps; step++) {
         store(c, DIA_RNN_Y, step, NULL);
+        store(c, DIA_RNN_MEMORIES, step, NULL);
+    }
     for (int i = 0; i < 2; i++)
         store(c, DIA_RNN_H + i, 0, length ? c->state[i] : NULL);
+}
+
+dia_status dia_check_sequence_length(const dia_node *node, int64_t length, int64_t steps, dia_error *error) {
+    if (length < 0 || length > steps)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "input \"%s\" holds length %" PRId64 ", expected 0 to %" PRId64,
+                        node->inputs[DIA_RNN_LENGTHS]->name, length, steps);
+    return DIA_OK;
 }
 
 static dia_status reference(const dia_call *call) {
     const dia_tensor *lengths = dia_call_input(call, DIA_RNN_LENGTHS);
     dia_recurrent r;
-    activation list[MAX_ACTIVATIONS];
+    dia_activation list[MAX_ACTIVATIONS];
     DIA_TRY(read_recurrent(call->node, &r, list, call->error));
     double *room = call->scratch;
     cell c = {call,
@@ -260,10 +261,7 @@ static dia_status reference(const dia_call *call) {
               .x = room + 4 * r.hidden};
     for (c.sample = 0; c.sample < r.batch; c.sample++) {
         int64_t length = lengths ? dia_get_int(lengths, c.sample) : r.steps;
-        if (length < 0 || length > r.steps)
-            return dia_fail(call->error, DIA_ERROR_ARGUMENT,
-                            "input \"%s\" holds length %" PRId64 ", expected 0 to %" PRId64,
-                            dia_input_name(call, DIA_RNN_LENGTHS), length, r.steps);
+        DIA_TRY(dia_check_sequence_length(call->node, length, r.steps, call->error));
         for (c.direction = 0; c.direction < r.directions; c.direction++) {
             c.functions = list + c.direction * activations_each(&r);
             run_sequence(&c, length);
@@ -284,7 +282,9 @@ static double flops(const dia_node *node) {
 }
 
 #define ATTRIBUTES "activation_alpha:F activation_beta:F activations:S clip:f direction:s hidden_size:i layout:i"
-#define SHARED .flags = DIA_IS_RECURRENT, .infer = infer, .reference = reference, .scratch = scratch, .flops = flops
+#define SHARED                                                                                                         \
+    .flags = DIA_IS_RECURRENT, .infer = infer, .reference = reference, .scratch = scratch, .flops = flops,             \
+    .gradient = dia_recurrent_gradient, .weight_inputs = ~(1U << DIA_RNN_X | 1U << DIA_RNN_LENGTHS)
 
 /* The `variant` is the number of gates. */
 const dia_operator dia_op_rnn = {"RNN", 3, 6, 2, ATTRIBUTES, .variant = 1, SHARED};

@@ -1,10 +1,12 @@
 #include "ops/regions.h"
 
 #include "ops/checks.h"
+#include "ops/gradients/backward.h"
 
 #include <math.h>
+#include <string.h>
 
-enum { X, ROIS, PICTURES };
+enum { X, ROIS, PICTURES, DY = DIA_REGION_DY };
 
 /* A bin costs the square of this, whatever the size of the picture. */
 enum { MOST_SAMPLES = 256 };
@@ -46,7 +48,7 @@ static dia_status read_pooling(const dia_node *node, dia_region_pooling *p, dia_
 
 dia_region_pooling dia_region_pooling_of(const dia_node *node) {
     dia_region_pooling pooling;
-    read_pooling(node, &pooling, NULL);
+    read_pooling(node->forward ? node->forward : node, &pooling, NULL);
     return pooling;
 }
 
@@ -153,33 +155,62 @@ int64_t dia_region_taps(const dia_region_pooling *p, const dia_region *region, i
     return count;
 }
 
-static double pool_bin(const dia_region_pooling *p, const dia_tensor *x, int64_t plane, dia_region_tap *const *taps,
-                       const int64_t *counts) {
+/* A bin's taps along each axis, in the plane of one channel. */
+typedef struct bin {
+    const dia_region_pooling *pooling;
+    dia_region_tap *taps[2];
+    int64_t counts[2], plane;
+} bin;
+
+/* The pixel of the bin's pair number `pair`. */
+static dia_region_tap pixel_of(const bin *b, int64_t pair) {
+    const dia_region_tap *row = &b->taps[0][pair / b->counts[1]], *column = &b->taps[1][pair % b->counts[1]];
+    return (dia_region_tap){b->plane + row->position * b->pooling->sizes[1] + column->position,
+                            row->weight * column->weight};
+}
+
+/* Also finds the first pair whose term is the largest. */
+static double pool_bin(const bin *b, const dia_tensor *x, int64_t *largest) {
     double result = 0;
-    for (const dia_region_tap *row = taps[0]; row < taps[0] + counts[0]; row++)
-        for (const dia_region_tap *column = taps[1]; column < taps[1] + counts[1]; column++) {
-            double term =
-                row->weight * column->weight * dia_get_real(x, plane + row->position * p->sizes[1] + column->position);
-            bool is_first = row == taps[0] && column == taps[1];
-            result = is_first ? term : p->takes_max ? dia_evaluate(DIA_FN_MAX, result, term, 0, 0) : result + term;
-        }
+    for (int64_t pair = 0; pair < b->counts[0] * b->counts[1]; pair++) {
+        dia_region_tap pixel = pixel_of(b, pair);
+        double term = pixel.weight * dia_get_real(x, pixel.position);
+        *largest = !pair || term > result ? pair : *largest;
+        result = !pair ? term : b->pooling->takes_max ? dia_evaluate(DIA_FN_MAX, result, term, 0, 0) : result + term;
+    }
     return result;
 }
 
+static void send_back(const bin *b, const dia_tensor *dx, double dy, int64_t largest) {
+    for (int64_t pair = 0; pair < b->counts[0] * b->counts[1]; pair++) {
+        dia_region_tap pixel = pixel_of(b, pair);
+        if (!b->pooling->takes_max || pair == largest)
+            dia_set_real(dx, pixel.position, dia_get_real(dx, pixel.position) + pixel.weight * dy);
+    }
+}
+
+/* Of the gradient too. */
 static dia_status reference(const dia_call *call) {
-    const dia_tensor *x = &call->inputs[X], *y = &call->outputs[0];
+    const dia_tensor *x = &call->inputs[X], *dy = dia_call_input(call, DY), *y = dy ? dy : call->outputs;
     dia_region_pooling p = dia_region_pooling_of(call->node);
-    dia_region_tap *taps[] = {call->scratch, (dia_region_tap *)call->scratch + dia_most_region_taps(&p, 0)};
+    bin b = {&p, {call->scratch, (dia_region_tap *)call->scratch + dia_most_region_taps(&p, 0)}};
+    if (dy)
+        memset(call->outputs->data, 0, dia_tensor_bytes(x));
     for (int64_t index = 0, bins = p.bins[0] * p.bins[1]; index < y->shape[0]; index++) {
         dia_region region;
         DIA_TRY(dia_region_of(call->node, &p, call->inputs, index, &region, call->error));
-        for (int64_t bin = 0; bin < bins; bin++) {
-            int64_t counts[] = {dia_region_taps(&p, &region, 0, bin / p.bins[1], taps[0]),
-                                dia_region_taps(&p, &region, 1, bin % p.bins[1], taps[1])};
-            for (int64_t c = 0; c < y->shape[1]; c++)
-                dia_set_real(
-                    y, (index * y->shape[1] + c) * bins + bin,
-                    pool_bin(&p, x, (region.picture * x->shape[1] + c) * p.sizes[0] * p.sizes[1], taps, counts));
+        for (int64_t i = 0; i < bins; i++) {
+            b.counts[0] = dia_region_taps(&p, &region, 0, i / p.bins[1], b.taps[0]);
+            b.counts[1] = dia_region_taps(&p, &region, 1, i % p.bins[1], b.taps[1]);
+            for (int64_t c = 0; c < y->shape[1]; c++) {
+                int64_t place = (index * y->shape[1] + c) * bins + i, largest = 0;
+                b.plane = (region.picture * x->shape[1] + c) * p.sizes[0] * p.sizes[1];
+                double result = pool_bin(&b, x, &largest);
+                if (dy)
+                    send_back(&b, call->outputs, dia_get_real(dy, place), largest);
+                else
+                    dia_set_real(y, place, result);
+            }
         }
     }
     return DIA_OK;
@@ -193,15 +224,28 @@ static int64_t scratch(const dia_node *node) {
 
 /* Where the regions decide the number of samples, two along each axis stand for it. */
 static double flops(const dia_node *node) {
-    const dia_tensor *y = dia_node_output(node, 0);
+    const dia_tensor *y = node->forward ? dia_node_input(node, DY) : dia_node_output(node, 0);
     double samples = (double)dia_region_pooling_of(node).samples;
     return y ? 8 * (samples > 0 ? samples * samples : 4) * (double)dia_tensor_count(y) : 0;
 }
 
+const dia_operator dia_op_region_pooling_gradient = {
+    "RegionPoolingGradient", 2, DY + 1, 1, .infer = dia_infer_same, .reference = reference, .scratch = scratch,
+    .flops = flops,
+};
+
+/* The regions get none, as in torchvision. Detectors count on that: their exports have lost the Detach before it. */
+static dia_value *gradient(dia_backward *b, int input) {
+    if (input != X)
+        return NULL;
+    dia_value *inputs[] = {b->x[X], b->x[ROIS], b->node->input_count > PICTURES ? b->x[PICTURES] : NULL, b->dy};
+    return dia_output_of(dia_build_node(b, &dia_op_region_pooling_gradient, NULL, inputs, DY + 1, 1), 0);
+}
+
 #define REGION_POOLING(name, inputs, attributes)                                                                       \
     {                                                                                                                  \
-        name, inputs, inputs, 1, "spatial_scale:f " attributes, .infer = infer, .reference = reference,                \
-                                                                .scratch = scratch, .flops = flops                     \
+        name, inputs, inputs, 1, "spatial_scale:f " attributes,                                                        \
+            .infer = infer, .reference = reference, .scratch = scratch, .flops = flops, .gradient = gradient           \
     }
 
 const dia_operator dia_op_max_roi_pool = REGION_POOLING("MaxRoiPool", 2, "pooled_shape:I");

@@ -23,6 +23,11 @@ typedef struct dia_region_tap {
     double weight;
 } dia_region_tap;
 
+/* (x, regions, pictures or none, dy) -> dx, for the node's `forward`. The first of equal maxima takes the gradient. */
+extern const dia_operator dia_op_region_pooling_gradient;
+enum { DIA_REGION_DY = 3 };
+
+/* Of such a node too. */
 dia_region_pooling dia_region_pooling_of(const dia_node *node);
 
 /* Reads one region from the node's dense inputs. X itself is not read. */

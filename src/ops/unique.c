@@ -1,3 +1,4 @@
+#include "ops/gradients/backward.h"
 #include "ops/lines.h"
 #include "ops/ranking.h"
 
@@ -84,6 +85,24 @@ static int64_t scratch(const dia_node *node) {
     return dia_saturating_mul(lines_of(node).length, sizeof(int64_t));
 }
 
+/* Equal slices share the gradient evenly. */
+static dia_value *gradient(dia_backward *b, int input) {
+    int axis = dia_find_attribute(b->node->attributes, "axis") ? dia_axis_attribute(b->node, 0) : 0;
+    dia_value *inverse = b->node->outputs[INVERSE];
+    dia_value *whole = DIA_BUILD(b, gather, DIA_ATTRIBUTES(DIA_INT("axis", axis)), b->dy, inverse);
+    dia_value *ties =
+        dia_cast_to(b, DIA_BUILD(b, gather, NULL, b->node->outputs[COUNTS], inverse), b->dy->tensor.dtype);
+    return dia_reshaped_like(b, dia_over(b, whole, dia_reshaped_like(b, ties, b->dy, ~(1U << axis))), b->x[input], 0);
+}
+
 const dia_operator dia_op_unique = {
-    "Unique", 1, 1, OUTPUTS, "axis:i sorted:i", .infer = infer, .reference = reference, .scratch = scratch,
+    "Unique",
+    1,
+    1,
+    OUTPUTS,
+    "axis:i sorted:i",
+    .infer = infer,
+    .reference = reference,
+    .scratch = scratch,
+    .gradient = gradient,
 };

@@ -1,4 +1,5 @@
 #include "ops/gradients/backward.h"
+#include "ops/gradients/reasons.h"
 #include "passes/passes.h"
 
 /* Tables by id, of the values that there were at the start. */
@@ -56,8 +57,10 @@ static void differentiate_node(const differentiator *d, dia_node *node) {
     if (!dys)
         return;
     if (!node->op->gradient) {
+        const char *reason = dia_why_no_gradient(node->op);
         graph->status = dia_fail(&graph->error, DIA_ERROR_UNSUPPORTED,
-                                 "the operator has no gradient: freeze its weights and all that come before it");
+                                 "the operator has no gradient, since %s: freeze the weights that come before it",
+                                 reason ? reason : "it works on quantised values");
         dia_node_blame(node, &graph->error);
         return;
     }

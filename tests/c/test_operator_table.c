@@ -2,6 +2,7 @@
 
 #include "cpu/lower/lowerings.h"
 #include "gl/lower/lowerings.h"
+#include "ops/gradients/reasons.h"
 #include "ops/ops.h"
 #include "testing.h"
 
@@ -25,7 +26,11 @@ static const char HEAD[] =
     "kernels,\n"
     "  shaders and gradients. An *interpreted* one runs between [stages](architecture.md#stages).\n"
     "- **GPU**: it has a shader, within [these limits](gpu.md).\n"
-    "- **Gradient**: training passes through it. Results that are not floats need none, and Detach stops it.\n\n"
+    "- **Gradient**: training passes through it, to each float input that does not decide a shape, or else why not.\n"
+    "  The ratio of Dropout and the regions of RoiAlign and MaxRoiPool get none, as in PyTorch. *Unrolled* is "
+    "explained\n"
+    "  under [branches and loops](training-api.md#branches-and-loops), and *straight through* under\n"
+    "  [quantisation](quantisation.md).\n\n"
     "| Operator | CPU | GPU | Gradient |\n|---|---|---|---|\n";
 
 static const char *cpu_path(const dia_operator *op) {
@@ -39,13 +44,36 @@ static const char *cpu_path(const dia_operator *op) {
     return dia_find_lowering(op) ? "tuned" : "plain";
 }
 
+/* NULL if the operator has neither a gradient nor a reason to lack one. */
+static const char *gradient_of(const dia_operator *op) {
+    static char text[100];
+    if (dia_why_no_gradient(op))
+        return snprintf(text, sizeof text, "no: %s", dia_why_no_gradient(op)) > 0 ? text : NULL;
+    if (op == &dia_op_quantize_linear || op == &dia_op_dequantize_linear)
+        return "straight through";
+    if (op->flags & DIA_IS_INTERPRETED)
+        return op == &dia_op_if ? "yes, by the branch taken" : "unrolled";
+    return op->gradient || op->define ? "yes" : NULL;
+}
+
 static void write_page(FILE *page) {
     fputs(HEAD, page);
     for (size_t i = 0; i < sizeof OPERATORS / sizeof(void *); i++) {
         /* Planning turns the one into the other. */
         const dia_operator *op = OPERATORS[i] == &dia_op_cast_like ? &dia_op_cast : OPERATORS[i];
         fprintf(page, "| %s | %s | %s | %s |\n", OPERATORS[i]->name, cpu_path(op),
-                op->link || dia_gl_has_lowering(op) ? "yes" : "", op->gradient ? "yes" : "");
+                op->link || dia_gl_has_lowering(op) ? "yes" : "", gradient_of(op) ? gradient_of(op) : "");
+    }
+}
+
+static void each_operator_has_a_gradient_or_a_reason(void **state) {
+    (void)state;
+    for (size_t i = 0; i < sizeof OPERATORS / sizeof(void *); i++) {
+        const dia_operator *op = OPERATORS[i] == &dia_op_cast_like ? &dia_op_cast : OPERATORS[i];
+        if (!gradient_of(op))
+            fail_msg("%s has no gradient, and ops/gradients/reasons.c does not say why", op->name);
+        if (op->gradient && dia_why_no_gradient(op) && !(op->flags & DIA_STOPS_GRADIENT))
+            fail_msg("%s has a gradient, and also a reason to lack one", op->name);
     }
 }
 
@@ -60,7 +88,8 @@ static void the_page_is_current(void **state) {
 }
 
 int main(int argc, char **argv) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_page_is_current)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_page_is_current),
+                                       cmocka_unit_test(each_operator_has_a_gradient_or_a_reason)};
     if (argc < 2)
         return cmocka_run_group_tests(tests, NULL, NULL);
     FILE *page = fopen(argv[1], "w");

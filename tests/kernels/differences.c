@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { MAX_VALUES = 12, MAX_OPERATORS = 200, DIRECTIONS = 3 };
+enum { MAX_VALUES = 12, MAX_OPERATORS = 300, DIRECTIONS = 3 };
 static const double STEP = 1e-6, TOLERANCE = 2e-7;
 
 static const dia_operator *differentiated[MAX_OPERATORS];
@@ -17,6 +17,11 @@ bool was_differentiated(const dia_operator *op) {
         if (differentiated[i] == op)
             return true;
     return false;
+}
+
+void note_differentiated(const dia_operator *op) {
+    if (!was_differentiated(op))
+        differentiated[differentiated_count++] = op;
 }
 
 /* The graph's outputs are the values, and then the gradients. */
@@ -123,8 +128,7 @@ static void check_differences(problem *p) {
 void check_gradients(dia_graph *graph, dia_dtype dtype, const expectation *expected) {
     dia_graph_tidy(graph);
     for (int n = 0; dtype == DIA_F64 && n < graph->node_count; n++)
-        if (!was_differentiated(graph->nodes[n]->op))
-            differentiated[differentiated_count++] = graph->nodes[n]->op;
+        note_differentiated(graph->nodes[n]->op);
     problem p = {graph};
     differentiate(&p);
     if (dtype == DIA_F64) {

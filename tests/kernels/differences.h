@@ -11,4 +11,7 @@ void check_gradients(dia_graph *graph, dia_dtype dtype, const expectation *expec
 /* Whether a gradient has passed through such a node in a check against differences. */
 bool was_differentiated(const dia_operator *op);
 
+/* For an operator whose definition stands in such a check. */
+void note_differentiated(const dia_operator *op);
+
 #endif

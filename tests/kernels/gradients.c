@@ -1,72 +1,19 @@
 /* A case for each gradient rule. See differences.h. */
 
-#include "differences.h"
+#include "gradient_cases.h"
 #include "ops/formulas.h"
 #include "ops/gradients/internal.h"
+#include "ops/gradients/reasons.h"
 #include "passes/passes.h"
 
 #include <math.h>
 #include <string.h>
-
-static dia_graph *g;
-static dia_dtype dtype;
-
-/* Builds and checks the graph of an expression in f64, and again in f32. */
-#define CASE_WITH(is_tuned, text, ...)                                                                                 \
-    for (int is_narrow = 0; is_narrow < 2; is_narrow++) {                                                              \
-        dtype = is_narrow ? DIA_F32 : DIA_F64;                                                                         \
-        g = begin_graph("line %d, %s: %.200s", __LINE__, dia_dtype_name(dtype), text);                                 \
-        dia_graph_output(g, __VA_ARGS__);                                                                              \
-        check_gradients(g, dtype, &(expectation){2e-5, .may_use_reference = !(is_tuned)});                             \
-    }
-#define PLAIN_CASE(...) CASE_WITH(false, #__VA_ARGS__, __VA_ARGS__)
-#define CASE(...) CASE_WITH(true, #__VA_ARGS__, __VA_ARGS__) /* no step may run a reference kernel */
-
-#define X(...) random_input(g, dtype, SHAPE(__VA_ARGS__))
-#define FIXED(...) random_constant(g, dtype, SHAPE(__VA_ARGS__))
-#define OP(op, ...) NODE(g, op, NULL, __VA_ARGS__)
-#define WITH(op, attributes, ...) NODE(g, op, DIA_ATTRIBUTES attributes, __VA_ARGS__)
-#define LIST(name, ...) DIA_INTS(name, ((const int64_t[]){__VA_ARGS__}), LIST_LENGTH(int64_t, __VA_ARGS__))
-
-/* Moves the elements of an input or a constant from [-1, 1) to [low, high). */
-static dia_value *within(double low, double high, dia_value *value) {
-    const dia_tensor *elements = elements_of(g, value);
-    for (int64_t i = 0; i < dia_tensor_count(elements); i++)
-        dia_set_real(elements, i, low + (dia_get_real(elements, i) + 1) / 2 * (high - low));
-    return value;
-}
-
-static dia_value *positive(dia_value *value) {
-    return within(0.5, 2, value);
-}
 
 static dia_value *with_zeros(dia_value *value) {
     for (int64_t i = 1; i < dia_tensor_count(&value->tensor); i += 4)
         dia_set_real(elements_of(g, value), i, 0);
     return value;
 }
-
-static dia_value *number(double value) {
-    return dia_graph_scalar(g, dtype, value);
-}
-
-/* Makes outputs of the graph of those outputs of a new node whose bits are set. Returns the last of them instead. */
-static dia_value *outputs_of(unsigned chosen, dia_node pattern) {
-    pattern.name = pattern.op->name;
-    pattern.attributes = pattern.attributes ? dia_copy_attributes(&g->arena, pattern.attributes) : NULL;
-    const dia_node *node = dia_graph_add(g, &pattern);
-    for (int i = 0; node && chosen >> i; i++) {
-        if (chosen >> i == 1)
-            return node->outputs[i];
-        if (chosen >> i & 1)
-            dia_graph_output(g, node->outputs[i]);
-    }
-    return NULL;
-}
-
-#define OUTPUTS(chosen, count, op, attributes, ...)                                                                    \
-    outputs_of(chosen, (dia_node){&dia_op_##op, NULL, DIA_ATTRIBUTES attributes,                                       \
-                                  LIST_LENGTH(dia_value *, __VA_ARGS__), count, (dia_value *[]){__VA_ARGS__}})
 
 static void check_unary_functions(void) {
     static const dia_operator *const ANYWHERE[] = {
@@ -274,14 +221,10 @@ static void check_resizing(void) {
                         (DIA_TEXT("mode", MODES[i % 3]), DIA_TEXT("padding_mode", PADDINGS[i / 3 % 3]),
                          DIA_INT("align_corners", i / 9)),
                         X(2, 3, 4, 5), within(-1.8, 1.8, X(2, 3, 6, 2))))
+    for (int i = 0; i < 4; i++)
+        CASE(WITH(grid_sample, (DIA_TEXT("padding_mode", PADDINGS[i % 2]), DIA_INT("align_corners", i / 2)),
+                  X(5, i % 3 ? 19 : 1, 4, 5), within(-1.8, 1.8, X(5, 9, 20, 2))))
     PLAIN_CASE(OP(grid_sample, X(1, 2, 3, 4, 5), X(1, 2, 3, 2, 3)))
-}
-
-static dia_value *indices(int64_t size, int rank, const int64_t *shape) {
-    dia_value *value = random_input(g, DIA_I64, rank, shape);
-    for (int64_t i = 0; i < dia_tensor_count(&value->tensor); i++)
-        dia_set_int(elements_of(g, value), i, random_int(-size, size - 1));
-    return value;
 }
 
 static dia_value *unpooled(int64_t kernel, dia_value *shape) {
@@ -354,6 +297,51 @@ static void check_other_norms(void) {
         CASE(WITH(lrn, (DIA_INT("size", size), DIA_REAL("alpha", 0.8), DIA_REAL("bias", 2)), X(2, 7, 3, 2)))
 }
 
+static dia_value *regions(int64_t columns) {
+    static const double ALL[][5] = {{0, 1.2, 0.4, 11.6, 8.3}, {1, -3, 2.2, 5.1, 14}, {0, 4.3, 4.4, 5, 5.2}};
+    dia_value *value = FIXED(3, columns);
+    for (int64_t i = 0; i < 3 * columns; i++)
+        dia_set_real(&value->tensor, i, ALL[i / columns][5 - columns + i % columns]);
+    return value;
+}
+
+static void check_regions(void) {
+    for (int i = 0; i < 8; i++)
+        CASE_WITH(i < 4, "RoiAlign",
+                  WITH(roi_align,
+                       (DIA_TEXT("mode", i < 4 ? "avg" : "max"), DIA_INT("sampling_ratio", i & 2),
+                        DIA_TEXT("coordinate_transformation_mode", i & 1 ? "half_pixel" : "output_half_pixel"),
+                        DIA_INT("output_height", i ? 2 : 9), DIA_INT("output_width", i ? 3 : 9),
+                        DIA_REAL("spatial_scale", 0.5)),
+                       X(2, i ? 3 : 70, 5, 7), regions(4), INTS(g, 1, 0, 1)))
+    PLAIN_CASE(WITH(max_roi_pool, (LIST("pooled_shape", 2, 3)), X(2, 3, 9, 12), regions(5)))
+}
+
+/* With a row and a column of zeros, so that elimination meets a pivot of zero. */
+static dia_value *singular(int64_t n, int64_t line) {
+    dia_value *value = X(n, n);
+    for (int64_t i = 0; i < n; i++) {
+        dia_set_real(elements_of(g, value), i * n + line, 0);
+        dia_set_real(elements_of(g, value), line * n + i, 0);
+    }
+    return value;
+}
+
+/* The first `count` of its values, as the importer takes them. */
+static dia_value *unique_values(dia_value *x, const dia_attribute *attributes, int64_t axis, int64_t count) {
+    dia_value *values = outputs_of(1, (dia_node){&dia_op_unique, NULL, attributes, 1, 5, &x});
+    return OP(slice, values, INTS(g, 0), INTS(g, count), INTS(g, axis));
+}
+
+static void check_determinants_and_ties(void) {
+    PLAIN_CASE(OP(det, X(2, 3, 4, 4)))
+    for (int n = 1; n <= 4; n++)
+        PLAIN_CASE(OP(det, singular(n, n / 2 % 2)))
+    PLAIN_CASE(unique_values(OP(tile, X(2, 3), INTS(g, 2, 1)), NULL, 0, 6))
+    PLAIN_CASE(unique_values(WITH(gather, (DIA_INT("axis", 1)), X(2, 3, 2), INTS(g, 2, 0, 2, 1, 2)),
+                             DIA_ATTRIBUTES(DIA_INT("axis", 1), DIA_INT("sorted", 0)), 1, 3))
+}
+
 static dia_value *dropout(dia_value *x, dia_value *key) {
     return OP(dropout, x, number(0.3), dia_graph_scalar(g, DIA_BOOL, 1), key);
 }
@@ -384,6 +372,10 @@ OPERATOR_CHECK(gradients) {
     check_indexing();
     check_products_and_columns();
     check_other_norms();
+    check_regions();
+    check_determinants_and_ties();
+    check_recurrent_gradients();
+    check_defined_gradients();
     CASE(dropout(X(3, 19, 20, 9), random_input(g, DIA_I64, SHAPE(3))))
     CASE(dropout(X(40), NULL))
     for (int i = 0; i < 8; i++) /* each kind, cut to an even length and padded to an odd one */
@@ -404,9 +396,9 @@ OPERATOR_CHECK(gradients) {
             check_formula(ALL[i]);
 
     begin_case("every rule has a case");
-    for (int i = 0; i < DIA_COUNT_OF(ALL); i++) /* Detach is a view, but gradient_flow checks that it stops them */
-        expect(!ALL[i]->gradient || was_differentiated(ALL[i]) || ALL[i] == &dia_op_detach, "%s has none",
-               ALL[i]->name);
+    for (int i = 0; i < DIA_COUNT_OF(ALL); i++)
+        if ((ALL[i]->gradient || ALL[i]->define) && !dia_why_no_gradient(ALL[i]))
+            expect(was_differentiated(ALL[i]), "%s has none", ALL[i]->name);
 }
 
 static int count_nodes(const dia_operator *op) {
@@ -423,8 +415,8 @@ static dia_value *first_gradient(dia_value *y) {
     return gradient;
 }
 
-static dia_value *recurrent(dia_value *x) {
-    return WITH(gru, (DIA_INT("hidden_size", 2)), x, FIXED(1, 6, 3), FIXED(1, 6, 2));
+static dia_value *same_bits(dia_value *x) {
+    return WITH(bit_cast, (DIA_INT("to", dtype)), x);
 }
 
 OPERATOR_CHECK(gradient_flow) {
@@ -436,8 +428,8 @@ OPERATOR_CHECK(gradient_flow) {
     dia_graph_free(g);
 
     g = begin_graph("a missing gradient names the node");
-    expect(!first_gradient(recurrent(X(4, 1, 3))) &&
-               strstr(g->error.message, "\"gru\" (GRU): the operator has no gradient"),
+    expect(!first_gradient(same_bits(X(4, 2))) &&
+               strstr(g->error.message, "\"bit_cast\" (BitCast): the operator has no gradient, since it reads bits"),
            "the error is \"%s\"", g->error.message);
     dia_graph_free(g);
 
@@ -451,7 +443,7 @@ OPERATOR_CHECK(gradient_flow) {
 
     g = begin_graph("a frozen part needs no gradient");
     dia_value *weight = X(2);
-    expect(first_gradient(OP(mul, recurrent(X(4, 1, 3)), weight)), "%s", g->error.message);
+    expect(first_gradient(OP(mul, same_bits(X(4, 2)), weight)), "%s", g->error.message);
     dia_graph_free(g);
 }
 

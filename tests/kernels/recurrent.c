@@ -69,6 +69,8 @@ static void check_sample(const dia_recurrence *r, int64_t lanes, int64_t sample)
         plain_step(r, lanes, x, states[0], states[1]);
         for (int64_t u = 0; u < r->hidden; u++)
             expect_close(r->y.data[step * r->y.step + sample * r->hidden + u], states[0][u], tolerance, u);
+        for (int64_t u = 0; r->memories.data && u < r->hidden; u++)
+            expect_close(r->memories.data[step * r->y.step + sample * r->hidden + u], states[1][u], tolerance, u);
     }
     for (int i = 0; i < 1 + (r->gates == 4); i++)
         for (int64_t u = 0; u < r->hidden; u++)
@@ -114,6 +116,7 @@ KERNEL_CHECK(recur) {
         r.weights = weights;
         r.x = random_sequences(r.steps, r.batch, r.inputs);
         r.y = random_sequences(r.steps, r.batch, r.hidden);
+        r.memories = i % 5 == 0 && r.gates == 4 ? random_sequences(r.steps, r.batch, r.hidden) : (dia_sequences){0};
         for (int state = 0; state < 1 + (r.gates == 4); state++) {
             r.first[state] = i % 2 ? random_sequences(1, r.batch, r.hidden) : (dia_sequences){0};
             r.last[state] = random_sequences(1, r.batch, r.hidden);

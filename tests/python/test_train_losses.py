@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 from onnx.helper import make_node
 
 import diabolo
@@ -138,13 +139,13 @@ def test_probabilities_that_were_pooled(ending, loss, rng):
 def test_outputs_with_targets_add_up_and_others_need_no_gradient(rng):
     x = rng.normal(size=(2, 1, 3)).astype("f")
     nodes = [make_node("Mul", ["x", "w"], ["y"]), make_node("Neg", ["y"], ["z"])]
-    nodes += [make_node("GRU", ["y", "W", "R"], ["state"], "memory", hidden_size=1)]
-    weights = {"w": np.ones(3, "f"), "W": np.ones((1, 3, 3), "f"), "R": np.ones((1, 3, 1), "f")}
-    trainer = diabolo.Trainer(load(make_model(nodes, {"x": x}, ["y", "z", "state"], weights)))
+    nodes += [make_node("BitCast", ["y"], ["bits"], "reader", to=TensorProto.FLOAT)]
+    weights = {"w": np.ones(3, "f")}
+    trainer = diabolo.Trainer(load(make_model(nodes, {"x": x}, ["y", "z", "bits"], weights)))
     assert trainer.accumulate({"x": x}, {"y": 0 * x, "z": x}) == pytest.approx(5 * np.mean(x**2), rel=1e-6)
     assert_all_close(trainer.gradients(), {"w": 6 * np.mean(x**2, (0, 1)) / 3})
-    with pytest.raises(diabolo.Error, match=r'"memory" \(GRU\).* no gradient'):
-        trainer.step({"x": x}, {"state": np.zeros((2, 1, 1, 1), "f")})
+    with pytest.raises(diabolo.Error, match=r'"reader" \(BitCast\).* no gradient, since it reads bits'):
+        trainer.step({"x": x}, {"bits": x})
 
 
 @pytest.mark.parametrize(

@@ -273,6 +273,7 @@ void KERNEL(recur)(const dia_recurrence *recurrence, const dia_recurrence_part *
             project_inputs(r, &m, step);
         take_step(r, &m, m.present + ready * r->batch * m.sums, step);
         store_state(r, &m, m.h[1 - step % 2], &r->y, step);
+        store_state(r, &m, m.c, &r->memories, step);
     }
     for (int i = 0; i < states && step == r->steps; i++)
         store_state(r, &m, i ? m.c : m.h[step % 2], &r->last[i], 0);

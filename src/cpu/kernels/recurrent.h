@@ -28,6 +28,7 @@ typedef struct dia_recurrence {
     dia_sequences x, y, first[2], last[2]; /* the states are h and c */
     float *scratch;
     bool has_rounded_r;
+    dia_sequences memories; /* each step's c, as y is each step's h */
 } dia_recurrence;
 
 /* Floats of scratch, for each padded unit. */

@@ -12,13 +12,13 @@ dia_lower_function dia_lower_dft;
 dia_lower_function dia_lower_formula;
 dia_lower_function dia_lower_draws, dia_lower_non_zero, dia_lower_region_pooling, dia_lower_suppression,
     dia_lower_top_k;
-dia_lower_function dia_lower_grid_sample;
+dia_lower_function dia_lower_grid_sample, dia_lower_grid_sample_gradient;
 dia_lower_function dia_lower_lp_normalization;
 dia_lower_function dia_lower_lrn;
 dia_lower_function dia_lower_group_normalization;
 dia_lower_function dia_lower_layer_normalization;
 dia_lower_function dia_lower_pooling;
-dia_lower_function dia_lower_recurrent;
+dia_lower_function dia_lower_recurrent, dia_lower_recurrent_gradient;
 dia_lower_function dia_lower_reduce;
 dia_lower_function dia_lower_softmax;
 dia_lower_function dia_lower_stft;

@@ -3,12 +3,14 @@
 #include "ops/conv.h"
 #include "ops/formulas.h"
 #include "ops/gradients/internal.h"
+#include "ops/gradients/recurrent.h"
 #include "ops/gradients/separable.h"
 #include "ops/integer_products.h"
 #include "ops/normalization.h"
 #include "ops/ops.h"
 #include "ops/quantize_linear.h"
 #include "ops/random.h"
+#include "ops/regions.h"
 #include "ops/tiled_attention.h"
 #include "ops/update.h"
 #include "passes/bands/bands.h"
@@ -47,6 +49,7 @@ static const struct {
     {&dia_op_greater, dia_lower_comparison},
     {&dia_op_greater_or_equal, dia_lower_comparison},
     {&dia_op_grid_sample, dia_lower_grid_sample},
+    {&dia_op_grid_sample_gradient, dia_lower_grid_sample_gradient},
     {&dia_op_group_normalization, dia_lower_group_normalization},
     {&dia_op_gru, dia_lower_recurrent},
     {&dia_op_instance_normalization, dia_lower_group_normalization},
@@ -82,6 +85,8 @@ static const struct {
     {&dia_op_moments, dia_lower_moments},
     {&dia_op_norm_gradient, dia_lower_norm_gradient},
     {&dia_op_max_pool_gradient, dia_lower_max_pool_gradient},
+    {&dia_op_recurrent_gradient, dia_lower_recurrent_gradient},
+    {&dia_op_region_pooling_gradient, dia_lower_region_pooling},
     {&dia_op_rnn, dia_lower_recurrent},
     {&dia_op_roi_align, dia_lower_region_pooling},
     {&dia_op_scatter_elements, dia_lower_scatter},
