@@ -78,7 +78,8 @@ dia_status dia_describe_inputs(const dia_node *node, dia_tensor *tensors, dia_er
 dia_status dia_node_infer(dia_node *node, dia_arena *arena, dia_error *error) {
     if (!node->op->infer)
         return dia_fail(error, DIA_ERROR_UNSUPPORTED, "the operator is not supported%s",
-                        node->op->flags & DIA_IS_INTERPRETED ? " in training" : "");
+                        node->op->flags & DIA_IS_INTERPRETED ? " in a loss, or at another batch size than the file's"
+                                                             : "");
     dia_tensor few[12];
     int count = node->input_count + node->output_count;
     dia_tensor *tensors = count <= DIA_COUNT_OF(few) ? few : DIA_NEW(arena, dia_tensor, count);

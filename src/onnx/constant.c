@@ -1,23 +1,43 @@
 #include "onnx/importer.h"
 
+#include "onnx/untie.h"
 #include "tensor/element.h"
 
-/* A float tensor of the main graph becomes a variable. One in a function or a subgraph stays fixed. */
+/* Two subgraphs may use one name, and the later then gets its path in front. NULL without memory. */
+static const char *distinct_name(dia_importer *importer, const dia_scope *scope, const char *name) {
+    dia_arena *arena = &importer->graph->arena;
+    const dia_scope *main = scope;
+    while (main->outer)
+        main = main->outer;
+    const char *own = name;
+    for (int n = 1; own && (dia_scope_find(main, own) || dia_map_get(&importer->inner_names, own, strlen(own))); n++)
+        own = n == 1 ? dia_arena_format(arena, "%s/%s", scope->path, name)
+                     : dia_arena_format(arena, "%s/%s.%d", scope->path, name, importer->graph->variable_count + n);
+    return own && dia_map_put(&importer->inner_names, main->arena, own, strlen(own), importer) ? own : NULL;
+}
+
+/* A float tensor becomes a variable. One in a function stays fixed, as does a scalar in a subgraph. */
 static dia_status add_stored(dia_importer *importer, const dia_scope *scope, const char *name, const dia_tensor *tensor,
                              dia_onnx_home home, dia_value **value) {
     dia_graph *graph = importer->graph;
-    if (scope->path || !dia_is_float(tensor->dtype)) {
+    if (scope->is_in_function || (scope->path && !tensor->rank) || !dia_is_float(tensor->dtype)) {
         *value = dia_graph_borrow(graph, name, tensor);
         return dia_graph_status(graph, importer->error);
     }
     int count = graph->variable_count;
-    if (!DIA_APPEND(&graph->arena, importer->file->homes, count, home))
+    home.is_in_subgraph = scope->path != NULL;
+    name = scope->path ? distinct_name(importer, scope, name) : name;
+    if (!name || !DIA_APPEND(&graph->arena, importer->file->homes, count, home))
         return dia_fail_memory(importer->error);
     if (home.tensor)
         home.tensor->raw_data = (ProtobufCBinaryData){0};
     dia_proto_disown(&importer->reader.store, tensor->data);
     *value = dia_graph_variable(graph, name, tensor);
     return dia_graph_status(graph, importer->error);
+}
+
+bool dia_is_in_subgraph(const dia_onnx_file *file, int variable) {
+    return file->homes && file->homes[variable].is_in_subgraph;
 }
 
 static dia_status add_tensor(dia_importer *importer, const dia_scope *scope, const char *name, Onnx__TensorProto *proto,

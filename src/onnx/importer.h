@@ -12,6 +12,7 @@
 typedef struct dia_onnx_home {
     Onnx__TensorProto *tensor;
     Onnx__AttributeProto *attribute;
+    bool is_in_subgraph;
 } dia_onnx_home;
 
 typedef struct dia_importer {
@@ -20,9 +21,9 @@ typedef struct dia_importer {
     dia_tensor_reader reader;
     dia_error *error; /* never NULL */
     const dia_model_options *options;
-    int64_t node_count; /* so far, with constants and calls */
-    dia_map functions;
-    uint64_t expansion; /* the cost so far of expanding functions */
+    int64_t node_count;             /* so far, with constants and calls */
+    dia_map functions, inner_names; /* the second has those of the variables in subgraphs */
+    uint64_t expansion;             /* the cost so far of expanding functions */
     dia_map unknown_by_name;
     struct dia_unknown_operator **unknown;
     int unknown_count;

@@ -35,4 +35,7 @@ int dia_origin_of(const dia_onnx_file *file, int variable);
 /* Undoes all calls of dia_copy_variable() and dia_read_copy(). */
 void dia_take_back_copies(dia_onnx_file *file);
 
+/* constant.c: whether the file keeps the variable inside an If or a Loop. */
+bool dia_is_in_subgraph(const dia_onnx_file *file, int variable);
+
 #endif

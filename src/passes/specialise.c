@@ -79,8 +79,7 @@ static bool may_fold(const dia_node *original, const dia_node *node) {
     return true;
 }
 
-/* A result that a plan has chosen may be another in the next plan, so nothing lasting is derived from it. */
-static void set_result(dia_specialiser *s, const dia_value *original, dia_value *result) {
+void dia_set_chosen_copy(dia_specialiser *s, const dia_value *original, dia_value *result) {
     if (original)
         s->copies[original->id] =
             result && result->is_lasting ? dia_graph_borrow(s->graph, result->name, &result->tensor) : result;
@@ -114,7 +113,7 @@ const dia_body *dia_taken_branch(dia_specialiser *s, const dia_node *original, c
 
 void dia_leave_branch(dia_specialiser *s, const dia_node *original, const dia_body *body) {
     for (int i = 0; i < original->output_count && s->graph->status == DIA_OK; i++)
-        set_result(s, original->outputs[i], dia_copy_of(s, body->outputs[i]));
+        dia_set_chosen_copy(s, original->outputs[i], dia_copy_of(s, body->outputs[i]));
 }
 
 static void add_branch(dia_specialiser *s, const dia_node *original, const dia_node *pattern) {
@@ -156,7 +155,7 @@ static void add_definition(dia_specialiser *s, const dia_node *original, const d
     blame(graph, original, status, &cause);
     fold_definition(graph, original, pattern, first);
     for (int i = 0; i < original->output_count && graph->status == DIA_OK; i++)
-        set_result(s, original->outputs[i], results[i]);
+        dia_set_chosen_copy(s, original->outputs[i], results[i]);
 }
 
 dia_node *dia_add_copy(dia_specialiser *s, const dia_node *original, const dia_node *pattern) {

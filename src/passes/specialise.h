@@ -24,6 +24,9 @@ void dia_specialise_inputs(dia_specialiser *specialiser, const dia_body *body, c
 /* A value that has no copy yet is a constant, and is borrowed. */
 dia_value *dia_copy_of(dia_specialiser *specialiser, const dia_value *value);
 
+/* A result that a plan has chosen may be another in the next plan, so nothing lasting is derived from it. */
+void dia_set_chosen_copy(dia_specialiser *specialiser, const dia_value *original, dia_value *result);
+
 /* The node with the copies of its inputs, to be changed and added. False after a failure. */
 bool dia_pattern_of(dia_specialiser *specialiser, const dia_node *original, dia_node *pattern);
 

@@ -115,8 +115,8 @@ static void judge_layers(judge *j, const dia_node *node) {
              (looks_up(&s) || (scales(node) && dia_is_weight(j->model, node, s.index) && follows_normalising(j, &s))))
         history |= DIA_PROCESSED;
     for (int i = 0; i < node->output_count; i++) {
-        for (int k = 0; k < dia_branch_count(node); k++)
-            history |= j->histories[node->bodies[k].outputs[i]->id];
+        for (int k = 0; k < node->body_count; k++)
+            history |= j->histories[dia_body_result(node, k, i)->id];
         if (node->outputs[i])
             j->histories[node->outputs[i]->id] = (uint8_t)history;
     }

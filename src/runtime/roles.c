@@ -3,6 +3,7 @@
 #include "graph/node.h"
 #include "ops/batch_norm.h"
 #include "ops/ops.h"
+#include "ops/recurrent.h"
 #include "runtime/formulas.h"
 #include "runtime/operands.h"
 #include "runtime/surroundings.h"
@@ -58,10 +59,26 @@ static bool is_per_channel(const dia_node *node, int index) {
            lacks_single_bias(node->inputs[1 - index]->producer);
 }
 
+/* A recurrent layer may give only its final states. */
+static bool gives_data(const dia_model *model, const dia_node *node) {
+    int first = 0;
+    while (first < node->output_count - 1 && !node->outputs[first])
+        first++;
+    return node->outputs[first] && model->carries_data[node->outputs[first]->id];
+}
+
+/* An initial state of one repeated value is what a layer has without any. */
+static bool is_learned_state(const dia_value *state) {
+    const dia_value *source = dia_source_of(state);
+    return source->variable >= 0 && !dia_is_uniform(&source->tensor);
+}
+
 bool dia_is_weight(const dia_model *model, const dia_node *node, int index) {
     if (!dia_takes_weight(node, index) || !dia_node_input(node, index) ||
-        model->carries_data[node->inputs[index]->id] || !node->outputs[0] || !model->carries_data[node->outputs[0]->id])
+        model->carries_data[node->inputs[index]->id] || !gives_data(model, node))
         return false;
+    if (dia_has_trait(node, DIA_IS_RECURRENT) && (index == DIA_RNN_H0 || index == DIA_RNN_C0))
+        return is_learned_state(node->inputs[index]);
     return !dia_has_trait(node, DIA_SCALES | DIA_SHIFTS) || is_per_channel(node, index);
 }
 
@@ -72,13 +89,13 @@ int dia_value_inputs(const dia_node *node) {
     return count;
 }
 
-int dia_branch_count(const dia_node *node) {
-    return node->op == &dia_op_if ? node->body_count : 0;
+const dia_value *dia_body_result(const dia_node *node, int body, int output) {
+    return node->bodies[body].outputs[output + (node->op == &dia_op_loop)];
 }
 
 static bool list_nodes(dia_model *model, dia_arena *arena, dia_node *const *nodes, int count) {
     for (int n = 0; n < count; n++) {
-        for (int k = 0; k < dia_branch_count(nodes[n]); k++)
+        for (int k = 0; k < nodes[n]->body_count; k++)
             if (!list_nodes(model, arena, nodes[n]->bodies[k].nodes, nodes[n]->bodies[k].node_count))
                 return false;
         if (!DIA_APPEND(arena, model->nodes, model->node_count, nodes[n]))
@@ -102,6 +119,9 @@ dia_status dia_follow_data(dia_model *model, dia_arena *arena, dia_error *error)
         return dia_fail_memory(error);
     for (int i = 0; i < graph->input_count; i++)
         carries_data[graph->inputs[i]->id] = true;
+    for (int n = 0; n < model->node_count; n++)
+        for (int i = 0; model->nodes[n]->body_count && i < model->nodes[n]->bodies->input_count; i++)
+            carries_data[model->nodes[n]->bodies->inputs[i]->id] = true;
     for (int n = 0; n < model->node_count; n++) {
         const dia_node *node = model->nodes[n];
         bool carries = false;
@@ -114,9 +134,9 @@ dia_status dia_follow_data(dia_model *model, dia_arena *arena, dia_error *error)
     return DIA_OK;
 }
 
-/* An operator that is defined by others has theirs, and so has a quantiser, which training spells with others. */
+/* An operator that is defined by others has theirs, and so have those that training spells with others. */
 static bool has_gradient(const dia_node *node) {
-    return node->op->gradient || node->op->define || dia_is_quantiser(node);
+    return node->op->gradient || node->op->define || dia_is_quantiser(node) || dia_has_trait(node, DIA_IS_INTERPRETED);
 }
 
 /* What the inputs of a node are, given what its outputs are. The frequencies of a sinusoid are no table. */
@@ -130,16 +150,17 @@ static unsigned passed_back(const dia_node *node, const uint16_t *uses) {
         weights = DIA_AS_INGREDIENT;
     if (tables && !dia_only_moves(node) && !dia_is_quantiser(node))
         tables = dia_has_trait(node, DIA_IS_SINUSOID) ? 0 : DIA_AS_TABLE_PART;
-    return weights | tables | (ahead & DIA_MEETS_BARRIER) | (has_gradient(node) ? ahead & DIA_GETS_GRADIENT : 0);
+    return weights | tables | (has_gradient(node) ? ahead & DIA_GETS_GRADIENT : 0);
 }
 
 unsigned dia_use_of(const dia_model *model, const uint8_t *kinds, const uint16_t *uses, const dia_node *node,
                     int index) {
     if (index && dia_is_quantiser(node))
         return 0;
-    unsigned use = passed_back(node, uses) | (!has_gradient(node) && dia_is_layer(model, node) ? DIA_MEETS_BARRIER : 0);
+    unsigned use = passed_back(node, uses);
     dia_operand_kind kind = dia_operand_kind_of(kinds, node);
-    if (kind == DIA_OPERANDS_FIXED || model->carries_data[node->inputs[index]->id])
+    bool is_by_first_rules = !kinds && dia_has_trait(node, DIA_IS_RECURRENT); /* see train/migrate.c */
+    if (kind == DIA_OPERANDS_FIXED || is_by_first_rules || model->carries_data[node->inputs[index]->id])
         return use;
     if (dia_is_weight(model, node, index))
         return use | DIA_AS_WEIGHT;
@@ -152,9 +173,9 @@ void dia_find_uses(const dia_model *model, const uint8_t *kinds, uint16_t *uses)
         uses[graph->outputs[i]->id] |= DIA_GETS_GRADIENT;
     for (int n = model->node_count - 1; n >= 0; n--) {
         const dia_node *node = model->nodes[n];
-        for (int k = 0; k < dia_branch_count(node); k++)
+        for (int k = 0; k < node->body_count; k++)
             for (int i = 0; i < node->output_count; i++)
-                uses[node->bodies[k].outputs[i]->id] |= node->outputs[i] ? uses[node->outputs[i]->id] : 0;
+                uses[dia_body_result(node, k, i)->id] |= node->outputs[i] ? uses[node->outputs[i]->id] : 0;
         for (int i = 0; i < dia_value_inputs(node); i++)
             if (node->inputs[i])
                 uses[node->inputs[i]->id] |= (uint16_t)dia_use_of(model, kinds, uses, node, i);
@@ -166,10 +187,7 @@ void dia_find_uses(const dia_model *model, const uint8_t *kinds, uint16_t *uses)
     }
 }
 
-/* One before a barrier would stop the layers after that from being trained. */
 static bool is_learned_table(const dia_tensor *table, unsigned uses) {
-    if (uses & DIA_MEETS_BARRIER)
-        return false;
     if (uses & DIA_AS_EMBEDDING)
         return !dia_is_mask(table) && !dia_is_sinusoidal(table) && !dia_is_selection(table);
     return (uses & DIA_AS_TABLE || (uses & DIA_AS_TABLE_PART && dia_long_axes(table) > 1)) &&
@@ -178,7 +196,7 @@ static bool is_learned_table(const dia_tensor *table, unsigned uses) {
 
 /* A tensor that exporters have merged with an equal one of another role can take neither. */
 dia_role dia_role_of(const dia_tensor *variable, unsigned uses) {
-    unsigned duties = uses & ~(unsigned)(DIA_GETS_GRADIENT | DIA_MEETS_BARRIER);
+    unsigned duties = uses & ~(unsigned)DIA_GETS_GRADIENT;
     if (uses & (DIA_AS_MEAN | DIA_AS_VARIANCE | DIA_AS_SHAPE))
         return duties == DIA_AS_MEAN || duties == DIA_AS_VARIANCE ? DIA_ROLE_STATISTIC : DIA_ROLE_FIXED;
     int64_t count = dia_tensor_count(variable);

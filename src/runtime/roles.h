@@ -15,7 +15,6 @@ typedef enum dia_use {
     DIA_AS_EMBEDDING = 64,
     DIA_AS_SHAPE = 128,
     DIA_GETS_GRADIENT = 256,
-    DIA_MEETS_BARRIER = 512, /* goes into a layer that has no gradient */
 } dia_use;
 
 /* Sets `model->carries_data`, `model->uses` and each variable's role. `decides` says which values decide a shape. */
@@ -23,7 +22,9 @@ dia_status dia_find_roles(dia_model *model, const bool *decides, dia_error *erro
 
 /* Sets `model->nodes`, which must follow each change of the graph's. */
 dia_status dia_list_nodes(dia_model *model, dia_arena *arena, dia_error *error);
-int dia_branch_count(const dia_node *node);
+
+/* The value in a body of an If or a Loop that becomes an output of the node. */
+const dia_value *dia_body_result(const dia_node *node, int body, int output);
 
 /* The parts of dia_find_roles(). The first sets `model->nodes` and `model->carries_data`. The second adds to `uses`, by
  * id; see runtime/operands.h for `kinds`, which may be NULL. The third is what one reading adds. */

@@ -103,9 +103,9 @@ static unsigned outlook_of_input(const dia_model *model, const dia_node *node, i
 void dia_look_ahead(const dia_model *model, const uint8_t *kinds, uint8_t *outlooks) {
     for (int n = model->node_count - 1; n >= 0; n--) {
         const dia_node *node = model->nodes[n];
-        for (int k = 0; k < dia_branch_count(node); k++)
+        for (int k = 0; k < node->body_count; k++)
             for (int i = 0; i < node->output_count; i++)
-                outlooks[node->bodies[k].outputs[i]->id] |= node->outputs[i] ? outlooks[node->outputs[i]->id] : 0;
+                outlooks[dia_body_result(node, k, i)->id] |= node->outputs[i] ? outlooks[node->outputs[i]->id] : 0;
         unsigned ahead = 0;
         for (int i = 0; i < node->output_count; i++)
             ahead |= node->outputs[i] ? outlooks[node->outputs[i]->id] : 0;

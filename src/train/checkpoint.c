@@ -68,7 +68,8 @@ static dia_status describe_variable(const describer *d, int variable) {
     const dia_trainee *trainee = &trainer->variables[variable];
     if (d->version > 1)
         DIA_TRY(describe(d, "role", variable, (dia_tensor){(void *)&trainee->role, DIA_U8}, NULL));
-    else if (dia_origin_of(&trainer->model->file, variable) != variable)
+    else if (dia_origin_of(&trainer->model->file, variable) != variable ||
+             dia_is_in_subgraph(&trainer->model->file, variable))
         return DIA_OK;
     DIA_TRY(describe(d, "variable", variable, values_of(d, variable), NULL));
     dia_tensor best = dia_best_values(trainer, variable);
@@ -171,6 +172,8 @@ static dia_status load_variable(loader *l, int variable, dia_error *error) {
     const dia_tensor *values, *steps;
     DIA_TRY(find(l, "variable", variable, &values, error));
     DIA_TRY(load_block(l, "variable", variable, dtype, &state->stored, error));
+    if (!values && dia_is_in_subgraph(&l->trainer->model->file, variable)) /* version 1 has none of these */
+        state->stored = dia_retain(dia_stored(l->trainer, variable)->data);
     if (values && values->dtype == DIA_F32 && dtype != DIA_F32)
         DIA_TRY(load_block(l, "variable", variable, DIA_F32, &state->master, error));
     if (state->master)

@@ -1,28 +1,59 @@
+#include "ops/ops.h"
 #include "tensor/view.h"
 #include "train/tape.h"
+#include "train/unroll.h"
 
-static bool add_round(dia_trainer *trainer, const dia_graph_stage *stage, bool *is_listed) {
-    dia_decisions *decisions = &trainer->decisions;
+typedef struct lister {
+    dia_trainer *trainer;
+    bool *is_listed; /* by id */
+    int end_id;      /* values from here on lie in a loop, and may differ in each turn */
+} lister;
+
+/* Settings that decide a shape are in the key of each plan already. */
+static bool list(const lister *l, dia_value *value, bool decides_shape) {
+    dia_decisions *decisions = &l->trainer->decisions;
+    bool is_known =
+        decides_shape ? value->dependence != DIA_ON_DATA || !value->producer : value->dependence < DIA_ON_SETTINGS;
+    if (is_known || value->id >= l->end_id || l->is_listed[value->id])
+        return true;
+    l->is_listed[value->id] = true;
+    return DIA_APPEND(&l->trainer->arena, decisions->values, decisions->count, value);
+}
+
+static bool add_round(const lister *l, const dia_instruction *instruction) {
+    dia_decisions *decisions = &l->trainer->decisions;
+    const dia_graph_stage *stage = instruction->stage;
+    const dia_node *node = instruction->node;
     int before = decisions->count;
-    for (int i = 0; i < stage->body.input_count; i++) {
-        dia_value *value = stage->body.inputs[i];
-        if (!stage->decides[i] || value->dependence != DIA_ON_DATA || !value->producer || is_listed[value->id])
-            continue;
-        is_listed[value->id] = true;
-        if (!DIA_APPEND(&trainer->arena, decisions->values, decisions->count, value))
+    for (int i = 0; stage && i < stage->body.input_count; i++)
+        if (stage->decides[i] && !list(l, stage->body.inputs[i], true))
             return false;
-    }
+    for (int i = 0; node && i < node->input_count; i++)
+        if (node->inputs[i] && dia_guides_unrolling(node, i) && !list(l, node->inputs[i], dia_decides_shape(node, i)))
+            return false;
     return decisions->count == before ||
-           DIA_APPEND(&trainer->arena, decisions->round_ends, decisions->round_count, decisions->count);
+           DIA_APPEND(&l->trainer->arena, decisions->round_ends, decisions->round_count, decisions->count);
+}
+
+static bool add_rounds(const lister *l, const dia_routine *routine) {
+    for (const dia_instruction *i = routine->instructions; i && i < routine->instructions + routine->count; i++) {
+        if (!add_round(l, i))
+            return false;
+        lister inner = *l;
+        if (i->node && i->node->op == &dia_op_loop)
+            inner.end_id = (int)dia_min(l->end_id, i->node->bodies->first_id);
+        for (int k = 0; i->node && k < i->node->body_count; k++)
+            if (!add_rounds(&inner, &i->routines[k]))
+                return false;
+    }
+    return true;
 }
 
 dia_status dia_list_decisions(dia_trainer *trainer, dia_error *error) {
     const dia_model *model = trainer->model;
-    const dia_routine *main = &model->schedule.main;
     dia_decisions *decisions = &trainer->decisions;
-    bool *is_listed = DIA_NEW(&trainer->arena, bool, model->file.graph->value_count), has_memory = is_listed != NULL;
-    for (int i = 0; has_memory && i < main->count; i++)
-        has_memory = !main->instructions[i].stage || add_round(trainer, main->instructions[i].stage, is_listed);
+    lister l = {trainer, DIA_NEW(&trainer->arena, bool, model->file.graph->value_count), INT_MAX};
+    bool has_memory = l.is_listed && add_rounds(&l, &model->schedule.main);
     int inputs = model->file.graph->input_count;
     int count = dia_first_target(trainer) + model->file.graph->output_count;
     if (!has_memory || !(decisions->decides = DIA_NEW(&trainer->arena, bool, count)))

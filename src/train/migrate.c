@@ -1,5 +1,6 @@
-/* A checkpoint of version 1 records no roles. In its run every weight by use alone learned, and no table did. The
- * copies that onnx/untie.h makes after the import were one variable with their origins. */
+/* A checkpoint of version 1 records no roles. In its run every weight by use alone learned, but those of recurrent
+ * layers and in subgraphs, and no table did. The copies that onnx/untie.h makes after the import were one variable with
+ * their origins. */
 
 #include "onnx/untie.h"
 #include "runtime/roles.h"
@@ -20,7 +21,8 @@ uint8_t *dia_first_version_roles(const dia_model *model, dia_arena *arena) {
     }
     for (int i = 0; i < graph->variable_count; i++) {
         const dia_value *origin = graph->variables[dia_origin_of(&model->file, i)];
-        roles[i] = (uint8_t)dia_role_of(&origin->tensor, uses[origin->id]);
+        roles[i] = (uint8_t)(dia_is_in_subgraph(&model->file, i) ? DIA_ROLE_FIXED
+                                                                 : dia_role_of(&origin->tensor, uses[origin->id]));
     }
     return roles;
 }

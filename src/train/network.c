@@ -8,6 +8,7 @@
 #include "tensor/element.h"
 #include "train/levels.h"
 #include "train/plan.h"
+#include "train/unroll.h"
 
 typedef struct builder {
     const dia_trainer *trainer;
@@ -16,10 +17,10 @@ typedef struct builder {
     dia_specialiser copier, twin; /* the twin has a graph only if the file was made for another batch size */
     int64_t old_size, new_size;
     int next_norm, position; /* among the trainer's norms, and the model's nodes */
-    uint64_t dropouts;
-    dia_value **levels; /* see train/levels.h */
-    dia_value *loss;    /* of the outputs so far */
-    bool *is_needed;    /* by id, if the plan gives decisions; otherwise NULL */
+    uint64_t dropouts, turn; /* the second tells apart the turns of loops, and is 0 outside them */
+    dia_value **levels;      /* see train/levels.h */
+    dia_value *loss;         /* of the outputs so far */
+    bool *is_needed;         /* by id, if the plan gives decisions; otherwise NULL */
 } builder;
 
 static dia_value *cast(dia_graph *graph, dia_value *value, dia_dtype dtype) {
@@ -207,33 +208,47 @@ static void set_dropout_mode(builder *b, dia_node *pattern) {
     pattern->input_count = DIA_DROPOUT_INPUTS;
     dia_random_key seed = dia_random_seed((uint64_t)dia_int_attribute(pattern, "seed", 0));
     /* A round leaves nodes out, and must still draw what the whole will. */
-    uint64_t stream = b->trainer->decisions.count ? (uint64_t)b->position : b->dropouts++;
+    uint64_t stream = b->trainer->decisions.count ? (uint64_t)b->position ^ b->turn : b->dropouts++;
     dia_pattern_set(graph, pattern, (dia_attribute)DIA_INT("seed", (int64_t)dia_random_bits(seed, stream)));
 }
 
-static bool is_needed(const builder *b, const dia_node *node) {
-    for (int i = 0; b->is_needed && i < node->output_count; i++)
+static bool gives_needed(const builder *b, const dia_node *node) {
+    for (int i = 0; i < node->output_count; i++)
         if (node->outputs[i] && b->is_needed[node->outputs[i]->id])
             return true;
-    return !b->is_needed;
+    return false;
+}
+
+/* A decision may lie inside a branch. */
+static bool is_needed(const builder *b, const dia_node *node) {
+    for (int k = 0; b->is_needed && k < node->body_count; k++)
+        for (int n = 0; n < node->bodies[k].node_count; n++)
+            if (is_needed(b, node->bodies[k].nodes[n]))
+                return true;
+    return !b->is_needed || gives_needed(b, node);
 }
 
 static void find_needed(builder *b) {
-    const dia_graph *source = b->copier.source;
+    const dia_model *model = b->trainer->model;
     const dia_request *request = &b->plan->request;
     if (request->first_decision == request->end_decision ||
-        !(b->is_needed = dia_graph_check(b->graph, DIA_NEW(&b->graph->arena, bool, source->value_count))))
+        !(b->is_needed = dia_graph_check(b->graph, DIA_NEW(&b->graph->arena, bool, b->copier.source->value_count))))
         return;
     for (int i = request->first_decision; i < request->end_decision; i++)
         b->is_needed[b->trainer->decisions.values[i]->id] = true;
-    for (int n = source->node_count - 1; n >= 0; n--)
-        for (int i = is_needed(b, source->nodes[n]) ? source->nodes[n]->input_count - 1 : -1; i >= 0; i--)
-            if (source->nodes[n]->inputs[i])
-                b->is_needed[source->nodes[n]->inputs[i]->id] = true;
+    for (int n = model->node_count - 1; n >= 0; n--) {
+        const dia_node *node = model->nodes[n];
+        for (int k = 0; k < node->body_count && gives_needed(b, node); k++)
+            for (int i = 0; i < node->bodies[k].output_count; i++)
+                b->is_needed[node->bodies[k].outputs[i]->id] = true;
+        for (int i = is_needed(b, node) ? node->input_count - 1 : -1; i >= 0; i--)
+            if (node->inputs[i])
+                b->is_needed[node->inputs[i]->id] = true;
+    }
 }
 
 static void skip_node(builder *b, const dia_node *original) {
-    for (int k = 0; k < dia_branch_count(original); k++)
+    for (int k = 0; k < original->body_count; k++)
         for (int n = 0; n < original->bodies[k].node_count; n++)
             skip_node(b, original->bodies[k].nodes[n]);
     if (original->op == &dia_op_batch_normalization)
@@ -248,11 +263,52 @@ static void add_branch(builder *b, const dia_node *original, const dia_node *pat
     const dia_body *taken = dia_taken_branch(&b->copier, original, pattern);
     for (const dia_body *body = original->bodies; body < original->bodies + original->body_count; body++)
         for (int n = 0; n < body->node_count && b->graph->status == DIA_OK; n++)
-            if (body == taken)
+            if (body == taken && is_needed(b, body->nodes[n]))
                 add_node(b, body->nodes[n], false);
             else
                 skip_node(b, body->nodes[n]);
     dia_leave_branch(&b->copier, original, taken);
+}
+
+/* Each turn draws anew. The running statistics of a BatchNorm follow the last turn. */
+static void add_loop(builder *b, const dia_node *original) {
+    const dia_body *body = original->bodies;
+    int first_norm = b->next_norm, position = b->position;
+    uint64_t outer = b->turn;
+    for (int n = 0; n < body->node_count; n++)
+        skip_node(b, body->nodes[n]);
+    for (dia_unrolled_loop loop = {&b->copier, original, b->trainer->model->options.max_nodes}; dia_next_turn(&loop);) {
+        b->next_norm = first_norm;
+        b->position = position;
+        b->turn = dia_random_bits(dia_random_seed(outer), (uint64_t)loop.turns) | 1;
+        for (int n = 0; n < body->node_count && b->graph->status == DIA_OK; n++)
+            add_node(b, body->nodes[n], false);
+    }
+    b->turn = outer;
+}
+
+static dia_node *add_copy(builder *b, const dia_node *original, dia_node *pattern) {
+    if (pattern->op == &dia_op_if)
+        add_branch(b, original, pattern);
+    else if (pattern->op == &dia_op_loop)
+        add_loop(b, original);
+    else if (dia_is_interpreted(pattern))
+        dia_unroll_container(&b->copier, original, b->trainer->model->options.max_nodes);
+    if (dia_has_trait(pattern, DIA_IS_INTERPRETED))
+        return NULL;
+    for (int i = 0; i < pattern->input_count; i++)
+        dia_expect_tensor(b->graph, pattern->inputs[i]);
+    if (b->turn && dia_has_trait(pattern, DIA_IS_RANDOM))
+        dia_pattern_set(b->graph, pattern,
+                        (dia_attribute)DIA_INT("stream", dia_int_attribute(pattern, "stream", 0) ^ (int64_t)b->turn));
+    if (b->graph->status != DIA_OK)
+        return NULL;
+    if (pattern->op == &dia_op_batch_normalization)
+        return add_norm(b, original, pattern);
+    dia_node *node = dia_add_copy(&b->copier, original, pattern);
+    if (b->turn)
+        dia_fold_in_turn(b->graph, node);
+    return node;
 }
 
 static void add_node(builder *b, const dia_node *original, bool has_twin) {
@@ -260,19 +316,14 @@ static void add_node(builder *b, const dia_node *original, bool has_twin) {
     dia_node pattern;
     if (!dia_wide_pattern_of(&b->copier, original, &pattern))
         return;
-    const dia_node *twin = has_twin ? dia_specialise_node(&b->twin, original) : NULL, *node = NULL;
+    const dia_node *twin = has_twin ? dia_specialise_node(&b->twin, original) : NULL;
     if (twin)
         dia_fit_to_batch(graph, twin, &pattern, b->old_size, b->new_size);
     else if (has_twin)
         graph->status = dia_graph_status(b->twin.graph, &graph->error);
     if (pattern.op == &dia_op_dropout)
         set_dropout_mode(b, &pattern);
-    if (pattern.is_inlined)
-        add_branch(b, original, &pattern);
-    else if (pattern.op == &dia_op_batch_normalization)
-        node = add_norm(b, original, &pattern);
-    else
-        node = dia_add_copy(&b->copier, original, &pattern);
+    const dia_node *node = add_copy(b, original, &pattern);
     if (node && twin && graph->status == DIA_OK)
         dia_check_batch_kept(graph, twin, node, b->old_size);
     if (node && graph->status == DIA_OK)
@@ -313,7 +364,7 @@ static void add_results(builder *b, int index) {
     *ports = (dia_output_ports){DIA_NO_PORT, DIA_NO_PORT, DIA_NO_PORT, DIA_NO_PORT};
     if (b->is_needed)
         return;
-    dia_value *output = dia_wide_copy_of(&b->copier, b->copier.source->outputs[index]);
+    dia_value *output = dia_expect_tensor(b->graph, dia_wide_copy_of(&b->copier, b->copier.source->outputs[index]));
     if (output && dia_is_float(output->tensor.dtype))
         output = dia_as_floats(b->graph, output);
     if (request->purpose == DIA_FOR_TAPE || request->purpose == DIA_FOR_EVALUATION)
@@ -347,8 +398,10 @@ void dia_build_forward(const dia_trainer *trainer, const dia_planner *planner, d
     if (b.loss && graph->status == DIA_OK)
         plan->loss =
             graph->outputs[graph->output_count - 1] == b.loss ? graph->output_count - 1 : add_output(&b, b.loss);
-    for (int i = plan->request.first_decision; i < plan->request.end_decision; i++)
-        dia_graph_output(graph, dia_copy_of(&b.copier, trainer->decisions.values[i]));
+    for (int i = plan->request.first_decision; i < plan->request.end_decision && graph->status == DIA_OK; i++) {
+        dia_value *found = b.copier.copies[trainer->decisions.values[i]->id]; /* none in a branch that is not taken */
+        dia_graph_output(graph, found ? dia_expect_tensor(graph, found) : dia_graph_scalar(graph, DIA_BOOL, 0));
+    }
     dia_graph_free(b.twin.graph);
     dia_graph_tidy(graph);
 }

@@ -36,7 +36,7 @@ bool dia_matches_node(const char *pattern, const dia_node *node, bool by_module)
 /* Exporters rename the weights that they transpose or fold, so these also go by PyTorch's names for them. */
 static void mark_parameters(const dia_model *model, const dia_node *node, const char *pattern, bool *marks) {
     static const char *const NAMES[] = {[1] = "weight", [2] = "bias"};
-    if (!node->op->weight_inputs || dia_has_trait(node, DIA_SCALES | DIA_SHIFTS))
+    if (!node->op->weight_inputs || dia_has_trait(node, DIA_SCALES | DIA_SHIFTS | DIA_IS_RECURRENT))
         return;
     dia_module_text path = dia_module_path(node->origin);
     for (int i = 1; *path.text && i < DIA_COUNT_OF(NAMES); i++) {

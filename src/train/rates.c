@@ -108,9 +108,9 @@ bool *dia_find_fresh_layers(const dia_model *model) {
         const dia_node *node = model->nodes[n];
         const dia_value *weight = weight_of(node);
         bool is_trained = false;
-        for (int k = 0; k < dia_branch_count(node); k++)
+        for (int k = 0; k < node->body_count; k++)
             for (int i = 0; i < node->output_count; i++)
-                feeds_trained[node->bodies[k].outputs[i]->id] |=
+                feeds_trained[dia_body_result(node, k, i)->id] |=
                     node->outputs[i] && feeds_trained[node->outputs[i]->id];
         for (int i = 0; i < node->output_count; i++)
             is_trained |= node->outputs[i] && feeds_trained[node->outputs[i]->id];

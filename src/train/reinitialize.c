@@ -2,6 +2,7 @@
 #include "base/random.h"
 #include "ops/batch_norm.h"
 #include "ops/ops.h"
+#include "ops/recurrent.h"
 #include "tensor/element.h"
 #include "tensor/shape.h"
 #include "train/levels.h"
@@ -57,7 +58,31 @@ static draw choose_draw(const dia_node *node, int input, const dia_tensor *weigh
     return (draw){node->op == &dia_op_prelu ? 0.25 : is_scale, 0, true};
 }
 
+/* Exporters cut a recurrent layer's weights into gates, and join those in ONNX's order. `visits` bounds the work. */
+static void draw_parts(const dia_value *value, double bound, draw *draws, int *visits) {
+    if (!value || --*visits < 0)
+        return;
+    if (value->variable >= 0)
+        draws[value->variable] = (draw){0, bound, true};
+    const dia_node *maker = value->producer;
+    for (int i = 0; dia_only_moves(maker) && i < (dia_has_trait(maker, DIA_JOINS) ? maker->input_count : 1); i++)
+        draw_parts(maker->inputs[i], bound, draws, visits);
+}
+
+/* As PyTorch draws them. */
+static void choose_recurrent_draws(const dia_model *model, const dia_specialiser *weights, const dia_node *node,
+                                   draw *draws) {
+    const dia_value *copy = weights->copies[node->inputs[DIA_RNN_R]->id];
+    const dia_tensor *r = copy ? &copy->tensor : &node->inputs[DIA_RNN_R]->tensor;
+    double hidden = (double)dia_int_attribute(node, "hidden_size", r->rank == 3 ? r->shape[2] : 1);
+    for (int i = 0; i < node->input_count; i++)
+        if (dia_is_weight(model, node, i))
+            draw_parts(node->inputs[i], 1 / sqrt(fmax(hidden, 1)), draws, &(int){200});
+}
+
 static void choose_draws(const dia_model *model, dia_specialiser *weights, const dia_node *node, draw *draws) {
+    if (dia_has_trait(node, DIA_IS_RECURRENT))
+        choose_recurrent_draws(model, weights, node, draws);
     for (int i = 0; i < node->input_count; i++) {
         const dia_value *variable = dia_is_weight(model, node, i) ? dia_variable_behind(node->inputs[i]) : NULL;
         const dia_value *used = variable ? weights->copies[node->inputs[i]->id] : NULL;

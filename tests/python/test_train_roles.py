@@ -100,10 +100,10 @@ def test_a_normalisation_over_several_axes_learns():
     check([*lines, "y = Conv b w"], PICTURE, learned, {})
 
 
-def test_an_embedding_before_a_recurrent_layer_lets_the_rest_learn():
+def test_a_recurrent_layer_learns_and_so_does_the_embedding_before_it():
     lines = ["e = Gather words x", node("h = GRU e w r", hidden_size=2, layout=1), "y = MatMul h head"]
-    fixed = {"words": fixed_noise(6, 3), "w": fixed_noise(1, 6, 3), "r": fixed_noise(1, 6, 2)}
-    check(lines, ("N", 4), {"head": fixed_noise(2, 2)}, fixed, np.int64)
+    learned = {"words": fixed_noise(6, 3), "w": fixed_noise(1, 6, 3), "r": fixed_noise(1, 6, 2)}
+    check(lines, ("N", 4), learned | {"head": fixed_noise(2, 2)}, {}, np.int64)
 
 
 def test_a_model_that_has_nothing_else_learns_its_scale():
