@@ -1,5 +1,5 @@
 # The command and the examples link the shared library, and see only its public headers.
-pkg_check_modules(cli_libraries REQUIRED IMPORTED_TARGET popt jansson libpng libjpeg lcms2 libexif sndfile zlib)
+pkg_check_modules(cli_libraries REQUIRED IMPORTED_TARGET popt jansson libpng libjpeg lcms2 libexif sndfile soxr zlib)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
 list(FILTER cli_sources EXCLUDE REGEX "/cli/(main\\.c|mpi/[^/]*)$")

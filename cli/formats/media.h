@@ -38,6 +38,7 @@ typedef struct media {
     int palette_size;
     struct picture_notes *notes;               /* Owned: the metadata of a picture, volume or video, or NULL. */
     const struct sample_format *sample_format; /* Of a sound, or NULL for 16 bits. */
+    bool needs_sample_format;                  /* A format that lacks it fails, and does not take the nearest. */
     struct sound_notes *sound_notes;           /* Owned, or NULL. */
     const file_format *format;                 /* That it was read from, or is being written in. */
     struct media_file *file;                   /* Owned: the file that is open, or NULL. */

@@ -4,7 +4,7 @@
 #include "common/ranks.h"
 #include "common/sameness.h"
 #include "common/shapes.h"
-#include "formats/wav.h"
+#include "formats/sound/notes.h"
 #include "run/batch.h"
 
 #include <limits.h>

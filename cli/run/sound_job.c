@@ -2,7 +2,7 @@
 
 #include "common/binding.h"
 #include "common/message.h"
-#include "formats/wav.h"
+#include "formats/sound/notes.h"
 
 #include <limits.h>
 
@@ -42,10 +42,14 @@ static bool run_session(runner *self, const media *inputs, const destination *ou
 static media sound_like(const runner *self, const media *input, int sample_rate) {
     return (media){MEDIA_SOUND, .sample_rate = sample_rate,
                    .sample_format = self->sample_format ? self->sample_format : input->sample_format,
+                   .needs_sample_format = self->sample_format != NULL,
                    .sound_notes = sound_notes_copy(input->sound_notes)};
 }
 
 bool run_sounds(runner *self, const media *inputs, const destination *outputs, media *results, dia_error *error) {
+    for (size_t i = 0; i < dia_model_input_count(self->model); i++)
+        if (!load_media((media *)&inputs[i], error))
+            return false;
     if (!run_session(self, inputs, outputs, error))
         return false;
     const media *lead = inputs;

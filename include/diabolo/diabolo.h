@@ -1,6 +1,6 @@
 /** @file
  * diabolo runs and trains vision and audio networks from ONNX files. This header includes all the others,
- * except mpi.h.
+ * except mpi.h and soxr.h.
  *
  * Conventions that hold throughout:
  * - A call that can fail takes a `dia_error *` last, which may be NULL. It returns a dia_status,
@@ -33,8 +33,10 @@
 #include <diabolo/quantise.h>
 #include <diabolo/ranks.h>
 #include <diabolo/region.h>
+#include <diabolo/resample.h>
 #include <diabolo/session.h>
 #include <diabolo/sound.h>
+#include <diabolo/stream.h>
 #include <diabolo/tensor.h>
 #include <diabolo/train.h>
 #include <diabolo/volume.h>

@@ -9,10 +9,14 @@
 #define DIABOLO_SOUND_H
 
 #include <diabolo/model.h>
+#include <diabolo/resample.h>
 
 /** @name Sample rates
  * A model records the rate of its input, in hertz, in its metadata: "diabolo.sample_rate", or else "sample_rate".
  * @{ */
+
+/** The rate that the model records, or 0. */
+DIA_API int dia_sound_recorded_rate(const dia_model *model);
 
 /** Fails if the model records another rate. */
 DIA_API dia_status dia_sound_check_rate(const dia_model *model, int sample_rate, dia_error *error);
@@ -44,6 +48,19 @@ DIA_API dia_tensor *dia_sound_from_tensor(const dia_tensor *waveform, dia_error 
  */
 DIA_API dia_status dia_sound_to_pcm(const dia_tensor *pcm, const dia_tensor *sound, int bits, dia_error *error);
 
+/** What clipping has done to the pieces of a sound so far. It starts as zeros, and never changes. */
+typedef struct dia_clipping {
+    double energy, removed; /**< The sums of the squares of the samples, and of what was cut off them. */
+    double least, most;
+} dia_clipping;
+
+/** As dia_sound_to_pcm(), for a piece of a sound. It clips whatever it must, and adds that to `clipping`. */
+DIA_API dia_status dia_sound_piece_to_pcm(const dia_tensor *pcm, const dia_tensor *piece, int bits,
+                                          dia_clipping *clipping, dia_error *error);
+
+/** After the last piece, fails as dia_sound_to_pcm() would have for the whole. */
+DIA_API dia_status dia_sound_check_clipping(const dia_clipping *clipping, dia_error *error);
+
 /** @} */
 
 /** Runs a model on whole sounds, for one thread at a time: set the inputs, request outputs, run, and read them. */
@@ -56,6 +73,29 @@ typedef struct dia_sound_options {
      * length is a sound too. Default: DIA_FREE, for the input's rate times the model's factor. */
     int output_rate;
     const dia_allocator *allocator; /**< For buffers and results; a session copies it. Default: malloc. */
+
+    /** Brings sound at another rate to the model's, and back if the model's factor is 1 and there is no `output_rate`.
+     * Default: NULL, with which such sound is refused. */
+    const dia_resampler *resampler;
+    int64_t max_memory; /**< The bytes in which one piece of a long sound should run. Default: DIA_FREE, for 256 MiB. */
+    int model_rate;     /**< Default: DIA_FREE, for the one that the model records, or else the sound's. */
+
+    /* With any of the following, the model runs frame by frame, as in <diabolo/stream.h>. */
+
+    /** The model receives the spectrum of each frame: `frame` / 2 + 1 bins along one axis, and their real and imaginary
+     * parts along another, not normalised. Default: false, for samples. */
+    bool stft;
+    /** In samples at the model's rate. A frame ends with `hop` new ones, and the first has silence before them.
+     * Default: DIA_FREE, for the length that the input declares. */
+    int64_t frame;
+    int64_t hop; /**< Default: DIA_FREE, for a whole frame, or half of one with `stft`. */
+    /** "hann" or "sqrt-hann", periodic, before the model and after it. Default: NULL, for "hann" with `stft`, and
+     * otherwise none. */
+    const char *window;
+    /** Each is "INPUT=OUTPUT", which feeds an input what that output was one frame earlier, and zeros at first. "auto"
+     * pairs each input that is given nothing with an output of its type and shape, in order. Default: none. */
+    const char *const *states;
+    size_t state_count;
 } dia_sound_options;
 
 /** What to make of an output. */
@@ -66,7 +106,9 @@ typedef enum dia_sound_form {
     /** The model's values, in its type and layout: those of a plain run if it takes the sound as it is, and otherwise
      * without what padding added. If a model of one channel is given channels that differ, a waveform has the result
      * of each along its first axis, and anything else is made from their mean. */
-    DIA_SOUND_VALUES = 1
+    DIA_SOUND_VALUES = 1,
+    /** Samples if the output is plainly a sound, and otherwise values. */
+    DIA_SOUND_EITHER = 2
 } dia_sound_form;
 
 typedef struct dia_sound_result {
@@ -77,6 +119,9 @@ typedef struct dia_sound_result {
 
 /** Sets the defaults. `size` is `sizeof *options`. */
 DIA_API void dia_sound_options_init(dia_sound_options *options, size_t size);
+
+/** Checks what needs no model, as making a session or a stream does. */
+DIA_API dia_status dia_sound_options_check(const dia_sound_options *options, dia_error *error);
 
 /** `options` is copied, and may be NULL. */
 DIA_API dia_sound_session *dia_sound_session_new(dia_model *model, const dia_sound_options *options, dia_error *error);

@@ -49,7 +49,8 @@ dia_status dia_sample_sounds(dia_calibration *self, uint64_t example, dia_error 
     const dia_tensor *lead = &self->given[first].view;
     dia_waveform_port port;
     DIA_TRY(open_session(self, error));
-    DIA_TRY(dia_find_waveform_port(&self->model->file.inputs[first], lead, &port, error));
+    DIA_TRY(dia_check_sound(lead, 0, error));
+    DIA_TRY(dia_find_waveform_port(&self->model->file.inputs[first], lead->shape[DIA_CHANNEL], &port, error));
     int64_t frames = lead->shape[DIA_FRAME], declared = port.like.shape[port.time];
     if (!frames)
         return dia_fail(error, DIA_ERROR_SHAPE, "the sound is empty");

@@ -1,25 +1,10 @@
 #include "sound/session.h"
 
 #include "base/memory.h"
-#include "base/options.h"
 #include "runtime/model.h"
+#include "sound/options.h"
 
 enum { PROGRESS_PARTS = 1000 };
-
-static const dia_sound_options DEFAULTS = {sizeof DEFAULTS, DIA_FREE};
-
-void dia_sound_options_init(dia_sound_options *options, size_t size) {
-    dia_options_init(options, size, &DEFAULTS, sizeof DEFAULTS);
-}
-
-static dia_status read_options(dia_sound_options *own, const dia_sound_options *given, dia_error *error) {
-    *own = DEFAULTS;
-    DIA_TRY(dia_options_read(own, sizeof *own, given, "dia_sound_options", error));
-    if (own->output_rate < 1 && own->output_rate != DIA_FREE)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "output_rate must be positive or DIA_FREE, not %d",
-                        own->output_rate);
-    return dia_check_allocator(own->allocator, error);
-}
 
 dia_sound_session *dia_sound_session_new(dia_model *model, const dia_sound_options *options, dia_error *error) {
     dia_sound_options own;
@@ -27,7 +12,7 @@ dia_sound_session *dia_sound_session_new(dia_model *model, const dia_sound_optio
         dia_error_set(error, DIA_ERROR_ARGUMENT, "the model is NULL");
         return NULL;
     }
-    if (read_options(&own, options, error) != DIA_OK)
+    if (dia_read_sound_options(&own, options, error) != DIA_OK)
         return NULL;
     dia_sound_session *self = dia_alloc(own.allocator, sizeof *self);
     if (self) {
@@ -83,7 +68,8 @@ dia_status dia_sound_session_set_sound(dia_sound_session *session, const char *n
     dia_waveform_port port;
     DIA_TRY(find_port(session, true, name, &index, error));
     DIA_TRY(dia_sound_check_rate(session->model, sample_rate, error));
-    DIA_TRY(dia_find_waveform_port(dia_model_input(session->model, (size_t)index), sound, &port, error));
+    DIA_TRY(dia_check_sound(sound, 0, error));
+    DIA_TRY(dia_find_waveform_port(dia_model_input(session->model, (size_t)index), sound->shape[DIA_CHANNEL], &port, error));
     /* Other inputs have a say in which lengths the model takes. */
     if (session->input_count > 1 || sample_rate != session->inputs[index].sample_rate)
         forget_timings(session);

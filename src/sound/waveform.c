@@ -7,31 +7,42 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_CHANNELS = 8 };
-
 /* A mean with less than this share of the channels' energy has cancelled. */
 #define LEAST_MIXED_ENERGY 1e-3
-
-/* Clipping may take off peaks of a decibel, or any whose distortion stays 30 dB below the sound. */
-#define MOST_OVERSHOOT 1.122
-#define MOST_CLIPPED_ENERGY 1e-3
-
-static int64_t offset_of(const dia_tensor *sound, int64_t frame, int64_t channel) {
-    return frame * sound->strides[DIA_FRAME] + channel * sound->strides[DIA_CHANNEL];
-}
-
-static double sample_at(const dia_tensor *sound, int64_t frame, int64_t channel) {
-    return dia_get_real(sound, offset_of(sound, frame, channel));
-}
 
 static double mean_at(const dia_tensor *sound, int64_t frame) {
     double sum = 0;
     for (int64_t c = 0; c < sound->shape[DIA_CHANNEL]; c++)
-        sum += sample_at(sound, frame, c);
+        sum += dia_sample_at(sound, frame, c);
     return sum / (double)sound->shape[DIA_CHANNEL];
 }
 
-static dia_status check_sound(const dia_tensor *sound, dia_error *error) {
+dia_tensor dia_frames_of(const dia_tensor *sound, int64_t start, int64_t count) {
+    dia_tensor part = *sound;
+    dia_narrow(&part, DIA_FRAME, start, count, 1);
+    return part;
+}
+
+dia_tensor dia_channels_of(const dia_tensor *sound, int64_t first, int64_t count) {
+    dia_tensor part = *sound;
+    dia_narrow(&part, DIA_CHANNEL, first, count, 1);
+    return part;
+}
+
+int64_t dia_append_frames(dia_tensor *rest, const dia_tensor *piece) {
+    int64_t count = dia_min(rest->shape[DIA_FRAME], piece->shape[DIA_FRAME]);
+    if (count <= 0)
+        return 0;
+    dia_tensor to = dia_frames_of(rest, 0, count), from = dia_frames_of(piece, 0, count);
+    dia_convert(&to, &from);
+    if (count < rest->shape[DIA_FRAME])
+        *rest = dia_frames_of(rest, count, rest->shape[DIA_FRAME] - count);
+    else
+        rest->shape[DIA_FRAME] = 0;
+    return count;
+}
+
+dia_status dia_check_sound(const dia_tensor *sound, int64_t start, dia_error *error) {
     DIA_TRY(dia_check_argument(sound, "sound", error));
     if (!dia_is_float(sound->dtype))
         return dia_fail(error, DIA_ERROR_TYPE, "a sound has a float type, not %s", dia_dtype_name(sound->dtype));
@@ -40,10 +51,10 @@ static dia_status check_sound(const dia_tensor *sound, dia_error *error) {
                         dia_shape_of(sound).text);
     for (int64_t i = 0; i < sound->shape[DIA_FRAME]; i++)
         for (int64_t c = 0; c < sound->shape[DIA_CHANNEL]; c++)
-            if (!isfinite(sample_at(sound, i, c)))
+            if (!isfinite(dia_sample_at(sound, i, c)))
                 return dia_fail(error, DIA_ERROR_NUMERIC,
                                 "the sound holds %s, at sample %" PRId64 " of channel %" PRId64,
-                                isnan(sample_at(sound, i, c)) ? "NaN" : "infinity", i, c + 1);
+                                isnan(dia_sample_at(sound, i, c)) ? "NaN" : "infinity", start + i, c + 1);
     return DIA_OK;
 }
 
@@ -56,7 +67,7 @@ int dia_time_axis(int rank, const int64_t *shape) {
             longest = axis;
     }
     /* [time, 1] and [time, 2] have no batch. */
-    return rank > 0 && shape[0] == DIA_FREE && shape[longest] <= MOST_CHANNELS ? 0 : longest;
+    return rank > 0 && shape[0] == DIA_FREE && shape[longest] <= DIA_MOST_CHANNELS ? 0 : longest;
 }
 
 dia_tensor dia_as_sound(const dia_tensor *waveform, int time) {
@@ -73,7 +84,7 @@ bool dia_is_waveform(const dia_tensor *tensor, int time) {
     if (time < 0 || !dia_tensor_count(tensor))
         return false;
     dia_tensor sound = dia_as_sound(tensor, time);
-    return sound.shape[DIA_CHANNEL] <= MOST_CHANNELS && dia_tensor_count(&sound) == dia_tensor_count(tensor);
+    return sound.shape[DIA_CHANNEL] <= DIA_MOST_CHANNELS && dia_tensor_count(&sound) == dia_tensor_count(tensor);
 }
 
 dia_status dia_fail_not_waveform(const dia_tensor *tensor, dia_error *error) {
@@ -88,9 +99,8 @@ dia_tensor dia_waveform_of_length(const dia_waveform_port *port, int64_t length,
     return dia_tensor_dense(like.dtype, like.rank, like.shape, data);
 }
 
-dia_status dia_find_waveform_port(const dia_tensor_info *input, const dia_tensor *sound, dia_waveform_port *port,
+dia_status dia_find_waveform_port(const dia_tensor_info *input, int64_t channels, dia_waveform_port *port,
                                   dia_error *error) {
-    DIA_TRY(check_sound(sound, error));
     dia_tensor like = {NULL, input->dtype, 3, {1, 1, DIA_FREE}};
     if (input->rank != DIA_FREE) {
         like.rank = input->rank;
@@ -110,10 +120,9 @@ dia_status dia_find_waveform_port(const dia_tensor_info *input, const dia_tensor
     dia_tensor frame = time < 0 ? like : dia_waveform_of_length(port, 1, NULL);
     if (is_picture || !dia_is_float(like.dtype) || dia_tensor_check(&frame, NULL) != DIA_OK ||
         !dia_is_waveform(&frame, time))
-        return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" is %s with %d axes, which is not a waveform", input->name,
-                        dia_dtype_name(like.dtype), like.rank);
+        return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" is %s with %d axes, which is not a waveform%s", input->name,
+                        dia_dtype_name(like.dtype), like.rank, like.rank > 2 ? ": --stft gives a model spectra" : "");
     port->channels = dia_tensor_count(&frame);
-    int64_t channels = sound->shape[DIA_CHANNEL];
     if (port->channels > 1 && channels > 1 && channels != port->channels)
         return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" takes %" PRId64 " channels, and the sound has %" PRId64,
                         input->name, port->channels, channels);
@@ -123,7 +132,7 @@ dia_status dia_find_waveform_port(const dia_tensor_info *input, const dia_tensor
 bool dia_channels_differ(const dia_tensor *sound) {
     for (int64_t c = 1; c < sound->shape[DIA_CHANNEL]; c++)
         for (int64_t i = 0; i < sound->shape[DIA_FRAME]; i++)
-            if (sample_at(sound, i, c) != sample_at(sound, i, 0))
+            if (dia_sample_at(sound, i, c) != dia_sample_at(sound, i, 0))
                 return true;
     return false;
 }
@@ -133,7 +142,7 @@ dia_status dia_check_mixable(const dia_tensor *sound, dia_error *error) {
     for (int64_t i = 0; i < sound->shape[DIA_FRAME]; i++) {
         double mean = mean_at(sound, i);
         for (int64_t c = 0; c < sound->shape[DIA_CHANNEL]; c++) {
-            apart += sample_at(sound, i, c) * sample_at(sound, i, c);
+            apart += dia_sample_at(sound, i, c) * dia_sample_at(sound, i, c);
             mixed += mean * mean;
         }
     }
@@ -160,7 +169,7 @@ void dia_fill_waveform(const dia_tensor *waveform, int time, const dia_tensor *s
         return;
     }
     for (int64_t i = 0; i < count; i++)
-        dia_set_real(&to, offset_of(&to, i, 0), mean_at(&from, i));
+        dia_set_real(&to, dia_sample_offset(&to, i, 0), mean_at(&from, i));
 }
 
 dia_tensor *dia_sound_to_tensor(const dia_tensor *sound, const dia_tensor_info *input, dia_error *error) {
@@ -169,7 +178,8 @@ dia_tensor *dia_sound_to_tensor(const dia_tensor *sound, const dia_tensor_info *
         return NULL;
     }
     dia_waveform_port port;
-    if (dia_find_waveform_port(input, sound, &port, error) != DIA_OK ||
+    if (dia_check_sound(sound, 0, error) != DIA_OK ||
+        dia_find_waveform_port(input, sound->shape[DIA_CHANNEL], &port, error) != DIA_OK ||
         (port.channels == 1 && dia_check_mixable(sound, error) != DIA_OK))
         return NULL;
     dia_tensor like = dia_waveform_of_length(&port, sound->shape[DIA_FRAME], NULL);
@@ -182,7 +192,7 @@ dia_tensor *dia_sound_to_tensor(const dia_tensor *sound, const dia_tensor_info *
 dia_status dia_finish_sound(const dia_tensor *sound, dia_dtype waveform_type, dia_error *error) {
     for (int64_t i = 0, count = dia_tensor_count(sound); waveform_type == DIA_I16 && i < count; i++)
         dia_set_real(sound, i, ldexp(dia_get_real(sound, i), -15));
-    return check_sound(sound, error);
+    return dia_check_sound(sound, 0, error);
 }
 
 dia_tensor *dia_sound_from_tensor(const dia_tensor *waveform, dia_error *error) {
@@ -202,40 +212,4 @@ dia_tensor *dia_sound_from_tensor(const dia_tensor *waveform, dia_error *error) 
         return sound;
     dia_tensor_free(sound);
     return NULL;
-}
-
-static dia_status check_clipping(const dia_tensor *sound, dia_error *error) {
-    double energy = 0, removed = 0, least = 0, most = 0;
-    for (int64_t i = 0; i < sound->shape[DIA_FRAME]; i++)
-        for (int64_t c = 0; c < sound->shape[DIA_CHANNEL]; c++) {
-            double value = sample_at(sound, i, c), excess = fmax(fabs(value) - 1, 0);
-            energy += value * value;
-            removed += excess * excess;
-            least = fmin(least, value);
-            most = fmax(most, value);
-        }
-    if (fmax(most, -least) > MOST_OVERSHOOT && removed > MOST_CLIPPED_ENERGY * energy)
-        return dia_fail(error, DIA_ERROR_NUMERIC,
-                        "the sound runs from %.4g to %.4g, and would be distorted if clipped to between -1 and 1",
-                        least, most);
-    return DIA_OK;
-}
-
-dia_status dia_sound_to_pcm(const dia_tensor *pcm, const dia_tensor *sound, int bits, dia_error *error) {
-    DIA_TRY(dia_check_argument(pcm, "pcm", error));
-    DIA_TRY(check_sound(sound, error));
-    int width = 8 * (int)dia_dtype_size(pcm->dtype);
-    if ((pcm->dtype != DIA_I8 && pcm->dtype != DIA_I16 && pcm->dtype != DIA_I32) || bits < 2 || bits > width)
-        return dia_fail(error, DIA_ERROR_TYPE, "%s cannot hold PCM of %d bits", dia_dtype_name(pcm->dtype), bits);
-    if (!dia_same_shape(pcm, sound))
-        return dia_fail(error, DIA_ERROR_SHAPE, "the PCM has shape %s, and the sound %s", dia_shape_of(pcm).text,
-                        dia_shape_of(sound).text);
-    DIA_TRY(check_clipping(sound, error));
-    double full = ldexp(1, bits - 1);
-    for (int64_t i = 0; i < sound->shape[DIA_FRAME]; i++)
-        for (int64_t c = 0; c < sound->shape[DIA_CHANNEL]; c++) {
-            double level = fmin(fmax(nearbyint(sample_at(sound, i, c) * full), -full), full - 1);
-            dia_set_int(pcm, offset_of(pcm, i, c), (int64_t)level * (INT64_C(1) << (width - bits)));
-        }
-    return DIA_OK;
 }

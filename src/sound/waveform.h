@@ -2,6 +2,7 @@
 #define DIA_SOUND_WAVEFORM_H
 
 #include "base/error.h"
+#include "tensor/element.h"
 #include "tensor/view.h"
 
 #include <diabolo/sound.h>
@@ -10,6 +11,9 @@
 
 /* The axes of a sound. */
 enum { DIA_FRAME, DIA_CHANNEL };
+
+/* A waveform has no more channels, and a sound is no slower than its model's input by more. */
+enum { DIA_MOST_CHANNELS = 8, DIA_MOST_DECIMATION = 12 };
 
 /* In the place of a channel's number. */
 enum { DIA_ALL_CHANNELS = -1 };
@@ -21,8 +25,30 @@ typedef struct dia_waveform_port {
     int64_t channels;
 } dia_waveform_port;
 
-/* Checks a caller's sound, and that it suits the input. */
-dia_status dia_find_waveform_port(const dia_tensor_info *input, const dia_tensor *sound, dia_waveform_port *port,
+static inline dia_tensor dia_dense_sound(int64_t frames, int64_t channels, float *samples) {
+    return (dia_tensor){samples, DIA_F32, 2, {frames, channels}, {channels, 1}};
+}
+
+static inline int64_t dia_sample_offset(const dia_tensor *sound, int64_t frame, int64_t channel) {
+    return frame * sound->strides[DIA_FRAME] + channel * sound->strides[DIA_CHANNEL];
+}
+
+static inline double dia_sample_at(const dia_tensor *sound, int64_t frame, int64_t channel) {
+    int64_t offset = dia_sample_offset(sound, frame, channel);
+    return sound->dtype == DIA_F32 ? ((const float *)sound->data)[offset] : dia_get_real(sound, offset);
+}
+
+dia_tensor dia_frames_of(const dia_tensor *sound, int64_t start, int64_t count);
+dia_tensor dia_channels_of(const dia_tensor *sound, int64_t first, int64_t count);
+
+/* Copies as much of a piece as fits to the start of `rest`, which then begins after it. Returns those frames. */
+int64_t dia_append_frames(dia_tensor *rest, const dia_tensor *piece);
+
+/* Checks a caller's sound, or the piece of one that begins at frame `start`. */
+dia_status dia_check_sound(const dia_tensor *sound, int64_t start, dia_error *error);
+
+/* Checks that a sound of so many channels suits the input. */
+dia_status dia_find_waveform_port(const dia_tensor_info *input, int64_t channels, dia_waveform_port *port,
                                   dia_error *error);
 
 /* A dense tensor for that input. */

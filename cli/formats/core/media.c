@@ -1,7 +1,7 @@
 #include "common/message.h"
 #include "formats/core/file.h"
 #include "formats/notes/notes.h"
-#include "formats/wav.h"
+#include "formats/sound/notes.h"
 
 #include <stdlib.h>
 

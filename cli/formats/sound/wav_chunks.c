@@ -1,5 +1,5 @@
 /* The chunks that libsndfile would drop or rewrite. Their layouts are those of RIFF 1.0 and EBU Tech 3285. */
-#include "formats/wav_chunks.h"
+#include "formats/sound/wav_chunks.h"
 
 #include "common/message.h"
 
@@ -40,8 +40,6 @@ static void set(bytes to, size_t at, size_t width, uint64_t value) {
 /* Takes the chunk at `*at`, if it is whole, and moves past its padding. */
 static bool next_chunk(bytes all, size_t *at, bytes *chunk) {
     uint64_t size = get(all, *at + 4, 4);
-    if (size == UINT32_MAX && has_signature(all, 0, "RF64"))
-        size = get(all, RF64_SIZES_AT + 8, 8);
     if (*at + HEAD > all.size || size > all.size - *at - HEAD)
         return false;
     *chunk = (bytes){all.data + *at, HEAD + (size_t)size};
@@ -58,15 +56,18 @@ static bool is_timed(bytes chunk) {
            (has_signature(chunk, 0, "LIST") && has_signature(chunk, HEAD, "adtl"));
 }
 
-bytes copy_wav_chunks(bytes content) {
-    bytes kept = {0}, chunk;
-    for (size_t at = FIRST_CHUNK; !has_signature(content, 0, "RIFX") && next_chunk(content, &at, &chunk);) {
-        if (!is_tag(chunk) && !is_timed(chunk) && !has_signature(chunk, 0, "iXML"))
-            continue;
-        kept.data = checked(realloc(kept.data, kept.size + chunk.size + 1));
-        memcpy(kept.data + kept.size, chunk.data, chunk.size);
-        kept.data[kept.size + chunk.size] = 0;
-        kept.size += chunk.size + chunk.size % 2;
+bytes copy_wav_chunks(scanner *file, span samples) {
+    bytes kept = {0};
+    for (uint64_t at = has_text_at(file, 0, "RIFX") ? file->size : FIRST_CHUNK; at + HEAD <= file->size;) {
+        bytes head = peek(file, at, HEAD + 4);
+        uint64_t size = at + HEAD == samples.start ? samples.end - samples.start : get(head, 4, 4);
+        if (head.size < HEAD || size > file->size - at - HEAD)
+            break;
+        if (is_tag(head) || is_timed(head) || has_signature(head, 0, "iXML"))
+            carry(file, (span){at, at + HEAD + size}, &kept);
+        if (kept.size % 2)
+            append_bytes(&kept, "", 1);
+        at = number_at(file, at, 4, false) ? at + HEAD + size + size % 2 : file->size;
     }
     return kept;
 }
