@@ -31,6 +31,8 @@ FIELDS = {
     "MaxPool": WINDOW,
     "AvgPool": WINDOW,
     "GroupNorm": {"groups": "num_groups", "num_features": "num_channels"},
+    "LayerNorm": {"normalized_shape": "normalized_shape", "epsilon": "eps", "affine": "elementwise_affine"},
+    "PReLU": {"num_parameters": "num_parameters"},
     "PixelShuffle": {"upscale_factor": "upscale_factor"},
     "LeakyReLU": {"negative_slope": "negative_slope"},
 }
@@ -78,7 +80,15 @@ def assorted() -> Any:
         *(t.ConvTranspose2d(4, 16, 3, 2, 1, 1, groups=2, dilation=2), t.GroupNorm(4, 16), t.SiLU(), t.PixelShuffle(2)),
         *(t.AvgPool2d(3, 2, 1), t.InstanceNorm2d(4, affine=True), t.GELU(), t.Upsample(scale_factor=2), t.Mish()),
         *(t.Upsample(scale_factor=2, mode="bilinear"), t.LeakyReLU(0.2), t.Upsample(scale_factor=2, mode="bicubic")),
-        *(t.MaxPool2d(8), t.ELU(), t.Flatten(), t.Linear(4 * 18 * 18, 10), t.BatchNorm1d(10)),
+        *(
+            t.MaxPool2d(8),
+            t.PReLU(4),
+            t.LayerNorm((18, 18)),
+            t.ELU(),
+            t.Flatten(),
+            t.Linear(4 * 18 * 18, 10),
+            t.BatchNorm1d(10),
+        ),
     )
 
 

@@ -1,6 +1,8 @@
 /* The trainer that the command line asks for, and the account of all that it assumes. */
 
 #include "common/command.h"
+#include "common/message.h"
+#include "common/ports.h"
 #include "common/ranks.h"
 #include "train/objective.h"
 #include "train/settings.h"
@@ -58,6 +60,9 @@ bool make_trainer(training *self, dia_error *error) {
     options.loss = &self->data.loss;
     options.seed = (uint64_t)settings.seed;
     options.ranks = launch.ranks;
+    options.only = settings.only;
+    options.only_count = count_words(settings.only);
+    options.lora_rank = settings.lora == UNSET ? 0 : settings.lora;
     options.local_statistics = keeps_statistics_local();
     self->rule = optimizer_settings(self->model, steps_per_epoch(self), &self->looks_trained);
     const dia_optimizer_options *rule = &self->rule;
@@ -69,14 +74,28 @@ bool make_trainer(training *self, dia_error *error) {
            apply_patterns(self, settings.unfreeze, false, error);
 }
 
+static void print_adapters(const training *self) {
+    size_t first = dia_model_variable_count(self->model), factors = 0, others = 0;
+    for (size_t i = 0; dia_trainer_variable(self->trainer, i); i++)
+        *(i < first ? &others : &factors) += dia_trainer_learns(self->trainer, i);
+    printf("LoRA of rank %d adapts %zu weights, and %zu other tensors learn whole\n", settings.lora, (factors + 1) / 2,
+           others);
+}
+
 static void print_parameters(const training *self) {
     dia_parameter_info counts = counts_of(self);
+    if (self->has_added_head)
+        printf("The model gives features, so a new head reads them\n");
+    if (settings.lora != UNSET)
+        print_adapters(self);
     print_line(
         stdout, "Training %" PRId64 " parameters (%" PRId64 " frozen, %" PRId64 " fixed, %" PRId64 " tensors untied)%s",
         counts.learned, counts.frozen, counts.fixed, counts.untied_tensors, self->patterns ? self->patterns : "");
     if (counts.statistics)
         printf("BatchNorm has %" PRId64 " stored statistics, which %s\n", counts.statistics,
-               freezes_batch_norm() ? "are kept" : "are fitted after each epoch unless frozen");
+               freezes_batch_norm()     ? "are kept"
+               : settings.lora != UNSET ? "are kept unless --unfreeze names them"
+                                        : "are fitted after each epoch unless frozen");
 }
 
 static void print_rule(const training *self) {

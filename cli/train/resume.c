@@ -17,7 +17,7 @@
 
 /* What the lead tells the other ranks of the checkpoint. Its version is 0 if there is none. */
 typedef struct heritage {
-    int version, warmup;
+    int version, warmup, lora;
     double rate, fresh_factor;
     char loss[16];
     bool flip[2], was_resized;
@@ -35,6 +35,7 @@ static bool read_heritage(const char *path, heritage *found, dia_error *error) {
     const char *flips = note_or(checkpoint, "--flip", "");
     *found = (heritage){dia_checkpoint_version(checkpoint),
                         (int)strtol(note_or(checkpoint, "--warmup", "0"), NULL, 10),
+                        (int)strtol(note_or(checkpoint, "--lora", "0"), NULL, 10),
                         strtod(note_or(checkpoint, "--lr", "nan"), NULL),
                         strtod(note_or(checkpoint, FRESH_FACTOR_TERM, "1"), NULL),
                         .flip = {strstr(flips, "with vertical") != NULL, strstr(flips, "with horizontal") != NULL},
@@ -52,6 +53,10 @@ bool inherit_settings(training *self, dia_error *error) {
         return false;
     if (!(self->is_resumed = found.version != 0))
         return true;
+    /* Loading the checkpoint would fail first, and name only tensors. */
+    if (found.lora != (settings.lora == UNSET ? 0 : settings.lora))
+        return found.lora ? fail(error, "cannot resume: the checkpoint needs --lora %d", found.lora)
+                          : fail(error, "cannot resume: the checkpoint was made without --lora");
     settings.rate = isnan(settings.rate) ? found.rate : settings.rate;
     settings.warmup = settings.warmup == UNSET ? found.warmup : settings.warmup;
     settings.fresh_factor = found.fresh_factor;
@@ -122,6 +127,8 @@ bool agree_on_terms(training *self, dia_error *error) {
         {FRESH_FACTOR_TERM, format_text("%.17g", rule->fresh_factor), "1"},
         {"--schedule",
          rule->total_steps ? format_text("cosine over %d epochs", settings.epochs) : word(NULL, "constant")},
+        {"--only", join_words(settings.only), "none"},
+        {"--lora", number(settings.lora == UNSET ? 0 : settings.lora), "0"},
         {"--freeze", join_words(settings.freeze)},
         {"--unfreeze", join_words(settings.unfreeze), "none"},
         {"--batch-norm", word(settings.batch_norm, "batch")},

@@ -18,6 +18,7 @@ training_settings settings = {.rate = NAN,
                               .batch_size = 8,
                               .epochs = 10,
                               .classes = UNSET,
+                              .lora = UNSET,
                               .warmup = UNSET,
                               .repeats = 1,
                               .checkpoint_every = UNSET,
@@ -88,6 +89,7 @@ static bool check_numbers(dia_error *error) {
     } numbers[] = {{"--batch-size", settings.batch_size, 1},
                    {"--epochs", settings.epochs, 1},
                    {"--classes", settings.classes, 1},
+                   {"--lora", settings.lora, 1},
                    {"--repeat", settings.repeats, 1},
                    {"--checkpoint-every", settings.checkpoint_every, 1},
                    {"--warmup", settings.warmup, 0},
@@ -119,6 +121,7 @@ static bool check_company(dia_error *error) {
         {!isnan(s->noise) && CHOICE(degradations, s->degrade, 0) != DIA_DEGRADE_NOISE, "--noise needs --degrade noise"},
         {s->validation_inputs && !isnan(s->validation), "--validation and --validation-inputs exclude each other"},
         {s->validation_targets && !s->validation_inputs, "--validation-targets needs --validation-inputs"},
+        {s->lora != UNSET && s->reinitialises, "--lora adapts trained weights, which --reinit would throw away"},
         {s->flip && s->never_flips, "--flip and --no-flip exclude each other"},
         {asks_for_regression() && (s->class_weights || s->ignored_label != UNSET || s->mask_values),
          "--class-weights, --ignore-label and --mask-values need the loss bce, cross-entropy, dice or focal"},
@@ -174,7 +177,12 @@ static double given_or(double value, double otherwise) {
 dia_optimizer_options optimizer_settings(dia_model *model, int64_t steps_per_epoch, bool *looks_trained) {
     dia_optimizer_options options;
     dia_optimizer_options_init(&options, sizeof options, CHOICE(optimizers, settings.optimizer, DIA_OPTIMIZER_ADAM));
+    double usual_rate = options.learning_rate;
     *looks_trained = isnan(settings.rate) && dia_optimizer_options_suit(&options, model, steps_per_epoch);
+    if (settings.lora != UNSET) { /* Adapters are fresh weights. */
+        options.learning_rate = usual_rate;
+        options.fresh_factor = 1;
+    }
     options.fresh_factor = given_or(settings.fresh_factor, options.fresh_factor);
     options.learning_rate = given_or(settings.rate, options.learning_rate);
     options.momentum = given_or(settings.momentum, options.momentum);
@@ -261,6 +269,10 @@ static struct poptOption learning_options[] = {
     {"warmup", 0, POPT_ARG_INT, &settings.warmup, 0,
      "raise the rate over this many steps (default: about an epoch for trained weights without --lr)", "N"},
     {"clip", 0, POPT_ARG_DOUBLE, &settings.clip, 0, "the gradients' largest norm (default: none)", "X"},
+    {"only", 0, POPT_ARG_ARGV, &settings.only, 0,
+     "the only variables, layers or module paths that learn; may be repeated", "PATTERN"},
+    {"lora", 0, POPT_ARG_INT, &settings.lora, 0, "learn low-rank changes of the weights, which are merged on saving",
+     "RANK"},
     {"freeze", 0, POPT_ARG_ARGV, &settings.freeze, 0, "variables, layers or module paths to keep; may be repeated",
      "PATTERN"},
     {"unfreeze", 0, POPT_ARG_ARGV, &settings.unfreeze, 0,
@@ -268,7 +280,7 @@ static struct poptOption learning_options[] = {
     {"batch-norm", 0, POPT_ARG_STRING, &settings.batch_norm, 0,
      "batch (default), frozen for the stored statistics, or local for each rank's own", "HOW"},
     {"reinit", 0, POPT_ARG_NONE, &settings.reinitialises, 0, "start from fresh weights"},
-    {"classes", 0, POPT_ARG_INT, &settings.classes, 0, "give the last layer N fresh outputs", "N"},
+    {"classes", 0, POPT_ARG_INT, &settings.classes, 0, "give the model a fresh head for N classes", "N"},
     POPT_TABLEEND};
 
 static struct poptOption checkpoint_options[] = {

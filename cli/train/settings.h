@@ -7,12 +7,12 @@
 
 /* The command line of `train` and `recalibrate`. A number that was not given is NaN, or UNSET. */
 typedef struct training_settings {
-    const char **inputs, **targets, **validation_inputs, **validation_targets, **freeze, **unfreeze;
+    const char **inputs, **targets, **validation_inputs, **validation_targets, **only, **freeze, **unfreeze;
     char *output, *checkpoint;
     char *loss, *optimizer, *schedule, *batch_norm, *degrade, *flip, *crop, *class_weights, *mask_values;
     double rate, momentum, weight_decay, clip, noise, validation;
     long long seed, ignored_label;
-    int batch_size, epochs, classes, warmup, repeats, checkpoint_every, cache;
+    int batch_size, epochs, classes, lora, warmup, repeats, checkpoint_every, cache;
     int resume, reinitialises, never_flips, keeps_order;
 
     /* No option gives these: they come from a checkpoint. */

@@ -16,12 +16,9 @@ static bool check_output(training *self, const char *model_path, dia_error *erro
                                                             lock_output(&self->output_lock, settings.output, error)));
 }
 
-static bool refresh_model(const training *self, dia_error *error) {
-    uint64_t seed = (uint64_t)settings.seed;
-    for (size_t i = self->data.input_count; settings.classes != UNSET && i < self->data.feed_count; i++)
-        if (dia_model_set_classes(self->model, self->data.feeds[i].port->name, settings.classes, seed, error) != DIA_OK)
-            return fail_about(error, "--classes");
-    return !settings.reinitialises || dia_model_reinitialize(self->model, seed, error) == DIA_OK;
+static bool refresh_model(training *self, dia_error *error) {
+    return set_heads(self, error) &&
+           (!settings.reinitialises || dia_model_reinitialize(self->model, (uint64_t)settings.seed, error) == DIA_OK);
 }
 
 /* The checksum in a checkpoint of format version 1 is of a model that records less. */
@@ -82,7 +79,7 @@ const command train_command = {
     .operands = "MODEL --inputs DIR|NPY [--targets DIR|NPY] -o OUT.onnx",
     .examples =
         "  diabolo train unet.onnx --inputs scans/ --targets masks/ -o tuned.onnx\n"
-        "  diabolo train classifier.onnx --inputs flowers/ --classes 5 --freeze 'features.*' -o flowers.onnx\n"
+        "  diabolo train classifier.onnx --inputs flowers/ --classes 5 --lora 8 -o flowers.onnx\n"
         "  diabolo train upscaler.onnx --inputs photos/ --degrade downscale --checkpoint run/ --resume -o mine.onnx\n",
     .least_operands = 1,
     .most_operands = 1,

@@ -14,7 +14,7 @@ typedef struct training {
     dia_optimizer_options rule;
     dia_optimizer *optimizer;
     dia_trainer *trainer;
-    bool looks_trained;
+    bool looks_trained, has_added_head;
     char *patterns; /* What each --freeze and --unfreeze did, or NULL. */
     reports files;
     write_lock output_lock, state_lock;
@@ -32,6 +32,9 @@ typedef struct training {
     bool has_failed; /* While reporting, for the reason in `failure`. */
     dia_error failure;
 } training;
+
+/* head.c */
+bool set_heads(training *self, dia_error *error);
 
 /* plan.c */
 

@@ -60,7 +60,9 @@ typedef enum dia_layer_kind {
     DIA_LAYER_ADD = 27,         /**< This and the next three take two inputs. */
     DIA_LAYER_SUBTRACT = 28,
     DIA_LAYER_MULTIPLY = 29,
-    DIA_LAYER_CONCAT = 30 /**< axis. */
+    DIA_LAYER_CONCAT = 30,    /**< axis. */
+    DIA_LAYER_PRELU = 31,     /**< num_parameters, init. */
+    DIA_LAYER_LAYER_NORM = 32 /**< Over the last axes: normalized_shape, epsilon, affine, bias. */
 } dia_layer_kind;
 
 /** Samples are centred, as with PyTorch's `align_corners=False`. Cubic is for 2d. */
@@ -97,6 +99,9 @@ typedef struct dia_layer_config {
     bool bias;                   /**< Default: true. */
     bool affine;                 /**< Has gamma and beta. Default: true. */
     bool unbiased_variance;      /**< Tracks the unbiased variance, as PyTorch does. Default: false. */
+    int64_t num_parameters;      /**< Slopes: 1, or one for each channel. Default: 1. */
+    double init;                 /**< Their first value. Default: 0.25. */
+    int64_t normalized_shape[4]; /**< The sizes of the last axes, and then zeros. No default. */
 } dia_layer_config;
 
 /** Sets the defaults of `kind`. `size` is `sizeof *config`. */
@@ -153,6 +158,25 @@ static inline dia_layer_config dia_linear_config(int64_t in, int64_t out) {
 static inline dia_layer_config dia_batch_norm_config(int64_t num_features) {
     dia_layer_config config = dia_config(DIA_LAYER_BATCH_NORM, 0);
     config.num_features = num_features;
+    return config;
+}
+
+static inline dia_layer_config dia_group_norm_config(int64_t groups, int64_t num_features) {
+    dia_layer_config config = dia_config(DIA_LAYER_GROUP_NORM, 0);
+    config.groups = groups;
+    config.num_features = num_features;
+    return config;
+}
+
+static inline dia_layer_config dia_layer_norm_config(int64_t last_size) {
+    dia_layer_config config = dia_config(DIA_LAYER_LAYER_NORM, 0);
+    config.normalized_shape[0] = last_size;
+    return config;
+}
+
+static inline dia_layer_config dia_prelu_config(int64_t num_parameters) {
+    dia_layer_config config = dia_config(DIA_LAYER_PRELU, 0);
+    config.num_parameters = num_parameters;
     return config;
 }
 

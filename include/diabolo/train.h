@@ -43,6 +43,15 @@ typedef struct dia_trainer_options {
      * unless a BatchNorm needs all of it. Failing that too it gives DIA_ERROR_LIMIT, and names the least that would do.
      * Default: SIZE_MAX. */
     size_t max_memory;
+    /** Patterns, as for thawing. If there are any, all that none of them matches starts frozen, but for a head that
+     * dia_model_set_classes() has drawn. Default: none. */
+    const char *const *only;
+    size_t only_count;
+    /** The rank of LoRA. The weights of convolutions and matrix products then learn through adapters, which runs,
+     * saves and reads of the model see merged. Patterns choose among these weights. A fresh head, and a weight with no
+     * more rows or columns than the rank, learn whole. All else, BatchNorm's statistics too, is frozen, unless a
+     * pattern that matches no such weight thaws it. Adam's default rate suits adapters. Default: 0, for none. */
+    int64_t lora_rank;
 } dia_trainer_options;
 
 /** An input, a target or an output's gradient, with any strides. The struct never changes. */
@@ -100,7 +109,14 @@ DIA_API dia_status dia_trainer_set_rate(dia_trainer *trainer, const char *patter
  * Checkpoints, and the next call that trains, go on from the model as it was before. */
 DIA_API dia_status dia_trainer_use_average(dia_trainer *trainer, bool is_used, dia_error *error);
 
-/** Whether the optimiser may change the variable that dia_model_variable() gives for `index`. */
+/** Whether Dropout nodes that train in the file drop. It starts as true. */
+DIA_API void dia_trainer_set_dropout(dia_trainer *trainer, bool drops);
+
+/** The model's variables, and then with LoRA the factors NAME.lora_A and NAME.lora_B of each weight that may be
+ * adapted. They live as long as the trainer. NULL past the end. */
+DIA_API const dia_tensor_info *dia_trainer_variable(const dia_trainer *trainer, size_t index);
+
+/** Whether the optimiser may change the variable that dia_trainer_variable() gives for `index`. */
 DIA_API bool dia_trainer_learns(const dia_trainer *trainer, size_t index);
 
 /** The elements of a model's variables, by what training does to them. */
@@ -253,10 +269,39 @@ DIA_API dia_status dia_model_match_checkpoint(dia_model *model, int version, dia
 /** Draws fresh values for all that has the role of learning, and resets the running statistics. */
 DIA_API dia_status dia_model_reinitialize(dia_model *model, uint64_t seed, dia_error *error);
 
-/** Gives the last layer before `output`, or before each output if that is NULL, fresh weights for
- * `classes` outputs. Shapes change, so the model must have no session or trainer yet. */
+/** What has a class. */
+typedef enum dia_head_kind {
+    DIA_HEAD_ANY = 0,         /**< As the model's own head has it, or else each example. */
+    DIA_HEAD_PER_EXAMPLE = 1, /**< A new head averages maps or tokens, and gives [batch, classes]. */
+    DIA_HEAD_PER_POSITION = 2 /**< A new head scores each token, or each pixel at the size of the input. */
+} dia_head_kind;
+
+/** Makes `output` give scores for `classes` classes. A head that it has gets fresh weights. If it gives features, a
+ * new layer, "head.weight" and "head.bias", reads them, and its scores take the output's name.
+ *
+ * NULL is each output that has a head, or else the first. Shapes and the lists of variables and nodes change, so the
+ * model must have no session or trainer yet. */
+DIA_API dia_status dia_model_set_head(dia_model *model, const char *output, int64_t classes, dia_head_kind kind,
+                                      uint64_t seed, dia_error *error);
+
+/** dia_model_set_head() with DIA_HEAD_ANY. */
 DIA_API dia_status dia_model_set_classes(dia_model *model, const char *output, int64_t classes, uint64_t seed,
                                          dia_error *error);
+
+/** @} */
+/** @name Variables that another framework trains
+ * @{ */
+
+/** Brings `variable`, or all if that is NULL, up to date with dia_model_write_variable(). That calls it again, and it
+ * must then do nothing. */
+typedef dia_status dia_keeper(void *user, const char *variable, dia_error *error);
+
+/** Has `keeper` called, on the thread in question, before each run, save, batch, read and write of the model's
+ * variables. NULL is none. No other thread may use the model meanwhile. */
+DIA_API void dia_model_set_keeper(dia_model *model, dia_keeper *keeper, void *user);
+
+/** A number that changes whenever the model's variables do, and so tells a keeper of others' changes. */
+DIA_API uint64_t dia_model_revision(dia_model *model);
 
 /** @} */
 

@@ -60,10 +60,11 @@ __all__ = [
 if TYPE_CHECKING:
     from diabolo import backend as backend
     from diabolo import onnxruntime as onnxruntime
+    from diabolo import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
-        """Import these on first use. Only the back end needs the onnx package."""
-        if name in ("backend", "onnxruntime"):
+        """Import these on first use. Only the back end needs the onnx package, and only `torch` needs PyTorch."""
+        if name in ("backend", "onnxruntime", "torch"):
             return import_module(f"diabolo.{name}")
         raise AttributeError(f"module 'diabolo' has no attribute {name!r}")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Iterable
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from numbers import Integral
 from threading import RLock
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -18,7 +20,7 @@ from diabolo._modules import Module
 from diabolo._read_only import ReadOnlyError
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping, Sequence
+    from collections.abc import Iterator, Mapping, Sequence
     from os import PathLike
 
     from diabolo._core import Model, Tape, _Array, _Counts, _Input, _Step
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
 
 _BATCH_NORM_MODES = ("batch", "frozen", "as-given")
 _SETTINGS = ("loss", "optimizer", "freeze", "batch_norm", "class_weights", "ignore_label", "class_axis", "seed")
-_SETTINGS += ("data_range", "rates", "ema", "max_memory")
+_SETTINGS += ("data_range", "rates", "ema", "max_memory", "only", "lora")
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,17 @@ def _check_choice(name: str, value: object, choices: Iterable[str]) -> None:
         raise Error(f"{name} is {value!r}, expected one of {', '.join(choices)}")
 
 
+def _choice(only: str | Iterable[str] | None, lora: int | None) -> tuple[tuple[str, ...], int]:
+    patterns = (
+        () if only is None else tuple(only) if isinstance(only, Iterable) and not isinstance(only, str) else (only,)
+    )
+    if only is not None and not patterns:
+        raise Error("only is empty, so nothing would learn")
+    if lora is not None and (isinstance(lora, bool) or not isinstance(lora, Integral) or lora < 1):
+        raise Error(f"lora is {lora!r}, expected a rank of 1 or more")
+    return patterns, 0 if lora is None else int(lora)
+
+
 class Trainer:
     """Changes the variables of a model or module. Inputs and targets are dicts of arrays by input and output name.
 
@@ -108,6 +121,8 @@ class Trainer:
     (weight, loss) pairs.
     `freeze` is a glob on the names of variables, nodes or modules, or several. `batch_norm` is "batch" to use
     and track batch statistics, "frozen" to keep the stored ones, or "as-given" for each node's own mode.
+    `only` freezes all that its globs do not match. `lora` is the rank of adapters through which the weights learn;
+    the model runs and saves with them merged.
     `rates` gives patterns learning rates of their own. `ema` is the decay of a moving average of the weights, for
     averaged(). With `max_memory`, in bytes, a step recomputes activations where it would otherwise need more.
     """
@@ -119,6 +134,8 @@ class Trainer:
         optimizer: Optimizer | None = None,
         *,
         freeze: str | Iterable[str] = (),
+        only: str | Iterable[str] | None = None,
+        lora: int | None = None,
         batch_norm: str = "batch",
         class_weights: Sequence[float] | None = None,
         ignore_label: int | None = None,
@@ -142,7 +159,11 @@ class Trainer:
             raise Error(f"max_memory is {max_memory!r}, expected a number of bytes")
         limits = (ema or 0.0, sys.maxsize if max_memory is None else int(min(max_memory, sys.maxsize)))
         self._core = _core.Trainer(
-            model, optimizer._fields(), (terms_of(loss), *labels, seed, batch_norm == "as-given"), limits
+            model,
+            optimizer._fields(),
+            (terms_of(loss), *labels, seed, batch_norm == "as-given"),
+            limits,
+            _choice(only, lora),
         )
         for pattern, rate in (rates or {}).items():
             self.set_rate(pattern, rate)
@@ -254,7 +275,7 @@ class Trainer:
 
     @property
     def learned(self) -> list[str]:
-        """The names of the variables that the optimiser may change."""
+        """The names of the variables that the optimiser may change. An adapter's end in .lora_A and .lora_B."""
         with self._lock:
             return list(self._core.learners(False))
 

@@ -108,6 +108,7 @@ PyGetSetDef py_model_properties[] = {
     {"metadata", get_metadata, NULL, "The file's metadata, as a read-only dict."},
     {"threads", get_threads, NULL, "The number of threads that a run uses."},
     {"gpu", get_gpu, NULL, "A dict that describes the GPU and counts its work, or None unless the back end is 'gl'."},
+    {"_keeper", py_model_get_keeper, py_model_set_keeper},
     {0},
 };
 

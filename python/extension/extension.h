@@ -104,6 +104,8 @@ typedef struct py_model {
     dia_model *model;
     PyObject *output_names;    /* a tuple */
     struct py_session *unused; /* sessions that no thread is running, guarded by the GIL */
+    PyObject *keeper;          /* a callable that brings the variables up to date, or NULL */
+    bool is_kept;              /* it has had one */
 } py_model;
 
 extern PyTypeObject py_model_type;
@@ -121,5 +123,12 @@ PyObject *py_describe_step(const dia_step_info *step);
 PyObject *py_describe_counts(const dia_parameter_info *counts);
 
 extern PyGetSetDef py_model_properties[];
+
+/* keeper.c */
+PyObject *py_model_get_keeper(PyObject *self, void *closure);
+int py_model_set_keeper(PyObject *self, PyObject *keeper, void *closure);
+PyObject *py_model_revision(py_model *self, PyObject *arguments);
+PyObject *py_model_roles(py_model *self, PyObject *arguments);
+PyObject *py_model_read_variable(py_model *self, PyObject *arguments);
 
 #endif

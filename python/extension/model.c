@@ -6,6 +6,7 @@ static void model_dealloc(PyObject *object) {
     py_model_free_sessions(self);
     dia_model_free(self->model);
     Py_XDECREF(self->output_names);
+    Py_XDECREF(self->keeper);
     PyObject_Free(self);
 }
 
@@ -63,19 +64,20 @@ static PyObject *load_file(PyObject *source, const dia_model_options *options) {
 }
 
 static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"path_or_bytes", "threads",        "backend",          "free_shapes", "classes",
-                            "seed",          "winograd",       "max_file_bytes",   "max_nesting", "max_rank",
-                            "max_nodes",     "max_plan_bytes", "max_folding_work", "precision",   NULL};
+    static char *names[] = {"path_or_bytes",    "threads",   "backend",      "free_shapes",
+                            "classes",          "seed",      "winograd",     "max_file_bytes",
+                            "max_nesting",      "max_rank",  "max_nodes",    "max_plan_bytes",
+                            "max_folding_work", "precision", "per_position", NULL};
     dia_model_options options;
     dia_model_options_init(&options, sizeof options);
     PyObject *source, *threads = Py_None, *classes = NULL;
     long long class_count = 0;
     unsigned long long seed = 0;
-    int free_shapes = options.free_shapes, winograd = options.winograd;
+    int free_shapes = options.free_shapes, winograd = options.winograd, per_position = false;
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "O|Osp$OKpLLLLLLs:load", names, &source, &threads, &options.backend, &free_shapes,
+            arguments, keywords, "O|Osp$OKpLLLLLLsp:load", names, &source, &threads, &options.backend, &free_shapes,
             &classes, &seed, &winograd, &options.max_file_bytes, &options.max_nesting, &options.max_rank,
-            &options.max_nodes, &options.max_plan_bytes, &options.max_folding_work, &options.precision))
+            &options.max_nodes, &options.max_plan_bytes, &options.max_folding_work, &options.precision, &per_position))
         return NULL;
     if (threads != Py_None && !PyArg_Parse(threads, "i", &options.threads))
         return py_blame(DIA_ERROR_ARGUMENT, "threads");
@@ -83,13 +85,16 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject
     bool has_classes = classes && classes != Py_None;
     if (has_classes && !PyArg_Parse(classes, "L", &class_count))
         return py_blame(DIA_ERROR_ARGUMENT, "classes");
+    if (per_position && !has_classes)
+        return py_fail(DIA_ERROR_ARGUMENT, "per_position has no effect without classes");
     options.free_shapes = free_shapes;
     options.winograd = winograd;
     options.on_warning = py_on_warning;
     PyObject *loaded = PyObject_CheckBuffer(source) ? load_bytes(source, &options) : load_file(source, &options);
     dia_error error;
     if (loaded && has_classes &&
-        dia_model_set_classes(((py_model *)loaded)->model, NULL, class_count, seed, &error) != DIA_OK)
+        dia_model_set_head(((py_model *)loaded)->model, NULL, class_count,
+                           per_position ? DIA_HEAD_PER_POSITION : DIA_HEAD_ANY, seed, &error) != DIA_OK)
         Py_SETREF(loaded, py_raise(&error));
     return loaded;
 }
@@ -194,6 +199,9 @@ static PyMethodDef methods[] = {
      "set_metadata($self, key, value, /)\n--\n\nAdd or replace an entry of the metadata."},
     {"save", PY_FUNCTION(save), METH_O,
      "save($self, path, /)\n--\n\nWrite the ONNX file that was loaded, with the current variables and metadata."},
+    {"_revision", PY_FUNCTION(py_model_revision), METH_NOARGS},
+    {"_roles", PY_FUNCTION(py_model_roles), METH_NOARGS},
+    {"_read_variable", PY_FUNCTION(py_model_read_variable), METH_VARARGS},
     {0},
 };
 
@@ -210,10 +218,11 @@ PyTypeObject py_model_type = {
 
 static PyMethodDef functions[] = {
     {"load", PY_FUNCTION(load), METH_VARARGS | METH_KEYWORDS,
-     "load(path_or_bytes, threads=None, backend='cpu', free_shapes=False, *, classes=None, seed=0, "
+     "load(path_or_bytes, threads=None, backend='cpu', free_shapes=False, *, classes=None, per_position=False, seed=0, "
      "winograd=True, precision='exact')\n--\n\n"
      "Load an ONNX model. `threads` defaults to the CPUs available; `free_shapes` ignores declared input sizes.\n"
-     "`classes` gives the last layer so many fresh outputs, drawn from `seed`, which also seeds the random operators.\n"
+     "`classes` gives the model a fresh head, drawn from `seed`, which also seeds the random operators.\n"
+     "A head on a backbone scores each example, or with `per_position` each pixel or token.\n"
      "`winograd=False` convolves directly: slower, with less rounding.\n"
      "`precision='fast'` lets large products round their operands to 16 bits, in runs and in training."},
     {0},

@@ -58,7 +58,25 @@ static bool read_terms(py_trainer *self, PyObject *terms) {
     return ok;
 }
 
-static bool make_trainer(py_trainer *self, PyObject *fields, PyObject *limits) {
+/* From (patterns, rank). The caller frees the list that this gives. */
+static const char **read_choice(PyObject *choice, dia_trainer_options *options) {
+    PyObject *patterns;
+    long long rank;
+    if (!PyArg_ParseTuple(choice, "O!L", &PyTuple_Type, &patterns, &rank))
+        return (void *)py_blame(DIA_ERROR_ARGUMENT, "lora");
+    options->lora_rank = rank;
+    options->only_count = (size_t)PyTuple_GET_SIZE(patterns);
+    const char **only = PyMem_Calloc(options->only_count + 1, sizeof *only);
+    options->only = only;
+    for (size_t i = 0; only && i < options->only_count; i++)
+        if (!PyArg_Parse(PyTuple_GET_ITEM(patterns, (Py_ssize_t)i), "s", &only[i])) {
+            PyMem_Free(only);
+            return (void *)py_blame(DIA_ERROR_ARGUMENT, "only");
+        }
+    return only ? only : (void *)PyErr_NoMemory();
+}
+
+static bool make_trainer(py_trainer *self, PyObject *fields, PyObject *limits, PyObject *choice) {
     dia_loss_options loss;
     dia_trainer_options options;
     dia_loss_options_init(&loss, sizeof loss, DIA_LOSS_MSE);
@@ -86,19 +104,26 @@ static bool make_trainer(py_trainer *self, PyObject *fields, PyObject *limits) {
     if (!PyArg_ParseTuple(limits, "dn", &options.ema, &max_memory))
         return py_blame(DIA_ERROR_ARGUMENT, "ema");
     options.max_memory = max_memory == PY_SSIZE_T_MAX ? SIZE_MAX : (size_t)max_memory;
-    dia_error error;
-    return (self->trainer = dia_trainer_new(self->model->model, self->optimizer, &options, &error)) || py_raise(&error);
+    const char **only = read_choice(choice, &options);
+    if (!only)
+        return false;
+    py_call call;
+    py_call_begin(&call);
+    self->trainer = dia_trainer_new(self->model->model, self->optimizer, &options, &call.error);
+    bool is_made = py_call_end(&call, self->trainer ? DIA_OK : call.error.code);
+    PyMem_Free(only);
+    return is_made;
 }
 
 static PyObject *trainer_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-    PyObject *model, *optimizer, *options, *limits;
-    if (!PyArg_ParseTuple(arguments, "O!OOO", &py_model_type, &model, &optimizer, &options, &limits))
+    PyObject *model, *optimizer, *options, *limits, *choice;
+    if (!PyArg_ParseTuple(arguments, "O!OOOO", &py_model_type, &model, &optimizer, &options, &limits, &choice))
         return py_blame(DIA_ERROR_ARGUMENT, "model");
     py_trainer *self = (py_trainer *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
     self->model = (py_model *)Py_NewRef(model);
-    if (!(self->optimizer = py_optimizer_new(optimizer)) || !make_trainer(self, options, limits))
+    if (!(self->optimizer = py_optimizer_new(optimizer)) || !make_trainer(self, options, limits, choice))
         Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -197,6 +222,10 @@ static PyObject *set_batch_norm(py_trainer *self, PyObject *arguments) {
     RETURN_NONE_AFTER(dia_trainer_set_batch_norm(self->trainer, pattern, switches, &call.error));
 }
 
+static PyObject *set_dropout(py_trainer *self, PyObject *drops) {
+    RETURN_NONE_AFTER((dia_trainer_set_dropout(self->trainer, drops == Py_True), DIA_OK));
+}
+
 static PyObject *gradient_of(py_trainer *self, const dia_tensor_info *info) {
     dia_tensor tensor;
     dia_error error;
@@ -210,7 +239,7 @@ static PyObject *gradient_of(py_trainer *self, const dia_tensor_info *info) {
 static PyObject *learners(py_trainer *self, PyObject *with_gradients) {
     PyObject *dict = PyDict_New();
     const dia_tensor_info *info;
-    for (size_t i = 0; dict && (info = dia_model_variable(self->model->model, i)); i++)
+    for (size_t i = 0; dict && (info = dia_trainer_variable(self->trainer, i)); i++)
         if (dia_trainer_learns(self->trainer, i) &&
             !py_dict_put(dict, info->name, with_gradients == Py_True ? gradient_of(self, info) : Py_NewRef(Py_None)))
             Py_CLEAR(dict);
@@ -297,6 +326,7 @@ static PyMethodDef methods[] = {
     METHOD(clear_gradients, METH_NOARGS),
     METHOD(freeze, METH_VARARGS),
     METHOD(set_batch_norm, METH_VARARGS),
+    METHOD(set_dropout, METH_O),
     METHOD(learners, METH_O),
     METHOD(count_parameters, METH_NOARGS),
     METHOD(progress, METH_NOARGS),

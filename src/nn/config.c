@@ -27,6 +27,9 @@ FIELD(scale_factor, DIA_FIELD_PER_AXIS, 1, LARGEST);
 FIELD(upscale_factor, DIA_FIELD_INTEGER, 1, LARGEST);
 FIELD(sizes, DIA_FIELD_PER_AXIS, 1, LARGEST);
 FIELD(axis, DIA_FIELD_INTEGER, -DIA_MAX_RANK, DIA_MAX_RANK - 1);
+FIELD(num_parameters, DIA_FIELD_INTEGER, 1, LARGEST);
+FIELD(normalized_shape, DIA_FIELD_SHAPE, 1, LARGEST);
+FIELD(init, DIA_FIELD_REAL, -FLT_MAX, FLT_MAX);
 FIELD(momentum, DIA_FIELD_REAL, 0, 1);
 FIELD(epsilon, DIA_FIELD_REAL, 0, FLT_MAX);
 FIELD(probability, DIA_FIELD_REAL, 0, 1);
@@ -83,6 +86,8 @@ static const dia_form LAYERS[] = {
     [DIA_LAYER_SUBTRACT] = {"Subtract", .op = &dia_op_sub},
     [DIA_LAYER_MULTIPLY] = {"Multiply", .op = &dia_op_mul},
     [DIA_LAYER_CONCAT] = {"Concat", {&axis}, &dia_op_concat},
+    [DIA_LAYER_PRELU] = {"PReLU", {&num_parameters, &init}, &dia_op_prelu},
+    [DIA_LAYER_LAYER_NORM] = {"LayerNorm", {&normalized_shape, &epsilon, &affine, &bias}, &dia_op_layer_normalization},
 };
 
 static const dia_form INITIALIZERS[] = {
@@ -133,6 +138,8 @@ void dia_layer_config_init(dia_layer_config *config, size_t size, dia_layer_kind
         .initializer = {DIA_INIT_KAIMING_UNIFORM, .gain = 1 / sqrt(3)},
         .bias = true,
         .affine = true,
+        .num_parameters = 1,
+        .init = 0.25,
     };
     for (int i = 0; i < DIA_COUNT_OF(defaults.stride); i++) {
         defaults.kernel_size[i] = dia_is_pool(kind) ? 2 : 0;

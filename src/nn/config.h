@@ -3,6 +3,7 @@
 
 /* The tables from which configs are checked, displayed, written and read. */
 
+#include "base/integers.h"
 #include "graph/operator.h"
 
 #include <diabolo/layers.h>
@@ -10,6 +11,7 @@
 typedef enum dia_field_type {
     DIA_FIELD_INTEGER,
     DIA_FIELD_PAIR,
+    DIA_FIELD_SHAPE, /* ends with its last size that is not 0 */
     DIA_FIELD_PER_AXIS,
     DIA_FIELD_REAL,
     DIA_FIELD_FLAG,
@@ -44,8 +46,17 @@ static inline void *dia_field_in(const dia_layer_config *config, const dia_field
     return (char *)config + field->offset;
 }
 
-/* How many integers a field of one of the three integer types has. */
+static inline int dia_normalized_rank(const dia_layer_config *config) {
+    int rank = DIA_COUNT_OF(config->normalized_shape);
+    while (rank > 1 && !config->normalized_shape[rank - 1])
+        rank--;
+    return rank;
+}
+
+/* How many integers a field of one of the four integer types has. */
 static inline int dia_field_length(const dia_layer_config *config, const dia_field *field) {
+    if (field->type == DIA_FIELD_SHAPE)
+        return dia_normalized_rank(config);
     return field->type == DIA_FIELD_PER_AXIS ? config->dimensions : field->type == DIA_FIELD_PAIR ? 2 : 1;
 }
 

@@ -74,15 +74,17 @@ void *dia_draw_entry(const dia_module_entry *entry) {
     dia_tensor tensor = dia_entry_tensor(entry, NULL);
     int64_t count = dia_tensor_count(&tensor);
     float *values = dia_alloc(NULL, dia_tensor_bytes(&tensor));
-    if (values && tensor.rank > 1 && rule->kind == DIA_INIT_ORTHOGONAL) {
+    bool is_product = dia_layer_form(layer->config.kind)->op->flags & DIA_IS_PRODUCT;
+    if (values && is_product && tensor.rank > 1 && rule->kind == DIA_INIT_ORTHOGONAL) {
         if (draw_orthogonal(values, tensor.shape[0], count / tensor.shape[0], rule->gain, key))
             return values;
         dia_free(values);
         return NULL;
     }
-    bool is_norm = layer->entries[0].info.rank == 1;
-    distribution d = is_norm ? (distribution){entry->slot == DIA_GAMMA || entry->slot == DIA_RUNNING_VAR}
-                             : weight_distribution(layer);
+    double constant = layer->config.kind == DIA_LAYER_PRELU
+                          ? layer->config.init
+                          : entry->slot == DIA_GAMMA || entry->slot == DIA_RUNNING_VAR;
+    distribution d = is_product ? weight_distribution(layer) : (distribution){constant};
     for (uint64_t i = 0; values && i < (uint64_t)count; i++)
         values[i] = (float)(d.centre +
                             d.spread * (d.is_normal ? dia_random_normal(key, i) : 2 * dia_random_uniform(key, i) - 1));

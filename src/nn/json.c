@@ -98,6 +98,16 @@ static dia_status read_integers(dia_layer_config *config, const dia_field *field
     return DIA_OK;
 }
 
+static dia_status read_shape(dia_layer_config *config, const dia_field *field, const json_t *value, dia_error *error) {
+    size_t count = json_is_array(value) ? json_array_size(value) : 1;
+    bool is_valid = count && count <= DIA_COUNT_OF(config->normalized_shape);
+    for (size_t i = 0; is_valid && i < count; i++) {
+        config->normalized_shape[i] = json_integer_value(json_is_array(value) ? json_array_get(value, i) : value);
+        is_valid = config->normalized_shape[i] != 0;
+    }
+    return is_valid ? DIA_OK : refuse(field->name, value, "a size, or a list of 1 to 4 sizes", error);
+}
+
 static dia_status read_fields(dia_layer_config *config, const dia_form *form, json_t *object, dia_error *error);
 
 static dia_status read_initializer(dia_layer_config *config, json_t *value, dia_error *error) {
@@ -123,6 +133,7 @@ static dia_status read_field(dia_layer_config *config, const dia_field *field, j
             if (is_text(value, dia_upsample_mode_name(config->mode)))
                 return DIA_OK;
         return refuse(field->name, value, "\"nearest\", \"linear\" or \"cubic\"", error);
+    case DIA_FIELD_SHAPE: return read_shape(config, field, value, error);
     case DIA_FIELD_INITIALIZER: return read_initializer(config, value, error);
     default: return read_integers(config, field, value, error);
     }

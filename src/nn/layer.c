@@ -33,16 +33,35 @@ static dia_status add_weights(dia_module *layer, dia_error *error) {
     return c->bias ? add_variable(layer, "bias", DIA_ROLE_LEARNED, 1, &c->channels[1], error) : DIA_OK;
 }
 
+/* How many of gamma and beta the layer's node takes. */
+static int affine_count(const dia_layer_config *c) {
+    if (c->kind == DIA_LAYER_LAYER_NORM)
+        return c->bias ? 2 : 1;
+    return dia_layer_form(c->kind)->op->flags & DIA_IS_NORMALISATION ? 2 : 0;
+}
+
+/* Its shape, with zero strides. */
+static dia_tensor gamma_of(const dia_layer_config *c) {
+    dia_tensor gamma = {NULL, DIA_F32, 1, {c->num_features}};
+    if (c->kind == DIA_LAYER_LAYER_NORM) {
+        gamma.rank = dia_normalized_rank(c);
+        memcpy(gamma.shape, c->normalized_shape, sizeof c->normalized_shape);
+    }
+    return gamma;
+}
+
 static dia_status add_variables(dia_module *layer, dia_error *error) {
     static const char *const NAMES[] = {"gamma", "beta", "running_mean", "running_var"};
     const dia_layer_config *c = &layer->config;
     if (c->kind == DIA_LAYER_CONV || c->kind == DIA_LAYER_CONV_TRANSPOSE || c->kind == DIA_LAYER_LINEAR)
         return add_weights(layer, error);
-    bool is_affine = (c->kind == DIA_LAYER_INSTANCE_NORM || c->kind == DIA_LAYER_GROUP_NORM) && c->affine;
-    int count = c->kind == DIA_LAYER_BATCH_NORM ? DIA_COUNT_OF(NAMES) : is_affine ? DIA_RUNNING_MEAN : 0;
+    if (c->kind == DIA_LAYER_PRELU)
+        return add_variable(layer, "weight", DIA_ROLE_LEARNED, 1, &c->num_parameters, error);
+    int count = c->kind == DIA_LAYER_BATCH_NORM ? DIA_COUNT_OF(NAMES) : c->affine ? affine_count(c) : 0;
+    dia_tensor gamma = gamma_of(c);
     for (int i = 0; i < count; i++)
-        DIA_TRY(add_variable(layer, NAMES[i], i < DIA_RUNNING_MEAN ? DIA_ROLE_LEARNED : DIA_ROLE_STATISTIC, 1,
-                             &c->num_features, error));
+        DIA_TRY(add_variable(layer, NAMES[i], i < DIA_RUNNING_MEAN ? DIA_ROLE_LEARNED : DIA_ROLE_STATISTIC, gamma.rank,
+                             gamma.shape, error));
     return DIA_OK;
 }
 
@@ -55,6 +74,9 @@ static dia_status set_up(dia_module *layer, const dia_layer_config *config, uint
     if (joins)
         layer->input_names[layer->input_count++] = "b";
     layer->output_names[layer->output_count++] = "y";
+    dia_tensor gamma = gamma_of(config);
+    if (config->kind == DIA_LAYER_LAYER_NORM)
+        DIA_TRY(dia_tensor_check(&gamma, error));
     DIA_TRY(add_variables(layer, error));
     return dia_set_display(layer) ? DIA_OK : dia_fail_memory(error);
 }
@@ -74,6 +96,7 @@ dia_module *dia_layer_new(const dia_layer_config *config, uint64_t seed, dia_err
 typedef struct draft {
     dia_graph *graph;
     const dia_layer_config *config;
+    const char *name;
     dia_value *inputs[5];
     dia_attribute attributes[7];
     int input_count, attribute_count;
@@ -114,10 +137,26 @@ static void draft_norm(draft *d) {
         SET(d, DIA_INT("unbiased", c->unbiased_variance));
         SET(d, DIA_INT("dimensions", c->dimensions));
     }
-    while (d->input_count <= 1 + DIA_BETA) {
-        float value = d->input_count == 1 + DIA_GAMMA ? 1.0F : 0.0F;
-        add_input(d, dia_graph_constant(d->graph, DIA_F32, &(dia_tensor){&value, DIA_F32, 1, {c->num_features}}));
+    dia_tensor constant = gamma_of(c);
+    if (c->kind == DIA_LAYER_LAYER_NORM)
+        SET(d, DIA_INT("axis", -constant.rank));
+    while (d->input_count <= affine_count(c)) {
+        constant.data = &(float){d->input_count == 1 + DIA_GAMMA ? 1.0F : 0.0F};
+        add_input(d, dia_graph_constant(d->graph, DIA_F32, &constant));
     }
+}
+
+/* ONNX aligns the slopes with the last axis, so they gain an axis of 1 for each that follows the channels. */
+static void draft_prelu(draft *d) {
+    dia_graph *graph = d->graph;
+    if (d->config->num_parameters == 1)
+        return;
+    dia_value *sizes = DIA_EMIT(graph, &dia_op_shape, d->name, DIA_ATTRIBUTES(DIA_INT("start", 2)), d->inputs[0]);
+    dia_value *one = dia_graph_scalar(graph, DIA_I64, 1);
+    dia_value *ones = DIA_EMIT(graph, &dia_op_clip, d->name, NULL, sizes, one, one);
+    dia_value *shape = DIA_EMIT(graph, &dia_op_concat, d->name, DIA_ATTRIBUTES(DIA_INT("axis", 0)),
+                                dia_graph_ints(graph, (int64_t[]){-1}, 1), ones);
+    d->inputs[1] = DIA_EMIT(graph, &dia_op_reshape, d->name, NULL, d->inputs[1], shape);
 }
 
 static void draft_upsample(draft *d) {
@@ -142,7 +181,9 @@ static void complete(draft *d, uint64_t seed) {
     case DIA_LAYER_LINEAR: d->input_count = 2; break;
     case DIA_LAYER_BATCH_NORM:
     case DIA_LAYER_INSTANCE_NORM:
+    case DIA_LAYER_LAYER_NORM:
     case DIA_LAYER_GROUP_NORM: draft_norm(d); break;
+    case DIA_LAYER_PRELU: draft_prelu(d); break;
     case DIA_LAYER_UPSAMPLE: draft_upsample(d); break;
     case DIA_LAYER_PIXEL_SHUFFLE:
         SET(d, DIA_INT("blocksize", c->upscale_factor));
@@ -169,7 +210,7 @@ static void complete(draft *d, uint64_t seed) {
 dia_value *dia_emit_layer(dia_graph *graph, const dia_module *layer, const char *name, dia_value *const *inputs,
                           dia_value *const *variables) {
     const dia_layer_config *c = &layer->config;
-    draft d = {graph, c};
+    draft d = {graph, c, name};
     for (int i = 0; i < layer->input_count; i++)
         add_input(&d, inputs[i]);
     for (int i = 0; i < layer->variable_count; i++)

@@ -66,7 +66,7 @@ dia_status dia_interpreter_start(dia_interpreter *self, dia_run_mode mode, dia_e
     self->mode = mode;
     self->heap.bytes = self->heap.peak = 0;
     self->steps_done = 0;
-    dia_model_catch_up(self->model);
+    DIA_TRY(dia_model_catch_up(self->model, error));
     if (!self->planner || self->planner->version != atomic_load(&self->model->version)) {
         drop_plans(self);
         DIA_TRY(dia_model_planner(self->model, &self->planner, error));

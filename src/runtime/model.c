@@ -10,6 +10,7 @@
 #include "runtime/merged.h"
 #include "runtime/planner.h"
 #include "runtime/roles.h"
+#include "runtime/shadow.h"
 #include "tensor/element.h"
 
 #include <string.h>
@@ -188,16 +189,45 @@ void dia_model_next_version(dia_model *model) {
     dia_planner_free(model->planner);
     model->planner = NULL;
     atomic_fetch_add(&model->version, 1);
+    if (model->shadow) {
+        dia_set_ahead(model->shadow->owner, model->shadow);
+        dia_model_next_version(model->shadow->owner);
+    }
+}
+
+void dia_model_replace(dia_model *model, dia_model *other) {
+    dia_onnx_file old = model->file;
+    model->file = other->file;
+    model->file.inputs = old.inputs;
+    model->file.outputs =
+        memcpy(old.outputs, other->file.outputs, (size_t)old.graph->output_count * sizeof *old.outputs);
+    model->variables = other->variables;
+    model->variables_by_name = other->variables_by_name;
+    model->nodes = other->nodes;
+    model->node_count = other->node_count;
+    model->carries_data = other->carries_data;
+    model->uses = other->uses;
+    model->input_decides = other->input_decides;
+    model->new_head = other->new_head;
+    model->schedule = other->schedule;
+    dia_model_next_version(model);
+    while (old.graph->variable_count)
+        dia_free(old.graph->variables[--old.graph->variable_count]->tensor.data);
+    other->file.graph = old.graph;
+    other->former = model->former;
+    model->former = other;
 }
 
 void dia_model_free(dia_model *model) {
     if (!model)
         return;
     dia_model_next_version(model);
+    dia_set_ahead(model, NULL);
     dia_gl_device_free(model->gpu);
     dia_model_stop_sharing(model);
     dia_pool_free(model->own_pool);
     pthread_mutex_destroy(&model->lock);
     dia_graph_free(model->file.graph);
+    dia_model_free(model->former);
     dia_free(model);
 }

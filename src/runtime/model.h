@@ -23,17 +23,26 @@ struct dia_model {
     bool *carries_data;  /* by value: whether it depends on the elements of an input */
     uint16_t *uses;      /* by value: see runtime/roles.h */
     bool *input_decides; /* a shape, by its values */
-    bool has_new_head;   /* dia_model_set_classes() has drawn a last layer */
+    bool *new_head;      /* by variable: dia_model_set_classes() has drawn it; NULL before any */
     dia_schedule schedule;
     _Atomic int64_t draws;        /* the runs so far that have drawn random numbers */
     dia_shared_variable **shared; /* by variable, if the model was made from a module; otherwise NULL */
+    struct dia_shadow *shadow;    /* whose model this is, or NULL: see runtime/shadow.h */
+    dia_model *former;            /* has the graph whose texts callers may still hold, after dia_model_replace() */
+    dia_status (*keeper)(void *user, const char *variable, dia_error *error); /* see dia_model_set_keeper() */
+    void *keeper_user;
 
     /* The lock guards the rest, and the address of each variable's data. A block of data never changes
      * while it is shared, so whoever has retained it needs no lock. */
     pthread_mutex_t lock;        /* taken only through dia_model_lock() */
     _Atomic uint64_t version;    /* of the variables */
     struct dia_planner *planner; /* of this version, or NULL until a session needs it */
+    struct dia_shadow *ahead;    /* has changes that are not merged yet; or NULL */
 };
+
+static inline bool dia_is_new_head(const dia_model *model, int variable) {
+    return model->new_head && model->new_head[variable];
+}
 
 /* Makes a model of a graph, which it takes over, also when it fails. `options` are complete. */
 dia_model *dia_model_from_file(const dia_onnx_file *file, const dia_model_options *options, dia_error *error);
@@ -48,8 +57,15 @@ void dia_model_unlock(dia_model *model);
 void dia_model_share(dia_model *model, dia_shared_variable **variables);
 void dia_model_stop_sharing(dia_model *model);
 
-/* Moves to the next version if others have changed shared variables. */
-void dia_model_catch_up(dia_model *model);
+/* Without the lock, before a variable, or for NULL any, is read or changed: lets its keeper write it. */
+dia_status dia_ask_keeper(dia_model *model, const char *variable, dia_error *error);
+
+/* The same for all, and moves to the next version if others have changed shared variables. */
+dia_status dia_model_catch_up(dia_model *model, dia_error *error);
+
+/* With the lock held: gives the model the network of `other`, which it takes over. That has the same inputs, and as
+ * many outputs, whose descriptions stay where they are. */
+void dia_model_replace(dia_model *model, dia_model *other);
 
 /* With the lock held, after variables have changed: drops all that was derived from them. */
 void dia_model_next_version(dia_model *model);

@@ -1,7 +1,7 @@
 #include "onnx/save.h"
 
 #include "base/whole_file.h"
-#include "runtime/model.h"
+#include "runtime/shadow.h"
 
 dia_status dia_model_set_metadata(dia_model *model, const char *key, const char *value, dia_error *error) {
     if (!key || !value)
@@ -13,8 +13,10 @@ dia_status dia_model_set_metadata(dia_model *model, const char *key, const char 
 }
 
 dia_tensor *dia_model_save_memory(dia_model *model, dia_error *error) {
+    if (dia_ask_keeper(model, NULL, error) != DIA_OK)
+        return NULL;
     dia_model_lock(model);
-    dia_tensor *bytes = dia_onnx_save(&model->file, error);
+    dia_tensor *bytes = dia_check_merged(model, error) == DIA_OK ? dia_onnx_save(&model->file, error) : NULL;
     dia_model_unlock(model);
     if (!bytes)
         dia_error_prefix(error, "cannot save the model");

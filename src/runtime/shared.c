@@ -1,6 +1,6 @@
 #include "base/lock.h"
 #include "base/memory.h"
-#include "runtime/model.h"
+#include "runtime/shadow.h"
 
 /* Held only to look at the flags, so networks that share nothing do not wait for each other's work. */
 static pthread_mutex_t claims = PTHREAD_MUTEX_INITIALIZER;
@@ -63,10 +63,7 @@ void dia_model_stop_sharing(dia_model *model) {
     }
 }
 
-void dia_model_lock(dia_model *model) {
-    dia_lock(&model->lock);
-    if (!model->shared)
-        return;
+static void borrow_blocks(dia_model *model) {
     const dia_graph *graph = model->file.graph;
     bool has_changed = false;
     dia_claim(model->shared, graph->variable_count);
@@ -79,9 +76,22 @@ void dia_model_lock(dia_model *model) {
         dia_model_next_version(model);
 }
 
+void dia_model_lock(dia_model *model) {
+    dia_model *owner = model->shadow ? model->shadow->owner : model;
+    dia_lock(&owner->lock);
+    if (owner->shared)
+        borrow_blocks(owner);
+    if (owner->ahead != model->shadow)
+        dia_merge_shadow(owner);
+    if (model->shadow)
+        dia_follow_owner(model->shadow);
+}
+
 void dia_model_unlock(dia_model *model) {
+    model = model->shadow ? model->shadow->owner : model;
     const dia_graph *graph = model->file.graph;
     if (model->shared) {
+        dia_merge_shadow(model); /* the others that share the variables would not */
         for (int i = 0; i < graph->variable_count; i++)
             model->shared[i]->block = graph->variables[i]->tensor.data;
         dia_unclaim(model->shared, graph->variable_count);
@@ -89,9 +99,10 @@ void dia_model_unlock(dia_model *model) {
     dia_unlock(&model->lock);
 }
 
-void dia_model_catch_up(dia_model *model) {
-    if (!model->shared)
-        return;
-    dia_model_lock(model);
-    dia_model_unlock(model);
+dia_status dia_model_catch_up(dia_model *model, dia_error *error) {
+    if (model->shared) {
+        dia_model_lock(model);
+        dia_model_unlock(model);
+    }
+    return dia_ask_keeper(model, NULL, error);
 }

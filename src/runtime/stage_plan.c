@@ -3,13 +3,14 @@
 #include "gl/program.h"
 #include "passes/passes.h"
 #include "runtime/planner.h"
+#include "runtime/shadow.h"
 
 dia_status dia_model_planner(dia_model *model, dia_planner **planner, dia_error *error) {
     *planner = NULL;
     if (model->file.unsupported)
         return dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", model->file.unsupported);
     dia_model_lock(model);
-    if (!model->planner)
+    if (!model->planner && dia_check_merged(model, error) == DIA_OK)
         model->planner = dia_planner_new(model, model->schedule.stage_count, NULL, NULL, error);
     *planner = model->planner ? dia_planner_retain(model->planner) : NULL;
     dia_model_unlock(model);

@@ -1,8 +1,9 @@
 #include "base/memory.h"
-#include "runtime/model.h"
+#include "runtime/shadow.h"
 #include "tensor/element.h"
 #include "tensor/view.h"
 
+#include <diabolo/train.h>
 #include <math.h>
 #include <string.h>
 
@@ -21,10 +22,13 @@ dia_status dia_find_variable(const dia_model *model, const char *name, const dia
 dia_status dia_model_read_variable(dia_model *model, const char *name, const dia_tensor *to, dia_error *error) {
     dia_value *variable;
     DIA_TRY(dia_find_variable(model, name, to, &variable, error));
+    DIA_TRY(dia_ask_keeper(model, name, error));
     dia_model_lock(model);
-    dia_convert(to, &variable->tensor);
+    dia_status status = dia_check_merged(model, error);
+    if (status == DIA_OK)
+        dia_convert(to, &variable->tensor);
     dia_model_unlock(model);
-    return DIA_OK;
+    return status;
 }
 
 /* Rounding is expected of a conversion, but not an overflow. */
@@ -42,23 +46,64 @@ static dia_status check_range(const char *name, const dia_tensor *converted, con
     return DIA_OK;
 }
 
+/* Equal values keep the plans, and a block that nobody shares is used again. False if it takes a new one. */
+static bool overwrite(dia_model *model, const dia_tensor *variable, const dia_tensor *from) {
+    size_t bytes = dia_tensor_bytes(variable);
+    if (from->dtype != variable->dtype || !dia_is_dense(from, NULL) || model->ahead)
+        return false;
+    if (!bytes || !memcmp(variable->data, from->data, bytes))
+        return true;
+    dia_model_next_version(model);
+    if (dia_is_shared(variable->data))
+        return false;
+    memcpy(variable->data, from->data, bytes);
+    return true;
+}
+
+static dia_status write_variable(dia_model *model, dia_value *variable, const dia_tensor *from, dia_error *error) {
+    if (overwrite(model, &variable->tensor, from))
+        return DIA_OK;
+    dia_tensor fresh = dia_tensor_dense(variable->tensor.dtype, from->rank, from->shape, NULL);
+    if (!(fresh.data = dia_alloc(model->options.allocator, dia_tensor_bytes(&fresh))))
+        return dia_fail_memory(error);
+    dia_convert(&fresh, from);
+    dia_status status = check_range(variable->name, &fresh, from, error);
+    if (status == DIA_OK && !overwrite(model, &variable->tensor, &fresh)) {
+        dia_free(variable->tensor.data);
+        variable->tensor.data = dia_retain(fresh.data);
+        dia_model_next_version(model);
+    }
+    dia_free(fresh.data);
+    return status;
+}
+
 dia_status dia_model_write_variable(dia_model *model, const char *name, const dia_tensor *from, dia_error *error) {
     dia_value *variable;
     DIA_TRY(dia_find_variable(model, name, from, &variable, error));
-    dia_tensor fresh = dia_tensor_dense(variable->tensor.dtype, from->rank, from->shape, NULL);
-    fresh.data = dia_alloc(model->options.allocator, dia_tensor_bytes(&fresh));
-    if (!fresh.data)
-        return dia_fail_memory(error);
-    dia_convert(&fresh, from);
-    dia_status status = check_range(name, &fresh, from, error);
-    if (status != DIA_OK) {
-        dia_free(fresh.data);
-        return status;
-    }
+    DIA_TRY(dia_ask_keeper(model, NULL, error));
     dia_model_lock(model);
-    dia_free(variable->tensor.data);
-    variable->tensor.data = fresh.data;
-    dia_model_next_version(model);
+    dia_status status = write_variable(model, variable, from, error);
     dia_model_unlock(model);
-    return DIA_OK;
+    return status;
+}
+
+void dia_model_set_keeper(dia_model *model, dia_keeper *keeper, void *user) {
+    model->keeper = keeper;
+    model->keeper_user = user;
+}
+
+dia_status dia_ask_keeper(dia_model *model, const char *variable, dia_error *error) {
+    model = model->shadow ? model->shadow->owner : model;
+    if (!model->keeper)
+        return DIA_OK;
+    dia_error cause = {DIA_ERROR_CANCELLED, "the keeper of the variables has failed"};
+    dia_status status = model->keeper(model->keeper_user, variable, &cause);
+    return status == DIA_OK ? DIA_OK : dia_fail(error, status, "%s", cause.message);
+}
+
+uint64_t dia_model_revision(dia_model *model) {
+    dia_model_lock(model);
+    uint64_t version = model->version;
+    dia_model_unlock(model);
+    return version;
 }

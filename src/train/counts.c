@@ -1,11 +1,12 @@
 #include "base/options.h"
-#include "train/trainer.h"
+#include "train/lora.h"
 
 /* Without a trainer, all that can learn does. */
 static void count(const dia_model *model, const dia_trainer *trainer, dia_parameter_info *to, size_t size) {
     dia_parameter_info counts = {.untied_tensors = model->file.untying ? model->file.untying->list_count : 0};
+    int first_factor = (model->shadow ? model->shadow->owner : model)->file.graph->variable_count;
     for (int i = 0; i < model->file.graph->variable_count; i++) {
-        if (trainer && dia_leader_of(trainer, i) != i)
+        if (trainer && (dia_leader_of(trainer, i) != i || (i >= first_factor && !trainer->variables[i].learns)))
             continue;
         counts.untied_tensors += dia_origin_of(&model->file, i) != i;
         dia_role role = trainer ? (dia_role)trainer->variables[i].role : model->variables[i].role;

@@ -7,6 +7,7 @@
 #include "runtime/roles.h"
 #include "tensor/element.h"
 #include "train/levels.h"
+#include "train/lora.h"
 #include "train/plan.h"
 #include "train/unroll.h"
 
@@ -192,7 +193,7 @@ static void set_dropout_mode(builder *b, dia_node *pattern) {
                             : dia_int_attribute(pattern, "trains", 0) ? dia_graph_scalar(graph, DIA_BOOL, 1)
                                                                       : NULL;
     const dia_tensor *mode = mode_value ? &mode_value->tensor : NULL;
-    if (purpose == DIA_FOR_EVALUATION || purpose == DIA_FOR_OBSERVATION || !mode ||
+    if (purpose == DIA_FOR_EVALUATION || purpose == DIA_FOR_OBSERVATION || b->trainer->skips_dropout || !mode ||
         (mode->data && dia_tensor_count(mode) == 1 && !dia_get_int(mode, 0))) {
         pattern->input_count = (int)dia_min(pattern->input_count, DIA_DROPOUT_MODE);
         return;
@@ -383,6 +384,7 @@ void dia_build_forward(const dia_trainer *trainer, const dia_planner *planner, d
     b.levels = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, source->value_count));
     dia_specialise_inputs(&b.copier, &whole, plan->request.inputs);
     add_variables(&b);
+    dia_value **adapted = dia_add_adapters(trainer, &b.copier);
     if (graph->status == DIA_OK && source->key && source->key->uses)
         b.copier.copies[source->key->id] = key_of(&b);
     add_decisions(&b);
@@ -403,5 +405,6 @@ void dia_build_forward(const dia_trainer *trainer, const dia_planner *planner, d
         dia_graph_output(graph, found ? dia_expect_tensor(graph, found) : dia_graph_scalar(graph, DIA_BOOL, 0));
     }
     dia_graph_free(b.twin.graph);
+    dia_factor_products(trainer, graph, adapted);
     dia_graph_tidy(graph);
 }

@@ -3,7 +3,7 @@
 #include "onnx/module_path.h"
 #include "ops/ops.h"
 #include "runtime/roles.h"
-#include "train/plan.h"
+#include "train/lora.h"
 
 #include <fnmatch.h>
 #include <stdio.h>
@@ -13,20 +13,25 @@ static bool matches(const char *pattern, const char *name) {
     return !strcmp(pattern, name) || !fnmatch(pattern, name, 0);
 }
 
-/* "a.b.*" means all of module a.b, and so does "a.b", with the modules inside it. */
-static bool matches_module(const char *pattern, dia_module_text path) {
-    size_t length = strlen(path.text);
-    if (!length || length + 1 == sizeof path.text)
-        return false;
-    memcpy(path.text + length, ".", sizeof ".");
-    if (matches(pattern, path.text))
-        return true;
+/* Whether the pattern matches what comes before some dot of the name. */
+static bool matches_parent(const char *pattern, const char *name) {
+    dia_module_text path;
+    (void)snprintf(path.text, sizeof path.text, "%s", name);
     for (char *dot; (dot = strrchr(path.text, '.'));) {
         *dot = 0;
         if (matches(pattern, path.text))
             return true;
     }
     return false;
+}
+
+/* "a.b.*" means all of module a.b, and so does "a.b", with the modules inside it. */
+static bool matches_module(const char *pattern, dia_module_text path) {
+    size_t length = strlen(path.text);
+    if (!length || length + 1 == sizeof path.text)
+        return false;
+    memcpy(path.text + length, ".", sizeof ".");
+    return matches(pattern, path.text) || matches_parent(pattern, path.text);
 }
 
 bool dia_matches_node(const char *pattern, const dia_node *node, bool by_module) {
@@ -58,11 +63,20 @@ static bool mark_matches(const dia_trainer *trainer, const char *pattern, bool b
         else if (by_module)
             mark_parameters(trainer->model, trainer->model->nodes[n], pattern, marks);
     dia_trace_marks(trainer, marks);
-    bool has_match = false;
-    for (int i = 0; i < graph->variable_count; i++) {
+    const dia_shadow *shadow = trainer->model->shadow;
+    int first_factor = shadow ? shadow->owner->file.graph->variable_count : graph->variable_count;
+    /* "*B" would match factors by chance, so these go by name only where the pattern says so. */
+    bool has_match = false, names_factors = strstr(pattern, "lora_") != NULL;
+    for (int i = 0; i < (names_factors ? graph->variable_count : first_factor); i++) {
+        const char *name = graph->variables[i]->name;
         bool *mark = &marks[graph->variables[i]->id];
-        has_match |= *mark = dia_leader_of(trainer, i) == i && (*mark || matches(pattern, graph->variables[i]->name));
+        has_match |= *mark = dia_leader_of(trainer, i) == i &&
+                             (*mark || matches(pattern, name) || (by_module && matches_parent(pattern, name)));
     }
+    for (int i = 0; shadow && i < shadow->adapter_count; i++)
+        if (marks[graph->variables[shadow->adapters[i].weight]->id])
+            marks[graph->variables[shadow->adapters[i].left]->id] =
+                marks[graph->variables[shadow->adapters[i].right]->id] = true;
     return has_match;
 }
 
@@ -125,13 +139,23 @@ static priority best_priority(const dia_trainer *trainer, const char *pattern, c
     return best;
 }
 
+/* With LoRA, to thaw a layer is to give it its adapter. Only a pattern that matches no matrix means the rest. */
+static bool has_matrix(const dia_trainer *trainer, const bool *marks) {
+    for (int i = 0; trainer->tunings && i < trainer->variable_count; i++)
+        if (marks[trainer->model->file.graph->variables[i]->id] && trainer->tunings[i] != DIA_TUNED_ON_REQUEST &&
+            dia_stored(trainer, i)->rank > 1)
+            return true;
+    return false;
+}
+
 /* `marks` are the pattern's matches. */
 static void apply(dia_trainer *trainer, const dia_choice *choice, const bool *marks) {
     priority best = best_priority(trainer, choice->pattern, marks, &(int){0});
+    bool thaws_adapters = !choice->is_frozen && has_matrix(trainer, marks);
     for (int i = 0; i < trainer->variable_count; i++) {
         dia_trainee *trainee = &trainer->variables[i];
         priority own = priority_of(trainer, choice->pattern, marks, i);
-        if (own == UNMATCHED)
+        if (own == UNMATCHED || (thaws_adapters && dia_tuning_of(trainer, i) == DIA_TUNED_ON_REQUEST))
             continue;
         trainee->is_frozen = choice->is_frozen;
         trainee->is_unfixed |=
@@ -140,8 +164,11 @@ static void apply(dia_trainer *trainer, const dia_choice *choice, const bool *ma
 }
 
 void dia_apply_choices(dia_trainer *trainer) {
-    for (int i = 0; i < trainer->variable_count; i++)
-        trainer->variables[i].is_frozen = trainer->variables[i].is_unfixed = false;
+    for (int i = 0; i < trainer->variable_count; i++) {
+        trainer->variables[i].is_frozen = dia_tuning_of(trainer, i) == DIA_TUNED_ON_REQUEST ||
+                                          (trainer->starts_frozen && !dia_is_new_head(trainer->model, i));
+        trainer->variables[i].is_unfixed = false;
+    }
     for (int i = 0; i < trainer->choice_count; i++)
         if (find_matches(trainer, trainer->choices[i].pattern, trainer->marks))
             apply(trainer, &trainer->choices[i], trainer->marks);
@@ -172,6 +199,15 @@ static dia_status choose(dia_trainer *trainer, const char *pattern, bool is_froz
                         trainer->model->variables[variable].name, obstacle(trainer, variable));
     DIA_TRY(remember(trainer, pattern, is_frozen, error));
     apply(trainer, &trainer->choices[trainer->choice_count - 1], marks);
+    return DIA_OK;
+}
+
+dia_status dia_choose_only(dia_trainer *trainer, const char *const *patterns, size_t count, dia_error *error) {
+    if (!(trainer->starts_frozen = count != 0))
+        return DIA_OK;
+    dia_apply_choices(trainer);
+    for (size_t i = 0; i < count; i++)
+        DIA_TRY(dia_trainer_freeze(trainer, patterns ? patterns[i] : NULL, false, error));
     return DIA_OK;
 }
 

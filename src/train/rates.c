@@ -124,7 +124,7 @@ bool *dia_find_fresh_layers(const dia_model *model) {
                 feeds_trained[node->inputs[i]->id] |= is_trained;
         }
     }
-    if (evidence < FEWEST_TO_TELL && !model->has_new_head)
+    if (evidence < FEWEST_TO_TELL && !model->new_head)
         memset(is_fresh, false, (size_t)graph->variable_count);
     return is_fresh;
 }

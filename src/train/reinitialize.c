@@ -145,6 +145,7 @@ dia_status dia_draw_variables(dia_model *model, const bool *chosen, uint64_t see
 
 dia_status dia_model_reinitialize(dia_model *model, uint64_t seed, dia_error *error) {
     DIA_TRY(dia_check_unquantised(model, error));
+    DIA_TRY(dia_ask_keeper(model, NULL, error));
     dia_model_lock(model);
     dia_status status = dia_draw_variables(model, NULL, seed, error);
     dia_model_unlock(model);

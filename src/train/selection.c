@@ -47,7 +47,8 @@ static void apply_selection(dia_trainer *trainer) {
     for (int i = 0; i < trainer->variable_count; i++) {
         dia_trainee *trainee = &trainer->variables[i];
         trainee->learns = (trainee->role == DIA_ROLE_LEARNED || trainee->is_unfixed) &&
-                          dia_leader_of(trainer, i) == i && !trainee->is_frozen && !marks[graph->variables[i]->id];
+                          dia_leader_of(trainer, i) == i && dia_tuning_of(trainer, i) != DIA_TUNED_BY_ADAPTER &&
+                          !trainee->is_frozen && !marks[graph->variables[i]->id];
         trainee->is_live = trainee->learns;
     }
     for (int i = 0; i < trainer->norm_count; i++) {
@@ -149,6 +150,15 @@ dia_status dia_trainer_set_batch_norm(dia_trainer *trainer, const char *pattern,
     if (!has_match)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the pattern \"%.200s\" matches no BatchNorm node", pattern);
     return DIA_OK;
+}
+
+void dia_trainer_set_dropout(dia_trainer *trainer, bool drops) {
+    trainer->skips_dropout = !drops;
+    dia_select_again(trainer);
+}
+
+const dia_tensor_info *dia_trainer_variable(const dia_trainer *trainer, size_t index) {
+    return dia_model_variable(trainer->model, index);
 }
 
 bool dia_trainer_learns(const dia_trainer *trainer, size_t index) {

@@ -45,6 +45,8 @@ static dia_tape *new_tape(dia_trainer *trainer, dia_error *error) {
 }
 
 dia_tape *dia_take_tape(dia_trainer *trainer, dia_error *error) {
+    if (dia_ask_keeper(trainer->model, NULL, error) != DIA_OK)
+        return NULL;
     dia_model_lock(trainer->model);
     dia_tape *tape = trainer->idle_tapes;
     if (tape)

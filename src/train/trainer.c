@@ -2,6 +2,7 @@
 #include "train/levels.h"
 
 #include "base/options.h"
+#include "train/lora.h"
 #include "train/memory.h"
 #include "train/ranks.h"
 #include "train/update.h"
@@ -46,6 +47,9 @@ static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const d
     dia_trainer_options options;
     dia_trainer_options_init(&options, sizeof options);
     DIA_TRY(dia_options_read(&options, sizeof options, given, "dia_trainer_options", error));
+    DIA_TRY(dia_ask_keeper(trainer->model, NULL, error));
+    DIA_TRY(dia_attach_adapters(trainer, options.lora_rank, options.seed, error));
+    file = &trainer->model->file;
     DIA_TRY(dia_trainer_set_loss(trainer, options.loss, error));
     if (!(options.ema >= 0 && options.ema < 1))
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the moving average's decay is %g, expected at least 0 and below 1",
@@ -64,6 +68,7 @@ static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const d
     DIA_TRY(join_ranks(trainer, &options, error));
     DIA_TRY(dia_list_decisions(trainer, error));
     DIA_TRY(dia_select_defaults(trainer, error));
+    DIA_TRY(dia_choose_only(trainer, options.only, options.only_count, error));
     DIA_TRY(dia_reserve_update(trainer, error));
     if (optimizer)
         DIA_TRY(dia_optimizer_serve(optimizer, trainer->model, error));
@@ -132,6 +137,7 @@ void dia_trainer_free(dia_trainer *trainer) {
     dia_free(trainer->profile.data);
     dia_free(trainer->update.addresses.data);
     dia_free(trainer->update.memory.data);
+    dia_shadow_abandon(trainer->model->shadow);
     dia_arena_clear(&trainer->arena);
     dia_free(trainer);
 }

@@ -27,6 +27,9 @@ typedef struct dia_trainee {
     const dia_node *dequantiser; /* of an integer variable: the node that gives its scales */
 } dia_trainee;
 
+/* How a variable learns with LoRA. Without it, all are tuned whole. */
+typedef enum dia_tuning { DIA_TUNED_WHOLE, DIA_TUNED_BY_ADAPTER, DIA_TUNED_ON_REQUEST } dia_tuning;
+
 /* A call of dia_trainer_freeze(). */
 typedef struct dia_choice {
     const char *pattern;
@@ -83,6 +86,8 @@ struct dia_trainer {
     dia_trainee *variables;
     dia_norm_layer *norms;
     dia_choice *choices;
+    uint8_t *tunings; /* by variable, with LoRA; otherwise NULL */
+    bool starts_frozen, skips_dropout;
     int variable_count, norm_count, choice_count;
     int version; /* of the checkpoints with whose rules the run began */
     bool *marks; /* by value, for choosing what learns */
@@ -108,6 +113,10 @@ static inline dia_tensor *dia_stored(const dia_trainer *trainer, int variable) {
 /* The variable that this one is kept equal to, or else itself. A follower is never live: its leader stands in. */
 static inline int dia_leader_of(const dia_trainer *trainer, int variable) {
     return trainer->version == 1 ? dia_origin_of(&trainer->model->file, variable) : variable;
+}
+
+static inline dia_tuning dia_tuning_of(const dia_trainer *trainer, int variable) {
+    return trainer->tunings ? (dia_tuning)trainer->tunings[variable] : DIA_TUNED_WHOLE;
 }
 
 /* A variable's shape, over dense floats. */
@@ -148,6 +157,9 @@ bool dia_matches_node(const char *pattern, const dia_node *node, bool by_module)
 /* Says of each of the trainer's variables whether the pattern matches it. One that matches none is an error. It uses
  * `trainer->marks`, and so follows dia_select_defaults(). */
 dia_status dia_match_pattern(const dia_trainer *trainer, const char *pattern, bool *is_match, dia_error *error);
+
+/* Freezes all but what the patterns match, unless there are none. It follows dia_select_defaults(). */
+dia_status dia_choose_only(dia_trainer *trainer, const char *const *patterns, size_t count, dia_error *error);
 
 /* Sets what is frozen and unfixed from the trainer's choices. */
 void dia_apply_choices(dia_trainer *trainer);

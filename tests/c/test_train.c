@@ -111,8 +111,28 @@ static dia_status do_everything(fixture *f, const char *path, dia_error *error) 
     return has_failed ? error->code : DIA_OK;
 }
 
-static void any_allocation_may_fail(void **state) {
-    (void)state;
+/* The model is read while the trainer is ahead of it, and again once that is gone. */
+static dia_status adapt_a_backbone(fixture *f, const char *path, dia_error *error) {
+    (void)path;
+    dia_trainer_options options;
+    dia_trainer_options_init(&options, sizeof options);
+    options.lora_rank = 2;
+    options.only = (const char *[]){"up"};
+    options.only_count = 1;
+    float up[FEATURES * OUTPUT_CHANNELS * 2 * 2];
+    dia_tensor merged = dia_tensor_dense(DIA_F32, 4, (int64_t[]){FEATURES, OUTPUT_CHANNELS, 2, 2}, up);
+    const dia_tensor_info *summary = dia_model_output(f->model, 1);
+    if (dia_model_set_classes(f->model, "summary", 3, 1, error) ||
+        !(f->trainer = dia_trainer_new(f->model, f->optimizer, &options, error)) || step(f, NULL, error) ||
+        dia_model_read_variable(f->model, "up", &merged, error) || step(f, NULL, error))
+        return error->code;
+    assert_int_equal(summary->shape[1], 3);
+    dia_trainer_free(f->trainer);
+    f->trainer = NULL;
+    return dia_model_read_variable(f->model, "up", &merged, error);
+}
+
+static void fail_each_allocation(dia_status (*work)(fixture *, const char *, dia_error *)) {
     char path[] = P_tmpdir "/diabolo-checkpoint-XXXXXX";
     assert_int_equal(close(mkstemp(path)), 0);
     dia_status status = DIA_ERROR_MEMORY;
@@ -122,7 +142,7 @@ static void any_allocation_may_fail(void **state) {
         dia_error error;
         open_fixture(&f, 1);
         f.counts.failing_request = f.counts.requests + failing + 1;
-        status = do_everything(&f, path, &error);
+        status = work(&f, path, &error);
         if (status != DIA_ERROR_MEMORY)
             assert_ok(status);
         assert_true(status != DIA_OK || f.counts.requests < f.counts.failing_request);
@@ -130,6 +150,12 @@ static void any_allocation_may_fail(void **state) {
     }
     assert_true(failing > 50);
     assert_int_equal(unlink(path), 0);
+}
+
+static void any_allocation_may_fail(void **state) {
+    (void)state;
+    fail_each_allocation(do_everything);
+    fail_each_allocation(adapt_a_backbone);
 }
 
 static void *train_by_hand(void *context) {

@@ -165,6 +165,12 @@ LAYERS = [
     (lambda: nn.InstanceNorm(4), (3, 3)),
     (lambda: nn.InstanceNorm(4, affine=False), (6,)),
     (lambda: nn.GroupNorm(2, 4), (3, 3)),
+    (lambda: nn.LayerNorm(5), (5,)),
+    (lambda: nn.LayerNorm((4, 3), bias=False), (3,)),
+    (lambda: nn.LayerNorm((2, 3), affine=False), (2, 3)),
+    (nn.PReLU, (3,)),
+    (lambda: nn.PReLU(4), ()),
+    (lambda: nn.PReLU(4), (3, 4)),
     (lambda: nn.MaxPool2d(3, 2, 1), (6, 7)),
     (lambda: nn.MaxPool3d(), (2, 4, 4)),
     (lambda: nn.AvgPool1d(3, padding=1), (8,)),
@@ -219,6 +225,18 @@ def test_each_layer_has_the_slopes_that_differences_give(make, sizes, rng):
         layer.set_variable(name, value)
 
 
+def test_slopes_go_with_the_channels_and_layer_norm_with_the_last_axes(rng):
+    x, slopes, prelu = rng.standard_normal((2, 3, 3, 3), np.float32), np.float32([0.1, 0.2, 0.3]), nn.PReLU(3)
+    np.testing.assert_equal(prelu.variables(), {"weight": [0.25] * 3})
+    prelu.set_variable("weight", slopes)
+    np.testing.assert_allclose(prelu(x), np.where(x > 0, x, x * slopes[:, None, None]))
+    expected = (x - x.mean((2, 3), keepdims=True)) / np.sqrt(x.var((2, 3), keepdims=True) + 1e-5)
+    np.testing.assert_allclose(nn.LayerNorm((3, 3))(x), expected, atol=1e-5)
+    for layer in (prelu, nn.LayerNorm(3)):
+        with pytest.raises(diabolo.Error, match="shape"):
+            layer(np.ones((2, 4)))
+
+
 def test_conv_transpose_passes_every_field_on(rng):
     fields = {"stride": (2, 3), "padding": (1, 0), "padding_out": (1, 2), "dilation": (2, 1), "groups": 2}
     up, x = nn.ConvTranspose2d((4, 6), (3, 2), **fields), rng.standard_normal((2, 4, 4, 3), np.float32)
@@ -254,6 +272,10 @@ def test_dropout_follows_its_mode():
         (lambda: nn.BatchNorm(), "num_features is 0"),
         (lambda: nn.BatchNorm(3, momentum=1.5), "momentum is 1.5, expected 0 to 1"),
         (lambda: nn.GroupNorm(3, 4), "must divide num_features"),
+        (lambda: nn.LayerNorm(), r"normalized_shape is \[0\]"),
+        (lambda: nn.LayerNorm((4, 0)), "a list of 1 to 4 sizes"),
+        (lambda: nn.LayerNorm((1 << 24,) * 4, affine=False), "too large"),
+        (lambda: nn.PReLU(0), "num_parameters is 0"),
         (lambda: nn.Dropout(1), "probability is 1"),
         (lambda: nn.Upsample1d(mode="cubic"), "needs 2 dimensions"),
         (lambda: nn.from_json("{"), "not JSON"),
