@@ -22,6 +22,8 @@ static dia_status clip_factor(const dia_call *call) {
 const dia_operator dia_op_clip_factor = {
     "ClipFactor", 1, 1, 1, "norm:f", .infer = infer_factor, .reference = clip_factor};
 
+const dia_descent DIA_ADDITION = {.scale = 1, .shrink = 1, .rate = -1};
+
 static dia_status infer_descent(const dia_call *call) {
     for (int i = 0; i < DIA_DESCENT_STATES; i++)
         DIA_TRY(dia_set_output(call, i, DIA_F32, call->inputs->rank, call->inputs->shape));

@@ -19,6 +19,9 @@ extern const dia_operator dia_op_descent;
 enum { DIA_DESCENT_WEIGHTS, DIA_DESCENT_FIRST, DIA_DESCENT_SECOND, DIA_DESCENT_AVERAGE, DIA_DESCENT_STATES };
 enum { DIA_DESCENT_GRADIENT = DIA_DESCENT_STATES, DIA_DESCENT_RULES, DIA_DESCENT_FACTOR, DIA_DESCENT_INPUTS };
 
+/* The rule that only adds the gradient. */
+extern const dia_descent DIA_ADDITION;
+
 /* The next value of a BatchNorm's running statistic, with the attribute "momentum". The batch's, in f64, is first
  * multiplied by item "row" of the corrections, in f64. Those and the factor may be omitted. */
 extern const dia_operator dia_op_running_statistic;

@@ -59,6 +59,11 @@ void dia_nest_concats(dia_graph *graph);
 /* Gathers elementwise nodes into chains, after the node that feeds them where it takes one. */
 void dia_fuse(dia_graph *graph);
 
+/* For a training graph, whose forward pass ends with its first `early_outputs` outputs: lowers the peak of its memory
+ * by about `saving` bytes, or as far as it can, by computing values again in the backward pass. It comes after
+ * dia_fuse(), so that each clone does the arithmetic of its original. */
+void dia_recompute(dia_graph *graph, int early_outputs, int64_t saving);
+
 /* A node that is nothing but its fusion's chain. Its input is operand 0. */
 extern const dia_operator dia_op_elementwise;
 

@@ -101,7 +101,7 @@ static void copy_key(dia_plan *plan, const dia_plan_key *key) {
     plan->key.tag = dia_graph_check(graph, dia_arena_copy(&graph->arena, key->tag, key->tag_size, 1));
 }
 
-static dia_status make_plan(const dia_planner *planner, const dia_plan_key *key, dia_plan_builder *build,
+dia_status dia_planner_make(const dia_planner *planner, const dia_plan_key *key, dia_plan_builder *build,
                             const void *context, dia_plan **made, dia_error *error) {
     const dia_allocator *allocator = planner->model->options.allocator;
     dia_plan *plan = *made = dia_alloc_zeroed(allocator, sizeof *plan);
@@ -143,7 +143,7 @@ dia_status dia_planner_find(dia_planner *planner, int cache, const dia_plan_key 
     if ((*plan = consult(planner, cache, key, NULL)))
         return DIA_OK;
     dia_plan *fresh;
-    dia_status status = make_plan(planner, key, build, context, &fresh, error);
+    dia_status status = dia_planner_make(planner, key, build, context, &fresh, error);
     if (status == DIA_OK)
         *plan = consult(planner, cache, key, fresh);
     else

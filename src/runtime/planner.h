@@ -57,6 +57,10 @@ typedef void dia_plan_builder(dia_plan *plan, const dia_planner *planner, const 
 dia_status dia_planner_find(dia_planner *planner, int cache, const dia_plan_key *key, dia_plan_builder *build,
                             const void *context, dia_plan **plan, dia_error *error);
 
+/* A new plan that no cache keeps. The caller frees it, also after a failure. */
+dia_status dia_planner_make(const dia_planner *planner, const dia_plan_key *key, dia_plan_builder *build,
+                            const void *context, dia_plan **made, dia_error *error);
+
 bool dia_plan_suits(const dia_plan *plan, const dia_plan_key *key);
 void dia_plan_free(dia_plan *plan);
 

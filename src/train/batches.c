@@ -2,6 +2,7 @@
 
 #include "train/average.h"
 #include "train/exchange.h"
+#include "train/memory.h"
 #include "train/update.h"
 
 #include <math.h>
@@ -12,6 +13,7 @@ typedef struct batch {
     size_t input_count;
     const dia_named_tensor *targets;
     size_t target_count;
+    bool accumulates, is_dry;
 } batch;
 
 static double loss_at(const dia_tape *tape, int port) {
@@ -30,9 +32,10 @@ static dia_status explain_loss(dia_tape *tape, int output, dia_error *error) {
                     cause.message);
 }
 
-/* After the forward part. */
+/* After a forward pass. */
 static dia_status read_loss(dia_tape *tape, dia_error *error) {
-    if (tape->is_idle || isfinite(tape->loss = loss_at(tape, tape->plan->loss)))
+    double share = tape->part_size ? (double)tape->inputs->shape[0] / (double)tape->samples : 1;
+    if (tape->is_idle || isfinite(tape->loss += share * loss_at(tape, tape->plan->loss)))
         return DIA_OK;
     for (int i = 0; i < tape->trainer->model->file.graph->output_count; i++)
         if (!isfinite(loss_at(tape, tape->plan->outputs[i].loss)))
@@ -47,6 +50,8 @@ static dia_status begin(dia_trainer *trainer, dia_purpose purpose, const batch *
     dia_tape *tape = trainer->own_tape = dia_take_tape(trainer, error);
     if (!tape)
         return DIA_ERROR_MEMORY;
+    tape->accumulates = b->accumulates;
+    tape->is_dry = b->is_dry;
     DIA_TRY(dia_bind_outputs(tape, b->targets, b->target_count, error));
     return dia_prepare_tape(tape, purpose, purpose == DIA_FOR_LOSS ? DIA_GRADIENT_VARIABLES : 0, b->inputs,
                             b->input_count, error);
@@ -75,7 +80,7 @@ static dia_status check_learning(const dia_tape *tape, dia_error *error) {
     return DIA_OK;
 }
 
-/* The program's steps, with room for the optimiser. */
+/* The steps of the last part's program, with room for the optimiser. */
 static dia_status start_profile(dia_trainer *trainer, dia_error *error) {
     const dia_cpu_program *program = trainer->own_tape->plan->program;
     size_t count = (size_t)program->step_count;
@@ -90,34 +95,55 @@ static void finish_profile(dia_trainer *trainer) {
     trainer->profile_count = (size_t)count + 1;
 }
 
-static dia_status begin_learning(dia_trainer *trainer, const batch *b, bool updates, bool is_timed, dia_error *error) {
+static size_t step_bytes(const dia_tape *tape) {
+    return dia_add_bytes(dia_add_bytes(tape->plan->bytes, dia_store_bytes(tape->plan->store)), tape->batch_bytes);
+}
+
+static dia_status begin_learning(dia_trainer *trainer, const batch *b, dia_error *error) {
     dia_tape_free(trainer->own_tape);
     trainer->own_tape = NULL;
     dia_leave_average(trainer);
-    if (updates)
+    if (!b->accumulates)
         DIA_TRY(dia_check_optimizer(trainer, error));
     if (!b->target_count)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "there is no target: at least one output needs one");
     DIA_TRY(begin(trainer, DIA_FOR_LOSS, b, error));
-    DIA_TRY(check_learning(trainer->own_tape, error));
-    return is_timed ? start_profile(trainer, error) : DIA_OK;
+    trainer->step_bytes = step_bytes(trainer->own_tape);
+    return check_learning(trainer->own_tape, error);
 }
 
-static dia_status learn(dia_trainer *trainer, const batch *b, bool updates, bool is_timed, double *loss,
-                        dia_error *error) {
+/* Only the last part's backward pass meets the other ranks. After a failure, that of the part at hand stands in. */
+static dia_status run_parts(dia_tape *tape, bool is_timed, dia_error *error) {
+    for (;;) {
+        bool is_last = dia_is_last_part(tape);
+        dia_status status = is_last && is_timed ? start_profile(tape->trainer, error) : DIA_OK;
+        if (status == DIA_OK)
+            status = dia_run_forward(tape, error);
+        else if (tape->trainer->ranks)
+            status = dia_run_with_ranks(tape, false, status, error);
+        if (status == DIA_OK)
+            status = read_loss(tape, error);
+        if (is_last || status != DIA_OK)
+            return dia_run_backward(tape, status, error);
+        status = dia_run_backward(tape, DIA_OK, error);
+        if (status != DIA_OK)
+            return dia_run_backward(tape, status, error);
+        DIA_TRY(dia_prepare_next_part(tape, error));
+    }
+}
+
+static dia_status learn(dia_trainer *trainer, const batch *b, bool is_timed, double *loss, dia_error *error) {
     dia_error unwanted;
     error = error ? error : &unwanted;
-    dia_status status = begin_learning(trainer, b, updates, is_timed, error);
+    dia_status status = begin_learning(trainer, b, error);
     dia_tape *tape = trainer->own_tape;
     if ((status = dia_call_roll(trainer, tape, status, error)) != DIA_OK || !tape)
         return status;
     tape->weight = (float)(trainer->weight / fmax(tape->batch_size, 1));
-    status = dia_run_forward(tape, error);
-    if (status == DIA_OK)
-        status = read_loss(tape, error);
-    status = dia_merge_results(tape, dia_run_backward(tape, status, error), error);
-    DIA_TRY(dia_commit(trainer, tape, DIA_COMMIT_STATISTICS | DIA_COMMIT_GRADIENTS | (updates ? DIA_COMMIT_UPDATE : 0),
-                       status, error));
+    status = dia_merge_results(tape, run_parts(tape, is_timed, error), error);
+    DIA_TRY(dia_commit(trainer, tape,
+                       DIA_COMMIT_STATISTICS | DIA_COMMIT_GRADIENTS | (b->accumulates ? 0 : DIA_COMMIT_UPDATE), status,
+                       error));
     if (loss)
         *loss = tape->loss;
     if (is_timed)
@@ -127,29 +153,88 @@ static dia_status learn(dia_trainer *trainer, const batch *b, bool updates, bool
 
 dia_status dia_trainer_step(dia_trainer *trainer, const dia_named_tensor *inputs, size_t input_count,
                             const dia_named_tensor *targets, size_t target_count, double *loss, dia_error *error) {
-    return end(trainer, learn(trainer, &(batch){inputs, input_count, targets, target_count}, true, false, loss, error));
+    return end(trainer, learn(trainer, &(batch){inputs, input_count, targets, target_count}, false, loss, error));
 }
 
 dia_status dia_trainer_accumulate(dia_trainer *trainer, const dia_named_tensor *inputs, size_t input_count,
                                   const dia_named_tensor *targets, size_t target_count, double *loss,
                                   dia_error *error) {
-    return end(trainer,
-               learn(trainer, &(batch){inputs, input_count, targets, target_count}, false, false, loss, error));
+    return end(trainer, learn(trainer, &(batch){inputs, input_count, targets, target_count, true}, false, loss, error));
 }
 
 dia_status dia_trainer_profile(dia_trainer *trainer, const dia_named_tensor *inputs, size_t input_count,
                                const dia_named_tensor *targets, size_t target_count, double *loss, dia_error *error) {
-    return end(trainer, learn(trainer, &(batch){inputs, input_count, targets, target_count}, true, true, loss, error));
+    return end(trainer, learn(trainer, &(batch){inputs, input_count, targets, target_count}, true, loss, error));
+}
+
+dia_status dia_plan_step(dia_trainer *trainer, const dia_named_tensor *inputs, size_t input_count,
+                         const dia_named_tensor *targets, size_t target_count, bool accumulates, size_t *least,
+                         dia_error *error) {
+    dia_status status =
+        begin(trainer, DIA_FOR_LOSS, &(batch){inputs, input_count, targets, target_count, accumulates, true}, error);
+    const dia_tape *tape = trainer->own_tape;
+    dia_model_lock(trainer->model);
+    *least = status == DIA_OK ? dia_add_bytes(dia_step_state_bytes(trainer, accumulates), step_bytes(tape))
+             : tape           ? tape->least_memory
+                              : 0;
+    dia_model_unlock(trainer->model);
+    return end(trainer, status);
 }
 
 const dia_step_info *dia_trainer_profile_step(const dia_trainer *trainer, size_t index) {
     return index < trainer->profile_count ? (const dia_step_info *)trainer->profile.data + index : NULL;
 }
 
+static dia_tensor whole_result(const dia_tape *tape, int output) {
+    dia_tensor part = dia_tape_tensor(tape, tape->plan->outputs[output].result);
+    part.shape[0] = tape->samples;
+    return dia_tensor_dense(part.dtype, part.rank, part.shape, NULL);
+}
+
+static dia_status reserve_results(dia_tape *tape, dia_error *error) {
+    int count = tape->trainer->model->file.graph->output_count;
+    size_t bytes = 0;
+    for (int i = 0; i < count; i++) {
+        tape->results[i] = whole_result(tape, i);
+        DIA_TRY(dia_tensor_check(&tape->results[i], error));
+        bytes = dia_add_bytes(bytes, dia_slot_bytes(&tape->results[i]));
+    }
+    DIA_TRY(dia_grow(tape->trainer->model->options.allocator, &tape->joined, bytes, error));
+    char *next = tape->joined.data;
+    for (int i = 0; i < count; next += dia_slot_bytes(&tape->results[i++]))
+        tape->results[i].data = next;
+    return DIA_OK;
+}
+
+/* Copies a part's outputs to their place among the batch's. */
+static dia_status join_results(dia_tape *tape, dia_error *error) {
+    const dia_onnx_file *file = &tape->trainer->model->file;
+    if (!tape->part_start)
+        DIA_TRY(reserve_results(tape, error));
+    for (int i = 0; i < file->graph->output_count; i++) {
+        dia_tensor part = dia_tape_tensor(tape, tape->plan->outputs[i].result), place = tape->results[i];
+        place.shape[0] = tape->inputs->shape[0];
+        if (!dia_same_shape(&part, &place))
+            return dia_fail(error, DIA_ERROR_SHAPE,
+                            "output \"%.200s\" has shape %s for some samples, and %s for others", file->outputs[i].name,
+                            dia_shape_of(&place).text, dia_shape_of(&part).text);
+        place.data = (char *)place.data + tape->part_start * place.strides[0] * (int64_t)dia_dtype_size(place.dtype);
+        dia_convert(&place, &part);
+    }
+    return DIA_OK;
+}
+
 static dia_status evaluate(dia_trainer *trainer, const batch *b, double *loss, dia_error *error) {
     DIA_TRY(begin(trainer, DIA_FOR_EVALUATION, b, error));
-    DIA_TRY(dia_run_forward(trainer->own_tape, error));
-    DIA_TRY(read_loss(trainer->own_tape, error));
+    for (dia_tape *tape = trainer->own_tape;;) {
+        DIA_TRY(dia_run_forward(tape, error));
+        DIA_TRY(read_loss(tape, error));
+        if (tape->part_size)
+            DIA_TRY(join_results(tape, error));
+        if (dia_is_last_part(tape))
+            break;
+        DIA_TRY(dia_prepare_next_part(tape, error));
+    }
     if (loss)
         *loss = trainer->own_tape->loss;
     return DIA_OK;

@@ -8,6 +8,7 @@ static dia_status prepare(dia_tape *tape, const dia_named_tensor *inputs, size_t
                           dia_error *error) {
     if (gradients > (DIA_GRADIENT_VARIABLES | DIA_GRADIENT_INPUTS))
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the kinds of gradients are %u, expected 0 to 3", gradients);
+    tape->accumulates = gradients & DIA_GRADIENT_VARIABLES;
     return dia_prepare_tape(tape, DIA_FOR_TAPE, gradients, inputs, count, error);
 }
 

@@ -79,13 +79,19 @@ static dia_status keep_decisions(dia_tape *tape, int first, int end, dia_error *
     return DIA_OK;
 }
 
-dia_status dia_decide(dia_tape *tape, dia_purpose purpose, dia_error *error) {
+dia_status dia_decide(dia_tape *tape, const dia_request *whole, dia_error *error) {
     const dia_decisions *decisions = &tape->trainer->decisions;
     for (int i = 0; i < decisions->count; i++)
         tape->inputs[tape->trainer->model->file.graph->input_count + i] = (dia_tensor){0};
     for (int round = 0, known = 0; round < decisions->round_count; known = decisions->round_ends[round++]) {
         int end = decisions->round_ends[round];
-        dia_request request = {purpose, 0, tape->inputs, .first_decision = known, .end_decision = end};
+        dia_request request = {whole->purpose,
+                               0,
+                               tape->inputs,
+                               .is_part = whole->is_part,
+                               .is_grouped = whole->is_grouped,
+                               .first_decision = known,
+                               .end_decision = end};
         DIA_TRY(dia_lay_out_tape(tape, &request, error));
         DIA_TRY(dia_run_steps(tape, 0, tape->plan->program->step_count, error));
         DIA_TRY(keep_decisions(tape, known, end, error));

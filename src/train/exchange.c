@@ -66,7 +66,7 @@ static dia_status read_roll(const dia_trainer *trainer, dia_tape *tape, dia_erro
                             "ranks 0 and %d are out of step: they differ in the call, its targets or what is frozen",
                             (int)rank);
         if (rank == dia_ranks_index(trainer->ranks))
-            tape->key[2] = (int64_t)total;
+            tape->key[2] = tape->first_sample = (int64_t)total;
         total += trainer->roll[2 * rank];
     }
     tape->batch_size = total;

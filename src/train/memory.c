@@ -18,9 +18,20 @@ size_t dia_state_bytes(const dia_trainer *trainer, bool accumulates) {
     return bytes;
 }
 
+/* With ranks, their sums arrive in a second copy. */
+size_t dia_step_state_bytes(const dia_trainer *trainer, bool accumulates) {
+    size_t bytes = dia_state_bytes(trainer, accumulates);
+    for (int i = 0; i < trainer->variable_count; i++) {
+        dia_tensor gradient = dia_floats_like(trainer, i, NULL);
+        for (int copies = trainer->variables[i].learns * (trainer->ranks ? 2 : 1); copies; copies--)
+            bytes = dia_add_bytes(bytes, dia_slot_bytes(&gradient));
+    }
+    return bytes;
+}
+
 size_t dia_trainer_memory(const dia_trainer *trainer) {
     dia_model_lock(trainer->model);
-    size_t bytes = dia_add_bytes(dia_state_bytes(trainer, false), trainer->step_bytes);
+    size_t bytes = dia_add_bytes(dia_step_state_bytes(trainer, false), trainer->step_bytes);
     dia_model_unlock(trainer->model);
     return bytes;
 }

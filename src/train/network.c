@@ -9,6 +9,7 @@
 #include "train/levels.h"
 #include "train/lora.h"
 #include "train/plan.h"
+#include "train/samples.h"
 #include "train/unroll.h"
 
 typedef struct builder {
@@ -22,6 +23,7 @@ typedef struct builder {
     dia_value **levels;      /* see train/levels.h */
     dia_value *loss;         /* of the outputs so far */
     bool *is_needed;         /* by id, if the plan gives decisions; otherwise NULL */
+    int64_t first_sample;    /* of the group whose copy of the network this builds */
 } builder;
 
 static dia_value *cast(dia_graph *graph, dia_value *value, dia_dtype dtype) {
@@ -37,7 +39,7 @@ static int add_output(builder *b, dia_value *value) {
 
 static void add_variables(builder *b) {
     for (int i = 0; i < b->trainer->variable_count && b->graph->status == DIA_OK; i++) {
-        b->plan->variables[i] = (dia_variable_ports){DIA_NO_PORT, DIA_NO_PORT};
+        b->plan->variables[i] = (dia_variable_ports){DIA_NO_PORT, DIA_NO_PORT, DIA_NO_PORT};
         const dia_value *original = b->copier.source->variables[i];
         if (dia_leader_of(b->trainer, i) != i)
             b->copier.copies[original->id] =
@@ -59,7 +61,10 @@ static dia_value *key_of(builder *b) {
         b->plan->key = graph->input_count;
         dia_graph_input(graph, "key", &(dia_tensor){NULL, DIA_I64, 1, {3}});
     }
-    return graph->status == DIA_OK ? graph->inputs[b->plan->key] : NULL;
+    dia_value *key = graph->status == DIA_OK ? graph->inputs[b->plan->key] : NULL;
+    return b->first_sample ? DIA_EMIT(graph, &dia_op_add, "key", NULL, key,
+                                      dia_graph_ints(graph, (int64_t[]){0, 0, b->first_sample}, 3))
+                           : key;
 }
 
 /* A float that decides a shape is a constant only there, so that its other uses still have a gradient. */
@@ -162,8 +167,9 @@ static unsigned switches_for_batch(const builder *b, const dia_node *pattern, un
 static dia_node *add_norm(builder *b, const dia_node *original, dia_node *pattern) {
     dia_graph *graph = b->graph;
     dia_purpose purpose = b->plan->request.purpose;
-    unsigned switches =
-        purpose == DIA_FOR_EVALUATION ? 0 : switches_for_batch(b, pattern, b->trainer->norms[b->next_norm].switches);
+    unsigned switches = purpose == DIA_FOR_EVALUATION || b->plan->request.is_part
+                            ? 0
+                            : switches_for_batch(b, pattern, b->trainer->norms[b->next_norm].switches);
     dia_norm_ports *ports = &b->plan->norms[b->next_norm++];
     *ports = (dia_norm_ports){DIA_NO_PORT, DIA_NO_PORT};
     set_norm_mode(b, pattern, switches & DIA_SWITCH_USE_BATCH);
@@ -375,6 +381,107 @@ static void add_results(builder *b, int index) {
         add_loss(b, index, output, *target);
 }
 
+/* A builder for a group's copy of the network, from one that has added no node yet. */
+static builder start_group(const builder *whole, int64_t first_sample) {
+    builder b = *whole;
+    dia_graph *graph = b.graph;
+    const dia_graph *source = b.copier.source;
+    size_t count = (size_t)source->value_count;
+    b.first_sample = first_sample;
+    b.copier.copies =
+        dia_graph_check(graph, dia_arena_copy(&graph->arena, b.copier.copies, count, sizeof(dia_value *)));
+    b.levels = dia_graph_check(graph, dia_arena_copy(&graph->arena, b.levels, count, sizeof(dia_value *)));
+    for (int i = 0; i < source->input_count && graph->status == DIA_OK; i++) {
+        dia_value **input = &b.copier.copies[source->inputs[i]->id];
+        if (dia_has_samples(b.trainer, b.plan->request.inputs, i))
+            *input = dia_rows_of(graph, *input, first_sample, dia_group_size(b.trainer));
+    }
+    if (graph->status == DIA_OK && source->key && source->key->uses)
+        b.copier.copies[source->key->id] = key_of(&b);
+    return b;
+}
+
+/* All groups' copies of a value as one, with a new axis for them if it `stacks`. */
+static dia_value *join_groups(builder *groups, int count, const dia_value *original, bool stacks) {
+    dia_graph *graph = groups->graph;
+    dia_value **copies = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, count));
+    for (int g = 0; copies && g < count; g++) {
+        copies[g] = dia_wide_copy_of(&groups[g].copier, original);
+        if (stacks)
+            copies[g] = DIA_EMIT(graph, &dia_op_unsqueeze, original->name, NULL, copies[g],
+                                 dia_graph_ints(graph, &(int64_t){0}, 1));
+    }
+    return dia_join_rows(graph, copies, count);
+}
+
+static void add_to_groups(builder *groups, int count, const dia_node *original) {
+    const dia_value *x = original->op == &dia_op_batch_normalization ? original->inputs[DIA_BN_X] : NULL;
+    dia_value *own = x && count > 1 && original->outputs[DIA_BN_Y] ? dia_wide_copy_of(&groups->copier, x) : NULL;
+    if (!own || !own->tensor.rank || own->tensor.data) {
+        for (int g = 0; g < count; g++)
+            add_node(&groups[g], original, groups->twin.graph != NULL);
+        return;
+    }
+    dia_value **copies = groups->copier.copies;
+    copies[x->id] = join_groups(groups, count, x, false);
+    add_node(groups, original, false);
+    copies[x->id] = own;
+    for (int g = count - 1; g >= 0 && groups->graph->status == DIA_OK; g--) {
+        for (int i = 0; i < original->output_count; i++)
+            if (original->outputs[i]) {
+                dia_value *result = copies[original->outputs[i]->id];
+                groups[g].copier.copies[original->outputs[i]->id] =
+                    i == DIA_BN_Y ? dia_rows_of(groups->graph, result, g * own->tensor.shape[0], own->tensor.shape[0])
+                                  : result;
+            }
+        groups[g].next_norm = groups->next_norm;
+        groups[g].position = groups->position;
+    }
+}
+
+/* An output that does not start with the group's samples gains an axis for them. */
+static void join_outputs(builder *whole, builder *groups, int count) {
+    const dia_graph *source = whole->copier.source;
+    int64_t size = dia_group_size(whole->trainer);
+    for (int i = 0; i < source->output_count && whole->graph->status == DIA_OK; i++) {
+        const dia_value *first = dia_wide_copy_of(&groups->copier, source->outputs[i]);
+        bool stacks = first && (!first->tensor.rank || first->tensor.shape[0] != size);
+        dia_value *all = join_groups(groups, count, source->outputs[i], stacks);
+        whole->copier.copies[source->outputs[i]->id] =
+            stacks ? all : dia_rows_of(whole->graph, all, 0, whole->plan->request.inputs->shape[0]);
+    }
+}
+
+static void add_network(builder *b) {
+    dia_graph *graph = b->graph;
+    const dia_graph *source = b->copier.source;
+    const dia_request *request = &b->plan->request;
+    int64_t size = dia_group_size(b->trainer),
+            count = request->is_grouped ? dia_ceil_div(request->inputs->shape[0], size) : 1;
+    if (count > 1 && count > b->trainer->model->options.max_nodes / dia_max(source->node_count, 1) &&
+        graph->status == DIA_OK)
+        graph->status =
+            dia_fail(&graph->error, DIA_ERROR_LIMIT, "a copy of the network for each sample passes max_nodes");
+    builder *groups = request->is_grouped && graph->status == DIA_OK
+                          ? dia_graph_check(graph, DIA_NEW(&graph->arena, builder, count))
+                          : b;
+    for (int g = 0; request->is_grouped && g < count && graph->status == DIA_OK; g++)
+        groups[g] = start_group(b, g * size);
+    if (!request->is_grouped)
+        start_twin(b);
+    for (int n = 0; n < source->node_count && graph->status == DIA_OK; n++)
+        if (is_needed(b, source->nodes[n]))
+            add_to_groups(groups, (int)count, source->nodes[n]);
+        else
+            skip_node(groups, source->nodes[n]);
+    if (request->is_grouped && graph->status == DIA_OK && !b->is_needed)
+        join_outputs(b, groups, (int)count);
+    else if (request->is_grouped && graph->status == DIA_OK)
+        b->copier = groups->copier;
+    b->plan->has_network =
+        graph->status == DIA_OK || graph->status == DIA_ERROR_LIMIT || graph->status == DIA_ERROR_MEMORY;
+}
+
 void dia_build_forward(const dia_trainer *trainer, const dia_planner *planner, dia_train_plan *plan) {
     const dia_graph *source = trainer->model->file.graph;
     dia_graph *graph = plan->graph;
@@ -389,12 +496,7 @@ void dia_build_forward(const dia_trainer *trainer, const dia_planner *planner, d
         b.copier.copies[source->key->id] = key_of(&b);
     add_decisions(&b);
     find_needed(&b);
-    start_twin(&b);
-    for (int n = 0; n < source->node_count && graph->status == DIA_OK; n++)
-        if (is_needed(&b, source->nodes[n]))
-            add_node(&b, source->nodes[n], b.twin.graph != NULL);
-        else
-            skip_node(&b, source->nodes[n]);
+    add_network(&b);
     for (int i = 0; i < source->output_count && graph->status == DIA_OK; i++)
         add_results(&b, i);
     if (b.loss && graph->status == DIA_OK)

@@ -58,8 +58,7 @@ static void check_unfixed(const dia_trainer *trainer, dia_train_plan *plan) {
     for (int i = 0; has_all_seeds && i < trainer->model->file.graph->output_count; i++)
         has_all_seeds = plan->outputs[i].seed != DIA_NO_PORT || plan->outputs[i].target != DIA_NO_PORT;
     for (int i = 0; has_all_seeds && i < trainer->variable_count; i++)
-        if (trainer->variables[i].is_unfixed && trainer->variables[i].learns &&
-            plan->variables[i].gradient == DIA_NO_PORT)
+        if (trainer->variables[i].is_unfixed && trainer->variables[i].learns && !plan->variables[i].is_reached)
             plan->graph->status =
                 dia_fail(&plan->graph->error, DIA_ERROR_ARGUMENT, "\"%.200s\" cannot learn: no gradient reaches it",
                          trainer->model->variables[i].name);
@@ -73,12 +72,14 @@ static void add_backward(const dia_trainer *trainer, dia_train_plan *plan) {
               **seeds = NEW(graph, dia_value *, source->output_count);
     dia_value **wrt = NEW(graph, dia_value *, most), **gradients = NEW(graph, dia_value *, most);
     int **ports = NEW(graph, int *, most);
+    dia_variable_ports **learners = NEW(graph, dia_variable_ports *, most);
     if (graph->status != DIA_OK)
         return;
     for (int k = 0; plan->request.gradients & DIA_GRADIENT_VARIABLES && k < source->variable_count; k++) {
         int64_t i = trainer->gradient_order ? trainer->gradient_order[k] : k;
         if (trainer->variables[i].learns) {
             wrt[count] = graph->inputs[plan->variables[i].values];
+            learners[count] = &plan->variables[i];
             ports[count++] = &plan->variables[i].gradient;
         }
     }
@@ -91,13 +92,17 @@ static void add_backward(const dia_trainer *trainer, dia_train_plan *plan) {
     dia_differentiate(graph, values, seeds, add_seeds(trainer, plan, values, seeds), wrt, gradients, count);
     for (int i = 0; i < count && graph->status == DIA_OK; i++) {
         dia_tensor zeros = dia_zeros_like(&wrt[i]->tensor);
-        if (!gradients[i] && i < first_input)
+        if (i < first_input)
+            learners[i]->is_reached = gradients[i] != NULL;
+        if (!gradients[i] && i < first_input && !(plan->request.is_part && trainer->decisions.count))
             continue;
         *ports[i] = graph->output_count;
         dia_graph_output(graph, gradients[i] ? dia_as_floats(graph, gradients[i])
                                              : dia_graph_constant(graph, DIA_F32, &zeros));
     }
     check_unfixed(trainer, plan);
+    if (plan->request.is_part)
+        dia_add_earlier_gradients(trainer, plan);
     dia_graph_tidy(graph);
 }
 
@@ -150,9 +155,30 @@ static void compile(const dia_model *model, dia_train_plan *plan, int early_outp
     plan->program = plan->whole->program;
 }
 
+static void count_bytes(const dia_trainer *trainer, dia_train_plan *plan) {
+    const dia_graph *graph = plan->graph;
+    size_t bytes = plan->program->workspace_bytes;
+    for (int i = 0; i < graph->output_count; i++)
+        bytes = dia_add_bytes(bytes, dia_slot_bytes(&graph->outputs[i]->tensor));
+    for (int i = 0; i < trainer->model->file.graph->output_count; i++)
+        if (plan->outputs[i].seed != DIA_NO_PORT)
+            bytes = dia_add_bytes(bytes, dia_slot_bytes(&graph->inputs[plan->outputs[i].seed]->tensor));
+    plan->first_gradient = plan->end_gradient = dia_port_count(plan);
+    for (int i = 0, count = 0; i < trainer->variable_count; i++) {
+        int port = plan->variables[i].gradient;
+        if (port == DIA_NO_PORT)
+            continue;
+        plan->first_gradient = (int)dia_min(plan->first_gradient, port);
+        plan->end_gradient = plan->first_gradient + ++count;
+        plan->gradient_bytes = dia_add_bytes(plan->gradient_bytes, dia_slot_bytes(&dia_port(plan, port)->tensor));
+    }
+    plan->bytes = bytes == SIZE_MAX ? bytes : bytes - plan->gradient_bytes;
+}
+
 typedef struct order {
     const dia_trainer *trainer;
     const dia_request *request;
+    bool *has_network;
 } order;
 
 static void build(dia_plan *whole, const dia_planner *planner, const void *context) {
@@ -168,6 +194,7 @@ static void build(dia_plan *whole, const dia_planner *planner, const void *conte
     if (graph->status != DIA_OK)
         return;
     dia_build_forward(trainer, planner, plan);
+    *((const order *)context)->has_network = plan->has_network;
     int early_outputs = graph->output_count;
     if (model->kernels) {
         dia_simplify(graph);
@@ -182,21 +209,52 @@ static void build(dia_plan *whole, const dia_planner *planner, const void *conte
         dia_insert_probes(graph);
     else if (model->kernels)
         dia_fuse(graph);
+    if (request->saving)
+        dia_recompute(graph, early_outputs, request->saving);
+    if (request->is_part && request->gradients)
+        dia_carry_gradients(trainer, plan);
     compile(model, plan, early_outputs);
+    if (plan->program)
+        count_bytes(trainer, plan);
     if (trainer->ranks && plan->program)
         dia_schedule_exchanges(trainer, plan);
 }
 
+dia_plan_key dia_request_key(const dia_trainer *trainer, const dia_request *request, const void *tag, size_t tag_size) {
+    return (dia_plan_key){request->inputs, trainer->decisions.decides,
+                          dia_first_target(trainer) + trainer->model->file.graph->output_count, tag, tag_size};
+}
+
+static dia_status obtain(const order *o, dia_planner *planner, bool is_kept, dia_plan **plan, dia_error *error) {
+    const dia_request *r = o->request;
+    const int64_t tag[] = {r->purpose, r->gradients, r->is_probed,  r->is_whole_batch,
+                           r->is_idle, r->is_part,   r->is_grouped, r->saving};
+    dia_plan_key key = dia_request_key(o->trainer, r, tag, sizeof tag);
+    return is_kept ? dia_planner_find(planner, DIA_BATCH_PLANS, &key, build, o, plan, error)
+                   : dia_planner_make(planner, &key, build, o, plan, error);
+}
+
 dia_status dia_find_plan(const dia_trainer *trainer, dia_planner *planner, const dia_request *request,
                          dia_train_plan **plan, dia_error *error) {
-    const dia_graph *source = trainer->model->file.graph;
-    const uint8_t tag[] = {(uint8_t)request->purpose, (uint8_t)request->gradients, request->is_probed,
-                           request->is_whole_batch, request->is_idle};
-    dia_plan_key key = {request->inputs, trainer->decisions.decides, dia_first_target(trainer) + source->output_count,
-                        tag, sizeof tag};
     dia_plan *whole;
-    dia_status status =
-        dia_planner_find(planner, DIA_BATCH_PLANS, &key, build, &(order){trainer, request}, &whole, error);
+    dia_status status = obtain(&(order){trainer, request, &(bool){false}}, planner, true, &whole, error);
     *plan = status == DIA_OK ? whole->ports : NULL;
+    return status;
+}
+
+dia_status dia_try_plan(const dia_trainer *trainer, dia_planner *planner, const dia_request *request, bool is_likely,
+                        dia_trial *trial, dia_error *error) {
+    dia_plan *whole;
+    *trial = (dia_trial){true, true};
+    dia_status status = obtain(&(order){trainer, request, &trial->has_network}, planner, is_likely, &whole, error);
+    const dia_train_plan *plan = status == DIA_OK ? whole->ports : NULL;
+    for (int i = 0; plan && i < trainer->model->file.graph->output_count; i++) {
+        int port = plan->outputs[i].result;
+        const dia_tensor *result = port == DIA_NO_PORT ? NULL : &dia_port(plan, port)->tensor;
+        trial->results_have_samples &=
+            !result || (result->rank && result->shape[0] == dia_sample_count(trainer, request->inputs));
+    }
+    trial->bytes = plan ? dia_add_bytes(plan->bytes, dia_store_bytes(plan->store)) : SIZE_MAX;
+    dia_plan_free(whole);
     return status;
 }

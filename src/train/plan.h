@@ -21,6 +21,9 @@ typedef struct dia_request {
     bool is_idle;                     /* with ranks: the shard is empty, and the inputs pretend to have samples */
     bool is_probed;                   /* fails at the first node whose result is not finite */
     bool is_whole_batch;              /* with ranks: they have one sample among them */
+    bool is_part;                     /* of a batch: its gradients are added to those of the parts before */
+    bool is_grouped;                  /* it has a copy of the network for each group of samples: see train/samples.h */
+    int64_t saving;                   /* the bytes that recomputing activations should save */
     int first_decision, end_decision; /* if they differ, it gives those decisions and nothing else */
 } dia_request;
 
@@ -35,6 +38,8 @@ typedef struct dia_output_ports {
 
 typedef struct dia_variable_ports {
     int values, gradient;
+    int earlier;     /* of a part: the input that lies where `gradient` does */
+    bool is_reached; /* by a gradient. In a model with decisions all parts have all ports, so that they add up */
 } dia_variable_ports;
 
 typedef struct dia_norm_ports {
@@ -61,14 +66,17 @@ typedef struct dia_train_plan {
     dia_variable_ports *variables;
     dia_norm_ports *norms;
     int *input_gradients;
-    int key;    /* the port of the key of Dropout and the random operators */
+    size_t bytes; /* of the workspace and the ports that a tape provides, but for the variables' gradients */
+    size_t gradient_bytes;
+    int first_gradient, end_gradient; /* the ports of those */
+    bool has_network;                 /* while building: the model's own nodes have taken the inputs */
+    int key;                          /* the port of the key of Dropout and the random operators */
     int loss;   /* an early output: for each of dia_sample_count() samples, the sum over the outputs with targets */
     int weight; /* a scalar input, from which the backward pass starts: what one sample counts for */
 
     /* With ranks. Plans of one signature have the same exchanges. */
     dia_bucket *buckets;
     int bucket_count;
-    size_t gradient_bytes;
     uint64_t signature;
 } dia_train_plan;
 
@@ -94,15 +102,34 @@ static inline const dia_value *dia_port(const dia_train_plan *plan, int port) {
 /* With the lock held: the planner for the model as it stands. The caller becomes an owner. */
 dia_status dia_trainer_planner(dia_trainer *trainer, dia_planner **planner, dia_error *error);
 
+/* A key with a request's inputs and this tag. */
+dia_plan_key dia_request_key(const dia_trainer *trainer, const dia_request *request, const void *tag, size_t tag_size);
+
 /* The plan for a request, from the cache or new. The caller becomes an owner. */
 dia_status dia_find_plan(const dia_trainer *trainer, dia_planner *planner, const dia_request *request,
                          dia_train_plan **plan, dia_error *error);
+
+/* What a trial of a request shows. */
+typedef struct dia_trial {
+    bool has_network;          /* also after a failure */
+    bool results_have_samples; /* along axis 0 of each */
+    size_t bytes;              /* the plan's, and the store's */
+} dia_trial;
+
+/* Plans a request. Unless the plan `is_likely` to run, it displaces none from the cache. */
+dia_status dia_try_plan(const dia_trainer *trainer, dia_planner *planner, const dia_request *request, bool is_likely,
+                        dia_trial *trial, dia_error *error);
 
 void dia_train_plan_free(dia_train_plan *plan);
 void dia_drop_plans(dia_trainer *trainer);
 
 /* network.c: builds the forward graph with its early outputs. Output ports still count from 0. */
 void dia_build_forward(const dia_trainer *trainer, const dia_planner *planner, dia_train_plan *plan);
+
+/* carry.c: for a part, gives each gradient its `earlier` input; and later, once the nodes are in their last order, adds
+ * each to that as soon as it is made. */
+void dia_add_earlier_gradients(const dia_trainer *trainer, dia_train_plan *plan);
+void dia_carry_gradients(const dia_trainer *trainer, dia_train_plan *plan);
 
 /* schedule.c: sets the trainer's `gradient_order`, and a compiled plan's buckets and signature. */
 dia_status dia_order_gradients(dia_trainer *trainer, dia_error *error);

@@ -54,9 +54,8 @@ static void find_ready_steps(const dia_train_plan *plan, int *ready) {
     }
 }
 
-static void fill_buckets(dia_train_plan *plan, int first, int end, const int *ready) {
-    for (int port = first; port < end; port++)
-        plan->gradient_bytes += dia_slot_bytes(&dia_port(plan, port)->tensor);
+static void fill_buckets(dia_train_plan *plan, const int *ready) {
+    int first = plan->first_gradient, end = plan->end_gradient;
     size_t least = (size_t)dia_max(LEAST_BUCKET_BYTES, (int64_t)plan->gradient_bytes / (DIA_MAX_SUMS / 2));
     dia_bucket bucket = {first, first, plan->program->early_steps};
     while (bucket.end_port < end) {
@@ -71,10 +70,12 @@ static void fill_buckets(dia_train_plan *plan, int first, int end, const int *re
 
 static uint64_t signature_of(const dia_trainer *trainer, const dia_train_plan *plan) {
     uint64_t digest = dia_digest_word(plan->request.purpose, plan->request.gradients);
+    for (int i = 0; i < trainer->model->file.graph->output_count; i++)
+        digest = dia_digest_word(digest, plan->outputs[i].target != DIA_NO_PORT);
     for (int i = 0; i < trainer->variable_count; i++)
-        digest = dia_digest_word(digest, (uint64_t)plan->variables[i].gradient);
+        digest = dia_digest_word(digest, plan->variables[i].gradient != DIA_NO_PORT);
     for (int i = 0; i < trainer->norm_count; i++)
-        digest = dia_digest_word(digest, (uint64_t)plan->norms[i].mean);
+        digest = dia_digest_word(digest, plan->norms[i].mean != DIA_NO_PORT);
     for (const dia_cpu_step *step = plan->program->steps; step < plan->program->steps + plan->program->step_count;
          step++)
         if (dia_meeting_at(step))
@@ -90,12 +91,6 @@ void dia_schedule_exchanges(const dia_trainer *trainer, dia_train_plan *plan) {
     if (!ready || !plan->buckets)
         return;
     find_ready_steps(plan, ready);
-    int first = dia_port_count(plan), count = 0;
-    for (int i = 0; i < trainer->variable_count; i++)
-        if (plan->variables[i].gradient != DIA_NO_PORT) {
-            first = (int)dia_min(first, plan->variables[i].gradient);
-            count++;
-        }
-    fill_buckets(plan, first, first + count, ready);
+    fill_buckets(plan, ready);
     plan->signature = signature_of(trainer, plan);
 }

@@ -9,7 +9,8 @@ struct dia_tape {
     dia_tape *next_idle;
     dia_arena arena;
     dia_tensor *given;   /* by input: the caller's */
-    dia_tensor *inputs;  /* by input: as the plan reads them; then the decisions and the targets */
+    dia_tensor *whole;   /* by input: as plans read them; then room for the decisions, and the targets */
+    dia_tensor *inputs;  /* the same for the part that runs, with its decisions */
     dia_tensor *targets; /* by output: the caller's targets or gradients, with dtype 0 where there is none */
     dia_tensor *results, *input_gradients; /* for the caller, with dtype 0 where there is none */
     void **held;                           /* by variable: the blocks that the run reads, retained */
@@ -18,13 +19,22 @@ struct dia_tape {
     dia_train_plan *plan;
     dia_reserve *decided; /* by decision */
     dia_reserve staged, addresses, memory;
-    dia_step_info *timings; /* NULL unless the run is timed */
+    dia_reserve gradients, joined; /* they last from part to part: the variables' gradients, and the results */
+    bool *is_reached;              /* by variable: whether it has a gradient there */
+    dia_step_info *timings;        /* NULL unless the run is timed */
     bool can_go_back;
     double loss;    /* the mean over the samples */
     float weight;   /* of a sample in the gradients */
     double *counts; /* by BatchNorm: the values to a channel that its statistics came from */
 
+    /* See train/fit.h. */
+    int64_t part_start, part_size; /* 0 if the batch runs whole */
+    bool is_grouped;
+    bool accumulates, is_dry; /* the caller sets them: the gradients will be kept; the plan will not run */
+    size_t batch_bytes, least_memory;
+
     /* With ranks: see exchange.h. */
+    int64_t first_sample;
     int64_t samples;       /* of this rank */
     double batch_size;     /* of all ranks */
     bool is_idle;          /* the shard is empty, and the plan is not run */
@@ -39,16 +49,31 @@ void dia_destroy_tapes(dia_tape *idle);
 /* Sorts targets or gradients into `tape->targets`. */
 dia_status dia_bind_outputs(dia_tape *tape, const dia_named_tensor *tensors, size_t count, dia_error *error);
 
+/* Fills `tape->whole` from these inputs and the bound targets. */
+dia_status dia_bind_inputs(dia_tape *tape, const dia_named_tensor *tensors, size_t count, bool must_copy,
+                           dia_error *error);
+
 /* Finds the plan for these inputs and the bound targets, lays out the memory, and checks the targets. */
 dia_status dia_prepare_tape(dia_tape *tape, dia_purpose purpose, unsigned gradients, const dia_named_tensor *inputs,
                             size_t count, dia_error *error);
+
+static inline bool dia_is_last_part(const dia_tape *tape) {
+    return !tape->part_size || tape->part_start + tape->part_size >= tape->samples;
+}
+
+dia_status dia_prepare_next_part(dia_tape *tape, dia_error *error);
 
 /* Prepares a tape again, once the ranks know that they have one sample among them. */
 dia_status dia_prepare_for_one_sample(dia_tape *tape, dia_error *error);
 
 /* Its parts: finding out the decisions, and taking one plan in place of any other. */
-dia_status dia_decide(dia_tape *tape, dia_purpose purpose, dia_error *error);
+dia_status dia_decide(dia_tape *tape, const dia_request *whole, dia_error *error);
 dia_status dia_lay_out_tape(dia_tape *tape, const dia_request *request, dia_error *error);
+
+/* Gives the ports from `first` on their places: the variables' gradients their own, and the rest after the workspace.
+ */
+dia_status dia_place_ports(const dia_train_plan *plan, int first, dia_reserve *memory, dia_reserve *gradients,
+                           void **addresses, dia_error *error);
 
 dia_status dia_run_forward(dia_tape *tape, dia_error *error);
 
@@ -63,7 +88,7 @@ dia_tensor dia_tape_tensor(const dia_tape *tape, int port);
 
 /* A variable's gradient after the backward pass, or NULL if none has reached it. */
 static inline float *dia_tape_gradient(const dia_tape *tape, int variable) {
-    return dia_tape_tensor(tape, tape->plan->variables[variable].gradient).data;
+    return tape->is_reached[variable] ? dia_tape_tensor(tape, tape->plan->variables[variable].gradient).data : NULL;
 }
 
 /* The tensor at a port as the caller sees it, which on an idle rank has no samples. */

@@ -48,7 +48,7 @@ typedef struct dia_norm_layer {
 
 /* What the update's plan reads and writes beside the variables: see train/update_plan.h. */
 typedef struct dia_update_tables {
-    uint8_t *work;
+    uint8_t *work; /* with room after it for the rest of the plan's key */
     dia_descent *rules;
     float *squares;
     double *corrections;
@@ -57,7 +57,7 @@ typedef struct dia_update_tables {
 } dia_update_tables;
 
 /* The caches of a trainer's planner. */
-enum { DIA_BATCH_PLANS, DIA_UPDATE_PLANS, DIA_TRAINER_CACHES };
+enum { DIA_BATCH_PLANS, DIA_BATCH_FITS, DIA_UPDATE_PLANS, DIA_TRAINER_CACHES };
 
 /* Computed data that decides a shape or a branch. A step finds it out in rounds, each of which runs as much of the
  * network as the next stage waits for. It then plans the whole for those values, so gradients cross the cuts. */

@@ -9,8 +9,6 @@
 #include <math.h>
 #include <string.h>
 
-static const dia_descent ADDITION = {.scale = 1, .shrink = 1, .rate = -1};
-
 /* One run of an update's plan. */
 typedef struct update {
     dia_trainer *trainer;
@@ -21,7 +19,8 @@ typedef struct update {
 
 dia_status dia_reserve_update(dia_trainer *trainer, dia_error *error) {
     dia_update_tables *tables = &trainer->update;
-    tables->work = DIA_NEW(&trainer->arena, uint8_t, trainer->variable_count + trainer->norm_count);
+    tables->work =
+        DIA_NEW(&trainer->arena, uint8_t, trainer->variable_count + trainer->norm_count + DIA_UPDATE_KEY_BYTES);
     tables->rules = DIA_NEW(&trainer->arena, dia_descent, trainer->variable_count);
     tables->squares = DIA_NEW(&trainer->arena, float, trainer->variable_count);
     tables->corrections = DIA_NEW(&trainer->arena, double, trainer->norm_count);
@@ -97,7 +96,7 @@ static dia_status open_gradient(dia_trainer *trainer, int variable, dia_error *e
         return dia_fail_memory(error);
     if (!trainee->has_gradient)
         memset(trainee->gradient, 0, bytes);
-    trainer->update.rules[variable] = ADDITION;
+    trainer->update.rules[variable] = DIA_ADDITION;
     return DIA_OK;
 }
 

@@ -4,6 +4,8 @@
 #include "passes/passes.h"
 #include "train/plan.h"
 
+#include <string.h>
+
 typedef struct builder {
     const dia_trainer *trainer;
     dia_graph *graph;
@@ -138,8 +140,12 @@ static void build(dia_plan *plan, const dia_planner *planner, const void *contex
 }
 
 dia_status dia_find_update_plan(dia_trainer *trainer, dia_plan **plan, dia_error *error) {
-    dia_plan_key key = {.tag = trainer->update.work,
-                        .tag_size = (size_t)trainer->variable_count + (size_t)trainer->norm_count};
+    const dia_optimizer *optimizer = trainer->optimizer;
+    const double rule[] = {optimizer ? dia_moment_count(optimizer) : 0, optimizer ? optimizer->options.clip_norm : 0,
+                           trainer->ema};
+    size_t size = (size_t)trainer->variable_count + (size_t)trainer->norm_count;
+    memcpy(trainer->update.work + size, rule, DIA_UPDATE_KEY_BYTES);
+    dia_plan_key key = {.tag = trainer->update.work, .tag_size = size + DIA_UPDATE_KEY_BYTES};
     dia_planner *planner;
     DIA_TRY(dia_trainer_planner(trainer, &planner, error));
     dia_status status = dia_planner_find(planner, DIA_UPDATE_PLANS, &key, build, trainer, plan, error);

@@ -16,6 +16,9 @@ enum {
     DIA_MOVES_STATISTICS = 8
 };
 
+/* A module's trainer serves any optimiser, so the key goes on with its kind and its clipping norm. */
+enum { DIA_UPDATE_KEY_BYTES = 3 * sizeof(double) };
+
 /* What lies at a port. An output lies where the input of its kind does, so all changes are made in place. */
 typedef enum dia_update_kind {
     DIA_PORT_VALUES = DIA_DESCENT_WEIGHTS,

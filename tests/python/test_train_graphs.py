@@ -149,12 +149,13 @@ def test_a_nan_is_traced_to_a_convolution_before_a_pixel_shuffle():
         trainer.step({"x": np.ones((1, 4, 3, 3), "f")}, {"y": np.zeros((1, 1, 6, 6))})
 
 
-def test_a_file_that_would_mix_samples_says_so():
+def test_a_file_that_would_mix_samples_keeps_them_apart():
     model = load(
         make_model(chain(("Conv", ["w"], {}), ("ReduceMean", [], {})), X, None, {"w": fixed_noise(4, 4, 1, 1)})
     )
-    with pytest.raises(diabolo.Error, match=r"ReduceMean.* trains only in batches of 1"):
-        Trainer(model).predict({"x": fixed_noise(2, 4, 3, 3)})
+    x = fixed_noise(2, 4, 3, 3)
+    apart = np.concatenate([model.run({"x": sample[None]})["y"] for sample in x])
+    assert_all_close(Trainer(model).predict({"x": x}), {"y": apart})
 
 
 def test_reinitialising_follows_the_seed():
