@@ -215,7 +215,7 @@ static int64_t lay_out_buffers(dia_lowering *l) {
                 dia_graph_check(l->graph, NULL);
         }
     }
-    return dia_lay_out(spans, count, dia_lowering_threads(l) > 1);
+    return l->target.is_tight ? dia_lay_out_tightly(spans, count) : dia_lay_out(spans, count, dia_lowering_threads(l) > 1);
 }
 
 static dia_cpu_address address_of(const dia_cpu_view *view) {

@@ -27,6 +27,7 @@ typedef struct dia_cpu_target {
     int early_outputs;          /* so many of the first outputs can be had without running the whole */
     bool avoids_winograd;
     bool is_fast;        /* products may round their operands to 16 bits */
+    bool is_tight;       /* memory counts for more than speed */
     bool always_gathers; /* the moments of conv/moments.h, even where they do not pay */
     /* For a graph that computes a part of the output of the node being lowered there, and writes it in place. */
     struct dia_lowering *whole;

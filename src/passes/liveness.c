@@ -3,6 +3,8 @@
 #include "base/integers.h"
 #include "base/memory.h"
 
+#include <stdlib.h>
+
 static int64_t size_of(const dia_span *span) {
     return dia_round_up(span->bytes, DIA_ALIGNMENT);
 }
@@ -143,4 +145,38 @@ int64_t dia_lay_out(dia_span *const *spans, int count, bool is_shared) {
         return packed;
     int64_t centred = centre(spans, count);
     return centred <= packed + MOST_WASTE ? centred : fill_gaps(spans, count, INT64_MAX);
+}
+
+/* Placing takes time in the square of their number. */
+enum { MOST_PACKED = 1 << 14 };
+
+static int by_size(const void *a, const void *b) {
+    const dia_span *first = *(dia_span *const *)a, *second = *(dia_span *const *)b;
+    if (first->bytes != second->bytes)
+        return first->bytes < second->bytes ? 1 : -1;
+    return first->last != second->last ? second->last - first->last : (int)first->priority - (int)second->priority;
+}
+
+/* The largest go first, each to the lowest gap among those that it lives beside. `above` links them by offset. */
+int64_t dia_lay_out_tightly(dia_span **spans, int count) {
+    if (!count || count > MOST_PACKED)
+        return fill_gaps(spans, count, INT64_MAX);
+    for (int i = 0; i < count; i++)
+        spans[i]->priority = (uint32_t)i;
+    qsort(spans, (size_t)count, sizeof(dia_span *), by_size);
+    dia_span *lowest = NULL;
+    int64_t total = 0;
+    for (int i = 0; i < count; i++) {
+        dia_span *span = spans[i], **link = &lowest;
+        span->offset = 0;
+        for (const dia_span *other = lowest; other && other->offset < end_of(span); other = other->above)
+            if (other->first <= span->last && span->first <= other->last)
+                span->offset = dia_max(span->offset, end_of(other));
+        while (*link && (*link)->offset < span->offset)
+            link = &(*link)->above;
+        span->above = *link;
+        *link = span;
+        total = dia_max(total, end_of(span));
+    }
+    return total;
 }

@@ -21,4 +21,7 @@ typedef struct dia_span {
  * several threads work on each. */
 int64_t dia_lay_out(dia_span *const *spans, int count, bool is_shared);
 
+/* The same with fewer gaps, and no care for caches. It reorders `spans`. */
+int64_t dia_lay_out_tightly(dia_span **spans, int count);
+
 #endif

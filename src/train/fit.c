@@ -3,7 +3,7 @@
 #include "train/samples.h"
 
 /* The pass that recomputes knows nothing of layouts and scratch, so what it saves is checked, and asked for anew. */
-enum { REFINEMENTS = 4 };
+enum { REFINEMENTS = 5 };
 static const int64_t ALL_THAT_CAN_BE = INT64_MAX;
 
 typedef struct search {
@@ -30,19 +30,19 @@ static size_t bytes_for(const search *s, dia_request request, int64_t saving) {
 }
 
 static void recompute(const search *s, dia_fit *fit) {
-    size_t bytes = fit->bytes, least = bytes_for(s, s->request, ALL_THAT_CAN_BE);
-    if (least >= bytes)
+    size_t least = bytes_for(s, s->request, ALL_THAT_CAN_BE);
+    if (least >= fit->bytes)
         return;
     *fit = (dia_fit){0, fit->is_grouped, ALL_THAT_CAN_BE, least};
-    int64_t saving = 0;
+    /* Any saving at all lays the memory out tightly, which may be enough. */
+    int64_t saving = 1;
     for (int i = 0; least <= s->allowance && i < REFINEMENTS; i++) {
-        saving += (int64_t)(bytes - s->allowance) + (saving << i) / 32;
-        if ((bytes = bytes_for(s, s->request, saving)) == SIZE_MAX)
-            return;
-        if (bytes <= s->allowance) {
+        size_t bytes = bytes_for(s, s->request, saving);
+        if (bytes <= s->allowance)
             *fit = (dia_fit){0, fit->is_grouped, saving, bytes};
+        if (bytes <= s->allowance || bytes == SIZE_MAX)
             return;
-        }
+        saving += (int64_t)(bytes - s->allowance) + saving / (64 >> i);
     }
 }
 

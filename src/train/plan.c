@@ -151,6 +151,7 @@ static void compile(const dia_model *model, dia_train_plan *plan, int early_outp
     dia_cpu_target target = dia_cpu_target_of(plan->whole, model);
     target.inputs = layouts;
     target.early_outputs = early_outputs;
+    target.is_tight = plan->request.saving != 0;
     dia_lower_plan(plan->whole, &target);
     plan->program = plan->whole->program;
 }
