@@ -1,3 +1,4 @@
+#include "graph/axes.h"
 #include "ops/operands.h"
 #include "passes/specialise.h"
 
@@ -111,12 +112,36 @@ void dia_fit_to_batch(dia_graph *graph, const dia_node *twin, dia_node *pattern,
         fit_list(graph, twin, pattern, 2, dia_node_input(twin, 3) ? twin->inputs[3] : NULL);
 }
 
+static int count_batch_axes(const dia_value *twin, const dia_value *value) {
+    int count = 0;
+    for (int axis = 0; twin->tensor.rank == value->tensor.rank && axis < twin->tensor.rank; axis++)
+        count += twin->tensor.shape[axis] != value->tensor.shape[axis];
+    return count;
+}
+
+/* Where the batch shares an axis with something else, an operator may well work along that axis. */
+static bool mixes_samples(const dia_node *twin, const dia_node *node, int input, int64_t old_size) {
+    int axis = batch_axis(twin->inputs[input], node->inputs[input]);
+    if (axis < 0 || twin->inputs[input]->tensor.shape[axis] == old_size || node->op->flags & DIA_REARRANGES)
+        return false;
+    dia_axis_rule rules[DIA_MAX_RANK];
+    dia_find_axis_rules(node, 0, input, rules);
+    const dia_axis_rule *rule = &rules[batch_axis(twin->outputs[0], node->outputs[0])];
+    return rule->axis != axis || !dia_keeps_positions(rule);
+}
+
+static bool keeps_batch(const dia_node *twin, const dia_node *node, int64_t old_size) {
+    int axes = count_batch_axes(twin->outputs[0], node->outputs[0]);
+    for (int i = 0; axes == 1 && i < dia_min(twin->input_count, node->input_count); i++)
+        if (mixes_samples(twin, node, i, old_size))
+            return false;
+    return axes ? axes == 1 : !node->input_count || batch_axis(twin->inputs[0], node->inputs[0]) < 0;
+}
+
 void dia_check_batch_kept(dia_graph *graph, const dia_node *twin, const dia_node *node, int64_t old_size) {
-    const dia_value *output = node->outputs[0];
-    if (!output || !twin->outputs[0] || output->tensor.data || batch_axis(twin->outputs[0], output) >= 0 ||
-        !node->input_count || batch_axis(twin->inputs[0], node->inputs[0]) < 0)
+    if (!node->outputs[0] || !twin->outputs[0] || node->outputs[0]->tensor.data || keeps_batch(twin, node, old_size))
         return;
     graph->status = dia_fail(&graph->error, DIA_ERROR_SHAPE,
-                             "it would mix or drop samples, so the model trains only in batches of %" PRId64, old_size);
+                             "it would mix or drop samples, since the file was made for batches of %" PRId64, old_size);
     dia_node_blame(twin, &graph->error);
 }

@@ -72,10 +72,6 @@ static void split(const search *s, dia_tensor *inputs, dia_fit *fit) {
     *fit = (dia_fit){dia_ceil_div(samples, dia_ceil_div(samples, fits)), fit->is_grouped, 0, least};
 }
 
-static bool may_be_the_batch(dia_status status) {
-    return status == DIA_ERROR_SHAPE || status == DIA_ERROR_ARGUMENT;
-}
-
 /* After the network has refused the batch. Its error stands if it refuses a group too. */
 static void try_groups(search *s, dia_tensor *inputs, dia_fit *fit, dia_graph *graph) {
     const dia_trainer *trainer = s->trainer;
@@ -111,7 +107,7 @@ static void choose(dia_plan *entry, const dia_planner *planner, const void *cont
     dia_trial trial;
     graph->status = dia_try_plan(s.trainer, s.planner, &s.request, true, &trial, &graph->error);
     *fit = (dia_fit){0, s.request.is_grouped, 0, trial.bytes};
-    if (may_be_the_batch(graph->status) && !trial.has_network)
+    if (!trial.has_network)
         try_groups(&s, inputs, fit, graph);
     if (graph->status == DIA_OK && fit->bytes > s.allowance && s.request.gradients)
         recompute(&s, fit);

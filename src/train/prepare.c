@@ -207,7 +207,7 @@ static dia_status prepare_parts(dia_tape *tape, dia_request request, dia_error *
 static dia_status prepare_decided_groups(dia_tape *tape, dia_request request, dia_status status) {
     const dia_trainer *trainer = tape->trainer;
     bool has_loss = request.purpose == DIA_FOR_LOSS || request.purpose == DIA_FOR_EVALUATION;
-    if ((status != DIA_ERROR_SHAPE && status != DIA_ERROR_ARGUMENT) || !trainer->decisions.count || !has_loss ||
+    if (status == DIA_ERROR_LIMIT || status == DIA_ERROR_MEMORY || !trainer->decisions.count || !has_loss ||
         !dia_can_take_apart(trainer, tape->whole) || tape->samples <= dia_group_size(trainer))
         return status;
     tape->part_size = dia_group_size(trainer);

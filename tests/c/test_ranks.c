@@ -89,6 +89,7 @@ typedef struct rig {
     dia_trainer_options options;
     float x[MOST_SAMPLES * SAMPLE], y[MOST_SAMPLES * WIDE];
     long failing_request;
+    bool has_stored_statistics;
     const char *path;
 } rig;
 
@@ -128,6 +129,8 @@ static slot *open_slot(rig *self, dia_ranks *ranks) {
     own->optimizer = dia_optimizer_new(&rule, NULL);
     own->trainer = dia_trainer_new(own->model, own->optimizer, &options, NULL);
     require(own->trainer != NULL);
+    require(!self->has_stored_statistics ||
+            dia_trainer_set_batch_norm(own->trainer, NULL, DIA_SWITCH_LEARN, NULL) == DIA_OK);
     return own;
 }
 
@@ -285,6 +288,30 @@ static void any_shards_train_the_model_of_the_whole_batch(void **state) {
 static void set_shards(rig *self, int64_t first, int64_t second, int64_t third) {
     for (int step = 0; step < STEPS; step++)
         memcpy(self->shards[step], (int64_t[]){first, second, third}, 3 * sizeof(int64_t));
+}
+
+static void find_least_budget(dia_ranks *ranks, void *context) {
+    rig *self = context;
+    slot *own = open_slot(self, ranks);
+    require(take_step(self, own, ranks, 1) == DIA_ERROR_LIMIT);
+    close_slot(own);
+}
+
+static void ranks_that_split_their_shards_train_the_same_model(void **state) {
+    (void)state;
+    for (int has_stored_statistics = 0; has_stored_statistics < 2; has_stored_statistics++) {
+        rig *self = new_rig("cpu", NARROW);
+        self->has_stored_statistics = has_stored_statistics;
+        set_shards(self, 7, 1, 0);
+        take_steps(NULL, self);
+        self->options.max_memory = 1;
+        run_ranks(3, find_least_budget, self);
+        self->options.max_memory = strtoul(strstr(self->slots->error.message, "at least ") + 9, NULL, 10);
+        run_ranks(3, take_steps, self);
+        assert_all_alike(self, 3);
+        assert_true(distance(self->slots, &self->slots[ALONE]) < 1e-5);
+        free_rig(self);
+    }
 }
 
 /* The classifier's second BatchNorm has one value to a channel and sample. */
@@ -520,6 +547,7 @@ int main(void) {
         cmocka_unit_test(merging_moments_keeps_the_variance_beside_a_large_mean),
         cmocka_unit_test(shards_of_one_three_and_none_have_the_statistics_of_four),
         cmocka_unit_test(any_shards_train_the_model_of_the_whole_batch),
+        cmocka_unit_test(ranks_that_split_their_shards_train_the_same_model),
         cmocka_unit_test(a_batch_of_one_among_the_ranks_uses_stored_statistics),
         cmocka_unit_test(local_statistics_differ_but_all_ranks_keep_one_model),
         cmocka_unit_test(a_failure_on_one_rank_reaches_all_and_changes_nothing),

@@ -105,3 +105,27 @@ def test_errors_name_the_target_and_not_the_batch_axis():
         trainer_of(flipper(1)).step(inputs, targets)
     with pytest.raises(diabolo.Error, match='output "y"'):
         trainer_of(flipper(1)).step(inputs, {"y": np.zeros((4, 5), np.float32)})
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        [make_node("Softmax", ["rows"], ["z"], axis=0)],
+        [make_node("CumSum", ["rows", "zero"], ["z"])],
+        [
+            make_node("Transpose", ["rows"], ["columns"]),
+            make_node("MatMul", ["rows", "columns"], ["gram"]),
+            make_node("MatMul", ["gram", "rows"], ["z"]),
+        ],
+    ],
+    ids=["softmax", "running sum", "gram matrix"],
+)
+def test_work_along_an_axis_that_holds_the_batch_keeps_samples_apart(tail, rng):
+    nodes = [make_node("Conv", ["x", "w"], ["a"]), make_node("Reshape", ["a", "flat"], ["rows"]), *tail]
+    constants = {"w": rng.normal(size=(4, 2, 1, 1)).astype(np.float32), "zero": np.array(0)}
+    constants |= {"flat": np.array([4, 9]), "shape": np.array([1, 4, 3, 3])}
+    nodes.append(make_node("Reshape", ["z", "shape"], ["y"]))
+    model = load(make_model(nodes, {"x": (np.float32, (1, 2, 3, 3))}, None, constants))
+    x = batch(3)[0]["x"]
+    apart = np.concatenate([model.run({"x": sample[None]})["y"] for sample in x])
+    assert_all_close(Trainer(model).predict({"x": x}), {"y": apart})
