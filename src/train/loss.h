@@ -14,6 +14,9 @@
  * that says how targets are read, and a sum that is just that kind becomes NULL. */
 dia_status dia_read_loss_options(const dia_loss_options *given, dia_loss_options *options, dia_error *error);
 
+/* Whether a loss about values has a term other than MSE and L1, and so aims at something that PSNR does not measure. */
+bool dia_is_perceptual(const dia_loss_options *loss);
+
 uint64_t dia_digest_loss(const dia_loss_options *loss);
 
 static inline bool dia_is_regression(dia_loss_kind kind) {

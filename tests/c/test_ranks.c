@@ -382,6 +382,19 @@ static void step_with_one_faster(dia_ranks *ranks, void *context) {
     close_slot(own);
 }
 
+static void step_with_one_weighted(dia_ranks *ranks, void *context) {
+    slot *own = open_slot(context, ranks);
+    dia_loss_sum *sum = dia_loss_sum_new(NULL);
+    dia_loss_options loss;
+    dia_loss_options_init(&loss, sizeof loss, DIA_LOSS_MSE);
+    loss.sum = sum;
+    require(dia_loss_sum_add_text(sum, 1, dia_ranks_index(ranks) == 1 ? "mse+2*l1" : "mse+l1", NULL, NULL) == DIA_OK);
+    require(dia_trainer_set_loss(own->trainer, &loss, NULL) == DIA_OK);
+    take_step(context, own, ranks, 0);
+    close_slot(own);
+    dia_loss_sum_free(sum);
+}
+
 static void ranks_that_differ_are_refused(void **state) {
     (void)state;
     rig *self = new_rig("cpu", NARROW);
@@ -390,6 +403,8 @@ static void ranks_that_differ_are_refused(void **state) {
     assert_all_refused(self, 3, DIA_ERROR_ARGUMENT, "ranks 0 and 2 are out of step");
     run_ranks(3, step_with_one_faster, self);
     assert_all_refused(self, 3, DIA_ERROR_ARGUMENT, "rank 2: its loss, seed or optimiser is not the same");
+    run_ranks(3, step_with_one_weighted, self);
+    assert_all_refused(self, 3, DIA_ERROR_ARGUMENT, "rank 1: its loss, seed or optimiser is not the same");
     assert_int_equal(dia_model_reinitialize(self->slots[1].model, 1, NULL), DIA_OK);
     run_ranks(3, take_steps, self);
     assert_all_refused(self, 3, DIA_ERROR_ARGUMENT, "rank 1: its model is not the same");

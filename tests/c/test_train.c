@@ -62,6 +62,34 @@ static dia_status go_by_hand(const fixture *f, double *loss, dia_error *error) {
     return status;
 }
 
+static void the_plain_function_takes_sums_and_labels(void **state) {
+    (void)state;
+    dia_error error;
+    dia_loss_sum *sum = dia_loss_sum_new(&error);
+    assert_ok(dia_loss_sum_add_text(sum, 2, "0.25 * mse + cross-entropy", NULL, &error));
+    assert_refused(dia_loss_sum_add_text(sum, 1, "l1+hinge", NULL, &error), DIA_ERROR_ARGUMENT, "hinge");
+    assert_string_equal(dia_loss_sum_text(sum), "0.5*mse+2*cross-entropy");
+    dia_loss_options options;
+    dia_loss_options_init(&options, sizeof options, DIA_LOSS_L1);
+    options.sum = sum;
+    float logits[4] = {0}, slopes[4];
+    uint8_t labels[] = {1, 0};
+    dia_tensor z = dia_tensor_dense(DIA_F32, 2, (int64_t[]){2, 2}, logits), gradient = z;
+    dia_tensor target = dia_tensor_dense(DIA_U8, 1, z.shape, labels);
+    gradient.data = slopes;
+    double loss;
+    assert_ok(dia_loss(&options, &z, &target, &loss, &gradient, NULL, &error));
+    assert_true(fabs(loss - (0.5 * 0.25 + 2 * log(2))) < 1e-6);
+    for (int i = 0; i < 4; i++)
+        assert_true(fabs(slopes[i] - (i == 1 || i == 2 ? -0.5625 : 0.5625)) < 1e-6);
+    labels[1] = 2;
+    assert_refused(dia_loss(&options, &z, &target, &loss, NULL, NULL, &error), DIA_ERROR_ARGUMENT, "sample 1");
+    z.shape[0] = gradient.shape[0] = target.shape[0] = 0;
+    assert_ok(dia_loss(&options, &z, &target, &loss, &gradient, NULL, &error));
+    assert_true(loss == 0);
+    dia_loss_sum_free(sum);
+}
+
 static void roles_follow_from_use(void **state) {
     (void)state;
     fixture f;
@@ -237,6 +265,7 @@ static void untying_can_be_taken_back_for_a_first_checkpoint(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_plain_function_takes_sums_and_labels),
         cmocka_unit_test(roles_follow_from_use),
         cmocka_unit_test(untying_can_be_taken_back_for_a_first_checkpoint),
         cmocka_unit_test(a_loop_by_hand_equals_steps_and_neither_allocates),

@@ -51,6 +51,8 @@ def folder(tmp_path, monkeypatch):
         Segmenter().export(f"{name}.onnx", input_shape=(1, 3, 16, 16), free_axes=(0, 2, 3))
     heads = [onnx.helper.make_node("Relu", ["x"], [name]) for name in ("area", "lanes")]
     onnx.save(make_model(heads, {"x": (np.float32, (1, 3, 16, 16))}, ["area", "lanes"]), "road.onnx")
+    nodes = [onnx.helper.make_node("Sub", ["y", "t"], ["d"]), onnx.helper.make_node("Abs", ["d"], ["loss"])]
+    onnx.save(make_model(nodes, dict.fromkeys("yt", (np.float32, ("N", 3, "H", "W")))), "perceptual.onnx")
     onnx.save(identity((1, 1, "T")), "vocoder.onnx")
     (tmp_path / "speech.wav").write_bytes(wav_bytes(np.sin(np.arange(400) / 9) / 2))
     for name in ("photo.jpg", "frame.jpg", "new-scan.png"):
@@ -125,6 +127,10 @@ C_SURROUNDINGS = {
         "*(float *)y.data == 2",
     ),
     "layers.md": ("dia_error error; uint64_t seed = 1;", "net"),
+    "losses.md": (
+        UNET + "dia_trainer *trainer = dia_trainer_new(model, NULL, NULL, &error);",
+        "dia_trainer_loss(trainer)->kind == DIA_LOSS_L1",
+    ),
     "mpi.md": (
         UNET + "MPI_Init(NULL, NULL); MPI_Comm communicator = MPI_COMM_WORLD; int steps = 2, batch_size = 2;"
         "double loss; dia_optimizer *optimizer = dia_optimizer_new(NULL, &error);\n"

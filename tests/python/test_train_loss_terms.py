@@ -124,7 +124,7 @@ def spectral(x, y):
     return total / 3
 
 
-@pytest.mark.parametrize(("shape", "time"), [((2, 1, 1300), 2), ((2, 700), 1), ((1, 650, 2), 1)])
+@pytest.mark.parametrize(("shape", "time"), [((2, 1, 1300), 2), ((2, 513), 1), ((1, 650, 2), 1)])
 def test_spectral(shape, time, rng):
     x, t = rng.normal(0, 0.3, (2, *shape)).astype("f")
     check("spectral", x, t, lambda z: spectral(np.moveaxis(z, time, -1), np.moveaxis(t, time, -1)), 2e-4)
@@ -170,6 +170,12 @@ def branch(name, op):
 ROW = [make_node("Reshape", ["q", "row"], ["r"]), make_node("ReduceMean", ["r"], ["loss"], keepdims=0)]
 CHOICE = [make_node("Size", ["q"], ["size"]), make_node("Greater", ["size", "one"], ["is_many"])]
 CHOICE += [make_node("If", ["is_many"], ["loss"], then_branch=branch("a", "Relu"), else_branch=branch("b", "Neg"))]
+TURN = helper.make_graph(
+    [make_node("Identity", ["on"], ["still"]), make_node("Gather", ["q", "i"], ["part"], axis=1)],
+    "turn",
+    [helper.make_tensor_value_info(*port, []) for port in (("i", TensorProto.INT64), ("on", TensorProto.BOOL))],
+    [helper.make_empty_tensor_value_info(name) for name in ("still", "part")],
+)
 LAYERS = [make_node("BatchNormalization", ["q", "ones", "zeros", "zeros", "var"], ["n", "m", "v"], training_mode=1)]
 LAYERS += [make_node("Dropout", ["n", "half", "yes"], ["loss"])]
 STORED = {"ones": np.ones(2, "f"), "zeros": np.zeros(2, "f"), "var": np.full(2, 1 - 1e-5, "f")}
@@ -184,6 +190,7 @@ FILES = {
     "float16": quartic("ReduceMean", dtype="e"),
     "float64": quartic("ReduceMean", dtype="d"),
     "If": quartic(CHOICE, constants={"one": np.array(1)}),
+    "Loop": quartic([make_node("Loop", ["two", ""], ["loss"], body=TURN)], constants={"two": np.array(2)}),
     "training modes": quartic(LAYERS, constants=STORED | {"half": np.float32(0.5), "yes": np.array(True)}),
 }
 

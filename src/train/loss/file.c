@@ -4,6 +4,7 @@
 #include "runtime/inputs.h"
 #include "train/levels.h"
 #include "train/loss/terms.h"
+#include "train/unroll.h"
 #include "train/widening.h"
 
 enum { PREDICTION, TARGET, INPUTS };
@@ -50,24 +51,38 @@ static void set_inference(const importer *m, dia_node *pattern) {
             break;
 }
 
-static void add_nodes(importer *m, const dia_body *body) {
+static void add_plain_node(importer *m, const dia_node *original, dia_node *pattern, bool is_in_loop) {
     dia_graph *graph = m->copier.graph;
-    for (int n = 0; n < body->node_count && graph->status == DIA_OK; n++) {
+    for (int i = 0; i < pattern->input_count; i++)
+        dia_expect_tensor(graph, pattern->inputs[i]);
+    pattern->name = dia_graph_check(graph, dia_arena_format(&graph->arena, "loss/%s", original->name));
+    set_inference(m, pattern);
+    dia_node *node = graph->status == DIA_OK ? dia_add_copy(&m->copier, original, pattern) : NULL;
+    if (is_in_loop)
+        dia_fold_in_turn(graph, node);
+    if (node && graph->status == DIA_OK)
+        dia_follow_levels(&m->copier, m->levels, original, node);
+}
+
+static void add_nodes(importer *m, const dia_body *body, bool is_in_loop) {
+    int64_t max_nodes = m->model->options.max_nodes;
+    for (int n = 0; n < body->node_count && m->copier.graph->status == DIA_OK; n++) {
         const dia_node *original = body->nodes[n];
         dia_node pattern;
         if (!is_needed(m, original) || !dia_wide_pattern_of(&m->copier, original, &pattern))
             continue;
-        if (pattern.is_inlined) {
+        if (pattern.op == &dia_op_if) {
             const dia_body *taken = dia_taken_branch(&m->copier, original, &pattern);
-            add_nodes(m, taken);
+            add_nodes(m, taken, is_in_loop);
             dia_leave_branch(&m->copier, original, taken);
-            continue;
+        } else if (pattern.op == &dia_op_loop) {
+            for (dia_unrolled_loop loop = {&m->copier, original, max_nodes}; dia_next_turn(&loop);)
+                add_nodes(m, original->bodies, true);
+        } else if (dia_is_interpreted(&pattern)) {
+            dia_unroll_container(&m->copier, original, max_nodes);
+        } else {
+            add_plain_node(m, original, &pattern, is_in_loop);
         }
-        pattern.name = dia_graph_check(graph, dia_arena_format(&graph->arena, "loss/%s", original->name));
-        set_inference(m, &pattern);
-        const dia_node *node = pattern.name ? dia_add_copy(&m->copier, original, &pattern) : NULL;
-        if (node)
-            dia_follow_levels(&m->copier, m->levels, original, node);
     }
 }
 
@@ -100,6 +115,7 @@ static dia_value *add_copy(importer *m, dia_backward *b, dia_value *const *input
     m->copier = dia_specialiser_make(graph, source, m->site->store);
     graph->budget = budget;
     m->copier.variables = m->term->weights->variables;
+    m->copier.decisions = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, source->value_count));
     m->levels = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, source->value_count));
     if (graph->status != DIA_OK)
         return NULL;
@@ -111,8 +127,8 @@ static dia_value *add_copy(importer *m, dia_backward *b, dia_value *const *input
     if (source->key)
         m->copier.copies[source->key->id] = m->site->key ? m->site->key : dia_graph_ints(graph, (int64_t[3]){0}, 3);
     dia_body whole = dia_graph_body(source);
-    add_nodes(m, &whole);
-    dia_value *result = dia_as_floats(graph, dia_copy_of(&m->copier, source->outputs[0]));
+    add_nodes(m, &whole, false);
+    dia_value *result = dia_as_floats(graph, dia_expect_tensor(graph, dia_copy_of(&m->copier, source->outputs[0])));
     if (result && !dia_tensor_count(&result->tensor))
         return DIA_REFUSE(graph, DIA_ERROR_SHAPE, "its first output is empty");
     if (result && m->site->learns && !has_gradient(graph, first, inputs[PREDICTION], result))

@@ -93,6 +93,15 @@ dia_status dia_read_loss_options(const dia_loss_options *given, dia_loss_options
     return check_class_weights(options, error);
 }
 
+bool dia_is_perceptual(const dia_loss_options *loss) {
+    bool is_plain = true;
+    for (int i = 0; i < (loss->sum ? loss->sum->count : 1); i++) {
+        dia_loss_term term = loss->sum ? loss->sum->terms[i] : (dia_loss_term){loss->kind, 1};
+        is_plain &= term.kind == DIA_LOSS_MSE || term.kind == DIA_LOSS_L1 || term.weight == 0;
+    }
+    return !is_plain && !dia_loss_has_classes(loss->kind);
+}
+
 uint64_t dia_digest_loss(const dia_loss_options *loss) {
     const char *identity = loss->sum ? loss->sum->identity : dia_loss_name(loss->kind);
     const int64_t choices[] = {loss->kind, loss->class_axis, loss->has_ignored_label ? loss->ignored_label : INT64_MIN};

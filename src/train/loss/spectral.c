@@ -32,11 +32,27 @@ static dia_value *window_of(dia_graph *graph, const resolution *r) {
     return dia_graph_borrow(graph, DIA_LOSS_NAME, &tensor);
 }
 
-/* Frames are centred on their samples. The ends are mirrored, as often as a short clip needs. */
+/* `count` samples backwards from `first`. */
+static dia_value *reversed(dia_backward *b, dia_value *signals, int64_t first, int64_t count) {
+    const int64_t end = first < count ? INT64_MIN : first - count, axis = 1, step = -1;
+    return DIA_BUILD(b, slice, NULL, signals, dia_graph_ints(b->graph, &first, 1), dia_graph_ints(b->graph, &end, 1),
+                     dia_graph_ints(b->graph, &axis, 1), dia_graph_ints(b->graph, &step, 1));
+}
+
+/* Pad mirrors a short clip as often as it takes, but its gradient is slow for margins this wide. */
+static dia_value *mirrored(dia_backward *b, dia_value *signals, int64_t margin) {
+    if (!signals || signals->tensor.shape[1] <= margin)
+        return DIA_BUILD(b, pad, DIA_ATTRIBUTES(DIA_TEXT("mode", "reflect")), signals,
+                         dia_graph_ints(b->graph, (int64_t[]){0, margin, 0, margin}, 4));
+    dia_value *before = reversed(b, signals, margin, margin);
+    dia_value *after = reversed(b, signals, signals->tensor.shape[1] - 2, margin);
+    return DIA_BUILD(b, concat, DIA_ATTRIBUTES(DIA_INT("axis", 1)), before, signals, after);
+}
+
+/* Frames are centred on their samples. */
 static dia_value *magnitudes(dia_comparison *c, dia_value *signals, const resolution *r, dia_value *window) {
     dia_backward *b = &c->b;
-    dia_value *pads = dia_graph_ints(b->graph, (int64_t[]){0, r->size / 2, 0, r->size / 2}, 4);
-    dia_value *padded = DIA_BUILD(b, pad, DIA_ATTRIBUTES(DIA_TEXT("mode", "reflect")), signals, pads);
+    dia_value *padded = mirrored(b, signals, r->size / 2);
     dia_value *spectra = DIA_BUILD(b, stft, NULL, padded, dia_graph_scalar(b->graph, DIA_I64, (double)r->hop), window);
     dia_value *powers = dia_reduced(b, &dia_op_reduce_sum_square, spectra, 1U << 3);
     if (!powers)
