@@ -1,5 +1,11 @@
 # The command and the examples link the shared library, and see only its public headers.
-pkg_check_modules(cli_libraries REQUIRED IMPORTED_TARGET popt jansson libpng libjpeg lcms2 libexif sndfile soxr zlib)
+pkg_check_modules(cli_libraries REQUIRED IMPORTED_TARGET popt jansson libpng libjpeg libtiff-4>=4.5
+                  libwebp libwebpdemux libwebpmux lcms2 libexif sndfile soxr zlib)
+# libnifti has no file for pkg-config.
+find_path(NIFTI_INCLUDE_DIR nifti2_io.h PATH_SUFFIXES nifti REQUIRED)
+find_library(NIFTI_LIBRARY nifti2 REQUIRED)
+set_property(TARGET PkgConfig::cli_libraries APPEND PROPERTY INTERFACE_INCLUDE_DIRECTORIES ${NIFTI_INCLUDE_DIR})
+set_property(TARGET PkgConfig::cli_libraries APPEND PROPERTY INTERFACE_LINK_LIBRARIES ${NIFTI_LIBRARY} Threads::Threads)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
 list(FILTER cli_sources EXCLUDE REGEX "/cli/(main\\.c|mpi/[^/]*)$")

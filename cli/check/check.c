@@ -1,6 +1,8 @@
 #include "check/compare.h"
 #include "check/stored_value.h"
+#include "common/binding.h"
 #include "common/command.h"
+#include "common/tensors.h"
 
 #include <diabolo/session.h>
 #include <inttypes.h>
@@ -16,9 +18,51 @@ typedef struct tally {
     size_t passed, failed, unsupported;
 } tally;
 
-static bool read_numbered(const char *folder, const char *role, size_t number, const dia_tensor_info *port,
-                          stored_value *value, dia_error *error) {
+/* The file of this stem in any format, as a new path. A .pb file is preferred, and is named if there is none. */
+static char *find_numbered(const char *folder, const char *role, size_t number) {
     char *path = format_text("%s/%s_%zu.pb", folder, role, number);
+    const char *name = file_name(path);
+    size_t length = strlen(name) - strlen("pb");
+    listing entries = {0};
+    if (!exists(path))
+        list_folder(folder, &entries, &(dia_error){0});
+    for (size_t i = 0; i < entries.count; i++) {
+        const char *other = file_name(entries.paths[i]);
+        if (strncmp(other, name, length) == 0 && format_named(other + length)) {
+            free(path);
+            path = checked(strdup(entries.paths[i]));
+            break;
+        }
+    }
+    listing_free(&entries);
+    return path;
+}
+
+/* With a model, the file becomes a tensor for that input. Without one, it is an array. */
+static bool read_other_format(const char *path, const dia_model *model, const dia_tensor_info *port,
+                              stored_value *value, dia_error *error) {
+    media item;
+    bool ok = (model ? read_for_input(path, model, port, &item, error) : read_media(path, &item, error)) &&
+              (model || item.kind == MEDIA_TENSOR ||
+               fail(error, "%s: an expected output is an array, in a .pb or .npy file", path));
+    dia_tensor *tensor = ok ? converted(&item.view, item.view.dtype, error) : NULL;
+    if (tensor) {
+        value->tensors = checked(malloc(sizeof(dia_tensor *)));
+        value->tensors[value->count++] = tensor;
+    }
+    media_free(&item);
+    return tensor != NULL;
+}
+
+/* `model` is NULL for an output. */
+static bool read_numbered(const char *folder, const dia_model *model, size_t number, const dia_tensor_info *port,
+                          stored_value *value, dia_error *error) {
+    char *path = find_numbered(folder, model ? "input" : "output", number);
+    if (strcmp(file_extension(path), "pb") != 0) {
+        bool is_read = read_other_format(path, model, port, value, error);
+        free(path);
+        return is_read;
+    }
     bytes content;
     bool ok = read_file(path, &content, error) && read_stored_value(content, port, value, error);
     if (!ok)
@@ -44,7 +88,7 @@ static bool check_output(const dia_model *model, const dia_session *session, con
                          dia_error *error) {
     const dia_tensor_info *port = dia_model_output(model, index);
     stored_value expected = {0};
-    bool ok = read_numbered(folder, "output", index, port, &expected, error) &&
+    bool ok = read_numbered(folder, NULL, index, port, &expected, error) &&
               (compare_output(session, index, &expected, error) ||
                fail(error, "output \"%s\": %s", port->name, error->message));
     stored_value_free(&expected);
@@ -69,7 +113,7 @@ static bool check_data_set(dia_model *model, const char *folder, dia_error *erro
     bool ok = session != NULL;
     for (size_t i = 0; ok && i < input_count; i++) {
         const dia_tensor_info *port = dia_model_input(model, i);
-        ok = read_numbered(folder, "input", i, port, &inputs[i], error) && bind_input(session, port, &inputs[i], error);
+        ok = read_numbered(folder, model, i, port, &inputs[i], error) && bind_input(session, port, &inputs[i], error);
     }
     ok = ok && dia_session_run(session, error) == DIA_OK;
     for (size_t i = 0; ok && i < dia_model_output_count(model); i++)

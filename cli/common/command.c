@@ -3,6 +3,7 @@
 #include "common/ports.h"
 #include "common/ranks.h"
 #include "common/sameness.h"
+#include "formats/media.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -93,6 +94,8 @@ static bool parse(const command *self, poptContext context, dia_error *error) {
 static int show_help(const command *self, poptContext context) {
     printf("%s.\n\n", self->summary);
     poptPrintHelp(context, stdout, 0);
+    if (self->lists_formats)
+        printf("\nFiles: %s\n", format_extensions());
     printf("\nExamples:\n%s", self->examples);
     return EXIT_SUCCESS;
 }

@@ -16,6 +16,7 @@ typedef struct command {
     struct poptOption *options;
     int (*execute)(int count, const char **operands); /* Returns the exit status. */
     bool is_shared;                                   /* All ranks execute it, and not only the lead. */
+    bool lists_formats;                               /* In its help. */
 } command;
 
 extern const command run_command, inspect_command, bench_command, check_command, train_command, recalibrate_command,

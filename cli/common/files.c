@@ -88,6 +88,10 @@ bool is_standard_stream(const char *path) {
     return strcmp(path, "-") == 0;
 }
 
+const char *input_name(const char *path) {
+    return is_standard_stream(path) ? "standard input" : path;
+}
+
 FILE *open_scratch(dia_error *error) {
     const char *folder = getenv("TMPDIR");
     char *path = join_path(folder && *folder ? folder : "/tmp", "diabolo-XXXXXX");

@@ -34,6 +34,9 @@ bool read_stream(FILE *stream, bytes *content, dia_error *error);
 /* Whether the path is "-", which stands for standard input or output. */
 bool is_standard_stream(const char *path);
 
+/* The path, or "standard input" for "-". */
+const char *input_name(const char *path);
+
 /* A temporary file without a name, in TMPDIR. The second words the failure that errno holds. */
 FILE *open_scratch(dia_error *error);
 bool fail_scratch(dia_error *error);

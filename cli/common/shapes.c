@@ -93,13 +93,6 @@ static bool choose_shape(const dia_tensor_info *info, const char *given, dia_ten
     return true;
 }
 
-static bool read_input(const dia_model *model, const dia_tensor_info *info, const char *path, media *item,
-                       dia_error *error) {
-    return read_media(path, item, error) &&
-           (item->kind == MEDIA_TENSOR || fail(error, "%s: --input takes an array, in a .npy or .pb file", path)) &&
-           shape_for_input(item, model, info, error);
-}
-
 media *choose_inputs(const dia_model *model, dia_error *error) {
     ports side = inputs_of(model);
     const char **shapes = assign_to_ports(side, given_shapes, count_words(given_shapes), NULL, error);
@@ -111,7 +104,7 @@ media *choose_inputs(const dia_model *model, dia_error *error) {
         if (files[i] && shapes[i])
             ok = fail(error, "input \"%s\" has both --shape and --input", info->name);
         else
-            ok = files[i] ? read_input(model, info, files[i], &inputs[i], error)
+            ok = files[i] ? read_for_input(files[i], model, info, &inputs[i], error)
                           : choose_shape(info, shapes[i], &inputs[i].view, error);
     }
     free(shapes);

@@ -21,6 +21,8 @@ typedef struct media_file {
     int64_t block[DIA_MAX_RANK];
     bool takes_any_order;
 
+    int64_t written; /* The elements that it has been given. */
+
     /* The rest is not the format's. */
     char *path;
     bool is_output;
@@ -28,7 +30,6 @@ typedef struct media_file {
     size_t head_size, head_taken;
     output_file output;
     struct gathering *gathering;
-    int64_t written; /* Elements. */
 } media_file;
 
 void register_format(const file_format *format);

@@ -166,6 +166,7 @@ const file_format jpeg_format = {"JPEG",
                                  {"jpg", "jpeg"},
                                  MEDIA_PICTURE,
                                  .is_eight_bit = true,
+                                 .longest_side = JPEG_MAX_DIMENSION,
                                  .recognizes = recognizes,
                                  .read = read_jpeg,
                                  .write = write_jpeg};

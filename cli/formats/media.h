@@ -40,8 +40,10 @@ typedef struct media {
     const struct sample_format *sample_format; /* Of a sound, or NULL for 16 bits. */
     bool needs_sample_format;                  /* A format that lacks it fails, and does not take the nearest. */
     struct sound_notes *sound_notes;           /* Owned, or NULL. */
-    const file_format *format;                 /* That it was read from, or is being written in. */
-    struct media_file *file;                   /* Owned: the file that is open, or NULL. */
+    char frame_parameters[256];                /* Of a video's frame that was last read, or is next written. */
+    int video_bits;            /* To a sample of a video that is written, or 0 for those of its source. */
+    const file_format *format; /* That it was read from, or is being written in. */
+    struct media_file *file;   /* Owned: the file that is open, or NULL. */
 } media;
 
 /* ---- Reading */
@@ -78,6 +80,9 @@ bool read_mask(const char *path, media *item, dia_error *error);
  * video may be DIA_FREE. The item must stay where it is until it is freed. */
 bool create_media(const char *path, const file_format *format, media *item, dia_error *error);
 
+/* A path for which create_media() gives the item storage, and no file. */
+#define IN_MEMORY ""
+
 /* Gives the box that starts at `start`, of any type and strides. The boxes must cover the whole exactly once, and hold
  * the least memory in raster order. Those of a sound or a video must each take up where the last ended. */
 bool write_box(media *item, const int64_t *start, const dia_tensor *from, dia_error *error);
@@ -108,6 +113,9 @@ bool replace_storage(media *item, dia_tensor *tensor);
 /* The part of a tensor that starts at `start` and has this shape. */
 dia_tensor box_of(const dia_tensor *whole, const int64_t *start, const int64_t *shape);
 
+/* Closes the item's file, if it has one. One that is being written is discarded. */
+void close_media(media *item);
+
 void media_free(media *item);
 
 /* ---- Formats */
@@ -121,12 +129,13 @@ struct file_format {
     bool holds_both;       /* Pictures and volumes. */
     bool holds_any_values; /* Its pictures have any type and channels, and not just 1 to 4 of uint8 or uint16. */
     bool is_eight_bit;     /* It rounds pictures of 16 bits. */
+    int64_t longest_side;  /* Of its pictures, or 0 for any. */
     bool is_guessed;       /* Its signature is so weak that all others are tried first. */
     /* It needs no seeking, and so is given a pipe as it is, to be read with read_bytes(). For other formats, a pipe's
      * bytes wait in a temporary file. */
     bool reads_pipes, writes_pipes;
 
-    bool (*recognizes)(bytes head);
+    bool (*recognizes)(bytes head); /* NULL if it is only written. */
 
     /* Whole files. `item` comes with the format's kind. */
     bool (*read)(bytes content, media *item, dia_error *error);       /* May leave storage behind when it fails. */
@@ -152,6 +161,9 @@ static inline bool holds_kind(const file_format *format, media_kind kind) {
 
 /* The format with this extension, in either case, or NULL. */
 const file_format *format_named(const char *extension);
+
+/* The format that a plain file's start shows, or NULL. */
+const file_format *format_of_file(const char *path);
 
 /* Lasting texts: "bmp, jpg, ... or y4m", and "BMP, JPEG, ... or Y4M". */
 const char *format_extensions(void);

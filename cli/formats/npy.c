@@ -2,7 +2,6 @@
 #include "formats/npy.h"
 
 #include "common/message.h"
-#include "common/tensors.h"
 #include "formats/format.h"
 
 #include <ctype.h>
@@ -89,39 +88,46 @@ static bool read_header(bytes *content, array_header *header, dia_error *error) 
     return ok;
 }
 
-static void copy_elements(const dia_tensor *to, const unsigned char *from, bool is_swapped) {
-    unsigned char *data = to->data;
-    size_t size = dia_tensor_bytes(to), reversal = is_swapped ? dia_dtype_size(to->dtype) - 1 : 0;
-    memcpy(data, from, size);
-    for (size_t i = 0; reversal && i < size; i++)
-        data[i] = from[i ^ reversal];
-    for (size_t i = 0; to->dtype == DIA_BOOL && i < size; i++)
-        data[i] = data[i] != 0;
-}
-
-/* Makes the header's array dense, and checks that `size` bytes hold it. */
-static bool check_array(array_header *header, size_t size, dia_error *error) {
-    dia_tensor *array = &header->array;
-    *array = dia_tensor_dense(array->dtype, array->rank, array->shape, NULL);
-    return dia_tensor_check(array, error) == DIA_OK &&
-           (size >= dia_tensor_bytes(array) ||
-            fail(error, "a cut-off .npy file: its array takes %zu bytes, and %zu are there", dia_tensor_bytes(array),
-                 size));
-}
-
-static bool read_npy(bytes content, media *item, dia_error *error) {
+/* Reads the header, and checks that the file holds all of the array. */
+static bool find_elements(int descriptor, uint64_t file_size, raw_array *elements, dia_error *error) {
+    size_t head_size = file_size < LONGEST_HEADER ? (size_t)file_size : LONGEST_HEADER;
+    unsigned char *head = checked(malloc(head_size + 1));
+    bytes rest = {head, head_size};
     array_header header = {0};
-    if (!read_header(&content, &header, error) || !check_array(&header, content.size, error))
+    bool ok = read_at(descriptor, 0, head, head_size, error) &&
+              (recognizes(rest) || fail(error, "expected a folder or a .npy file")) &&
+              read_header(&rest, &header, error);
+    free(head);
+    *elements = (raw_array){descriptor, head_size - rest.size,
+                            dia_tensor_dense(header.array.dtype, header.array.rank, header.array.shape, NULL),
+                            header.is_swapped};
+    if (!ok || dia_tensor_check(&elements->layout, error) != DIA_OK)
         return false;
-    dia_tensor array = header.array;
-    if (has_signature(content, dia_tensor_bytes(&array), SIGNATURE))
-        return fail(error, "a .npy file of several arrays: save each in its own file");
-    if (!allocate_media(item, array.dtype, array.rank, array.shape, error))
+    if (header.is_fortran)
+        use_fortran_order(&elements->layout);
+    size_t size = dia_tensor_bytes(&elements->layout);
+    return file_size - elements->offset >= size ||
+           fail(error, "a cut-off .npy file: its array takes %zu bytes, and %" PRIu64 " are there", size,
+                file_size - elements->offset);
+}
+
+static dia_tensor dense_like(const dia_tensor *layout) {
+    return dia_tensor_dense(layout->dtype, layout->rank, layout->shape, NULL);
+}
+
+static bool open_array(media *item, dia_error *error) {
+    raw_array *elements = item->file->state = checked(malloc(sizeof *elements));
+    if (!find_elements(fileno(item->file->stream), item->file->size, elements, error))
         return false;
-    copy_elements(&item->view, content.data, header.is_swapped);
-    for (int axis = 0; header.is_fortran && dia_tensor_count(&array) && axis < array.rank; axis++)
-        item->view.strides[axis] = axis ? item->view.strides[axis - 1] * array.shape[axis - 1] : 1;
-    return true;
+    item->view = dense_like(&elements->layout);
+    unsigned char next[sizeof SIGNATURE - 1];
+    return !read_at(elements->descriptor, elements->offset + dia_tensor_bytes(&item->view), next, sizeof next, error) ||
+           !recognizes((bytes){next, sizeof next}) ||
+           fail(error, "a .npy file of several arrays: save each in its own file");
+}
+
+static bool read_elements(media *item, const int64_t *start, const dia_tensor *to, dia_error *error) {
+    return read_raw_box(item->file->state, start, to, error);
 }
 
 bool open_npy(const char *path, npy_file *file, dia_error *error) {
@@ -129,39 +135,28 @@ bool open_npy(const char *path, npy_file *file, dia_error *error) {
     struct stat status;
     if (!file->stream || fstat(fileno(file->stream), &status) != 0)
         return fail(error, "%s", strerror(errno));
-    unsigned char *head = checked(malloc(LONGEST_HEADER));
-    bytes content = {head, S_ISREG(status.st_mode) ? fread(head, 1, LONGEST_HEADER, file->stream) : 0};
-    array_header header = {0};
-    bool ok = (recognizes(content) || fail(error, "expected a folder or a .npy file")) &&
-              read_header(&content, &header, error);
-    file->start = (size_t)(content.data - head);
-    free(head);
-    if (!ok || !check_array(&header, (size_t)status.st_size - file->start, error))
+    if (!find_elements(fileno(file->stream), S_ISREG(status.st_mode) ? (uint64_t)status.st_size : 0, &file->elements,
+                       error))
         return false;
-    file->whole = header.array;
-    file->is_swapped = header.is_swapped;
+    file->whole = dense_like(&file->elements.layout);
     if (file->whole.rank == 0 || dia_tensor_count(&file->whole) == 0)
         return fail(error, "the array holds no examples");
-    return !header.is_fortran || read_media(path, &file->loaded, error);
+    return file->elements.layout.strides[0] == file->whole.strides[0] || read_media(path, &file->loaded, error);
 }
 
 bool read_npy_row(const npy_file *file, int64_t index, media *item, dia_error *error) {
-    const dia_tensor *whole = &file->whole, *loaded = &file->loaded.view;
+    const dia_tensor *whole = &file->whole;
     *item = (media){MEDIA_TENSOR, dia_tensor_dense(whole->dtype, whole->rank - 1, whole->shape + 1, NULL)};
-    if (loaded->data) {
-        item->view.data = (char *)loaded->data + (size_t)index * dia_dtype_size(whole->dtype);
-        memcpy(item->view.strides, loaded->strides + 1, (size_t)item->view.rank * sizeof *loaded->strides);
+    if (file->loaded.storage) {
+        item->view.data = (char *)file->loaded.view.data + (size_t)index * dia_tensor_bytes(&item->view);
         return true;
     }
-    size_t size = dia_tensor_bytes(&item->view);
-    unsigned char *row = checked(malloc(size));
-    ssize_t found = pread(fileno(file->stream), row, size, (off_t)(file->start + (size_t)index * size));
-    bool ok = ((size_t)found == size || fail(error, "%s", found < 0 ? strerror(errno) : "the file has been cut off")) &&
-              allocate_media(item, whole->dtype, whole->rank - 1, whole->shape + 1, error);
-    if (ok)
-        copy_elements(&item->view, row, file->is_swapped);
-    free(row);
-    return ok;
+    if (!allocate_media(item, whole->dtype, whole->rank - 1, whole->shape + 1, error))
+        return false;
+    dia_tensor row = *whole;
+    row.data = item->view.data;
+    row.shape[0] = 1;
+    return read_raw_box(&file->elements, (int64_t[DIA_MAX_RANK]){index}, &row, error);
 }
 
 void close_npy(npy_file *file) {
@@ -170,29 +165,64 @@ void close_npy(npy_file *file) {
     media_free(&file->loaded);
 }
 
-static void write_array(FILE *stream, const dia_tensor *array) {
-    char header[DIA_MAX_RANK * 24 + 64];
-    int length = snprintf(header, sizeof header, "{'descr': '%c%s', 'fortran_order': False, 'shape': (", NATIVE_ORDER,
+/* Its length does not depend on the first size, so that it can be written again once that is known. */
+static bool write_header(raw_array *elements, dia_error *error) {
+    enum { LONGEST_SIZE = 19 };
+    const dia_tensor *array = &elements->layout;
+    char text[DIA_MAX_RANK * 24 + 64];
+    int length = snprintf(text, sizeof text, "{'descr': '%c%s', 'fortran_order': False, 'shape': (", NATIVE_ORDER,
                           type_codes[array->dtype]);
     for (int axis = 0; axis < array->rank; axis++)
-        length += snprintf(header + length, sizeof header - (size_t)length, "%" PRId64 ", ", array->shape[axis]);
-    length += snprintf(header + length, sizeof header - (size_t)length, ")}");
-    int start = LENGTH_AT + 2, padded = (start + length + DATA_ALIGNMENT) / DATA_ALIGNMENT * DATA_ALIGNMENT - start;
-    fprintf(stream, SIGNATURE "%c%c%c%c%-*s\n", 1, 0, padded & 255, padded >> 8, padded - 1, header);
-    if (dia_tensor_count(array))
-        fwrite(array->data, 1, dia_tensor_bytes(array), stream);
+        length += snprintf(text + length, sizeof text - (size_t)length, "%" PRId64 ", ", array->shape[axis]);
+    length += snprintf(text + length, sizeof text - (size_t)length, ")}");
+    int start = LENGTH_AT + 2;
+    if (!elements->offset)
+        elements->offset = (uint64_t)(start + length + LONGEST_SIZE + DATA_ALIGNMENT) / DATA_ALIGNMENT * DATA_ALIGNMENT;
+    int padded = (int)elements->offset - start;
+    char *header = format_text(SIGNATURE "%c%c%c%c%-*s\n", 1, 0, padded & 255, padded >> 8, padded - 1, text);
+    bool ok = write_at(elements->descriptor, 0, header, elements->offset, error);
+    free(header);
+    return ok;
 }
 
-static bool write_npy(FILE *stream, const media *item, dia_error *error) {
-    media stored = {.view = item->view};
-    /* NumPy has no bfloat16, and float32 holds it exactly. */
-    if (item->view.dtype == DIA_BF16 && !replace_storage(&stored, converted(&item->view, DIA_F32, error)))
-        return false;
-    write_array(stream, &stored.view);
-    media_free(&stored);
-    return true;
+static bool create_array(media *item, dia_error *error) {
+    raw_array *elements = item->file->state = checked(malloc(sizeof *elements));
+    dia_tensor like = item->view;
+    bool has_length = !like.rank || like.shape[0] != DIA_FREE;
+    like.shape[0] = has_length ? like.shape[0] : 1;
+    like.dtype =
+        like.dtype == DIA_BF16 ? DIA_F32 : like.dtype; /* NumPy has no bfloat16, and float32 holds it exactly. */
+    *elements = (raw_array){fileno(item->file->stream), 0, dense_like(&like)};
+    return write_header(elements, error) &&
+           (!has_length || ftruncate(elements->descriptor, (off_t)(elements->offset + dia_tensor_bytes(&like))) == 0 ||
+            fail(error, "%s", strerror(errno)));
 }
 
-const file_format npy_format = {".npy",           {"npy"},           MEDIA_TENSOR, .recognizes = recognizes,
-                                .read = read_npy, .write = write_npy};
+static bool write_elements(media *item, const int64_t *start, const dia_tensor *from, dia_error *error) {
+    return write_raw_box(item->file->state, start, from, error);
+}
+
+static bool state_length(media *item, dia_error *error) {
+    raw_array *elements = item->file->state;
+    if (!item->view.rank || item->view.shape[0] != DIA_FREE)
+        return true;
+    int64_t row = dia_tensor_count(&elements->layout);
+    elements->layout.shape[0] = row ? item->file->written / row : 0;
+    return write_header(elements, error);
+}
+
+static void close_array(media_file *file) {
+    free(file->state);
+}
+
+const file_format npy_format = {".npy",
+                                {"npy"},
+                                MEDIA_TENSOR,
+                                .recognizes = recognizes,
+                                .open = open_array,
+                                .read_box = read_elements,
+                                .create = create_array,
+                                .write_box = write_elements,
+                                .finish_writing = state_length,
+                                .close = close_array};
 REGISTER_FORMAT(npy_format)

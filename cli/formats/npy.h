@@ -1,14 +1,13 @@
 #ifndef CLI_FORMATS_NPY_H
 #define CLI_FORMATS_NPY_H
 
-#include "formats/media.h"
+#include "formats/core/raw.h"
 
 /* A .npy file that is read one row of its first axis at a time. Zeroed, it is closed. */
 typedef struct npy_file {
     FILE *stream;
     dia_tensor whole; /* Without data. */
-    size_t start;     /* Of the elements. */
-    bool is_swapped;
+    raw_array elements;
     media loaded; /* An array in Fortran's order has no row in one piece, so it is read whole. */
 } npy_file;
 

@@ -2,6 +2,7 @@
 #include "formats/notes/png_notes.h"
 #include "formats/picture.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static bool recognizes(bytes content) {
@@ -90,43 +91,87 @@ static void set_palette(png_structp png, png_infop info, const media *item, int 
     png_set_PLTE(png, info, palette, count);
 }
 
-static bool encode(png_structp png, png_infop info, const dia_tensor *picture, const media *item, int palette_size) {
+typedef struct encoder {
+    png_structp png;
+    png_infop info;
+    dia_error error;
+} encoder;
+
+/* How many colours the palette needs. More than it can have are painted. */
+static int64_t count_colors(const media *item) {
+    return item->classes > item->palette_size ? item->classes : item->palette_size;
+}
+
+static void write_header(png_structp png, png_infop info, const media *item) {
     static const int color_types[] = {PNG_COLOR_TYPE_GRAY, PNG_COLOR_TYPE_GA, PNG_COLOR_TYPE_RGB, PNG_COLOR_TYPE_RGBA};
-    if (setjmp(png_jmpbuf(png)))
-        return false;
+    const dia_tensor *picture = &item->view;
+    int64_t colors = count_colors(item);
+    int color_type = !colors                            ? color_types[picture->shape[2] - 1]
+                     : colors <= PNG_MAX_PALETTE_LENGTH ? PNG_COLOR_TYPE_PALETTE
+                                                        : PNG_COLOR_TYPE_RGB;
+    png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
     png_set_IHDR(png, info, (png_uint_32)picture->shape[1], (png_uint_32)picture->shape[0],
-                 8 * (int)dia_dtype_size(picture->dtype),
-                 palette_size ? PNG_COLOR_TYPE_PALETTE : color_types[picture->shape[2] - 1], PNG_INTERLACE_NONE,
+                 colors ? 8 : 8 * (int)dia_dtype_size(picture->dtype), color_type, PNG_INTERLACE_NONE,
                  PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
-    if (palette_size)
-        set_palette(png, info, item, palette_size);
+    if (color_type == PNG_COLOR_TYPE_PALETTE)
+        set_palette(png, info, item, (int)colors);
     png_set_compression_level(png, 3); /* At the default level, compressing takes longer than most networks. */
     png_write_info_before_PLTE(png, info);
     if (item->notes)
         write_png_notes(png, item->notes);
     png_write_info(png, info);
     use_native_byte_order(png);
-    for (int64_t y = 0; y < picture->shape[0]; y++)
-        png_write_row(png, row_of(picture, y));
-    png_write_end(png, NULL);
+}
+
+/* The header precedes the first rows, and the end follows the last. */
+static bool encode(encoder *self, const media *item, int64_t top, const dia_tensor *rows) {
+    if (setjmp(png_jmpbuf(self->png)))
+        return false;
+    if (top == 0)
+        write_header(self->png, self->info, item);
+    for (int64_t y = 0; y < rows->shape[0]; y++)
+        png_write_row(self->png, row_of(rows, y));
+    if (top + rows->shape[0] == item->view.shape[0])
+        png_write_end(self->png, NULL);
     return true;
 }
 
-static bool write_png(FILE *stream, const media *item, dia_error *error) {
-    media shown = {.view = item->view};
-    int64_t colors = item->classes > item->palette_size ? item->classes : item->palette_size;
-    bool has_palette = colors <= PNG_MAX_PALETTE_LENGTH;
-    if (!has_palette && !replace_storage(&shown, paint_indices(item, error)))
-        return false;
-    png_structp png = checked(png_create_write_struct(PNG_LIBPNG_VER_STRING, error, on_error, on_warning));
-    png_infop info = checked(png_create_info_struct(png));
-    png_init_io(png, stream);
-    bool ok = encode(png, info, &shown.view, item, has_palette ? (int)colors : 0);
-    png_destroy_write_struct(&png, &info);
-    media_free(&shown);
+static bool create_png(media *item, dia_error *error) {
+    enum { BAND_ROWS = 16 };
+    encoder *self = item->file->state = checked(calloc(1, sizeof *self));
+    self->png = checked(png_create_write_struct(PNG_LIBPNG_VER_STRING, &self->error, on_error, on_warning));
+    self->info = checked(png_create_info_struct(self->png));
+    png_init_io(self->png, item->file->stream);
+    memcpy(item->file->block, (int64_t[]){BAND_ROWS, item->view.shape[1], item->view.shape[2]}, 3 * sizeof(int64_t));
+    return dia_tensor_count(&item->view) || fail(error, "a picture has at least one pixel");
+}
+
+static bool write_band(media *item, const int64_t *start, const dia_tensor *from, dia_error *error) {
+    encoder *self = item->file->state;
+    media band = *item;
+    band.view = *from;
+    bool is_painted = count_colors(item) > PNG_MAX_PALETTE_LENGTH;
+    dia_tensor *painted = is_painted ? paint_indices(&band, error) : NULL;
+    bool ok = (!is_painted || painted) &&
+              (encode(self, item, start[0], painted ? painted : from) || fail(error, "%s", self->error.message));
+    dia_tensor_free(painted);
     return ok;
 }
 
-const file_format png_format = {
-    "PNG", {"png"}, MEDIA_PICTURE, .recognizes = recognizes, .read = read_png, .write = write_png};
+static void close_png(media_file *file) {
+    encoder *self = file->state;
+    if (self)
+        png_destroy_write_struct(&self->png, &self->info);
+    free(self);
+}
+
+const file_format png_format = {"PNG",
+                                {"png"},
+                                MEDIA_PICTURE,
+                                .longest_side = PNG_UINT_31_MAX,
+                                .recognizes = recognizes,
+                                .read = read_png,
+                                .create = create_png,
+                                .write_box = write_band,
+                                .close = close_png};
 REGISTER_FORMAT(png_format)

@@ -1,6 +1,7 @@
 #include "quantise/inputs.h"
 
 #include "common/binding.h"
+#include "common/kinds.h"
 #include "common/message.h"
 #include "common/picture_options.h"
 #include "common/ports.h"
@@ -81,6 +82,8 @@ static bool read_item(supply *own, size_t index, dia_error *error) {
     if (!(own->examples.count ? read_example(&own->examples, index, false, item, error)
                               : read_media(own->place, item, error)))
         return false;
+    if (!fit_kind(item, own->port, error))
+        return fail_about(error, own->examples.files.count ? own->examples.files.paths[index] : own->place);
     dia_tensor *view = &item->view;
     if (item->kind == MEDIA_TENSOR && holds_pixels(item) && is_float(own->port->dtype)) {
         view_as_picture(item);
@@ -112,13 +115,15 @@ static bool blame_example(const shelf *lead, size_t index, dia_error *error) {
 }
 
 static bool add_example(const reader *self, size_t index, dia_error *error) {
-    bool has_pictures = false, ok = true;
+    bool has_pictures = false, has_volumes = false, ok = true;
     for (supply *own = self->supplies; own < self->supplies + self->count; own++) {
         if (own->place && !read_item(own, index, error))
             return false;
         has_pictures |= own->place && own->item.kind == MEDIA_PICTURE;
+        has_volumes |= own->place && own->item.kind == MEDIA_VOLUME;
     }
-    if (!index && !check_picture_options((picture_use){has_pictures, has_pictures, true}, error))
+    if (!index &&
+        !check_picture_options((picture_use){has_pictures || has_volumes, has_pictures || has_volumes, true}, error))
         return false;
     for (supply *own = self->supplies; ok && own < self->supplies + self->count; own++)
         ok = !own->place || bind_item(self, own, has_pictures, error);

@@ -1,48 +1,76 @@
 #include "run/batch.h"
 
+#include "common/kinds.h"
 #include "common/message.h"
 #include "common/output.h"
 #include "common/ranks.h"
 #include "common/sameness.h"
+#include "formats/picture.h"
+#include "run/items.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-/* One run of a batch: the file that it is named after, and the part of that name that its outputs take. */
-typedef struct batch_item {
-    const char *path;
-    int stem_length;
-} batch_item;
+static bool is_given_folder(const char *place) {
+    return !is_standard_stream(place) && is_folder(place);
+}
 
 static bool names_folder(const char *path) {
-    return is_folder(path) || (*path && path[strlen(path) - 1] == '/');
+    return is_given_folder(path) || (*path && path[strlen(path) - 1] == '/');
 }
 
-static const file_format *format_like(const media *input) {
-    return input->kind == MEDIA_PICTURE ? &png_format : input->kind == MEDIA_SOUND ? &wav_format : &npy_format;
+/* Of the outputs in a folder. A picture loses nothing in a PNG, unless its format holds more than that does. */
+static const file_format *format_like(const file_format *input) {
+    if (input && input->kind == MEDIA_VIDEO && takes_first_frame)
+        return &png_format;
+    return !input || input->kind == MEDIA_TENSOR                      ? &npy_format
+           : input->kind == MEDIA_PICTURE && !input->holds_any_values ? &png_format
+                                                                      : input;
 }
 
-static destination destination_for(const places *given, size_t output, batch_item item, const media *input) {
+/* A file keeps its own of a format's extensions. */
+static const char *extension_for(const file_format *format, batch_item item) {
+    for (size_t i = 0; i < COUNT_OF(format->extensions) && format->extensions[i]; i++)
+        if (strcasecmp(format->extensions[i], file_extension(item.path)) == 0)
+            return format->extensions[i];
+    return format->extensions[0];
+}
+
+/* `input` is the format of the leading input, or NULL. */
+static destination destination_for(const places *given, size_t output, batch_item item, const file_format *input) {
     const char *place = given->outputs[output];
     if (!place)
         return (destination){0};
     const file_format *format = given->format;
+    if (is_standard_stream(place))
+        return (destination){checked(strdup(place)), format ? format : input ? input : &npy_format};
     if (!is_folder(place))
         return (destination){checked(strdup(place)), format ? format : format_named(file_extension(place))};
     format = format ? format : format_like(input);
-    char *name = format_text("%.*s.%s", item.stem_length, file_name(item.path), format->extensions[0]);
+    char *name = format_text("%.*s.%s", item.stem_length, item.name,
+                             given->format ? format->extensions[0] : extension_for(format, item));
     destination found = {join_path(place, name), format};
     free(name);
     return found;
 }
 
+/* Reading names the file itself, and a model's objection to it does not. */
+static bool blame_input(const char *path, dia_error *error) {
+    const char *name = input_name(path);
+    size_t length = strlen(name);
+    return strncmp(error->message, name, length) == 0 && error->message[length] == ':' ? false
+                                                                                       : fail_about(error, name);
+}
+
 /* Each folder gives its file of the item's name, and a plain file serves every item. */
-static bool read_inputs(const places *given, batch_item item, media *inputs, dia_error *error) {
+static bool open_inputs(const runner *self, const places *given, batch_item item, media *inputs, dia_error *error) {
     bool ok = true;
     for (size_t i = 0; ok && given->inputs[i]; i++) {
         const char *place = given->inputs[i];
-        char *path = is_folder(place) ? join_path(place, file_name(item.path)) : checked(strdup(place));
-        ok = open_media(path, &inputs[i], error);
+        char *path = is_given_folder(place) ? join_path(place, item.name) : checked(strdup(place));
+        ok = open_media(path, &inputs[i], error) &&
+             (settle_kind(&inputs[i], dia_model_input(self->model, i), error) || blame_input(path, error));
         free(path);
     }
     return ok;
@@ -50,22 +78,45 @@ static bool read_inputs(const places *given, batch_item item, media *inputs, dia
 
 static size_t leading_input(const places *given) {
     for (size_t i = 0; given->inputs[i]; i++)
-        if (is_folder(given->inputs[i]))
+        if (is_given_folder(given->inputs[i]))
             return i;
     return 0;
 }
 
+static bool is_done(const runner *self, const places *given, batch_item item, const file_format *input) {
+    bool has_all = given->skips_existing;
+    for (size_t i = 0; has_all && i < dia_model_output_count(self->model); i++) {
+        destination place = destination_for(given, i, item, input);
+        has_all = !place.path || is_file(place.path);
+        free(place.path);
+    }
+    return has_all;
+}
+
+static bool prepare_file(batch_item item, const char *path, dia_error *error) {
+    char *folder = checked(strndup(path, strchr(item.name, '/') ? (size_t)(file_name(path) - path) : 0));
+    bool ok = make_folder(folder, error) && check_writable(path, error);
+    free(folder);
+    return ok;
+}
+
 static bool run_item(runner *self, const places *given, batch_item item, dia_error *error) {
+    /* Its first bytes mostly tell what its outputs are called, and spare decoding it. */
+    const file_format *likely = given->skips_existing && given->inputs[0] ? format_of_file(item.path) : NULL;
+    if (likely && is_done(self, given, item, likely))
+        return true;
     size_t input_count = dia_model_input_count(self->model), output_count = dia_model_output_count(self->model);
     media *inputs = checked(calloc(input_count + 1, sizeof *inputs));
     destination *outputs = checked(calloc(output_count + 1, sizeof *outputs));
-    bool ok = read_inputs(given, item, inputs, error);
-    for (size_t i = 0; ok && i < output_count; i++) {
-        outputs[i] = destination_for(given, i, item, &inputs[leading_input(given)]);
-        ok = !outputs[i].path || check_writable(outputs[i].path, error);
+    bool ok = open_inputs(self, given, item, inputs, error);
+    const file_format *format = inputs[leading_input(given)].format;
+    bool is_due = ok && !is_done(self, given, item, format);
+    for (size_t i = 0; is_due && ok && i < output_count; i++) {
+        outputs[i] = destination_for(given, i, item, format);
+        ok = !outputs[i].path || prepare_file(item, outputs[i].path, error);
     }
-    if (ok && !run_job(self, inputs, outputs, error))
-        ok = input_count == 1 || self->bar.item_count > 1 ? fail_about(error, item.path) : false;
+    if (is_due && ok && !run_job(self, inputs, outputs, error))
+        ok = input_count == 1 || self->bar.item_count > 1 ? blame_input(item.path, error) : false;
     for (size_t i = 0; i < input_count; i++)
         media_free(&inputs[i]);
     for (size_t i = 0; i < output_count; i++)
@@ -73,38 +124,6 @@ static bool run_item(runner *self, const places *given, batch_item item, dia_err
     free(inputs);
     free(outputs);
     return ok;
-}
-
-static batch_item item_named(const char *path) {
-    const char *extension = file_extension(path);
-    return (batch_item){path, (int)(extension - file_name(path)) - (*extension != '\0')};
-}
-
-static int compare_stems(const void *a, const void *b) {
-    const batch_item *first = *(const batch_item *const *)a, *second = *(const batch_item *const *)b;
-    if (first->stem_length != second->stem_length)
-        return first->stem_length - second->stem_length;
-    return strncmp(file_name(first->path), file_name(second->path), (size_t)first->stem_length);
-}
-
-/* a.jpg and a.png would both give a.png, so such files keep their extensions: a.jpg.png and a.png.png. */
-static void tell_apart(batch_item *items, size_t count) {
-    batch_item **sorted = checked(calloc(count + 1, sizeof(batch_item *)));
-    for (size_t i = 0; i < count; i++)
-        sorted[i] = &items[i];
-    for (bool changed = true; changed;) {
-        changed = false;
-        qsort(sorted, count, sizeof(batch_item *), compare_stems);
-        for (size_t start = 0, end = 0; start < count; start = end) {
-            while (end < count && compare_stems(&sorted[start], &sorted[end]) == 0)
-                end++;
-            for (size_t i = start; end - start > 1 && i < end; i++) {
-                sorted[i]->stem_length = (int)strlen(file_name(sorted[i]->path));
-                changed = true;
-            }
-        }
-    }
-    free(sorted);
 }
 
 /* Ranks take the items in turn, since neighbours tend to be of a size. Each writes its own results. */
@@ -126,22 +145,13 @@ static int run_items(runner *self, const places *given, const batch_item *items,
 
 static int run_folder(runner *self, const places *given, const char *folder) {
     dia_error error;
-    listing entries = {0};
-    if (!together(list_folder(folder, &entries, &error), &error) ||
-        !check_same_files(folder, &entries, SAME_NAMES, &error)) {
-        listing_free(&entries);
-        return report(&error);
-    }
-    batch_item *items = checked(calloc(entries.count + 1, sizeof *items));
-    size_t count = 0;
-    for (size_t i = 0; i < entries.count; i++)
-        if (!is_folder(entries.paths[i]))
-            items[count++] = item_named(entries.paths[i]);
-    tell_apart(items, count);
-    set_error(&error, "%s: the folder holds no files", folder);
-    int status = count ? run_items(self, given, items, count) : report(&error);
-    free(items);
-    listing_free(&entries);
+    batch found;
+    bool ok = together(find_items(folder, given->is_recursive, given->outputs, dia_model_output_count(self->model),
+                                  &found, &error),
+                       &error) &&
+              check_same_files(folder, &found.files, SAME_NAMES, &error);
+    int status = ok ? run_items(self, given, found.items, found.files.count) : report(&error);
+    batch_free(&found);
     return status;
 }
 
@@ -150,7 +160,8 @@ static bool prepare_folder(const places *given, const char *folder, dia_error *e
         const char *input = given->inputs[i];
         char *home =
             is_folder(input) ? checked(strdup(input)) : format_text("%.*s.", (int)(file_name(input) - input), input);
-        bool is_home = is_same_file(home, folder) && (is_folder(input) || i == leading_input(given));
+        bool is_home =
+            !is_standard_stream(input) && is_same_file(home, folder) && (is_folder(input) || i == leading_input(given));
         free(home);
         if (is_home)
             return fail(error, "%s holds the inputs, which the outputs could replace: name another folder", folder);
@@ -160,8 +171,7 @@ static bool prepare_folder(const places *given, const char *folder, dia_error *e
 
 /* Whether a name promises a type of file other than this. Endings such as .tmp promise none. */
 static bool contradicts(const char *path, const file_format *format) {
-    static const char *const foreign[] = {"gif", "bmp", "tif",  "tiff", "webp", "heic", "avif", "flac",
-                                          "mp3", "ogg", "opus", "m4a",  "aiff", "npz",  "onnx"};
+    static const char *const foreign[] = {"gif", "heic", "avif", "m4a", "aiff", "mp4", "mkv", "mov", "npz", "onnx"};
     const char *extension = file_extension(path);
     for (size_t i = 0; i < COUNT_OF(foreign); i++)
         if (strcasecmp(extension, foreign[i]) == 0)
@@ -174,6 +184,11 @@ static bool prepare_output(const places *given, size_t index, bool is_batch, dia
     for (size_t i = 0; i < index; i++)
         if (given->outputs[i] && (strcmp(given->outputs[i], place) == 0 || is_same_file(given->outputs[i], place)))
             return fail(error, "two outputs go to %s", place);
+    if (is_standard_stream(place) && (is_batch || given->skips_existing))
+        return fail(error, is_batch ? "a folder of inputs needs a folder for its outputs, not standard output"
+                                    : "--skip-existing cannot take effect on standard output");
+    if (is_standard_stream(place))
+        return !isatty(STDOUT_FILENO) || fail(error, "standard output is a terminal: send it to a file or a pipe");
     bool has_format = format_named(file_extension(place)) != NULL;
     if (names_folder(place) || (is_batch && !has_format))
         return prepare_folder(given, place, error);
@@ -187,13 +202,26 @@ static bool prepare_output(const places *given, size_t index, bool is_batch, dia
     return check_writable(place, error);
 }
 
+static bool check_inputs(const places *given, bool is_batch, dia_error *error) {
+    size_t piped = 0;
+    for (size_t i = 0; given->inputs[i]; i++)
+        piped += is_standard_stream(given->inputs[i]);
+    if (piped > 1 || (piped && is_batch))
+        return fail(error, "standard input can be read only once, so it cannot serve %s",
+                    is_batch ? "a folder" : "two inputs");
+    if (piped && is_lead() && isatty(STDIN_FILENO))
+        return fail(error, "standard input is a terminal: give it a file or a pipe");
+    return is_batch || !given->is_recursive || fail(error, "--recursive cannot take effect: no input is a folder");
+}
+
 int run_places(runner *self, const places *given) {
     const char *lead = given->inputs[0] ? given->inputs[leading_input(given)] : "output";
-    bool is_batch = given->inputs[0] && is_folder(lead);
+    bool is_batch = given->inputs[0] && is_given_folder(lead);
     dia_error error;
     bool ok = check_same_text("the input", is_batch ? "a folder" : "no folder", &error);
     if (!ok)
         return report(&error);
+    ok = check_inputs(given, is_batch, &error);
     for (size_t i = 0; ok && (is_batch || is_lead()) && i < dia_model_output_count(self->model); i++)
         ok = !given->outputs[i] || prepare_output(given, i, is_batch, &error);
     if (!together(ok, &error))

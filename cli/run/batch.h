@@ -8,6 +8,7 @@
 typedef struct places {
     const char **inputs, **outputs;
     const file_format *format; /* Of all outputs, or NULL. */
+    bool is_recursive, skips_existing;
 } places;
 
 /* Runs once, or for each file if an input is a folder. Reports failures itself, and returns the exit status. */

@@ -7,6 +7,7 @@
 #include "run/masks.h"
 #include "run/picture_job.h"
 #include "run/sound_job.h"
+#include "run/video_job.h"
 
 #include <search.h>
 #include <stdlib.h>
@@ -22,8 +23,7 @@ static bool select_written(const runner *self, const destination *outputs, dia_e
     return ok;
 }
 
-static bool run_tensors(runner *self, const media *inputs, const destination *outputs, media *results,
-                        dia_error *error) {
+static bool run_tensors(runner *self, media *inputs, const destination *outputs, media *results, dia_error *error) {
     if (!self->session)
         self->session = dia_session_new(self->model, error);
     bool ok = self->session && select_written(self, outputs, error);
@@ -87,32 +87,56 @@ static bool check_options_apply(const runner *self, const media *inputs, const d
     if ((self->sample_rate || self->sample_format) && !writes(self, outputs, MEDIA_SOUND))
         return fail(error, "--sample-%s cannot take effect: no output is a WAV file",
                     self->sample_rate ? "rate" : "format");
-    picture_use use = {.reads = first_of(self, inputs, MEDIA_PICTURE) != NULL,
-                       .draws = writes(self, outputs, MEDIA_PICTURE)};
+    if (writes(self, outputs, MEDIA_VIDEO) && !first_of(self, inputs, MEDIA_VIDEO))
+        return fail(error, "only the frames of a video make a video: write a picture or an array");
+    picture_use use = {.reads = first_of(self, inputs, MEDIA_PICTURE) || first_of(self, inputs, MEDIA_VIDEO),
+                       .draws = writes(self, outputs, MEDIA_PICTURE) || writes(self, outputs, MEDIA_VIDEO)};
     return check_picture_options(use, error);
+}
+
+#define KIND(kind) (1u << (kind))
+
+/* The first of these whose kind is among the inputs runs them. */
+static const struct job {
+    media_kind lead;
+    unsigned own_kinds; /* It takes these as their files have them, and all others as tensors. */
+    /* It gives each output that has a destination its entry of `results`: in memory, or as a file that it has begun. */
+    bool (*run)(runner *self, media *inputs, const destination *outputs, media *results, dia_error *error);
+} jobs[] = {
+    {MEDIA_VIDEO, KIND(MEDIA_VIDEO) | KIND(MEDIA_PICTURE), run_video},
+    {MEDIA_PICTURE, KIND(MEDIA_PICTURE), run_pictures},
+    {MEDIA_SOUND, KIND(MEDIA_SOUND), run_sounds},
+    {MEDIA_TENSOR, 0, run_tensors},
+};
+
+static const struct job *choose_job(const runner *self, const media *inputs) {
+    const struct job *job = jobs;
+    while (job->lead != MEDIA_TENSOR && !first_of(self, inputs, job->lead))
+        job++;
+    return job;
 }
 
 bool run_job(runner *self, media *inputs, const destination *outputs, dia_error *error) {
     if (!check_options_apply(self, inputs, outputs, error))
         return false;
-    /* The session of the leading kind takes its files as they are, and all the others as tensors. */
-    const media *sound = first_of(self, inputs, MEDIA_SOUND), heard = sound ? *sound : (media){0};
-    media_kind lead = first_of(self, inputs, MEDIA_PICTURE) ? MEDIA_PICTURE : sound ? MEDIA_SOUND : MEDIA_TENSOR;
+    const struct job *job = choose_job(self, inputs);
+    media *sound = (media *)first_of(self, inputs, MEDIA_SOUND);
+    if (sound && job->lead != MEDIA_SOUND && !load_media(sound, error))
+        return false;
+    const media heard = sound ? *sound : (media){0};
     for (size_t i = 0; i < dia_model_input_count(self->model); i++)
-        if ((inputs[i].kind != lead || lead == MEDIA_TENSOR) &&
+        if (!(job->own_kinds & KIND(inputs[i].kind)) &&
             !(load_media(&inputs[i], error) &&
               shape_for_input(&inputs[i], self->model, dia_model_input(self->model, i), error)))
             return false;
     size_t count = dia_model_output_count(self->model);
     media *results = checked(calloc(count + 1, sizeof *results));
-    bool ok = lead == MEDIA_TENSOR
-                  ? run_tensors(self, inputs, outputs, results, error)
-                  : (lead == MEDIA_PICTURE ? run_pictures : run_sounds)(self, inputs, outputs, results, error);
+    bool ok = job->run(self, inputs, outputs, results, error);
     for (size_t i = 0; ok && i < count; i++)
         ok = !outputs[i].path ||
              finish_output(self, dia_model_output(self->model, i)->name, &results[i], outputs[i].format, &heard, error);
     ok = ok && write_outputs(self, inputs, outputs, results, error);
-    if (ok && lead == MEDIA_PICTURE)
+    if (ok && job->lead == MEDIA_PICTURE)
         note_frame(self, &first_of(self, inputs, MEDIA_PICTURE)->view);
     for (size_t i = 0; i < count; i++)
         media_free(&results[i]);

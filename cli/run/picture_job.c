@@ -3,7 +3,6 @@
 #include "common/message.h"
 #include "common/picture_options.h"
 #include "common/shapes.h"
-#include "formats/notes/notes.h"
 #include "run/masks.h"
 
 static dia_image_form form_for(const file_format *format) {
@@ -34,14 +33,13 @@ static bool run_session(runner *self, const media *inputs, const destination *ou
            dia_image_session_run(self->image_session, error) == DIA_OK;
 }
 
-/* The first picture leads, as in the session. */
-static picture_notes *inherited_notes(const media *inputs, const dia_tensor *result) {
-    while (inputs->kind != MEDIA_PICTURE)
-        inputs++;
-    return notes_for_result(inputs->notes, result->shape[1], result->shape[0], result->shape[2] < 3);
-}
-
-bool run_pictures(runner *self, const media *inputs, const destination *outputs, media *results, dia_error *error) {
+bool run_pictures(runner *self, media *inputs, const destination *outputs, media *results, dia_error *error) {
+    const media *lead = inputs;
+    while (lead->kind != MEDIA_PICTURE)
+        lead++;
+    for (size_t i = 0; i < dia_model_input_count(self->model); i++)
+        if (!load_media(&inputs[i], error))
+            return false;
     if (!run_session(self, inputs, outputs, error))
         return false;
     for (size_t i = 0, request = 0; i < dia_model_output_count(self->model); i++) {
@@ -54,8 +52,8 @@ bool run_pictures(runner *self, const media *inputs, const destination *outputs,
             continue;
         if (!draw_as_mask(self->model, dia_model_output(self->model, i)->name, outputs[i].format, &results[i], error))
             return false;
-        if (!result->is_mask && !results[i].is_mask)
-            results[i].notes = inherited_notes(inputs, &result->tensor);
+        results[i].is_mask |= result->is_mask;
+        inherit_notes(&results[i], lead);
     }
     return true;
 }

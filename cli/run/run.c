@@ -18,6 +18,7 @@ static size_t operands_before_outputs;
 static char *format_name;
 static char *sample_format_name;
 static int sample_rate = UNSET;
+static int is_recursive, skips_existing;
 
 static void add_output(const char *argument) {
     size_t count = count_words(outputs);
@@ -89,7 +90,9 @@ static int execute(int count, const char **operands) {
 
     runner self = {load_model(operands[0], &error), .sample_rate = sample_rate == UNSET ? 0 : sample_rate,
                    .sample_format = sample_format_name ? sample_format_named(sample_format_name) : NULL};
-    places given = {.format = format_name ? format_named(format_name) : NULL};
+    places given = {.format = format_name ? format_named(format_name) : NULL,
+                    .is_recursive = is_recursive,
+                    .skips_existing = skips_existing};
     int status;
     bool ok = together(self.model != NULL, &error) && check_same_model(self.model, &error);
     if (ok && !together(end > 1 || !dia_model_input_count(self.model) ||
@@ -108,15 +111,18 @@ static int execute(int count, const char **operands) {
     return status;
 }
 
-static struct poptOption output_option[] = {
-    {NULL, 0, POPT_ARG_CALLBACK, (void *)on_output},
-    {"output", 'o', POPT_ARG_STRING, NULL, 0, "a file or folder to write; may be repeated", "[NAME=]FILE"},
-    POPT_TABLEEND};
+static struct poptOption output_option[] = {{NULL, 0, POPT_ARG_CALLBACK, (void *)on_output},
+                                            {"output", 'o', POPT_ARG_STRING, NULL, 0,
+                                             "a file or folder to write, or - for standard output; may be repeated",
+                                             "[NAME=]FILE"},
+                                            POPT_TABLEEND};
 
 static struct poptOption options[] = {
     {NULL, 0, POPT_ARG_INCLUDE_TABLE, output_option},
     {"format", 0, POPT_ARG_STRING, &format_name, 0,
      "an extension, such as tif (default: the output's, or like the input)", "TYPE"},
+    {"recursive", 0, POPT_ARG_NONE, &is_recursive, 0, "also run on the folders below a folder, and mirror them"},
+    {"skip-existing", 0, POPT_ARG_NONE, &skips_existing, 0, "pass over the inputs whose outputs are there"},
     {"sample-rate", 0, POPT_ARG_INT, &sample_rate, 0,
      "to state in an output WAV, which is not resampled (default: from the input's)", "HZ"},
     {"sample-format", 0, POPT_ARG_STRING, &sample_format_name, 0, SAMPLE_FORMAT_NAMES " (default: the input's, or 16)",
@@ -127,7 +133,7 @@ static struct poptOption options[] = {
 
 const command run_command = {
     .name = "run",
-    .summary = "Run a model on pictures, sounds or arrays (.png .jpg .wav .npy .pb)",
+    .summary = "Run a model on pictures, volumes, sounds, videos or arrays",
     .operands = "MODEL [NAME=]FILE... -o [NAME=]FILE...",
     .examples = "  diabolo run upscaler.onnx photo.jpg -o large.png\n"
                 "  diabolo run road.onnx frame.jpg -o area=road.png lanes=lanes.npy\n"
@@ -138,4 +144,5 @@ const command run_command = {
     .options = options,
     .execute = execute,
     .is_shared = true,
+    .lists_formats = true,
 };

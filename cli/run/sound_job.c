@@ -46,9 +46,9 @@ static media sound_like(const runner *self, const media *input, int sample_rate)
                    .sound_notes = sound_notes_copy(input->sound_notes)};
 }
 
-bool run_sounds(runner *self, const media *inputs, const destination *outputs, media *results, dia_error *error) {
+bool run_sounds(runner *self, media *inputs, const destination *outputs, media *results, dia_error *error) {
     for (size_t i = 0; i < dia_model_input_count(self->model); i++)
-        if (!load_media((media *)&inputs[i], error))
+        if (!load_media(&inputs[i], error))
             return false;
     if (!run_session(self, inputs, outputs, error))
         return false;

@@ -5,7 +5,7 @@
 
 /* Runs on inputs among which are sounds, and no pictures. Each output that has a destination gets its entry of
  * `results`: a sound if it is to be one, and otherwise its values. The caller frees them, also after a failure. */
-bool run_sounds(runner *self, const media *inputs, const destination *outputs, media *results, dia_error *error);
+bool run_sounds(runner *self, media *inputs, const destination *outputs, media *results, dia_error *error);
 
 /* Makes a sound of the output of any other run. `heard` describes a sound that went in beside a picture, or is zeroed.
  */

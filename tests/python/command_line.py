@@ -1,5 +1,6 @@
 """What the tests of the command share: a way to call it in a scratch folder, and small models."""
 
+import io
 import re
 import struct
 import subprocess
@@ -134,3 +135,20 @@ def wav_bytes(samples, rate=16000, bits=16, is_float=False):
     form = struct.pack("<HHIIHH", 3 if is_float else 1, samples.shape[1], rate, rate * frame, frame, bits)
     body = b"WAVEfmt " + struct.pack("<I", 16) + form + b"data" + struct.pack("<I", len(data)) + data
     return b"RIFF" + struct.pack("<I", len(body)) + body
+
+
+def run_folder(shell, files, *options):
+    """Runs model.onnx on a folder of these contents. Gives the outputs' paths and the failures' messages, by stem."""
+    (shell / "in").mkdir()
+    for name, content in files.items():
+        (shell / "in" / str(name)).write_bytes(content)
+    done = shell.call("run", "model.onnx", "in", "-o", "out", *options)
+    failures = dict(re.findall(r"^diabolo: in/([^.:]*)[^:]*: (.*)", done.stderr, re.M))
+    assert done.stderr.count("\n") == len(failures) and done.returncode == bool(failures), done.stderr
+    return {path.name.split(".")[0]: path for path in (shell / "out").iterdir()}, failures
+
+
+def saved(picture, form, **options):
+    stream = io.BytesIO()
+    (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(stream, form, **options)
+    return stream.getvalue()

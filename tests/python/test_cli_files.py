@@ -3,6 +3,7 @@
 import io
 import os
 import pty
+import re
 import resource
 import subprocess
 
@@ -12,18 +13,12 @@ import pytest
 from onnx import helper, numpy_helper
 from PIL import Image, ImageOps
 
-from command_line import FREE, as_input, identity, pixels, png_bytes, wav_bytes
+from command_line import FREE, as_input, identity, pixels, png_bytes, saved, wav_bytes
 from conftest import make_model
 
 COLOUR = pixels(11, 13, seed=2) // 128 * 255
 GREY = pixels(11, 13, 1)
 SAMPLES = np.random.default_rng(0).integers(-128, 128, 400) / 128
-
-
-def saved(picture, form, **options):
-    stream = io.BytesIO()
-    (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(stream, form, **options)
-    return stream.getvalue()
 
 
 def npy_bytes(array, version=None):
@@ -141,8 +136,6 @@ BAD_FILES = {
     "git lfs pull": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n",
     "ZIP archive": b"PK\3\4....",
     "GIF picture": saved(COLOUR, "GIF"),
-    "BMP picture": saved(COLOUR, "BMP"),
-    "TIFF picture": saved(COLOUR, "TIFF"),
     "cut-off PNG": png_bytes(pixels(30, 30))[:1500],
     "900000x900000 passes the limit": png_bytes(COLOUR, size=(900000, 900000)),
     "premature end of data": saved(pixels(60, 60), "JPEG")[:-700],
@@ -217,7 +210,7 @@ def test_a_failure_is_one_clear_line(shell, arguments, words):
 def test_a_failed_write_leaves_the_old_file_whole(shell):
     shell.model(identity())
     (shell / "in.png").write_bytes(png_bytes(pixels(100, 100)))
-    for name in ("out.png", "out.jpg", "out.npy", "out.pb"):
+    for name in ("out.png", "out.jpg", "out.tif", "out.webp", "out.bmp", "out.nii", "out.nii.gz", "out.npy", "out.pb"):
         (shell / name).write_text("old")
         small_disk = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))  # noqa: E731
         assert "File too large" in shell.refused("run", "model.onnx", "in.png", "-o", name, preexec_fn=small_disk)
@@ -241,7 +234,7 @@ def test_a_folder_runs_as_a_batch_past_a_bad_file(shell):
     for name in (".DS_Store", "Thumbs.db", "._a.png", "b.png"):
         (shell / "in" / name).write_text("litter")
     done = shell.call("run", "model.onnx", "in", "-o", "deep/out")
-    assert (done.returncode, done.stderr) == (1, "diabolo: in/b.png: not a PNG, JPEG, WAV, .npy or .pb file\n")
+    assert done.returncode == 1 and re.fullmatch("diabolo: in/b.png: not a PNG, JPEG, .* file\n", done.stderr)
     written = sorted((shell / "deep" / "out").iterdir())
     assert [path.name for path in written] == ["a.png", "c.jpg.png", "c.png.png", "d e.v2.png"]
     assert all(np.array_equal(Image.open(path), picture) for path, picture in zip(written, pictures.values()))

@@ -3,9 +3,6 @@
 
 #include "formats/format.h"
 
-/* Closes the item's file, if it has one. One that is being written is discarded. */
-void close_file(media *item);
-
 /* The format of a file that starts so. */
 const file_format *format_of_content(bytes head, dia_error *error);
 

@@ -40,7 +40,7 @@ bool is_dense(const dia_tensor *tensor) {
     return true;
 }
 
-void close_file(media *item) {
+void close_media(media *item) {
     media_file *file = item->file;
     if (!file)
         return;
@@ -56,16 +56,40 @@ void close_file(media *item) {
     item->file = NULL;
 }
 
+/* The axes of a picture or a volume that lie in space, or those of a video's frames. */
+static int spatial_axes(const media *item, const int64_t **sizes) {
+    *sizes = item->view.shape + (item->kind == MEDIA_VIDEO);
+    return item->kind == MEDIA_VOLUME ? 3 : item->kind == MEDIA_PICTURE || item->kind == MEDIA_VIDEO ? 2 : 0;
+}
+
 void inherit_notes(media *result, const media *source) {
-    const int64_t *shape = result->view.shape;
+    const picture_notes *old = source->notes;
+    const int64_t *sizes, *source_sizes;
+    int rank = spatial_axes(result, &sizes);
     picture_notes_free(result->notes);
-    result->notes = source->notes && !result->is_mask && result->kind == MEDIA_PICTURE
-                        ? notes_for_result(source->notes, shape[1], shape[0], shape[2] < 3)
-                        : NULL;
+    result->notes = NULL;
+    if (!old || !rank || rank != spatial_axes(source, &source_sizes))
+        return;
+    bool depicts = !result->is_mask && !result->classes;
+    picture_notes *notes = result->notes = depicts && result->kind == MEDIA_PICTURE
+                                               ? notes_for_result(old, sizes[1], sizes[0], sizes[2] < 3)
+                                               : picture_notes_new();
+    notes->place = place_for_result(&old->place, rank, sizes, source_sizes);
+    notes->is_tiled = old->is_tiled;
+    notes->video_header = copy_bytes(old->video_header);
+    result->is_lossy = depicts && source->is_lossy;
+    if (depicts && result->view.dtype == source->view.dtype)
+        notes->no_data = copy_bytes(old->no_data);
+    /* Programs for TIFF lay a mask over its picture by the resolution. */
+    if (!depicts && source->format && source->format->holds_any_values) {
+        notes->has_unit = old->has_unit;
+        for (int axis = 0; axis < 2; axis++)
+            notes->density[axis] = old->density[axis ^ (orientation_of(old) >= 5)];
+    }
 }
 
 void media_free(media *item) {
-    close_file(item);
+    close_media(item);
     dia_tensor_free(item->storage);
     picture_notes_free(item->notes);
     sound_notes_free(item->sound_notes);

@@ -10,6 +10,8 @@
 /* Of a pipe that waits in a temporary file. */
 #define MOST_PIPED_BYTES ((uint64_t)1 << 34)
 
+enum { SIGNATURE_BYTES = 12 };
+
 static const int64_t origin[DIA_MAX_RANK];
 
 size_t read_bytes(media_file *file, void *data, size_t size) {
@@ -51,10 +53,14 @@ static bool recognize(media *item, const char *path, dia_error *error) {
         return fail(error, "%s", strerror(errno));
     file->is_pipe = !S_ISREG(status.st_mode) || ftello(file->stream) != 0;
     file->size = file->is_pipe ? 0 : (uint64_t)status.st_size;
-    file->head_size = fread(file->head, 1, sizeof file->head, file->stream);
+    /* A live pipe may hold no more than one small frame until that is answered. */
+    file->head_size = fread(file->head, 1, SIGNATURE_BYTES, file->stream);
+    const file_format *format = format_of_content((bytes){file->head, file->head_size}, error);
+    if (!format || !format->reads_pipes || format->is_guessed)
+        file->head_size += fread(file->head + file->head_size, 1, sizeof file->head - file->head_size, file->stream);
     if (ferror(file->stream))
         return fail(error, "%s", strerror(errno));
-    const file_format *format = format_of_content((bytes){file->head, file->head_size}, error);
+    format = format_of_content((bytes){file->head, file->head_size}, error);
     if (!format || (file->is_pipe && !format->reads_pipes && !spool(file, error)))
         return false;
     item->format = format;
@@ -73,7 +79,7 @@ static bool read_whole(media *item, dia_error *error) {
 }
 
 bool open_media(const char *path, media *item, dia_error *error) {
-    const char *name = is_standard_stream(path) ? "standard input" : path;
+    const char *name = input_name(path);
     item->file = checked(calloc(1, sizeof *item->file));
     item->file->path = checked(strdup(name));
     if (!recognize(item, path, error) || !(item->format->open ? item->format->open : read_whole)(item, error)) {
@@ -81,7 +87,7 @@ bool open_media(const char *path, media *item, dia_error *error) {
         return fail_about(error, name);
     }
     if (item->storage)
-        close_file(item);
+        close_media(item);
     return true;
 }
 
@@ -161,7 +167,7 @@ bool load_media(media *item, dia_error *error) {
         media_free(&whole);
         return false;
     }
-    close_file(item);
+    close_media(item);
     replace_storage(item, whole.storage);
     item->view = whole.view;
     return true;

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum { MOST_FORMATS = 64 };
 
@@ -27,16 +28,24 @@ static const struct {
 };
 
 static bool precedes(const file_format *a, const file_format *b) {
+    if (a == &png_format || b == &png_format) /* The usual two lead. */
+        return a == &png_format;
+    if (a == &jpeg_format || b == &jpeg_format)
+        return a == &jpeg_format;
     return a->kind != b->kind ? a->kind < b->kind : strcmp(a->extensions[0], b->extensions[0]) < 0;
 }
 
-static void extend_list(char *list, size_t index, const char *word) {
-    size_t length = index ? strlen(list) : 0;
-    snprintf(list + length, sizeof names - length, "%s%s",
-             !index                     ? ""
-             : index + 1 < format_count ? ", "
-                                        : " or ",
-             word);
+/* Formats that share a name are neighbours. */
+static void list_formats(char *list, bool by_name) {
+    const char *words[MOST_FORMATS];
+    size_t count = 0, length = 0;
+    for (size_t i = 0; i < format_count; i++) {
+        const char *word = by_name ? formats[i]->name : formats[i]->extensions[0];
+        if ((!by_name || formats[i]->recognizes) && (!count || strcmp(word, words[count - 1]) != 0))
+            words[count++] = word;
+    }
+    for (size_t i = 0; i < count; i++, length += strlen(list + length))
+        snprintf(list + length, sizeof names - length, "%s%s", !i ? "" : i + 1 < count ? ", " : " or ", words[i]);
 }
 
 void register_format(const file_format *format) {
@@ -46,10 +55,8 @@ void register_format(const file_format *format) {
     for (; at > 0 && precedes(format, formats[at - 1]); at--)
         formats[at] = formats[at - 1];
     formats[at] = format;
-    for (size_t i = 0; i < format_count; i++) {
-        extend_list(extensions, i, formats[i]->extensions[0]);
-        extend_list(names, i, formats[i]->name);
-    }
+    list_formats(extensions, false);
+    list_formats(names, true);
 }
 
 const char *format_extensions(void) {
@@ -68,10 +75,22 @@ const file_format *format_named(const char *extension) {
     return NULL;
 }
 
+const file_format *format_of_file(const char *path) {
+    struct stat status;
+    FILE *stream =
+        !is_standard_stream(path) && stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "rb") : NULL;
+    if (!stream)
+        return NULL;
+    unsigned char head[HEAD_BYTES];
+    size_t size = fread(head, 1, sizeof head, stream);
+    fclose(stream);
+    return format_of_content((bytes){head, size}, &(dia_error){0});
+}
+
 const file_format *format_of_content(bytes head, dia_error *error) {
     for (int guesses = 0; head.size && guesses < 2; guesses++)
         for (size_t i = 0; i < format_count; i++)
-            if (formats[i]->is_guessed == guesses && formats[i]->recognizes(head))
+            if (formats[i]->is_guessed == guesses && formats[i]->recognizes && formats[i]->recognizes(head))
                 return formats[i];
     for (size_t i = 0; i < COUNT_OF(strangers); i++)
         if (has_signature(head, strangers[i].offset, strangers[i].signature)) {

@@ -8,6 +8,12 @@
 
 static const int64_t origin[DIA_MAX_RANK];
 
+static const char *const kind_names[] = {[MEDIA_PICTURE] = "a picture",
+                                         [MEDIA_SOUND] = "a sound",
+                                         [MEDIA_TENSOR] = "an array",
+                                         [MEDIA_VOLUME] = "a volume: write NIfTI, TIFF or .npy",
+                                         [MEDIA_VIDEO] = "a video: write Y4M"};
+
 /* A full disk or a closed pipe says more than whatever the format made of it. */
 static bool fail_writing(const media *item, dia_error *error) {
     const media_file *file = item->file;
@@ -15,9 +21,16 @@ static bool fail_writing(const media *item, dia_error *error) {
                 ferror(file->stream) ? strerror(errno) : error->message);
 }
 
-static bool check_picture(const media *item, dia_error *error) {
+static bool check_fits(const media *item, dia_error *error) {
     const dia_tensor *view = &item->view;
-    if (item->kind != MEDIA_PICTURE || item->format->holds_any_values)
+    int64_t longest = item->format->longest_side;
+    if (!holds_kind(item->format, item->kind) && item->format->kind != MEDIA_TENSOR)
+        return fail(error, "%s cannot hold %s", item->format->name, kind_names[item->kind]);
+    if (!item->format->create && view->rank && view->shape[0] == DIA_FREE)
+        return fail(error, "%s must know its length at the start: write a .npy file", item->format->name);
+    if (longest && (view->shape[view->rank - 3] > longest || view->shape[view->rank - 2] > longest))
+        return fail(error, "%s holds at most %" PRId64 " pixels on a side: write a TIFF", item->format->name, longest);
+    if (item->format->kind != MEDIA_PICTURE || item->format->holds_any_values)
         return true;
     if (view->shape[2] > 4 || (item->is_multiband && view->shape[2] % 2 == 0))
         return fail(error, "%s cannot hold %" PRId64 " channels of which none is alpha: write a TIFF",
@@ -28,6 +41,8 @@ static bool check_picture(const media *item, dia_error *error) {
 }
 
 bool create_media(const char *path, const file_format *format, media *item, dia_error *error) {
+    if (strcmp(path, IN_MEMORY) == 0)
+        return allocate_media(item, item->view.dtype, item->view.rank, item->view.shape, error);
     media_file *file = item->file = checked(calloc(1, sizeof *file));
     *file = (media_file){.path = checked(strdup(path)), .is_output = true};
     item->format = format;
@@ -37,8 +52,7 @@ bool create_media(const char *path, const file_format *format, media *item, dia_
     file->is_pipe = file->output.is_direct;
     if (!format->create)
         memcpy(file->block, item->view.shape, sizeof file->block);
-    return (check_picture(item, error) && (!format->create || format->create(item, error))) ||
-           fail_writing(item, error);
+    return (check_fits(item, error) && (!format->create || format->create(item, error))) || fail_writing(item, error);
 }
 
 static bool deliver(media *item, const int64_t *start, const dia_tensor *box, dia_error *error) {
@@ -68,6 +82,10 @@ bool write_box(media *item, const int64_t *start, const dia_tensor *from, dia_er
                     (whole->shape[axis] == DIA_FREE || start[axis] + from->shape[axis] <= whole->shape[axis]);
     if (!is_inside)
         return fail(error, "a region lies outside the output");
+    if (!file) {
+        dia_tensor place = box_of(whole, start, from->shape);
+        return dia_tensor_copy(&place, from, error) == DIA_OK;
+    }
     file->written += dia_tensor_count(from);
     bool ok = !dia_tensor_count(from) ||
               (from->rank && file->block[0] > 0 ? gather(item, start, from, deliver_converted, error)
@@ -108,6 +126,6 @@ bool write_media(const char *path, const file_format *format, const media *item,
     media borrowed = *item;
     bool ok = draft_media(path, format, &borrowed, error) && finish_writing(&borrowed, error) &&
               commit_media(&borrowed, error);
-    close_file(&borrowed);
+    close_media(&borrowed);
     return ok;
 }

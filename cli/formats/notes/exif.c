@@ -2,7 +2,6 @@
 
 #include "common/message.h"
 
-#include <libexif/exif-data.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +14,7 @@ void keep_exif(bytes *exif, bytes offered) {
 }
 
 /* By default libexif drops the tags that it does not know, and makes up those that it misses. */
-static ExifData *load(bytes exif) {
+ExifData *load_exif(bytes exif) {
     ExifData *data = checked(exif_data_new());
     exif_data_unset_option(data, EXIF_DATA_OPTION_IGNORE_UNKNOWN_TAGS | EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
     bytes prefixed = {0};
@@ -24,6 +23,16 @@ static ExifData *load(bytes exif) {
     exif_data_load_data(data, prefixed.data, prefixed.size < UINT_MAX ? (unsigned)prefixed.size : UINT_MAX);
     free(prefixed.data);
     return data;
+}
+
+bytes save_exif(ExifData *data) {
+    unsigned char *saved = NULL;
+    unsigned size = 0;
+    exif_data_save_data(data, &saved, &size);
+    bytes result = {0};
+    keep_exif(&result, (bytes){saved, size});
+    free(saved);
+    return result;
 }
 
 /* A tag of the main picture as a number, whichever type its writer chose, or 0. */
@@ -46,7 +55,7 @@ static double number_of(ExifData *data, ExifTag tag) {
 }
 
 long exif_orientation(bytes exif) {
-    ExifData *data = load(exif);
+    ExifData *data = load_exif(exif);
     long orientation = (long)number_of(data, EXIF_TAG_ORIENTATION);
     exif_data_unref(data);
     return orientation;
@@ -54,7 +63,7 @@ long exif_orientation(bytes exif) {
 
 bool exif_density(bytes exif, double density[2]) {
     enum { NO_UNIT = 1, CENTIMETRES = 3 };
-    ExifData *data = load(exif);
+    ExifData *data = load_exif(exif);
     double across = number_of(data, EXIF_TAG_X_RESOLUTION), down = number_of(data, EXIF_TAG_Y_RESOLUTION);
     double unit = number_of(data, EXIF_TAG_RESOLUTION_UNIT), metres = unit == CENTIMETRES ? 0.01 : METRES_PER_INCH;
     exif_data_unref(data);
@@ -103,7 +112,7 @@ static void remove_stale_tags(ExifData *data) {
 bytes exif_for_result(bytes exif, int64_t width, int64_t height, bool is_transposed) {
     if (!exif.size)
         return (bytes){0};
-    ExifData *data = load(exif);
+    ExifData *data = load_exif(exif);
     set_number(data, EXIF_IFD_0, EXIF_TAG_ORIENTATION, 1);
     set_number(data, EXIF_IFD_0, EXIF_TAG_IMAGE_WIDTH, width);
     set_number(data, EXIF_IFD_0, EXIF_TAG_IMAGE_LENGTH, height);
@@ -112,12 +121,7 @@ bytes exif_for_result(bytes exif, int64_t width, int64_t height, bool is_transpo
     if (is_transposed)
         swap_tags(data->ifd[EXIF_IFD_0], EXIF_TAG_X_RESOLUTION, EXIF_TAG_Y_RESOLUTION);
     remove_stale_tags(data);
-    unsigned char *saved = NULL;
-    unsigned size = 0;
-    exif_data_save_data(data, &saved, &size);
+    bytes result = save_exif(data);
     exif_data_unref(data);
-    bytes result = {0};
-    keep_exif(&result, (bytes){saved, size});
-    free(saved);
     return result;
 }

@@ -5,11 +5,17 @@
 
 #include "common/files.h"
 
+#include <libexif/exif-data.h>
+
 #define EXIF_PREFIX "Exif\0" /* With its terminator, this stands before the header in a JPEG. */
 #define METRES_PER_INCH 0.0254
 
 /* Keeps a copy of the first data that a file offers, with or without the prefix. */
 void keep_exif(bytes *exif, bytes offered);
+
+/* To and from libexif's form, with just the tags that are there. Both results are new. */
+ExifData *load_exif(bytes exif);
+bytes save_exif(ExifData *data);
 
 /* 0 if it states none. */
 long exif_orientation(bytes exif);

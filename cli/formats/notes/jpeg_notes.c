@@ -50,25 +50,9 @@ static bytes read_extension(jpeg_saved_marker_ptr first, const char *digest) {
     return extension;
 }
 
-/* Latin-1 is all but never well-formed UTF-8. */
-static bool has_multibyte_characters(const char *text) {
-    bool has_any = false;
-    for (const unsigned char *at = (const unsigned char *)text; *at;) {
-        unsigned char lead = *at++;
-        if (lead >= 0x80 && (lead < 0xC2 || lead > 0xF4))
-            return false;
-        for (int more = (lead >= 0xC2) + (lead >= 0xE0) + (lead >= 0xF0); more > 0; more--)
-            if ((*at++ & 0xC0) != 0x80)
-                return false;
-        has_any = has_any || lead >= 0x80;
-    }
-    return has_any;
-}
-
 static void read_comment(jpeg_saved_marker_ptr segment, picture_notes *notes) {
     char *text = checked(strndup((const char *)segment->data, segment->data_length));
-    char *language = has_multibyte_characters(text) ? "" : NULL;
-    add_text(notes, (text_note){COMMENT_KEYWORD, text, language, language});
+    add_comment(notes, text);
     free(text);
 }
 
@@ -135,15 +119,11 @@ uint32_t count_jpeg_frames(j_decompress_ptr decoder, bytes content) {
     return count;
 }
 
-static bool is_whole(double number) {
-    return fabs(number - rint(number)) < 0.02;
-}
-
 void set_jpeg_density(j_compress_ptr encoder, const picture_notes *notes) {
     const double *density = notes->density;
     if (!density[0])
         return;
-    bool is_metric = !is_whole(density[0] * METRES_PER_INCH) && is_whole(density[0] * 0.01);
+    bool is_metric = is_whole_in_centimetres(density[0]);
     double factor = !notes->has_unit ? fmin(1, UINT16_MAX / fmax(density[0], density[1]))
                     : is_metric      ? 0.01
                                      : METRES_PER_INCH;
@@ -187,10 +167,8 @@ static void write_xmp(j_compress_ptr encoder, const picture_notes *notes) {
     free(pointer.data);
 }
 
-/* A JPEG has only comments, so other text keeps its keyword as a heading. */
 static void write_comment(j_compress_ptr encoder, const text_note *note) {
-    bool is_comment = strcasecmp(note->keyword, COMMENT_KEYWORD) == 0;
-    char *text = format_text("%s%s%s", is_comment ? "" : note->keyword, is_comment ? "" : ": ", note->text);
+    char *text = text_as_comment(note);
     for (bytes rest = {(unsigned char *)text, strlen(text)}; rest.size;)
         rest = write_segment(encoder, JPEG_COM, "", 0, rest);
     free(text);
@@ -200,7 +178,7 @@ bool write_jpeg_notes(j_compress_ptr encoder, const picture_notes *notes, dia_er
     if (sizeof EXIF_PREFIX + notes->exif.size > SEGMENT_BYTES)
         return fail(error, "JPEG cannot hold %zu bytes of EXIF data: write a PNG", notes->exif.size);
     bytes profile;
-    if (!profile_for_jpeg(notes, encoder->input_components == 1, &profile, error))
+    if (!profile_alone(notes, encoder->input_components == 1, &profile, error))
         return false;
     if (notes->exif.size)
         write_segment(encoder, APP1, EXIF_PREFIX, sizeof EXIF_PREFIX, notes->exif);

@@ -5,6 +5,7 @@
 #include "formats/notes/profile.h"
 #include "formats/notes/xmp.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -29,6 +30,9 @@ void picture_notes_free(picture_notes *notes) {
     free(notes->xmp.data);
     free(notes->xmp_extension.data);
     free(notes->resources.data);
+    free(notes->no_data.data);
+    free(notes->video_header.data);
+    world_place_free(&notes->place);
     free(notes);
 }
 
@@ -42,8 +46,41 @@ void add_text(picture_notes *notes, text_note text) {
                                                     copy_text(text.language), copy_text(text.translated_keyword)};
 }
 
+/* Latin-1 is all but never well-formed UTF-8. */
+static bool has_multibyte_characters(const char *text) {
+    bool has_any = false;
+    for (const unsigned char *at = (const unsigned char *)text; *at;) {
+        unsigned char lead = *at++;
+        if (lead >= 0x80 && (lead < 0xC2 || lead > 0xF4))
+            return false;
+        for (int more = (lead >= 0xC2) + (lead >= 0xE0) + (lead >= 0xF0); more > 0; more--)
+            if ((*at++ & 0xC0) != 0x80)
+                return false;
+        has_any = has_any || lead >= 0x80;
+    }
+    return has_any;
+}
+
+void add_comment(picture_notes *notes, const char *text) {
+    char *language = has_multibyte_characters(text) ? "" : NULL;
+    add_text(notes, (text_note){COMMENT_KEYWORD, (char *)text, language, language});
+}
+
+char *text_as_comment(const text_note *note) {
+    bool is_comment = strcasecmp(note->keyword, COMMENT_KEYWORD) == 0;
+    return format_text("%s%s%s", is_comment ? "" : note->keyword, is_comment ? "" : ": ", note->text);
+}
+
+static bool is_whole(double number) {
+    return fabs(number - rint(number)) < 0.02;
+}
+
+bool is_whole_in_centimetres(double density) {
+    return !is_whole(density * METRES_PER_INCH) && is_whole(density * 0.01);
+}
+
 int orientation_of(const picture_notes *notes) {
-    long orientation = exif_orientation(notes->exif);
+    long orientation = notes->orientation ? notes->orientation : exif_orientation(notes->exif);
     if (!orientation)
         orientation = xmp_orientation(notes->xmp);
     return orientation >= 1 && orientation <= 8 ? (int)orientation : 1;

@@ -1,7 +1,7 @@
 #ifndef CLI_FORMATS_NOTES_H
 #define CLI_FORMATS_NOTES_H
 
-#include "common/files.h"
+#include "formats/notes/place.h"
 
 /* The keyword of a JPEG's comment. */
 #define COMMENT_KEYWORD "Comment"
@@ -22,7 +22,7 @@ typedef enum {
     COLOR_CHUNKS
 } color_chunk;
 
-/* What a picture's file holds besides its pixels, in a form that neither format owns. What it lacks has size 0. */
+/* What a picture's file holds besides its pixels, in a form that no format owns. What it lacks has size 0. */
 typedef struct picture_notes {
     bytes profile;             /* ICC. */
     bytes color[COLOR_CHUNKS]; /* As PNG stores them. */
@@ -33,6 +33,11 @@ typedef struct picture_notes {
     size_t text_count;
     double density[2]; /* Pixels per metre across and down, or only their ratio; or 0. */
     bool has_unit;
+    int orientation; /* As in EXIF, if the file has a tag of its own for it; or 0. */
+    world_place place;
+    bytes no_data;      /* As text, the value that stands for none in a map. */
+    bool is_tiled;      /* The file was a TIFF of tiles. */
+    bytes video_header; /* The parameters of a Y4M file. */
 } picture_notes;
 
 picture_notes *picture_notes_new(void);
@@ -41,7 +46,16 @@ void picture_notes_free(picture_notes *notes);
 /* Copies the strings. */
 void add_text(picture_notes *notes, text_note text);
 
-/* EXIF's orientation from 1 to 8, or else XMP's. */
+/* Adds text of an unknown encoding. */
+void add_comment(picture_notes *notes, const char *text);
+
+/* A new string, for a format that has only comments: other text has its keyword before it. */
+char *text_as_comment(const text_note *note);
+
+/* Whether a density is a round number of pixels to the centimetre, and not to the inch. */
+bool is_whole_in_centimetres(double density);
+
+/* From 1 to 8: the file's own, or else EXIF's, or else XMP's. */
 int orientation_of(const picture_notes *notes);
 
 /* New notes for an upright picture of this size, grey or in colour, that was made from one that had `source`. */

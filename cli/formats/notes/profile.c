@@ -123,13 +123,13 @@ static bytes profile_from_gamma(bytes gamma, bytes chromaticities, bool is_grey)
                    : profile_with(&colors, exponent ? cmsBuildGamma(NULL, exponent) : srgb_curve(), is_grey);
 }
 
-bool profile_for_jpeg(const picture_notes *notes, bool is_grey, bytes *profile, dia_error *error) {
+bool profile_alone(const picture_notes *notes, bool is_grey, bytes *profile, dia_error *error) {
     const bytes *color = notes->color;
     *profile = copy_bytes(notes->profile); /* Beside cICP, a profile is there for readers that know no better. */
     if (!profile->size && color[CODE_POINTS].size == 4) {
         *profile = profile_from_code_points(color[CODE_POINTS], is_grey);
         return profile->size ||
-               fail(error, "JPEG cannot describe the HDR or video colours of this picture: write a PNG");
+               fail(error, "no profile can describe the HDR or video colours of this picture: write a PNG");
     }
     if (!profile->size && !color[SRGB_INTENT].size)
         *profile = profile_from_gamma(color[GAMMA], color[CHROMATICITIES], is_grey);

@@ -1,0 +1,15 @@
+#ifndef CLI_COMMON_KINDS_H
+#define CLI_COMMON_KINDS_H
+
+/* What a file of several pages or frames is to a model. These take an item that is open or loaded. Their messages do
+ * not repeat the path. */
+
+#include "formats/media.h"
+
+/* Applies --first-frame, and makes pages the channels of a picture where the model takes just so many. */
+bool settle_kind(media *item, const dia_tensor_info *input, dia_error *error);
+
+/* The same for a command that takes a file as one example, and so refuses a video, and a stack for a picture. */
+bool fit_kind(media *item, const dia_tensor_info *input, dia_error *error);
+
+#endif
