@@ -1,4 +1,5 @@
 #include "graph/axes.h"
+#include "ops/lines.h"
 #include "ops/operands.h"
 #include "passes/specialise.h"
 
@@ -98,11 +99,24 @@ static void fit_concat(dia_graph *graph, const dia_node *twin, dia_node *pattern
         }
 }
 
+/* Exporters spell as_strided as a Gather from the flattened tensor. One that takes all elements in order only reshapes.
+ * An axis that is just the batch is left alone, as a Gather there picks samples. */
+static bool gathers_in_order(const dia_node *twin, const dia_node *pattern, int64_t old_size) {
+    int axis = dia_axis_attribute(twin, 0);
+    const dia_tensor *indices = dia_node_input(pattern, 1);
+    int64_t size = dia_node_input(twin, 0)->shape[axis];
+    bool is_in_order = axis == batch_axis(twin->inputs[0], pattern->inputs[0]) && size > old_size && indices->data &&
+                       dia_tensor_count(indices) == size;
+    for (int64_t i = 0; is_in_order && i < size; i++)
+        is_in_order = dia_get_int(indices, i) == i;
+    return is_in_order;
+}
+
 void dia_fit_to_batch(dia_graph *graph, const dia_node *twin, dia_node *pattern, int64_t old_size, int64_t new_size) {
     const dia_operator *op = twin->op;
     if (!dia_node_output(twin, 0) || dia_node_is_empty(twin))
         return;
-    if (op->flags & DIA_RESHAPES)
+    if (op->flags & DIA_RESHAPES || (op == &dia_op_gather && gathers_in_order(twin, pattern, old_size)))
         fit_reshaping(graph, twin, pattern, old_size, new_size);
     else if (op->flags & DIA_JOINS)
         fit_concat(graph, twin, pattern);
