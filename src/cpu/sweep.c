@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { COPY_BLOCK = 8192, TRANSPOSE_WIDTH = 256 };
+enum { COPY_BLOCK = 8192, TRANSPOSE_WIDTH = 256, LONG_ROW = 128 };
 
 static void cut_into_blocks(dia_sweep *sweep, int64_t block, int64_t widest) {
     const dia_walk *walk = &sweep->walk;
@@ -105,12 +105,26 @@ void dia_copy_floats(const dia_kernels *kernels, const dia_tensor *to, const dia
     dia_sweep_copy(kernels, &sweep, to->data, from->data, 0, sweep.block_count);
 }
 
+/* Such rows are best taken one at a time, where they lie. */
+static bool has_long_rows_apart(const dia_sweep *sweep) {
+    const dia_walk *walk = &sweep->walk;
+    int last = walk->rank - 1;
+    bool has_gaps = false;
+    for (int t = 0; t < walk->tensor_count; t++)
+        has_gaps |= sweep->dtypes[t] == DIA_F32 && walk->strides[t][last] == 1 &&
+                    walk->strides[t][last - 1] > walk->shape[last];
+    return has_gaps && walk->shape[last] >= LONG_ROW;
+}
+
 void dia_plan_chain(dia_sweep *sweep, const dia_chain *chain, const dia_tensor *tensors) {
     dia_walk_init(&sweep->walk, tensors, chain->operand_count + 1);
     for (int t = 0; t <= chain->operand_count; t++)
         sweep->dtypes[t] = tensors[t].dtype;
-    cut_into_blocks(sweep, DIA_CHAIN_BLOCK,
-                    align_with_crosswise(&sweep->walk) ? DIA_CHAIN_BLOCK / 16 : DIA_CHAIN_BLOCK);
+    bool is_crosswise = align_with_crosswise(&sweep->walk);
+    int64_t block = DIA_CHAIN_BLOCK;
+    if (!is_crosswise && has_long_rows_apart(sweep))
+        block = dia_min(block, sweep->walk.shape[sweep->walk.rank - 1]);
+    cut_into_blocks(sweep, block, is_crosswise ? DIA_CHAIN_BLOCK / 16 : block);
 }
 
 static bool is_run(const dia_sheet *sheet, const cursor *at) {

@@ -44,7 +44,7 @@ void dia_budget_outputs(dia_graph *graph, const dia_node *node) {
         if (graph->status != DIA_OK)
             dia_node_blame(node, &graph->error);
     }
-    if (!graph->is_cpu_inference || !reads_data(node))
+    if (!graph->is_tuned || !reads_data(node))
         budget_size(graph, node);
 }
 

@@ -33,6 +33,8 @@ static double gated_slope(dia_function function, double x) {
     x = lesser(greater(x, -100), 100);
     if (function == DIA_FN_GELU_GRADIENT)
         return 0.5 * erfc(-x * M_SQRT1_2) + x * exp(-0.5 * x * x) * (0.5 * M_2_SQRTPI * M_SQRT1_2);
+    if (function == DIA_FN_SILU_GRADIENT)
+        return sigmoid(x) * (1 + x * sigmoid(-x));
     if (function == DIA_FN_MISH_GRADIENT)
         return tanh(softplus(x)) + x * sigmoid(x) / pow(cosh(softplus(x)), 2);
     double scale = M_2_SQRTPI * M_SQRT2, u = scale * (x + 0.044715 * x * x * x);
@@ -57,6 +59,7 @@ double dia_evaluate(dia_function function, double a, double b, double alpha, dou
     case DIA_FN_HARD_SWISH_GRADIENT: return a * hard_swish_slope(b, alpha, beta);
     case DIA_FN_GELU_GRADIENT:
     case DIA_FN_GELU_TANH_GRADIENT:
+    case DIA_FN_SILU_GRADIENT:
     case DIA_FN_MISH_GRADIENT: return a * gated_slope(function, b);
     case DIA_FN_CLIP: return lesser(greater(a, alpha), beta);
     case DIA_FN_LEAKY_RELU: return a < 0 ? alpha * a : a;

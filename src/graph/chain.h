@@ -27,6 +27,7 @@ typedef enum dia_function {
     DIA_FN_GELU_GRADIENT,
     DIA_FN_GELU_TANH_GRADIENT,
     DIA_FN_MISH_GRADIENT,
+    DIA_FN_SILU_GRADIENT, /* of b sigmoid(b) */
 
     DIA_FN_FIRST_UNARY,
     DIA_FN_CLIP = DIA_FN_FIRST_UNARY, /* min(max(a, alpha), beta); Relu is (0, infinity) */

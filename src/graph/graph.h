@@ -76,7 +76,8 @@ typedef struct dia_graph {
     int node_count, input_count, output_count, variable_count, value_count;
     dia_value *key; /* of a file's graph: three int64 that differ in each run, from which random operators draw */
     bool is_specialised;
-    bool is_cpu_inference; /* so it may have operators that lack a gradient, a shader and a reference kernel */
+    bool is_tuned;         /* for the CPU's kernels, so it may have operators that lack a shader */
+    bool is_cpu_inference; /* and those that lack a gradient */
     dia_budget budget;
     dia_status status;
     dia_error error;

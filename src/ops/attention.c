@@ -117,7 +117,7 @@ dia_value *dia_attend(dia_backward *b, const dia_attention *a, dia_value **score
     if (b->graph->status != DIA_OK)
         return NULL;
     const dia_tensor *q = &a->query->tensor, *v = &a->value->tensor;
-    if (b->graph->is_cpu_inference && !scores && !b->x[0]->tensor.data && score_type(a) == DIA_F32 &&
+    if (b->graph->is_tuned && !scores && !b->x[0]->tensor.data && score_type(a) == DIA_F32 &&
         a->softmax_type != DIA_F64 && b->graph->budget.max_rank > RANK && dia_tensor_count(q) &&
         dia_suits_tiles(q->shape[LENGTH], v->shape[LENGTH], q->shape[SIZE], v->shape[SIZE]))
         return attend_in_tiles(b, a);

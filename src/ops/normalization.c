@@ -149,7 +149,9 @@ const dia_operator dia_op_layer_normalization = {"LayerNormalization",
                                                  SHARED(DIA_BY_LAYER, 0),
                                                  .gradient = dia_layer_norm_gradient};
 
-#define ALONG_AXIS(kind) 2, 3, 1, .flags = DIA_TAKES_CHAIN, .variant = (kind), .infer = dia_infer_same, .flops = flops
+#define ALONG_AXIS(kind)                                                                                               \
+    2, 3, 1, .flags = DIA_TAKES_CHAIN, .variant = (kind), .infer = dia_infer_same, .flops = flops,                     \
+             .gradient = dia_layer_norm_gradient
 
 const dia_operator dia_op_axis_layer_norm = {"LayerNormalization", ALONG_AXIS(DIA_BY_AXIS)};
 const dia_operator dia_op_axis_rms_norm = {"RMSNormalization", ALONG_AXIS(DIA_BY_AXIS_UNCENTRED)};

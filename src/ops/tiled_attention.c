@@ -1,6 +1,8 @@
 #include "ops/tiled_attention.h"
 
 #include "ops/checks.h"
+#include "ops/gradients/backward.h"
+#include "ops/plain_attention.h"
 
 /* Beyond any key, and far from overflowing. */
 static const int64_t FAR = INT64_C(1) << 60;
@@ -10,11 +12,12 @@ dia_attention_form dia_plain_attention(double scale) {
 }
 
 dia_attention_form dia_attention_form_of(const dia_node *node) {
-    dia_attention_form form = {dia_real_attribute(node, "scale", 1), node->input_count - DIA_ATTENTION_TERMS,
+    const dia_attribute *edits = dia_find_attribute(node->attributes, "edits");
+    dia_attention_form form = {dia_real_attribute(node, "scale", 1), (int)edits->count,
                                .first = dia_int_attribute(node, "first", 0), .last = dia_int_attribute(node, "last", 0),
                                .guard = (dia_attention_guard)dia_int_attribute(node, "guard", 0)};
     for (int i = 0; i < form.edit_count; i++)
-        form.edits[i] = dia_find_attribute(node->attributes, "edits")->integers[i];
+        form.edits[i] = edits->integers[i];
     return form;
 }
 
@@ -38,7 +41,9 @@ static dia_status infer(const dia_call *call) {
     for (int axis = 0; axis < y.rank - 2; axis++)
         y.shape[axis] = dia_max(y.shape[axis], call->inputs[DIA_ATTENTION_KEY].shape[axis]);
     y.shape[y.rank - 1] = call->inputs[DIA_ATTENTION_VALUE].shape[y.rank - 1];
-    return dia_set_output(call, 0, DIA_F32, y.rank, y.shape);
+    DIA_TRY(dia_set_output(call, 0, y.dtype, y.rank, y.shape));
+    y.shape[y.rank - 1] = 2;
+    return dia_set_output(call, 1, y.dtype, y.rank, y.shape);
 }
 
 /* For each score, a term of both products and what Softmax counts. */
@@ -49,6 +54,42 @@ static double flops(const dia_node *node) {
            (2 * (double)(key->shape[last - 1] + y->shape[last]) + 5);
 }
 
+static dia_value *gradient(dia_backward *b, int input) {
+    int count = b->node->input_count;
+    dia_value *inputs[DIA_ATTENTION_INPUTS + DIA_AG_EXTRAS];
+    for (int i = 0; i < count; i++)
+        inputs[i] = b->x[i];
+    inputs[count + DIA_AG_Y] = b->y;
+    inputs[count + DIA_AG_NORMALISERS] = dia_graph_need_output(b->graph, b->node, 1);
+    inputs[count + DIA_AG_DY] = b->dy;
+    if (!b->shared)
+        b->shared =
+            dia_build_node(b, &dia_op_attention_gradient, b->node->attributes, inputs, count + DIA_AG_EXTRAS, count);
+    return dia_output_of(b->shared, input);
+}
+
 const dia_operator dia_op_tiled_attention = {
-    "Attention", DIA_ATTENTION_TERMS, DIA_ATTENTION_TERMS + DIA_MOST_EDITS, 1, .infer = infer, .flops = flops,
+    "Attention",    DIA_ATTENTION_TERMS,  DIA_ATTENTION_INPUTS, 2, .infer = infer, .reference = dia_attend_plainly,
+    .flops = flops, .gradient = gradient,
+};
+
+/* The gradient of a term that is omitted is a scalar of zero. */
+static dia_status infer_gradient(const dia_call *call) {
+    for (int i = 0; i < call->node->output_count; i++)
+        DIA_TRY(dia_set_output(call, i, call->inputs[0].dtype, call->inputs[i].rank, call->inputs[i].shape));
+    return DIA_OK;
+}
+
+/* The scores again, the gradient of the weights, and a product for each of the three inputs. */
+static double gradient_flops(const dia_node *node) {
+    const dia_tensor *key = dia_node_input(node, DIA_ATTENTION_KEY), *dy = dia_node_input(node, node->input_count - 1);
+    int last = dy->rank - 1;
+    return (double)dia_shape_product(dy, 0, last) * (double)key->shape[last] *
+           (6 * (double)key->shape[last - 1] + 4 * (double)dy->shape[last] + 5);
+}
+
+const dia_operator dia_op_attention_gradient = {
+    "AttentionGradient",     DIA_ATTENTION_TERMS,     DIA_ATTENTION_INPUTS + DIA_AG_EXTRAS,
+    DIA_ATTENTION_INPUTS,    .infer = infer_gradient, .reference = dia_plain_attention_gradient,
+    .flops = gradient_flops,
 };

@@ -41,6 +41,9 @@ void dia_use_integers(dia_graph *graph, dia_store *store);
 /* Drops nodes that do nothing, and replaces patterns by the one operator that they spell. */
 void dia_simplify(dia_graph *graph);
 
+/* Where only a few rows of a matrix product are ever selected, computes only those. It is a part of dia_simplify(). */
+void dia_narrow_to_selections(dia_graph *graph);
+
 /* Makes a ConvTranspose of each Conv, with a constant weight, whose input is a Resize that repeats pixels. */
 void dia_merge_enlarging(dia_graph *graph, dia_store *store);
 

@@ -11,20 +11,21 @@ static const dia_rule *const RULES[] = {
 };
 _Static_assert(DIA_COUNT_OF(RULES) <= DIA_MAX_RULES, "each rule needs a bit of the index");
 
-static const dia_rule *const CPU_INFERENCE_RULES[] = {
+static const dia_rule *const TUNED_RULES[] = {
     &dia_rule_attention,   &dia_rule_axis_layer_norm, &dia_rule_rms_norm,         &dia_rule_group_norm,
     &dia_rule_norm_affine, &dia_rule_plain_transpose, &dia_rule_function_of_view,
 };
 
 void dia_simplify(dia_graph *graph) {
     dia_rewrite(graph, NULL, RULES, DIA_COUNT_OF(RULES));
-    if (!graph->is_cpu_inference || graph->status != DIA_OK)
+    if (!graph->is_tuned || graph->status != DIA_OK)
         return;
     if (dia_has_oversized_output(graph)) { /* which only attention may have, and no other rule should see */
         dia_rewrite(graph, NULL, (const dia_rule *[]){&dia_rule_attention}, 1);
         dia_budget_sizes(graph);
     }
-    dia_rewrite(graph, NULL, CPU_INFERENCE_RULES, DIA_COUNT_OF(CPU_INFERENCE_RULES));
+    dia_rewrite(graph, NULL, TUNED_RULES, DIA_COUNT_OF(TUNED_RULES));
+    dia_narrow_to_selections(graph);
 }
 
 /* It comes after the rest, so that it meets a convolution that has taken in its Pad. */

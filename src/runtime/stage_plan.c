@@ -29,7 +29,7 @@ static void build(dia_plan *plan, const dia_planner *planner, const void *contex
     const dia_model *model = planner->model;
     dia_part part = *(const dia_part *)context;
     part.inputs = plan->key.inputs;
-    plan->graph->is_cpu_inference = model->kernels && !model->gpu;
+    plan->graph->is_tuned = plan->graph->is_cpu_inference = model->kernels && !model->gpu;
     dia_specialise_part(plan->graph, model->file.graph, &part);
     if (model->kernels)
         dia_optimise(plan->graph, plan->store);

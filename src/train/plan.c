@@ -194,6 +194,7 @@ static void build(dia_plan *whole, const dia_planner *planner, const void *conte
     start(trainer, request, plan);
     if (graph->status != DIA_OK)
         return;
+    graph->is_tuned = model->kernels;
     dia_build_forward(trainer, planner, plan);
     *((const order *)context)->has_network = plan->has_network;
     int early_outputs = graph->output_count;

@@ -286,6 +286,13 @@ static void check_other_norms(void) {
     CASE(WITH(group_normalization, (DIA_INT("num_groups", 2)), X(2, 6, 3, 4), X(6), X(6)))
     CASE(WITH(group_normalization, (DIA_INT("num_groups", 1)), X(3, 6), X(6), X(6)))
     CASE(OP(layer_normalization, X(2, 3, 7), X(7), X(7)))
+    CASE(OP(layer_normalization, X(3, 301, 43), X(43), X(43)))
+    CASE(OP(layer_normalization, X(9), X(9)))
+    CASE(OP(layer_normalization, X(2, 3, 9), X(3, 9), X(9)))
+    CASE(WITH(layer_normalization, (DIA_INT("axis", 1)), X(5, 3, 4), X(3, 1), X(1)))
+    dia_value *x;
+    CASE((x = WITH(group_normalization, (DIA_INT("num_groups", 4)), X(2, 16, 5, 3), X(16), X(16)),
+          OP(mul, OP(sigmoid, x), x)))
     CASE(WITH(layer_normalization, (DIA_INT("axis", 0)), X(3, 7), X(3, 1)))
     for (unsigned chosen = 2; chosen < 8; chosen += 5)
         CASE(OUTPUTS(chosen, 3, layer_normalization, (DIA_INT("axis", 1), DIA_INT("stash_type", dtype)), X(2, 3, 4),

@@ -4,6 +4,7 @@
 #include "cpu/lowering.h"
 #include "cpu/program.h"
 #include "ops/conv.h"
+#include "ops/tiled_attention.h"
 #include "passes/passes.h"
 
 #ifdef HAS_GL
@@ -131,7 +132,7 @@ static const dia_cpu_program *compile(dia_graph *graph, const trial *t) {
     dia_tensor types[MAX_TENSORS];
     for (int i = 0; i < t->source->input_count; i++)
         types[i] = t->source->inputs[i]->tensor;
-    graph->is_cpu_inference = t->kernels;
+    graph->is_tuned = graph->is_cpu_inference = t->kernels;
     dia_specialise(graph, t->source, types, NULL);
     for (int i = 0; graph->status == DIA_OK && i < graph->output_count; i++)
         graph->outputs[i] = leaving(graph, graph->outputs[i], t->kind);
@@ -282,11 +283,12 @@ static void check_in_layout(const dia_graph *graph, const expectation *expected,
     }
 }
 
-/* Batch statistics refuse a NaN, a weight gradient sums over all pixels, and a fast Fourier transform skips products.
- */
+/* Batch statistics refuse a NaN, a weight gradient sums over all pixels, a fast Fourier transform skips products, and
+ * attention's gradient skips hidden keys. */
 static bool takes_nan_as_reference(const dia_node *node) {
     return !dia_int_attribute(node, "training_mode", 0) && node->op != &dia_op_conv_weight_gradient &&
-           node->op != &dia_op_stft && !(node->forward && node->forward->op == &dia_op_batch_normalization);
+           node->op != &dia_op_stft && node->op != &dia_op_attention_gradient &&
+           !(node->forward && node->forward->op == &dia_op_batch_normalization);
 }
 
 /* Puts one NaN in the first input. False if the case has no place for it. */

@@ -7,7 +7,7 @@
 const dia_conv_method *dia_choose_conv_method(const dia_lowering *lowering, const dia_conv_problem *problem) {
     static const dia_conv_method *const METHODS[] = {
         &dia_conv_by_channels, &dia_conv_by_planes, &dia_conv_depthwise, &dia_conv_depthwise_bytes,
-        &dia_conv_overlap_add, &dia_conv_winograd,  &dia_conv_by_frames};
+        &dia_conv_overlap_add, &dia_conv_winograd,  &dia_conv_by_frames, &dia_conv_by_blocks};
     const dia_conv_method *best = NULL;
     double least = INFINITY;
     for (int i = 0; i < DIA_COUNT_OF(METHODS); i++) {

@@ -49,7 +49,7 @@ typedef struct dia_conv_method {
 
 /* Vectors run along output channels, along pixels, or along the groups of a depthwise convolution. */
 extern const dia_conv_method dia_conv_by_channels, dia_conv_by_planes, dia_conv_depthwise, dia_conv_depthwise_bytes;
-extern const dia_conv_method dia_conv_overlap_add, dia_conv_winograd;
+extern const dia_conv_method dia_conv_by_blocks, dia_conv_overlap_add, dia_conv_winograd;
 
 const dia_conv_method *dia_choose_conv_method(const dia_lowering *lowering, const dia_conv_problem *problem);
 

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum { WANTED_TASKS = 16, LINE = DIA_OUTER_BLOCK };
+enum { WANTED_TASKS = 16, THIN = 32, LINE = DIA_OUTER_BLOCK };
 enum { SLABS, GROUPS, INPUTS, OUTPUTS, LEVELS };
 
 typedef struct plan {
@@ -138,6 +138,43 @@ static void add_steps(dia_lowering *lowering, plan *p, dia_cpu_view *views, doub
                            dia_lower_task_count(lowering, (double)(items * p->block_floats) / 4, blocks), block_bytes});
 }
 
+/* Channels by pixels, as the last two of six axes. */
+static dia_cpu_view as_matrix(dia_lowering *lowering, dia_cpu_view view, const dia_grid *grid) {
+    static const int ORDER[] = {DIA_GROUP, DIA_CHANNEL, DIA_SAMPLE, DIA_DEPTH, DIA_HEIGHT, DIA_WIDTH};
+    int64_t shape[] = {1, 1, 1, 1, view.tensor.shape[DIA_CHANNEL], grid->positions};
+    dia_cpu_view matrix = view;
+    matrix.tensor = dia_permuted(&view.tensor, ORDER);
+    if (dia_reshape(&matrix.tensor, DIA_CONV_RANK, shape))
+        return matrix;
+    dia_cpu_view copy = dia_lower_temporary(lowering, &matrix.tensor, (int[]){0, 2, 3, 4, 5, 1});
+    dia_lower_copy(lowering, &copy, &matrix);
+    dia_reshape(&copy.tensor, DIA_CONV_RANK, shape);
+    return copy;
+}
+
+/* With one tap it is a matrix product, whose rows are the outputs. Thin ones are not worth packing. */
+static bool lower_as_product(dia_lowering *lowering, const dia_weight_gradient *g, dia_cpu_view *views) {
+    if (g->is_depthwise || g->groups > 1 || g->grid.taps > 1 || dia_grid_is_padded(&g->grid) ||
+        g->inputs * g->outputs < THIN * (g->inputs + g->outputs))
+        return false;
+    for (int i = 1; i < DIA_GRID_AXES; i++)
+        dia_view_narrow(&views[0], dia_tensor_axis(i), 0, g->grid.axes[i].size, g->grid.axes[i].step);
+    dia_conv_problem product = {.x = as_matrix(lowering, views[1], &g->grid),
+                                .weight = as_matrix(lowering, views[0], &g->grid),
+                                views[2],
+                                1,
+                                g->grid.positions,
+                                g->inputs,
+                                {1}};
+    dia_reshape(&product.y.tensor, DIA_CONV_RANK, (int64_t[]){1, 1, 1, 1, g->outputs, g->inputs});
+    product.y.tensor = dia_permuted(&product.y.tensor, (int[]){0, 1, 5, 2, 3, 4});
+    product.x.tensor = dia_permuted(&product.x.tensor, (int[]){0, 1, 5, 2, 3, 4});
+    product.weight.tensor = dia_permuted(&product.weight.tensor, (int[]){0, 4, 5, 1, 2, 3});
+    product.grid = dia_pointwise_grid(product.y.tensor.shape);
+    dia_conv_by_blocks.lower(lowering, &product);
+    return true;
+}
+
 bool dia_lower_conv_weight_gradient(dia_lowering *lowering, const dia_node *node) {
     if (node->outputs[0]->tensor.dtype != DIA_F32)
         return false;
@@ -152,7 +189,8 @@ bool dia_lower_conv_weight_gradient(dia_lowering *lowering, const dia_node *node
     dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]), dy = dia_lower_input(lowering, node->inputs[1]);
     dia_cpu_view views[] = {dia_grouped_view(&x, g->groups), dia_grouped_view(&dy, g->groups),
                             dia_lower_dense_output(lowering, node->outputs[0], NULL)};
-    if (!dia_sum_by_winograd(lowering, g, views) || (!g->sum && !dia_sum_directly(lowering, g, views)))
+    if (lower_as_product(lowering, g, views) || !dia_sum_by_winograd(lowering, g, views) ||
+        (!g->sum && !dia_sum_directly(lowering, g, views)))
         return true;
     memcpy(g->x_strides, views[0].tensor.strides, sizeof g->x_strides);
     memcpy(g->dy_strides, views[1].tensor.strides, sizeof g->dy_strides);

@@ -92,6 +92,27 @@ void KERNEL(weigh_strip)(const dia_running_softmax *softmax, float *scores, int6
     }
 }
 
+INLINE void reweigh(float *scores, float *gradients, intptr_t end, intptr_t width, vec peak, vec total,
+                    const bool is_binary) {
+    _Pragma("GCC unroll 2") for (intptr_t at = 0; at < end; at += width) {
+        vec weight = weight_of(vec_load(scores + at), peak, is_binary);
+        vec_store(scores + at, weight);
+        vec_store(gradients + at, weight * (vec_load(gradients + at) - total));
+    }
+}
+
+void KERNEL(reweigh_strip)(const dia_running_softmax *softmax, float *scores, float *gradients, int64_t keys,
+                           int vectors) {
+    const intptr_t width = (intptr_t)vectors * LANES;
+    for (intptr_t j = 0; j < width; j += LANES) {
+        vec peak = vec_load(softmax->peaks + j), total = vec_load(softmax->totals + j);
+        if (softmax->is_binary)
+            reweigh(scores + j, gradients + j, keys * width, width, peak, total, true);
+        else
+            reweigh(scores + j, gradients + j, keys * width, width, peak, total, false);
+    }
+}
+
 void KERNEL(overlay)(float *to, const float *from, int64_t count) {
     for (int64_t i = 0; i < count; i += LANES) {
         vec over = vec_load(from + i);

@@ -35,6 +35,11 @@ typedef struct dia_running_softmax {
 /* Takes in a strip of scores, and replaces each by its weight, exp(score - peak). */
 typedef void dia_weigh_strip_kernel(const dia_running_softmax *softmax, float *scores, int64_t keys, int vectors);
 
+/* Replaces each score by its weight, exp(score - peak), and the gradient of that weight by the score's:
+ * weight (gradient - total). Only reads `softmax`. */
+typedef void dia_reweigh_strip_kernel(const dia_running_softmax *softmax, float *scores, float *gradients, int64_t keys,
+                                      int vectors);
+
 /* Copies those of `from` that are not NaN. `count` is whole vectors. */
 typedef void dia_overlay_kernel(float *to, const float *from, int64_t count);
 

@@ -58,8 +58,10 @@ INLINE vec hard_swish_slope(vec x, vec alpha, vec beta) {
 
 /* The slopes of the smooth gates are flat beyond these bounds, within which nothing overflows. */
 INLINE vec gelu_slope(vec x) {
-    x = vec_clamp(x, vec_splat(-14), vec_splat(14));
-    return vec_fma(x * (float)(0.5 * M_2_SQRTPI * M_SQRT1_2), vec_exp(-0.5F * x * x), vec_normal_mass(x));
+    vec size = vec_min(vec_splat(14), vec_abs(x));
+    normal_parts tail = vec_normal_parts(size);
+    vec left = tail.power * tail.scale * vec_fma(size, vec_splat((float)(-0.5 * M_2_SQRTPI * M_SQRT1_2)), tail.ratio);
+    return vec_select(x < 0, left, 1 - left);
 }
 
 INLINE vec gelu_tanh_slope(vec x) {
@@ -67,6 +69,12 @@ INLINE vec gelu_tanh_slope(vec x) {
     x = vec_clamp(x, vec_splat(-9), vec_splat(9));
     vec e = vec_exp(x * POLYNOMIAL(x * x, (float)-scale, (float)(-0.044715 * scale))), gate = 1 / (1 + e);
     return vec_fma(x * POLYNOMIAL(x * x, (float)scale, (float)(3 * 0.044715 * scale)), e * gate * gate, gate);
+}
+
+INLINE vec silu_slope(vec x) {
+    x = vec_clamp(x, vec_splat(-87), vec_splat(87));
+    vec e = vec_exp(-x), gate = 1 / (1 + e);
+    return vec_fma(x * gate, e * gate, gate);
 }
 
 INLINE vec mish_slope(vec x) {
@@ -94,6 +102,7 @@ INLINE vec evaluate(const dia_function function, vec a, vec b, vec alpha, vec be
     case DIA_FN_GELU_GRADIENT: return a * gelu_slope(b);
     case DIA_FN_GELU_TANH_GRADIENT: return a * gelu_tanh_slope(b);
     case DIA_FN_MISH_GRADIENT: return a * mish_slope(b);
+    case DIA_FN_SILU_GRADIENT: return a * silu_slope(b);
     case DIA_FN_CLIP: return vec_clamp(a, alpha, beta);
     case DIA_FN_LEAKY_RELU: return vec_select(a < 0, alpha * a, a);
     case DIA_FN_SELU: return beta * vec_select(a > 0, a, alpha * vec_expm1(a));
@@ -149,6 +158,7 @@ void KERNEL(function)(const dia_link *link, float *out, const float *a, const fl
         CASE(ADD) CASE(SUB) CASE(MUL) CASE(DIV) CASE(POW) CASE(MIN) CASE(MAX) CASE(PRELU)
         CASE(CLIP_GRADIENT) CASE(LEAKY_RELU_GRADIENT) CASE(SELU_GRADIENT) CASE(SIGMOID_GRADIENT) CASE(TANH_GRADIENT)
         CASE(HARD_SWISH_GRADIENT) CASE(GELU_GRADIENT) CASE(GELU_TANH_GRADIENT) CASE(MISH_GRADIENT)
+        CASE(SILU_GRADIENT)
         CASE(CLIP) CASE(LEAKY_RELU) CASE(SELU) CASE(HARD_SIGMOID) CASE(HARD_SWISH) CASE(GELU) CASE(GELU_TANH)
         CASE(SIGMOID) CASE(MISH) CASE(SOFTPLUS) CASE(TANH) CASE(NEG) CASE(ABS) CASE(SIGN) CASE(SQRT)
         CASE(RECIPROCAL) CASE(EXP) CASE(LOG) CASE(ERF) CASE(SIN) CASE(COS) CASE(ATAN)

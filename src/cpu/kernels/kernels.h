@@ -41,7 +41,8 @@
     X(function) X(overlaps) \
     X(route_maxima) X(softmax_gradient) X(overlap_add) X(pack_taps) X(outer_products) \
     X(reduce_lines) X(locate_lines) X(softmax_lines) \
-    X(multiply_strip) X(weigh_strip) X(overlay) X(normalise_rows) X(rescale_rows) \
+    X(multiply_strip) X(weigh_strip) X(reweigh_strip) X(overlay) \
+    X(normalise_rows) X(rescale_rows) X(row_norm_gradient) \
     X(pool_run) X(fourier) X(recur) X(sample_bilinear) \
     X(convert) X(compare) X(connect) X(choose) X(integers) \
     X(quantise) X(dequantise) X(widen_range) X(requantise) X(pool_bytes) X(depthwise_bytes) \

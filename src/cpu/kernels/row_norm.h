@@ -21,4 +21,15 @@ typedef dia_row_kernel dia_normalise_rows_kernel;
 /* y = (x - mean) scale + bias */
 typedef dia_row_kernel dia_rescale_rows_kernel;
 
+/* The backward of normalise_rows, for dense rows. It adds to the sums, and dx may be x or dy. */
+typedef struct dia_row_gradient {
+    float *dx, *dscale, *dbias;
+    const float *x, *dy, *scale;
+    int64_t count, length;
+    float epsilon;
+    bool is_centred;
+} dia_row_gradient;
+
+typedef void dia_row_norm_gradient_kernel(const dia_row_gradient *rows);
+
 #endif

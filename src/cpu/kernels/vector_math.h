@@ -185,8 +185,13 @@ INLINE vec vec_reduced_square(vec s, vec n) {
 #endif
 }
 
-/* `factor` times the standard normal distribution's mass beyond a size s, which is exp(-s^2 / 2) times a ratio. */
-INLINE vec vec_normal_tail(vec s, vec factor) {
+/* The standard normal distribution's mass beyond a size s is exp(-s^2 / 2) times a ratio, and the first is
+ * power scale. */
+typedef struct normal_parts {
+    vec power, scale, ratio;
+} normal_parts;
+
+INLINE normal_parts vec_normal_parts(vec s) {
     s = vec_min(vec_splat(13.27F), s); /* where the power of two is zero */
     vec biased = vec_fma(s * s, vec_splat((float)(-0.5 * M_LOG2E)), vec_splat(ROUNDER + 127));
     vec u = vec_reduced_square(s, biased - (ROUNDER + 127));
@@ -195,19 +200,14 @@ INLINE vec vec_normal_tail(vec s, vec factor) {
     vec above = POLYNOMIAL(s, 49.149124F, 42.939407F, 17.902393F, 3.9567726F, 0.3989468F);
     vec below = vec_fma(vec_fma(s + 9.918811F, s, vec_splat(45.859364F)), s, vec_splat(117.75526F));
     below = vec_fma(vec_fma(below, s, vec_splat(164.30951F)), s, vec_splat(98.29825F));
-    return power * (factor * (vec)((uvec)biased << 23) * (above / below));
+    return (normal_parts){power, (vec)((uvec)biased << 23), above / below};
 }
 
-/* The standard normal distribution's mass below x. */
-INLINE vec vec_normal_mass(vec x) {
-    vec tail = vec_normal_tail(vec_abs(x), vec_splat(1));
-    return vec_select(x < 0, tail, 1 - tail);
-}
-
-/* x times that. */
+/* x times the mass below it. */
 INLINE vec vec_gelu(vec x) {
     vec size = vec_abs(vec_min(vec_splat(14), x));
-    return vec_max(vec_splat(0), x) - vec_normal_tail(size, size);
+    normal_parts tail = vec_normal_parts(size);
+    return vec_max(vec_splat(0), x) - tail.power * (size * tail.scale * tail.ratio);
 }
 
 INLINE vec vec_atan(vec x) {

@@ -4,7 +4,7 @@
 #include "cpu/lowering.h"
 
 dia_lower_function dia_lower_arg_extreme;
-dia_lower_function dia_lower_attention;
+dia_lower_function dia_lower_attention, dia_lower_attention_gradient;
 dia_lower_function dia_lower_bands;
 dia_lower_function dia_lower_col2im;
 dia_lower_function dia_lower_descent;
@@ -27,7 +27,7 @@ dia_lower_function dia_lower_conv, dia_lower_conv_weight_gradient, dia_lower_mat
 dia_lower_function dia_lower_view, dia_lower_concat, dia_lower_elementwise;
 dia_lower_function dia_lower_pad, dia_lower_tile, dia_lower_resize, dia_lower_gather, dia_lower_scatter;
 dia_lower_function dia_lower_cast, dia_lower_comparison, dia_lower_connective, dia_lower_where;
-dia_lower_function dia_lower_batch_norm, dia_lower_moments, dia_lower_norm_gradient;
+dia_lower_function dia_lower_batch_norm, dia_lower_moments, dia_lower_norm_gradient, dia_lower_row_norm_gradient;
 dia_lower_function dia_lower_max_pool_gradient, dia_lower_separable_gradient, dia_lower_softmax_gradient,
     dia_lower_dropout;
 dia_lower_function dia_lower_dynamic_range, dia_lower_quantiser;
@@ -42,6 +42,9 @@ void dia_lower_reference(dia_lowering *lowering, const dia_node *node);
 /* Whether a Pad's input is best written straight into its result, and the part of that which it fills. */
 bool dia_pad_holds_input(const dia_node *node);
 void dia_narrow_to_interior(dia_cpu_view *padded, const dia_node *node);
+
+/* Steps that add up `parts`, which is [count, floats] with dense rows, into the floats that `to` begins with. */
+void dia_lower_sum_of_parts(dia_lowering *lowering, const dia_cpu_view *to, const dia_cpu_view *parts);
 
 /* An estimate, for each element of the result. */
 double dia_chain_cycles(const dia_chain *chain);

@@ -83,13 +83,18 @@ static void gather_chain(dia_lowering *lowering, const dia_node *node, dia_conv_
     dia_lower_append_fusion(lowering, chain, problem->operands);
 }
 
-/* The weight is packed, so it had best be a constant, or else the smaller factor. Only it can have many zero points. */
+/* The weight is packed, so it had best be a constant, or else one matrix for many rows, or the smaller factor. Only it
+ * can have many zero points. */
 static bool should_swap(const dia_node *node, const dia_cpu_view *factors) {
     if (dia_node_input(node, DIA_WEIGHT_ZERO) && dia_tensor_count(dia_node_input(node, DIA_WEIGHT_ZERO)) > 1)
         return false;
     bool is_constant[] = {dia_view_constant(&factors[0]), dia_view_constant(&factors[1])};
     if (is_constant[0] != is_constant[1])
         return is_constant[0];
+    const dia_tensor *left = &factors[0].tensor, *right = &factors[1].tensor;
+    if (!is_constant[0] && dia_shape_product(right, 0, right->rank - 2) == 1 &&
+        dia_shape_product(left, 0, left->rank - 1) > 1)
+        return false;
     return 2 * dia_tensor_count(&factors[0].tensor) < dia_tensor_count(&factors[1].tensor);
 }
 

@@ -45,6 +45,12 @@ static void reduce(dia_lowering *lowering, const dia_cpu_view *y, dia_cpu_view x
     dia_lower_lines(lowering, &work, y, &x);
 }
 
+void dia_lower_sum_of_parts(dia_lowering *lowering, const dia_cpu_view *to, const dia_cpu_view *parts) {
+    dia_cpu_view sum = *to;
+    sum.tensor = dia_tensor_dense(DIA_F32, 2, (int64_t[]){1, parts->tensor.shape[1]}, NULL);
+    reduce(lowering, &sum, *parts, 1, DIA_REDUCE_SUM);
+}
+
 /* The output in x's layout, with x's rank even where the node drops the reduced axes. */
 static dia_cpu_view reduced_output(dia_lowering *lowering, const dia_node *node, const dia_cpu_view *x, unsigned axes) {
     int rank = x->tensor.rank, order[DIA_MAX_RANK], own[DIA_MAX_RANK], kept = 0;

@@ -30,7 +30,7 @@ static const dia_operator GRADIENTS[] = {
     GRADIENT("Selu", SELU),       GRADIENT("HardSwish", HARD_SWISH),
     GRADIENT("Sigmoid", SIGMOID), GRADIENT("Tanh", TANH),
     GRADIENT("Gelu", GELU),       GRADIENT("Gelu", GELU_TANH),
-    GRADIENT("Mish", MISH),
+    GRADIENT("Mish", MISH),       GRADIENT("Silu", SILU),
 };
 
 /* dy times a derivative, which `function` finds from `at`. */
@@ -118,13 +118,23 @@ static dia_value *prelu_gradient(dia_backward *b, int input) {
     return dia_plus(b, right, dia_times(b, dia_minus(b, b->dy, right), b->x[1]));
 }
 
+/* x sigmoid(x) is one function of x, so that its gate need not be kept. */
+static dia_value *mul_gradient(dia_backward *b, int input) {
+    for (int gate = 0; gate < 2; gate++) {
+        const dia_node *maker = b->x[gate]->producer;
+        if (maker && maker->op == &dia_op_sigmoid && maker->inputs[0] == b->x[!gate])
+            return input == gate ? NULL : through(b, DIA_FN_SILU_GRADIENT, b->x[input], 0, 0);
+    }
+    return dia_times(b, b->dy, b->x[1 - input]);
+}
+
 dia_value *dia_function_gradient(dia_backward *b, int input) {
     dia_link link = {(dia_function)b->node->op->variant};
     b->node->op->link(b->node, &link);
     switch (link.function) {
     case DIA_FN_ADD: return b->dy;
     case DIA_FN_SUB: return input ? dia_scaled(b, dia_fitted(b, b->dy, b->x[1]), -1) : b->dy;
-    case DIA_FN_MUL: return dia_times(b, b->dy, b->x[1 - input]);
+    case DIA_FN_MUL: return mul_gradient(b, input);
     case DIA_FN_DIV: return dia_over(b, input ? dia_scaled(b, dia_times(b, b->dy, b->y), -1) : b->dy, b->x[1]);
     case DIA_FN_POW: return pow_gradient(b, input);
     case DIA_FN_MIN:

@@ -26,6 +26,10 @@ extern const dia_operator dia_op_norm_gradient;
 enum { DIA_NG_X, DIA_NG_DY, DIA_NG_MEAN, DIA_NG_VAR, DIA_NG_GAMMA, DIA_NG_BETA, DIA_NG_INPUTS };
 enum { DIA_NG_DX, DIA_NG_DGAMMA, DIA_NG_DBETA, DIA_NG_OUTPUTS };
 
+/* (x, dy, scale) -> dx, dscale, dbias, for a LayerNorm whose rows the "axes" tell apart, or unless it is "centred" for
+ * an RMSNorm. The scale has a value for each position in a row, and the last two outputs have its shape. */
+extern const dia_operator dia_op_row_norm_gradient;
+
 typedef struct dia_norm_gradient_form {
     unsigned axes;
     double epsilon;

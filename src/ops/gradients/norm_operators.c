@@ -2,6 +2,7 @@
 #include "ops/gradients/internal.h"
 
 #include <math.h>
+#include <string.h>
 
 dia_norm_gradient_form dia_norm_gradient_form_of(const dia_node *node) {
     dia_norm_gradient_form form = {
@@ -109,6 +110,46 @@ static dia_status gradient(const dia_call *call) {
     return DIA_OK;
 }
 
+static dia_status infer_row_gradient(const dia_call *call) {
+    const dia_tensor *scale = &call->inputs[2];
+    for (int i = 1; i < 3; i++)
+        DIA_TRY(dia_set_output(call, i, scale->dtype, scale->rank, scale->shape));
+    return dia_infer_same(call);
+}
+
+static void row_gradient(const dia_call *call, int64_t start) {
+    const dia_tensor *x = &call->inputs[0], *dy = &call->inputs[1], *scale = &call->inputs[2];
+    dia_tensor row = part_of(call, false);
+    int64_t length = dia_tensor_count(&row);
+    double centred = (double)dia_int_attribute(call->node, "centred", 1), share = 1 / (double)length;
+    double mean = 0, variance = dia_real_attribute(call->node, "epsilon", 0), level = 0, tilt = 0;
+    for (int pass = 0; pass < 3; pass++)
+        for (int64_t i = 0; i < length; i++) {
+            int64_t at = start + offset_in(&row, i);
+            double d = dia_get_real(x, at) - mean, g = dia_get_real(dy, at), scaled = g * dia_get_real(scale, i);
+            if (pass == 0) {
+                mean += centred * d / (double)(i + 1);
+                level += centred * scaled * share;
+            } else if (pass == 1) {
+                variance += d * d * share;
+                tilt += scaled * d * share;
+            } else {
+                dia_set_real(&call->outputs[0], at, (scaled - level - d * tilt / variance) / sqrt(variance));
+                dia_set_real(&call->outputs[1], i, dia_get_real(&call->outputs[1], i) + g * d / sqrt(variance));
+                dia_set_real(&call->outputs[2], i, dia_get_real(&call->outputs[2], i) + g);
+            }
+        }
+}
+
+static dia_status row_gradients(const dia_call *call) {
+    dia_tensor starts = part_of(call, true);
+    for (int i = 1; i < 3; i++)
+        memset(call->outputs[i].data, 0, dia_tensor_bytes(&call->outputs[i]));
+    for (int64_t k = 0; k < dia_tensor_count(&starts); k++)
+        row_gradient(call, offset_in(&starts, k));
+    return DIA_OK;
+}
+
 static double moments_flops(const dia_node *node) {
     return 3.0 * (double)dia_tensor_count(dia_node_input(node, 0));
 }
@@ -119,6 +160,17 @@ static double gradient_flops(const dia_node *node) {
 
 const dia_operator dia_op_moments = {
     "Moments", 1, 1, 2, "axes:i", .infer = infer_moments, .reference = moments, .flops = moments_flops,
+};
+
+const dia_operator dia_op_row_norm_gradient = {
+    "NormGradient",
+    3,
+    3,
+    3,
+    "axes:i epsilon:f centred:i",
+    .infer = infer_row_gradient,
+    .reference = row_gradients,
+    .flops = gradient_flops,
 };
 
 const dia_operator dia_op_norm_gradient = {

@@ -180,23 +180,82 @@ static dia_value *normalised(dia_backward *b, const norm *n) {
     return dia_times(b, dia_minus(b, n->x, aligned(b, n, n->mean)), inverse);
 }
 
-dia_value *dia_group_norm_gradient(dia_backward *b, int input) {
-    if (input == 2)
-        return channel_sums(b, b->dy);
-    const dia_tensor *x = &b->x[0]->tensor;
-    int64_t groups = dia_int_attribute(b->node, "num_groups", 1);
-    const int64_t split[] = {x->shape[0], groups, x->shape[1] / groups, dia_shape_product(x, 2, x->rank)};
-    norm n = own_norm(b, dia_reshaped(b, b->x[0], 4, split), 3);
-    if (!n.mean)
+/* [N, groups, C / groups, `positions`] */
+static dia_value *by_groups(dia_backward *b, dia_value *u, int64_t positions) {
+    const int64_t *shape = b->x[0]->tensor.shape, groups = dia_int_attribute(b->node, "num_groups", 1);
+    return dia_reshaped(b, u, 4, (int64_t[]){shape[0], groups, shape[1] / groups, positions});
+}
+
+/* A value for each group of each sample, as one for each channel. */
+static dia_value *ungrouped(dia_backward *b, dia_value *u) {
+    if (!u)
         return NULL;
-    if (input)
-        return channel_sums(b, dia_times(b, b->dy, dia_reshaped_like(b, normalised(b, &n), b->x[0], 0)));
-    dia_value *scaled = dia_reshaped(b, dia_times(b, b->dy, per_channel(b, b->x[1])), 4, split);
-    return dia_reshaped_like(b, dia_output_of(norm_gradient(b, &n, scaled), DIA_NG_DX), b->x[0], 0);
+    dia_value like = *u;
+    like.tensor.shape[2] = b->x[0]->tensor.shape[1] / u->tensor.shape[1];
+    return dia_reshaped_like(b, dia_fitted(b, u, &like), b->x[0], ~3U);
+}
+
+/* One pass sums dy, and dy times the normalised x, over each channel of each sample. All else follows from those:
+ * dx = inverse (gamma dy - mean(gamma dy) - normalised mean(gamma dy normalised)), with means over the group. */
+dia_value *dia_group_norm_gradient(dia_backward *b, int input) {
+    dia_value *x = b->x[0];
+    norm n = {x, .axes = 3, .epsilon = dia_normalization_of(b->node).epsilon, .is_stored = true};
+    if (!b->shared) {
+        norm groups = own_norm(b, by_groups(b, x, dia_shape_product(&x->tensor, 2, x->tensor.rank)), 3);
+        n.mean = ungrouped(b, groups.mean);
+        n.var = ungrouped(b, groups.var);
+        b->shared = norm_gradient(b, &n, b->dy);
+    }
+    if (!b->shared || input)
+        return channel_sums(b, dia_output_of(b->shared, input == 1 ? DIA_NG_DGAMMA : DIA_NG_DBETA));
+    n.var = b->shared->inputs[DIA_NG_VAR];
+    dia_value *inverse = aligned(b, &n, times_spread(b, &n, dia_number(b, n.var, 1), -0.5));
+    dia_value *gain = dia_times(b, inverse, per_channel(b, b->x[1])), *means[2];
+    for (int i = 0; i < 2; i++) {
+        dia_value *sums = by_groups(b, dia_times(b, b->shared->outputs[DIA_NG_DGAMMA + i], gain), 1);
+        sums = dia_reduced(b, &dia_op_reduce_sum, sums, 1U << 2);
+        means[i] = ungrouped(b, dia_scaled(b, sums, 1 / (double)dia_max(dia_normalization_of(b->node).length, 1)));
+    }
+    dia_value *tilt = dia_times(b, means[0], inverse);
+    dia_value *dx = dia_times(b, dia_minus(b, aligned(b, &n, b->shared->inputs[DIA_NG_MEAN]), x), tilt);
+    dx = dia_minus(b, dx, means[1]);
+    return dia_plus(b, dx, dia_times(b, b->dy, gain));
+}
+
+/* Whether a LayerNorm's rows suit the kernel, and only their positions have parameters of their own. */
+static bool goes_by_rows(const dia_backward *b) {
+    const dia_tensor *x = &b->x[0]->tensor;
+    int64_t length = dia_normalization_of(b->node).length;
+    bool suits = b->dy && dia_tensor_count(x) && length >= DIA_SHORTEST_ROW && length <= DIA_LONGEST_ROW;
+    for (int i = 1; i < 3; i++) {
+        const dia_tensor *parameter = dia_node_input(b->node, i);
+        int outer = parameter ? dia_axis_attribute(b->node, -1) - (x->rank - parameter->rank) : 0;
+        suits &= !(i < b->dy_count && b->dys[i]) && (outer <= 0 || dia_shape_product(parameter, 0, outer) == 1);
+    }
+    return suits;
+}
+
+static dia_value *row_norm_gradient(dia_backward *b, int input) {
+    if (!b->shared) {
+        int axis = dia_axis_attribute(b->node, -1), variant = b->node->op->variant;
+        dia_value row = *b->x[0];
+        unsigned axes = (1U << (variant == DIA_BY_LAYER ? axis : row.tensor.rank)) - 1;
+        axes &= ~(1U << axis);
+        for (int i = 0; i < row.tensor.rank; i++)
+            row.tensor.shape[i] = axes >> i & 1 ? 1 : row.tensor.shape[i];
+        const dia_attribute *attributes =
+            DIA_ATTRIBUTES(DIA_INT("axes", axes), DIA_INT("centred", variant != DIA_BY_AXIS_UNCENTRED),
+                           DIA_REAL("epsilon", dia_real_attribute(b->node, "epsilon", 1e-5F)));
+        b->shared = dia_build_node(b, &dia_op_row_norm_gradient, attributes,
+                                   (dia_value *[]){b->x[0], b->dy, dia_fitted(b, b->x[1], &row)}, 3, 3);
+    }
+    return dia_output_of(b->shared, input);
 }
 
 /* Its other outputs are the mean and 1 / sqrt(var + epsilon). */
 dia_value *dia_layer_norm_gradient(dia_backward *b, int input) {
+    if (b->node->op->variant != DIA_BY_LAYER || goes_by_rows(b))
+        return row_norm_gradient(b, input);
     if (input == 2 || (input && !b->dy))
         return b->dy;
     norm n = own_norm(b, b->x[0], (1U << dia_axis_attribute(b->node, -1)) - 1);

@@ -1,5 +1,6 @@
-/* Normalisations that only inference on the CPU puts together, as its kernels take them in one pass. */
+/* Normalisations that only the tuned CPU back end puts together, as its kernels take them in one pass. */
 
+#include "ops/definition.h"
 #include "ops/lines.h"
 #include "ops/normalization.h"
 #include "ops/reduce.h"
@@ -79,7 +80,12 @@ static dia_value *rms_norm(const dia_match *m) {
 const dia_rule dia_rule_rms_norm = {DIA_EITHER(DIA_OP(div, X, ROOT), DIA_OP(mul, X, INVERSE)), squares_one_axis,
                                     rms_norm};
 
-/* A constant factor or term for each channel, after a normalisation, joins its scale and bias. */
+/* A factor or term for each channel, after a normalisation, joins its scale and bias. In inference all are constants.
+ * In training any may learn, and that spares the backward pass a copy of the normalised values. */
+
+static bool may_join(const dia_match *m, const dia_value *value) {
+    return value->tensor.dtype == DIA_F32 && (value->tensor.data || !m->graph->is_cpu_inference);
+}
 
 static bool has_channels_first(const dia_node *norm) {
     return norm->op->variant == DIA_BY_INSTANCE || norm->op->variant == DIA_BY_GROUP;
@@ -89,12 +95,13 @@ static int channel_axis(const dia_node *norm) {
     return has_channels_first(norm) ? 1 : dia_axis_attribute(norm, -1);
 }
 
-static bool is_for_each_channel(const dia_node *norm, const dia_value *value) {
+static bool is_for_each_channel(const dia_match *m, const dia_value *value) {
+    const dia_node *norm = dia_maker(m, INPUT);
     const dia_tensor *t = &value->tensor;
     int axis = channel_axis(norm) - (dia_node_input(norm, 0)->rank - t->rank);
     int64_t count = dia_tensor_count(t);
-    bool fits = is_constant(value) && (count == 1 || (axis >= 0 && t->shape[axis] == count));
-    for (int64_t c = 0; fits && c < count; c++)
+    bool fits = may_join(m, value) && (count == 1 || (axis >= 0 && t->shape[axis] == count));
+    for (int64_t c = 0; fits && t->data && c < count; c++)
         fits = isfinite(((const float *)t->data)[c]);
     return fits;
 }
@@ -102,11 +109,11 @@ static bool is_for_each_channel(const dia_node *norm, const dia_value *value) {
 static bool follows_norm(const dia_match *m) {
     const dia_node *norm = dia_maker(m, INPUT);
     if (!dia_maps_floats(m) || !dia_tensor_count(&m->values[INPUT]->tensor) || m->values[INPUT]->uses != 1 ||
-        norm->output_count != 1 || !is_for_each_channel(norm, m->values[OTHER]))
+        norm->output_count != 1 || !is_for_each_channel(m, m->values[OTHER]))
         return false;
     for (int i = 1; i < norm->input_count; i++)
         if (norm->inputs[i] &&
-            !(has_channels_first(norm) ? is_constant(norm->inputs[i]) : is_for_each_channel(norm, norm->inputs[i])))
+            !(has_channels_first(norm) ? may_join(m, norm->inputs[i]) : is_for_each_channel(m, norm->inputs[i])))
             return false;
     return norm->op->variant != DIA_BY_LAYER || channel_axis(norm) == dia_node_input(norm, 0)->rank - 1;
 }
@@ -118,20 +125,40 @@ static void combine(dia_value *to, const dia_tensor *with, bool multiplies) {
         values[c] = multiplies ? values[c] * others[c * step] : values[c] + others[c * step];
 }
 
+/* The scale or bias `own`, which may be NULL, with `other`, in the shape of `like`. */
+static dia_value *joined(const dia_match *m, dia_value *own, dia_value *other, const dia_value *like) {
+    dia_backward *b = &(dia_backward){m->graph, m->root->name};
+    dia_value *parts[] = {own, other};
+    bool is_known = true, multiplies = m->root->op == &dia_op_mul;
+    for (int i = 0; i < 2; i++)
+        is_known &= !parts[i] || parts[i]->tensor.data;
+    if (!own && (multiplies || !other))
+        return NULL;
+    dia_value *result = is_known ? floats(m->graph, like->tensor.rank, like->tensor.shape) : NULL;
+    for (int i = 0; i < 2; i++) {
+        if (!parts[i])
+            continue;
+        if (result)
+            combine(result, &parts[i]->tensor, i && multiplies);
+        else
+            parts[i] = dia_reshaped_like(b, parts[i], like, dia_tensor_count(&parts[i]->tensor) == 1);
+    }
+    if (is_known)
+        return result;
+    return dia_fitted(b, other && multiplies ? dia_times(b, parts[0], parts[1]) : dia_plus(b, parts[0], parts[1]),
+                      like);
+}
+
 static dia_value *norm_with_affine(const dia_match *m) {
     const dia_node *norm = dia_maker(m, INPUT);
     const dia_tensor *x = dia_node_input(norm, 0);
     int axis = channel_axis(norm), rank = has_channels_first(norm) ? 1 : x->rank - axis;
     int64_t shape[DIA_MAX_RANK] = {x->shape[axis], 1, 1, 1, 1, 1, 1, 1};
-    dia_value *affine[] = {floats(m->graph, rank, shape), floats(m->graph, rank, shape)};
-    bool multiplies = m->root->op == &dia_op_mul;
-    for (int i = 0; affine[1] && i < 2; i++) {
-        if (dia_node_input(norm, 1 + i))
-            combine(affine[i], dia_node_input(norm, 1 + i), false);
-        if (i || multiplies)
-            combine(affine[i], &m->values[OTHER]->tensor, multiplies);
-    }
-    return DIA_EMIT(m->graph, norm->op, norm->name, norm->attributes, norm->inputs[0], affine[0], affine[1]);
+    dia_value like = {dia_tensor_dense(DIA_F32, rank, shape, NULL)}, *other = m->values[OTHER];
+    dia_value *scale = joined(m, norm->inputs[1], m->root->op == &dia_op_mul ? other : NULL, &like);
+    dia_value *bias = joined(m, dia_node_input(norm, 2) ? norm->inputs[2] : NULL, other, &like);
+    return dia_graph_emit(m->graph, norm->op, norm->name, norm->attributes,
+                          (dia_value *[]){norm->inputs[0], scale, bias}, bias ? 3 : 2);
 }
 
 DIA_DEFINE_PATTERN(BY_CHANNELS, DIA_OP(instance_normalization, NULL), DIA_OP(group_normalization, NULL));
