@@ -1,4 +1,6 @@
-"""Run damaged copies of a model through the command. Each must run or be refused, in 10 seconds and 4 GB.
+"""Run damaged copies of a model through the command, and then of a file in each format.
+
+Each must run or be refused, in 10 seconds and 4 GB.
 
 python tests/fuzz/damage.py COMMAND MODEL INPUT [COPIES]
 """
@@ -13,6 +15,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+
+sys.path.append(str(Path(__file__).parents[1] / "python"))
+from sample_files import pictures_of_each_format, stacks_of_each_format
 
 
 def structure_of(content):
@@ -37,6 +42,25 @@ def damaged(content, places, rng):
     return copy
 
 
+def damage_files(command, files, shape, copies, rng):
+    """One run takes all the copies, as a folder. Each must give a file or one line, and no library may speak."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        text = f'<opset_import: ["" : 17]> g (float[{shape}] x) => (float[{shape}] y) {{ y = Identity(x) }}'
+        onnx.save(onnx.parser.parse_model(text), folder / "model.onnx")
+        (folder / "in").mkdir()
+        for kind, (extension, content) in enumerate(files.items()):
+            for number in range(copies):
+                damaged(content, np.arange(len(content)), rng).tofile(folder / "in" / f"{kind}-{number}-{extension}")
+        words = [Path(command).resolve(), "run", "model.onnx", "in", "-o", "out", "--max-pixels", "100000"]
+        done = subprocess.run(words, cwd=folder, capture_output=True, timeout=120)
+        lines, ran = done.stderr.splitlines(), len(list((folder / "out").iterdir()))
+        strays = [line for line in lines if not line.startswith(b"diabolo: in/")]
+        if done.returncode not in (0, 1) or strays or done.stdout or ran + len(lines) != copies * len(files):
+            sys.exit(f"the damaged files ended with status {done.returncode}: {strays or lines[-1:]}")
+        print(f"{ran} damaged files ran, {len(lines)} were refused")
+
+
 def main(command, model, source, copies="400"):
     content, rng, outcomes, slowest = Path(model).read_bytes(), np.random.default_rng(0), Counter(), 0
     places = structure_of(content)
@@ -52,6 +76,8 @@ def main(command, model, source, copies="400"):
                 sys.exit(f"copy {number} ended with status {done.returncode}: {done.stderr}")
             outcomes["refused" if done.returncode else "ran"] += 1
     print(f"{outcomes['ran']} ran, {outcomes['refused']} were refused; the slowest took {slowest:.2f} s")
+    damage_files(command, pictures_of_each_format(), "1,3,H,W", int(copies) // 4, rng)
+    damage_files(command, stacks_of_each_format(), "1,1,D,H,W", int(copies) // 4, rng)
 
 
 if __name__ == "__main__":

@@ -11,15 +11,15 @@ static void read_each_element(const dia_tensor *view) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    bytes content = {(unsigned char *)data, size};
+    const char *path = as_file(data, size);
     dia_error error;
     media whole = {0}, row = {0};
-    if (npy_format.recognizes(content) && npy_format.read(content, &whole, &error))
+    if (format_of_file(path) == &npy_format && read_media(path, &whole, &error))
         read_each_element(&whole.view);
     media_free(&whole);
 
     npy_file file;
-    if (open_npy(as_file(data, size), &file, &error)) {
+    if (open_npy(path, &file, &error)) {
         REQUIRE(read_npy_row(&file, file.whole.shape[0] - 1, &row, &error));
         read_each_element(&row.view);
     }

@@ -1,4 +1,4 @@
-"""Write the first inputs of the targets `model` and `npy`. The other targets write their own.
+"""Write the first inputs of the targets `model`, `npy` and `media`. The other targets write their own.
 
 python tests/fuzz/seeds.py FOLDER
 """
@@ -9,6 +9,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import numpy_helper
+
+sys.path.append(str(Path(__file__).parents[1] / "python"))
+from sample_files import pictures_of_each_format, stacks_of_each_format
 
 LARGEST_SEED = 4096
 CASES = Path(onnx.__file__).parent / "backend" / "test" / "data"
@@ -84,11 +87,13 @@ def staged_networks():
 
 
 def main(folder):
-    for target in ("model", "npy"):
+    for target in ("model", "npy", "media"):
         (folder / target).mkdir(parents=True, exist_ok=True)
     for name, model in (*backend_cases(), *networks(), *staged_networks()):
         if model.ByteSize() <= LARGEST_SEED:
             onnx.save(model, folder / "model" / f"{name}.onnx")
+    for name, content in {**pictures_of_each_format(), **stacks_of_each_format()}.items():
+        (folder / "media" / name).write_bytes(content)
     for index, dtype in enumerate(("<f4", ">f8", "<f2", "u1", ">i8", "?")):
         array = np.arange(12).reshape(2, 3, 2).astype(dtype, order="CF"[index % 2])
         with (folder / "npy" / f"{index}.npy").open("wb") as stream:

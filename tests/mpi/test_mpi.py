@@ -277,6 +277,15 @@ def test_a_folder_is_shared_out_and_the_lead_reports_each_failure(shell, job):
     assert written[0] | written[1] | written[2] == expected
 
 
+def test_ranks_share_a_tree_and_skip_what_is_done(shell, job):
+    save_folder(shell / "x" / "below", [Image.new("L", (8, 8))] * 3)
+    (shell / "x/out").mkdir()
+    (shell / "x/out/0.png").write_text("kept")
+    status, _, errors = job.call(*[("run", "model.onnx", "x", "-o", "x/out", "--recursive", "--skip-existing")] * 2)
+    assert (status, errors) == (0, "") and (shell / "x/out/0.png").read_text() == "kept"
+    assert len(list(shell.folder.glob("x/out/**/*.png"))) == len(list(shell.folder.glob("x/*.png"))) + 3
+
+
 def test_the_lead_alone_runs_one_file_and_the_other_commands(shell, job):
     save_folder(shell / "one", [Image.new("L", (8, 8))])
     assert job.call(*[("run", "model.onnx", "one/0.png", "-o", f"{rank}.png") for rank in range(2)])[0] == 0

@@ -1,6 +1,5 @@
 """What the tests of the command share: a way to call it in a scratch folder, and small models."""
 
-import io
 import re
 import struct
 import subprocess
@@ -146,9 +145,3 @@ def run_folder(shell, files, *options):
     failures = dict(re.findall(r"^diabolo: in/([^.:]*)[^:]*: (.*)", done.stderr, re.M))
     assert done.stderr.count("\n") == len(failures) and done.returncode == bool(failures), done.stderr
     return {path.name.split(".")[0]: path for path in (shell / "out").iterdir()}, failures
-
-
-def saved(picture, form, **options):
-    stream = io.BytesIO()
-    (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(stream, form, **options)
-    return stream.getvalue()

@@ -9,7 +9,15 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from command_line import pixels, saved
+
+def saved(picture, form, **options):
+    stream = io.BytesIO()
+    (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(stream, form, **options)
+    return stream.getvalue()
+
+
+def noise(*shape):
+    return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
 
 
 def tiff_bytes(*arrays, bigtiff=False, byteorder=None, imagej=False, ome=None, **options):
@@ -51,7 +59,7 @@ def y4m_bytes(frames, parameters="F25:1 Ip A1:1 C420jpeg", frame_line=b"FRAME\n"
 
 
 def pictures_of_each_format():
-    picture = pixels(20, 18)
+    picture = noise(20, 18, 3)
     return {
         "plain.tif": saved(picture, "TIFF"),
         "lzw.tif": saved(picture, "TIFF", compression="tiff_lzw", dpi=(300, 300)),
@@ -59,7 +67,7 @@ def pictures_of_each_format():
         "tiled.tif": tiff_bytes(picture, tile=(16, 16), compression="zlib", bigtiff=True),
         "pyramid.tif": tiff_bytes((picture, {"subifds": 1}), (picture[::2, ::2], {"subfiletype": 1})),
         "lossy.webp": saved(picture, "WEBP"),
-        "lossless.webp": saved(pixels(20, 18, 4), "WEBP", lossless=True, xmp=b"<x/>"),
+        "lossless.webp": saved(noise(20, 18, 4), "WEBP", lossless=True, xmp=b"<x/>"),
         "plain.bmp": saved(picture, "BMP"),
         "palette.bmp": saved(Image.fromarray(picture).quantize(9), "BMP"),
         "runs.bmp": bmp_bytes(3, 2, 8, bytes([3, 1, 0, 0, 0, 3, 1, 0, 1, 0, 0, 1]), 1, [(0, 0, 0), (9, 8, 7)]),
@@ -70,7 +78,7 @@ def pictures_of_each_format():
 
 
 def stacks_of_each_format():
-    stack = pixels(4, 5, 6)
+    stack = noise(4, 5, 6)
     return {
         "shaped.tif": tiff_bytes(stack, photometric="minisblack", compression="zlib"),
         "imagej.tif": tiff_bytes(stack, imagej=True, truncate=True, metadata={"axes": "ZYX"}),

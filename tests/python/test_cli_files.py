@@ -13,8 +13,9 @@ import pytest
 from onnx import helper, numpy_helper
 from PIL import Image, ImageOps
 
-from command_line import FREE, as_input, identity, pixels, png_bytes, saved, wav_bytes
+from command_line import FREE, as_input, identity, pixels, png_bytes, wav_bytes
 from conftest import make_model
+from sample_files import saved
 
 COLOUR = pixels(11, 13, seed=2) // 128 * 255
 GREY = pixels(11, 13, 1)

@@ -3,7 +3,8 @@
 import numpy as np
 from PIL import Image
 
-from command_line import identity, pixels, saved
+from command_line import identity, pixels
+from sample_files import saved
 
 PICTURE = pixels(5, 6)
 

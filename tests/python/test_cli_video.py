@@ -5,6 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 from onnx import helper
+from PIL import Image
 
 from command_line import FREE, identity, run_folder
 from conftest import make_model
@@ -112,3 +113,16 @@ def test_each_frame_is_answered_at_once_until_the_reader_leaves(shell):
         process.stdin.write(both[len(first) :])
         assert process.wait(60) == 1  # Although its input stays open.
         assert process.stderr.read().endswith(b"cannot write standard output: Broken pipe\n")
+
+
+def test_a_published_upscaler_treats_frames_as_pictures(shell, models):
+    grey = np.asarray(Image.fromarray(frames_of()[0][0]).resize((40, 30)))
+    Image.fromarray(grey).save(shell / "in.tif")
+    (shell / "in.y4m").write_bytes(y4m_bytes([[grey]], "F25:1 Cmono"))
+    for extension in ("tif", "y4m"):
+        shell.ok("run", models / "espcn-3x.onnx", f"in.{extension}", "-o", f"out.{extension}")
+    picture = np.asarray(Image.open(shell / "out.tif"), int)
+    assert np.abs(picture[1::3, 1::3] - grey).mean() < 3
+    header, _, frame = (shell / "out.y4m").read_bytes().split(b"\n", 2)
+    assert header == b"YUV4MPEG2 W120 H90 F25:1 Cmono"
+    assert np.abs(np.frombuffer(frame, np.uint8).reshape(90, 120) - picture).max() <= 1

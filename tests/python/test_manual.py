@@ -18,6 +18,7 @@ import diabolo
 from command_line import identity, pixels, wav_bytes
 from conftest import ROOT, make_model
 from diabolo import nn
+from sample_files import y4m_bytes
 from training_cases import save_folder
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -55,8 +56,9 @@ def folder(tmp_path, monkeypatch):
     onnx.save(make_model(nodes, dict.fromkeys("yt", (np.float32, ("N", 3, "H", "W")))), "perceptual.onnx")
     onnx.save(identity((1, 1, "T")), "vocoder.onnx")
     (tmp_path / "speech.wav").write_bytes(wav_bytes(np.sin(np.arange(400) / 9) / 2))
-    for name in ("photo.jpg", "frame.jpg", "new-scan.png"):
+    for name in ("photo.jpg", "frame.jpg", "slide.tif", "new-scan.png"):
         Image.fromarray(pixels(20, 24)).save(name)
+    (tmp_path / "clip.y4m").write_bytes(y4m_bytes([[pixels(side, side, 1) for side in (16, 8, 8)]] * 2))
     pictures = [pixels(16, 16, seed=seed) for seed in range(4)]
     for name in ("pictures", "scans", "new-scanner", "docs/images"):
         save_folder(tmp_path / name, pictures)
