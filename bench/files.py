@@ -39,7 +39,9 @@ def main(command: str, side: str = "20000") -> None:
         for size in (round(int(side) / 10**0.5), int(side)):
             tiles = (tile for _ in range((-(-size // TILE)) ** 2))
             shape = (size, size, 3)
-            tifffile.imwrite(folder / "in.tif", tiles, shape=shape, dtype=np.uint8, tile=(TILE, TILE), compression="zlib")
+            tifffile.imwrite(
+                folder / "in.tif", tiles, shape=shape, dtype=np.uint8, tile=(TILE, TILE), compression="zlib"
+            )
             print(f"A TIFF of {size}²: {measure([*run, folder / 'in.tif', '-o', folder / 'out.tif'])}", flush=True)
         frame = b"FRAME\n" + np.resize(ramp // 4 + 96, 1920 * 1080 * 3 // 2).tobytes()
         (folder / "in.y4m").write_bytes(b"YUV4MPEG2 W1920 H1080 F25:1 C420mpeg2\n" + frame * FRAMES)

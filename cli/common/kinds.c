@@ -39,20 +39,53 @@ static void flatten(media *item, int dropped, int channels) {
     item->kind = MEDIA_PICTURE;
 }
 
+/* Or DIA_FREE. */
+static int64_t channels_of(const dia_tensor_info *input) {
+    int64_t first = input->shape[1], last = input->shape[input->rank - 1];
+    return first == DIA_FREE || (last != DIA_FREE && last < first) ? last : first;
+}
+
 /* tifffile stores an array of channels, height and width as pages, and one with its channels last likewise. One or
  * three are left out, since those would be slices. Gives the axis, or -1. */
 static int find_channel_axis(const media *item, const dia_tensor_info *input) {
-    int64_t first = input->shape[1], last = input->shape[3];
-    int64_t wanted = first == DIA_FREE || (last != DIA_FREE && last < first) ? last : first;
+    int64_t wanted = channels_of(input);
     if (wanted < 2 || wanted == 3 || item->view.shape[3] != 1 || is_scan(item))
         return -1;
     return item->view.shape[0] == wanted ? 0 : item->view.shape[2] == wanted ? 2 : -1;
 }
 
+/* Unless it is told, tifffile calls the first axis of many a volume its channels. If the model takes other channels,
+ * that axis is the slices, and the channels are the next axis, the last, or none. */
+static bool make_channels_slices(media *item, int64_t wanted, dia_error *error) {
+    static const int orders[][4] = {{2, 0, 1, 3}, {3, 1, 2, 0}, {3, 0, 1, 2}};
+    const int64_t *shape = item->view.shape;
+    bool is_picture = item->kind == MEDIA_PICTURE;
+    int order = is_picture ? (wanted == 1 ? 0 : -1) : shape[0] == wanted ? 1 : shape[2] == wanted ? 2 : -1;
+    if (order < 0 || shape[item->view.rank - 1] == wanted)
+        return true;
+    if (!load_media(item, error))
+        return false;
+    dia_tensor before = item->view;
+    before.shape[3] = is_picture ? 1 : before.shape[3];
+    item->view.rank = 4;
+    for (int axis = 0; axis < 4; axis++) {
+        item->view.shape[axis] = before.shape[orders[order][axis]];
+        item->view.strides[axis] = before.strides[orders[order][axis]];
+    }
+    double *spacing = item->notes->place.spacing;
+    if (is_picture)
+        memcpy(spacing, (double[]){spacing[2], spacing[0], spacing[1]}, 3 * sizeof *spacing);
+    item->kind = MEDIA_VOLUME;
+    item->is_multiband = wanted != 1 && wanted != 3;
+    return true;
+}
+
 bool settle_kind(media *item, const dia_tensor_info *input, dia_error *error) {
+    bool takes_volumes = input->rank == 5;
+    if (takes_volumes && item->notes && item->notes->has_unsure_axes)
+        return make_channels_slices(item, channels_of(input), error);
     if (item->kind != MEDIA_VOLUME && item->kind != MEDIA_VIDEO)
         return true;
-    bool takes_volumes = input->rank == 5;
     if (item->kind == MEDIA_VOLUME && takes_volumes && is_scan(item) && item->view.shape[3] > 1 && input->shape[1] == 1)
         return takes_first_frame ? take_first(item, 3, error)
                                  : fail(error,

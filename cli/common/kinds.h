@@ -6,7 +6,7 @@
 
 #include "formats/media.h"
 
-/* Applies --first-frame, and makes pages the channels of a picture where the model takes just so many. */
+/* Applies --first-frame, and lets the model's channels settle whether a TIFF's pages are channels or slices. */
 bool settle_kind(media *item, const dia_tensor_info *input, dia_error *error);
 
 /* The same for a command that takes a file as one example, and so refuses a video, and a stack for a picture. */

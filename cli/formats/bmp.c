@@ -205,11 +205,9 @@ static bool write_bmp(FILE *stream, const media *item, dia_error *error) {
     const picture_notes *notes = item->notes ? item->notes : &(picture_notes){0};
     const int64_t *shape = item->view.shape;
     uint32_t bits = shape[2] % 2 == 0 ? 32 : shape[2] == 3 || item->classes > 256 ? 24 : 8;
-    bytes own, profile;
-    if (!profile_alone(notes, false, &own, error))
+    bytes profile;
+    if (!profile_alone(notes, false, &profile, error))
         return false;
-    profile = fitting_profile(own, false);
-    free(own.data);
     unsigned char head[FILE_HEADER + V5_HEADER + 4 * 256] = "BM";
     size_t header_size = bits == 32 || profile.size ? V5_HEADER : INFO_HEADER, start = FILE_HEADER + header_size;
     for (uint32_t i = 0; bits == 8 && i < 256; i++, start += 4)

@@ -98,17 +98,16 @@ static bool write_with_notes(FILE *stream, const WebPData *image, const picture_
     bytes profile;
     if (!profile_alone(notes, false, &profile, error))
         return false;
-    bytes in_color = fitting_profile(profile, false), xmp = xmp_joined(notes->xmp, notes->xmp_extension);
+    bytes xmp = xmp_joined(notes->xmp, notes->xmp_extension);
     WebPMux *file = WebPMuxCreate(image, 0);
     WebPData whole = {0};
-    bool ok = file && add_chunk(file, "ICCP", in_color) && add_chunk(file, "EXIF", notes->exif) &&
+    bool ok = file && add_chunk(file, "ICCP", profile) && add_chunk(file, "EXIF", notes->exif) &&
               add_chunk(file, "XMP ", xmp) && WebPMuxAssemble(file, &whole) == WEBP_MUX_OK;
     if (ok)
         fwrite(whole.bytes, 1, whole.size, stream);
     WebPDataClear(&whole);
     WebPMuxDelete(file);
     free(profile.data);
-    free(in_color.data);
     free(xmp.data);
     return ok || fail(error, "out of memory");
 }

@@ -43,7 +43,8 @@ static batch_item item_at(const char *path, const char *name) {
 }
 
 batch_item item_named(const char *path) {
-    return is_standard_stream(path) ? item_at("output", "output") : item_at(path, file_name(path));
+    return is_standard_stream(path) ? (batch_item){path, "output", (int)strlen("output")}
+                                    : item_at(path, file_name(path));
 }
 
 static int compare_stems(const void *a, const void *b) {

@@ -54,7 +54,10 @@ def test_an_identity_gives_the_file_back(shell):
 
 def test_grey_stays_grey(shell):
     shell.model(identity((1, 1, "H", "W")))
-    files = {space: y4m_bytes(frames_of(space, bits=bits), f"F25:1 C{space}") for space, bits in (("mono", 8), ("mono16", 16))}
+    files = {
+        space: y4m_bytes(frames_of(space, bits=bits), f"F25:1 C{space}")
+        for space, bits in (("mono", 8), ("mono16", 16))
+    }
     written, _ = run_folder(shell, files)
     assert all(written[name].read_bytes() == content for name, content in files.items())
 
@@ -83,7 +86,9 @@ def test_a_mask_is_a_video_in_its_classes_colours(shell):
     shell.model(identity())
     (shell / "in.y4m").write_bytes(y4m_bytes(flat((2, 2), 81, 90, 240) + flat((2, 2), 145, 54, 34), "C444"))
     shell.ok("run", "model.onnx", "in.y4m", "-o", "out.y4m", "--palette")
-    assert (shell / "out.y4m").read_bytes() == y4m_bytes(flat((2, 2), 16, 128, 128) + flat((2, 2), 49, 109, 184), "C444")
+    assert (shell / "out.y4m").read_bytes() == y4m_bytes(
+        flat((2, 2), 16, 128, 128) + flat((2, 2), 49, 109, 184), "C444"
+    )
 
 
 def test_frames_do_not_fit_in_a_picture(shell):

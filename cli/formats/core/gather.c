@@ -48,7 +48,7 @@ static void locate(const media *item, int64_t index, int64_t *corner, int64_t *s
 
 static bool release(media *item, int64_t index, block_writer *deliver, dia_error *error) {
     partial *own = &item->file->gathering->partials[index];
-    int64_t corner[DIA_MAX_RANK], shape[DIA_MAX_RANK];
+    int64_t corner[DIA_MAX_RANK] = {0}, shape[DIA_MAX_RANK] = {0};
     locate(item, index, corner, shape);
     bool ok = deliver(item, corner, own->block, error);
     dia_tensor_free(own->block);
@@ -59,7 +59,8 @@ static bool release(media *item, int64_t index, block_writer *deliver, dia_error
 static bool add_to_block(media *item, int64_t index, const int64_t *start, const dia_tensor *from,
                          block_writer *deliver, dia_error *error) {
     gathering *self = item->file->gathering;
-    int64_t corner[DIA_MAX_RANK], shape[DIA_MAX_RANK], in_block[DIA_MAX_RANK], in_box[DIA_MAX_RANK], size[DIA_MAX_RANK];
+    int64_t corner[DIA_MAX_RANK] = {0}, shape[DIA_MAX_RANK] = {0}, in_block[DIA_MAX_RANK], in_box[DIA_MAX_RANK],
+            size[DIA_MAX_RANK];
     locate(item, index, corner, shape);
     bool is_all = true;
     for (int axis = 0; axis < from->rank; axis++) {

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* Of a pipe that waits in a temporary file. */
-#define MOST_PIPED_BYTES ((uint64_t)1 << 34)
+/* The limits of a pipe that waits in a temporary file, to be read whole or in pieces. */
+enum { MOST_WHOLE_GIB = 2, MOST_PIECEWISE_GIB = 16 };
 
 enum { SIGNATURE_BYTES = 12 };
 
@@ -28,18 +28,17 @@ static void replace_stream(media_file *file, FILE *stream) {
     file->stream = stream;
 }
 
-static bool spool(media_file *file, dia_error *error) {
+static bool spool(media_file *file, int most_gib, dia_error *error) {
     FILE *copy = open_scratch(error);
     if (!copy)
         return false;
     char block[1 << 16];
-    for (size_t size;
-         !ferror(copy) && file->size <= MOST_PIPED_BYTES && (size = read_bytes(file, block, sizeof block));)
+    uint64_t limit = (uint64_t)most_gib << 30;
+    for (size_t size; !ferror(copy) && file->size <= limit && (size = read_bytes(file, block, sizeof block));)
         file->size += fwrite(block, 1, size, copy);
     bool ok = (!ferror(file->stream) || fail(error, "%s", strerror(errno))) &&
               ((fflush(copy) == 0 && !ferror(copy)) || fail_scratch(error)) &&
-              (file->size <= MOST_PIPED_BYTES ||
-               fail(error, "larger than a pipe's limit of %d GiB: give a file", (int)(MOST_PIPED_BYTES >> 30)));
+              (file->size <= limit || fail(error, "larger than a pipe's limit of %d GiB: give a file", most_gib));
     replace_stream(file, copy);
     file->is_pipe = false;
     return ok;
@@ -61,7 +60,8 @@ static bool recognize(media *item, const char *path, dia_error *error) {
     if (ferror(file->stream))
         return fail(error, "%s", strerror(errno));
     format = format_of_content((bytes){file->head, file->head_size}, error);
-    if (!format || (file->is_pipe && !format->reads_pipes && !spool(file, error)))
+    if (!format || (file->is_pipe && !format->reads_pipes &&
+                    !spool(file, format->open ? MOST_PIECEWISE_GIB : MOST_WHOLE_GIB, error)))
         return false;
     item->format = format;
     item->kind = format->kind;

@@ -35,9 +35,10 @@ typedef struct picture_notes {
     bool has_unit;
     int orientation; /* As in EXIF, if the file has a tag of its own for it; or 0. */
     world_place place;
-    bytes no_data;      /* As text, the value that stands for none in a map. */
-    bool is_tiled;      /* The file was a TIFF of tiles. */
-    bytes video_header; /* The parameters of a Y4M file. */
+    bytes no_data;        /* As text, the value that stands for none in a map. */
+    bool is_tiled;        /* The file was a TIFF of tiles. */
+    bool has_unsure_axes; /* What are given as its channels came first in a TIFF, and may be slices. */
+    bytes video_header;   /* The parameters of a Y4M file. */
 } picture_notes;
 
 picture_notes *picture_notes_new(void);

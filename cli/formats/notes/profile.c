@@ -125,7 +125,8 @@ static bytes profile_from_gamma(bytes gamma, bytes chromaticities, bool is_grey)
 
 bool profile_alone(const picture_notes *notes, bool is_grey, bytes *profile, dia_error *error) {
     const bytes *color = notes->color;
-    *profile = copy_bytes(notes->profile); /* Beside cICP, a profile is there for readers that know no better. */
+    /* Beside cICP, a profile is there for readers that know no better. */
+    *profile = fitting_profile(notes->profile, is_grey);
     if (!profile->size && color[CODE_POINTS].size == 4) {
         *profile = profile_from_code_points(color[CODE_POINTS], is_grey);
         return profile->size ||

@@ -61,7 +61,7 @@ static bool check_page_count(tiff_file *self, uint16_t compression, uint64_t fil
 /* A mask or a volume is its indices, and so is what ImageJ shows in false colours. Gives the channels. */
 static int read_palette(const tiff_file *self, media *item) {
     uint16_t *map[3];
-    if (!TIFFGetField(self->handle, TIFFTAG_COLORMAP, &map[0], &map[1], &map[2]))
+    if (self->form.bits > 16 || !TIFFGetField(self->handle, TIFFTAG_COLORMAP, &map[0], &map[1], &map[2]))
         return 1;
     int count = 1 << self->form.bits, highest = 0;
     for (int i = 0; i < 3 * count; i++)

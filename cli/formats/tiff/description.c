@@ -19,6 +19,7 @@ typedef struct stack {
     char names[MOST_AXES];
     int64_t sizes[MOST_AXES];
     double pages;
+    bool is_unsure;
 } stack;
 
 static void add_axis(stack *self, char name, double size) {
@@ -50,7 +51,8 @@ static void set_unit(world_place *place, const char *text) {
     if (metres_in(place->unit) == 1e-6 && !isalpha((unsigned char)*text))
         snprintf(place->unit, sizeof place->unit, "micron");
     for (char *letter = place->unit; *letter; letter++)
-        *letter = (unsigned char)*letter < 128 && isprint(*letter) ? *letter : '?';
+        if (*letter < ' ' || *letter > '~')
+            *letter = '?';
 }
 
 /* `order` names the fastest axis first. Some programs count a pixel's samples among the channels. */
@@ -103,8 +105,8 @@ static bool read_shaped(const char *text, const page_form *form, stack *self, wo
         in_page *= json_number_value(json_array_get(shape, --leading));
     bool has_names = names && strlen(names) == rank;
     for (size_t i = 0; i < leading; i++)
-        add_axis(self, has_names ? names[i] : 'Z', json_number_value(json_array_get(shape, i)));
-    if (!has_names && self->count == 2)
+        add_axis(self, *(has_names ? &names[i] : "Z"), json_number_value(json_array_get(shape, i)));
+    if ((self->is_unsure = !has_names && self->count == 2))
         self->names[0] = 'C';
     const char *unit = json_string_value(json_object_get(root, "unit"));
     set_unit(place, unit ? unit : "");
@@ -138,6 +140,7 @@ static bool assign_axes(const stack *self, page_axes *axes, dia_error *error) {
         }
     }
     axes->promised = step;
+    axes->is_unsure = self->is_unsure;
     return frames == 1 || takes_first_frame ||
            fail(error,
                 "it holds %" PRId64 " frames, each a stack: save each as a file of its own, or give --first-frame",

@@ -26,9 +26,10 @@ static page_form form_for(const media *item) {
     /* Other channels of a volume have pages of their own, as in ImageJ. */
     form.samples = is_picture || (shape[2] == 3 && dtype == DIA_U8) ? (uint16_t)shape[2] : 1;
     form.sample_format = is_float(dtype) ? SAMPLEFORMAT_IEEEFP : is_signed ? SAMPLEFORMAT_INT : SAMPLEFORMAT_UINT;
-    form.photometric = is_picture && has_indices(item) && dtype == DIA_U8                ? PHOTOMETRIC_PALETTE
-                       : form.samples == 3 || (form.samples == 4 && !item->is_multiband) ? PHOTOMETRIC_RGB
-                                                                                         : PHOTOMETRIC_MINISBLACK;
+    form.photometric = is_picture && has_indices(item) && dtype == DIA_U8 ? PHOTOMETRIC_PALETTE
+                       : form.samples == 3 || (form.samples == 4 && (!item->is_multiband || dtype == DIA_U8))
+                           ? PHOTOMETRIC_RGB
+                           : PHOTOMETRIC_MINISBLACK;
     form.is_tiled =
         is_picture && (dia_tensor_bytes(view) > MOST_STRIPED_BYTES || (item->notes && item->notes->is_tiled));
     size_t rows = STRIP_BYTES / ((size_t)form.width * form.samples * dia_dtype_size(dtype)) + 1;

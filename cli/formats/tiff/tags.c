@@ -42,13 +42,16 @@ static void read_resolution(const tiff_file *self, media *item) {
     if (item->kind == MEDIA_VOLUME)
         return;
     bool is_transposed = self->orientation >= 5;
-    memcpy(place->spacing, (double[]){place->spacing[1 + is_transposed], place->spacing[2 - is_transposed], 0},
+    memcpy(place->spacing,
+           (double[]){place->spacing[1 + is_transposed], place->spacing[2 - is_transposed], place->spacing[0]},
            sizeof place->spacing);
 }
 
 void read_tiff_notes(tiff_file *self, media *item) {
     picture_notes *notes = item->notes;
     notes->is_tiled = self->form.is_tiled;
+    notes->has_unsure_axes = self->axes.is_unsure || (item->kind == MEDIA_PICTURE && self->axes.is_described &&
+                                                      (self->axes.channels > 1 || self->form.planes > 1));
     notes->profile = copy_tag(self, TIFFTAG_ICCPROFILE);
     notes->xmp = copy_tag(self, TIFFTAG_XMLPACKET);
     notes->resources = copy_tag(self, TIFFTAG_PHOTOSHOP);
@@ -113,8 +116,9 @@ bool write_tiff_notes(tiff_file *self, const media *item, const char *descriptio
     write_resolution(self, notes, row_axis);
     if (!is_first)
         return true;
+    bool is_grey = self->form.photometric == PHOTOMETRIC_MINISBLACK;
     bytes profile;
-    if (!profile_alone(notes, self->form.photometric == PHOTOMETRIC_MINISBLACK, &profile, error))
+    if (!profile_alone(notes, is_grey, &profile, error))
         return false;
     bytes xmp = xmp_joined(notes->xmp, notes->xmp_extension);
     write_tag(self, TIFFTAG_ICCPROFILE, profile);

@@ -19,6 +19,7 @@ typedef struct page_axes {
     int64_t promised;  /* The pages that the description counts. */
     bool is_described; /* By ImageJ, tifffile or OME, whose values are measurements whatever colours show them. */
     bool is_imagej;
+    bool is_unsure; /* The channels are only the first of two axes without names. */
 } page_axes;
 
 typedef struct tiff_file {
@@ -60,7 +61,7 @@ char *make_description(const media *item, int64_t channels);
 /* decode.c: the first describes the item. Boxes are [slices, rows, columns, channels] as stored, of any strides. */
 bool start_decoding(tiff_file *self, media *item, dia_error *error);
 bool decode_box(tiff_file *self, const int64_t *start, const dia_tensor *to, dia_error *error);
-void tiff_decoder_free(struct tiff_decoder *decoder);
+void tiff_decoder_free(struct tiff_decoder *self);
 
 /* chunks.c: fills [rows, columns, samples] with a page's stored samples. `top` and `left` are a
  * chunk's corner, and the box ends at one or at the page's edge. */

@@ -210,7 +210,7 @@ static void load_pixels(frame_converter *self, const media *picture, int64_t y) 
         }
         return;
     }
-    float factor = 1.0f / (view->dtype == DIA_U8 ? UINT8_MAX : UINT16_MAX);
+    float factor = 1 / (float)(view->dtype == DIA_U8 ? UINT8_MAX : UINT16_MAX);
     for (int c = 0; c < (self->form.planes == 4 ? 4 : 3); c++) {
         int64_t first = y * width * channels + (c == 3 ? channels - 1 : channels < 3 ? 0 : c);
         for (int64_t x = 0; x < width; x++)
