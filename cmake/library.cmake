@@ -77,9 +77,9 @@ file(GLOB model_sources CONFIGURE_DEPENDS src/onnx/*.c src/runtime/*.c src/tilin
 list(FILTER model_sources EXCLUDE REGEX "src/runtime/split")
 add_library(diabolo_models OBJECT ${model_sources})
 # These run once for each file or layer, not for each plan or element.
-file(GLOB cold_sources src/onnx/*.c src/nn/*.c src/record/*.c src/quantise/*.c src/train/loss/*.c
+file(GLOB cold_sources src/tiling/*.c src/volume/axes.c src/volume/session.c src/onnx/*.c src/nn/*.c src/record/*.c src/quantise/*.c src/train/loss/*.c
      src/train/classes.c src/train/features.c src/train/*_head.c src/train/lora*.c src/train/patterns.c)
-list(FILTER cold_sources EXCLUDE REGEX "src/quantise/(observe|patches|rounding)|loss/targets")
+list(FILTER cold_sources EXCLUDE REGEX "src/quantise/(observe|patches|rounding)|loss/targets|tiling/run")
 if(NOT DIABOLO_SANITIZE)
     set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 endif()

@@ -43,7 +43,7 @@ typedef enum dia_image_layout {
  * an output pixel is `value * out_scale + out_offset`, rounded and clipped.
  *
  * Measurements enter as they are stored, so `scale` is 1 for them unless it is stated. They give a float32 picture,
- * which is not clipped. It holds the output's values, over a stated `scale`, unless `out_scale` is stated too.
+ * which is not clipped. It is in the input's units, and a map holds the output's values, unless `out_scale` is stated.
  *
  * Making a picture fails with DIA_ERROR_NUMERIC on NaN or infinity. It also does if the values lie in another range
  * than was assumed, such as 0 to 255 for 0 to 1: that is, unless `clip` is set, or `out_scale` and `out_offset` are
@@ -88,7 +88,7 @@ typedef struct dia_image_options {
     /** Several output channels keep their values, and are no class scores. Default: false. */
     bool values;
     /** These were stated, even if as their defaults. Setting one as text does that. Default: false. */
-    bool has_scale, has_tile, has_max_memory;
+    bool has_scale, has_out_scale, has_tile, has_max_memory;
 } dia_image_options;
 
 /** Sets the defaults. `size` is `sizeof *options`. */
@@ -141,14 +141,15 @@ DIA_API dia_status dia_image_options_read_model(dia_image_options *options, cons
 DIA_API dia_status dia_image_view(const dia_tensor *tensor, dia_image_layout layout, int64_t index, dia_tensor *values,
                                   dia_error *error);
 
-/** Fills `values`, which has 1 (brightness), 3 or 4 channels, from a picture.
+/** Fills `values`, which has 1 (brightness), 3 or 4 channels or else the picture's, from a picture.
  *
  * Unless `values` takes the alpha too, pixels that are wholly transparent take the nearest visible colours.
  */
 DIA_API dia_status dia_image_to_tensor(const dia_tensor *values, const dia_tensor *picture,
                                        const dia_image_options *options, dia_error *error);
 
-/** The classes that `values` scores, or 0 for one channel, and without `palette` for three, or four with `rgba`. */
+/** The classes that `values` scores, or 0 for one channel, with the option `values`, and without `palette` for three,
+ * or four with `rgba`. */
 DIA_API int64_t dia_image_class_count(const dia_tensor *values, const dia_image_options *options);
 
 /** Fills a picture from `values`.
@@ -187,6 +188,7 @@ typedef struct dia_image_result {
     /** The picture tells of the scene, as classes, odds or depths do, and does not depict it. So the input's colour
      * profile does not apply. */
     bool is_mask;
+    bool is_multiband; /**< Its channels are all data, and none is alpha. */
 } dia_image_result;
 
 /** `options` is copied. NULL stands for the defaults with what the model records. */
@@ -204,7 +206,7 @@ DIA_API dia_status dia_image_session_set_picture(dia_image_session *session, con
 /** The same for a picture that is read in pieces, or that has no alpha. `source` is copied.
  *
  * Unless the options choose another fit, one of more than 2^25 pixels that is not in memory is always tiled if it can
- * be, and in a third of the default `max_memory`.
+ * be, and in a quarter of the default `max_memory`.
  */
 DIA_API dia_status dia_image_session_set_source(dia_image_session *session, const char *name,
                                                 const dia_region_source *source, dia_error *error);

@@ -148,6 +148,15 @@ class Model:
     def run(
         self, inputs: _Feed, /, outputs: Iterable[str] | None = None, *, cancel: _Cancel = None
     ) -> dict[str, _Array | Any]: ...
+    def run_volume(
+        self,
+        voxels: _Input | Mapping[str, _Input],
+        /,
+        *,
+        output: str | None = None,
+        slice_axis: int = 0,
+        **options: float | str | Sequence[float] | None,
+    ) -> _Array: ...
     def plan(self, inputs: _Feed, /, outputs: Iterable[str] | None = None, *, cancel: _Cancel = None) -> int: ...
     def profile(
         self, inputs: _Feed, /, outputs: Iterable[str] | None = None, *, cancel: _Cancel = None

@@ -124,6 +124,23 @@ PyObject *py_describe_counts(const dia_parameter_info *counts);
 
 extern PyGetSetDef py_model_properties[];
 
+/* regions.c: the picture options as keywords. These take a dict of the caller's own, in which None means the default. */
+
+/* The defaults, then what the model records, then the keywords. */
+bool py_read_image_options(const dia_model *model, PyObject *keywords, dia_image_options *options);
+
+/* Refuses a keyword that cannot take effect in a session whose inputs and requests are set. */
+typedef dia_status py_obstacle_finder(void *session, const char *option, const char **reason, dia_error *error);
+bool py_check_image_options(PyObject *keywords, py_obstacle_finder *find, void *session);
+
+/* Removes a keyword that is no such option, and gives a new reference to its value or to None. */
+PyObject *py_take_keyword(PyObject *keywords, const char *name);
+
+/* A copy of a resulting picture or volume, without the axis of a single channel. */
+PyObject *py_result_array(const dia_image_result *result);
+
+PyObject *py_model_run_volume(py_model *self, PyObject *arguments, PyObject *keywords);
+
 /* keeper.c */
 PyObject *py_model_get_keeper(PyObject *self, void *closure);
 int py_model_set_keeper(PyObject *self, PyObject *keeper, void *closure);

@@ -178,6 +178,11 @@ static PyMethodDef methods[] = {
      "run($self, inputs, /, outputs=None, *, cancel=None)\n--\n\nRun on arrays by name, and return new arrays by name, "
      "in the graph's "
      "order."},
+    {"run_volume", PY_FUNCTION(py_model_run_volume), METH_VARARGS | METH_KEYWORDS,
+     "run_volume($self, voxels, /, *, output=None, slice_axis=0, **options)\n--\n\nRun on a volume of any size, in "
+     "windows, and return class numbers or values, with any channels last.\n"
+     "`voxels` is an array, or a dict of them by input. The options are the command's, such as `tile=64`, `mean=40` or "
+     "`values=True`."},
     {"plan", PY_FUNCTION(py_model_plan), METH_VARARGS | METH_KEYWORDS,
      "plan($self, inputs, /, outputs=None, *, cancel=None)\n--\n\nPlan for these inputs without running, and return "
      "the bytes that a "

@@ -50,7 +50,7 @@ static dia_region target_region(const dia_column *column, dia_region window, con
     for (int axis = 0; axis < 2; axis++) {
         dia_scaling scaling = column->scaling[axis];
         window.whole[axis] = dia_max(dia_scaled(scaling, window.whole[axis]) - (is_precut ? scaling.lost : 0), 1);
-        window.start[axis] = dia_scaled(scaling, window.start[axis]) + (is_precut ? 0 : scaling.lost / 2);
+        window.start[axis] = dia_scaled(scaling, window.start[axis]) + (is_precut ? 0 : scaling.shift);
         window.size[axis] = size[axis];
     }
     return window;

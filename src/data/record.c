@@ -39,7 +39,7 @@ dia_status dia_find_trained_shapes(dia_dataset *self, dia_image_session *planner
     self->keeps_scale = self->framing == DIA_CROPPED || is_whole;
     if (!self->keeps_scale || !self->is_free)
         return DIA_OK;
-    int64_t step = 2 * dia_grain(planner);
+    int64_t step = 2 * planner->geometry.period;
     DIA_TRY(dia_plan_size(planner, (int64_t[]){window[DIA_Y] + step, window[DIA_X] + step}, error));
     for (size_t port = 0; port < ports; port++) {
         dia_tensor other = planned_shape(self, planner, port), *shape = &self->shapes[port];

@@ -153,7 +153,7 @@ static dia_status compare_pictures(const dia_scorer *self, const dia_item *items
     dia_region region = dia_whole_region(target.shape);
     for (int axis = 0; axis < 2 && dia_is_precut(dataset, items, column); axis++) {
         region.whole[axis] += column->scaling[axis].lost;
-        region.start[axis] = column->scaling[axis].lost / 2;
+        region.start[axis] = column->scaling[axis].shift;
     }
     return dia_tally_picture(dataset, dia_image_session_result(self->pictures, 0), &region, &target, sums, error);
 }

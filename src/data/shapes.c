@@ -47,7 +47,7 @@ static dia_status bind_tensor(dia_column *column, dia_image_session *planner, di
     shape[0] = info->rank == DIA_FREE ? 1 : dia_max(info->shape[0], 1);
     dia_tensor bound = dia_tensor_dense(info->dtype, rank, shape, NULL);
     set_batch(column, &bound);
-    return dia_session_set_input(planner->session, info->name, &bound, error);
+    return dia_image_session_set_tensor(planner, info->name, &bound, error);
 }
 
 static dia_status bind_column(dia_column *column, dia_image_session *planner, const dia_tensor *example,

@@ -18,6 +18,7 @@ typedef struct dia_axis_rule {
     int64_t stride, offset, reach; /* the stride is negative where the axis is reversed */
     bool is_transposed;
     dia_edge edge;
+    int64_t parts; /* if not 0, each position of the input counts as this many, so that the scale is a fraction */
 } dia_axis_rule;
 
 /* Fills `rules`, by axis of `output`, for a specialised node. `read` counts as in dia_node_read(). */
@@ -29,7 +30,7 @@ static inline dia_axis_rule dia_same_positions(int axis) {
 }
 
 static inline bool dia_keeps_positions(const dia_axis_rule *rule) {
-    return rule->axis != DIA_NO_AXIS && rule->stride == 1 && !rule->offset && rule->reach == 1;
+    return rule->axis != DIA_NO_AXIS && rule->stride == 1 && !rule->offset && rule->reach == 1 && !rule->parts;
 }
 
 /* Positions are in runs of `length` in the input, or if transposed in the output, each for one of the other. */

@@ -1,7 +1,9 @@
 #ifndef DIA_IMAGE_COLOR_H
 #define DIA_IMAGE_COLOR_H
 
+#include "image/options.h"
 #include "image/view.h"
+#include "tensor/element.h"
 
 #include <math.h>
 
@@ -45,35 +47,42 @@ static inline float dia_from_linear(float level) {
 
 /* The level at which an output's value is drawn. */
 static inline double dia_level_of(double value, int64_t channel, const dia_image_options *options) {
-    return options->denormalize ? (value * options->std[channel] + options->mean[channel]) / options->scale
+    return options->denormalize ? (value * dia_std_of(options, channel) + dia_mean_of(options, channel)) / options->scale
                                 : value * options->out_scale + options->out_offset;
 }
 
-/* An element of a picture of either depth. */
+/* An element of a picture: a level of either depth, or a measurement. */
 static inline float dia_level_at(const dia_tensor *picture, int64_t at) {
-    return picture->dtype == DIA_U8 ? (float)((uint8_t *)picture->data)[at]
-                                    : (float)((uint16_t *)picture->data)[at] / 257;
+    return picture->dtype == DIA_U8    ? (float)((uint8_t *)picture->data)[at]
+           : picture->dtype == DIA_U16 ? (float)((uint16_t *)picture->data)[at] / 257
+                                       : (float)dia_get_real(picture, at);
 }
 
-/* Rounds and clips. Only `share` of what is there is replaced. */
-static inline void dia_store_level(const dia_tensor *picture, int64_t at, float level, float share) {
-    level = level > 255 ? 255 : level > 0 ? level : 0;
-    if (share < 1)
-        level = share * level + (1 - share) * dia_level_at(picture, at);
+/* What that gives for an opaque alpha. */
+static inline float dia_opaque(dia_dtype dtype) {
+    int bits = 8 * (int)dia_dtype_size(dtype) - !dia_is_unsigned(dtype);
+    return dia_holds_levels(dtype) ? 255 : dia_is_float(dtype) || dtype == DIA_BOOL ? 1 : ldexpf(1, bits) - 1;
+}
+
+/* Levels are rounded and clipped. */
+static inline void dia_store_level(const dia_tensor *picture, int64_t at, float level) {
+    float clipped = level > 255 ? 255 : level > 0 ? level : 0;
     if (picture->dtype == DIA_U8)
-        ((uint8_t *)picture->data)[at] = (uint8_t)lrintf(level);
+        ((uint8_t *)picture->data)[at] = (uint8_t)lrintf(clipped);
+    else if (picture->dtype == DIA_U16)
+        ((uint16_t *)picture->data)[at] = (uint16_t)lrintf(257 * clipped);
     else
-        ((uint16_t *)picture->data)[at] = (uint16_t)lrintf(257 * level);
+        dia_set_real(picture, at, level);
 }
 
-static inline void dia_store_color(const dia_tensor *picture, int64_t at, dia_color color, float share) {
+static inline void dia_store_color(const dia_tensor *picture, int64_t at, dia_color color) {
     int64_t channels = picture->shape[DIA_C];
     if (channels < 3) {
         color.channel[0] = dia_brightness(color);
         color.channel[1] = color.channel[DIA_ALPHA];
     }
     for (int64_t c = 0; c < channels; c++)
-        dia_store_level(picture, at + c * picture->strides[DIA_C], color.channel[c], share);
+        dia_store_level(picture, at + c * picture->strides[DIA_C], color.channel[c]);
 }
 
 #endif

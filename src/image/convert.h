@@ -7,19 +7,18 @@
 dia_status dia_read_region(const dia_tensor *values, const dia_tensor *picture, const dia_region *region,
                            const dia_image_options *options, dia_error *error);
 
-/* One part of a result. */
+/* Fails unless a picture's channels can be made into this many. */
+dia_status dia_check_channels(const dia_tensor *picture, bool is_multiband, int64_t channels, dia_error *error);
+
+/* A region of a picture or of values, resized to a result. */
 typedef struct dia_patch {
+    dia_tensor tensor;
     dia_region region;
-    int64_t fade[2];            /* Over this many leading rows and columns it fades in over what is there. */
-    int64_t shared_columns;     /* The trailing ones, over which the next patch will fade in. */
-    const dia_tensor *original; /* The picture that lends its alpha, and with `luma` its colour; or NULL. */
 } dia_patch;
 
-/* Paints `values`, resized to fill it, into a patch of a picture. */
-dia_status dia_paint_patch(const dia_tensor *picture, const dia_patch *patch, const dia_tensor *values,
-                           const dia_image_options *options, dia_error *error);
-
-/* Copies `values`, of its size, into a patch of other values. */
-void dia_copy_patch(const dia_tensor *whole, const dia_patch *patch, const dia_tensor *values);
+/* Paints values into a picture of their region's size. `original` lends its alpha, and with `luma` its colour. It may be
+ * NULL. */
+dia_status dia_paint(const dia_tensor *picture, const dia_patch *values, const dia_patch *original,
+                     const dia_image_options *options, dia_error *error);
 
 #endif

@@ -22,7 +22,7 @@ static const dia_image_request *find_awaited(const dia_image_session *self) {
 
 bool dia_can_tile(const dia_image_session *self) {
     EACH_REQUEST (request, self) {
-        if (!request->is_spatial || request->is_undecided)
+        if (!dia_follows(self, request))
             return false;
     }
     return true;
@@ -40,7 +40,7 @@ static bool needs_tiles(const dia_image_session *self) {
 }
 
 static dia_status run_once(dia_image_session *self, const dia_region *region, dia_error *error) {
-    self->run_count = 1;
+    self->tiler.run_count = 1;
     return dia_run_region(self, region, NULL, error);
 }
 
@@ -112,25 +112,18 @@ static dia_status run_padded(dia_image_session *self, const dia_region *region, 
     return DIA_OK;
 }
 
-bool dia_is_within(const dia_image_session *self, size_t most) {
-    size_t peak = dia_session_peak_memory(self->session);
-    double inputs = 0;
-    for (const dia_image_input *input = self->inputs; input < self->inputs + self->input_count; input++)
-        inputs += input->picture.rank ? (double)dia_tensor_bytes(&input->bound) : 0;
-    return peak <= most && (int64_t)peak <= self->model->options.max_plan_bytes / 2 &&
-           (double)peak + inputs <= (double)self->available_memory / 2;
-}
-
 static dia_status pad_or_tile(dia_image_session *self, dia_error *error) {
     dia_region region = {0};
     dia_status status = padded_region(self, &region, error);
     bool is_too_large =
-        status == DIA_ERROR_LIMIT || (status == DIA_OK && !dia_is_within(self, self->options.max_memory));
+        status == DIA_ERROR_LIMIT || (status == DIA_OK && !dia_tiler_is_within(&self->tiler, self->options.max_memory));
     bool tiles = is_too_large && self->options.fit == DIA_FIT_AUTO && dia_can_tile(self);
-    /* Memory that nobody asked to save, and that is there, is not worth a different result. */
-    if (tiles && status == DIA_OK && self->options.max_memory == DIA_USUAL_MEMORY && dia_is_within(self, SIZE_MAX))
-        DIA_TRY(dia_tiles_are_exact(self, &tiles, error));
+    bool may_stay_whole =
+        status == DIA_OK && dia_has_usual_memory(&self->options) && dia_tiler_is_within(&self->tiler, SIZE_MAX);
     if (tiles)
+        DIA_TRY(dia_choose_tiles(self, error));
+    /* Memory that nobody asked to save, and that is there, is not worth a different result or a much longer run. */
+    if (tiles && (!may_stay_whole || (self->tiler.is_exact && dia_tile_cost(&self->tiler) <= DIA_MOST_TILE_COST)))
         return dia_run_tiles(self, error);
     return status == DIA_OK ? run_padded(self, &region, error) : status;
 }
@@ -140,29 +133,33 @@ dia_image_fit dia_choose_fit(const dia_image_session *self) {
         return self->options.fit;
     if (dia_has_size(self) || !self->geometry.period || find_awaited(self))
         return DIA_FIT_RESIZE;
+    if (dia_is_vast(self) && dia_can_tile(self))
+        return DIA_FIT_TILE;
     if (dia_is_all_free(self))
         return DIA_FIT_PAD;
     return needs_tiles(self) ? DIA_FIT_TILE : DIA_FIT_RESIZE;
 }
 
 dia_status dia_study_model(dia_image_session *self, dia_error *error) {
+    DIA_TRY(dia_survey_inputs(self, error));
     DIA_TRY(dia_find_geometry(self, error));
     int64_t size[2];
     proportional_size(self, size);
     /* Where nothing is known of its sizes, the model itself takes or refuses this one. */
-    return dia_find_kinds(self, self->geometry.period ? self->geometry.base : size, error);
+    return dia_find_kinds(self, size, error);
 }
 
 static bool is_plain_run(dia_image_session *self) {
-    return self->options.fit == DIA_FIT_AUTO && !dia_has_size(self) && !wants_pictures(self) &&
+    return self->options.fit == DIA_FIT_AUTO && !dia_has_size(self) && !wants_pictures(self) && !dia_is_vast(self) &&
            dia_plan_size(self, self->lead->picture.shape, NULL) == DIA_OK &&
-           dia_is_within(self, self->options.max_memory);
+           dia_tiler_is_within(&self->tiler, self->options.max_memory);
 }
 
 dia_status dia_fit_and_run(dia_image_session *self, dia_error *error) {
     EACH_REQUEST (request, self) {
         request->frame = dia_whole_region(self->lead->picture.shape);
     }
+    DIA_TRY(dia_survey_inputs(self, error));
     bool is_plain = is_plain_run(self);
     if (!is_plain || dia_has_hidden_colors(self)) {
         DIA_TRY(dia_study_model(self, error));
@@ -183,8 +180,10 @@ dia_status dia_fit_and_run(dia_image_session *self, dia_error *error) {
         return fit == DIA_FIT_TILE
                    ? dia_fail(error, DIA_ERROR_SHAPE, "cannot tile: the outputs' sizes do not follow the input's")
                    : run_resized(self, size, error);
-    if (fit == DIA_FIT_TILE)
+    if (fit == DIA_FIT_TILE) {
+        DIA_TRY(dia_choose_tiles(self, error));
         return dia_run_tiles(self, error);
+    }
     if (fit == DIA_FIT_PAD)
         return pad_or_tile(self, error);
     DIA_TRY(dia_grow_to_accepted(self, size, error));

@@ -19,18 +19,6 @@ int64_t dia_image_class_count(const dia_tensor *values, const dia_image_options 
     return values ? dia_classes_of(values->shape[DIA_C], options) : 0;
 }
 
-static float ramp(int64_t position, int64_t length) {
-    return position < length ? (float)(position + 1) / (float)(length + 1) : 1;
-}
-
-/* How much of a pixel the patch replaces. Patches come in reading order, and each should end up with
- * the weight `down * across`. The one to the right will still take `down * next`, so this leaves room for it. */
-static float share_of(const dia_patch *patch, int64_t y, int64_t x) {
-    float down = ramp(y, patch->fade[DIA_Y]), across = ramp(x, patch->fade[DIA_X]);
-    float next = 1 - ramp(patch->region.size[DIA_X] - 1 - x, patch->shared_columns);
-    return down * across * (1 - next) / (1 - down * next);
-}
-
 static void store_best_class(const dia_tensor *picture, int64_t at, const float *scores, int64_t classes) {
     int64_t best = 0;
     for (int64_t c = 1; c < classes; c++)
@@ -40,20 +28,18 @@ static void store_best_class(const dia_tensor *picture, int64_t at, const float 
         dia_set_int(picture, at, best);
         return;
     }
-    dia_store_color(picture, at, dia_color_from_rgb(dia_image_class_color((uint32_t)best)), 1);
+    dia_store_color(picture, at, dia_color_from_rgb(dia_image_class_color((uint32_t)best)));
 }
 
-static dia_color color_from(const float *values, int64_t channels, const dia_image_options *options) {
+static float level_from(float value, int64_t c, int64_t channels, float white, const dia_image_options *options) {
     if (options->logits && channels == 1)
-        return dia_grey(255 / (1 + expf(-values[0])));
-    float levels[4] = {0};
-    for (int64_t c = 0; c < channels; c++) {
-        float level = (float)dia_level_of(values[c], c, options);
-        bool is_color = c != DIA_ALPHA;
-        levels[options->bgr && channels > 1 && is_color ? 2 - c : c] =
-            options->linear && is_color ? dia_from_linear(level) : level;
-    }
-    return dia_color_of(levels, channels);
+        return white / (1 + expf(-value));
+    float level = (float)dia_level_of(value, c, options);
+    return options->linear && c != DIA_ALPHA && dia_is_channel_count(channels) ? dia_from_linear(level) : level;
+}
+
+static int64_t place_of(int64_t c, int64_t channels, const dia_image_options *options) {
+    return options->bgr && channels > 2 && c < 3 ? 2 - c : c;
 }
 
 /* Adding one amount to red, green and blue changes brightness and leaves Cb and Cr. */
@@ -64,59 +50,71 @@ static dia_color merged(dia_color color, dia_color original, bool keeps_hue) {
     return original;
 }
 
-static void paint_row(const dia_tensor *part, const dia_patch *patch, int64_t y, dia_sampler *values,
-                      dia_sampler *original, const dia_image_options *options) {
+/* A pixel of the original in the units of the result. */
+static dia_color lent_color(const float *pixel, const dia_tensor *original, dia_dtype dtype,
+                            const dia_image_options *options) {
+    dia_color color = dia_color_of(pixel, original->shape[DIA_C]);
+    bool had_levels = dia_holds_levels(original->dtype);
+    if (had_levels && dia_holds_levels(dtype))
+        return color;
+    double scale = dia_scale_for(options, !had_levels), mean = dia_mean_of(options, 0), std = dia_std_of(options, 0);
+    for (int c = 0; c < 3; c++)
+        color.channel[c] = (float)dia_level_of((color.channel[c] * scale - mean) / std, 0, options);
+    color.channel[DIA_ALPHA] = fminf(fmaxf(color.channel[DIA_ALPHA] / dia_opaque(original->dtype), 0), 1) * dia_opaque(dtype);
+    return color;
+}
+
+static void paint_row(const dia_tensor *picture, int64_t y, dia_sampler *values, dia_sampler *original,
+                      const dia_image_options *options) {
     int64_t channels = values->source.shape[DIA_C], classes = dia_image_class_count(&values->source, options);
-    int64_t original_channels = original ? original->source.shape[DIA_C] : 0;
+    int64_t lent = original ? original->source.shape[DIA_C] : 0, step = picture->strides[DIA_X];
+    int64_t width = picture->shape[DIA_X], at = y * picture->strides[DIA_Y];
     const float *row = dia_sample_row(values, y), *original_row = original ? dia_sample_row(original, y) : NULL;
-    bool keeps_hue = options->luma && channels == 1 && original_channels >= 3;
-    for (int64_t x = 0; x < part->shape[DIA_X]; x++) {
-        int64_t at = y * part->strides[DIA_Y] + x * part->strides[DIA_X];
-        if (classes) {
-            store_best_class(part, at, row + x * channels, classes);
-            continue;
+    float white = dia_opaque(picture->dtype);
+    if (!classes && !original && channels == picture->shape[DIA_C]) {
+        for (int64_t c = 0; c < channels; c++) {
+            int64_t first = at + place_of(c, channels, options) * picture->strides[DIA_C];
+            for (int64_t x = 0; x < width; x++)
+                dia_store_level(picture, first + x * step, level_from(row[x * channels + c], c, channels, white, options));
         }
-        dia_color color = color_from(row + x * channels, channels, options);
-        if (original_row)
-            color = merged(color, dia_color_of(original_row + x * original_channels, original_channels), keeps_hue);
-        dia_store_color(part, at, color, share_of(patch, y, x));
-    }
-}
-
-dia_status dia_paint_patch(const dia_tensor *picture, const dia_patch *patch, const dia_tensor *values,
-                           const dia_image_options *options, dia_error *error) {
-    int64_t classes = dia_image_class_count(values, options);
-    if (picture->shape[DIA_C] == 1 && classes > (picture->dtype == DIA_U8 ? 1 << 8 : 1 << 16))
-        return dia_fail(error, DIA_ERROR_TYPE, "a picture of %s cannot number %" PRId64 " classes",
-                        dia_dtype_name(picture->dtype), classes);
-    dia_tensor part = dia_cropped(picture, patch->region.start, patch->region.size);
-    dia_region filled = dia_whole_region(part.shape);
-    dia_arena arena = dia_arena_make(options->allocator);
-    /* One channel of wide integers numbers classes, as ArgMax does, and the mean of two of those is a third. */
-    bool is_numbered = values->shape[DIA_C] == 1 && (values->dtype == DIA_I64 || values->dtype == DIA_I32);
-    dia_sampler sampler, original;
-    bool ok =
-        dia_sampler_init(&sampler, &arena, values, &filled, is_numbered ? DIA_NEAREST : DIA_LINEAR) &&
-        (!patch->original || dia_sampler_init_picture(&original, &arena, patch->original, &patch->region, DIA_CUBIC));
-    for (int64_t y = 0; ok && y < part.shape[DIA_Y]; y++)
-        paint_row(&part, patch, y, &sampler, patch->original ? &original : NULL, options);
-    dia_arena_clear(&arena);
-    return ok ? DIA_OK : dia_fail_memory(error);
-}
-
-void dia_copy_patch(const dia_tensor *whole, const dia_patch *patch, const dia_tensor *values) {
-    dia_tensor part = dia_cropped(whole, patch->region.start, patch->region.size);
-    if (!dia_is_float(part.dtype) || !(patch->fade[DIA_Y] || patch->fade[DIA_X])) {
-        dia_convert(&part, values);
         return;
     }
-    int64_t index[3] = {0};
-    do {
-        double share = share_of(patch, index[DIA_Y], index[DIA_X]);
-        double value = dia_get_real(values, dia_offset_of(index, values->strides, 3));
-        int64_t at = dia_offset_of(index, part.strides, 3);
-        dia_set_real(&part, at, share < 1 ? share * value + (1 - share) * dia_get_real(&part, at) : value);
-    } while (dia_next_index(index, part.shape, 3));
+    for (int64_t x = 0; x < width; x++, at += step, row += channels) {
+        if (classes) {
+            store_best_class(picture, at, row, classes);
+            continue;
+        }
+        float levels[4] = {0};
+        for (int64_t c = 0; c < channels; c++)
+            levels[place_of(c, channels, options)] = level_from(row[c], c, channels, white, options);
+        dia_color color = dia_color_of(levels, channels);
+        color.channel[DIA_ALPHA] = channels % 2 ? white : color.channel[DIA_ALPHA];
+        if (original_row)
+            color = merged(color, lent_color(original_row + x * lent, &original->source, picture->dtype, options),
+                           options->luma && channels == 1 && lent >= 3);
+        dia_store_color(picture, at, color);
+    }
+}
+
+dia_status dia_paint(const dia_tensor *picture, const dia_patch *values, const dia_patch *original,
+                     const dia_image_options *options, dia_error *error) {
+    const dia_tensor *given = &values->tensor;
+    int64_t classes = dia_image_class_count(given, options), channels = given->shape[DIA_C], own = picture->shape[DIA_C];
+    if (own == 1 && classes > (picture->dtype == DIA_U8 ? 1 << 8 : 1 << 16))
+        return dia_fail(error, DIA_ERROR_TYPE, "a picture of %s cannot number %" PRId64 " classes",
+                        dia_dtype_name(picture->dtype), classes);
+    if (classes ? own > 4 : own != channels && dia_max(own, channels) > 4)
+        return dia_fail(error, DIA_ERROR_SHAPE, "%" PRId64 " channels cannot fill a picture of %" PRId64, channels, own);
+    dia_arena arena = dia_arena_make(options->allocator);
+    /* One channel of wide integers numbers classes, as ArgMax does, and the mean of two of those is a third. */
+    bool is_numbered = channels == 1 && (given->dtype == DIA_I64 || given->dtype == DIA_I32);
+    dia_sampler sampler, lender;
+    bool ok = dia_sampler_init(&sampler, &arena, given, &values->region, is_numbered ? DIA_NEAREST : DIA_LINEAR) &&
+              (!original || dia_sampler_init_picture(&lender, &arena, &original->tensor, &original->region, DIA_CUBIC));
+    for (int64_t y = 0; ok && y < picture->shape[DIA_Y]; y++)
+        paint_row(picture, y, &sampler, original ? &lender : NULL, options);
+    dia_arena_clear(&arena);
+    return ok ? DIA_OK : dia_fail_memory(error);
 }
 
 dia_status dia_image_from_tensor(const dia_tensor *picture, const dia_tensor *values, const dia_image_options *options,
@@ -125,8 +123,15 @@ dia_status dia_image_from_tensor(const dia_tensor *picture, const dia_tensor *va
     DIA_TRY(dia_image_options_read(&own, options, error));
     DIA_TRY(dia_check_picture(picture, error));
     DIA_TRY(dia_check_values(values, error));
+    if (!dia_holds_levels(picture->dtype) && picture->dtype != DIA_F32)
+        return dia_fail(error, DIA_ERROR_TYPE, "a result is uint8, uint16 or float32, not %s",
+                        dia_dtype_name(picture->dtype));
     dia_range range = {0};
-    DIA_TRY(dia_extend_range(&range, values, &own, error));
-    DIA_TRY(dia_check_range(&range, &(dia_origin){0}, &own, error));
-    return dia_paint_patch(picture, &(dia_patch){dia_whole_region(picture->shape)}, values, &own, error);
+    if (picture->dtype == DIA_F32) {
+        own = dia_unclipped_rules(&own, true);
+    } else {
+        DIA_TRY(dia_extend_range(&range, values, &own, error));
+        DIA_TRY(dia_check_range(&range, &(dia_origin){0}, &own, error));
+    }
+    return dia_paint(picture, &(dia_patch){*values, dia_whole_region(picture->shape)}, NULL, &own, error);
 }

@@ -1,7 +1,6 @@
 #include "base/memory.h"
 #include "image/metadata.h"
 #include "image/session.h"
-#include "image/transparency.h"
 
 #include <inttypes.h>
 
@@ -43,6 +42,10 @@ static void find_fixed_sizes(dia_image_session *self, dia_image_input *input) {
 /* The file leaves the channels free, so the layers must say what they take. */
 static void find_channels(dia_image_session *self, dia_image_input *input) {
     int recorded = dia_recorded_channels(self->model);
+    if (dia_has_bands(input)) {
+        input->channels = input->picture.shape[DIA_C];
+        return;
+    }
     const int64_t counts[] = {recorded ? recorded : 3, recorded == 1 ? 3 : 1, recorded == 4 ? 3 : 4};
     dia_image_input guess = *input;
     guess.channels = rank_of(input) == 3 ? 1 : counts[0];
@@ -90,11 +93,16 @@ dia_status dia_describe_input(dia_image_session *self, dia_image_input *input, d
         is_empty = is_empty || shape[axis] == 0;
     }
     input->layout = dia_guess_layout(rank, shape, self->options.layout);
+    int64_t given = input->picture.shape[DIA_C];
+    if (self->options.layout == DIA_LAYOUT_AUTO && !dia_is_channel_count(given) &&
+        (shape[rank - 3] == given || shape[rank - 1] == given))
+        input->layout = shape[rank - 3] == given ? DIA_LAYOUT_FIRST : DIA_LAYOUT_LAST;
     input->batch = rank == 4 ? shape[0] : 1;
     int64_t channels = shape[dia_model_axis(rank, input->layout, DIA_C)];
-    if (is_empty || (channels != DIA_FREE && !dia_is_channel_count(channels)))
-        return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" has shape %s, and a picture needs 1, 3 or 4 channels",
-                        info->name, dia_list_text(shape, rank).text);
+    if (is_empty || (channels != DIA_FREE && channels != given && !dia_is_channel_count(channels)))
+        return dia_fail(error, DIA_ERROR_SHAPE,
+                        "input \"%s\" has shape %s, and a picture needs 1, 3 or 4 channels, or its own %" PRId64,
+                        info->name, dia_list_text(shape, rank).text, given);
     input->channels = channels;
     if (channels == DIA_FREE)
         find_channels(self, input);
@@ -105,35 +113,6 @@ dia_status dia_describe_input(dia_image_session *self, dia_image_input *input, d
     if (status != DIA_OK)
         input->channels = 0;
     return status;
-}
-
-bool dia_has_hidden_colors(const dia_image_session *self) {
-    for (const dia_image_input *input = self->inputs; input < self->inputs + self->input_count; input++)
-        if (input->picture.rank && dia_has_transparency(&input->picture))
-            return true;
-    return false;
-}
-
-dia_status dia_cover_inputs(dia_image_session *self, dia_error *error) {
-    bool gives_picture = false, draws = false;
-    EACH_REQUEST (request, self) {
-        gives_picture = gives_picture || request->kind == DIA_KIND_PICTURE || dia_awaits_size(request);
-        draws = draws || request->form == DIA_FORM_PICTURE;
-    }
-    for (dia_image_input *input = self->inputs; input < self->inputs + self->input_count; input++) {
-        bool takes_alpha = input->channels == 4; /* Where nothing is drawn, all four are data. */
-        if (input->picture.rank && (draws || !takes_alpha))
-            DIA_TRY(dia_cover_hidden(&input->picture, gives_picture || takes_alpha ? DIA_SPREAD : DIA_FLATTEN,
-                                     self->options.allocator, &input->covered, error));
-    }
-    return DIA_OK;
-}
-
-void dia_uncover_inputs(dia_image_session *self) {
-    for (dia_image_input *input = self->inputs; input < self->inputs + self->input_count; input++) {
-        dia_free(input->covered.data);
-        input->covered.data = NULL;
-    }
 }
 
 /* A further picture with a fixed size of its own, such as a style to imitate, goes in whole. */
@@ -147,32 +126,50 @@ static dia_region region_for(const dia_image_session *self, const dia_image_inpu
     return own;
 }
 
+void dia_inform_tiler(dia_image_session *self) {
+    for (dia_image_input *input = self->inputs; input < self->inputs + self->input_count; input++) {
+        if (!input->picture.rank)
+            continue;
+        dia_region own = region_for(self, input, &(dia_region){0});
+        dia_tensor like = tensor_for(input, own.size);
+        int axes[DIA_TILE_AXES] = {0};
+        for (int axis = 0; axis < 2; axis++) {
+            axes[axis] = own.size[axis] ? DIA_NO_AXIS : dia_model_axis(like.rank, input->layout, axis);
+            self->tiler.fixed[axis] = self->lead->fixed[axis];
+        }
+        dia_tiler_set_tiled(&self->tiler, (size_t)(input - self->inputs), &like, axes);
+    }
+}
+
 dia_status dia_plan_size(dia_image_session *self, const int64_t size[2], dia_error *error) {
     dia_region region = dia_whole_region(size);
+    DIA_TRY(dia_session_select_outputs(self->session, self->selects ? self->tiler.names : NULL, self->request_count, error));
     for (dia_image_input *input = self->inputs; input < self->inputs + self->input_count; input++)
         if (input->picture.rank) {
             dia_region own = region_for(self, input, &region);
             input->bound = tensor_for(input, own.size);
-            DIA_TRY(dia_session_set_input(self->session, input->info->name, &input->bound, error));
+            DIA_TRY(dia_tiler_bind(&self->tiler, (size_t)(input - self->inputs), &input->bound, error));
         }
     return dia_session_plan(self->session, error);
 }
 
-static dia_status fill(dia_image_session *self, dia_image_input *input, const dia_tensor *picture,
+static dia_status fill(dia_image_session *self, dia_image_input *input, const dia_tensor *stand_in,
                        const dia_region *region, dia_error *error) {
     dia_tensor values = dia_first_example(&input->bound, input->layout);
-    size_t bytes = dia_tensor_bytes(&values);
-    if (bytes > input->capacity) {
-        dia_free(input->buffer);
-        input->buffer = dia_alloc(self->options.allocator, bytes);
-        input->capacity = input->buffer ? bytes : 0;
-        if (!input->buffer)
-            return dia_fail_memory(error);
+    DIA_TRY(dia_grow(self->options.allocator, &input->buffer, dia_tensor_bytes(&values), error));
+    values.data = input->bound.data = input->buffer.data;
+    dia_region own = region_for(self, input, region), rows = own;
+    int64_t most = stand_in ? own.size[DIA_Y] : dia_rows_at_once(input, &own);
+    for (int64_t y = 0; y < own.size[DIA_Y]; y += most) {
+        rows.start[DIA_Y] = own.start[DIA_Y] + y;
+        rows.size[DIA_Y] = dia_min(most, own.size[DIA_Y] - y);
+        dia_patch patch = {stand_in ? *stand_in : values, rows};
+        if (!stand_in)
+            DIA_TRY(dia_fetch(self, input, &rows, &patch, error));
+        dia_tensor part = dia_cropped(&values, (int64_t[]){y, 0}, rows.size);
+        DIA_TRY(dia_read_region(&part, &patch.tensor, &patch.region, &self->options, error));
     }
-    values.data = input->bound.data = input->buffer;
-    dia_region own = region_for(self, input, region);
-    DIA_TRY(dia_read_region(&values, picture, &own, &self->options, error));
-    return dia_session_set_input(self->session, input->info->name, &input->bound, error);
+    return dia_tiler_bind(&self->tiler, (size_t)(input - self->inputs), &input->bound, error);
 }
 
 dia_status dia_show_region(dia_image_session *self, const dia_region *region, const dia_tensor *stand_in,
@@ -180,7 +177,7 @@ dia_status dia_show_region(dia_image_session *self, const dia_region *region, co
     DIA_TRY(dia_plan_size(self, region->size, error));
     for (dia_image_input *input = self->inputs; input < self->inputs + self->input_count; input++)
         if (input->picture.rank)
-            DIA_TRY(fill(self, input, stand_in ? stand_in : dia_shown(input), region, error));
+            DIA_TRY(fill(self, input, stand_in, region, error));
     return DIA_OK;
 }
 

@@ -6,9 +6,10 @@ enum { PATTERN_SIDE = 96, LEAST_PATTERN_SIDE = 12 };
 
 /* The output's scaling in the latest plan, also for a model whose sizes follow no rule. */
 static dia_scaling scaling_of(const dia_image_session *self, const dia_image_request *request, int axis) {
+    if (self->geometry.period)
+        return request->scaling[axis];
     dia_tensor input = dia_first_example(&self->lead->bound, self->lead->layout);
-    return self->geometry.period ? request->scaling[axis]
-                                 : (dia_scaling){dia_values_of(self, request).shape[axis], input.shape[axis]};
+    return (dia_scaling){dia_values_of(self, request).shape[axis], input.shape[axis]};
 }
 
 /* The shapes tell for all but one channel, and four channels from four: a denoiser and a segmenter look alike. */
@@ -21,11 +22,13 @@ static dia_output_kind kind_by_shape(const dia_image_session *self, const dia_im
     bool is_segmenter = channels != 3 && dia_model_metadata(self->model, "diabolo.mask_values");
     if (is_segmenter || ending == DIA_ENDS_IN_SOFTMAX || (channels == 1 ? options->logits : options->palette))
         return DIA_KIND_MAP;
+    if (channels == taken && dia_has_bands(self->lead))
+        return DIA_KIND_PICTURE;
     if (channels == 3 || (channels == 1 && (options->luma || (request->enlarges && ending != DIA_ENDS_IN_SIGMOID))))
         return DIA_KIND_PICTURE;
     if (channels == 4 && dia_recorded_channels(self->model) == 4)
         return taken == 4 || taken == 3 ? DIA_KIND_PICTURE : DIA_KIND_MAP;
-    return (channels == taken || channels == 1) && !request->shrinks ? DIA_KIND_UNKNOWN : DIA_KIND_MAP;
+    return (channels == taken || channels == 1) && !request->shrinks && !dia_has_bands(self->lead) ? DIA_KIND_UNKNOWN : DIA_KIND_MAP;
 }
 
 static dia_status run_pattern(dia_image_session *self, const int64_t size[2], dia_error *error) {
@@ -41,6 +44,11 @@ static dia_status run_pattern(dia_image_session *self, const int64_t size[2], di
     return dia_run_region(self, &region, &pattern, error);
 }
 
+/* Whether the pattern, which is of levels, can stand for the picture in judging a range. */
+static bool keeps_levels(const dia_image_session *self) {
+    return dia_holds_levels(self->lead->picture.dtype) && dia_result_type(self) != DIA_F32 && !dia_has_bands(self->lead);
+}
+
 /* The pattern costs a run, which only an answer that changes the result is worth. */
 static bool needs_pattern(const dia_image_session *self, const dia_image_request *request) {
     bool draws = request->form == DIA_FORM_PICTURE;
@@ -49,7 +57,7 @@ static bool needs_pattern(const dia_image_session *self, const dia_image_request
         return draws || decides_fit || dia_has_hidden_colors(self);
     }
     dia_image_options rules = dia_rules_of(self, request);
-    return draws && request->kind == DIA_KIND_PICTURE && dia_assumes_range(request->channels, &rules);
+    return draws && request->kind == DIA_KIND_PICTURE && keeps_levels(self) && dia_assumes_range(request->channels, &rules);
 }
 
 static dia_status try_pattern(dia_image_session *self, const int64_t size[2], dia_error *error) {
@@ -68,7 +76,7 @@ static dia_status try_pattern(dia_image_session *self, const int64_t size[2], di
         const dia_scaling scaling[2] = {scaling_of(self, request, DIA_Y), scaling_of(self, request, DIA_X)};
         if (request->kind == DIA_KIND_UNKNOWN)
             dia_judge_kind(self, request, scaling);
-        if (request->form == DIA_FORM_PICTURE)
+        if (request->form == DIA_FORM_PICTURE && keeps_levels(self))
             dia_judge_range(self, request, scaling);
     }
     return DIA_OK;
@@ -81,7 +89,8 @@ dia_status dia_find_kinds(dia_image_session *self, const int64_t size[2], dia_er
     }
     if (!is_open)
         return DIA_OK;
-    DIA_TRY(dia_find_layouts(self, size, error));
+    if (!self->geometry.period)
+        DIA_TRY(dia_find_layouts(self, size, error));
     EACH_REQUEST (request, self) {
         dia_scaling scaling = request->is_spatial ? scaling_of(self, request, DIA_X) : (dia_scaling){1, 1};
         request->enlarges = scaling.up > scaling.down;
@@ -108,12 +117,33 @@ void dia_settle_kind(const dia_image_session *self, dia_image_request *request) 
                        (dia_scaling[]){scaling_of(self, request, DIA_Y), scaling_of(self, request, DIA_X)});
 }
 
+dia_dtype dia_result_type(const dia_image_session *self) {
+    const dia_image_options *options = &self->options;
+    int depth = options->depth != DIA_DEPTH_AUTO ? options->depth : options->values ? 32 : 8;
+    for (size_t i = 0; options->depth == DIA_DEPTH_AUTO && i < self->input_count; i++) {
+        const dia_tensor *picture = &self->inputs[i].picture;
+        if (picture->rank)
+            depth = (int)dia_max(depth, picture->dtype == DIA_U8 ? 8 : picture->dtype == DIA_U16 ? 16 : 32);
+    }
+    return depth == 8 ? DIA_U8 : depth == 16 ? DIA_U16 : DIA_F32;
+}
+
 dia_image_options dia_rules_of(const dia_image_session *self, const dia_image_request *request) {
     dia_image_options rules = self->options;
-    bool is_picture = request->kind == DIA_KIND_PICTURE;
+    dia_dtype given = self->lead->picture.dtype, made = dia_result_type(self);
+    bool is_picture = request->kind == DIA_KIND_PICTURE, is_stored = !dia_holds_levels(given);
+    if (made == DIA_F32) {
+        rules = dia_unclipped_rules(&rules, is_stored);
+        rules.denormalize |= is_picture && is_stored && rules.out_scale == 1 && rules.out_offset == 0 && !rules.has_out_scale;
+    }
     rules.luma = rules.luma || (is_picture && self->lead->channels == 1 && !rules.grey);
     rules.rgba = is_picture;
+    rules.values |= is_picture || (self->options.depth == 32 && !rules.palette);
     rules.denormalize = rules.denormalize || request->denormalizes;
+    rules.scale = dia_scale_for(&rules, is_stored);
+    rules.has_scale = true;
+    if (rules.raw && rules.denormalize && made == DIA_U16) /* Stored units are 257 to a level. */
+        rules.scale *= 257;
     rules.linear = rules.linear && is_picture;
     return rules;
 }

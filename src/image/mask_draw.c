@@ -85,6 +85,8 @@ dia_status dia_mask_draw(const dia_model *model, const char *output, const dia_i
     if (format)
         *format = (dia_mask_format){0};
     DIA_TRY(dia_check_picture(&result->tensor, error));
+    if (!dia_holds_levels(result->tensor.dtype) || result->is_multiband)
+        return DIA_OK;
     dia_arena arena = dia_arena_make(NULL);
     dia_mask_table table;
     dia_status status = dia_recorded_mask_values(&arena, model, output, &table, error);

@@ -96,6 +96,7 @@ static dia_status read_range(dia_image_options *options, const dia_model *model,
                         range_key.name, range_key.values[range], dia_dtype_name(input->dtype));
     if (!is_normalized || !takes_integers) {
         options->scale = (ranges[range].white - ranges[range].black) / 255;
+        options->has_scale = true;
         for (int c = 0; ranges[range].black != 0 && c < DIA_COUNT_OF(options->mean); c++)
             options->mean[c] = -ranges[range].black;
     }
@@ -151,12 +152,13 @@ dia_status dia_image_options_read_model(dia_image_options *options, const dia_mo
     const char *key;
     for (size_t i = 0; (key = dia_image_options_key(i)); i++) {
         const char *text = dia_model_metadata(model, key);
-        dia_status status = text ? dia_image_options_set(&own, key, text, error) : DIA_OK;
+        dia_status status = text ? dia_image_options_state(&own, key + strlen(DIA_KEY_PREFIX), text, error) : DIA_OK;
         if (status != DIA_OK) {
             dia_error_prefix(error, "the model's metadata \"%s\"", key);
             return status;
         }
     }
+    own.has_out_scale &= own.out_scale != 255; /* Training records that for any output from 0 to 1. */
     dia_options_init(options, options->size, &own, sizeof own);
     return DIA_OK;
 }

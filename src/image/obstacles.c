@@ -62,6 +62,7 @@ static const char *obstacle_to(const dia_image_session *self, const char *name) 
         {"depth", "no output is a grey or colour picture", s.draws_levels},
         {"logits", "no picture is made from an output of one channel", s.draws_grey},
         {"palette", "no output has several channels over a height and a width", gives_several},
+        {"values", "no output has several channels over a height and a width", gives_several},
         {"rgba", "no output has four channels over a height and a width", s.has_channels[4]},
         {"bgr", "the model takes and gives no colour", takes_color(self) || s.draws_color},
         {"luma", "luma needs an output of one channel, and not logits", s.has_channels[1] && !self->options.logits},
@@ -78,7 +79,7 @@ dia_status dia_image_session_find_obstacle(dia_image_session *session, const cha
                                            dia_error *error) {
     if (!session || !option || !reason)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the session, the option and the reason must not be NULL");
-    session->run_count = 0;
+    session->tiler.run_count = 0;
     DIA_TRY(dia_select_requested(session, error));
     DIA_TRY(dia_describe_pictures(session, error));
     /* Such an input cannot be filled, not even with a test pattern. */

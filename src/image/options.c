@@ -2,6 +2,7 @@
 
 #include "base/integers.h"
 #include "base/options.h"
+#include "image/metadata.h"
 #include "image/view.h"
 
 #include <ctype.h>
@@ -15,13 +16,13 @@
 static const dia_image_options defaults = {.scale = 1.0 / 255,
                                            .std = {1, 1, 1, 1},
                                            .out_scale = 255,
-                                           .tile = 1024,
+                                           .tile = DIA_USUAL_TILE,
                                            .overlap = -1,
                                            .depth = DIA_DEPTH_AUTO,
                                            .max_memory = DIA_USUAL_MEMORY,
                                            .input_size = {DIA_FREE, DIA_FREE}};
 
-typedef enum { NUMBER, NUMBERS, FLAG, CHOICE, SIZE, LUMA } field_kind;
+typedef enum { NUMBER, NUMBERS, FLAG, CHOICE, SIZE, LUMA, INTEGER, BYTES } field_kind;
 
 typedef struct field {
     const char *key;
@@ -31,7 +32,7 @@ typedef struct field {
     const char *words[5];
 } field;
 
-#define FIELD(name, kind) "diabolo." #name, kind, offsetof(dia_image_options, name)
+#define FIELD(name, kind) DIA_KEY_PREFIX #name, kind, offsetof(dia_image_options, name)
 
 static const field fields[] = {
     {FIELD(scale, NUMBER), "a number such as 1 or 1/255"},
@@ -49,7 +50,16 @@ static const field fields[] = {
     {FIELD(linear, FLAG), "true or false", {"false", "true"}},
     {FIELD(denormalize, FLAG), "true or false", {"false", "true"}},
     {"diabolo.size", SIZE, offsetof(dia_image_options, input_size), "a width and a height such as 640x480, or auto"},
+    {FIELD(raw, FLAG), "true or false", {"false", "true"}},
+    /* No model records the rest. */
+    {FIELD(values, FLAG), "true or false", {"false", "true"}},
+    {FIELD(tile, INTEGER), "a whole number"},
+    {FIELD(overlap, INTEGER), "a whole number"},
+    {FIELD(depth, INTEGER), "8, 16 or 32"},
+    {FIELD(max_memory, BYTES), "a number of bytes"},
 };
+
+enum { KEY_COUNT = DIA_COUNT_OF(fields) - 5, FEW = 4 };
 
 _Static_assert(sizeof(dia_image_fit) == sizeof(int) && sizeof(dia_image_layout) == sizeof(int), "a CHOICE is an int");
 
@@ -59,9 +69,11 @@ void dia_image_options_init(dia_image_options *options, size_t size) {
 
 static dia_status check(const dia_image_options *options, dia_error *error) {
     bool is_finite = isfinite(options->scale) && isfinite(options->out_scale) && isfinite(options->out_offset);
-    for (int c = 0; c < DIA_COUNT_OF(options->std); c++) {
-        is_finite = is_finite && isfinite(options->mean[c]) && isfinite(options->std[c]);
-        if (options->std[c] == 0)
+    if ((unsigned)options->mean_count > DIA_MAX_MEANS || (unsigned)options->std_count > DIA_MAX_MEANS)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "mean_count and std_count must be from 0 to %d", DIA_MAX_MEANS);
+    for (int c = 0; c < dia_max(FEW, dia_max(options->mean_count, options->std_count)); c++) {
+        is_finite = is_finite && isfinite(dia_mean_of(options, c)) && isfinite(dia_std_of(options, c));
+        if (dia_std_of(options, c) == 0)
             return dia_fail(error, DIA_ERROR_ARGUMENT, "std must not be zero");
     }
     if (!is_finite)
@@ -72,8 +84,8 @@ static dia_status check(const dia_image_options *options, dia_error *error) {
         return dia_fail(error, DIA_ERROR_ARGUMENT, "tile must be from 8 to 65536, not %d", options->tile);
     if (options->overlap < -1)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "overlap must be at least 0, or -1, not %d", options->overlap);
-    if (options->depth != DIA_DEPTH_AUTO && options->depth != 8 && options->depth != 16)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "depth must be 8 or 16, not %d", options->depth);
+    if (options->depth != DIA_DEPTH_AUTO && options->depth != 8 && options->depth != 16 && options->depth != 32)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "depth must be 8 or 16, or 32 for floats, not %d", options->depth);
     const int64_t *size = options->input_size;
     bool is_free = size[DIA_Y] == DIA_FREE && size[DIA_X] == DIA_FREE;
     if (!is_free && (dia_min(size[DIA_Y], size[DIA_X]) < 1 || dia_max(size[DIA_Y], size[DIA_X]) > 1 << 16))
@@ -90,7 +102,7 @@ dia_status dia_image_options_read(dia_image_options *own, const dia_image_option
 }
 
 const char *dia_image_options_key(size_t index) {
-    return index < (size_t)DIA_COUNT_OF(fields) ? fields[index].key : NULL;
+    return index < KEY_COUNT ? fields[index].key : NULL;
 }
 
 /* A decimal number, or one over another. Returns where it ends, or NULL. */
@@ -105,13 +117,35 @@ static const char *parse_number(const char *text, double *number) {
     return end != text && isfinite(*number) ? end + strspn(end, " ") : NULL;
 }
 
-static bool parse_numbers(const char *text, int most, double *numbers) {
+/* Returns how many there are, or 0. */
+static int parse_numbers(const char *text, int most, double *numbers) {
     int count = 0;
     while ((text = parse_number(text, &numbers[count++])) && *text == ',' && count < most)
         text++;
-    for (int c = 1; count == 1 && c < most; c++)
-        numbers[c] = numbers[0];
-    return text && !*text && count != 2;
+    return text && !*text ? count : 0;
+}
+
+/* One number serves all channels, and three leave alpha be. */
+static bool parse_channels(const char *text, bool is_mean, bool takes_any, dia_image_options *options) {
+    double numbers[DIA_MAX_MEANS] = {0}, *first = is_mean ? options->mean : options->std;
+    int count = parse_numbers(text, takes_any ? DIA_MAX_MEANS : FEW, numbers);
+    for (int c = 0; c < FEW; c++)
+        first[c] = count == 1 ? numbers[0] : c < count ? numbers[c] : !is_mean;
+    memcpy(is_mean ? options->more_mean : options->more_std, numbers + FEW, sizeof options->more_mean);
+    *(is_mean ? &options->mean_count : &options->std_count) = count == 2 || count > FEW ? count : 0;
+    return count && (takes_any || count != 2);
+}
+
+static bool parse_whole(const field *f, const char *text, void *value) {
+    double number = 0;
+    if (!parse_numbers(text, 1, &number) || number != floor(number) ||
+        (f->kind == BYTES ? number < 1 : fabs(number) > INT32_MAX))
+        return false;
+    if (f->kind == BYTES)
+        *(size_t *)value = number < (double)SIZE_MAX ? (size_t)number : SIZE_MAX;
+    else
+        *(int *)value = (int)number;
+    return true;
 }
 
 static bool parse_size(const char *text, int64_t size[2]) {
@@ -126,20 +160,24 @@ static bool parse_size(const char *text, int64_t size[2]) {
     return !*end;
 }
 
-static bool parse_field(const field *f, const char *text, dia_image_options *options) {
+static bool parse_field(const field *f, const char *text, bool takes_any, dia_image_options *options) {
     void *value = (char *)options + f->offset;
     if (value == &options->out_scale || value == &options->out_offset) {
         options->clip = true;
         options->denormalize = false;
     }
+    options->has_scale |= value == &options->scale;
+    options->has_out_scale |= value == &options->out_scale;
+    options->has_tile |= value == &options->tile;
+    options->has_max_memory |= value == &options->max_memory;
+    if (f->kind == INTEGER || f->kind == BYTES)
+        return parse_whole(f, text, value);
     if (f->kind == SIZE)
         return parse_size(text, value);
     if (f->kind == NUMBER)
         return parse_numbers(text, 1, value);
-    if (f->kind == NUMBERS) {
-        memcpy(value, (const char *)&defaults + f->offset, sizeof defaults.mean); /* Three numbers leave alpha be. */
-        return parse_numbers(text, DIA_COUNT_OF(defaults.mean), value);
-    }
+    if (f->kind == NUMBERS)
+        return parse_channels(text, value == options->mean, takes_any, options);
     int index = 0;
     while (f->words[index] && strcasecmp(text, f->words[index]) != 0)
         index++;
@@ -167,6 +205,7 @@ static void format_size(const int64_t size[2], char *text) {
         snprintf(text, DIA_IMAGE_TEXT_SIZE, "%" PRId64 "x%" PRId64, size[DIA_X], size[DIA_Y]);
 }
 
+/* `text` has room for DIA_MAX_MEANS numbers. */
 static void format_field(const field *f, const dia_image_options *options, char *text) {
     const void *value = (const char *)options + f->offset;
     if (f->kind == SIZE) {
@@ -181,23 +220,26 @@ static void format_field(const field *f, const dia_image_options *options, char 
     const double *numbers = value, *usual = (const double *)((const char *)&defaults + f->offset);
     bool is_one =
         f->kind == NUMBER || (numbers[1] == numbers[0] && numbers[2] == numbers[0] && numbers[3] == numbers[0]);
-    int count = is_one ? 1 : numbers[3] == usual[3] ? 3 : 4;
+    bool is_mean = value == options->mean;
+    int count = f->kind == NUMBER ? 0 : is_mean ? options->mean_count : options->std_count;
+    count = count ? count : is_one ? 1 : numbers[3] == usual[3] ? 3 : 4;
     for (int c = 0; c < count; c++) {
         if (c > 0)
             *text++ = ',';
-        text += format_number(text, numbers[c]);
+        text += format_number(text, c < FEW ? numbers[c] : (is_mean ? dia_mean_of : dia_std_of)(options, c));
     }
 }
 
-static dia_status find_field(const dia_image_options *options, const char *key, const char *text,
+static dia_status find_field(const dia_image_options *options, const char *key, bool is_name, const char *text,
                              dia_image_options *own, const field **found, dia_error *error) {
     if (!options || !key || !text)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the options, the key and the text must not be NULL");
     DIA_TRY(dia_image_options_read(own, options, error));
-    for (*found = fields; *found < fields + DIA_COUNT_OF(fields); ++*found)
-        if (strcmp((*found)->key, key) == 0)
+    for (*found = fields; *found < fields + (is_name ? DIA_COUNT_OF(fields) : KEY_COUNT); ++*found)
+        if (strcmp((*found)->key + (is_name ? strlen(DIA_KEY_PREFIX) : 0), key) == 0)
             return DIA_OK;
-    return dia_fail(error, DIA_ERROR_ARGUMENT, "\"%s\" is not the key of a picture option", key);
+    return dia_fail(error, DIA_ERROR_ARGUMENT, "\"%s\" is not the %s of a picture option", key,
+                    is_name ? "name" : "key");
 }
 
 /* Numbers in a model have a decimal point whatever the application's locale. Returns 0 if memory ran out. */
@@ -206,14 +248,15 @@ static locale_t enter_c_locale(void) {
     return plain ? uselocale(plain) : (locale_t)0;
 }
 
-dia_status dia_image_options_set(dia_image_options *options, const char *key, const char *text, dia_error *error) {
+static dia_status set_field(dia_image_options *options, const char *key, bool is_name, const char *text,
+                            dia_error *error) {
     dia_image_options own;
     const field *f;
-    DIA_TRY(find_field(options, key, text, &own, &f, error));
+    DIA_TRY(find_field(options, key, is_name, text, &own, &f, error));
     locale_t callers = enter_c_locale();
     if (!callers)
         return dia_fail_memory(error);
-    bool ok = parse_field(f, text, &own);
+    bool ok = parse_field(f, text, is_name, &own);
     freelocale(uselocale(callers));
     if (!ok)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "expected %s, found \"%s\"", f->expected, text);
@@ -222,15 +265,54 @@ dia_status dia_image_options_set(dia_image_options *options, const char *key, co
     return DIA_OK;
 }
 
+dia_status dia_image_options_set(dia_image_options *options, const char *key, const char *text, dia_error *error) {
+    return set_field(options, key, false, text, error);
+}
+
+dia_status dia_image_options_state(dia_image_options *options, const char *name, const char *text, dia_error *error) {
+    return set_field(options, name, true, text, error);
+}
+
+dia_status dia_check_means(const dia_image_options *options, int64_t channels, dia_error *error) {
+    for (int i = 0; i < 2; i++) {
+        const double *first = i ? options->std : options->mean;
+        int count = i ? options->std_count : options->mean_count;
+        bool are_few = !count && (first[1] != first[0] || first[2] != first[0] || (channels > 1 && first[3] != first[0]));
+        if (channels == 1 && are_few)
+            return dia_fail(error, DIA_ERROR_ARGUMENT, "an input of one channel takes one mean and one std, not three");
+        if (count ? count != channels : are_few && channels > FEW)
+            return dia_fail(error, DIA_ERROR_ARGUMENT, "%s: expected one number, or one for each of %" PRId64 " channels",
+                            i ? "std" : "mean", channels);
+    }
+    return DIA_OK;
+}
+
+dia_image_options dia_unclipped_rules(const dia_image_options *options, bool is_stored) {
+    dia_image_options rules = *options;
+    rules.scale = dia_scale_for(options, is_stored);
+    rules.linear = false;
+    if (!rules.has_out_scale && rules.out_scale == defaults.out_scale)
+        rules.out_scale = 1;
+    if (!rules.has_out_scale && !rules.clip && dia_is_nominal_range(options)) {
+        rules.out_scale = 1;
+        rules.out_offset = 0;
+    }
+    return rules;
+}
+
 dia_status dia_image_options_get(const dia_image_options *options, const char *key, char text[DIA_IMAGE_TEXT_SIZE],
                                  dia_error *error) {
     dia_image_options own;
     const field *f;
-    DIA_TRY(find_field(options, key, text, &own, &f, error));
+    DIA_TRY(find_field(options, key, false, text, &own, &f, error));
     locale_t callers = enter_c_locale();
     if (!callers)
         return dia_fail_memory(error);
-    format_field(f, &own, text);
+    char whole[DIA_MAX_MEANS * DIA_IMAGE_TEXT_SIZE / 4];
+    format_field(f, &own, whole);
     freelocale(uselocale(callers));
+    if (strlen(whole) >= DIA_IMAGE_TEXT_SIZE)
+        return dia_fail(error, DIA_ERROR_LIMIT, "\"%s\" is too long to record: give fewer digits", key);
+    memcpy(text, whole, strlen(whole) + 1);
     return DIA_OK;
 }

@@ -15,7 +15,7 @@ static double filter_at(dia_filter filter, double distance) {
 }
 
 static double step_of(const dia_sampler *sampler, int axis) {
-    return (double)sampler->source.shape[axis] / (double)sampler->region.whole[axis];
+    return (double)sampler->region.picture[axis] / (double)sampler->region.whole[axis];
 }
 
 static int64_t most_taps(const dia_sampler *sampler, int axis) {
@@ -30,8 +30,22 @@ static int64_t position_of(const dia_region *region, int axis, int64_t index) {
     return dia_min(position, 2 * whole - 1 - position);
 }
 
+void dia_find_footprint(const dia_region *region, const int64_t picture[2], int64_t start[2], int64_t size[2]) {
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t low = INT64_MAX, high = 0;
+        for (int64_t i = 0; i < region->size[axis]; i++) {
+            low = dia_min(low, position_of(region, axis, i));
+            high = dia_max(high, position_of(region, axis, i) + 1);
+        }
+        int64_t whole = region->whole[axis], own = picture[axis];
+        int64_t margin = own == whole ? 0 : DIA_CUBIC * dia_ceil_div(own, whole) + 1;
+        start[axis] = dia_max(low * own / whole - margin, 0);
+        size[axis] = dia_min(dia_ceil_div(high * own, whole) + margin, own) - start[axis];
+    }
+}
+
 static void find_taps(const dia_sampler *sampler, int axis, int64_t index, dia_taps *taps) {
-    int64_t size = sampler->source.shape[axis], whole = sampler->region.whole[axis];
+    int64_t size = sampler->region.picture[axis], whole = sampler->region.whole[axis];
     int64_t position = position_of(&sampler->region, axis, index);
     if (size == whole || sampler->filter == DIA_NEAREST) {
         *taps = (dia_taps){(2 * position + 1) * size / (2 * whole), 1, taps->weights};
@@ -53,6 +67,8 @@ static void find_taps(const dia_sampler *sampler, int axis, int64_t index, dia_t
 bool dia_sampler_init(dia_sampler *sampler, dia_arena *arena, const dia_tensor *source, const dia_region *region,
                       dia_filter filter) {
     *sampler = (dia_sampler){*source, *region, filter, .unit = 1};
+    for (int axis = 0; !region->picture[DIA_X] && axis < 2; axis++)
+        sampler->region.picture[axis] = source->shape[axis];
     int64_t width = region->size[DIA_X], room = most_taps(sampler, DIA_X);
     float *weights = dia_arena_alloc(arena, (size_t)width, (size_t)room * sizeof(float));
     sampler->columns = DIA_NEW(arena, dia_taps, width);
@@ -85,9 +101,10 @@ bool dia_sampler_init_picture(dia_sampler *sampler, dia_arena *arena, const dia_
 
 static void load_row(const dia_sampler *sampler, int64_t y, float *row) {
     const dia_tensor *source = &sampler->source;
+    const int64_t *corner = sampler->region.corner;
     int64_t channels = source->shape[DIA_C], step = source->strides[DIA_X], count = sampler->column_count;
     for (int64_t c = 0; c < channels; c++, row++) {
-        int64_t at = y * source->strides[DIA_Y] + sampler->first_column * step + c * source->strides[DIA_C];
+        int64_t at = (y - corner[DIA_Y]) * source->strides[DIA_Y] + (sampler->first_column - corner[DIA_X]) * step + c * source->strides[DIA_C];
         if (source->dtype == DIA_U8)
             for (int64_t x = 0; x < count; x++)
                 row[x * channels] = ((const uint8_t *)source->data)[at + x * step];
@@ -117,7 +134,7 @@ static void sum_rows(dia_sampler *sampler, int64_t y) {
 const float *dia_sample_row(dia_sampler *sampler, int64_t y) {
     sum_rows(sampler, y);
     int64_t channels = sampler->source.shape[DIA_C], width = sampler->region.size[DIA_X];
-    if (sampler->source.shape[DIA_X] == sampler->region.whole[DIA_X] && sampler->column_count == width &&
+    if (sampler->region.picture[DIA_X] == sampler->region.whole[DIA_X] && sampler->column_count == width &&
         sampler->columns[0].first == sampler->first_column)
         return sampler->summed;
     for (int64_t x = 0; x < width; x++) {

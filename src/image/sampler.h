@@ -28,9 +28,12 @@ typedef struct dia_sampler {
 bool dia_sampler_init(dia_sampler *sampler, dia_arena *arena, const dia_tensor *source, const dia_region *region,
                       dia_filter filter);
 
-/* The same for a picture, whose pixels then count from 0 to 255. */
+/* The same for a picture, whose levels then count from 0 to 255. */
 bool dia_sampler_init_picture(dia_sampler *sampler, dia_arena *arena, const dia_tensor *picture,
                               const dia_region *region, dia_filter filter);
+
+/* The rectangle of a picture of this size that any filter draws on for a region. */
+void dia_find_footprint(const dia_region *region, const int64_t picture[2], int64_t start[2], int64_t size[2]);
 
 /* Row `y` of the region, dense, valid until the next call. An axis that keeps its size is copied exactly. */
 const float *dia_sample_row(dia_sampler *sampler, int64_t y);

@@ -1,27 +1,32 @@
 #ifndef DIA_IMAGE_SESSION_H
 #define DIA_IMAGE_SESSION_H
 
-#include "base/arena.h"
 #include "image/convert.h"
+#include "image/options.h"
 #include "image/range.h"
-
-#include <diabolo/session.h>
+#include "image/transparency.h"
+#include "tiling/region.h"
+#include "tiling/tiler.h"
 
 typedef struct dia_image_input {
     const dia_tensor_info *info;
-    dia_tensor picture; /* Of rank 0 if the input is not a picture. */
-    dia_tensor covered; /* During a run, a copy without hidden colours. It has no data if the picture has none. */
+    dia_region_source source;
+    dia_tensor picture; /* The source's, of rank 0 if the input is not a picture. A small one is read whole for a run. */
+    bool is_surveyed, is_transparent, is_light; /* For a run. The last says that it would be lost on white. */
+    bool is_covered;                            /* Its hidden colours are replaced, */
+    dia_cover cover;                            /* in this way. */
+    dia_tensor covered;                         /* A copy with that done: of the whole, or of the latest excerpt. */
+    dia_reserve held;                           /* What has been read of the source. */
     dia_image_layout layout;
     int64_t batch, channels;
     int64_t fixed[2]; /* The height and width that the model takes, or DIA_FREE. */
     dia_tensor bound;
-    void *buffer;
-    size_t capacity;
+    dia_reserve buffer;
 } dia_image_input;
 
-/* Along one axis, an input of n pixels gives n * up / down - lost, which is cut evenly from both ends. */
+/* Along one axis, an input of n pixels gives n * up / down - lost, of which `shift` go at the start. */
 typedef struct dia_scaling {
-    int64_t up, down, lost;
+    int64_t up, down, lost, shift;
 } dia_scaling;
 
 /* A map holds scores, depths or the like: it can be stretched, and has no colour or transparency to keep. */
@@ -30,6 +35,7 @@ typedef enum dia_output_kind { DIA_KIND_UNKNOWN, DIA_KIND_PICTURE, DIA_KIND_MAP 
 typedef struct dia_image_request {
     size_t output;
     dia_image_form form;
+    dia_tensor like;   /* The output from which the layout was found. */
     bool is_spatial;   /* It has a height and a width that follow the input's. */
     bool is_undecided; /* Data decides its shape, so a plan shows none, and it is no more spatial than a list is. */
     bool is_cut;       /* It is undecided, and the latest run's does not cover the picture. */
@@ -42,44 +48,33 @@ typedef struct dia_image_request {
     bool denormalizes;    /* It shows the input in the input's own units. */
     dia_range misfit;     /* Of the test pattern's values, if they lie in another range than is assumed. */
     dia_range range;      /* Of the values painted so far. */
-    dia_tensor joined;    /* Tiles of a picture that is smaller than the input join here, to be stretched as one. */
     dia_region frame;     /* What the result covers of the picture, as the model saw it. */
-    dia_image_result result;
-    const dia_tensor *original; /* As in dia_patch. */
+    dia_canvas canvas;
+    bool has_original; /* The leading picture lends the result its alpha or its colour. */
+    /* Where tiles are stretched: the latest with a rim of its neighbours, the one before, and the rows above both. */
+    dia_tensor patch;
+    dia_reserve patches[2], rim;
 } dia_image_request;
 
-/* The input sizes that the model takes: `base + k * period`, or only `base` on a fixed axis. */
+/* The input sizes that the model surely takes: `base + k * period`, or only `base` on a fixed axis. */
 typedef struct dia_geometry {
     bool is_known;
     int64_t base[2], period;
 } dia_geometry;
 
-/* What tiles of one size need in order to join without a seam, in input pixels. */
-typedef struct dia_reach {
-    int64_t tile[2];
-    int64_t alignment; /* Tiles start at multiples of this, so that strided layers stay in step. */
-    int64_t margin;    /* How far from a tile's edge its padding is felt. */
-    int64_t fade;      /* Not 0 for a model that sees further than any margin: neighbours are blended. */
-} dia_reach;
-
 struct dia_image_session {
-    dia_arena arena;
+    dia_tiler tiler;
     dia_image_options options;
     dia_model *model;
-    dia_session *session;
+    dia_session *session; /* The tiler's. */
     dia_image_input *inputs;
     size_t input_count;
     dia_image_input *lead; /* The first input with a picture. */
     dia_image_request *requests;
-    const char **requested; /* The name of each one's output. */
     size_t request_count;
+    bool selects; /* Plans and runs leave out the outputs that were not requested. */
     bool has_results;
-    int64_t available_memory; /* When the session was made. */
     dia_geometry geometry;
-    dia_reach reach;
-    dia_progress_callback *on_progress;
-    void *progress_user;
-    size_t runs_done, run_count;
 };
 
 /* Loops over a session's requests. */
@@ -92,7 +87,7 @@ static inline int64_t dia_scaled(dia_scaling scaling, int64_t size) {
 
 /* Where in the output the input's pixel `position` begins. */
 static inline int64_t dia_output_position(dia_scaling scaling, int64_t position) {
-    return dia_scaled(scaling, position) - scaling.lost / 2;
+    return dia_scaled(scaling, position) - scaling.shift;
 }
 
 /* A model of free size almost surely takes a side that halves many times. */
@@ -106,9 +101,16 @@ static inline bool dia_is_all_free(const dia_image_session *self) {
     return dia_is_free(self, DIA_Y) && dia_is_free(self, DIA_X);
 }
 
-/* The picture from which an input is filled. */
-static inline const dia_tensor *dia_shown(const dia_image_input *input) {
-    return input->covered.data ? &input->covered : &input->picture;
+/* Whether a picture's channels are data in some number that no colours have, or with a last one that is not alpha. */
+static inline bool dia_has_bands(const dia_image_input *input) {
+    int64_t given = input->picture.shape[DIA_C];
+    return given > 4 || (given % 2 == 0 && (input->source.is_multiband || (given == 2 && input->channels == 2)));
+}
+
+/* Whether the leading picture is a slide or a map, which no run should see whole, and not a photo. */
+static inline bool dia_is_vast(const dia_image_session *self) {
+    const dia_tensor *whole = &self->lead->source.tensor;
+    return !whole->data && whole->shape[DIA_Y] * whole->shape[DIA_X] > 1 << 25;
 }
 
 /* Tiles show no picture whole, so the options' size means nothing to them. */
@@ -125,12 +127,6 @@ static inline dia_tensor dia_values_of(const dia_image_session *self, const dia_
     const dia_tensor *output = dia_output_of(self, request);
     /* A model may compute its output's rank from the input's size. */
     return output->rank == 3 || output->rank == 4 ? dia_first_example(output, request->layout) : (dia_tensor){0};
-}
-
-/* Whether that output has more items than were fed, as a detector's masks have. A fixed batch is fed copies. */
-static inline bool dia_has_more_items(const dia_image_session *self, const dia_image_request *request) {
-    const dia_tensor *output = dia_output_of(self, request);
-    return output->rank == 4 && output->shape[0] > dia_max(self->lead->batch, 1);
 }
 
 /* Whether it is to become a picture, of a size that only the run will show. */
@@ -151,11 +147,8 @@ dia_status dia_describe_pictures(dia_image_session *session, dia_error *error);
 /* Finds an input's layout, channels and fixed sizes. */
 dia_status dia_describe_input(dia_image_session *self, dia_image_input *input, dia_error *error);
 
-bool dia_has_hidden_colors(const dia_image_session *self);
-
-/* Gives each input that has transparency its `covered` copy, as suits the requests' kinds. */
-dia_status dia_cover_inputs(dia_image_session *self, dia_error *error);
-void dia_uncover_inputs(dia_image_session *self);
+/* Tells the tiler which inputs have pictures, and along which axes. */
+void dia_inform_tiler(dia_image_session *self);
 
 /* Plans for pictures of this size. */
 dia_status dia_plan_size(dia_image_session *self, const int64_t size[2], dia_error *error);
@@ -166,7 +159,24 @@ dia_status dia_show_region(dia_image_session *self, const dia_region *region, co
 dia_status dia_run_region(dia_image_session *self, const dia_region *region, const dia_tensor *stand_in,
                           dia_error *error);
 
-/* geometry.c */
+/* sources.c */
+
+/* Reads the sources that are small, and finds which pictures have transparency. */
+dia_status dia_survey_inputs(dia_image_session *self, dia_error *error);
+bool dia_has_hidden_colors(const dia_image_session *self);
+
+/* Has the hidden colours replaced, as suits the requests' kinds. The second ends a run. */
+dia_status dia_cover_inputs(dia_image_session *self, dia_error *error);
+void dia_uncover_inputs(dia_image_session *self);
+
+/* How many rows of a region to take at a time, so that their excerpt stays small. */
+int64_t dia_rows_at_once(const dia_image_input *input, const dia_region *region);
+
+/* What a region of an input's picture draws on, valid until the next call. */
+dia_status dia_fetch(const dia_image_session *self, dia_image_input *input, const dia_region *region, dia_patch *patch,
+                     dia_error *error);
+
+/* layouts.c */
 
 /* Plans for this size, and finds each request's layout. Those to become pictures must have one. */
 dia_status dia_find_layouts(dia_image_session *self, const int64_t size[2], dia_error *error);
@@ -183,25 +193,28 @@ dia_status dia_fail_not_spatial(const dia_image_session *self, const dia_image_r
 dia_status dia_check_one_item(const dia_image_session *self, const dia_image_request *request, const char *remedy,
                               dia_error *error);
 
-/* Finds the geometry and each request's scaling, by planning. `period` is 0 if the sizes follow no rule. */
+/* Finds the geometry and each request's layout and scaling. `period` is 0 if the sizes follow no rule. */
 dia_status dia_find_geometry(dia_image_session *self, dia_error *error);
+
+/* Whether a request's tiles can be joined. */
+bool dia_follows(const dia_image_session *self, const dia_image_request *request);
 
 /* The input pixels to add on each side of an axis so that no output loses its border. */
 int64_t dia_border(const dia_image_session *self, int axis);
-
-/* A distance in input pixels that is a whole number of periods, and of pixels in every output. */
-int64_t dia_grain(const dia_image_session *self);
 
 /* Grows each free axis of `size` to the nearest that the model takes, and plans for it. */
 dia_status dia_grow_to_accepted(dia_image_session *self, int64_t size[2], dia_error *error);
 
 /* kinds.c */
 
-/* Finds each request's layout and kind, by planning for this size and perhaps by running. */
+/* Finds each request's kind, perhaps by running. `size` serves a model whose sizes follow no rule. */
 dia_status dia_find_kinds(dia_image_session *self, const int64_t size[2], dia_error *error);
 
 /* And then its kind, from that run. */
 void dia_settle_kind(const dia_image_session *self, dia_image_request *request);
+
+/* The type of a resulting picture that holds no class numbers. */
+dia_dtype dia_result_type(const dia_image_session *self);
 
 /* The session's options, with what the request's kind implies. */
 dia_image_options dia_rules_of(const dia_image_session *self, const dia_image_request *request);
@@ -218,11 +231,6 @@ dia_origin dia_request_origin(const dia_image_session *self, const dia_image_req
 void dia_judge_kind(const dia_image_session *self, dia_image_request *request, const dia_scaling scaling[2]);
 void dia_judge_range(const dia_image_session *self, dia_image_request *request, const dia_scaling scaling[2]);
 
-/* reach.c */
-
-/* Finds the reach for tiles of this size, by running. For a fixed size, it also corrects the scalings. */
-dia_status dia_measure_reach(dia_image_session *self, const int64_t tile[2], dia_error *error);
-
 /* results.c */
 
 void dia_free_results(dia_image_session *self);
@@ -231,19 +239,24 @@ void dia_free_results(dia_image_session *self);
 dia_status dia_put_whole(dia_image_session *self, dia_image_request *request, const dia_tensor *values,
                          const int64_t seen[2], dia_error *error);
 
-/* These two go before and after the patches that tiles put. */
-dia_status dia_start_joining(dia_image_session *self, dia_image_request *request, dia_error *error);
-dia_status dia_finish_joining(dia_image_session *self, dia_image_request *request, dia_error *error);
+/* Describes and begins the result for `size` values with the latest plan's channels, made from `seen` input pixels. */
+dia_status dia_begin_result(dia_image_session *self, dia_image_request *request, const int64_t size[2],
+                            const int64_t seen[2], dia_error *error);
 
-/* Puts `values` into a patch of the result. */
-dia_status dia_put_patch(const dia_image_session *self, dia_image_request *request, dia_patch patch,
-                         const dia_tensor *values, dia_error *error);
+/* Notes the range of values that will be painted. */
+dia_status dia_note_range(const dia_image_session *self, dia_image_request *request, const dia_tensor *values,
+                          dia_error *error);
+
+/* Paints a region of the resulting picture. */
+dia_status dia_put_patch(dia_image_session *self, dia_image_request *request, const dia_patch *values,
+                         dia_error *error);
+
+/* Puts values, as [height, width, channels], into a result that has the model's layout. */
+dia_status dia_put_values(dia_image_session *self, dia_image_request *request, const int64_t start[2],
+                          const dia_tensor *values, dia_error *error);
 
 /* After the last patch: fails if a picture was drawn by a rule that does not suit its values. */
 dia_status dia_check_results(const dia_image_session *self, dia_error *error);
-
-/* Where patches go, as [height, width, channels]. */
-dia_tensor dia_canvas_of(const dia_image_request *request);
 
 /* The part of the latest run's output that starts at `start`, after checking that the model gave that much. */
 dia_status dia_output_part(const dia_image_session *self, const dia_image_request *request, const int64_t start[2],
@@ -261,17 +274,14 @@ dia_status dia_study_model(dia_image_session *self, dia_error *error);
 dia_image_fit dia_choose_fit(const dia_image_session *self);
 bool dia_can_tile(const dia_image_session *self);
 
-/* Whether the latest plan needs no more than `most` bytes, and leaves the machine room for pictures and results. */
-bool dia_is_within(const dia_image_session *self, size_t most);
-
 dia_status dia_fit_and_run(dia_image_session *self, dia_error *error);
 
 /* Covers the inputs, and finds what a run would show the model. Where tiles would do as well, that is the first tile,
  * whose free sides are about `side` at most. */
 dia_status dia_choose_frame(dia_image_session *self, int64_t side, dia_region *region, dia_error *error);
 
-/* Measures whether the tiles that dia_run_tiles() would use join to what one run gives. */
-dia_status dia_tiles_are_exact(dia_image_session *self, bool *are_exact, dia_error *error);
+/* Lays out the tiles, and then runs them. */
+dia_status dia_choose_tiles(dia_image_session *self, dia_error *error);
 dia_status dia_run_tiles(dia_image_session *self, dia_error *error);
 
 #endif

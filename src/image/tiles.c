@@ -1,166 +1,112 @@
+/* Pictures on the tiler: what each tile shows, and how its part of a result is painted. */
 #include "image/session.h"
 
-#include <inttypes.h>
+/* A vast picture takes this share of the usual memory, which leaves room to decode and encode it. */
+enum { VAST_SHARE = 4 };
 
-/* Tiles shrink to the first for `max_memory`, which is a wish, and to the second for the limit on a plan. */
-enum { SMALL_TILE = 64, SMALLEST_TILE = 16 };
+/* The values of earlier tiles that a stretched one draws on, above it and to its left. */
+enum { RIM = 3 };
 
-/* The tiles along one axis, in input pixels from the start of the border that is added to the picture. */
-typedef struct tiling {
-    int64_t border, extent; /* The extent is the picture with both borders and any padding. */
-    int64_t tile, step, count;
-    int64_t last_start; /* The last tile moves back to end with the extent, so that it holds the least padding. */
-} tiling;
-
-static dia_status choose_tile(dia_image_session *self, int64_t tile[2], dia_error *error) {
-    bool is_free = dia_is_free(self, DIA_Y) || dia_is_free(self, DIA_X);
-    for (int64_t side = self->options.tile;; side = side * 3 / 4) {
-        tile[DIA_Y] = tile[DIA_X] = side;
-        dia_status status = dia_grow_to_accepted(self, tile, error);
-        size_t most = side > SMALL_TILE ? self->options.max_memory : SIZE_MAX;
-        bool is_too_large = status == DIA_ERROR_LIMIT || (status == DIA_OK && !dia_is_within(self, most));
-        if (!is_too_large || !is_free || side <= SMALLEST_TILE)
-            return status;
-    }
-}
-
-static int64_t needed_extent(const dia_image_session *self, int axis) {
-    return self->lead->picture.shape[axis] + 2 * dia_border(self, axis);
-}
-
-static dia_status lay_out(const dia_image_session *self, int axis, int64_t tile, int64_t extent, tiling *t,
-                          dia_error *error) {
-    const dia_reach *reach = &self->reach;
-    int64_t border = dia_border(self, axis), alignment = reach->alignment;
-    *t = (tiling){border, dia_is_free(self, axis) ? extent : tile, tile, tile, 1, 0};
-    if (needed_extent(self, axis) <= tile)
-        return DIA_OK;
-    if (!dia_is_free(self, axis))
-        t->extent = tile + dia_round_up(needed_extent(self, axis) - tile, alignment);
-    t->step = dia_floor_div(tile - 2 * (border + reach->margin) - reach->fade, alignment) * alignment;
-    if (t->step <= 0)
-        return dia_fail(error, DIA_ERROR_SHAPE,
-                        "tiles of %" PRId64 " pixels are too small to lose %" PRId64
-                        " on each side and move by %" PRId64,
-                        tile, border + reach->margin, alignment);
-    t->last_start = (t->extent - tile) / alignment * alignment;
-    t->count = dia_ceil_div(t->last_start, t->step) + 1;
-    return DIA_OK;
-}
-
-/* Whether the picture and every output have the model's fixed size, which leaves nothing to measure. */
-static bool fills_tile(const dia_image_session *self, int axis) {
+dia_status dia_choose_tiles(dia_image_session *self, dia_error *error) {
+    const dia_image_options *options = &self->options;
     EACH_REQUEST (request, self) {
-        dia_scaling scaling = request->scaling[axis];
-        if (scaling.up != scaling.down || scaling.lost)
-            return false;
-    }
-    return self->lead->picture.shape[axis] == self->lead->fixed[axis];
-}
-
-static dia_status lay_out_both(dia_image_session *self, tiling tilings[2], dia_error *error) {
-    int64_t tile[2];
-    DIA_TRY(choose_tile(self, tile, error));
-    bool is_whole = true;
-    for (int axis = 0; axis < 2; axis++)
-        is_whole =
-            is_whole && (dia_is_free(self, axis) ? needed_extent(self, axis) <= tile[axis] : fills_tile(self, axis));
-    if (!is_whole)
-        DIA_TRY(dia_measure_reach(self, tile, error));
-
-    /* A side shorter than a tile must be one that the model takes. A longer one need only keep the period. */
-    int64_t extent[2];
-    for (int axis = 0; axis < 2; axis++)
-        extent[axis] = dia_min(needed_extent(self, axis), tile[axis]);
-    DIA_TRY(dia_grow_to_accepted(self, extent, error));
-    for (int axis = 0; axis < 2; axis++) {
-        extent[axis] += dia_round_up(dia_max(needed_extent(self, axis) - tile[axis], 0), self->geometry.period);
-        DIA_TRY(lay_out(self, axis, tile[axis], extent[axis], &tilings[axis], error));
-    }
-    return DIA_OK;
-}
-
-/* Where a tile starts in the picture. */
-static int64_t start_of(const tiling *t, int64_t index) {
-    return (index == t->count - 1 ? t->last_start : index * t->step) - t->border;
-}
-
-static dia_region tile_region(const dia_image_session *self, const tiling tilings[2], const int64_t index[2]) {
-    dia_region region = dia_whole_region(self->lead->picture.shape);
-    region.is_mirrored = self->reach.fade > 0; /* Repeated edges would skew the statistics that such a model takes. */
-    for (int axis = 0; axis < 2; axis++) {
-        const tiling *t = &tilings[axis];
-        region.start[axis] = start_of(t, index[axis]);
-        region.size[axis] = index[axis] == t->count - 1 ? t->extent - t->last_start : t->tile;
-    }
-    return region;
-}
-
-/* Where in a result of `size` a tile takes over from the one before: just past its margin. */
-static int64_t seam_before(const dia_image_session *self, const tiling *t, int64_t index, dia_scaling scaling,
-                           int64_t size) {
-    if (index == 0 || index == t->count)
-        return index ? size : 0;
-    int64_t margin = self->reach.margin * scaling.up / scaling.down;
-    return dia_clamp(margin - dia_output_position(scaling, -start_of(t, index)), 0, size);
-}
-
-static dia_status put_tile(dia_image_session *self, dia_image_request *request, const tiling tilings[2],
-                           const int64_t index[2], dia_error *error) {
-    dia_tensor canvas = dia_canvas_of(request), values;
-    dia_patch patch = {dia_whole_region(canvas.shape)};
-    int64_t start[2];
-    for (int axis = 0; axis < 2; axis++) {
-        const tiling *t = &tilings[axis];
-        dia_scaling scaling = request->scaling[axis];
-        int64_t size = canvas.shape[axis], fade = self->reach.fade * scaling.up / scaling.down;
-        int64_t begin = seam_before(self, t, index[axis], scaling, size);
-        int64_t next = seam_before(self, t, index[axis] + 1, scaling, size), end = dia_min(next + fade, size);
-        if (end <= begin)
-            return DIA_OK;
-        start[axis] = begin + dia_output_position(scaling, -start_of(t, index[axis]));
-        patch.region.start[axis] = begin;
-        patch.region.size[axis] = end - begin;
-        patch.fade[axis] = index[axis] ? fade : 0;
-        if (axis == DIA_X)
-            patch.shared_columns = end - next;
-    }
-    DIA_TRY(dia_output_part(self, request, start, patch.region.size, &values, error));
-    return dia_put_patch(self, request, patch, &values, error);
-}
-
-dia_status dia_tiles_are_exact(dia_image_session *self, bool *are_exact, dia_error *error) {
-    tiling tilings[2];
-    DIA_TRY(lay_out_both(self, tilings, error));
-    *are_exact = !self->reach.fade;
-    return DIA_OK;
-}
-
-dia_status dia_run_tiles(dia_image_session *self, dia_error *error) {
-    EACH_REQUEST (request, self) {
-        if (!request->is_spatial)
+        if (!dia_follows(self, request))
             return dia_fail_not_spatial(self, request,
                                         "which has no height and width along which to join tiles: ask for it in a run "
                                         "of its own, or give --fit resize",
                                         error);
+        self->tiler.outputs[request - self->requests].holds_levels =
+            request->form == DIA_FORM_PICTURE && dia_holds_levels(request->like.dtype) && request->kind == DIA_KIND_PICTURE;
     }
-    tiling tilings[2];
-    DIA_TRY(lay_out_both(self, tilings, error));
-    EACH_REQUEST (request, self) {
-        DIA_TRY(dia_start_joining(self, request, error));
+    const int64_t *size = self->lead->picture.shape;
+    bool saves = dia_is_vast(self) && dia_has_usual_memory(options);
+    dia_tile_wish wish = {{size[DIA_Y], size[DIA_X]},
+                          {options->tile, options->tile},
+                          dia_states_tile(options),
+                          options->overlap,
+                          options->max_memory / (saves ? VAST_SHARE : 1),
+                          options->max_memory};
+    return dia_lay_out_tiles(&self->tiler, &wish, error);
+}
+
+static dia_status show(void *user, const int64_t *start, const int64_t *size, dia_error *error) {
+    dia_image_session *self = user;
+    dia_region region = dia_whole_region(self->lead->picture.shape);
+    region.is_mirrored = self->tiler.is_blended;
+    for (int axis = 0; axis < 2; axis++) {
+        region.start[axis] = start[axis];
+        region.size[axis] = size[axis];
+        /* Repeated edges would skew the statistics that such a model takes. */
+        DIA_EACH_TILE_OUTPUT (output, &self->tiler)
+            region.is_mirrored |= !output->laid[axis].is_bounded;
     }
-    int64_t index[2] = {0}, counts[2] = {tilings[DIA_Y].count, tilings[DIA_X].count};
-    self->run_count = (size_t)(counts[DIA_Y] * counts[DIA_X]);
-    do {
-        dia_region region = tile_region(self, tilings, index);
-        DIA_TRY(dia_run_region(self, &region, NULL, error));
-        EACH_REQUEST (request, self) {
-            DIA_TRY(put_tile(self, request, tilings, index, error));
-        }
-        self->runs_done++;
-    } while (dia_next_index(index, counts, 2));
-    EACH_REQUEST (request, self) {
-        DIA_TRY(dia_finish_joining(self, request, error));
-    }
+    return dia_show_region(self, &region, NULL, error);
+}
+
+/* Copies a rectangle of `size` between two tensors. */
+static void copy(const dia_tensor *to, int64_t to_y, int64_t to_x, const dia_tensor *from, int64_t from_y,
+                 int64_t from_x, const int64_t size[2]) {
+    dia_tensor part = dia_cropped(to, (int64_t[]){to_y, to_x}, size);
+    dia_tensor other = dia_cropped(from, (int64_t[]){from_y, from_x}, size);
+    dia_convert(&part, &other);
+}
+
+/* Gives a tile's values the rim of the tiles before it, and keeps its last rows for the tile below. */
+static dia_status add_rim(dia_image_session *self, dia_image_request *request, const int64_t *start, int64_t width,
+                          dia_patch *patch, dia_error *error) {
+    dia_tensor values = patch->tensor, before = request->patch;
+    int64_t top = dia_min(start[DIA_Y], RIM), left = dia_min(start[DIA_X], RIM), own = values.shape[DIA_X];
+    int64_t shape[3] = {top + values.shape[DIA_Y], left + own, values.shape[DIA_C]};
+    dia_tensor rim = dia_tensor_dense(values.dtype, 3, (int64_t[]){RIM, width, shape[DIA_C]}, NULL);
+    dia_tensor *grown = &request->patch;
+    *grown = dia_tensor_dense(values.dtype, 3, shape, NULL);
+    dia_reserve *room = &request->patches[before.data == request->patches[0].data];
+    DIA_TRY(dia_grow(self->options.allocator, room, dia_tensor_bytes(grown), error));
+    DIA_TRY(dia_grow(self->options.allocator, &request->rim, dia_tensor_bytes(&rim), error));
+    grown->data = room->data;
+    rim.data = request->rim.data;
+    copy(grown, top, left, &values, 0, 0, values.shape);
+    copy(grown, 0, left, &rim, RIM - top, start[DIA_X], (int64_t[]){top, own});
+    if (left)
+        copy(grown, 0, 0, &before, 0, before.shape[DIA_X] - left, (int64_t[]){shape[DIA_Y], left});
+    int64_t kept = dia_min(shape[DIA_Y], RIM);
+    copy(&rim, RIM - kept, start[DIA_X], grown, shape[DIA_Y] - kept, left, (int64_t[]){kept, own});
+    patch->tensor = *grown;
+    patch->region.corner[DIA_Y] -= top;
+    patch->region.corner[DIA_X] -= left;
     return DIA_OK;
+}
+
+/* The first of `whole` pixels, stretched from `size` values, that may draw on value `position` or a later one. */
+static int64_t first_pixel(int64_t position, int64_t size, int64_t whole) {
+    return size == whole ? position : position == size ? whole : dia_max(dia_ceil_div((position - 1) * whole, size), 0);
+}
+
+static dia_status take(void *user, size_t index, const int64_t *start, const dia_tensor *values, dia_error *error) {
+    dia_image_session *self = user;
+    dia_image_request *request = &self->requests[index];
+    const int64_t *size = self->tiler.outputs[index].size, *whole = request->canvas.result.tensor.shape;
+    dia_patch patch = {dia_first_example(values, request->layout), dia_whole_region(whole)};
+    if (request->form == DIA_FORM_VALUES)
+        return dia_put_values(self, request, start, &patch.tensor, error);
+    DIA_TRY(dia_note_range(self, request, &patch.tensor, error));
+    dia_region *region = &patch.region;
+    for (int axis = 0; axis < 2; axis++) {
+        region->picture[axis] = size[axis];
+        region->corner[axis] = start[axis];
+        region->start[axis] = first_pixel(start[axis], size[axis], whole[axis]);
+        region->size[axis] = first_pixel(start[axis] + patch.tensor.shape[axis], size[axis], whole[axis]) - region->start[axis];
+    }
+    if (size[DIA_Y] != whole[DIA_Y] || size[DIA_X] != whole[DIA_X])
+        DIA_TRY(add_rim(self, request, start, size[DIA_X], &patch, error));
+    return region->size[DIA_Y] && region->size[DIA_X] ? dia_put_patch(self, request, &patch, error) : DIA_OK;
+}
+
+dia_status dia_run_tiles(dia_image_session *self, dia_error *error) {
+    EACH_REQUEST (request, self) {
+        const int64_t *size = self->tiler.outputs[request - self->requests].size;
+        DIA_TRY(dia_begin_result(self, request, size, self->lead->picture.shape, error));
+    }
+    self->tiler.run_count = (size_t)dia_tile_count(&self->tiler);
+    return dia_tiler_run(&self->tiler, &(dia_tile_client){show, take, self}, error);
 }

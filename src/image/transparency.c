@@ -17,9 +17,10 @@ static dia_color color_at(const dia_tensor *picture, int64_t y, int64_t x) {
 
 bool dia_has_transparency(const dia_tensor *picture) {
     int64_t channels = picture->shape[DIA_C], alpha = (channels - 1) * picture->strides[DIA_C];
-    for (int64_t y = 0; channels % 2 == 0 && y < picture->shape[DIA_Y]; y++)
+    float opaque = dia_opaque(picture->dtype);
+    for (int64_t y = 0; (channels == 2 || channels == 4) && y < picture->shape[DIA_Y]; y++)
         for (int64_t x = 0; x < picture->shape[DIA_X]; x++)
-            if (dia_level_at(picture, y * picture->strides[DIA_Y] + x * picture->strides[DIA_X] + alpha) < 255)
+            if (dia_level_at(picture, y * picture->strides[DIA_Y] + x * picture->strides[DIA_X] + alpha) < opaque)
                 return true;
     return false;
 }
@@ -31,13 +32,16 @@ static void flatten(const dia_tensor *to, const dia_tensor *picture, dia_color b
             float opacity = color.channel[DIA_ALPHA] / 255;
             for (int c = 0; c < 3; c++)
                 mixed.channel[c] += opacity * (color.channel[c] - mixed.channel[c]);
-            dia_store_color(to, y * to->strides[DIA_Y] + x * to->strides[DIA_X], mixed, 1);
+            dia_store_color(to, y * to->strides[DIA_Y] + x * to->strides[DIA_X], mixed);
         }
 }
 
 dia_status dia_image_flatten(const dia_tensor *to, const dia_tensor *picture, uint32_t background, dia_error *error) {
     DIA_TRY(dia_check_picture(to, error));
     DIA_TRY(dia_check_picture(picture, error));
+    if (!dia_holds_levels(to->dtype) || !dia_holds_levels(picture->dtype) ||
+        dia_max(to->shape[DIA_C], picture->shape[DIA_C]) > 4)
+        return dia_fail(error, DIA_ERROR_TYPE, "only pictures of uint8 or uint16 with 1 to 4 channels are flattened");
     if (to->shape[DIA_Y] != picture->shape[DIA_Y] || to->shape[DIA_X] != picture->shape[DIA_X])
         return dia_fail(error, DIA_ERROR_SHAPE, "a picture of shape %s cannot be flattened into one of shape %s",
                         dia_shape_of(picture).text, dia_shape_of(to).text);
@@ -45,14 +49,14 @@ dia_status dia_image_flatten(const dia_tensor *to, const dia_tensor *picture, ui
     return DIA_OK;
 }
 
-static dia_color contrasting_background(const dia_tensor *picture) {
+double dia_lightness(const dia_tensor *picture) {
     double excess = 0;
     for (int64_t y = 0; y < picture->shape[DIA_Y]; y++)
         for (int64_t x = 0; x < picture->shape[DIA_X]; x++) {
             dia_color color = color_at(picture, y, x);
             excess += (double)color.channel[DIA_ALPHA] * (dia_brightness(color) - LIGHT);
         }
-    return dia_grey(excess > 0 ? 0 : 255);
+    return excess;
 }
 
 /* Colours spread outwards from the visible pixels, one ring at a time. */
@@ -96,7 +100,7 @@ static void fill_pixel(const flood *self, int64_t pixel) {
     }
     for (int c = 0; c < 3; c++)
         sum.channel[c] /= total;
-    dia_store_color(self->picture, pixel * self->picture->shape[DIA_C], sum, 1);
+    dia_store_color(self->picture, pixel * self->picture->shape[DIA_C], sum);
 }
 
 static void run_flood(flood *self, int64_t count) {
@@ -123,7 +127,7 @@ static dia_status spread(const dia_tensor *picture, const dia_allocator *allocat
             self.states[pixel] = FILLED;
             continue;
         }
-        dia_store_color(picture, pixel * channels, (dia_color){0}, 1); /* It stays so only if nothing is visible. */
+        dia_store_color(picture, pixel * channels, (dia_color){0}); /* It stays so only if nothing is visible. */
         hidden++;
     }
     dia_tensor queue = dia_tensor_dense(DIA_I64, 1, &hidden, NULL);
@@ -138,13 +142,14 @@ static dia_status spread(const dia_tensor *picture, const dia_allocator *allocat
 
 dia_status dia_cover_hidden(const dia_tensor *picture, dia_cover cover, const dia_allocator *allocator,
                             dia_tensor *copy, dia_error *error) {
-    int64_t shape[3] = {picture->shape[DIA_Y], picture->shape[DIA_X], picture->shape[DIA_C] - (cover == DIA_FLATTEN)};
+    int64_t shape[3] = {picture->shape[DIA_Y], picture->shape[DIA_X], picture->shape[DIA_C] - (cover != DIA_SPREAD)};
     *copy = dia_tensor_dense(picture->dtype, 3, shape, NULL);
     if (!dia_has_transparency(picture))
         return DIA_OK;
     DIA_TRY(dia_allocate_pixels(copy, allocator, error));
-    if (cover == DIA_FLATTEN) {
-        flatten(copy, picture, contrasting_background(picture));
+    if (cover != DIA_SPREAD) {
+        bool is_black = cover == DIA_FLATTEN ? dia_lightness(picture) > 0 : cover == DIA_ON_BLACK;
+        flatten(copy, picture, dia_grey(is_black ? 0 : 255));
         return DIA_OK;
     }
     dia_convert(copy, picture);

@@ -6,8 +6,13 @@
 /* What replaces the colours that hide under transparency. */
 typedef enum dia_cover {
     DIA_SPREAD, /* The nearest visible colours: for results that keep the alpha, whose edges then show no fringe. */
-    DIA_FLATTEN /* A background that the picture stands out from: for a model that must see shapes as a viewer does. */
+    DIA_FLATTEN, /* A background that the picture stands out from: for a model that must see shapes as a viewer does. */
+    DIA_ON_WHITE, /* That background for a part, once it has been chosen for the whole. */
+    DIA_ON_BLACK
 } dia_cover;
+
+/* Above 0 if what is visible would be lost on white. That of a picture is the sum of those of its parts. */
+double dia_lightness(const dia_tensor *picture);
 
 /* An alpha channel that is opaque throughout counts as none. */
 bool dia_has_transparency(const dia_tensor *picture);

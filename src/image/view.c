@@ -57,8 +57,7 @@ dia_status dia_image_view(const dia_tensor *tensor, dia_image_layout layout, int
     return DIA_OK;
 }
 
-static dia_status check_sides(const dia_tensor *tensor, const char *name, dia_error *error) {
-    DIA_TRY(dia_check_argument(tensor, name, error));
+dia_status dia_check_sides(const dia_tensor *tensor, const char *name, dia_error *error) {
     if (tensor->rank != 3 || dia_tensor_count(tensor) == 0)
         return dia_fail(error, DIA_ERROR_SHAPE, "the %s must be [height, width, channels] and not empty, not %s", name,
                         dia_shape_of(tensor).text);
@@ -69,15 +68,11 @@ static dia_status check_sides(const dia_tensor *tensor, const char *name, dia_er
 }
 
 dia_status dia_check_values(const dia_tensor *values, dia_error *error) {
-    return check_sides(values, "values", error);
+    DIA_TRY(dia_check_argument(values, "values", error));
+    return dia_check_sides(values, "values", error);
 }
 
 dia_status dia_check_picture(const dia_tensor *picture, dia_error *error) {
-    DIA_TRY(check_sides(picture, "picture", error));
-    if (picture->dtype != DIA_U8 && picture->dtype != DIA_U16)
-        return dia_fail(error, DIA_ERROR_TYPE, "a picture is uint8 or uint16, not %s", dia_dtype_name(picture->dtype));
-    if (picture->shape[DIA_C] > 4)
-        return dia_fail(error, DIA_ERROR_SHAPE, "a picture has 1 to 4 channels, last, not shape %s",
-                        dia_shape_of(picture).text);
-    return DIA_OK;
+    DIA_TRY(dia_check_argument(picture, "picture", error));
+    return dia_check_sides(picture, "picture", error);
 }

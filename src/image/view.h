@@ -12,6 +12,8 @@ enum { DIA_Y, DIA_X, DIA_C };
 typedef struct dia_region {
     int64_t whole[2], start[2], size[2];
     bool is_mirrored;
+    /* If the tensor at hand is only an excerpt: the size of the picture, and where in that it begins. Otherwise 0. */
+    int64_t picture[2], corner[2];
 } dia_region;
 
 static inline dia_region dia_whole_region(const int64_t size[2]) {
@@ -22,11 +24,17 @@ static inline bool dia_is_channel_count(int64_t size) {
     return size == 1 || size == 3 || size == 4;
 }
 
+/* Whether pixels are levels from black to white, and not measurements. */
+static inline bool dia_holds_levels(dia_dtype dtype) {
+    return dtype == DIA_U8 || dtype == DIA_U16;
+}
+
 /* As dia_image_class_count(). */
 static inline int64_t dia_classes_of(int64_t channels, const dia_image_options *options) {
     bool has_rgba = options && options->size > offsetof(dia_image_options, rgba) && options->rgba;
     bool is_color = (channels == 3 || (channels == 4 && has_rgba)) && !(options && options->palette);
-    return channels == 1 || is_color ? 0 : channels;
+    bool keeps = options && options->size > offsetof(dia_image_options, values) && options->values;
+    return channels == 1 || is_color || keeps ? 0 : channels;
 }
 
 /* Resolves DIA_LAYOUT_AUTO for a shape of rank 3 or 4, whose sizes may be DIA_FREE. */
@@ -47,6 +55,7 @@ dia_tensor dia_cropped(const dia_tensor *picture, const int64_t start[2], const 
 dia_status dia_allocate_pixels(dia_tensor *tensor, const dia_allocator *allocator, dia_error *error);
 
 /* Check a caller's arguments. */
+dia_status dia_check_sides(const dia_tensor *tensor, const char *name, dia_error *error);
 dia_status dia_check_values(const dia_tensor *values, dia_error *error);
 dia_status dia_check_picture(const dia_tensor *picture, dia_error *error);
 

@@ -129,6 +129,17 @@ static dia_status infer_gradient(const dia_call *call) {
     return dia_set_output(call, 0, call->inputs[0].dtype, 3, dia_node_input(call->node->forward, COLUMNS)->shape);
 }
 
+/* Blocks that lie along just one axis overlap and add, as the frames of an inverse STFT do. */
+static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    (void)output;
+    dia_columns c = dia_columns_of(node);
+    rules[0] = dia_same_positions(0);
+    for (int axis = 0; axis < c.rank; axis++)
+        if (c.blocks[axis] == dia_node_input(node, input)->shape[2] && c.blocks[axis] > 1)
+            rules[2 + axis] =
+                (dia_axis_rule){2, c.stride[axis], -c.pad[axis], (c.taps[axis] - 1) * c.dilation[axis] + 1, true};
+}
+
 const dia_operator dia_op_col2im = {
     "Col2Im",
     3,
@@ -140,6 +151,7 @@ const dia_operator dia_op_col2im = {
     .reference = reference,
     .flops = flops,
     .gradient = gradient,
+    .axes = axis_rules,
 };
 
 const dia_operator dia_op_col2im_gradient = {"Col2ImGradient",      1, 1, 1, .infer = infer_gradient,

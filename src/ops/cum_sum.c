@@ -36,10 +36,17 @@ static dia_status reference(const dia_call *call) {
     return DIA_OK;
 }
 
+static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    const dia_tensor *given = dia_node_input(node, 1);
+    int rank = dia_node_output(node, output)->rank, axis = 0;
+    if (!input && given->data && dia_check_axis(dia_get_int(given, 0), rank, &axis, NULL) == DIA_OK)
+        dia_keep_axes(rules, ((1U << rank) - 1) & ~(1U << axis));
+}
+
 #define CUMULATIVE(name, function, gradient_rule)                                                                      \
     {                                                                                                                  \
         name, 2, 2, 1, "exclusive:i reverse:i", .variant = (function), .infer = infer, .reference = reference,         \
-                                                .gradient = (gradient_rule)                                            \
+                                                .gradient = (gradient_rule), .axes = axis_rules                                            \
     }
 
 const dia_operator dia_op_cum_prod = CUMULATIVE("CumProd", DIA_FN_MUL, dia_cum_prod_gradient);

@@ -93,6 +93,11 @@ static double flops(const dia_node *node) {
     return 5 * lines * (double)s.length * log2((double)s.length);
 }
 
+static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    (void)input;
+    dia_keep_axes(rules, ((1U << (dia_node_output(node, output)->rank - 1)) - 1) & ~(1U << dia_dft_shape_of(node).axis));
+}
+
 const dia_operator dia_op_dft = {
     "DFT",
     1,
@@ -104,5 +109,6 @@ const dia_operator dia_op_dft = {
     .reference = reference,
     .scratch = scratch,
     .flops = flops,
+    .axes = axis_rules,
     .gradient = dia_dft_gradient,
 };

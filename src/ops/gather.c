@@ -3,6 +3,7 @@
 #include "ops/gather.h"
 
 #include "ops/elementwise.h"
+#include "ops/index_rule.h"
 
 int dia_gather_axis(const dia_node *node) {
     int64_t axis = dia_int_attribute(node, "axis", 0);
@@ -224,10 +225,29 @@ static dia_status scatter_elements(const dia_call *call) {
 
 /* The axes of the indices stand in place of the axis that they choose along. */
 static void gather_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
-    int first = dia_gather_axis(node), end = first + dia_node_input(node, 1)->rank;
+    const dia_tensor *indices = dia_node_input(node, 1);
+    int first = dia_gather_axis(node), end = first + indices->rank;
     for (int axis = 0; axis < dia_node_output(node, output)->rank; axis++)
-        if (input == (axis >= first && axis < end))
+        if (input == (axis >= first && axis < end) && !(input && indices->data))
             rules[axis] = dia_same_positions(input ? axis - first : axis < first ? axis : axis - end + first + 1);
+    if (!input && indices->data)
+        dia_find_index_rule(indices, first, dia_node_input(node, 0)->shape[first], rules + first);
+}
+
+/* Each place in the tuples chooses along one axis, and the axes after those come whole. */
+static void gather_nd_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    const dia_tensor *x = dia_node_input(node, 0), *tuples = dia_node_input(node, 1);
+    int last = tuples->rank - 1, length = (int)tuples->shape[last];
+    if (input || dia_int_attribute(node, "batch_dims", 0))
+        return;
+    for (int axis = last; axis < dia_node_output(node, output)->rank; axis++)
+        rules[axis] = dia_same_positions(axis - last + length);
+    for (int own = 0; tuples->data && own < length; own++) {
+        dia_tensor indices = *tuples;
+        indices.data = dia_address(tuples, own);
+        indices.rank = last;
+        dia_find_index_rule(&indices, own, x->shape[own], rules);
+    }
 }
 
 #define GATHERING(name, attributes, indexing, infer_rule, kernel, gradient_rule)                                       \
@@ -241,7 +261,7 @@ const dia_operator dia_op_gather_elements = {GATHERING("GatherElements", "axis:i
                                              .flags = DIA_ONLY_MOVES};
 const dia_operator dia_op_gather_nd = {
     GATHERING("GatherND", "batch_dims:i", TUPLES, infer_gather_nd, gather_nd, dia_gather_nd_gradient),
-    .flags = DIA_ONLY_MOVES};
+    .flags = DIA_ONLY_MOVES, .axes = gather_nd_rules};
 
 const dia_operator dia_op_scatter_elements = {
     "ScatterElements",

@@ -270,6 +270,13 @@ static dia_status reference(const dia_call *call) {
     return DIA_OK;
 }
 
+/* Only the samples of the batch stay apart. */
+static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    bool is_batch_first = dia_int_attribute(node, "layout", 0);
+    if (input == DIA_RNN_X || input == DIA_RNN_H0 || input == DIA_RNN_C0)
+        rules[is_batch_first ? 0 : output == DIA_RNN_Y ? 2 : 1] = dia_same_positions(!is_batch_first);
+}
+
 static int64_t scratch(const dia_node *node) {
     dia_recurrent r = dia_recurrent_of(node);
     return (4 * r.hidden + r.inputs) * (int64_t)sizeof(double);
@@ -287,6 +294,6 @@ static double flops(const dia_node *node) {
     .gradient = dia_recurrent_gradient, .weight_inputs = ~(1U << DIA_RNN_X | 1U << DIA_RNN_LENGTHS)
 
 /* The `variant` is the number of gates. */
-const dia_operator dia_op_rnn = {"RNN", 3, 6, 2, ATTRIBUTES, .variant = 1, SHARED};
-const dia_operator dia_op_gru = {"GRU", 3, 6, 2, ATTRIBUTES " linear_before_reset:i", .variant = 3, SHARED};
-const dia_operator dia_op_lstm = {"LSTM", 3, 8, 3, ATTRIBUTES " input_forget:i", .variant = 4, SHARED};
+const dia_operator dia_op_rnn = {"RNN", 3, 6, 2, ATTRIBUTES, .variant = 1, SHARED, .axes = axis_rules};
+const dia_operator dia_op_gru = {"GRU", 3, 6, 2, ATTRIBUTES " linear_before_reset:i", .variant = 3, SHARED, .axes = axis_rules};
+const dia_operator dia_op_lstm = {"LSTM", 3, 8, 3, ATTRIBUTES " input_forget:i", .variant = 4, SHARED, .axes = axis_rules};

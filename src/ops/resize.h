@@ -49,7 +49,7 @@ bool dia_resize_is_periodic(const dia_resize *resize, int axis);
 /* f if output i along the axis is input i / f, rounded down, and otherwise 0. */
 int64_t dia_resize_repeats(const dia_resize *resize, int axis);
 
-/* The axis has a rule if it grows or shrinks by a whole factor. */
+/* The axis has a rule if it grows or shrinks by a whole factor, or by a simple fraction. */
 dia_axis_rule dia_resize_axis_rule(const dia_resize *resize, int axis);
 
 /* The most taps that an output has along the axis. */

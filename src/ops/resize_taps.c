@@ -92,6 +92,9 @@ int64_t dia_resize_taps(const dia_resize *resize, int axis, int64_t out, int64_t
 /* Past this length, float32 may round positions differently from one period to the next. */
 enum { LONGEST_PERIODIC = 1 << 20 };
 
+/* The largest numerator or denominator of a scale that is a fraction. */
+enum { MOST_PARTS = 8 };
+
 static bool steps_by_scale(const dia_resize *resize) {
     return resize->transform != DIA_RESIZE_ALIGN_CORNERS && resize->transform != DIA_RESIZE_TF_CROP_AND_RESIZE;
 }
@@ -124,9 +127,17 @@ dia_axis_rule dia_resize_axis_rule(const dia_resize *resize, int axis) {
     }
     if (dia_resize_keeps_axis(resize, axis))
         return dia_same_positions(axis);
-    double factor = round(1 / a->scale);
-    if (!steps_by_scale(resize) || !a->out || a->in > LONGEST_PERIODIC || fabs(factor * a->scale - 1) > 1e-7)
+    bool is_recentred = resize->transform == DIA_RESIZE_HALF_PIXEL_SYMMETRIC && fabs(a->length - (double)a->out) > 1e-3;
+    if (!steps_by_scale(resize) || !a->out || dia_max(a->in, a->out) > LONGEST_PERIODIC)
         return (dia_axis_rule){DIA_NO_AXIS};
-    int64_t margin = (int64_t)ceil(radius_of(resize, a));
-    return (dia_axis_rule){axis, (int64_t)factor, -margin, (int64_t)factor + 2 * margin};
+    /* A period gives `parts` outputs from `stride` inputs. */
+    for (int64_t parts = 1; parts <= MOST_PARTS; parts++) {
+        double stride = round((double)parts / a->scale);
+        if (fabs(stride * a->scale / (double)parts - 1) > 1e-7 || (parts > 1 && (is_recentred || stride > MOST_PARTS)))
+            continue;
+        int64_t margin = (int64_t)ceil(radius_of(resize, a)) * parts;
+        return (dia_axis_rule){axis, (int64_t)stride, -margin, (int64_t)stride + 2 * margin,
+                               .parts = parts > 1 ? parts : 0};
+    }
+    return (dia_axis_rule){DIA_NO_AXIS};
 }

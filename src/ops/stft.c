@@ -80,6 +80,15 @@ static double flops(const dia_node *node) {
     return (s.is_complex ? 5 : 2.5) * (double)(s.batch * s.frames) * (double)s.length * log2((double)s.length);
 }
 
+static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
+    (void)output;
+    dia_stft_shape s = dia_stft_shape_of(node);
+    if (input)
+        return;
+    rules[0] = dia_same_positions(0);
+    rules[1] = (dia_axis_rule){1, s.step, 0, s.length};
+}
+
 const dia_operator dia_op_stft = {
     "STFT",
     2,
@@ -91,5 +100,6 @@ const dia_operator dia_op_stft = {
     .reference = reference,
     .scratch = scratch,
     .flops = flops,
+    .axes = axis_rules,
     .gradient = dia_stft_gradient,
 };

@@ -18,4 +18,11 @@ bool dia_plan_reads_in_place(const dia_tensor *input);
 /* The input as a plan reads it, without data. */
 dia_tensor dia_plan_layout(const dia_tensor *input);
 
+/* session.c. Binds an input of the right type and rank, whatever sizes the file declares. */
+struct dia_session;
+void dia_session_bind(struct dia_session *session, size_t index, const dia_tensor *tensor);
+
+/* Marks, by id, all the values that those already marked depend on. */
+void dia_mark_needed(const dia_graph *graph, bool *needed);
+
 #endif

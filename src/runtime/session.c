@@ -92,6 +92,10 @@ dia_status dia_session_set_input(dia_session *session, const char *name, const d
     return DIA_OK;
 }
 
+void dia_session_bind(dia_session *session, size_t index, const dia_tensor *tensor) {
+    session->inputs[index] = *tensor;
+}
+
 dia_status dia_session_set_sequence(dia_session *session, const char *name, const dia_tensor *tensors, size_t count,
                                     dia_error *error) {
     int index;
@@ -116,6 +120,10 @@ static void find_needed(dia_session *session) {
     bool *needed = memset(session->needed, 0, (size_t)graph->value_count);
     for (int i = 0; i < graph->output_count; i++)
         needed[graph->outputs[i]->id] |= !session->outputs[i].is_left_out;
+    dia_mark_needed(graph, needed);
+}
+
+void dia_mark_needed(const dia_graph *graph, bool *needed) {
     for (int n = graph->node_count - 1; n >= 0; n--) {
         const dia_node *node = graph->nodes[n];
         bool is_needed = false;

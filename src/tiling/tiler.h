@@ -44,6 +44,7 @@ typedef struct dia_tile_output {
     bool holds_levels;
 
     /* Set by dia_lay_out_tiles(). The result is `size` positions from `first` of one run on the padded input. */
+    dia_course laid[DIA_TILE_AXES]; /* Its courses at that input's size, which may not keep the stride. */
     int64_t first[DIA_TILE_AXES], size[DIA_TILE_AXES];
     int64_t count[DIA_TILE_AXES], cut[DIA_TILE_AXES]; /* A window gives `count`, and takes over after `cut` of them. */
 } dia_tile_output;
@@ -76,12 +77,14 @@ typedef struct dia_tiler {
     bool has_base; /* Otherwise no size was found that it takes, and no output follows. */
     bool is_rigid; /* An axis is declared free, but the graph takes only `base`. */
     int64_t base[DIA_TILE_AXES], stride[DIA_TILE_AXES];
+    int64_t asked[DIA_TILE_AXES], accepted[DIA_TILE_AXES]; /* The latest answer of dia_accept_size(). */
 
     /* The layout. */
     dia_windowing windows[DIA_TILE_AXES];
     bool is_blended;
     bool is_exact; /* The windows join to what one run would give, on the size that dia_accept_size() chooses. */
     float least_weight;
+    int64_t lane; /* During a run, for the client's callbacks. */
 
     dia_progress_callback *on_progress;
     void *progress_user;
@@ -90,6 +93,19 @@ typedef struct dia_tiler {
 
 #define DIA_EACH_TILE_OUTPUT(output, tiler)                                                                            \
     for (dia_tile_output *output = (tiler)->outputs; output < (tiler)->outputs + (tiler)->output_count; output++)
+
+static inline int64_t dia_common_divisor(int64_t a, int64_t b) {
+    return b ? dia_common_divisor(b, a % b) : a;
+}
+
+static inline int64_t dia_common_multiple(int64_t a, int64_t b) {
+    return dia_saturating_mul(a / dia_common_divisor(a, b), b);
+}
+
+/* Whether windows may have any size along an axis. */
+static inline bool dia_is_free_axis(const dia_tiler *self, int axis) {
+    return self->fixed[axis] == DIA_FREE && !self->is_rigid;
+}
 
 /* tiler.c */
 
@@ -117,6 +133,9 @@ dia_status dia_tiler_plan(dia_tiler *self, const int64_t *size, dia_error *error
 /* Binds one of them with its data, for the next run. */
 dia_status dia_tiler_bind(dia_tiler *self, size_t input, const dia_tensor *tensor, dia_error *error);
 
+/* The bytes of the tiled inputs, as they are bound. */
+double dia_tiled_bytes(const dia_tiler *self);
+
 /* Whether the latest plan needs no more than `most` bytes, and leaves the machine room for inputs and results. */
 bool dia_tiler_is_within(const dia_tiler *self, size_t most);
 
@@ -125,6 +144,9 @@ bool dia_tiler_is_within(const dia_tiler *self, size_t most);
 /* Finds the geometry unless it is known, from the operators' axis rules. It runs nothing, and only memory makes it
  * fail. `near` is the size at hand, for a model that takes none of the usual ones. */
 dia_status dia_find_tile_geometry(dia_tiler *self, const int64_t *near, dia_error *error);
+
+/* The least distance that is a whole number of positions in every input and output. */
+int64_t dia_tile_grain(const dia_tiler *self, int axis);
 
 /* The input positions to add on each side of an axis so that no output loses its border. */
 int64_t dia_tile_border(const dia_tiler *self, int axis);
@@ -154,7 +176,11 @@ typedef struct dia_tile_wish {
  * and leaves a quarter of a window. Otherwise they overlap by a quarter, and are blended with Gaussian weights. */
 dia_status dia_lay_out_tiles(dia_tiler *self, const dia_tile_wish *wish, dia_error *error);
 
-/* The number of windows. */
+/* Tiles that cost more than this are worth it only where memory must be saved. */
+enum { DIA_MOST_TILE_COST = 2 };
+
+/* The number of windows, and how many times they hold the padded input. */
+double dia_tile_cost(const dia_tiler *self);
 int64_t dia_tile_count(const dia_tiler *self);
 
 /* run.c */
@@ -166,10 +192,14 @@ typedef struct dia_tile_client {
      * any strides. It is float32 if it was blended. Parts come in reading order, and cover the result once. */
     dia_status (*take)(void *user, size_t request, const int64_t *start, const dia_tensor *values, dia_error *error);
     void *user;
+    int64_t lanes; /* Each window runs this many times, as for the channels of a sound, and each joins its own. Or 0. */
 } dia_tile_client;
 
 /* Runs the windows of the latest layout, and counts them in `runs_done`. The caller sets `run_count`. It may be called
  * again, as for the next channel or slice. */
 dia_status dia_tiler_run(dia_tiler *self, const dia_tile_client *client, dia_error *error);
+
+/* The bytes that blending takes under the latest layout. */
+double dia_blending_bytes(const dia_tiler *self);
 
 #endif

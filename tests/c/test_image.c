@@ -67,7 +67,8 @@ static void a_mirrored_view_fills_one_example_of_a_batch(void **state) {
     assert_memory_equal(canvas, ((uint8_t[]){0, 0, 0, 255, 0, 128, 0, 255}), sizeof canvas);
 
     assert_refused(dia_image_view(&tensor, DIA_LAYOUT_AUTO, 2, &values, &error), DIA_ERROR_ARGUMENT, "no example 2");
-    assert_refused(dia_image_to_tensor(&values, &values, NULL, &error), DIA_ERROR_TYPE, "float32");
+    dia_tensor bands = dia_tensor_dense(DIA_F32, 3, (int64_t[]){1, 1, 5}, (float[5]){0});
+    assert_refused(dia_image_to_tensor(&values, &bands, NULL, &error), DIA_ERROR_SHAPE, "5 channels");
     assert_refused(dia_image_to_tensor(&tensor, &rgba, NULL, &error), DIA_ERROR_SHAPE, "[2, 3, 1, 2]");
 }
 

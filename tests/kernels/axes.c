@@ -23,8 +23,9 @@ static int64_t inside(const dia_axis_rule *rule, int64_t position, int64_t size)
 
 static bool may_read(const dia_axis_rule *rule, int64_t out, int64_t in, int64_t size) {
     for (int64_t tap = 0; tap < rule->reach; tap++)
-        if (rule->is_transposed ? in * rule->stride + rule->offset + tap == out
-                                : inside(rule, out * rule->stride + rule->offset + tap, size) == in)
+        if (rule->is_transposed
+                ? in * rule->stride + rule->offset + tap == out
+                : inside(rule, dia_floor_div(out * rule->stride + rule->offset + tap, dia_max(rule->parts, 1)), size) == in)
             return true;
     return false;
 }
@@ -201,11 +202,32 @@ OPERATOR_CHECK(axes_of_resize) {
         float factor = (float)random_int(2, 4);
         CASE("01", resize, modes, X(2, 7), NULL, FLOATS(g, 1, factor));
         CASE("0", resize, modes, X(31), NULL, FLOATS(g, 1 / factor));
+        CASE("0", resize, modes, X(24), NULL, FLOATS(g, i % 4 < 2 ? 1.5F : 0.75F));
     }
     CASE("01-- 0-12", grid_sample, NULL, X(2, 3, 4, 4), X(2, 3, 5, 2));
-    CASE("0-", resize, WITH(DIA_TEXT("mode", "linear")), X(2, 6), NULL, FLOATS(g, 1, 1.5F));
+    CASE("0-", resize, WITH(DIA_TEXT("mode", "linear")), X(2, 6), NULL, FLOATS(g, 1, 1.7F));
     CASE("0-", resize, WITH(DIA_TEXT("coordinate_transformation_mode", "align_corners")), X(2, 6), NULL,
          FLOATS(g, 1, 2));
+}
+
+/* Constant indices of a shape, of which number i is (i / columns * climb + i % columns) / period, up to `last`. */
+static dia_value *climbing(int64_t rows, int64_t columns, int64_t climb, int64_t period, int64_t last) {
+    int64_t indices[64];
+    for (int64_t i = 0; i < rows * columns; i++)
+        indices[i] = dia_min((i / columns * climb + i % columns) / period, last);
+    dia_tensor tensor = dia_tensor_dense(DIA_I64, 2, (int64_t[]){rows, columns}, indices);
+    return dia_graph_constant(g, DIA_I64, &tensor);
+}
+
+OPERATOR_CHECK(axes_of_signals) {
+    CASE("01-", gather, WITH(DIA_INT("axis", 1)), X(2, 30), climbing(9, 5, 3, 1, 29));
+    CASE("01", gather_nd, NULL, X(10, 2), climbing(32, 1, 1, 3, 9));
+    CASE("-1", gather_nd, NULL, X(10, 2), climbing(4, 1, 3, 1, 9));
+    CASE("01--", stft, NULL, X(2, 23, 1), dia_graph_scalar(g, DIA_I64, 3), NULL, dia_graph_scalar(g, DIA_I64, 8));
+    CASE("01--", dft, NULL, X(2, 3, 4, 2));
+    CASE("0--2", col2im, WITH(LIST("strides", 1, 2)), X(2, 8, 5), INTS(g, 1, 12), INTS(g, 1, 4));
+    CASE("0-2", cum_sum, NULL, X(2, 3, 4), dia_graph_scalar(g, DIA_I64, -2));
+    CASE("--1- ---- ----", gru, WITH(DIA_INT("hidden_size", 2)), X(3, 4, 2), X(1, 6, 2), X(1, 6, 2));
 }
 
 OPERATOR_CHECK(axes_of_reductions) {
