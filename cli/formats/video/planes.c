@@ -114,9 +114,11 @@ void frame_converter_free(frame_converter *self) {
     free(self);
 }
 
-static inline uint16_t level_of(float value, float most) {
-    value = value > 0 ? value : 0;
-    return (uint16_t)(int32_t)((value < most ? value : most) + 0.5f);
+/* Values stay far within 32 bits, and integers are clamped without a branch. */
+static inline uint16_t level_of(float value, int32_t most) {
+    int32_t level = (int32_t)(value + 0.5f);
+    level = level > 0 ? level : 0;
+    return (uint16_t)(level < most ? level : most);
 }
 
 /* to += samples * factor */
@@ -132,10 +134,10 @@ static void add_samples(const frame_form *form, const void *planes, int64_t firs
 /* samples = from * factor + offset */
 static void store_samples(const frame_form *form, const float *restrict from, float factor, float offset, void *planes,
                           int64_t first, int64_t count) {
-    float most = (float)((1 << form->bits) - 1);
-    for (int64_t i = 0; form->bits == 8 && i < count; i++)
+    int32_t bits = form->bits, most = (1 << bits) - 1;
+    for (int64_t i = 0; bits == 8 && i < count; i++)
         ((uint8_t *)planes)[first + i] = (uint8_t)level_of(from[i] * factor + offset, most);
-    for (int64_t i = 0; form->bits > 8 && i < count; i++)
+    for (int64_t i = 0; bits > 8 && i < count; i++)
         ((uint16_t *)planes)[first + i] = level_of(from[i] * factor + offset, most);
 }
 
