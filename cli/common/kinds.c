@@ -80,10 +80,22 @@ static bool make_channels_slices(media *item, int64_t wanted, dia_error *error) 
     return true;
 }
 
+/* Gives a scan of one slice its third axis back. */
+static bool make_slice_volume(media *item, dia_error *error) {
+    if (!load_media(item, error))
+        return false;
+    const int64_t *shape = item->view.shape;
+    item->view = dia_tensor_dense(item->view.dtype, 4, (int64_t[]){shape[0], shape[1], 1, shape[2]}, item->view.data);
+    item->kind = MEDIA_VOLUME;
+    return true;
+}
+
 bool settle_kind(media *item, const dia_tensor_info *input, dia_error *error) {
     bool takes_volumes = input->rank == 5;
     if (takes_volumes && item->notes && item->notes->has_unsure_axes)
         return make_channels_slices(item, channels_of(input), error);
+    if (takes_volumes && item->kind == MEDIA_PICTURE && is_scan(item) && !make_slice_volume(item, error))
+        return false;
     if (item->kind != MEDIA_VOLUME && item->kind != MEDIA_VIDEO)
         return true;
     if (item->kind == MEDIA_VOLUME && takes_volumes && is_scan(item) && item->view.shape[3] > 1 && input->shape[1] == 1)
