@@ -65,7 +65,7 @@ endif()
 # The GL back end only writes shaders and hands them over, so it is compiled for size. libEGL is loaded at run time.
 file(GLOB gl_sources CONFIGURE_DEPENDS src/gl/*.c src/gl/lower/*.c)
 list(FILTER gl_sources EXCLUDE REGEX "context_webgl")
-add_library(diabolo_gl OBJECT ${gl_sources} src/runtime/split.c)
+add_library(diabolo_gl OBJECT ${gl_sources})
 target_include_directories(diabolo_gl PRIVATE include src)
 if(NOT DIABOLO_SANITIZE)
     target_compile_options(diabolo_gl PRIVATE $<$<CONFIG:Release>:-Os>)
@@ -73,8 +73,7 @@ endif()
 
 include(cmake/onnx_schema.cmake)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
-file(GLOB model_sources CONFIGURE_DEPENDS src/onnx/*.c src/runtime/*.c src/tiling/*.c src/volume/*.c src/image/*.c src/sound/*.c src/record/*.c src/train/*.c src/train/loss/*.c src/nn/*.c src/data/*.c src/quantise/*.c)
-list(FILTER model_sources EXCLUDE REGEX "src/runtime/split")
+file(GLOB model_sources CONFIGURE_DEPENDS src/backends/*.c src/onnx/*.c src/runtime/*.c src/tiling/*.c src/volume/*.c src/image/*.c src/sound/*.c src/record/*.c src/train/*.c src/train/loss/*.c src/nn/*.c src/data/*.c src/quantise/*.c)
 add_library(diabolo_models OBJECT ${model_sources})
 # These run once for each file or layer, not for each plan or element.
 file(GLOB cold_sources src/tiling/*.c src/volume/axes.c src/volume/session.c src/onnx/*.c src/nn/*.c src/record/*.c src/quantise/*.c src/train/loss/*.c

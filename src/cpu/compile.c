@@ -1,6 +1,6 @@
 #include "base/memory.h"
+#include "cpu/accelerator.h"
 #include "cpu/lower/lowerings.h"
-#include "cpu/lowering_state.h"
 #include "ops/batch_norm.h"
 #include "ops/lines.h"
 #include "passes/bands/bands.h"
@@ -70,7 +70,9 @@ static void describe_steps(dia_lowering *l, int first, const char *name, const d
         info->name = name;
         info->op = is_copy ? "Copy" : node->op->name;
         info->fused = "";
-        info->backend = !l->target.kernels || dia_is_reference_step(request) ? "reference" : "cpu";
+        info->backend = request->is_on_device                                  ? l->target.accelerator->name
+                        : !l->target.kernels || dia_is_reference_step(request) ? "reference"
+                                                                               : "cpu";
         const dia_tensor *written = &request->views[request->writes ? request->reads : 0].tensor;
         info->output = dia_tensor_dense(written->dtype, written->rank, written->shape, NULL);
         bool is_plain = dia_is_reference_step(request);
@@ -93,15 +95,39 @@ static void describe_steps(dia_lowering *l, int first, const char *name, const d
                                                                  node->fusion ? "+" : "", place->shuffle->op->name));
 }
 
+/* Gives NULL if the accelerator has taken the node, and otherwise why not. */
+static const char *try_accelerator(dia_lowering *l, const dia_node *node) {
+    int first = l->step_count;
+    dia_value_place *before = dia_lower_draft(l, node->output_count, sizeof *before);
+    if (!before || touches_empty_data(node))
+        return "it has an empty tensor";
+    for (int i = 0; i < node->output_count; i++)
+        before[i] = node->outputs[i] ? l->places[node->outputs[i]->id] : before[i];
+    l->is_on_device = true;
+    const char *reason = l->target.accelerator->lower(l, node);
+    if (!reason)
+        return NULL;
+    l->step_count = first;
+    l->is_on_device = l->is_fusion_taken = false;
+    for (int i = 0; i < node->output_count; i++)
+        if (node->outputs[i])
+            l->places[node->outputs[i]->id] = before[i];
+    for (int i = 0; i < dia_node_read_count(node); i++)
+        if (*dia_node_read(node, i))
+            l->places[(*dia_node_read(node, i))->id].copy = NULL;
+    return reason;
+}
+
 static void lower_node(dia_lowering *l, const dia_node *node) {
     if (node->op == &dia_op_depth_to_space && l->places[node->inputs[0]->id].is_shuffled)
         return;
     int first = l->step_count;
     l->node = node;
-    l->is_fusion_taken = false;
+    l->is_on_device = l->is_fusion_taken = false;
+    const char *reason = l->target.accelerator ? try_accelerator(l, node) : NULL;
     bool is_tuned = l->target.kernels || dia_is_synchronised(node);
     dia_lower_function *lower = is_tuned && !touches_empty_data(node) ? dia_find_lowering(node->op) : NULL;
-    if (!lower || !lower(l, node))
+    if (!l->is_on_device && (!lower || !lower(l, node)))
         dia_lower_reference(l, node);
     dia_chain chain;
     dia_cpu_view operands[DIA_MAX_OPERANDS];
@@ -111,6 +137,8 @@ static void lower_node(dia_lowering *l, const dia_node *node) {
     }
     if (!l->target.whole)
         describe_steps(l, first, node->name, node);
+    for (int i = first; i < l->step_count; i++)
+        l->steps[i]->info.reason = reason;
 }
 
 static void place_part(dia_lowering *l, const dia_cpu_view *view) {
@@ -215,7 +243,8 @@ static int64_t lay_out_buffers(dia_lowering *l) {
                 dia_graph_check(l->graph, NULL);
         }
     }
-    return l->target.is_tight ? dia_lay_out_tightly(spans, count) : dia_lay_out(spans, count, dia_lowering_threads(l) > 1);
+    return l->target.is_tight ? dia_lay_out_tightly(spans, count)
+                              : dia_lay_out(spans, count, dia_lowering_threads(l) > 1);
 }
 
 static dia_cpu_address address_of(const dia_cpu_view *view) {
@@ -281,6 +310,8 @@ const dia_cpu_program *dia_cpu_compile(dia_graph *graph, const dia_cpu_target *t
             place_results(&l, graph->nodes[n]);
         }
         place_given(&l, target->early_outputs, graph->output_count);
+        if (target->accelerator && graph->status == DIA_OK)
+            target->accelerator->place(&l);
         program = finish(&l);
     }
     dia_arena_clear(&l.drafts);

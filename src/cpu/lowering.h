@@ -82,8 +82,10 @@ typedef struct dia_step_request {
     const dia_cpu_view *views; /* those read, then those written; an absent one's data is NULL */
     int reads, writes;
     int64_t tasks;
-    int64_t scratch;  /* bytes for each thread */
-    bool is_in_place; /* the first view written may share memory with a view read that has its strides */
+    int64_t scratch;   /* bytes for each thread */
+    bool is_in_place;  /* the first view written may share memory with a view read that has its strides */
+    bool is_on_device; /* see cpu/accelerator.h */
+    bool is_copy;      /* of such a step */
 } dia_step_request;
 
 void dia_lower_step(dia_lowering *lowering, const dia_step_request *request);

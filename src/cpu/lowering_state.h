@@ -12,6 +12,7 @@ typedef struct dia_cpu_buffer {
     dia_span span; /* `first` is -1 until a step names the buffer */
     bool is_lasting;
     struct dia_cpu_buffer *host; /* the buffer whose memory it takes over, in place */
+    void *twin;                  /* what an accelerator knows of it */
 } dia_cpu_buffer;
 
 typedef struct dia_value_place {
@@ -43,6 +44,7 @@ struct dia_lowering {
     const dia_node *node; /* being lowered */
     int nominal_threads;  /* if not 0, work is cut for this many whatever the pool has */
     bool is_fusion_taken;
+    bool is_on_device;      /* the accelerator has taken the node, and so is offered its copies and chains */
     dia_cpu_buffer nowhere; /* stands in after a failure */
 };
 

@@ -7,6 +7,13 @@
 
 enum { COUNT, MEAN, SQUARES, TRIPLE };
 
+typedef struct dia_meeting {
+    int64_t count;
+    bool are_moments;
+    double positions; /* this rank's values to a channel */
+    dia_dtype dtype;  /* of the step's inputs */
+} dia_meeting;
+
 /* A NaN stays on the rank where it arose, which can then explain it. */
 static dia_status offer_statistics(const dia_cpu_task *task) {
     const dia_meeting *meeting = task->params;
@@ -47,12 +54,11 @@ static dia_status offer_sums(const dia_cpu_task *task) {
     return DIA_OK;
 }
 
-const dia_meeting *dia_meeting_at(const dia_cpu_step *step) {
-    return step->run == offer_statistics || step->run == offer_sums ? step->params : NULL;
-}
-
-double *dia_meeting_values(const dia_cpu_step *step, void *workspace) {
-    return (double *)((char *)workspace + step->addresses[step->address_count - 1].offset);
+dia_barrier dia_barrier_at(const dia_cpu_step *step) {
+    if (step->run != offer_statistics && step->run != offer_sums)
+        return (dia_barrier){0};
+    const dia_meeting *meeting = step->params;
+    return (dia_barrier){meeting->count, meeting->are_moments, (size_t)step->addresses[step->address_count - 1].offset};
 }
 
 const dia_kernels *dia_norm_kernels(const dia_lowering *lowering) {

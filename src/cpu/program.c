@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-static void *locate(const dia_cpu_address *address, const dia_cpu_job *job) {
+static void *locate(const dia_cpu_address *address, const dia_job *job) {
     switch (address->home) {
     case DIA_IN_WORKSPACE: return (char *)job->workspace + address->offset;
     case DIA_IN_INPUT: return (char *)job->inputs[address->index] + address->offset;
@@ -19,7 +19,7 @@ static void *locate(const dia_cpu_address *address, const dia_cpu_job *job) {
 typedef struct running_step {
     const dia_cpu_program *program;
     const dia_cpu_step *step;
-    const dia_cpu_job *job;
+    const dia_job *job;
 } running_step;
 _Static_assert(sizeof(running_step) <= DIA_NOTE_BYTES, "it travels as a note");
 
@@ -47,7 +47,7 @@ static void run_task(const void *note, dia_turn turn) {
     r.step->run(&task);
 }
 
-static dia_status run_step(const dia_cpu_program *program, const dia_cpu_step *step, const dia_cpu_job *job,
+static dia_status run_step(const dia_cpu_program *program, const dia_cpu_step *step, const dia_job *job,
                            dia_error *error) {
     running_step r = {program, step, job};
     if (step->tasks > 1) {
@@ -57,18 +57,18 @@ static dia_status run_step(const dia_cpu_program *program, const dia_cpu_step *s
     dia_cpu_task task = task_of(&r, (dia_turn){0});
     task.pool = job->pool;
     task.error = error;
+    task.job = job;
     dia_status status = step->run(&task);
     if (status != DIA_OK && step->node)
         dia_node_blame(step->node, error);
     return status;
 }
 
-dia_status dia_cpu_run(const dia_cpu_program *program, const dia_cpu_job *job, dia_error *error) {
+dia_status dia_cpu_run(const dia_cpu_program *program, const dia_job *job, dia_error *error) {
     return dia_cpu_run_part(program, job, 0, program->step_count, error);
 }
 
-dia_status dia_cpu_run_part(const dia_cpu_program *program, const dia_cpu_job *job, int first, int end,
-                            dia_error *error) {
+dia_status dia_cpu_run_part(const dia_cpu_program *program, const dia_job *job, int first, int end, dia_error *error) {
     dia_float_mode callers_mode = dia_float_mode_get();
     dia_float_mode own_mode = program->kernels ? DIA_FLOAT_MODE_FLUSH : callers_mode;
     dia_float_mode_set(own_mode);

@@ -1,11 +1,8 @@
 #ifndef DIA_CPU_PROGRAM_H
 #define DIA_CPU_PROGRAM_H
 
-#include "base/store.h"
+#include "backend/backend.h"
 #include "cpu/step.h"
-#include "graph/graph.h"
-
-#include <diabolo/session.h>
 
 /* A flat list of steps with their memory laid out. It lives in its graph's arena and never changes,
  * so any number of threads may run it at once, each with a workspace of its own. */
@@ -31,6 +28,7 @@ typedef struct dia_cpu_target {
     bool always_gathers; /* the moments of conv/moments.h, even where they do not pay */
     /* For a graph that computes a part of the output of the node being lowered there, and writes it in place. */
     struct dia_lowering *whole;
+    const struct dia_accelerator *accelerator; /* see cpu/accelerator.h; NULL for none */
 } dia_cpu_target;
 
 /* The cache that a core has to itself. */
@@ -48,20 +46,10 @@ void dia_cpu_band(dia_graph *graph, const dia_cpu_target *target, dia_cpu_cache 
 /* Lowers a specialised graph. NULL, with the graph's status set, on failure. */
 const dia_cpu_program *dia_cpu_compile(dia_graph *graph, const dia_cpu_target *target);
 
-typedef struct dia_cpu_job {
-    void *workspace; /* aligned to DIA_ALIGNMENT */
-    void *const *inputs, *const *outputs;
-    dia_pool *pool;
-    dia_step_info *timings; /* receives each step's seconds, unless NULL */
-    dia_progress_callback *on_progress;
-    void *progress_user;
-} dia_cpu_job;
-
-dia_status dia_cpu_run(const dia_cpu_program *program, const dia_cpu_job *job, dia_error *error);
+dia_status dia_cpu_run(const dia_cpu_program *program, const dia_job *job, dia_error *error);
 
 /* Runs steps [first, end). The workspace carries all that later steps need. */
-dia_status dia_cpu_run_part(const dia_cpu_program *program, const dia_cpu_job *job, int first, int end,
-                            dia_error *error);
+dia_status dia_cpu_run_part(const dia_cpu_program *program, const dia_job *job, int first, int end, dia_error *error);
 
 /* The rest is shared by lowering and running. */
 

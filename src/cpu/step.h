@@ -12,10 +12,11 @@ typedef struct dia_cpu_task {
     void *scratch;     /* this thread's own, aligned to DIA_ALIGNMENT */
     int64_t index, count;
     const dia_kernels *kernels;
-    dia_pool *pool;   /* only for a step of one task, which may share out its own work */
-    dia_error *error; /* only for a step of one task; the others cannot fail */
-    int worker;       /* below the pool's thread count; tasks that run at once differ in it */
-    bool follows;     /* this thread has just run the task before, and the scratch is as that left it */
+    dia_pool *pool;            /* only for a step of one task, which may share out its own work */
+    dia_error *error;          /* only for a step of one task; the others cannot fail */
+    const struct dia_job *job; /* only for a step of one task */
+    int worker;                /* below the pool's thread count; tasks that run at once differ in it */
+    bool follows;              /* this thread has just run the task before, and the scratch is as that left it */
 } dia_cpu_task;
 
 typedef dia_status dia_cpu_task_function(const dia_cpu_task *task);

@@ -24,14 +24,14 @@ enum { FEWEST_SEARCHED = 2, MOST_SEARCHED = 16 };
 static const double LARGEST_FILE = 0.39, TABLE_WORK = 0.25;
 
 typedef struct chooser {
-    dia_job *job;
+    dia_quantising *job;
     dia_sample_list samples;
     dia_tensor *answers; /* [samples, judged], from the float network */
     dia_difference *differences;
     dia_layer **order; /* in which layers go to float */
 } chooser;
 
-dia_status dia_mark_kept_layers(dia_job *job, dia_error *error) {
+dia_status dia_mark_kept_layers(dia_quantising *job, dia_error *error) {
     for (size_t p = 0; p < job->options.keep_float_count; p++) {
         const char *pattern = job->options.keep_float[p];
         bool has_match = false;
@@ -61,7 +61,7 @@ static void keep_first(const chooser *self, int count) {
 }
 
 static dia_status find_answers(chooser *self, dia_trial *trial, dia_error *error) {
-    dia_job *job = self->job;
+    dia_quantising *job = self->job;
     dia_tensor *answer = self->answers;
     DIA_TRY(dia_open_probe(job, job->judged, job->judged_count, trial, error));
     for (int s = 0; s < self->samples.count; s++) {
@@ -81,7 +81,7 @@ static dia_status find_answers(chooser *self, dia_trial *trial, dia_error *error
 /* The noise with the layers as they are now. A run that its values make fail has the most. */
 static dia_status measure(const chooser *self, double *noise, dia_error *error) {
     static const double MOST_NOISE = 1e12;
-    const dia_job *job = self->job;
+    const dia_quantising *job = self->job;
     dia_network fork;
     dia_trial trial;
     dia_write_quantised(job, &fork);
@@ -100,7 +100,7 @@ static dia_status measure(const chooser *self, double *noise, dia_error *error) 
     return has_misfit ? DIA_OK : status;
 }
 
-static void find_work(const dia_job *job) {
+static void find_work(const dia_quantising *job) {
     double total = 0;
     for (int i = 0; i < job->layer_count; i++)
         total += job->layers[i]->cost;
@@ -127,7 +127,7 @@ static void sort_layers(const chooser *self) {
 }
 
 static dia_status find_damages(const chooser *self, int first, dia_error *error) {
-    const dia_job *job = self->job;
+    const dia_quantising *job = self->job;
     keep_first(self, job->layer_count);
     for (int i = first; i < job->layer_count; i++) {
         set_form(self->order[i], true);
@@ -161,7 +161,7 @@ static int count_worth_keeping(const chooser *self, int first, double allowed) {
 /* The caller's bound holds for each output on the held-out samples, which may show what the others did not. */
 static dia_status keep_enough(const chooser *self, double allowed, int *count, dia_error *error) {
     enum { STEPS = 16 };
-    dia_job *job = self->job;
+    dia_quantising *job = self->job;
     size_t outputs = job->net.graph->n_output;
     dia_difference *differences = DIA_NETWORK_NEW(&job->net, dia_difference, outputs);
     if (!differences)
@@ -189,7 +189,7 @@ static bool suits_half(const dia_layer *layer) {
 }
 
 static dia_status find_spare_bytes(const chooser *self, double *spare, dia_error *error) {
-    const dia_job *job = self->job;
+    const dia_quantising *job = self->job;
     keep_first(self, 0);
     dia_network fork;
     dia_write_quantised(job, &fork);
@@ -223,7 +223,7 @@ static dia_status choose_weight_types(const chooser *self, int count, dia_error 
     return DIA_OK;
 }
 
-dia_status dia_choose_layers(dia_job *job, dia_error *error) {
+dia_status dia_choose_layers(dia_quantising *job, dia_error *error) {
     dia_network *net = &job->net;
     chooser self = {
         job, dia_affordable(job, job->training, SEARCH_BUDGET / job->layer_count, FEWEST_SEARCHED, MOST_SEARCHED)};

@@ -15,7 +15,7 @@ static void mark_outputs(const dia_network *net, const dia_file_node *node, unsi
             dia_wire_named(net, node->output[i])->marks = marks;
 }
 
-static void find_choices(const dia_job *job) {
+static void find_choices(const dia_quantising *job) {
     const dia_network *net = &job->net;
     for (size_t n = 0; n < net->graph->n_node; n++) {
         const dia_file_node *node = net->graph->node[n];
@@ -30,13 +30,13 @@ static void find_choices(const dia_job *job) {
     }
 }
 
-static void judge(dia_job *job, dia_wire *wire) {
+static void judge(dia_quantising *job, dia_wire *wire) {
     if (!(wire->marks & IS_JUDGED))
         DIA_NETWORK_APPEND(&job->net, job->judged, job->judged_count, wire->name);
     wire->marks |= IS_JUDGED;
 }
 
-static void judge_last_layers(dia_job *job) {
+static void judge_last_layers(dia_quantising *job) {
     dia_network *net = &job->net;
     for (size_t n = net->graph->n_node; n-- > 0;) {
         const dia_file_node *node = net->graph->node[n];
@@ -56,7 +56,7 @@ static void judge_last_layers(dia_job *job) {
 
 /* Probabilities hide an error wherever the samples leave no doubt, so their logits are judged. A choice, as of the best
  * boxes, turns a small error into none or a huge one, so the layers before it are. */
-dia_status dia_find_judged(dia_job *job, dia_error *error) {
+dia_status dia_find_judged(dia_quantising *job, dia_error *error) {
     dia_network *net = &job->net;
     find_choices(job);
     for (size_t i = 0; i < net->graph->n_output; i++) {
@@ -135,11 +135,12 @@ double dia_relative_noise(const dia_difference *differences, size_t count) {
     return sum / (double)count;
 }
 
-dia_sample_list dia_compared_samples(const dia_job *job) {
+dia_sample_list dia_compared_samples(const dia_quantising *job) {
     return dia_affordable(job, job->held_out, COMPARING_BUDGET, FEWEST_COMPARED, MOST_COMPARED);
 }
 
-static dia_status compare(const dia_job *job, const dia_trial *trial, dia_difference *differences, dia_error *error) {
+static dia_status compare(const dia_quantising *job, const dia_trial *trial, dia_difference *differences,
+                          dia_error *error) {
     const dia_trial *original = &job->original;
     size_t count = dia_model_output_count(original->model);
     dia_sample_list samples = dia_compared_samples(job);
@@ -154,7 +155,7 @@ static dia_status compare(const dia_job *job, const dia_trial *trial, dia_differ
     return DIA_OK;
 }
 
-dia_status dia_compare_held_out(dia_job *job, dia_difference *differences, dia_error *error) {
+dia_status dia_compare_held_out(dia_quantising *job, dia_difference *differences, dia_error *error) {
     if (!job->original.model)
         DIA_TRY(dia_load_trial(job, dia_model_save_memory(job->calibration->model, error), &job->original, error));
     dia_network fork;

@@ -3,7 +3,7 @@
 #include "quantise/job.h"
 #include "tensor/view.h"
 
-static dia_status evaluate(dia_job *job, char *const *names, size_t count, dia_trial *trial, dia_error *error) {
+static dia_status evaluate(dia_quantising *job, char *const *names, size_t count, dia_trial *trial, dia_error *error) {
     DIA_TRY(dia_open_probe(job, names, count, trial, error));
     DIA_TRY(dia_run_trial(trial, job->training.items[0], error));
     for (size_t i = 0; i < count; i++) {
@@ -18,7 +18,7 @@ static dia_status evaluate(dia_job *job, char *const *names, size_t count, dia_t
     return DIA_OK;
 }
 
-dia_status dia_evaluate_constants(dia_job *job, dia_error *error) {
+dia_status dia_evaluate_constants(dia_quantising *job, dia_error *error) {
     dia_network *net = &job->net;
     char **names = NULL;
     size_t count = 0;

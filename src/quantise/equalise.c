@@ -55,7 +55,7 @@ static float magnitude_of(const struct dia_channel *channel) {
 }
 
 /* A channel's share is the most that it has in any of the stream's activations. */
-static void find_shares(const dia_job *job, const dia_stream *stream, float *shares) {
+static void find_shares(const dia_quantising *job, const dia_stream *stream, float *shares) {
     for (int64_t c = 0; c < stream->channels; c++)
         shares[c] = LEAST_SHARE;
     for (int i = 0; i < stream->count; i++) {
@@ -81,7 +81,7 @@ static double surprise_in(const struct dia_channel *channel, float largest, floa
 }
 
 /* `factors` has room for as many variances after it. Zeros are exact. */
-static double noise_after(const dia_job *job, const dia_wire *wire, float power, float *factors) {
+static double noise_after(const dia_quantising *job, const dia_wire *wire, float power, float *factors) {
     const dia_activation *x = dia_activation_named(job, wire->name);
     if (!x)
         return 0;
@@ -104,7 +104,7 @@ static double noise_after(const dia_job *job, const dia_wire *wire, float power,
 }
 
 /* By what factor, as a geometric mean over the activations, the noise grows from what it is in `plain`. */
-static double growth_with(const dia_job *job, const dia_stream *stream, float power, float *factors,
+static double growth_with(const dia_quantising *job, const dia_stream *stream, float power, float *factors,
                           const double *plain) {
     double logarithms = 0, count = 0;
     for (int i = 0; i < stream->count; i++)
@@ -131,7 +131,7 @@ static void find_factors(const dia_stream *stream, const float *shares, float po
         factors[c] = powf(shares[c], power);
 }
 
-static void equalise(dia_job *job, const dia_stream *stream) {
+static void equalise(dia_quantising *job, const dia_stream *stream) {
     float *shares = DIA_NETWORK_NEW(&job->net, float, 3 * stream->channels), best = 0;
     double *plain = DIA_NETWORK_NEW(&job->net, double, stream->count), least = 1 / needed_gain(stream);
     if (!shares || !plain)
@@ -155,7 +155,7 @@ static void equalise(dia_job *job, const dia_stream *stream) {
 }
 
 /* The first tidying clears the marks. */
-dia_status dia_equalise(dia_job *job, dia_error *error) {
+dia_status dia_equalise(dia_quantising *job, dia_error *error) {
     dia_network *net = &job->net;
     dia_network_tidy(net);
     for (int i = 0; i < job->activation_count && net->status == DIA_OK; i++) {

@@ -80,7 +80,7 @@ typedef struct dia_trial {
     dia_session *session;
 } dia_trial;
 
-typedef struct dia_job {
+typedef struct dia_quantising {
     dia_calibration *calibration;
     dia_quantise_options options;
     dia_model_options model_options; /* for the models that are tried */
@@ -98,7 +98,7 @@ typedef struct dia_job {
     char **judged; /* the values by which the damage is measured */
     size_t judged_count;
     double progress_start, progress_span; /* of the step at hand, within 0 to 1 */
-} dia_job;
+} dia_quantising;
 
 static inline int64_t dia_columns_of(const dia_layer *layer) {
     return layer->channels * layer->taps;
@@ -123,11 +123,11 @@ static inline float *dia_scale_of(const dia_layer *layer, int64_t output) {
 }
 
 /* NULL unless the node is a layer's. */
-static inline dia_layer_use *dia_use_at(const dia_job *job, const dia_file_node *node) {
+static inline dia_layer_use *dia_use_at(const dia_quantising *job, const dia_file_node *node) {
     return dia_map_get(&job->uses_by_output, node->output[0], strlen(node->output[0]));
 }
 
-static inline dia_activation *dia_activation_named(const dia_job *job, const char *name) {
+static inline dia_activation *dia_activation_named(const dia_quantising *job, const char *name) {
     return dia_map_get(&job->activations_by_name, name, strlen(name));
 }
 
@@ -140,13 +140,14 @@ static inline dia_activation *dia_leader_among(dia_activation *activation) {
 /* trial.c: running forks of the network. */
 
 /* Loads a file, and frees it. NULL is a failure that `error` holds already. The caller closes the trial in any case. */
-dia_status dia_load_trial(const dia_job *job, dia_tensor *file, dia_trial *trial, dia_error *error);
+dia_status dia_load_trial(const dia_quantising *job, dia_tensor *file, dia_trial *trial, dia_error *error);
 
 /* The same for a fork, which it closes. */
-dia_status dia_open_trial(const dia_job *job, dia_network *fork, dia_trial *trial, dia_error *error);
+dia_status dia_open_trial(const dia_quantising *job, dia_network *fork, dia_trial *trial, dia_error *error);
 
 /* The float network, with these values for its outputs. */
-dia_status dia_open_probe(const dia_job *job, char *const *names, size_t count, dia_trial *trial, dia_error *error);
+dia_status dia_open_probe(const dia_quantising *job, char *const *names, size_t count, dia_trial *trial,
+                          dia_error *error);
 dia_status dia_run_trial(const dia_trial *trial, const dia_sample *sample, dia_error *error);
 void dia_close_trial(dia_trial *trial);
 
@@ -154,47 +155,47 @@ void dia_close_trial(dia_trial *trial);
 int64_t dia_examples_among(dia_sample_list samples);
 
 /* The first samples of a list: as many as `budget` operations pay for, within these bounds. */
-dia_sample_list dia_affordable(const dia_job *job, dia_sample_list list, double budget, int fewest, int most);
+dia_sample_list dia_affordable(const dia_quantising *job, dia_sample_list list, double budget, int fewest, int most);
 
 /* Fails if the caller cancels. */
-dia_status dia_report_progress(const dia_job *job, double done, double total, dia_error *error);
+dia_status dia_report_progress(const dia_quantising *job, double done, double total, dia_error *error);
 
 /* constants.c: gives a `value` to each computed constant that a layer may take in. */
-dia_status dia_evaluate_constants(dia_job *job, dia_error *error);
+dia_status dia_evaluate_constants(dia_quantising *job, dia_error *error);
 
 /* layers.c: finds the layers, and folds into each the BatchNorm, scales and shifts that follow it. */
-dia_status dia_find_layers(dia_job *job, dia_error *error);
-void dia_name_activation(dia_job *job, char *name, dia_activation *activation);
+dia_status dia_find_layers(dia_quantising *job, dia_error *error);
+void dia_name_activation(dia_quantising *job, char *name, dia_activation *activation);
 void dia_scale_output(const dia_layer_use *use, int64_t output, double factor);
 
 /* observe.c */
 
 /* The samples that both of these look at. */
-dia_sample_list dia_observed_samples(const dia_job *job);
+dia_sample_list dia_observed_samples(const dia_quantising *job);
 
 /* Finds the costs, and the statistics of each channel. */
-dia_status dia_observe_channels(dia_job *job, dia_error *error);
+dia_status dia_observe_channels(dia_quantising *job, dia_error *error);
 
 /* Fills the histograms, the peaks and the moments of the patches. */
-dia_status dia_observe_values(dia_job *job, dia_error *error);
+dia_status dia_observe_values(dia_quantising *job, dia_error *error);
 
 /* equalise.c: moves differences between an activation's channels into the weights, where that lessens the error. */
-dia_status dia_equalise(dia_job *job, dia_error *error);
+dia_status dia_equalise(dia_quantising *job, dia_error *error);
 
 /* placement.c */
 
 /* Gives one scale to the activations that only moves such as MaxPool and Concat divide. */
-dia_status dia_share_scales(dia_job *job, dia_error *error);
+dia_status dia_share_scales(dia_quantising *job, dia_error *error);
 
 /* Marks the wires of which only the 8-bit form is read, for the layers as they are now. */
-void dia_find_narrow_wires(const dia_job *job);
+void dia_find_narrow_wires(const dia_quantising *job);
 
 /* After that, whether a node of the float network is to read the 8-bit form of an input. */
-bool dia_reads_narrow(const dia_job *job, const dia_file_node *node, size_t input);
+bool dia_reads_narrow(const dia_quantising *job, const dia_file_node *node, size_t input);
 
 /* ranges.c */
 enum { DIA_HISTOGRAM_BINS = 2048 };
-dia_status dia_choose_ranges(dia_job *job, dia_error *error);
+dia_status dia_choose_ranges(dia_quantising *job, dia_error *error);
 
 /* patches.c: the first and second moments of what a layer's rows are multiplied by. The second are kept only between
  * the columns of one block. */
@@ -209,7 +210,7 @@ typedef struct dia_patch_moments {
     int64_t *offsets; /* room for [per_sample, taps] */
 } dia_patch_moments;
 
-void dia_start_moments(dia_job *job, dia_layer *layer, int samples);
+void dia_start_moments(dia_quantising *job, dia_layer *layer, int samples);
 void dia_add_patches(const dia_layer_use *use, const dia_tensor *input, uint64_t seed);
 double dia_cost_of_use(const dia_layer_use *use, const dia_tensor *input);
 
@@ -223,7 +224,7 @@ static inline void dia_add_multiple(float *restrict y, float a, const float *res
 /* rounding.c */
 
 /* Finds each layer's scales, levels and corrected biases. */
-dia_status dia_round_weights(dia_job *job, dia_error *error);
+dia_status dia_round_weights(dia_quantising *job, dia_error *error);
 
 /* The level nearest to `wanted` that a column may have, given the others of its row. */
 int8_t dia_allowed_level(const dia_layer *layer, const int8_t *row, int64_t column, float wanted);
@@ -231,7 +232,7 @@ int8_t dia_allowed_level(const dia_layer *layer, const int8_t *row, int64_t colu
 /* write.c */
 
 /* Forks the network, with the layers as they are now. */
-void dia_write_quantised(const dia_job *job, dia_network *fork);
+void dia_write_quantised(const dia_quantising *job, dia_network *fork);
 
 /* Whether the bias is stored as int32, and then those integers. */
 bool dia_has_integer_bias(const dia_layer_use *use);
@@ -247,7 +248,7 @@ typedef struct dia_difference {
     int64_t reshaped;
 } dia_difference;
 
-dia_status dia_find_judged(dia_job *job, dia_error *error);
+dia_status dia_find_judged(dia_quantising *job, dia_error *error);
 void dia_add_difference(dia_difference *difference, const dia_tensor *wanted, const dia_tensor *found);
 double dia_variance_of(const dia_difference *difference);
 
@@ -255,15 +256,15 @@ double dia_variance_of(const dia_difference *difference);
 double dia_relative_noise(const dia_difference *differences, size_t count);
 
 /* Sets a difference for each output of the model itself, from the layers as they are now on the held-out samples. */
-dia_status dia_compare_held_out(dia_job *job, dia_difference *differences, dia_error *error);
-dia_sample_list dia_compared_samples(const dia_job *job);
+dia_status dia_compare_held_out(dia_quantising *job, dia_difference *differences, dia_error *error);
+dia_sample_list dia_compared_samples(const dia_quantising *job);
 
 /* choose.c: decides which layers stay in float, and how their weights are stored. */
-dia_status dia_mark_kept_layers(dia_job *job, dia_error *error);
-dia_status dia_choose_layers(dia_job *job, dia_error *error);
+dia_status dia_mark_kept_layers(dia_quantising *job, dia_error *error);
+dia_status dia_choose_layers(dia_quantising *job, dia_error *error);
 
 /* tune.c: leaves the layers with the best weights, also if it fails. `best` comes as a copy of `untuned`. */
-dia_status dia_tune(dia_job *job, const dia_difference *untuned, dia_difference *best, int64_t *best_epoch,
+dia_status dia_tune(dia_quantising *job, const dia_difference *untuned, dia_difference *best, int64_t *best_epoch,
                     dia_error *error);
 
 #endif

@@ -129,7 +129,7 @@ static char *suffixed(dia_network *net, const char *name, const char *suffix) {
     return dia_new_name(net, dia_arena_format(&net->arena, "%s_%s", name, suffix));
 }
 
-static dia_layer *add_layer(dia_job *job, const dia_layer *described, char *weight_name) {
+static dia_layer *add_layer(dia_quantising *job, const dia_layer *described, char *weight_name) {
     dia_network *net = &job->net;
     dia_layer *layer = DIA_NETWORK_NEW(net, dia_layer, 1);
     if (!layer || !DIA_NETWORK_APPEND(net, job->layers, job->layer_count, layer))
@@ -142,7 +142,7 @@ static dia_layer *add_layer(dia_job *job, const dia_layer *described, char *weig
 }
 
 /* Nodes that use one weight in one way are one layer. It has a copy of a weight that others may read. */
-static dia_layer *layer_for(dia_job *job, dia_layer *described, dia_wire *weight) {
+static dia_layer *layer_for(dia_quantising *job, dia_layer *described, dia_wire *weight) {
     dia_network *net = &job->net;
     dia_layer *known = weight->note;
     if (known && !strcmp(known->op, described->op) && known->axis == described->axis &&
@@ -159,14 +159,14 @@ static dia_layer *layer_for(dia_job *job, dia_layer *described, dia_wire *weight
     return weight->note = add_layer(job, described, name);
 }
 
-void dia_name_activation(dia_job *job, char *name, dia_activation *activation) {
+void dia_name_activation(dia_quantising *job, char *name, dia_activation *activation) {
     dia_network *net = &job->net;
     bool is_put = name && dia_map_put(&job->activations_by_name, &net->arena, name, strlen(name), activation);
     dia_network_check(net, is_put ? name : NULL);
 }
 
 /* Readers that disagree on where the channels are see it as one channel. */
-static dia_activation *activation_for(dia_job *job, char *name, const dia_layer *layer) {
+static dia_activation *activation_for(dia_quantising *job, char *name, const dia_layer *layer) {
     dia_activation *activation = dia_activation_named(job, name);
     if (activation && activation->is_spatial != layer->is_convolution)
         activation->channels = 1;
@@ -179,7 +179,7 @@ static dia_activation *activation_for(dia_job *job, char *name, const dia_layer 
 }
 
 /* The node takes the place of all that was folded into it. */
-static void rewire(dia_job *job, dia_layer_use *use, const dia_wire *old_bias) {
+static void rewire(dia_quantising *job, dia_layer_use *use, const dia_wire *old_bias) {
     dia_network *net = &job->net;
     dia_file_node *node = use->node;
     dia_set_input(net, node, 1, use->layer->weight_name);
@@ -200,7 +200,7 @@ static void rewire(dia_job *job, dia_layer_use *use, const dia_wire *old_bias) {
         dia_network_check(net, NULL);
 }
 
-static void add_use(dia_job *job, dia_file_node *node) {
+static void add_use(dia_quantising *job, dia_file_node *node) {
     dia_network *net = &job->net;
     dia_layer described;
     if (!describe(net, node, &described))
@@ -225,7 +225,7 @@ static void add_use(dia_job *job, dia_file_node *node) {
     rewire(job, use, bias_wire);
 }
 
-static void add_table(dia_job *job, dia_wire *wire) {
+static void add_table(dia_quantising *job, dia_wire *wire) {
     const dia_tensor *w = &wire->value;
     if (wire->marks || !w->data || w->rank < 2 || w->shape[w->rank - 1] < SHORTEST_TABLE_ROW ||
         dia_tensor_count(w) < SMALLEST_TABLE || (int64_t)dia_tensor_bytes(w) < job->float_bytes / TABLES_TO_A_FILE ||
@@ -241,7 +241,7 @@ static void add_table(dia_job *job, dia_wire *wire) {
     add_layer(job, &table, wire->name);
 }
 
-dia_status dia_find_layers(dia_job *job, dia_error *error) {
+dia_status dia_find_layers(dia_quantising *job, dia_error *error) {
     dia_network *net = &job->net;
     for (size_t n = 0, count = net->graph->n_node; n < count && net->status == DIA_OK; n++)
         add_use(job, net->graph->node[n]);

@@ -11,13 +11,13 @@ static const double PASS_BUDGET = 5e11, BYTE_COST = 10;
 enum { FEWEST_SAMPLES = 16, MOST_SAMPLES = 256 };
 
 typedef struct observer {
-    dia_job *job;
+    dia_quantising *job;
     dia_trial trial;
     uint64_t seed;
     int half; /* of the examples, in which the sample is */
 } observer;
 
-dia_sample_list dia_observed_samples(const dia_job *job) {
+dia_sample_list dia_observed_samples(const dia_quantising *job) {
     return dia_affordable(job, job->training, PASS_BUDGET, FEWEST_SAMPLES, MOST_SAMPLES);
 }
 
@@ -34,7 +34,7 @@ static const dia_tensor *input_of(const observer *self, const dia_layer_use *use
 
 /* Without products, there are only the outputs to run for. */
 static dia_status open_observer(observer *self, dia_error *error) {
-    dia_job *job = self->job;
+    dia_quantising *job = self->job;
     size_t count = (size_t)job->activation_count;
     char **names = DIA_NETWORK_NEW(&job->net, char *, count);
     for (size_t i = 0; names && i < count; i++)
@@ -44,7 +44,7 @@ static dia_status open_observer(observer *self, dia_error *error) {
 }
 
 static dia_status observe(observer *self, dia_task_function *function, int64_t tasks, dia_error *error) {
-    dia_job *job = self->job;
+    dia_quantising *job = self->job;
     dia_sample_list samples = dia_observed_samples(job);
     int64_t examples = dia_examples_among(samples);
     for (int s = 0; s < samples.count; s++) {
@@ -90,7 +90,7 @@ static void add_channels(void *context, int64_t index, int worker) {
 }
 
 static void find_costs(const observer *self) {
-    dia_job *job = self->job;
+    dia_quantising *job = self->job;
     job->cost = 1;
     for (size_t i = 0; i < dia_session_step_count(self->trial.session); i++) {
         const dia_step_info *step = dia_session_step(self->trial.session, i);
@@ -102,7 +102,7 @@ static void find_costs(const observer *self) {
 }
 
 /* A later picture may have any pixels, whatever these had. */
-static void start_channels(dia_job *job, dia_activation *activation) {
+static void start_channels(dia_quantising *job, dia_activation *activation) {
     const dia_calibration *calibration = job->calibration;
     activation->statistics = DIA_NETWORK_NEW(&job->net, struct dia_channel, activation->channels);
     for (int i = 0; activation->statistics && i < calibration->input_count; i++)
@@ -112,7 +112,7 @@ static void start_channels(dia_job *job, dia_activation *activation) {
 }
 
 static dia_status observe_channels(observer *self, dia_error *error) {
-    dia_job *job = self->job;
+    dia_quantising *job = self->job;
     for (int i = 0; i < job->activation_count; i++)
         start_channels(job, job->activations[i]);
     DIA_TRY(open_observer(self, error));
@@ -128,7 +128,7 @@ static dia_status observe_channels(observer *self, dia_error *error) {
     return DIA_OK;
 }
 
-dia_status dia_observe_channels(dia_job *job, dia_error *error) {
+dia_status dia_observe_channels(dia_quantising *job, dia_error *error) {
     observer self = {job};
     dia_status status = observe_channels(&self, error);
     dia_close_trial(&self.trial);
@@ -165,7 +165,7 @@ static void add_to_histogram(dia_activation *activation, const dia_tensor *value
 static void add_values(void *context, int64_t index, int worker) {
     (void)worker;
     const observer *self = context;
-    const dia_job *job = self->job;
+    const dia_quantising *job = self->job;
     if (index >= job->layer_count) {
         add_to_histogram(job->activations[index - job->layer_count], observed(self, index - job->layer_count));
         return;
@@ -176,7 +176,7 @@ static void add_values(void *context, int64_t index, int worker) {
 }
 
 /* Those that share a scale have the same bins. */
-static void start_histograms(dia_job *job) {
+static void start_histograms(dia_quantising *job) {
     for (int i = 0; i < job->activation_count; i++) {
         dia_activation *own = job->activations[i], *leader = dia_leader_among(own);
         own->histogram = DIA_NETWORK_NEW(&job->net, double, DIA_HISTOGRAM_BINS);
@@ -194,7 +194,7 @@ static void start_histograms(dia_job *job) {
     }
 }
 
-dia_status dia_observe_values(dia_job *job, dia_error *error) {
+dia_status dia_observe_values(dia_quantising *job, dia_error *error) {
     start_histograms(job);
     for (int i = 0; i < job->layer_count; i++)
         if (job->layers[i]->use_count)

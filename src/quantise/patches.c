@@ -46,7 +46,7 @@ double dia_cost_of_use(const dia_layer_use *use, const dia_tensor *input) {
            ELEMENT_COST * (weights + results + (double)dia_tensor_count(input));
 }
 
-void dia_start_moments(dia_job *job, dia_layer *layer, int samples) {
+void dia_start_moments(dia_quantising *job, dia_layer *layer, int samples) {
     dia_network *net = &job->net;
     dia_patch_moments *m = layer->moments = DIA_NETWORK_NEW(net, dia_patch_moments, 1);
     if (!m)

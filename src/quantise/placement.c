@@ -7,7 +7,7 @@
 enum { IS_NARROW = 1 };
 
 /* How many of its first inputs a node only moves to its outputs, or picks from. */
-static size_t moved_inputs(const dia_job *job, const dia_file_node *node) {
+static size_t moved_inputs(const dia_quantising *job, const dia_file_node *node) {
     if (dia_is_type(node, "Concat")) {
         for (size_t i = 0; i < node->n_input; i++)
             if (!*node->input[i] || dia_input_wire(&job->net, node, i)->is_constant)
@@ -30,7 +30,7 @@ static void join(dia_activation *first, dia_activation *second) {
 }
 
 /* The activation that stands for all of the node's outputs, or NULL if one leads to no convolution. */
-static dia_activation *join_outputs(const dia_job *job, const dia_file_node *node) {
+static dia_activation *join_outputs(const dia_quantising *job, const dia_file_node *node) {
     for (size_t i = 0; i < node->n_output; i++) {
         const dia_activation *own = dia_activation_named(job, node->output[i]);
         if (!own || !own->is_spatial)
@@ -42,7 +42,7 @@ static dia_activation *join_outputs(const dia_job *job, const dia_file_node *nod
     return first;
 }
 
-dia_status dia_share_scales(dia_job *job, dia_error *error) {
+dia_status dia_share_scales(dia_quantising *job, dia_error *error) {
     const Onnx__GraphProto *graph = job->net.graph;
     for (size_t n = graph->n_node; n-- > 0;) {
         const dia_file_node *node = graph->node[n];
@@ -59,7 +59,7 @@ dia_status dia_share_scales(dia_job *job, dia_error *error) {
     return dia_network_status(&job->net, error);
 }
 
-static bool is_narrow_move(const dia_job *job, const dia_file_node *node) {
+static bool is_narrow_move(const dia_quantising *job, const dia_file_node *node) {
     for (size_t i = 0; i < node->n_output; i++)
         if (!*node->output[i] || !(dia_wire_named(&job->net, node->output[i])->marks & IS_NARROW))
             return false;
@@ -68,7 +68,7 @@ static bool is_narrow_move(const dia_job *job, const dia_file_node *node) {
 
 /* A residual may read the rounded form of a convolution's input, whose range is known. Nothing that leads to a layer
  * in float may. */
-static bool is_narrow(const dia_job *job, const dia_wire *wire) {
+static bool is_narrow(const dia_quantising *job, const dia_wire *wire) {
     const dia_activation *activation = dia_activation_named(job, wire->name);
     if (!activation || !activation->is_spatial || wire->is_pinned)
         return false;
@@ -86,7 +86,7 @@ static bool is_narrow(const dia_job *job, const dia_wire *wire) {
     return has_convolution || !has_others;
 }
 
-void dia_find_narrow_wires(const dia_job *job) {
+void dia_find_narrow_wires(const dia_quantising *job) {
     const Onnx__GraphProto *graph = job->net.graph;
     for (size_t n = graph->n_node; n-- > 0;)
         for (size_t i = 0; i < graph->node[n]->n_output; i++) {
@@ -96,7 +96,7 @@ void dia_find_narrow_wires(const dia_job *job) {
         }
 }
 
-bool dia_reads_narrow(const dia_job *job, const dia_file_node *node, size_t input) {
+bool dia_reads_narrow(const dia_quantising *job, const dia_file_node *node, size_t input) {
     const dia_wire *wire = dia_input_wire(&job->net, node, input);
     if (!wire || !dia_activation_named(job, wire->name))
         return false;

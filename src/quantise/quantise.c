@@ -20,7 +20,7 @@ void dia_quantise_options_init(dia_quantise_options *options, size_t size) {
     dia_options_init(options, size, &defaults, sizeof defaults);
 }
 
-static dia_status read_options(dia_job *job, const dia_quantise_options *given, dia_error *error) {
+static dia_status read_options(dia_quantising *job, const dia_quantise_options *given, dia_error *error) {
     dia_quantise_options *options = &job->options;
     dia_quantise_options_init(options, sizeof *options);
     DIA_TRY(dia_options_read(options, sizeof *options, given, "dia_quantise_options", error));
@@ -32,14 +32,14 @@ static dia_status read_options(dia_job *job, const dia_quantise_options *given, 
         return dia_fail(error, DIA_ERROR_ARGUMENT, "keep_float is NULL");
     job->model_options = job->calibration->model->options;
     job->model_options.allocator = job->calibration->allocator;
-    job->model_options.backend = job->calibration->model->kernels ? "cpu" : "reference";
+    job->model_options.backend = job->calibration->model->device->host->backend->name;
     job->model_options.precision = "exact";
     job->model_options.on_warning = NULL;
     return DIA_OK;
 }
 
 /* Samples are sorted by their example's digest, which is as good as a shuffle. */
-static dia_status split_samples(dia_job *job, dia_error *error) {
+static dia_status split_samples(dia_quantising *job, dia_error *error) {
     const dia_calibration *from = job->calibration;
     int64_t examples = dia_examples_among((dia_sample_list){(const dia_sample **)from->samples, from->sample_count});
     if (examples < DIA_FEWEST_EXAMPLES)
@@ -55,7 +55,7 @@ static dia_status split_samples(dia_job *job, dia_error *error) {
     return dia_network_status(&job->net, error);
 }
 
-static dia_status open_network(dia_job *job, dia_error *error) {
+static dia_status open_network(dia_quantising *job, dia_error *error) {
     dia_tensor *file = dia_model_save_memory(job->calibration->model, error);
     if (!file)
         return error->code;
@@ -71,7 +71,7 @@ static dia_status open_network(dia_job *job, dia_error *error) {
 
 /* The steps up to tuning, with about their shares of the time. */
 static const struct {
-    dia_status (*run)(dia_job *job, dia_error *error);
+    dia_status (*run)(dia_quantising *job, dia_error *error);
     double share;
 } STEPS[] = {
     {open_network},           {split_samples},           {dia_evaluate_constants},     {dia_find_layers},
@@ -80,14 +80,14 @@ static const struct {
     {dia_choose_layers, 0.4},
 };
 
-static void warn(const dia_job *job, const dia_error *line) {
+static void warn(const dia_quantising *job, const dia_error *line) {
     const dia_model_options *options = &job->calibration->model->options;
     if (options->on_warning)
         options->on_warning(options->warning_user, line->message);
 }
 
 /* A MatMul may have no weight at all, so it is not counted. */
-static void warn_of_other_layers(const dia_job *job) {
+static void warn_of_other_layers(const dia_quantising *job) {
     const dia_onnx_file *file = &job->calibration->model->file;
     int count = 0;
     for (int n = 0; n < file->node_count; n++)
@@ -104,7 +104,7 @@ static void warn_of_other_layers(const dia_job *job) {
 }
 
 /* A model that cannot be trained still has its untuned file. */
-static dia_status tune(dia_job *job, const dia_difference *untuned, dia_difference *best, int64_t *best_epoch,
+static dia_status tune(dia_quantising *job, const dia_difference *untuned, dia_difference *best, int64_t *best_epoch,
                        dia_error *error) {
     dia_status status = dia_tune(job, untuned, best, best_epoch, error);
     if (status == DIA_OK || status == DIA_ERROR_MEMORY || status == DIA_ERROR_CANCELLED)
@@ -131,7 +131,7 @@ static dia_status record_inputs(const dia_calibration *from, dia_network *file, 
     return DIA_OK;
 }
 
-static dia_status write_file(const dia_job *job, dia_quantised *report, dia_error *error) {
+static dia_status write_file(const dia_quantising *job, dia_quantised *report, dia_error *error) {
     dia_network fork;
     dia_write_quantised(job, &fork);
     dia_status status = record_inputs(job->calibration, &fork, error);
@@ -145,7 +145,7 @@ static double decibels(double relative_noise) {
     return -10 * log10(relative_noise);
 }
 
-static bool describe_layers(const dia_job *job, result *out) {
+static bool describe_layers(const dia_quantising *job, result *out) {
     const dia_quantised_layer **layers = NULL;
     for (int i = 0; i < job->layer_count; i++) {
         const dia_layer *layer = job->layers[i];
@@ -195,7 +195,7 @@ static bool describe_outputs(const dia_model *model, const dia_difference *untun
     return true;
 }
 
-static dia_status run_job(dia_job *job, result *out, dia_error *error) {
+static dia_status run_job(dia_quantising *job, result *out, dia_error *error) {
     const dia_model *model = job->calibration->model;
     dia_quantised *report = &out->report;
     double whole = 1 + (double)job->options.epochs;
@@ -239,7 +239,7 @@ dia_quantised *dia_quantise(dia_calibration *calibration, const dia_quantise_opt
     }
     const dia_allocator *allocator = calibration->allocator;
     dia_error cause;
-    dia_job job = {calibration};
+    dia_quantising job = {calibration};
     result *out = dia_alloc_zeroed(allocator, sizeof *out);
     dia_status status = out ? read_options(&job, options, &cause) : dia_fail_memory(&cause);
     if (status == DIA_OK) {

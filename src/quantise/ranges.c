@@ -65,7 +65,7 @@ static void fit(dia_activation *x, double low, double high) {
     x->scale = fmaxf((float)scale, SMALLEST_SCALE);
 }
 
-static bool holds_picture(const dia_job *job, dia_activation *leader) {
+static bool holds_picture(const dia_quantising *job, dia_activation *leader) {
     const Onnx__GraphProto *graph = job->net.graph;
     for (size_t i = 0; i < graph->n_input; i++) {
         dia_activation *own = dia_activation_named(job, graph->input[i]->name);
@@ -75,7 +75,7 @@ static bool holds_picture(const dia_job *job, dia_activation *leader) {
     return false;
 }
 
-dia_status dia_choose_ranges(dia_job *job, dia_error *error) {
+dia_status dia_choose_ranges(dia_quantising *job, dia_error *error) {
     for (int i = 0; i < job->activation_count; i++)
         if (job->activations[i]->leader)
             join_leader(job->activations[i]);

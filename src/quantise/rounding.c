@@ -141,7 +141,7 @@ static void round_block(const dia_layer *layer, int64_t index) {
 
 static void round_layer(void *context, int64_t index, int worker) {
     (void)worker;
-    const dia_layer *layer = ((const dia_job *)context)->layers[index];
+    const dia_layer *layer = ((const dia_quantising *)context)->layers[index];
     const dia_patch_moments *m = layer->moments;
     for (int64_t o = 0; o < dia_outputs_of(layer); o++)
         *dia_scale_of(layer, o) = fmaxf(*dia_scale_of(layer, o), scale_for(layer, o));
@@ -153,7 +153,7 @@ static void round_layer(void *context, int64_t index, int worker) {
             round_columns(layer, o, 0, dia_columns_of(layer), NULL, NULL);
 }
 
-dia_status dia_round_weights(dia_job *job, dia_error *error) {
+dia_status dia_round_weights(dia_quantising *job, dia_error *error) {
     dia_network *net = &job->net;
     for (int i = 0; i < job->layer_count; i++) {
         dia_layer *layer = job->layers[i];

@@ -3,7 +3,7 @@
 enum { IS_IN_STREAM = 1 };
 
 /* How many of its first inputs the node passes on in such a way. */
-static size_t passed_inputs(const dia_job *job, const dia_stream *stream, const dia_file_node *node) {
+static size_t passed_inputs(const dia_quantising *job, const dia_stream *stream, const dia_file_node *node) {
     const dia_network *net = &job->net;
     if (!node || node->n_output != 1 || dia_output_wire(net, node)->is_pinned)
         return 0;
@@ -20,7 +20,7 @@ static bool suits(const dia_stream *stream, const dia_layer *layer, int64_t chan
 }
 
 /* The use whose result the wire is, if its outputs are the stream's channels. */
-static const dia_layer_use *making_use(const dia_job *job, const dia_stream *stream, const dia_wire *wire) {
+static const dia_layer_use *making_use(const dia_quantising *job, const dia_stream *stream, const dia_wire *wire) {
     const dia_file_node *node = wire->producer;
     if (dia_is_type(node, "Add"))
         node = dia_input_wire(&job->net, node, 0)->producer;
@@ -29,7 +29,7 @@ static const dia_layer_use *making_use(const dia_job *job, const dia_stream *str
                                                                                                             : NULL;
 }
 
-static bool is_made_by_norm(const dia_job *job, const dia_stream *stream, const dia_wire *wire) {
+static bool is_made_by_norm(const dia_quantising *job, const dia_stream *stream, const dia_wire *wire) {
     const dia_file_node *node = wire->producer;
     if (!dia_is_type(node, stream->is_spatial ? "BatchNormalization InstanceNormalization" : "LayerNormalization") ||
         strcmp(node->output[0], wire->name) != 0)
@@ -43,11 +43,11 @@ static bool is_made_by_norm(const dia_job *job, const dia_stream *stream, const 
     return true;
 }
 
-static bool is_exit(const dia_job *job, const dia_stream *stream, const dia_file_node *reader) {
+static bool is_exit(const dia_quantising *job, const dia_stream *stream, const dia_file_node *reader) {
     return !dia_use_at(job, reader) && !passed_inputs(job, stream, reader) && !dia_is_type(reader, "Shape");
 }
 
-static void add_wire(dia_job *job, dia_stream *stream, dia_wire *wire) {
+static void add_wire(dia_quantising *job, dia_stream *stream, dia_wire *wire) {
     if (wire->note == stream)
         return;
     stream->is_scalable &= !wire->is_pinned && !wire->marks;
@@ -55,7 +55,7 @@ static void add_wire(dia_job *job, dia_stream *stream, dia_wire *wire) {
     DIA_NETWORK_APPEND(&job->net, stream->wires, stream->count, wire);
 }
 
-static void add_neighbours(dia_job *job, dia_stream *stream, const dia_wire *wire) {
+static void add_neighbours(dia_quantising *job, dia_stream *stream, const dia_wire *wire) {
     size_t passed = passed_inputs(job, stream, wire->producer);
     for (size_t i = 0; i < passed; i++)
         add_wire(job, stream, dia_input_wire(&job->net, wire->producer, i));
@@ -71,7 +71,7 @@ static void add_neighbours(dia_job *job, dia_stream *stream, const dia_wire *wir
     }
 }
 
-dia_stream dia_find_stream(dia_job *job, const dia_activation *activation) {
+dia_stream dia_find_stream(dia_quantising *job, const dia_activation *activation) {
     dia_wire *first = dia_wire_named(&job->net, activation->name);
     dia_stream stream = {.channels = activation->channels, .is_spatial = activation->is_spatial, .is_scalable = true};
     for (int i = 0; i < first->reader_count; i++) {
@@ -115,7 +115,8 @@ static void multiply_columns(const dia_layer *layer, const float *factors) {
     }
 }
 
-static void divide_maker(const dia_job *job, const dia_stream *stream, const dia_wire *wire, const float *factors) {
+static void divide_maker(const dia_quantising *job, const dia_stream *stream, const dia_wire *wire,
+                         const float *factors) {
     const dia_layer_use *use = making_use(job, stream, wire);
     for (int64_t c = 0; use && c < stream->channels; c++)
         dia_scale_output(use, c, 1.0 / factors[c]);
@@ -127,7 +128,7 @@ static void divide_maker(const dia_job *job, const dia_stream *stream, const dia
 }
 
 /* The readers that need another form than the wire has take that from a Mul, which is tidied away if there are none. */
-static void divide_wire(dia_job *job, const dia_stream *stream, const dia_wire *wire, const float *factors) {
+static void divide_wire(dia_quantising *job, const dia_stream *stream, const dia_wire *wire, const float *factors) {
     dia_network *net = &job->net;
     char *other = multiplied(net, stream, wire->name, factors, !stream->is_scalable);
     for (int i = 0; other && i < wire->reader_count; i++) {
@@ -152,7 +153,7 @@ static void divide_wire(dia_job *job, const dia_stream *stream, const dia_wire *
     }
 }
 
-void dia_divide_stream(dia_job *job, const dia_stream *stream, const float *factors) {
+void dia_divide_stream(dia_quantising *job, const dia_stream *stream, const float *factors) {
     for (int i = 0; i < stream->count && stream->is_scalable; i++)
         divide_maker(job, stream, stream->wires[i], factors);
     for (int i = 0; i < stream->count; i++)

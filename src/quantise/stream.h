@@ -17,10 +17,10 @@ typedef struct dia_stream {
 } dia_stream;
 
 /* Marks its wires, which no later stream may then have. One that is not scalable has only the activation's wire. */
-dia_stream dia_find_stream(dia_job *job, const dia_activation *activation);
+dia_stream dia_find_stream(dia_quantising *job, const dia_activation *activation);
 
 /* Divides each channel of the values that the stream's layers read, and leaves all others as they were. Without
  * scalable makers, that takes a Mul. */
-void dia_divide_stream(dia_job *job, const dia_stream *stream, const float *factors);
+void dia_divide_stream(dia_quantising *job, const dia_stream *stream, const float *factors);
 
 #endif

@@ -2,20 +2,21 @@
 
 #include <math.h>
 
-dia_status dia_load_trial(const dia_job *job, dia_tensor *file, dia_trial *trial, dia_error *error) {
+dia_status dia_load_trial(const dia_quantising *job, dia_tensor *file, dia_trial *trial, dia_error *error) {
     *trial = (dia_trial){file ? dia_model_load_memory(file->data, dia_tensor_bytes(file), &job->model_options, error)
                               : NULL};
     dia_tensor_free(file);
     return trial->model && (trial->session = dia_session_new(trial->model, error)) ? DIA_OK : error->code;
 }
 
-dia_status dia_open_trial(const dia_job *job, dia_network *fork, dia_trial *trial, dia_error *error) {
+dia_status dia_open_trial(const dia_quantising *job, dia_network *fork, dia_trial *trial, dia_error *error) {
     dia_tensor *file = dia_network_serialise(fork, error);
     dia_network_close(fork);
     return dia_load_trial(job, file, trial, error);
 }
 
-dia_status dia_open_probe(const dia_job *job, char *const *names, size_t count, dia_trial *trial, dia_error *error) {
+dia_status dia_open_probe(const dia_quantising *job, char *const *names, size_t count, dia_trial *trial,
+                          dia_error *error) {
     dia_network fork;
     dia_network_fork(&fork, &job->net);
     dia_set_outputs(&fork, names, count);
@@ -45,12 +46,12 @@ int64_t dia_examples_among(dia_sample_list samples) {
     return count;
 }
 
-dia_sample_list dia_affordable(const dia_job *job, dia_sample_list list, double budget, int fewest, int most) {
+dia_sample_list dia_affordable(const dia_quantising *job, dia_sample_list list, double budget, int fewest, int most) {
     list.count = (int)fmin(list.count, fmin(fmax(budget / job->cost, fewest), most));
     return list;
 }
 
-dia_status dia_report_progress(const dia_job *job, double done, double total, dia_error *error) {
+dia_status dia_report_progress(const dia_quantising *job, double done, double total, dia_error *error) {
     enum { PARTS = 10000 };
     const dia_quantise_options *options = &job->options;
     size_t part = (size_t)(PARTS * (job->progress_start + job->progress_span * done / total));

@@ -30,7 +30,7 @@ typedef struct learner {
 } learner;
 
 typedef struct tuner {
-    dia_job *job;
+    dia_quantising *job;
     dia_trial teacher, student;
     dia_trainer *trainer;
     learner *learners;
@@ -79,7 +79,7 @@ static void add_learner(tuner *self, dia_layer *layer, dia_layer_use *use) {
 }
 
 static dia_status set_up(tuner *self, dia_error *error) {
-    dia_job *job = self->job;
+    dia_quantising *job = self->job;
     dia_network *net = &job->net, fork;
     int64_t most = 0;
     for (int i = 0; i < job->layer_count; i++) {
@@ -243,7 +243,7 @@ static dia_status run_epoch(tuner *self, int64_t epoch, dia_error *error) {
 /* An epoch's weights are the best if they are nearer in all, and further on no output than the untuned. */
 static dia_status run_epochs(tuner *self, const dia_difference *untuned, dia_difference *best, int64_t *best_epoch,
                              dia_error *error) {
-    dia_job *job = self->job;
+    dia_quantising *job = self->job;
     size_t count = job->net.graph->n_output;
     self->total_steps = dia_saturating_mul(job->options.epochs, dia_ceil_div(job->training.count, BATCH));
     for (int64_t epoch = 1; self->learner_count && epoch <= job->options.epochs; epoch++) {
@@ -262,7 +262,7 @@ static dia_status run_epochs(tuner *self, const dia_difference *untuned, dia_dif
     return DIA_OK;
 }
 
-dia_status dia_tune(dia_job *job, const dia_difference *untuned, dia_difference *best, int64_t *best_epoch,
+dia_status dia_tune(dia_quantising *job, const dia_difference *untuned, dia_difference *best, int64_t *best_epoch,
                     dia_error *error) {
     tuner self = {job};
     dia_status status = set_up(&self, error);

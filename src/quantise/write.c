@@ -64,7 +64,7 @@ static void write_halves(dia_network *fork, const dia_layer *layer) {
 
 /* `made` has the rounded form of each wire under its name, and the scale and zero point of each leader under its
  * address. */
-static char *rounded(const dia_job *job, dia_network *fork, dia_map *made, char *name) {
+static char *rounded(const dia_quantising *job, dia_network *fork, dia_map *made, char *name) {
     const dia_activation *leader = dia_leader_among(dia_activation_named(job, name));
     char *result = dia_map_get(made, name, strlen(name)), **grid = dia_map_get(made, &leader, sizeof(void *));
     if (result)
@@ -82,7 +82,7 @@ static char *rounded(const dia_job *job, dia_network *fork, dia_map *made, char 
     return dia_network_check(fork, is_noted ? result : NULL);
 }
 
-void dia_write_quantised(const dia_job *job, dia_network *fork) {
+void dia_write_quantised(const dia_quantising *job, dia_network *fork) {
     const Onnx__GraphProto *graph = job->net.graph;
     dia_network_fork(fork, &job->net);
     dia_find_narrow_wires(job);

@@ -291,7 +291,8 @@ dia_status dia_prepared_conv_transpose_run(dia_prepared_conv_transpose *prepared
     dia_views views = {{*x}, {has_channels_last ? dia_permuted(y, dia_channels_last(y->rank)) : *y}, 1, 1};
     dia_plan *plan;
     DIA_TRY(dia_model_plan(prepared->models[has_channels_last], x, &plan, error));
-    dia_status status = dia_run_on_views(plan->program, &views, prepared->options.pool, &prepared->workspaces, error);
+    dia_status status =
+        dia_run_on_views(plan->program->code, &views, prepared->options.pool, &prepared->workspaces, error);
     dia_plan_free(plan);
     return status;
 }

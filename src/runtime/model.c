@@ -1,9 +1,10 @@
 #include "runtime/model.h"
 
+#include "backends/table.h"
+#include "base/integers.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/parallel.h"
-#include "gl/device.h"
 #include "passes/dependence.h"
 #include "passes/passes.h"
 #include "runtime/limits.h"
@@ -16,13 +17,15 @@
 #include <string.h>
 
 void dia_model_options_init(dia_model_options *options, size_t size) {
-    dia_model_options defaults = {
-        .backend = "cpu", .threads = dia_available_threads(), .winograd = true, .precision = "exact"};
+    dia_model_options defaults = {.backend = dia_default_backend()->name,
+                                  .threads = dia_available_threads(),
+                                  .winograd = true,
+                                  .precision = "exact"};
     dia_set_default_limits(&defaults);
     dia_options_init(options, size, &defaults, sizeof defaults);
 }
 
-static const char *const BACKENDS[] = {"cpu", "gl", "reference", NULL}, *const PRECISIONS[] = {"exact", "fast", NULL};
+static const char *const PRECISIONS[] = {"exact", "fast", NULL};
 
 /* The name in memory that lasts, or NULL. */
 static const char *find_name(const char *const *names, const char *name) {
@@ -38,14 +41,12 @@ dia_status dia_read_model_options(const dia_model_options *given, dia_model_opti
     else
         dia_model_options_init(options, sizeof *options);
     DIA_TRY(dia_options_read(options, sizeof *options, given, "dia_model_options", error));
-    if (!find_name(BACKENDS, options->backend))
-        return dia_fail(error, DIA_ERROR_UNSUPPORTED,
-                        "there is no back end \"%s\"; this build has cpu, gl and reference",
-                        options->backend ? options->backend : "");
+    const dia_backend *backend;
+    DIA_TRY(dia_find_backend(options->backend, &backend, error));
     if (!find_name(PRECISIONS, options->precision))
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the precision must be exact or fast, not \"%s\"",
                         options->precision ? options->precision : "");
-    options->backend = find_name(BACKENDS, options->backend);
+    options->backend = backend->name;
     options->precision = find_name(PRECISIONS, options->precision);
     DIA_TRY(dia_check_limits(options, error));
     return dia_check_allocator(options->allocator, error);
@@ -105,10 +106,9 @@ static dia_status set_up(dia_model *model, dia_error *error) {
         return dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", model->file.unsupported);
     options->allocator = &graph->arena.allocator;
     graph->budget = (dia_budget){(int)options->max_rank, options->max_plan_bytes, options->max_folding_work};
-    if (strcmp(options->backend, "reference") != 0)
-        DIA_TRY(dia_choose_kernels(&model->kernels, error));
-    if (!strcmp(options->backend, "gl"))
-        DIA_TRY(dia_gl_device_new(options, &model->gpu, error));
+    const dia_backend *backend;
+    DIA_TRY(dia_find_backend(options->backend, &backend, error));
+    DIA_TRY(backend->open(options, &model->device, error));
     dia_graph_tidy(graph);
     DIA_TRY(dia_untie_layers(model, error));
     DIA_TRY(index_variables(model, error));
@@ -174,7 +174,7 @@ dia_model *dia_model_load_memory(const void *bytes, size_t size, const dia_model
 }
 
 const dia_gpu_info *dia_model_gpu(const dia_model *model) {
-    return model->gpu ? &model->gpu->info : NULL;
+    return model->device->gpu;
 }
 
 bool dia_model_is_static(const dia_model *model) {
@@ -223,7 +223,7 @@ void dia_model_free(dia_model *model) {
         return;
     dia_model_next_version(model);
     dia_set_ahead(model, NULL);
-    dia_gl_device_free(model->gpu);
+    dia_close_device(model->device);
     dia_model_stop_sharing(model);
     dia_pool_free(model->own_pool);
     pthread_mutex_destroy(&model->lock);

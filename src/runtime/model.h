@@ -1,8 +1,8 @@
 #ifndef DIA_RUNTIME_MODEL_H
 #define DIA_RUNTIME_MODEL_H
 
+#include "backend/backend.h"
 #include "base/map.h"
-#include "cpu/kernels/kernels.h"
 #include "onnx/import.h"
 #include "passes/stages.h"
 #include "runtime/shared.h"
@@ -14,8 +14,7 @@ struct dia_model {
     dia_onnx_file file;
     dia_model_options options; /* `pool` is the one in use, and `allocator` the graph's copy */
     dia_pool *own_pool;
-    const dia_kernels *kernels; /* NULL on the reference back end */
-    struct dia_gl_device *gpu;  /* NULL unless the back end is "gl" */
+    dia_device *device;
     dia_tensor_info *variables;
     dia_map variables_by_name; /* to their values in the graph */
     dia_node **nodes;          /* the graph's, with those of an If's branches before it: all that can be trained */

@@ -10,7 +10,7 @@
 void dia_plan_free(dia_plan *plan) {
     if (!plan || atomic_fetch_sub(&plan->owners, 1) > 1)
         return;
-    dia_split_release(plan->split);
+    dia_release_program(plan->program);
     dia_graph_free(plan->graph);
     dia_store_free(plan->store);
     dia_free(plan);
@@ -151,19 +151,10 @@ dia_status dia_planner_find(dia_planner *planner, int cache, const dia_plan_key 
     return status;
 }
 
-dia_cpu_target dia_cpu_target_of(const dia_plan *plan, const dia_model *model) {
-    return (dia_cpu_target){.kernels = model->kernels,
-                            .pool = model->options.pool,
-                            .store = plan->store,
-                            .inputs = plan->key.inputs,
-                            .avoids_winograd = !model->options.winograd,
-                            .is_fast = !strcmp(model->options.precision, "fast")};
-}
-
-void dia_lower_plan(dia_plan *plan, const dia_cpu_target *target) {
-    if (!(plan->program = dia_cpu_compile(plan->graph, target)))
-        return;
-    plan->steps = plan->program->infos;
-    plan->step_count = plan->program->step_count;
-    plan->workspace_bytes = plan->program->workspace_bytes;
+dia_target dia_target_of(const dia_plan *plan, const dia_model *model) {
+    return (dia_target){.pool = model->options.pool,
+                        .store = plan->store,
+                        .inputs = plan->key.inputs,
+                        .avoids_winograd = !model->options.winograd,
+                        .is_fast = !strcmp(model->options.precision, "fast")};
 }

@@ -6,7 +6,6 @@
 
 #include "passes/stages.h"
 #include "runtime/model.h"
-#include "runtime/split.h"
 
 enum { DIA_PLAN_CACHE_SIZE = 8 };
 
@@ -25,11 +24,7 @@ typedef struct dia_plan {
     dia_plan_key key; /* a copy, whose inputs are as the program reads them, with data just where they decide */
     dia_graph *graph;
     dia_store *store;
-    const dia_cpu_program *program; /* or on the GPU, */
-    const dia_gpu_split *split;     /* this */
-    const dia_step_info *steps;
-    int step_count;
-    size_t workspace_bytes;
+    const dia_program *program;
     void *ports; /* what its builder adds, in the graph's arena */
 } dia_plan;
 
@@ -64,9 +59,8 @@ dia_status dia_planner_make(const dia_planner *planner, const dia_plan_key *key,
 bool dia_plan_suits(const dia_plan *plan, const dia_plan_key *key);
 void dia_plan_free(dia_plan *plan);
 
-/* What lowering needs of the model and the plan. */
-dia_cpu_target dia_cpu_target_of(const dia_plan *plan, const dia_model *model);
-void dia_lower_plan(dia_plan *plan, const dia_cpu_target *target);
+/* What compiling needs of the model and the plan. */
+dia_target dia_target_of(const dia_plan *plan, const dia_model *model);
 
 /* stage_plan.c: the plans of sessions. */
 
@@ -79,7 +73,5 @@ dia_status dia_plan_stage(dia_planner *planner, const dia_graph_stage *stage, co
 
 /* The two together, for a model that is one stage. */
 dia_status dia_model_plan(dia_model *model, const dia_tensor *inputs, dia_plan **plan, dia_error *error);
-
-dia_status dia_plan_run(const dia_plan *plan, const dia_cpu_job *job, dia_error *error);
 
 #endif

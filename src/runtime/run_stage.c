@@ -112,16 +112,16 @@ static dia_status place_output(dia_interpreter *self, dia_slot *slot, const dia_
 /* The turns of a loop add up, as long as their plans have as many steps. */
 static dia_status keep_timings(const dia_interpreter *self, dia_stage_state *state, dia_error *error) {
     const dia_step_info *latest = self->timings.data;
-    size_t bytes = (size_t)state->plan->step_count * sizeof *latest;
-    bool adds = state->timed_steps == state->plan->step_count;
+    size_t bytes = (size_t)state->plan->program->step_count * sizeof *latest;
+    bool adds = state->timed_steps == state->plan->program->step_count;
     DIA_TRY(dia_grow(self->heap.allocator, &state->timings, bytes, error));
     dia_step_info *kept = state->timings.data;
-    for (int i = 0; i < state->plan->step_count; i++) {
+    for (int i = 0; i < state->plan->program->step_count; i++) {
         double seconds = latest[i].seconds + (adds ? kept[i].seconds : 0);
-        kept[i] = state->plan->steps[i];
+        kept[i] = state->plan->program->steps[i];
         kept[i].seconds = seconds;
     }
-    state->timed_steps = state->plan->step_count;
+    state->timed_steps = state->plan->program->step_count;
     state->is_timed = true;
     return DIA_OK;
 }
@@ -130,18 +130,19 @@ static dia_status run(dia_interpreter *self, const dia_graph_stage *stage, dia_e
     dia_stage_state *state = &self->stages[stage->number];
     const dia_plan *plan = state->plan;
     bool is_timed = self->mode == DIA_PROFILES;
-    DIA_TRY(dia_grow(self->heap.allocator, &self->workspace, plan->workspace_bytes, error));
+    DIA_TRY(dia_grow(self->heap.allocator, &self->workspace, plan->program->workspace_bytes, error));
     if (is_timed)
-        DIA_TRY(dia_grow(self->heap.allocator, &self->timings, (size_t)plan->step_count * sizeof *plan->steps, error));
-    dia_cpu_job job = {self->workspace.data,
-                       self->addresses,
-                       self->addresses + stage->body.input_count,
-                       self->model->options.pool,
-                       is_timed ? self->timings.data : NULL,
-                       self->on_progress ? report_step : NULL,
-                       self};
-    DIA_TRY(dia_plan_run(plan, &job, error));
-    self->steps_done += (size_t)plan->step_count;
+        DIA_TRY(dia_grow(self->heap.allocator, &self->timings,
+                         (size_t)plan->program->step_count * sizeof *plan->program->steps, error));
+    dia_job job = {self->workspace.data,
+                   self->addresses,
+                   self->addresses + stage->body.input_count,
+                   self->model->options.pool,
+                   is_timed ? self->timings.data : NULL,
+                   self->on_progress ? report_step : NULL,
+                   self};
+    DIA_TRY(dia_run_program(plan->program, &job, error));
+    self->steps_done += (size_t)plan->program->step_count;
     self->key[2]++;
     return is_timed ? keep_timings(self, state, error) : DIA_OK;
 }
@@ -159,7 +160,7 @@ dia_status dia_interpret_stage(dia_interpreter *self, const dia_graph_stage *sta
     const dia_plan *plan = self->stages[stage->number].plan;
     DIA_TRY(each_output(self, stage, needed, declare_output, error));
     bool runs = ready == CAN_RUN && !(self->mode == DIA_PLANS && is_last);
-    size_t own_bytes = dia_add_bytes(plan->workspace_bytes, plan->split ? plan->split->gpu_bytes : 0);
+    size_t own_bytes = dia_add_bytes(plan->program->workspace_bytes, plan->program->device_bytes);
     dia_status fits = dia_heap_check(&self->heap, own_bytes, runs ? error : NULL);
     if (!runs)
         return is_last || fits != DIA_OK ? DIA_OK : each_output(self, stage, needed, take_constant, error);

@@ -305,7 +305,7 @@ const dia_tensor *dia_session_output_item(const dia_session *session, size_t ind
 
 static size_t steps_of(const dia_session *session, int stage) {
     const dia_stage_state *state = &session->interpreter.stages[stage];
-    return session->has_plan && state->is_reached ? (size_t)state->plan->step_count : 0;
+    return session->has_plan && state->is_reached ? (size_t)state->plan->program->step_count : 0;
 }
 
 size_t dia_session_step_count(const dia_session *session) {
@@ -319,7 +319,8 @@ const dia_step_info *dia_session_step(const dia_session *session, size_t index) 
     for (int stage = 0; stage < session->model->schedule.stage_count; index -= steps_of(session, stage++)) {
         const dia_stage_state *state = &session->interpreter.stages[stage];
         if (index < steps_of(session, stage))
-            return state->is_timed ? (const dia_step_info *)state->timings.data + index : state->plan->steps + index;
+            return state->is_timed ? (const dia_step_info *)state->timings.data + index
+                                   : state->plan->program->steps + index;
     }
     return NULL;
 }

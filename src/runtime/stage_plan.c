@@ -1,6 +1,5 @@
 /* How a stage is planned for inference. */
 
-#include "gl/program.h"
 #include "passes/passes.h"
 #include "runtime/planner.h"
 #include "runtime/shadow.h"
@@ -17,30 +16,16 @@ dia_status dia_model_planner(dia_model *model, dia_planner **planner, dia_error 
     return *planner ? DIA_OK : DIA_ERROR_MEMORY;
 }
 
-static void lower_for_gpu(dia_plan *plan, dia_gl_device *gpu, const dia_cpu_target *cpu) {
-    if (!(plan->split = dia_split_compile(plan->graph, &(dia_gl_target){gpu, gpu->abilities.limits, cpu->inputs}, cpu)))
-        return;
-    plan->steps = plan->split->infos;
-    plan->step_count = plan->split->step_count;
-    plan->workspace_bytes = plan->split->workspace_bytes;
-}
-
 static void build(dia_plan *plan, const dia_planner *planner, const void *context) {
     const dia_model *model = planner->model;
     dia_part part = *(const dia_part *)context;
     part.inputs = plan->key.inputs;
-    plan->graph->is_tuned = plan->graph->is_cpu_inference = model->kernels && !model->gpu;
+    dia_admit(model->device, plan->graph, false);
     dia_specialise_part(plan->graph, model->file.graph, &part);
-    if (model->kernels)
+    if (model->device->backend->fuses)
         dia_optimise(plan->graph, plan->store);
-    dia_cpu_target cpu = dia_cpu_target_of(plan, model);
-    if (model->gpu) {
-        lower_for_gpu(plan, model->gpu, &cpu);
-        return;
-    }
-    if (model->kernels)
-        dia_cpu_band(plan->graph, &cpu, dia_cpu_own_cache(model->kernels));
-    dia_lower_plan(plan, &cpu);
+    dia_target target = dia_target_of(plan, model);
+    plan->program = dia_compile(model->device, plan->graph, &target);
 }
 
 dia_status dia_plan_stage(dia_planner *planner, const dia_graph_stage *stage, const dia_plan_key *key,
@@ -57,8 +42,4 @@ dia_status dia_model_plan(dia_model *model, const dia_tensor *inputs, dia_plan *
     dia_status status = dia_plan_stage(planner, stage, &key, NULL, plan, error);
     dia_planner_free(planner);
     return status;
-}
-
-dia_status dia_plan_run(const dia_plan *plan, const dia_cpu_job *job, dia_error *error) {
-    return plan->split ? dia_split_run(plan->split, job, error) : dia_cpu_run(plan->program, job, error);
 }

@@ -123,7 +123,7 @@ dia_status dia_run_on_views(const dia_cpu_program *program, const dia_views *vie
             copy(program, &dense, all[i]);
     }
     dia_status status =
-        dia_cpu_run(program, &(dia_cpu_job){memory, addresses, addresses + views->input_count, pool}, error);
+        dia_cpu_run(program, &(dia_job){memory, addresses, addresses + views->input_count, pool}, error);
     for (int i = 0; status == DIA_OK && i < count; i++) {
         dia_tensor dense = dense_at(all[i], addresses[i]);
         if (starts[i] >= 0 && i >= views->input_count)

@@ -82,10 +82,10 @@ static dia_status check_learning(const dia_tape *tape, dia_error *error) {
 
 /* The steps of the last part's program, with room for the optimiser. */
 static dia_status start_profile(dia_trainer *trainer, dia_error *error) {
-    const dia_cpu_program *program = trainer->own_tape->plan->program;
+    const dia_program *program = trainer->own_tape->plan->program;
     size_t count = (size_t)program->step_count;
     DIA_TRY(dia_grow(trainer->model->options.allocator, &trainer->profile, (count + 1) * sizeof(dia_step_info), error));
-    trainer->own_tape->timings = memcpy(trainer->profile.data, program->infos, count * sizeof(dia_step_info));
+    trainer->own_tape->timings = memcpy(trainer->profile.data, program->steps, count * sizeof(dia_step_info));
     return DIA_OK;
 }
 

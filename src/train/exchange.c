@@ -1,7 +1,6 @@
 #include "train/exchange.h"
 
 #include "base/digest.h"
-#include "cpu/meeting.h"
 #include "train/ranks.h"
 
 #include <string.h>
@@ -111,15 +110,14 @@ dia_status dia_call_roll(dia_trainer *trainer, dia_tape *tape, dia_status status
     return status;
 }
 
-static dia_status meet(dia_tape *tape, const dia_cpu_step *step, dia_status status, dia_error *error) {
-    const dia_meeting *meeting = dia_meeting_at(step);
-    double *values = dia_meeting_values(step, tape->memory.data);
+static dia_status meet(dia_tape *tape, const dia_barrier *barrier, dia_status status, dia_error *error) {
+    double *values = (double *)((char *)tape->memory.data + barrier->offset);
     if (status != DIA_OK || tape->is_idle)
-        memset(values, 0, (size_t)meeting->count * sizeof *values);
+        memset(values, 0, (size_t)barrier->count * sizeof *values);
     tape->progress += status == DIA_OK;
     dia_error cause;
-    dia_status met = dia_ranks_reduce(tape->trainer->ranks, values, (size_t)meeting->count,
-                                      meeting->are_moments ? DIA_COMBINE_MOMENTS : DIA_COMBINE_SUM, &cause);
+    dia_status met = dia_ranks_reduce(tape->trainer->ranks, values, (size_t)barrier->count,
+                                      barrier->are_moments ? DIA_COMBINE_MOMENTS : DIA_COMBINE_SUM, &cause);
     return first_of(status, met, &cause, error);
 }
 
@@ -142,7 +140,7 @@ static dia_status send_bucket(dia_tape *tape, const dia_bucket *bucket, char *su
 /* MPI makes progress only while it is being called, so the sums get a turn after each step. */
 dia_status dia_run_with_ranks(dia_tape *tape, bool goes_back, dia_status status, dia_error *error) {
     const dia_train_plan *plan = tape->plan;
-    const dia_cpu_program *program = plan->program;
+    const dia_program *program = plan->program;
     int end = goes_back ? program->step_count : program->early_steps, sent = 0;
     char *sums = tape->exchanged.data;
     for (int step = goes_back ? program->early_steps : 0;; step++) {
@@ -157,8 +155,8 @@ dia_status dia_run_with_ranks(dia_tape *tape, bool goes_back, dia_status status,
             return status;
         if (status == DIA_OK && !tape->is_idle)
             status = dia_run_steps(tape, step, step + 1, error);
-        if (dia_meeting_at(&program->steps[step]))
-            status = meet(tape, &program->steps[step], status, error);
+        if (program->barriers[step].count)
+            status = meet(tape, &program->barriers[step], status, error);
     }
 }
 

@@ -33,9 +33,9 @@ static dia_status run_probed(dia_tape *tape, const dia_train_plan *plan, bool we
         addresses ? dia_place_ports(plan, inputs, &memory, &gradients, addresses, error) : DIA_ERROR_MEMORY;
     if (status == DIA_OK) {
         memcpy(addresses, tape->addresses.data, (size_t)inputs * sizeof(void *));
-        dia_cpu_job job = {memory.data, addresses, addresses + inputs, tape->trainer->model->options.pool};
-        status = dia_cpu_run_part(plan->program, &job, 0,
-                                  went_back ? plan->program->step_count : plan->program->early_steps, error);
+        dia_job job = {memory.data, addresses, addresses + inputs, tape->trainer->model->options.pool};
+        status = dia_run_part(plan->program, &job, 0,
+                              went_back ? plan->program->step_count : plan->program->early_steps, error);
     }
     dia_free(memory.data);
     dia_free(gradients.data);

@@ -143,17 +143,18 @@ static void start(const dia_trainer *trainer, const dia_request *request, dia_tr
     plan->key = plan->loss = plan->weight = DIA_NO_PORT;
 }
 
-static void compile(const dia_model *model, dia_train_plan *plan, int early_outputs) {
+static void compile(const dia_trainer *trainer, dia_train_plan *plan, int early_outputs) {
+    const dia_model *model = trainer->model;
     dia_graph *graph = plan->graph;
     dia_tensor *layouts = NEW(graph, dia_tensor, graph->input_count);
     for (int i = 0; layouts && i < graph->input_count; i++)
         layouts[i] = i < model->file.graph->input_count ? plan->request.inputs[i] : graph->inputs[i]->tensor;
-    dia_cpu_target target = dia_cpu_target_of(plan->whole, model);
+    dia_target target = dia_target_of(plan->whole, model);
+    target.is_training = true;
     target.inputs = layouts;
     target.early_outputs = early_outputs;
     target.is_tight = plan->request.saving != 0;
-    dia_lower_plan(plan->whole, &target);
-    plan->program = plan->whole->program;
+    plan->program = plan->whole->program = dia_compile(trainer->device, graph, &target);
 }
 
 static void count_bytes(const dia_trainer *trainer, dia_train_plan *plan) {
@@ -185,7 +186,6 @@ typedef struct order {
 static void build(dia_plan *whole, const dia_planner *planner, const void *context) {
     const dia_trainer *trainer = ((const order *)context)->trainer;
     const dia_request *request = ((const order *)context)->request;
-    const dia_model *model = trainer->model;
     dia_graph *graph = whole->graph;
     dia_train_plan *plan = whole->ports = NEW(graph, dia_train_plan, 1);
     if (!plan)
@@ -194,11 +194,11 @@ static void build(dia_plan *whole, const dia_planner *planner, const void *conte
     start(trainer, request, plan);
     if (graph->status != DIA_OK)
         return;
-    graph->is_tuned = model->kernels;
+    dia_admit(trainer->device, graph, true);
     dia_build_forward(trainer, planner, plan);
     *((const order *)context)->has_network = plan->has_network;
     int early_outputs = graph->output_count;
-    if (model->kernels) {
+    if (trainer->device->backend->fuses) {
         dia_simplify(graph);
         dia_prepare_shuffles(graph, plan->store);
     }
@@ -209,13 +209,13 @@ static void build(dia_plan *whole, const dia_planner *planner, const void *conte
     number_ports(trainer, plan);
     if (request->is_probed)
         dia_insert_probes(graph);
-    else if (model->kernels)
+    else if (trainer->device->backend->fuses)
         dia_fuse(graph);
     if (request->saving)
         dia_recompute(graph, early_outputs, request->saving);
     if (request->is_part && request->gradients)
         dia_carry_gradients(trainer, plan);
-    compile(model, plan, early_outputs);
+    compile(trainer, plan, early_outputs);
     if (plan->program)
         count_bytes(trainer, plan);
     if (trainer->ranks && plan->program)

@@ -1,7 +1,6 @@
 #ifndef DIA_TRAIN_PLAN_H
 #define DIA_TRAIN_PLAN_H
 
-#include "cpu/program.h"
 #include "train/loss.h"
 #include "train/trainer.h"
 #include "train/widening.h"
@@ -61,7 +60,7 @@ typedef struct dia_train_plan {
     dia_request request;
     dia_graph *graph;
     dia_store *store;
-    const dia_cpu_program *program;
+    const dia_program *program;
     dia_output_ports *outputs;
     dia_variable_ports *variables;
     dia_norm_ports *norms;

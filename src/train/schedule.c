@@ -2,7 +2,6 @@
  * but the same buckets. */
 
 #include "base/digest.h"
-#include "cpu/meeting.h"
 #include "train/plan.h"
 
 #include <stdlib.h>
@@ -44,22 +43,13 @@ dia_status dia_order_gradients(dia_trainer *trainer, dia_error *error) {
     return DIA_OK;
 }
 
-/* By port: how many steps must have run for it to be final. */
-static void find_ready_steps(const dia_train_plan *plan, int *ready) {
-    for (int s = 0; s < plan->program->step_count; s++) {
-        const dia_cpu_step *step = &plan->program->steps[s];
-        for (int i = 0; i < step->address_count; i++)
-            if (step->addresses[i].home == DIA_IN_OUTPUT)
-                ready[plan->graph->input_count + step->addresses[i].index] = s + 1;
-    }
-}
-
-static void fill_buckets(dia_train_plan *plan, const int *ready) {
+static void fill_buckets(dia_train_plan *plan) {
     int first = plan->first_gradient, end = plan->end_gradient;
     size_t least = (size_t)dia_max(LEAST_BUCKET_BYTES, (int64_t)plan->gradient_bytes / (DIA_MAX_SUMS / 2));
     dia_bucket bucket = {first, first, plan->program->early_steps};
     while (bucket.end_port < end) {
-        bucket.ready_steps = (int)dia_max(bucket.ready_steps, ready[bucket.end_port]);
+        bucket.ready_steps =
+            (int)dia_max(bucket.ready_steps, plan->program->output_steps[bucket.end_port - plan->graph->input_count]);
         bucket.bytes += dia_slot_bytes(&dia_port(plan, bucket.end_port++)->tensor);
         if (!bucket.bytes || (bucket.bytes < least && bucket.end_port < end))
             continue;
@@ -76,21 +66,18 @@ static uint64_t signature_of(const dia_trainer *trainer, const dia_train_plan *p
         digest = dia_digest_word(digest, plan->variables[i].gradient != DIA_NO_PORT);
     for (int i = 0; i < trainer->norm_count; i++)
         digest = dia_digest_word(digest, plan->norms[i].mean != DIA_NO_PORT);
-    for (const dia_cpu_step *step = plan->program->steps; step < plan->program->steps + plan->program->step_count;
-         step++)
-        if (dia_meeting_at(step))
-            digest = dia_digest_bytes(dia_digest_word(digest, (uint64_t)dia_meeting_at(step)->count), step->node->name,
-                                      strlen(step->node->name));
+    for (int s = 0; s < plan->program->step_count; s++)
+        if (plan->program->barriers[s].count)
+            digest = dia_digest_bytes(dia_digest_word(digest, (uint64_t)plan->program->barriers[s].count),
+                                      plan->program->steps[s].name, strlen(plan->program->steps[s].name));
     return digest;
 }
 
 void dia_schedule_exchanges(const dia_trainer *trainer, dia_train_plan *plan) {
     dia_graph *graph = plan->graph;
-    int *ready = dia_graph_check(graph, DIA_NEW(&graph->arena, int, dia_port_count(plan)));
     plan->buckets = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_bucket, DIA_MAX_SUMS));
-    if (!ready || !plan->buckets)
+    if (!plan->buckets)
         return;
-    find_ready_steps(plan, ready);
-    fill_buckets(plan, ready);
+    fill_buckets(plan);
     plan->signature = signature_of(trainer, plan);
 }

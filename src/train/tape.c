@@ -3,6 +3,7 @@
 #include "tensor/view.h"
 #include "train/exchange.h"
 
+#include <stdio.h>
 #include <string.h>
 
 void dia_destroy_tapes(dia_tape *idle) {
@@ -56,8 +57,11 @@ dia_tape *dia_take_tape(dia_trainer *trainer, dia_error *error) {
     trainer->has_warned = true;
     dia_model_unlock(trainer->model);
     const dia_model_options *options = &trainer->model->options;
-    if (must_warn && trainer->model->gpu && options->on_warning)
-        options->on_warning(options->warning_user, "training runs on the CPU: the back end \"gl\" only runs models");
+    if (must_warn && trainer->device != trainer->model->device && options->on_warning) {
+        char text[100];
+        snprintf(text, sizeof text, "training runs on the CPU: the back end \"%s\" only runs models", options->backend);
+        options->on_warning(options->warning_user, text);
+    }
     if (must_warn)
         dia_warn_of_layers(trainer);
     return tape ? tape : new_tape(trainer, error);
@@ -109,13 +113,13 @@ dia_tensor dia_tape_result(const dia_tape *tape, int port) {
 
 dia_status dia_run_steps(dia_tape *tape, int first, int end, dia_error *error) {
     void *const *addresses = tape->addresses.data;
-    dia_cpu_job job = {tape->memory.data, addresses, addresses + tape->plan->graph->input_count,
-                       tape->trainer->model->options.pool, tape->timings};
-    return dia_cpu_run_part(tape->plan->program, &job, first, end, error);
+    dia_job job = {tape->memory.data, addresses, addresses + tape->plan->graph->input_count,
+                   tape->trainer->model->options.pool, tape->timings};
+    return dia_run_part(tape->plan->program, &job, first, end, error);
 }
 
 static dia_status run_pass(dia_tape *tape, bool goes_back, dia_error *error) {
-    const dia_cpu_program *program = tape->plan->program;
+    const dia_program *program = tape->plan->program;
     dia_error cause;
     dia_status status = tape->trainer->ranks && dia_is_last_part(tape)
                             ? dia_run_with_ranks(tape, goes_back, DIA_OK, &cause)

@@ -88,8 +88,8 @@ dia_trainer *dia_trainer_new(dia_model *model, dia_optimizer *optimizer, const d
         return NULL;
     }
     dia_arena arena = dia_arena_make(model->options.allocator);
-    *trainer =
-        (dia_trainer){model, NULL, model->kernels ? model->kernels : dia_base_kernels(), arena, .notes = {arena}};
+    *trainer = (dia_trainer){model, NULL, model->device->backend->trains ? model->device : model->device->host, arena,
+                             .notes = {arena}};
     if (set_up(trainer, optimizer, options, error) == DIA_OK)
         return trainer;
     dia_trainer_free(trainer);

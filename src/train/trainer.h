@@ -71,7 +71,7 @@ typedef struct dia_decisions {
 struct dia_trainer {
     dia_model *model;
     dia_optimizer *optimizer;
-    const dia_kernels *kernels; /* also on the reference back end */
+    dia_device *device; /* the model's, or its host */
     dia_arena arena;
     dia_loss_options loss;
     uint64_t seed;

@@ -74,9 +74,9 @@ static void run_steps(const update *u, int first, int end) {
     void **addresses = trainer->update.addresses.data;
     for (int i = 0; i < port_count(u); i++)
         addresses[i] = address_of(u, ports[i]);
-    dia_cpu_job job = {trainer->update.memory.data, addresses, addresses + u->plan->graph->input_count,
-                       trainer->model->options.pool};
-    (void)dia_cpu_run_part(u->plan->program, &job, first, end, NULL);
+    dia_job job = {trainer->update.memory.data, addresses, addresses + u->plan->graph->input_count,
+                   trainer->model->options.pool};
+    (void)dia_run_part(u->plan->program, &job, first, end, NULL);
 }
 
 /* A gradient whose square overflows would spoil Adam's state as a NaN would. */
@@ -138,7 +138,7 @@ static dia_status open_all(update *u, dia_error *error) {
     list_work(u);
     DIA_TRY(dia_find_update_plan(trainer, &u->plan, error));
     DIA_TRY(dia_grow(allocator, &trainer->update.addresses, (size_t)port_count(u) * sizeof(void *), error));
-    DIA_TRY(dia_grow(allocator, &trainer->update.memory, u->plan->workspace_bytes, error));
+    DIA_TRY(dia_grow(allocator, &trainer->update.memory, u->plan->program->workspace_bytes, error));
     run_steps(u, 0, u->plan->program->early_steps);
     DIA_TRY(check_squares(trainer, error));
     if (u->commitments & DIA_COMMIT_GRADIENTS)
@@ -154,7 +154,7 @@ static dia_status open_all(update *u, dia_error *error) {
 
 static void change_all(const update *u) {
     const dia_update_port *ports = u->plan->ports;
-    run_steps(u, u->plan->program->early_steps, u->plan->step_count);
+    run_steps(u, u->plan->program->early_steps, u->plan->program->step_count);
     for (int i = u->plan->graph->input_count; i < port_count(u); i++)
         close_port(u->trainer, ports[i]);
     if (u->commitments & DIA_COMMIT_UPDATE) {
@@ -172,13 +172,13 @@ static dia_step_info summary_of(const update *u, double seconds) {
     dia_step_info sum = {"update",
                          "Optimizer",
                          "",
-                         u->trainer->model->kernels ? "cpu" : "reference",
+                         u->trainer->device->backend->name,
                          OPTIMIZERS[u->trainer->optimizer->options.kind],
                          dia_tensor_dense(DIA_F32, 1, &count, NULL),
                          .seconds = seconds};
-    for (int i = 0; i < u->plan->step_count; i++) {
-        sum.bytes += u->plan->steps[i].bytes;
-        sum.tasks += u->plan->steps[i].tasks;
+    for (int i = 0; i < u->plan->program->step_count; i++) {
+        sum.bytes += u->plan->program->steps[i].bytes;
+        sum.tasks += u->plan->program->steps[i].tasks;
     }
     return sum;
 }

@@ -125,7 +125,8 @@ static void build(dia_plan *plan, const dia_planner *planner, const void *contex
     builder b = {context, plan->graph};
     const uint8_t *work = plan->key.tag;
     b.graph->is_specialised = true;
-    dia_cpu_target target = dia_cpu_target_of(plan, planner->model);
+    dia_target target = dia_target_of(plan, planner->model);
+    target.is_training = true;
     target.inputs = NULL;
     target.early_outputs = add_descents(&b, work);
     add_statistics(&b, work + b.trainer->variable_count);
@@ -134,9 +135,9 @@ static void build(dia_plan *plan, const dia_planner *planner, const void *contex
             dia_graph_check(b.graph, NULL);
     plan->ports = b.inputs;
     dia_graph_tidy(b.graph);
-    if (target.kernels)
+    if (b.trainer->device->backend->fuses)
         dia_fuse(b.graph);
-    dia_lower_plan(plan, &target);
+    plan->program = dia_compile(b.trainer->device, b.graph, &target);
 }
 
 dia_status dia_find_update_plan(dia_trainer *trainer, dia_plan **plan, dia_error *error) {

@@ -78,7 +78,7 @@ static double move_and_run(const problem *p, int index, const dia_tensor *direct
     for (int64_t i = 0; i < dia_tensor_count(x); i++)
         dia_set_real(x, i, dia_get_real(x, i) + distance * dia_get_real(direction, i));
     dia_error error = {0};
-    dia_cpu_job job = {p->workspace, (void **)p->inputs, (void **)p->outputs};
+    dia_job job = {p->workspace, (void **)p->inputs, (void **)p->outputs};
     expect(dia_cpu_run(p->program, &job, &error) == DIA_OK, "%s", error.message);
     double sum = 0, size = 0;
     for (int i = 0; i < p->count; i++) {

@@ -172,7 +172,7 @@ static dia_status run(const dia_cpu_program *program, const trial *t, const dia_
             dia_address(&outputs[i], t->kind == WITH_GAPS && has_channels(&results[i], t->kind) ? -GAP : 0);
     }
     void *workspace = guarded_bytes((size_t)dia_round_up((int64_t)program->workspace_bytes, DIA_ALIGNMENT));
-    dia_cpu_job job = {workspace, input_data, output_data, t->pool};
+    dia_job job = {workspace, input_data, output_data, t->pool};
     DIA_TRY(dia_cpu_run(program, &job, error));
     for (int i = 0; i < t->source->output_count; i++)
         dia_convert(&results[i], &outputs[i]);

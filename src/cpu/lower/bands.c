@@ -32,7 +32,7 @@ static dia_status run(const dia_cpu_task *task) {
         data[i] = (char *)task->data[i] + sample * p->ports[i].sample_step + row * p->ports[i].row_step;
     }
     char *workspace = (char *)task->data[inputs + 1] + task->worker * p->workspace_bytes;
-    return dia_cpu_run(p->programs[bands->kinds[band]], &(dia_cpu_job){workspace, data, data + inputs}, task->error);
+    return dia_cpu_run(p->programs[bands->kinds[band]], &(dia_job){workspace, data, data + inputs}, task->error);
 }
 
 /* As a value, unlike scratch, they take memory that is free at this step. They count as no traffic. */

@@ -1,5 +1,5 @@
+#include "cpu/accelerator.h"
 #include "cpu/lower/lowerings.h"
-#include "cpu/lowering_state.h"
 #include "cpu/sweep.h"
 #include "tensor/element.h"
 
@@ -23,7 +23,7 @@ static dia_status copy_any(const dia_cpu_task *task) {
 }
 
 bool dia_is_copy_step(const dia_step_request *request) {
-    return request->run == copy_floats || request->run == copy_any;
+    return request->is_copy || request->run == copy_floats || request->run == copy_any;
 }
 
 static bool has_long_runs(const dia_tensor *to, const dia_tensor *from) {
@@ -36,7 +36,7 @@ static bool has_long_runs(const dia_tensor *to, const dia_tensor *from) {
 
 void dia_lower_copy(dia_lowering *lowering, const dia_cpu_view *to, const dia_cpu_view *from) {
     int64_t count = dia_tensor_count(&to->tensor);
-    if (!count)
+    if (!count || (lowering->is_on_device && lowering->target.accelerator->chain(lowering, to, &(dia_chain){1}, from)))
         return;
     dia_cpu_view views[] = {*from, *to};
     views[0].tensor = dia_broadcast(&from->tensor, &to->tensor);
@@ -95,6 +95,8 @@ void dia_lower_chain(dia_lowering *lowering, const dia_cpu_view *to, const dia_c
         dia_lower_copy(lowering, to, &operands[0]);
         return;
     }
+    if (lowering->is_on_device && lowering->target.accelerator->chain(lowering, to, chain, operands))
+        return;
     int count = chain->operand_count;
     dia_cpu_view views[DIA_MAX_OPERANDS + 1];
     dia_tensor tensors[DIA_MAX_OPERANDS + 1] = {to->tensor};

@@ -3,8 +3,8 @@
 #include "base/memory.h"
 #include "cpu/lowering.h"
 #include "gl/program.h"
+#include "gl/split.h"
 #include "passes/passes.h"
-#include "runtime/split.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -106,7 +106,7 @@ static dia_status run(const dia_gpu_split *split, const dia_tensor *inputs, dia_
         output_data[i] = results[i].data = guarded_bytes(dia_tensor_bytes(&results[i]));
     }
     void *workspace = guarded_bytes((size_t)dia_round_up((int64_t)split->workspace_bytes, DIA_ALIGNMENT));
-    return dia_split_run(split, &(dia_cpu_job){workspace, input_data, output_data, .on_progress = lose_in_time}, error);
+    return dia_split_run(split, &(dia_job){workspace, input_data, output_data, .on_progress = lose_in_time}, error);
 }
 
 static void check_runs(const dia_gpu_split *split, const expectation *expected, const dia_tensor *inputs,

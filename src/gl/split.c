@@ -1,4 +1,4 @@
-#include "runtime/split.h"
+#include "gl/split.h"
 
 #include "base/clock.h"
 #include "base/memory.h"
@@ -180,7 +180,7 @@ void dia_split_release(const dia_gpu_split *split) {
 
 typedef struct run {
     const dia_gpu_split *split;
-    const dia_cpu_job *job;
+    const dia_job *job;
     void **addresses; /* by value */
     int steps_done;
     double start;
@@ -210,7 +210,7 @@ static void copy_other_outputs(const run *r) {
 }
 
 static dia_status finish_step(run *r, dia_error *error) {
-    const dia_cpu_job *job = r->job;
+    const dia_job *job = r->job;
     if (job->timings)
         job->timings[r->steps_done].seconds = dia_seconds() - r->start;
     r->steps_done++;
@@ -228,7 +228,7 @@ static dia_status run_part(run *r, const part *p, dia_error *error) {
         ports[i] = r->addresses[p->graph.inputs[i]->id];
     for (int i = 0; i < p->graph.output_count; i++)
         outputs[i] = r->addresses[p->graph.outputs[i]->id];
-    dia_cpu_job job = {(char *)r->job->workspace + r->split->part_offset, ports, outputs, r->job->pool};
+    dia_job job = {(char *)r->job->workspace + r->split->part_offset, ports, outputs, r->job->pool};
     for (int s = 0; s < p->program->step_count; s++) {
         DIA_TRY(dia_cpu_run_part(p->program, &job, s, s + 1, error));
         DIA_TRY(finish_step(r, error));
@@ -253,7 +253,7 @@ static dia_status run_steps(run *r, dia_error *error) {
     return DIA_OK;
 }
 
-dia_status dia_split_run(const dia_gpu_split *split, const dia_cpu_job *job, dia_error *error) {
+dia_status dia_split_run(const dia_gpu_split *split, const dia_job *job, dia_error *error) {
     run r = {split, job, job->workspace};
     find_addresses(&r);
     DIA_TRY(dia_gl_enter(split->gpu->device, error));

@@ -1,11 +1,13 @@
-#ifndef DIA_RUNTIME_SPLIT_H
-#define DIA_RUNTIME_SPLIT_H
+#ifndef DIA_GL_SPLIT_H
+#define DIA_GL_SPLIT_H
 
 /* A graph that runs on the GPU, but for the nodes that it leaves to the CPU. */
 
 #include "cpu/program.h"
 
 struct dia_gl_target;
+
+extern const dia_backend dia_gl_backend;
 
 /* It lives in its graph's arena and never changes. */
 typedef struct dia_gpu_split {
@@ -28,6 +30,6 @@ const dia_gpu_split *dia_split_compile(dia_graph *graph, const struct dia_gl_tar
 /* Before the graph or its constants are freed. NULL is accepted. */
 void dia_split_release(const dia_gpu_split *split);
 
-dia_status dia_split_run(const dia_gpu_split *split, const dia_cpu_job *job, dia_error *error);
+dia_status dia_split_run(const dia_gpu_split *split, const dia_job *job, dia_error *error);
 
 #endif

@@ -1,0 +1,21 @@
+#include "backends/table.h"
+
+#include "base/integers.h"
+#include "cpu/backend.h"
+#include "gl/split.h"
+
+#include <string.h>
+
+static const dia_backend *const BACKENDS[] = {&dia_cpu_backend, &dia_gl_backend, &dia_reference_backend};
+
+dia_status dia_find_backend(const char *name, const dia_backend **backend, dia_error *error) {
+    for (int i = 0; name && i < DIA_COUNT_OF(BACKENDS); i++)
+        if (!strcmp(name, (*backend = BACKENDS[i])->name))
+            return DIA_OK;
+    return dia_fail(error, DIA_ERROR_UNSUPPORTED, "there is no back end \"%s\"; this build has cpu, gl and reference",
+                    name ? name : "");
+}
+
+const dia_backend *dia_default_backend(void) {
+    return BACKENDS[0];
+}
