@@ -168,7 +168,7 @@ static void add_plain(unroller *u, const dia_node *node) {
     }
     /* Nothing runs, so only constants count against the limit. Definitions are spelled in operators that have rules. */
     graph->budget.max_bytes = reads_data ? INT64_MAX : u->copier.source->budget.max_bytes;
-    graph->is_cpu_inference = u->model->kernels && !u->model->gpu && !node->op->define;
+    graph->is_cpu_inference = !node->op->define; /* which leaves integer weights as they are */
     dia_node *copy = dia_specialise_node(&u->copier, node);
     /* What passes between stages counts as data, but here it may be a constant that decides a later shape. */
     const dia_value *first = copy ? copy->outputs[0] : NULL;
