@@ -35,12 +35,16 @@ def train_both(nodes, feeds, stored=None, opset=16):
 
 def train_formula(formula, feeds):
     """Its first input has a factor that learns."""
-    nodes, stored = spell(lambda x, *rest: formula(x * (fixed_noise(next(iter(feeds.values())).shape[-1]) + 2), *rest), feeds)
+    nodes, stored = spell(
+        lambda x, *rest: formula(x * (fixed_noise(next(iter(feeds.values())).shape[-1]) + 2), *rest), feeds
+    )
     return train_both(nodes, feeds, stored)
 
 
 # The formula itself gives NaN for a query without keys, and its gradient does even behind a guard.
-@pytest.mark.parametrize("name", sorted(ATTENTIONS.keys() - {"with a mask of infinities", "kept where seen", "guarded"}))
+@pytest.mark.parametrize(
+    "name", sorted(ATTENTIONS.keys() - {"with a mask of infinities", "kept where seen", "guarded"})
+)
 def test_spelled_attention(name, rng):
     found = operators_in(train_formula(ATTENTIONS[name], heads(rng)))
     assert found["AttentionGradient"] and not found.keys() & {"MatMul", "Softmax"}

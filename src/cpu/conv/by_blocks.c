@@ -282,7 +282,8 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
     bool is_flat = dia_writes_channels_last(given) && flatten(&problem.x.tensor) && flatten(&problem.y.tensor);
     for (int i = 1; is_flat && i < problem.chain.operand_count; i++)
         is_flat = flatten(&problem.operands[i].tensor);
-    if (!is_flat || dia_has_typed_chain(given)) {
+    /* Moments are worth gathering only from larger patches. */
+    if (!is_flat || dia_has_typed_chain(given) || given->moments) {
         dia_conv_by_channels.lower(lowering, given);
         return;
     }
@@ -290,7 +291,7 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
     int64_t rows = problem.grid.positions, results = rows * problem.outputs;
     int64_t slabs = dia_min(WANTED_ITEMS / dia_ceil_div(results, ITEM_RESULTS), problem.inputs / SLAB_DEPTH) & ~1;
     dia_cpu_view y = problem.y;
-    if (!slabs || problem.chain.link_count || problem.moments || y.tensor.strides[DIA_WIDTH] != problem.outputs) {
+    if (!slabs || problem.chain.link_count || y.tensor.strides[DIA_WIDTH] != problem.outputs) {
         add_step(lowering, &problem, 1);
         return;
     }

@@ -249,7 +249,7 @@ static dia_status run(const dia_cpu_task *task) {
     head h = {{&p->a, task->kernels}, p};
     h.extras = h.a.sheets + p->inputs;
     h.results = h.a.sheets + p->inputs + DIA_AG_EXTRAS;
-    int64_t floats = lay_out(p, &h, task->scratch), piece[DIA_MAX_RANK];
+    int64_t floats = lay_out(p, &h, task->scratch), piece[DIA_MAX_RANK] = {0};
     if (!task->follows) /* rows and columns that only fill up tiles are read too */
         memset(task->scratch, 0, (size_t)floats * sizeof(float));
     for (int64_t j = 0; j < p->panel; j++)
@@ -310,7 +310,7 @@ bool dia_lower_attention_gradient(dia_lowering *lowering, const dia_node *node) 
     p.columns[1] = dia_round_up(p.a.outputs, kernels->lanes);
     for (int i = 0; i < p.a.form.edit_count; i++)
         p.keeps_stages |= p.a.form.edits[i] != DIA_FN_ADD && p.a.form.edits[i] != DIA_FN_SUB;
-    p.a.group = dia_clamp(dia_cache_size() / 2 / (strip_floats(&p) * (int64_t)sizeof(float)), 1, p.a.strips);
+    p.a.group = dia_clamp(dia_cache_size() * 5 / 8 / (strip_floats(&p) * (int64_t)sizeof(float)), 1, p.a.strips);
     cut_items(&p, node);
     dia_cpu_view views[DIA_ATTENTION_VIEWS] = {0}, copies[DIA_ATTENTION_INPUTS] = {0};
     for (int i = 0; i < reads; i++)

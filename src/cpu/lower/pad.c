@@ -35,6 +35,10 @@ bool dia_lower_pad(dia_lowering *lowering, const dia_node *node) {
     dia_padding padding = dia_padding_of(node);
     int order[DIA_MAX_RANK];
     dia_remap remap = {"pad", .from = dia_lower_ordered_input(lowering, node->inputs[0], order)};
+    /* An axis of one position sorts as the slowest, which it should not stay once it is padded. */
+    const dia_tensor *x = &remap.from.tensor;
+    for (int axis = 0; axis < x->rank && x->shape[x->rank - 1] > 1 && dia_is_dense(x, NULL); axis++)
+        order[axis] = axis;
     bool only_crops = true;
     for (int axis = 0; axis < remap.from.tensor.rank; axis++) {
         const dia_pad_axis *a = &padding.axes[axis];
