@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from harness import OURS, Result, option_parser
 
-PANELS = ("zoo", "inference", "int8", "training", "conv_transpose")
+PANELS = ("zoo", "inference", "int8", "training", "training_zoo", "conv_transpose")
 
 
 def speeds(path: Path) -> tuple[str, dict[str, float]]:

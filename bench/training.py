@@ -1,5 +1,6 @@
 """Time a training step beside PyTorch, eager and compiled, and measure its peak memory."""
 
+import argparse
 import sys
 from functools import partial
 
@@ -14,10 +15,12 @@ from training_setup import (
     Step,
     diabolo_step,
     diabolo_trainer,
+    pytorch_module,
     pytorch_step,
     target_of,
     training_networks,
     training_parser,
+    training_zoo,
 )
 from workloads import Network
 
@@ -25,14 +28,15 @@ COMPILED = "pytorch-compiled"
 
 
 def as_run(step: Step) -> Run:
-    """The first loss is what the harness compares."""
-    return lambda: [np.array(step())]
+    """The harness compares the first two losses, of which the second follows from the gradients and the update."""
+    first = np.array(step())
+    return lambda: [first, np.array(step())]
 
 
 def prepare(engine: str, network: Network, target: Array, threads: int) -> list[Run]:
     if engine == OURS:
         return [as_run(diabolo_step(network, target, "Adam", threads))]
-    layouts = pytorch_layouts(len(network.inputs["x"][1]))
+    layouts = pytorch_layouts(max(len(shape) for _, shape in network.inputs.values()))
     if engine == COMPILED:
         # The compiler itself moves convolutions to channels last.
         return [as_run(pytorch_step(network, target, "Adam", threads, layout=layouts[-1], is_compiled=True))]
@@ -40,7 +44,8 @@ def prepare(engine: str, network: Network, target: Array, threads: int) -> list[
 
 
 def count_work(network: Network, target: Array, threads: int) -> Work:
-    return work_of(diabolo_trainer(network, "Adam", threads).profile(network.feed(), {"y": target}))
+    trainer = diabolo_trainer(network, "Adam", threads)
+    return work_of(trainer.profile(network.feed(), {trainer.model.outputs[0].name: target}))
 
 
 def case_of(network: Network, target: Array) -> Case:
@@ -54,6 +59,7 @@ def peak_growth(target: Array, engine: str, network: Network, threads: int) -> f
         # The first optimiser imports much of PyTorch, which is no part of a step.
         torch = start_pytorch(threads)
         torch.optim.Adam([torch.zeros(1)])
+        pytorch_module(network)  # and so does the library of a module
     before = reset_peak()
     step = (diabolo_step if engine == OURS else pytorch_step)(network, target, "Adam", threads)
     for _ in range(FEWEST_CALLS):
@@ -61,15 +67,26 @@ def peak_growth(target: Array, engine: str, network: Network, threads: int) -> f
     return peak_resident_bytes() - before
 
 
+def compare(name: str, title: str, networks: list[Network], options: argparse.Namespace) -> bool:
+    jobs = [(network, target_of(network)) for network in networks]
+    passed = True
+    if jobs and options.only != "memory":
+        passed &= report(
+            name, f"A training step of {title}", measure([case_of(*job) for job in jobs], options), options
+        )
+    if jobs and options.only != "time":
+        peaks = [in_new_processes(partial(peak_growth, y), n, (OURS, "pytorch"), options) for n, y in jobs]
+        passed &= report(f"{name}_memory", f"Growth of peak memory in training {title}", peaks, options, "MB")
+    return passed
+
+
 if __name__ == "__main__":
     parser = training_parser(__doc__, COMPILED)
     parser.add_argument("--only", choices=["time", "memory"], help="measure one of the two")
     options = parse_options(parser)
-    jobs = [(network, target_of(network)) for network in training_networks(options)]
-    passed = True
-    if options.only != "memory":
-        passed &= report("training", "A training step", measure([case_of(*job) for job in jobs], options), options)
-    if options.only != "time":
-        peaks = [in_new_processes(partial(peak_growth, y), n, (OURS, "pytorch"), options) for n, y in jobs]
-        passed &= report("training_memory", "Growth of peak memory in training", peaks, options, "MB")
+    seven, zoo = training_networks(options), training_zoo(options)
+    if not seven + zoo:
+        sys.exit(f"no workload matches {' '.join(options.workloads)}")
+    passed = compare("training", "the seven networks", seven, options)
+    passed &= compare("training_zoo", "the zoo's models", zoo, options)
     sys.exit(not passed)

@@ -15,7 +15,7 @@ HEADINGS = ["workload", "optimiser", "diabolo, 3 steps", "pytorch, 3 steps", "di
 if __name__ == "__main__":
     options = parse_options(training_parser(__doc__))
     rows, passed = [HEADINGS], True
-    for network in training_networks(options):
+    for network in training_networks(options) or sys.exit(f"no workload matches {' '.join(options.workloads)}"):
         for optimizer in RATES:
             makers = (partial(pytorch_step, dtype="float64"), diabolo_step, pytorch_step)
             steps = (make(network, target_of(network), optimizer, options.threads) for make in makers)

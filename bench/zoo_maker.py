@@ -97,10 +97,20 @@ def liven(module: Any, inputs: tuple[Any, ...]) -> None:
         hook.remove()
 
 
+def zoo_module(name: str) -> Any:
+    """The module, with the weights that its file has."""
+    torch = use("torch")
+    torch.manual_seed(0)
+    module = MODULES[name]().eval()
+    if ENTRIES[name]["source"]["weights"] == "random":
+        with torch.no_grad():
+            liven(module, tuple(map(torch.from_numpy, zoo_network(name).feed().values())))
+    return module
+
+
 def export(network: Network, source: Entry) -> None:
     torch, is_dynamo = use("torch"), source["exporter"] == "dynamo"
-    torch.manual_seed(0)
-    module, feed = MODULES[network.name]().eval(), network.feed()
+    module, feed = zoo_module(network.name), network.feed()
     inputs = tuple(map(torch.from_numpy, feed.values()))
     options = {"input_names": list(feed), "opset_version": source.get("opset"), "dynamo": is_dynamo}
     if (axes := source.get("free_axes")) and is_dynamo:
@@ -108,8 +118,6 @@ def export(network: Network, source: Entry) -> None:
     elif axes:
         options["dynamic_axes"] = {name: {axis: f"d{axis}" for axis in axes} for name in feed}
     with torch.no_grad():
-        if source["weights"] == "random":
-            liven(module, inputs)
         torch.onnx.export(module, inputs, network.path, verbose=False, **options)
 
 
