@@ -1,11 +1,12 @@
 # The package `diabolo`: python/diabolo, and python/extension compiled as diabolo._core.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_path(DIABOLO_DLPACK_DIR dlpack/dlpack.h REQUIRED)
+pkg_check_modules(soxr REQUIRED IMPORTED_TARGET soxr)
 
 file(GLOB extension_sources CONFIGURE_DEPENDS python/extension/*.c)
 Python_add_library(diabolo_python MODULE WITH_SOABI ${extension_sources})
 target_include_directories(diabolo_python SYSTEM PRIVATE ${DIABOLO_DLPACK_DIR})
-target_link_libraries(diabolo_python PRIVATE diabolo_static Python::NumPy)
+target_link_libraries(diabolo_python PRIVATE diabolo_static Python::NumPy PkgConfig::soxr)
 target_link_options(diabolo_python PRIVATE LINKER:--exclude-libs,ALL)
 
 set(package_dir ${PROJECT_BINARY_DIR}/python/diabolo)

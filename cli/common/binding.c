@@ -2,6 +2,7 @@
 
 #include "common/kinds.h"
 #include "common/message.h"
+#include "common/model_rate.h"
 #include "common/picture_options.h"
 #include "common/tensors.h"
 
@@ -106,7 +107,7 @@ bool shape_for_input(media *item, const dia_model *model, const dia_tensor_info 
     if (item->kind == MEDIA_PICTURE || item->kind == MEDIA_VOLUME)
         return convert_pixels(item, model, input, error);
     if (item->kind == MEDIA_SOUND)
-        return dia_sound_check_rate(model, item->sample_rate, error) == DIA_OK && convert_sound(item, input, error);
+        return resample_for_model(item, model, error) && convert_sound(item, input, error);
     /* Integers for floats are not converted: they may be pixels that still need scaling. The session refuses them. */
     return item->view.dtype == input->dtype || is_float(item->view.dtype) != is_float(input->dtype) ||
            convert_array(item, input, error);

@@ -109,11 +109,17 @@ bool read_picture_options(const dia_model *model, dia_image_options *options, di
     return dia_image_options_get(options, dia_image_options_key(0), (char[DIA_IMAGE_TEXT_SIZE]){0}, error) == DIA_OK;
 }
 
+int64_t stated_max_memory(void) {
+    return (int64_t)given_or(given.max_memory, 0) * (1 << 20);
+}
+
 /* Why an option cannot take effect, or NULL. */
 static const char *obstacle(const struct poptOption *option, picture_use use) {
     const void *field = option->arg;
     if (use.trains && option->argInfo == POPT_ARG_INT)
         return "it is an option of run";
+    if (field == &given.max_memory && use.hears)
+        return NULL;
     if (field == &given.bgr || field == &given.layout || field == &given.linear)
         return use.reads || use.draws ? NULL : "no input or output is a picture";
     if (field == &given.palette || field == &given.rgba) /* They also tell how to fit a picture. */

@@ -10,11 +10,15 @@ extern struct poptOption picture_options[];
 /* The defaults, then what the model records, then the command line. A NULL model only checks the last. */
 bool read_picture_options(const dia_model *model, dia_image_options *options, dia_error *error);
 
+/* The bytes of --max-memory, or 0. */
+int64_t stated_max_memory(void);
+
 /* What a command does with pictures. */
 typedef struct picture_use {
     bool reads;  /* An input is a picture. */
     bool draws;  /* An output or a target is a picture or a mask. */
     bool trains; /* It makes a model, which records no depth or tiles. */
+    bool hears;  /* An input is a sound, for which --max-memory holds too. */
 } picture_use;
 
 /* Fails, and names it, if the command line has a picture option that cannot take effect in such a use. */

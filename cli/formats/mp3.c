@@ -49,7 +49,8 @@ static bool open_mp3(media *item, dia_error *error) {
     span part = untagged_part(&content);
     if (has_text_at(&content, part.start, "fLaC"))
         item->format = format_named("flac");
-    bool ok = item->format->open == open_mp3 ? open_frames(item, &content, part, error) : item->format->open(item, error);
+    bool ok =
+        item->format->open == open_mp3 ? open_frames(item, &content, part, error) : item->format->open(item, error);
     free(content.window.data);
     return ok;
 }
@@ -61,8 +62,8 @@ static bool create_mp3(media *item, dia_error *error) {
     if (tag.size)
         fwrite(tag.data, 1, tag.size, item->file->stream);
     free(tag.data);
-    encoding how = {SF_FORMAT_MPEG | SF_FORMAT_MPEG_LAYER_III, NULL, 2, rate_among(rates, item->sample_rate), true,
-                    (int64_t)tag.size};
+    encoding how = {SF_FORMAT_MPEG | SF_FORMAT_MPEG_LAYER_III, NULL, 2,
+                    rate_among(rates, item->sample_rate),      true, (int64_t)tag.size};
     return create_sound(item, &how, error);
 }
 

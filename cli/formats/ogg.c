@@ -9,7 +9,16 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { FLAGS_AT = 5, SERIAL_AT = 14, NUMBER_AT = 18, CRC_AT = 22, SEGMENTS_AT = 26, HEAD = 27, IS_FIRST = 2, IS_LAST = 4 };
+enum {
+    FLAGS_AT = 5,
+    SERIAL_AT = 14,
+    NUMBER_AT = 18,
+    CRC_AT = 22,
+    SEGMENTS_AT = 26,
+    HEAD = 27,
+    IS_FIRST = 2,
+    IS_LAST = 4
+};
 enum { FIRST_PACKET = HEAD + 1, MOST_OGG_CHANNELS = 255, MOST_VORBIS_RATE = 192000, POLYNOMIAL = 0x04C11DB7 };
 
 static bool is_opus(bytes head) {
@@ -22,8 +31,8 @@ static bool is_other_ogg(bytes head) {
 
 /* Where Vorbis, and Opus after it, keep the speakers that WAV and FLAC have in turn. */
 static const unsigned char *speaker_order(int64_t channels) {
-    static const unsigned char orders[][8] = {
-        {0, 2, 1}, {0, 1, 2, 3}, {0, 2, 1, 3, 4}, {0, 2, 1, 5, 3, 4}, {0, 2, 1, 6, 5, 3, 4}, {0, 2, 1, 7, 5, 6, 3, 4}};
+    static const unsigned char orders[][8] = {{0, 2, 1},          {0, 1, 2, 3},          {0, 2, 1, 3, 4},
+                                              {0, 2, 1, 5, 3, 4}, {0, 2, 1, 6, 5, 3, 4}, {0, 2, 1, 7, 5, 6, 3, 4}};
     return channels >= 3 && channels <= 8 ? orders[channels - 3] : NULL;
 }
 
@@ -51,7 +60,8 @@ static bool check_pages(scanner *content, span part, dia_error *error) {
     crc_table table = crc_table_for(POLYNOMIAL);
     uint32_t serial = 0, number = 0;
     bool has_ended = false;
-    for (uint64_t first = part.start; part.start < part.end && !(has_ended && skip_zeros(content, part.start) >= part.end);) {
+    for (uint64_t first = part.start;
+         part.start < part.end && !(has_ended && skip_zeros(content, part.start) >= part.end);) {
         bool is_first = part.start == first, has_signature = has_text_at(content, part.start, "OggS");
         bytes page = page_at(content, part);
         if (!page.size && (has_signature || part.end - part.start < HEAD))
@@ -59,7 +69,8 @@ static bool check_pages(scanner *content, span part, dia_error *error) {
         if (!page.size || !has_signature || crc_of(&table, page) != field_of(page, CRC_AT))
             return fail(error, "a damaged Ogg file: the page at byte %" PRIu64 " fails its checksum", part.start);
         if (!is_first && (page.data[FLAGS_AT] & IS_FIRST || field_of(page, SERIAL_AT) != serial))
-            return fail(error, "an Ogg file of several streams, %s: make it one, as with 'ffmpeg -i in.ogg -vn out.flac'",
+            return fail(error,
+                        "an Ogg file of several streams, %s: make it one, as with 'ffmpeg -i in.ogg -vn out.flac'",
                         has_ended ? "one after another" : "side by side");
         if (has_ended || (is_first ? !(page.data[FLAGS_AT] & IS_FIRST) : field_of(page, NUMBER_AT) != number + 1))
             return fail(error, "a damaged Ogg file: pages are missing before byte %" PRIu64, part.start);
@@ -88,7 +99,8 @@ static bool open_ogg(media *item, dia_error *error) {
 }
 
 static bool create_ogg(media *item, int subtype, int rate, dia_error *error) {
-    encoding how = {SF_FORMAT_OGG | subtype, NULL, MOST_OGG_CHANNELS, rate, .order = speaker_order(item->view.shape[1])};
+    encoding how = {SF_FORMAT_OGG | subtype, NULL, MOST_OGG_CHANNELS, rate,
+                    .order = speaker_order(item->view.shape[1])};
     return create_sound(item, &how, error);
 }
 

@@ -51,7 +51,8 @@ static bool finish_wav(media *item, dia_error *error) {
         return false;
     if (item->sound_notes)
         append_wav_chunks(item->file->stream, carried_by(item), item->sound_notes->extent,
-                          (sound_extent){item->view.shape[0], item->view.shape[1], item->sample_rate}, needs_rf64(item));
+                          (sound_extent){item->view.shape[0], item->view.shape[1], item->sample_rate},
+                          needs_rf64(item));
     return true;
 }
 

@@ -3,6 +3,7 @@
 #include "common/binding.h"
 #include "common/kinds.h"
 #include "common/message.h"
+#include "common/model_rate.h"
 #include "common/picture_options.h"
 #include "common/ports.h"
 #include "common/progress.h"
@@ -103,7 +104,8 @@ static bool bind_item(const reader *self, supply *own, bool has_pictures, dia_er
     if (item->kind == MEDIA_PICTURE)
         return dia_calibration_set_picture(self->calibration, name, &item->view, error) == DIA_OK;
     if (item->kind == MEDIA_SOUND && !has_pictures)
-        return dia_calibration_set_sound(self->calibration, name, &item->view, item->sample_rate, error) == DIA_OK;
+        return resample_for_model(item, self->model, error) &&
+               dia_calibration_set_sound(self->calibration, name, &item->view, item->sample_rate, error) == DIA_OK;
     return shape_for_input(item, self->model, own->port, error) &&
            dia_calibration_set_tensor(self->calibration, name, &item->view, error) == DIA_OK;
 }
@@ -115,16 +117,18 @@ static bool blame_example(const shelf *lead, size_t index, dia_error *error) {
 }
 
 static bool add_example(const reader *self, size_t index, dia_error *error) {
-    bool has_pictures = false, has_volumes = false, ok = true;
+    bool has_sounds = false, has_pictures = false, has_volumes = false, ok = true;
     for (supply *own = self->supplies; own < self->supplies + self->count; own++) {
         if (own->place && !read_item(own, index, error))
             return false;
+        has_sounds |= own->place && own->item.kind == MEDIA_SOUND;
         has_pictures |= own->place && own->item.kind == MEDIA_PICTURE;
         has_volumes |= own->place && own->item.kind == MEDIA_VOLUME;
     }
     if (!index &&
         !check_picture_options((picture_use){has_pictures || has_volumes, has_pictures || has_volumes, true}, error))
         return false;
+    ok = index || check_model_rate(has_sounds, error);
     for (supply *own = self->supplies; ok && own < self->supplies + self->count; own++)
         ok = !own->place || bind_item(self, own, has_pictures, error);
     return (ok && dia_calibration_add(self->calibration, error) == DIA_OK) || blame_example(self->lead, index, error);

@@ -1,5 +1,6 @@
 #include "common/command.h"
 #include "common/files.h"
+#include "common/model_rate.h"
 #include "common/output.h"
 #include "common/picture_options.h"
 #include "common/ports.h"
@@ -35,7 +36,7 @@ static bool check_options(dia_error *error) {
         return fail(error, "--epochs must be at least 0, not %d", given.epochs);
     if (isnan(given.min_snr) || given.min_snr == INFINITY)
         return fail(error, "--min-snr must be a number of decibels");
-    return read_picture_options(NULL, &(dia_image_options){0}, error);
+    return read_picture_options(NULL, &(dia_image_options){0}, error) && apply_model_rate(NULL, error);
 }
 
 static void print_use(const char *verb, int64_t examples, int64_t samples, const char *rest) {
@@ -152,7 +153,8 @@ static int execute(int count, const char **operands) {
         return report_usage(&quantise_command, error.message);
     dia_image_options image;
     dia_model *model = load_model(operands[0], &error);
-    bool ok = model && read_picture_options(model, &image, &error) && check_writable(given.output, &error) &&
+    bool ok = model && apply_model_rate(model, &error) && read_picture_options(model, &image, &error) &&
+              check_writable(given.output, &error) &&
               (!is_same_file(operands[0], given.output) ||
                fail(&error, "-o would replace the float model %s: name another file", operands[0]));
     dia_calibration *calibration = ok ? dia_calibration_new(model, &image, &error) : NULL;
@@ -176,6 +178,7 @@ static struct poptOption options[] = {
      "keep layers in float until the outputs are this near (default: weigh error against speed)", "DB"},
     {"keep-float", 0, POPT_ARG_ARGV, &given.keep_float, 0, "layers not to quantise, as a glob; may be repeated",
      "PATTERN"},
+    {NULL, 0, POPT_ARG_INCLUDE_TABLE, model_rate_option},
     {NULL, 0, POPT_ARG_INCLUDE_TABLE, picture_options, 0, "Pictures (a model's metadata may set other defaults):"},
     POPT_TABLEEND};
 

@@ -7,6 +7,7 @@
 #include "common/sameness.h"
 #include "formats/picture.h"
 #include "run/items.h"
+#include "run/sound_options.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -68,6 +69,10 @@ static bool open_inputs(const runner *self, const places *given, batch_item item
     bool ok = true;
     for (size_t i = 0; ok && given->inputs[i]; i++) {
         const char *place = given->inputs[i];
+        if (is_without_file(place)) {
+            inputs[i].kind = MEDIA_TENSOR;
+            continue;
+        }
         char *path = is_given_folder(place) ? join_path(place, item.name) : checked(strdup(place));
         ok = open_media(path, &inputs[i], error) &&
              (settle_kind(&inputs[i], dia_model_input(self->model, i), error) || blame_input(path, error));
@@ -77,10 +82,20 @@ static bool open_inputs(const runner *self, const places *given, batch_item item
 }
 
 static size_t leading_input(const places *given) {
-    for (size_t i = 0; given->inputs[i]; i++)
+    size_t first = 0;
+    for (size_t i = 0; given->inputs[i]; i++) {
         if (is_given_folder(given->inputs[i]))
             return i;
-    return 0;
+        first += i == first && is_without_file(given->inputs[i]) && given->inputs[i + 1];
+    }
+    return first;
+}
+
+static size_t count_files(const places *given) {
+    size_t count = 0;
+    for (size_t i = 0; given->inputs[i]; i++)
+        count += !is_without_file(given->inputs[i]);
+    return count;
 }
 
 static bool is_done(const runner *self, const places *given, batch_item item, const file_format *input) {
@@ -116,7 +131,7 @@ static bool run_item(runner *self, const places *given, batch_item item, dia_err
         ok = !outputs[i].path || prepare_file(item, outputs[i].path, error);
     }
     if (is_due && ok && !run_job(self, inputs, outputs, error))
-        ok = input_count == 1 || self->bar.item_count > 1 ? blame_input(item.path, error) : false;
+        ok = count_files(given) == 1 || self->bar.item_count > 1 ? blame_input(item.path, error) : false;
     for (size_t i = 0; i < input_count; i++)
         media_free(&inputs[i]);
     for (size_t i = 0; i < output_count; i++)

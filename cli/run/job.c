@@ -2,11 +2,13 @@
 
 #include "common/binding.h"
 #include "common/message.h"
+#include "common/model_rate.h"
 #include "common/picture_options.h"
 #include "run/frame_note.h"
 #include "run/masks.h"
 #include "run/picture_job.h"
 #include "run/sound_job.h"
+#include "run/sound_options.h"
 #include "run/video_job.h"
 
 #include <search.h>
@@ -47,7 +49,7 @@ static bool finish_output(const runner *self, const char *name, media *item, con
     dia_tensor values = item->view;
     item->name = name;
     bool ok = is_in_file(item) || holds_kind(format, item->kind) || format->kind == MEDIA_TENSOR ||
-              (format->kind == MEDIA_SOUND ? sound_from_output(self, &values, heard, item, error)
+              (format->kind == MEDIA_SOUND ? sound_from_output(&values, heard, item, error)
                                            : picture_from_output(self, &values, item, error) &&
                                                  draw_as_mask(self->model, name, format, item, error));
     return ok || fail(error, "output \"%s\": %s", name, error->message);
@@ -84,14 +86,13 @@ static bool writes(const runner *self, const destination *outputs, media_kind ki
 }
 
 static bool check_options_apply(const runner *self, const media *inputs, const destination *outputs, dia_error *error) {
-    if ((self->sample_rate || self->sample_format) && !writes(self, outputs, MEDIA_SOUND))
-        return fail(error, "--sample-%s cannot take effect: no output is a WAV file",
-                    self->sample_rate ? "rate" : "format");
     if (writes(self, outputs, MEDIA_VIDEO) && !first_of(self, inputs, MEDIA_VIDEO))
         return fail(error, "only the frames of a video make a video: write a picture or an array");
     picture_use use = {.reads = first_of(self, inputs, MEDIA_PICTURE) || first_of(self, inputs, MEDIA_VIDEO),
                        .draws = writes(self, outputs, MEDIA_PICTURE) || writes(self, outputs, MEDIA_VIDEO)};
-    return check_picture_options(use, error);
+    use.hears = first_of(self, inputs, MEDIA_SOUND) != NULL;
+    return check_sound_options(use.hears, use.hears && !use.reads, writes(self, outputs, MEDIA_SOUND), error) &&
+           check_picture_options(use, error);
 }
 
 #define KIND(kind) (1u << (kind))
@@ -121,11 +122,12 @@ bool run_job(runner *self, media *inputs, const destination *outputs, dia_error 
         return false;
     const struct job *job = choose_job(self, inputs);
     media *sound = (media *)first_of(self, inputs, MEDIA_SOUND);
-    if (sound && job->lead != MEDIA_SOUND && !load_media(sound, error))
+    if (sound && job->lead != MEDIA_SOUND &&
+        !(load_media(sound, error) && resample_for_model(sound, self->model, error)))
         return false;
     const media heard = sound ? *sound : (media){0};
     for (size_t i = 0; i < dia_model_input_count(self->model); i++)
-        if (!(job->own_kinds & KIND(inputs[i].kind)) &&
+        if (inputs[i].view.dtype && !(job->own_kinds & KIND(inputs[i].kind)) &&
             !(load_media(&inputs[i], error) &&
               shape_for_input(&inputs[i], self->model, dia_model_input(self->model, i), error)))
             return false;

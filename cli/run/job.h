@@ -8,12 +8,10 @@
 #include <diabolo/session.h>
 #include <diabolo/sound.h>
 
-/* A model that runs on one set of files after another. The caller fills the first five fields, and zeroes the rest. */
+/* A model that runs on one set of files after another. The caller fills the first three fields, and zeroes the rest. */
 typedef struct runner {
     dia_model *model;
     dia_image_options options;
-    int sample_rate; /* For an output WAV, in the place of the one that follows from the input; or 0. */
-    const struct sample_format *sample_format; /* Likewise, or NULL. */
     progress bar;
     dia_session *session;
     dia_image_session *image_session;

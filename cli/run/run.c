@@ -1,23 +1,20 @@
 #include "common/command.h"
+#include "common/model_rate.h"
 #include "common/picture_options.h"
 #include "common/ports.h"
 #include "common/ranks.h"
 #include "common/sameness.h"
 #include "common/shapes.h"
-#include "formats/sound/notes.h"
 #include "run/batch.h"
+#include "run/sound_options.h"
 
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { UNSET = INT_MIN };
-
 static const char **outputs;
 static size_t operands_before_outputs;
 static char *format_name;
-static char *sample_format_name;
-static int sample_rate = UNSET;
 static int is_recursive, skips_existing;
 
 static void add_output(const char *argument) {
@@ -54,14 +51,16 @@ static bool check_no_sequence(ports side, const char **files, dia_error *error) 
 }
 
 static bool find_places(const dia_model *model, const char **files, size_t count, places *given, dia_error *error) {
-    given->inputs = assign_to_ports(inputs_of(model), files, count, exists, error);
+    given->inputs = assign_files_to_inputs(model, files, count, error);
     if (!given->inputs || !check_no_sequence(inputs_of(model), given->inputs, error))
         return false;
     for (size_t i = 0; i < dia_model_input_count(model); i++) {
         const dia_tensor_info *input = dia_model_input(model, i);
         if (!given->inputs[i])
-            return fail(error, "no file is given for input \"%s\" (%s %s)", input->name, dia_dtype_name(input->dtype),
-                        declared_shape_of(input).text);
+            return fail(
+                error,
+                "no file is given for input \"%s\" (%s %s): give one, or if it is the state of a stream, --state auto",
+                input->name, dia_dtype_name(input->dtype), declared_shape_of(input).text);
     }
     given->outputs = assign_to_ports(outputs_of(model), outputs, count_words(outputs), is_output_path, error);
     return given->outputs && check_no_sequence(outputs_of(model), given->outputs, error);
@@ -72,11 +71,8 @@ static bool check_options(dia_error *error) {
         return fail(error, "run needs -o and a file to write");
     if (format_name && !format_named(format_name))
         return fail(error, "--format must be %s, not \"%s\"", format_extensions(), format_name);
-    if (sample_format_name && !sample_format_named(sample_format_name))
-        return fail(error, "--sample-format must be " SAMPLE_FORMAT_NAMES ", not \"%s\"", sample_format_name);
-    if (sample_rate != UNSET && sample_rate < 1)
-        return fail(error, "--sample-rate must be positive");
-    return read_picture_options(NULL, &(dia_image_options){0}, error);
+    return read_picture_options(NULL, &(dia_image_options){0}, error) &&
+           read_sound_options(&(dia_sound_options){0}, error);
 }
 
 static int execute(int count, const char **operands) {
@@ -88,8 +84,7 @@ static int execute(int count, const char **operands) {
     for (size_t i = end; i < (size_t)count; i++)
         add_output(operands[i]);
 
-    runner self = {load_model(operands[0], &error), .sample_rate = sample_rate == UNSET ? 0 : sample_rate,
-                   .sample_format = sample_format_name ? sample_format_named(sample_format_name) : NULL};
+    runner self = {load_model(operands[0], &error)};
     places given = {.format = format_name ? format_named(format_name) : NULL,
                     .is_recursive = is_recursive,
                     .skips_existing = skips_existing};
@@ -99,9 +94,10 @@ static int execute(int count, const char **operands) {
                             fail(&error, "run needs an input file after the model"),
                         &error))
         status = report_usage(&run_command, error.message);
-    else if (ok && together(read_picture_options(self.model, &self.options, &error) &&
-                                find_places(self.model, operands + 1, end - 1, &given, &error),
-                            &error))
+    else if (ok &&
+             together(read_picture_options(self.model, &self.options, &error) && apply_model_rate(self.model, &error) &&
+                          find_places(self.model, operands + 1, end - 1, &given, &error),
+                      &error))
         status = run_places(&self, &given);
     else
         status = report(&error);
@@ -123,12 +119,9 @@ static struct poptOption options[] = {
      "an extension, such as tif (default: the output's, or like the input)", "TYPE"},
     {"recursive", 0, POPT_ARG_NONE, &is_recursive, 0, "also run on the folders below a folder, and mirror them"},
     {"skip-existing", 0, POPT_ARG_NONE, &skips_existing, 0, "pass over the inputs whose outputs are there"},
-    {"sample-rate", 0, POPT_ARG_INT, &sample_rate, 0,
-     "to state in an output WAV, which is not resampled (default: from the input's)", "HZ"},
-    {"sample-format", 0, POPT_ARG_STRING, &sample_format_name, 0, SAMPLE_FORMAT_NAMES " (default: the input's, or 16)",
-     "BITS"},
     {NULL, 0, POPT_ARG_INCLUDE_TABLE, seed_option},
     {NULL, 0, POPT_ARG_INCLUDE_TABLE, picture_options, 0, "Pictures (a model's metadata may set other defaults):"},
+    {NULL, 0, POPT_ARG_INCLUDE_TABLE, sound_options, 0, "Sound:"},
     POPT_TABLEEND};
 
 const command run_command = {

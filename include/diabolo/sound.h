@@ -9,6 +9,7 @@
 #define DIABOLO_SOUND_H
 
 #include <diabolo/model.h>
+#include <diabolo/region.h>
 #include <diabolo/resample.h>
 
 /** @name Sample rates
@@ -63,7 +64,7 @@ DIA_API dia_status dia_sound_check_clipping(const dia_clipping *clipping, dia_er
 
 /** @} */
 
-/** Runs a model on whole sounds, for one thread at a time: set the inputs, request outputs, run, and read them. */
+/** Runs a model on sounds of any length, for one thread at a time: set inputs, request outputs, run, and read them. */
 typedef struct dia_sound_session dia_sound_session;
 
 /** Fill it with dia_sound_options_init() first. */
@@ -80,7 +81,8 @@ typedef struct dia_sound_options {
     int64_t max_memory; /**< The bytes in which one piece of a long sound should run. Default: DIA_FREE, for 256 MiB. */
     int model_rate;     /**< Default: DIA_FREE, for the one that the model records, or else the sound's. */
 
-    /* With any of the following, the model runs frame by frame, as in <diabolo/stream.h>. */
+    /* With any of the following, the model runs frame by frame, as in <diabolo/stream.h>. Only a model of spectra that
+     * has an axis of time and no state receives many frames at once. */
 
     /** The model receives the spectrum of each frame: `frame` / 2 + 1 bins along one axis, and their real and imaginary
      * parts along another, not normalised. Default: false, for samples. */
@@ -127,21 +129,42 @@ DIA_API dia_status dia_sound_options_check(const dia_sound_options *options, dia
 DIA_API dia_sound_session *dia_sound_session_new(dia_model *model, const dia_sound_options *options, dia_error *error);
 DIA_API void dia_sound_session_free(dia_sound_session *session);
 
-/** Binds a sound to an input, after dia_sound_check_rate(). Its samples must stay valid for each run.
+/** Binds a sound to an input. Its samples must stay valid for each run.
  *
- * If several inputs have sounds, they have one rate, and the model's first of them leads. Those of its length are
- * padded and cut with it, and the others reach the model whole.
+ * If several inputs have sounds, the model's first of them leads. Those of its length are padded and cut with it, and
+ * the others reach the model whole. In frames, all run alongside it.
  */
 DIA_API dia_status dia_sound_session_set_sound(dia_sound_session *session, const char *name, const dia_tensor *sound,
                                                int sample_rate, dia_error *error);
+
+/** The same for a sound that is read in pieces, of which `like` has the type and the shape.
+ *
+ * Each piece has all channels, and begins where the last ended or at the start: a run may read the sound several times.
+ */
+DIA_API dia_status dia_sound_session_set_source(dia_sound_session *session, const char *name, const dia_tensor *like,
+                                                int sample_rate, dia_box_callback *read, void *user, dia_error *error);
 
 /** Binds an input that is not a sound, as dia_session_set_input() does. */
 DIA_API dia_status dia_sound_session_set_tensor(dia_sound_session *session, const char *name, const dia_tensor *tensor,
                                                 dia_error *error);
 
-/** Asks every later run for an output. Runs compute only those that are asked for. */
+/** Asks every later run for an output. Runs compute only those that are asked for.
+ *
+ * A NULL name stands for the first output that feeds no state.
+ */
 DIA_API dia_status dia_sound_session_request(dia_sound_session *session, const char *name, dia_sound_form form,
                                              dia_error *error);
+
+/** Hears what a result is, before its first piece. The tensor has no data. */
+typedef dia_status dia_sound_begin_callback(void *user, const dia_sound_result *result, dia_error *error);
+
+/** Has runs hand over the result of request number `index` in pieces, and not keep it. A NULL `write` ends that.
+ *
+ * The pieces cover the result once, in the order of time. Those of a sound have all channels. A run may still fail
+ * after the last, so keep nothing until it has succeeded. `begin` may be NULL.
+ */
+DIA_API dia_status dia_sound_session_set_sink(dia_sound_session *session, size_t index, dia_sound_begin_callback *begin,
+                                              dia_box_callback *write, void *user, dia_error *error);
 
 /** Has runs report how far they are, and lets the callback cancel them. NULL ends the reports. */
 DIA_API void dia_sound_session_set_progress(dia_sound_session *session, dia_progress_callback *callback, void *user);
@@ -154,7 +177,8 @@ DIA_API dia_status dia_sound_session_plan(dia_sound_session *session, dia_error 
 
 /** Runs the model. A sound is padded with silence to a length that the model takes, and the results are cut back.
  *
- * A model of a fixed length runs on overlapping windows of a longer sound. NaN or infinity in a resulting sound is
+ * A sound that is longer than the model's fixed length, or than `max_memory` allows, runs in windows. They join exactly
+ * if the model's reach is bounded, and are otherwise blended. NaN or infinity in a resulting sound is
  * DIA_ERROR_NUMERIC.
  */
 DIA_API dia_status dia_sound_session_run(dia_sound_session *session, dia_error *error);

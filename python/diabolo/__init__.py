@@ -23,6 +23,7 @@ from diabolo._core import (
 )
 from diabolo._errors import Error, ErrorCode, ModelWarning
 from diabolo._quantise import Quantised, QuantisedLayer, QuantisedOutput, quantise, quantize
+from diabolo._sound import Stream
 from diabolo._training import SGD, Adam, AdamW, Optimizer, Trainer
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "Quantised",
     "QuantisedLayer",
     "QuantisedOutput",
+    "Stream",
     "Tape",
     "TensorInfo",
     "Trainer",

@@ -4,6 +4,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypedDict, final
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from typing_extensions import Unpack
+
+from diabolo import _sound
 
 class _SupportsDLPack(Protocol):
     def __dlpack__(self) -> Any: ...
@@ -13,6 +16,8 @@ _Array: TypeAlias = NDArray[Any]
 _Feed: TypeAlias = Mapping[str, _Input | Sequence[_Input] | None]
 _Cancel: TypeAlias = Callable[[], object] | None
 _Entry: TypeAlias = tuple[str, _Array, bool, int]
+_SoundEntry: TypeAlias = tuple[str, _Array, int]
+_SoundSettings: TypeAlias = tuple[int, int, int, bool, int, int, str | None, tuple[str, ...]]
 
 __version__: str
 
@@ -21,6 +26,35 @@ def kernel_set() -> str: ...
 def set_num_threads(threads: int, /) -> None: ...
 def get_num_threads() -> int: ...
 def measure_limits() -> tuple[float, float]: ...
+def resample(samples: _Array, from_rate: int, to_rate: int, /) -> _Array: ...
+def recorded_rate(model: Model, /) -> int: ...
+def run_sound(
+    model: Model,
+    entries: tuple[_SoundEntry, ...],
+    output: str | None,
+    form: int,
+    as_pcm: bool,
+    settings: _SoundSettings,
+    /,
+) -> tuple[_Array, int, bool]: ...
+def open_stream(
+    model: Model,
+    rate: int,
+    channels: int,
+    entries: tuple[_SoundEntry, ...],
+    output: str | None,
+    form: int,
+    settings: _SoundSettings,
+    /,
+) -> Stream: ...
+
+@final
+class Stream:
+    def process(self, samples: _Array, /) -> tuple[_Array, int]: ...
+    def flush(self) -> tuple[_Array, int]: ...
+    def reset(self) -> None: ...
+    def describe(self) -> tuple[int, int]: ...
+
 def quantise(
     model: Model,
     examples: Iterator[list[_Entry]],
@@ -161,6 +195,17 @@ class Model:
     def profile(
         self, inputs: _Feed, /, outputs: Iterable[str] | None = None, *, cancel: _Cancel = None
     ) -> list[_Step]: ...
+    def run_sound(
+        self,
+        samples: ArrayLike,
+        rate: int,
+        *,
+        sample_format: str | int | None = None,
+        **options: Unpack[_sound.SoundOptions],
+    ) -> tuple[_Array, int]: ...
+    def stream(
+        self, rate: int | None = None, channels: int = 1, **options: Unpack[_sound.SoundOptions]
+    ) -> _sound.Stream: ...
     def variables(self) -> dict[str, _Array]: ...
     def set_variable(self, name: str, value: _Input, /) -> None: ...
     def reinitialize(self, seed: int = 0) -> None: ...

@@ -65,14 +65,17 @@ class Quantised:
         _core.load(self.file, threads=1).save(path)
 
 
-def _entry(port: TensorInfo, value: Any) -> _Entry:
+def _entry(port: TensorInfo, value: Any, model_rate: int) -> _Entry:
     if isinstance(value, tuple) and len(value) == 2 and np.ndim(value[0]) > 0 and np.ndim(value[1]) == 0:
         samples, rate = np.asarray(value[0]), int(value[1])
         if samples.ndim > 2 or samples.dtype.kind != "f":
             raise Error("a pair must be a sound's float samples and its rate: give examples without their labels")
         if rate < 1:
             raise Error(f"the sample rate is {rate}, expected a positive one")
-        return port.name, samples[:, None] if samples.ndim == 1 else samples, False, rate
+        sound = samples[:, None] if samples.ndim == 1 else samples
+        if model_rate in (0, rate):
+            return port.name, sound, False, rate
+        return port.name, _core.resample(sound, rate, model_rate), False, model_rate
     array = np.asarray(value)
     takes_floats = np.dtype(port.dtype).kind == "f"
     if takes_floats and array.dtype == np.uint8 and array.ndim == 3 and array.shape[2] not in _PICTURE_CHANNELS:
@@ -98,7 +101,7 @@ def _examples(model: Model, inputs: Iterable[Any] | Mapping[str, Iterable[Any]])
         first = set(named) if first is None else first
         if set(named) != first:
             raise Error(f"one example has the inputs {sorted(first)}, and another {sorted(named)}")
-        yield [_entry(ports[name], value) for name, value in named.items()]
+        yield [_entry(ports[name], value, _core.recorded_rate(model)) for name, value in named.items()]
 
 
 def _text(name: str, value: Any) -> str:

@@ -26,6 +26,7 @@
     PART(trainer)                                                                                                      \
     PART(nn)                                                                                                           \
     PART(quantise)                                                                                                     \
+    PART(sound)                                                                                                        \
     PART(description)                                                                                                  \
     PART(model)
 
@@ -124,7 +125,8 @@ PyObject *py_describe_counts(const dia_parameter_info *counts);
 
 extern PyGetSetDef py_model_properties[];
 
-/* regions.c: the picture options as keywords. These take a dict of the caller's own, in which None means the default. */
+/* regions.c: the picture options as keywords. These take a dict of the caller's own, in which None means the default.
+ */
 
 /* The defaults, then what the model records, then the keywords. */
 bool py_read_image_options(const dia_model *model, PyObject *keywords, dia_image_options *options);
@@ -140,6 +142,10 @@ PyObject *py_take_keyword(PyObject *keywords, const char *name);
 PyObject *py_result_array(const dia_image_result *result);
 
 PyObject *py_model_run_volume(py_model *self, PyObject *arguments, PyObject *keywords);
+
+/* sound.c */
+PyObject *py_model_run_sound(py_model *self, PyObject *arguments, PyObject *keywords);
+PyObject *py_model_stream(py_model *self, PyObject *arguments, PyObject *keywords);
 
 /* keeper.c */
 PyObject *py_model_get_keeper(PyObject *self, void *closure);

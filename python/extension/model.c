@@ -191,6 +191,18 @@ static PyMethodDef methods[] = {
      "profile($self, inputs, /, outputs=None, *, cancel=None)\n--\n\nRun once, and return a dict for each step with "
      "what it did and "
      "its seconds."},
+    {"run_sound", PY_FUNCTION(py_model_run_sound), METH_VARARGS | METH_KEYWORDS,
+     "run_sound($self, /, samples, rate, **options)\n--\n\nRun on a sound of any length, as the command does, and "
+     "return (samples, rate).\n\n"
+     "Samples are frames or frames x channels, as floats from -1 to 1 or int16, and the result is of their kind. An "
+     "output that is no "
+     "sound gives (values, 0).\n"
+     "The keywords are the command's model_rate, sample_rate, sample_format, max_memory (in bytes), state, frame, hop, "
+     "stft and window. "
+     "`input` and `output` choose by name, `inputs` gives the other inputs, and `values=True` asks for an array."},
+    {"stream", PY_FUNCTION(py_model_stream), METH_VARARGS | METH_KEYWORDS,
+     "stream($self, /, rate=None, channels=1, **options)\n--\n\nA diabolo.Stream, for sound that arrives in pieces. "
+     "The keywords are those of run_sound()."},
     {"variables", PY_FUNCTION(variables), METH_NOARGS,
      "variables($self, /)\n--\n\nCopies of the weights and statistics, under the file's names."},
     {"set_variable", PY_FUNCTION(set_variable), METH_VARARGS,

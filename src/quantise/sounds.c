@@ -3,8 +3,6 @@
 #include "quantise/calibration.h"
 #include "sound/session.h"
 
-#include <string.h>
-
 /* The frames of a part, for a model of free length: about four seconds of speech. */
 enum { USUAL_LENGTH = 1 << 16 };
 
@@ -35,10 +33,12 @@ static dia_status keep_part(dia_calibration *self, const dia_tensor *lead, int64
                         : dia_sound_session_set_tensor(session, name, &view, error));
     }
     DIA_TRY(dia_sound_session_plan(session, error));
-    const dia_windows *windows = &session->requests->windows;
-    int64_t channel = windows->channels > 1 ? part % windows->channels : DIA_ALL_CHANNELS;
-    DIA_TRY(dia_run_window(session, 0, windows->length, channel, NULL, error));
-    memcpy(self->parts, session->bound, (size_t)self->input_count * sizeof *self->parts);
+    dia_tiler *tiler = &session->tiler;
+    const dia_runs *runs = &session->requests->runs;
+    int64_t count = tiler->has_base && !dia_is_free_axis(tiler, 0) ? tiler->base[0] : runs->length;
+    DIA_TRY(dia_show_sounds(session, tiler, 0, count, runs->lanes > 1 ? part % runs->lanes : DIA_ALL_CHANNELS, error));
+    for (int i = 0; i < self->input_count; i++)
+        self->parts[i] = tiler->inputs[i].tensor;
     return dia_keep_sample(self, example, part, error);
 }
 

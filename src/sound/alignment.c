@@ -1,7 +1,6 @@
-/* Shapes tell how much the borders lose together, but not at which end. A causal model loses or adds all at one. */
-#include "base/memory.h"
+/* The graph tells how much the borders lose together, and where its kernels have their centres. But a causal model
+ * without padding has the same graph as a centred one: only its weights put all the loss at one end. */
 #include "sound/session.h"
-#include "tensor/element.h"
 
 #include <math.h>
 
@@ -10,12 +9,6 @@ enum { COMPARED = 512, LEAST_COMPARED = 32 };
 
 /* The correlation of an output that plainly repeats the input. */
 #define PLAIN 0.9
-
-typedef struct trial {
-    dia_tensor signal;
-    double *heard; /* The output's first channel. */
-    int64_t count;
-} trial;
 
 /* White noise matches itself at one lag only. The generator is Knuth's. */
 static void fill_with_noise(float *samples, int64_t count) {
@@ -26,23 +19,15 @@ static void fill_with_noise(float *samples, int64_t count) {
     }
 }
 
-/* Runs on the signal, and replaces `heard` with the output's difference from it. */
-static dia_status listen(dia_sound_session *self, const dia_sound_request *request, const trial *t, dia_error *error) {
-    DIA_TRY(dia_run_window(self, 0, t->signal.shape[DIA_FRAME], DIA_ALL_CHANNELS, &t->signal, error));
-    dia_tensor output = dia_as_sound(dia_session_output(self->session, request->output), request->timing.axis);
-    for (int64_t i = 0; i < dia_min(t->count, output.shape[DIA_FRAME]); i++)
-        t->heard[i] = dia_get_real(&output, i * output.strides[DIA_FRAME]) - t->heard[i];
-    return DIA_OK;
-}
-
-static double correlation_at(const trial *t, const dia_timing *timing, int64_t shift) {
-    int64_t first = dia_max((t->count - COMPARED) / 2, 0), end = dia_min(first + COMPARED, t->count);
+static double correlation_at(const dia_tensor *noise, const dia_tensor *heard, const dia_course *course,
+                             int64_t delay) {
+    int64_t first = dia_max((heard->shape[DIA_FRAME] - COMPARED) / 2, 0);
     double count = 0, sums[2] = {0}, squares[2] = {0}, products = 0;
-    for (int64_t i = first; i < end; i++) {
-        int64_t at = dia_floor_div(i * timing->down + shift, timing->up);
-        if (at < 0 || at >= t->signal.shape[DIA_FRAME])
+    for (int64_t i = first; i < dia_min(first + COMPARED, heard->shape[DIA_FRAME]); i++) {
+        int64_t at = dia_floor_div(i * course->down + delay, course->up);
+        if (at < 0 || at >= noise->shape[DIA_FRAME])
             continue;
-        const double pair[2] = {((const float *)t->signal.data)[at], t->heard[i]};
+        const double pair[2] = {dia_sample_at(noise, at, 0), dia_sample_at(heard, i, 0)};
         for (int k = 0; k < 2; k++) {
             sums[k] += pair[k];
             squares[k] += pair[k] * pair[k];
@@ -54,64 +39,43 @@ static double correlation_at(const trial *t, const dia_timing *timing, int64_t s
     return count >= LEAST_COMPARED && spread > 0 ? fabs(count * products - sums[0] * sums[1]) / sqrt(spread) : 0;
 }
 
-/* Finds the shift at which the output repeats the input, if there is one. */
-static bool find_match(const trial *t, const dia_timing *timing, int64_t *shift) {
-    double best = PLAIN;
-    for (int64_t tried = dia_min(timing->lost, 0); tried <= dia_max(timing->lost, 0); tried++) {
-        double correlation = correlation_at(t, timing, tried);
-        if (correlation > best) {
-            best = correlation;
-            *shift = tried;
-        }
+static dia_status listen(dia_sound_session *self, const dia_tile_output *output, const dia_tensor *noise,
+                         dia_error *error) {
+    dia_tiler *tiler = &self->tiler;
+    EACH_SOUND(input, self) {
+        size_t index = (size_t)(input - self->inputs);
+        if (!tiler->inputs[index].is_tiled)
+            continue;
+        dia_tensor window = dia_waveform_of_length(&input->port, noise->shape[DIA_FRAME], NULL);
+        if (!(window.data = dia_arena_buffer(&self->scratch, dia_tensor_bytes(&window))))
+            return dia_fail_memory(error);
+        dia_fill_waveform(&window, input->port.time, noise, 0, DIA_ALL_CHANNELS);
+        DIA_TRY(dia_tiler_bind(tiler, index, &window, error));
     }
-    return best > PLAIN;
+    DIA_TRY(dia_session_select_outputs(tiler->session, &tiler->names[output - tiler->outputs], 1, error));
+    return dia_session_run(tiler->session, error);
 }
 
-/* `heard` is what a click changed. Equal borders stand unless they put it outside of that, and then the middle does. */
-static int64_t shift_by_reach(const trial *t, const dia_timing *timing, int64_t click) {
-    int64_t first = 0, last = t->count - 1;
-    while (first <= last && t->heard[first] == 0)
-        first++;
-    while (last > first && t->heard[last] == 0)
-        last--;
-    int64_t least = click * timing->up - last * timing->down, most = click * timing->up - first * timing->down;
-    if (first > last || (timing->shift >= least && timing->shift <= most))
-        return timing->shift;
-    return dia_clamp((least + most) / 2, dia_min(timing->lost, 0), dia_max(timing->lost, 0));
-}
-
-static dia_status try_signal(dia_sound_session *self, dia_sound_request *request, const trial *t, dia_error *error) {
-    dia_timing *timing = &request->timing;
-    int64_t shift = timing->shift, click = t->signal.shape[DIA_FRAME] / 2;
-    fill_with_noise(t->signal.data, t->signal.shape[DIA_FRAME]);
-    DIA_TRY(listen(self, request, t, error));
-    if (!find_match(t, timing, &shift)) {
-        ((float *)t->signal.data)[click] += 0.5f;
-        DIA_TRY(listen(self, request, t, error));
-        shift = shift_by_reach(t, timing, click);
+dia_status dia_measure_delay(dia_sound_session *self, const dia_tile_output *output, int64_t least, int64_t most,
+                             int64_t *delay, dia_error *error) {
+    const dia_course *course = output->courses;
+    int64_t size[DIA_TILE_AXES] = {(2 * (most - least) + COMPARED * course->down) / course->up + COMPARED};
+    DIA_TRY(dia_accept_size(&self->tiler, size, error));
+    dia_tensor noise = dia_new_planes(&self->scratch, size[0], 1);
+    if (!noise.data)
+        return dia_fail_memory(error);
+    fill_with_noise(noise.data, size[0]);
+    DIA_TRY(listen(self, output, &noise, error));
+    dia_tensor heard = dia_as_sound(dia_session_output(self->tiler.session, output->index), course->axis);
+    double best = PLAIN;
+    int64_t found = *delay;
+    for (int64_t tried = least; tried <= most; tried++) {
+        double correlation = correlation_at(&noise, &heard, course, tried);
+        found = correlation > best ? tried : found;
+        best = fmax(best, correlation);
     }
     /* Less than a sample of the slower side is only where a filter has its centre. */
-    if (dia_abs(shift - timing->shift) >= dia_max(timing->up, timing->down))
-        timing->shift = shift;
-    timing->is_aligned = true;
+    if (dia_abs(found - *delay) >= dia_max(course->up, course->down))
+        *delay = found;
     return DIA_OK;
-}
-
-dia_status dia_measure_shift(dia_sound_session *self, dia_sound_request *request, dia_error *error) {
-    const dia_timing *timing = &request->timing;
-    if (timing->is_aligned || !timing->lost || !timing->is_sound)
-        return DIA_OK;
-    int64_t length, least = (2 * dia_abs(timing->lost) + COMPARED * timing->down) / timing->up + COMPARED;
-    dia_tensor piece;
-    dia_status status = dia_find_length(self, request, least, 1, &length, &piece);
-    if (status != DIA_OK)
-        return status == DIA_ERROR_MEMORY ? dia_fail_memory(error) : DIA_OK;
-    const dia_allocator *allocator = self->options.allocator;
-    trial t = {dia_tensor_dense(DIA_F32, 2, (int64_t[]){length, 1}, NULL), .count = piece.shape[timing->axis]};
-    t.signal.data = dia_alloc(allocator, dia_tensor_bytes(&t.signal));
-    t.heard = dia_alloc_zeroed(allocator, (size_t)t.count * sizeof *t.heard);
-    status = t.signal.data && t.heard ? try_signal(self, request, &t, error) : dia_fail_memory(error);
-    dia_free(t.signal.data);
-    dia_free(t.heard);
-    return status;
 }

@@ -18,11 +18,17 @@ dia_status dia_framing_init(dia_framing *self, const dia_sound_options *options,
                             dia_error *error) {
     int64_t hop = options->hop != DIA_FREE ? options->hop : options->stft ? frame / 2 : frame;
     if (frame < hop || frame > DIA_LONGEST_FRAME)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "a frame of %" PRId64 " samples must be from the hop, %" PRId64 ", to %d",
-                        frame, hop, DIA_LONGEST_FRAME);
+        return dia_fail(error, DIA_ERROR_ARGUMENT,
+                        "a frame of %" PRId64 " samples must be from the hop, %" PRId64 ", to %d", frame, hop,
+                        DIA_LONGEST_FRAME);
     double power = options->window ? 1 + (strcmp(options->window, "hann") == 0) : 2 * options->stft;
-    *self = (dia_framing){frame, hop, options->stft ? frame / 2 + 1 : 0, power, DIA_NEW(arena, float, frame)};
-    if (!self->window)
+    *self = (dia_framing){frame,
+                          hop,
+                          options->stft ? frame / 2 + 1 : 0,
+                          power,
+                          DIA_NEW(arena, float, frame),
+                          DIA_NEW(arena, float, DIA_MOST_CHANNELS *frame)};
+    if (!self->window || !self->samples)
         return dia_fail_memory(error);
     for (int64_t i = 0; i < frame; i++)
         self->window[i] = (float)pow(half_sine((double)i, frame), power);
@@ -147,4 +153,42 @@ int dia_bin_axis(const dia_tensor *tensor, int64_t bins) {
         if (tensor->shape[axis] == bins && dia_tensor_count(tensor) == 2 * bins)
             return axis;
     return -1;
+}
+
+/* The bins lie along the axis of their size, or else along the first free one, as in PyTorch's [batch, bins, time, 2].
+ * Time runs along the last other axis that is free, or too long for real and imaginary parts. */
+dia_status dia_find_spectrum_port(const dia_tensor_info *input, int64_t frame, dia_waveform_port *port, int *bin_axis,
+                                  dia_error *error) {
+    int64_t bins = frame / 2 + 1;
+    dia_tensor like = {NULL, input->dtype, 4, {1, bins, 1, 2}};
+    if (input->rank != DIA_FREE) {
+        like.rank = input->rank;
+        memcpy(like.shape, input->shape, sizeof like.shape);
+    }
+    dia_shape_text declared = dia_shape_of(&like);
+    int own = -1, time = -1, first = like.rank > 2;
+    for (int axis = like.rank - 1; axis >= 0; axis--)
+        if (like.shape[axis] == bins ||
+            (like.shape[axis] == DIA_FREE && axis >= first && (own < 0 || like.shape[own] != bins)))
+            own = axis;
+    for (int axis = 0; own >= 0 && axis < like.rank; axis++)
+        if (axis != own && (like.shape[axis] > 2 || (like.shape[axis] == DIA_FREE && axis > 0)))
+            time = axis;
+    for (int axis = 0; axis < like.rank; axis++)
+        like.shape[axis] = axis == own ? bins : like.shape[axis] == DIA_FREE && axis != time ? 1 : like.shape[axis];
+    *port = (dia_waveform_port){like, time, 1};
+    dia_tensor one =
+        time < 0 ? dia_tensor_dense(like.dtype, like.rank, like.shape, NULL) : dia_waveform_of_length(port, 1, NULL);
+    if (dia_tensor_check(&one, NULL) == DIA_OK && (*bin_axis = dia_bin_axis(&one, bins)) >= 0)
+        return DIA_OK;
+    return dia_fail(error, DIA_ERROR_SHAPE,
+                    "input \"%s\" is %s %s, and an STFT of %" PRId64 " gives %" PRId64
+                    " bins of two floats, as in [1, %" PRId64 ", 1, 2]",
+                    input->name, dia_dtype_name(input->dtype), declared.text, frame, bins, bins);
+}
+
+dia_tensor dia_spectrum_of(const dia_tensor *spectrogram, int time, int64_t t, int bin_axis) {
+    dia_tensor one = *spectrogram;
+    dia_narrow(&one, time, t, 1, 1);
+    return dia_as_sound(&one, bin_axis);
 }

@@ -9,9 +9,9 @@
 
 typedef struct dia_framing {
     int64_t frame, hop;
-    int64_t bins; /* 0 for frames of samples. */
-    double power; /* The window is this power of a sine: 2 for Hann's, 1 for its root, and 0 for none. */
-    float *window;
+    int64_t bins;            /* 0 for frames of samples. */
+    double power;            /* The window is this power of a sine: 2 for Hann's, 1 for its root, and 0 for none. */
+    float *window, *samples; /* The second has room for a frame of each channel of a waveform. */
     const dia_kernels *kernels;
     float *turns, *points, *spare; /* As in kernels/fourier.h. Only the first lane is used. */
 } dia_framing;
@@ -52,5 +52,12 @@ dia_tensor dia_new_planes(dia_arena *arena, int64_t frames, int64_t channels);
 
 /* The axis of a tensor that holds a spectrum's bins, if another of 2 and unit axes are all else, or -1. */
 int dia_bin_axis(const dia_tensor *tensor, int64_t bins);
+
+/* Finds where an input holds the spectra of frames of that size. The port's `time` is -1 if it holds just one. */
+dia_status dia_find_spectrum_port(const dia_tensor_info *input, int64_t frame, dia_waveform_port *port, int *bin_axis,
+                                  dia_error *error);
+
+/* The spectrum at position `t` of a spectrogram. */
+dia_tensor dia_spectrum_of(const dia_tensor *spectrogram, int time, int64_t t, int bin_axis);
 
 #endif

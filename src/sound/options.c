@@ -5,8 +5,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const dia_sound_options DEFAULTS = {sizeof DEFAULTS, DIA_FREE, .model_rate = DIA_FREE, .frame = DIA_FREE,
-                                           .hop = DIA_FREE, .max_memory = DIA_FREE};
+static const dia_sound_options DEFAULTS = {sizeof DEFAULTS,   DIA_FREE,        .model_rate = DIA_FREE,
+                                           .frame = DIA_FREE, .hop = DIA_FREE, .max_memory = DIA_FREE};
 
 void dia_sound_options_init(dia_sound_options *options, size_t size) {
     dia_options_init(options, size, &DEFAULTS, sizeof DEFAULTS);
@@ -46,7 +46,8 @@ dia_status dia_sound_options_check(const dia_sound_options *options, dia_error *
 bool dia_keep_sound_options(dia_sound_options *options, dia_arena *arena) {
     const char **states = DIA_NEW(arena, const char *, options->state_count);
     dia_resampler *resampler = DIA_NEW(arena, dia_resampler, 1);
-    if (!states || !resampler || (options->window && !(options->window = dia_arena_format(arena, "%s", options->window))))
+    if (!states || !resampler ||
+        (options->window && !(options->window = dia_arena_format(arena, "%s", options->window))))
         return false;
     for (size_t i = 0; i < options->state_count; i++)
         if (!(states[i] = dia_arena_format(arena, "%s", options->states[i])))
@@ -55,7 +56,7 @@ bool dia_keep_sound_options(dia_sound_options *options, dia_arena *arena) {
         *resampler = *options->resampler;
     options->states = states;
     options->resampler = resampler;
-    options->allocator = &arena->allocator;
+    options->allocator = options->allocator ? &arena->allocator : NULL;
     return true;
 }
 

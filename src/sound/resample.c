@@ -16,8 +16,8 @@ dia_status dia_check_resampling(const dia_resampler *resampler, int from_rate, i
     if (from_rate == to_rate)
         return DIA_OK;
     if (!resampler || !resampler->open || !resampler->process || !resampler->close)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "sound at %d Hz needs a resampler, such as dia_soxr(), to be at %d Hz",
-                        from_rate, to_rate);
+        return dia_fail(error, DIA_ERROR_ARGUMENT,
+                        "sound at %d Hz needs a resampler, such as dia_soxr(), to be at %d Hz", from_rate, to_rate);
     if (dia_max(from_rate, to_rate) > MOST_RATIO * dia_min(from_rate, to_rate))
         return dia_fail(error, DIA_ERROR_LIMIT, "cannot resample from %d Hz to %d Hz: the limit is a factor of %d",
                         from_rate, to_rate, MOST_RATIO);
@@ -125,7 +125,12 @@ dia_resampling *dia_resampling_new(const dia_resampler *resampler, int from_rate
         (void)dia_fail_memory(error);
         return NULL;
     }
-    *self = (dia_resampling){resampler ? *resampler : (dia_resampler){0}, from_rate, to_rate, channels, callback, user,
+    *self = (dia_resampling){resampler ? *resampler : (dia_resampler){0},
+                             from_rate,
+                             to_rate,
+                             channels,
+                             callback,
+                             user,
                              .arena = dia_arena_make(NULL)};
     if (dia_start_resampling(self, &self->arena, error) == DIA_OK)
         return self;
@@ -160,7 +165,8 @@ static dia_status append(void *user, const dia_tensor *piece, dia_error *error) 
 
 dia_tensor *dia_sound_resample(const dia_tensor *sound, int from_rate, int to_rate, const dia_resampler *resampler,
                                dia_error *error) {
-    if (dia_check_sound(sound, 0, error) != DIA_OK || dia_check_resampling(resampler, from_rate, to_rate, error) != DIA_OK)
+    if (dia_check_sound(sound, 0, error) != DIA_OK ||
+        dia_check_resampling(resampler, from_rate, to_rate, error) != DIA_OK)
         return NULL;
     int64_t shape[] = {dia_scale_count(sound->shape[DIA_FRAME], to_rate, from_rate), sound->shape[DIA_CHANNEL]};
     dia_tensor *result = dia_tensor_new(DIA_F32, 2, shape, error);

@@ -1,134 +1,161 @@
 #ifndef DIA_SOUND_SESSION_H
 #define DIA_SOUND_SESSION_H
 
-#include "base/arena.h"
-#include "base/integers.h"
-#include "runtime/reserve.h"
-#include "sound/waveform.h"
+/* A position is a sample at the model's rate or, for a model of spectrograms, a frame. The tiler sees the sound with
+ * the silence that a request puts around it, and its results are then cut to size. */
 
-#include <diabolo/session.h>
+#include "runtime/model.h"
+#include "sound/frames.h"
+#include "sound/rate.h"
+#include "sound/source.h"
+#include "tiling/tiler.h"
+
+#include <diabolo/stream.h>
 
 typedef struct dia_sound_input {
-    dia_tensor sound; /* Of rank 0 if the input is not a sound. */
-    int sample_rate;
+    dia_sound_source source; /* Its sound has rank 0 if the input is not one. */
     dia_waveform_port port;
-    dia_reserve buffer;
+    int bin_axis;       /* Of a spectrogram. */
+    dia_reserve buffer; /* What the model receives. */
+    dia_mixing mixing;  /* Known if `is_surveyed`. */
+    bool is_surveyed;
 } dia_sound_input;
 
-/* How an output's length follows the input's. Time is counted in ticks: `up` to an input sample, and `down` to an
- * output sample, so that the model's factor is up / down. */
-typedef struct dia_timing {
-    bool is_known;
-    int axis; /* The output's axis of time, or -1 if it has none that follows the input's. */
-    int64_t up, down;
-    int64_t lost;    /* Ticks that the borders lose together, or gain if negative, where strides drop nothing. */
-    int64_t shift;   /* The tick of the input at which the output begins: from 0 to `lost`. */
-    bool is_aligned; /* That has been measured, and not only assumed to be half. */
-    int64_t tight;   /* An input length at which just that is lost. */
-    int64_t period;  /* The distance between such lengths, or 1 where it has not been measured. */
-    int64_t fixed;   /* The only length that the model takes, or 0. */
-    bool is_sound;   /* The output is a waveform at an audible rate. */
-} dia_timing;
-
-/* The runs that make a result: `count` windows of `length` input samples, `hop` apart, for each channel or for all. */
-typedef struct dia_windows {
-    int64_t start; /* Of the first window in the sound: 0, or before that. */
-    int64_t length, hop, count;
-    int64_t channels; /* That run in turn, or 1. */
-} dia_windows;
+/* The runs that make a result. Requests with equal ones share them. */
+typedef struct dia_runs {
+    int64_t before, length; /* The silence before the sound, and the positions with all silence. */
+    int64_t lanes;          /* The channels that run in turn, or 1. */
+    int64_t is_tiled;       /* Otherwise there is one run for each lane, whose outputs need not follow the sound. */
+} dia_runs;
 
 typedef struct dia_sound_request {
-    size_t output;
+    const char *name; /* NULL for the first output that feeds no state. */
     dia_sound_form form;
-    dia_timing timing;
-    dia_windows windows;
-    dia_tensor piece; /* The type and shape of one window's output. If data decides that, only its run gives a rank. */
-    int axis;         /* Its axis of time, or -1 to keep it whole. */
-    int64_t skipped;  /* Positions along that which come before the result's first. */
-    int64_t kept;     /* And those that the result has. */
+    dia_sound_begin_callback *begin;
+    dia_box_callback *write; /* NULL to keep the result in memory. */
+    void *user;
+    int64_t delay; /* As dia_measure_delay() has found it, if `has_delay`. */
+    bool has_delay;
+
+    /* The rest holds for one plan. */
+    size_t output;
+    dia_runs runs;
+    bool is_sound;
+    dia_tensor like; /* The type and shape of the output. If data decides that, only its run gives a rank. */
+    int axis;        /* Its axis of time, or -1 to keep it whole. */
+    int64_t skipped; /* Positions along that which come before the result's first. */
+    int64_t kept;    /* And those that the result has. */
+    dia_rates rates;
     dia_sound_result result;
+    bool has_begun;
+
+    /* The way of a sound from the model to the result. */
+    struct dia_sound_session *session;
+    dia_overlap *overlaps; /* Of a spectrogram, for each lane. */
+    dia_resampling resampling;
+    int64_t made, given; /* Positions that the model has given, and rows that the caller has had. */
+    dia_reserve staging;
 } dia_sound_request;
 
 struct dia_sound_session {
     dia_arena arena;
     dia_sound_options options;
     dia_model *model;
-    dia_session *session;
+    dia_tiler tiler; /* Its inputs and outputs are in the order of those here. */
     dia_sound_input *inputs;
-    dia_tensor *bound; /* What each input receives. */
-    size_t input_count;
-    const dia_sound_input *lead; /* The first input with a sound. */
     dia_sound_request *requests;
-    const char **requested; /* The name of each one's output. */
-    size_t request_count;
-    bool has_results;
-    bool may_run; /* The windows are chosen for a run, and not only for a plan. */
+    size_t input_count, request_count;
     dia_progress_callback *on_progress;
     void *progress_user;
-    size_t runs_done, run_count;
+
+    /* The rest holds for one plan. */
+    dia_arena scratch;
+    dia_sound_input *lead; /* The first input with a sound. */
+    int model_rate;
+    int64_t length;      /* In positions. */
+    dia_framing framing; /* Of spectrograms, or zeros. */
+    dia_stream *stream;  /* If the model runs frame by frame. */
+    bool has_results;
+    size_t passes_done, pass_count;
 };
 
-/* Loops over a session's requests. */
 #define EACH_REQUEST(request, self)                                                                                    \
     for (dia_sound_request *request = (self)->requests; request < (self)->requests + (self)->request_count; request++)
 
-static inline int64_t dia_sound_length(const dia_sound_session *self) {
-    return self->lead->sound.shape[DIA_FRAME];
+#define EACH_SOUND(input, self)                                                                                        \
+    for (dia_sound_input *input = (self)->inputs; input < (self)->inputs + (self)->input_count; input++)               \
+        if (input->source.sound.rank)
+
+static inline dia_tile_output *dia_output_of(const dia_sound_session *self, const dia_sound_request *request) {
+    return &self->tiler.outputs[request - self->requests];
 }
 
-/* Whether an input has a sound that is padded and cut with the lead's. */
-static inline bool dia_follows_lead(const dia_sound_session *self, const dia_sound_input *input) {
-    return input->sound.rank && input->sound.shape[DIA_FRAME] == dia_sound_length(self);
-}
+/* session.c */
+
+/* A dia_progress_callback for one of the session's passes over the sound. */
+bool dia_pass_progress(void *session, size_t done, size_t total);
 
 /* inputs.c */
 
-/* Plans for sounds of this length. */
-dia_status dia_plan_length(dia_sound_session *self, int64_t length, dia_error *error);
+/* Tells the tiler of the sounds. Those of the lead's length follow it, and the others reach the model whole. */
+dia_status dia_offer_sounds(dia_sound_session *self, dia_error *error);
 
-/* Whether the file's declared sizes allow this length. */
-bool dia_declares_length(dia_sound_session *self, int64_t length);
+/* Binds a window of those that follow to a tiler, with one channel of them or DIA_ALL_CHANNELS. */
+dia_status dia_show_sounds(dia_sound_session *self, dia_tiler *tiler, int64_t start, int64_t count, int64_t channel,
+                           dia_error *error);
 
-typedef struct dia_probe {
-    dia_tensor output; /* Without data, and of the rank DIA_FREE if data decides its shape. */
-    bool rounds_down;  /* Every stride drops what does not fill it, and all padding is even. */
-} dia_probe;
+/* The channels that a model of one would run on in turn, or 1. */
+dia_status dia_count_lanes(dia_sound_session *self, int64_t *lanes, dia_error *error);
 
-/* Finds the type and shape of an output for this length, whatever the declared sizes, and at less cost than a plan.
- * A model of several stages is planned instead. */
-dia_status dia_probe_length(dia_sound_session *self, int64_t length, size_t output, dia_probe *found);
+/* Whether the channels differ of which the model would receive the mean, among the sounds that follow or the others.
+ * If it `refuses`, those that cancel are an error. */
+dia_status dia_survey_channels(dia_sound_session *self, bool of_following, bool refuses, bool *differ,
+                               dia_error *error);
 
-/* Runs on a window of the sounds, and one channel of them or DIA_ALL_CHANNELS. `stand_in`, unless NULL, takes the place
- * of those that follow the lead. */
-dia_status dia_run_window(dia_sound_session *self, int64_t start, int64_t length, int64_t channel,
-                          const dia_tensor *stand_in, dia_error *error);
+/* plan.c */
 
-/* timing.c */
+/* Chooses each request's runs, and describes its result. Only if it `may_run` are the runs in time with the sound. */
+dia_status dia_plan_requests(dia_sound_session *self, bool may_run, dia_error *error);
 
-/* Finds a request's timing, by probing. Only memory makes it fail. */
-dia_status dia_find_timing(dia_sound_session *self, dia_sound_request *request);
+/* The positions that are not worth dividing, and the most of `length` that run at once within `memory` bytes. */
+int64_t dia_shortest_window(const dia_sound_session *self);
+dia_status dia_longest_window(dia_sound_session *self, int64_t length, int64_t memory, int64_t *longest,
+                              dia_error *error);
 
-/* The first likely length from `least` on that the model takes, and that gives `needed` positions of time or more.
- * DIA_ERROR_SHAPE if there is none. */
-dia_status dia_find_length(dia_sound_session *self, const dia_sound_request *request, int64_t least, int64_t needed,
-                           int64_t *length, dia_tensor *piece);
+/* Passes on the status of a run on the whole sound. If that lacked memory, the message then says what helps. */
+dia_status dia_blame_length(const dia_sound_session *self, dia_status status, dia_error *error);
+
+/* The bytes that a window may take. */
+int64_t dia_window_memory(const dia_sound_session *self, bool is_for_values);
 
 /* alignment.c */
 
-/* Corrects the shift of a request's timing, by running on a test signal. */
-dia_status dia_measure_shift(dia_sound_session *self, dia_sound_request *request, dia_error *error);
+/* Looks for the tick of the input, from `least` to `most`, at which an output begins if it plainly repeats the input.
+ * Without one, `*delay` stays. */
+dia_status dia_measure_delay(dia_sound_session *self, const dia_tile_output *output, int64_t least, int64_t most,
+                             int64_t *delay, dia_error *error);
 
-/* windows.c */
+/* results.c */
 
-/* Chooses each request's windows, and describes its result. */
-dia_status dia_choose_windows(dia_sound_session *self, dia_error *error);
+/* Describes the result from `like`, `axis`, `kept`, `is_sound` and the factor. */
+dia_status dia_describe_result(dia_sound_session *self, dia_sound_request *request, dia_error *error);
 
-/* After its run, describes the result of a request whose shape data has decided. */
-dia_status dia_settle_result(dia_sound_session *self, dia_sound_request *request, dia_error *error);
+/* Takes a lane's part of an output, which begins at `position` of one run, if it has an axis of time. */
+dia_status dia_take_part(dia_sound_session *self, dia_sound_request *request, int64_t lane, int64_t position,
+                         const dia_tensor *part, dia_error *error);
 
-/* join.c */
+/* Gives the caller the next rows of a result. */
+dia_status dia_give_rows(void *request, const dia_tensor *rows, dia_error *error);
 
-/* Runs all the windows, and joins their outputs. */
-dia_status dia_join_windows(dia_sound_session *self, dia_error *error);
+dia_status dia_finish_result(dia_sound_request *request, dia_error *error);
+
+/* run.c */
+
+dia_status dia_run_requests(dia_sound_session *self, dia_error *error);
+
+/* streamed.c: the plan and the run of a model of frames. */
+
+dia_status dia_plan_stream(dia_sound_session *self, dia_error *error);
+dia_status dia_run_stream(dia_sound_session *self, dia_error *error);
 
 #endif

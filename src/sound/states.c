@@ -115,9 +115,9 @@ static bool suits(const dia_tensor_info *input, const dia_tensor *output) {
 
 /* A request without a name most likely means the first output. */
 static bool is_requested(const dia_stream *self, int index) {
-    EACH_OUTPUT (output, self)
-        if (dia_max(output->index, 0) == index)
-            return true;
+    EACH_OUTPUT(output, self)
+    if (dia_max(output->index, 0) == index)
+        return true;
     return false;
 }
 
@@ -173,7 +173,8 @@ static dia_status pair_states(dia_stream *self, bool has_run, dia_error *error) 
 
 static dia_status check_pairs(const dia_stream *self, dia_error *error) {
     for (const dia_stream_port *port = self->ports; port < self->ports + self->port_count; port++) {
-        const dia_tensor *next = port->use == DIA_PORT_STATE ? dia_session_output(self->session, (size_t)port->output) : NULL;
+        const dia_tensor *next =
+            port->use == DIA_PORT_STATE ? dia_session_output(self->session, (size_t)port->output) : NULL;
         if (next && (next->dtype != port->tensor.dtype || !dia_same_shape(next, &port->tensor)))
             return dia_fail(error, DIA_ERROR_SHAPE, "output \"%s\" is %s %s, so it cannot feed input \"%s\", of %s %s",
                             self->model->file.outputs[port->output].name, dia_dtype_name(next->dtype),

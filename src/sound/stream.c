@@ -44,12 +44,12 @@ static void fill_sound(const dia_stream *self, const dia_stream_port *port, int6
     const dia_framing *framing = &self->framing;
     dia_tensor to = dia_as_sound(&port->tensor, port->axis);
     int64_t width = framing->bins ? 1 : to.shape[DIA_CHANNEL];
-    dia_tensor planes = dia_tensor_dense(DIA_F32, 2, (int64_t[]){width, framing->frame}, self->scratch);
+    dia_tensor planes = dia_tensor_dense(DIA_F32, 2, (int64_t[]){width, framing->frame}, framing->samples);
     dia_tensor sound = dia_channels_of(&self->history, port->column, self->channels);
     dia_fill_waveform(&planes, 1, &sound, 0, self->lanes > 1 ? lane : DIA_ALL_CHANNELS);
     for (int64_t c = 0; c < width; c++) {
         dia_tensor part = framing->bins ? to : dia_channels_of(&to, c, 1);
-        dia_analyse(framing, self->scratch + c * framing->frame, &part);
+        dia_analyse(framing, framing->samples + c * framing->frame, &part);
     }
 }
 
@@ -72,8 +72,8 @@ static dia_status run_lane(const dia_stream *self, int64_t lane, dia_error *erro
 static dia_status run_frame(dia_stream *self, dia_error *error) {
     for (int64_t lane = 0; lane < self->lanes; lane++) {
         DIA_TRY(run_lane(self, lane, error));
-        EACH_OUTPUT (output, self)
-            DIA_TRY(dia_take_stream_output(self, output, lane, error));
+        EACH_OUTPUT(output, self)
+        DIA_TRY(dia_take_stream_output(self, output, lane, error));
     }
     self->turn = !self->turn;
     self->filled = self->framing.frame - self->framing.hop;
@@ -104,7 +104,7 @@ dia_status dia_stream_reset(dia_stream *stream, dia_error *error) {
     for (const dia_stream_port *port = stream->ports; port < stream->ports + stream->port_count; port++)
         if (port->use == DIA_PORT_STATE)
             memset(port->tensor.data, 0, state_bytes(stream, port));
-    EACH_OUTPUT (output, stream) {
+    EACH_OUTPUT(output, stream) {
         output->made = output->given = 0;
         output->wanted = output->limit = INT64_MAX;
         if (output->axis >= 0)
@@ -120,7 +120,7 @@ dia_status dia_stream_reset(dia_stream *stream, dia_error *error) {
 static dia_status find_latency(dia_stream *self, dia_error *error) {
     int64_t before, within = 0;
     DIA_TRY(dia_measure_lag(&self->resampling, &before, error));
-    EACH_OUTPUT (output, self) {
+    EACH_OUTPUT(output, self) {
         int64_t after;
         DIA_TRY(dia_measure_lag(&output->resampling, &after, error));
         bool overlaps = output->overlap.sums.shape[DIA_FRAME] > output->overlap.hop;
@@ -135,8 +135,8 @@ static dia_status prepare_runs(dia_stream *self, dia_error *error) {
     size_t count = 0;
     if (!names)
         return dia_fail_memory(error);
-    EACH_OUTPUT (output, self)
-        names[count++] = output->info.name;
+    EACH_OUTPUT(output, self)
+    names[count++] = output->info.name;
     for (dia_stream_port *port = self->ports; port < self->ports + self->port_count; port++) {
         if (port->use != DIA_PORT_STATE)
             continue;
@@ -187,8 +187,9 @@ dia_stream *dia_stream_new(dia_model *model, const dia_stream_config *config, co
         (void)dia_fail_memory(error);
         return NULL;
     }
-    *self = (dia_stream){dia_arena_make(own.allocator), own, model, dia_session_new(model, error),
-                         own_config.sample_rate, .channels = own_config.channels};
+    *self =
+        (dia_stream){dia_arena_make(own.allocator),  own, model, dia_session_new(model, error), own_config.sample_rate,
+                     .channels = own_config.channels};
     if (set_up(self, &own_config, error) == DIA_OK)
         return self;
     dia_stream_free(self);
@@ -256,15 +257,15 @@ dia_status dia_stream_flush(dia_stream *stream, dia_stream_buffer *results, dia_
     DIA_TRY(take_buffers(stream, results, 0, error));
     stream->is_broken = true;
     int64_t frames = stream->resampling.taken, heard = dia_scale_count(frames, stream->model_rate, stream->sample_rate);
-    EACH_OUTPUT (output, stream) {
+    EACH_OUTPUT(output, stream) {
         output->wanted = dia_scale_count(heard, output->rates.up, output->rates.down);
         output->limit = dia_result_length(&output->rates, frames);
     }
     DIA_TRY(dia_resampling_finish(&stream->resampling, error));
-    EACH_OUTPUT (output, stream)
-        while (output->made < output->wanted)
-            DIA_TRY(run_frame(stream, error));
-    EACH_OUTPUT (output, stream)
-        DIA_TRY(dia_resampling_finish(&output->resampling, error));
+    EACH_OUTPUT(output, stream)
+    while (output->made < output->wanted)
+        DIA_TRY(run_frame(stream, error));
+    EACH_OUTPUT(output, stream)
+    DIA_TRY(dia_resampling_finish(&output->resampling, error));
     return dia_stream_reset(stream, error);
 }

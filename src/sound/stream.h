@@ -51,8 +51,7 @@ struct dia_stream {
     dia_resampling resampling;
     dia_tensor history; /* A frame of all the sounds, in planes, of which `filled` samples have come. */
     int64_t filled;
-    float *scratch; /* For a frame of one sound. */
-    int turn;       /* The copy of the states that the next frame reads. */
+    int turn; /* The copy of the states that the next frame reads. */
     int64_t latency;
     bool is_broken;
 };

@@ -38,32 +38,6 @@ static dia_status set_rate(dia_stream *self, dia_stream_port *port, const dia_te
     return DIA_OK;
 }
 
-/* The bins lie along the axis of their size, or else along the only free one but the batch. Other free axes are 1. */
-static dia_status shape_spectrum(const dia_stream *self, const dia_tensor_info *info, dia_tensor *like, int *axis,
-                                 dia_error *error) {
-    int64_t bins = self->framing.bins;
-    *like = (dia_tensor){NULL, info->dtype, 4, {1, bins, 1, 2}};
-    int free_axis = -1, free_count = 0;
-    bool has_bins = info->rank == DIA_FREE;
-    for (int i = 0; i < info->rank; i++) {
-        like->rank = info->rank;
-        like->shape[i] = info->shape[i] == DIA_FREE ? 1 : info->shape[i];
-        has_bins |= info->shape[i] == bins;
-        if (info->shape[i] == DIA_FREE && (i > 0 || info->rank == 2)) {
-            free_axis = i;
-            free_count++;
-        }
-    }
-    if (!has_bins && free_count == 1)
-        like->shape[free_axis] = bins;
-    if (dia_tensor_check(like, NULL) == DIA_OK && (*axis = dia_bin_axis(like, bins)) >= 0)
-        return DIA_OK;
-    return dia_fail(error, DIA_ERROR_SHAPE,
-                    "input \"%s\" is %s %s, and an STFT of %" PRId64 " gives %" PRId64
-                    " bins of two floats, as in [1, %" PRId64 ", 1, 2]",
-                    info->name, dia_dtype_name(info->dtype), dia_shape_of(like).text, self->framing.frame, bins, bins);
-}
-
 /* An axis that declares the frame's length holds it, even beside a free one. */
 static dia_status find_frame_port(const dia_stream *self, const dia_tensor_info *info, int64_t frame,
                                   dia_waveform_port *port, dia_error *error) {
@@ -82,6 +56,11 @@ static dia_status find_framing(dia_stream *self, const dia_tensor_info *info, di
         dia_waveform_port found;
         DIA_TRY(find_frame_port(self, info, frame, &found, error));
         frame = found.like.shape[found.time];
+        if (found.channels == 2 && frame > 1 && frame % 2)
+            return dia_fail(error, DIA_ERROR_ARGUMENT,
+                            "input \"%s\" looks like a spectrum: give --stft %" PRId64
+                            ",HOP, or for stereo samples --frame",
+                            info->name, 2 * (frame - 1));
     }
     if (frame < 1)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "input \"%s\" takes any length: give that of a frame (--frame)",
@@ -90,17 +69,15 @@ static dia_status find_framing(dia_stream *self, const dia_tensor_info *info, di
 }
 
 static dia_status open_sound(dia_stream *self, dia_stream_port *port, const dia_tensor_info *info, dia_error *error) {
-    dia_tensor like;
+    dia_waveform_port found;
     if (!self->framing.frame)
         DIA_TRY(find_framing(self, info, error));
-    if (self->framing.bins) {
-        DIA_TRY(shape_spectrum(self, info, &like, &port->axis, error));
-    } else {
-        dia_waveform_port found;
-        DIA_TRY(find_frame_port(self, info, self->framing.frame, &found, error));
-        like = dia_waveform_of_length(&found, self->framing.frame, NULL);
-        port->axis = found.time;
-    }
+    const dia_framing *framing = &self->framing;
+    DIA_TRY(framing->bins ? dia_find_spectrum_port(info, framing->frame, &found, &port->axis, error)
+                          : find_frame_port(self, info, framing->frame, &found, error));
+    port->axis = framing->bins ? port->axis : found.time;
+    dia_tensor like =
+        found.time < 0 ? found.like : dia_waveform_of_length(&found, framing->bins ? 1 : framing->frame, NULL);
     return give_memory(self, port, &like, error);
 }
 
@@ -141,6 +118,5 @@ dia_status dia_open_stream_inputs(dia_stream *self, const dia_stream_config *con
     if (!columns)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the model has no input left for the sound");
     self->history = dia_new_planes(&self->arena, self->framing.frame, columns);
-    self->scratch = DIA_NEW(&self->arena, float, DIA_MOST_CHANNELS * self->framing.frame);
-    return self->history.data && self->scratch ? DIA_OK : dia_fail_memory(error);
+    return self->history.data ? DIA_OK : dia_fail_memory(error);
 }

@@ -15,7 +15,7 @@ dia_status dia_list_stream_outputs(dia_stream *self, const dia_stream_config *co
     if (!(self->outputs = DIA_NEW(&self->arena, dia_stream_output, count)))
         return dia_fail_memory(error);
     self->output_count = count;
-    EACH_OUTPUT (output, self) {
+    EACH_OUTPUT(output, self) {
         const dia_stream_request *request = &requests[output - self->outputs];
         *output = (dia_stream_output){.index = -1, .form = request->form};
         DIA_TRY(dia_check_form(request->form, error));
@@ -53,8 +53,9 @@ static dia_status find_sound_axis(const dia_stream *self, dia_stream_output *out
     int64_t span = !framing->bins && dia_is_waveform(like, axis) ? like->shape[axis] : 0;
     int64_t hop = framing->bins && axis >= 0 ? framing->hop : span <= DIA_LONGEST_FRAME ? hop_of(framing, span) : 0;
     /* A few values for each frame are no sound, whatever is asked. */
-    bool is_sound = output->form == DIA_SOUND_SAMPLES ? DIA_MOST_DECIMATION * hop >= framing->hop
-                                                      : output->form == DIA_SOUND_EITHER && hop && hop % framing->hop == 0;
+    bool is_sound = output->form == DIA_SOUND_SAMPLES
+                        ? DIA_MOST_DECIMATION * hop >= framing->hop
+                        : output->form == DIA_SOUND_EITHER && hop && hop % framing->hop == 0;
     output->axis = is_sound ? axis : -1;
     output->rates = (dia_rates){self->sample_rate, self->model_rate, is_sound ? hop : 1, framing->hop};
     if (is_sound && dia_feeds_state(self, output->index) && !dia_feeds_state(self, first_result(self)))
@@ -142,7 +143,7 @@ static void count_mono_inputs(const dia_stream *self, bool *are_all, bool *is_an
 
 dia_status dia_open_stream_outputs(dia_stream *self, dia_error *error) {
     bool gives_sound = false, are_all_mono = true, is_any_mono = false;
-    EACH_OUTPUT (output, self) {
+    EACH_OUTPUT(output, self) {
         output->index = output->index < 0 ? first_result(self) : output->index;
         output->info.name = self->model->file.outputs[output->index].name;
         output->like = *dia_session_output(self->session, (size_t)output->index);
@@ -153,7 +154,7 @@ dia_status dia_open_stream_outputs(dia_stream *self, dia_error *error) {
     }
     count_mono_inputs(self, &are_all_mono, &is_any_mono);
     self->lanes = gives_sound && are_all_mono ? self->channels : 1;
-    EACH_OUTPUT (output, self) {
+    EACH_OUTPUT(output, self) {
         output->info.is_mixed = is_any_mono && self->lanes < self->channels;
         DIA_TRY(blame(output, (output->axis < 0 ? open_values(self, output, error) : open_sound(self, output, error)),
                       error));
@@ -198,7 +199,8 @@ static dia_status take_values(dia_stream *self, dia_stream_output *output, const
 dia_status dia_take_stream_output(dia_stream *self, dia_stream_output *output, int64_t lane, dia_error *error) {
     const dia_tensor *found = dia_session_output(self->session, (size_t)output->index);
     if (found->dtype != output->like.dtype || !dia_same_shape(found, &output->like))
-        return dia_fail(error, DIA_ERROR_SHAPE, "output \"%s\" changes its shape from frame to frame", output->info.name);
+        return dia_fail(error, DIA_ERROR_SHAPE, "output \"%s\" changes its shape from frame to frame",
+                        output->info.name);
     if (output->made >= output->wanted)
         return DIA_OK;
     return blame(output, (output->axis < 0 ? take_values : take_sound)(self, output, found, lane, error), error);

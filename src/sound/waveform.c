@@ -42,13 +42,18 @@ int64_t dia_append_frames(dia_tensor *rest, const dia_tensor *piece) {
     return count;
 }
 
-dia_status dia_check_sound(const dia_tensor *sound, int64_t start, dia_error *error) {
-    DIA_TRY(dia_check_argument(sound, "sound", error));
+dia_status dia_check_sound_shape(const dia_tensor *sound, dia_error *error) {
     if (!dia_is_float(sound->dtype))
         return dia_fail(error, DIA_ERROR_TYPE, "a sound has a float type, not %s", dia_dtype_name(sound->dtype));
     if (sound->rank != 2 || !dia_tensor_count(sound))
         return dia_fail(error, DIA_ERROR_SHAPE, "a sound has the shape [frames, channels] and some samples, not %s",
                         dia_shape_of(sound).text);
+    return DIA_OK;
+}
+
+dia_status dia_check_sound(const dia_tensor *sound, int64_t start, dia_error *error) {
+    DIA_TRY(dia_check_argument(sound, "sound", error));
+    DIA_TRY(dia_check_sound_shape(sound, error));
     for (int64_t i = 0; i < sound->shape[DIA_FRAME]; i++)
         for (int64_t c = 0; c < sound->shape[DIA_CHANNEL]; c++)
             if (!isfinite(dia_sample_at(sound, i, c)))
@@ -120,8 +125,9 @@ dia_status dia_find_waveform_port(const dia_tensor_info *input, int64_t channels
     dia_tensor frame = time < 0 ? like : dia_waveform_of_length(port, 1, NULL);
     if (is_picture || !dia_is_float(like.dtype) || dia_tensor_check(&frame, NULL) != DIA_OK ||
         !dia_is_waveform(&frame, time))
-        return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" is %s with %d axes, which is not a waveform%s", input->name,
-                        dia_dtype_name(like.dtype), like.rank, like.rank > 2 ? ": --stft gives a model spectra" : "");
+        return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" is %s with %d axes, which is not a waveform%s",
+                        input->name, dia_dtype_name(like.dtype), like.rank,
+                        like.rank > 2 ? ": --stft gives a model spectra" : "");
     port->channels = dia_tensor_count(&frame);
     if (port->channels > 1 && channels > 1 && channels != port->channels)
         return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" takes %" PRId64 " channels, and the sound has %" PRId64,
@@ -129,24 +135,20 @@ dia_status dia_find_waveform_port(const dia_tensor_info *input, int64_t channels
     return DIA_OK;
 }
 
-bool dia_channels_differ(const dia_tensor *sound) {
-    for (int64_t c = 1; c < sound->shape[DIA_CHANNEL]; c++)
-        for (int64_t i = 0; i < sound->shape[DIA_FRAME]; i++)
-            if (dia_sample_at(sound, i, c) != dia_sample_at(sound, i, 0))
-                return true;
-    return false;
-}
-
-dia_status dia_check_mixable(const dia_tensor *sound, dia_error *error) {
-    double apart = 0, mixed = 0;
-    for (int64_t i = 0; i < sound->shape[DIA_FRAME]; i++) {
-        double mean = mean_at(sound, i);
-        for (int64_t c = 0; c < sound->shape[DIA_CHANNEL]; c++) {
-            apart += dia_sample_at(sound, i, c) * dia_sample_at(sound, i, c);
-            mixed += mean * mean;
+void dia_add_mixing(dia_mixing *mixing, const dia_tensor *piece) {
+    for (int64_t i = 0; i < piece->shape[DIA_FRAME]; i++) {
+        double mean = mean_at(piece, i), first = dia_sample_at(piece, i, 0);
+        for (int64_t c = 0; c < piece->shape[DIA_CHANNEL]; c++) {
+            double value = dia_sample_at(piece, i, c);
+            mixing->apart += value * value;
+            mixing->mixed += mean * mean;
+            mixing->differ |= value != first;
         }
     }
-    if (mixed < LEAST_MIXED_ENERGY * apart)
+}
+
+dia_status dia_check_mixing(const dia_mixing *mixing, dia_error *error) {
+    if (mixing->mixed < LEAST_MIXED_ENERGY * mixing->apart)
         return dia_fail(error, DIA_ERROR_ARGUMENT,
                         "the model takes one channel, and the sound's channels cancel in their mean: give one of "
                         "them, as with 'sox in.wav out.wav remix 1'");
@@ -179,8 +181,12 @@ dia_tensor *dia_sound_to_tensor(const dia_tensor *sound, const dia_tensor_info *
     }
     dia_waveform_port port;
     if (dia_check_sound(sound, 0, error) != DIA_OK ||
-        dia_find_waveform_port(input, sound->shape[DIA_CHANNEL], &port, error) != DIA_OK ||
-        (port.channels == 1 && dia_check_mixable(sound, error) != DIA_OK))
+        dia_find_waveform_port(input, sound->shape[DIA_CHANNEL], &port, error) != DIA_OK)
+        return NULL;
+    dia_mixing mixing = {0};
+    if (port.channels == 1)
+        dia_add_mixing(&mixing, sound);
+    if (dia_check_mixing(&mixing, error) != DIA_OK)
         return NULL;
     dia_tensor like = dia_waveform_of_length(&port, sound->shape[DIA_FRAME], NULL);
     dia_tensor *waveform = dia_tensor_new_unset(like.dtype, like.rank, like.shape, error);
@@ -189,10 +195,10 @@ dia_tensor *dia_sound_to_tensor(const dia_tensor *sound, const dia_tensor_info *
     return waveform;
 }
 
-dia_status dia_finish_sound(const dia_tensor *sound, dia_dtype waveform_type, dia_error *error) {
+dia_status dia_finish_sound(const dia_tensor *sound, dia_dtype waveform_type, int64_t start, dia_error *error) {
     for (int64_t i = 0, count = dia_tensor_count(sound); waveform_type == DIA_I16 && i < count; i++)
         dia_set_real(sound, i, ldexp(dia_get_real(sound, i), -15));
-    return dia_check_sound(sound, 0, error);
+    return dia_check_sound(sound, start, error);
 }
 
 dia_tensor *dia_sound_from_tensor(const dia_tensor *waveform, dia_error *error) {
@@ -208,7 +214,7 @@ dia_tensor *dia_sound_from_tensor(const dia_tensor *waveform, dia_error *error) 
     if (!sound)
         return NULL;
     dia_convert(sound, &view);
-    if (dia_finish_sound(sound, view.dtype, error) == DIA_OK)
+    if (dia_finish_sound(sound, view.dtype, 0, error) == DIA_OK)
         return sound;
     dia_tensor_free(sound);
     return NULL;

@@ -46,6 +46,7 @@ int64_t dia_append_frames(dia_tensor *rest, const dia_tensor *piece);
 
 /* Checks a caller's sound, or the piece of one that begins at frame `start`. */
 dia_status dia_check_sound(const dia_tensor *sound, int64_t start, dia_error *error);
+dia_status dia_check_sound_shape(const dia_tensor *sound, dia_error *error);
 
 /* Checks that a sound of so many channels suits the input. */
 dia_status dia_find_waveform_port(const dia_tensor_info *input, int64_t channels, dia_waveform_port *port,
@@ -64,10 +65,16 @@ dia_status dia_fail_not_waveform(const dia_tensor *tensor, dia_error *error);
 /* Views such a tensor as [frames, channels]. */
 dia_tensor dia_as_sound(const dia_tensor *waveform, int time);
 
-bool dia_channels_differ(const dia_tensor *sound);
+/* What the mean of its channels would leave of the pieces of a sound so far. It starts as zeros. */
+typedef struct dia_mixing {
+    double apart, mixed; /* Energies. */
+    bool differ;
+} dia_mixing;
 
-/* Fails if a sound's channels cancel, so that their mean would hold nothing of them. */
-dia_status dia_check_mixable(const dia_tensor *sound, dia_error *error);
+void dia_add_mixing(dia_mixing *mixing, const dia_tensor *piece);
+
+/* Fails if the channels cancel, so that their mean would hold nothing of them. */
+dia_status dia_check_mixing(const dia_mixing *mixing, dia_error *error);
 
 /* Fills a dense waveform from frame `start` of a sound on, with silence beyond its ends. A waveform of one channel
  * receives `channel`, or the mean of DIA_ALL_CHANNELS. */
@@ -78,6 +85,6 @@ static inline dia_dtype dia_sample_type(dia_dtype waveform_type) {
 }
 
 /* Brings a dense sound, which was copied from a waveform of that type, to full scale, and checks that it is finite. */
-dia_status dia_finish_sound(const dia_tensor *sound, dia_dtype waveform_type, dia_error *error);
+dia_status dia_finish_sound(const dia_tensor *sound, dia_dtype waveform_type, int64_t start, dia_error *error);
 
 #endif

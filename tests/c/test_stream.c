@@ -5,7 +5,8 @@
 
 enum { FRAME = 16, CHANNELS = 2, FRAMES = 101 };
 
-#define SHAPE(...) MESSAGE(TensorShapeProto, tensor_shape_proto, LIST(dim, Onnx__TensorShapeProto__Dimension *, __VA_ARGS__))
+#define SHAPE(...)                                                                                                     \
+    MESSAGE(TensorShapeProto, tensor_shape_proto, LIST(dim, Onnx__TensorShapeProto__Dimension *, __VA_ARGS__))
 #define ATTRIBUTE(key, kind, ...)                                                                                      \
     MESSAGE(AttributeProto, attribute_proto, .name = (key), .has_type = true,                                          \
             .type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__##kind, __VA_ARGS__)
@@ -23,7 +24,8 @@ static dia_model *differencer(const dia_allocator *allocator) {
              LIST(attribute, Onnx__AttributeProto *, BRANCH("then_branch", "Add"), BRANCH("else_branch", "Mul"))),
         NODE("Neg", FROM("x"), TO("next")),
     };
-    Onnx__ValueInfoProto *inputs[] = {PORT("x", SHAPE(FREE("N"), FIXED(FRAME))), PORT("h", SHAPE(FREE("N"), FIXED(FRAME))),
+    Onnx__ValueInfoProto *inputs[] = {PORT("x", SHAPE(FREE("N"), FIXED(FRAME))),
+                                      PORT("h", SHAPE(FREE("N"), FIXED(FRAME))),
                                       PORT("sr", MESSAGE(TensorShapeProto, tensor_shape_proto, .n_dim = 0))};
     Onnx__ValueInfoProto *outputs[] = {PORT("y", NULL), PORT("next", NULL)};
     inputs[2]->type->tensor_type->elem_type = DIA_I64;

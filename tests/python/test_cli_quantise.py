@@ -60,6 +60,8 @@ def test_sounds(shell, rng):
         (shell / f"sounds/{i}.wav").write_bytes(wav_bytes(rng.uniform(-0.5, 0.5, (200 + i, 2)), 8000))
     assert "1 of 1 layers run in int8" in quantise(shell, "--inputs", "sounds")
     (shell / "sounds/4.wav").write_bytes(wav_bytes(np.zeros(100), 16000))
+    assert "1 of 1 layers run in int8" in quantise(shell, "--inputs", "sounds")
+    (shell / "sounds/4.wav").write_bytes(wav_bytes(np.zeros(100), 1))
     assert "sounds/4.wav" in shell.refused("quantise", "model.onnx", "--inputs", "sounds", "-o", "int8.onnx")
 
 

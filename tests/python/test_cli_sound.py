@@ -185,9 +185,11 @@ def test_a_cropped_filter_keeps_its_timing(shell):
     assert np.array_equal(play(shell, noise(300))[1].ravel(), np.convolve(noise(300).ravel(), [0.125] * 5, "same"))
 
 
-def test_a_sound_too_long_for_memory_is_called_so(shell):
+def test_only_what_cannot_be_joined_is_too_long_for_memory(shell):
     shell.model(codec(4, skip=True))
-    assert "of 4 s, is too long" in refusal(shell, wav_bytes(noise(64000)), "--max-plan-bytes", 100_000)
+    assert np.array_equal(play(shell, noise(64000), "--max-plan-bytes", 100_000)[1], noise(64000))
+    shell.model(graph([node("Relu", ["x"], ["t"]), node("ReduceSum", ["t"], ["y"])]))
+    assert "of 4 s, is too long" in refusal(shell, wav_bytes(noise(64000)), "--max-plan-bytes", 100_000, to="y.npy")
 
 
 def test_a_decimating_filter_is_centred(shell):
@@ -442,10 +444,13 @@ def test_pipes_carry_one_valid_file(shell):
 
 
 @pytest.mark.parametrize("recorded", ["8000", "8000.0", "8 kHz"])
-def test_a_recorded_rate_is_held_to(shell, recorded):
+def test_sound_is_resampled_to_a_recorded_rate(shell, recorded):
     shell.model(identity((1, "T")), {"sample_rate": recorded})
-    assert "16000 Hz, and the model records 8000" in refusal(shell, wav_bytes(SOUND))
-    assert play(shell, SOUND, rate=8000)[0] == 8000
+    low, high = (np.sin(np.arange(999) * turn)[:, None] * np.hanning(999)[:, None] / 4 for turn in (0.3, 2.5))
+    rate, found, _ = play(shell, low + high)
+    assert rate == 16000 and np.abs(found - low).max() < 1e-3
+    assert np.abs(play(shell, low + high, "--model-rate", 16000)[1] - low - high).max() < 1e-4
+    assert np.array_equal(play(shell, SOUND, rate=8000)[1], SOUND)
 
 
 def test_a_rate_can_be_stated(shell):
@@ -466,6 +471,8 @@ def test_a_rate_can_be_stated(shell):
         ("x.npy -o out.npy --mean 1", "--mean cannot take effect"),
         ("in.wav -o out.npy --sample-rate 8000", "--sample-rate cannot take effect"),
         ("x.npy -o out.pb --sample-format 24", "--sample-format cannot take effect"),
+        ("x.npy -o out.npy --model-rate 8000", "--model-rate cannot take effect"),
+        ("x.npy -o out.npy --state auto", "--state cannot take effect"),
         ("in.wav -o out.npy --format wav", "contradicts"),
         ("in.wav -o out.flac --format wav", "contradicts"),
     ],

@@ -40,6 +40,35 @@ class Segmenter(nn.Module):
         return self.head(self.encoder(x))
 
 
+def save_sound_examples(folder):
+    """The published models where they are at hand, and otherwise small ones with their ports."""
+    node, sounds = onnx.helper.make_node, ROOT / "tests" / "files" / "sound"
+    for name in ("speech.wav", "noisy.wav"):
+        (folder / name).write_bytes(wav_bytes(np.sin(np.arange(400) / 9) / 2))
+    shutil.copy(sounds / "piped.flac", "talk.flac")
+    shutil.copy(sounds / "lame.mp3", "podcast.mp3")
+    taps, state = {"w": np.ones((1, 1, 3), np.float32)}, (np.float32, (2, "N", 4))
+    carry = node("Neg", ["state"], ["next"])
+    stand_ins = {
+        "flashsr-audio": make_model(
+            node("ConvTranspose", ["x", "w"], ["y"], strides=[3]), {"x": (np.float32, (1, 1, "T"))}, None, taps
+        ),
+        "gtcrn-simple": make_model(
+            [node("Neg", ["x"], ["y"]), carry], {"x": (np.float32, (1, 257, 1, 2)), "state": state}, ["y", "next"]
+        ),
+        "silero-vad": make_model(
+            [node("ReduceMax", ["x"], ["y"]), carry],
+            {"x": (np.float32, ("N", "T")), "state": state, "sr": (np.int64, ())},
+            ["y", "next"],
+        ),
+    }
+    for name, model in stand_ins.items():
+        published = ROOT / os.environ.get("DIABOLO_MODELS", "") / f"{name}.onnx"
+        (folder / f"{name}.onnx").write_bytes(
+            published.read_bytes() if published.exists() else model.SerializeToString()
+        )
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     """Holds the files that the examples name."""
@@ -55,7 +84,7 @@ def folder(tmp_path, monkeypatch):
     nodes = [onnx.helper.make_node("Sub", ["y", "t"], ["d"]), onnx.helper.make_node("Abs", ["d"], ["loss"])]
     onnx.save(make_model(nodes, dict.fromkeys("yt", (np.float32, ("N", 3, "H", "W")))), "perceptual.onnx")
     onnx.save(identity((1, 1, "T")), "vocoder.onnx")
-    (tmp_path / "speech.wav").write_bytes(wav_bytes(np.sin(np.arange(400) / 9) / 2))
+    save_sound_examples(tmp_path)
     for name in ("photo.jpg", "frame.jpg", "slide.tif", "new-scan.png"):
         Image.fromarray(pixels(20, 24)).save(name)
     (tmp_path / "clip.y4m").write_bytes(y4m_bytes([[pixels(side, side, 1) for side in (16, 8, 8)]] * 2))
@@ -177,11 +206,12 @@ def test_c(folder, command, page, blocks):
             ]
         (folder / "example.c").write_text(block)
         flags = [f"-I{ROOT}/include", str(command.parent / "libdiabolo.so"), f"-Wl,-rpath,{command.parent}"]
+        flags += ["-lsoxr"] if "soxr.h" in block else []
         unsanitised = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
         subprocess.run(
             [*compiler, "-std=c11", "-Werror", "example.c", *flags, "-o", "example"], check=True, env=unsanitised
         )
-        done = subprocess.run("./example", capture_output=True, text=True)
+        done = subprocess.run("./example", stdin=subprocess.DEVNULL, capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, "")
 
 

@@ -31,7 +31,7 @@ static sf_count_t stream_tell(void *user) {
 static sf_count_t stream_seek(sf_count_t offset, int whence, void *user) {
     const encoder *self = user;
     return fseeko(self->stream, offset + (whence == SEEK_SET ? self->how.start : 0), whence) == 0 ? stream_tell(user)
-                                                                                                 : -1;
+                                                                                                  : -1;
 }
 
 static sf_count_t stream_length(void *user) {
@@ -75,7 +75,8 @@ static bool encode_block(encoder *self, const dia_tensor *piece, dia_error *erro
     dia_tensor samples = dia_tensor_dense(self->block->dtype, 2, piece->shape, self->block->data);
     const sample_format *stored = self->how.stored;
     if (samples.dtype == DIA_I32) {
-        if (dia_sound_piece_to_pcm(&samples, piece, stored ? stored->bits : LOSSY_BITS, &self->clipping, error) != DIA_OK)
+        if (dia_sound_piece_to_pcm(&samples, piece, stored ? stored->bits : LOSSY_BITS, &self->clipping, error) !=
+            DIA_OK)
             return false;
     } else if (dia_tensor_copy(&samples, piece, error) != DIA_OK) {
         return false;
@@ -126,8 +127,8 @@ static bool check_encoding(const media *item, const encoding *how, dia_error *er
         return fail(error, "--sample-format %s cannot take effect in %s: write a WAV file", item->sample_format->name,
                     name);
     if (how->rate && how->rate != item->sample_rate) {
-        char *text = format_text("%s cannot hold %d Hz, so the sound is resampled to %d Hz", name, item->sample_rate,
-                                 how->rate);
+        char *text =
+            format_text("%s cannot hold %d Hz, so the sound is resampled to %d Hz", name, item->sample_rate, how->rate);
         print_warning(NULL, text);
         free(text);
     }

@@ -60,9 +60,9 @@ static void append_size(bytes *tag, size_t size) {
 
 bytes make_id3(const sound_notes *notes) {
     static const char *const names[SF_STR_LAST + 1] = {
-        [SF_STR_TITLE] = "TIT2",   [SF_STR_COPYRIGHT] = "TCOP", [SF_STR_SOFTWARE] = "TSSE",
-        [SF_STR_ARTIST] = "TPE1",  [SF_STR_COMMENT] = "COMM",   [SF_STR_DATE] = "TDRC",
-        [SF_STR_ALBUM] = "TALB",   [SF_STR_LICENSE] = "TXXX",   [SF_STR_TRACKNUMBER] = "TRCK",
+        [SF_STR_TITLE] = "TIT2",  [SF_STR_COPYRIGHT] = "TCOP", [SF_STR_SOFTWARE] = "TSSE",
+        [SF_STR_ARTIST] = "TPE1", [SF_STR_COMMENT] = "COMM",   [SF_STR_DATE] = "TDRC",
+        [SF_STR_ALBUM] = "TALB",  [SF_STR_LICENSE] = "TXXX",   [SF_STR_TRACKNUMBER] = "TRCK",
         [SF_STR_GENRE] = "TCON"};
     bytes frames = {0}, tag = {0};
     for (int kind = SF_STR_FIRST; notes && kind <= SF_STR_LAST; kind++) {

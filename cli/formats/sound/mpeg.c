@@ -88,7 +88,8 @@ static declaration read_declaration(const frame *head, bytes whole) {
     found.size = flags & HAS_SIZE ? number_in(whole, at, 4) : 0;
     at += (flags & HAS_SIZE ? 4 : 0) + (flags & HAS_TABLE ? 100 : 0) + (flags & HAS_QUALITY ? 4 : 0);
     /* Only the CRCs of these writers are known to be right. */
-    if (has_signature(whole, at, "LAME3.100") || has_signature(whole, at, "LAME3.99") || has_signature(whole, at, "Lav"))
+    if (has_signature(whole, at, "LAME3.100") || has_signature(whole, at, "LAME3.99") ||
+        has_signature(whole, at, "Lav"))
         found.crc = number_in(whole, at + LAME_CRC_AT, 2);
     return found;
 }
