@@ -18,7 +18,7 @@ bool dia_may_split(const dia_trainer *trainer, const dia_request *request) {
                (request->purpose == DIA_FOR_LOSS || request->purpose == DIA_FOR_EVALUATION);
     for (int i = 0; may && request->purpose == DIA_FOR_LOSS && i < trainer->norm_count; i++)
         may = !(trainer->norms[i].switches & (DIA_SWITCH_USE_BATCH | DIA_SWITCH_UPDATE));
-    return may && dia_can_take_apart(trainer, request->inputs);
+    return may && dia_can_take_apart(trainer, request->inputs) && dia_joined_runs(trainer, request->inputs) == 1;
 }
 
 /* SIZE_MAX if the request cannot be planned. */
@@ -75,7 +75,7 @@ static void split(const search *s, dia_tensor *inputs, dia_fit *fit) {
 /* After the network has refused the batch. Its error stands if it refuses a group too. */
 static void try_groups(search *s, dia_tensor *inputs, dia_fit *fit, dia_graph *graph) {
     const dia_trainer *trainer = s->trainer;
-    int64_t size = dia_group_size(trainer);
+    int64_t size = dia_group_size(trainer, s->request.inputs);
     if (s->request.is_grouped || trainer->decisions.count || !dia_can_take_apart(trainer, s->request.inputs) ||
         s->request.inputs->shape[0] == size)
         return;

@@ -8,14 +8,18 @@ static dia_network_builder start_group(const dia_network_builder *whole, int64_t
     dia_graph *graph = b.graph;
     const dia_graph *source = b.copier.source;
     size_t count = (size_t)source->value_count;
+    const dia_tensor *given = b.plan->request.inputs;
+    int64_t runs = dia_joined_runs(b.trainer, given), size = dia_group_size(b.trainer, given);
     b.first_sample = first_sample;
     b.copier.copies =
         dia_graph_check(graph, dia_arena_copy(&graph->arena, b.copier.copies, count, sizeof(dia_value *)));
     b.levels = dia_graph_check(graph, dia_arena_copy(&graph->arena, b.levels, count, sizeof(dia_value *)));
     for (int i = 0; i < source->input_count && graph->status == DIA_OK; i++) {
         dia_value **input = &b.copier.copies[source->inputs[i]->id];
-        if (dia_has_samples(b.trainer, b.plan->request.inputs, i))
-            *input = dia_rows_of(graph, *input, first_sample, dia_group_size(b.trainer));
+        if (!dia_has_samples(b.trainer, given, i))
+            continue;
+        int64_t rows = runs > 1 ? given[i].shape[0] / runs : size;
+        *input = dia_rows_of(graph, *input, first_sample / size * rows, rows);
     }
     if (graph->status == DIA_OK && source->key && source->key->uses)
         b.copier.copies[source->key->id] = dia_key_of(&b);
@@ -62,19 +66,21 @@ void dia_add_to_groups(dia_network_builder *groups, int count, const dia_node *o
 
 void dia_join_outputs(dia_network_builder *whole, dia_network_builder *groups, int count) {
     const dia_graph *source = whole->copier.source;
-    int64_t size = dia_group_size(whole->trainer);
+    int64_t size = dia_group_size(whole->trainer, whole->plan->request.inputs);
+    bool has_runs = dia_joined_runs(whole->trainer, whole->plan->request.inputs) > 1;
     for (int i = 0; i < source->output_count && whole->graph->status == DIA_OK; i++) {
         const dia_value *first = dia_wide_copy_of(&groups->copier, source->outputs[i]);
-        bool stacks = first && (!first->tensor.rank || first->tensor.shape[0] != size);
+        bool stacks = first && (!first->tensor.rank || (!has_runs && first->tensor.shape[0] != size));
         dia_value *all = join_groups(groups, count, source->outputs[i], stacks);
         whole->copier.copies[source->outputs[i]->id] =
-            stacks ? all : dia_rows_of(whole->graph, all, 0, whole->plan->request.inputs->shape[0]);
+            stacks || has_runs ? all : dia_rows_of(whole->graph, all, 0, whole->plan->request.inputs->shape[0]);
     }
 }
 
 dia_network_builder *dia_start_groups(const dia_network_builder *whole, int *count) {
     dia_graph *graph = whole->graph;
-    int64_t size = dia_group_size(whole->trainer), needed = dia_ceil_div(whole->plan->request.inputs->shape[0], size);
+    int64_t size = dia_group_size(whole->trainer, whole->plan->request.inputs),
+            needed = dia_ceil_div(whole->plan->request.inputs->shape[0], size);
     int64_t most = whole->trainer->model->options.max_nodes / dia_max(whole->copier.source->node_count, 1);
     if (needed > dia_clamp(most, 1, INT_MAX) && graph->status == DIA_OK)
         graph->status =

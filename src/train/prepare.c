@@ -208,9 +208,10 @@ static dia_status prepare_decided_groups(dia_tape *tape, dia_request request, di
     const dia_trainer *trainer = tape->trainer;
     bool has_loss = request.purpose == DIA_FOR_LOSS || request.purpose == DIA_FOR_EVALUATION;
     if (status == DIA_ERROR_LIMIT || status == DIA_ERROR_MEMORY || !trainer->decisions.count || !has_loss ||
-        !dia_can_take_apart(trainer, tape->whole) || tape->samples <= dia_group_size(trainer))
+        !dia_can_take_apart(trainer, tape->whole) || dia_joined_runs(trainer, tape->whole) > 1 ||
+        tape->samples <= dia_group_size(trainer, tape->whole))
         return status;
-    tape->part_size = dia_group_size(trainer);
+    tape->part_size = dia_group_size(trainer, tape->whole);
     tape->is_grouped = true;
     return prepare_parts(tape, request, NULL) == DIA_OK ? DIA_OK : status;
 }

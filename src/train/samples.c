@@ -9,7 +9,20 @@ static int64_t declared_rows(const dia_trainer *trainer, int input) {
     return info->rank > 0 ? info->shape[0] : DIA_FREE;
 }
 
-int64_t dia_group_size(const dia_trainer *trainer) {
+int64_t dia_joined_runs(const dia_trainer *trainer, const dia_tensor *inputs) {
+    for (int i = 1; i < trainer->model->file.graph->input_count && inputs->rank; i++) {
+        int64_t declared = declared_rows(trainer, i), rows = inputs[i].rank ? inputs[i].shape[0] : 0;
+        if (declared > 0 && rows > declared && rows % declared == 0 && rows != inputs->shape[0] &&
+            inputs->shape[0] > 0 && inputs->shape[0] % (rows / declared) == 0)
+            return rows / declared;
+    }
+    return 1;
+}
+
+int64_t dia_group_size(const dia_trainer *trainer, const dia_tensor *inputs) {
+    int64_t runs = dia_joined_runs(trainer, inputs);
+    if (runs > 1)
+        return inputs->shape[0] / runs;
     return trainer->model->file.graph->input_count ? dia_max(declared_rows(trainer, 0), 1) : 1;
 }
 
@@ -18,12 +31,15 @@ static bool is_input(const dia_trainer *trainer, int index) {
 }
 
 bool dia_has_samples(const dia_trainer *trainer, const dia_tensor *inputs, int index) {
-    if (!inputs[index].dtype || !inputs[index].rank || !inputs->rank || inputs[index].shape[0] != inputs->shape[0])
+    if (!inputs[index].dtype || !inputs[index].rank || !inputs->rank)
+        return false;
+    int64_t runs = dia_joined_runs(trainer, inputs), rows = inputs[index].shape[0];
+    if (runs > 1 ? rows % runs != 0 : rows != inputs->shape[0])
         return false;
     if (!is_input(trainer, index))
         return index >= dia_first_target(trainer);
     int64_t declared = declared_rows(trainer, index);
-    return declared == DIA_FREE || declared == dia_group_size(trainer);
+    return declared == DIA_FREE || declared == (runs > 1 ? rows / runs : dia_group_size(trainer, inputs));
 }
 
 bool dia_can_take_apart(const dia_trainer *trainer, const dia_tensor *inputs) {

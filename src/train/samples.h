@@ -9,7 +9,11 @@
 
 #include "train/plan.h"
 
-int64_t dia_group_size(const dia_trainer *trainer);
+/* A model with states may have inputs whose first sizes differ. Several runs of it can be joined along axis 0 of each
+ * tensor, and a group is then one run. This gives their count, or 1 for any other batch. */
+int64_t dia_joined_runs(const dia_trainer *trainer, const dia_tensor *inputs);
+
+int64_t dia_group_size(const dia_trainer *trainer, const dia_tensor *inputs);
 
 /* Whether a request's input or target has the samples along axis 0. Each part gets the whole of any other. */
 bool dia_has_samples(const dia_trainer *trainer, const dia_tensor *inputs, int index);

@@ -140,7 +140,10 @@ def test_a_loop_takes_the_turns_that_an_input_or_its_counter_says(rng):
 
 @pytest.mark.parametrize(
     ("condition", "words"),
-    [(("more = Cast next", {"to": TensorProto.BOOL}), "depends on data inside a loop"), ("more = Identity going", "max_nodes")],
+    [
+        (("more = Cast next", {"to": TensorProto.BOOL}), "depends on data inside a loop"),
+        ("more = Identity going", "max_nodes"),
+    ],
 )
 def test_a_loop_whose_turns_cannot_be_counted_is_refused(condition, words):
     made, stored = repeating({"a": np.ones((1, 1), "f")}, "-", condition)
@@ -152,11 +155,19 @@ def test_a_loop_whose_turns_cannot_be_counted_is_refused(condition, words):
 def test_sequences_and_optionals(rng):
     def build(w):
         lines = ["h = MatMul x a", ("parts = SplitToSequence h", {"axis": 1, "keepdims": 0})]
-        lines += ["pairs = SplitToSequence h two", "pair = SequenceAt pairs zero", ("row = Gather pair one", {"axis": 1})]
+        lines += [
+            "pairs = SplitToSequence h two",
+            "pair = SequenceAt pairs zero",
+            ("row = Gather pair one", {"axis": 1}),
+        ]
         lines += ["count = SequenceLength parts", "end = Sub count one", "last = SequenceAt parts end"]
         lines += ["maybe = Optional last", "there = OptionalGetElement maybe", "product = Mul there row"]
         lines += ["fewer = SequenceErase parts one", "more = SequenceInsert fewer product zero"]
-        lines += ["others = SequenceInsert fewer there", "extra = SequenceAt others two", "all = SequenceInsert more extra"]
+        lines += [
+            "others = SequenceInsert fewer there",
+            "extra = SequenceAt others two",
+            "all = SequenceInsert more extra",
+        ]
         return nodes(*lines, ("y = ConcatFromSequence all", {"axis": -1})), INTEGERS | {"a": w["a"]}
 
     check(build, matrices(rng, "a"), {"x": rng.standard_normal((2, 4, 3))})
@@ -192,3 +203,20 @@ def test_a_recurrent_layer_learns_reordered_weights_and_a_state_but_not_zeros(rn
     model = load(make_model(made, {"x": x}, ["y"], stored))
     model.reinitialize()
     assert all(0 < np.ptp(model.variables()[name]) < 2 / np.sqrt(2) for name in shapes)
+
+
+def test_runs_of_a_model_with_states_join_into_a_batch(rng):
+    lines = ["steps = Unsqueeze x axes", ("all h = GRU steps w r - - h0", {"hidden_size": 2}), "y = Squeeze all ones"]
+    stored = {"w": np.float32(rng.uniform(-1, 1, (1, 6, 3))), "r": np.float32(rng.uniform(-1, 1, (1, 6, 2)))}
+    ports = {"x": (np.float32, ["steps", 3]), "h0": (np.float32, [1, 1, 2])}
+    model = load(make_model(nodes(*lines), ports, ["y", "h"], stored | INTEGERS | {"ones": [1, 2]}))
+    runs = [{"x": rng.standard_normal((4, 3), "f"), "h0": rng.standard_normal((1, 1, 2), "f")} for _ in range(2)]
+    batch = {name: np.concatenate([run[name] for run in runs]) for name in ports}
+    whole, apart = diabolo.Trainer(model), diabolo.Trainer(model)
+    for name, found in whole.predict(batch).items():
+        assert relative_error(found, np.concatenate([model.run(run)[name] for run in runs])) < 1e-6
+    loss = whole.accumulate(batch, {"y": np.ones((8, 2), "f"), "h": np.ones((2, 1, 2), "f")})
+    losses = [apart.accumulate(run, {"y": np.ones((4, 2), "f"), "h": np.ones((1, 1, 2), "f")}) for run in runs]
+    assert loss == pytest.approx(np.mean(losses), rel=1e-6)
+    for name, gradient in whole.gradients().items():
+        assert relative_error(gradient, apart.gradients()[name] / 2) < 1e-5
