@@ -9,6 +9,7 @@
 #include "tensor/element.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { MAX_DEPTH = 8, LEAST_GRID = 16 };
 
@@ -80,6 +81,20 @@ static bool stands_for_group_norm(const dia_site *s) {
            dia_lacks_bias(s->node);
 }
 
+/* Whether the operand is all `number`, and has a name that PyTorch's exporters give only to what is no parameter. The
+ * newer one also numbers the parameters that it has reshaped, but a normalisation reads its own as they are. */
+static bool is_placeholder(const dia_site *s, double number) {
+    if (!s->stored || !dia_is_uniform(s->stored) || dia_get_real(s->stored, 0) != number)
+        return false;
+    const char *name = dia_variable_behind(s->node->inputs[s->index])->name;
+    return strstr(name, "/Constant_") || (dia_is_normalisation(s->node) && !strncmp(name, "val_", strlen("val_")));
+}
+
+/* ONNX asks for a scale and a bias also where the layer had none. */
+static bool lacks_parameters(const dia_site *s) {
+    return dia_is_normalisation(s->node) && s->index == 1 && is_placeholder(s, 1) && dia_lacks_bias(s->node);
+}
+
 /* Layers and transforms are told apart first, since all else depends on where the layers are. */
 static unsigned judge_layer(judge *j, const dia_site *s) {
     const dia_node *node = s->node;
@@ -96,7 +111,7 @@ static unsigned judge_layer(judge *j, const dia_site *s) {
             remember(&j->preparations[0], ingredient_of(node->inputs[2]));
         return history & ~(unsigned)DIA_PROCESSED;
     }
-    if (stands_for_group_norm(s))
+    if (stands_for_group_norm(s) || lacks_parameters(s))
         j->kinds[node->outputs[0]->id] = DIA_OPERANDS_FIXED;
     return history | DIA_PROCESSED | DIA_AFTER_LAYER;
 }
@@ -176,6 +191,8 @@ static bool may_add_table(const dia_site *s) {
 
 static dia_operand_kind judge_scale_or_shift(judge *j, const dia_site *s) {
     bool is_weight = dia_is_weight(j->model, s->node, s->index);
+    if (is_weight && is_placeholder(s, scales(s->node)))
+        return DIA_OPERANDS_FIXED;
     if (s->node->op == &dia_op_mul && s->stored && dia_tensor_count(s->stored) > 1 && follows_normalising(j, s))
         return is_weight ? DIA_OPERANDS_USUAL : DIA_OPERANDS_TABLE;
     if (ends_with_colours(j, s)) {

@@ -41,7 +41,7 @@ static dia_value *start_sequence(const operation *o, int length) {
 static void append(const operation *o, dia_value *sequence, dia_value *item) {
     if (!dia_expect_tensor(o->graph, item))
         dia_refuse_unrolling(o->graph, o->node, DIA_ERROR_ARGUMENT, "a required input is omitted");
-    if (o->graph->status != DIA_OK)
+    if (!sequence || o->graph->status != DIA_OK)
         return;
     dia_node *list = sequence->producer;
     if (!DIA_APPEND(&o->graph->arena, list->inputs, list->input_count, item))

@@ -106,6 +106,13 @@ def test_a_recurrent_layer_learns_and_so_does_the_embedding_before_it():
     check(lines, ("N", 4), learned | {"head": fixed_noise(2, 2)}, {}, np.int64)
 
 
+@pytest.mark.parametrize("names", [("/norm/Constant_output_0", "/norm/Constant_1_output_0"), ("val_3", "val_4")])
+def test_a_normalisation_without_parameters_gains_none(names):
+    lines = ["c = Conv x w", "n = InstanceNormalization c {} {}".format(*names), "y = Conv n v"]
+    learned = {"w": fixed_noise(2, 3, 1, 1), "v": fixed_noise(1, 2, 1, 1)}
+    check(lines, PICTURE, learned, dict(zip(names, np.float32([[1, 1], [0, 0]]))))
+
+
 def test_a_model_that_has_nothing_else_learns_its_scale():
     check(["y = Mul x k"], PICTURE, {"k": STD}, {})
     check(["c = Conv x w", "y = Abs c"], PICTURE, {"w": fixed_noise(2, 3, 1, 1)}, {})

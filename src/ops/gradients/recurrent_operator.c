@@ -71,13 +71,13 @@ static dia_status reference(const dia_call *call) {
 }
 
 static int64_t scratch(const dia_node *node) {
-    const int64_t *r = dia_node_input(node, DIA_RG_R)->shape;
+    const int64_t *r = node->inputs[DIA_RG_R]->tensor.shape;
     return (r[0] + 2 * r[1]) * (int64_t)sizeof(double);
 }
 
 static double flops(const dia_node *node) {
     return 2 * (double)dia_tensor_count(dia_node_input(node, DIA_RG_FACTORS)) *
-           (double)dia_node_input(node, DIA_RG_R)->shape[1];
+           (double)node->inputs[DIA_RG_R]->tensor.shape[1];
 }
 
 const dia_operator dia_op_recurrent_gradient = {
