@@ -37,7 +37,7 @@ VENV := build/venv
 PEERS := build/bench-peers
 EXPORTERS := build/bench-exporters
 CONVERTERS := build/bench-converters
-BENCHMARKS := inference int8 fast batch_norm conv_transpose loading training budget training_accuracy sound scaling ranks chart
+BENCHMARKS := inference int8 fast batch_norm conv_transpose loading training budget training_accuracy zoo_steps sound scaling ranks chart
 C_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]')
 
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
@@ -140,7 +140,8 @@ fuzz: fuzzers
 	$(call fuzz,build/fuzz/corpus,-max_total_time=$(FUZZ_SECONDS))
 
 bench: apt-build apt-mpi apt-python all $(if $(filter $(PEERS)/%,$(BENCH_PYTHON)),$(PEERS)/installed) \
-    $(if $(DIABOLO_CONVERTERS),,$(CONVERTERS)/installed) $(if $(DIABOLO_ZOO),,build/bench/zoo/made)
+    $(if $(DIABOLO_CONVERTERS),,$(CONVERTERS)/installed) $(if $(DIABOLO_ZOO),,build/bench/zoo/made) \
+    $(if $(DIABOLO_EXPORTERS),,$(EXPORTERS)/installed)
 	$(call build,build/bench/diabolo,-DDIABOLO_CLI=OFF $(call with_python,$(BENCH_PYTHON)),diabolo_python)
 	status=0; for name in $(BENCHMARKS); do \
 	    PYTHONPATH=build/bench/diabolo/python $(BENCH_PYTHON) bench/$$name.py $(BENCH_FLAGS) || status=1; \
