@@ -1,13 +1,13 @@
 /* Trains a network that doubles pictures, with the library's data set and loop, and saves it as ONNX.
  * demo/train.sh makes the bundled model with it.
  *
- *     build/examples/upscaler upscaler.onnx EPOCHS PICTURE.png...
+ *     build/examples/upscaler upscaler.onnx EPOCHS SMALL.png LARGE.png...
  */
 #include "example.h"
 
 #include <png.h>
 
-enum { WIDTH = 32, BLOCKS = 3, CROP = 32, BATCH = 8, STEPS_PER_EPOCH = 500 };
+enum { WIDTH = 32, BLOCKS = 3, CROP = 32, BATCH = 8 };
 
 /* The network learns only what bicubic interpolation misses, so its last layer starts at zero. */
 static dia_module *make_upscaler(void) {
@@ -30,8 +30,9 @@ static dia_module *make_upscaler(void) {
     return need(dia_builder_finish(b, &error));
 }
 
+/* The paths of small and of large pictures take turns. */
 static dia_tensor *read_picture(void *paths, int64_t index, dia_error *failure) {
-    const char *path = ((char **)paths)[index];
+    const char *path = ((char **)paths)[2 * index];
     png_image png = {.version = PNG_IMAGE_VERSION};
     dia_tensor *picture = NULL;
     if (png_image_begin_read_from_file(&png, path))
@@ -46,19 +47,19 @@ static dia_tensor *read_picture(void *paths, int64_t index, dia_error *failure) 
     return NULL;
 }
 
-/* Each sample is a random crop as the target, and that crop halved as the input. */
+/* Each sample is a random crop of a small picture, and the same part of the large one. */
 static dia_dataset *make_dataset(dia_model *model, char **paths, int count) {
     dia_dataset_options options;
     dia_dataset_options_init(&options, sizeof options);
-    options.degradation = DIA_DEGRADE_DOWNSCALE;
     options.crop[0] = options.crop[1] = CROP;
     options.flip[0] = options.flip[1] = true;
-    options.repeats = (STEPS_PER_EPOCH * BATCH + count - 1) / count;
+    options.cache_bytes = 256 << 20;
     dia_source pictures, originals;
     dia_source_init(&pictures, sizeof pictures, DIA_SOURCE_PICTURE);
-    originals = pictures;
     pictures.read = read_picture;
     pictures.user = paths;
+    originals = pictures;
+    originals.user = paths + 1;
     dia_dataset *dataset = need(dia_dataset_new(model, count, &options, &error));
     check(dia_dataset_add_input(dataset, NULL, &pictures, &error));
     check(dia_dataset_add_target(dataset, NULL, &originals, &error));
@@ -69,32 +70,42 @@ static dia_dataset *make_dataset(dia_model *model, char **paths, int count) {
 static bool report(void *user, const dia_loop_report *progress) {
     (void)user;
     if (progress->ends_epoch)
-        fprintf(stderr, "epoch %d: mean squared error %.6f\n", (int)progress->epoch, progress->loss);
+        fprintf(stderr, "epoch %d: mean error %.6f\n", (int)progress->epoch, progress->loss);
     return true;
 }
 
 int main(int argc, char **argv) {
-    if (argc < 4) {
-        fputs("usage: upscaler MODEL.onnx EPOCHS PICTURE.png...\n", stderr);
+    if (argc < 5 || argc % 2 == 0) {
+        fputs("usage: upscaler MODEL.onnx EPOCHS SMALL.png LARGE.png...\n", stderr);
         return 2;
     }
     dia_loop_options loop;
     dia_loop_options_init(&loop, sizeof loop);
-    loop.epochs = count_argument(argc, argv, 2, 1);
+    int epochs = count_argument(argc, argv, 2, 1), pairs = (argc - 3) / 2, steps = (pairs + BATCH - 1) / BATCH;
     loop.batch_size = BATCH;
     loop.on_report = report;
     dia_optimizer_options adam;
     dia_optimizer_options_init(&adam, sizeof adam, DIA_OPTIMIZER_ADAM);
-    adam.warmup_steps = 100;
-    adam.total_steps = loop.epochs * STEPS_PER_EPOCH;
+    adam.warmup_steps = steps / 5;
+    adam.total_steps = (int64_t)epochs * steps;
+    /* With squared errors, sharp edges would outweigh all that is smooth. */
+    dia_loss_options l1;
+    dia_loss_options_init(&l1, sizeof l1, DIA_LOSS_L1);
 
     dia_module *network = make_upscaler();
     puts(dia_module_display(network));
     dia_input_shape any_picture = {4, {1, 3, CROP, CROP}, .free_axes = 1 << 0 | 1 << 2 | 1 << 3};
     dia_model *model = need(dia_model_from_module(network, &any_picture, 1, NULL, &error));
-    dia_dataset *dataset = make_dataset(model, argv + 3, argc - 3);
+    dia_dataset *dataset = make_dataset(model, argv + 3, pairs);
     dia_optimizer *optimizer = need(dia_optimizer_new(&adam, &error));
     dia_trainer *trainer = need(dia_trainer_new(model, optimizer, NULL, &error));
+    check(dia_trainer_set_loss(trainer, &l1, &error));
+    loop.epochs = 1;
+    check(dia_trainer_run_epochs(trainer, dataset, &loop, &error));
+    /* A batch's statistics jitter by more than the last fraction of a grey level that is left to learn. */
+    check(dia_trainer_set_batch_norm(trainer, NULL, DIA_SWITCH_LEARN, &error));
+    loop.epochs = epochs;
+    loop.resume = true;
     check(dia_trainer_run_epochs(trainer, dataset, &loop, &error));
     check(dia_model_save(model, argv[1], &error));
 

@@ -178,14 +178,25 @@ def test_the_dcgan_example_writes_a_sheet(command, rng, tmp_path):
         assert sheet.size == (448, 112) and np.std(sheet) > 1
 
 
-def test_the_demo_model_beats_bicubic_on_a_picture_that_it_never_saw():
-    with Image.open(ROOT / "demo" / "cat.png") as cat:
-        original = cat.convert("RGB").crop((0, 0, 224, 150))
-    half = original.resize((112, 75), Image.Resampling.BICUBIC)
+def unseen_picture(kind):
+    """The rounding of a smooth picture is all its detail, which must not be sharpened."""
+    if kind == "photo":
+        with Image.open(ROOT / "demo" / "cat.png") as cat:
+            return cat.convert("RGB").crop((0, 0, 224, 150))
+    y, x = np.mgrid[:128, :128]
+    wave = np.sin(np.hypot(x - 40, y - 70) / (7 if kind == "smooth" else 2) + np.sin(x / 17))
+    levels = 90 + 12 * wave if kind == "smooth" else 255 * np.clip(3 - 3.5 * wave, 0, 1)
+    return Image.fromarray(levels.round().astype(np.uint8)).convert("RGB")
+
+
+@pytest.mark.parametrize(("kind", "share"), [("photo", 0.85), ("smooth", 0.95), ("lines", 0.5)])
+def test_the_demo_model_beats_bicubic_on_a_picture_that_it_never_saw(kind, share):
+    original = unseen_picture(kind)
+    half = original.resize((original.width // 2, original.height // 2), Image.Resampling.BICUBIC)
     x = np.float32(half).transpose(2, 0, 1)[None] / 255
     doubled = diabolo.load(ROOT / "demo" / "upscaler.onnx").run({"picture": x})["doubled"][0].transpose(1, 2, 0) * 255
     bicubic = np.float32(half.resize(original.size, Image.Resampling.BICUBIC))
-    assert np.mean((doubled - original) ** 2) < 0.85 * np.mean((bicubic - original) ** 2)
+    assert np.mean((doubled.round().clip(0, 255) - original) ** 2) < share * np.mean((bicubic - original) ** 2)
 
 
 def test_a_layer_cannot_be_replaced_once_the_network_has_been_used():

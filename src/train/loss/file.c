@@ -86,12 +86,9 @@ static void add_nodes(importer *m, const dia_body *body, bool is_in_loop) {
     }
 }
 
-/* Whether a gradient can return from `result` to `prediction`, through the nodes from `first` on. */
-static bool has_gradient(dia_graph *graph, int first, const dia_value *prediction, const dia_value *result) {
-    int base = graph->node_count > first ? graph->value_count : result->id;
-    for (int n = first; n < graph->node_count; n++)
-        for (int i = 0; i < graph->nodes[n]->output_count; i++)
-            base = graph->nodes[n]->outputs[i] ? (int)dia_min(base, graph->nodes[n]->outputs[i]->id) : base;
+/* Whether a gradient can return from `result` to `prediction`, through the nodes from `first` on, whose values have
+ * the ids from `base` on. */
+static bool has_gradient(dia_graph *graph, int first, int base, const dia_value *prediction, const dia_value *result) {
     bool *varies = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, graph->value_count - base));
     for (int n = first; varies && n < graph->node_count; n++) {
         const dia_node *node = graph->nodes[n];
@@ -119,7 +116,7 @@ static dia_value *add_copy(importer *m, dia_backward *b, dia_value *const *input
     m->levels = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, source->value_count));
     if (graph->status != DIA_OK)
         return NULL;
-    int first = graph->node_count;
+    int first = graph->node_count, base = graph->value_count;
     for (int i = 0; i < INPUTS; i++) {
         dia_dtype dtype = m->model->file.inputs[i].dtype;
         m->copier.copies[source->inputs[i]->id] = dia_cast_to(b, inputs[i], dia_is_half(dtype) ? DIA_F32 : dtype);
@@ -131,7 +128,7 @@ static dia_value *add_copy(importer *m, dia_backward *b, dia_value *const *input
     dia_value *result = dia_as_floats(graph, dia_expect_tensor(graph, dia_copy_of(&m->copier, source->outputs[0])));
     if (result && !dia_tensor_count(&result->tensor))
         return DIA_REFUSE(graph, DIA_ERROR_SHAPE, "its first output is empty");
-    if (result && m->site->learns && !has_gradient(graph, first, inputs[PREDICTION], result))
+    if (result && m->site->learns && !has_gradient(graph, first, base, inputs[PREDICTION], result))
         return DIA_REFUSE(graph, DIA_ERROR_ARGUMENT, "no gradient leads from its first output to its first input");
     return result;
 }
