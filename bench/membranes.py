@@ -23,6 +23,10 @@ Masks = NDArray[np.bool_]
 
 TRAINED, TESTED = slice(0, 24), slice(24, 30)
 WIDTHS, CROP, BATCH, RATE = (16, 32, 64), 128, 4, 0.003
+MANUAL_RECIPE = (
+    "--loss dice+cross-entropy --crop 128 --repeat 4 --flip both --turns --batch-size 4 --lr 0.003 --schedule cosine"
+    " --epochs 30"
+)
 
 
 def read_slices(folder: Path) -> Pixels:
@@ -80,9 +84,17 @@ def compare(options: argparse.Namespace, work: Path) -> list[tuple[str, float]]:
     net = UNet(1, 1, WIDTHS)
     fresh, trained, recalibrated = (work / f"{name}.onnx" for name in ("fresh", "trained", "recalibrated"))
     export(net.eval(), (1, 1, CROP, CROP), fresh)
+    inputs = write_slices(work / "inputs", pictures[TRAINED])
+    targets = write_slices(work / "targets", membranes[TRAINED] * np.uint8(255))
+    if options.recipe:
+        start = time.perf_counter()
+        words = ("--inputs", inputs, "--targets", targets, *MANUAL_RECIPE.split(), "--seed", options.seed)
+        diabolo("train", fresh, *words, "-o", trained)
+        name = f"The manual's recipe ({time.perf_counter() - start:.0f} s)"
+        return [(name, score(trained, write_slices(work / "plain", pictures[TESTED])))]
     recipe = {
-        "inputs": write_slices(work / "inputs", pictures[TRAINED]),
-        "targets": write_slices(work / "targets", membranes[TRAINED] * np.uint8(255)),
+        "inputs": inputs,
+        "targets": targets,
         "loss": "bce",
         "lr": RATE,
         "schedule": "cosine",
@@ -120,6 +132,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--command", type=Path, default=Path(__file__).resolve().parents[1] / "build" / "diabolo")
+    parser.add_argument("--recipe", action="store_true", help="run the recipe of docs/training.md instead")
     parser.add_argument("--epochs", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--threads", type=int, default=2)

@@ -53,7 +53,8 @@ struct poptOption picture_options[] = {
     {"tile", 0, POPT_ARG_INT, &given.tile, 0, "a tile's side, for a model of free size (default: 1024)", "N"},
     {"overlap", 0, POPT_ARG_INT, &given.overlap, 0, "pixels to discard at a tile's edges (default: measured)", "N"},
     {"depth", 0, POPT_ARG_INT, &given.depth, 0, "8 or 16 bits to a channel of an output (default: the input's)", "N"},
-    {"max-memory", 0, POPT_ARG_INT, &given.max_memory, 0, "tile if a whole picture needs more (default: 1024)", "MIB"},
+    {"max-memory", 0, POPT_ARG_INT, &given.max_memory, 0,
+     "run tiles if it needs more (default: 1024); train stays within it", "MIB"},
     {"max-pixels", 0, POPT_ARG_LONGLONG, &most_pixels, 0, "refuse a larger picture (default: 268435456)", "N"},
     {"first-frame", 0, POPT_ARG_NONE, &takes_first_frame, 0, "take the first frame of a file that has several"},
     POPT_TABLEEND};
@@ -117,7 +118,7 @@ int64_t stated_max_memory(void) {
 static const char *obstacle(const struct poptOption *option, picture_use use) {
     const void *field = option->arg;
     if (use.trains && option->argInfo == POPT_ARG_INT)
-        return "it is an option of run";
+        return field == &given.max_memory ? NULL : "it is an option of run";
     if (field == &given.max_memory && use.hears)
         return NULL;
     if (field == &given.bgr || field == &given.layout || field == &given.linear)

@@ -8,7 +8,9 @@
 #include "common/ports.h"
 #include "common/progress.h"
 #include "common/tensors.h"
-#include "train/feed.h"
+#include "train/shelf.h"
+
+#include <diabolo/data.h>
 
 #include <stdlib.h>
 #include <string.h>
@@ -86,8 +88,8 @@ static bool read_item(supply *own, size_t index, dia_error *error) {
     if (!fit_kind(item, own->port, error))
         return fail_about(error, own->examples.files.count ? own->examples.files.paths[index] : own->place);
     dia_tensor *view = &item->view;
-    if (item->kind == MEDIA_TENSOR && holds_pixels(item) && is_float(own->port->dtype)) {
-        view_as_picture(item);
+    if (item->kind == MEDIA_TENSOR && dia_choose_input_kind(own->port, view) == DIA_SOURCE_PICTURE) {
+        dia_array_as_picture(view);
         item->kind = MEDIA_PICTURE;
     } else if (own->examples.count && own->examples.array.stream && own->port->rank == DIA_FREE) {
         memmove(view->shape + 1, view->shape, (size_t)view->rank * sizeof *view->shape);

@@ -22,6 +22,7 @@ void name_checkpoint(training *self) {
 bool claim_checkpoint(training *self, dia_error *error) {
     if (!settings.checkpoint || !is_lead())
         return true;
+    self->made_folder = !exists(settings.checkpoint);
     if (!make_folder(settings.checkpoint, error) || !check_writable(self->state_path, error) ||
         !lock_checkpoint(&self->state_lock, settings.checkpoint, error))
         return false;

@@ -116,7 +116,7 @@ static bool end_step(training *self, const dia_loop_report *report, dia_error *e
     progress_report(&self->bar, (size_t)(report->step - self->first_step),
                     (size_t)(report->step_count - self->first_step));
     bool saves = settings.checkpoint_every == UNSET ? is_due(&self->next_checkpoint, CHECKPOINT_INTERVAL)
-                                                    : report->step % settings.checkpoint_every == 0;
+                                                    : !report->pending && report->step % settings.checkpoint_every == 0;
     /* Whoever sent a signal may not wait for the last model to be scored. */
     return !(saves || interrupts) || save_checkpoint(self, error);
 }
@@ -142,10 +142,16 @@ static void print_result(const training *self, const char *path) {
                   : result->ends_epoch
                       ? format_text("the model of epoch %" PRId64, result->epoch)
                       : format_text("the model of step %" PRId64, dia_optimizer_steps(self->optimizer));
-    print_line(stdout, "Wrote %s, %s: %s %s before, %s after, on %" PRId64 " %s example%s", path, which,
-               metric_name(self->data.info->metric), text_of(result->start_metric).text, text_of(result->metric).text,
-               result->examples, result->is_held_out ? "held-out" : "training", result->examples == 1 ? "" : "s");
+    char *metrics = format_text("%s %s before, %s after", metric_name(self->data.info->metric),
+                                text_of(result->start_metric).text, text_of(result->metric).text);
+    char *scores = result->is_judged_by_loss
+                       ? format_text("loss %.6g before, %.6g after (%s)", result->start_loss, result->loss, metrics)
+                       : format_text("%s", metrics);
+    print_line(stdout, "Wrote %s, %s: %s, on %" PRId64 " %s example%s", path, which, scores, result->examples,
+               result->is_held_out ? "held-out" : "training", result->examples == 1 ? "" : "s");
     free(which);
+    free(metrics);
+    free(scores);
 }
 
 static bool save_all(training *self, const char *path, dia_error *error) {
@@ -159,6 +165,9 @@ static bool save_all(training *self, const char *path, dia_error *error) {
 }
 
 static bool finish(training *self, dia_error *error) {
+    if (self->result.last_epoch < settings.epochs)
+        printf("Stopped after epoch %" PRId64 ", as --patience allows %d without a better model\n",
+               self->result.last_epoch, settings.patience);
     print_traffic(&self->traffic);
     return save_all(self, settings.output, error) &&
            write_preview(&self->files, self->trainer, self->data.dataset, error);
@@ -187,17 +196,13 @@ static bool stop_on_failure(training *self, dia_error *error) {
 }
 
 bool run_training(training *self, dia_error *error) {
-    dia_loop_options options;
-    dia_loop_options_init(&options, sizeof options);
-    options.epochs = settings.epochs;
-    options.batch_size = settings.batch_size;
+    dia_loop_options options = loop_settings();
     options.on_report = options.on_start = on_report;
     options.on_progress = on_scoring;
     options.on_end = on_end;
     options.start_model = self->start_model;
     options.best_model = self->best_model;
     options.user = self;
-    options.resume = true;
     self->first_step = dia_optimizer_steps(self->optimizer);
     self->bar = progress_start(1);
     self->epoch_start = seconds_now();

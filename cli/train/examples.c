@@ -15,9 +15,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FEWEST_FILES_TO_SPLIT = 20, FEWEST_FILES_OF_A_CLASS = 4 };
-#define USUAL_VALIDATION 0.1
-
 static const char **assign(ports side, const char **arguments, dia_error *error) {
     return assign_to_ports(side, arguments, count_words(arguments), exists, error);
 }
@@ -66,24 +63,49 @@ static bool imply_target(examples *self, const dia_model *model, dia_error *erro
 
 /* Whether --targets only repeats --inputs, which for folders of classes or degrading says nothing new. */
 static bool are_targets_implied(const examples *self) {
+    if (settings.target_suffix)
+        return false;
     if (!settings.targets || !settings.inputs)
         return true;
     const shelf *lead = &self->feeds->shelves[0];
     return (lead->labels || settings.degrade) && !settings.targets[1] && is_same_file(settings.targets[0], lead->place);
 }
 
-static bool examine(examples *self, bool *has_classes, dia_error *error) {
-    bool has_pictures = false;
+/* With --target-suffix, the first output's files lie among the first input's unless --targets says otherwise. */
+static bool open_targets(examples *self, const dia_model *model, dia_error *error) {
+    if (are_targets_implied(self))
+        return imply_target(self, model, error);
+    const shelf *lead = self->feeds->shelves;
+    const char *places[] = {lead[0].place, NULL}, *held_out[] = {lead[1].place, NULL};
+    bool has_suffix = settings.target_suffix != NULL;
+    if (!open_feeds(self, outputs_of(model), settings.targets ? settings.targets : places,
+                    settings.validation_targets || !has_suffix ? settings.validation_targets : held_out, error))
+        return false;
+    for (size_t i = 0; has_suffix && i < self->feed_count; i++)
+        for (shelf *each = self->feeds[i].shelves; each < self->feeds[i].shelves + 2 && each->count; each++)
+            if ((i >= self->input_count || each->files.count) &&
+                !sift_shelf(each, settings.target_suffix, i >= self->input_count, error))
+                return false;
+    return true;
+}
+
+/* Pictures lead if any input has them. */
+static dia_source_kind leading_kind(const examples *self) {
+    for (size_t i = 0; i < self->input_count; i++)
+        if (self->feeds[i].kind == DIA_SOURCE_PICTURE)
+            return DIA_SOURCE_PICTURE;
+    return self->feeds->kind;
+}
+
+static bool examine(examples *self, dia_error *error) {
     for (feed *each = self->feeds; each < self->feeds + self->feed_count; each++) {
-        bool is_input = each < self->feeds + self->input_count, is_about_classes = each->lender != NULL;
+        bool is_input = each < self->feeds + self->input_count;
         for (int split = 0; each > self->feeds && split < 2; split++)
             if (each->shelves[split].count && !check_paired(&self->feeds->shelves[split], &each->shelves[split], error))
                 return false;
         if (each->shelves[0].count &&
-            !(is_input ? examine_input(each, error) : examine_target(each, has_pictures, &is_about_classes, error)))
+            !(is_input ? examine_input(each, error) : examine_target(each, leading_kind(self), error)))
             return false;
-        has_pictures |= is_input && each->kind == DIA_SOURCE_PICTURE;
-        *has_classes |= is_about_classes;
     }
     return true;
 }
@@ -91,13 +113,13 @@ static bool examine(examples *self, bool *has_classes, dia_error *error) {
 static bool choose_split(examples *self, bool has_targets, dia_error *error) {
     const shelf *shelves = self->feeds->shelves;
     double count = (double)shelves[0].count, share = settings.validation;
-    if (isnan(share))
-        share = shelves[0].files.count >= FEWEST_FILES_TO_SPLIT ? USUAL_VALIDATION : 0;
-    double held_out = !has_targets ? count : share > 0 ? fmax(round(share * count), 1) : 0;
-    size_t classes = self->feeds[self->feed_count - 1].lender ? shelves[0].classes.count : 0;
-    if (isnan(settings.validation) && held_out > 0 && !settings.resumes_first_format &&
-        classes * FEWEST_FILES_OF_A_CLASS <= shelves[0].count)
-        held_out = fmax(held_out, (double)classes);
+    bool has_classes = self->feeds[self->feed_count - 1].lender && !settings.resumes_first_format;
+    int64_t usual = dia_choose_validation_count((int64_t)shelves[0].files.count, leading_kind(self),
+                                                has_classes ? shelves[0].classes.count : 0);
+    double held_out = !has_targets   ? count
+                      : isnan(share) ? (double)usual
+                      : share > 0    ? fmax(round(share * count), 1)
+                                     : 0;
     self->options.hold_out_last = shelves[1].count > 0;
     self->options.validation_count = shelves[1].count ? (int64_t)shelves[1].count : (int64_t)held_out;
     return !has_targets || held_out < count ||
@@ -120,15 +142,12 @@ bool find_examples(examples *self, const dia_model *model, bool has_targets, dia
     const char **inputs = settings.inputs ? settings.inputs : settings.targets;
     if (!open_feeds(self, inputs_of(model), inputs, settings.validation_inputs, error))
         return false;
-    if (has_targets && !(are_targets_implied(self) ? imply_target(self, model, error)
-                                                   : open_feeds(self, outputs_of(model), settings.targets,
-                                                                settings.validation_targets, error)))
+    if (has_targets && !open_targets(self, model, error))
         return false;
-    bool has_classes = false;
-    if (!examine(self, &has_classes, error))
+    self->loss = loss_settings(has_targets && (asks_for_classes() || self->feeds[self->feed_count - 1].lender));
+    if (!examine(self, error))
         return false;
-    self->loss = loss_settings(has_classes);
-    self->options = dataset_settings(settings.degrade && are_targets_implied(self));
+    self->options = dataset_settings(leading_kind(self), settings.degrade && are_targets_implied(self));
     self->options.mask_values = settings.mask_values;
     self->options.finds_masks = !stated_kind();
     self->options.has_fresh_classes = settings.classes != UNSET;
@@ -136,7 +155,7 @@ bool find_examples(examples *self, const dia_model *model, bool has_targets, dia
 }
 
 static bool check_same_shelf(const shelf *from, dia_error *error) {
-    if (from->files.count)
+    if (from->files.count && !from->is_one_file)
         return check_same_files(from->place, &from->files, SAME_NAMES | SAME_CONTENT, error);
     return !from->count || check_same_files(from->place, &(listing){(char **)&from->place, 1}, SAME_CONTENT, error);
 }
@@ -167,7 +186,8 @@ static bool check_picture_use(const examples *self, dia_error *error) {
         return fail(error, "--size and --crop exclude each other");
     picture_use use = {.trains = true};
     for (size_t i = 0; i < self->feed_count; i++)
-        *(i < self->input_count ? &use.reads : &use.draws) |= self->feeds[i].kind != DIA_SOURCE_TENSOR;
+        *(i < self->input_count ? &use.reads : &use.draws) |=
+            self->feeds[i].kind != DIA_SOURCE_TENSOR && self->feeds[i].kind != DIA_SOURCE_SOUND;
     use.draws |= use.reads && self->feed_count == self->input_count; /* The options are only recorded. */
     return check_picture_options(use, error);
 }
@@ -214,6 +234,7 @@ bool prepare_examples(examples *self, dia_model *model, dia_error *error) {
     if (ok) {
         self->info = dia_dataset_describe(self->dataset);
         self->loss = *self->info->loss;
+        settings.batch_size = settings.batch_size == UNSET ? (int)self->info->batch_size : settings.batch_size;
     }
     ok = ok && (!settings.resumes_first_format || together(record_as_at_first(self, model, &names, error), error));
     listing_free(&names);

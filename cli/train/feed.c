@@ -1,9 +1,11 @@
 #include "train/feed.h"
 
+#include "common/kinds.h"
 #include "common/message.h"
 #include "common/tensors.h"
 #include "train/settings.h"
 
+#include <diabolo/soxr.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -23,50 +25,54 @@ static void describe(void *user, int64_t index, char *text, size_t size) {
         snprintf(text, size, "%s[%" PRId64 "]", from->place, index);
 }
 
-/* Moves the first axis to the end. */
-static void rotate_axes(dia_tensor *view) {
-    dia_tensor before = *view;
-    for (int axis = 0; axis < view->rank; axis++) {
-        view->shape[axis] = before.shape[(axis + 1) % view->rank];
-        view->strides[axis] = before.strides[(axis + 1) % view->rank];
-    }
+static bool read_fitted(const feed *self, const shelf *from, size_t index, bool is_mask, media *item,
+                        dia_error *error) {
+    if (!read_example(from, index, is_mask, item, error))
+        return false;
+    if (!from->files.count || fit_kind(item, self->port, error))
+        return true;
+    media_free(item);
+    return fail_about(error, from->files.paths[index]);
 }
 
-static bool has_picture_shape(const dia_tensor *view) {
-    return view->rank == 2 ||
-           (view->rank == 3 && (is_channel_count(view->shape[0]) || is_channel_count(view->shape[2])));
+static bool resample(const feed *self, media *item, dia_error *error) {
+    if (!self->sample_rate || item->sample_rate == self->sample_rate)
+        return true;
+    if (self->is_enlarged && item->sample_rate < self->sample_rate)
+        return fail(error, "the sound is at %d Hz, and so lacks what output \"%s\" is to add at %d Hz",
+                    item->sample_rate, self->port->name, self->sample_rate);
+    return replace_storage(item,
+                           dia_sound_resample(&item->view, item->sample_rate, self->sample_rate, dia_soxr(), error));
 }
 
-bool holds_pixels(const media *item) {
-    return item->kind == MEDIA_PICTURE || (item->view.dtype == DIA_U8 && has_picture_shape(&item->view));
-}
-
-void view_as_picture(media *item) {
+/* Lays an example out as the data set takes it. */
+static bool arrange(const feed *self, media *item, dia_error *error) {
     dia_tensor *view = &item->view;
-    if (item->kind == MEDIA_PICTURE || !has_picture_shape(view))
-        return;
-    if (view->rank == 2)
-        view->shape[view->rank++] = 1;
-    else if (!is_channel_count(view->shape[2]) || (view->shape[0] == 1 && view->dtype != DIA_U8))
-        rotate_axes(view);
+    bool is_pictured = self->kind == DIA_SOURCE_PICTURE || self->kind == DIA_SOURCE_MASK;
+    if (item->kind == MEDIA_VOLUME && is_pictured)
+        return fail(error, "it is a volume, and \"%s\" learns from pictures: save each slice as one", self->port->name);
+    if (item->kind == MEDIA_TENSOR && is_pictured)
+        dia_array_as_picture(view);
+    if (item->kind != MEDIA_SOUND)
+        return true;
+    if (!resample(self, item, error))
+        return false;
+    *view = (dia_tensor){
+        view->data, view->dtype, 2, {view->shape[1], view->shape[0]}, {view->strides[1], view->strides[0]}};
+    return true;
 }
 
 /* Reads a mask if there is a `format`. */
 static dia_tensor *read_file_or_row(const feed *self, int64_t index, dia_mask_format *format, dia_error *error) {
     const shelf *from = shelf_of(self, &index);
     media item;
-    if (!read_example(from, (size_t)index, format != NULL, &item, error))
+    if (!read_fitted(self, from, (size_t)index, format != NULL, &item, error))
         return NULL;
-    if (item.kind == MEDIA_SOUND && self->sample_rate && item.sample_rate != self->sample_rate) {
-        set_error(error, "%s: the sound is at %d Hz, and %s is at %d Hz: resample one of them",
-                  from->files.paths[index], item.sample_rate, self->shelves[0].files.paths[0], self->sample_rate);
+    if (!arrange(self, &item, error)) {
+        prefix_error(error, from->files.count ? from->files.paths[index] : from->place);
         media_free(&item);
         return NULL;
     }
-    if (self->kind != DIA_SOURCE_TENSOR)
-        view_as_picture(&item);
-    else if (item.kind == MEDIA_SOUND)
-        rotate_axes(&item.view);
     if (format && !settings.resumes_first_format) {
         memcpy(format->palette, item.palette, sizeof format->palette);
         format->palette_size = item.palette_size;
@@ -97,37 +103,40 @@ dia_source source_of(feed *self) {
     source.read_mask = self->shelves[0].count ? read_mask_for_dataset : NULL;
     source.describe = describe;
     source.user = self;
+    source.is_multiband = self->is_multiband;
     return source;
+}
+
+/* `as_array` is the kind that the item has if its file does not say. The first format knew only pictures and tensors.
+ */
+static dia_source_kind kind_of(const media *item, dia_source_kind as_array, dia_source_kind as_picture) {
+    if (item->kind == MEDIA_PICTURE)
+        return as_picture;
+    if (settings.resumes_first_format)
+        return item->view.dtype == DIA_U8 && as_array != DIA_SOURCE_VOLUME ? as_array : DIA_SOURCE_TENSOR;
+    return item->kind == MEDIA_SOUND ? DIA_SOURCE_SOUND : item->kind == MEDIA_VOLUME ? DIA_SOURCE_VOLUME : as_array;
 }
 
 bool examine_input(feed *self, dia_error *error) {
     media item;
-    if (!read_example(&self->shelves[0], 0, false, &item, error))
+    if (!read_fitted(self, &self->shelves[0], 0, false, &item, error))
         return false;
-    bool is_picture = item.kind == MEDIA_PICTURE || (holds_pixels(&item) && is_float(self->port->dtype));
-    self->kind = is_picture ? DIA_SOURCE_PICTURE : DIA_SOURCE_TENSOR;
+    self->kind = kind_of(&item, dia_choose_input_kind(self->port, &item.view), DIA_SOURCE_PICTURE);
+    self->is_multiband = item.is_multiband;
     media_free(&item);
     return true;
 }
 
-/* An array of whole numbers, with one for each pixel. */
-static bool holds_labels(const media *item) {
-    const dia_tensor *view = &item->view;
-    bool is_plane = view->rank == 2 || (view->rank == 3 && (view->shape[0] == 1 || view->shape[2] == 1));
-    return is_plane && !is_float(view->dtype);
-}
-
-bool examine_target(feed *self, bool has_pictured_input, bool *has_classes, dia_error *error) {
+bool examine_target(feed *self, dia_source_kind input, dia_error *error) {
     media item;
-    if (!read_example(&self->shelves[0], 0, false, &item, error))
+    if (!read_fitted(self, &self->shelves[0], 0, false, &item, error))
         return false;
-    bool is_picture = item.kind == MEDIA_PICTURE || (has_pictured_input && holds_pixels(&item));
-    bool is_mask = !is_picture && has_pictured_input && holds_labels(&item) && self->port->rank != 2 &&
-                   !asks_for_regression() && !settings.resumes_first_format;
-    /* Sixteen bits may as well be depth. */
-    is_picture |= is_mask && item.view.dtype == DIA_U16;
-    *has_classes = asks_for_classes() || settings.mask_values || (!is_picture && !is_float(item.view.dtype));
+    dia_loss_options stated;
+    dia_loss_options_init(&stated, sizeof stated, asks_for_classes() ? DIA_LOSS_CROSS_ENTROPY : DIA_LOSS_MSE);
+    bool is_stated = asks_for_classes() || asks_for_regression();
+    self->kind = kind_of(&item, dia_choose_target_kind(self->port, &item.view, input, is_stated ? &stated : NULL),
+                         asks_for_classes() ? DIA_SOURCE_MASK : DIA_SOURCE_PICTURE);
+    self->is_multiband = item.is_multiband;
     media_free(&item);
-    self->kind = !is_picture && !is_mask ? DIA_SOURCE_TENSOR : *has_classes ? DIA_SOURCE_MASK : DIA_SOURCE_PICTURE;
     return true;
 }

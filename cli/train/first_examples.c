@@ -18,6 +18,10 @@ void sample_as_at_first(const examples *self, dia_dataset_options *options, dia_
         image->fit = DIA_FIT_RESIZE;
 }
 
+static bool is_channel_count(int64_t size) {
+    return size == 1 || size == 3 || size == 4;
+}
+
 static bool declares_width(const dia_tensor_info *input, dia_image_layout layout) {
     if (input->rank < 3)
         return false;

@@ -14,7 +14,8 @@
 #include <string.h>
 
 static int64_t steps_per_epoch(const training *self) {
-    return (self->data.info->samples[DIA_SPLIT_TRAINING] + settings.batch_size - 1) / settings.batch_size;
+    dia_loop_options loop = loop_settings();
+    return dia_loop_updates(self->data.dataset, &loop);
 }
 
 static dia_parameter_info counts_of(const training *self) {
@@ -54,12 +55,24 @@ static bool apply_patterns(training *self, const char **patterns, bool freezes, 
     return true;
 }
 
+static bool apply_rates(const training *self, dia_error *error) {
+    bool ok = true;
+    for (const char **text = settings.rates; ok && text && *text; text++) {
+        char *pattern;
+        double rate = split_rate(*text, &pattern);
+        ok = !pattern || dia_trainer_set_rate(self->trainer, pattern, rate, error) == DIA_OK;
+        free(pattern);
+    }
+    return ok || fail_about(error, "--lr");
+}
+
 bool make_trainer(training *self, dia_error *error) {
     dia_trainer_options options;
     dia_trainer_options_init(&options, sizeof options);
     options.loss = &self->data.loss;
     options.seed = (uint64_t)settings.seed;
     options.ranks = launch.ranks;
+    options.ema = isnan(settings.ema) ? 0 : settings.ema;
     options.only = settings.only;
     options.only_count = count_words(settings.only);
     options.lora_rank = settings.lora == UNSET ? 0 : settings.lora;
@@ -71,7 +84,7 @@ bool make_trainer(training *self, dia_error *error) {
     self->optimizer = dia_optimizer_new(&self->rule, error);
     self->trainer = self->optimizer ? dia_trainer_new(self->model, self->optimizer, &options, error) : NULL;
     return self->trainer && choose_batch_norm(self, error) && apply_patterns(self, settings.freeze, true, error) &&
-           apply_patterns(self, settings.unfreeze, false, error);
+           apply_patterns(self, settings.unfreeze, false, error) && apply_rates(self, error);
 }
 
 static void print_adapters(const training *self) {
@@ -109,9 +122,20 @@ static void print_rule(const training *self) {
     if (rule->weight_decay != 0)
         printf(", weight decay %g", rule->weight_decay);
     printf(", %" PRId64 " steps in batches of %d", steps_per_epoch(self) * settings.epochs, settings.batch_size);
+    if (settings.accumulate > 1)
+        printf(", %d to a step", settings.accumulate);
     if (rule->warmup_steps)
         printf(", warming up over %" PRId64, rule->warmup_steps);
     puts(rule->total_steps ? ", with cosine decay" : "");
+    for (const char **text = settings.rates; text && *text; text++) {
+        char *pattern;
+        double rate = split_rate(*text, &pattern);
+        if (pattern)
+            print_line(stdout, "%s learns at %g", pattern, rate);
+        free(pattern);
+    }
+    if (settings.ema > 0)
+        printf("The moving average of the weights, with a decay of %g, is scored and saved\n", settings.ema);
 }
 
 void print_plan(const training *self) {

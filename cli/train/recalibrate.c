@@ -1,5 +1,6 @@
 #include "common/command.h"
 #include "common/output.h"
+#include "common/picture_options.h"
 #include "common/progress.h"
 #include "common/ranks.h"
 #include "common/sameness.h"
@@ -37,6 +38,7 @@ static dia_trainer *make_trainer(dia_model *model, dia_error *error) {
     dia_trainer_options options;
     dia_trainer_options_init(&options, sizeof options);
     options.ranks = launch.ranks;
+    options.max_memory = stated_max_memory() ? (size_t)stated_max_memory() : options.max_memory;
     return dia_trainer_new(model, NULL, &options, error);
 }
 

@@ -97,6 +97,21 @@ static char *list_targets(const examples *data) {
     return text;
 }
 
+static char *list_pattern_rates(void) {
+    char *list = NULL;
+    for (const char **text = settings.rates; text && *text; text++) {
+        char *pattern;
+        double rate = split_rate(*text, &pattern);
+        if (pattern) {
+            char *longer = format_text("%s%s%s=%.15g", list ? list : "", list ? " " : "", pattern, rate);
+            free(list);
+            list = longer;
+        }
+        free(pattern);
+    }
+    return list ? list : word(NULL, "none");
+}
+
 static bool agree_on(training *self, const term *wanted, dia_error *error) {
     if (!self->is_resumed)
         return dia_trainer_set_note(self->trainer, wanted->name, wanted->value, error) == DIA_OK;
@@ -107,50 +122,37 @@ static bool agree_on(training *self, const term *wanted, dia_error *error) {
                 saved ? saved : "not recorded");
 }
 
-bool agree_on_terms(training *self, dia_error *error) {
-    const dia_dataset_options *data = &self->data.options;
-    const dia_optimizer_options *rule = &self->rule;
-    const int64_t *window = self->data.info->window;
-    term terms[] = {
-        {"--seed", format_text("%lld", settings.seed)},
-        {"--batch-size", number(settings.batch_size)},
-        {"--loss", word(objective_identity(self->data.loss.kind), NULL)},
-        {"--class-weights", word(settings.class_weights, "none")},
-        {"--ignore-label",
-         settings.ignored_label == UNSET ? word(NULL, "none") : number((double)settings.ignored_label)},
-        {"--optimizer", word(optimizer_name(rule->kind), NULL)},
-        {"--lr", number(rule->learning_rate)},
-        {"--momentum", number(rule->momentum)},
-        {"--weight-decay", number(rule->weight_decay)},
-        {"--clip", number(rule->clip_norm)},
-        {"--warmup", number((double)rule->warmup_steps)},
-        {FRESH_FACTOR_TERM, format_text("%.17g", rule->fresh_factor), "1"},
-        {"--schedule",
-         rule->total_steps ? format_text("cosine over %d epochs", settings.epochs) : word(NULL, "constant")},
-        {"--only", join_words(settings.only), "none"},
-        {"--lora", number(settings.lora == UNSET ? 0 : settings.lora), "0"},
-        {"--freeze", join_words(settings.freeze)},
-        {"--unfreeze", join_words(settings.unfreeze), "none"},
-        {"--batch-norm", word(settings.batch_norm, "batch")},
-        {"--precision", word(common_model_options().precision, NULL), "exact"},
-        {"--degrade", word(settings.degrade, "none")},
-        {"--noise", number(data->noise)},
-        {"--flip",
-         format_text("%s vertical, %s horizontal", data->flip[0] ? "with" : "no", data->flip[1] ? "with" : "no")},
-        {"--no-shuffle", word(data->shuffle ? "off" : "on", NULL)},
-        {"--repeat", number(settings.repeats)},
-        {"--crop",
-         format_text("%" PRId64 "x%" PRId64 "%s", window[0], window[1], self->data.info->is_cropped ? "" : " resized")},
-        {"--validation",
-         format_text("%" PRId64 " examples%s", data->validation_count, data->hold_out_last ? " apart" : "")},
-        {"the list of targets", list_targets(&self->data)},
-        {"the checksum of the model, with --reinit, --classes and the picture options,",
-         format_text("%08lx", self->model_sum)},
-    };
-    bool ok = true;
-    for (size_t i = 0; i < COUNT_OF(terms); i++) {
+static bool agree_on_all(training *self, term *terms, size_t count, bool ok, dia_error *error) {
+    for (size_t i = 0; i < count; i++) {
         ok = ok && agree_on(self, &terms[i], error);
         free(terms[i].value);
     }
     return ok;
+}
+
+/* The library notes the rest. These come first, as they are in the command line's own words. */
+bool agree_on_terms(training *self, dia_error *error) {
+    const dia_dataset_options *data = &self->data.options;
+    term terms[] = {
+        {"--class-weights", word(settings.class_weights, "none")},
+        {"--ignore-label",
+         settings.ignored_label == UNSET ? word(NULL, "none") : number((double)settings.ignored_label)},
+        {"--schedule",
+         self->rule.total_steps ? format_text("cosine over %d epochs", settings.epochs) : word(NULL, "constant")},
+        {"--only", join_words(settings.only), "none"},
+        {"--lora", number(settings.lora == UNSET ? 0 : settings.lora), "0"},
+        {"--freeze", join_words(settings.freeze)},
+        {"--unfreeze", join_words(settings.unfreeze), "none"},
+        {"--lr for patterns", list_pattern_rates(), "none"},
+        {"--batch-norm", word(settings.batch_norm, "batch")},
+        {"--flip",
+         format_text("%s vertical, %s horizontal", data->flip[0] ? "with" : "no", data->flip[1] ? "with" : "no")},
+        {"the list of targets", list_targets(&self->data)},
+    };
+    term start = {"the checksum of the model, with --reinit, --classes and the picture options,",
+                  format_text("%08lx", self->model_sum)};
+    dia_loop_options loop = loop_settings();
+    bool ok = agree_on_all(self, terms, COUNT_OF(terms), true, error) &&
+              dia_trainer_agree(self->trainer, self->data.dataset, &loop, error) == DIA_OK;
+    return agree_on_all(self, &start, 1, ok, error);
 }

@@ -1,6 +1,7 @@
 #include "train/sample_rates.h"
 
 #include "common/message.h"
+#include "common/model_rate.h"
 
 #include <diabolo/sound.h>
 #include <stdlib.h>
@@ -24,27 +25,37 @@ static int output_rate(dia_model *model, const media *inputs, const char *name) 
     return rate;
 }
 
-static bool check_target(const feed *target, dia_model *model, const media *inputs, dia_error *error) {
+/* The first sound of an input stands for all, at the rate that they are brought to. */
+static bool settle_input(feed *input, dia_model *model, media *first, dia_error *error) {
+    int recorded = dia_sound_recorded_rate(model);
+    input->sample_rate = first->sample_rate = recorded ? recorded : first->sample_rate;
+    return dia_sound_record_rate(model, input->sample_rate, error) == DIA_OK;
+}
+
+static void settle_target(feed *target, dia_model *model, const media *inputs, int own_rate) {
     int rate = output_rate(model, inputs, target->port->name);
-    return !rate || rate == target->sample_rate ||
-           fail(error, "the sound is at %d Hz, and output \"%s\" is at %d Hz for these inputs: resample it",
-                target->sample_rate, target->port->name, rate);
+    target->sample_rate = rate ? rate : own_rate;
+    target->is_enlarged = rate > dia_sound_recorded_rate(model);
 }
 
 bool settle_sample_rates(feed *feeds, size_t count, dia_model *model, dia_error *error) {
     media *firsts = checked(calloc(count + 1, sizeof *firsts));
-    bool ok = true;
+    bool has_sound = false;
+    for (size_t i = 0; i < dia_model_input_count(model); i++)
+        has_sound |= feeds[i].kind == DIA_SOURCE_SOUND;
+    bool ok = check_model_rate(has_sound, error) && apply_model_rate(model, error);
     for (size_t i = 0; ok && i < count; i++) {
         const shelf *from = &feeds[i].shelves[0];
-        if (feeds[i].kind != DIA_SOURCE_TENSOR || !from->count)
+        if (feeds[i].kind == DIA_SOURCE_PICTURE || feeds[i].kind == DIA_SOURCE_MASK ||
+            feeds[i].kind == DIA_SOURCE_VOLUME || !from->count)
             continue;
         ok = read_example(from, 0, false, &firsts[i], error);
         if (!ok || firsts[i].kind != MEDIA_SOUND)
             continue;
-        feeds[i].sample_rate = firsts[i].sample_rate;
-        ok = (i < dia_model_input_count(model) ? dia_sound_record_rate(model, firsts[i].sample_rate, error) == DIA_OK
-                                               : check_target(&feeds[i], model, firsts, error)) ||
-             fail_about(error, from->files.paths[0]);
+        if (i < dia_model_input_count(model))
+            ok = settle_input(&feeds[i], model, &firsts[i], error);
+        else
+            settle_target(&feeds[i], model, firsts, firsts[i].sample_rate);
     }
     for (size_t i = 0; i < count; i++)
         media_free(&firsts[i]);

@@ -3,8 +3,8 @@
 
 #include "train/feed.h"
 
-/* Gives each feed of sounds the rate of its first. An input's must be the model's, which then records it, and a
- * target's must be that which `run` would give the output. The inputs' feeds come first. */
+/* Gives each feed of sounds the rate that they are resampled to. An input's is the model's, or else that of its first
+ * sound, which the model then records. A target's is that which `run` would give the output. Inputs come first. */
 bool settle_sample_rates(feed *feeds, size_t count, dia_model *model, dia_error *error);
 
 #endif

@@ -1,6 +1,7 @@
 #include "train/settings.h"
 
 #include "common/message.h"
+#include "common/model_rate.h"
 #include "common/picture_options.h"
 #include "train/objective.h"
 
@@ -15,19 +16,27 @@ training_settings settings = {.rate = NAN,
                               .noise = NAN,
                               .validation = NAN,
                               .ignored_label = UNSET,
-                              .batch_size = 8,
+                              .batch_size = UNSET,
                               .epochs = 10,
                               .classes = UNSET,
                               .lora = UNSET,
                               .warmup = UNSET,
-                              .repeats = 1,
+                              .repeats = UNSET,
+                              .patience = UNSET,
+                              .accumulate = 1,
+                              .ema = NAN,
+                              .oversampling = NAN,
                               .checkpoint_every = UNSET,
                               .cache = UNSET,
                               .fresh_factor = NAN};
 
+/* In MiB: what the program itself takes, with its libraries and threads; and the cache for volumes. */
+enum { OWN_MEMORY = 16, VOLUME_CACHE = 1024 };
+
 static const char *const optimizers[] = {[DIA_OPTIMIZER_SGD] = "sgd", "adam", "adamw"};
 static const char *const degradations[] = {[DIA_DEGRADE_NOISE] = "noise", "downscale"};
-static const char *const flips[] = {"none", "vertical", "horizontal", "both"}; /* A bit for each axis. */
+static const char *const flips[] = {"none", "vertical", "horizontal", "both",
+                                    "all"}; /* A bit for each axis, or all three. */
 static const char *const schedules[] = {"constant", "cosine"};
 static const char *const batch_norm_modes[] = {"batch", "frozen", "local"};
 
@@ -49,13 +58,39 @@ static bool check_word(const char *option, const char *const *words, size_t coun
 }
 #define CHECK_WORD(option, words, word) check_word(option, words, COUNT_OF(words), word, error)
 
-/* "N", or "HEIGHTxWIDTH". */
-static bool parse_crop(int64_t crop[2]) {
+/* "N" for all sides, "HEIGHTxWIDTH" or "DEPTHxHEIGHTxWIDTH". */
+static bool parse_crop(dia_dataset_options *options) {
+    int64_t sides[3];
+    int count = 0;
+    char *end = settings.crop;
+    do {
+        if ((sides[count] = strtoll(end + (count > 0), &end, 10)) < 1)
+            return false;
+    } while (++count < 3 && *end == 'x');
+    options->crop_depth = count == 2 ? DIA_FREE : sides[0];
+    options->crop[0] = sides[count == 3];
+    options->crop[1] = sides[count - 1];
+    return !*end;
+}
+
+double split_rate(const char *text, char **pattern) {
+    const char *mark = strrchr(text, '='), *number = mark ? mark + 1 : text;
+    *pattern = mark ? checked(strndup(text, (size_t)(mark - text))) : NULL;
     char *end;
-    crop[0] = crop[1] = strtoll(settings.crop, &end, 10);
-    if (*end == 'x')
-        crop[1] = strtoll(end + 1, &end, 10);
-    return !*end && crop[0] > 0 && crop[1] > 0;
+    double rate = strtod(number, &end);
+    return end > number && !*end && mark != text ? rate : NAN;
+}
+
+static bool read_rates(dia_error *error) {
+    for (const char **text = settings.rates; text && *text; text++) {
+        char *pattern;
+        double rate = split_rate(*text, &pattern);
+        settings.rate = pattern ? settings.rate : rate;
+        free(pattern);
+        if (!(rate >= 0) || isinf(rate))
+            return fail(error, "--lr must be 0 or more, as X or PATTERN=X, not %s", *text);
+    }
+    return true;
 }
 
 /* Gives no weights if the text is not a list of numbers. */
@@ -74,8 +109,8 @@ static void parse_class_weights(dia_loss_options *loss) {
 }
 
 static bool check_lists(dia_error *error) {
-    if (settings.crop && !parse_crop((int64_t[2]){0}))
-        return fail(error, "--crop must be N or HEIGHTxWIDTH, not \"%s\"", settings.crop);
+    if (settings.crop && !parse_crop(&(dia_dataset_options){0}))
+        return fail(error, "--crop must be N, HEIGHTxWIDTH or DEPTHxHEIGHTxWIDTH, not \"%s\"", settings.crop);
     dia_loss_options loss = loss_settings(true);
     free((void *)loss.class_weights);
     return !settings.class_weights || loss.class_weight_count ||
@@ -94,7 +129,9 @@ static bool check_numbers(dia_error *error) {
                    {"--checkpoint-every", settings.checkpoint_every, 1},
                    {"--warmup", settings.warmup, 0},
                    {"--cache", settings.cache, 0},
-                   {"--lr", settings.rate, 0},
+                   {"--patience", settings.patience, 1},
+                   {"--accumulate", settings.accumulate, 1},
+                   {"--oversample", settings.oversampling, 0},
                    {"--momentum", settings.momentum, 0},
                    {"--weight-decay", settings.weight_decay, 0},
                    {"--clip", settings.clip, 0},
@@ -103,6 +140,8 @@ static bool check_numbers(dia_error *error) {
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         if (numbers[i].value != UNSET && (numbers[i].value < numbers[i].least || isinf(numbers[i].value)))
             return fail(error, "%s must be %g or more, not %g", numbers[i].option, numbers[i].least, numbers[i].value);
+    if (settings.ema < 0 || settings.ema >= 1)
+        return fail(error, "--ema is a decay below 1, such as 0.999, not %g", settings.ema);
     return !(settings.validation >= 1) || fail(error, "--validation is a share below 1, not %g", settings.validation);
 }
 
@@ -122,6 +161,7 @@ static bool check_company(dia_error *error) {
         {s->validation_inputs && !isnan(s->validation), "--validation and --validation-inputs exclude each other"},
         {s->validation_targets && !s->validation_inputs, "--validation-targets needs --validation-inputs"},
         {s->lora != UNSET && s->reinitialises, "--lora adapts trained weights, which --reinit would throw away"},
+        {s->target_suffix && (!*s->target_suffix || !s->inputs), "--target-suffix needs a text, and --inputs"},
         {s->flip && s->never_flips, "--flip and --no-flip exclude each other"},
         {asks_for_regression() && (s->class_weights || s->ignored_label != UNSET || s->mask_values),
          "--class-weights, --ignore-label and --mask-values need the loss bce, cross-entropy, dice or focal"},
@@ -136,8 +176,9 @@ bool check_settings(dia_error *error) {
     return CHECK_WORD("--optimizer", optimizers, settings.optimizer) &&
            CHECK_WORD("--degrade", degradations, settings.degrade) && CHECK_WORD("--flip", flips, settings.flip) &&
            CHECK_WORD("--schedule", schedules, settings.schedule) &&
-           CHECK_WORD("--batch-norm", batch_norm_modes, settings.batch_norm) && check_numbers(error) &&
-           check_lists(error) && check_company(error) && read_picture_options(NULL, &(dia_image_options){0}, error);
+           CHECK_WORD("--batch-norm", batch_norm_modes, settings.batch_norm) && read_rates(error) &&
+           check_numbers(error) && check_lists(error) && check_company(error) &&
+           read_picture_options(NULL, &(dia_image_options){0}, error);
 }
 
 void default_to_flips(const bool flip[2]) {
@@ -174,23 +215,29 @@ static double given_or(double value, double otherwise) {
     return isnan(value) ? otherwise : value;
 }
 
+dia_loop_options loop_settings(void) {
+    dia_loop_options options;
+    dia_loop_options_init(&options, sizeof options);
+    options.epochs = settings.epochs;
+    options.batch_size = settings.batch_size;
+    options.accumulate = settings.accumulate;
+    options.patience = settings.patience == UNSET ? options.patience : settings.patience;
+    options.max_memory = (size_t)stated_max_memory();
+    options.reserved_memory = (size_t)OWN_MEMORY << 20;
+    options.resume = true;
+    return options;
+}
+
 dia_optimizer_options optimizer_settings(dia_model *model, int64_t steps_per_epoch, bool *looks_trained) {
     dia_optimizer_options options;
     dia_optimizer_options_init(&options, sizeof options, CHOICE(optimizers, settings.optimizer, DIA_OPTIMIZER_ADAM));
-    double usual_rate = options.learning_rate;
-    *looks_trained = isnan(settings.rate) && dia_optimizer_options_suit(&options, model, steps_per_epoch);
-    if (settings.lora != UNSET) { /* Adapters are fresh weights. */
-        options.learning_rate = usual_rate;
-        options.fresh_factor = 1;
-    }
+    *looks_trained = dia_loop_schedule(&options, isnan(settings.rate) ? model : NULL, settings.lora != UNSET,
+                                       steps_per_epoch, CHOICE(schedules, settings.schedule, 0) ? settings.epochs : 0);
     options.fresh_factor = given_or(settings.fresh_factor, options.fresh_factor);
     options.learning_rate = given_or(settings.rate, options.learning_rate);
     options.momentum = given_or(settings.momentum, options.momentum);
     options.weight_decay = given_or(settings.weight_decay, options.weight_decay);
     options.clip_norm = given_or(settings.clip, options.clip_norm);
-    options.total_steps = CHOICE(schedules, settings.schedule, 0) ? steps_per_epoch * settings.epochs : 0;
-    if (options.total_steps && options.warmup_steps > options.total_steps / 2)
-        options.warmup_steps = options.total_steps / 2;
     options.warmup_steps = settings.warmup == UNSET ? options.warmup_steps : settings.warmup;
     return options;
 }
@@ -203,50 +250,80 @@ bool keeps_statistics_local(void) {
     return CHOICE(batch_norm_modes, settings.batch_norm, 0) == 2;
 }
 
-dia_dataset_options dataset_settings(bool flips_by_default) {
+/* A scan takes long to read, so more of them are kept. */
+static size_t cache_bytes(dia_source_kind input, size_t usual) {
+    size_t size = settings.cache != UNSET      ? (size_t)settings.cache << 20
+                  : input == DIA_SOURCE_VOLUME ? (size_t)fmin(VOLUME_CACHE << 20, (double)dia_available_memory() / 4)
+                                               : usual;
+    size_t share = (size_t)stated_max_memory() / 8;
+    return share && share < size ? share : size;
+}
+
+dia_dataset_options dataset_settings(dia_source_kind input, bool flips_by_default) {
     dia_dataset_options options;
     dia_dataset_options_init(&options, sizeof options);
     options.seed = (uint64_t)settings.seed;
-    options.repeats = settings.repeats;
+    options.repeats = settings.repeats == UNSET ? DIA_FREE : settings.repeats;
     options.shuffle = !settings.keeps_order;
     options.noise = given_or(settings.noise, options.noise);
     options.degradation = CHOICE(degradations, settings.degrade, DIA_DEGRADE_NONE);
-    if (settings.cache != UNSET)
-        options.cache_bytes = (size_t)settings.cache << 20;
+    options.cache_bytes = cache_bytes(input, options.cache_bytes);
     if (settings.crop)
-        parse_crop(options.crop);
+        parse_crop(&options);
     int axes = CHOICE(flips, settings.flip, flips_by_default && !settings.never_flips ? 2 : 0);
-    options.flip[0] = axes & 1;
-    options.flip[1] = axes & 2;
+    options.flip_depth = axes & 4;
+    options.flip[0] = axes & 5;
+    options.flip[1] = axes & 6;
+    options.turns = settings.turns;
+    options.rotation = settings.rotation;
+    options.zoom = settings.zoom;
+    options.brightness = settings.brightness;
+    options.oversampling = given_or(settings.oversampling, settings.resumes_first_format ? 0 : DIA_FREE);
+    options.normalises = settings.normalises;
     return options;
 }
 
 struct poptOption recalibrate_options[] = {
-    {"inputs", 0, POPT_ARG_ARGV, &settings.inputs, 0, "pictures, folders of classes, or an array; once for each input",
-     "[NAME=]DIR|NPY"},
+    {"inputs", 0, POPT_ARG_ARGV, &settings.inputs, 0,
+     "a folder of pictures, volumes, sounds or classes, or an array; once for each input", "[NAME=]DIR|NPY"},
     {"output", 'o', POPT_ARG_STRING, &settings.output, 0, "the model to write", "OUT.onnx"},
-    {"batch-size", 0, POPT_ARG_INT, &settings.batch_size, 0, "over all ranks, under diabolo-mpi (default: 8)", "N"},
-    {"crop", 0, POPT_ARG_STRING, &settings.crop, 0, "the size that the model sees (default: its own, or up to 256)",
-     "N|HxW"},
+    {"batch-size", 0, POPT_ARG_INT, &settings.batch_size, 0,
+     "over all ranks, under diabolo-mpi (default: 8, and 2 for volumes)", "N"},
+    {"crop", 0, POPT_ARG_STRING, &settings.crop, 0,
+     "the size that the model sees (default: its own, or up to 256, or 64 for volumes)", "N|HxW|DxHxW"},
     {"seed", 0, POPT_ARG_LONGLONG, &settings.seed, 0, "for all that is random (default: 0)", "N"},
-    {"cache", 0, POPT_ARG_INT, &settings.cache, 0, "memory for decoded examples (default: 32)", "MIB"},
+    {"cache", 0, POPT_ARG_INT, &settings.cache, 0,
+     "memory for decoded examples (default: 32, and up to 1024 for volumes)", "MIB"},
+    {NULL, 0, POPT_ARG_INCLUDE_TABLE, model_rate_option},
     {NULL, 0, POPT_ARG_INCLUDE_TABLE, picture_options, 0, "Pictures (recorded in the model that is written):"},
     POPT_TABLEEND};
 
 static struct poptOption example_options[] = {
-    {"targets", 0, POPT_ARG_ARGV, &settings.targets, 0, "masks, pictures or an array; may be repeated",
+    {"targets", 0, POPT_ARG_ARGV, &settings.targets, 0, "masks, pictures, volumes, sounds or an array; may be repeated",
      "[NAME=]DIR|NPY"},
+    {"target-suffix", 0, POPT_ARG_STRING, &settings.target_suffix, 0,
+     "what ends the targets' names, such as _mask; they may then lie among the inputs", "TEXT"},
+    {"normalise", 0, POPT_ARG_NONE, &settings.normalises, 0,
+     "scale the inputs by their own percentiles, and record that"},
+    {"normalize", 0, POPT_ARG_NONE | POPT_ARGFLAG_DOC_HIDDEN, &settings.normalises},
     {"degrade", 0, POPT_ARG_STRING, &settings.degrade, 0, "make the inputs from clean pictures", "noise|downscale"},
     {"noise", 0, POPT_ARG_DOUBLE, &settings.noise, 0, "its deviation, in levels of 255 (default: 25)", "X"},
     {"mask-values", 0, POPT_ARG_STRING, &settings.mask_values, 0,
      "the class of each level or colour (default: from the masks)", "VALUE=CLASS,..."},
     {"flip", 0, POPT_ARG_STRING, &settings.flip, 0,
-     "none (default), horizontal (default with --degrade), vertical or both", "HOW"},
+     "none (default), horizontal (default with --degrade), vertical, both, or all for volumes", "HOW"},
     {"no-flip", 0, POPT_ARG_NONE, &settings.never_flips, 0, "the same as --flip none"},
+    {"turns", 0, POPT_ARG_NONE, &settings.turns, 0, "make quarter turns at random"},
+    {"rotate", 0, POPT_ARG_DOUBLE, &settings.rotation, 0, "turn by up to this angle either way", "DEGREES"},
+    {"zoom", 0, POPT_ARG_DOUBLE, &settings.zoom, 0, "enlarge or shrink by a factor of up to 1 + X", "X"},
+    {"brightness", 0, POPT_ARG_DOUBLE, &settings.brightness, 0, "multiply by a factor from 1 - X to 1 + X", "X"},
+    {"oversample", 0, POPT_ARG_DOUBLE, &settings.oversampling, 0,
+     "the crops that are placed on an object (default: a third if a class is rare)", "SHARE"},
     {"no-shuffle", 0, POPT_ARG_NONE, &settings.keeps_order, 0, "take the examples in their order"},
-    {"repeat", 0, POPT_ARG_INT, &settings.repeats, 0, "crops of each picture in an epoch (default: 1)", "N"},
-    {"validation", 0, POPT_ARG_DOUBLE, &settings.validation, 0, "to hold out (default: 0.1 of 20 files or more)",
-     "SHARE"},
+    {"repeat", 0, POPT_ARG_INT, &settings.repeats, 0,
+     "crops of each example in an epoch (default: 1, or enough to cover a volume or a sound)", "N"},
+    {"validation", 0, POPT_ARG_DOUBLE, &settings.validation, 0,
+     "to hold out (default: 0.1 of 20 files or more, or of 5 volumes)", "SHARE"},
     {"validation-inputs", 0, POPT_ARG_ARGV, &settings.validation_inputs, 0, "validate on these instead",
      "[NAME=]DIR|NPY"},
     {"validation-targets", 0, POPT_ARG_ARGV, &settings.validation_targets, 0, "and these", "[NAME=]DIR|NPY"},
@@ -254,6 +331,10 @@ static struct poptOption example_options[] = {
 
 static struct poptOption learning_options[] = {
     {"epochs", 0, POPT_ARG_INT, &settings.epochs, 0, "(default: 10)", "N"},
+    {"patience", 0, POPT_ARG_INT, &settings.patience, 0, "stop after N epochs without a better model", "N"},
+    {"accumulate", 0, POPT_ARG_INT, &settings.accumulate, 0,
+     "update after N batches, with their mean gradient (default: 1)", "N"},
+    {"ema", 0, POPT_ARG_DOUBLE, &settings.ema, 0, "score and save a moving average of the weights", "DECAY"},
     {"loss", 0, POPT_ARG_STRING, &settings.loss, 0,
      "mse, l1, bce, cross-entropy, dice, focal, ssim, spectral, an .onnx file, or a sum such as "
      "'dice+0.5*cross-entropy' (default: from the targets)",
@@ -261,8 +342,9 @@ static struct poptOption learning_options[] = {
     {"class-weights", 0, POPT_ARG_STRING, &settings.class_weights, 0, "one for each class", "W,..."},
     {"ignore-label", 0, POPT_ARG_LONGLONG, &settings.ignored_label, 0, "a label that does not count", "N"},
     {"optimizer", 0, POPT_ARG_STRING, &settings.optimizer, 0, "adam (default), adamw or sgd", "NAME"},
-    {"lr", 0, POPT_ARG_DOUBLE, &settings.rate, 0,
-     "the learning rate (default: 0.001, and less for Adam on weights that are trained)", "X"},
+    {"lr", 0, POPT_ARG_ARGV, &settings.rates, 0,
+     "the learning rate, or that of a pattern; may be repeated (default: 0.001, and less for Adam on trained weights)",
+     "[PATTERN=]X"},
     {"momentum", 0, POPT_ARG_DOUBLE, &settings.momentum, 0, "for sgd (default: 0)", "X"},
     {"weight-decay", 0, POPT_ARG_DOUBLE, &settings.weight_decay, 0, "(default: 0, and 0.01 for adamw)", "X"},
     {"schedule", 0, POPT_ARG_STRING, &settings.schedule, 0, "constant (default) or cosine", "NAME"},

@@ -5,17 +5,30 @@
 #include <stdlib.h>
 #include <string.h>
 
-static char *stem_of(const char *path) {
-    const char *name = file_name(path);
-    return checked(strndup(name, (size_t)(file_extension(path) - 1 - name)));
+static size_t stem_length(const char *path) {
+    return (size_t)(file_extension(path) - 1 - file_name(path));
 }
 
-static int compare_stems(const void *a, const void *b) {
-    char *first = stem_of(*(char *const *)a), *second = stem_of(*(char *const *)b);
+/* Each stem lacks so many of its last characters. */
+static int compare_names(const char *a, size_t a_lacks, const char *b, size_t b_lacks) {
+    char *first = checked(strndup(file_name(a), stem_length(a) - a_lacks));
+    char *second = checked(strndup(file_name(b), stem_length(b) - b_lacks));
     int order = strverscmp(first, second);
     free(first);
     free(second);
     return order;
+}
+
+static size_t sorted_suffix_length; /* qsort() passes no context */
+
+static int compare_stems(const void *a, const void *b) {
+    return compare_names(*(char *const *)a, sorted_suffix_length, *(char *const *)b, sorted_suffix_length);
+}
+
+static void sort_by_stem(char **paths, size_t count, size_t suffix_length) {
+    sorted_suffix_length = suffix_length;
+    if (count)
+        qsort(paths, count, sizeof *paths, compare_stems);
 }
 
 static void append(listing *list, const char *path) {
@@ -48,7 +61,7 @@ static bool gather(const char *folder, listing *files, listing *folders, dia_err
                    file_name(stranger), format_extensions());
     listing_free(&entries);
     if (files->count > start)
-        qsort(files->paths + start, files->count - start, sizeof *files->paths, compare_stems);
+        sort_by_stem(files->paths + start, files->count - start, 0);
     return !is_empty;
 }
 
@@ -66,6 +79,12 @@ static bool gather_classes(shelf *self, dia_error *error) {
 
 bool open_shelf(const char *place, shelf *self, dia_error *error) {
     *self = (shelf){place};
+    const file_format *format = format_named(file_extension(place));
+    if (is_file(place) && format && format->kind != MEDIA_TENSOR) {
+        append(&self->files, place);
+        self->count = self->is_one_file = true;
+        return true;
+    }
     if (!is_folder(place)) {
         if (!open_npy(place, &self->array, error))
             return fail_about(error, place);
@@ -83,6 +102,24 @@ bool open_shelf(const char *place, shelf *self, dia_error *error) {
     return ok;
 }
 
+bool sift_shelf(shelf *self, const char *suffix, bool has_it, dia_error *error) {
+    if (!self->files.count || self->labels || self->is_one_file)
+        return fail(error, "--target-suffix needs a folder of files, and %s is none", self->place);
+    size_t length = strlen(suffix), kept = 0;
+    for (size_t i = 0; i < self->count; i++) {
+        char *path = self->files.paths[i];
+        size_t stem = stem_length(path);
+        if ((stem >= length && memcmp(file_name(path) + stem - length, suffix, length) == 0) == has_it)
+            self->files.paths[kept++] = path;
+        else
+            free(path);
+    }
+    self->count = self->files.count = kept;
+    sort_by_stem(self->files.paths, kept, self->suffix_length = has_it ? length : 0);
+    return kept || fail(error, "%s holds no file whose name %s in \"%s\" before its extension", self->place,
+                        has_it ? "ends" : "does not end", suffix);
+}
+
 void shelf_free(shelf *self) {
     close_npy(&self->array);
     listing_free(&self->files);
@@ -93,14 +130,15 @@ void shelf_free(shelf *self) {
 static bool check_distinct(const shelf *self, dia_error *error) {
     char **paths = self->files.paths;
     for (size_t i = 1; i < self->count; i++)
-        if ((!self->labels || self->labels[i - 1] == self->labels[i]) && compare_stems(&paths[i - 1], &paths[i]) == 0)
+        if ((!self->labels || self->labels[i - 1] == self->labels[i]) &&
+            compare_names(paths[i - 1], 0, paths[i], 0) == 0)
             return fail(error, "%s and %s differ only in their extensions, so they cannot be paired", paths[i - 1],
                         paths[i]);
     return true;
 }
 
 bool check_paired(const shelf *first, const shelf *second, dia_error *error) {
-    if (!first->files.count || !second->files.count)
+    if (!first->files.count || !second->files.count || first->is_one_file || second->is_one_file)
         return first->count == second->count || fail(error, "%s holds %zu examples, and %s holds %zu", first->place,
                                                      first->count, second->place, second->count);
     if (!check_distinct(first, error) || !check_distinct(second, error))
@@ -110,7 +148,8 @@ bool check_paired(const shelf *first, const shelf *second, dia_error *error) {
     while (at[0] < first->count || at[1] < second->count) {
         int order = at[0] == first->count    ? 1
                     : at[1] == second->count ? -1
-                                             : compare_stems(&first->files.paths[at[0]], &second->files.paths[at[1]]);
+                                             : compare_names(first->files.paths[at[0]], first->suffix_length,
+                                                             second->files.paths[at[1]], second->suffix_length);
         int side = order > 0;
         if (order && ++unpaired <= 2)
             set_error(error, "%s%s%s has no file of the same name in %s", unpaired > 1 ? error->message : "",
@@ -118,7 +157,9 @@ bool check_paired(const shelf *first, const shelf *second, dia_error *error) {
         at[0] += order <= 0;
         at[1] += order >= 0;
     }
-    return !unpaired || fail(error, "%s (%zu unpaired in all)", error->message, unpaired);
+    bool has_none = unpaired == first->count + second->count && !second->suffix_length;
+    return !unpaired || fail(error, "%s (%zu unpaired in all)%s", error->message, unpaired,
+                             has_none ? "; if the targets' names have an ending, give it as --target-suffix" : "");
 }
 
 listing class_names_of(const shelf *self) {

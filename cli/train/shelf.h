@@ -4,17 +4,23 @@
 #include "formats/media.h"
 #include "formats/npy.h"
 
-/* The examples that one folder or .npy file holds for one input or target. */
+/* The examples that one folder, .npy file or other file holds for one input or target. */
 typedef struct shelf {
     const char *place;
     size_t count;
-    npy_file array;  /* If it is one. */
-    listing files;   /* By name without the extension, within each class. */
-    listing classes; /* The folders of a folder of classes. */
-    int64_t *labels; /* The class of each file there. */
+    npy_file array;       /* If it is one. */
+    listing files;        /* By name without the extension, within each class. */
+    listing classes;      /* The folders of a folder of classes. */
+    int64_t *labels;      /* The class of each file there. */
+    size_t suffix_length; /* Of what ends every name, and does not count in pairing. */
+    bool is_one_file;     /* Its name then does not count at all. */
 } shelf;
 
 bool open_shelf(const char *place, shelf *self, dia_error *error);
+
+/* Keeps the files whose names end in `suffix` before the extension if `has_it`, and otherwise the rest. */
+bool sift_shelf(shelf *self, const char *suffix, bool has_it, dia_error *error);
+
 void shelf_free(shelf *self);
 
 /* Whether both have the same examples: files of the same names, or else as many. */

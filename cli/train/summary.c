@@ -13,22 +13,49 @@ static const char *framing_of(const examples *self) {
     return self->info->is_cropped ? "cropped" : is_padded ? "padded" : "resized";
 }
 
-static void print_sampling(const examples *self) {
+static void print_window(const examples *self) {
     static const char *const flips[] = {"not flipped", "flipped top to bottom at random",
                                         "flipped left to right at random", "flipped both ways at random"};
     const dia_dataset_options *options = &self->options;
-    const int64_t *window = self->info->window;
-    int64_t count = self->info->samples[DIA_SPLIT_TRAINING] / options->repeats;
+    const dia_dataset_info *info = self->info;
+    printf(", %s%s to ", framing_of(self), info->is_padded ? " or padded" : "");
+    if (info->depth)
+        printf("%" PRId64 "x", info->depth);
+    if (info->window_rank > 1)
+        printf("%" PRId64 "x", info->window[0]);
+    printf("%" PRId64, info->window[1]);
+    if (info->window_rank > 1)
+        printf(", %s", options->flip_depth && info->depth ? "flipped along each axis at random"
+                                                          : flips[options->flip[0] + 2 * options->flip[1]]);
+}
+
+static void print_sampling(const examples *self) {
+    const dia_dataset_options *options = &self->options;
+    const dia_dataset_info *info = self->info;
+    int64_t count = info->samples[DIA_SPLIT_TRAINING] / info->repeats;
     printf("%" PRId64 " example%s", count, count == 1 ? "" : "s");
     if (options->validation_count)
         printf(" (%" PRId64 " more %s held out)", options->validation_count,
                options->validation_count == 1 ? "is" : "are");
     else
         printf(" (none are held out)");
-    if (window[0])
-        printf(", %s to %" PRId64 "x%" PRId64 ", %s", framing_of(self), window[0], window[1],
-               flips[options->flip[0] + 2 * options->flip[1]]);
+    if (info->window_rank)
+        print_window(self);
     printf("\n");
+    if (info->repeats > 1 && options->repeats == DIA_FREE)
+        printf("An epoch takes %" PRId64 " crops of each\n", info->repeats);
+    if (info->oversampling > 0)
+        printf("%.0f%% of the crops are placed on a class other than the commonest\n", 100 * info->oversampling);
+}
+
+static void print_normalisation(const examples *self) {
+    dia_image_options rules;
+    char mean[DIA_IMAGE_TEXT_SIZE], std[DIA_IMAGE_TEXT_SIZE];
+    if (dia_dataset_read_image_options(self->dataset, &rules, sizeof rules, NULL) == DIA_OK &&
+        dia_image_options_get(&rules, "diabolo.mean", mean, NULL) == DIA_OK &&
+        dia_image_options_get(&rules, "diabolo.std", std, NULL) == DIA_OK)
+        printf("%s are normalised as (value - %s) / %s\n", rules.denormalize ? "Inputs and targets" : "Inputs", mean,
+               std);
 }
 
 static void print_shares(const dia_target_info *target, const char *unit) {
@@ -60,6 +87,8 @@ static void print_shares(const dia_target_info *target, const char *unit) {
 
 void print_examples(const examples *self) {
     print_sampling(self);
+    if (self->options.normalises)
+        print_normalisation(self);
     const dia_target_info *target;
     for (size_t i = 0; (target = dia_dataset_describe_target(self->dataset, i)); i++) {
         bool is_picture = self->feeds[self->input_count + i].kind == DIA_SOURCE_PICTURE;

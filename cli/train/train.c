@@ -7,6 +7,7 @@
 #include "train/training.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 static bool check_output(training *self, const char *model_path, dia_error *error) {
     if (settings.checkpoint && is_same_file(model_path, settings.output))
@@ -44,6 +45,8 @@ static bool set_up(training *self, const char *model_path, dia_error *error) {
 static void tear_down(training *self) {
     release_lock(&self->output_lock);
     release_lock(&self->state_lock);
+    if (self->made_folder)
+        rmdir(settings.checkpoint); /* only if it is empty, as after a refusal */
     dia_trainer_free(self->trainer);
     dia_optimizer_free(self->optimizer);
     examples_free(&self->data);
@@ -75,10 +78,12 @@ static int execute(int count, const char **operands) {
 
 const command train_command = {
     .name = "train",
-    .summary = "Train or fine-tune a model on pictures or arrays, and write it as ONNX",
+    .summary = "Train or fine-tune a model on pictures, volumes, sounds or arrays, and write it as ONNX",
     .operands = "MODEL --inputs DIR|NPY [--targets DIR|NPY] -o OUT.onnx",
     .examples =
         "  diabolo train unet.onnx --inputs scans/ --targets masks/ -o tuned.onnx\n"
+        "  diabolo train unet3d.onnx --inputs ct/ --target-suffix _mask --normalise --loss dice+cross-entropy -o "
+        "ct.onnx\n"
         "  diabolo train classifier.onnx --inputs flowers/ --classes 5 --lora 8 -o flowers.onnx\n"
         "  diabolo train upscaler.onnx --inputs photos/ --degrade downscale --checkpoint run/ --resume -o mine.onnx\n",
     .least_operands = 1,

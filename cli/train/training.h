@@ -21,6 +21,7 @@ typedef struct training {
 
     char *state_path, *best_path; /* In the checkpoint's folder, or NULL. */
     bool is_resumed, is_saved;    /* The second: nothing has happened since the checkpoint was written. */
+    bool made_folder;
     unsigned long model_sum;
     dia_model *start_model, *best_model; /* As in dia_loop_options. */
 

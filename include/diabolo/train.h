@@ -76,6 +76,12 @@ DIA_API void dia_trainer_free(dia_trainer *trainer);
 /** Replaces the loss, as a data set may ask. `loss` is copied, as that of the options is. */
 DIA_API dia_status dia_trainer_set_loss(dia_trainer *trainer, const dia_loss_options *loss, dia_error *error);
 
+/** Before the first update, these replace the options of the trainer's optimiser, which keeps its kind; and its `ema`.
+ */
+DIA_API dia_status dia_trainer_set_optimizer(dia_trainer *trainer, const dia_optimizer_options *options,
+                                             dia_error *error);
+DIA_API dia_status dia_trainer_set_ema(dia_trainer *trainer, double decay, dia_error *error);
+
 /** The loss in use, valid until it is replaced. */
 DIA_API const dia_loss_options *dia_trainer_loss(const dia_trainer *trainer);
 

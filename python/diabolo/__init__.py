@@ -23,6 +23,7 @@ from diabolo._core import (
 )
 from diabolo._errors import Error, ErrorCode, ModelWarning
 from diabolo._quantise import Quantised, QuantisedLayer, QuantisedOutput, quantise, quantize
+from diabolo._reports import Fitted, Report
 from diabolo._sound import Stream
 from diabolo._training import SGD, Adam, AdamW, Optimizer, Trainer
 
@@ -32,12 +33,14 @@ __all__ = [
     "AdamW",
     "Error",
     "ErrorCode",
+    "Fitted",
     "Model",
     "ModelWarning",
     "Optimizer",
     "Quantised",
     "QuantisedLayer",
     "QuantisedOutput",
+    "Report",
     "Stream",
     "Tape",
     "TensorInfo",

@@ -6,14 +6,14 @@ import math
 import sys
 from collections.abc import Iterable
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from threading import RLock
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from diabolo import _core
+from diabolo import _core, _fit
 from diabolo._errors import Error
 from diabolo._losses import terms_of
 from diabolo._modules import Module
@@ -118,7 +118,8 @@ class Trainer:
     """Changes the variables of a model or module. Inputs and targets are dicts of arrays by input and output name.
 
     `loss` is a name or a sum such as "dice+0.5*cross-entropy", a model or its path, or a list of those and of
-    (weight, loss) pairs.
+    (weight, loss) pairs. Without one it is "mse", until fit() lets the targets choose. Without an `optimizer` it is
+    Adam, whose rate fit() suits to the weights.
     `freeze` is a glob on the names of variables, nodes or modules, or several. `batch_norm` is "batch" to use
     and track batch statistics, "frozen" to keep the stored ones, or "as-given" for each node's own mode.
     `only` freezes all that its globs do not match. `lora` is the rank of adapters through which the weights learn;
@@ -130,7 +131,7 @@ class Trainer:
     def __init__(
         self,
         model: Model | Module,
-        loss: Loss = "mse",
+        loss: Loss | None = None,
         optimizer: Optimizer | None = None,
         *,
         freeze: str | Iterable[str] = (),
@@ -146,7 +147,8 @@ class Trainer:
         ema: float | None = None,
         max_memory: int | None = None,
     ) -> None:
-        optimizer = Adam() if optimizer is None else optimizer
+        self._suits_rate = optimizer is None
+        self._optimizer = optimizer = Adam() if optimizer is None else optimizer
         _check_choice("batch_norm", batch_norm, _BATCH_NORM_MODES)
         if not isinstance(optimizer, (SGD, Adam)):
             raise Error(f"optimizer is {optimizer!r}, expected an instance of SGD, Adam or AdamW")
@@ -158,10 +160,13 @@ class Trainer:
         if max_memory is not None and not max_memory >= 0:
             raise Error(f"max_memory is {max_memory!r}, expected a number of bytes")
         limits = (ema or 0.0, sys.maxsize if max_memory is None else int(min(max_memory, sys.maxsize)))
+        self._ema, self._max_memory = limits
+        self._seed, self._has_adapters, self._is_fitting = seed, lora is not None, False
+        self._fitted_with: tuple[object, ...] = ()
         self._core = _core.Trainer(
             model,
             optimizer._fields(),
-            (terms_of(loss), *labels, seed, batch_norm == "as-given"),
+            (None if loss is None else terms_of(loss), *labels, seed, batch_norm == "as-given"),
             limits,
             _choice(only, lora),
         )
@@ -179,6 +184,8 @@ class Trainer:
                 f"setting a trainer's {name} has no effect: set lr, call freeze(), or make a new trainer"
             )
         super().__setattr__(name, value)
+
+    fit = _fit.fit
 
     def step(self, inputs: Batch, targets: Batch) -> float:
         """Update the model, and return the loss from before. A failure changes nothing."""
@@ -295,6 +302,7 @@ class Trainer:
     def lr(self, value: float) -> None:
         with self._lock:
             self._core.set_rate(value)
+            self._optimizer, self._suits_rate = replace(self._optimizer, lr=value), False
 
     def save_checkpoint(self, path: str | PathLike[str], notes: Mapping[str, str] | None = None) -> None:
         """Write the variables, the optimiser's state and the notes so far as a safetensors file."""

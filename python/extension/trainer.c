@@ -17,17 +17,25 @@ static void trainer_dealloc(PyObject *object) {
     PyObject_Free(self);
 }
 
-dia_optimizer *py_optimizer_new(PyObject *fields) {
+bool py_optimizer_options_read(PyObject *fields, dia_optimizer_options *options) {
     dia_optimizer_options o;
     dia_optimizer_options_init(&o, sizeof o, DIA_OPTIMIZER_SGD);
     int kind;
     long long warmup, total;
     if (!PyArg_ParseTuple(fields, "iddd(dd)dLLdd", &kind, &o.learning_rate, &o.weight_decay, &o.momentum, &o.beta1,
                           &o.beta2, &o.epsilon, &warmup, &total, &o.final_rate, &o.clip_norm))
-        return (void *)py_blame(DIA_ERROR_ARGUMENT, "optimizer");
+        return py_blame(DIA_ERROR_ARGUMENT, "optimizer");
     o.kind = (dia_optimizer_kind)kind;
     o.warmup_steps = warmup;
     o.total_steps = total;
+    *options = o;
+    return true;
+}
+
+dia_optimizer *py_optimizer_new(PyObject *fields) {
+    dia_optimizer_options o;
+    if (!py_optimizer_options_read(fields, &o))
+        return NULL;
     dia_error error;
     dia_optimizer *optimizer = dia_optimizer_new(&o, &error);
     return optimizer ? optimizer : (void *)py_raise(&error);
@@ -87,10 +95,10 @@ static bool make_trainer(py_trainer *self, PyObject *fields, PyObject *limits, P
     unsigned long long seed;
     const char *weights;
     Py_ssize_t weight_bytes;
-    if (!PyArg_ParseTuple(fields, "O!iy#pLdKp", &PyTuple_Type, &terms, &loss.class_axis, &weights, &weight_bytes,
-                          &has_ignored_label, &label, &loss.data_range, &seed, &keep_modes))
+    if (!PyArg_ParseTuple(fields, "Oiy#pLdKp", &terms, &loss.class_axis, &weights, &weight_bytes, &has_ignored_label,
+                          &label, &loss.data_range, &seed, &keep_modes))
         return py_blame(DIA_ERROR_ARGUMENT, "loss");
-    if (!read_terms(self, terms))
+    if (terms != Py_None && !read_terms(self, terms))
         return false;
     loss.sum = self->loss;
     loss.class_weights = (const float *)weights;
@@ -112,6 +120,8 @@ static bool make_trainer(py_trainer *self, PyObject *fields, PyObject *limits, P
     self->trainer = dia_trainer_new(self->model->model, self->optimizer, &options, &call.error);
     bool is_made = py_call_end(&call, self->trainer ? DIA_OK : call.error.code);
     PyMem_Free(only);
+    if (is_made)
+        self->stated_loss = *dia_trainer_loss(self->trainer);
     return is_made;
 }
 
@@ -338,6 +348,7 @@ static PyMethodDef methods[] = {
     METHOD(note, METH_O),
     METHOD(save, METH_O),
     METHOD(load, METH_O),
+    {"fit", PY_FUNCTION(py_trainer_fit), METH_VARARGS},
     {"forward", PY_FUNCTION(py_trainer_forward), METH_VARARGS},
     {0},
 };

@@ -10,8 +10,14 @@ typedef struct py_trainer {
     dia_optimizer *optimizer;
     dia_trainer *trainer;
     dia_loss_sum *loss;
-    PyObject *terms; /* keeps the loss's models alive */
+    PyObject *terms;              /* keeps the loss's models alive */
+    dia_loss_options stated_loss; /* as it was before a data set completed it */
 } py_trainer;
+
+/* Whether the loss says what the targets are. */
+static inline bool py_states_loss(const py_trainer *self) {
+    return self->loss && (dia_loss_sum_kind(self->loss) || dia_loss_has_classes(self->stated_loss.kind));
+}
 
 /* A dict of arrays as the library takes it. Zeroed, it is empty. */
 typedef struct py_tensors {
@@ -31,8 +37,10 @@ bool py_dict_put_copy(PyObject *dict, const char *name, const dia_tensor *tensor
     { #name, PY_FUNCTION(name), convention }
 
 /* From the tuple of Optimizer._fields(). */
+bool py_optimizer_options_read(PyObject *fields, dia_optimizer_options *options);
 dia_optimizer *py_optimizer_new(PyObject *fields);
 
+PyObject *py_trainer_fit(py_trainer *trainer, PyObject *arguments);
 PyObject *py_trainer_forward(py_trainer *self, PyObject *arguments);
 
 #endif

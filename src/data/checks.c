@@ -34,7 +34,7 @@ static dia_status check_value(const dia_dataset *self, const dia_column *column,
 
 static dia_status check_values(const dia_dataset *self, const dia_column *column, const dia_tensor *tensor,
                                dia_error *error) {
-    bool is_label = column->classes > 1 && column->batch.shape[column->class_axis] == 1;
+    bool is_label = column->classes > 1 && dia_given_classes(column) == 1;
     for (int64_t i = 0, count = dia_tensor_count(tensor); i < count; i++) {
         double value = tensor->dtype == DIA_F32 ? ((const float *)tensor->data)[i] : dia_get_real(tensor, i);
         DIA_TRY(check_value(self, column, is_label, value, error));
@@ -53,21 +53,11 @@ static dia_status check_conversion(const dia_column *column, const dia_tensor *t
     return status;
 }
 
-/* Labels as float32 in the item's own shape. */
-static dia_status widen_labels(const dia_dataset *self, const dia_tensor *shape, dia_tensor **labels,
-                               dia_error *error) {
-    dia_tensor *narrow = *labels, *wide = *labels = dia_tensor_new_unset(DIA_F32, shape->rank, shape->shape, error);
-    for (int64_t i = 0, count = wide ? dia_tensor_count(wide) : 0; i < count; i++)
-        ((float *)wide->data)[i] = dia_label_at(self, narrow, i);
-    dia_tensor_free(narrow);
-    return wide ? DIA_OK : DIA_ERROR_MEMORY;
-}
-
 static dia_status label_mask(const dia_dataset *self, const dia_column *column, dia_item *item, dia_error *error) {
     dia_tensor view = dia_mask_view(column, item->tensor), *labels = NULL;
     dia_status status = dia_label_mask(&self->arena.allocator, &column->reading, &view, item->format, &labels, error);
     if (status == DIA_OK && !dia_is_pictured(column))
-        status = widen_labels(self, item->tensor, &labels, error);
+        dia_reshape(labels, item->tensor->rank, item->tensor->shape);
     dia_free_items(item, 1);
     item->tensor = labels;
     return status;
@@ -89,10 +79,14 @@ static dia_status renumber(const dia_dataset *self, dia_item *item, dia_error *e
     return DIA_OK;
 }
 
-static dia_status check_tensor(const dia_dataset *self, const dia_column *column, dia_item *item, dia_error *error) {
-    if (!dia_same_shape(item->tensor, &column->first))
-        return dia_fail(error, DIA_ERROR_SHAPE, "its shape is %s, and the first example's is %s",
-                        dia_shape_of(item->tensor).text, dia_shape_of(&column->first).text);
+static dia_status check_tensor(const dia_dataset *self, const dia_column *column, dia_item *items, dia_error *error) {
+    dia_item *item = &items[column - self->columns];
+    if (column->is_gridded)
+        DIA_TRY(dia_check_grid(self, column, items, error));
+    else if (!dia_same_shape(item->tensor, &column->first))
+        return dia_fail(error, DIA_ERROR_SHAPE, "its shape is %s, and the first example's is %s%s%s",
+                        dia_shape_of(item->tensor).text, dia_shape_of(&column->first).text,
+                        self->obstacle ? "; they cannot be cropped, as " : "", self->obstacle ? self->obstacle : "");
     if (column->reading.table.count)
         return label_mask(self, column, item, error);
     if (column == self->judged && self->class_numbers)
@@ -128,7 +122,7 @@ static dia_status check_size(const dia_dataset *self, const dia_column *column, 
 /* As when the model runs, it does not see the colours that hide under transparency. */
 static dia_status cover_hidden(const dia_dataset *self, const dia_column *column, dia_item *item, dia_error *error) {
     bool takes_alpha = !column->is_target && dia_first_example(&column->batch, column->layout).shape[DIA_C] == 4;
-    if (!item->tensor || (takes_alpha && !self->is_spatial))
+    if (!item->tensor || !dia_has_alpha(column, item->tensor) || (takes_alpha && !self->is_spatial))
         return DIA_OK;
     dia_cover cover = column->is_target || self->gives_picture || takes_alpha ? DIA_SPREAD : DIA_FLATTEN;
     dia_tensor covered;
@@ -142,12 +136,30 @@ static dia_status cover_hidden(const dia_dataset *self, const dia_column *column
     return item->tensor ? DIA_OK : DIA_ERROR_MEMORY;
 }
 
+/* Levels of either depth have one scale, and so have stored values of more than 8 bits. */
+static dia_status check_picture(const dia_dataset *self, const dia_column *column, const dia_tensor *picture,
+                                dia_error *error) {
+    dia_dtype dtype = picture->dtype, first = column->first.dtype;
+    bool is_stored = (self->image.raw || self->options.normalises) && !column->is_target;
+    if (is_stored ? dia_is_byte(dtype) != dia_is_byte(first) : dia_holds_levels(dtype) != dia_holds_levels(first))
+        return dia_fail(error, DIA_ERROR_TYPE, "its type is %s and the first example's is %s, so their scales differ",
+                        dia_dtype_name(dtype), dia_dtype_name(first));
+    int64_t channels = dia_batch_grid(column, 0).shape[DIA_GRID_C];
+    DIA_TRY(dia_check_channels(picture, column->source.is_multiband, channels, error));
+    if (column == self->lead && self->options.degradation &&
+        !(dia_holds_levels(dtype) && dia_is_channel_count(channels)))
+        return dia_fail(error, DIA_ERROR_TYPE, "--degrade needs grey or colour pictures of 8 or 16 bits");
+    return dia_is_float(dtype) ? check_values(self, column, picture, error) : DIA_OK;
+}
+
 static dia_status check_item(const dia_dataset *self, const dia_column *column, dia_item *items, dia_error *error) {
     dia_item *item = &items[column - self->columns];
     if (!dia_is_pictured(column))
-        return check_tensor(self, column, item, error);
+        return check_tensor(self, column, items, error);
     if (column->is_target)
         DIA_TRY(check_size(self, column, items, error));
+    if (column->source.kind == DIA_SOURCE_PICTURE && item->tensor)
+        DIA_TRY(check_picture(self, column, item->tensor, error));
     return column->source.kind == DIA_SOURCE_MASK ? label_mask(self, column, item, error)
                                                   : cover_hidden(self, column, item, error);
 }
@@ -160,5 +172,5 @@ dia_status dia_check_example(const dia_dataset *self, int64_t example, dia_item 
             return status;
         }
     }
-    return DIA_OK;
+    return self->judged ? dia_find_spots(self, &items[self->judged - self->columns], error) : DIA_OK;
 }

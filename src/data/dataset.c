@@ -13,7 +13,7 @@
 
 /* Counts of samples and steps then stay far from overflowing. */
 #define MOST_SAMPLES (INT64_C(1) << 40)
-enum { LARGEST_CROP = 1 << 16 };
+enum { LONGEST_CROP = 1 << 24 };
 
 void dia_source_init(dia_source *source, size_t size, dia_source_kind kind) {
     dia_source defaults = {.kind = kind};
@@ -26,22 +26,36 @@ void dia_dataset_options_init(dia_dataset_options *options, size_t size) {
                                                  .cache_bytes = (size_t)32 << 20,
                                                  .noise = 25,
                                                  .shuffle = true,
-                                                 .stratify = true};
+                                                 .stratify = true,
+                                                 .crop_depth = DIA_FREE};
     dia_options_init(options, size, &defaults, sizeof defaults);
 }
 
 static dia_status check_options(const dia_dataset_options *options, int64_t count, dia_error *error) {
-    if (count < 1 || options->repeats < 1 || dia_saturating_mul(count, options->repeats) > MOST_SAMPLES)
+    int64_t repeats = options->repeats == DIA_FREE ? 1 : options->repeats;
+    if (count < 1 || repeats < 1 || dia_saturating_mul(count, repeats) > MOST_SAMPLES)
         return dia_fail(error, DIA_ERROR_ARGUMENT,
-                        "an epoch needs 1 to 2^40 samples, not %" PRId64 " examples times %" PRId64, count,
-                        options->repeats);
+                        "an epoch needs 1 to 2^40 samples, not %" PRId64 " examples times %" PRId64, count, repeats);
     if (options->validation_count < 0 || options->validation_count > count)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "cannot hold out %" PRId64 " of %" PRId64 " examples",
                         options->validation_count, count);
-    for (int axis = 0; axis < 2; axis++)
-        if (options->crop[axis] != DIA_FREE && (options->crop[axis] < 1 || options->crop[axis] > LARGEST_CROP))
-            return dia_fail(error, DIA_ERROR_ARGUMENT, "a crop's side must be from 1 to %d, not %" PRId64, LARGEST_CROP,
-                            options->crop[axis]);
+    for (int axis = 0; axis < DIA_GRID_AXES; axis++) {
+        int64_t side = dia_asked_side(options, axis);
+        if (side != DIA_FREE && (side < 1 || side > LONGEST_CROP))
+            return dia_fail(error, DIA_ERROR_ARGUMENT, "a crop's side must be from 1 to %d, not %" PRId64, LONGEST_CROP,
+                            side);
+    }
+    const struct {
+        const char *option;
+        double value, most;
+    } amounts[] = {{"--rotate", options->rotation, 180},
+                   {"--zoom", options->zoom, 3},
+                   {"--brightness", options->brightness, 1},
+                   {"--oversample", options->oversampling == DIA_FREE ? 0 : options->oversampling, 1}};
+    for (int i = 0; i < DIA_COUNT_OF(amounts); i++)
+        if (!(amounts[i].value >= 0 && amounts[i].value <= amounts[i].most))
+            return dia_fail(error, DIA_ERROR_ARGUMENT, "%s must be from 0 to %g, not %g", amounts[i].option,
+                            amounts[i].most, amounts[i].value);
     if ((unsigned)options->degradation > DIA_DEGRADE_DOWNSCALE)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "there is no degradation %d", (int)options->degradation);
     if (!isfinite(options->noise) || options->noise < 0)
@@ -81,6 +95,8 @@ static dia_status set_up(dia_dataset *self, const dia_dataset_options *options, 
     DIA_TRY(copy_class_options(self, error));
     if (self->options.crop[DIA_Y] != DIA_FREE || self->options.crop[DIA_X] != DIA_FREE)
         self->image.input_size[DIA_Y] = self->image.input_size[DIA_X] = DIA_FREE; /* The crop takes its place. */
+    self->info.oversampling = self->options.oversampling;
+    self->plane[1] = DIA_X;
     self->image.allocator = &self->arena.allocator;
     size_t ports = dia_model_input_count(self->model) + dia_model_output_count(self->model);
     self->columns = DIA_NEW(&self->arena, dia_column, ports);
@@ -111,6 +127,7 @@ void dia_dataset_free(dia_dataset *dataset) {
         return;
     for (int64_t i = 0; i < dataset->cached_count; i++)
         dia_free_example(dataset, dataset->cache[i].items);
+    dia_empty_queue(dataset);
     for (size_t i = 0; i < dataset->column_count; i++)
         dia_free(dataset->columns[i].batch.data);
     dia_arena_clear(&dataset->arena);
@@ -120,7 +137,8 @@ void dia_dataset_free(dia_dataset *dataset) {
 static dia_status read_source(dia_column *column, const dia_source *source, dia_error *error) {
     dia_source *own = &column->source;
     DIA_TRY(dia_options_read(own, sizeof *own, source, "dia_source", error));
-    if (own->kind < DIA_SOURCE_TENSOR || own->kind > (column->is_target ? DIA_SOURCE_MASK : DIA_SOURCE_PICTURE))
+    if (own->kind < DIA_SOURCE_TENSOR || own->kind > DIA_SOURCE_SOUND ||
+        (own->kind == DIA_SOURCE_MASK && !column->is_target))
         return dia_fail(error, DIA_ERROR_ARGUMENT, "\"%s\" cannot have a source of kind %d", column->info->name,
                         (int)own->kind);
     if (!own->read && (!column->is_target || own->kind != DIA_SOURCE_PICTURE))
@@ -256,6 +274,7 @@ void dia_free_items(dia_item *items, size_t count) {
     for (size_t i = 0; i < count; i++) {
         dia_tensor_free(items[i].tensor);
         dia_free(items[i].format);
+        dia_free(items[i].spots);
         items[i] = (dia_item){0};
     }
 }

@@ -4,6 +4,8 @@
 #include "base/options.h"
 #include "data/loop_place.h"
 #include "data/score.h"
+#include "train/average.h"
+#include "train/loss.h"
 #include "train/ranks.h"
 #include "train/trainer.h"
 
@@ -15,24 +17,73 @@ typedef struct loop {
     dia_dataset *dataset;
     dia_loop_options options;
     dia_loop_place place;
+    size_t scoring_memory;
     dia_error unscored; /* Why a model last had no metric. */
 } loop;
 
 void dia_loop_options_init(dia_loop_options *options, size_t size) {
-    static const dia_loop_options defaults = {.epochs = 10, .batch_size = 8};
+    static const dia_loop_options defaults = {.epochs = 10, .batch_size = 8, .accumulate = 1};
     dia_options_init(options, size, &defaults, sizeof defaults);
+}
+
+dia_status dia_read_loop_options(const dia_dataset *dataset, const dia_loop_options *given, dia_loop_options *options,
+                                 dia_error *error) {
+    dia_loop_options_init(options, sizeof *options);
+    DIA_TRY(dia_options_read(options, sizeof *options, given, "dia_loop_options", error));
+    DIA_TRY(dia_check_prepared(dataset, error));
+    int64_t samples = dataset->info.samples[DIA_SPLIT_TRAINING];
+    if (!samples || !dataset->judged)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "training needs a target, and examples not held out");
+    if (options->batch_size < 1 || options->epochs < 0 || dia_saturating_mul(options->epochs, samples) == INT64_MAX)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "cannot train for %" PRId64 " epochs in batches of %" PRId64,
+                        options->epochs, options->batch_size);
+    if (options->patience < 0 || options->accumulate < 0)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "patience and accumulate must not be negative");
+    options->accumulate = dia_max(options->accumulate, 1);
+    return DIA_OK;
+}
+
+/* The samples of one update. */
+static int64_t group_size(const dia_loop_options *options) {
+    return dia_saturating_mul(options->batch_size, options->accumulate);
+}
+
+int64_t dia_loop_updates(const dia_dataset *dataset, const dia_loop_options *options) {
+    dia_loop_options own;
+    return dia_read_loop_options(dataset, options, &own, NULL) == DIA_OK
+               ? dia_ceil_div(dataset->info.samples[DIA_SPLIT_TRAINING], group_size(&own))
+               : 0;
+}
+
+bool dia_loop_schedule(dia_optimizer_options *options, dia_model *suited, bool has_adapters, int64_t updates,
+                       int64_t decay_epochs) {
+    if (!options || options->size < sizeof *options)
+        return false;
+    dia_optimizer_options fresh = *options;
+    bool looks_trained = suited && dia_optimizer_options_suit(options, suited, updates);
+    if (has_adapters) {
+        options->learning_rate = fresh.learning_rate;
+        options->fresh_factor = fresh.fresh_factor;
+    }
+    if (decay_epochs) {
+        options->total_steps = dia_saturating_mul(updates, decay_epochs);
+        options->warmup_steps = dia_min(options->warmup_steps, options->total_steps / 2);
+    }
+    return looks_trained;
 }
 
 static dia_loop_report report_of(const loop *self) {
     const dia_loop_place *place = &self->place;
-    int64_t steps = dia_ceil_div(place->samples, place->batch_size);
+    int64_t group = group_size(&self->options), steps = dia_ceil_div(place->samples, group);
+    bool is_through = place->done == place->samples;
     return (dia_loop_report){place->epoch + 1,
-                             place->epoch * steps + dia_ceil_div(place->done, place->batch_size),
+                             place->epoch * steps + (is_through ? steps : place->done / group),
                              dia_saturating_mul(self->options.epochs, steps),
                              place->done ? place->loss_sum / (double)place->done : NAN,
                              NAN,
                              NAN,
-                             place->best_epoch};
+                             place->best_epoch,
+                             .pending = is_through ? 0 : place->done % group / place->batch_size};
 }
 
 static dia_loop_report report_score(const loop *self, int64_t epoch, const dia_score *score) {
@@ -54,8 +105,9 @@ static dia_status announce(const loop *self, const dia_loop_report *report, dia_
 }
 
 static dia_judge judge_of(const loop *self) {
-    return (dia_judge){self->trainer, self->dataset, self->place.batch_size, self->options.on_progress,
-                       self->options.user};
+    return (dia_judge){self->trainer,          self->dataset,
+                       self->place.batch_size, self->options.on_progress,
+                       self->options.user,     .memory = self->scoring_memory};
 }
 
 /* A model whose results are not numbers has no metric, which is no failure here. */
@@ -73,6 +125,8 @@ static dia_status score_model(loop *self, bool fits_statistics, dia_score *score
 /* fmax() and fmin() turn NaN into the worst value. */
 static bool beats_best(const loop *self, const dia_score *score) {
     double metric = fmax(score->metric, -INFINITY), best = fmax(self->place.best_metric, -INFINITY);
+    if (dia_is_perceptual(&self->trainer->loss) && metric > -INFINITY && best > -INFINITY)
+        metric = best;
     return metric > best || (metric == best && score->loss < fmin(self->place.best_loss, INFINITY));
 }
 
@@ -95,16 +149,21 @@ static dia_status take_step(loop *self, dia_error *error) {
         dia_load_batch(self->dataset, DIA_SPLIT_TRAINING, place->epoch, place->done + first, own, error);
     DIA_TRY(dia_ranks_agree(ranks, status, error));
     const dia_batch *batch = &self->dataset->batch;
+    int64_t group = group_size(&self->options), before = place->done % group;
+    group = dia_min(group, place->samples - place->done + before);
     double loss;
-    DIA_TRY(dia_trainer_step(self->trainer, batch->inputs, batch->input_count, batch->targets, batch->target_count,
-                             &loss, error));
+    DIA_TRY(dia_trainer_weigh(self->trainer, (double)count / (double)group, error));
+    status = (before + count < group ? dia_trainer_accumulate : dia_trainer_step)(
+        self->trainer, batch->inputs, batch->input_count, batch->targets, batch->target_count, &loss, error);
+    dia_trainer_weigh(self->trainer, 1, NULL);
+    DIA_TRY(status);
     place->done += count;
     place->loss_sum += loss * (double)count;
     dia_loop_report report = report_of(self);
     return announce(self, &report, error);
 }
 
-static dia_status end_epoch(loop *self, dia_error *error) {
+static dia_status judge_epoch(loop *self, dia_error *error) {
     dia_loop_place *place = &self->place;
     dia_score score;
     DIA_TRY(score_model(self, true, &score, error));
@@ -119,6 +178,18 @@ static dia_status end_epoch(loop *self, dia_error *error) {
     return announce(self, &report, error);
 }
 
+/* With a moving average, the model is that until the report is over. Training goes on from the raw weights. */
+static dia_status end_epoch(loop *self, dia_error *error) {
+    dia_trainer *trainer = self->trainer;
+    if (trainer->ema == 0)
+        return judge_epoch(self, error);
+    dia_status status = dia_ranks_agree(trainer->ranks, dia_trainer_use_average(trainer, true, error), error);
+    if (status == DIA_OK)
+        status = judge_epoch(self, error);
+    dia_leave_average(trainer);
+    return status;
+}
+
 /* The start is scored as it came, with its own statistics. */
 static dia_status score_start(loop *self, dia_score *score, dia_error *error) {
     DIA_TRY(score_model(self, false, score, error));
@@ -126,6 +197,7 @@ static dia_status score_start(loop *self, dia_score *score, dia_error *error) {
     if (!self->place.epoch && !self->place.done)
         DIA_TRY(dia_check_start_range(&judge, score->metric, error));
     self->place.start_metric = score->metric;
+    self->place.start_loss = score->loss;
     crown(self, 0, score);
     return DIA_OK;
 }
@@ -156,7 +228,7 @@ static dia_status recover_best(loop *self, dia_error *error) {
     const dia_loop_options *options = &self->options;
     int64_t best_epoch = self->place.best_epoch;
     if (best_epoch && !options->best_model) {
-        self->place.start_metric = NAN;
+        self->place.start_metric = self->place.start_loss = NAN;
         self->place.scored_examples = self->dataset->options.validation_count;
         self->place.is_held_out = true;
         return DIA_OK;
@@ -178,7 +250,8 @@ static dia_status run(loop *self, dia_error *error) {
         DIA_TRY(recover_best(self, error));
         DIA_TRY(dia_ranks_agree(self->trainer->ranks, dia_write_place(self->trainer, place, error), error));
     }
-    while (place->epoch < self->options.epochs) {
+    int64_t patience = self->options.patience ? self->options.patience : INT64_MAX;
+    while (place->epoch < self->options.epochs && place->epoch - place->best_epoch < patience) {
         int64_t epoch = place->epoch + 1;
         dia_status status = place->done < place->samples ? take_step(self, error) : end_epoch(self, error);
         if (status == DIA_ERROR_NUMERIC)
@@ -198,11 +271,18 @@ static void leave_best(loop *self) {
                               place->scored_examples, place->is_held_out != 0, true};
     dia_keep_latest(self->trainer);
     dia_score score;
+    dia_error unwanted;
     bool is_better =
-        place->done && score_model(self, true, &score, &(dia_error){0}) == DIA_OK && beats_best(self, &score);
+        place->done &&
+        dia_ranks_agree(self->trainer->ranks, dia_show_average(self->trainer, &unwanted), &unwanted) == DIA_OK &&
+        score_model(self, true, &score, &unwanted) == DIA_OK && beats_best(self, &score);
     if (is_better)
         result = (dia_loop_result){place->start_metric, score.metric,      place->epoch + 1,
                                    score.examples,      score.is_held_out, place->done == place->samples};
+    result.last_epoch = place->epoch;
+    result.start_loss = place->start_loss;
+    result.loss = is_better ? score.loss : place->best_loss;
+    result.is_judged_by_loss = dia_is_perceptual(&self->trainer->loss);
     dia_set_latest_aside(self->trainer, !is_better && self->trainer->kept.has_best);
     if (self->options.on_end)
         self->options.on_end(self->options.user, &result);
@@ -210,16 +290,11 @@ static void leave_best(loop *self) {
 
 static dia_status begin(loop *self, const dia_loop_options *given, dia_error *error) {
     dia_loop_options *options = &self->options;
-    dia_loop_options_init(options, sizeof *options);
-    DIA_TRY(dia_options_read(options, sizeof *options, given, "dia_loop_options", error));
-    DIA_TRY(dia_check_prepared(self->dataset, error));
-    int64_t samples = self->dataset->info.samples[DIA_SPLIT_TRAINING];
-    if (!samples || !self->dataset->judged)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "training needs a target, and examples not held out");
-    if (options->batch_size < 1 || options->epochs < 0 || dia_saturating_mul(options->epochs, samples) == INT64_MAX)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "cannot train for %" PRId64 " epochs in batches of %" PRId64,
-                        options->epochs, options->batch_size);
-    self->place = (dia_loop_place){self->dataset->info.digest, samples, options->batch_size};
+    DIA_TRY(dia_read_loop_options(self->dataset, given, options, error));
+    self->dataset->keeps_fractions = self->trainer->version == 1;
+    const dia_dataset_info *info = &self->dataset->info;
+    self->place = (dia_loop_place){info->digest, info->samples[DIA_SPLIT_TRAINING], options->batch_size,
+                                   .further_batches = options->accumulate - 1};
     if (options->resume)
         DIA_TRY(dia_read_place(self->trainer, options->epochs, &self->place, error));
     DIA_TRY(dia_dataset_record(self->dataset, error));
@@ -234,14 +309,22 @@ dia_status dia_trainer_run_epochs(dia_trainer *trainer, dia_dataset *dataset, co
     error = error ? error : &unwanted;
     loop self = {trainer, dataset, .unscored = {DIA_ERROR_NUMERIC, "its results are not numbers"}};
     DIA_TRY(dia_ranks_agree(trainer->ranks, begin(&self, options, error), error));
-    uint64_t digest = dia_digest_bytes((uint64_t)self.options.epochs, &self.place, sizeof self.place);
+    uint64_t digest = dia_digest_word((uint64_t)self.options.epochs, (uint64_t)self.options.patience);
+    digest = dia_digest_bytes(digest, &self.place, sizeof self.place);
     DIA_TRY(dia_check_same(trainer->ranks, "its examples, batch size, epochs or place in them are", digest, error));
     if (self.options.resume)
         dia_restore_latest(trainer);
     if (!self.place.scored_examples)
         dia_forget_snapshots(trainer);
-    dia_status status = run(&self, error);
-    if (self.place.scored_examples)
+    if (!self.place.done)
+        dia_trainer_clear_gradients(trainer);
+    size_t own_limit = trainer->max_memory;
+    dia_status status = dia_share_memory(trainer, dataset, &self.options, &self.scoring_memory, error);
+    bool has_begun = (status = dia_ranks_agree(trainer->ranks, status, error)) == DIA_OK;
+    if (has_begun)
+        status = run(&self, error);
+    if (has_begun && self.place.scored_examples)
         leave_best(&self);
+    trainer->max_memory = own_limit;
     return status;
 }

@@ -14,8 +14,9 @@ typedef struct dia_loop_place {
     double loss_sum, best_metric, best_loss;
 
     /* A checkpoint of format version 1 lacks these, and leaves them 0. */
-    double start_metric;
+    double start_metric, start_loss;
     int64_t scored_examples, is_held_out;
+    int64_t further_batches; /* in an update, after its first */
 } dia_loop_place;
 
 dia_status dia_write_place(dia_trainer *trainer, const dia_loop_place *place, dia_error *error);

@@ -31,9 +31,16 @@ dia_tensor dia_mask_view(const dia_column *column, const dia_tensor *tensor) {
     return dia_tensor_dense(tensor->dtype, 3, (int64_t[]){dia_tensor_count(tensor) / width, width, 1}, tensor->data);
 }
 
+static int64_t given_channels(const dia_dataset *self, const dia_column *column) {
+    return dia_item_grid(self, column, &column->first).shape[DIA_GRID_C];
+}
+
 /* The channels of the output, or 0 for a tensor that does not have one value for each of its pixels. */
-static int64_t channels_of(const dia_column *column) {
+static int64_t channels_of(const dia_dataset *self, const dia_column *column) {
     const dia_tensor *output = &column->output;
+    if (column->is_gridded)
+        return self->axis_count > 1 && column->axes[DIA_GRID_C] && given_channels(self, column) == 1 ? column->channels
+                                                                                                     : 0;
     if (dia_is_pictured(column))
         return output->shape[column->class_axis];
     int64_t pixels = dia_tensor_count(&column->first), values = dia_tensor_count(output);
@@ -50,7 +57,9 @@ static int64_t channels_of(const dia_column *column) {
 /* The channels of a tensor that has a plane for each, and so may be one-hot; or 0. */
 static int64_t planes_of(const dia_dataset *self, const dia_column *column) {
     const dia_tensor *output = &column->output;
-    if (dia_is_pictured(column) || channels_of(column) || output->rank != 4 || !column->first.rank ||
+    if (column->is_gridded)
+        return self->axis_count > 1 ? given_channels(self, column) : 0;
+    if (dia_is_pictured(column) || channels_of(self, column) || output->rank != 4 || !column->first.rank ||
         dia_tensor_count(output) != dia_tensor_count(&column->first))
         return 0;
     return dia_min(output->shape[1], self->image.layout == DIA_LAYOUT_FIRST ? INT64_MAX : output->shape[3]);
@@ -60,16 +69,16 @@ bool dia_may_be_mask(const dia_dataset *self, const dia_column *column) {
     if (!column->is_target || !column->source.read)
         return false;
     bool has_classes = !dia_is_regression(self->loss.kind);
-    if (!channels_of(column))
+    if (!channels_of(self, column))
         return self->options.finds_masks && !has_classes && planes_of(self, column) > 1;
     if (column->source.kind == DIA_SOURCE_MASK)
-        return has_classes || channels_of(column) == 1;
-    return self->options.finds_masks || (has_classes && column->source.kind == DIA_SOURCE_TENSOR);
+        return has_classes || channels_of(self, column) == 1;
+    return self->options.finds_masks || (has_classes && !dia_is_pictured(column));
 }
 
 static dia_status ask(const dia_dataset *self, survey *pass, dia_error *error) {
     const dia_column *column = pass->column;
-    int64_t channels = channels_of(column), ignored = self->loss.ignored_label;
+    int64_t channels = channels_of(self, column), ignored = self->loss.ignored_label;
     dia_mask_question *question = &pass->question;
     *question = (dia_mask_question){column->info->name, channels, dia_max(channels, 2), self->mask_values};
     if (channels >= DIA_MOST_MASK_CLASSES - DIA_MOST_COUNTED)
@@ -97,7 +106,8 @@ static dia_status count_example(dia_dataset *self, const void *context, int64_t 
     dia_arena arena = dia_arena_make(&self->arena.allocator);
     dia_status status = dia_read_item(self, pass->column, pass->first + index, true, &item, error);
     /* A tensor of another shape is refused when the examples are checked. */
-    if (status == DIA_OK && (dia_is_pictured(pass->column) || dia_same_shape(item.tensor, &pass->column->first))) {
+    if (status == DIA_OK && (dia_is_pictured(pass->column) || dia_same_shape(item.tensor, &pass->column->first) ||
+                             (pass->column->is_gridded && dia_item_grid(self, pass->column, item.tensor).rank))) {
         dia_tensor view = dia_mask_view(pass->column, item.tensor);
         dia_occurrence *values;
         if (dia_count_mask(&arena, &view, item.format, &pass->counts[index], &values))
@@ -196,7 +206,7 @@ static bool is_one_hot(const dia_census *census, int64_t planes) {
 static dia_status conclude(dia_dataset *self, survey *pass, dia_error *error) {
     dia_column *column = pass->column;
     const dia_census *census = &pass->census;
-    if (!channels_of(column)) {
+    if (!channels_of(self, column)) {
         self->loss.kind = is_one_hot(census, planes_of(self, column)) ? DIA_LOSS_CROSS_ENTROPY : self->loss.kind;
         return DIA_OK;
     }

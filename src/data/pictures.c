@@ -107,18 +107,26 @@ static bool resample(dia_arena *arena, dia_tensor *picture, const dia_region *re
 bool dia_degrade(const dia_dataset *self, dia_arena *arena, dia_tensor *picture, const dia_region *window,
                  int64_t channels, dia_random_key noise) {
     bool is_noisy = self->options.degradation == DIA_DEGRADE_NOISE, ok = true;
+    bool rounds = !is_noisy && picture->dtype == DIA_U8 && !self->keeps_fractions;
     if (!is_noisy && self->shrink[DIA_Y] * self->shrink[DIA_X] == 1) {
         dia_region half = dia_whole_region((int64_t[]){(window->whole[0] + 1) / 2, (window->whole[1] + 1) / 2});
         ok = resample(arena, picture, &half, channels, 0, noise);
     }
-    return ok && resample(arena, picture, window, channels, is_noisy ? self->options.noise : 0, noise);
+    ok = ok && resample(arena, picture, window, channels, is_noisy ? self->options.noise : 0, noise);
+    /* A model that never saw the rounding of a small picture's file would sharpen it. */
+    uint16_t *levels = picture->data;
+    for (int64_t i = 0, count = ok && rounds ? dia_tensor_count(picture) : 0; i < count; i++)
+        levels[i] = (uint16_t)((levels[i] + LEVEL_OF_16_BITS / 2) / LEVEL_OF_16_BITS * LEVEL_OF_16_BITS);
+    return ok;
 }
 
 static dia_status fill_degraded(const dia_dataset *self, const dia_tensor *values, dia_tensor picture,
                                 const dia_region *window, const dia_draw *draw, dia_error *error) {
     dia_arena arena = dia_arena_make(&self->arena.allocator);
+    dia_image_options rules = self->image;
+    rules.scale /= rules.raw && picture.dtype == DIA_U8 ? LEVEL_OF_16_BITS : 1; /* It is about to have 16 bits. */
     bool ok = dia_degrade(self, &arena, &picture, window, values->shape[DIA_C], draw->noise);
-    dia_status status = ok ? dia_image_to_tensor(values, &picture, &self->image, error) : dia_fail_memory(error);
+    dia_status status = ok ? dia_image_to_tensor(values, &picture, &rules, error) : dia_fail_memory(error);
     dia_arena_clear(&arena);
     return status;
 }
@@ -129,6 +137,8 @@ static dia_image_options target_rules(dia_image_options rules) {
     if (rules.denormalize)
         return rules;
     rules.scale = 1;
+    rules.raw = false;
+    rules.mean_count = rules.std_count = 0;
     for (int c = 0; c < DIA_COUNT_OF(rules.mean); c++) {
         rules.mean[c] = rules.out_offset;
         rules.std[c] = rules.out_scale;
@@ -136,15 +146,14 @@ static dia_image_options target_rules(dia_image_options rules) {
     return rules;
 }
 
-dia_status dia_fill_picture(const dia_dataset *self, const dia_column *column, const dia_item *items,
-                            const dia_draw *draw, int64_t slot, dia_error *error) {
+static dia_status fill_picture(const dia_dataset *self, const dia_column *column, const dia_item *items,
+                               const dia_draw *draw, dia_region region, int64_t slot, dia_error *error) {
     const dia_item *item = dia_item_of(self, items, column);
     dia_tensor values = dia_sample_values(&column->batch, column->layout, slot),
                picture = dia_trimmed(self, item->tensor);
     for (int axis = 0; axis < 2; axis++)
         if (draw->flip[axis])
             dia_narrow(&values, axis, values.shape[axis] - 1, values.shape[axis], -1);
-    dia_region region = find_window(self, items, draw);
     if (column == self->lead && self->options.degradation)
         return fill_degraded(self, &values, picture, &region, draw, error);
     if (!column->is_target) {
@@ -159,4 +168,33 @@ dia_status dia_fill_picture(const dia_dataset *self, const dia_column *column, c
     }
     dia_image_options rules = target_rules(self->image);
     return dia_read_region(&values, &picture, &region, &rules, error);
+}
+
+/* The items as views in the arena, transposed if the draw says so; or NULL. */
+static dia_item *view_items(const dia_dataset *self, const dia_item *items, const dia_draw *draw, dia_arena *arena) {
+    dia_item *views = DIA_NEW(arena, dia_item, self->column_count);
+    for (size_t i = 0; views && i < self->column_count; i++) {
+        if (!items[i].tensor || !dia_is_pictured(&self->columns[i]))
+            continue;
+        if (!(views[i].tensor = dia_arena_copy(arena, items[i].tensor, 1, sizeof(dia_tensor))))
+            return NULL;
+        if (draw->is_transposed)
+            dia_swap_axes(views[i].tensor, self->plane);
+    }
+    return views;
+}
+
+dia_status dia_fill_pictures(const dia_dataset *self, const dia_item *items, const dia_draw *draw, int64_t slot,
+                             dia_error *error) {
+    dia_arena arena = dia_arena_make(&self->arena.allocator);
+    dia_item *views = view_items(self, items, draw, &arena);
+    dia_region window = views ? find_window(self, views, draw) : (dia_region){0};
+    bool is_plain = draw->angle == 0 && draw->zoom == 1 && draw->gain == 1;
+    bool ok = views && (is_plain || dia_warp_pictures(self, draw, &arena, views, &window));
+    dia_status status = ok ? DIA_OK : dia_fail_memory(error);
+    for (size_t i = 0; status == DIA_OK && i < self->column_count; i++)
+        if (dia_is_pictured(&self->columns[i]))
+            status = fill_picture(self, &self->columns[i], views, draw, window, slot, error);
+    dia_arena_clear(&arena);
+    return status;
 }

@@ -7,16 +7,20 @@
 #include "runtime/model.h"
 #include "train/ranks.h"
 
+#include <math.h>
 #include <string.h>
 
 /* What a place in the cache costs beside the elements: the tensor, and the allocator's own. */
 enum { ITEM_OVERHEAD = 400 };
 
+/* A round of large examples holds no more than this, or the cache's size, unless it is of one. */
+enum { ROUND_BYTES = 32 << 20 };
+
 /* Drawing one class everywhere gives its share as its IoU, so a class with more than this is not the one to score. */
 static const double MOST_SCORED = 0.6;
 
-/* An example's findings, which doubles hold exactly. Each target's counts of classes come last. */
-enum { DIGEST_HIGH, DIGEST_LOW, HEIGHT, WIDTH, BYTES, COUNTS };
+/* An example's findings, which doubles hold exactly. Each target's counts of classes follow, and then its measures. */
+enum { DIGEST_HIGH, DIGEST_LOW, BYTES, READ_BYTES, SIZES, COUNTS = SIZES + DIA_GRID_AXES };
 
 typedef struct survey {
     int64_t most;        /* Examples in a round. */
@@ -48,6 +52,15 @@ static uint64_t digest_of(const dia_dataset *self, const dia_item *items) {
     return digest;
 }
 
+double dia_example_bytes(const dia_dataset *self, const dia_item *items) {
+    double bytes = 0;
+    for (size_t i = 0; i < self->column_count; i++) {
+        bytes += ITEM_OVERHEAD + (double)(items[i].tensor ? dia_tensor_bytes(items[i].tensor) : 0);
+        bytes += items[i].spots ? (double)items[i].spots[items[i].spots[0] - 1] * sizeof(int64_t) : 0;
+    }
+    return bytes;
+}
+
 static dia_status examine(dia_dataset *self, const void *context, int64_t index, dia_error *error) {
     const survey *pass = context;
     index += pass->own;
@@ -57,22 +70,21 @@ static dia_status examine(dia_dataset *self, const void *context, int64_t index,
         return dia_fail_memory(error);
     DIA_TRY(dia_read_example(self, pass->first + index, items, error));
     uint64_t digest = digest_of(self, items);
-    DIA_TRY(dia_check_example(self, pass->first + index, items, error));
-    int64_t size[2] = {0};
-    if (self->lead)
-        dia_input_size(self, items, size);
     double *found = findings_of(pass, index);
+    found[READ_BYTES] = dia_example_bytes(self, items);
+    DIA_TRY(dia_check_example(self, pass->first + index, items, error));
+    found[BYTES] = dia_example_bytes(self, items);
     found[DIGEST_HIGH] = (uint32_t)(digest >> 32);
     found[DIGEST_LOW] = (uint32_t)digest;
-    found[HEIGHT] = (double)size[DIA_Y];
-    found[WIDTH] = (double)size[DIA_X];
+    int64_t size[DIA_GRID_AXES];
+    dia_example_size(self, items, size);
+    for (int axis = 0; axis < DIA_GRID_AXES; axis++)
+        found[SIZES + axis] = (double)size[axis];
     double *counts = found + COUNTS;
-    for (size_t i = 0; i < self->column_count; counts += count_of_counts(&self->columns[i++])) {
-        found[BYTES] += ITEM_OVERHEAD + (double)(items[i].tensor ? dia_tensor_bytes(items[i].tensor) : 0);
+    for (size_t i = 0; i < self->column_count; counts += count_of_counts(&self->columns[i++]))
         if (self->columns[i].classes)
             dia_count_classes(self, &self->columns[i], dia_item_of(self, items, &self->columns[i]), counts);
-    }
-    return DIA_OK;
+    return dia_measure_example(self, items, pass->first + index, counts, error);
 }
 
 static void add_counts(dia_dataset *self, const double *counts, int64_t example) {
@@ -91,10 +103,13 @@ static dia_status take_in(dia_dataset *self, survey *pass, int64_t index, dia_er
     const double *found = findings_of(pass, index);
     self->info.digest =
         dia_digest_word(self->info.digest, (uint64_t)found[DIGEST_HIGH] << 32 | (uint64_t)found[DIGEST_LOW]);
-    for (int axis = 0; self->lead && axis < 2; axis++) {
-        self->smallest[axis] = dia_min(self->smallest[axis], (int64_t)found[HEIGHT + axis]);
-        self->largest[axis] = dia_max(self->largest[axis], (int64_t)found[HEIGHT + axis]);
+    for (int axis = 0; axis < DIA_GRID_AXES; axis++) {
+        self->smallest[axis] = dia_min(self->smallest[axis], (int64_t)found[SIZES + axis]);
+        self->largest[axis] = dia_max(self->largest[axis], (int64_t)found[SIZES + axis]);
+        self->mean_size[axis] += found[SIZES + axis];
     }
+    self->largest_bytes = fmax(self->largest_bytes, found[BYTES] + found[READ_BYTES]);
+    DIA_TRY(dia_keep_measures(self, pass->first + index, found + pass->stride - dia_measure_count(self), error));
     add_counts(self, found + COUNTS, pass->first + index);
     pass->bytes += found[BYTES];
     if (pass->bytes > (double)self->options.cache_bytes)
@@ -139,31 +154,16 @@ static dia_status read_first(dia_dataset *self, dia_image_session *planner, uint
     if (status == DIA_OK)
         status = about_free_shapes(self, dia_find_window(self, planner, items, error), error);
     *digest = digest_of(self, items);
+    self->largest_bytes = dia_example_bytes(self, items);
     dia_free_items(items, self->column_count);
     return status;
 }
 
-/* A class is the same in a mirror, as far as the caller says so. No other tensor can follow a flip. */
-static dia_status check_effects(const dia_dataset *self, dia_error *error) {
-    bool can_flip = self->lead != NULL, has_masks = false;
-    for (const dia_column *column = self->columns; column < self->columns + self->column_count; column++) {
-        can_flip &=
-            !column->is_target || dia_is_pictured(column) || dia_tensor_count(&column->output) == column->classes;
-        has_masks |= column->reading.table.count > 0;
-    }
-    if (!can_flip && (self->options.flip[DIA_Y] || self->options.flip[DIA_X]))
-        return dia_fail(error, DIA_ERROR_ARGUMENT,
-                        "--flip needs inputs that are pictures, and targets that are pictures, masks or classes");
-    if (self->mask_values.count && !has_masks)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "--mask-values needs targets that are masks, and none is");
-    return DIA_OK;
-}
-
 static dia_status start_survey(dia_dataset *self, dia_image_session *planner, survey *pass, dia_error *error) {
     DIA_TRY(dia_shape_targets(self, planner, error));
-    DIA_TRY(check_effects(self, error));
+    DIA_TRY(dia_check_effects(self, error));
     DIA_TRY(dia_match_class_names(self, error));
-    pass->stride = COUNTS;
+    pass->stride = COUNTS + dia_measure_count(self);
     for (dia_column *column = self->columns; column < self->columns + self->column_count; column++) {
         pass->stride += count_of_counts(column);
         if (!(column->class_counts = DIA_NEW(&self->arena, double, count_of_counts(column))))
@@ -179,12 +179,14 @@ static dia_status start_survey(dia_dataset *self, dia_image_session *planner, su
 }
 
 static dia_status conclude(dia_dataset *self, dia_image_session *planner, dia_error *error) {
-    if (self->framing == DIA_CROPPED)
+    for (int axis = 0; axis < DIA_GRID_AXES; axis++)
+        self->mean_size[axis] /= (double)self->count;
+    if (self->lead ? self->framing == DIA_CROPPED : self->first_array->is_gridded)
         DIA_TRY(about_free_shapes(self, dia_choose_crop(self, planner, error), error));
     dia_dataset_info *info = &self->info;
-    info->samples[DIA_SPLIT_TRAINING] = (self->count - self->options.validation_count) * self->options.repeats;
-    info->samples[DIA_SPLIT_VALIDATION] = self->options.validation_count * self->grid[DIA_Y] * self->grid[DIA_X];
     info->is_cropped = self->framing == DIA_CROPPED;
+    info->window_rank = info->window[DIA_X] ? self->axis_count : 0;
+    info->batch_size = dia_first_input(self)->source.kind == DIA_SOURCE_VOLUME ? 2 : 8;
     info->loss = &self->loss;
     const dia_column *target = self->judged;
     info->classes = target ? target->classes : 0;
@@ -195,6 +197,11 @@ static dia_status conclude(dia_dataset *self, dia_image_session *planner, dia_er
     const double *shares = target ? target->found.shares : NULL;
     info->scored_class = !shares || target->found.classes > 2 || shares[1] <= MOST_SCORED * (shares[0] + shares[1]);
     DIA_TRY(dia_stratify(self, error));
+    DIA_TRY(dia_settle_effects(self, error));
+    int64_t held_out = self->options.validation_count;
+    info->samples[DIA_SPLIT_TRAINING] = (self->count - held_out) * info->repeats;
+    info->samples[DIA_SPLIT_VALIDATION] = held_out * self->grid[DIA_Y] * self->grid[DIA_X] * self->grid[DIA_Z];
+    DIA_TRY(dia_settle_levels(self, error));
     DIA_TRY(about_free_shapes(self, dia_find_trained_shapes(self, planner, error), error));
     DIA_TRY(dia_settle_image_options(self, planner, error));
     return dia_find_output_units(self, error);
@@ -215,8 +222,13 @@ static uint64_t digest_options(const dia_dataset *self) {
                                o->hold_out_last,
                                o->has_fresh_classes,
                                o->finds_masks,
-                               o->stratify};
-    uint64_t digest = dia_digest_bytes(dia_digest_bytes(0, choices, sizeof choices), &o->noise, sizeof o->noise);
+                               o->stratify,
+                               o->crop_depth,
+                               o->flip_depth,
+                               o->turns,
+                               o->normalises};
+    const double amounts[] = {o->noise, o->oversampling, o->rotation, o->zoom, o->brightness};
+    uint64_t digest = dia_digest_bytes(dia_digest_bytes(0, choices, sizeof choices), amounts, sizeof amounts);
     for (int i = 0; i < self->mask_values.count; i++)
         digest = dia_digest_bytes(digest, &self->mask_values.entries[i], sizeof(dia_mask_entry));
     for (size_t i = 0; i < o->class_name_count; i++)
@@ -227,11 +239,12 @@ static uint64_t digest_options(const dia_dataset *self) {
 static dia_status survey_all(dia_dataset *self, dia_image_session *planner, dia_progress_callback *callback, void *user,
                              dia_error *error) {
     dia_ranks *ranks = self->options.ranks;
-    double threads = dia_pool_threads(self->pool);
-    DIA_TRY(dia_ranks_reduce(ranks, &threads, 1, DIA_COMBINE_MINIMUM, error));
-    survey pass = {2 * (int64_t)threads * dia_ranks_count(ranks)};
     uint64_t digest = 0;
     DIA_TRY(dia_ranks_agree(ranks, read_first(self, planner, &digest, error), error));
+    double room = fmax((double)self->options.cache_bytes, ROUND_BYTES);
+    double share = fmax(fmin(2.0 * dia_pool_threads(self->pool), room / self->largest_bytes), 1);
+    DIA_TRY(dia_ranks_reduce(ranks, &share, 1, DIA_COMBINE_MINIMUM, error));
+    survey pass = {(int64_t)share * dia_ranks_count(ranks)};
     DIA_TRY(dia_check_same(ranks, "its number of examples is", (uint64_t)self->count, error));
     DIA_TRY(dia_check_same(ranks, "the options of its data set are", digest_options(self), error));
     DIA_TRY(dia_check_same(ranks, "its first example is", digest, error));
@@ -254,7 +267,7 @@ static dia_status survey_all(dia_dataset *self, dia_image_session *planner, dia_
 }
 
 static dia_status check_columns(const dia_dataset *self, dia_error *error) {
-    bool needs_lead = self->options.degradation || self->options.crop[DIA_Y] != DIA_FREE;
+    bool needs_lead = self->options.degradation;
     size_t inputs = 0;
     for (size_t i = 0; i < self->column_count; i++) {
         inputs += !self->columns[i].is_target;
@@ -265,7 +278,7 @@ static dia_status check_columns(const dia_dataset *self, dia_error *error) {
                         dia_model_input_count(self->model), inputs);
     if (needs_lead && !self->lead)
         return dia_fail(error, DIA_ERROR_ARGUMENT,
-                        "crops, degrading and targets that are pictures need an input of pictures, and none is");
+                        "degrading and targets that are pictures need an input of pictures, and none is");
     return DIA_OK;
 }
 
@@ -281,7 +294,7 @@ dia_status dia_dataset_prepare(dia_dataset *dataset, dia_progress_callback *call
     dia_image_session *planner = NULL;
     dia_status status = dia_ranks_agree(dataset->options.ranks, open_planner(dataset, &planner, error), error);
     if (status == DIA_OK) {
-        dataset->smallest[DIA_Y] = dataset->smallest[DIA_X] = INT32_MAX;
+        dataset->smallest[DIA_Y] = dataset->smallest[DIA_X] = dataset->smallest[DIA_Z] = INT64_MAX;
         status = survey_all(dataset, planner, callback, user, error);
     }
     dia_image_session_free(planner);

@@ -21,10 +21,11 @@ static uint32_t picture_color(const dia_image_options *rules, const dia_tensor *
                               bool is_input) {
     uint32_t color = 0;
     for (int i = 0; i < 3; i++) {
-        int c = values->shape[DIA_C] == 1 ? 0 : rules->bgr ? 2 - i : i;
+        int c = values->shape[DIA_C] < 3 ? 0 : rules->bgr ? 2 - i : i;
         double value = value_at(values, y, x, c);
-        double level =
-            is_input ? (value * rules->std[c] + rules->mean[c]) / rules->scale : dia_level_of(value, c, rules);
+        double level = rules->raw && (is_input || rules->denormalize) ? 255 * value
+                       : is_input ? (value * rules->std[c] + rules->mean[c]) / rules->scale
+                                  : dia_level_of(value, c, rules);
         color = color << 8 | to_byte(rules->linear ? dia_from_linear((float)level) : level);
     }
     return color;
@@ -46,12 +47,14 @@ static uint32_t mask_color(const dia_dataset *self, const dia_tensor *values, in
 static void paint(const dia_dataset *self, const dia_tensor *cell, const dia_tensor *values, panel shown,
                   float threshold) {
     bool is_mask = shown != INPUT && self->judged->source.kind == DIA_SOURCE_MASK && self->info.classes;
+    dia_image_options rules = self->image;
+    rules.out_scale = dia_learns_measurements(self) ? 255 : rules.out_scale;
     for (int64_t y = 0; y < cell->shape[DIA_Y]; y++)
         for (int64_t x = 0; x < cell->shape[DIA_X]; x++) {
             int64_t row = y * values->shape[DIA_Y] / cell->shape[DIA_Y];
             int64_t column = x * values->shape[DIA_X] / cell->shape[DIA_X];
             uint32_t color = is_mask ? mask_color(self, values, row, column, shown, threshold)
-                                     : picture_color(&self->image, values, row, column, shown == INPUT);
+                                     : picture_color(&rules, values, row, column, shown == INPUT);
             uint8_t *pixel = dia_address(cell, y * cell->strides[DIA_Y] + x * cell->strides[DIA_X]);
             for (int c = 0; c < 3; c++)
                 pixel[c] = (uint8_t)(color >> (16 - 8 * c));

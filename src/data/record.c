@@ -28,10 +28,21 @@ static dia_tensor planned_shape(const dia_dataset *self, const dia_image_session
     return dia_is_pictured(column) ? planner->inputs[port].bound : column->batch;
 }
 
+static void free_sizes(dia_dataset *self, const dia_column *column) {
+    dia_tensor *shape = &self->shapes[column->port + (column->is_target ? dia_model_input_count(self->model) : 0)];
+    for (int axis = 0; column->is_gridded && axis < DIA_GRID_AXES; axis++)
+        shape->shape[column->axes[axis]] = DIA_FREE;
+}
+
 dia_status dia_find_trained_shapes(dia_dataset *self, dia_image_session *planner, dia_error *error) {
     size_t ports = dia_model_input_count(self->model) + dia_model_output_count(self->model);
     for (size_t port = 0; port < ports; port++)
         self->shapes[port] = planned_shape(self, planner, port);
+    if (!self->lead) {
+        for (size_t i = 0; dia_crops_arrays(self) && self->is_free && i < self->column_count; i++)
+            free_sizes(self, &self->columns[i]);
+        return DIA_OK;
+    }
     const int64_t *window = self->info.window;
     bool is_whole = self->is_free && self->is_spatial && planner->geometry.period && self->image.fit != DIA_FIT_RESIZE;
     for (int axis = 0; axis < 2; axis++)
@@ -75,6 +86,10 @@ dia_status dia_settle_image_options(dia_dataset *self, const dia_image_session *
         bool is_picture = target->source.kind == DIA_SOURCE_PICTURE;
         int64_t channels = target->output.shape[target->class_axis];
         image->palette = !is_picture && (channels == 3 || channels == 4);
+        if (dia_learns_measurements(self) && !image->clip) {
+            image->out_scale = 1;
+            image->has_out_scale = image->clip = true;
+        }
         image->rgba = is_picture && channels == 4;
         image->logits = target->classes == 1 && !dia_is_squashed(self, target, &(bool){0});
     } else if (target && !target->classes) {

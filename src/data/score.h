@@ -5,6 +5,8 @@
 
 #include "data/dataset.h"
 
+#include <diabolo/volume.h>
+
 typedef struct dia_score {
     double loss, metric; /* NaN where the model's results were not numbers */
     int64_t examples;
@@ -30,12 +32,20 @@ typedef struct dia_judge {
     dia_progress_callback *on_progress; /* may be NULL */
     void *user;
     const dia_image_options *image; /* NULL for the data set's, clipping any range as the recorded options do */
+    size_t memory;                  /* for running the model, or 0 for what `run` would take */
 } dia_judge;
 
 dia_status dia_fit_statistics(const dia_judge *judge, dia_error *error);
 
 /* As dia_trainer_validate(). What was found before a failure stays in `score`. */
 dia_status dia_score_model(const dia_judge *judge, dia_score *score, dia_error *error);
+
+/* budget.c */
+
+/* If there is a budget, lowers the trainer's `max_memory` and shrinks the cache to their shares of it, and gives that
+ * of a scorer's session. */
+dia_status dia_share_memory(dia_trainer *trainer, dia_dataset *dataset, const dia_loop_options *options,
+                            size_t *scoring, dia_error *error);
 
 /* start_range.c */
 
@@ -52,6 +62,7 @@ typedef struct dia_scorer {
     const dia_dataset *dataset;
     dia_model *model;
     dia_image_session *pictures; /* if the data set has a lead */
+    dia_volume_session *volumes; /* if arrays are cropped, and the first target lies on them */
     dia_session *tensors;        /* otherwise */
     float even_odds;
 } dia_scorer;
@@ -62,6 +73,18 @@ void dia_close_scorer(dia_scorer *self);
 
 dia_status dia_score_example(const dia_scorer *self, int64_t example, dia_tally *sums, dia_error *error);
 
+/* score_arrays.c */
+
+dia_status dia_open_volume_scorer(dia_scorer *self, const dia_judge *judge, dia_error *error);
+
+/* Binds an input that is not pictured to the scorer's session, for a window of that size. */
+dia_status dia_bind_array(const dia_scorer *self, const dia_column *column, const dia_item *items,
+                          const int64_t *window, dia_arena *arena, dia_error *error);
+
+/* Runs the model on an example that has no pictures. In windows, it also tallies the result. */
+dia_status dia_run_arrays(const dia_scorer *self, const dia_item *items, dia_arena *arena, dia_tally *sums,
+                          dia_error *error);
+
 /* tally.c */
 
 size_t dia_tally_bytes(const dia_dataset *self);
@@ -69,6 +92,10 @@ size_t dia_tally_bytes(const dia_dataset *self);
 /* Both are dense float32, of the shapes that the first target's output and batch have for one sample. */
 void dia_tally_values(const dia_dataset *self, const float *output, const float *target, float even_odds,
                       dia_tally *sums);
+
+/* The same for `count` positions, whose channels lie that far apart. A NaN in the target does not count. */
+void dia_tally_line(const dia_dataset *self, const float *output, const float *target, int64_t count, float even_odds,
+                    dia_tally *sums);
 
 /* Compares the `region` of a drawn picture with a target of that size: a picture, or the float labels of a mask. */
 dia_status dia_tally_picture(const dia_dataset *self, const dia_image_result *drawn, const dia_region *region,

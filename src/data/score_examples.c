@@ -27,10 +27,18 @@ dia_status dia_open_scorer(dia_scorer *self, const dia_judge *judge, float even_
     const dia_dataset *dataset = judge->dataset;
     *self = (dia_scorer){dataset, .even_odds = even_odds};
     DIA_TRY(reload(self, error));
+    if (dia_crops_arrays(dataset) && dataset->judged->is_gridded)
+        return dia_open_volume_scorer(self, judge, error);
     if (!dataset->lead)
         return (self->tensors = dia_session_new(self->model, error)) ? DIA_OK : error->code;
     dia_image_options clipping = dataset->image;
     clipping.clip = true;
+    if (dia_learns_measurements(dataset))
+        clipping.depth = 32;
+    else if (!dia_holds_levels(dataset->lead->first.dtype))
+        clipping.depth = 16;
+    clipping.has_max_memory |= judge->memory > 0;
+    clipping.max_memory = judge->memory ? judge->memory : clipping.max_memory;
     if (!(self->pictures = dia_image_session_new(self->model, judge->image ? judge->image : &clipping, error)))
         return error->code;
     dia_image_session_set_progress(self->pictures, judge->on_progress, judge->user);
@@ -40,6 +48,7 @@ dia_status dia_open_scorer(dia_scorer *self, const dia_judge *judge, float even_
 
 void dia_close_scorer(dia_scorer *self) {
     dia_image_session_free(self->pictures);
+    dia_volume_session_free(self->volumes);
     dia_session_free(self->tensors);
     dia_model_free(self->model);
 }
@@ -50,20 +59,6 @@ static dia_tensor copy_as(dia_arena *arena, const dia_tensor *from, dia_dtype dt
     if ((to.data = dia_arena_buffer(arena, dia_tensor_bytes(&to))))
         dia_convert(&to, from);
     return to;
-}
-
-/* The example is repeated to fill a batch of a fixed size. */
-static dia_status bind_tensor(const dia_scorer *self, const dia_column *column, const dia_tensor *example,
-                              dia_arena *arena, dia_error *error) {
-    const dia_tensor_info *info = dia_model_input(self->model, column->port);
-    dia_tensor repeated = dia_tensor_dense(example->dtype, column->batch.rank, column->batch.shape, example->data);
-    repeated.shape[0] = info->rank == DIA_FREE ? 1 : dia_max(info->shape[0], 1);
-    repeated.strides[0] = 0;
-    dia_tensor batch = copy_as(arena, &repeated, info->dtype);
-    if (!batch.data)
-        return dia_fail_memory(error);
-    return self->pictures ? dia_image_session_set_tensor(self->pictures, info->name, &batch, error)
-                          : dia_session_set_input(self->tensors, info->name, &batch, error);
 }
 
 static bool read_labels(const dia_dataset *dataset, dia_arena *arena, dia_tensor *mask) {
@@ -113,14 +108,14 @@ static dia_status run(const dia_scorer *self, const dia_item *items, int64_t exa
         if (column->is_target)
             continue;
         if (!dia_is_pictured(column)) {
-            DIA_TRY(bind_tensor(self, column, items[i].tensor, arena, error));
+            DIA_TRY(dia_bind_array(self, column, items, dataset->window, arena, error));
             continue;
         }
-        dia_tensor picture;
-        DIA_TRY(read_whole(dataset, column, items, example, arena, &picture, error));
-        DIA_TRY(dia_image_session_set_picture(self->pictures, column->info->name, &picture, error));
+        dia_region_source source = {sizeof source, .is_multiband = column->source.is_multiband};
+        DIA_TRY(read_whole(dataset, column, items, example, arena, &source.tensor, error));
+        DIA_TRY(dia_image_session_set_source(self->pictures, column->info->name, &source, error));
     }
-    return self->pictures ? dia_image_session_run(self->pictures, error) : dia_session_run(self->tensors, error);
+    return dia_image_session_run(self->pictures, error);
 }
 
 static dia_status compare_values(const dia_scorer *self, const dia_item *items, dia_arena *arena, dia_tally *sums,
@@ -134,9 +129,12 @@ static dia_status compare_values(const dia_scorer *self, const dia_item *items, 
         return dia_fail(error, DIA_ERROR_SHAPE, "the saved model's output \"%s\" would be %s, and in training it is %s",
                         column->info->name, dia_shape_of(&first).text, dia_shape_of(&column->output).text);
     dia_tensor output = copy_as(arena, &first, DIA_F32);
-    dia_tensor target = copy_as(arena, dia_item_of(self->dataset, items, column)->tensor, DIA_F32);
-    if (!output.data || !target.data)
+    dia_tensor target = column->batch;
+    target.shape[0] = 1;
+    if (!output.data || !(target.data = dia_arena_buffer(arena, dia_tensor_bytes(&target))))
         return dia_fail_memory(error);
+    dia_fill_array(self->dataset, column, items, &DIA_PLAIN_DRAW, self->dataset->window,
+                   dia_sample_grid(column, &target, 0));
     if (!dia_is_finite(&output))
         return dia_fail(error, DIA_ERROR_NUMERIC, "output \"%s\" holds a NaN or an infinity", column->info->name);
     dia_tally_values(self->dataset, output.data, target.data, self->even_odds, sums);
@@ -162,8 +160,9 @@ static dia_status score_items(const dia_scorer *self, const dia_item *items, int
                               dia_error *error) {
     const dia_dataset *dataset = self->dataset;
     dia_arena arena = dia_arena_make(&dataset->arena.allocator);
-    dia_status status = run(self, items, example, &arena, error);
-    if (status == DIA_OK)
+    dia_status status =
+        self->pictures ? run(self, items, example, &arena, error) : dia_run_arrays(self, items, &arena, sums, error);
+    if (status == DIA_OK && !self->volumes)
         status = dia_is_pictured(dataset->judged) ? compare_pictures(self, items, example, &arena, sums, error)
                                                   : compare_values(self, items, &arena, sums, error);
     dia_arena_clear(&arena);
@@ -175,7 +174,7 @@ static dia_status score_items(const dia_scorer *self, const dia_item *items, int
 
 dia_status dia_score_example(const dia_scorer *self, int64_t example, dia_tally *sums, dia_error *error) {
     const dia_dataset *dataset = self->dataset;
-    const dia_item *cached = example < dataset->cached_count ? atomic_load(&dataset->cache[example].items) : NULL;
+    const dia_item *cached = dia_held_example(dataset, example);
     if (cached)
         return score_items(self, cached, example, sums, error);
     dia_item *items;

@@ -5,6 +5,7 @@
 #include "train/loss.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 enum { USUAL_CROP = 256, FINEST_GRID = 4 };
 
@@ -30,34 +31,45 @@ static void set_batch(dia_column *column, const dia_tensor *like) {
 }
 
 /* An example may bring a batch axis of 1, or lack the axis of a single channel. */
-static dia_status bind_tensor(dia_column *column, dia_image_session *planner, dia_error *error) {
+dia_status dia_plain_input(const dia_column *column, dia_tensor *bound, dia_error *error) {
     const dia_tensor_info *info = column->info;
     const dia_tensor *example = &column->first;
     int rank = info->rank == DIA_FREE ? example->rank + 1 : info->rank, missing = rank - example->rank;
     if (rank < 1 || rank > DIA_MAX_RANK || missing > 2 || missing < 0 || (!missing && example->shape[0] != 1))
         return dia_fail(error, DIA_ERROR_SHAPE, "its shape is %s, and input \"%s\" takes a batch of rank %d",
                         dia_shape_of(example).text, info->name, rank);
-    if (dia_is_float(example->dtype) && !dia_is_float(info->dtype))
-        return dia_fail(error, DIA_ERROR_TYPE, "its type is %s, and input \"%s\" takes %s",
-                        dia_dtype_name(example->dtype), info->name, dia_dtype_name(info->dtype));
     int start = missing == 2 && info->shape[1] != 1 && info->shape[rank - 1] == 1 ? 1 : missing;
     int64_t shape[DIA_MAX_RANK];
     for (int axis = 0; axis < rank; axis++)
         shape[axis] = axis >= start && axis < start + example->rank ? example->shape[axis - start] : 1;
     shape[0] = info->rank == DIA_FREE ? 1 : dia_max(info->shape[0], 1);
-    dia_tensor bound = dia_tensor_dense(info->dtype, rank, shape, NULL);
+    *bound = dia_tensor_dense(info->dtype, rank, shape, NULL);
+    return DIA_OK;
+}
+
+static dia_status bind_tensor(const dia_dataset *self, dia_column *column, dia_image_session *planner,
+                              dia_error *error) {
+    const dia_tensor_info *info = column->info;
+    if (dia_is_float(column->first.dtype) && !dia_is_float(info->dtype))
+        return dia_fail(error, DIA_ERROR_TYPE, "its type is %s, and input \"%s\" takes %s",
+                        dia_dtype_name(column->first.dtype), info->name, dia_dtype_name(info->dtype));
+    dia_tensor bound;
+    if (column->is_gridded)
+        bound = dia_windowed_input(column, self->window);
+    else
+        DIA_TRY(dia_plain_input(column, &bound, error));
     set_batch(column, &bound);
     return dia_image_session_set_tensor(planner, info->name, &bound, error);
 }
 
-static dia_status bind_column(dia_column *column, dia_image_session *planner, const dia_tensor *example,
-                              dia_error *error) {
-    column->first = dia_tensor_dense(example->dtype, example->rank, example->shape, NULL);
+static dia_status bind_column(const dia_dataset *self, dia_column *column, dia_image_session *planner,
+                              const dia_tensor *example, dia_error *error) {
     if (column->is_target)
         return dia_image_session_request(planner, column->info->name, DIA_FORM_VALUES, error);
+    dia_region_source source = {sizeof source, *example, .is_multiband = column->source.is_multiband};
     dia_status status = dia_is_pictured(column)
-                            ? dia_image_session_set_picture(planner, column->info->name, example, error)
-                            : bind_tensor(column, planner, error);
+                            ? dia_image_session_set_source(planner, column->info->name, &source, error)
+                            : bind_tensor(self, column, planner, error);
     if (status != DIA_OK)
         dia_error_prefix(error, "%s", dia_name_example(column, 0).text);
     return status;
@@ -90,6 +102,23 @@ static dia_status shape_tensor_target(const dia_dataset *self, dia_column *colum
         return dia_fail(error, DIA_ERROR_SHAPE, "%s: its shape is %s, and output \"%s\" is %s for one example",
                         dia_name_example(column, 0).text, dia_shape_of(&column->first).text, column->info->name,
                         dia_shape_of(output).text);
+    set_batch(column, &target);
+    return DIA_OK;
+}
+
+static dia_status shape_gridded_target(const dia_dataset *self, dia_column *column, dia_error *error) {
+    dia_tensor target = column->output;
+    int64_t given = dia_item_grid(self, column, &column->first).shape[DIA_GRID_C];
+    column->class_axis = column->axes[DIA_GRID_C];
+    if (given != column->channels && column->source.kind != DIA_SOURCE_SOUND) {
+        if (dia_is_regression(self->loss.kind))
+            return dia_fail(error, DIA_ERROR_SHAPE,
+                            "%s: its shape is %s, and output \"%s\" has %" PRId64
+                            " channels, which need as many values, or labels and a loss for classes",
+                            dia_name_example(column, 0).text, dia_shape_of(&column->first).text, column->info->name,
+                            column->channels);
+        target.shape[column->class_axis] = 1;
+    }
     set_batch(column, &target);
     return DIA_OK;
 }
@@ -168,6 +197,10 @@ static dia_status plan_window(dia_dataset *self, dia_image_session *planner, con
         window[axis] = crop[axis] != DIA_FREE ? crop[axis] : fixed[axis] != DIA_FREE ? fixed[axis] : wanted[axis];
     if (planner->geometry.period)
         DIA_TRY(dia_grow_to_accepted(planner, window, error));
+    else if (planner->tiler.has_base && crop[DIA_X] == DIA_FREE &&
+             dia_plan_size(planner, window, NULL) == DIA_ERROR_SHAPE)
+        memcpy(window, planner->tiler.base,
+               sizeof self->info.window); /* Its sizes follow no rule, but it takes this. */
     for (int axis = 0; axis < 2; axis++)
         if (crop[axis] != DIA_FREE && crop[axis] != window[axis])
             return dia_fail(
@@ -209,14 +242,34 @@ static void find_framing(dia_dataset *self, const dia_image_session *planner) {
     self->framing = choose_framing(self, planner, enlarges);
 }
 
+/* Volumes of whole numbers may as well be scans, which only their values tell. */
+static void note_first(dia_dataset *self, dia_column *column, const dia_tensor *example) {
+    column->first = dia_tensor_dense(example->dtype, example->rank, example->shape, NULL);
+    for (int axis = 0; axis < DIA_GRID_AXES; axis++)
+        column->scaling[axis] = (dia_scaling){1, 1};
+    if (!self->lead && !column->is_target && column->port == 0)
+        self->first_array = column;
+    dia_source_kind kind = column->source.kind;
+    bool is_labels = kind == DIA_SOURCE_MASK || (kind == DIA_SOURCE_TENSOR && !dia_is_float(example->dtype));
+    if (column->is_target && is_labels && self->options.finds_masks && dia_is_regression(self->loss.kind))
+        self->loss.kind = DIA_LOSS_CROSS_ENTROPY;
+}
+
 dia_status dia_find_window(dia_dataset *self, dia_image_session *planner, const dia_item *items, dia_error *error) {
     for (dia_column *column = self->columns; column < self->columns + self->column_count; column++)
-        DIA_TRY(bind_column(column, planner, dia_item_of(self, items, column)->tensor, error));
-    self->grain = self->shrink[DIA_Y] = self->shrink[DIA_X] = self->grid[DIA_Y] = self->grid[DIA_X] = 1;
+        note_first(self, column, dia_item_of(self, items, column)->tensor);
+    self->grain = self->shrink[DIA_Y] = self->shrink[DIA_X] = 1;
+    for (int axis = 0; axis < DIA_GRID_AXES; axis++)
+        self->grid[axis] = self->grains[axis] = self->window[axis] = 1;
+    if (!self->lead)
+        DIA_TRY(dia_find_grids(self, error));
+    for (dia_column *column = self->columns; column < self->columns + self->column_count; column++)
+        DIA_TRY(bind_column(self, column, planner, dia_item_of(self, items, column)->tensor, error));
     if (!self->lead) {
         DIA_TRY(dia_session_plan(planner->session, error));
         return shape_columns(self, planner, error);
     }
+    self->axis_count = 2;
     if (!self->judged && dia_model_output_count(self->model))
         DIA_TRY(dia_image_session_request(planner, dia_model_output(self->model, 0)->name, DIA_FORM_VALUES, error));
     DIA_TRY(dia_describe_pictures(planner, error));
@@ -244,6 +297,7 @@ dia_status dia_shape_targets(dia_dataset *self, const dia_image_session *planner
         if (!column->is_target)
             continue;
         DIA_TRY(dia_is_pictured(column) ? shape_picture_target(self, column, error)
+                : column->is_gridded    ? shape_gridded_target(self, column, error)
                                         : shape_tensor_target(self, column, error));
         column->classes = dia_is_regression(self->loss.kind) ? 0 : column->output.shape[column->class_axis];
     }
@@ -253,7 +307,19 @@ dia_status dia_shape_targets(dia_dataset *self, const dia_image_session *planner
     return DIA_OK;
 }
 
+static dia_status plan_arrays(dia_dataset *self, dia_image_session *planner, dia_error *error) {
+    DIA_TRY(dia_choose_array_window(self, error));
+    for (dia_column *column = self->columns; column < self->columns + self->column_count; column++)
+        if (!column->is_target)
+            DIA_TRY(bind_tensor(self, column, planner, error));
+    DIA_TRY(dia_session_plan(planner->session, error));
+    DIA_TRY(shape_columns(self, planner, error));
+    return dia_shape_targets(self, planner, error);
+}
+
 dia_status dia_choose_crop(dia_dataset *self, dia_image_session *planner, dia_error *error) {
+    if (!self->lead)
+        return plan_arrays(self, planner, error);
     const dia_geometry *geometry = &planner->geometry;
     int64_t wanted[2];
     for (int axis = 0; axis < 2; axis++) {

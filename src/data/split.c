@@ -25,9 +25,10 @@ void dia_count_classes(const dia_dataset *self, const dia_column *column, const 
     if (column->source.kind == DIA_SOURCE_PICTURE)
         return;
     const dia_tensor *labels = item->tensor, *batch = &column->batch;
-    bool is_mask = column->source.kind == DIA_SOURCE_MASK;
-    int64_t given = batch->shape[column->class_axis];
-    int64_t inner = dia_shape_product(batch, column->class_axis + 1, batch->rank);
+    bool is_mask = dia_is_mask(column);
+    int64_t given = dia_given_classes(column);
+    int64_t inner = column->is_gridded ? dia_item_grid(self, column, labels).strides[DIA_GRID_C]
+                                       : dia_shape_product(batch, column->class_axis + 1, batch->rank);
     for (int64_t i = 0, count = dia_tensor_count(labels); i < count; i++) {
         double label = is_mask ? dia_label_at(self, labels, i) : dia_get_real(labels, i);
         if (given == 1)
@@ -80,7 +81,7 @@ dia_status dia_find_shares(dia_dataset *self, dia_error *error) {
                 last = c;
             }
         /* Several channels of probabilities may each say yes or no for themselves. */
-        bool are_labels = column->batch.shape[column->class_axis] == 1 || self->loss.kind == DIA_LOSS_CROSS_ENTROPY;
+        bool are_labels = dia_given_classes(column) == 1 || self->loss.kind == DIA_LOSS_CROSS_ENTROPY;
         if (present < 2 && are_labels && self->options.validation_count < self->count)
             return fail_one_class(column, last, error);
     }

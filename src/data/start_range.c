@@ -20,7 +20,7 @@ dia_status dia_find_output_units(dia_dataset *self, dia_error *error) {
     bool normalizes = fabs(image->scale * image->out_scale - 1) > 1e-6 || image->out_offset != 0;
     for (int c = 0; c < DIA_COUNT_OF(image->mean); c++)
         normalizes |= image->mean[c] != 0 || image->std[c] != 1;
-    if (!normalizes || !assumes_range(self))
+    if (!normalizes || image->raw || !assumes_range(self))
         return DIA_OK;
     dia_scorer scorer;
     dia_status status = dia_open_scorer(&scorer, &(dia_judge){.dataset = self, .image = image}, 0, error);

@@ -30,24 +30,27 @@ static void add_class(dia_tally *sums, int64_t predicted, int64_t actual) {
     sums->counts[actual].both += predicted == actual;
 }
 
+void dia_tally_line(const dia_dataset *self, const float *output, const float *target, int64_t count, float even_odds,
+                    dia_tally *sums) {
+    const dia_column *column = self->judged;
+    int64_t classes = column->classes, given = dia_given_classes(column);
+    for (int64_t i = 0; !classes && i < count * column->output.shape[column->class_axis]; i++)
+        if (!isnan(target[i]))
+            add_error(sums, (double)output[i] - target[i]);
+    for (int64_t i = 0; classes && i < count; i++)
+        if (!isnan(target[i]) && (given > 1 || !dia_is_ignored(self, target[i])))
+            add_class(sums, dia_best_class(output + i, classes, count, even_odds),
+                      given < classes ? (int64_t)target[i] : dia_best_class(target + i, given, count, 0.5f));
+}
+
 void dia_tally_values(const dia_dataset *self, const float *output, const float *target, float even_odds,
                       dia_tally *sums) {
     const dia_column *column = self->judged;
-    int64_t count = dia_tensor_count(&column->output), classes = column->classes;
-    for (int64_t i = 0; !classes && i < count; i++)
-        add_error(sums, (double)output[i] - target[i]);
-    if (!classes)
-        return;
-    int axis = column->class_axis;
-    int64_t given = axis ? column->batch.shape[axis] : 1;
-    int64_t inner = dia_shape_product(&column->output, axis + 1, column->output.rank);
-    for (int64_t line = 0; line < count / classes / inner; line++)
-        for (int64_t i = 0; i < inner; i++) {
-            const float *label = target + line * given * inner + i;
-            if (given > 1 || !dia_is_ignored(self, *label))
-                add_class(sums, dia_best_class(output + line * classes * inner + i, classes, inner, even_odds),
-                          given < classes ? (int64_t)*label : dia_best_class(label, given, inner, 0.5f));
-        }
+    const dia_tensor *shape = &column->output;
+    int64_t inner = dia_shape_product(shape, column->class_axis + 1, shape->rank);
+    for (int64_t line = 0; line < dia_shape_product(shape, 0, column->class_axis); line++)
+        dia_tally_line(self, output + line * shape->shape[column->class_axis] * inner,
+                       target + line * dia_given_classes(column) * inner, inner, even_odds, sums);
 }
 
 /* Gives a pixel as `count` shares of white, which are red, green and blue, or brightness; and returns its opacity. */
@@ -73,6 +76,7 @@ typedef struct comparison {
     const dia_region *region;
     dia_sampler found, wanted;
     bool is_mask;
+    double gain; /* White over the peak of the PSNR. */
 } comparison;
 
 static void tally_row(comparison *self, int64_t y, dia_tally *sums) {
@@ -90,9 +94,12 @@ static void tally_row(comparison *self, int64_t y, dia_tally *sums) {
             continue;
         if (found_row)
             found_opacity = read_shares(found_row, x, drawn->tensor.shape[DIA_C], count, found);
+        if (!dia_holds_levels(self->wanted.source.dtype) || self->dataset->judged->source.is_multiband)
+            opacity = found_opacity = 1;
         /* What hides under transparency does not count. */
         for (int c = 0; !classes && c < count; c++)
-            add_error(sums, (double)found[c] * (has_alpha ? found_opacity : opacity) - (double)wanted[c] * opacity);
+            add_error(sums, self->gain * ((double)found[c] * (has_alpha ? found_opacity : opacity) -
+                                          (double)wanted[c] * opacity));
         if (classes)
             add_class(sums,
                       found_row ? dia_best_class(found, count, 1, 0.5f) : class_at(&drawn->tensor, self->region, y, x),
@@ -102,7 +109,10 @@ static void tally_row(comparison *self, int64_t y, dia_tally *sums) {
 
 dia_status dia_tally_picture(const dia_dataset *self, const dia_image_result *drawn, const dia_region *region,
                              const dia_tensor *target, dia_tally *sums, dia_error *error) {
-    comparison pair = {self, drawn, region, .is_mask = self->judged->source.kind == DIA_SOURCE_MASK};
+    comparison pair = {self, drawn, region, .is_mask = self->judged->source.kind == DIA_SOURCE_MASK, .gain = 1};
+    if (dia_learns_measurements(self))
+        pair.gain = 255 / (self->image.denormalize ? self->image.std[0] / dia_scale_for(&self->image, true)
+                                                   : self->image.out_scale);
     dia_arena arena = dia_arena_make(&self->arena.allocator);
     dia_region whole = dia_whole_region(target->shape);
     bool ok =

@@ -1,6 +1,7 @@
 /* Which examples a model is scored on and its statistics are fitted to, and how ranks share them. */
 
 #include "data/score.h"
+#include "train/memory.h"
 #include "train/tape.h"
 #include "train/update.h"
 
@@ -65,7 +66,8 @@ static dia_status observe_batch(const dia_judge *judge, int64_t epoch, spread ov
 static dia_status observe_sample(const dia_judge *judge, dia_error *error) {
     const dia_dataset_info *info = &judge->dataset->info;
     int64_t samples = info->samples[DIA_SPLIT_TRAINING];
-    int64_t count = dia_min(samples, dia_max(LARGEST_SAMPLE, judge->batch_size));
+    int64_t most = info->depth ? FEWEST_CROPS : LARGEST_SAMPLE,
+            count = dia_min(samples, dia_max(most, judge->batch_size));
     /* In a run of version 1 a single value spoils the stored statistics, and it takes two to measure them anew. */
     int64_t size = dia_max(judge->batch_size, judge->trainer->version == 1 ? 2 : 1);
     spread over = {samples, count, dia_max(count / size, 1)};
@@ -137,9 +139,11 @@ static int64_t trained_count(const dia_dataset *self) {
 static int64_t sample_size(const dia_dataset *self) {
     double most = LARGEST_SAMPLE;
     if (self->info.is_cropped) {
-        double epoch = (double)self->info.samples[DIA_SPLIT_TRAINING] * (double)self->info.window[DIA_Y] *
-                       (double)self->info.window[DIA_X];
-        double picture = (double)self->smallest[DIA_Y] * (double)self->smallest[DIA_X];
+        double epoch = (double)self->info.samples[DIA_SPLIT_TRAINING], picture = 1;
+        for (int axis = 0; axis < DIA_GRID_AXES; axis++) {
+            epoch *= (double)dia_window_side(self, axis);
+            picture *= (double)self->smallest[axis];
+        }
         double pixels = fmax(fmax(epoch, FEWEST_PIXELS), FEW_PICTURES * fmin(picture, FEWEST_PIXELS));
         most = fmin(fmax(pixels / picture, 1), most);
     }
@@ -160,6 +164,8 @@ static int64_t scored_example(const scoring *self, int64_t index) {
 static dia_status tally_share(const scoring *self, dia_error *error) {
     int64_t first, own = dia_ranks_share(self->trainer->ranks, self->score->examples, &first);
     dia_scorer scorer = {0};
+    if (self->judge->memory)
+        dia_release_tapes(self->trainer);
     dia_status status = own ? dia_open_scorer(&scorer, self->judge, (float)self->even_odds, error) : DIA_OK;
     for (int64_t i = 0; status == DIA_OK && i < own; i++)
         if ((status = go_on(self->judge, i, own, error)) == DIA_OK)

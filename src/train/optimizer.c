@@ -132,6 +132,20 @@ static dia_status mark_fresh_layers(dia_optimizer *optimizer, dia_model *model, 
     return DIA_OK;
 }
 
+dia_status dia_replace_options(dia_optimizer *optimizer, const dia_optimizer_options *given, dia_model *model,
+                               dia_error *error) {
+    dia_optimizer_options options;
+    DIA_TRY(read_options(given, &options, error));
+    if (options.kind != optimizer->options.kind)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "an optimiser keeps its kind");
+    if (options.fresh_factor != 1)
+        DIA_TRY(mark_fresh_layers(optimizer, model, error));
+    optimizer->options = options;
+    for (int i = 0; i < optimizer->variable_count; i++)
+        optimizer->moments[i].rate_of_others = options.learning_rate;
+    return DIA_OK;
+}
+
 dia_status dia_optimizer_serve(dia_optimizer *optimizer, dia_model *model, dia_error *error) {
     const dia_graph *graph = model->file.graph;
     if (optimizer->is_serving)

@@ -35,6 +35,10 @@ int dia_moment_count(const dia_optimizer *optimizer);
 dia_status dia_reserve_moments(const dia_optimizer *optimizer, dia_moments *moments, const dia_allocator *allocator,
                                dia_error *error);
 
+/* For an optimiser that serves this model, and has made no update. */
+dia_status dia_replace_options(dia_optimizer *optimizer, const dia_optimizer_options *given, dia_model *model,
+                               dia_error *error);
+
 dia_status dia_check_rate(double rate, dia_error *error);
 
 /* The rule of a variable's next update. */

@@ -39,6 +39,29 @@ const dia_loss_options *dia_trainer_loss(const dia_trainer *trainer) {
     return &trainer->loss;
 }
 
+static dia_status check_unstarted(const dia_trainer *trainer, dia_error *error) {
+    return trainer->optimizer && trainer->optimizer->steps
+               ? dia_fail(error, DIA_ERROR_ARGUMENT, "the trainer has made updates already")
+               : DIA_OK;
+}
+
+dia_status dia_trainer_set_ema(dia_trainer *trainer, double decay, dia_error *error) {
+    DIA_TRY(check_unstarted(trainer, error));
+    if (!(decay >= 0 && decay < 1))
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "the moving average's decay is %g, expected at least 0 and below 1",
+                        decay);
+    trainer->ema = decay;
+    dia_drop_plans(trainer);
+    return DIA_OK;
+}
+
+dia_status dia_trainer_set_optimizer(dia_trainer *trainer, const dia_optimizer_options *options, dia_error *error) {
+    DIA_TRY(dia_check_optimizer(trainer, error));
+    DIA_TRY(check_unstarted(trainer, error));
+    dia_drop_plans(trainer);
+    return dia_replace_options(trainer->optimizer, options, trainer->model, error);
+}
+
 static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const dia_trainer_options *given,
                          dia_error *error) {
     const dia_onnx_file *file = &trainer->model->file;
@@ -51,10 +74,7 @@ static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const d
     DIA_TRY(dia_attach_adapters(trainer, options.lora_rank, options.seed, error));
     file = &trainer->model->file;
     DIA_TRY(dia_trainer_set_loss(trainer, options.loss, error));
-    if (!(options.ema >= 0 && options.ema < 1))
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "the moving average's decay is %g, expected at least 0 and below 1",
-                        options.ema);
-    trainer->ema = options.ema;
+    DIA_TRY(dia_trainer_set_ema(trainer, options.ema, error));
     trainer->max_memory = options.max_memory;
     trainer->weight = 1;
     trainer->seed = options.seed;

@@ -12,8 +12,7 @@ static int64_t declared(const dia_tensor_info *info, int axis) {
     return axis == DIA_NO_AXIS ? 1 : info->rank == DIA_FREE ? DIA_FREE : info->shape[axis];
 }
 
-/* Channels come first, unless the last size is fixed and smaller than any other that is. */
-static bool has_channels_last(const dia_tensor_info *info, int rank, dia_image_layout layout) {
+bool dia_takes_channels_last(const dia_tensor_info *info, int rank, dia_image_layout layout) {
     if (layout != DIA_LAYOUT_AUTO)
         return layout == DIA_LAYOUT_LAST;
     int64_t first = declared(info, 1), last = declared(info, rank - 1);
@@ -31,7 +30,7 @@ static int rank_taken(const dia_tensor_info *info, const dia_region_source *sour
 
 static dia_volume_axes axes_taken(const dia_tensor_info *info, int rank, dia_image_layout layout) {
     dia_volume_axes axes = {rank > 2 ? rank - 2 : 1, .channel = DIA_NO_AXIS, .item = rank > 1 ? 0 : DIA_NO_AXIS};
-    bool is_last = rank > 2 && has_channels_last(info, rank, layout);
+    bool is_last = rank > 2 && dia_takes_channels_last(info, rank, layout);
     if (rank > 2)
         axes.channel = is_last ? rank - 1 : 1;
     for (int axis = 0; axis < axes.rank; axis++)
@@ -120,7 +119,8 @@ static dia_status match_input(dia_volume_session *self, size_t index, dia_error 
     return dia_check_means(&self->options, dia_size_along(volume, input->own.channel), error);
 }
 
-/* Fills the tiler's record of a matched input. False unless its sizes are whole multiples or fractions of the lead's. */
+/* Fills the tiler's record of a matched input. False unless its sizes are whole multiples or fractions of the lead's.
+ */
 static bool describe(const dia_volume_session *self, size_t index, dia_tile_input *tiled) {
     const dia_volume_input *input = &self->inputs[index], *lead = self->lead;
     const dia_tensor_info *info = dia_model_input(self->tiler.model, index);
@@ -130,9 +130,11 @@ static bool describe(const dia_volume_session *self, size_t index, dia_tile_inpu
         shape[input->taken.channel] = dia_size_along(volume, input->own.channel);
     *tiled = (dia_tile_input){.is_tiled = true};
     int64_t items = dia_size_along(volume, input->own.item);
-    bool suits = input->taken.rank == lead->taken.rank && (items == 1 || items == dia_item_count(self)), is_spread = false;
+    bool suits = input->taken.rank == lead->taken.rank && (items == 1 || items == dia_item_count(self)),
+         is_spread = false;
     for (int axis = 0; suits && axis < lead->taken.rank; axis++) {
-        int64_t own = volume->shape[input->own.spatial[axis]], whole = lead->source.tensor.shape[lead->own.spatial[axis]];
+        int64_t own = volume->shape[input->own.spatial[axis]],
+                whole = lead->source.tensor.shape[lead->own.spatial[axis]];
         tiled->axes[axis] = input->taken.spatial[axis];
         tiled->up[axis] = dia_max(own / whole, 1);
         tiled->down[axis] = dia_max(whole / own, 1);
@@ -148,7 +150,8 @@ static bool describe(const dia_volume_session *self, size_t index, dia_tile_inpu
 static void inform_tiler(dia_tiler *tiler, size_t index, const dia_tile_input *tiled) {
     const dia_tile_input *known = &tiler->inputs[index];
     bool is_same = known->is_tiled && !memcmp(known->axes, tiled->axes, sizeof known->axes) &&
-                   !memcmp(known->up, tiled->up, sizeof known->up) && !memcmp(known->down, tiled->down, sizeof known->down);
+                   !memcmp(known->up, tiled->up, sizeof known->up) &&
+                   !memcmp(known->down, tiled->down, sizeof known->down);
     dia_tensor before = known->tensor;
     for (int axis = 0; axis < tiler->rank; axis++)
         before.shape[tiled->axes[axis]] = 1;
@@ -199,8 +202,9 @@ dia_status dia_match_volumes(dia_volume_session *self, dia_error *error) {
         else if (status != DIA_OK)
             return dia_fail(error, status, "%s", cause.message);
         else
-            return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" has shape %s, which does not cover the volume of shape %s",
-                            info->name, dia_shape_of(volume).text, dia_shape_of(&self->lead->source.tensor).text);
+            return dia_fail(error, DIA_ERROR_SHAPE,
+                            "input \"%s\" has shape %s, which does not cover the volume of shape %s", info->name,
+                            dia_shape_of(volume).text, dia_shape_of(&self->lead->source.tensor).text);
     }
     return DIA_OK;
 }

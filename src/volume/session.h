@@ -15,8 +15,8 @@ typedef struct dia_volume_axes {
 } dia_volume_axes;
 
 typedef struct dia_volume_input {
-    dia_region_source source; /* Without a type, if the input is not a volume. */
-    bool is_tiled;            /* Otherwise each window receives it whole. */
+    dia_region_source source;   /* Without a type, if the input is not a volume. */
+    bool is_tiled;              /* Otherwise each window receives it whole. */
     dia_volume_axes own, taken; /* Of the volume, and of the model's input. */
     dia_reserve held, buffer;
 } dia_volume_input;
@@ -54,6 +54,9 @@ static inline int64_t dia_item_count(const dia_volume_session *self) {
 
 /* axes.c. Finds the lead, matches each volume's axes to its input's, and tells the tiler. */
 dia_status dia_match_volumes(dia_volume_session *self, dia_error *error);
+
+/* Channels come first, unless the last size is fixed and smaller than any other that is. */
+bool dia_takes_channels_last(const dia_tensor_info *info, int rank, dia_image_layout layout);
 
 /* windows.c. The tiler's `show`. */
 dia_status dia_show_voxels(void *session, const int64_t *start, const int64_t *size, dia_error *error);

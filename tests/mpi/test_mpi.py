@@ -204,12 +204,21 @@ def test_ranks_resume_from_the_lead_s_checkpoint_and_only_it_writes(shell, job):
     assert not (shell / "no").exists()
 
 
+def test_ranks_agree_on_levels_crops_accumulation_and_the_average(shell, job):
+    words = (*RECIPE, "--optimizer", "sgd", "--epochs", 2, "--accumulate", 3, "--ema", 0.9, "--normalise")
+    words += ("--oversample", 0.5, "--rotate", 30, "--brightness", 0.2, "--max-memory", 200)
+    shell.ok(*words)
+    expected = outcome(shell)
+    job.ok(3, *words)
+    assert_alike(outcome(shell), expected)
+
+
 def swap(words, old, new):
     return [new if word == old else word for word in words]
 
 
 def test_ranks_with_other_options_or_models_are_refused(shell, job):
-    assert "rank 1: --lr is 0.5, and 0.01 on rank 0" in job.refused(RECIPE, (*RECIPE, "--lr", 0.5))
+    assert "rank 1: --lr is 0.5, and 0.01 on rank 0" in job.refused(RECIPE, swap(RECIPE, 0.01, 0.5))
     assert "rank 1: --checkpoint is given, and not given on" in job.refused(RECIPE, (*RECIPE, "--checkpoint", "s"))
     assert "rank 1: the command is inspect" in job.refused(RECIPE, ("inspect", "model.onnx"))
     assert "rank 1: --colour" in job.refused(RECIPE, (*RECIPE, "--colour"), status=2)

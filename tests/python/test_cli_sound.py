@@ -9,6 +9,7 @@ from onnx import helper
 
 from command_line import identity, pixels, png_bytes, wav_bytes, whole
 from conftest import make_model
+from training_cases import metadata_of
 
 node = helper.make_node
 MONO = (1, 1, "T")
@@ -484,7 +485,7 @@ def test_what_cannot_take_effect_is_an_error(shell, arguments, words):
     assert words in shell.refused("run", "model.onnx", *arguments.split())
 
 
-def test_train_has_the_same_rule_on_rates(shell):
+def test_train_resamples_as_run_does(shell):
     def save(folder, frames, *rates):
         (shell / folder).mkdir(exist_ok=True)
         for i, rate in enumerate(rates):
@@ -492,15 +493,12 @@ def test_train_has_the_same_rule_on_rates(shell):
 
     model = shell.model(stretch(2, 1, shape=("N", 1, "T")), {"sample_rate": "16000"})
     arguments = ["train", "model.onnx", "--inputs", "x", "--targets", "y", "--epochs", 1, "-o", "tuned.onnx"]
-    save("x", 20, 44100, 44100)
-    save("y", 40, 88200, 88200)
-    assert "x/0.wav: the sound is at 44100 Hz, and the model records 16000" in shell.refused(*arguments)
-    shell.model(model)
-    save("y", 40, 44100, 44100)
-    assert 'y/0.wav: the sound is at 44100 Hz, and output "y" is at 88200' in shell.refused(*arguments)
-    save("y", 40, 88200, 48000)
-    assert "y/1.wav: the sound is at 48000 Hz, and y/0.wav is at 88200" in shell.refused(*arguments)
-    save("y", 40, 88200, 88200)
+    save("x", 60, 48000, 48000)
+    save("y", 20, 16000, 16000)
+    assert 'y/0.wav: the sound is at 16000 Hz, and so lacks what output "y" is to add' in shell.refused(*arguments)
+    save("y", 60, 48000, 48000)
     assert shell.call(*arguments).returncode == 0
-    (shell / "tuned.onnx").replace(shell / "model.onnx")
-    assert "the model records 44100" in refusal(shell, wav_bytes(SOUND))
+    shell.model(model)
+    save("y", 120, 96000, 96000)
+    assert shell.call(*arguments).returncode == 0
+    assert metadata_of(shell / "tuned.onnx")["diabolo.sample_rate"] == "48000"

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 from types import SimpleNamespace
 
+import nibabel
 import numpy as np
 import onnx
 import pytest
@@ -19,7 +20,7 @@ from command_line import identity, pixels, wav_bytes
 from conftest import ROOT, make_model
 from diabolo import nn
 from sample_files import y4m_bytes
-from training_cases import save_folder
+from training_cases import pointwise, save_folder
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -92,6 +93,11 @@ def folder(tmp_path, monkeypatch):
     for name in ("pictures", "scans", "new-scanner", "docs/images"):
         save_folder(tmp_path / name, pictures)
     save_folder(tmp_path / "masks", [picture[..., 0] // 128 for picture in pictures])
+    onnx.save(pointwise(3, [0, 1], [0, 0]), "unet3d.onnx")
+    (tmp_path / "ct").mkdir()
+    for i, picture in enumerate(pictures):
+        for name, volume in ((i, picture.astype(np.int16)), (f"{i}_mask", picture // 128)):
+            nibabel.save(nibabel.Nifti1Image(volume, np.eye(4)), f"ct/{name}.nii.gz")
     return tmp_path
 
 
@@ -101,6 +107,7 @@ COMMAND_LINE = re.compile(r"^(?:build/)?diabolo ((?:.*\\\n)*.*)", re.M)
 @pytest.mark.parametrize(("page", "blocks"), examples("sh", COMMAND_LINE.search))
 def test_commands(folder, command, page, blocks):
     for arguments in COMMAND_LINE.findall("".join(blocks)):
+        arguments = re.sub(r"--epochs \d+", "--epochs 2", arguments)
         done = subprocess.run(f"'{command}' {arguments}", shell=True, capture_output=True, text=True)
         assert done.returncode == 0, f"{arguments}\n{done.stderr}"
 
@@ -115,6 +122,9 @@ def python_surroundings(page):
         names.gamma, names.beta, names.dy = values(16), values(16), x.copy()
     if page == "conv-transpose.md":
         names.weight, names.dy = values(3, 5, 2, 2), values(2, 5, 17, 17)
+    if page == "training.md":
+        names.pictures = [pixels(16 + i, 20, seed=i) for i in range(4)]
+        names.masks = [picture[..., 0] // 128 for picture in names.pictures]
     if page == "training-api.md":
         names.batches, names.noise = [(x, (x[:, 0] > 0.5).astype(np.int64))], x
         model = layer.model()

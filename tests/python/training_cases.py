@@ -37,6 +37,13 @@ def linear(weight):
     return make_model(node, {"x": (np.float32, (1, len(weight)))}, None, {"w": weight.astype(np.float32)})
 
 
+def pointwise(axes, gains, biases):
+    """One channel to a channel for each gain and bias, along so many free axes."""
+    weights = {"w": np.float32(gains).reshape(-1, 1, *[1] * axes), "b": np.float32(biases)}
+    node = helper.make_node("Conv", ["x", "w", "b"], ["y"])
+    return make_model(node, {"x": (np.float32, ("N", 1, *"DHW"[-axes:]))}, None, weights)
+
+
 def blocks(count, classes=2, side=16):
     """Noisy pictures of blocks whose brightness tells their class, and those classes."""
     rng = np.random.default_rng(1)

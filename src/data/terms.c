@@ -1,0 +1,142 @@
+/* A resumed run has the settings with which it began. They lie in the trainer's notes, under the options' names. */
+
+#include "base/digest.h"
+#include "data/dataset.h"
+#include "train/trainer.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#define FIRST_TERM "--seed"
+
+typedef struct agreement {
+    dia_trainer *trainer;
+    bool compares;
+    dia_status status;
+    dia_error *error;
+} agreement;
+
+/* A checkpoint without a note of the term began with `otherwise`, or if that is NULL with any value. */
+static DIA_PRINTF(4) void agree_on(agreement *self, const char *name, const char *otherwise, const char *format, ...) {
+    char value[400];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(value, sizeof value, format, arguments);
+    va_end(arguments);
+    const char *saved = dia_trainer_note(self->trainer, name);
+    saved = saved ? saved : otherwise;
+    if (self->status == DIA_OK && !self->compares)
+        self->status = dia_trainer_set_note(self->trainer, name, value, self->error);
+    else if (self->status == DIA_OK && saved && strcmp(saved, value) != 0)
+        self->status = dia_fail(self->error, DIA_ERROR_ARGUMENT,
+                                "cannot resume: %s is %s, and was %s for the checkpoint", name, value, saved);
+}
+
+static void agree_on_digest(agreement *self, const char *name, uint64_t digest) {
+    agree_on(self, name, NULL, "%016" PRIx64, digest);
+}
+
+static void agree_on_numbers(agreement *self, const dia_dataset *dataset, const dia_loop_options *loop) {
+    const dia_optimizer_options *rule = &self->trainer->optimizer->options;
+    const dia_dataset_options *data = &dataset->options;
+    const struct {
+        const char *name;
+        double value;
+        const char *otherwise;
+    } numbers[] = {{"--batch-size", (double)loop->batch_size},
+                   {"--accumulate", (double)loop->accumulate, "1"},
+                   {"--patience", (double)loop->patience, "0"},
+                   {"--ema", self->trainer->ema, "0"},
+                   {"--lr", rule->learning_rate},
+                   {"--momentum", rule->momentum},
+                   {"--weight-decay", rule->weight_decay},
+                   {"--clip", rule->clip_norm},
+                   {"--warmup", (double)rule->warmup_steps},
+                   {"--noise", data->noise},
+                   {"--repeat", (double)dataset->info.repeats},
+                   {"--oversample", dataset->info.oversampling, "0"},
+                   {"--turns", data->turns, "0"},
+                   {"--rotate", data->rotation, "0"},
+                   {"--zoom", data->zoom, "0"},
+                   {"--brightness", data->brightness, "0"},
+                   {"--normalise", data->normalises, "0"}};
+    for (int i = 0; i < DIA_COUNT_OF(numbers); i++)
+        agree_on(self, numbers[i].name, numbers[i].otherwise, "%.15g", numbers[i].value);
+}
+
+static void agree_on_samples(agreement *self, const dia_dataset *dataset) {
+    static const char *const DEGRADATIONS[] = {"none", "noise", "downscale"};
+    const dia_dataset_options *data = &dataset->options;
+    const dia_dataset_info *info = &dataset->info;
+    agree_on(self, "--degrade", NULL, "%s", DEGRADATIONS[data->degradation]);
+    agree_on(self, "flip", NULL, "%s vertical, %s horizontal%s", data->flip[0] ? "with" : "no",
+             data->flip[1] ? "with" : "no", data->flip_depth ? ", with depth" : "");
+    agree_on(self, "--no-shuffle", NULL, "%s", data->shuffle ? "off" : "on");
+    char depth[24] = "";
+    if (info->depth)
+        snprintf(depth, sizeof depth, "%" PRId64 "x", info->depth);
+    agree_on(self, "--crop", NULL, "%s%" PRId64 "x%" PRId64 "%s", depth, info->window[0], info->window[1],
+             info->is_cropped ? "" : " resized");
+    agree_on(self, "--validation", NULL, "%" PRId64 " examples%s", data->validation_count,
+             data->hold_out_last ? " apart" : "");
+    uint64_t digest = 0;
+    const char *key;
+    for (size_t i = 0; (key = dia_image_options_key(i)); i++) {
+        char text[DIA_IMAGE_TEXT_SIZE] = "";
+        dia_image_options_get(&dataset->image, key, text, NULL);
+        digest = dia_digest_bytes(digest, text, strlen(text) + 1);
+    }
+    for (const dia_column *column = dataset->columns; column < dataset->columns + dataset->column_count; column++) {
+        const char *values = column->found.mask_values ? column->found.mask_values : "";
+        digest = dia_digest_bytes(dia_digest_word(digest, column->port), values, strlen(values) + 1);
+    }
+    agree_on_digest(self, "the checksum of the picture options and the mask values", digest);
+}
+
+static void agree_on_learning(agreement *self) {
+    static const char *const OPTIMIZERS[] = {[DIA_OPTIMIZER_SGD] = "sgd", "adam", "adamw"};
+    const dia_trainer *trainer = self->trainer;
+    const dia_loss_options *loss = &trainer->loss;
+    const dia_optimizer_options *rule = &trainer->optimizer->options;
+    agree_on(self, "--loss", NULL, "%s", loss->sum ? dia_loss_sum_identity(loss->sum) : dia_loss_name(loss->kind));
+    agree_on(self, "--optimizer", NULL, "%s", OPTIMIZERS[rule->kind]);
+    agree_on(self, "--precision", "exact", "%s", trainer->model->options.precision);
+    agree_on(self, "the factor for fresh layers", "1", "%.17g", rule->fresh_factor);
+    agree_on(self, "the length of the schedule", NULL, "%" PRId64, rule->total_steps);
+    const double rest[] = {rule->beta1,
+                           rule->beta2,
+                           rule->epsilon,
+                           rule->final_rate,
+                           loss->class_axis,
+                           fmax(loss->data_range, 0),
+                           loss->has_ignored_label ? (double)loss->ignored_label : 0.5};
+    uint64_t digest = dia_digest_bytes(trainer->seed, rest, sizeof rest);
+    digest = dia_digest_bytes(digest, loss->class_weights, loss->class_weight_count * sizeof *loss->class_weights);
+    agree_on_digest(self, "the checksum of the other options of the loss and the optimiser", digest);
+    digest = 0;
+    for (int i = 0; i < trainer->variable_count; i++) {
+        const dia_moments *moments = &trainer->optimizer->moments[i];
+        double rate = !trainer->variables[i].learns ? -2 : moments->has_rate ? moments->rate : -1;
+        digest = dia_digest_bytes(digest, &rate, sizeof rate);
+    }
+    for (int i = 0; i < trainer->norm_count; i++)
+        digest = dia_digest_word(digest, trainer->norms[i].switches);
+    agree_on_digest(self, "the checksum of what learns, and at which rate,", digest);
+}
+
+dia_status dia_trainer_agree(dia_trainer *trainer, const dia_dataset *dataset, const dia_loop_options *options,
+                             dia_error *error) {
+    dia_loop_options loop;
+    DIA_TRY(dia_read_loop_options(dataset, options, &loop, error));
+    if (!trainer || !trainer->optimizer)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "training needs a trainer with an optimiser");
+    agreement self = {trainer, loop.resume && dia_trainer_note(trainer, FIRST_TERM), DIA_OK, error};
+    agree_on(&self, FIRST_TERM, NULL, "%" PRId64, (int64_t)dataset->options.seed);
+    agree_on_numbers(&self, dataset, &loop);
+    agree_on_samples(&self, dataset);
+    agree_on_learning(&self);
+    return self.status;
+}
