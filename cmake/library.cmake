@@ -71,6 +71,16 @@ if(NOT DIABOLO_SANITIZE)
     target_compile_options(diabolo_gl PRIVATE $<$<CONFIG:Release>:-Os>)
 endif()
 
+# So does the WebGPU back end. It needs wgpu-native's headers now, and loads the library at run time.
+find_path(DIABOLO_WEBGPU_DIR wgpu.h HINTS ${PROJECT_SOURCE_DIR}/build/tools/webgpu/include)
+if(DIABOLO_WEBGPU_DIR)
+    file(GLOB gpu_sources CONFIGURE_DEPENDS src/gpu/*.c src/gpu/lower/*.c src/gpu/native/*.c)
+    target_sources(diabolo_gl PRIVATE ${gpu_sources})
+    set_source_files_properties(src/gpu/native/context.c src/gpu/native/library.c PROPERTIES
+                                COMPILE_OPTIONS "-idirafter;${DIABOLO_WEBGPU_DIR}")
+    set_source_files_properties(src/backends/table.c PROPERTIES COMPILE_DEFINITIONS DIA_HAS_WEBGPU)
+endif()
+
 include(cmake/onnx_schema.cmake)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 file(GLOB model_sources CONFIGURE_DEPENDS src/backends/*.c src/onnx/*.c src/runtime/*.c src/tiling/*.c src/volume/*.c src/image/*.c src/sound/*.c src/record/*.c src/train/*.c src/train/loss/*.c src/nn/*.c src/data/*.c src/quantise/*.c)

@@ -60,6 +60,12 @@ foreach(half 1 2)
                          ENVIRONMENT "GALLIVM_PERF=nopt;LP_NATIVE_VECTOR_WIDTH=128")
 endforeach()
 
+if(DIABOLO_WEBGPU_DIR)
+    file(GLOB gpu_test_sources CONFIGURE_DEPENDS tests/kernels/gpu/*.c)
+    target_sources(test_kernels PRIVATE ${gpu_test_sources})
+    target_compile_definitions(test_kernels PRIVATE HAS_GPU)
+endif()
+
 if(avx512 IN_LIST instruction_sets AND NOT DIABOLO_SANITIZE)
     include(cmake/bochs.cmake)
 endif()

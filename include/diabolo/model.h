@@ -70,13 +70,15 @@ typedef struct dia_node_info {
     bool is_supported;
 } dia_node_info;
 
-/** The GPU of a model on the "gl" back end. Runs change it, so read it between them. */
+/** The GPU of a model on the "gpu" or "gl" back end. Runs change it, so read it between them. */
 typedef struct dia_gpu_info {
-    const char *name;          /**< The renderer, as the driver calls it. */
-    int texture_limit;         /**< The longest side of a texture. Larger tensors are split. */
-    int precision_bits;        /**< Measured: 24 for float32, and 11 for a half-precision device. */
-    int64_t programs_compiled; /**< Since the model was loaded. */
-    int64_t weights_uploaded;  /**< Constant textures, since the model was loaded. */
+    const char *name;                         /**< The renderer, as the driver calls it. */
+    int texture_limit;                        /**< On "gl": the longest side of a texture. Larger tensors are split. */
+    int precision_bits;                       /**< Measured: 24 for float32, and 11 for a half-precision device. */
+    int64_t programs_compiled;                /**< Since the model was loaded. */
+    int64_t weights_uploaded;                 /**< Constant textures or buffers, since the model was loaded. */
+    int64_t bytes_uploaded, bytes_downloaded; /**< On "gpu", since the model was loaded. */
+    bool is_software;                         /**< On "gpu": the adapter runs on the CPU, as its name then says. */
 } dia_gpu_info;
 
 /** Sets the defaults. `size` is `sizeof *options`. */
@@ -126,7 +128,7 @@ DIA_API int dia_model_threads(const dia_model *model);
  */
 DIA_API bool dia_model_is_static(const dia_model *model);
 
-/** The model's GPU, or NULL unless its back end is "gl". */
+/** The model's GPU, or NULL unless its back end is "gpu" or "gl". */
 DIA_API const dia_gpu_info *dia_model_gpu(const dia_model *model);
 
 /** @} */

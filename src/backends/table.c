@@ -3,16 +3,25 @@
 #include "base/integers.h"
 #include "cpu/backend.h"
 #include "gl/split.h"
+#include "gpu/program.h"
 
 #include <string.h>
 
-static const dia_backend *const BACKENDS[] = {&dia_cpu_backend, &dia_gl_backend, &dia_reference_backend};
+static const dia_backend *const BACKENDS[] = {&dia_cpu_backend,
+#ifdef DIA_HAS_WEBGPU
+                                              &dia_gpu_backend,
+#endif
+                                              &dia_gl_backend, &dia_reference_backend};
 
 dia_status dia_find_backend(const char *name, const dia_backend **backend, dia_error *error) {
     for (int i = 0; name && i < DIA_COUNT_OF(BACKENDS); i++)
         if (!strcmp(name, (*backend = BACKENDS[i])->name))
             return DIA_OK;
-    return dia_fail(error, DIA_ERROR_UNSUPPORTED, "there is no back end \"%s\"; this build has cpu, gl and reference",
+    if (name && !strcmp(name, "gpu"))
+        return dia_fail(
+            error, DIA_ERROR_UNSUPPORTED,
+            "this build lacks the back end \"gpu\": install wgpu-native 27 and webgpu-headers, and build again");
+    return dia_fail(error, DIA_ERROR_UNSUPPORTED, "there is no back end \"%s\"; there are cpu, gpu, gl and reference",
                     name ? name : "");
 }
 

@@ -70,6 +70,8 @@ static void describe_steps(dia_lowering *l, int first, const char *name, const d
         info->name = name;
         info->op = is_copy ? "Copy" : node->op->name;
         info->fused = "";
+        info->reason =
+            l->target.accelerator && !request->is_on_device ? "shaders lack its types, or enough bindings" : NULL;
         info->backend = request->is_on_device                                  ? l->target.accelerator->name
                         : !l->target.kernels || dia_is_reference_step(request) ? "reference"
                                                                                : "cpu";
@@ -96,7 +98,7 @@ static void describe_steps(dia_lowering *l, int first, const char *name, const d
 }
 
 /* Gives NULL if the accelerator has taken the node, and otherwise why not. */
-static const char *try_accelerator(dia_lowering *l, const dia_node *node) {
+static const char *try_accelerator(dia_lowering *l, const dia_node *node, bool offers_fusion) {
     int first = l->step_count;
     dia_value_place *before = dia_lower_draft(l, node->output_count, sizeof *before);
     if (!before || touches_empty_data(node))
@@ -104,7 +106,9 @@ static const char *try_accelerator(dia_lowering *l, const dia_node *node) {
     for (int i = 0; i < node->output_count; i++)
         before[i] = node->outputs[i] ? l->places[node->outputs[i]->id] : before[i];
     l->is_on_device = true;
+    l->is_fusion_taken = !offers_fusion;
     const char *reason = l->target.accelerator->lower(l, node);
+    l->is_fusion_taken &= offers_fusion;
     if (!reason)
         return NULL;
     l->step_count = first;
@@ -124,7 +128,10 @@ static void lower_node(dia_lowering *l, const dia_node *node) {
     int first = l->step_count;
     l->node = node;
     l->is_on_device = l->is_fusion_taken = false;
-    const char *reason = l->target.accelerator ? try_accelerator(l, node) : NULL;
+    const char *reason = l->target.accelerator ? try_accelerator(l, node, true) : NULL;
+    /* Fused work may have been what needed too many bindings. */
+    if (reason && node->fusion && !try_accelerator(l, node, false))
+        reason = NULL;
     bool is_tuned = l->target.kernels || dia_is_synchronised(node);
     dia_lower_function *lower = is_tuned && !touches_empty_data(node) ? dia_find_lowering(node->op) : NULL;
     if (!l->is_on_device && (!lower || !lower(l, node)))
@@ -137,7 +144,7 @@ static void lower_node(dia_lowering *l, const dia_node *node) {
     }
     if (!l->target.whole)
         describe_steps(l, first, node->name, node);
-    for (int i = first; i < l->step_count; i++)
+    for (int i = first; reason && i < l->step_count; i++)
         l->steps[i]->info.reason = reason;
 }
 

@@ -180,3 +180,24 @@ int64_t dia_lay_out_tightly(dia_span **spans, int count) {
     }
     return total;
 }
+
+/* A small span that lived long in a large slot would waste it. */
+enum { MOST_OVERSIZE = 4 };
+
+int dia_assign_slots(dia_span *const *spans, int count, dia_slot_size *slots) {
+    int used = 0;
+    for (int i = 0; i < count; i++) {
+        dia_span *span = spans[i];
+        int best = used;
+        for (int k = 0; k < used; k++) {
+            int64_t size = slots[k].bytes, rival = best < used ? slots[best].bytes : 0;
+            if (slots[k].last < span->first && size / MOST_OVERSIZE <= span->bytes &&
+                (rival < span->bytes ? size > rival : size >= span->bytes && size < rival))
+                best = k;
+        }
+        slots[best] = (dia_slot_size){dia_max(best < used ? slots[best].bytes : 0, span->bytes), span->last};
+        used += best == used;
+        span->offset = best;
+    }
+    return used;
+}

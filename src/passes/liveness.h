@@ -24,4 +24,13 @@ int64_t dia_lay_out(dia_span *const *spans, int count, bool is_shared);
 /* The same with fewer gaps, and no care for caches. It reorders `spans`. */
 int64_t dia_lay_out_tightly(dia_span **spans, int count);
 
+typedef struct dia_slot_size {
+    int64_t bytes;
+    int last;
+} dia_slot_size;
+
+/* For memory that comes in separate buffers: gives each span the number of one as its offset. Fills `slots`, which has
+ * room for `count`, and returns how many there are. */
+int dia_assign_slots(dia_span *const *spans, int count, dia_slot_size *slots);
+
 #endif

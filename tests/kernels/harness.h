@@ -30,7 +30,7 @@ typedef struct check {
     const char *name;
     void (*of_kernel)(const dia_kernels *kernels);
     void (*of_operator)(void);
-    bool needs_gl;
+    bool needs_gl, needs_gpu;
     struct check *next;
 } check;
 
@@ -57,6 +57,7 @@ const dia_kernels *tested_kernels(int index);
 
 /* With --gl. */
 bool tests_gl(void);
+bool tests_gpu(void);
 
 /* With --poison. */
 bool poisons_inputs(void);

@@ -31,7 +31,7 @@ static struct {
     const char *isas[MAX_SETS], *best;
     int word_count, isa_count;
     uint64_t seed, one_in, kernel_cases, half;
-    bool times, uses_gl, poisons;
+    bool times, uses_gl, uses_gpu, poisons;
 } options = {.one_in = 1};
 
 static struct {
@@ -72,6 +72,10 @@ bool poisons_inputs(void) {
 
 bool tests_gl(void) {
     return options.uses_gl;
+}
+
+bool tests_gpu(void) {
+    return options.uses_gpu;
 }
 
 void begin_case(const char *format, ...) {
@@ -168,7 +172,7 @@ static void report_crash(int number) {
 
 static void run_once(const check *entry, const dia_kernels *kernels, int pass) {
     current.check = entry->name;
-    current.needs_gl = entry->needs_gl;
+    current.needs_gl = entry->needs_gl || entry->needs_gpu;
     current.isa = kernels ? kernels->name : "operator";
     current.is_timing = options.times && pass == 1;
     current.key = dia_random_branch(dia_random_seed(options.seed), (uint64_t)pass);
@@ -255,12 +259,16 @@ static bool read_options(int count, char **words) {
 #ifdef HAS_GL
                                           {"gl", no_argument, NULL, 'g'},
 #endif
+#ifdef HAS_GPU
+                                          {"gpu", no_argument, NULL, 'w'},
+#endif
                                           {0}};
     for (int option; (option = getopt_long(count, words, "", KNOWN, NULL)) != -1;)
         switch (option) {
         case 't': options.times = true; break;
         case 'p': options.poisons = true; break;
         case 'g': options.uses_gl = true; break;
+        case 'w': options.uses_gpu = true; break;
         case 'h': options.half = strtoull(optarg, NULL, 10); break;
         case 's': options.seed = strtoull(optarg, NULL, 10); break;
         case 'b': options.best = optarg; break;
@@ -287,8 +295,9 @@ static bool is_named(const char *name) {
 
 static bool is_chosen(const check *entry) {
     static uint64_t matches;
-    if (!is_named(entry->name) || ((options.uses_gl || options.poisons) && !entry->of_operator) ||
-        (entry->needs_gl && !options.uses_gl) || (options.kernel_cases && !entry->of_kernel))
+    if (!is_named(entry->name) || ((options.uses_gl || options.uses_gpu || options.poisons) && !entry->of_operator) ||
+        (entry->needs_gl && !options.uses_gl) || (entry->needs_gpu && !options.uses_gpu) ||
+        (options.kernel_cases && !entry->of_kernel))
         return false;
     return !options.half || ++matches % 2 == options.half % 2;
 }

@@ -11,6 +11,10 @@
 #include "gl/table.h"
 #endif
 
+#ifdef HAS_GPU
+#include "gpu/table.h"
+#endif
+
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -316,7 +320,11 @@ void check_graph(dia_graph *graph, const expectation *expected) {
         if (is_known && tests_gl())
             check_on_gl(graph, expected, inputs, r.right);
 #endif
-        for (layout kind = 0; is_known && !tests_gl() && kind < LAYOUTS; kind++)
+#ifdef HAS_GPU
+        if (is_known && tests_gpu())
+            check_on_gpu(graph, expected, inputs, r.right);
+#endif
+        for (layout kind = 0; is_known && !tests_gl() && !tests_gpu() && kind < LAYOUTS; kind++)
             check_in_layout(graph, expected, kind, &r);
     }
     dia_graph_free(graph);

@@ -59,6 +59,7 @@ typedef struct expectation {
     bool always_gathers;    /* see dia_cpu_target */
     bool is_fast;           /* likewise */
     const char *reason;     /* with --gl: words of why a node runs on the CPU although it has a shader, or NULL */
+    const char *gpu_reason; /* with --gpu: words of such a reason that is allowed, or NULL */
     bool is_timed;          /* with --time, on one thread */
     double ordinary;        /* if set, `tolerance` is a share of this plus each element's own magnitude */
 } expectation;

@@ -1,0 +1,155 @@
+/* The functions through which a shader reads and writes its views. Each buffer is bound once, whatever views it has, as
+ * an array of cells: vectors or floats for float32, and words for any other type. */
+
+#include "gpu/shader_state.h"
+
+#include "tensor/element.h"
+
+#include <inttypes.h>
+
+typedef struct cells {
+    const char *type;
+    int bytes;
+    bool is_written, is_atomic;
+} cells;
+
+/* Rounds to nearest, and flushes what float32 holds only as a denormal. */
+static const char DOUBLES[] = "fn from_double(low: u32, high: u32) -> f32 { let minus = high & 0x80000000u; let scale "
+                              "= i32((high >> 20) & 2047u) - 896;\n"
+                              "if (scale <= 0) { return bitcast<f32>(minus); }\n"
+                              "if (scale >= 255) { return bitcast<f32>(minus | 0x7f800000u | select(0u, 0x400000u, "
+                              "scale == 1151 && ((high << 12) | low) != 0u)); }\n"
+                              "return bitcast<f32>(minus | (((u32(scale) << 23) | ((high & 0xfffffu) << 3) | (low >> "
+                              "29)) + ((low >> 28) & 1u))); }\n"
+                              "fn to_double(v: f32) -> vec2u { let bits = bitcast<u32>(v); let scale = (bits >> 23) & "
+                              "255u; let minus = bits & 0x80000000u;\n"
+                              "if (scale == 0u) { return vec2u(0u, minus); }\n"
+                              "return vec2u(bits << 29, minus | (select(scale + 896u, 2047u, scale == 255u) << 20) | "
+                              "((bits & 0x7fffffu) >> 3)); }\n";
+
+static int first_view_of(const dia_shader *shader, int view) {
+    int first = 0;
+    while (shader->views[first].view.buffer != shader->views[view].view.buffer)
+        first++;
+    return first;
+}
+
+static cells cells_of(const dia_shader *shader, int first) {
+    bool are_vectors = true, is_written = false;
+    for (int i = first; i < shader->view_count; i++)
+        if (first_view_of(shader, i) == first) {
+            are_vectors &= shader->views[i].access == DIA_AS_VECTORS;
+            is_written |= shader->views[i].is_written;
+        }
+    dia_dtype dtype = shader->views[first].view.tensor.dtype;
+    return (cells){are_vectors        ? "vec4f"
+                   : dtype == DIA_F32 ? "f32"
+                                      : "u32",
+                   are_vectors ? 16 : 4, is_written, is_written && dia_dtype_size(dtype) < 4};
+}
+
+/* Declares get_N(cell) and, if it is written, put_N(cell, value). For narrow types that also takes the bits to change.
+ */
+static void declare_buffer(dia_shader *shader, int first, cells c, int binding, int pages) {
+    int64_t page = dia_gpu_abilities_of(shader->lowering)->page_bytes / c.bytes;
+    for (int p = 0; p < pages; p++)
+        dia_shader_declare(shader, "@group(0) @binding(%d) var<storage, %s> page_%d: array<%s>;\n", binding + p + 1,
+                           c.is_written ? "read_write" : "read", binding + p, c.is_atomic ? "atomic<u32>" : c.type);
+    for (int puts = 0; puts <= c.is_written; puts++) {
+        if (puts)
+            dia_shader_declare(shader, "fn put_%d(cell: i32, v: %s%s) { ", first, c.type,
+                               c.is_atomic ? ", mask: u32" : "");
+        else
+            dia_shader_declare(shader, "fn get_%d(cell: i32) -> %s { ", first, c.type);
+        for (int p = pages - 1; p >= 0; p--) {
+            const char *cell = dia_shader_format(shader, "page_%d[cell - %" PRId64 "]", binding + p, p * page);
+            if (p)
+                dia_shader_declare(shader, "if (cell >= %" PRId64 ") { ", p * page);
+            if (puts && c.is_atomic)
+                dia_shader_declare(shader, "atomicAnd(&%s, ~mask); atomicOr(&%s, v & mask); return; }\n", cell, cell);
+            else if (puts)
+                dia_shader_declare(shader, "%s = v; return; }\n", cell);
+            else
+                dia_shader_declare(shader, c.is_atomic ? "return atomicLoad(&%s); }\n" : "return %s; }\n", cell);
+        }
+    }
+}
+
+/* The element e of buffer N, in its own kind: f32, i32 or u32. */
+static const char *loading(dia_shader *shader, int n, dia_dtype dtype) {
+    int bits = 8 * (int)dia_dtype_size(dtype);
+    if (dtype == DIA_F64)
+        return dia_shader_format(shader, "from_double(get_%d(2 * e), get_%d(2 * e + 1))", n, n);
+    if (dtype == DIA_F16)
+        return dia_shader_format(shader, "unpack2x16float(get_%d(e >> 1))[e & 1]", n);
+    const char *kind = dtype == DIA_F32 ? "f32" : dia_is_unsigned(dtype) || dtype == DIA_BOOL ? "u32" : "i32";
+    if (bits >= 32)
+        return dia_shader_format(shader, "%s(get_%d(%d * e))", kind, n, bits / 32);
+    return dia_shader_format(shader, "extractBits(%s(get_%d(e / %d)), u32(e %% %d * %d), %du)", kind, n, 32 / bits,
+                             32 / bits, bits, bits);
+}
+
+/* Statements that store v there. */
+static const char *storing(dia_shader *shader, int n, dia_dtype dtype) {
+    int bits = 8 * (int)dia_dtype_size(dtype);
+    if (dtype == DIA_F32)
+        return dia_shader_format(shader, "put_%d(e, f32(v));", n);
+    const char *word = dtype == DIA_F64    ? "to_double(f32(v))"
+                       : dtype == DIA_F16  ? "pack2x16float(vec2f(f32(v)))"
+                       : dtype == DIA_BOOL ? "u32(bool(v))"
+                       : bits == 64        ? "vec2u(vec2i(i32(v), i32(v) >> 31))"
+                                           : "u32(i32(v))";
+    if (bits == 64)
+        return dia_shader_format(shader, "let w = %s; put_%d(2 * e, w.x); put_%d(2 * e + 1, w.y);", word, n, n);
+    if (bits == 32)
+        return dia_shader_format(shader, "put_%d(e, %s);", n, word);
+    return dia_shader_format(shader, "let at = u32(e %% %d * %d); put_%d(e / %d, %s << at, %du << at);", 32 / bits,
+                             bits, n, 32 / bits, word, (1 << bits) - 1);
+}
+
+static void declare_view(dia_shader *shader, const dia_shader_view *v, int n, cells c) {
+    static const char *const TYPES[] = {"f32", "i32", "vec4f"};
+    const char *type = TYPES[v->access], *load, *store;
+    const char *offset = v->view.offset ? dia_shader_int(shader, v->view.offset) : "0";
+    if (v->view.tensor.dtype == DIA_F64)
+        dia_shader_define(shader, DOUBLES);
+    if (v->access != DIA_AS_VECTORS) {
+        load = loading(shader, n, v->view.tensor.dtype);
+        store = storing(shader, n, v->view.tensor.dtype);
+    } else if (c.bytes == 16) {
+        load = dia_shader_format(shader, "get_%d(e >> 2)", n);
+        store = dia_shader_format(shader, "put_%d(e >> 2, v);", n);
+    } else {
+        load = dia_shader_format(shader, "get_%d(e), get_%d(e + 1), get_%d(e + 2), get_%d(e + 3)", n, n, n, n);
+        store = dia_shader_format(shader, "put_%d(e, v.x); put_%d(e + 1, v.y); put_%d(e + 2, v.z); put_%d(e + 3, v.w);",
+                                  n, n, n, n);
+    }
+    dia_shader_declare(shader, "fn %s(i: i32) -> %s { let e = %s + i; return %s(%s); }\n", v->name, type, offset, type,
+                       load);
+    if (v->is_written)
+        dia_shader_declare(shader, "fn set_%s(i: i32, v: %s) { let e = %s + i; %s }\n", v->name, type, offset, store);
+}
+
+void dia_shader_bind(dia_shader *shader, dia_gpu_shader_step *step) {
+    const dia_gpu_abilities *abilities = dia_gpu_abilities_of(shader->lowering);
+    dia_gpu_binding bindings[DIA_GPU_MAX_BINDINGS];
+    for (int i = 0; i < shader->view_count; i++) {
+        int first = first_view_of(shader, i);
+        cells c = cells_of(shader, first);
+        int64_t pages = first == i ? dia_gpu_page_count(abilities, shader->views[i].view.buffer->span.bytes) : 0;
+        if (step->binding_count + pages > abilities->bindings) {
+            dia_gpu_refuse(shader->lowering, "its tensors need more bindings than the GPU has");
+            return;
+        }
+        if (pages)
+            declare_buffer(shader, first, c, step->binding_count, (int)pages);
+        for (int page = 0; page < pages; page++) {
+            step->written |= (unsigned)c.is_written << step->binding_count;
+            bindings[step->binding_count++] = (dia_gpu_binding){i, page};
+        }
+        declare_view(shader, &shader->views[i], first, c);
+    }
+    dia_graph *graph = shader->lowering->graph;
+    step->bindings =
+        dia_graph_check(graph, dia_arena_copy(&graph->arena, bindings, (size_t)step->binding_count, sizeof *bindings));
+}
