@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-static bool is_scan(const media *item) {
+bool is_scan(const media *item) {
     return item->notes && item->notes->place.nifti.size;
 }
 

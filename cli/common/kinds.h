@@ -6,6 +6,9 @@
 
 #include "formats/media.h"
 
+/* Whether it came from NIfTI, whose slices lie along the third axis. */
+bool is_scan(const media *item);
+
 /* Applies --first-frame, and lets the model's channels settle whether a TIFF's pages are channels or slices. */
 bool settle_kind(media *item, const dia_tensor_info *input, dia_error *error);
 

@@ -11,7 +11,7 @@ enum { UNSET = INT_MIN };
 
 static struct {
     char *scale, *mean, *std, *out_scale, *out_offset, *fit, *layout, *size;
-    int bgr, luma, palette, logits, rgba, linear, denormalize, tile, overlap, depth, max_memory;
+    int bgr, luma, palette, logits, rgba, linear, denormalize, raw, values, tile, overlap, depth, max_memory;
 } given = {.bgr = UNSET,
            .luma = UNSET,
            .palette = UNSET,
@@ -19,6 +19,8 @@ static struct {
            .rgba = UNSET,
            .linear = UNSET,
            .denormalize = UNSET,
+           .raw = UNSET,
+           .values = UNSET,
            .tile = UNSET,
            .overlap = UNSET,
            .depth = UNSET,
@@ -42,6 +44,8 @@ struct poptOption picture_options[] = {
     {"logits", 0, POPT_ARG_VAL, &given.logits, 1, "one output channel holds logits: draw their sigmoid"},
     {"rgba", 0, POPT_ARG_VAL, &given.rgba, 1, "four output channels are colour and alpha"},
     {"linear", 0, POPT_ARG_VAL, &given.linear, 1, "the model takes and gives linear light, not sRGB"},
+    {"raw", 0, POPT_ARG_VAL, &given.raw, 1, "a pixel is its stored value, whatever its type"},
+    {"values", 0, POPT_ARG_VAL, &given.values, 1, "write the values of all channels, not the best class"},
     {"no-bgr", 0, OFF, &given.bgr, 0},
     {"no-luma", 0, OFF, &given.luma, 0},
     {"no-palette", 0, OFF, &given.palette, 0},
@@ -50,9 +54,9 @@ struct poptOption picture_options[] = {
     {"fit", 0, POPT_ARG_STRING, &given.fit, 0, "resize, pad or tile (default: as suits the model)", "HOW"},
     {"size", 0, POPT_ARG_STRING, &given.size, 0, "show whole pictures at this size, to a model of free size", "WxH"},
     {"layout", 0, POPT_ARG_STRING, &given.layout, 0, "channels first or last (default: from the shape)", "WHERE"},
-    {"tile", 0, POPT_ARG_INT, &given.tile, 0, "a tile's side, for a model of free size (default: 1024)", "N"},
-    {"overlap", 0, POPT_ARG_INT, &given.overlap, 0, "pixels to discard at a tile's edges (default: measured)", "N"},
-    {"depth", 0, POPT_ARG_INT, &given.depth, 0, "8 or 16 bits to a channel of an output (default: the input's)", "N"},
+    {"tile", 0, POPT_ARG_INT, &given.tile, 0, "the side of a tile or window (default: 1024 for pictures)", "N"},
+    {"overlap", 0, POPT_ARG_INT, &given.overlap, 0, "pixels to discard at a tile's edges (default: the model's reach)", "N"},
+    {"depth", 0, POPT_ARG_INT, &given.depth, 0, "8 or 16 bits to a channel, or 32 for floats (default: the input's)", "N"},
     {"max-memory", 0, POPT_ARG_INT, &given.max_memory, 0,
      "run tiles if it needs more (default: 1024); train stays within it", "MIB"},
     {"max-pixels", 0, POPT_ARG_LONGLONG, &most_pixels, 0, "refuse a larger picture (default: 268435456)", "N"},
@@ -68,9 +72,9 @@ static bool is_given(const struct poptOption *option) {
     return option->arg != &most_pixels && option->arg != &takes_first_frame && *(int *)option->arg == option->val;
 }
 
-/* The library's name for an option, after a prefix: "out_scale" for --out-scale, and "bgr" for --no-bgr. */
-static char *field_name(const char *prefix, const struct poptOption *option) {
-    char *name = format_text("%s%s", prefix, option->longName + (option->argInfo == OFF ? strlen("no-") : 0));
+/* The library's name for an option: "out_scale" for --out-scale, and "bgr" for --no-bgr. */
+static char *field_name(const struct poptOption *option) {
+    char *name = format_text("%s", option->longName + (option->argInfo == OFF ? strlen("no-") : 0));
     for (char *dash = name; (dash = strchr(dash, '-'));)
         *dash = '_';
     return name;
@@ -78,8 +82,8 @@ static char *field_name(const char *prefix, const struct poptOption *option) {
 
 static bool apply_text(const struct poptOption *option, dia_image_options *options, dia_error *error) {
     const char *text = option->argInfo == POPT_ARG_STRING ? *(char **)option->arg : option->val ? "true" : "false";
-    char *key = field_name("diabolo.", option);
-    bool ok = dia_image_options_set(options, key, text, error) == DIA_OK;
+    char *key = field_name(option);
+    bool ok = dia_image_options_state(options, key, text, error) == DIA_OK;
     free(key);
     return ok || fail(error, "--%s: %s", option->longName, error->message);
 }
@@ -98,10 +102,12 @@ bool read_picture_options(const dia_model *model, dia_image_options *options, di
     if (given.denormalize != UNSET && (given.out_scale || given.out_offset))
         return fail(error, "--denormalize contradicts --out-scale and --out-offset");
     options->tile = given_or(given.tile, options->tile);
+    options->has_tile = given.tile != UNSET;
+    options->has_max_memory = given.max_memory != UNSET;
     options->overlap = given_or(given.overlap, options->overlap);
     options->depth = given_or(given.depth, options->depth);
     if (given.depth == DIA_DEPTH_AUTO)
-        return fail(error, "depth must be 8 or 16, not %d", given.depth);
+        return fail(error, "depth must be 8 or 16, or 32 for floats, not %d", given.depth);
     if (given_or(given.max_memory, 1) < 1 || most_pixels < 1)
         return fail(error, "--max-memory and --max-pixels must be at least 1");
     if (given.max_memory != UNSET)
@@ -114,10 +120,28 @@ int64_t stated_max_memory(void) {
     return (int64_t)given_or(given.max_memory, 0) * (1 << 20);
 }
 
+static bool may_have_channels(const dia_model *model, int count) {
+    const dia_tensor_info *info;
+    for (size_t i = 0; count && (info = dia_model_input(model, i)); i++)
+        for (int axis = 0; axis < info->rank || info->rank == DIA_FREE; axis++)
+            if (info->rank == DIA_FREE || info->shape[axis] == count || (axis == 1 && info->shape[axis] == DIA_FREE))
+                return true;
+    return !count;
+}
+
+bool check_stated_means(const dia_model *model, dia_error *error) {
+    dia_image_options options;
+    if (!read_picture_options(NULL, &options, error))
+        return false;
+    bool has_means = may_have_channels(model, options.mean_count);
+    return (has_means && may_have_channels(model, options.std_count)) ||
+           fail(error, "--%s: expected one number, or one for each of the model's channels", has_means ? "std" : "mean");
+}
+
 /* Why an option cannot take effect, or NULL. */
 static const char *obstacle(const struct poptOption *option, picture_use use) {
     const void *field = option->arg;
-    if (use.trains && option->argInfo == POPT_ARG_INT)
+    if (use.trains && (option->argInfo == POPT_ARG_INT || field == &given.values))
         return field == &given.max_memory ? NULL : "it is an option of run";
     if (field == &given.max_memory && use.hears)
         return NULL;
@@ -126,7 +150,7 @@ static const char *obstacle(const struct poptOption *option, picture_use use) {
     if (field == &given.palette || field == &given.rgba) /* They also tell how to fit a picture. */
         return use.reads || use.draws ? NULL : "no output is a picture";
     if (field == &given.out_scale || field == &given.out_offset || field == &given.denormalize ||
-        field == &given.logits || field == &given.depth)
+        field == &given.logits || field == &given.depth || field == &given.values)
         return use.draws ? NULL : "no output is a picture";
     return use.reads ? NULL : "no input is a picture";
 }
@@ -140,13 +164,13 @@ bool check_picture_options(picture_use use, dia_error *error) {
     return true;
 }
 
-bool check_picture_session(dia_image_session *session, dia_error *error) {
+bool check_picture_session(obstacle_finder *find, void *session, picture_use later, dia_error *error) {
     for (const struct poptOption *option = picture_options; option->longName; option++) {
-        if (!is_given(option) || option->argInfo == OFF)
+        if (!is_given(option) || option->argInfo == OFF || (later.draws && !obstacle(option, later)))
             continue;
-        char *name = field_name("", option);
+        char *name = field_name(option);
         const char *reason;
-        dia_status status = dia_image_session_find_obstacle(session, name, &reason, error);
+        dia_status status = find(session, name, &reason, error);
         free(name);
         if (status != DIA_OK)
             return false;

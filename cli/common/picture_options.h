@@ -24,7 +24,12 @@ typedef struct picture_use {
 /* Fails, and names it, if the command line has a picture option that cannot take effect in such a use. */
 bool check_picture_options(picture_use use, dia_error *error);
 
-/* The same for a session whose inputs and requests are set, which knows the model and how it is fitted. */
-bool check_picture_session(dia_image_session *session, dia_error *error);
+/* The same for a session whose inputs and requests are set, which knows the model and how it is fitted. `later` is what
+ * is done with the session's values. */
+typedef dia_status obstacle_finder(void *session, const char *option, const char **reason, dia_error *error);
+bool check_picture_session(obstacle_finder *find, void *session, picture_use later, dia_error *error);
+
+/* Fails if --mean or --std has a count of numbers that no input of the model can have as channels. */
+bool check_stated_means(const dia_model *model, dia_error *error);
 
 #endif

@@ -8,6 +8,7 @@
 #include "formats/picture.h"
 #include "run/items.h"
 #include "run/sound_options.h"
+#include "run/volume_job.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -64,6 +65,17 @@ static bool blame_input(const char *path, dia_error *error) {
                                                                                        : fail_about(error, name);
 }
 
+/* A stack is refused for a model of pictures, unless each output can hold one. */
+static bool keeps_pages(const runner *self, const places *given, batch_item item, const media *input) {
+    bool keeps = true;
+    for (size_t i = 0; keeps && input->kind == MEDIA_VOLUME && i < dia_model_output_count(self->model); i++) {
+        destination place = destination_for(given, i, item, input->format);
+        keeps = !place.format || holds_stacks(place.format);
+        free(place.path);
+    }
+    return keeps;
+}
+
 /* Each folder gives its file of the item's name, and a plain file serves every item. */
 static bool open_inputs(const runner *self, const places *given, batch_item item, media *inputs, dia_error *error) {
     bool ok = true;
@@ -75,7 +87,7 @@ static bool open_inputs(const runner *self, const places *given, batch_item item
         }
         char *path = is_given_folder(place) ? join_path(place, item.name) : checked(strdup(place));
         ok = open_media(path, &inputs[i], error) &&
-             (settle_kind(&inputs[i], dia_model_input(self->model, i), error) || blame_input(path, error));
+             ((keeps_pages(self, given, item, &inputs[i]) ? settle_kind : fit_kind)(&inputs[i], dia_model_input(self->model, i), error) || blame_input(path, error));
         free(path);
     }
     return ok;

@@ -10,11 +10,12 @@
 #include "run/sound_job.h"
 #include "run/sound_options.h"
 #include "run/video_job.h"
+#include "run/volume_job.h"
 
 #include <search.h>
 #include <stdlib.h>
 
-static bool select_written(const runner *self, const destination *outputs, dia_error *error) {
+bool select_written(const runner *self, const destination *outputs, dia_error *error) {
     const char **names = checked(calloc(dia_model_output_count(self->model) + 1, sizeof *names));
     size_t count = 0;
     for (size_t i = 0; i < dia_model_output_count(self->model); i++)
@@ -50,7 +51,7 @@ static bool finish_output(const runner *self, const char *name, media *item, con
     item->name = name;
     bool ok = is_in_file(item) || holds_kind(format, item->kind) || format->kind == MEDIA_TENSOR ||
               (format->kind == MEDIA_SOUND ? sound_from_output(&values, heard, item, error)
-                                           : picture_from_output(self, &values, item, error) &&
+                                           : picture_from_output(self, &values, format, item, error) &&
                                                  draw_as_mask(self->model, name, format, item, error));
     return ok || fail(error, "output \"%s\": %s", name, error->message);
 }
@@ -80,16 +81,17 @@ static const media *first_of(const runner *self, const media *inputs, media_kind
 
 static bool writes(const runner *self, const destination *outputs, media_kind kind) {
     for (size_t i = 0; i < dia_model_output_count(self->model); i++)
-        if (outputs[i].path && outputs[i].format->kind == kind)
+        if (outputs[i].path && holds_kind(outputs[i].format, kind))
             return true;
     return false;
 }
 
-static bool check_options_apply(const runner *self, const media *inputs, const destination *outputs, dia_error *error) {
+/* The session for volumes judges all the picture options itself. */
+static bool check_options_apply(const runner *self, const media *inputs, const destination *outputs, bool has_volumes, dia_error *error) {
     if (writes(self, outputs, MEDIA_VIDEO) && !first_of(self, inputs, MEDIA_VIDEO))
         return fail(error, "only the frames of a video make a video: write a picture or an array");
-    picture_use use = {.reads = first_of(self, inputs, MEDIA_PICTURE) || first_of(self, inputs, MEDIA_VIDEO),
-                       .draws = writes(self, outputs, MEDIA_PICTURE) || writes(self, outputs, MEDIA_VIDEO)};
+    picture_use use = {.reads = has_volumes || first_of(self, inputs, MEDIA_PICTURE) || first_of(self, inputs, MEDIA_VIDEO),
+                       .draws = has_volumes || writes(self, outputs, MEDIA_PICTURE) || writes(self, outputs, MEDIA_VIDEO)};
     use.hears = first_of(self, inputs, MEDIA_SOUND) != NULL;
     return check_sound_options(use.hears, use.hears && !use.reads, writes(self, outputs, MEDIA_SOUND), error) &&
            check_picture_options(use, error);
@@ -105,22 +107,30 @@ static const struct job {
     bool (*run)(runner *self, media *inputs, const destination *outputs, media *results, dia_error *error);
 } jobs[] = {
     {MEDIA_VIDEO, KIND(MEDIA_VIDEO) | KIND(MEDIA_PICTURE), run_video},
+    {MEDIA_VOLUME, KIND(MEDIA_VOLUME) | KIND(MEDIA_PICTURE) | KIND(MEDIA_TENSOR), run_volumes},
     {MEDIA_PICTURE, KIND(MEDIA_PICTURE), run_pictures},
     {MEDIA_SOUND, KIND(MEDIA_SOUND), run_sounds},
     {MEDIA_TENSOR, 0, run_tensors},
 };
 
-static const struct job *choose_job(const runner *self, const media *inputs) {
+static const struct job *job_for(media_kind lead) {
     const struct job *job = jobs;
-    while (job->lead != MEDIA_TENSOR && !first_of(self, inputs, job->lead))
+    while (job->lead != lead)
         job++;
     return job;
 }
 
+static const struct job *choose_job(runner *self, media *inputs, const destination *outputs) {
+    const struct job *job = jobs;
+    while (job->lead != MEDIA_TENSOR && !first_of(self, inputs, job->lead))
+        job++;
+    return job->lead == MEDIA_TENSOR && are_volumes(self, inputs, outputs) ? job_for(MEDIA_VOLUME) : job;
+}
+
 bool run_job(runner *self, media *inputs, const destination *outputs, dia_error *error) {
-    if (!check_options_apply(self, inputs, outputs, error))
+    const struct job *job = choose_job(self, inputs, outputs);
+    if (!check_options_apply(self, inputs, outputs, job->lead == MEDIA_VOLUME, error))
         return false;
-    const struct job *job = choose_job(self, inputs);
     media *sound = (media *)first_of(self, inputs, MEDIA_SOUND);
     if (sound && job->lead != MEDIA_SOUND &&
         !(load_media(sound, error) && resample_for_model(sound, self->model, error)))

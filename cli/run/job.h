@@ -15,6 +15,7 @@ typedef struct runner {
     progress bar;
     dia_session *session;
     dia_image_session *image_session;
+    int image_depth; /* That it was made with. */
     dia_sound_session *sound_session;
     void *noted_frames; /* A tsearch() tree of the texts that note_frame() has printed. */
 } runner;
@@ -31,6 +32,9 @@ typedef struct destination {
  * Whenever an input is a picture or a sound, the outputs' formats must be the same from call to call.
  */
 bool run_job(runner *self, media *inputs, const destination *outputs, dia_error *error);
+
+/* Has the plain session compute only the outputs that have a destination. */
+bool select_written(const runner *self, const destination *outputs, dia_error *error);
 
 /* Frees the sessions and the model. */
 void runner_free(runner *self);

@@ -3,11 +3,12 @@
 
 #include "run/job.h"
 
-/* Runs on inputs among which are pictures. Each output that has a destination gets its entry of `results`: a finished
- * picture if it is to be one, and otherwise its values. The caller frees them, also after a failure. */
+/* Runs on inputs among which are pictures, or stacks whose pages are taken in turn. Each output that has a destination
+ * gets its entry of `results`: a file that is begun, or else a finished picture or the model's values. The caller frees
+ * them, also after a failure. */
 bool run_pictures(runner *self, media *inputs, const destination *outputs, media *results, dia_error *error);
 
 /* Draws the output of a run that had no picture among its inputs. */
-bool picture_from_output(const runner *self, const dia_tensor *output, media *picture, dia_error *error);
+bool picture_from_output(const runner *self, const dia_tensor *output, const file_format *format, media *picture, dia_error *error);
 
 #endif

@@ -210,6 +210,7 @@ static void adopt(const survey *s, const int64_t *growth) {
         size_t request = (size_t)(output - self->outputs);
         output->like = s->first.outputs[request].like;
         output->follows = find_courses(s, request, self->base, growth, output->courses) >= UNSETTLED;
+        output->is_guessed = !growth && s->first.outputs[request].tracks[0].state != DIA_TRACK_PLACED;
         for (int axis = 0; output->follows && axis < self->rank; axis++)
             self->stride[axis] = dia_common_multiple(self->stride[axis], output->courses[axis].down);
     }

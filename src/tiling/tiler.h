@@ -39,6 +39,7 @@ typedef struct dia_tile_output {
     size_t index;    /* Among the model's. */
     dia_tensor like; /* Its type and shape at the geometry's base. The rank is DIA_FREE if data decides that. */
     bool follows;    /* It has a course along every spatial axis. */
+    bool is_guessed; /* The rules were lost, and the size is fixed, so only its shape suggests those. */
     dia_course courses[DIA_TILE_AXES];
     /* It holds integers that may be averaged. Other integers, such as class numbers, are cut in the middle. */
     bool holds_levels;

@@ -56,7 +56,7 @@ dia_status dia_describe_voxels(dia_volume_session *self, size_t index, dia_error
     unsigned spatial = 0;
     for (int axis = 0; output->follows && axis < tiler->rank; axis++)
         spatial |= 1U << (given->spatial[axis] = output->courses[axis].axis);
-    bool suits = output->follows;
+    bool suits = output->follows && !(output->is_guessed && tiler->rank == 1); /* That may be a row of features. */
     for (int axis = 0; suits && axis < like->rank; axis++) {
         if (spatial >> axis & 1)
             continue;

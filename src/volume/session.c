@@ -132,8 +132,7 @@ static dia_status study(dia_volume_session *self, bool *is_joined, dia_error *er
     dia_status status = DIA_OK;
     for (size_t i = 0; status == DIA_OK && i < tiler->output_count; i++)
         status = dia_describe_voxels(self, i, error);
-    *is_joined = status != DIA_ERROR_SHAPE || !wants_only_values(self) || dia_item_count(self) > 1 ||
-                 dia_tiler_plan(tiler, size, NULL) != DIA_OK;
+    *is_joined = status != DIA_ERROR_SHAPE || !wants_only_values(self) || dia_tiler_plan(tiler, size, NULL) != DIA_OK;
     return *is_joined ? status : DIA_OK;
 }
 
@@ -162,22 +161,38 @@ static dia_status lay_out(dia_volume_session *self, dia_error *error) {
     return dia_lay_out_tiles(tiler, &wish, error);
 }
 
+/* The outputs of several items lie along their first axis. */
+static dia_status keep_output(dia_volume_session *self, size_t index, dia_error *error) {
+    const dia_tiler *tiler = &self->tiler;
+    dia_tensor output = *dia_session_output(tiler->session, tiler->outputs[index].index), whole = output;
+    dia_canvas *canvas = &self->requests[index].canvas;
+    if (output.rank == DIA_FREE)
+        return dia_fail(error, DIA_ERROR_TYPE, "output \"%s\" is absent", tiler->names[index]);
+    int64_t fed = dia_size_along(&tiler->inputs[self->lead - self->inputs].tensor, self->lead->taken.item);
+    if (dia_item_count(self) > 1) {
+        whole.shape[0] = dia_item_count(self);
+        if (!output.rank || output.shape[0] != fed || (self->item && !dia_same_shape(&whole, &canvas->result.tensor)))
+            return dia_fail(error, DIA_ERROR_SHAPE, "output \"%s\" has shape %s for one slice, and cannot be stacked",
+                            tiler->names[index], dia_shape_of(&output).text);
+        output.shape[0] = 1;
+    }
+    if (!self->item) {
+        canvas->result.tensor = dia_tensor_dense(whole.dtype, whole.rank, whole.shape, NULL);
+        DIA_TRY(dia_canvas_begin(canvas, self->options.allocator, error));
+    }
+    return dia_canvas_put(canvas, (int64_t[DIA_MAX_RANK]){self->item}, &output, self->options.allocator, error);
+}
+
 static dia_status run_whole(dia_volume_session *self, dia_error *error) {
     dia_tiler *tiler = &self->tiler;
-    int64_t size[DIA_TILE_AXES] = {0}, corner[DIA_MAX_RANK] = {0};
+    int64_t size[DIA_TILE_AXES] = {0};
     find_size(self, size);
-    self->item = 0;
-    tiler->run_count = 1;
-    DIA_TRY(dia_show_voxels(self, corner, size, error));
-    DIA_TRY(dia_session_run(tiler->session, error));
-    for (size_t i = 0; i < tiler->output_count; i++) {
-        const dia_tensor *output = dia_session_output(tiler->session, tiler->outputs[i].index);
-        dia_canvas *canvas = &self->requests[i].canvas;
-        if (output->rank == DIA_FREE)
-            return dia_fail(error, DIA_ERROR_TYPE, "output \"%s\" is absent", tiler->names[i]);
-        canvas->result.tensor = dia_tensor_dense(output->dtype, output->rank, output->shape, NULL);
-        DIA_TRY(dia_canvas_begin(canvas, self->options.allocator, error));
-        DIA_TRY(dia_canvas_put(canvas, corner, output, self->options.allocator, error));
+    tiler->run_count = (size_t)dia_item_count(self);
+    for (self->item = 0; self->item < dia_item_count(self); self->item++, tiler->runs_done++) {
+        DIA_TRY(dia_show_voxels(self, (int64_t[DIA_TILE_AXES]){0}, size, error));
+        DIA_TRY(dia_session_run(tiler->session, error));
+        for (size_t i = 0; i < tiler->output_count; i++)
+            DIA_TRY(keep_output(self, i, error));
     }
     return DIA_OK;
 }
