@@ -63,6 +63,7 @@ static bool limit_exactly(layout *l, int axis) {
         l->limit[axis] = dia_max(tile, 4 * waste);
     /* A stated tile that is only a little too small grows. */
     int64_t most = !dia_is_free_axis(self, axis) ? tile : is_bounded ? l->limit[axis] * 3 / 2 + stride : tile + stride - 1;
+    most = is_told && l->wish->is_tile_stated ? dia_min(most, tile + stride - 1) : most;
     l->limit[axis] = dia_clamp(l->limit[axis], l->least[axis], whole);
     return l->least[axis] <= most;
 }
