@@ -151,7 +151,7 @@ bool are_volumes(runner *self, media *inputs, const destination *outputs) {
     const dia_tensor *array = &inputs[lead].view;
     const dia_image_options *options = &self->options;
     int rank = rank_of(self, inputs, lead);
-    if (rank < 1 || rank > VOLUME_RANK || !dia_tensor_count(array))
+    if (rank < 1 || rank > VOLUME_RANK || !array->dtype || !dia_tensor_count(array))
         return false;
     if (options->raw || options->has_tile || options->has_max_memory || options->overlap >= 0)
         return true;
