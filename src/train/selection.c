@@ -3,6 +3,7 @@
 #include "ops/batch_norm.h"
 #include "ops/ops.h"
 #include "runtime/roles.h"
+#include "runtime/shadow.h"
 #include "train/levels.h"
 #include "train/plan.h"
 
@@ -50,6 +51,12 @@ static void apply_selection(dia_trainer *trainer) {
                           dia_leader_of(trainer, i) == i && dia_tuning_of(trainer, i) != DIA_TUNED_BY_ADAPTER &&
                           !trainee->is_frozen && !marks[graph->variables[i]->id];
         trainee->is_live = trainee->learns;
+    }
+    /* As a constant, a weight would be kept packed for each direction, which takes nearly what its moments would. */
+    for (int i = 0; model->shadow && i < model->shadow->adapter_count; i++) {
+        const dia_adapter *adapter = &model->shadow->adapters[i];
+        trainer->variables[adapter->weight].is_live =
+            trainer->variables[adapter->left].learns || trainer->variables[adapter->right].learns;
     }
     for (int i = 0; i < trainer->norm_count; i++) {
         dia_norm_layer *norm = &trainer->norms[i];
