@@ -100,6 +100,15 @@ def test_ranks_train_the_model_that_one_process_does(shell, job, count, transpor
     assert (shell / "out.preview.png").exists()
 
 
+def test_ranks_agree_on_adapters(shell, job):
+    words = (*RECIPE, "--lora", 2, "--optimizer", "sgd", "--lr", 0.1, "--epochs", 1)
+    shell.ok(*words)
+    expected = outcome(shell)
+    assert distance(expected[0], weights_of(shell / "model.onnx")) > 0.01
+    job.ok(2, *words)
+    assert_alike(outcome(shell), expected)
+
+
 def test_one_rank_gives_the_same_bytes(shell, job):
     shell.ok(*RECIPE, "--epochs", 1)
     expected = (shell / "out.onnx").read_bytes()

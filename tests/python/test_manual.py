@@ -80,6 +80,7 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "build").mkdir()
     for name in ("model", "unet", "detector"):
         Segmenter().export(f"{name}.onnx", input_shape=(1, 3, 16, 16), free_axes=(0, 2, 3))
+    nn.Sequential(nn.Conv2d((3, 8), 3), nn.ReLU()).export("backbone.onnx", input_shape=(1, 3, 16, 16))
     heads = [onnx.helper.make_node("Relu", ["x"], [name]) for name in ("area", "lanes")]
     onnx.save(make_model(heads, {"x": (np.float32, (1, 3, 16, 16))}, ["area", "lanes"]), "road.onnx")
     nodes = [onnx.helper.make_node("Sub", ["y", "t"], ["d"]), onnx.helper.make_node("Abs", ["d"], ["loss"])]
@@ -92,6 +93,8 @@ def folder(tmp_path, monkeypatch):
     pictures = [pixels(16, 16, seed=seed) for seed in range(4)]
     for name in ("pictures", "scans", "new-scanner", "docs/images"):
         save_folder(tmp_path / name, pictures)
+    for label in range(10):
+        save_folder(tmp_path / "clothes" / f"kind-{label}", pictures[:1])
     save_folder(tmp_path / "masks", [picture[..., 0] // 128 for picture in pictures])
     onnx.save(pointwise(3, [0, 1], [0, 0]), "unet3d.onnx")
     (tmp_path / "ct").mkdir()
