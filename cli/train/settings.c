@@ -160,6 +160,8 @@ static bool check_company(dia_error *error) {
         {!isnan(s->noise) && CHOICE(degradations, s->degrade, 0) != DIA_DEGRADE_NOISE, "--noise needs --degrade noise"},
         {s->validation_inputs && !isnan(s->validation), "--validation and --validation-inputs exclude each other"},
         {s->validation_targets && !s->validation_inputs, "--validation-targets needs --validation-inputs"},
+        {s->lora != UNSET && s->batch_norm && !freezes_batch_norm() && !s->unfreeze && !s->only,
+         "--batch-norm has no effect: --lora freezes the BatchNorms that --unfreeze does not name"},
         {s->lora != UNSET && s->reinitialises, "--lora adapts trained weights, which --reinit would throw away"},
         {s->target_suffix && (!*s->target_suffix || !s->inputs), "--target-suffix needs a text, and --inputs"},
         {s->flip && s->never_flips, "--flip and --no-flip exclude each other"},

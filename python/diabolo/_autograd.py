@@ -141,7 +141,7 @@ class Bridge:
         return trainer
 
     def _trainer(self, mode: Mode) -> Trainer:
-        self._trainers[mode] = self._trainers.pop(mode, None) or self._new_trainer(mode)
+        self._trainers[mode] = self._trainers.pop(mode) if mode in self._trainers else self._new_trainer(mode)
         if len(self._trainers) > _KEPT_TRAINERS:
             del self._trainers[next(iter(self._trainers))]
         return self._trainers[mode]

@@ -29,7 +29,16 @@ if TYPE_CHECKING:
     Batch = Mapping[str, _Input]
 
 _BATCH_NORM_MODES = ("batch", "frozen", "as-given")
-_SETTINGS = ("loss", "optimizer", "freeze", "batch_norm", "class_weights", "ignore_label", "class_axis", "seed")
+_SETTINGS: tuple[str, ...] = (
+    "loss",
+    "optimizer",
+    "freeze",
+    "batch_norm",
+    "class_weights",
+    "ignore_label",
+    "class_axis",
+    "seed",
+)
 _SETTINGS += ("data_range", "rates", "ema", "max_memory", "only", "lora")
 
 

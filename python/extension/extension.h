@@ -148,8 +148,8 @@ PyObject *py_model_run_sound(py_model *self, PyObject *arguments, PyObject *keyw
 PyObject *py_model_stream(py_model *self, PyObject *arguments, PyObject *keywords);
 
 /* keeper.c */
-PyObject *py_model_get_keeper(PyObject *self, void *closure);
-int py_model_set_keeper(PyObject *self, PyObject *keeper, void *closure);
+PyObject *py_model_get_keeper(PyObject *object, void *closure);
+int py_model_set_keeper(PyObject *object, PyObject *keeper, void *closure);
 PyObject *py_model_revision(py_model *self, PyObject *arguments);
 PyObject *py_model_roles(py_model *self, PyObject *arguments);
 PyObject *py_model_read_variable(py_model *self, PyObject *arguments);

@@ -46,8 +46,9 @@ static bool is_channels_last_picture(int rank, const int64_t *shape) {
 
 /* Specialises the graph, with what is usual for pictures, sounds or spectra where the inputs leave sizes free. */
 static dia_status try_sizes(const dia_model *model, dia_graph **trial, dia_error *error) {
-    static const int GUESSES[][2] = {{3, 224}, {1, 224}, {3, 256}, {3, 384}, {3, 518}, {3, 512}, {3, 448}, {3, 336},
-    {3, 192}, {3, 128}, {3, 112}, {3, 96}, {3, 64}, {3, 32}, {3, 1024}, {1, 96}, {1, 28}, {4, 64}, {1, 16000}, {80, 3000}, {128, 3000}};
+    static const int GUESSES[][2] = {{3, 224},  {1, 224}, {3, 256}, {3, 384}, {3, 518},   {3, 512},   {3, 448},
+                                     {3, 336},  {3, 192}, {3, 128}, {3, 112}, {3, 96},    {3, 64},    {3, 32},
+                                     {3, 1024}, {1, 96},  {1, 28},  {4, 64},  {1, 16000}, {80, 3000}, {128, 3000}};
     const dia_graph *source = model->file.graph;
     dia_status status = dia_fail(error, DIA_ERROR_UNSUPPORTED, "its shapes depend on its data");
     for (int g = 0; g < DIA_COUNT_OF(GUESSES) && status != DIA_OK && status != DIA_ERROR_MEMORY; g++) {

@@ -59,7 +59,7 @@ static bool find_operand(const dia_shadow *shadow, dia_value *const *sums, const
             return false;
         found->is_transposed ^= turns && swaps_axes(node);
     }
-    for (int i = 0; i < shadow->adapter_count; i++)
+    for (int i = 0; value->producer && i < shadow->adapter_count; i++)
         if (sums[i] == value) {
             const dia_node *change = value->producer->inputs[1]->producer->inputs[0]->producer;
             *found = (operand){value->producer->inputs[0], change->inputs[0], change->inputs[1], found->is_transposed};

@@ -158,6 +158,20 @@ def test_saving_and_resuming_change_nothing(rng, tmp_path):
         diabolo.Trainer(load(proto)).load_checkpoint(tmp_path / "state")
 
 
+def test_rates_and_averages_are_those_of_the_adapters(rng):
+    proto, x, y = network(rng)
+    before, trainer = load(proto).variables(), diabolo.Trainer(load(proto), lora=RANK, rates={"stem": 0}, ema=0.9)
+    for _ in range(3):
+        trainer.step(x, y)
+    latest = trainer.model.variables()
+    with trainer.averaged() as model:
+        averaged = model.variables()
+    np.testing.assert_equal(trainer.model.variables(), latest)
+    assert np.array_equal(latest["stem.weight"], before["stem.weight"])
+    changes = [np.abs(values["onnx::Conv_7"] - before["onnx::Conv_7"]).sum() for values in (averaged, latest)]
+    assert 0 < changes[0] < changes[1]
+
+
 def test_others_may_change_the_model_meanwhile(rng):
     model, x, y = product("matmul", rng)
     first, second, whole = (diabolo.Trainer(model, optimizer=diabolo.SGD(0.1), lora=r) for r in (RANK, 1, None))
@@ -212,4 +226,5 @@ def test_the_command_resumes_to_the_same_bytes(shell, rng):
     assert "needs --lora 2" in shell.refused(*ARRAYS, *resuming, "--lora", 1, "--only", "w?")
     assert "--only is none, and was" in shell.refused(*ARRAYS, *resuming, "--lora", RANK)
     assert "matches no variable" in shell.refused(*ARRAYS, "--only", "nothing")
+    assert "--unfreeze" in shell.refused(*ARRAYS, "--lora", RANK, "--batch-norm", "batch", status=2)
     assert "--reinit" in shell.refused(*words, "--reinit", status=2)
