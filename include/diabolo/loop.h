@@ -79,8 +79,8 @@ DIA_API int64_t dia_loop_updates(const dia_dataset *dataset, const dia_loop_opti
 /** Fits an optimiser's options to epochs of so many `updates`, as the command does.
  *
  * Unless `suited` is NULL, that is dia_optimizer_options_suit() for that model, whose result it returns. LoRA's
- * adapters keep the rate of fresh weights. Unless `decay_epochs` is 0, the rate then falls to `final_rate` over that
- * many epochs, of which a warm-up takes at most half.
+ * adapters get at least 0.3 of the given rate. Unless `decay_epochs` is 0, the rate then falls to `final_rate` over
+ * that many epochs, of which a warm-up takes at most half.
  */
 DIA_API bool dia_loop_schedule(dia_optimizer_options *options, dia_model *suited, bool has_adapters, int64_t updates,
                                int64_t decay_epochs);

@@ -50,7 +50,7 @@ typedef struct dia_trainer_options {
     /** The rank of LoRA. The weights of convolutions and matrix products then learn through adapters, which runs,
      * saves and reads of the model see merged. Patterns choose among these weights. A fresh head, and a weight with no
      * more rows or columns than the rank, learn whole. All else, BatchNorm's statistics too, is frozen, unless a
-     * pattern that matches no such weight thaws it. Adam's default rate suits adapters. Default: 0, for none. */
+     * pattern that matches no such weight thaws it. Default: 0, for none. */
     int64_t lora_rank;
 } dia_trainer_options;
 

@@ -61,9 +61,11 @@ bool dia_loop_schedule(dia_optimizer_options *options, dia_model *suited, bool h
         return false;
     dia_optimizer_options fresh = *options;
     bool looks_trained = suited && dia_optimizer_options_suit(options, suited, updates);
-    if (has_adapters) {
-        options->learning_rate = fresh.learning_rate;
-        options->fresh_factor = fresh.fresh_factor;
+    /* Adapters start from nothing, and at the full rate of fresh weights they unsettle a transformer. */
+    static const double ADAPTERS_SHARE = 0.3;
+    if (has_adapters && options->learning_rate < ADAPTERS_SHARE * fresh.learning_rate) {
+        options->learning_rate = ADAPTERS_SHARE * fresh.learning_rate;
+        options->fresh_factor = options->fresh_factor == 1 ? 1 : 1 / ADAPTERS_SHARE;
     }
     if (decay_epochs) {
         options->total_steps = dia_saturating_mul(updates, decay_epochs);

@@ -208,6 +208,18 @@ def test_the_default_rate_suits_the_weights(shell, rng, is_trained, words, print
     assert [np.median(np.abs(saved[name] - start[name])) for name in ("w", "head")] == pytest.approx(steps, rel=0.01)
 
 
+def test_adapters_have_a_rate_of_their_own(shell, rng):
+    shell.model(classifier(rng, True))
+    np.save(shell / "x.npy", rng.normal(size=(8, 1000)))
+    np.save(shell / "y.npy", np.arange(8) % 4)
+    words = (*ARRAYS, "--classes", 4, "--lora", 2)
+    assert "at 0.0003 (the weights look trained) and fresh last layers at 0.001," in shell.ok(*words, "--epochs", 3)
+    expected = (shell / "out.onnx").read_bytes()
+    for epochs in (1, 3):
+        shell.ok(*words, "--epochs", epochs, "--checkpoint", "state", "--resume")
+    assert (shell / "out.onnx").read_bytes() == expected
+
+
 def test_one_wide_dense_layer_does_not_set_the_rate(shell, rng):
     weights = {"w": rng.normal(0, 0.01, (2000, 200)) * rng.lognormal(0, 1, (2000, 1)), "v": rng.normal(size=(200, 4))}
     shell.model(
