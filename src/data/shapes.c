@@ -5,7 +5,6 @@
 #include "train/loss.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 enum { USUAL_CROP = 256, FINEST_GRID = 4 };
 
@@ -188,6 +187,16 @@ static dia_status shape_columns(dia_dataset *self, const dia_image_session *plan
     return DIA_OK;
 }
 
+/* A model whose sizes follow no rule still takes those that it declares, or else the geometry's base. */
+static void fall_back(const dia_image_session *planner, int64_t window[2]) {
+    const dia_tensor_info *info = planner->lead->info;
+    for (int axis = 0; planner->tiler.has_base && axis < 2; axis++) {
+        int64_t declared =
+            info->rank < 3 ? DIA_FREE : info->shape[dia_model_axis(info->rank, planner->lead->layout, axis)];
+        window[axis] = declared != DIA_FREE ? declared : planner->tiler.base[axis];
+    }
+}
+
 /* Takes the size that was asked for, or else one near `wanted` that the model accepts. */
 static dia_status plan_window(dia_dataset *self, dia_image_session *planner, const int64_t wanted[2],
                               dia_error *error) {
@@ -197,10 +206,8 @@ static dia_status plan_window(dia_dataset *self, dia_image_session *planner, con
         window[axis] = crop[axis] != DIA_FREE ? crop[axis] : fixed[axis] != DIA_FREE ? fixed[axis] : wanted[axis];
     if (planner->geometry.period)
         DIA_TRY(dia_grow_to_accepted(planner, window, error));
-    else if (planner->tiler.has_base && crop[DIA_X] == DIA_FREE &&
-             dia_plan_size(planner, window, NULL) == DIA_ERROR_SHAPE)
-        memcpy(window, planner->tiler.base,
-               sizeof self->info.window); /* Its sizes follow no rule, but it takes this. */
+    else if (crop[DIA_X] == DIA_FREE && dia_plan_size(planner, window, NULL) == DIA_ERROR_SHAPE)
+        fall_back(planner, window);
     for (int axis = 0; axis < 2; axis++)
         if (crop[axis] != DIA_FREE && crop[axis] != window[axis])
             return dia_fail(
