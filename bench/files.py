@@ -10,7 +10,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -22,11 +21,11 @@ MODEL = '<ir_version: 8, opset_import: ["" : 17]> g (float[1,3,H,W] x) => (float
 
 
 def measure(words: list[str | Path]) -> str:
-    start = time.monotonic()
+
     process = subprocess.Popen(words, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
-    return f"{time.monotonic() - start:.1f} s, {usage.ru_maxrss * 1024 / 1e6:.0f} MB"
+    return f"{usage.ru_utime + usage.ru_stime:.1f} s of CPU, {usage.ru_maxrss * 1024 / 1e6:.0f} MB"
 
 
 def main(command: str, side: str = "20000") -> None:
