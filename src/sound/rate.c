@@ -39,8 +39,8 @@ dia_status dia_sound_check_rate(const dia_model *model, int sample_rate, dia_err
     if (rate && rate != sample_rate)
         return dia_fail(
             error, DIA_ERROR_ARGUMENT,
-            "the sound is at %d Hz, and the model records %d Hz: resample it, as with 'sox in.wav -r %d out.wav'",
-            sample_rate, rate, rate);
+            "the sound is at %d Hz, and the model records %d Hz: resample it, or give the session a resampler",
+            sample_rate, rate);
     return DIA_OK;
 }
 

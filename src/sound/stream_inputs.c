@@ -1,5 +1,6 @@
 #include "sound/stream.h"
 
+#include "ops/ops.h"
 #include "tensor/element.h"
 
 #include <inttypes.h>
@@ -31,7 +32,28 @@ static bool asks_for_rate(const dia_tensor_info *info) {
     return is_named && !info->is_sequence && (info->rank <= 0 || (info->rank == 1 && info->shape[0] <= 1));
 }
 
+/* The highest rate with which the graph compares an input, or 0. */
+static int highest_known_rate(const dia_graph *graph, const dia_value *input) {
+    int highest = 0;
+    for (int n = 0; n < graph->node_count; n++) {
+        const dia_node *node = graph->nodes[n];
+        for (int i = 0; node->op == &dia_op_equal && i < 2; i++) {
+            const dia_value *other = node->inputs[!i];
+            if (node->inputs[i] == input && other->variable < 0 && other->tensor.data &&
+                dia_tensor_count(&other->tensor) == 1)
+                highest = (int)dia_clamp(dia_get_int(&other->tensor, 0), highest, INT32_MAX);
+        }
+    }
+    return highest;
+}
+
+/* A model that branches on its rate would take a higher one than it knows for its lowest. */
 static dia_status set_rate(dia_stream *self, dia_stream_port *port, const dia_tensor_info *info, dia_error *error) {
+    const dia_graph *graph = self->model->file.graph;
+    int highest = highest_known_rate(graph, graph->inputs[port - self->ports]);
+    if (highest && highest < self->model_rate && self->options.model_rate == DIA_FREE &&
+        !dia_sound_recorded_rate(self->model))
+        self->model_rate = highest;
     DIA_TRY(give_memory(self, port, &(dia_tensor){NULL, info->dtype, info->rank == 1, {1}}, error));
     dia_set_int(&port->tensor, 0, self->model_rate);
     port->use = DIA_PORT_CONSTANT;

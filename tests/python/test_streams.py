@@ -115,6 +115,14 @@ def test_values_have_a_row_for_each_hop(shell):
     assert stream.rate == 0 and np.allclose(streamed(stream, sound, 7), expected)
 
 
+def test_a_model_that_branches_on_its_rate_gets_no_higher_one():
+    nodes = [node("Equal", ["sr", "known"], ["y"]), node("Neg", ["x"], ["unused"])]
+    inputs = {"x": (F32, (1, 16)), "sr": (np.int64, (1,))}
+    model = load(make_model(nodes, inputs, ["y", "unused"], {"known": np.int64(16000)}))
+    for rate, rows in ((48000, [True] * 2), (16000, [True] * 6), (8000, [False] * 6)):
+        assert model.run_sound(noise(96), rate, hop=16)[0].tolist() == rows
+
+
 def cached(*nodes, **weights):
     nodes = [node("Concat", ["cache", "x"], ["all"], axis=1), *nodes]
     return make_model(nodes, {"x": (F32, (1, 16)), "cache": (F32, (1, "K"))}, ["y", "next"], weights)
