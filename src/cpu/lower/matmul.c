@@ -2,6 +2,7 @@
 
 #include "ops/matmul.h"
 #include "cpu/conv/integers.h"
+#include "cpu/lower/conv.h"
 #include "cpu/lower/lowerings.h"
 #include "graph/traits.h"
 #include "ops/integer_products.h"
@@ -70,7 +71,7 @@ static uint8_t scale_slot(dia_lowering *lowering, dia_conv_problem *problem, uin
     return (uint8_t)DIA_LINK_SLOT(chain->link_count++);
 }
 
-static void gather_chain(dia_lowering *lowering, const dia_node *node, dia_conv_problem *problem) {
+void dia_gather_matmul_chain(dia_lowering *lowering, const dia_node *node, dia_conv_problem *problem) {
     dia_chain *chain = &problem->chain;
     chain->operand_count = 1;
     double beta = dia_real_attribute(node, "beta", 1);
@@ -121,7 +122,7 @@ bool dia_lower_matmul(dia_lowering *lowering, const dia_node *node) {
     problem.groups = shape[DIA_GROUP];
     problem.inputs = problem.x.tensor.shape[DIA_CHANNEL];
     problem.outputs = shape[DIA_CHANNEL];
-    gather_chain(lowering, node, &problem);
+    dia_gather_matmul_chain(lowering, node, &problem);
     for (int i = 1; i < problem.chain.operand_count; i++)
         problem.operands[i] = as_result(lowering, problem.operands[i], &output->tensor, &m);
     const dia_conv_method *method = is_integer ? dia_choose_integer_method(lowering, node, &problem, m.is_swapped)

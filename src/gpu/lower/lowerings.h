@@ -12,6 +12,7 @@ bool dia_gpu_lower_chain(dia_lowering *lowering, const dia_cpu_view *to, const d
                          const dia_cpu_view *operands);
 
 /* Products */
+dia_lower_function dia_gpu_lower_conv, dia_gpu_lower_conv_weight_gradient, dia_gpu_lower_matmul;
 
 /* Normalisations, reductions and attention */
 

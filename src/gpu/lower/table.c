@@ -1,6 +1,7 @@
 #include "cpu/lower/lowerings.h"
 #include "gpu/lower/lowerings.h"
 #include "gpu/program.h"
+#include "ops/conv.h"
 #include "ops/ops.h"
 #include "passes/passes.h"
 
@@ -14,6 +15,11 @@ static const struct row {
     {&dia_op_concat, dia_lower_concat}, {&dia_op_elementwise, dia_lower_elementwise},
 
     /* Products */
+    {&dia_op_conv, dia_gpu_lower_conv},
+    {&dia_op_conv_transpose, dia_gpu_lower_conv},
+    {&dia_op_conv_weight_gradient, dia_gpu_lower_conv_weight_gradient},
+    {&dia_op_gemm, dia_gpu_lower_matmul},
+    {&dia_op_matmul, dia_gpu_lower_matmul},
 
     /* Normalisations, reductions and attention */
 

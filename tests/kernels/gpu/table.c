@@ -31,7 +31,7 @@ static dia_gpu_device *open_device(void) {
 static bool must_have_shader(const char *op) {
     static const char NAMES[] = " Concat Elementwise"
                                 /* Products */
-                                ""
+                                " Conv ConvTranspose ConvWeightGradient Gemm MatMul"
                                 /* Normalisations, reductions and attention */
                                 ""
                                 /* Moves, pooling and the rest */
