@@ -226,6 +226,7 @@ dia_loop_options loop_settings(void) {
     options.patience = settings.patience == UNSET ? options.patience : settings.patience;
     options.max_memory = (size_t)stated_max_memory();
     options.reserved_memory = (size_t)OWN_MEMORY << 20;
+    options.has_checkpoints = settings.checkpoint != NULL;
     options.resume = true;
     return options;
 }

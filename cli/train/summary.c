@@ -54,8 +54,8 @@ static void print_normalisation(const examples *self) {
     if (dia_dataset_read_image_options(self->dataset, &rules, sizeof rules, NULL) == DIA_OK &&
         dia_image_options_get(&rules, "diabolo.mean", mean, NULL) == DIA_OK &&
         dia_image_options_get(&rules, "diabolo.std", std, NULL) == DIA_OK)
-        printf("%s are normalised by subtracting %s and dividing by %s\n", rules.denormalize ? "Inputs and targets" : "Inputs", mean,
-               std);
+        printf("%s are normalised by subtracting %s and dividing by %s\n",
+               rules.denormalize ? "Inputs and targets" : "Inputs", mean, std);
 }
 
 static void print_shares(const dia_target_info *target, const char *unit) {

@@ -68,6 +68,7 @@ typedef struct dia_loop_options {
      * trainer's own `max_memory`. */
     size_t max_memory;
     size_t reserved_memory; /**< The part of that which the caller takes for itself. Default: 0. */
+    bool has_checkpoints;   /**< It must also suffice to load one beside the model and the data set. Default: false. */
 } dia_loop_options;
 
 /** Sets the defaults. `size` is `sizeof *options`. */

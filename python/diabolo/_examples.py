@@ -20,7 +20,7 @@ class Indexed(Protocol):
     """An array with examples along axis 0, a list of them, or anything else that has a length and gives one."""
 
     def __len__(self) -> int: ...
-    def __getitem__(self, index: int, /) -> Any: ...  # noqa: ANN401
+    def __getitem__(self, index: int, /) -> Any: ...
 
 
 Examples: TypeAlias = "Indexed | Mapping[str, Indexed]"

@@ -166,7 +166,13 @@ def fit(
         {name: _text(name, value) for name, value in picture_options.items()},
     )
     counts = (_count("epochs", epochs, 10), _count("batch_size", batch_size, 0), _count("patience", patience, 0))
-    loop = (*counts, _count("accumulate", accumulate, 1), 0 if budget == sys.maxsize else budget, resume)
+    loop = (
+        *counts,
+        _count("accumulate", accumulate, 1),
+        0 if budget == sys.maxsize else budget,
+        resume,
+        checkpoint is not None,
+    )
     folder = None if checkpoint is None else Path(checkpoint)
     listener = Listener(self, callback, folder, _count("checkpoint_every", checkpoint_every, 0), resume)
     with self._lock:

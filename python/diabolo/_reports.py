@@ -122,7 +122,7 @@ class Listener:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    import fcntl  # noqa: PLC0415
+    import fcntl
 
     path = folder / "lock"
     try:

@@ -51,8 +51,9 @@ static bool read_loop(fitting *self, PyObject *fields) {
     dia_loop_options_init(o, sizeof *o);
     long long epochs, batch_size, patience, accumulate;
     Py_ssize_t max_memory;
-    int resumes;
-    if (!PyArg_ParseTuple(fields, "LLLLnp", &epochs, &batch_size, &patience, &accumulate, &max_memory, &resumes))
+    int resumes, has_checkpoints;
+    if (!PyArg_ParseTuple(fields, "LLLLnpp", &epochs, &batch_size, &patience, &accumulate, &max_memory, &resumes,
+                          &has_checkpoints))
         return py_blame(DIA_ERROR_ARGUMENT, "options");
     o->epochs = epochs;
     o->batch_size = batch_size ? batch_size : dia_dataset_describe(self->data.dataset)->batch_size;
@@ -60,6 +61,7 @@ static bool read_loop(fitting *self, PyObject *fields) {
     o->accumulate = accumulate;
     o->max_memory = (size_t)max_memory;
     o->resume = resumes;
+    o->has_checkpoints = has_checkpoints;
     o->on_report = o->on_start = on_report;
     o->on_progress = on_progress;
     o->on_end = on_end;

@@ -182,13 +182,19 @@ static bool write_all(int descriptor, const char *bytes, size_t size) {
     return true;
 }
 
-dia_status dia_write_whole_file(const char *path, const void *bytes, size_t size, dia_error *error) {
+dia_status dia_write_file_parts(const char *path, const dia_file_part *parts, size_t count, dia_error *error) {
     dia_draft *draft = dia_draft_new(path, error);
     if (!draft)
         return errno == ENOMEM ? dia_fail_memory(error) : DIA_ERROR_IO;
     dia_remove_stale_drafts(draft->folder);
-    dia_status status =
-        write_all(draft->descriptor, bytes, size) ? dia_draft_commit(draft, error) : fail_writing(path, error);
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = write_all(draft->descriptor, parts[i].bytes, parts[i].size);
+    dia_status status = ok ? dia_draft_commit(draft, error) : fail_writing(path, error);
     dia_draft_free(draft);
     return status;
+}
+
+dia_status dia_write_whole_file(const char *path, const void *bytes, size_t size, dia_error *error) {
+    return dia_write_file_parts(path, &(dia_file_part){bytes, size}, 1, error);
 }

@@ -6,4 +6,12 @@
 /* Writes through a dia_draft, so `path` never holds part of the bytes, and clears its folder of stale drafts. */
 dia_status dia_write_whole_file(const char *path, const void *bytes, size_t size, dia_error *error);
 
+typedef struct dia_file_part {
+    const void *bytes;
+    size_t size;
+} dia_file_part;
+
+/* The same for bytes that lie apart. */
+dia_status dia_write_file_parts(const char *path, const dia_file_part *parts, size_t count, dia_error *error);
+
 #endif

@@ -43,6 +43,15 @@ static double shrink_cache(dia_dataset *self, double room) {
     return (double)count * self->largest_bytes;
 }
 
+/* Loading holds the file and the new state, each with a best model, beside the model as it was read. The fronts let
+ * the cache take an eighth of the budget meanwhile. */
+static double resuming_bytes(const dia_trainer *trainer, const dia_dataset *dataset, const dia_loop_options *options,
+                             double state) {
+    double bytes =
+        (double)options->reserved_memory + 2 * (state + weight_bytes(trainer, true) + weight_bytes(trainer, false));
+    return bytes + fmin(bytes / 7, (double)dataset->count * dataset->largest_bytes);
+}
+
 static dia_status find_least_step(dia_trainer *trainer, dia_dataset *dataset, const dia_loop_options *options,
                                   size_t *least, dia_error *error) {
     /* Every rank plans for the largest share, so that all find the same. */
@@ -69,9 +78,10 @@ dia_status dia_share_memory(dia_trainer *trainer, dia_dataset *dataset, const di
         (double)options->reserved_memory + data_bytes(dataset, options->batch_size) + weight_bytes(trainer, true);
     double scorer = state + SCORER_COPIES * weight_bytes(trainer, false);
     double least = held + fmax((double)step, scorer + LEAST_SCORING);
-    if ((double)budget < least)
+    double needed = options->has_checkpoints ? fmax(least, resuming_bytes(trainer, dataset, options, state)) : least;
+    if ((double)budget < needed)
         return dia_fail(error, DIA_ERROR_LIMIT, "--max-memory is too small: this training needs at least %.0f MiB",
-                        ceil(least / MIB));
+                        ceil(needed / MIB));
     /* Recomputing costs more than reading, so steps get most of what is to spare. */
     held += shrink_cache(dataset, ((double)budget - least) / 4);
     trainer->max_memory = budget - (size_t)held;

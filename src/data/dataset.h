@@ -186,7 +186,8 @@ static inline bool dia_is_ignored(const dia_dataset *self, double label) {
 
 /* The label of pixel `at` of a mask that has been checked: a class, a probability, or the ignored label. */
 static inline float dia_label_at(const dia_dataset *self, const dia_tensor *labels, int64_t at) {
-    float label = labels->dtype == DIA_I16 ? ((const int16_t *)labels->data)[at] : (float)dia_get_real(labels, at);
+    float label =
+        labels->dtype == DIA_I16 ? (float)((const int16_t *)labels->data)[at] : (float)dia_get_real(labels, at);
     return label == DIA_IGNORED ? (float)self->loss.ignored_label : label;
 }
 

@@ -27,12 +27,14 @@ static int find_taps(const dia_tensor *from, const dia_warp *warp, const double 
         double share = warp->is_nearest ? 0 : at - (double)first;
         for (int i = 0; i < count; i++)
             found->offsets[i] += first * stride;
-        for (int i = 0; share > 0 && i < count; i++) {
+        if (share == 0)
+            continue;
+        for (int i = 0; i < count; i++) {
             found->offsets[count + i] = found->offsets[i] + stride;
             found->weights[count + i] = found->weights[i] * share;
             found->weights[i] *= 1 - share;
         }
-        count <<= share > 0;
+        count *= 2;
     }
     return count;
 }

@@ -39,15 +39,16 @@ static json_t *describe_tensor(const dia_tensor *tensor, size_t offset) {
     return entry;
 }
 
-/* The widest types come first, so that each tensor is aligned. The last offset is the size of all. */
-static dia_status describe(const dia_record *record, json_t *header, size_t *offsets, dia_error *error) {
+/* The widest types come first, so that each tensor is aligned. Only those that are not dense are copied. */
+static dia_status describe(const dia_record *record, json_t *header, dia_arena *arena, dia_file_part *parts,
+                           dia_error *error) {
     if (record->note_count && json_object_set_new(header, NOTES, json_object()))
         return dia_fail_memory(error);
     for (int i = 0; i < record->note_count; i++)
         if (json_object_set_new(json_object_get(header, NOTES), record->notes[i].key,
                                 json_string(record->notes[i].value)))
             return fail_text(record->notes[i].key, error);
-    size_t *end = &offsets[record->tensor_count];
+    size_t end = 0;
     for (size_t width = WIDEST_TYPE; width; width /= 2)
         for (int i = 0; i < record->tensor_count; i++) {
             const dia_record_tensor *entry = record->tensors[i];
@@ -55,45 +56,47 @@ static dia_status describe(const dia_record *record, json_t *header, size_t *off
                 continue;
             if (!strcmp(entry->name, NOTES))
                 return dia_fail(error, DIA_ERROR_ARGUMENT, "no tensor may be called \"%s\"", NOTES);
-            if (json_object_set_new(header, entry->name, describe_tensor(&entry->tensor, *end)))
+            if (json_object_set_new(header, entry->name, describe_tensor(&entry->tensor, end)))
                 return fail_text(entry->name, error);
-            offsets[i] = *end;
-            *end += dia_tensor_bytes(&entry->tensor);
+            const dia_tensor *from = &entry->tensor;
+            dia_tensor dense = dia_tensor_dense(from->dtype, from->rank, from->shape, from->data);
+            if (!dia_is_dense(from, NULL)) {
+                if (!(dense.data = dia_arena_buffer(arena, dia_tensor_bytes(from))))
+                    return dia_fail_memory(error);
+                dia_convert(&dense, from);
+            }
+            *parts++ = (dia_file_part){dense.data, dia_tensor_bytes(from)};
+            end += dia_tensor_bytes(from);
         }
     return DIA_OK;
 }
 
-static dia_status write_described(const dia_record *record, const json_t *header, const size_t *offsets,
-                                  const char *path, dia_error *error) {
+static dia_status format_header(const json_t *header, dia_arena *arena, dia_file_part *part, dia_error *error) {
     size_t length = json_dumpb(header, NULL, 0, JSON_COMPACT);
     uint64_t padded = (uint64_t)dia_round_up((int64_t)length, WIDEST_TYPE);
-    size_t start = PREFIX_BYTES + (size_t)padded, size = start + offsets[record->tensor_count];
-    char *bytes = length ? dia_alloc(&record->arena.allocator, size) : NULL;
+    char *bytes = length ? dia_arena_take(arena, PREFIX_BYTES + (size_t)padded) : NULL;
     if (!bytes)
         return dia_fail_memory(error);
     memcpy(bytes, &padded, PREFIX_BYTES);
     memset(bytes + PREFIX_BYTES, ' ', (size_t)padded);
-    for (int i = 0; i < record->tensor_count; i++) {
-        const dia_tensor *from = &record->tensors[i]->tensor;
-        dia_tensor to = dia_tensor_dense(from->dtype, from->rank, from->shape, bytes + start + offsets[i]);
-        dia_convert(&to, from);
-    }
-    bool has_header = json_dumpb(header, bytes + PREFIX_BYTES, length, JSON_COMPACT) == length;
-    dia_status status = has_header ? dia_write_whole_file(path, bytes, size, error) : dia_fail_memory(error);
-    dia_free(bytes);
-    return status;
+    *part = (dia_file_part){bytes, PREFIX_BYTES + (size_t)padded};
+    return json_dumpb(header, bytes + PREFIX_BYTES, length, JSON_COMPACT) == length ? DIA_OK : dia_fail_memory(error);
 }
 
 dia_status dia_record_write(const dia_record *record, const char *path, dia_error *error) {
     if (!path)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "path is NULL");
     json_t *header = json_object();
-    size_t *offsets = dia_alloc_zeroed(&record->arena.allocator, ((size_t)record->tensor_count + 1) * sizeof *offsets);
-    dia_status status = header && offsets ? describe(record, header, offsets, error) : dia_fail_memory(error);
+    dia_arena arena = dia_arena_make(&record->arena.allocator);
+    size_t count = (size_t)record->tensor_count + 1;
+    dia_file_part *parts = DIA_NEW(&arena, dia_file_part, count);
+    dia_status status = header && parts ? describe(record, header, &arena, parts + 1, error) : dia_fail_memory(error);
     if (status == DIA_OK)
-        status = write_described(record, header, offsets, path, error);
+        status = format_header(header, &arena, parts, error);
+    if (status == DIA_OK)
+        status = dia_write_file_parts(path, parts, count, error);
     json_decref(header);
-    dia_free(offsets);
+    dia_arena_clear(&arena);
     return status;
 }
 

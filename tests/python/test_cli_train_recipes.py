@@ -147,7 +147,8 @@ def test_a_budget_is_refused_at_once_with_the_least_that_does(shell):
     shell.model(segmenter(2))
     save_pairs(shell, 4, side=96)
     words = (*PAIRS, "--epochs", 2, "--lr", 0.02)
-    refusal = shell.refused(*words, "--max-memory", 1, "--checkpoint", "state")
+    assert "--max-memory" in shell.refused(*words, "--max-memory", 1, "--checkpoint", "state")
+    refusal = shell.refused(*words, "--max-memory", 1)
     least = int(re.fullmatch(r"diabolo: --max-memory .* at least (\d+) MiB\n", refusal)[1])
     assert shell.refused(*words, "--max-memory", least - 1) == refusal
     shell.ok(*words, "--max-memory", least)
