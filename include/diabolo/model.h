@@ -78,6 +78,7 @@ typedef struct dia_gpu_info {
     int64_t programs_compiled;                /**< Since the model was loaded. */
     int64_t weights_uploaded;                 /**< Constant textures or buffers, since the model was loaded. */
     int64_t bytes_uploaded, bytes_downloaded; /**< On "gpu", since the model was loaded. */
+    int64_t submissions;                      /**< Likewise. */
     bool is_software;                         /**< On "gpu": the adapter runs on the CPU, as its name then says. */
 } dia_gpu_info;
 

@@ -160,6 +160,10 @@ class _Gpu(TypedDict):
     precision_bits: int
     programs_compiled: int
     weights_uploaded: int
+    bytes_uploaded: int
+    bytes_downloaded: int
+    submissions: int
+    is_software: bool
 
 @final
 class Model:

@@ -94,9 +94,11 @@ static PyObject *get_gpu(PyObject *self, void *Py_UNUSED(closure)) {
     if (!gpu)
         Py_RETURN_NONE;
     PyObject *facts =
-        Py_BuildValue("{sN si si sL sL}", "name", py_text(gpu->name), "texture_limit", gpu->texture_limit,
+        Py_BuildValue("{sN si si sL sL sL sL sL sN}", "name", py_text(gpu->name), "texture_limit", gpu->texture_limit,
                       "precision_bits", gpu->precision_bits, "programs_compiled", (long long)gpu->programs_compiled,
-                      "weights_uploaded", (long long)gpu->weights_uploaded);
+                      "weights_uploaded", (long long)gpu->weights_uploaded, "bytes_uploaded",
+                      (long long)gpu->bytes_uploaded, "bytes_downloaded", (long long)gpu->bytes_downloaded,
+                      "submissions", (long long)gpu->submissions, "is_software", PyBool_FromLong(gpu->is_software));
     return read_only(facts, "model.gpu is read-only");
 }
 
@@ -107,7 +109,7 @@ PyGetSetDef py_model_properties[] = {
     {"header", get_header, NULL, "The file's producer, names, descriptions and version, as a read-only dict."},
     {"metadata", get_metadata, NULL, "The file's metadata, as a read-only dict."},
     {"threads", get_threads, NULL, "The number of threads that a run uses."},
-    {"gpu", get_gpu, NULL, "A dict that describes the GPU and counts its work, or None unless the back end is 'gl'."},
+    {"gpu", get_gpu, NULL, "A dict that describes the GPU and counts its work, or None on the CPU."},
     {"_keeper", py_model_get_keeper, py_model_set_keeper},
     {0},
 };

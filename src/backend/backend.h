@@ -96,10 +96,13 @@ struct dia_backend {
     /* Before the program's graph or its constants are freed. */
     void (*release)(const dia_program *program);
 
-    /* Buffers start with any contents. One that a lost device took with it fails with DIA_ERROR_DEVICE. */
+    /* Buffers start with any contents. To use one that a lost device took with it fails with DIA_ERROR_DEVICE. Work
+     * happens in the order of the calls. */
     dia_status (*allocate)(dia_device *device, size_t bytes, dia_buffer **buffer, dia_error *error);
     dia_status (*upload)(dia_device *device, dia_buffer *to, const void *from, dia_error *error);
-    dia_status (*download)(dia_device *device, void *to, dia_buffer *from, dia_error *error); /* by the next `wait` */
+    dia_status (*download)(dia_device *device, void *to, dia_buffer *from, dia_error *error);   /* by the next `wait` */
+    dia_status (*copy)(dia_device *device, dia_buffer *to, dia_buffer *from, dia_error *error); /* zeros for NULL */
+    bool (*is_lost)(dia_device *device, const dia_buffer *buffer);
     dia_status (*wait)(dia_device *device, dia_error *error);
     void (*free_buffer)(dia_device *device, dia_buffer *buffer);
     void (*free_memory)(dia_device *device, dia_device_memory *memory);

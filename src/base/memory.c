@@ -24,6 +24,7 @@ typedef struct block_header {
     void *user;
     atomic_size_t owners;
     size_t bytes;
+    dia_attachment *attachment;
 } block_header;
 
 static block_header *header_of(const void *block) {
@@ -62,6 +63,7 @@ void *dia_alloc(const dia_allocator *allocator, size_t bytes) {
     header->release = is_custom ? allocator->release : NULL;
     header->user = is_custom ? allocator->user : NULL;
     header->bytes = bytes;
+    header->attachment = NULL;
     atomic_init(&header->owners, 1);
     return block;
 }
@@ -100,6 +102,7 @@ void *dia_slab_alloc(dia_slabs *slabs, const dia_allocator *allocator, size_t by
     header->release = release_slab;
     header->user = dia_retain(slabs->newest);
     header->bytes = bytes;
+    header->attachment = NULL;
     atomic_init(&header->owners, 1);
     return block;
 }
@@ -118,12 +121,18 @@ size_t dia_block_bytes(const void *block) {
     return block ? header_of(block)->bytes : 0;
 }
 
+dia_attachment **dia_attachment_of(const void *block) {
+    return &header_of(block)->attachment;
+}
+
 void dia_free(void *block) {
     if (!block)
         return;
     block_header *header = header_of(block);
     if (atomic_fetch_sub(&header->owners, 1) > 1)
         return;
+    if (header->attachment)
+        header->attachment->free(header->attachment);
     if (header->release)
         header->release(header->user, header->start);
     else

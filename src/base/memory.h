@@ -27,4 +27,12 @@ void dia_free(void *block);
 /* The size that it was asked for with, or 0 for NULL. */
 size_t dia_block_bytes(const void *block);
 
+/* Something that goes with a block, and is freed with it. */
+typedef struct dia_attachment {
+    void (*free)(struct dia_attachment *attachment);
+} dia_attachment;
+
+/* It starts as NULL. */
+dia_attachment **dia_attachment_of(const void *block);
+
 #endif

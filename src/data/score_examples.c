@@ -13,7 +13,7 @@ static dia_status reload(dia_scorer *self, dia_error *error) {
     if (!file)
         return error->code;
     dia_model_options options = model->options;
-    options.backend = model->device->host->backend->name;
+    options.backend = (model->device->backend->trains ? model->device : model->device->host)->backend->name;
     options.allocator = options.allocator->allocate ? options.allocator : NULL;
     options.on_warning = NULL;
     options.max_file_bytes = dia_max(options.max_file_bytes, (int64_t)dia_tensor_bytes(file));

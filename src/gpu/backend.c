@@ -123,22 +123,36 @@ static dia_status allocate(dia_device *device, size_t bytes, dia_buffer **buffer
     return status;
 }
 
-/* This also brings back a buffer that was lost. */
-static dia_status upload(dia_device *device, dia_buffer *to, const void *from, dia_error *error) {
+static dia_status enter_with(dia_device *device, const dia_buffer *first, const dia_buffer *second, dia_error *error) {
     DIA_TRY(dia_gpu_enter(own(device), error));
-    dia_status status = dia_gpu_buffer_open(own(device), to, false, error);
-    if (status == DIA_OK)
-        dia_gpu_upload(own(device), to, from, to->bytes);
-    return dia_gpu_leave(own(device), status, false, error);
+    if (first->pages && (!second || second->pages))
+        return DIA_OK;
+    return dia_gpu_leave(own(device), dia_gpu_fail_lost(error), false, error);
+}
+
+static dia_status upload(dia_device *device, dia_buffer *to, const void *from, dia_error *error) {
+    DIA_TRY(enter_with(device, to, NULL, error));
+    dia_gpu_upload(own(device), to, from, to->bytes);
+    return dia_gpu_leave(own(device), DIA_OK, false, error);
 }
 
 static dia_status download(dia_device *device, void *to, dia_buffer *from, dia_error *error) {
-    DIA_TRY(dia_gpu_enter(own(device), error));
-    if (from->pages)
-        dia_gpu_download(own(device), to, from, from->bytes);
-    dia_status status =
-        from->pages ? DIA_OK : dia_fail(error, DIA_ERROR_DEVICE, "the GPU was lost, and its tensors with it");
-    return dia_gpu_leave(own(device), status, false, error);
+    DIA_TRY(enter_with(device, from, NULL, error));
+    dia_gpu_download(own(device), to, from, from->bytes);
+    return dia_gpu_leave(own(device), DIA_OK, false, error);
+}
+
+static dia_status copy(dia_device *device, dia_buffer *to, dia_buffer *from, dia_error *error) {
+    DIA_TRY(enter_with(device, to, from, error));
+    dia_gpu_copy_buffer(own(device), to, from, to->bytes);
+    return dia_gpu_leave(own(device), DIA_OK, false, error);
+}
+
+static bool is_lost(dia_device *device, const dia_buffer *buffer) {
+    dia_lock(&own(device)->lock);
+    bool has_pages = buffer->pages != NULL;
+    dia_unlock(&own(device)->lock);
+    return !has_pages;
 }
 
 static dia_status wait_for(dia_device *device, dia_error *error) {
@@ -155,5 +169,6 @@ static void free_memory(dia_device *device, dia_device_memory *memory) {
     dia_free(memory);
 }
 
-const dia_backend dia_gpu_backend = {"gpu",   true,     false,  open_device, close_device, admit,       compile,    run,
-                                     release, allocate, upload, download,    wait_for,     free_buffer, free_memory};
+const dia_backend dia_gpu_backend = {"gpu",   true,    true,     open_device, close_device, admit,
+                                     compile, run,     release,  allocate,    upload,       download,
+                                     copy,    is_lost, wait_for, free_buffer, free_memory};

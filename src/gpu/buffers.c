@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "gpu/device.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 /* So that a shader may read any buffer in whole vectors. */
@@ -23,13 +24,20 @@ dia_status dia_gpu_buffer_open(dia_gpu_device *device, dia_buffer *buffer, bool 
     int64_t bytes = dia_round_up(dia_max(buffer->bytes, 1), GRAIN), count = page_count(device, bytes);
     if (!(buffer->pages = dia_alloc_zeroed(&device->allocator, (size_t)count * sizeof(dia_gpu_page *))))
         return dia_fail_memory(error);
-    for (int64_t page = 0; page < count; page++)
-        buffer->pages[page] = dia_gpu_page_new(device->context, bytes_in_page(device, bytes, page), holds_uniforms);
+    int64_t made = 0;
+    while (made < count && (buffer->pages[made] =
+                                dia_gpu_page_new(device->context, bytes_in_page(device, bytes, made), holds_uniforms)))
+        made++;
     *buffer = (dia_buffer){device->buffers, &device->buffers, buffer->bytes, buffer->pages, ++device->serials};
     if (buffer->next)
         buffer->next->link = &buffer->next;
     device->buffers = buffer;
-    return DIA_OK;
+    if (made == count)
+        return DIA_OK;
+    dia_gpu_buffer_close(device, buffer);
+    DIA_TRY(dia_gpu_finish(device, error));
+    return dia_fail(error, DIA_ERROR_DEVICE, "the GPU's memory has run out: it has no room for %" PRId64 " more bytes",
+                    bytes);
 }
 
 /* Work that is queued but not submitted would otherwise run after the change. */
@@ -37,7 +45,7 @@ static void submit_users(dia_gpu_device *device, const dia_buffer *buffer) {
     if (buffer->submission != device->submission)
         return;
     dia_gpu_submit(device->context);
-    device->submission++;
+    device->info.submissions = (int64_t)device->submission++;
 }
 
 void dia_gpu_buffer_close(dia_gpu_device *device, dia_buffer *buffer) {
@@ -78,9 +86,9 @@ void dia_gpu_download(dia_gpu_device *device, void *to, dia_buffer *from, int64_
 
 void dia_gpu_copy_buffer(dia_gpu_device *device, dia_buffer *to, dia_buffer *from, int64_t bytes) {
     for (int64_t page = 0; bytes && page < page_count(device, bytes); page++)
-        dia_gpu_copy(device->context, to->pages[page], from->pages[page],
+        dia_gpu_copy(device->context, to->pages[page], from ? from->pages[page] : NULL,
                      bytes_in_page(device, dia_round_up(bytes, 4), page));
-    to->submission = from->submission = device->submission;
+    to->submission = (from ? from : to)->submission = device->submission;
 }
 
 static dia_status add_slots(dia_gpu_device *device, dia_device_memory *memory, int count, dia_error *error) {

@@ -29,7 +29,7 @@ typedef struct dia_gpu_abilities {
 dia_status dia_gpu_context_new(dia_gpu_context **context, dia_gpu_abilities *abilities, dia_error *error);
 void dia_gpu_context_free(dia_gpu_context *context);
 
-/* Sizes are multiples of four bytes, here and below. */
+/* Sizes are multiples of four bytes, here and below. If memory is short it gives NULL, and that does not stick. */
 dia_gpu_page *dia_gpu_page_new(dia_gpu_context *context, size_t bytes, bool holds_uniforms);
 void dia_gpu_page_free(dia_gpu_page *page);
 
@@ -48,6 +48,8 @@ void dia_gpu_write(dia_gpu_context *context, dia_gpu_page *to, size_t offset, co
 
 void dia_gpu_dispatch(dia_gpu_context *context, dia_gpu_pipeline *pipeline, dia_gpu_bindings *bindings,
                       uint32_t uniform_offset, uint32_t workgroups);
+
+/* Without `from` it writes zeros. */
 void dia_gpu_copy(dia_gpu_context *context, dia_gpu_page *to, dia_gpu_page *from, size_t bytes);
 
 /* The bytes, of any number, arrive during the next wait. */

@@ -60,7 +60,7 @@ dia_status dia_gpu_enter(dia_gpu_device *device, dia_error *error) {
 }
 
 dia_status dia_gpu_finish(dia_gpu_device *device, dia_error *error) {
-    device->submission++;
+    device->info.submissions = (int64_t)device->submission++;
     dia_status status = device->context ? dia_gpu_wait(device->context, error) : DIA_OK;
     if (status != DIA_OK)
         drop_context(device);

@@ -78,6 +78,10 @@ static inline int64_t dia_gpu_page_count(const dia_gpu_abilities *abilities, int
     return bytes ? (bytes - 1) / abilities->page_bytes + 1 : 1;
 }
 
+static inline dia_status dia_gpu_fail_lost(dia_error *error) {
+    return dia_fail(error, DIA_ERROR_DEVICE, "the GPU was lost, and with it values that only it held");
+}
+
 /* Gives a buffer its pages if it has none. */
 dia_status dia_gpu_buffer_open(dia_gpu_device *device, dia_buffer *buffer, bool holds_uniforms, dia_error *error);
 void dia_gpu_buffer_close(dia_gpu_device *device, dia_buffer *buffer);

@@ -10,8 +10,7 @@ static dia_status find_buffer(const dia_cpu_task *task, const dia_gpu_place *pla
               : place->home == DIA_IN_CONSTANT ? &place->weight->buffer
               : place->home == DIA_IN_INPUT    ? job->base.inputs[place->index]
                                                : job->base.outputs[place->index];
-    return (*buffer)->pages ? DIA_OK
-                            : dia_fail(task->error, DIA_ERROR_DEVICE, "the GPU was lost, and its tensors with it");
+    return (*buffer)->pages ? DIA_OK : dia_gpu_fail_lost(task->error);
 }
 
 /* A profile times each step alone. */

@@ -62,6 +62,16 @@ static dia_status descend(const dia_call *call) {
 const dia_operator dia_op_descent = {
     "Descent", 1, DIA_DESCENT_INPUTS, DIA_DESCENT_STATES, "row:i", .infer = infer_descent, .reference = descend};
 
+dia_value *dia_add_in_place(dia_graph *graph, dia_value *sum, dia_value *term) {
+    dia_tensor rule =
+        dia_tensor_dense(DIA_F32, 1, (int64_t[]){sizeof DIA_ADDITION / sizeof(float)}, (void *)&DIA_ADDITION);
+    dia_value *inputs[DIA_DESCENT_INPUTS] = {sum, [DIA_DESCENT_GRADIENT] = term, dia_graph_borrow(graph, "rule", &rule),
+                                             dia_graph_scalar(graph, DIA_F32, 1)};
+    const dia_node *node = dia_graph_add(graph, &(dia_node){&dia_op_descent, sum ? sum->name : "", NULL,
+                                                            DIA_DESCENT_INPUTS, DIA_DESCENT_STATES, inputs, inputs});
+    return node ? node->outputs[0] : NULL;
+}
+
 static dia_status move_statistic(const dia_call *call) {
     const dia_tensor *factor = dia_call_input(call, DIA_RUNNING_FACTOR);
     const dia_tensor *corrections = dia_call_input(call, DIA_RUNNING_CORRECTIONS);
@@ -71,7 +81,7 @@ static dia_status move_statistic(const dia_call *call) {
     const double *batch = call->inputs[DIA_RUNNING_BATCH].data;
     float *next = call->outputs[0].data;
     for (int64_t c = 0, channels = dia_tensor_count(call->outputs); c < channels; c++)
-        next[c] = (float)dia_batch_norm_blend(old[c], batch[c] * correction, momentum);
+        next[c] = isfinite(batch[c]) ? (float)dia_batch_norm_blend(old[c], batch[c] * correction, momentum) : old[c];
     return DIA_OK;
 }
 

@@ -22,8 +22,13 @@ enum { DIA_DESCENT_GRADIENT = DIA_DESCENT_STATES, DIA_DESCENT_RULES, DIA_DESCENT
 /* The rule that only adds the gradient. */
 extern const dia_descent DIA_ADDITION;
 
+/* sum + term, which may lie where `sum` does. An Add may not: it could fuse into a product that writes partial sums
+ * over its operand, and a shader cannot bind one buffer twice. */
+dia_value *dia_add_in_place(dia_graph *graph, dia_value *sum, dia_value *term);
+
 /* The next value of a BatchNorm's running statistic, with the attribute "momentum". The batch's, in f64, is first
- * multiplied by item "row" of the corrections, in f64. Those and the factor may be omitted. */
+ * multiplied by item "row" of the corrections, in f64. Those and the factor may be omitted. A value of the batch that
+ * is not finite changes nothing. */
 extern const dia_operator dia_op_running_statistic;
 enum { DIA_RUNNING_OLD, DIA_RUNNING_BATCH, DIA_RUNNING_CORRECTIONS, DIA_RUNNING_FACTOR, DIA_RUNNING_INPUTS };
 

@@ -223,11 +223,11 @@ void dia_model_free(dia_model *model) {
         return;
     dia_model_next_version(model);
     dia_set_ahead(model, NULL);
-    dia_close_device(model->device);
     dia_model_stop_sharing(model);
     dia_pool_free(model->own_pool);
     pthread_mutex_destroy(&model->lock);
     dia_graph_free(model->file.graph);
     dia_model_free(model->former);
+    dia_close_device(model->device);
     dia_free(model);
 }

@@ -66,6 +66,9 @@ dia_status dia_model_catch_up(dia_model *model, dia_error *error);
  * many outputs, whose descriptions stay where they are. */
 void dia_model_replace(dia_model *model, dia_model *other);
 
+/* With the lock held, before the variables' bytes are read: brings back what a device holds. */
+dia_status dia_model_fetch(dia_model *model, dia_error *error);
+
 /* With the lock held, after variables have changed: drops all that was derived from them. */
 void dia_model_next_version(dia_model *model);
 

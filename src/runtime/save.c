@@ -16,7 +16,7 @@ dia_tensor *dia_model_save_memory(dia_model *model, dia_error *error) {
     if (dia_ask_keeper(model, NULL, error) != DIA_OK)
         return NULL;
     dia_model_lock(model);
-    dia_tensor *bytes = dia_check_merged(model, error) == DIA_OK ? dia_onnx_save(&model->file, error) : NULL;
+    dia_tensor *bytes = dia_model_fetch(model, error) == DIA_OK ? dia_onnx_save(&model->file, error) : NULL;
     dia_model_unlock(model);
     if (!bytes)
         dia_error_prefix(error, "cannot save the model");

@@ -207,6 +207,8 @@ static void *merge(const dia_shadow *shadow, const dia_adapter *adapter) {
 
 void dia_merge_shadow(dia_model *owner) {
     dia_shadow *shadow = owner->ahead;
+    if (shadow && dia_model_fetch(&shadow->model, NULL) != DIA_OK)
+        return;
     for (int i = 0, next = 0; shadow && i < owner->file.graph->variable_count; i++) {
         const dia_adapter *adapter =
             next < shadow->adapter_count && shadow->adapters[next].weight == i ? &shadow->adapters[next++] : NULL;

@@ -41,14 +41,9 @@ bool dia_is_zero_factor(const dia_tensor *factor);
 /* Notes which shadow is ahead of the model, or NULL, and frees an abandoned one that was. */
 void dia_set_ahead(dia_model *owner, dia_shadow *shadow);
 
-/* Merges the shadow that is ahead, if any. Without memory it stays ahead. */
+/* Merges the shadow that is ahead, if any. After a failure it stays ahead. */
 void dia_merge_shadow(dia_model *owner);
 
 void dia_follow_owner(dia_shadow *shadow);
-
-/* Fails if the lock was taken without the memory to merge. */
-static inline dia_status dia_check_merged(const dia_model *model, dia_error *error) {
-    return model->ahead ? dia_fail_memory(error) : DIA_OK;
-}
 
 #endif

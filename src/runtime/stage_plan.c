@@ -2,18 +2,19 @@
 
 #include "passes/passes.h"
 #include "runtime/planner.h"
-#include "runtime/shadow.h"
 
 dia_status dia_model_planner(dia_model *model, dia_planner **planner, dia_error *error) {
     *planner = NULL;
     if (model->file.unsupported)
         return dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", model->file.unsupported);
     dia_model_lock(model);
-    if (!model->planner && dia_check_merged(model, error) == DIA_OK)
-        model->planner = dia_planner_new(model, model->schedule.stage_count, NULL, NULL, error);
+    dia_status status = model->planner ? DIA_OK : dia_model_fetch(model, error);
+    if (status == DIA_OK && !model->planner &&
+        !(model->planner = dia_planner_new(model, model->schedule.stage_count, NULL, NULL, error)))
+        status = DIA_ERROR_MEMORY;
     *planner = model->planner ? dia_planner_retain(model->planner) : NULL;
     dia_model_unlock(model);
-    return *planner ? DIA_OK : DIA_ERROR_MEMORY;
+    return status;
 }
 
 static void build(dia_plan *plan, const dia_planner *planner, const void *context) {

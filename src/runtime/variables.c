@@ -1,3 +1,4 @@
+#include "backend/mirror.h"
 #include "base/memory.h"
 #include "runtime/shadow.h"
 #include "tensor/element.h"
@@ -19,12 +20,22 @@ dia_status dia_find_variable(const dia_model *model, const char *name, const dia
     return DIA_OK;
 }
 
+dia_status dia_model_fetch(dia_model *model, dia_error *error) {
+    if (model->ahead) { /* taking the lock could not merge it, for want of its device or of memory */
+        DIA_TRY(dia_model_fetch(&model->ahead->model, error));
+        return dia_fail_memory(error);
+    }
+    for (int i = 0; i < model->file.graph->variable_count; i++)
+        DIA_TRY(dia_fetch_block(model->file.graph->variables[i]->tensor.data, error));
+    return DIA_OK;
+}
+
 dia_status dia_model_read_variable(dia_model *model, const char *name, const dia_tensor *to, dia_error *error) {
     dia_value *variable;
     DIA_TRY(dia_find_variable(model, name, to, &variable, error));
     DIA_TRY(dia_ask_keeper(model, name, error));
     dia_model_lock(model);
-    dia_status status = dia_check_merged(model, error);
+    dia_status status = dia_model_fetch(model, error);
     if (status == DIA_OK)
         dia_convert(to, &variable->tensor);
     dia_model_unlock(model);
@@ -49,7 +60,8 @@ static dia_status check_range(const char *name, const dia_tensor *converted, con
 /* Equal values keep the plans, and a block that nobody shares is used again. False if it takes a new one. */
 static bool overwrite(dia_model *model, const dia_tensor *variable, const dia_tensor *from) {
     size_t bytes = dia_tensor_bytes(variable);
-    if (from->dtype != variable->dtype || !dia_is_dense(from, NULL) || model->ahead)
+    if (from->dtype != variable->dtype || !dia_is_dense(from, NULL) || model->ahead ||
+        *dia_attachment_of(variable->data))
         return false;
     if (!bytes || !memcmp(variable->data, from->data, bytes))
         return true;

@@ -3,7 +3,6 @@
 #include "train/levels.h"
 
 #include <math.h>
-#include <string.h>
 
 /* Early on the average forgets faster, or a short run would keep mostly the weights that it began with. */
 float dia_average_share(double decay, int64_t updates) {
@@ -12,14 +11,11 @@ float dia_average_share(double decay, int64_t updates) {
 
 dia_status dia_open_average(dia_trainer *trainer, int variable, dia_error *error) {
     dia_trainee *trainee = &trainer->variables[variable];
-    size_t bytes = (size_t)dia_tensor_count(dia_stored(trainer, variable)) * sizeof(float);
-    float *own = trainee->average ? dia_own_block(trainer, trainee->average, bytes)
-                                  : dia_alloc(trainer->model->options.allocator, bytes);
-    if (!own)
-        return dia_fail_memory(error);
-    if (!trainee->average)
-        memcpy(own, dia_live_values(trainer, variable), bytes);
-    trainee->average = own;
+    void *block = trainee->average;
+    DIA_TRY(
+        block ? dia_own_block(trainer, &block, true, error)
+              : dia_clone_block(trainer->model->options.allocator, dia_live_values(trainer, variable), &block, error));
+    trainee->average = block;
     return DIA_OK;
 }
 

@@ -96,7 +96,7 @@ static void finish_profile(dia_trainer *trainer) {
 }
 
 static size_t step_bytes(const dia_tape *tape) {
-    return dia_add_bytes(dia_add_bytes(tape->plan->bytes, dia_store_bytes(tape->plan->store)), tape->batch_bytes);
+    return dia_add_bytes(dia_plan_bytes(tape->plan), tape->batch_bytes);
 }
 
 static dia_status begin_learning(dia_trainer *trainer, const batch *b, dia_error *error) {
@@ -117,11 +117,12 @@ static dia_status run_parts(dia_tape *tape, bool is_timed, dia_error *error) {
     for (;;) {
         bool is_last = dia_is_last_part(tape);
         dia_status status = is_last && is_timed ? start_profile(tape->trainer, error) : DIA_OK;
+        tape->defers = is_last && tape->plan->is_resident;
         if (status == DIA_OK)
             status = dia_run_forward(tape, error);
         else if (tape->trainer->ranks)
             status = dia_run_with_ranks(tape, false, status, error);
-        if (status == DIA_OK)
+        if (status == DIA_OK && !tape->defers)
             status = read_loss(tape, error);
         if (is_last || status != DIA_OK)
             return dia_run_backward(tape, status, error);
@@ -141,9 +142,14 @@ static dia_status learn(dia_trainer *trainer, const batch *b, bool is_timed, dou
         return status;
     tape->weight = (float)(trainer->weight / fmax(tape->batch_size, 1));
     status = dia_merge_results(tape, run_parts(tape, is_timed, error), error);
-    DIA_TRY(dia_commit(trainer, tape,
-                       DIA_COMMIT_STATISTICS | DIA_COMMIT_GRADIENTS | (b->accumulates ? 0 : DIA_COMMIT_UPDATE), status,
-                       error));
+    bool has_run = status == DIA_OK;
+    status = dia_commit(trainer, tape,
+                        DIA_COMMIT_STATISTICS | DIA_COMMIT_GRADIENTS | (b->accumulates ? 0 : DIA_COMMIT_UPDATE), status,
+                        error);
+    /* A loss that is not finite has stopped the update, and is the better explanation. */
+    if (tape->defers && has_run && (status == DIA_OK || status == DIA_ERROR_NUMERIC))
+        DIA_TRY(read_loss(tape, error));
+    DIA_TRY(status);
     if (loss)
         *loss = tape->loss;
     if (is_timed)

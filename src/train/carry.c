@@ -12,24 +12,14 @@ void dia_add_earlier_gradients(const dia_trainer *trainer, dia_train_plan *plan)
         }
 }
 
-/* An Add could fuse into a product, which may write partial sums over its operand. A descent does not. */
 static void carry_results(const dia_trainer *trainer, dia_train_plan *plan, const dia_node *producer) {
     dia_graph *graph = plan->graph;
-    dia_tensor rule =
-        dia_tensor_dense(DIA_F32, 1, (int64_t[]){sizeof DIA_ADDITION / sizeof(float)}, (void *)&DIA_ADDITION);
     for (int i = 0; i < trainer->variable_count && graph->status == DIA_OK; i++) {
         const dia_variable_ports *ports = &plan->variables[i];
         dia_value **gradient =
             ports->earlier == DIA_NO_PORT ? NULL : &graph->outputs[ports->gradient - graph->input_count];
-        if (!gradient || (*gradient)->producer != producer)
-            continue;
-        dia_value *inputs[DIA_DESCENT_INPUTS] = {graph->inputs[ports->earlier], [DIA_DESCENT_GRADIENT] = *gradient,
-                                                 dia_graph_borrow(graph, "rule", &rule),
-                                                 dia_graph_scalar(graph, DIA_F32, 1)};
-        const dia_node *sum = dia_graph_add(graph, &(dia_node){&dia_op_descent, inputs[0]->name, NULL,
-                                                               DIA_DESCENT_INPUTS, DIA_DESCENT_STATES, inputs, inputs});
-        if (sum)
-            *gradient = sum->outputs[0];
+        if (gradient && (*gradient)->producer == producer)
+            *gradient = dia_add_in_place(graph, graph->inputs[ports->earlier], *gradient);
     }
 }
 

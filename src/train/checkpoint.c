@@ -97,6 +97,7 @@ static dia_status describe_all(const describer *d, int64_t *counters) {
 
 static dia_status save(dia_trainer *trainer, dia_record *record, const char *path, dia_error *error) {
     DIA_TRY(dia_follow_model(trainer, error));
+    DIA_TRY(dia_fetch_state(trainer, error));
     int64_t counters[] = {[STEPS] = trainer->optimizer ? trainer->optimizer->steps : 0, [PASSES] = trainer->passes};
     DIA_TRY(describe_all(&(describer){trainer, record, NULL, trainer->version, error}, counters));
     DIA_TRY(dia_record_set_note(record, "optimizer", rule_of(trainer->optimizer), error));

@@ -43,7 +43,24 @@ static dia_status run_probed(dia_tape *tape, const dia_train_plan *plan, bool we
     return status;
 }
 
+/* A failed update has let go of the variables, and left them as they were. */
+static dia_status fetch_variables(dia_tape *tape, dia_error *error) {
+    dia_status status = DIA_OK;
+    dia_model_lock(tape->trainer->model);
+    for (int i = 0; status == DIA_OK && i < tape->trainer->variable_count; i++) {
+        int port = tape->plan->variables[i].values;
+        if (port == DIA_NO_PORT || !dia_port(tape->plan, port)->uses)
+            continue;
+        if (!tape->held[i])
+            ((void **)tape->addresses.data)[port] = tape->held[i] = dia_retain(dia_live_values(tape->trainer, i));
+        status = dia_fetch_block(tape->held[i], error);
+    }
+    dia_model_unlock(tape->trainer->model);
+    return status;
+}
+
 static dia_status find_origin(dia_tape *tape, bool went_back, dia_error *error) {
+    DIA_TRY(fetch_variables(tape, error));
     DIA_TRY(check_ports(tape, went_back, error));
     dia_trainer *trainer = tape->trainer;
     dia_request request = tape->plan->request;

@@ -60,7 +60,7 @@ static dia_status attach(dia_trainer *trainer, int64_t rank, uint64_t seed, cons
     dia_adapter *views = DIA_NEW(&trainer->arena, dia_adapter, variables);
     if (!views || !(trainer->tunings = DIA_NEW(&trainer->arena, uint8_t, 3 * (size_t)variables)))
         return dia_fail_memory(error);
-    DIA_TRY(dia_check_merged(model, error));
+    DIA_TRY(dia_model_fetch(model, error));
     DIA_TRY(find_matrices(model, views, error));
     bool has_matrix = false;
     for (int i = 0; i < variables; i++) {

@@ -1,5 +1,6 @@
 #include "train/plan.h"
 
+#include "ops/ops.h"
 #include "passes/passes.h"
 #include "tensor/element.h"
 
@@ -29,6 +30,15 @@ dia_status dia_trainer_planner(dia_trainer *trainer, dia_planner **planner, dia_
 }
 
 #define NEW(graph, type, count) ((type *)dia_graph_check(graph, DIA_NEW(&(graph)->arena, type, count)))
+
+/* Only the host can stop at the first NaN. */
+static dia_device *device_for(const dia_trainer *trainer, const dia_train_plan *plan) {
+    return plan->request.is_probed ? trainer->device->host : trainer->device;
+}
+
+static bool is_resident(const dia_trainer *trainer, const dia_train_plan *plan) {
+    return trainer->is_resident && !plan->request.is_probed;
+}
 
 /* Gives each value that gradients start from a seed, which the caller fills between the two parts. */
 static int add_seeds(const dia_trainer *trainer, dia_train_plan *plan, dia_value **values, dia_value **seeds) {
@@ -101,8 +111,14 @@ static void add_backward(const dia_trainer *trainer, dia_train_plan *plan) {
                                              : dia_graph_constant(graph, DIA_F32, &zeros));
     }
     check_unfixed(trainer, plan);
-    if (plan->request.is_part)
+    if (plan->request.is_part && !plan->request.is_probed)
         dia_add_earlier_gradients(trainer, plan);
+    if (is_resident(trainer, plan) && plan->loss != DIA_NO_PORT && graph->status == DIA_OK) {
+        plan->check = graph->output_count;
+        dia_value *zeros = DIA_EMIT(graph, &dia_op_mul, DIA_LOSS_NAME, NULL, graph->outputs[plan->loss],
+                                    dia_graph_scalar(graph, DIA_F32, 0));
+        dia_graph_output(graph, DIA_EMIT(graph, &dia_op_reduce_sum, DIA_LOSS_NAME, NULL, zeros));
+    }
     dia_graph_tidy(graph);
 }
 
@@ -121,6 +137,7 @@ static void number_ports(const dia_trainer *trainer, dia_train_plan *plan) {
         shift(&plan->outputs[i].loss, plan->graph);
     }
     shift(&plan->loss, plan->graph);
+    shift(&plan->check, plan->graph);
     for (int i = 0; i < source->variable_count; i++)
         shift(&plan->variables[i].gradient, plan->graph);
     for (int i = 0; i < trainer->norm_count; i++) {
@@ -140,7 +157,28 @@ static void start(const dia_trainer *trainer, const dia_request *request, dia_tr
     plan->input_gradients = NEW(graph, int, source->input_count);
     for (int i = 0; plan->input_gradients && i < source->input_count; i++)
         plan->input_gradients[i] = DIA_NO_PORT;
-    plan->key = plan->loss = plan->weight = DIA_NO_PORT;
+    plan->key = plan->loss = plan->check = plan->weight = DIA_NO_PORT;
+}
+
+static void mark(bool *marks, int port) {
+    if (marks && port != DIA_NO_PORT)
+        marks[port] = true;
+}
+
+/* All that passes between a step's plan and the update's. */
+static const bool *find_resident_ports(const dia_trainer *trainer, const dia_train_plan *plan) {
+    bool *marks = NEW(plan->graph, bool, dia_port_count(plan));
+    for (int i = 0; i < trainer->variable_count; i++) {
+        mark(marks, plan->variables[i].values);
+        mark(marks, plan->variables[i].gradient);
+        mark(marks, plan->variables[i].earlier);
+    }
+    for (int i = 0; plan->request.purpose != DIA_FOR_OBSERVATION && i < trainer->norm_count; i++) {
+        mark(marks, plan->norms[i].mean);
+        mark(marks, plan->norms[i].variance);
+    }
+    mark(marks, plan->check);
+    return marks;
 }
 
 static void compile(const dia_trainer *trainer, dia_train_plan *plan, int early_outputs) {
@@ -154,7 +192,8 @@ static void compile(const dia_trainer *trainer, dia_train_plan *plan, int early_
     target.inputs = layouts;
     target.early_outputs = early_outputs;
     target.is_tight = plan->request.saving != 0;
-    plan->program = plan->whole->program = dia_compile(trainer->device, graph, &target);
+    target.is_resident = plan->is_resident = is_resident(trainer, plan) ? find_resident_ports(trainer, plan) : NULL;
+    plan->program = plan->whole->program = dia_compile(device_for(trainer, plan), graph, &target);
 }
 
 static void count_bytes(const dia_trainer *trainer, dia_train_plan *plan) {
@@ -194,7 +233,7 @@ static void build(dia_plan *whole, const dia_planner *planner, const void *conte
     start(trainer, request, plan);
     if (graph->status != DIA_OK)
         return;
-    dia_admit(trainer->device, graph, true);
+    dia_admit(device_for(trainer, plan), graph, true);
     dia_build_forward(trainer, planner, plan);
     *((const order *)context)->has_network = plan->has_network;
     int early_outputs = graph->output_count;
@@ -213,7 +252,7 @@ static void build(dia_plan *whole, const dia_planner *planner, const void *conte
         dia_fuse(graph);
     if (request->saving)
         dia_recompute(graph, early_outputs, request->saving);
-    if (request->is_part && request->gradients)
+    if (request->is_part && request->gradients && !request->is_probed)
         dia_carry_gradients(trainer, plan);
     compile(trainer, plan, early_outputs);
     if (plan->program)
@@ -256,7 +295,7 @@ dia_status dia_try_plan(const dia_trainer *trainer, dia_planner *planner, const 
         trial->results_have_samples &=
             !result || (result->rank && result->shape[0] == dia_sample_count(trainer, request->inputs));
     }
-    trial->bytes = plan ? dia_add_bytes(plan->bytes, dia_store_bytes(plan->store)) : SIZE_MAX;
+    trial->bytes = plan ? dia_plan_bytes(plan) : SIZE_MAX;
     dia_plan_free(whole);
     return status;
 }

@@ -70,8 +70,10 @@ typedef struct dia_train_plan {
     int first_gradient, end_gradient; /* the ports of those */
     bool has_network;                 /* while building: the model's own nodes have taken the inputs */
     int key;                          /* the port of the key of Dropout and the random operators */
-    int loss;   /* an early output: for each of dia_sample_count() samples, the sum over the outputs with targets */
-    int weight; /* a scalar input, from which the backward pass starts: what one sample counts for */
+    int loss;  /* an early output: for each of dia_sample_count() samples, the sum over the outputs with targets */
+    int check; /* on a resident trainer, a last output for the update: 0, or NaN if the loss is not finite */
+    const bool *is_resident; /* by port, or NULL */
+    int weight;              /* a scalar input, from which the backward pass starts: what one sample counts for */
 
     /* With ranks. Plans of one signature have the same exchanges. */
     dia_bucket *buckets;
@@ -91,6 +93,11 @@ static inline int64_t dia_sample_count(const dia_trainer *trainer, const dia_ten
 
 static inline int dia_port_count(const dia_train_plan *plan) {
     return plan->graph->input_count + plan->graph->output_count;
+}
+
+/* As a budget counts them. */
+static inline size_t dia_plan_bytes(const dia_train_plan *plan) {
+    return dia_add_bytes(dia_add_bytes(plan->bytes, plan->program->device_bytes), dia_store_bytes(plan->store));
 }
 
 static inline const dia_value *dia_port(const dia_train_plan *plan, int port) {

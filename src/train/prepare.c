@@ -7,7 +7,6 @@
 #include "train/tape.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 static void pretend_samples(dia_tape *tape, int64_t samples) {
     const dia_model *model = tape->trainer->model;
@@ -112,12 +111,12 @@ dia_status dia_place_ports(const dia_train_plan *plan, int first, dia_reserve *m
     size_t bytes = dia_add_bytes(plan->bytes, plan->gradient_bytes);
     DIA_TRY(dia_budget_run(plan->graph, bytes > DIA_MAX_BYTES ? (size_t)DIA_MAX_BYTES + 1 : bytes, error));
     DIA_TRY(dia_grow(allocator, memory, plan->bytes, error));
-    DIA_TRY(dia_grow(allocator, gradients, plan->gradient_bytes, error));
+    DIA_TRY(dia_grow(allocator, gradients, plan->is_resident ? 0 : plan->gradient_bytes, error));
     char *next[] = {(char *)memory->data + plan->program->workspace_bytes, gradients->data};
     for (int port = first; port < dia_port_count(plan); port++) {
         char **place = &next[port >= plan->first_gradient && port < plan->end_gradient];
-        addresses[port] = *place;
-        *place += dia_slot_bytes(&dia_port(plan, port)->tensor);
+        addresses[port] = plan->is_resident && plan->is_resident[port] ? NULL : *place;
+        *place += addresses[port] ? dia_slot_bytes(&dia_port(plan, port)->tensor) : 0;
     }
     return DIA_OK;
 }
@@ -150,7 +149,7 @@ dia_status dia_lay_out_tape(dia_tape *tape, const dia_request *request, dia_erro
     for (int i = 0; i < tape->trainer->variable_count; i++)
         if (plan->variables[i].earlier != DIA_NO_PORT)
             addresses[plan->variables[i].earlier] = addresses[plan->variables[i].gradient];
-    return DIA_OK;
+    return plan->is_resident ? dia_place_on_device(tape, error) : DIA_OK;
 }
 
 static dia_status check_targets(const dia_tape *tape, dia_error *error) {
@@ -197,9 +196,7 @@ static dia_status prepare_parts(dia_tape *tape, dia_request request, dia_error *
     if (rest && !tape->trainer->decisions.count)
         DIA_TRY(prepare_part(tape, request, tape->samples - rest, error));
     DIA_TRY(prepare_part(tape, request, 0, error));
-    if (!tape->is_dry)
-        memset(tape->gradients.data, 0, tape->plan->gradient_bytes);
-    return DIA_OK;
+    return tape->is_dry ? DIA_OK : dia_clear_tape_gradients(tape, error);
 }
 
 /* Decisions are found by running, so one plan cannot hold a copy of such a network for each group. The groups become

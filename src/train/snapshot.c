@@ -84,6 +84,10 @@ void dia_restore_latest(dia_trainer *trainer) {
 }
 
 dia_status dia_copy_variables(dia_trainer *trainer, dia_model *from, dia_error *error) {
+    dia_model_lock(from);
+    dia_status status = dia_model_fetch(from, error);
+    dia_model_unlock(from);
+    DIA_TRY(status);
     for (int i = 0; i < trainer->variable_count; i++) {
         const char *name = trainer->model->variables[dia_leader_of(trainer, i)].name;
         dia_value *found;

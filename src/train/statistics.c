@@ -32,8 +32,8 @@ static int64_t channels_of(const dia_trainer *trainer, const dia_norm_layer *nor
 
 static dia_status open_layer(dia_trainer *trainer, const dia_norm_layer *norm, dia_error *error) {
     dia_model_next_version(trainer->model);
-    DIA_TRY(dia_open_variable(trainer, norm->mean, error));
-    return dia_open_variable(trainer, norm->variance, error);
+    DIA_TRY(dia_open_variable(trainer, norm->mean, false, error));
+    return dia_open_variable(trainer, norm->variance, false, error);
 }
 
 static void adopt_layer(dia_trainer *trainer, const dia_norm_layer *norm) {
@@ -65,8 +65,20 @@ static dia_status reserve_observed(dia_trainer *trainer, dia_error *error) {
     return DIA_OK;
 }
 
+/* A device does not refuse a NaN where it arises. */
+static dia_status check_statistics(const dia_tape *tape, dia_error *error) {
+    for (int i = 0; !tape->is_idle && i < tape->trainer->norm_count; i++) {
+        dia_tensor variances = dia_tape_tensor(tape, tape->plan->norms[i].variance);
+        if (variances.dtype && !dia_is_finite(&variances))
+            return dia_fail(error, DIA_ERROR_NUMERIC, "node \"%.200s\": the batch holds a NaN or an infinity",
+                            tape->trainer->norms[i].node->name);
+    }
+    return DIA_OK;
+}
+
 dia_status dia_observe_statistics(const dia_tape *tape, dia_status status, dia_error *error) {
     dia_trainer *trainer = tape->trainer;
+    status = status == DIA_OK ? check_statistics(tape, error) : status;
     status = status == DIA_OK ? reserve_observed(trainer, error) : status;
     DIA_TRY(dia_agree_on_first(trainer->ranks, status, tape->progress, error));
     trainer->has_observed |= tape->samples || tape->is_idle;

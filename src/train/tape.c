@@ -9,6 +9,7 @@
 void dia_destroy_tapes(dia_tape *idle) {
     for (dia_tape *next; idle; idle = next) {
         next = idle->next_idle;
+        dia_free_device_share(idle);
         dia_free(idle->staged.data);
         dia_free(idle->addresses.data);
         dia_free(idle->memory.data);
@@ -84,7 +85,7 @@ void dia_tape_free(dia_tape *tape) {
     tape->plan = NULL;
     tape->timings = NULL;
     tape->least_memory = 0;
-    tape->can_go_back = tape->accumulates = tape->is_dry = false;
+    tape->can_go_back = tape->defers = tape->accumulates = tape->is_dry = false;
     memset(tape->targets, 0, outputs * sizeof(dia_tensor));
     memset(tape->results, 0, outputs * sizeof(dia_tensor));
     memset(tape->input_gradients, 0, (size_t)model->file.graph->input_count * sizeof(dia_tensor));
@@ -112,9 +113,14 @@ dia_tensor dia_tape_result(const dia_tape *tape, int port) {
 }
 
 dia_status dia_run_steps(dia_tape *tape, int first, int end, dia_error *error) {
-    void *const *addresses = tape->addresses.data;
-    dia_job job = {tape->memory.data, addresses, addresses + tape->plan->graph->input_count,
-                   tape->trainer->model->options.pool, tape->timings};
+    void *const *addresses = tape->plan->is_resident ? tape->placed.data : tape->addresses.data;
+    dia_job job = {tape->memory.data,
+                   addresses,
+                   addresses + tape->plan->graph->input_count,
+                   tape->trainer->model->options.pool,
+                   tape->timings,
+                   .device_memory = &tape->device_memory,
+                   .defers = tape->defers};
     return dia_run_part(tape->plan->program, &job, first, end, error);
 }
 

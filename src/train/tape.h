@@ -27,6 +27,12 @@ struct dia_tape {
     float weight;   /* of a sample in the gradients */
     double *counts; /* by BatchNorm: the values to a channel that its statistics came from */
 
+    /* On a device with memory of its own: see resident.c. */
+    dia_device_memory *device_memory;
+    dia_buffer **buffers; /* by variable, its gradient; then two for each BatchNorm; then the loss's check */
+    dia_reserve placed;   /* `addresses`, with buffers at the resident ports */
+    bool defers;          /* the steps are only queued, and the update waits for all */
+
     /* See train/fit.h. */
     int64_t part_start, part_size; /* 0 if the batch runs whole */
     bool is_grouped;
@@ -86,9 +92,20 @@ dia_status dia_run_steps(dia_tape *tape, int first, int end, dia_error *error);
 /* The dense tensor at a port, once the tape is prepared. */
 dia_tensor dia_tape_tensor(const dia_tape *tape, int port);
 
+/* The same as a program takes it, once the tape has run: an address, or a buffer. NULL for no port. */
+static inline void *dia_tape_port(const dia_tape *tape, int port) {
+    return port == DIA_NO_PORT ? NULL
+                               : ((void **)(tape->plan->is_resident ? &tape->placed : &tape->addresses)->data)[port];
+}
+
+/* resident.c: fills `placed`; sets the gradients to zero; and frees the tape's share of the device. */
+dia_status dia_place_on_device(dia_tape *tape, dia_error *error);
+dia_status dia_clear_tape_gradients(dia_tape *tape, dia_error *error);
+void dia_free_device_share(dia_tape *tape);
+
 /* A variable's gradient after the backward pass, or NULL if none has reached it. */
-static inline float *dia_tape_gradient(const dia_tape *tape, int variable) {
-    return tape->is_reached[variable] ? dia_tape_tensor(tape, tape->plan->variables[variable].gradient).data : NULL;
+static inline void *dia_tape_gradient(const dia_tape *tape, int variable) {
+    return tape->is_reached[variable] ? dia_tape_port(tape, tape->plan->variables[variable].gradient) : NULL;
 }
 
 /* The tensor at a port as the caller sees it, which on an idle rank has no samples. */

@@ -2,6 +2,7 @@
 #include "train/levels.h"
 
 #include "base/options.h"
+#include "tensor/element.h"
 #include "train/lora.h"
 #include "train/memory.h"
 #include "train/ranks.h"
@@ -62,6 +63,16 @@ dia_status dia_trainer_set_optimizer(dia_trainer *trainer, const dia_optimizer_o
     return dia_replace_options(trainer->optimizer, options, trainer->model, error);
 }
 
+/* Ranks add their gradients, and other types and modules get their values, in the host's memory. */
+static bool can_reside(const dia_trainer *trainer) {
+    bool can = trainer->device->backend->allocate && !trainer->ranks && !trainer->model->shared;
+    for (int i = 0; i < trainer->variable_count; i++)
+        can &= dia_stored(trainer, i)->dtype == DIA_F32 ||
+               (trainer->model->variables[i].role == DIA_ROLE_FIXED && !dia_is_float(dia_stored(trainer, i)->dtype) &&
+                !trainer->variables[i].dequantiser);
+    return can;
+}
+
 static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const dia_trainer_options *given,
                          dia_error *error) {
     const dia_onnx_file *file = &trainer->model->file;
@@ -86,6 +97,7 @@ static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const d
     trainer->variable_count = file->graph->variable_count;
     DIA_TRY(dia_find_dequantisers(trainer, error));
     DIA_TRY(join_ranks(trainer, &options, error));
+    trainer->is_resident = can_reside(trainer);
     DIA_TRY(dia_list_decisions(trainer, error));
     DIA_TRY(dia_select_defaults(trainer, error));
     DIA_TRY(dia_choose_only(trainer, options.only, options.only_count, error));
@@ -108,8 +120,8 @@ dia_trainer *dia_trainer_new(dia_model *model, dia_optimizer *optimizer, const d
         return NULL;
     }
     dia_arena arena = dia_arena_make(model->options.allocator);
-    *trainer = (dia_trainer){model, NULL, model->device->backend->trains ? model->device : model->device->host, arena,
-                             .notes = {arena}};
+    *trainer = (dia_trainer){model, NULL, model->device->backend->trains ? model->device : model->device->host,
+                             .arena = arena, .notes = {arena}};
     if (set_up(trainer, optimizer, options, error) == DIA_OK)
         return trainer;
     dia_trainer_free(trainer);
@@ -139,12 +151,26 @@ dia_status dia_trainer_set_rate(dia_trainer *trainer, const char *pattern, doubl
     return status;
 }
 
+/* The optimiser may outlive the device. A variable that cannot be fetched says so to whoever reads it. */
+static void leave_device(dia_trainer *trainer) {
+    dia_model_lock(trainer->model);
+    (void)dia_fetch_state(trainer, NULL);
+    for (int i = 0; trainer->optimizer && i < trainer->variable_count; i++) {
+        dia_drop_mirror(trainer->optimizer->moments[i].values[0]);
+        dia_drop_mirror(trainer->optimizer->moments[i].values[1]);
+    }
+    dia_model_unlock(trainer->model);
+    trainer->device->backend->free_memory(trainer->device, trainer->update.device_memory);
+}
+
 void dia_trainer_free(dia_trainer *trainer) {
     if (!trainer)
         return;
     dia_release_tapes(trainer);
     dia_drop_plans(trainer);
     dia_forget_snapshots(trainer);
+    if (trainer->is_resident)
+        leave_device(trainer);
     for (int i = 0; i < trainer->variable_count; i++) {
         dia_free(trainer->variables[i].master);
         dia_free(trainer->variables[i].seen);

@@ -3,6 +3,7 @@
 
 /* What the parts of the trainer share. The model's lock guards all of a trainer that its tapes touch. */
 
+#include "backend/mirror.h"
 #include "onnx/untie.h"
 #include "record/record.h"
 #include "runtime/planner.h"
@@ -53,6 +54,7 @@ typedef struct dia_update_tables {
     float *squares;
     double *corrections;
     dia_reserve addresses, memory;
+    dia_device_memory *device_memory;
     dia_step_info summary; /* of the last that was timed */
 } dia_update_tables;
 
@@ -72,6 +74,8 @@ struct dia_trainer {
     dia_model *model;
     dia_optimizer *optimizer;
     dia_device *device; /* the model's, or its host */
+    /* The live variables, the gradients and the optimiser's state lie on the device, which also runs the update. */
+    bool is_resident;
     dia_arena arena;
     dia_loss_options loss;
     uint64_t seed;
@@ -175,12 +179,16 @@ dia_status dia_follow_model(dia_trainer *trainer, dia_error *error);
 /* The block of float32 values of a live variable. */
 float *dia_live_values(const dia_trainer *trainer, int variable);
 
-/* The block itself if nobody shares it, or else a copy in its place. NULL, with no change, without memory. */
-void *dia_own_block(const dia_trainer *trainer, void *block, size_t bytes);
+/* Puts a copy in the place of a block that others share. Unless the update is to change it, it is brought to the host.
+ */
+dia_status dia_own_block(const dia_trainer *trainer, void **block, bool is_for_update, dia_error *error);
+
+/* Brings back all that a checkpoint holds. */
+dia_status dia_fetch_state(dia_trainer *trainer, dia_error *error);
 
 /* A change starts with dia_model_next_version(). It then opens all its variables, which can fail but
  * changes no value; writes their live values; and closes them, which rounds a master into its variable. */
-dia_status dia_open_variable(dia_trainer *trainer, int variable, dia_error *error);
+dia_status dia_open_variable(dia_trainer *trainer, int variable, bool is_for_update, dia_error *error);
 void dia_close_variable(dia_trainer *trainer, int variable);
 
 #endif

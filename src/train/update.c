@@ -22,7 +22,7 @@ dia_status dia_reserve_update(dia_trainer *trainer, dia_error *error) {
     tables->work =
         DIA_NEW(&trainer->arena, uint8_t, trainer->variable_count + trainer->norm_count + DIA_UPDATE_KEY_BYTES);
     tables->rules = DIA_NEW(&trainer->arena, dia_descent, trainer->variable_count);
-    tables->squares = DIA_NEW(&trainer->arena, float, trainer->variable_count);
+    tables->squares = DIA_NEW(&trainer->arena, float, trainer->variable_count + 1);
     tables->corrections = DIA_NEW(&trainer->arena, double, trainer->norm_count);
     return tables->work && tables->rules && tables->squares && tables->corrections ? DIA_OK : dia_fail_memory(error);
 }
@@ -46,20 +46,28 @@ static void list_work(const update *u) {
     }
 }
 
-static void *address_of(const update *u, dia_update_port port) {
-    const dia_trainer *trainer = u->trainer;
+/* The block of a port that is a part of the trainer's state, or NULL. */
+static void *block_of(const dia_trainer *trainer, dia_update_port port) {
     switch (port.kind) {
     case DIA_PORT_VALUES: return dia_live_values(trainer, port.index);
     case DIA_PORT_FIRST: return trainer->optimizer->moments[port.index].values[0];
     case DIA_PORT_SECOND: return trainer->optimizer->moments[port.index].values[1];
     case DIA_PORT_AVERAGE: return trainer->variables[port.index].average;
-    case DIA_PORT_FRESH: return dia_tape_gradient(u->tape, port.index);
     case DIA_PORT_ACCUMULATED: return trainer->variables[port.index].gradient;
-    case DIA_PORT_BATCH_MEAN: return dia_tape_tensor(u->tape, u->tape->plan->norms[port.index].mean).data;
-    case DIA_PORT_BATCH_VARIANCE: return dia_tape_tensor(u->tape, u->tape->plan->norms[port.index].variance).data;
-    case DIA_PORT_RULES: return trainer->update.rules;
-    case DIA_PORT_CORRECTIONS: return trainer->update.corrections;
-    default: return trainer->update.squares;
+    default: return NULL;
+    }
+}
+
+static void *address_of(const update *u, dia_update_port port) {
+    switch (port.kind) {
+    case DIA_PORT_FRESH: return dia_tape_gradient(u->tape, port.index);
+    case DIA_PORT_BATCH_MEAN: return dia_tape_port(u->tape, u->tape->plan->norms[port.index].mean);
+    case DIA_PORT_BATCH_VARIANCE: return dia_tape_port(u->tape, u->tape->plan->norms[port.index].variance);
+    case DIA_PORT_CHECK: return dia_tape_port(u->tape, u->tape->plan->check);
+    case DIA_PORT_RULES: return u->trainer->update.rules;
+    case DIA_PORT_CORRECTIONS: return u->trainer->update.corrections;
+    case DIA_PORT_SQUARES: return u->trainer->update.squares;
+    default: return block_of(u->trainer, port);
     }
 }
 
@@ -67,26 +75,35 @@ static int port_count(const update *u) {
     return u->plan->graph->input_count + u->plan->graph->output_count;
 }
 
-/* No step of an update can fail. */
-static void run_steps(const update *u, int first, int end) {
-    const dia_trainer *trainer = u->trainer;
+static bool has_check(const update *u) {
+    return u->commitments & DIA_COMMIT_GRADIENTS && u->tape->plan->check != DIA_NO_PORT;
+}
+
+/* Only a device can fail. */
+static dia_status run_steps(const update *u, int first, int end, dia_error *error) {
+    dia_trainer *trainer = u->trainer;
     const dia_update_port *ports = u->plan->ports;
     void **addresses = trainer->update.addresses.data;
-    for (int i = 0; i < port_count(u); i++)
-        addresses[i] = address_of(u, ports[i]);
+    for (int i = 0; i < port_count(u); i++) {
+        dia_buffer *buffer = NULL;
+        if (trainer->is_resident && block_of(trainer, ports[i]))
+            DIA_TRY(dia_mirror(trainer->device, block_of(trainer, ports[i]), &buffer, error));
+        addresses[i] = buffer ? buffer : address_of(u, ports[i]);
+    }
     dia_job job = {trainer->update.memory.data, addresses, addresses + u->plan->graph->input_count,
-                   trainer->model->options.pool};
-    (void)dia_run_part(u->plan->program, &job, first, end, NULL);
+                   trainer->model->options.pool, .device_memory = &trainer->update.device_memory};
+    return dia_run_part(u->plan->program, &job, first, end, error);
 }
 
 /* A gradient whose square overflows would spoil Adam's state as a NaN would. */
-static dia_status check_squares(const dia_trainer *trainer, dia_error *error) {
+static dia_status check_squares(const update *u, dia_error *error) {
+    const dia_trainer *trainer = u->trainer;
     const float *square = trainer->update.squares;
     for (int i = 0; i < trainer->variable_count; i++)
         if (trainer->update.work[i] && !isfinite(*square++))
             return dia_fail(error, DIA_ERROR_NUMERIC, "the gradient of \"%.200s\" is %s",
                             trainer->model->variables[i].name, isnan(square[-1]) ? "NaN" : "too large for float32");
-    return DIA_OK;
+    return has_check(u) && !isfinite(*square) ? dia_fail(error, DIA_ERROR_NUMERIC, "the loss is not finite") : DIA_OK;
 }
 
 static dia_status open_gradient(dia_trainer *trainer, int variable, dia_error *error) {
@@ -95,7 +112,7 @@ static dia_status open_gradient(dia_trainer *trainer, int variable, dia_error *e
     if (!trainee->gradient && !(trainee->gradient = dia_alloc(trainer->model->options.allocator, bytes)))
         return dia_fail_memory(error);
     if (!trainee->has_gradient)
-        memset(trainee->gradient, 0, bytes);
+        DIA_TRY(dia_clear_block(trainee->gradient, error));
     trainer->update.rules[variable] = DIA_ADDITION;
     return DIA_OK;
 }
@@ -108,7 +125,7 @@ static dia_status open_port(dia_trainer *trainer, dia_update_port port, dia_erro
         return dia_open_average(trainer, port.index, error);
     if (port.kind != DIA_PORT_VALUES)
         return DIA_OK;
-    DIA_TRY(dia_open_variable(trainer, port.index, error));
+    DIA_TRY(dia_open_variable(trainer, port.index, true, error));
     if (!trainer->update.work[port.index])
         return DIA_OK;
     dia_moments *moments = &trainer->optimizer->moments[port.index];
@@ -118,6 +135,7 @@ static dia_status open_port(dia_trainer *trainer, dia_update_port port, dia_erro
 }
 
 static void close_port(dia_trainer *trainer, dia_update_port port) {
+    dia_outdate(block_of(trainer, port));
     if (port.kind == DIA_PORT_ACCUMULATED)
         trainer->variables[port.index].has_gradient = true;
     if (port.kind == DIA_PORT_VALUES)
@@ -131,16 +149,19 @@ static void forget_gradients(dia_trainer *trainer) {
         trainer->variables[i].has_gradient = false;
 }
 
-/* All that can fail comes before the first change. */
+/* All that can fail comes before the first change. A device is not stopped in between: it runs the whole plan, which
+ * changes nothing unless all is finite. */
 static dia_status open_all(update *u, dia_error *error) {
     dia_trainer *trainer = u->trainer;
     const dia_allocator *allocator = trainer->model->options.allocator;
     list_work(u);
-    DIA_TRY(dia_find_update_plan(trainer, &u->plan, error));
+    DIA_TRY(dia_find_update_plan(trainer, has_check(u), &u->plan, error));
     DIA_TRY(dia_grow(allocator, &trainer->update.addresses, (size_t)port_count(u) * sizeof(void *), error));
     DIA_TRY(dia_grow(allocator, &trainer->update.memory, u->plan->program->workspace_bytes, error));
-    run_steps(u, 0, u->plan->program->early_steps);
-    DIA_TRY(check_squares(trainer, error));
+    if (!trainer->is_resident) {
+        DIA_TRY(run_steps(u, 0, u->plan->program->early_steps, error));
+        DIA_TRY(check_squares(u, error));
+    }
     if (u->commitments & DIA_COMMIT_GRADIENTS)
         dia_release_variables(u->tape);
     const dia_update_port *ports = u->plan->ports;
@@ -149,12 +170,16 @@ static dia_status open_all(update *u, dia_error *error) {
         dia_model_next_version(trainer->model);
     for (int i = u->plan->graph->input_count; i < port_count(u); i++)
         DIA_TRY(open_port(trainer, ports[i], error));
-    return DIA_OK;
+    if (!trainer->is_resident)
+        return DIA_OK;
+    DIA_TRY(run_steps(u, 0, u->plan->program->step_count, error));
+    return check_squares(u, error);
 }
 
 static void change_all(const update *u) {
     const dia_update_port *ports = u->plan->ports;
-    run_steps(u, u->plan->program->early_steps, u->plan->program->step_count);
+    if (!u->trainer->is_resident)
+        (void)run_steps(u, u->plan->program->early_steps, u->plan->program->step_count, NULL);
     for (int i = u->plan->graph->input_count; i < port_count(u); i++)
         close_port(u->trainer, ports[i]);
     if (u->commitments & DIA_COMMIT_UPDATE) {
@@ -172,7 +197,7 @@ static dia_step_info summary_of(const update *u, double seconds) {
     dia_step_info sum = {"update",
                          "Optimizer",
                          "",
-                         u->trainer->device->backend->name,
+                         u->plan->program->device->backend->name,
                          OPTIMIZERS[u->trainer->optimizer->options.kind],
                          dia_tensor_dense(DIA_F32, 1, &count, NULL),
                          .seconds = seconds};
@@ -210,6 +235,8 @@ dia_status dia_commit(dia_trainer *trainer, dia_tape *tape, unsigned commitments
         trainer->update.summary = summary_of(&u, dia_seconds() - start);
     dia_model_unlock(trainer->model);
     dia_plan_free(u.plan);
+    if (!changes && tape && tape->defers)
+        (void)trainer->device->backend->wait(trainer->device, NULL);
     if (changes)
         return DIA_OK;
     if (told != DIA_OK)
@@ -241,7 +268,9 @@ dia_status dia_trainer_read_gradient(dia_trainer *trainer, const char *name, con
     dia_model_lock(trainer->model);
     dia_tensor gradient =
         trainee->has_gradient ? dia_floats_like(trainer, variable->variable, trainee->gradient) : dia_zeros_like(to);
-    dia_convert(to, &gradient);
+    dia_status status = trainee->has_gradient ? dia_fetch_block(trainee->gradient, error) : DIA_OK;
+    if (status == DIA_OK)
+        dia_convert(to, &gradient);
     dia_model_unlock(trainer->model);
-    return DIA_OK;
+    return status;
 }

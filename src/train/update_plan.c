@@ -1,13 +1,13 @@
 #include "train/update_plan.h"
 
 #include "ops/ops.h"
-#include "passes/passes.h"
 #include "train/plan.h"
 
 #include <string.h>
 
 typedef struct builder {
     const dia_trainer *trainer;
+    bool has_check;
     dia_graph *graph;
     dia_update_port *inputs, *outputs;
     int input_count, output_count;
@@ -42,8 +42,7 @@ static dia_value *add_gradient(builder *b, int variable, unsigned work) {
     dia_value *earlier = work & DIA_HAS_ACCUMULATED ? add_floats(b, DIA_PORT_ACCUMULATED, variable) : NULL;
     if (!fresh || !earlier)
         return fresh ? fresh : earlier;
-    return add_output(b, (dia_update_port){DIA_PORT_FRESH, variable},
-                      DIA_EMIT(b->graph, &dia_op_add, "update", NULL, fresh, earlier));
+    return add_output(b, (dia_update_port){DIA_PORT_FRESH, variable}, dia_add_in_place(b->graph, fresh, earlier));
 }
 
 static void add_descent(builder *b, int variable, unsigned work, dia_value *gradient, dia_value *rules) {
@@ -70,7 +69,7 @@ static int add_descents(builder *b, const uint8_t *work) {
     const dia_trainer *trainer = b->trainer;
     dia_graph *graph = b->graph;
     dia_value **gradients = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, trainer->variable_count));
-    dia_value **squares = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, trainer->variable_count));
+    dia_value **squares = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, trainer->variable_count + 1));
     int count = 0;
     bool clips = false;
     for (int i = 0; gradients && squares && i < trainer->variable_count; i++)
@@ -79,6 +78,8 @@ static int add_descents(builder *b, const uint8_t *work) {
             squares[count++] = DIA_EMIT(graph, &dia_op_reduce_sum_square, "update", NULL, gradients[i]);
             clips = !(work[i] & DIA_ACCUMULATES);
         }
+    if (b->has_check && squares)
+        squares[count++] = add_input(b, (dia_update_port){DIA_PORT_CHECK}, DIA_F32, 1);
     if (!count)
         return 0;
     dia_value *all =
@@ -122,7 +123,8 @@ static void add_statistics(builder *b, const uint8_t *work) {
 }
 
 static void build(dia_plan *plan, const dia_planner *planner, const void *context) {
-    builder b = {context, plan->graph};
+    builder b = *(const builder *)context;
+    b.graph = plan->graph;
     const uint8_t *work = plan->key.tag;
     b.graph->is_specialised = true;
     dia_target target = dia_target_of(plan, planner->model);
@@ -135,21 +137,24 @@ static void build(dia_plan *plan, const dia_planner *planner, const void *contex
             dia_graph_check(b.graph, NULL);
     plan->ports = b.inputs;
     dia_graph_tidy(b.graph);
-    if (b.trainer->device->backend->fuses)
-        dia_fuse(b.graph);
-    plan->program = dia_compile(b.trainer->device, b.graph, &target);
+    bool *is_resident = dia_graph_check(b.graph, DIA_NEW(&b.graph->arena, bool, b.input_count));
+    for (int i = 0; is_resident && i < b.input_count; i++)
+        is_resident[i] = dia_is_resident_kind(b.inputs[i].kind);
+    target.is_resident = b.trainer->is_resident ? is_resident : NULL;
+    plan->program = dia_compile(b.trainer->is_resident ? b.trainer->device : b.trainer->device->host, b.graph, &target);
 }
 
-dia_status dia_find_update_plan(dia_trainer *trainer, dia_plan **plan, dia_error *error) {
+dia_status dia_find_update_plan(dia_trainer *trainer, bool has_check, dia_plan **plan, dia_error *error) {
     const dia_optimizer *optimizer = trainer->optimizer;
     const double rule[] = {optimizer ? dia_moment_count(optimizer) : 0, optimizer ? optimizer->options.clip_norm : 0,
-                           trainer->ema};
+                           trainer->ema, has_check};
     size_t size = (size_t)trainer->variable_count + (size_t)trainer->norm_count;
     memcpy(trainer->update.work + size, rule, DIA_UPDATE_KEY_BYTES);
     dia_plan_key key = {.tag = trainer->update.work, .tag_size = size + DIA_UPDATE_KEY_BYTES};
     dia_planner *planner;
     DIA_TRY(dia_trainer_planner(trainer, &planner, error));
-    dia_status status = dia_planner_find(planner, DIA_UPDATE_PLANS, &key, build, trainer, plan, error);
+    dia_status status =
+        dia_planner_find(planner, DIA_UPDATE_PLANS, &key, build, &(builder){trainer, has_check}, plan, error);
     dia_planner_free(planner);
     return status;
 }

@@ -17,7 +17,7 @@ enum {
 };
 
 /* A module's trainer serves any optimiser, so the key goes on with its kind and its clipping norm. */
-enum { DIA_UPDATE_KEY_BYTES = 3 * sizeof(double) };
+enum { DIA_UPDATE_KEY_BYTES = 4 * sizeof(double) };
 
 /* What lies at a port. An output lies where the input of its kind does, so all changes are made in place. */
 typedef enum dia_update_kind {
@@ -31,7 +31,8 @@ typedef enum dia_update_kind {
     DIA_PORT_BATCH_VARIANCE,
     DIA_PORT_RULES,       /* a dia_descent for each variable */
     DIA_PORT_CORRECTIONS, /* a double for each layer, which makes its variance unbiased */
-    DIA_PORT_SQUARES      /* a float for each gradient: the sum of its squares */
+    DIA_PORT_CHECK,       /* the tape's check of its loss */
+    DIA_PORT_SQUARES      /* a float for each gradient: the sum of its squares; and then the check, if there is one */
 } dia_update_kind;
 
 typedef struct dia_update_port {
@@ -41,6 +42,10 @@ typedef struct dia_update_port {
 
 /* The plan for the trainer's `update.work`. Its `ports` describe its inputs and then its outputs, and its early steps
  * end with the squares and change nothing that lasts. With the lock held. The caller becomes an owner. */
-dia_status dia_find_update_plan(dia_trainer *trainer, dia_plan **plan, dia_error *error);
+dia_status dia_find_update_plan(dia_trainer *trainer, bool has_check, dia_plan **plan, dia_error *error);
+
+static inline bool dia_is_resident_kind(dia_update_kind kind) {
+    return kind != DIA_PORT_RULES && kind != DIA_PORT_CORRECTIONS && kind != DIA_PORT_SQUARES;
+}
 
 #endif

@@ -4,8 +4,6 @@
 #include "train/levels.h"
 #include "train/plan.h"
 
-#include <string.h>
-
 static void see(dia_trainee *trainee, void *block) {
     dia_free(trainee->seen);
     trainee->seen = dia_retain(block);
@@ -18,6 +16,7 @@ static dia_status follow_variable(dia_trainer *trainer, int variable, dia_error 
         see(trainee, NULL);
         return DIA_OK;
     }
+    DIA_TRY(dia_fetch_block(stored->data, error));
     if (trainee->seen != stored->data) {
         if (!trainee->is_live)
             dia_drop_plans(trainer);
@@ -46,32 +45,50 @@ float *dia_live_values(const dia_trainer *trainer, int variable) {
     return master ? master : dia_stored(trainer, variable)->data;
 }
 
-void *dia_own_block(const dia_trainer *trainer, void *block, size_t bytes) {
-    if (!dia_is_shared(block))
-        return block;
-    void *copy = dia_alloc(trainer->model->options.allocator, bytes);
-    if (copy) {
-        memcpy(copy, block, bytes);
-        dia_free(block);
+dia_status dia_own_block(const dia_trainer *trainer, void **block, bool is_for_update, dia_error *error) {
+    void *old = *block;
+    bool is_for_host = !is_for_update || !trainer->is_resident;
+    if (is_for_host)
+        DIA_TRY(dia_fetch_block(old, error));
+    if (dia_is_shared(old)) {
+        DIA_TRY(dia_clone_block(trainer->model->options.allocator, old, block, error));
+        dia_free(old);
     }
-    return copy;
+    if (is_for_host)
+        dia_drop_mirror(*block);
+    return DIA_OK;
 }
 
-dia_status dia_open_variable(dia_trainer *trainer, int variable, dia_error *error) {
+dia_status dia_open_variable(dia_trainer *trainer, int variable, bool is_for_update, dia_error *error) {
     dia_trainee *trainee = &trainer->variables[variable];
     dia_tensor *stored = dia_stored(trainer, variable);
     see(trainee, NULL);
-    void *block = dia_own_block(trainer, stored->data, dia_tensor_bytes(stored));
-    if (block)
-        stored->data = block;
-    if (trainee->master) {
-        see(trainee, stored->data);
-        block =
-            block ? dia_own_block(trainer, trainee->master, (size_t)dia_tensor_count(stored) * sizeof(float)) : NULL;
-        if (block)
-            trainee->master = block;
+    dia_status status = dia_own_block(trainer, &stored->data, is_for_update, error);
+    if (!trainee->master)
+        return status;
+    see(trainee, stored->data);
+    void *master = trainee->master;
+    if (status == DIA_OK)
+        status = dia_own_block(trainer, &master, is_for_update, error);
+    trainee->master = master;
+    return status;
+}
+
+dia_status dia_fetch_state(dia_trainer *trainer, dia_error *error) {
+    for (int i = 0; i < trainer->variable_count; i++) {
+        const dia_trainee *trainee = &trainer->variables[i];
+        const dia_moments *moments = trainer->optimizer ? &trainer->optimizer->moments[i] : &(dia_moments){0};
+        void *blocks[] = {dia_stored(trainer, i)->data,
+                          trainer->kept.variables[i].best,
+                          trainer->kept.variables[i].latest,
+                          trainee->has_gradient ? trainee->gradient : NULL,
+                          trainee->average,
+                          moments->values[0],
+                          moments->values[1]};
+        for (int k = 0; k < DIA_COUNT_OF(blocks); k++)
+            DIA_TRY(dia_fetch_block(blocks[k], error));
     }
-    return block ? DIA_OK : dia_fail_memory(error);
+    return DIA_OK;
 }
 
 void dia_close_variable(dia_trainer *trainer, int variable) {

@@ -253,7 +253,7 @@ def test_a_nan_is_traced_and_changes_nothing(function, value, target, words):
         (lambda t, x, y: (t.freeze("*"), t.step(x, y)), "nothing to learn"),
         (lambda t, x, y: t.freeze("encoder*"), r'"encoder\*" matches no variable'),
         (lambda t, x, y: t.set_batch_norm("first"), "matches no BatchNorm"),
-        (lambda t, x, y: Trainer(t.model, "hinge"), "expected one of mse, l1"),
+        (lambda t, x, y: Trainer(t.model, "hinge"), "expected mse, l1"),
         (lambda t, x, y: Trainer(t.model, optimizer=Adam), "expected an instance"),
         (lambda t, x, y: Trainer(t.model, optimizer=SGD(-1)), "learning rate is -1"),
         (lambda t, x, y: Trainer(t.model, optimizer=Adam(betas=(1, 0))), "beta1 is 1"),

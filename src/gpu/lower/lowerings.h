@@ -19,5 +19,6 @@ dia_lower_function dia_gpu_lower_conv, dia_gpu_lower_conv_weight_gradient, dia_g
 /* Moves, pooling and the rest */
 
 /* Losses and updates */
+dia_lower_function dia_gpu_lower_clip_factor, dia_gpu_lower_descent, dia_gpu_lower_running_statistic;
 
 #endif

@@ -3,6 +3,7 @@
 #include "gpu/program.h"
 #include "ops/conv.h"
 #include "ops/ops.h"
+#include "ops/update.h"
 #include "passes/passes.h"
 
 /* Unless a row takes `any_type`, its operator's data must be float32. Those of the CPU's lowerings that add only copies
@@ -12,7 +13,8 @@ static const struct row {
     dia_lower_function *lower;
     bool any_type;
 } LOWERINGS[] = {
-    {&dia_op_concat, dia_lower_concat}, {&dia_op_elementwise, dia_lower_elementwise},
+    {&dia_op_concat, dia_lower_concat},
+    {&dia_op_elementwise, dia_lower_elementwise},
 
     /* Products */
     {&dia_op_conv, dia_gpu_lower_conv},
@@ -26,6 +28,9 @@ static const struct row {
     /* Moves, pooling and the rest */
 
     /* Losses and updates */
+    {&dia_op_clip_factor, dia_gpu_lower_clip_factor},
+    {&dia_op_descent, dia_gpu_lower_descent},
+    {&dia_op_running_statistic, dia_gpu_lower_running_statistic, true},
 };
 
 static struct row row_of(const dia_operator *op) {

@@ -24,6 +24,7 @@ struct dia_gpu_context {
     WGPUComputePassEncoder pass;
     reading *readings;
     dia_error failure;
+    bool lacks_memory; /* that is the failure */
 };
 
 struct dia_gpu_pipeline {
@@ -57,6 +58,7 @@ static void on_error(const WGPUDevice *device, WGPUErrorType type, WGPUStringVie
                      void *unused) {
     (void)device;
     (void)unused;
+    ((dia_gpu_context *)context)->lacks_memory = type == WGPUErrorType_OutOfMemory && !has_failed(context);
     fail(context, type == WGPUErrorType_OutOfMemory ? "the GPU's memory has run out" : "the GPU has failed", message);
 }
 
@@ -186,8 +188,14 @@ static WGPUBuffer new_buffer(dia_gpu_context *context, size_t bytes, WGPUBufferU
 }
 
 dia_gpu_page *dia_gpu_page_new(dia_gpu_context *context, size_t bytes, bool holds_uniforms) {
-    return (dia_gpu_page *)new_buffer(
+    context->lacks_memory = false;
+    WGPUBuffer buffer = new_buffer(
         context, bytes, holds_uniforms ? WGPUBufferUsage_Uniform : WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc);
+    if (!context->lacks_memory)
+        return (dia_gpu_page *)buffer;
+    dia_wgpu.BufferRelease(buffer);
+    context->failure.code = DIA_OK;
+    return NULL;
 }
 
 /* Bindings may still refer to it, and would keep its memory. */
@@ -280,7 +288,9 @@ void dia_gpu_dispatch(dia_gpu_context *context, dia_gpu_pipeline *pipeline, dia_
 
 void dia_gpu_copy(dia_gpu_context *context, dia_gpu_page *to, dia_gpu_page *from, size_t bytes) {
     end_pass(context);
-    if (!has_failed(context))
+    if (!has_failed(context) && !from)
+        dia_wgpu.CommandEncoderClearBuffer(encoder_of(context), (WGPUBuffer)to, 0, bytes);
+    else if (!has_failed(context))
         dia_wgpu.CommandEncoderCopyBufferToBuffer(encoder_of(context), (WGPUBuffer)from, 0, (WGPUBuffer)to, 0, bytes);
 }
 

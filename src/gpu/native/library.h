@@ -13,6 +13,7 @@
     X(AdapterRequestDevice) X(BindGroupLayoutRelease) X(BindGroupRelease) X(BufferDestroy) \
     X(BufferGetConstMappedRange) X(BufferGetSize) X(BufferMapAsync) X(BufferRelease) X(BufferUnmap) \
     X(CommandBufferRelease) X(CommandEncoderBeginComputePass) X(CommandEncoderCopyBufferToBuffer) \
+    X(CommandEncoderClearBuffer) \
     X(CommandEncoderFinish) X(CommandEncoderRelease) X(ComputePassEncoderDispatchWorkgroups) X(ComputePassEncoderEnd) \
     X(ComputePassEncoderRelease) X(ComputePassEncoderSetBindGroup) X(ComputePassEncoderSetPipeline) \
     X(ComputePipelineRelease) X(CreateInstance) X(DeviceCreateBindGroup) X(DeviceCreateBindGroupLayout) \

@@ -37,7 +37,7 @@ static bool must_have_shader(const char *op) {
                                 /* Moves, pooling and the rest */
                                 ""
                                 /* Losses and updates */
-                                " ";
+                                " ClipFactor Descent RunningStatistic ";
     char word[64];
     snprintf(word, sizeof word, " %s ", op);
     return strstr(NAMES, word);
