@@ -1,6 +1,6 @@
 /* What a batch of volumes, sounds or arrays looks like. The tiler's geometry tells how outputs lie on the input. */
 
-#include "data/dataset.h"
+#include "data/samples.h"
 #include "runtime/model.h"
 #include "tiling/tiler.h"
 #include "train/loss.h"

@@ -1,6 +1,6 @@
 /* Volumes, sounds and arrays as grids: one window on an example, seen by the input and by each target. */
 
-#include "data/dataset.h"
+#include "data/samples.h"
 #include "image/options.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* Batches, and the examples that stay in memory for them. */
 
 #include "base/memory.h"
-#include "data/dataset.h"
+#include "data/samples.h"
 
 #include <inttypes.h>
 

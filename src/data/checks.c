@@ -1,7 +1,7 @@
 /* What can be wrong with one example, and what the model is to see of it if nothing is. */
 
 #include "base/memory.h"
-#include "data/dataset.h"
+#include "data/samples.h"
 #include "image/transparency.h"
 #include "tensor/element.h"
 

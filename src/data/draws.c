@@ -1,6 +1,6 @@
 /* Which example each sample of an epoch is, and which part of it, seen in which way. */
 
-#include "data/dataset.h"
+#include "data/samples.h"
 
 #include <math.h>
 

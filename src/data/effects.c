@@ -1,6 +1,6 @@
 /* The random changes of samples: whether the examples can follow them, and what they need. */
 
-#include "data/dataset.h"
+#include "data/samples.h"
 
 #include <math.h>
 

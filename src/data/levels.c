@@ -1,7 +1,7 @@
 /* The levels of the examples, from a sample of each: the input's percentiles, and which targets resemble it. */
 
 #include "base/memory.h"
-#include "data/dataset.h"
+#include "data/samples.h"
 #include "image/options.h"
 #include "tensor/element.h"
 

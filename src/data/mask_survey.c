@@ -1,7 +1,7 @@
 /* A pass over one target's examples before all else, since no mask can be read without knowing what the others hold.
  * Ranks share out each round of it and pool their counts. */
 
-#include "data/dataset.h"
+#include "data/samples.h"
 #include "tensor/element.h"
 #include "train/loss.h"
 

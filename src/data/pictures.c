@@ -1,6 +1,6 @@
 /* Cropping, flipping and degrading: one window on an example, seen by the input and by each target. */
 
-#include "data/dataset.h"
+#include "data/samples.h"
 #include "image/color.h"
 #include "image/sampler.h"
 

@@ -3,6 +3,7 @@
 
 #include "base/digest.h"
 #include "base/memory.h"
+#include "data/samples.h"
 #include "data/score.h"
 #include "runtime/model.h"
 #include "train/ranks.h"

@@ -2,6 +2,7 @@
  * never whole in memory. */
 
 #include "base/memory.h"
+#include "data/samples.h"
 #include "data/score.h"
 #include "train/plan.h"
 

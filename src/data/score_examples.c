@@ -1,6 +1,7 @@
 /* Running the model on one whole example. It is saved and loaded first, so that what is scored is the file: its
  * declared sizes, and its own types where training computes in float32. */
 
+#include "data/samples.h"
 #include "data/score.h"
 #include "runtime/model.h"
 #include "train/plan.h"

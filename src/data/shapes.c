@@ -1,6 +1,6 @@
 /* What a batch looks like. Planning the model tells how its outputs lie on its input. */
 
-#include "data/dataset.h"
+#include "data/samples.h"
 #include "tensor/element.h"
 #include "train/loss.h"
 

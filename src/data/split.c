@@ -1,6 +1,6 @@
 /* How much of each class the examples hold, and holding out the same share of each. */
 
-#include "data/dataset.h"
+#include "data/samples.h"
 #include "tensor/element.h"
 
 #include <inttypes.h>

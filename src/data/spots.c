@@ -1,7 +1,7 @@
 /* Oversampling, as nnU-Net does it: an example remembers some pixels of each class, and a crop is placed on one. */
 
 #include "base/memory.h"
-#include "data/dataset.h"
+#include "data/samples.h"
 
 #include <math.h>
 

@@ -1,5 +1,6 @@
 /* Which examples a model is scored on and its statistics are fitted to, and how ranks share them. */
 
+#include "data/samples.h"
 #include "data/score.h"
 #include "train/memory.h"
 #include "train/tape.h"

@@ -1,7 +1,7 @@
 /* Turning, zooming and brightening make a new example, which is then cropped or fitted, and degraded, as any other.
  * Of one that is cropped, only the window and a margin are made. */
 
-#include "data/dataset.h"
+#include "data/samples.h"
 
 #include <math.h>
 
