@@ -10,4 +10,4 @@ for name in astronaut astronaut astronaut coffee coffee coffee camera camera bri
 done
 rm -rf build/pairs
 PYTHONPATH=build/scikit-image python3 demo/pairs.py build/pairs 4000 "$@"
-build/examples/upscaler demo/upscaler.onnx 32 build/pairs/*.png
+build/examples/upscaler demo/upscaler.onnx 26 build/pairs/*.png

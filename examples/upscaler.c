@@ -82,6 +82,7 @@ int main(int argc, char **argv) {
     dia_loop_options loop;
     dia_loop_options_init(&loop, sizeof loop);
     int epochs = count_argument(argc, argv, 2, 1), pairs = (argc - 3) / 2, steps = (pairs + BATCH - 1) / BATCH;
+    loop.epochs = epochs;
     loop.batch_size = BATCH;
     loop.on_report = report;
     dia_optimizer_options adam;
@@ -100,12 +101,6 @@ int main(int argc, char **argv) {
     dia_optimizer *optimizer = need(dia_optimizer_new(&adam, &error));
     dia_trainer *trainer = need(dia_trainer_new(model, optimizer, NULL, &error));
     check(dia_trainer_set_loss(trainer, &l1, &error));
-    loop.epochs = 1;
-    check(dia_trainer_run_epochs(trainer, dataset, &loop, &error));
-    /* A batch's statistics jitter by more than the last fraction of a grey level that is left to learn. */
-    check(dia_trainer_set_batch_norm(trainer, NULL, DIA_SWITCH_LEARN, &error));
-    loop.epochs = epochs;
-    loop.resume = true;
     check(dia_trainer_run_epochs(trainer, dataset, &loop, &error));
     check(dia_model_save(model, argv[1], &error));
 

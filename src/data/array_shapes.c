@@ -114,7 +114,7 @@ static void grid_target(const dia_dataset *self, dia_column *column, const dia_t
     int asked = self->loss.class_axis < 0 ? self->loss.class_axis + rest.rank : self->loss.class_axis;
     /* Without an axis of classes, other losses would take a size for it. */
     column->is_gridded = (!asked || asked == *channels) &&
-                         (*channels || dia_is_regression(self->loss.kind) || self->loss.kind == DIA_LOSS_BCE);
+                         (*channels || !dia_loss_has_classes(self->loss.kind) || self->loss.kind == DIA_LOSS_BCE);
     column->is_gridded = column->is_gridded && dia_item_grid(self, column, &column->first).rank;
 }
 
@@ -145,7 +145,7 @@ static const char *grid_targets(dia_dataset *self, dia_tiler *tiler) {
             continue;
         if (output->follows)
             grid_target(self, column, output);
-        bool is_class = !dia_is_regression(self->loss.kind) && output->like.rank == 2;
+        bool is_class = dia_loss_has_classes(self->loss.kind) && output->like.rank == 2;
         if (column->is_gridded ? fits_only_whole(self, column, tiler)
                                : output->follows || (self->axis_count > 1 && !is_class))
             return "a target neither lies on the input nor is its class";

@@ -44,7 +44,7 @@ dia_source_kind dia_choose_target_kind(const dia_tensor_info *output, const dia_
         return DIA_SOURCE_TENSOR;
     if (input != DIA_SOURCE_PICTURE)
         return input == DIA_SOURCE_VOLUME && example->rank >= 3 ? input : DIA_SOURCE_TENSOR;
-    bool has_classes = loss && !dia_is_regression(loss->kind);
+    bool has_classes = loss && dia_loss_has_classes(loss->kind);
     bool is_mask = holds_labels(example) && output->rank != 2 && (has_classes || !loss);
     /* Sixteen bits may as well be depth. */
     if (holds_pixels(*example) || (is_mask && example->dtype == DIA_U16))

@@ -68,7 +68,7 @@ static int64_t planes_of(const dia_dataset *self, const dia_column *column) {
 bool dia_may_be_mask(const dia_dataset *self, const dia_column *column) {
     if (!column->is_target || !column->source.read)
         return false;
-    bool has_classes = !dia_is_regression(self->loss.kind);
+    bool has_classes = dia_loss_has_classes(self->loss.kind);
     if (!channels_of(self, column))
         return self->options.finds_masks && !has_classes && planes_of(self, column) > 1;
     if (column->source.kind == DIA_SOURCE_MASK)
@@ -89,7 +89,7 @@ static dia_status ask(const dia_dataset *self, survey *pass, dia_error *error) {
     dia_is_squashed(self, column, &is_softmax);
     question->is_certain = column->source.kind == DIA_SOURCE_MASK || !self->options.finds_masks || is_softmax ||
                            !dia_is_channel_count(channels) ||
-                           (is_tensor && (channels > 1 || !dia_is_regression(self->loss.kind))) ||
+                           (is_tensor && (channels > 1 || dia_loss_has_classes(self->loss.kind))) ||
                            question->stated.count || question->recorded.count ||
                            (channels == 1 ? self->image.logits : self->image.palette);
     question->takes_greys = channels == 1 && !self->options.finds_masks && self->loss.kind != DIA_LOSS_CROSS_ENTROPY;
@@ -182,10 +182,10 @@ static dia_status adopt(dia_dataset *self, dia_column *column, const dia_mask_re
         return dia_fail_memory(error);
     if (dia_is_pictured(column))
         column->source.kind = DIA_SOURCE_MASK;
-    if (self->options.finds_masks && dia_is_regression(self->loss.kind))
+    if (self->options.finds_masks && !dia_loss_has_classes(self->loss.kind))
         self->loss.kind = DIA_LOSS_CROSS_ENTROPY;
     const dia_mask_entry *ignored = dia_find_mask_label(table, DIA_IGNORED);
-    if (ignored && dia_is_regression(self->loss.kind))
+    if (ignored && !dia_loss_has_classes(self->loss.kind))
         return dia_fail(error, DIA_ERROR_ARGUMENT, "ignoring %s in the masks needs the loss bce, cross-entropy or dice",
                         dia_mask_value_text(ignored->value).text);
     if (ignored && !self->loss.has_ignored_label) {

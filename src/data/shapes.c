@@ -91,7 +91,7 @@ static dia_status shape_tensor_target(const dia_dataset *self, dia_column *colum
     }
     dia_tensor target = *output;
     column->class_axis = (int)dia_clamp(axes[0], 0, last);
-    for (int i = 0; i < 2 && !dia_is_regression(self->loss.kind) && !is_same_but_for_ones(&column->first, &target);
+    for (int i = 0; i < 2 && dia_loss_has_classes(self->loss.kind) && !is_same_but_for_ones(&column->first, &target);
          i++) {
         target = *output;
         column->class_axis = (int)dia_clamp(axes[i], 0, last);
@@ -110,7 +110,7 @@ static dia_status shape_gridded_target(const dia_dataset *self, dia_column *colu
     int64_t given = dia_item_grid(self, column, &column->first).shape[DIA_GRID_C];
     column->class_axis = column->axes[DIA_GRID_C];
     if (given != column->channels && column->source.kind != DIA_SOURCE_SOUND) {
-        if (dia_is_regression(self->loss.kind))
+        if (!dia_loss_has_classes(self->loss.kind))
             return dia_fail(error, DIA_ERROR_SHAPE,
                             "%s: its shape is %s, and output \"%s\" has %" PRId64
                             " channels, which need as many values, or labels and a loss for classes",
@@ -147,7 +147,7 @@ static dia_status shape_picture_target(const dia_dataset *self, dia_column *colu
     dia_tensor target = column->output;
     int64_t channels = target.shape[column->class_axis];
     bool is_mask = column->source.kind == DIA_SOURCE_MASK;
-    if (is_mask ? channels > 1 && dia_is_regression(self->loss.kind) : !dia_is_channel_count(channels))
+    if (is_mask ? channels > 1 && !dia_loss_has_classes(self->loss.kind) : !dia_is_channel_count(channels))
         return dia_fail(error, DIA_ERROR_SHAPE,
                         "output \"%s\" scores %" PRId64
                         " classes, which needs masks and the loss cross-entropy, bce or dice",
@@ -258,7 +258,7 @@ static void note_first(dia_dataset *self, dia_column *column, const dia_tensor *
         self->first_array = column;
     dia_source_kind kind = column->source.kind;
     bool is_labels = kind == DIA_SOURCE_MASK || (kind == DIA_SOURCE_TENSOR && !dia_is_float(example->dtype));
-    if (column->is_target && is_labels && self->options.finds_masks && dia_is_regression(self->loss.kind))
+    if (column->is_target && is_labels && self->options.finds_masks && !dia_loss_has_classes(self->loss.kind))
         self->loss.kind = DIA_LOSS_CROSS_ENTROPY;
 }
 
@@ -306,7 +306,7 @@ dia_status dia_shape_targets(dia_dataset *self, const dia_image_session *planner
         DIA_TRY(dia_is_pictured(column) ? shape_picture_target(self, column, error)
                 : column->is_gridded    ? shape_gridded_target(self, column, error)
                                         : shape_tensor_target(self, column, error));
-        column->classes = dia_is_regression(self->loss.kind) ? 0 : column->output.shape[column->class_axis];
+        column->classes = dia_loss_has_classes(self->loss.kind) ? column->output.shape[column->class_axis] : 0;
     }
     self->gives_picture = gives_picture(self, planner);
     if (self->framing == DIA_STRETCHED && self->gives_picture) /* Resizing would cost it its resolution. */

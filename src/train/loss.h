@@ -19,10 +19,6 @@ bool dia_is_perceptual(const dia_loss_options *loss);
 
 uint64_t dia_digest_loss(const dia_loss_options *loss);
 
-static inline bool dia_is_regression(dia_loss_kind kind) {
-    return !dia_loss_has_classes(kind);
-}
-
 /* head.c */
 
 typedef enum dia_squash { DIA_SQUASH_NONE, DIA_SQUASH_SIGMOID, DIA_SQUASH_SOFTMAX } dia_squash;

@@ -95,6 +95,7 @@ def folder(tmp_path, monkeypatch):
         save_folder(tmp_path / name, pictures)
     for label in range(10):
         save_folder(tmp_path / "clothes" / f"kind-{label}", pictures[:1])
+    save_folder(tmp_path / "photos", [pixels(64, 64)])
     save_folder(tmp_path / "masks", [picture[..., 0] // 128 for picture in pictures])
     onnx.save(pointwise(3, [0, 1], [0, 0]), "unet3d.onnx")
     (tmp_path / "ct").mkdir()
@@ -111,6 +112,7 @@ COMMAND_LINE = re.compile(r"^(?:build/)?diabolo ((?:.*\\\n)*.*)", re.M)
 def test_commands(folder, command, page, blocks):
     for arguments in COMMAND_LINE.findall("".join(blocks)):
         arguments = re.sub(r"--epochs \d+", "--epochs 2", arguments)
+        arguments = re.sub(r"--repeat \d+", "--repeat 2", arguments)
         done = subprocess.run(f"'{command}' {arguments}", shell=True, capture_output=True, text=True)
         assert done.returncode == 0, f"{arguments}\n{done.stderr}"
 
