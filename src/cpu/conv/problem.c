@@ -4,6 +4,12 @@
 
 #include <math.h>
 
+/* Five to seven channels neither fill a vector nor are woven quickly. */
+static bool transposes_slowly(const dia_conv_problem *problem) {
+    int64_t channels = problem->groups * problem->outputs;
+    return channels > 4 && channels < 8;
+}
+
 const dia_conv_method *dia_choose_conv_method(const dia_lowering *lowering, const dia_conv_problem *problem) {
     static const dia_conv_method *const METHODS[] = {
         &dia_conv_by_channels, &dia_conv_by_planes, &dia_conv_depthwise, &dia_conv_depthwise_bytes,
@@ -12,6 +18,11 @@ const dia_conv_method *dia_choose_conv_method(const dia_lowering *lowering, cons
     double least = INFINITY;
     for (int i = 0; i < DIA_COUNT_OF(METHODS); i++) {
         double cost = METHODS[i]->cost(lowering, problem);
+        /* A chain of such layers stays in planes unless it gains what the next one would spend on transposing. */
+        if (transposes_slowly(problem) && problem->inputs == problem->outputs &&
+            dia_conv_prefers_channels_last(lowering, problem, METHODS[i]))
+            cost += (double)problem->grid.positions * (double)problem->outputs *
+                    dia_transposing_cycles(dia_lowering_kernels(lowering), problem->outputs);
         if (cost < least) {
             least = cost;
             best = METHODS[i];
@@ -24,7 +35,7 @@ const dia_conv_method *dia_choose_conv_method(const dia_lowering *lowering, cons
 bool dia_conv_prefers_channels_last(const dia_lowering *lowering, const dia_conv_problem *problem,
                                     const dia_conv_method *method) {
     return (method != &dia_conv_by_planes && method != &dia_conv_overlap_add) ||
-           2 * problem->groups * problem->outputs > dia_lowering_kernels(lowering)->lanes;
+           (2 * problem->groups * problem->outputs > dia_lowering_kernels(lowering)->lanes && !transposes_slowly(problem));
 }
 
 dia_cpu_view dia_grouped_view(const dia_cpu_view *view, int64_t groups) {
