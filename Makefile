@@ -37,7 +37,7 @@ VENV := build/venv
 PEERS := build/bench-peers
 EXPORTERS := build/bench-exporters
 CONVERTERS := build/bench-converters
-BENCHMARKS := inference int8 fast batch_norm conv_transpose loading training budget training_accuracy zoo_steps sound scaling ranks chart
+BENCHMARKS := inference int8 fast batch_norm conv_transpose loading training budget training_accuracy zoo_steps sound volumes slides scaling ranks chart
 C_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]')
 
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)

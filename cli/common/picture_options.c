@@ -55,8 +55,10 @@ struct poptOption picture_options[] = {
     {"size", 0, POPT_ARG_STRING, &given.size, 0, "show whole pictures at this size, to a model of free size", "WxH"},
     {"layout", 0, POPT_ARG_STRING, &given.layout, 0, "channels first or last (default: from the shape)", "WHERE"},
     {"tile", 0, POPT_ARG_INT, &given.tile, 0, "the side of a tile or window (default: 1024 for pictures)", "N"},
-    {"overlap", 0, POPT_ARG_INT, &given.overlap, 0, "pixels to discard at a tile's edges (default: the model's reach)", "N"},
-    {"depth", 0, POPT_ARG_INT, &given.depth, 0, "8 or 16 bits to a channel, or 32 for floats (default: the input's)", "N"},
+    {"overlap", 0, POPT_ARG_INT, &given.overlap, 0, "pixels to discard at a tile's edges (default: the model's reach)",
+     "N"},
+    {"depth", 0, POPT_ARG_INT, &given.depth, 0, "8 or 16 bits to a channel, or 32 for floats (default: the input's)",
+     "N"},
     {"max-memory", 0, POPT_ARG_INT, &given.max_memory, 0,
      "run tiles if it needs more (default: 1024); train stays within it", "MIB"},
     {"max-pixels", 0, POPT_ARG_LONGLONG, &most_pixels, 0, "refuse a larger picture (default: 268435456)", "N"},
@@ -135,7 +137,8 @@ bool check_stated_means(const dia_model *model, dia_error *error) {
         return false;
     bool has_means = may_have_channels(model, options.mean_count);
     return (has_means && may_have_channels(model, options.std_count)) ||
-           fail(error, "--%s: expected one number, or one for each of the model's channels", has_means ? "std" : "mean");
+           fail(error, "--%s: expected one number, or one for each of the model's channels",
+                has_means ? "std" : "mean");
 }
 
 /* Why an option cannot take effect, or NULL. */

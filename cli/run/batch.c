@@ -87,7 +87,9 @@ static bool open_inputs(const runner *self, const places *given, batch_item item
         }
         char *path = is_given_folder(place) ? join_path(place, item.name) : checked(strdup(place));
         ok = open_media(path, &inputs[i], error) &&
-             ((keeps_pages(self, given, item, &inputs[i]) ? settle_kind : fit_kind)(&inputs[i], dia_model_input(self->model, i), error) || blame_input(path, error));
+             ((keeps_pages(self, given, item, &inputs[i]) ? settle_kind : fit_kind)(
+                  &inputs[i], dia_model_input(self->model, i), error) ||
+              blame_input(path, error));
         free(path);
     }
     return ok;

@@ -87,11 +87,13 @@ static bool writes(const runner *self, const destination *outputs, media_kind ki
 }
 
 /* The session for volumes judges all the picture options itself. */
-static bool check_options_apply(const runner *self, const media *inputs, const destination *outputs, bool has_volumes, dia_error *error) {
+static bool check_options_apply(const runner *self, const media *inputs, const destination *outputs, bool has_volumes,
+                                dia_error *error) {
     if (writes(self, outputs, MEDIA_VIDEO) && !first_of(self, inputs, MEDIA_VIDEO))
         return fail(error, "only the frames of a video make a video: write a picture or an array");
-    picture_use use = {.reads = has_volumes || first_of(self, inputs, MEDIA_PICTURE) || first_of(self, inputs, MEDIA_VIDEO),
-                       .draws = has_volumes || writes(self, outputs, MEDIA_PICTURE) || writes(self, outputs, MEDIA_VIDEO)};
+    picture_use use = {
+        .reads = has_volumes || first_of(self, inputs, MEDIA_PICTURE) || first_of(self, inputs, MEDIA_VIDEO),
+        .draws = has_volumes || writes(self, outputs, MEDIA_PICTURE) || writes(self, outputs, MEDIA_VIDEO)};
     use.hears = first_of(self, inputs, MEDIA_SOUND) != NULL;
     return check_sound_options(use.hears, use.hears && !use.reads, writes(self, outputs, MEDIA_SOUND), error) &&
            check_picture_options(use, error);

@@ -40,9 +40,9 @@ static bool open_image_session(runner *self, const media *inputs, const destinat
     bool ok = (self->image_session = dia_image_session_new(self->model, &options, error)) != NULL;
     for (size_t i = 0; ok && i < dia_model_output_count(self->model); i++)
         ok = !outputs[i].path ||
-             dia_image_session_request(self->image_session, dia_model_output(self->model, i)->name,
-                                       holds_kind(outputs[i].format, MEDIA_PICTURE) ? DIA_FORM_PICTURE : DIA_FORM_VALUES,
-                                       error) == DIA_OK;
+             dia_image_session_request(
+                 self->image_session, dia_model_output(self->model, i)->name,
+                 holds_kind(outputs[i].format, MEDIA_PICTURE) ? DIA_FORM_PICTURE : DIA_FORM_VALUES, error) == DIA_OK;
     return ok;
 }
 
@@ -83,7 +83,8 @@ static const media *find_lead(const runner *self, const media *inputs, dia_error
     for (const media *item = inputs; item < inputs + dia_model_input_count(self->model); item++) {
         bool has_stack = lead && lead->kind == MEDIA_VOLUME;
         if (has_stack && item->kind == MEDIA_VOLUME && item->view.shape[0] != lead->view.shape[0]) {
-            set_error(error, "one stack has %" PRId64 " pages, and another %" PRId64, lead->view.shape[0], item->view.shape[0]);
+            set_error(error, "one stack has %" PRId64 " pages, and another %" PRId64, lead->view.shape[0],
+                      item->view.shape[0]);
             return NULL;
         }
         if (!has_stack && (item->kind == MEDIA_VOLUME || (!lead && item->kind == MEDIA_PICTURE)))
@@ -97,7 +98,8 @@ bool run_pictures(runner *self, media *inputs, const destination *outputs, media
     if (!lead || !open_image_session(self, inputs, outputs, error))
         return false;
     int64_t pages = lead->kind == MEDIA_VOLUME ? lead->view.shape[0] : 0;
-    dia_image_session_set_progress(self->image_session, self->bar.is_wanted && !pages ? progress_report : NULL, &self->bar);
+    dia_image_session_set_progress(self->image_session, self->bar.is_wanted && !pages ? progress_report : NULL,
+                                   &self->bar);
     reader *readers = checked(calloc(dia_model_input_count(self->model), sizeof *readers));
     writer *writers = checked(calloc(dia_model_output_count(self->model) + 1, sizeof *writers));
     size_t count = 0;
@@ -105,8 +107,8 @@ bool run_pictures(runner *self, media *inputs, const destination *outputs, media
         readers[i].item = &inputs[i];
     for (size_t i = 0; i < dia_model_output_count(self->model); i++)
         if (outputs[i].path)
-            writers[count++] = (writer){self->model, dia_model_output(self->model, i)->name, &outputs[i], lead, &results[i],
-                                        holds_kind(outputs[i].format, MEDIA_PICTURE), .pages = pages};
+            writers[count++] = (writer){self->model, dia_model_output(self->model, i)->name,       &outputs[i],   lead,
+                                        &results[i], holds_kind(outputs[i].format, MEDIA_PICTURE), .pages = pages};
     bool ok = pages || run_page(self, readers, writers, count, NO_PAGE, error);
     for (int64_t page = 0; ok && page < pages; page++) {
         ok = run_page(self, readers, writers, count, page, error);
@@ -121,7 +123,8 @@ bool run_pictures(runner *self, media *inputs, const destination *outputs, media
 bool picture_from_output(const runner *self, const dia_tensor *output, const file_format *format, media *picture,
                          dia_error *error) {
     dia_image_options options = self->options;
-    bool has_floats = options.depth == 32 || (options.values && options.depth == DIA_DEPTH_AUTO && format->holds_any_values);
+    bool has_floats =
+        options.depth == 32 || (options.values && options.depth == DIA_DEPTH_AUTO && format->holds_any_values);
     options.values |= has_floats && !options.palette;
     dia_tensor values;
     if (dia_image_view(output, options.layout, 0, &values, error) != DIA_OK)
@@ -132,6 +135,10 @@ bool picture_from_output(const runner *self, const dia_tensor *output, const fil
     bool is_wide = picture->classes ? picture->classes > 256 : options.depth == 16;
     int64_t shape[3] = {values.shape[0], values.shape[1], picture->classes ? 1 : values.shape[2]};
     picture->is_multiband = options.values && shape[2] != 1 && shape[2] != 3 && !options.rgba;
-    return allocate_media(picture, has_floats && !picture->classes ? DIA_F32 : is_wide ? DIA_U16 : DIA_U8, 3, shape, error) &&
+    return allocate_media(picture,
+                          has_floats && !picture->classes ? DIA_F32
+                          : is_wide                       ? DIA_U16
+                                                          : DIA_U8,
+                          3, shape, error) &&
            dia_image_from_tensor(&picture->view, &values, &options, error) == DIA_OK;
 }

@@ -9,6 +9,7 @@
 bool run_pictures(runner *self, media *inputs, const destination *outputs, media *results, dia_error *error);
 
 /* Draws the output of a run that had no picture among its inputs. */
-bool picture_from_output(const runner *self, const dia_tensor *output, const file_format *format, media *picture, dia_error *error);
+bool picture_from_output(const runner *self, const dia_tensor *output, const file_format *format, media *picture,
+                         dia_error *error);
 
 #endif

@@ -34,7 +34,8 @@ dia_region_source region_source(reader *from) {
     const media *item = from->item;
     dia_region_source source;
     dia_region_source_init(&source, sizeof source);
-    source.tensor = from->page == NO_PAGE ? item->view : dia_tensor_dense(item->view.dtype, 3, item->view.shape + 1, NULL);
+    source.tensor =
+        from->page == NO_PAGE ? item->view : dia_tensor_dense(item->view.dtype, 3, item->view.shape + 1, NULL);
     source.tensor.data = is_in_file(item) ? NULL : source.tensor.data;
     source.read = read_region;
     source.user = from;
@@ -46,7 +47,8 @@ dia_region_source region_source(reader *from) {
 
 static media described(const writer *self, const dia_image_result *made) {
     media_kind kind = !self->is_drawn ? MEDIA_TENSOR : made->tensor.rank == 3 ? MEDIA_PICTURE : MEDIA_VOLUME;
-    return (media){kind, made->tensor, .classes = made->classes, .name = self->name, .is_multiband = made->is_multiband};
+    return (media){kind, made->tensor, .classes = made->classes, .name = self->name,
+                   .is_multiband = made->is_multiband};
 }
 
 static bool redraw(const writer *self, media *item, dia_error *error) {
@@ -62,7 +64,8 @@ static bool describe_redrawn(writer *self, media *item, dia_error *error) {
     item->view = dia_tensor_dense(whole.dtype, 3, (int64_t[]){1, 1, whole.shape[2]}, pixel);
     bool ok = redraw(self, item, error);
     self->is_redrawn = item->storage != NULL;
-    item->view = dia_tensor_dense(item->view.dtype, 3, (int64_t[]){whole.shape[0], whole.shape[1], item->view.shape[2]}, NULL);
+    item->view =
+        dia_tensor_dense(item->view.dtype, 3, (int64_t[]){whole.shape[0], whole.shape[1], item->view.shape[2]}, NULL);
     dia_tensor_free(item->storage);
     item->storage = NULL;
     return ok;

@@ -91,7 +91,8 @@ static int execute(int count, const char **operands) {
     int status;
     bool ok = together(self.model != NULL, &error) && check_same_model(self.model, &error);
     if (ok && !together((end > 1 || !dia_model_input_count(self.model) ||
-                            fail(&error, "run needs an input file after the model")) && check_stated_means(self.model, &error),
+                         fail(&error, "run needs an input file after the model")) &&
+                            check_stated_means(self.model, &error),
                         &error))
         status = report_usage(&run_command, error.message);
     else if (ok &&

@@ -49,8 +49,7 @@ static bool bind_input(volume_job *job, size_t index, dia_error *error) {
     media *item = &job->inputs[index];
     bool is_array = item->kind == MEDIA_TENSOR;
     bool is_whole = is_array && rank_of(self, job->inputs, index) < rank_of(self, job->inputs, job->lead);
-    if (is_array && index != job->lead && (is_whole || !is_in_file(item)) &&
-        !load_array(self, item, index, error))
+    if (is_array && index != job->lead && (is_whole || !is_in_file(item)) && !load_array(self, item, index, error))
         return false;
     job->readers[index] = (reader){item, NO_PAGE};
     dia_region_source source = region_source(&job->readers[index]);
@@ -74,7 +73,8 @@ static bool open_job(volume_job *job, runner *self, media *inputs, const destina
     job->writers = checked(calloc(dia_model_output_count(self->model) + 1, sizeof *job->writers));
     const media *lead = &inputs[job->lead];
     dia_image_options options;
-    bool ok = choose_options(job, &options, error) && (job->session = dia_volume_session_new(self->model, &options, error));
+    bool ok =
+        choose_options(job, &options, error) && (job->session = dia_volume_session_new(self->model, &options, error));
     for (size_t i = 0; ok && i < dia_model_input_count(self->model); i++)
         ok = bind_input(job, i, error);
     for (size_t i = 0; ok && i < dia_model_output_count(self->model); i++) {
@@ -85,8 +85,10 @@ static bool open_job(volume_job *job, runner *self, media *inputs, const destina
         bool is_drawn = holds_kind(format, MEDIA_VOLUME) &&
                         (lead->kind == MEDIA_VOLUME || rank_of(self, inputs, job->lead) == VOLUME_RANK);
         job->use.draws |= !is_drawn && holds_kind(format, MEDIA_PICTURE);
-        job->writers[job->writer_count++] = (writer){self->model, name, &outputs[i], lead, results ? &results[i] : NULL, is_drawn};
-        ok = dia_volume_session_request(job->session, name, is_drawn ? DIA_VOLUME_VOXELS : DIA_VOLUME_VALUES, error) == DIA_OK;
+        job->writers[job->writer_count++] =
+            (writer){self->model, name, &outputs[i], lead, results ? &results[i] : NULL, is_drawn};
+        ok = dia_volume_session_request(job->session, name, is_drawn ? DIA_VOLUME_VOXELS : DIA_VOLUME_VALUES, error) ==
+             DIA_OK;
     }
     return ok;
 }
@@ -140,7 +142,8 @@ static bool can_join(runner *self, media *inputs, const destination *outputs) {
 
 /* Whether the model records, or the command line states, how stored values are to enter. */
 static bool normalises(const dia_image_options *options) {
-    return options->has_scale || options->mean[0] != 0 || options->std[0] != 1 || options->mean[1] != 0 || options->std[1] != 1;
+    return options->has_scale || options->mean[0] != 0 || options->std[0] != 1 || options->mean[1] != 0 ||
+           options->std[1] != 1;
 }
 
 bool are_volumes(runner *self, media *inputs, const destination *outputs) {
@@ -155,14 +158,16 @@ bool are_volumes(runner *self, media *inputs, const destination *outputs) {
         return false;
     if (options->raw || options->has_tile || options->has_max_memory || options->overlap >= 0)
         return true;
-    bool is_volume = rank == VOLUME_RANK && (array->rank != rank || normalises(options) || is_float(array->dtype) != is_float(info->dtype));
+    bool is_volume = rank == VOLUME_RANK &&
+                     (array->rank != rank || normalises(options) || is_float(array->dtype) != is_float(info->dtype));
     for (size_t i = 0; rank == VOLUME_RANK && i < dia_model_output_count(self->model); i++)
         is_volume |= outputs[i].path && holds_kind(outputs[i].format, MEDIA_VOLUME);
     if (is_volume)
         return true;
     dia_status status = plan_plainly(self, inputs, outputs, &peak);
     /* The items of a batch would run in turn, which is not the same to a model that mixes them. */
-    bool is_large = status == DIA_ERROR_LIMIT || (status == DIA_OK && peak > options->max_memory && array->shape[0] == 1);
+    bool is_large =
+        status == DIA_ERROR_LIMIT || (status == DIA_OK && peak > options->max_memory && array->shape[0] == 1);
     return (is_large || (status == DIA_ERROR_SHAPE && has_windows(info))) && can_join(self, inputs, outputs);
 }
 
@@ -185,14 +190,16 @@ bool run_volumes(runner *self, media *inputs, const destination *outputs, media 
     bool ok = open_job(&job, self, inputs, outputs, results, error) &&
               check_picture_session(find_obstacle, job.session, job.use, error);
     for (size_t i = 0; ok && i < job.writer_count; i++)
-        ok = dia_volume_session_set_sink(job.session, i, region_sink(&job.writers[i], &(dia_region_sink){0}), error) == DIA_OK;
+        ok = dia_volume_session_set_sink(job.session, i, region_sink(&job.writers[i], &(dia_region_sink){0}), error) ==
+             DIA_OK;
     dia_volume_session_set_progress(job.session, self->bar.is_wanted ? progress_report : NULL, &self->bar);
     ok = ok && dia_volume_session_run(job.session, error) == DIA_OK;
     /* What was not written lies in the session, which ends here. */
     for (size_t i = 0; ok && i < job.writer_count; i++) {
         media *result = job.writers[i].result;
         ok = adopt_result(&job.writers[i], dia_volume_session_result(job.session, i), error) &&
-             (is_in_file(result) || result->storage || replace_storage(result, converted(&result->view, result->view.dtype, error)));
+             (is_in_file(result) || result->storage ||
+              replace_storage(result, converted(&result->view, result->view.dtype, error)));
     }
     close_job(&job);
     return ok;

@@ -153,7 +153,7 @@ export interface ImageOptions {
   palette?: boolean;
   /** The largest side of a tile. Default: 512. */
   tile?: number;
-  /** Pixels to discard at a tile's inner edges. Default: as far as the model is measured to see. */
+  /** Pixels to discard at a tile's inner edges. Default: as far as the model sees. */
   overlap?: number;
 }
 

@@ -78,7 +78,8 @@ static dia_status find_obstacle(void *session, const char *option, const char **
 /* Gives a list of the arrays that hold the voxels. */
 static PyObject *bind_volumes(const dia_model *model, dia_volume_session *session, PyObject *voxels, int slice_axis) {
     const dia_tensor_info *first = dia_model_input(model, 0);
-    PyObject *inputs = PyDict_Check(voxels) ? PyDict_Copy(voxels) : Py_BuildValue("{sO}", first ? first->name : "", voxels);
+    PyObject *inputs =
+        PyDict_Check(voxels) ? PyDict_Copy(voxels) : Py_BuildValue("{sO}", first ? first->name : "", voxels);
     PyObject *key, *value;
     for (Py_ssize_t position = 0; inputs && PyDict_Next(inputs, &position, &key, &value);) {
         dia_region_source source;

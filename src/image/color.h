@@ -47,8 +47,9 @@ static inline float dia_from_linear(float level) {
 
 /* The level at which an output's value is drawn. */
 static inline double dia_level_of(double value, int64_t channel, const dia_image_options *options) {
-    return options->denormalize ? (value * dia_std_of(options, channel) + dia_mean_of(options, channel)) / options->scale
-                                : value * options->out_scale + options->out_offset;
+    return options->denormalize
+               ? (value * dia_std_of(options, channel) + dia_mean_of(options, channel)) / options->scale
+               : value * options->out_scale + options->out_offset;
 }
 
 /* An element of a picture: a level of either depth, or a measurement. */

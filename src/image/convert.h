@@ -16,8 +16,8 @@ typedef struct dia_patch {
     dia_region region;
 } dia_patch;
 
-/* Paints values into a picture of their region's size. `original` lends its alpha, and with `luma` its colour. It may be
- * NULL. */
+/* Paints values into a picture of their region's size. `original` lends its alpha, and with `luma` its colour. It may
+ * be NULL. */
 dia_status dia_paint(const dia_tensor *picture, const dia_patch *values, const dia_patch *original,
                      const dia_image_options *options, dia_error *error);
 

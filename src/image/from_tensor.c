@@ -60,7 +60,8 @@ static dia_color lent_color(const float *pixel, const dia_tensor *original, dia_
     double scale = dia_scale_for(options, !had_levels), mean = dia_mean_of(options, 0), std = dia_std_of(options, 0);
     for (int c = 0; c < 3; c++)
         color.channel[c] = (float)dia_level_of((color.channel[c] * scale - mean) / std, 0, options);
-    color.channel[DIA_ALPHA] = fminf(fmaxf(color.channel[DIA_ALPHA] / dia_opaque(original->dtype), 0), 1) * dia_opaque(dtype);
+    color.channel[DIA_ALPHA] =
+        fminf(fmaxf(color.channel[DIA_ALPHA] / dia_opaque(original->dtype), 0), 1) * dia_opaque(dtype);
     return color;
 }
 
@@ -75,7 +76,8 @@ static void paint_row(const dia_tensor *picture, int64_t y, dia_sampler *values,
         for (int64_t c = 0; c < channels; c++) {
             int64_t first = at + place_of(c, channels, options) * picture->strides[DIA_C];
             for (int64_t x = 0; x < width; x++)
-                dia_store_level(picture, first + x * step, level_from(row[x * channels + c], c, channels, white, options));
+                dia_store_level(picture, first + x * step,
+                                level_from(row[x * channels + c], c, channels, white, options));
         }
         return;
     }
@@ -99,12 +101,14 @@ static void paint_row(const dia_tensor *picture, int64_t y, dia_sampler *values,
 dia_status dia_paint(const dia_tensor *picture, const dia_patch *values, const dia_patch *original,
                      const dia_image_options *options, dia_error *error) {
     const dia_tensor *given = &values->tensor;
-    int64_t classes = dia_image_class_count(given, options), channels = given->shape[DIA_C], own = picture->shape[DIA_C];
+    int64_t classes = dia_image_class_count(given, options), channels = given->shape[DIA_C],
+            own = picture->shape[DIA_C];
     if (own == 1 && classes > (picture->dtype == DIA_U8 ? 1 << 8 : 1 << 16))
         return dia_fail(error, DIA_ERROR_TYPE, "a picture of %s cannot number %" PRId64 " classes",
                         dia_dtype_name(picture->dtype), classes);
     if (classes ? own > 4 : own != channels && dia_max(own, channels) > 4)
-        return dia_fail(error, DIA_ERROR_SHAPE, "%" PRId64 " channels cannot fill a picture of %" PRId64, channels, own);
+        return dia_fail(error, DIA_ERROR_SHAPE, "%" PRId64 " channels cannot fill a picture of %" PRId64, channels,
+                        own);
     dia_arena arena = dia_arena_make(options->allocator);
     /* One channel of wide integers numbers classes, as ArgMax does, and the mean of two of those is a third. */
     bool is_numbered = channels == 1 && (given->dtype == DIA_I64 || given->dtype == DIA_I32);

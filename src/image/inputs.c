@@ -143,7 +143,8 @@ void dia_inform_tiler(dia_image_session *self) {
 
 dia_status dia_plan_size(dia_image_session *self, const int64_t size[2], dia_error *error) {
     dia_region region = dia_whole_region(size);
-    DIA_TRY(dia_session_select_outputs(self->session, self->selects ? self->tiler.names : NULL, self->request_count, error));
+    DIA_TRY(dia_session_select_outputs(self->session, self->selects ? self->tiler.names : NULL, self->request_count,
+                                       error));
     for (dia_image_input *input = self->inputs; input < self->inputs + self->input_count; input++)
         if (input->picture.rank) {
             dia_region own = region_for(self, input, &region);

@@ -28,7 +28,8 @@ static dia_output_kind kind_by_shape(const dia_image_session *self, const dia_im
         return DIA_KIND_PICTURE;
     if (channels == 4 && dia_recorded_channels(self->model) == 4)
         return taken == 4 || taken == 3 ? DIA_KIND_PICTURE : DIA_KIND_MAP;
-    return (channels == taken || channels == 1) && !request->shrinks && !dia_has_bands(self->lead) ? DIA_KIND_UNKNOWN : DIA_KIND_MAP;
+    return (channels == taken || channels == 1) && !request->shrinks && !dia_has_bands(self->lead) ? DIA_KIND_UNKNOWN
+                                                                                                   : DIA_KIND_MAP;
 }
 
 static dia_status run_pattern(dia_image_session *self, const int64_t size[2], dia_error *error) {
@@ -46,7 +47,8 @@ static dia_status run_pattern(dia_image_session *self, const int64_t size[2], di
 
 /* Whether the pattern, which is of levels, can stand for the picture in judging a range. */
 static bool keeps_levels(const dia_image_session *self) {
-    return dia_holds_levels(self->lead->picture.dtype) && dia_result_type(self) != DIA_F32 && !dia_has_bands(self->lead);
+    return dia_holds_levels(self->lead->picture.dtype) && dia_result_type(self) != DIA_F32 &&
+           !dia_has_bands(self->lead);
 }
 
 /* The pattern costs a run, which only an answer that changes the result is worth. */
@@ -57,7 +59,8 @@ static bool needs_pattern(const dia_image_session *self, const dia_image_request
         return draws || decides_fit || dia_has_hidden_colors(self);
     }
     dia_image_options rules = dia_rules_of(self, request);
-    return draws && request->kind == DIA_KIND_PICTURE && keeps_levels(self) && dia_assumes_range(request->channels, &rules);
+    return draws && request->kind == DIA_KIND_PICTURE && keeps_levels(self) &&
+           dia_assumes_range(request->channels, &rules);
 }
 
 static dia_status try_pattern(dia_image_session *self, const int64_t size[2], dia_error *error) {
@@ -134,7 +137,8 @@ dia_image_options dia_rules_of(const dia_image_session *self, const dia_image_re
     bool is_picture = request->kind == DIA_KIND_PICTURE, is_stored = !dia_holds_levels(given);
     if (made == DIA_F32) {
         rules = dia_unclipped_rules(&rules, is_stored);
-        rules.denormalize |= is_picture && is_stored && rules.out_scale == 1 && rules.out_offset == 0 && !rules.has_out_scale;
+        rules.denormalize |=
+            is_picture && is_stored && rules.out_scale == 1 && rules.out_offset == 0 && !rules.has_out_scale;
     }
     rules.luma = rules.luma || (is_picture && self->lead->channels == 1 && !rules.grey);
     rules.rgba = is_picture;

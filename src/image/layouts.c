@@ -45,7 +45,8 @@ static void find_layout(const dia_image_session *self, dia_image_request *reques
     request->layout = traced != DIA_LAYOUT_AUTO ? traced : is_other ? other : same;
     dia_tensor values = dia_first_example(output, request->layout);
     bool is_pooled = values.shape[DIA_Y] * values.shape[DIA_X] == 1 && dia_max(size[DIA_Y], size[DIA_X]) > 1;
-    bool is_list = traced == DIA_LAYOUT_AUTO && output->rank < self->tiler.inputs[self->lead - self->inputs].tensor.rank &&
+    bool is_list = traced == DIA_LAYOUT_AUTO &&
+                   output->rank < self->tiler.inputs[self->lead - self->inputs].tensor.rank &&
                    !keeps_proportions(output, request->layout, size);
     request->is_spatial = !is_pooled && !is_list && !has_more_items(self, output);
     request->channels = values.shape[DIA_C];
@@ -97,9 +98,10 @@ static dia_status adopt(const dia_image_session *self, dia_image_request *reques
     request->is_cut = false;
     for (int axis = 0; axis < 2 && request->is_spatial; axis++) {
         const dia_course *c = &tiled(self, request)->courses[axis];
-        request->scaling[axis] = dia_follows(self, request)
-                                     ? (dia_scaling){c->up, c->down, c->lost, c->shift}
-                                     : (dia_scaling){dia_first_example(output, request->layout).shape[axis], size[axis]};
+        request->scaling[axis] =
+            dia_follows(self, request)
+                ? (dia_scaling){c->up, c->down, c->lost, c->shift}
+                : (dia_scaling){dia_first_example(output, request->layout).shape[axis], size[axis]};
     }
     return request->is_undecided ? DIA_OK : check_drawable(self, request, error);
 }

@@ -277,12 +277,14 @@ dia_status dia_check_means(const dia_image_options *options, int64_t channels, d
     for (int i = 0; i < 2; i++) {
         const double *first = i ? options->std : options->mean;
         int count = i ? options->std_count : options->mean_count;
-        bool are_few = !count && (first[1] != first[0] || first[2] != first[0] || (channels > 1 && first[3] != first[0]));
+        bool are_few =
+            !count && (first[1] != first[0] || first[2] != first[0] || (channels > 1 && first[3] != first[0]));
         if (channels == 1 && are_few)
             return dia_fail(error, DIA_ERROR_ARGUMENT, "an input of one channel takes one mean and one std, not three");
         if (count ? count != channels : are_few && channels > FEW)
-            return dia_fail(error, DIA_ERROR_ARGUMENT, "%s: expected one number, or one for each of %" PRId64 " channels",
-                            i ? "std" : "mean", channels);
+            return dia_fail(error, DIA_ERROR_ARGUMENT,
+                            "%s: expected one number, or one for each of %" PRId64 " channels", i ? "std" : "mean",
+                            channels);
     }
     return DIA_OK;
 }

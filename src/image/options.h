@@ -22,11 +22,15 @@ static inline bool dia_states_tile(const dia_image_options *options) {
 dia_status dia_check_means(const dia_image_options *options, int64_t channels, dia_error *error);
 
 static inline double dia_mean_of(const dia_image_options *options, int64_t channel) {
-    return channel < 4 ? options->mean[channel] : channel < options->mean_count ? options->more_mean[channel - 4] : options->mean[0];
+    return channel < 4                     ? options->mean[channel]
+           : channel < options->mean_count ? options->more_mean[channel - 4]
+                                           : options->mean[0];
 }
 
 static inline double dia_std_of(const dia_image_options *options, int64_t channel) {
-    return channel < 4 ? options->std[channel] : channel < options->std_count ? options->more_std[channel - 4] : options->std[0];
+    return channel < 4                    ? options->std[channel]
+           : channel < options->std_count ? options->more_std[channel - 4]
+                                          : options->std[0];
 }
 
 /* The scale for levels, or for stored values. Those have none by default: 257 is that of a model that takes uint16. */

@@ -37,9 +37,8 @@ static moments moments_of(const dia_image_session *self, const dia_image_request
     int64_t to[2] = {0}, from[2];
     do {
         for (int axis = 0; axis < 2; axis++)
-            from[axis] =
-                dia_clamp((to[axis] + rim[axis] + scaling[axis].shift) * scaling[axis].down / scaling[axis].up, 0,
-                          input.shape[axis] - 1);
+            from[axis] = dia_clamp((to[axis] + rim[axis] + scaling[axis].shift) * scaling[axis].down / scaling[axis].up,
+                                   0, input.shape[axis] - 1);
         double pair[2] = {dia_get_real(&input, dia_offset_of(from, input.strides, 2)),
                           dia_get_real(&output, dia_offset_of(to, output.strides, 2))};
         for (int i = 0; i < 2; i++) {

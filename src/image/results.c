@@ -54,7 +54,8 @@ dia_status dia_begin_result(dia_image_session *self, dia_image_request *request,
     int64_t covering[2];
     for (int axis = 0; axis < 2; axis++) {
         double enlargement = fmax((double)size[axis] / (double)seen[axis], request->is_cut ? 0 : 1);
-        covering[axis] = (int64_t)fmin(fmax(round((double)self->lead->picture.shape[axis] * enlargement), 1), INT32_MAX);
+        covering[axis] =
+            (int64_t)fmin(fmax(round((double)self->lead->picture.shape[axis] * enlargement), 1), INT32_MAX);
     }
     request->canvas.result.tensor = request->form == DIA_FORM_PICTURE ? describe_picture(self, request, covering)
                                                                       : describe_values(self, request, size);

@@ -104,7 +104,8 @@ static void load_row(const dia_sampler *sampler, int64_t y, float *row) {
     const int64_t *corner = sampler->region.corner;
     int64_t channels = source->shape[DIA_C], step = source->strides[DIA_X], count = sampler->column_count;
     for (int64_t c = 0; c < channels; c++, row++) {
-        int64_t at = (y - corner[DIA_Y]) * source->strides[DIA_Y] + (sampler->first_column - corner[DIA_X]) * step + c * source->strides[DIA_C];
+        int64_t at = (y - corner[DIA_Y]) * source->strides[DIA_Y] + (sampler->first_column - corner[DIA_X]) * step +
+                     c * source->strides[DIA_C];
         if (source->dtype == DIA_U8)
             for (int64_t x = 0; x < count; x++)
                 row[x * channels] = ((const uint8_t *)source->data)[at + x * step];

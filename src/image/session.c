@@ -90,7 +90,8 @@ dia_status dia_image_session_set_source(dia_image_session *session, const char *
 dia_status dia_image_session_set_picture(dia_image_session *session, const char *name, const dia_tensor *picture,
                                          dia_error *error) {
     DIA_TRY(dia_check_picture(picture, error));
-    return dia_image_session_set_source(session, name, &(dia_region_source){sizeof(dia_region_source), *picture}, error);
+    return dia_image_session_set_source(session, name, &(dia_region_source){sizeof(dia_region_source), *picture},
+                                        error);
 }
 
 dia_status dia_image_session_set_tensor(dia_image_session *session, const char *name, const dia_tensor *tensor,
@@ -174,7 +175,8 @@ dia_status dia_image_session_run(dia_image_session *session, dia_error *error) {
 }
 
 const dia_image_result *dia_image_session_result(const dia_image_session *session, size_t index) {
-    return session && session->has_results && index < session->request_count ? &session->requests[index].canvas.result : NULL;
+    return session && session->has_results && index < session->request_count ? &session->requests[index].canvas.result
+                                                                             : NULL;
 }
 
 bool dia_image_session_frame(const dia_image_session *session, size_t index, int64_t frame[2], int64_t corner[2],

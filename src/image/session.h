@@ -11,7 +11,8 @@
 typedef struct dia_image_input {
     const dia_tensor_info *info;
     dia_region_source source;
-    dia_tensor picture; /* The source's, of rank 0 if the input is not a picture. A small one is read whole for a run. */
+    dia_tensor
+        picture; /* The source's, of rank 0 if the input is not a picture. A small one is read whole for a run. */
     bool is_surveyed, is_transparent, is_light; /* For a run. The last says that it would be lost on white. */
     bool is_covered;                            /* Its hidden colours are replaced, */
     dia_cover cover;                            /* in this way. */

@@ -15,8 +15,9 @@ dia_status dia_choose_tiles(dia_image_session *self, dia_error *error) {
                                         "which has no height and width along which to join tiles: ask for it in a run "
                                         "of its own, or give --fit resize",
                                         error);
-        self->tiler.outputs[request - self->requests].holds_levels =
-            request->form == DIA_FORM_PICTURE && dia_holds_levels(request->like.dtype) && request->kind == DIA_KIND_PICTURE;
+        self->tiler.outputs[request - self->requests].holds_levels = request->form == DIA_FORM_PICTURE &&
+                                                                     dia_holds_levels(request->like.dtype) &&
+                                                                     request->kind == DIA_KIND_PICTURE;
     }
     const int64_t *size = self->lead->picture.shape;
     bool saves = dia_is_vast(self) && dia_has_usual_memory(options);
@@ -95,7 +96,8 @@ static dia_status take(void *user, size_t index, const int64_t *start, const dia
         region->picture[axis] = size[axis];
         region->corner[axis] = start[axis];
         region->start[axis] = first_pixel(start[axis], size[axis], whole[axis]);
-        region->size[axis] = first_pixel(start[axis] + patch.tensor.shape[axis], size[axis], whole[axis]) - region->start[axis];
+        region->size[axis] =
+            first_pixel(start[axis] + patch.tensor.shape[axis], size[axis], whole[axis]) - region->start[axis];
     }
     if (size[DIA_Y] != whole[DIA_Y] || size[DIA_X] != whole[DIA_X])
         DIA_TRY(add_rim(self, request, start, size[DIA_X], &patch, error));

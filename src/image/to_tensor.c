@@ -51,7 +51,8 @@ dia_status dia_read_region(const dia_tensor *values, const dia_tensor *picture, 
     DIA_TRY(dia_check_means(options, channels, error));
     dia_arena arena = dia_arena_make(options->allocator);
     dia_sampler sampler;
-    bool ok = (options->raw ? dia_sampler_init : dia_sampler_init_picture)(&sampler, &arena, picture, region, DIA_LINEAR);
+    bool ok =
+        (options->raw ? dia_sampler_init : dia_sampler_init_picture)(&sampler, &arena, picture, region, DIA_LINEAR);
     for (int64_t y = 0; ok && y < region->size[DIA_Y]; y++)
         store_row(values, y, dia_sample_row(&sampler, y), picture, options);
     dia_arena_clear(&arena);

@@ -5,7 +5,7 @@
 
 /* What replaces the colours that hide under transparency. */
 typedef enum dia_cover {
-    DIA_SPREAD, /* The nearest visible colours: for results that keep the alpha, whose edges then show no fringe. */
+    DIA_SPREAD,  /* The nearest visible colours: for results that keep the alpha, whose edges then show no fringe. */
     DIA_FLATTEN, /* A background that the picture stands out from: for a model that must see shapes as a viewer does. */
     DIA_ON_WHITE, /* That background for a part, once it has been chosen for the whole. */
     DIA_ON_BLACK

@@ -95,7 +95,8 @@ static double flops(const dia_node *node) {
 
 static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
     (void)input;
-    dia_keep_axes(rules, ((1U << (dia_node_output(node, output)->rank - 1)) - 1) & ~(1U << dia_dft_shape_of(node).axis));
+    dia_keep_axes(rules,
+                  ((1U << (dia_node_output(node, output)->rank - 1)) - 1) & ~(1U << dia_dft_shape_of(node).axis));
 }
 
 const dia_operator dia_op_dft = {

@@ -295,5 +295,7 @@ static double flops(const dia_node *node) {
 
 /* The `variant` is the number of gates. */
 const dia_operator dia_op_rnn = {"RNN", 3, 6, 2, ATTRIBUTES, .variant = 1, SHARED, .axes = axis_rules};
-const dia_operator dia_op_gru = {"GRU", 3, 6, 2, ATTRIBUTES " linear_before_reset:i", .variant = 3, SHARED, .axes = axis_rules};
-const dia_operator dia_op_lstm = {"LSTM", 3, 8, 3, ATTRIBUTES " input_forget:i", .variant = 4, SHARED, .axes = axis_rules};
+const dia_operator dia_op_gru = {
+    "GRU", 3, 6, 2, ATTRIBUTES " linear_before_reset:i", .variant = 3, SHARED, .axes = axis_rules};
+const dia_operator dia_op_lstm = {
+    "LSTM", 3, 8, 3, ATTRIBUTES " input_forget:i", .variant = 4, SHARED, .axes = axis_rules};

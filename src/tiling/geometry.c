@@ -221,7 +221,7 @@ static void find_stride(survey *s) {
     dia_tiler *self = s->tiler;
     int best = -1;
     for (int i = 0; has_free_axis(self) && best < SETTLED && i < DIA_COUNT_OF(HIDDEN_STRIDES); i++) {
-        int64_t growth[DIA_TILE_AXES];
+        int64_t growth[DIA_TILE_AXES] = {0};
         if (!takes_more(s, self->base, s->first.stride, HIDDEN_STRIDES[i], growth))
             continue;
         int worst = SETTLED;
@@ -283,12 +283,13 @@ int64_t dia_tile_border(const dia_tiler *self, int axis) {
 /* The size that is no more than a stride past the base, and that the model treats as it does `size`. */
 static void reduce(const dia_tiler *self, const int64_t *size, int64_t *reduced) {
     for (int axis = 0; axis < self->rank; axis++)
-        reduced[axis] = size[axis] - dia_max(size[axis] - self->base[axis], 0) / self->stride[axis] * self->stride[axis];
+        reduced[axis] =
+            size[axis] - dia_max(size[axis] - self->base[axis], 0) / self->stride[axis] * self->stride[axis];
 }
 
 static bool keeps_scales(survey *s, const int64_t *size) {
     const dia_tiler *self = s->tiler;
-    int64_t at[DIA_TILE_AXES];
+    int64_t at[DIA_TILE_AXES] = {0};
     reduce(self, size, at);
     if (memcmp(at, self->base, (size_t)self->rank * sizeof *at) == 0)
         return true;
@@ -312,7 +313,8 @@ static bool round_up(survey *s, const int64_t *wanted, int64_t *size) {
         is_last = true;
         for (int axis = 0; axis < self->rank; axis++) {
             int64_t base = self->base[axis], rest = self->stride[axis] / grain[axis], factor = 2;
-            int64_t rounded = dia_is_free_axis(self, axis) ? base + dia_round_up(wanted[axis] - base, grain[axis]) : base;
+            int64_t rounded =
+                dia_is_free_axis(self, axis) ? base + dia_round_up(wanted[axis] - base, grain[axis]) : base;
             is_new = is_new || rounded != size[axis];
             size[axis] = rounded;
             while (rest > 1 && rest % factor)
@@ -351,7 +353,7 @@ dia_status dia_accept_size(dia_tiler *self, int64_t *size, dia_error *error) {
 }
 
 dia_status dia_find_courses_at(dia_tiler *self, const int64_t *size, bool *is_taken, dia_error *error) {
-    int64_t at[DIA_TILE_AXES], growth[DIA_TILE_AXES];
+    int64_t at[DIA_TILE_AXES] = {0}, growth[DIA_TILE_AXES] = {0};
     bool is_small = false, is_usual = true;
     reduce(self, size, at);
     for (int axis = 0; axis < self->rank; axis++)

@@ -62,7 +62,9 @@ static bool limit_exactly(layout *l, int axis) {
     if (dia_is_free_axis(self, axis) && is_bounded && !l->wish->is_tile_stated)
         l->limit[axis] = dia_max(tile, 4 * waste);
     /* A stated tile that is only a little too small grows. */
-    int64_t most = !dia_is_free_axis(self, axis) ? tile : is_bounded ? l->limit[axis] * 3 / 2 + stride : tile + stride - 1;
+    int64_t most = !dia_is_free_axis(self, axis) ? tile
+                   : is_bounded                  ? l->limit[axis] * 3 / 2 + stride
+                                                 : tile + stride - 1;
     most = is_told && l->wish->is_tile_stated ? dia_min(most, tile + stride - 1) : most;
     l->limit[axis] = dia_clamp(l->limit[axis], l->least[axis], whole);
     return l->least[axis] <= most;
@@ -93,7 +95,8 @@ static dia_status arrange_blended(const layout *l, dia_error *error) {
     int64_t window[DIA_TILE_AXES] = {0};
     for (int axis = 0; axis < self->rank; axis++) {
         int64_t base = self->base[axis], stride = self->stride[axis], limit = l->limit[axis];
-        window[axis] = limit == l->needed[axis] ? limit : dia_max(base + dia_floor_div(limit - base, stride) * stride, 1);
+        window[axis] =
+            limit == l->needed[axis] ? limit : dia_max(base + dia_floor_div(limit - base, stride) * stride, 1);
     }
     DIA_TRY(dia_accept_size(self, window, error));
     for (int axis = 0; axis < self->rank; axis++) {
@@ -141,7 +144,8 @@ static bool shrink(layout *l, double share, int64_t floor) {
     const dia_tiler *self = l->tiler;
     int64_t longest = 0;
     for (int axis = 0; axis < self->rank; axis++)
-        if (dia_is_free_axis(self, axis) && dia_min(l->limit[axis], self->windows[axis].window) > dia_max(l->least[axis], floor))
+        if (dia_is_free_axis(self, axis) &&
+            dia_min(l->limit[axis], self->windows[axis].window) > dia_max(l->least[axis], floor))
             longest = dia_max(longest, dia_min(l->limit[axis], self->windows[axis].window));
     int64_t most = (int64_t)((double)longest * fmin(fmax(pow(share, 1.0 / self->rank), 0.25), 0.9));
     for (int axis = 0; longest && axis < self->rank; axis++)

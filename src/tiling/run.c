@@ -182,7 +182,7 @@ static dia_status run_windows(dia_tiler *self, const dia_tile_client *client, di
     }
     if (!blenders)
         return dia_fail_memory(error);
-    int64_t index[DIA_TILE_AXES] = {0}, counts[DIA_TILE_AXES], start[DIA_TILE_AXES], size[DIA_TILE_AXES];
+    int64_t index[DIA_TILE_AXES] = {0}, counts[DIA_TILE_AXES] = {0}, start[DIA_TILE_AXES], size[DIA_TILE_AXES];
     do {
         for (int axis = 0; axis < self->rank; axis++) {
             const dia_windowing *w = &self->windows[axis];
@@ -198,7 +198,7 @@ static dia_status run_windows(dia_tiler *self, const dia_tile_client *client, di
                 DIA_TRY(join(self, i, &blenders[lane * outputs + i], index, client, error));
             self->runs_done++;
         }
-    } while (dia_next_index(index, counts, self->rank));
+    } while (dia_next_index(index, counts, (int)dia_min(self->rank, DIA_TILE_AXES)));
     return DIA_OK;
 }
 

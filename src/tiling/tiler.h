@@ -166,7 +166,8 @@ typedef struct dia_tile_wish {
     /* Windows shrink until a run, its inputs and the blending need no more than the first. They may need the second,
      * if only then they hold the model's reach. */
     size_t memory, most_memory;
-    bool keeps_shape; /* If the model takes the size as it is, results are that run's. Otherwise they cover the input. */
+    bool
+        keeps_shape; /* If the model takes the size as it is, results are that run's. Otherwise they cover the input. */
     /* Blend just as MONAI does: windows keep their size and step, and the last moves back; a smaller input lies in the
      * middle of its padding; and no weight is below 1e-3. Otherwise they spread evenly and keep the stride, padding
      * comes last, and weights have no floor, which would show as seams. */

@@ -167,7 +167,8 @@ static double middle_of(const dia_track *t) {
     return t->origin + (double)t->count / 2 * (double)t->down / (double)t->up;
 }
 
-/* Of parts that are joined along a track, the longest is the signal, and the rest are padding. False for other nodes. */
+/* Of parts that are joined along a track, the longest is the signal, and the rest are padding. False for other nodes.
+ */
 static bool join(tracer *self, const dia_node *node, dia_track *joined) {
     if (!dia_has_trait(node, DIA_JOINS))
         return false;

@@ -113,8 +113,8 @@ static bool split(unroller *u, const dia_node *node, list *items) {
     int64_t length = x->tensor.shape[axis < 0 ? axis + x->tensor.rank : axis];
     for (int64_t i = 0, start = 0; is_listed ? i < dia_tensor_count(&sizes->tensor) : start < length; i++) {
         int64_t end = start + (sizes ? dia_clamp(dia_get_int(&sizes->tensor, is_listed ? i : 0), 0, length) : 1);
-        dia_value *part =
-            DIA_EMIT(u->graph, &dia_op_slice, node->name, NULL, x, integer(u, start), integer(u, end), integer(u, axis));
+        dia_value *part = DIA_EMIT(u->graph, &dia_op_slice, node->name, NULL, x, integer(u, start), integer(u, end),
+                                   integer(u, axis));
         if (!sizes && !dia_int_attribute(node, "keepdims", 1))
             part = DIA_EMIT(u->graph, &dia_op_squeeze, node->name, NULL, part, integer(u, axis));
         if (!append(items, part))

@@ -68,9 +68,10 @@ dia_status dia_describe_voxels(dia_volume_session *self, size_t index, dia_error
         }
     }
     if (!suits || (request->form == DIA_VOLUME_VALUES && dia_item_count(self) > 1 && given->item == DIA_NO_AXIS))
-        return dia_fail(error, DIA_ERROR_SHAPE,
-                        "output \"%s\" has shape %s, which does not follow the input's size, so windows cannot be joined",
-                        tiler->names[index], dia_shape_of(like).text);
+        return dia_fail(
+            error, DIA_ERROR_SHAPE,
+            "output \"%s\" has shape %s, which does not follow the input's size, so windows cannot be joined",
+            tiler->names[index], dia_shape_of(like).text);
     request->channels = dia_size_along(like, given->channel);
     dia_arena arena = dia_arena_make(self->options.allocator);
     dia_status status = request->form == DIA_VOLUME_VOXELS ? find_classes(self, index, &arena, error) : DIA_OK;
@@ -163,7 +164,8 @@ static void rescale(const dia_tensor *box, const dia_tensor *values, int channel
     bool is_logit = rules->logits && dia_size_along(box, channel_axis) == 1;
     do {
         double value = value_at(values, dia_offset_of(index, values->strides, values->rank));
-        value = is_logit ? 1 / (1 + exp(-value)) : dia_level_of(value, channel_axis < 0 ? 0 : index[channel_axis], rules);
+        value =
+            is_logit ? 1 / (1 + exp(-value)) : dia_level_of(value, channel_axis < 0 ? 0 : index[channel_axis], rules);
         dia_set_real(box, dia_offset_of(index, box->strides, box->rank), value);
     } while (dia_next_index(index, box->shape, box->rank));
 }

@@ -66,7 +66,8 @@ dia_status dia_volume_session_set_source(dia_volume_session *session, const char
 dia_status dia_volume_session_set_volume(dia_volume_session *session, const char *name, const dia_tensor *volume,
                                          dia_error *error) {
     DIA_TRY(dia_check_argument(volume, "volume", error));
-    return dia_volume_session_set_source(session, name, &(dia_region_source){sizeof(dia_region_source), *volume}, error);
+    return dia_volume_session_set_source(session, name, &(dia_region_source){sizeof(dia_region_source), *volume},
+                                         error);
 }
 
 dia_status dia_volume_session_set_tensor(dia_volume_session *session, const char *name, const dia_tensor *tensor,
@@ -228,7 +229,8 @@ static const char *obstacle_to(const dia_volume_session *self, const char *name,
     const dia_tiler *tiler = &self->tiler;
     bool has_voxels = false, has_scores = false, has_values = false, has_one = false, is_free = false;
     int64_t longest = 0;
-    for (const dia_volume_request *request = self->requests; request < self->requests + tiler->output_count; request++) {
+    for (const dia_volume_request *request = self->requests; request < self->requests + tiler->output_count;
+         request++) {
         bool is_volume = request->form == DIA_VOLUME_VOXELS;
         has_voxels |= is_volume;
         has_scores |= is_volume && request->levels;
@@ -240,7 +242,8 @@ static const char *obstacle_to(const dia_volume_session *self, const char *name,
         longest = dia_max(longest, tiler->base[axis]);
     }
     static const char SCALED[] = "no output is a volume of values", OF_PICTURES[] = "it is an option for pictures";
-    const char *fixed = is_joined ? "the model fixes the size of its windows" : "the outputs cannot be joined from windows";
+    const char *fixed =
+        is_joined ? "the model fixes the size of its windows" : "the outputs cannot be joined from windows";
     const struct {
         const char *name, *reason;
         bool has_effect;

@@ -57,13 +57,16 @@ static dia_status fill(const window *w, const dia_image_options *options, dia_er
         shape[1 + axis] = w->values.shape[taken->spatial[axis]];
     do {
         int64_t c = index[0], given = options->bgr && c < 3 && channels > 2 ? 2 - c : c;
-        int64_t to = c * dia_step_along(&w->values, taken->channel), from = given * dia_step_along(&w->box, own->channel);
+        int64_t to = c * dia_step_along(&w->values, taken->channel),
+                from = given * dia_step_along(&w->box, own->channel);
         for (int axis = 0; axis < own->rank - 1; axis++) {
             int64_t position = source_of(w, axis, index[1 + axis]);
             to += index[1 + axis] * w->values.strides[taken->spatial[axis]];
-            from = from == INT64_MIN || position == PADDING ? INT64_MIN : from + position * w->box.strides[own->spatial[axis]];
+            from = from == INT64_MIN || position == PADDING ? INT64_MIN
+                                                            : from + position * w->box.strides[own->spatial[axis]];
         }
-        DIA_TRY(fill_row(w, to, from, dia_scale_for(options, true), dia_mean_of(options, c), dia_std_of(options, c), error));
+        DIA_TRY(fill_row(w, to, from, dia_scale_for(options, true), dia_mean_of(options, c), dia_std_of(options, c),
+                         error));
     } while (dia_next_index(index, shape, own->rank));
     return DIA_OK;
 }
@@ -82,7 +85,8 @@ static dia_status show_input(dia_volume_session *self, size_t index, const int64
         int own = input->own.spatial[axis];
         int64_t first = start[axis] / tiled->down[axis] * tiled->up[axis];
         corner[own] = dia_clamp(first, 0, volume->shape[own] - 1);
-        part.shape[own] = dia_clamp(first + w.values.shape[tiled->axes[axis]], corner[own] + 1, volume->shape[own]) - corner[own];
+        part.shape[own] =
+            dia_clamp(first + w.values.shape[tiled->axes[axis]], corner[own] + 1, volume->shape[own]) - corner[own];
         w.start[axis] = first - corner[own];
         w.mirrors |= dia_tile_border(tiler, axis) > 0;
     }

@@ -182,6 +182,89 @@ static void each_allocation_may_fail(void **state) {
     dia_model_free(model);
 }
 
+static dia_tensor box_in(const dia_tensor *whole, const int64_t *start, const dia_tensor *box) {
+    dia_tensor part = *whole;
+    for (int axis = 0; axis < part.rank; axis++) {
+        assert_true(start[axis] >= 0 && box->shape[axis] > 0 && start[axis] + box->shape[axis] <= whole->shape[axis]);
+        part.data = (char *)part.data + start[axis] * part.strides[axis] * (int64_t)dia_dtype_size(part.dtype);
+        part.shape[axis] = box->shape[axis];
+    }
+    return part;
+}
+
+static dia_status read_part(void *whole, const int64_t *start, const dia_tensor *box, dia_error *error) {
+    dia_tensor part = box_in(whole, start, box);
+    return dia_tensor_copy(box, &part, error);
+}
+
+typedef struct collector {
+    dia_tensor *whole;
+    int64_t written, row;
+} collector;
+
+static dia_status begin_whole(void *user, const dia_image_result *result, dia_error *error) {
+    const dia_tensor *like = &result->tensor;
+    assert_null(like->data);
+    *(collector *)user = (collector){dia_tensor_new(like->dtype, like->rank, like->shape, error)};
+    return DIA_OK;
+}
+
+static dia_status write_part(void *user, const int64_t *start, const dia_tensor *box, dia_error *error) {
+    collector *self = user;
+    assert_true(start[0] >= self->row);
+    self->row = start[0];
+    self->written += dia_tensor_count(box);
+    dia_tensor part = box_in(self->whole, start, box);
+    return dia_tensor_copy(&part, box, error);
+}
+
+static dia_status run_slices(dia_volume_session *session, const dia_tensor *volume, collector *into, dia_error *error) {
+    dia_region_source source = {sizeof source, *volume, read_part, (void *)volume};
+    source.tensor.data = into ? NULL : volume->data;
+    dia_region_sink sink = {sizeof sink, begin_whole, write_part, into};
+    dia_status status = dia_volume_session_set_source(session, "x", &source, error);
+    if (status == DIA_OK)
+        status = dia_volume_session_request(session, "y", DIA_VOLUME_VOXELS, error);
+    if (status == DIA_OK)
+        status = dia_volume_session_set_sink(session, 0, into ? &sink : NULL, error);
+    return status == DIA_OK ? dia_volume_session_run(session, error) : status;
+}
+
+static void a_volume_passes_in_boxes_and_each_allocation_may_fail(void **state) {
+    (void)state;
+    dia_error error;
+    dia_model *model = small_model(with_threads(1));
+    dia_tensor *pixels = random_picture(42, 19, 3);
+    dia_tensor volume = dia_tensor_dense(DIA_U8, 4, (int64_t[]){2, 21, 19, 3}, pixels->data);
+    dia_volume_session *plain = dia_volume_session_new(model, NULL, &error);
+    assert_ok(run_slices(plain, &volume, NULL, &error));
+    const dia_tensor *expected = &dia_volume_session_result(plain, 0)->tensor;
+    assert_memory_equal(expected->shape, ((int64_t[]){2, 42, 38, 1}), 4 * sizeof(int64_t));
+    bool has_failed = true;
+    for (long failing = 1; has_failed; failing++) {
+        allocation_counts counts = {.failing_request = failing};
+        dia_allocator allocator = counting_allocator(&counts);
+        dia_image_options options = defaults();
+        options.tile = 16;
+        options.allocator = &allocator;
+        collector found = {0};
+        dia_volume_session *session = dia_volume_session_new(model, &options, &error);
+        dia_status status = session ? run_slices(session, &volume, &found, &error) : error.code;
+        has_failed = counts.requests >= failing;
+        assert_int_equal(status, has_failed ? DIA_ERROR_MEMORY : DIA_OK);
+        if (status == DIA_OK && found.whole) {
+            assert_int_equal(found.written, dia_tensor_count(expected));
+            assert_memory_equal(found.whole->data, expected->data, dia_tensor_bytes(expected));
+        }
+        dia_tensor_free(found.whole);
+        dia_volume_session_free(session);
+        assert_int_equal(counts.live, 0);
+    }
+    dia_volume_session_free(plain);
+    dia_tensor_free(pixels);
+    dia_model_free(model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(options_survive_as_text),
@@ -190,6 +273,7 @@ int main(void) {
         cmocka_unit_test(converting_hides_nothing_and_clips_only_if_told),
         cmocka_unit_test(tiles_report_progress_and_can_be_cancelled),
         cmocka_unit_test(each_allocation_may_fail),
+        cmocka_unit_test(a_volume_passes_in_boxes_and_each_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -25,7 +25,8 @@ static bool may_read(const dia_axis_rule *rule, int64_t out, int64_t in, int64_t
     for (int64_t tap = 0; tap < rule->reach; tap++)
         if (rule->is_transposed
                 ? in * rule->stride + rule->offset + tap == out
-                : inside(rule, dia_floor_div(out * rule->stride + rule->offset + tap, dia_max(rule->parts, 1)), size) == in)
+                : inside(rule, dia_floor_div(out * rule->stride + rule->offset + tap, dia_max(rule->parts, 1)), size) ==
+                      in)
             return true;
     return false;
 }

@@ -102,6 +102,7 @@ def folder(tmp_path, monkeypatch):
     for i, picture in enumerate(pictures):
         for name, volume in ((i, picture.astype(np.int16)), (f"{i}_mask", picture // 128)):
             nibabel.save(nibabel.Nifti1Image(volume, np.eye(4)), f"ct/{name}.nii.gz")
+    shutil.copy("ct/0.nii.gz", "ct.nii.gz")
     return tmp_path
 
 
@@ -188,6 +189,10 @@ C_SURROUNDINGS = {
         UNET + "enum { count = 4 }; dia_tensor pictures[count]; for (int i = 0; i < count; i++)"
         "{ pictures[i] = *read_picture(NULL, i, NULL); ((uint8_t *)pictures[i].data)[i] = 200; }",
         'dia_model_load("unet-int8.onnx", NULL, NULL)',
+    ),
+    "volumes.md": (
+        UNET.replace("unet", "unet3d") + "dia_tensor voxels = ZEROS(9, 8, 7);",
+        "mask && mask->classes == 2 && mask->tensor.shape[2] == 7",
     ),
     "training-api.md": (
         UNET + "double value; dia_tensor x = ZEROS(2, 3, 8, 8), mask = ZEROS(2, 8, 8);",

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 
 from conftest import load, relative_error
 from spatial_networks import CHANNELS, Network, noise, sliding_window
@@ -47,7 +48,8 @@ def interpolated(net, x):
     high = net.add("Min", net.add("Add", low, np.int64(1)), net.add("Sub", length, np.int64(1)))
     rows = net.add("Transpose", x, perm=[2, 0, 1])
     left, right = (
-        net.add("Transpose", net.add("GatherND", rows, net.add("Unsqueeze", i, [1])), perm=[1, 2, 0]) for i in (low, high)
+        net.add("Transpose", net.add("GatherND", rows, net.add("Unsqueeze", i, [1])), perm=[1, 2, 0])
+        for i in (low, high)
     )
     share = net.add("Sub", source, net.add("Cast", low, to=1))
     return net.add("Add", left, net.add("Mul", net.add("Sub", right, left), share))
@@ -73,7 +75,21 @@ def padded_to_chunks(net, x):
     return net.add("Slice", net.conv(net.conv(padded)), [0], net.size(x), [2])
 
 
+def branched(net, x):
+    """The size chooses a branch."""
+    far, near = net.dilated(x), net.conv(x)
+    is_long = net.add("Greater", net.add("Size", x), np.int64(9))
+    then, otherwise = (
+        helper.make_graph(
+            [helper.make_node("Neg", [v], [f"{v}b"])], v, [], [helper.make_empty_tensor_value_info(f"{v}b")]
+        )
+        for v in (far, near)
+    )
+    return net.add("If", is_long, then_branch=then, else_branch=otherwise)
+
+
 BOUNDED = {
+    "branched": (1, branched),
     "cubic": (2, lambda net, x: net.resize(net.conv(x), 3, "cubic")),
     "by a half": (2, lambda net, x: net.resize(net.conv(x), 1.5)),
     "by three quarters": (1, lambda net, x: net.conv(net.resize(x, 0.75))),
@@ -106,6 +122,16 @@ def test_a_unet_without_padding_covers_its_input_by_mirroring(size):
     x = noise(1, CHANNELS, 70, 58)
     expected = whole(model, np.pad(x, [(0, 0), (0, 0), (4, 4), (4, 4)], "reflect"))
     assert relative_error(tiled(model, x, tile=36), expected) < 1e-4
+
+
+def test_shifted_windows_join_exactly_but_for_what_rolls_around():
+    def rolled(x, by):
+        return net.add("Concat", net.add("Slice", x, [by], [2**31], [2]), net.add("Slice", x, [0], [by], [2]), axis=2)
+
+    net = Network(1)
+    model = net.model(rolled(net.windows(rolled(net.conv("x"), 2), 4), -2))
+    x = noise(1, CHANNELS, 120)
+    assert relative_error(tiled(model, x, tile=32)[..., 2:-2], whole(model, x)[..., 2:-2]) < 1e-4
 
 
 def test_inputs_may_differ_in_scale():

@@ -59,8 +59,8 @@ static bool release(media *item, int64_t index, block_writer *deliver, dia_error
 static bool add_to_block(media *item, int64_t index, const int64_t *start, const dia_tensor *from,
                          block_writer *deliver, dia_error *error) {
     gathering *self = item->file->gathering;
-    int64_t corner[DIA_MAX_RANK] = {0}, shape[DIA_MAX_RANK] = {0}, in_block[DIA_MAX_RANK] = {0}, in_box[DIA_MAX_RANK] = {0},
-            size[DIA_MAX_RANK] = {0};
+    int64_t corner[DIA_MAX_RANK] = {0}, shape[DIA_MAX_RANK] = {0}, in_block[DIA_MAX_RANK] = {0},
+            in_box[DIA_MAX_RANK] = {0}, size[DIA_MAX_RANK] = {0};
     locate(item, index, corner, shape);
     bool is_all = true;
     for (int axis = 0; axis < from->rank; axis++) {

@@ -35,7 +35,8 @@ const dia_conv_method *dia_choose_conv_method(const dia_lowering *lowering, cons
 bool dia_conv_prefers_channels_last(const dia_lowering *lowering, const dia_conv_problem *problem,
                                     const dia_conv_method *method) {
     return (method != &dia_conv_by_planes && method != &dia_conv_overlap_add) ||
-           (2 * problem->groups * problem->outputs > dia_lowering_kernels(lowering)->lanes && !transposes_slowly(problem));
+           (2 * problem->groups * problem->outputs > dia_lowering_kernels(lowering)->lanes &&
+            !transposes_slowly(problem));
 }
 
 dia_cpu_view dia_grouped_view(const dia_cpu_view *view, int64_t groups) {
