@@ -6,6 +6,10 @@
 
 #include "cpu/lowering_state.h"
 
+struct dia_blend;
+struct dia_index_form;
+struct dia_remap;
+
 typedef struct dia_accelerator {
     const char *name;
 
@@ -18,6 +22,18 @@ typedef struct dia_accelerator {
     /* Once all is lowered: gives its buffers their places, and adds the steps that move them between the two memories.
      * The CPU's memory is then laid out for the views that steps still have. */
     void (*place)(dia_lowering *lowering);
+
+    /* The rest stand in for the CPU's steps of these names, where it has taken a node with the CPU's own function. */
+    void (*remap)(dia_lowering *lowering, const struct dia_remap *remap);
+    void (*blend)(dia_lowering *lowering, const struct dia_blend *blend);
+
+    /* `checked` are the places as the CPU finds them, in the last step unless they are constant. */
+    dia_cpu_view (*places)(dia_lowering *lowering, const struct dia_index_form *form, const dia_cpu_view *indices,
+                           const dia_cpu_view *checked);
+
+    /* Row i of `updates` replaces the row of the dense `y` that place i names, or is combined with it by `link`. */
+    void (*scatter)(dia_lowering *lowering, const dia_cpu_view *y, const dia_cpu_view *places,
+                    const dia_cpu_view *updates, const dia_link *link);
 } dia_accelerator;
 
 #endif

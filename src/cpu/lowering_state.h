@@ -31,6 +31,7 @@ typedef struct dia_draft_step {
     const dia_node *node;
     dia_step_info info;
     bool derives; /* prepares an operand for the node's own steps */
+    bool is_late; /* it only checks what it reads, so an accelerator may put it last */
 } dia_draft_step;
 
 struct dia_lowering {

@@ -27,6 +27,32 @@ static const char DOUBLES[] = "fn from_double(low: u32, high: u32) -> f32 { let 
                               "return vec2u(bits << 29, minus | (select(scale + 896u, 2047u, scale == 255u) << 20) | "
                               "((bits & 0x7fffffu) >> 3)); }\n";
 
+/* A float is truncated to 64 bits, where it saturates, and NaN gives 0. The other way it is rounded once. */
+static const char LONGS[] =
+    "fn long_of(a: i32) -> vec2u { return bitcast<vec2u>(vec2i(a, a >> 31)); }\n"
+    "fn long_negative(a: vec2u) -> vec2u { return vec2u(0u - a.x, ~a.y + u32(a.x == 0u)); }\n"
+    "fn long_sum(a: vec2u, b: vec2u) -> vec2u { let s = a + b; return vec2u(s.x, s.y + u32(s.x < a.x)); }\n"
+    "fn long_less(a: vec2u, b: vec2u) -> bool { return select(i32(a.y) < i32(b.y), a.x < b.x, a.y == b.y); }\n"
+    "fn long_product(a: vec2u, b: vec2u) -> vec2u {\n"
+    "let p = vec2u(a.x & 0xffffu, a.x >> 16).xyxy * vec2u(b.x & 0xffffu, b.x >> 16).xxyy;\n"
+    "let middle = (p.x >> 16) + (p.y & 0xffffu) + p.z;\n"
+    "return vec2u(a.x * b.x, p.w + (p.y >> 16) + (middle >> 16) + a.x * b.y + a.y * b.x); }\n"
+    "fn from_long(a: vec2u) -> f32 { let is_minus = i32(a.y) < 0; let m = select(a, long_negative(a), is_minus);\n"
+    "let n = countLeadingZeros(m.y); let top = (m.y << n) | (m.x >> 1 >> (31u - n)) | u32((m.x << n) != 0u);\n"
+    "let size = select(f32(top) * bitcast<f32>((159u - n) << 23), f32(m.x), m.y == 0u);\n"
+    "return select(size, -size, is_minus); }\n"
+    "fn to_long(v: f32) -> vec2u { let size = bitcast<u32>(v) & 0x7fffffffu; let high = floor(abs(v) * 0x1p-32f);\n"
+    "let m = select(vec2u(vec2f(abs(v) - high * 0x1p32f, high)), vec2u(~0u, 0x7fffffffu), size >= 0x5f000000u);\n"
+    "return select(select(m, select(long_negative(m), ~m, size >= 0x5f000000u), v < 0.), vec2u(), size > 0x7f800000u); "
+    "}\n";
+
+/* How pack2x16float() rounds and overflows is left open. */
+static const char HALVES[] =
+    "fn to_half(v: f32) -> u32 { let size = bitcast<u32>(v) & 0x7fffffffu;\n"
+    "var h = min((size - 0x37fff001u + ((size >> 13) & 1u)) >> 13, 0x7c00u);\n"
+    "h = select(select(h, 0x7e00u, size > 0x7f800000u), u32(round(abs(v) * 0x1p24f)), size < 0x38800000u);\n"
+    "return h | ((bitcast<u32>(v) >> 16) & 0x8000u); }\n";
+
 static int first_view_of(const dia_shader *shader, int view) {
     int first = 0;
     while (shader->views[first].view.buffer != shader->views[view].view.buffer)
@@ -42,10 +68,9 @@ static cells cells_of(const dia_shader *shader, int first) {
             is_written |= shader->views[i].is_written;
         }
     dia_dtype dtype = shader->views[first].view.tensor.dtype;
-    return (cells){are_vectors        ? "vec4f"
-                   : dtype == DIA_F32 ? "f32"
-                                      : "u32",
-                   are_vectors ? 16 : 4, is_written, is_written && dia_dtype_size(dtype) < 4};
+    if (dtype == DIA_F32)
+        return (cells){are_vectors ? "vec4f" : "f32", are_vectors ? 16 : 4, is_written};
+    return (cells){"u32", 4, is_written, is_written && !are_vectors && dia_dtype_size(dtype) < 4};
 }
 
 /* Declares get_N(cell) and, if it is written, put_N(cell, value). For narrow types that also takes the bits to change.
@@ -75,47 +100,79 @@ static void declare_buffer(dia_shader *shader, int first, cells c, int binding, 
     }
 }
 
-/* The element e of buffer N, in its own kind: f32, i32 or u32. */
-static const char *loading(dia_shader *shader, int n, dia_dtype dtype) {
+static const char *kind_of(dia_dtype dtype) {
+    return dtype == DIA_F32                                                     ? "f32"
+           : dia_is_unsigned(dtype) || dia_is_float(dtype) || dtype == DIA_BOOL ? "u32"
+                                                                                : "i32";
+}
+
+/* The element e of buffer N, as something that converts to the access's type. */
+static const char *loading(dia_shader *shader, int n, dia_dtype dtype, dia_shader_access access) {
     int bits = 8 * (int)dia_dtype_size(dtype);
-    if (dtype == DIA_F64)
-        return dia_shader_format(shader, "from_double(get_%d(2 * e), get_%d(2 * e + 1))", n, n);
-    if (dtype == DIA_F16)
+    const char *kind = kind_of(dtype);
+    if (bits == 64)
+        return dia_shader_format(shader,
+                                 access == DIA_AS_WORDS      ? "get_%d(2 * e), get_%d(2 * e + 1)"
+                                 : dtype == DIA_F64          ? "from_double(get_%d(2 * e), get_%d(2 * e + 1))"
+                                 : access == DIA_AS_INTEGERS ? "get_%d(2 * e)"
+                                                             : "from_long(vec2u(get_%d(2 * e), get_%d(2 * e + 1)))",
+                                 n, n);
+    if (dtype == DIA_F16 && access != DIA_AS_WORDS)
         return dia_shader_format(shader, "unpack2x16float(get_%d(e >> 1))[e & 1]", n);
-    const char *kind = dtype == DIA_F32 ? "f32" : dia_is_unsigned(dtype) || dtype == DIA_BOOL ? "u32" : "i32";
-    if (bits >= 32)
-        return dia_shader_format(shader, "%s(get_%d(%d * e))", kind, n, bits / 32);
-    return dia_shader_format(shader, "extractBits(%s(get_%d(e / %d)), u32(e %% %d * %d), %du)", kind, n, 32 / bits,
-                             32 / bits, bits, bits);
+    const char *own = bits == 32 ? dia_shader_format(shader, "%s(get_%d(e))", kind, n)
+                                 : dia_shader_format(shader, "extractBits(%s(get_%d(e >> %d)), u32(e * %d) & 31u, %du)",
+                                                     kind, n, 16 / bits, bits, bits);
+    return access != DIA_AS_WORDS ? own : dia_shader_format(shader, *kind == 'i' ? "long_of(%s)" : "%s, 0u", own);
+}
+
+/* The words that stand for `v` in a type other than float32. */
+static const char *words_of(dia_shader *shader, const char *v, dia_dtype dtype, dia_shader_access access) {
+    if (dtype == DIA_BOOL)
+        return dia_shader_format(shader,
+                                 access == DIA_AS_WORDS ? "vec2u(u32(any(%s != vec2u())))"
+                                                        : "vec2u(u32((bitcast<u32>(f32(%s)) << 1) != 0u))",
+                                 v);
+    return dia_shader_format(shader,
+                             access == DIA_AS_WORDS      ? "%s"
+                             : dtype == DIA_F64          ? "to_double(f32(%s))"
+                             : dtype == DIA_F16          ? "vec2u(to_half(f32(%s)))"
+                             : access == DIA_AS_INTEGERS ? "long_of(%s)"
+                                                         : "to_long(%s)",
+                             v);
 }
 
 /* Statements that store v there. */
-static const char *storing(dia_shader *shader, int n, dia_dtype dtype) {
+static const char *storing(dia_shader *shader, int n, dia_dtype dtype, dia_shader_access access) {
     int bits = 8 * (int)dia_dtype_size(dtype);
     if (dtype == DIA_F32)
         return dia_shader_format(shader, "put_%d(e, f32(v));", n);
-    const char *word = dtype == DIA_F64    ? "to_double(f32(v))"
-                       : dtype == DIA_F16  ? "pack2x16float(vec2f(f32(v)))"
-                       : dtype == DIA_BOOL ? "u32(bool(v))"
-                       : bits == 64        ? "vec2u(vec2i(i32(v), i32(v) >> 31))"
-                                           : "u32(i32(v))";
+    const char *words = words_of(shader, "v", dtype, access);
     if (bits == 64)
-        return dia_shader_format(shader, "let w = %s; put_%d(2 * e, w.x); put_%d(2 * e + 1, w.y);", word, n, n);
+        return dia_shader_format(shader, "let w = %s; put_%d(2 * e, w.x); put_%d(2 * e + 1, w.y);", words, n, n);
     if (bits == 32)
-        return dia_shader_format(shader, "put_%d(e, %s);", n, word);
-    return dia_shader_format(shader, "let at = u32(e %% %d * %d); put_%d(e / %d, %s << at, %du << at);", 32 / bits,
-                             bits, n, 32 / bits, word, (1 << bits) - 1);
+        return dia_shader_format(shader, "put_%d(e, %s.x);", n, words);
+    return dia_shader_format(shader, "let at = u32(e * %d) & 31u; put_%d(e >> %d, %s.x << at, %du << at);", bits, n,
+                             16 / bits, words, (1 << bits) - 1);
 }
 
 static void declare_view(dia_shader *shader, const dia_shader_view *v, int n, cells c) {
-    static const char *const TYPES[] = {"f32", "i32", "vec4f"};
+    static const char *const TYPES[] = {"f32", "i32", "vec4f", "vec2u"};
     const char *type = TYPES[v->access], *load, *store;
     const char *offset = v->view.offset ? dia_shader_int(shader, v->view.offset) : "0";
-    if (v->view.tensor.dtype == DIA_F64)
-        dia_shader_define(shader, DOUBLES);
+    dia_dtype dtype = v->view.tensor.dtype;
+    if (dtype != DIA_F32)
+        dia_shader_define(shader, v->access == DIA_AS_WORDS || !dia_is_float(dtype) ? LONGS
+                                  : dtype == DIA_F64                                ? DOUBLES
+                                                                                    : HALVES);
     if (v->access != DIA_AS_VECTORS) {
-        load = loading(shader, n, v->view.tensor.dtype);
-        store = storing(shader, n, v->view.tensor.dtype);
+        load = loading(shader, n, dtype, v->access);
+        store = storing(shader, n, dtype, v->access);
+    } else if (dtype != DIA_F32) {
+        load = dia_shader_format(shader, "(vec4<%s>(vec4u(get_%d(e >> 2))) << vec4u(24, 16, 8, 0)) >> vec4u(24)",
+                                 kind_of(dtype), n);
+        store = dia_shader_format(
+            shader, "var w = 0u; for (var k = 3; k >= 0; k--) { w = (w << 8) | (%s.x & 255u); } put_%d(e >> 2, w%s);",
+            words_of(shader, "v[k]", dtype, DIA_AS_FLOATS), n, c.is_atomic ? ", ~0u" : "");
     } else if (c.bytes == 16) {
         load = dia_shader_format(shader, "get_%d(e >> 2)", n);
         store = dia_shader_format(shader, "put_%d(e >> 2, v);", n);

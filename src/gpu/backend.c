@@ -36,11 +36,14 @@ static void admit(dia_graph *graph, bool is_training) {
 
 static void compile(dia_device *device, dia_graph *graph, const dia_target *target, dia_program *program) {
     dia_gpu_program *code = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_gpu_program, 1));
-    dia_gpu_lowering lowering = {{dia_gpu_backend.name, dia_gpu_lower_node, dia_gpu_lower_chain, dia_gpu_place_buffers},
+    dia_gpu_lowering lowering = {{dia_gpu_backend.name, dia_gpu_lower_node, dia_gpu_lower_chain, dia_gpu_place_buffers,
+                                  dia_gpu_lower_remap, dia_gpu_lower_blend, dia_gpu_lower_places,
+                                  dia_gpu_lower_scatter},
                                  own(device)->abilities,
                                  target->is_resident,
                                  code,
-                                 &(dia_shader){0}};
+                                 &(dia_shader){0},
+                                 target->is_training};
     dia_cpu_target cpu = dia_cpu_target_of(device->host, target);
     cpu.accelerator = &lowering.base;
     if (!code || !(code->code = dia_cpu_compile(graph, &cpu)))

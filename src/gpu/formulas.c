@@ -50,14 +50,31 @@ static const char SLOPES[] =
     "return select(select(gate + alpha * b, vec4f(1.), gate >= vec4f(1.)), vec4f(), gate <= vec4f()); }\n";
 
 static const char OTHERS[] =
-    "fn logarithm(a: vec4f) -> vec4f {\n"
-    "return select(select(select(log(a), -infinity(), a == vec4f()), nan(), below(a, 0.)), a, is_nan(a) | (a == "
+    "fn square_root(a: vec4f) -> vec4f { return select(sqrt(a), nan(), below(a, 0.)); }\n"
+    /* log(1 + a) = 2 atanh(a / (2 + a)), for a from sqrt(1/2) - 1 to sqrt(2) - 1 */
+    "fn log_series(a: vec4f) -> vec4f { let t = a / (2. + a); let s = t * t;\n"
+    "return t * (2. + s * (2. / 3. + s * (.4 + s * (2. / 7. + s / 4.5)))); }\n"
+    "fn logarithm(a: vec4f) -> vec4f { let e = (bitcast<vec4i>(a) - 0x3f3504f3) >> vec4u(23);\n"
+    "let y = .693147181 * vec4f(e) + log_series(bitcast<vec4f>(bitcast<vec4i>(a) - (e << vec4u(23))) - 1.);\n"
+    "return select(select(select(y, -infinity(), below(a, 0x1p-126f)), nan(), below(a, 0.)), a, is_nan(a) | (a == "
     "infinity())); }\n"
-    "fn power(a: vec4f, b: vec4f) -> vec4f { var y = exp(b * logarithm(abs(a))); let parity = b - 2. * floor(.5 * b);\n"
-    "y = select(y, vec4f(1.), (abs(a) == vec4f(1.)) | (b == vec4f()));\n"
-    "return select(y, select(select(y, -y, parity == vec4f(1.)), nan(), b != floor(b)), below(a, 0.)); }\n"
+    "fn log1p(a: vec4f) -> vec4f { return select(logarithm(1. + a), log_series(a), below(abs(a), .3)); }\n"
+    "fn power(a: vec4f, b: vec4f) -> vec4f { let size = abs(a); var y = exp(b * logarithm(size));\n"
+    "y = select(select(y, size * size * size, b == vec4f(3.)), size * size, b == vec4f(2.));\n"
+    "y = select(select(y, size, b == vec4f(1.)), vec4f(1.), (size == vec4f(1.)) | (b == vec4f()));\n"
+    "y = select(y, -y, (b - 2. * floor(.5 * b) == vec4f(1.)) & (bitcast<vec4i>(a) < vec4i()));\n"
+    "return select(y, nan(), below(a, 0.) & (size < infinity()) & (b != floor(b))); }\n"
+    /* An angle of 2^13 or more, less whole turns: its mantissa times 64 of the bits of 1 / (2 pi). */
+    "fn within_turn(a: f32) -> f32 { let bits = bitcast<u32>(a); let e = (bits >> 23) & 255u;\n"
+    "if (e < 140u || e == 255u) { return a; }\n"
+    "var words = array(0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u);\n"
+    "let i = (e - 118u) >> 5; let n = vec2u((e - 118u) & 31u); let m = (bits & 0x7fffffu) | 0x800000u;\n"
+    "let w = (vec2u(words[i], words[i + 1]) << n) | ((vec2u(words[i + 1], words[i + 2]) >> vec2u(1)) >> (31u - n));\n"
+    "return sign(a) * 1.46291808e-9 * f32(i32(m * w.x + u32(f32(m) * f32(w.y) * 0x1p-32f))); }\n"
     /* sin(a - shift pi), with pi in three parts */
-    "fn sine(a: vec4f, shift: f32) -> vec4f { let whole = round(a * .318309886 - shift); let n = whole + shift;\n"
+    "fn sine(angle: vec4f, shift: f32) -> vec4f { var a = angle;\n"
+    "for (var k = 0; k < 4 && !all(below(abs(a), 8192.)); k++) { a[k] = within_turn(a[k]); }\n"
+    "let whole = round(a * .318309886 - shift); let n = whole + shift;\n"
     "var r = a - n * 3.140625 - n * 9.67502594e-4 - n * 1.50995799e-7; let s = r * r;\n"
     "r *= 1. - s / 6. * (1. - s / 20. * (1. - s / 42. * (1. - s / 72. * (1. - s / 110. * (1. - s / 156.)))));\n"
     "return r * (1. - 4. * fract(.5 * whole)); }\n"
@@ -104,7 +121,7 @@ static const struct {
     [DIA_FN_NEG] = {"-a"},
     [DIA_FN_ABS] = {"abs(a)"},
     [DIA_FN_SIGN] = {"select(sign(a), a, is_nan(a))"},
-    [DIA_FN_SQRT] = {"select(sqrt(a), nan(), below(a, 0.))"},
+    [DIA_FN_SQRT] = {"square_root(a)", OTHERS},
     [DIA_FN_RECIPROCAL] = {"1. / a"},
     [DIA_FN_EXP] = {"exp(a)"},
     [DIA_FN_LOG] = {"logarithm(a)", OTHERS},
@@ -121,6 +138,12 @@ static const struct {
 
 void dia_shader_define_selections(dia_shader *shader) {
     dia_shader_define(shader, SELECTIONS);
+}
+
+void dia_shader_define_functions(dia_shader *shader) {
+    dia_shader_define(shader, SELECTIONS);
+    dia_shader_define(shader, EXPONENTIALS);
+    dia_shader_define(shader, OTHERS);
 }
 
 bool dia_shader_takes_chain(const dia_cpu_view *to, const dia_chain *chain, const dia_cpu_view *operands) {

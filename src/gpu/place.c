@@ -1,5 +1,5 @@
-/* Each buffer may lie in both memories, and is moved whole to the side that next uses it. An input that is not resident
- * has its slot from the first step on, so that uploading it need not wait for the work that is queued. */
+/* Each buffer may lie in both memories, and is moved whole to the side that next uses it. One that begins with an
+ * upload has its slot from the last wait on, so that the work that is queued need not be submitted first. */
 
 #include "gpu/program.h"
 
@@ -20,13 +20,27 @@ typedef struct placer {
     dia_gpu_lowering *gpu;
     twin **slotted; /* in the order of their first use */
     int slotted_count, waits;
+    int waited; /* the steps up to the last wait */
     int64_t uniform_bytes;
 } placer;
 
-static bool is_resident(const placer *p, dia_cpu_address address) {
-    int port = address.index + (address.home == DIA_IN_OUTPUT ? p->l->graph->input_count : 0);
-    return p->gpu->is_resident && (address.home == DIA_IN_INPUT || address.home == DIA_IN_OUTPUT) &&
-           p->gpu->is_resident[port];
+static bool is_resident(const dia_lowering *lowering, dia_cpu_address address) {
+    const bool *marks = dia_gpu_lowering_of(lowering)->is_resident;
+    int port = address.index + (address.home == DIA_IN_OUTPUT ? lowering->graph->input_count : 0);
+    return marks && (address.home == DIA_IN_INPUT || address.home == DIA_IN_OUTPUT) && marks[port];
+}
+
+bool dia_gpu_is_on_host(const dia_lowering *lowering, const dia_cpu_view *view) {
+    dia_cpu_address address = view->buffer->address;
+    if (address.home == DIA_IN_CONSTANT || address.home == DIA_IN_INPUT)
+        return !is_resident(lowering, address);
+    for (int s = lowering->step_count - 1; s >= 0; s--) {
+        const dia_step_request *step = &lowering->steps[s]->request;
+        for (int i = step->reads; i < step->reads + step->writes; i++)
+            if (step->views[i].buffer == view->buffer)
+                return !step->is_on_device;
+    }
+    return true;
 }
 
 /* What is resident lies in the workspace as far as the CPU's steps are concerned. */
@@ -37,7 +51,7 @@ static twin *twin_of(placer *p, dia_cpu_buffer *buffer) {
     if (!t || !(t->place = dia_lower_alloc(p->l, 1, sizeof *t->place)))
         return NULL;
     dia_cpu_address address = buffer->address;
-    bool is_constant = address.home == DIA_IN_CONSTANT, stays = is_resident(p, address);
+    bool is_constant = address.home == DIA_IN_CONSTANT, stays = is_resident(p->l, address);
     *t->place = (dia_gpu_place){is_constant || stays ? address.home : DIA_IN_WORKSPACE, address.index,
                                 buffer->span.bytes, is_constant ? address.constant : NULL};
     t->span = (dia_span){buffer->span.bytes, -1, -1};
@@ -49,12 +63,12 @@ static twin *twin_of(placer *p, dia_cpu_buffer *buffer) {
     return t;
 }
 
-static void use_on_device(placer *p, const dia_cpu_buffer *buffer) {
+static void use_on_device(placer *p, const dia_cpu_buffer *buffer, int since) {
     twin *t = buffer->twin;
     t->span.last = p->l->step_count;
     if (t->span.first >= 0)
         return;
-    t->span.first = buffer->address.home == DIA_IN_INPUT ? 0 : p->l->step_count;
+    t->span.first = since;
     if (t->place->home == DIA_IN_CONSTANT) {
         t->place->next_constant = p->gpu->program->constants;
         p->gpu->program->constants = t->place;
@@ -82,7 +96,7 @@ static void move(placer *p, const dia_draft_step *cause, dia_cpu_buffer *buffer,
     if (t->is_valid[side] || !t->is_valid[!side] || !t->place->bytes)
         return;
     dia_cpu_view whole = {dia_tensor_dense(DIA_U8, 1, &t->place->bytes, NULL), buffer};
-    use_on_device(p, buffer);
+    use_on_device(p, buffer, p->waited);
     add_transfer(p, cause,
                  (dia_step_request){side == DEVICE ? "upload" : "download",
                                     side == DEVICE ? dia_gpu_run_upload : dia_gpu_run_download, &t->place,
@@ -112,9 +126,11 @@ static void bring_buffers(placer *p, const dia_draft_step *step, int side) {
             move(p, step, request->views[i].buffer, side);
             must_wait |= side == HOST && ((const twin *)request->views[i].buffer->twin)->arrival > p->waits;
         }
-    if (must_wait)
-        add_transfer(p, step, (dia_step_request){"wait", dia_gpu_run_wait});
-    p->waits += must_wait;
+    if (!must_wait)
+        return;
+    add_transfer(p, step, (dia_step_request){"wait", dia_gpu_run_wait});
+    p->waits++;
+    p->waited = p->l->step_count;
 }
 
 static void add_step(placer *p, dia_draft_step *step, int position) {
@@ -123,7 +139,7 @@ static void add_step(placer *p, dia_draft_step *step, int position) {
     int side = request->is_on_device ? DEVICE : HOST, reads = request->reads, count = reads + request->writes;
     bring_buffers(p, step, side);
     for (int i = 0; side == DEVICE && i < count; i++) {
-        use_on_device(p, views[i].buffer);
+        use_on_device(p, views[i].buffer, p->l->step_count);
         if (request->run == dia_gpu_run_inheritance)
             ((const dia_gpu_place **)request->params)[i] = ((const twin *)views[i].buffer->twin)->place;
     }
@@ -192,9 +208,15 @@ void dia_gpu_place_buffers(dia_lowering *lowering) {
         }
     lowering->step_count = 0;
     for (int s = 0; s < count && lowering->graph->status == DIA_OK; s++) {
-        add_step(&p, steps[s], s);
+        if (steps[s]->is_late)
+            move(&p, steps[s], steps[s]->request.views->buffer, HOST);
+        else
+            add_step(&p, steps[s], s);
         lowering->early_steps = s < early_steps ? lowering->step_count : lowering->early_steps;
     }
+    for (int s = 0; s < count && lowering->graph->status == DIA_OK; s++)
+        if (steps[s]->is_late)
+            add_step(&p, steps[s], s);
     assign_slots(&p);
     fill_uniforms(&p);
 }

@@ -57,7 +57,8 @@ typedef struct dia_gpu_lowering {
     const bool *is_resident;
     dia_gpu_program *program;
     struct dia_shader *shader; /* one is written at a time */
-    const char *refusal;       /* of the node being lowered, or NULL */
+    bool is_training;
+    const char *refusal; /* of the node being lowered, or NULL */
 } dia_gpu_lowering;
 
 static inline dia_gpu_lowering *dia_gpu_lowering_of(const dia_lowering *lowering) {
@@ -66,6 +67,9 @@ static inline dia_gpu_lowering *dia_gpu_lowering_of(const dia_lowering *lowering
 
 /* place.c: the accelerator's `place`. */
 void dia_gpu_place_buffers(dia_lowering *lowering);
+
+/* Whether the steps so far leave a view where the CPU can read it without waiting. */
+bool dia_gpu_is_on_host(const dia_lowering *lowering, const dia_cpu_view *view);
 
 /* steps.c: what steps run. */
 

@@ -122,7 +122,7 @@ static void add_view(dia_shader *shader, dia_shader_view added) {
         dia_gpu_refuse(shader->lowering, "it has too many operands for a shader");
     else if (added.view.buffer->span.bytes / dia_min(size, 4) > INT32_MAX)
         dia_gpu_refuse(shader->lowering, "it has a tensor too large for shaders");
-    else if (added.view.tensor.dtype == DIA_BF16)
+    else if (added.view.tensor.dtype == DIA_BF16 && added.access != DIA_AS_WORDS)
         dia_gpu_refuse(shader->lowering, "it has bfloat16 values");
     else if (added.is_written || !declare_constant(shader, added.name, &added.view, added.access))
         shader->views[shader->view_count++] = added;

@@ -27,12 +27,14 @@ void dia_gpu_refuse(dia_lowering *lowering, const char *reason);
 
 dia_shader *dia_shader_begin(dia_lowering *lowering);
 
-/* What a view's functions give and take. Elements of any type but bfloat16 convert. An int64 counts by its low word,
- * and a float64 is rounded to float32. */
+/* What a view's functions give and take. Floats convert as Cast does, but from and to float64 they have the range of
+ * float32, and bfloat16 is only moved. */
 typedef enum dia_shader_access {
     DIA_AS_FLOATS,   /* f32 */
-    DIA_AS_INTEGERS, /* i32 */
-    DIA_AS_VECTORS   /* vec4f: four float32 in a row, from an index that dia_shader_has_vectors() allows */
+    DIA_AS_INTEGERS, /* i32: the low word of an int64 */
+    DIA_AS_VECTORS,  /* vec4f: four float32 or bytes in a row, from an index that dia_shader_has_vectors() allows */
+    DIA_AS_WORDS     /* vec2u: an integer in 64 bits, or the bits of a float other than float32. The shader also gets
+                      * long_of(i32), long_negative(), long_sum(), long_product() and long_less() */
 } dia_shader_access;
 
 /* Whether a view is float32, and has whole, aligned vectors along `axis`. */
@@ -77,7 +79,10 @@ void dia_shader_chain(dia_shader *shader, const char *name, const dia_chain *cha
 /* Declares is_nan(), lesser() and greater() of vec4f, and infinity() and nan(). WGSL lets its own ignore NaN. */
 void dia_shader_define_selections(dia_shader *shader);
 
-/* Whether shaders do what the chain does with operands of these types. */
+/* Declares those, and all the other functions in formulas.c that are not derivatives. */
+void dia_shader_define_functions(dia_shader *shader);
+
+/* Whether the result and all operands of a chain are float32. */
 bool dia_shader_takes_chain(const dia_cpu_view *to, const dia_chain *chain, const dia_cpu_view *operands);
 
 #endif

@@ -1,5 +1,7 @@
 #include "cpu/lower/blend.h"
 
+#include "cpu/accelerator.h"
+
 #include "base/memory.h"
 
 /* Each output line is made in two passes: the input lines around it blend into one, and that one is resized along its
@@ -158,6 +160,10 @@ static bool can_resize_first(const blend_params *p) {
 }
 
 void dia_lower_blend(dia_lowering *lowering, const dia_blend *blend) {
+    if (lowering->is_on_device) {
+        lowering->target.accelerator->blend(lowering, blend);
+        return;
+    }
     const dia_cpu_view *to = &blend->to, *from = &blend->from;
     unsigned changed = 0;
     for (int axis = 0; axis < to->tensor.rank; axis++)

@@ -1,5 +1,6 @@
 #include "ops/gather.h"
 
+#include "cpu/accelerator.h"
 #include "cpu/lower/indices.h"
 #include "cpu/lower/lowerings.h"
 #include "cpu/lower/remap.h"
@@ -174,10 +175,18 @@ bool dia_lower_scatter(dia_lowering *lowering, const dia_node *node) {
     if (!fits_places(node) || (p.combines && x->dtype != DIA_F32))
         return false;
     dia_cpu_view views[RESULT + 1];
-    views[DATA] = dia_lower_dense_input(lowering, node->inputs[0], NULL);
+    views[DATA] = lowering->is_on_device ? dia_lower_input(lowering, node->inputs[0])
+                                         : dia_lower_dense_input(lowering, node->inputs[0], NULL);
     views[PLACES] = dia_lower_places(lowering, node, &slices);
     views[UPDATES] = dia_lower_dense_input(lowering, node->inputs[2], NULL);
     views[RESULT] = dia_lower_dense_output(lowering, node->outputs[0], NULL);
+    if (lowering->is_on_device) {
+        dia_cpu_view updates = reshaped(views[UPDATES], 2, (int64_t[]){p.count, p.size});
+        dia_lower_copy(lowering, &views[RESULT], &views[DATA]);
+        lowering->target.accelerator->scatter(lowering, &views[RESULT], &views[PLACES], &updates,
+                                              p.combines ? &p.link : NULL);
+        return true;
+    }
     /* Every task reads all the places, so there is at most one for each thread. */
     double cycles = 0.4 * (double)(p.total + p.count * p.size);
     int64_t tasks = dia_lower_task_count(lowering, cycles, dia_min(p.total, dia_lowering_threads(lowering)));

@@ -1,26 +1,18 @@
 #include "cpu/lower/indices.h"
 
+#include "cpu/accelerator.h"
 #include "ops/gather.h"
 #include "ops/ops.h"
 #include "tensor/element.h"
-
-/* A place is the tuple's members times `weights`, plus its position in the grid times `strides`. */
-typedef struct indexing {
-    int rank, length;
-    int first_axis; /* of the data, which the first member indexes */
-    dia_dtype dtype;
-    int64_t shape[DIA_MAX_RANK], strides[DIA_MAX_RANK];
-    int64_t sizes[DIA_MAX_RANK], weights[DIA_MAX_RANK];
-} indexing;
 
 bool dia_indexes_elements(const dia_node *node) {
     return node->op->variant == DIA_INDEXES_ELEMENTS;
 }
 
-static indexing indexing_of(const dia_node *node, const dia_tensor *data) {
+static dia_index_form form_of(const dia_node *node, const dia_tensor *data) {
     const dia_tensor *indices = dia_node_input(node, 1);
     bool has_tuples = node->op->variant == DIA_INDEXES_TUPLES;
-    indexing x = {indices->rank - has_tuples, 1, .dtype = indices->dtype};
+    dia_index_form x = {indices->rank - has_tuples, 1, .dtype = indices->dtype};
     if (dia_indexes_elements(node))
         x.rank = data->rank;
     if (has_tuples)
@@ -40,7 +32,7 @@ static indexing indexing_of(const dia_node *node, const dia_tensor *data) {
 }
 
 /* Adds what tuple number `tuple` says to `place`. */
-static inline dia_status add_members(const indexing *x, const dia_tensor *indices, int64_t tuple, int64_t *place,
+static inline dia_status add_members(const dia_index_form *x, const dia_tensor *indices, int64_t tuple, int64_t *place,
                                      dia_error *error) {
     for (int i = 0; i < x->length; i++) {
         int64_t at = tuple * x->length + i;
@@ -56,7 +48,7 @@ static inline dia_status add_members(const indexing *x, const dia_tensor *indice
 }
 
 /* Finds the strides that the first tuple's neighbours suggest, and then tries them on all. */
-static bool fit_strides(const indexing *x, const dia_tensor *indices, int64_t *start, int64_t *strides) {
+static bool fit_strides(const dia_index_form *x, const dia_tensor *indices, int64_t *start, int64_t *strides) {
     *start = 0;
     if (add_members(x, indices, 0, start, NULL) != DIA_OK)
         return false;
@@ -85,7 +77,7 @@ static void append_axes(dia_tensor *view, const dia_tensor *data, int from, int 
 
 bool dia_index_as_view(const dia_node *node, dia_cpu_view *data) {
     const dia_tensor *indices = dia_node_input(node, 1), whole = data->tensor;
-    indexing x = indexing_of(node, &whole);
+    dia_index_form x = form_of(node, &whole);
     dia_tensor grid = dia_tensor_dense(whole.dtype, x.rank, x.shape, NULL), *view = &data->tensor;
     int64_t start;
     if (!indices->data || !fit_strides(&x, indices, &start, grid.strides))
@@ -102,7 +94,7 @@ bool dia_index_as_view(const dia_node *node, dia_cpu_view *data) {
 }
 
 static dia_status find_places(const dia_cpu_task *task) {
-    const indexing *x = task->params;
+    const dia_index_form *x = task->params;
     const dia_tensor indices = {.data = task->data[0], .dtype = x->dtype};
     int32_t *places = task->data[1];
     int last = (int)dia_max(x->rank - 1, 0);
@@ -144,9 +136,10 @@ static dia_cpu_view leading_indices(dia_lowering *lowering, const dia_value *val
 }
 
 dia_cpu_view dia_lower_places(dia_lowering *lowering, const dia_node *node, const dia_tensor *data) {
-    indexing x = indexing_of(node, data);
+    dia_index_form x = form_of(node, data);
     const dia_value *given = node->inputs[1];
     dia_cpu_view indices = leading_indices(lowering, given, dia_indexes_elements(node) ? x.rank : given->tensor.rank);
     dia_step_request request = {"check indices", find_places, &x, sizeof x, &indices, .reads = 1, .tasks = 1};
-    return dia_lower_derived(lowering, &request, dia_tensor_count(&indices.tensor) / x.length);
+    dia_cpu_view places = dia_lower_derived(lowering, &request, dia_tensor_count(&indices.tensor) / x.length);
+    return lowering->is_on_device ? lowering->target.accelerator->places(lowering, &x, &indices, &places) : places;
 }

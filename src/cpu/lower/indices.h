@@ -5,6 +5,15 @@
 
 #include "cpu/lowering.h"
 
+/* A place is the tuple's members times `weights`, plus its position in the grid times `strides`. */
+typedef struct dia_index_form {
+    int rank, length;
+    int first_axis; /* of the data, which the first member indexes */
+    dia_dtype dtype;
+    int64_t shape[DIA_MAX_RANK], strides[DIA_MAX_RANK];
+    int64_t sizes[DIA_MAX_RANK], weights[DIA_MAX_RANK];
+} dia_index_form;
+
 /* Whether each index chooses one element along an axis, and its position in the grid gives the other axes. */
 bool dia_indexes_elements(const dia_node *node);
 

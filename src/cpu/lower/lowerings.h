@@ -39,6 +39,9 @@ dia_lower_function *dia_find_lowering(const dia_operator *op);
 /* One step that runs the node's reference kernel on dense tensors. */
 void dia_lower_reference(dia_lowering *lowering, const dia_node *node);
 
+/* The order of the first input that is as large as the result, starting the search at `first`. */
+void dia_find_leading_order(dia_lowering *lowering, const dia_node *node, int first, int *order);
+
 /* Whether a Pad's input is best written straight into its result, and the part of that which it fills. */
 bool dia_pad_holds_input(const dia_node *node);
 void dia_narrow_to_interior(dia_cpu_view *padded, const dia_node *node);

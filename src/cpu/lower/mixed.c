@@ -6,8 +6,7 @@
 
 enum { MAX_INPUTS = 3 };
 
-/* The order of the first input that is as large as the result, starting the search at `first`. */
-static void leading_order(dia_lowering *lowering, const dia_node *node, int first, int *order) {
+void dia_find_leading_order(dia_lowering *lowering, const dia_node *node, int first, int *order) {
     dia_tensor leader = *dia_node_output(node, 0);
     for (int n = 0; n < node->input_count; n++) {
         const dia_value *input = node->inputs[(first + n) % node->input_count];
@@ -68,7 +67,7 @@ static bool lower_mixed(dia_lowering *lowering, const dia_node *node, const char
     p.run =
         (dia_mixed_run){.out_type = y->dtype, .in_type = dia_node_input(node, 0)->dtype, .variant = node->op->variant};
     int order[DIA_MAX_RANK];
-    leading_order(lowering, node, node->op == &dia_op_where, order);
+    dia_find_leading_order(lowering, node, node->op == &dia_op_where, order);
     dia_cpu_view views[MAX_INPUTS + 1];
     dia_tensor tensors[1 + MAX_INPUTS];
     for (int n = 0; n < inputs; n++)
@@ -129,7 +128,7 @@ bool dia_lower_fold(dia_lowering *lowering, const dia_node *node) {
     if (dia_node_output(node, 0)->dtype != DIA_F32)
         return dia_lower_integers(lowering, node);
     int order[DIA_MAX_RANK], count = node->input_count + (node->op == &dia_op_mean);
-    leading_order(lowering, node, 0, order);
+    dia_find_leading_order(lowering, node, 0, order);
     dia_cpu_view y = dia_lower_output(lowering, node->outputs[0], order), operands[DIA_MAX_OPERANDS];
     operands[0] = dia_lower_input(lowering, node->inputs[0]);
     for (int next = 1; next < count; operands[0] = y) {

@@ -1,5 +1,7 @@
 #include "cpu/lower/remap.h"
 
+#include "cpu/accelerator.h"
+
 #include <string.h>
 
 enum { FROM, FILL, SOURCES, TO };
@@ -126,6 +128,10 @@ static dia_status run_remap(const dia_cpu_task *task) {
 }
 
 void dia_lower_remap(dia_lowering *lowering, const dia_remap *remap) {
+    if (lowering->is_on_device) {
+        lowering->target.accelerator->remap(lowering, remap);
+        return;
+    }
     const dia_tensor *y = &remap->to.tensor;
     unsigned changed = 0;
     for (int axis = 0; axis < y->rank; axis++)

@@ -4,12 +4,19 @@
 /* A function that lowers a node to shaders is a dia_lower_function. It returns false, or calls dia_gpu_refuse() with a
  * better reason, to leave the node to the CPU, and may do so at any point. */
 
+#include "cpu/accelerator.h"
 #include "gpu/shader.h"
 
-/* table.c and elementwise.c: the accelerator's functions. */
+/* The accelerator's functions. */
 const char *dia_gpu_lower_node(dia_lowering *lowering, const dia_node *node);
 bool dia_gpu_lower_chain(dia_lowering *lowering, const dia_cpu_view *to, const dia_chain *chain,
                          const dia_cpu_view *operands);
+void dia_gpu_lower_remap(dia_lowering *lowering, const struct dia_remap *remap);
+void dia_gpu_lower_blend(dia_lowering *lowering, const struct dia_blend *blend);
+dia_cpu_view dia_gpu_lower_places(dia_lowering *lowering, const struct dia_index_form *form,
+                                  const dia_cpu_view *indices, const dia_cpu_view *checked);
+void dia_gpu_lower_scatter(dia_lowering *lowering, const dia_cpu_view *y, const dia_cpu_view *places,
+                           const dia_cpu_view *updates, const dia_link *link);
 
 /* Products */
 dia_lower_function dia_gpu_lower_conv, dia_gpu_lower_conv_weight_gradient, dia_gpu_lower_matmul;
@@ -17,6 +24,13 @@ dia_lower_function dia_gpu_lower_conv, dia_gpu_lower_conv_weight_gradient, dia_g
 /* Normalisations, reductions and attention */
 
 /* Moves, pooling and the rest */
+dia_lower_function dia_gpu_lower_arithmetic, dia_gpu_lower_cast, dia_gpu_lower_comparison, dia_gpu_lower_connective,
+    dia_gpu_lower_formula, dia_gpu_lower_quantiser, dia_gpu_lower_where;
+dia_lower_function dia_gpu_lower_col2im, dia_gpu_lower_cumulative, dia_gpu_lower_trilu;
+dia_lower_function dia_gpu_lower_dft, dia_gpu_lower_stft;
+dia_lower_function dia_gpu_lower_draws, dia_gpu_lower_dropout;
+dia_lower_function dia_gpu_lower_grid_sample, dia_gpu_lower_grid_sample_gradient;
+dia_lower_function dia_gpu_lower_max_pool_gradient, dia_gpu_lower_pooling;
 
 /* Losses and updates */
 dia_lower_function dia_gpu_lower_clip_factor, dia_gpu_lower_descent, dia_gpu_lower_running_statistic;

@@ -29,15 +29,20 @@ static dia_gpu_device *open_device(void) {
 
 /* These may leave a node to the CPU only for its types, for an empty tensor, or as a case expects. */
 static bool must_have_shader(const char *op) {
-    static const char NAMES[] = " Concat Elementwise"
-                                /* Products */
-                                " Conv ConvTranspose ConvWeightGradient Gemm MatMul"
-                                /* Normalisations, reductions and attention */
-                                ""
-                                /* Moves, pooling and the rest */
-                                ""
-                                /* Losses and updates */
-                                " ClipFactor Descent RunningStatistic ";
+    static const char NAMES[] =
+        " Concat Elementwise"
+        /* Products */
+        " Conv ConvTranspose ConvWeightGradient Gemm MatMul"
+        /* Normalisations, reductions and attention */
+        ""
+        /* Moves, pooling and the rest */
+        " Abs Add And AveragePool Cast Col2Im Col2ImGradient CumProd CumSum DFT Dropout Equal"
+        " Expand Gather GatherElements GatherND Greater GreaterOrEqual GridSample"
+        " GridSampleGradient IsNaN Less LessOrEqual Max MaxPool MaxPoolGradient Mean Min Mul Neg"
+        " NormalDraws Not Or Pad Resize STFT ScatterElements ScatterND SeparableGradient Sinh"
+        " Sub Sum Tan Tile Trilu UniformDraws Where Xor"
+        /* Losses and updates */
+        " ClipFactor Descent RunningStatistic ";
     char word[64];
     snprintf(word, sizeof word, " %s ", op);
     return strstr(NAMES, word);
@@ -48,6 +53,7 @@ static void check_placement(const dia_program *program, const expectation *expec
         const char *reason = step->reason;
         expect(!reason == !strcmp(step->backend, "gpu"), "%s has the wrong reason", step->op);
         bool is_excused = !reason || strstr(reason, "only float32") || strstr(reason, "empty tensor") ||
+                          strstr(reason, "the host") || strstr(reason, "bfloat16") ||
                           (is_weak && strstr(reason, "bindings")) ||
                           (expected->gpu_reason && strstr(reason, expected->gpu_reason));
         expect(is_excused || !must_have_shader(step->op), "%s runs on the CPU: %s", step->op, reason);
