@@ -62,7 +62,7 @@ static const char OTHERS[] =
     "fn power(a: vec4f, b: vec4f) -> vec4f { let size = abs(a); var y = exp(b * logarithm(size));\n"
     "y = select(select(y, size * size * size, b == vec4f(3.)), size * size, b == vec4f(2.));\n"
     "y = select(select(y, size, b == vec4f(1.)), vec4f(1.), (size == vec4f(1.)) | (b == vec4f()));\n"
-    "y = select(y, -y, (b - 2. * floor(.5 * b) == vec4f(1.)) & (bitcast<vec4i>(a) < vec4i()));\n"
+    "y = select(y, -y, (fract(.5 * abs(b)) == vec4f(.5)) & (bitcast<vec4i>(a) < vec4i()));\n"
     "return select(y, nan(), below(a, 0.) & (size < infinity()) & (b != floor(b))); }\n"
     /* An angle of 2^13 or more, less whole turns: its mantissa times 64 of the bits of 1 / (2 pi). */
     "fn within_turn(a: f32) -> f32 { let bits = bitcast<u32>(a); let e = (bits >> 23) & 255u;\n"

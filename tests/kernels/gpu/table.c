@@ -36,7 +36,8 @@ static bool must_have_shader(const char *op) {
         /* Normalisations, reductions and attention */
         ""
         /* Moves, pooling and the rest */
-        " Abs Add And AveragePool Cast Col2Im Col2ImGradient CumProd CumSum DFT Dropout Equal"
+        " Abs Acos Acosh Add And Asin Asinh Atanh AveragePool Cast Cosh DequantizeLinear QuantizeLinear Col2Im "
+        "Col2ImGradient CumProd CumSum DFT Dropout Equal"
         " Expand Gather GatherElements GatherND Greater GreaterOrEqual GridSample"
         " GridSampleGradient IsNaN Less LessOrEqual Max MaxPool MaxPoolGradient Mean Min Mul Neg"
         " NormalDraws Not Or Pad Resize STFT ScatterElements ScatterND SeparableGradient Sinh"
