@@ -86,4 +86,7 @@ void dia_pack_keys(dia_attention_head *h);
  * and are whole multiples of `unit` unless they end the block. */
 int64_t dia_score_strip(const dia_attention_head *h, const dia_strip *t, int64_t unit, int64_t *begin);
 
+/* Where attention writes its result, given the views of its query and its value among those of its inputs. */
+dia_cpu_view dia_lower_attention_output(dia_lowering *lowering, const dia_node *node, const dia_cpu_view *views);
+
 #endif

@@ -28,4 +28,11 @@ int dia_join_axes(dia_tensor *tensor, unsigned axes);
 /* Writes `value`, which has the axes of `like`, in the same layout. */
 dia_cpu_view dia_lower_output_like(dia_lowering *lowering, const dia_value *value, const dia_cpu_view *like);
 
+/* The output of a reduction in x's layout, with x's rank even where the node drops the reduced axes. */
+dia_cpu_view dia_lower_reduced_output(dia_lowering *lowering, const dia_node *node, const dia_cpu_view *x,
+                                      unsigned axes);
+
+/* [N, C, ...] as [N, groups, C / groups, ...]. */
+dia_cpu_view dia_grouped(dia_cpu_view view, int64_t groups);
+
 #endif

@@ -53,6 +53,16 @@ static const char HALVES[] =
     "h = select(select(h, 0x7e00u, size > 0x7f800000u), u32(round(abs(v) * 0x1p24f)), size < 0x38800000u);\n"
     "return h | ((bitcast<u32>(v) >> 16) & 0x8000u); }\n";
 
+/* A remainder counts in units of the last place, which are signed, and half as large below a power of two. */
+static const char REMAINDERS[] =
+    "fn last_place(high: u32) -> f32 { let scale = (high >> 20) & 2047u;\n"
+    "return select(0., bitcast<f32>((high & 0x80000000u) | ((scale - 948u) << 23)), scale > 948u && scale < 1151u); }\n"
+    "fn remainder_of(low: u32, high: u32) -> f32 { return f32(extractBits(i32(low), 0u, 29u)) * last_place(high); }\n"
+    "fn with_remainder(low: u32, high: u32, v: f32) -> vec2u { let place = last_place(high);\n"
+    "if (place == 0. || !(abs(v) < abs(place) * 1e9)) { return vec2u(low, high); }\n"
+    "var n = i32(v / place); n *= select(1, 2, n < 0 && (low | (high << 12)) == 0u); let sum = low + u32(n);\n"
+    "return vec2u(sum, high + u32(n >> 31) + u32(sum < low)); }\n";
+
 static int first_view_of(const dia_shader *shader, int view) {
     int first = 0;
     while (shader->views[first].view.buffer != shader->views[view].view.buffer)
@@ -156,7 +166,7 @@ static const char *storing(dia_shader *shader, int n, dia_dtype dtype, dia_shade
 }
 
 static void declare_view(dia_shader *shader, const dia_shader_view *v, int n, cells c) {
-    static const char *const TYPES[] = {"f32", "i32", "vec4f", "vec2u"};
+    static const char *const TYPES[] = {"f32", "i32", "vec4f", "vec2u", "f32"};
     const char *type = TYPES[v->access], *load, *store;
     const char *offset = v->view.offset ? dia_shader_int(shader, v->view.offset) : "0";
     dia_dtype dtype = v->view.tensor.dtype;
@@ -164,7 +174,13 @@ static void declare_view(dia_shader *shader, const dia_shader_view *v, int n, ce
         dia_shader_define(shader, v->access == DIA_AS_WORDS || !dia_is_float(dtype) ? LONGS
                                   : dtype == DIA_F64                                ? DOUBLES
                                                                                     : HALVES);
-    if (v->access != DIA_AS_VECTORS) {
+    if (v->access == DIA_AS_REMAINDERS) {
+        dia_shader_define(shader, REMAINDERS);
+        const char *words = dia_shader_format(shader, "get_%d(2 * e), get_%d(2 * e + 1)", n, n);
+        load = dia_shader_format(shader, "remainder_of(%s)", words);
+        store = dia_shader_format(shader, "let w = with_remainder(%s, v); put_%d(2 * e, w.x); put_%d(2 * e + 1, w.y);",
+                                  words, n, n);
+    } else if (v->access != DIA_AS_VECTORS) {
         load = loading(shader, n, dtype, v->access);
         store = storing(shader, n, dtype, v->access);
     } else if (dtype != DIA_F32) {

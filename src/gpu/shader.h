@@ -24,6 +24,7 @@ const dia_gpu_abilities *dia_gpu_abilities_of(const dia_lowering *lowering);
 
 /* Leaves the node that is being lowered to the CPU, whatever steps it has added. `reason` is a lasting text. */
 void dia_gpu_refuse(dia_lowering *lowering, const char *reason);
+#define DIA_GPU_ONLY_FLOATS "shaders take only float32 for it"
 
 dia_shader *dia_shader_begin(dia_lowering *lowering);
 
@@ -33,8 +34,10 @@ typedef enum dia_shader_access {
     DIA_AS_FLOATS,   /* f32 */
     DIA_AS_INTEGERS, /* i32: the low word of an int64 */
     DIA_AS_VECTORS,  /* vec4f: four float32 or bytes in a row, from an index that dia_shader_has_vectors() allows */
-    DIA_AS_WORDS     /* vec2u: an integer in 64 bits, or the bits of a float other than float32. The shader also gets
+    DIA_AS_WORDS,    /* vec2u: an integer in 64 bits, or the bits of a float other than float32. The shader also gets
                       * long_of(i32), long_negative(), long_sum(), long_product() and long_less() */
+    /* f32: what rounding a float64 to float32 leaves. Writing adds it to the float32 that was just stored there. */
+    DIA_AS_REMAINDERS
 } dia_shader_access;
 
 /* Whether a view is float32, and has whole, aligned vectors along `axis`. */

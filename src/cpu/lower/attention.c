@@ -112,9 +112,9 @@ static dia_status run(const dia_cpu_task *task) {
 }
 
 /* Heads that were cut from a token's channels are put side by side again, as the next product wants them. */
-static void order_result(const dia_cpu_view *views, int *order) {
+dia_cpu_view dia_lower_attention_output(dia_lowering *lowering, const dia_node *node, const dia_cpu_view *views) {
     const dia_tensor *query = &views[QUERY].tensor, *value = &views[VALUE].tensor;
-    int rows = query->rank - 2, count = 0;
+    int rows = query->rank - 2, count = 0, order[DIA_MAX_RANK];
     for (int is_inner = 0; is_inner < 2; is_inner++) {
         for (int axis = 0; axis < rows; axis++) {
             const dia_tensor *model = value->shape[axis] > 1 ? value : query;
@@ -123,18 +123,17 @@ static void order_result(const dia_cpu_view *views, int *order) {
         }
         order[count++] = rows + is_inner;
     }
+    return dia_lower_output(lowering, node->outputs[0], dia_lower_only_leaves(lowering, node->outputs[0]) ? NULL : order);
 }
 
 bool dia_lower_attention(dia_lowering *lowering, const dia_node *node) {
     const dia_kernels *kernels = dia_lowering_kernels(lowering);
-    int reads = node->input_count, order[DIA_MAX_RANK];
+    int reads = node->input_count;
     plan p = dia_plan_attention(node, dia_node_output(node, 0), kernels, false);
     dia_cpu_view views[DIA_ATTENTION_INPUTS + 2] = {0};
     for (int i = 0; i < reads; i++)
         views[i] = dia_lower_input(lowering, node->inputs[i]);
-    order_result(views, order);
-    views[reads] =
-        dia_lower_output(lowering, node->outputs[0], dia_lower_only_leaves(lowering, node->outputs[0]) ? NULL : order);
+    views[reads] = dia_lower_attention_output(lowering, node, views);
     if (dia_node_output(node, 1))
         views[reads + 1] = dia_lower_dense_output(lowering, node->outputs[1], NULL);
     dia_note_attention_views(&p, views, reads + node->output_count);

@@ -144,8 +144,7 @@ bool dia_lower_layer_normalization(dia_lowering *lowering, const dia_node *node)
     return true;
 }
 
-/* [N, C, ...] as [N, groups, C / groups, ...]. */
-static dia_cpu_view grouped(dia_cpu_view view, int64_t groups) {
+dia_cpu_view dia_grouped(dia_cpu_view view, int64_t groups) {
     dia_tensor *t = &view.tensor;
     for (int axis = t->rank++; axis > 1; axis--) {
         t->shape[axis] = t->shape[axis - 1];
@@ -166,15 +165,15 @@ bool dia_lower_group_normalization(dia_lowering *lowering, const dia_node *node)
         return false;
     dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]);
     int64_t groups = dia_normalization_of(node).count / x.tensor.shape[0];
-    dia_cpu_view split = grouped(x, groups);
+    dia_cpu_view split = dia_grouped(x, groups);
     dia_cpu_view views[] = {split, statistic(lowering, node, 1, &split, WITHIN),
                             statistic(lowering, node, 2, &split, WITHIN)};
     lower_statistics(lowering, views, WITHIN);
 
     dia_cpu_view operands[DIA_MAX_OPERANDS] = {x, statistic(lowering, node, 1, &x, WITHIN),
                                                statistic(lowering, node, 2, &x, WITHIN)};
-    dia_cpu_view mean = grouped(operands[1], groups), gain = grouped(operands[2], groups);
-    dia_cpu_view scale = grouped(cut(parameter(lowering, node, 1), WITHIN), groups);
+    dia_cpu_view mean = dia_grouped(operands[1], groups), gain = dia_grouped(operands[2], groups);
+    dia_cpu_view scale = dia_grouped(cut(parameter(lowering, node, 1), WITHIN), groups);
     dia_lower_copy(lowering, &mean, &views[1]);
     lower_gain(lowering, node, &gain, &views[2], &scale);
     lower_result(lowering, node, operands, 2);

@@ -22,6 +22,11 @@ void dia_gpu_lower_scatter(dia_lowering *lowering, const dia_cpu_view *y, const 
 dia_lower_function dia_gpu_lower_conv, dia_gpu_lower_conv_weight_gradient, dia_gpu_lower_matmul;
 
 /* Normalisations, reductions and attention */
+dia_lower_function dia_gpu_lower_attention, dia_gpu_lower_attention_gradient;
+dia_lower_function dia_gpu_lower_batch_norm, dia_gpu_lower_moments, dia_gpu_lower_normalization;
+dia_lower_function dia_gpu_lower_norm_gradient, dia_gpu_lower_row_norm_gradient;
+dia_lower_function dia_gpu_lower_lp_normalization, dia_gpu_lower_lrn, dia_gpu_lower_reduce;
+dia_lower_function dia_gpu_lower_softmax, dia_gpu_lower_softmax_gradient;
 
 /* Moves, pooling and the rest */
 dia_lower_function dia_gpu_lower_arithmetic, dia_gpu_lower_cast, dia_gpu_lower_comparison, dia_gpu_lower_connective,

@@ -123,7 +123,7 @@ void dia_gpu_lower_product(dia_lowering *lowering, dia_gpu_product *p) {
         return;
     }
     if (!dia_shader_takes_chain(p->operands, p->chain, p->operands)) {
-        dia_gpu_refuse(lowering, "shaders take only float32 for it");
+        dia_gpu_refuse(lowering, DIA_GPU_ONLY_FLOATS);
         return;
     }
     dia_product_pack(lowering, p);

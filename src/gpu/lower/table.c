@@ -6,8 +6,10 @@
 #include "ops/formulas.h"
 #include "ops/gradients/internal.h"
 #include "ops/gradients/separable.h"
+#include "ops/normalization.h"
 #include "ops/ops.h"
 #include "ops/random.h"
+#include "ops/tiled_attention.h"
 #include "ops/update.h"
 #include "passes/passes.h"
 #include "tensor/element.h"
@@ -30,6 +32,34 @@ static const struct row {
     {&dia_op_matmul, dia_gpu_lower_matmul},
 
     /* Normalisations, reductions and attention */
+    {&dia_op_arg_max, dia_gpu_lower_reduce, true},
+    {&dia_op_arg_min, dia_gpu_lower_reduce, true},
+    {&dia_op_attention_gradient, dia_gpu_lower_attention_gradient},
+    {&dia_op_axis_layer_norm, dia_gpu_lower_normalization},
+    {&dia_op_axis_rms_norm, dia_gpu_lower_normalization},
+    {&dia_op_batch_normalization, dia_gpu_lower_batch_norm, true},
+    {&dia_op_global_average_pool, dia_gpu_lower_reduce},
+    {&dia_op_global_max_pool, dia_gpu_lower_reduce},
+    {&dia_op_group_normalization, dia_gpu_lower_normalization},
+    {&dia_op_instance_normalization, dia_gpu_lower_normalization},
+    {&dia_op_layer_normalization, dia_gpu_lower_normalization},
+    {&dia_op_log_softmax, dia_gpu_lower_softmax},
+    {&dia_op_lp_normalization, dia_gpu_lower_lp_normalization},
+    {&dia_op_lrn, dia_gpu_lower_lrn},
+    {&dia_op_moments, dia_gpu_lower_moments},
+    {&dia_op_norm_gradient, dia_gpu_lower_norm_gradient, true},
+    {&dia_op_reduce_l1, dia_gpu_lower_reduce},
+    {&dia_op_reduce_l2, dia_gpu_lower_reduce},
+    {&dia_op_reduce_max, dia_gpu_lower_reduce},
+    {&dia_op_reduce_mean, dia_gpu_lower_reduce},
+    {&dia_op_reduce_min, dia_gpu_lower_reduce},
+    {&dia_op_reduce_prod, dia_gpu_lower_reduce},
+    {&dia_op_reduce_sum, dia_gpu_lower_reduce},
+    {&dia_op_reduce_sum_square, dia_gpu_lower_reduce},
+    {&dia_op_row_norm_gradient, dia_gpu_lower_row_norm_gradient},
+    {&dia_op_softmax, dia_gpu_lower_softmax},
+    {&dia_op_softmax_gradient, dia_gpu_lower_softmax_gradient},
+    {&dia_op_tiled_attention, dia_gpu_lower_attention},
 
     /* Moves, pooling and the rest */
     {&dia_op_abs, dia_gpu_lower_arithmetic, true},
@@ -123,7 +153,7 @@ const char *dia_gpu_lower_node(dia_lowering *lowering, const dia_node *node) {
     if (is_bookkeeping(lowering, node))
         return "it makes a few integers from what the host has";
     if (!row.any_type && row.lower && !has_only_floats(node))
-        return "shaders take only float32 for it";
+        return DIA_GPU_ONLY_FLOATS;
     if (!row.lower)
         return "the operator has no shader";
     if (!row.lower(lowering, node))
