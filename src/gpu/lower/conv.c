@@ -175,7 +175,7 @@ bool dia_gpu_lower_conv_weight_gradient(dia_lowering *lowering, const dia_node *
                 (int64_t[]){shape.groups, shape.outputs, shape.inputs, w->kernel[0], w->kernel[1], w->kernel[2]});
     x = dia_grouped_view(&x, shape.groups);
     dia_gpu_product p = {coalesced(lowering, &shape, &x), dia_grouped_view(&dy, shape.groups), &(dia_chain){1}, &result,
-                     is_depthwise(&shape)};
+                         is_depthwise(&shape)};
     add_axis(&p, p.is_depthwise ? DIA_COLUMNS : DIA_BATCH, shape.groups, DIA_WEIGHT_GROUP, DIA_GROUP, DIA_GROUP);
     add_axis(&p, DIA_SUMMED, shape.batch, -1, DIA_SAMPLE, DIA_SAMPLE);
     for (int i = 0; i < DIA_WINDOW_AXES; i++) {

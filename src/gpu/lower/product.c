@@ -64,7 +64,8 @@ static bool drop_idle_limit(dia_gpu_product *p, int form) {
         }
     if (ends[0] >= 0 && ends[1] < p->limits[form])
         p->limits[form] = 0;
-    for (int role = 0; !p->limits[form] && roles != (1 << DIA_ROWS | 1 << DIA_SUMMED) && role < DIA_PRODUCT_ROLES; role++)
+    for (int role = 0; !p->limits[form] && roles != (1 << DIA_ROWS | 1 << DIA_SUMMED) && role < DIA_PRODUCT_ROLES;
+         role++)
         for (int i = 0; i < p->indices[role].rank; i++)
             p->indices[role].axes[i].steps[form] = 0;
     return ends[0] > INT32_MIN && ends[1] < INT32_MAX;
@@ -79,7 +80,7 @@ void dia_product_split(dia_lowering *lowering, dia_gpu_product *p, int64_t wante
     int64_t terms = p->indices[DIA_SUMMED].count, vectors = output_vectors(p);
     int64_t parts = dia_max(dia_min(wanted, MOST_WANTED_PARTS), dia_ceil_div(terms, LONGEST_PART));
     if (terms > LONGEST_PART)
-        parts = dia_max(parts, dia_min(terms / SHORT_PART, FEW_SUMS / vectors));
+        parts = dia_max(parts, dia_min(dia_min(terms / SHORT_PART, LONGEST_PART), FEW_SUMS / vectors));
     p->part_size = dia_round_up(dia_ceil_div(terms, parts), grain);
     p->parts = dia_ceil_div(terms, p->part_size);
     if (p->parts == 1)

@@ -6,7 +6,8 @@
  *     y[batch, row, column] = chain(the sum over terms of a[batch, row, term] b[batch, term, column]).
  *
  * Each of the four indices runs over a few axes, and each address is a linear form of the positions on those. So are
- * three coordinates in a, outside of whose limits it is zero, and three in y, outside of whose limits nothing is stored.
+ * three coordinates in a, outside of whose limits it is zero, and three in y, outside of whose limits nothing is
+ * stored.
  */
 
 #include "gpu/shader.h"
@@ -43,6 +44,7 @@ typedef struct dia_gpu_product {
 
     /* Set while it is lowered. */
     bool has_halves;          /* b is in float16, after the float32 by which to multiply it */
+    int64_t panel_step;       /* in b, from one panel of columns to the next */
     int64_t parts, part_size; /* of the terms */
     dia_cpu_view sums;        /* [part, batch, row, column], if there are several parts */
 } dia_gpu_product;

@@ -1,31 +1,37 @@
 /* Products without workgroup memory: depthwise layers, those with few rows or columns, and all on a software adapter,
  * where workgroup memory is no faster than any other.
  *
- * A thread makes a strip of rows along their fastest axis, by some vectors of columns. One turn of its loop takes several
- * terms along one axis. If that is the axis of the taps that slide along the strip, its rows share their loads. */
+ * A thread makes a strip of rows along their fastest axis, by some vectors of columns. One turn of its loop takes
+ * several terms along one axis. If that is the axis of the taps that slide along the strip, its rows share their loads.
+ * Where there are few columns, four lanes of a subgroup take turns at a strip's terms, so that their loads are
+ * neighbours. */
 
 #include "gpu/lower/product_parts.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_ROWS = 16, MOST_VECTORS = 16, MOST_TERMS = 12 };
+enum { MOST_ROWS = 16, MOST_TERMS = 12, TEAM = 4 };
 
 typedef struct block {
     int rows, vectors;
-    int axis, terms;     /* of one turn */
-    int64_t spacing;     /* of the strip's rows */
-    int shift;           /* row i + 1 at term j loads what row i does at term j + shift; `terms` if they share nothing */
+    int axis, terms; /* of one turn */
+    int64_t spacing; /* of the strip's rows */
+    int shift;       /* row i + 1 at term j loads what row i does at term j + shift; `terms` if they share nothing */
     bool shares_columns; /* all threads of a workgroup load the same of b */
+    int lanes;           /* that share the terms: 1 or TEAM */
 } block;
 
 /* What a kind of adapter takes for each float of a thread, in multiply-adds, and how many threads keep it busy. */
 typedef struct costs {
-    double load, shared_load, statement; /* the last is for compiling, spread over some hundred runs */
-    int threads, most_sums, wanted_threads, least_part;
+    double load, far_load, shared_load; /* beside the next thread's, far from it, and the same for the workgroup */
+    double turn, statement;             /* to keep a sum for a turn; to compile, spread over some hundred runs */
+    int threads, most_sums, most_vectors, wanted_threads, least_part;
 } costs;
 
-static const costs HARDWARE = {4, 4, 0, 64, 32, 32768, 64}, SOFTWARE = {30, 3, 30000, 8, 160, 64, 512};
+/* A software adapter gathers each load lane by lane, unless it knows that all lanes have one address. */
+static const costs HARDWARE = {4, 128, 4, 0, 0, 64, 32, 2, 32768, 64};
+static const costs SOFTWARE = {24, 24, 6, 1, 30000, 8, 128, 8, 64, 512};
 
 static int64_t strips_in_line(const dia_gpu_product *p, const block *b) {
     return dia_ceil_div(dia_fastest_axis(p, DIA_ROWS)->size, b->rows * b->spacing) * b->spacing;
@@ -38,7 +44,7 @@ static int64_t strip_count(const dia_gpu_product *p, const block *b) {
 /* For one part of the terms. */
 static int64_t thread_count(const dia_gpu_product *p, const block *b, const costs *c) {
     return p->indices[DIA_BATCH].count * dia_round_up(strip_count(p, b), b->shares_columns ? c->threads : 1) *
-           dia_ceil_div(dia_column_vectors(p), b->vectors);
+           dia_ceil_div(dia_column_vectors(p), b->vectors) * b->lanes;
 }
 
 static int64_t wanted_parts(const dia_gpu_product *p, const block *b, const costs *c) {
@@ -52,16 +58,24 @@ static bool fetches_vectors(const dia_gpu_product *p, const block *b) {
                                  dia_product_has_vectors(p, DIA_A_ADDRESS, DIA_SUMMED);
 }
 
+/* Threads that are neighbours take the same strip if there are columns for several. */
+static double cost_of_fetch(const dia_gpu_product *p, const block *b, const costs *c) {
+    int64_t gap = dia_abs(dia_fastest_axis(p, DIA_ROWS)->steps[DIA_A_ADDRESS]) * b->rows;
+    double sharers = (double)(dia_ceil_div(dia_column_vectors(p), b->vectors) * b->lanes);
+    double far = fmin(c->far_load, c->load * (double)gap) / sharers / (fetches_vectors(p, b) ? 4 : 1);
+    return fmax(c->load, far);
+}
+
 static double cost_of(const dia_gpu_product *p, const block *b, const costs *c) {
     int sums = 4 * b->rows * b->vectors, b_loads = 4 * b->vectors * b->terms;
     int a_loads = ((b->rows - 1) * abs(b->shift) + b->terms) * (p->is_depthwise ? 4 : 1);
-    double a_load = c == &HARDWARE && !fetches_vectors(p, b) ? 3 * c->load : c->load;
-    double turn = a_loads * a_load + b_loads * (b->shares_columns ? c->shared_load : c->load) +
-                  sums * (b->terms + (c != &HARDWARE)) + c->load;
-    int64_t parts = wanted_parts(p, b, c), turns = p->indices[DIA_SUMMED].count / b->terms;
-    double thread = turn * (double)turns / (double)parts + sums * (c->load + b->rows + b->vectors) + 10 * c->load;
-    int64_t threads = dia_max(thread_count(p, b, c) * parts, c == &HARDWARE ? c->wanted_threads : 2 * c->threads);
-    return thread * (double)threads + c->statement * (8 * a_loads + b_loads * (b->shares_columns ? 1 : 8) + sums * (b->terms + 2));
+    double turn = a_loads * cost_of_fetch(p, b, c) + b_loads * (b->shares_columns ? c->shared_load : c->load) +
+                  sums * (b->terms + c->turn) + c->load;
+    int64_t parts = wanted_parts(p, b, c), threads = dia_max(thread_count(p, b, c) * parts, c->wanted_threads);
+    double turns = (double)p->indices[DIA_SUMMED].count / (double)(b->terms * b->lanes * parts);
+    double ends = sums * (c->load * (parts > 1 ? 3 : 1) + b->rows + b->vectors) + 10 * c->load;
+    int statements = 8 * a_loads + b_loads * (b->shares_columns ? 1 : 8) + sums * (b->terms + 2);
+    return (turn * turns + ends) * (double)threads + c->statement * statements;
 }
 
 /* Sets the spacing and the shift at which rows share loads. False if there are none. */
@@ -79,9 +93,9 @@ static bool slide(const dia_gpu_product *p, block *b) {
 }
 
 static void try_sizes(const dia_gpu_product *p, block b, const costs *c, block *best, double *least) {
-    /* On hardware, neighbouring threads take neighbouring vectors. */
-    int64_t most_vectors = p->is_depthwise ? 1 : dia_min(dia_column_vectors(p), MOST_VECTORS);
-    most_vectors = c == &HARDWARE && most_vectors > 2 ? 1 : most_vectors;
+    /* A thread on hardware takes all the columns or one vector, so that its neighbour takes the next. */
+    int64_t vectors = dia_column_vectors(p), most_vectors = dia_min(vectors, c->most_vectors);
+    most_vectors = p->is_depthwise || (c == &HARDWARE && vectors > most_vectors) ? 1 : most_vectors;
     for (b.rows = 1; b.rows <= dia_min(dia_fastest_axis(p, DIA_ROWS)->size, MOST_ROWS); b.rows++)
         for (b.vectors = 1; b.vectors <= most_vectors && 4 * b.rows * b.vectors <= c->most_sums; b.vectors++)
             for (int shares = 0; shares <= (c != &HARDWARE); shares++) {
@@ -92,39 +106,49 @@ static void try_sizes(const dia_gpu_product *p, block b, const costs *c, block *
             }
 }
 
-static block choose_block(const dia_gpu_product *p, const costs *c) {
+static block choose_block(const dia_gpu_product *p, const costs *c, bool has_teams) {
     const dia_product_index *terms = &p->indices[DIA_SUMMED];
-    block best = {1, 1, 0, 1, 1, 1};
+    block best = {1, 1, 0, 1, 1, 1, .lanes = 1};
     double least = INFINITY;
     for (int axis = terms->rank - 1; axis >= 0; axis--)
         for (int count = 1; count <= MOST_TERMS; count++) {
-            block b = {.axis = axis, count, 1, count};
+            block b = {.axis = axis, count, 1, count, .lanes = 1}, team = b;
             if (terms->axes[axis].size % count)
                 continue;
             if (axis == terms->rank - 1 && count <= 4)
                 try_sizes(p, b, c, &best, &least);
+            team.lanes = TEAM;
+            if (has_teams && fetches_vectors(p, &b) && terms->axes[axis].size % (count * TEAM) == 0)
+                try_sizes(p, team, c, &best, &least);
             if (slide(p, &b))
                 try_sizes(p, b, c, &best, &least);
         }
     return best;
 }
 
-/* Threads go along the columns, then the strips, the batch and the parts. Those that share columns take a strip each. */
+/* Threads go along the columns, then the strips, the batch and the parts. Those that share columns take a strip each.
+ */
 static void add_position(dia_shader *s, const dia_gpu_product *p, const block *b, int threads) {
     int last = p->indices[DIA_ROWS].rank - 1;
     int64_t strips = strip_count(p, b);
     const int64_t sizes[] = {dia_ceil_div(dia_column_vectors(p), b->vectors),
                              dia_ceil_div(strips, b->shares_columns ? threads : 1), p->indices[DIA_BATCH].count};
-    dia_shader_add(s, b->shares_columns ? "var rest = u32(group);\n" : "var rest = u32(group * %d + thread);\n", threads);
+    if (b->shares_columns)
+        dia_shader_add(s, "var rest = u32(group);\n");
+    else
+        dia_shader_add(s, "var rest = u32(group * %d + thread) / %d;\n", threads, b->lanes);
     for (int i = 0; i < DIA_COUNT_OF(sizes); i++)
         dia_shader_add(s, "let size%d = u32(%s); let i%d = i32(rest %% size%d); rest /= size%d;\n", i,
                        dia_shader_int(s, sizes[i]), i, i, i);
     dia_shader_add(s, "let part = i32(rest); let column = %d * i0;\n", 4 * b->vectors);
     if (b->shares_columns)
-        dia_shader_add(s, "let strip = i1 * %d + thread; if (strip >= %s) { return; }\n", threads,
+        dia_shader_add(s, "let strip = i1 * %d + thread; let is_used = strip < %s;\n", threads,
                        dia_shader_int(s, strips));
     else
-        dia_shader_add(s, "let strip = i1; if (part >= %s) { return; }\n", dia_shader_int(s, p->parts));
+        dia_shader_add(s, "let strip = i1; let is_used = part < %s;\n", dia_shader_int(s, p->parts));
+    /* A spare team has no turns to take, but all lanes must reach the exchange. */
+    dia_shader_add(s, b->lanes > 1 ? "let member = lane & %d;\n" : "if (!is_used) { return; } let member = 0;\n",
+                   TEAM - 1);
     dia_product_declare_seek(s, p, DIA_BATCH, dia_fastest_axis(p, DIA_BATCH)->size);
     dia_product_declare_seek(s, p, DIA_ROWS, strips_in_line(p, b));
     dia_shader_add(s, "seek_g(i2); seek_m(strip); let spacing = %s;\n",
@@ -139,7 +163,8 @@ static int load_of(const block *b, int row, int term) {
 }
 
 /* Declares each load's place at the first turn, and returns the statements that make a0, a1... */
-static const char *loading_a(dia_shader *s, const dia_gpu_product *p, const block *b, const int64_t *term, bool are_vectors) {
+static const char *loading_a(dia_shader *s, const dia_gpu_product *p, const block *b, const int64_t *term,
+                             bool are_vectors) {
     int last = p->indices[DIA_ROWS].rank - 1;
     bool has_tail = dia_fastest_axis(p, DIA_ROWS)->size % (b->rows * b->spacing);
     const char *row = dia_product_place(s, p, 1 << DIA_BATCH | 1 << DIA_ROWS), *text = "";
@@ -154,7 +179,8 @@ static const char *loading_a(dia_shader *s, const dia_gpu_product *p, const bloc
                        dia_shader_int(s, p->indices[DIA_COLUMNS].count), step);
     }
     for (int i = 0; i < b->rows; i++) {
-        dia_shader_add(s, "m%d = top + %d * spacing; let row%d = %s;\n", last, i, i, row);
+        dia_shader_add(s, "m%d = top + %d * spacing; let row%d = %s + %d * member * term_step;\n", last, i, i, row,
+                       b->terms);
         for (int j = 0; j < (are_vectors && !p->is_depthwise ? 1 : b->terms); j++) {
             /* A row that exists has none before it that does not. */
             if (i && j + b->shift >= 0 && j + b->shift < b->terms)
@@ -192,15 +218,16 @@ static void add_loop(dia_shader *s, const dia_gpu_product *p, const block *b, co
     dia_product_declare_seek(s, p, DIA_SUMMED, dia_fastest_axis(p, DIA_SUMMED)->size);
     dia_product_declare_factors(s, p, are_vectors);
     const char *loading = loading_a(s, p, b, term, are_vectors);
-    dia_shader_add(s, "let b_start = %s;\n", dia_product_form(s, p, DIA_B_ADDRESS, 1 << DIA_BATCH));
-    const char *step = dia_shader_int(s, term[DIA_B_ADDRESS]), *last = dia_shader_int(s, 4 * dia_column_vectors(p) - 4);
-    for (int i = 0; i < b->terms * b->vectors; i++)
-        dia_shader_add(s, "let b_place%d_%d = b_start + %d * %s + min(column + %d, %s);\n", i / b->vectors,
-                       i % b->vectors, i / b->vectors, step, i % b->vectors * 4, last);
+    const char *step = dia_shader_int(s, term[DIA_B_ADDRESS]);
+    for (int v = 0; v < b->vectors; v++) {
+        dia_shader_add(s, "let b_place0_%d = b_column(column + %d) + %d * member * %s;\n", v, 4 * v, b->terms, step);
+        for (int j = 1; j < b->terms; j++)
+            dia_shader_add(s, "let b_place%d_%d = b_place0_%d + %d * %s;\n", j, v, v, j, step);
+    }
     dia_product_add_sums(s, b->rows, b->vectors);
-    const char *size = dia_shader_int(s, p->part_size / b->terms);
-    dia_shader_add(s, "let first = %s * %s; let end = min(first + %s, %s); seek_k(first);\n", p->parts > 1 ? "part" : "0",
-                   size, size, dia_shader_int(s, turns->count));
+    const char *size = dia_shader_int(s, p->part_size / (b->terms * b->lanes));
+    dia_shader_add(s, "let first = %s * %s; let end = min(first + %s, %s); seek_k(first);\n",
+                   p->parts > 1 || b->lanes > 1 ? "part" : "0", size, size, dia_shader_int(s, turns->count));
     dia_shader_add(s, "for (var turn = first; turn < end; turn++) { let term = %s;\n",
                    dia_product_place(s, p, 1 << DIA_SUMMED));
     dia_shader_add(s, "let b_term = %s;\n%s", dia_product_form(s, p, DIA_B_ADDRESS, 1 << DIA_SUMMED), loading);
@@ -212,23 +239,39 @@ static void add_loop(dia_shader *s, const dia_gpu_product *p, const block *b, co
     dia_shader_add(s, "}\n");
 }
 
+static void add_exchange(dia_shader *s, const block *b) {
+    dia_shader_enable_subgroups(s);
+    for (int i = 0; i < b->rows * b->vectors; i++)
+        for (int mask = 1; mask < TEAM; mask *= 2)
+            dia_shader_add(s, "c%d_%d += subgroupShuffleXor(c%d_%d, %du);\n", i / b->vectors, i % b->vectors,
+                           i / b->vectors, i % b->vectors, mask);
+}
+
 void dia_lower_direct_product(dia_lowering *lowering, dia_gpu_product *p) {
-    const costs *c = dia_gpu_abilities_of(lowering)->is_software ? &SOFTWARE : &HARDWARE;
-    block b = choose_block(p, c);
+    const dia_gpu_abilities *abilities = dia_gpu_abilities_of(lowering);
+    const costs *c = abilities->is_software ? &SOFTWARE : &HARDWARE;
+    bool is_thin = !p->is_depthwise && dia_column_vectors(p) <= c->most_vectors;
+    block b = choose_block(p, c, is_thin && abilities->has_subgroups && !abilities->is_software);
     bool are_vectors = fetches_vectors(p, &b);
     double work = dia_product_work(p);
-    dia_product_split(lowering, p, wanted_parts(p, &b, c), b.terms);
+    int turn = b.terms * b.lanes;
+    dia_product_split(lowering, p, wanted_parts(p, &b, c), turn);
     dia_product_axis *axis = &p->indices[DIA_SUMMED].axes[b.axis], term = *axis;
-    p->indices[DIA_SUMMED].count /= b.terms;
-    axis->size /= b.terms;
+    p->indices[DIA_SUMMED].count /= turn;
+    axis->size /= turn;
     for (int form = 0; form <= DIA_B_ADDRESS; form++)
-        axis->steps[form] *= axis->size > 1 ? b.terms : 0;
+        axis->steps[form] *= axis->size > 1 ? turn : 0;
     dia_shader *s = dia_shader_begin(lowering);
     add_position(s, p, &b, c->threads);
     add_loop(s, p, &b, term.steps, are_vectors);
+    if (b.lanes > 1)
+        add_exchange(s, &b);
     dia_product_add_stores(s, p, b.rows, b.vectors,
                            dia_shader_format(s, "m%d = top + i * spacing;", p->indices[DIA_ROWS].rank - 1),
-                           "i * spacing < room");
-    dia_shader_end(s, p->is_depthwise ? "depthwise" : p->has_halves ? "direct product, float16" : "direct product",
-                   dia_ceil_div(thread_count(p, &b, c) * p->parts, c->threads), c->threads, work);
+                           b.lanes > 1 ? "is_used & (member == 0) & (i * spacing < room)" : "i * spacing < room");
+    const char *kernel = p->is_depthwise ? "depthwise"
+                         : p->has_halves ? "direct product, float16"
+                         : b.lanes > 1   ? "direct product, subgroups"
+                                         : "direct product";
+    dia_shader_end(s, kernel, dia_ceil_div(thread_count(p, &b, c) * p->parts, c->threads), c->threads, work);
 }

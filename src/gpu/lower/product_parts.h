@@ -6,6 +6,9 @@
 #include "base/integers.h"
 #include "gpu/lower/product.h"
 
+/* Columns of b that are neighbours in any layout: a cache line. */
+enum { DIA_PRODUCT_PANEL = 16 };
+
 static inline const dia_product_axis *dia_fastest_axis(const dia_gpu_product *product, dia_product_role role) {
     return &product->indices[role].axes[product->indices[role].rank - 1];
 }
@@ -22,7 +25,7 @@ int64_t dia_product_make_dense(dia_gpu_product *product, dia_product_role role, 
 /* Cuts the terms into about `wanted` parts, of a multiple of `grain`, or into more if a part would be too long. */
 void dia_product_split(dia_lowering *lowering, dia_gpu_product *product, int64_t wanted, int64_t grain);
 
-/* product_packing.c: makes b a stack of matrices, whose rows are whole, aligned vectors. */
+/* product_packing.c: lays out b with evenly spaced terms, and columns in whole, aligned vectors. */
 void dia_product_pack(dia_lowering *lowering, dia_gpu_product *product);
 
 /* product_tiled.c and product_direct.c: the step that multiplies. */
@@ -37,7 +40,8 @@ void dia_lower_direct_product(dia_lowering *lowering, dia_gpu_product *product);
 bool dia_product_has_vectors(const dia_gpu_product *product, int form, dia_product_role role);
 
 /* Declares a role's positions and its function, for which the fastest axis has `fastest_size`. */
-void dia_product_declare_seek(dia_shader *s, const dia_gpu_product *product, dia_product_role role, int64_t fastest_size);
+void dia_product_declare_seek(dia_shader *s, const dia_gpu_product *product, dia_product_role role,
+                              int64_t fastest_size);
 
 /* The part of a form that a set of roles gives. The batch brings its start. */
 const char *dia_product_form(dia_shader *s, const dia_gpu_product *product, int form, unsigned roles);
@@ -46,7 +50,7 @@ const char *dia_product_form(dia_shader *s, const dia_gpu_product *product, int 
 const char *dia_product_place(dia_shader *s, const dia_gpu_product *product, unsigned roles);
 
 /* Declares `fetch(place, limits, is_wanted)`, an element or a vector of a or else zero, and `b(address)`, a vector.
- * Gives the body `limits`. */
+ * Gives the body `limits`, and `b_column(column)`, the address of a column's first term. */
 void dia_product_declare_factors(dia_shader *s, const dia_gpu_product *product, bool fetches_vectors);
 
 /* Declares `store(column, sums)`, for four columns of the row that was last sought. */

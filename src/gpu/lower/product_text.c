@@ -73,6 +73,11 @@ void dia_product_declare_factors(dia_shader *s, const dia_gpu_product *p, bool f
     }
     dia_shader_add(s, "));\n");
     dia_shader_declare(s, ";\nreturn select(%s(), a(select(0, place.w, is_in)), is_in); }\n", type);
+    const char *start = dia_product_form(s, p, DIA_B_ADDRESS, 1 << DIA_BATCH);
+    const char *last = dia_shader_int(s, 4 * dia_column_vectors(p) - 4);
+    dia_shader_declare(
+        s, "fn b_column(column: i32) -> i32 { let n = min(column, %s); return %s + n / %d * %s + (n & %d); }\n", last,
+        start, DIA_PRODUCT_PANEL, dia_shader_int(s, p->panel_step), DIA_PRODUCT_PANEL - 1);
     dia_shader_read(s, p->has_halves ? "pair" : "b", &p->b, p->has_halves ? DIA_AS_INTEGERS : DIA_AS_VECTORS);
     if (p->has_halves)
         dia_shader_declare(s, "fn b(i: i32) -> vec4f { let at = (i >> 1) + 2;\n"
@@ -85,7 +90,8 @@ static const char *finishing(dia_shader *s, const dia_gpu_product *p, bool is_wi
     for (int form = DIA_Y_COORDINATES; form < DIA_Y_ADDRESS; form++)
         if (p->limits[form]) {
             const char *coordinate = dia_product_form(s, p, form, OF_Y);
-            text = dia_shader_format(s, "%s & (u32(%s) < u32(%s))", text, coordinate, dia_shader_int(s, p->limits[form]));
+            text =
+                dia_shader_format(s, "%s & (u32(%s) < u32(%s))", text, coordinate, dia_shader_int(s, p->limits[form]));
         }
     text = dia_shader_format(s, "%s) {\n", text);
     const char *store = NULL;

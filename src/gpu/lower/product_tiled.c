@@ -1,7 +1,7 @@
 /* A workgroup makes a tile of y. At each turn it brings DEPTH terms of the tile's rows and columns to workgroup memory,
  * from which each thread makes a few rows of four columns. The next turn's loads are under way meanwhile.
  *
- * The vectors of a run along the terms if memory has them so, and otherwise along the rows. */
+ * The vectors of a run along the terms or along the rows, whichever are closer together in memory. */
 
 #include "gpu/lower/product_parts.h"
 
@@ -9,9 +9,11 @@
 
 enum {
     DEPTH = 16,
-    PITCH = DEPTH / 4 + 1,  /* vectors from one row to the next: an odd number spreads them over the banks */
+    PITCH = DEPTH / 4 + 1,   /* vectors from one row to the next: an odd number spreads them over the banks */
     WANTED_WORKGROUPS = 128, /* to occupy a GPU of middling size */
-    LEAST_PART = 256
+    LEAST_PART = 256,
+    LOAD_COST = 16, /* of a float, in multiply-adds */
+    PART_COST = 64  /* of a partial sum */
 };
 
 typedef struct tile {
@@ -28,7 +30,8 @@ static int64_t tile_count(const dia_gpu_product *p, tile t) {
 }
 
 static int64_t wanted_parts(const dia_gpu_product *p, tile t) {
-    return dia_clamp(2 * WANTED_WORKGROUPS / tile_count(p, t), 1, dia_max(p->indices[DIA_SUMMED].count / LEAST_PART, 1));
+    return dia_clamp(2 * WANTED_WORKGROUPS / tile_count(p, t), 1,
+                     dia_max(p->indices[DIA_SUMMED].count / LEAST_PART, 1));
 }
 
 /* Large tiles load least, and small ones waste least and make more workgroups. */
@@ -39,8 +42,10 @@ static tile choose_tile(const dia_gpu_abilities *abilities, const dia_gpu_produc
     double least = INFINITY;
     for (const tile *t = TILES; t < TILES + DIA_COUNT_OF(TILES); t++) {
         int64_t parts = wanted_parts(p, *t);
-        double cost = (double)dia_max(tile_count(p, *t) * parts, WANTED_WORKGROUPS) / (double)parts *
-                      (t->rows * t->columns * (1 + 2. / t->thread_rows) + 16 * (t->rows + t->columns));
+        double sums = t->rows * t->columns, terms = (double)p->indices[DIA_SUMMED].count / (double)parts;
+        double term = sums * (1 + 2. / t->thread_rows) + LOAD_COST * (t->rows + t->columns);
+        double cost = (double)dia_max(tile_count(p, *t) * parts, WANTED_WORKGROUPS) *
+                      (terms * term + (parts > 1) * sums * PART_COST);
         if (cost < least && threads_of(*t) <= abilities->workgroup_size &&
             16 * PITCH * t->rows + 4 * DEPTH * t->columns <= abilities->workgroup_bytes) {
             least = cost;
@@ -50,30 +55,43 @@ static tile choose_tile(const dia_gpu_abilities *abilities, const dia_gpu_produc
     return best;
 }
 
-/* Declares the places of the rows that the thread loads, and returns the statements that load a0, a1... */
+static bool runs_along_terms(const dia_gpu_product *p) {
+    return dia_abs(dia_fastest_axis(p, DIA_SUMMED)->steps[DIA_A_ADDRESS]) <=
+           dia_abs(dia_fastest_axis(p, DIA_ROWS)->steps[DIA_A_ADDRESS]);
+}
+
+/* Declares the places of the rows that the thread loads, and returns the statements that load a0, a1... The elements
+ * of a vector are neighbours on the minor axis, and the thread's vectors lie `gap` apart on the major one. */
 static const char *loading_a(dia_shader *s, const dia_gpu_product *p, tile t, bool is_along_terms, int loads) {
-    int threads = threads_of(t), across = is_along_terms ? DEPTH / 4 : t.rows / 4;
-    bool has_vectors = is_along_terms || dia_product_has_vectors(p, DIA_A_ADDRESS, DIA_ROWS);
-    dia_product_declare_factors(s, p, has_vectors);
-    const char *row = dia_product_place(s, p, 1 << DIA_BATCH | 1 << DIA_ROWS),
-               *term = dia_product_place(s, p, 1 << DIA_SUMMED), *text = "";
+    int across = is_along_terms ? DEPTH / 4 : t.rows / 4, gap = threads_of(t) / across;
+    int fetches = dia_product_has_vectors(p, DIA_A_ADDRESS, is_along_terms ? DIA_SUMMED : DIA_ROWS) ? 1 : 4;
+    dia_product_declare_factors(s, p, fetches == 1);
+    const char *row = dia_product_place(s, p, 1 << DIA_BATCH | 1 << DIA_ROWS);
+    const char *term = dia_product_place(s, p, 1 << DIA_SUMMED), *text = "";
     dia_shader_add(s, "let minor = thread %% %d * 4; let major = thread / %d;\n", across, across);
-    for (int i = 0; i < (is_along_terms ? loads : has_vectors ? 1 : 4); i++)
+    for (int i = 0; i < (is_along_terms ? loads : fetches); i++)
         dia_shader_add(s, "seek_m(min(top + %s + %d, height - %d)); let row%d = %s;\n",
-                       is_along_terms ? "major" : "minor", is_along_terms ? i * threads / across : i,
-                       has_vectors && !is_along_terms ? 4 : 1, i, row);
+                       is_along_terms ? "major" : "minor", is_along_terms ? i * gap : i,
+                       fetches == 1 && !is_along_terms ? 4 : 1, i, row);
+    for (int i = 0; i < (is_along_terms ? fetches : loads); i++)
+        text = dia_shader_format(s, "%slet index%d = next + %s + %d; seek_k(index%d); let term%d = %s;\n", text, i,
+                                 is_along_terms ? "minor" : "major", is_along_terms ? i : i * gap, i, i, term);
     for (int i = 0; i < loads; i++) {
-        int own = is_along_terms ? 0 : i;
-        if (own == i)
-            text = dia_shader_format(s, "%slet k_%d = next + %s + %d; seek_k(k_%d); let term%d = %s;\n", text, i,
-                                     is_along_terms ? "minor" : "major", i * threads / across, i, i, term);
         text = dia_shader_format(s, "%slet a%d = vec4f(", text, i);
-        for (int e = 0; e < (has_vectors ? 1 : 4); e++)
-            text = dia_shader_format(s, "%sfetch(row%d + term%d, limits, k_%d < end), ", text, is_along_terms ? i : e,
-                                     own, own);
+        for (int e = 0; e < fetches; e++)
+            text = dia_shader_format(s, "%sfetch(row%d + term%d, limits, index%d < end), ", text,
+                                     is_along_terms ? i : e, is_along_terms ? e : i, is_along_terms ? e : i);
         text = dia_shader_format(s, "%s);\n", text);
     }
     return text;
+}
+
+static void add_loading_b(dia_shader *s, int downs) {
+    for (int i = 0; i < DEPTH; i += downs)
+        dia_shader_add(s,
+                       "let b_row%d = next + down + %d;\n"
+                       "let b%d = select(vec4f(), b(b_start + min(b_row%d, end - 1) * b_step), b_row%d < end);\n",
+                       i, i, i, i, i);
 }
 
 static void add_products(dia_shader *s, tile t, bool is_along_terms) {
@@ -100,13 +118,14 @@ static void add_position(dia_shader *s, const dia_gpu_product *p, tile t) {
         if (role != DIA_COLUMNS)
             dia_product_declare_seek(s, p, role, dia_fastest_axis(p, role)->size);
     }
-    dia_shader_add(s,
-                   "let height = %s; let width = %s; let high = (height - 1) / %d + 1; let wide = (width - 1) / %d + 1;\n"
-                   "let across = thread %% %d; let down = thread / %d;\n"
-                   "let column = group %% wide * %d + 4 * across; let top = group / wide %% high * %d;\n"
-                   "let layer = group / (wide * high); let part = layer / %s; seek_g(layer - part * %s);\n",
-                   sizes[DIA_ROWS], sizes[DIA_COLUMNS], t.rows, t.columns, t.columns / 4, t.columns / 4, t.columns,
-                   t.rows, sizes[DIA_BATCH], sizes[DIA_BATCH]);
+    dia_shader_add(
+        s,
+        "let height = %s; let width = %s; let high = (height - 1) / %d + 1; let wide = (width - 1) / %d + 1;\n"
+        "let across = thread %% %d; let down = thread / %d;\n"
+        "let column = group %% wide * %d + 4 * across; let top = group / wide %% high * %d;\n"
+        "let layer = group / (wide * high); let part = layer / %s; seek_g(layer - part * %s);\n",
+        sizes[DIA_ROWS], sizes[DIA_COLUMNS], t.rows, t.columns, t.columns / 4, t.columns / 4, t.columns, t.rows,
+        sizes[DIA_BATCH], sizes[DIA_BATCH]);
     const char *size = dia_shader_int(s, p->part_size);
     dia_shader_add(s, "let first = part * %s; let end = min(first + %s, %s);\n", size, size, sizes[DIA_SUMMED]);
 }
@@ -114,7 +133,7 @@ static void add_position(dia_shader *s, const dia_gpu_product *p, tile t) {
 void dia_lower_tiled_product(dia_lowering *lowering, dia_gpu_product *p) {
     tile t = choose_tile(dia_gpu_abilities_of(lowering), p);
     dia_product_split(lowering, p, wanted_parts(p, t), DEPTH);
-    bool is_along_terms = dia_product_has_vectors(p, DIA_A_ADDRESS, DIA_SUMMED);
+    bool is_along_terms = runs_along_terms(p);
     int threads = threads_of(t), downs = t.rows / t.thread_rows, a_loads = t.rows * DEPTH / 4 / threads;
     const char *b_type = p->has_halves ? "vec4h" : "vec4f";
     dia_shader *s = dia_shader_begin(lowering);
@@ -124,14 +143,11 @@ void dia_lower_tiled_product(dia_lowering *lowering, dia_gpu_product *p) {
                        t.rows * (is_along_terms ? PITCH : DEPTH / 4), b_type, DEPTH * t.columns / 4);
     add_position(s, p, t);
     const char *loading = loading_a(s, p, t, is_along_terms, a_loads);
-    dia_shader_add(s, "let b_start = %s + min(column, (width - 1) & -4);\n",
-                   dia_product_form(s, p, DIA_B_ADDRESS, 1 << DIA_BATCH));
-    dia_shader_add(s, "let b_step = %s;\n", dia_shader_int(s, dia_fastest_axis(p, DIA_SUMMED)->steps[DIA_B_ADDRESS]));
+    dia_shader_add(s, "let b_start = b_column(column); let b_step = %s;\n",
+                   dia_shader_int(s, dia_fastest_axis(p, DIA_SUMMED)->steps[DIA_B_ADDRESS]));
     dia_product_add_sums(s, t.thread_rows, 1);
     dia_shader_add(s, "for (var next = first; ; next += %d) {\n%s", DEPTH, loading);
-    for (int i = 0; i < DEPTH; i += downs)
-        dia_shader_add(s, "let b%d = select(vec4f(), b(b_start + min(next + down + %d, end - 1) * b_step), next + down + %d < end);\n",
-                       i, i, i);
+    add_loading_b(s, downs);
     dia_shader_add(s, "if (next > first) { ");
     add_products(s, t, is_along_terms);
     dia_shader_add(s, " }\nif (next >= end) { break; }\nworkgroupBarrier();\n");

@@ -11,6 +11,7 @@
 enum { MAX_TENSORS = 24, WEAK_EVERY = 3, LEAST_PAGE = 64 << 10 };
 
 static dia_gpu_device *device, *weak_device;
+static const char *hardware_kernel;
 
 static void close_devices(void) {
     dia_close_device(&device->base);
@@ -63,6 +64,13 @@ static void check_placement(const dia_program *program, const expectation *expec
                           (expected->gpu_reason && strstr(reason, expected->gpu_reason));
         expect(is_excused || !must_have_shader(step->op), "%s runs on the CPU: %s", step->op, reason);
     }
+}
+
+static bool has_kernel(const dia_program *program, const char *words) {
+    bool has = false;
+    for (int i = 0; i < program->step_count; i++)
+        has |= strstr(program->steps[i].kernel, words) != NULL;
+    return has;
 }
 
 static dia_status run(const dia_graph *graph, const dia_program *program, const dia_tensor *inputs, dia_tensor *results,
@@ -124,6 +132,8 @@ static void check_on(dia_gpu_device *gpu, const dia_graph *source, const expecta
         dia_compile(&gpu->base, graph, &(dia_target){.inputs = placed, .is_fast = expected->is_fast});
     if (program) {
         check_placement(program, expected, gpu == weak_device);
+        if (hardware_kernel && gpu == weak_device && gpu->abilities.has_f16 && gpu->abilities.has_subgroups)
+            expect(has_kernel(program, hardware_kernel), "no step runs \"%s\"", hardware_kernel);
         check_runs(graph, program, expected, placed, right);
     } else {
         expect(expected->error && strstr(graph->error.message, expected->error), "%s", graph->error.message);
@@ -156,9 +166,20 @@ void check_on_gpu(const dia_graph *graph, const expectation *expected, const dia
         atexit(close_devices);
     }
     check_on(device, graph, expected, inputs, right, turn % 2);
-    if (turn % WEAK_EVERY == 0) {
+    if (hardware_kernel) {
+        dia_gpu_memory_clear(weak_device, &weak_device->memory);
+        weak_device->abilities = device->abilities;
+        weak_device->abilities.is_software = false;
+        check_on(weak_device, graph, expected, inputs, right, true);
+    } else if (turn % WEAK_EVERY == 0) {
         weaken_for(graph);
         check_on(weak_device, graph, expected, inputs, right, turn % 2 == 0);
     }
     turn++;
+}
+
+void check_as_hardware(dia_graph *graph, const char *kernel, const expectation *expected) {
+    hardware_kernel = kernel;
+    check_graph(graph, expected);
+    hardware_kernel = NULL;
 }

@@ -20,4 +20,8 @@
 void check_on_gpu(const dia_graph *graph, const expectation *expected, const dia_tensor *inputs,
                   const dia_tensor *right);
 
+/* As check_graph(), but the second device is hardware with all the adapter's abilities, and inputs are channels last
+ * on it. If those include float16 and subgroups, some step's kernel must contain these words. */
+void check_as_hardware(dia_graph *graph, const char *kernel, const expectation *expected);
+
 #endif
