@@ -38,7 +38,7 @@ static const char LONGS[] =
     "let middle = (p.x >> 16) + (p.y & 0xffffu) + p.z;\n"
     "return vec2u(a.x * b.x, p.w + (p.y >> 16) + (middle >> 16) + a.x * b.y + a.y * b.x); }\n"
     "fn from_long(a: vec2u) -> f32 { let is_minus = i32(a.y) < 0; let m = select(a, long_negative(a), is_minus);\n"
-    "let n = countLeadingZeros(m.y); let top = (m.y << n) | (m.x >> 1 >> (31u - n)) | u32((m.x << n) != 0u);\n"
+    "let n = countLeadingZeros(m.y); let top = (m.y << n) | ((m.x >> 1) >> (31u - n)) | u32((m.x << n) != 0u);\n"
     "let size = select(f32(top) * bitcast<f32>((159u - n) << 23), f32(m.x), m.y == 0u);\n"
     "return select(size, -size, is_minus); }\n"
     "fn to_long(v: f32) -> vec2u { let size = bitcast<u32>(v) & 0x7fffffffu; let high = floor(abs(v) * 0x1p-32f);\n"
