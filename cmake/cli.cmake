@@ -1,6 +1,6 @@
 # The command and the examples link the shared library, and see only its public headers.
 pkg_check_modules(cli_libraries REQUIRED IMPORTED_TARGET popt jansson libpng libjpeg libtiff-4>=4.5
-                  libwebp libwebpdemux libwebpmux lcms2 libexif sndfile soxr zlib)
+                  libwebp libwebpdemux libwebpmux lcms2 libexif freetype2 fontconfig sndfile soxr zlib)
 # libnifti has no file for pkg-config.
 find_path(NIFTI_INCLUDE_DIR nifti2_io.h PATH_SUFFIXES nifti REQUIRED)
 find_library(NIFTI_LIBRARY nifti2 REQUIRED)

@@ -83,10 +83,10 @@ endif()
 
 include(cmake/onnx_schema.cmake)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
-file(GLOB model_sources CONFIGURE_DEPENDS src/backends/*.c src/onnx/*.c src/runtime/*.c src/tiling/*.c src/volume/*.c src/image/*.c src/sound/*.c src/record/*.c src/train/*.c src/train/loss/*.c src/nn/*.c src/data/*.c src/quantise/*.c)
+file(GLOB model_sources CONFIGURE_DEPENDS src/backends/*.c src/onnx/*.c src/runtime/*.c src/tiling/*.c src/volume/*.c src/image/*.c src/vision/*.c src/sound/*.c src/record/*.c src/train/*.c src/train/loss/*.c src/nn/*.c src/data/*.c src/quantise/*.c)
 add_library(diabolo_models OBJECT ${model_sources})
 # These run once for each file or layer, not for each plan or element.
-file(GLOB cold_sources src/tiling/*.c src/volume/axes.c src/volume/session.c src/onnx/*.c src/nn/*.c src/record/*.c src/quantise/*.c src/train/loss/*.c
+file(GLOB cold_sources src/tiling/*.c src/vision/*.c src/volume/axes.c src/volume/session.c src/onnx/*.c src/nn/*.c src/record/*.c src/quantise/*.c src/train/loss/*.c
      src/train/classes.c src/train/features.c src/train/*_head.c src/train/lora*.c src/train/patterns.c
      src/sound/excerpt.c src/sound/options.c src/sound/plan.c src/sound/rate.c src/sound/results.c src/sound/run.c src/sound/session.c
      src/sound/states.c src/sound/statistics.c src/sound/stream_inputs.c src/sound/streamed.c)

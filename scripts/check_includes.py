@@ -27,6 +27,7 @@ ROOMS: dict[str, tuple[str, ...]] = {
     "image": ("tiling",),
     "sound": ("tiling",),
     "volume": ("image",),
+    "vision": ("image",),
     "record": ("tensor",),
     "train": ("runtime", "record"),
     "nn": ("train",),

@@ -10,8 +10,9 @@
 enum { UNSET = INT_MIN };
 
 static struct {
-    char *scale, *mean, *std, *out_scale, *out_offset, *fit, *layout, *size;
-    int bgr, luma, palette, logits, rgba, linear, denormalize, raw, values, tile, overlap, depth, max_memory;
+    char *scale, *mean, *std, *out_scale, *out_offset, *fit, *layout, *size, *class_text;
+    int bgr, luma, palette, logits, rgba, linear, denormalize, raw, values, cutout, stretch, tile, overlap, depth,
+        max_memory;
 } given = {.bgr = UNSET,
            .luma = UNSET,
            .palette = UNSET,
@@ -21,6 +22,8 @@ static struct {
            .denormalize = UNSET,
            .raw = UNSET,
            .values = UNSET,
+           .cutout = UNSET,
+           .stretch = UNSET,
            .tile = UNSET,
            .overlap = UNSET,
            .depth = UNSET,
@@ -46,12 +49,17 @@ struct poptOption picture_options[] = {
     {"linear", 0, POPT_ARG_VAL, &given.linear, 1, "the model takes and gives linear light, not sRGB"},
     {"raw", 0, POPT_ARG_VAL, &given.raw, 1, "a pixel is its stored value, whatever its type"},
     {"values", 0, POPT_ARG_VAL, &given.values, 1, "write the values of all channels, not the best class"},
+    {"cutout", 0, POPT_ARG_VAL, &given.cutout, 1, "write the picture with the mask as its alpha"},
+    {"class", 0, POPT_ARG_STRING, &given.class_text, 0, "one class's soft mask, or only its boxes; a number or a name",
+     "N"},
+    {"stretch", 0, POPT_ARG_VAL, &given.stretch, 1, "draw a map of any range from black to white"},
     {"no-bgr", 0, OFF, &given.bgr, 0},
     {"no-luma", 0, OFF, &given.luma, 0},
     {"no-palette", 0, OFF, &given.palette, 0},
     {"no-logits", 0, OFF, &given.logits, 0},
     {"no-linear", 0, OFF, &given.linear, 0},
-    {"fit", 0, POPT_ARG_STRING, &given.fit, 0, "resize, pad or tile (default: as suits the model)", "HOW"},
+    {"fit", 0, POPT_ARG_STRING, &given.fit, 0, "resize, pad, tile, crop or letterbox (default: as suits the model)",
+     "HOW"},
     {"size", 0, POPT_ARG_STRING, &given.size, 0, "show whole pictures at this size, to a model of free size", "WxH"},
     {"layout", 0, POPT_ARG_STRING, &given.layout, 0, "channels first or last (default: from the shape)", "WHERE"},
     {"tile", 0, POPT_ARG_INT, &given.tile, 0, "the side of a tile or window (default: 1024 for pictures)", "N"},
@@ -99,7 +107,8 @@ bool read_picture_options(const dia_model *model, dia_image_options *options, di
     if (model && dia_image_options_read_model(options, model, error) != DIA_OK)
         return false;
     for (const struct poptOption *option = picture_options; option->longName; option++)
-        if (option->argInfo != POPT_ARG_INT && is_given(option) && !apply_text(option, options, error))
+        if (option->argInfo != POPT_ARG_INT && option->arg != &given.class_text && is_given(option) &&
+            !apply_text(option, options, error))
             return false;
     if (given.denormalize != UNSET && (given.out_scale || given.out_offset))
         return fail(error, "--denormalize contradicts --out-scale and --out-offset");
@@ -116,6 +125,10 @@ bool read_picture_options(const dia_model *model, dia_image_options *options, di
         options->max_memory = (size_t)given.max_memory << 20;
     /* Reading any option checks them all. */
     return dia_image_options_get(options, dia_image_options_key(0), (char[DIA_IMAGE_TEXT_SIZE]){0}, error) == DIA_OK;
+}
+
+const char *stated_class(void) {
+    return given.class_text;
 }
 
 int64_t stated_max_memory(void) {
@@ -146,6 +159,11 @@ static const char *obstacle(const struct poptOption *option, picture_use use) {
     const void *field = option->arg;
     if (use.trains && (option->argInfo == POPT_ARG_INT || field == &given.values))
         return field == &given.max_memory ? NULL : "it is an option of run";
+    if (field == &given.cutout || field == &given.class_text || field == &given.stretch)
+        return use.trains                             ? "it is an option of run"
+               : !use.draws                           ? "no output is a picture"
+               : field == &given.cutout && !use.reads ? "no input is a picture"
+                                                      : NULL;
     if (field == &given.max_memory && use.hears)
         return NULL;
     if (field == &given.bgr || field == &given.layout || field == &given.linear)

@@ -10,6 +10,9 @@ extern struct poptOption picture_options[];
 /* The defaults, then what the model records, then the command line. A NULL model only checks the last. */
 bool read_picture_options(const dia_model *model, dia_image_options *options, dia_error *error);
 
+/* The text of --class, or NULL. The options lack it until the names are known. */
+const char *stated_class(void);
+
 /* The bytes of --max-memory, or 0. */
 int64_t stated_max_memory(void);
 

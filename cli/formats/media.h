@@ -14,8 +14,9 @@ typedef enum media_kind {
     MEDIA_PICTURE, /* [height, width, channels], upright. */
     MEDIA_SOUND,   /* [frames, channels], as in <diabolo/sound.h>. */
     MEDIA_TENSOR,
-    MEDIA_VOLUME, /* Three axes in the order of nibabel or tifffile, and then the channels. */
-    MEDIA_VIDEO   /* [frames, height, width, channels], in grey or RGB. */
+    MEDIA_VOLUME,  /* Three axes in the order of nibabel or tifffile, and then the channels. */
+    MEDIA_VIDEO,   /* [frames, height, width, channels], in grey or RGB. */
+    MEDIA_FINDINGS /* Classes or boxes. Its view is empty. */
 } media_kind;
 
 typedef struct file_format file_format;
@@ -41,9 +42,10 @@ typedef struct media {
     bool needs_sample_format;                  /* A format that lacks it fails, and does not take the nearest. */
     struct sound_notes *sound_notes;           /* Owned, or NULL. */
     char frame_parameters[256];                /* Of a video's frame that was last read, or is next written. */
-    int video_bits;            /* To a sample of a video that is written, or 0 for those of its source. */
-    const file_format *format; /* That it was read from, or is being written in. */
-    struct media_file *file;   /* Owned: the file that is open, or NULL. */
+    int video_bits;                  /* To a sample of a video that is written, or 0 for those of its source. */
+    const struct findings *findings; /* Borrowed. */
+    const file_format *format;       /* That it was read from, or is being written in. */
+    struct media_file *file;         /* Owned: the file that is open, or NULL. */
 } media;
 
 /* ---- Reading */
@@ -129,8 +131,9 @@ struct file_format {
     bool holds_both;       /* Pictures and volumes. */
     bool holds_any_values; /* Its pictures have any type and channels, and not just 1 to 4 of uint8 or uint16. */
     bool is_eight_bit;     /* It rounds pictures of 16 bits. */
-    int64_t longest_side;  /* Of its pictures, or 0 for any. */
-    bool is_guessed;       /* Its signature is so weak that all others are tried first. */
+    bool lacks_alpha;
+    int64_t longest_side; /* Of its pictures, or 0 for any. */
+    bool is_guessed;      /* Its signature is so weak that all others are tried first. */
     /* It needs no seeking, and so is given a pipe as it is, to be read with read_bytes(). For other formats, a pipe's
      * bytes wait in a temporary file. */
     bool reads_pipes, writes_pipes;

@@ -169,8 +169,8 @@ static void close_nifti(media_file *file) {
 }
 
 #define NIFTI_FIELDS                                                                                                   \
-    .kind = MEDIA_VOLUME, .holds_both = true, .holds_any_values = true, .open = open_nifti, .read_box = read_voxels,   \
-    .create = create_nifti, .write_box = write_voxels, .close = close_nifti
+    .kind = MEDIA_VOLUME, .holds_both = true, .lacks_alpha = true, .holds_any_values = true, .open = open_nifti,       \
+    .read_box = read_voxels, .create = create_nifti, .write_box = write_voxels, .close = close_nifti
 
 static const file_format plain_format = {"NIfTI", {"nii"}, NIFTI_FIELDS, .recognizes = recognizes_plain};
 static const file_format packed_format = {

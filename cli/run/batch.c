@@ -5,7 +5,9 @@
 #include "common/output.h"
 #include "common/ranks.h"
 #include "common/sameness.h"
+#include "formats/findings.h"
 #include "formats/picture.h"
+#include "run/folder_table.h"
 #include "run/items.h"
 #include "run/sound_options.h"
 #include "run/volume_job.h"
@@ -67,7 +69,7 @@ static bool blame_input(const char *path, dia_error *error) {
 
 /* A stack is refused for a model of pictures, unless each output can hold one. */
 static bool keeps_pages(const runner *self, const places *given, batch_item item, const media *input) {
-    bool keeps = true;
+    bool keeps = !self->finds || input->kind != MEDIA_VOLUME;
     for (size_t i = 0; keeps && input->kind == MEDIA_VOLUME && i < dia_model_output_count(self->model); i++) {
         destination place = destination_for(given, i, item, input->format);
         keeps = !place.format || holds_stacks(place.format);
@@ -137,6 +139,7 @@ static bool run_item(runner *self, const places *given, batch_item item, dia_err
     size_t input_count = dia_model_input_count(self->model), output_count = dia_model_output_count(self->model);
     media *inputs = checked(calloc(input_count + 1, sizeof *inputs));
     destination *outputs = checked(calloc(output_count + 1, sizeof *outputs));
+    self->item_name = item.name;
     bool ok = open_inputs(self, given, item, inputs, error);
     const file_format *format = inputs[leading_input(given)].format;
     bool is_due = ok && !is_done(self, given, item, format);
@@ -159,6 +162,10 @@ static bool run_item(runner *self, const places *given, batch_item item, dia_err
 static int run_items(runner *self, const places *given, const batch_item *items, size_t count) {
     int status = EXIT_SUCCESS;
     dia_error error;
+    folder_table table;
+    if (given->table && !table_open(&table, given->table, &error))
+        return report(&error);
+    self->rows = given->table ? table.rows : NULL;
     start_relay();
     self->bar = progress_start(count);
     for (self->bar.item = (size_t)dia_ranks_index(launch.ranks); self->bar.item < count;
@@ -167,9 +174,12 @@ static int run_items(runner *self, const places *given, const batch_item *items,
             progress_clear(&self->bar);
             status = report(&error);
         }
+        if (given->table)
+            table_end_item(&table);
     }
     progress_clear(&self->bar);
-    return finish_relay(&error) ? status : report(&error);
+    status = finish_relay(&error) ? status : report(&error);
+    return !given->table || table_close(&table, count, &error) ? status : report(&error);
 }
 
 static int run_folder(runner *self, const places *given, const char *folder) {
@@ -243,14 +253,36 @@ static bool check_inputs(const places *given, bool is_batch, dia_error *error) {
     return is_batch || !given->is_recursive || fail(error, "--recursive cannot take effect: no input is a folder");
 }
 
-int run_places(runner *self, const places *given) {
+/* A folder's findings make one table, which takes the place of an output that is a CSV file or of none. */
+static bool find_table(const runner *self, places *given, bool is_batch, dia_error *error) {
+    size_t count = 0, last = 0;
+    for (size_t i = 0; i < dia_model_output_count(self->model); i++)
+        if (given->outputs[i]) {
+            count++;
+            last = i;
+        }
+    const char *place = count ? given->outputs[last] : "-";
+    bool is_csv = format_named(file_extension(place)) == &csv_format ||
+                  (is_standard_stream(place) && given->format == &csv_format);
+    if (is_batch && (!count || (count == 1 && is_csv && !names_folder(place) &&
+                                (!given->format || given->format == &csv_format)))) {
+        given->table = place;
+        given->outputs[last] = NULL;
+    }
+    if (given->skips_existing && (given->table || !count))
+        return fail(error, "--skip-existing cannot take effect: no input has an output file of its own");
+    return count || !given->format ||
+           fail(error, "--format cannot take effect without -o: give -o - for standard output");
+}
+
+int run_places(runner *self, places *given) {
     const char *lead = given->inputs[0] ? given->inputs[leading_input(given)] : "output";
     bool is_batch = given->inputs[0] && is_given_folder(lead);
     dia_error error;
     bool ok = check_same_text("the input", is_batch ? "a folder" : "no folder", &error);
     if (!ok)
         return report(&error);
-    ok = check_inputs(given, is_batch, &error);
+    ok = check_inputs(given, is_batch, &error) && find_table(self, given, is_batch, &error);
     for (size_t i = 0; ok && (is_batch || is_lead()) && i < dia_model_output_count(self->model); i++)
         ok = !given->outputs[i] || prepare_output(given, i, is_batch, &error);
     if (!together(ok, &error))

@@ -9,9 +9,10 @@ typedef struct places {
     const char **inputs, **outputs;
     const file_format *format; /* Of all outputs, or NULL. */
     bool is_recursive, skips_existing;
+    const char *table; /* Where a folder's classes or boxes go as one CSV table, or NULL. */
 } places;
 
 /* Runs once, or for each file if an input is a folder. Reports failures itself, and returns the exit status. */
-int run_places(runner *self, const places *given);
+int run_places(runner *self, places *given);
 
 #endif

@@ -23,9 +23,10 @@ static char *describe(const placement *found, const int64_t *own) {
     const int64_t *frame = found->frame, *size = found->size;
     if (!differ(frame, size))
         return format_text("resized from " SIZE " to " SIZE, own[1], own[0], size[1], size[0]);
+    const char *done = size[0] > frame[0] || size[1] > frame[1] ? "cropped" : "padded";
     char *start = differ(size, own)
-                      ? format_text("resized from " SIZE " to " SIZE " and padded", own[1], own[0], size[1], size[0])
-                      : format_text("padded from " SIZE, own[1], own[0]);
+                      ? format_text("resized from " SIZE " to " SIZE " and %s", own[1], own[0], size[1], size[0], done)
+                      : format_text("%s from " SIZE, done, own[1], own[0]);
     char *text = format_text("%s to " SIZE ", with its corner at %" PRId64 ",%" PRId64, start, frame[1], frame[0],
                              found->corner[1], found->corner[0]);
     free(start);

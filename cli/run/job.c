@@ -4,7 +4,10 @@
 #include "common/message.h"
 #include "common/model_rate.h"
 #include "common/picture_options.h"
+#include "formats/findings.h"
+#include "run/findings_job.h"
 #include "run/frame_note.h"
+#include "run/lettering.h"
 #include "run/masks.h"
 #include "run/picture_job.h"
 #include "run/sound_job.h"
@@ -49,10 +52,11 @@ static bool finish_output(const runner *self, const char *name, media *item, con
                           const media *heard, dia_error *error) {
     dia_tensor values = item->view;
     item->name = name;
-    bool ok = is_in_file(item) || holds_kind(format, item->kind) || format->kind == MEDIA_TENSOR ||
-              (format->kind == MEDIA_SOUND ? sound_from_output(&values, heard, item, error)
-                                           : picture_from_output(self, &values, format, item, error) &&
-                                                 draw_as_mask(self->model, name, format, item, error));
+    bool ok =
+        is_in_file(item) || holds_kind(format, item->kind) || format->kind == MEDIA_TENSOR ||
+        (format->kind == MEDIA_SOUND ? sound_from_output(&values, heard, item, error)
+                                     : picture_from_output(self, &values, format, item, error) &&
+                                           (item->is_mask || draw_as_mask(self->model, name, format, item, error)));
     return ok || fail(error, "output \"%s\": %s", name, error->message);
 }
 
@@ -87,15 +91,17 @@ static bool writes(const runner *self, const destination *outputs, media_kind ki
 }
 
 /* The session for volumes judges all the picture options itself. */
-static bool check_options_apply(const runner *self, const media *inputs, const destination *outputs, bool has_volumes,
+static bool check_options_apply(const runner *self, const media *inputs, const destination *outputs, media_kind job,
                                 dia_error *error) {
+    bool has_volumes = job == MEDIA_VOLUME, finds = job == MEDIA_FINDINGS;
     if (writes(self, outputs, MEDIA_VIDEO) && !first_of(self, inputs, MEDIA_VIDEO))
         return fail(error, "only the frames of a video make a video: write a picture or an array");
     picture_use use = {
         .reads = has_volumes || first_of(self, inputs, MEDIA_PICTURE) || first_of(self, inputs, MEDIA_VIDEO),
-        .draws = has_volumes || writes(self, outputs, MEDIA_PICTURE) || writes(self, outputs, MEDIA_VIDEO)};
+        .draws = has_volumes || finds || writes(self, outputs, MEDIA_PICTURE) || writes(self, outputs, MEDIA_VIDEO)};
     use.hears = first_of(self, inputs, MEDIA_SOUND) != NULL;
-    return check_sound_options(use.hears, use.hears && !use.reads, writes(self, outputs, MEDIA_SOUND), error) &&
+    return check_sound_options(use.hears, use.hears && !use.reads && !finds, writes(self, outputs, MEDIA_SOUND),
+                               error) &&
            check_picture_options(use, error);
 }
 
@@ -108,6 +114,7 @@ static const struct job {
     /* It gives each output that has a destination its entry of `results`: in memory, or as a file that it has begun. */
     bool (*run)(runner *self, media *inputs, const destination *outputs, media *results, dia_error *error);
 } jobs[] = {
+    {MEDIA_FINDINGS, KIND(MEDIA_VIDEO) | KIND(MEDIA_PICTURE), run_findings},
     {MEDIA_VIDEO, KIND(MEDIA_VIDEO) | KIND(MEDIA_PICTURE), run_video},
     {MEDIA_VOLUME, KIND(MEDIA_VOLUME) | KIND(MEDIA_PICTURE) | KIND(MEDIA_TENSOR), run_volumes},
     {MEDIA_PICTURE, KIND(MEDIA_PICTURE), run_pictures},
@@ -123,6 +130,12 @@ static const struct job *job_for(media_kind lead) {
 }
 
 static const struct job *choose_job(runner *self, media *inputs, const destination *outputs) {
+    bool prints = true;
+    for (size_t i = 0; i < dia_model_output_count(self->model); i++)
+        prints = prints && !outputs[i].path;
+    bool is_still = first_of(self, inputs, MEDIA_PICTURE) && !first_of(self, inputs, MEDIA_VIDEO);
+    if (self->finds && (prints || is_still || writes(self, outputs, MEDIA_FINDINGS)))
+        return job_for(MEDIA_FINDINGS);
     const struct job *job = jobs;
     while (job->lead != MEDIA_TENSOR && !first_of(self, inputs, job->lead))
         job++;
@@ -131,7 +144,7 @@ static const struct job *choose_job(runner *self, media *inputs, const destinati
 
 bool run_job(runner *self, media *inputs, const destination *outputs, dia_error *error) {
     const struct job *job = choose_job(self, inputs, outputs);
-    if (!check_options_apply(self, inputs, outputs, job->lead == MEDIA_VOLUME, error))
+    if (!check_options_apply(self, inputs, outputs, job->lead, error))
         return false;
     media *sound = (media *)first_of(self, inputs, MEDIA_SOUND);
     if (sound && job->lead != MEDIA_SOUND &&
@@ -162,6 +175,10 @@ void runner_free(runner *self) {
     tdestroy(self->noted_frames, free);
     dia_image_session_free(self->image_session);
     dia_sound_session_free(self->sound_session);
+    dia_vision_session_free(self->vision_session);
+    dia_labels_free(self->labels);
+    fonts_free(self->fonts);
+    findings_free(self->found);
     dia_session_free(self->session);
     dia_model_free(self->model);
 }

@@ -7,6 +7,7 @@
 #include <diabolo/image.h>
 #include <diabolo/session.h>
 #include <diabolo/sound.h>
+#include <diabolo/vision.h>
 
 /* A model that runs on one set of files after another. The caller fills the first three fields, and zeroes the rest. */
 typedef struct runner {
@@ -17,7 +18,14 @@ typedef struct runner {
     dia_image_session *image_session;
     int image_depth; /* That it was made with. */
     dia_sound_session *sound_session;
-    void *noted_frames; /* A tsearch() tree of the texts that note_frame() has printed. */
+    bool finds; /* Classes or boxes are wanted. The next six serve that. */
+    dia_vision_session *vision_session;
+    dia_labels *labels;
+    struct fonts *fonts;
+    struct findings *found; /* In the latest item, */
+    const char *item_name;  /* which a table calls this. */
+    FILE *rows;             /* Receives them as CSV if no output has a destination, or is NULL. */
+    void *noted_frames;     /* A tsearch() tree of the texts that note_frame() has printed. */
 } runner;
 
 /* Where an output goes. Without a path, it goes nowhere. */

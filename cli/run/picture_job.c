@@ -31,6 +31,10 @@ static bool open_image_session(runner *self, const media *inputs, const destinat
         if (outputs[i].path && outputs[i].format->is_eight_bit && self->options.depth > 8)
             return fail(error, "--depth %d cannot take effect: %s holds 8 bits to a channel, so write a %s",
                         self->options.depth, outputs[i].format->name, self->options.depth == 16 ? "PNG" : "TIFF");
+    for (size_t i = 0; i < dia_model_output_count(self->model); i++)
+        if (outputs[i].path && outputs[i].format->lacks_alpha && self->options.cutout)
+            return fail(error, "--cutout cannot take effect: %s has no alpha, so write a PNG, WebP or TIFF",
+                        outputs[i].format->name);
     dia_image_options options = self->options;
     options.depth = choose_depth(self, inputs, outputs);
     if (self->image_session && options.depth == self->image_depth)
@@ -131,9 +135,11 @@ bool picture_from_output(const runner *self, const dia_tensor *output, const fil
         return fail(error, "%s: write it as .npy", error->message);
     if (output->rank == 4 && output->shape[0] > 1)
         return fail(error, "its shape is %s, a batch of several pictures: write it as .npy", shape_of(output).text);
-    *picture = (media){MEDIA_PICTURE, .classes = dia_image_class_count(&values, &options)};
+    bool is_matte = options.stretch || options.class_number != DIA_NO_CLASS;
+    *picture =
+        (media){MEDIA_PICTURE, .classes = is_matte ? 0 : dia_image_class_count(&values, &options), .is_mask = is_matte};
     bool is_wide = picture->classes ? picture->classes > 256 : options.depth == 16;
-    int64_t shape[3] = {values.shape[0], values.shape[1], picture->classes ? 1 : values.shape[2]};
+    int64_t shape[3] = {values.shape[0], values.shape[1], picture->classes || is_matte ? 1 : values.shape[2]};
     picture->is_multiband = options.values && shape[2] != 1 && shape[2] != 3 && !options.rgba;
     return allocate_media(picture,
                           has_floats && !picture->classes ? DIA_F32

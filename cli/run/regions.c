@@ -52,7 +52,8 @@ static media described(const writer *self, const dia_image_result *made) {
 }
 
 static bool redraw(const writer *self, media *item, dia_error *error) {
-    return item->kind != MEDIA_PICTURE || draw_as_mask(self->model, self->name, self->to->format, item, error);
+    return item->kind != MEDIA_PICTURE || self->made.is_matte ||
+           draw_as_mask(self->model, self->name, self->to->format, item, error);
 }
 
 /* How one pixel is redrawn shows what the whole will be. */
@@ -143,6 +144,7 @@ const dia_region_sink *region_sink(writer *self, dia_region_sink *sink) {
 bool adopt_result(writer *self, const dia_image_result *made, dia_error *error) {
     if (is_in_file(self->result))
         return true;
+    self->made = *made;
     *self->result = described(self, made);
     if (!redraw(self, self->result, error))
         return false;

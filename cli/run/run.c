@@ -6,6 +6,7 @@
 #include "common/sameness.h"
 #include "common/shapes.h"
 #include "run/batch.h"
+#include "run/findings_options.h"
 #include "run/sound_options.h"
 
 #include <limits.h>
@@ -50,8 +51,9 @@ static bool check_no_sequence(ports side, const char **files, dia_error *error) 
     return true;
 }
 
-static bool find_places(const dia_model *model, const char **files, size_t count, places *given, dia_error *error) {
-    given->inputs = assign_files_to_inputs(model, files, count, error);
+static bool find_inputs(const runner *self, const char **files, size_t count, places *given, dia_error *error) {
+    const dia_model *model = self->model;
+    given->inputs = assign_files_to_inputs(model, files, count, self->finds, error);
     if (!given->inputs || !check_no_sequence(inputs_of(model), given->inputs, error))
         return false;
     for (size_t i = 0; i < dia_model_input_count(model); i++) {
@@ -62,13 +64,27 @@ static bool find_places(const dia_model *model, const char **files, size_t count
                 "no file is given for input \"%s\" (%s %s): give one, or if it is the state of a stream, --state auto",
                 input->name, dia_dtype_name(input->dtype), declared_shape_of(input).text);
     }
-    given->outputs = assign_to_ports(outputs_of(model), outputs, count_words(outputs), is_output_path, error);
-    return given->outputs && check_no_sequence(outputs_of(model), given->outputs, error);
+    return true;
+}
+
+static bool find_outputs(runner *self, places *given, dia_error *error) {
+    given->outputs = assign_to_ports(outputs_of(self->model), outputs, count_words(outputs), is_output_path, error);
+    return given->outputs && check_no_sequence(outputs_of(self->model), given->outputs, error) &&
+           choose_findings(self, given, error);
+}
+
+/* The output that the first argument of -o names, or NULL. Its place is then only a part of that argument. */
+static const char *named_output(const dia_model *model, const places *given) {
+    for (size_t i = 0; outputs && i < dia_model_output_count(model); i++) {
+        const char *name = dia_model_output(model, i)->name;
+        if (strlen(name) < strlen(*outputs) && given->outputs[i] == *outputs + strlen(name) + 1)
+            return name;
+    }
+    return NULL;
 }
 
 static bool check_options(dia_error *error) {
-    if (!outputs)
-        return fail(error, "run needs -o and a file to write");
+
     if (format_name && !format_named(format_name))
         return fail(error, "--format must be %s, not \"%s\"", format_extensions(), format_name);
     return read_picture_options(NULL, &(dia_image_options){0}, error) &&
@@ -96,9 +112,15 @@ static int execute(int count, const char **operands) {
                         &error))
         status = report_usage(&run_command, error.message);
     else if (ok &&
-             together(read_picture_options(self.model, &self.options, &error) && apply_model_rate(self.model, &error) &&
-                          find_places(self.model, operands + 1, end - 1, &given, &error),
-                      &error))
+             (ok = together(read_picture_options(self.model, &self.options, &error) &&
+                                apply_model_rate(self.model, &error) && find_outputs(&self, &given, &error),
+                            &error)) &&
+             !outputs && !self.finds)
+        status = report_usage(&run_command,
+                              "run needs -o and a file to write, since the model gives no classes or boxes to print");
+    else if (ok && together(find_inputs(&self, operands + 1, end - 1, &given, &error) &&
+                                prepare_findings(&self, named_output(self.model, &given), &error),
+                            &error))
         status = run_places(&self, &given);
     else
         status = report(&error);
@@ -122,16 +144,20 @@ static struct poptOption options[] = {
     {"skip-existing", 0, POPT_ARG_NONE, &skips_existing, 0, "pass over the inputs whose outputs are there"},
     {NULL, 0, POPT_ARG_INCLUDE_TABLE, seed_option},
     {NULL, 0, POPT_ARG_INCLUDE_TABLE, picture_options, 0, "Pictures (a model's metadata may set other defaults):"},
+    {NULL, 0, POPT_ARG_INCLUDE_TABLE, findings_options, 0, "Classes and boxes (printed without -o):"},
     {NULL, 0, POPT_ARG_INCLUDE_TABLE, sound_options, 0, "Sound:"},
     POPT_TABLEEND};
 
 const command run_command = {
     .name = "run",
     .summary = "Run a model on pictures, volumes, sounds, videos or arrays",
-    .operands = "MODEL [NAME=]FILE... -o [NAME=]FILE...",
+    .operands = "MODEL [NAME=]FILE... [-o [NAME=]FILE...]",
     .examples = "  diabolo run upscaler.onnx photo.jpg -o large.png\n"
                 "  diabolo run road.onnx frame.jpg -o area=road.png lanes=lanes.npy\n"
                 "  diabolo run detector.onnx scans/ -o masks/ --bgr --mean .485,.456,.406 --std .229,.224,.225\n"
+                "  diabolo run resnet.onnx cat.jpg --labels names.txt --fit crop\n"
+                "  diabolo run yolo.onnx street.jpg -o boxes.json\n"
+                "  diabolo run selfie.onnx portrait.jpg -o person.png --cutout\n"
                 "  diabolo run vocoder.onnx speech.wav -o wide.wav\n",
     .least_operands = 1,
     .most_operands = INT_MAX,

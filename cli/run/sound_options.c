@@ -6,6 +6,7 @@
 #include "common/ports.h"
 
 #include <diabolo/soxr.h>
+#include <diabolo/vision.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -112,23 +113,28 @@ static const char *naming(const char *const *arguments, size_t count, const char
     return NULL;
 }
 
-/* A state's IN=OUT holds its input's place as NAME=FILE would. */
-const char **assign_files_to_inputs(const dia_model *model, const char *const *files, size_t count, dia_error *error) {
+/* An input that takes no file has its place held, as NAME=FILE would hold it. */
+const char **assign_files_to_inputs(const dia_model *model, const char *const *files, size_t count, bool finds,
+                                    dia_error *error) {
     ports side = inputs_of(model);
     const char **arguments = checked(calloc(count + side.count + 1, sizeof *arguments));
-    bool *is_state = checked(calloc(side.count + 1, sizeof *is_state));
+    char **holders = checked(calloc(side.count + 1, sizeof *holders));
     size_t used = 0;
     for (; used < count; used++)
         arguments[used] = files[used];
     for (size_t i = 0; i < side.count; i++) {
         const char *name = side.at(model, i)->name, *state = naming(given.states, count_words(given.states), name);
-        if ((is_state[i] = state && !naming(files, count, name)))
-            arguments[used++] = state;
+        bool is_filled = finds && count < side.count && dia_vision_fills_input(side.at(model, i));
+        if ((state || is_filled) && !naming(files, count, name))
+            arguments[used++] = holders[i] = format_text("%s=", name);
     }
     const char **places = assign_to_ports(side, arguments, used, exists, error);
-    for (size_t i = 0; places && framing_option() && i < side.count; i++)
-        places[i] = is_state[i] || !places[i] ? no_file : places[i];
+    for (size_t i = 0; i < side.count; i++) {
+        if (places && (holders[i] || (framing_option() && !places[i])))
+            places[i] = no_file;
+        free(holders[i]);
+    }
     free(arguments);
-    free(is_state);
+    free(holders);
     return places;
 }

@@ -20,8 +20,9 @@ int stated_sample_rate(void);
 const sample_format *stated_sample_format(void);
 
 /* As assign_to_ports() for the model's inputs. If it runs in frames, files pass over the inputs that --state names, and
- * each input without a file has "". */
-const char **assign_files_to_inputs(const dia_model *model, const char *const *files, size_t count, dia_error *error);
+ * each input without a file has "". So has one that a session fills, if it `finds` classes or boxes. */
+const char **assign_files_to_inputs(const dia_model *model, const char *const *files, size_t count, bool finds,
+                                    dia_error *error);
 
 /* Whether one of those is no file. */
 bool is_without_file(const char *place);

@@ -2,6 +2,7 @@
 #include "run/video_job.h"
 
 #include "common/message.h"
+#include "run/findings_job.h"
 #include "run/picture_job.h"
 
 #include <inttypes.h>
@@ -115,7 +116,8 @@ static bool keep(pipeline *self, size_t index, int64_t frame, slot *own, const m
 static bool infer(pipeline *self, int64_t frame, slot *own, bool *is_end, dia_error *error) {
     (void)is_end;
     media *made = checked(calloc(self->output_count + 1, sizeof *made));
-    bool ok = run_pictures(self->runner, own->inputs, self->frame_outputs, made, error) ||
+    bool ok = (self->runner->finds ? run_findings : run_pictures)(self->runner, own->inputs, self->frame_outputs, made,
+                                                                  error) ||
               fail(error, "frame %" PRId64 ": %s", frame + 1, error->message);
     for (size_t i = 0; i < self->output_count; i++) {
         ok = ok && (!self->outputs[i].path || keep(self, i, frame, own, &made[i], error));

@@ -22,6 +22,7 @@
 #include <diabolo/file.h>
 #include <diabolo/header.h>
 #include <diabolo/image.h>
+#include <diabolo/labels.h>
 #include <diabolo/layers.h>
 #include <diabolo/loop.h>
 #include <diabolo/loss.h>
@@ -39,6 +40,7 @@
 #include <diabolo/stream.h>
 #include <diabolo/tensor.h>
 #include <diabolo/train.h>
+#include <diabolo/vision.h>
 #include <diabolo/volume.h>
 
 #endif

@@ -21,7 +21,10 @@ typedef enum dia_image_fit {
     DIA_FIT_AUTO = 0,
     DIA_FIT_RESIZE = 1, /**< Stretch to the model's size. */
     DIA_FIT_PAD = 2,    /**< Repeat the edges up to the model's size; shrink first, in proportion, if need be. */
-    DIA_FIT_TILE = 3    /**< Run on overlapping parts, and join them. */
+    DIA_FIT_TILE = 3,   /**< Run on overlapping parts, and join them. */
+    DIA_FIT_CROP = 4,   /**< Resize in proportion to cover the model's size, and cut out the centre. */
+    /** Resize in proportion to fit inside it, without smoothing, and centre that on grey of 114, as YOLO's tools do. */
+    DIA_FIT_LETTERBOX = 5
 } dia_image_fit;
 
 /** Where a model's tensor has its channels. */
@@ -33,6 +36,9 @@ typedef enum dia_image_layout {
 
 /** The `depth` of the deepest picture among the inputs. */
 #define DIA_DEPTH_AUTO (-1)
+
+/** The `class_number` that chooses none. */
+#define DIA_NO_CLASS (-1)
 
 /** The most channels that can each have a mean and a std of their own. */
 #define DIA_MAX_MEANS 64
@@ -89,6 +95,17 @@ typedef struct dia_image_options {
     bool values;
     /** These were stated, even if as their defaults. Setting one as text does that. Default: false. */
     bool has_scale, has_out_scale, has_tile, has_max_memory;
+
+    /* With any of the next three, a resulting picture has the size of the input picture. */
+
+    /** It is the input picture, with the mask as alpha or multiplied into it. Of several classes, the mask is all but
+     * class 0. Default: false. */
+    bool cutout;
+    bool stretch; /**< One channel is drawn from black at its least value to white at its greatest. Default: false. */
+    /** The mask is this class's probability, or with `stretch` this channel. A softmax is applied if the model has
+     * none, or with `logits` a sigmoid. A single channel scores class 1. Default: DIA_NO_CLASS. */
+    int64_t class_number;
+    int64_t class_count; /**< How many classes the output must then have, as there are names. Default: 0, for any. */
 } dia_image_options;
 
 /** Sets the defaults. `size` is `sizeof *options`. */
@@ -155,7 +172,7 @@ DIA_API int64_t dia_image_class_count(const dia_tensor *values, const dia_image_
 /** Fills a picture from `values`.
  *
  * For scores, a picture of one channel receives the number of the best class, and one of three or
- * four receives that class's colour.
+ * four receives that class's colour. With `stretch` or `class_number`, it receives a grey.
  */
 DIA_API dia_status dia_image_from_tensor(const dia_tensor *picture, const dia_tensor *values,
                                          const dia_image_options *options, dia_error *error);
@@ -189,6 +206,7 @@ typedef struct dia_image_result {
      * profile does not apply. */
     bool is_mask;
     bool is_multiband; /**< Its channels are all data, and none is alpha. */
+    bool is_matte;     /**< It was made by `cutout`, `stretch` or `class_number`, so dia_mask_draw() leaves it. */
 } dia_image_result;
 
 /** `options` is copied. NULL stands for the defaults with what the model records. */
@@ -243,7 +261,8 @@ DIA_API dia_status dia_image_session_run(dia_image_session *session, dia_error *
 DIA_API const dia_image_result *dia_image_session_result(const dia_image_session *session, size_t index);
 
 /** What coordinates in that result, such as boxes, refer to: a `frame` of input pixels, in which the leading picture
- * was stretched to `size` and begins at `corner`. The rest is padding. Each has the vertical axis first.
+ * was stretched to `size` and begins at `corner`. The rest is padding, and the corner of a picture that was cropped is
+ * negative. Each has the vertical axis first.
  *
  * Returns false if there is no such result.
  */

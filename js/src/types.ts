@@ -134,7 +134,7 @@ export interface ImageOptions {
   /** An output pixel is `(value * std + mean) / scale`. Default: if the output shows the input in those units. */
   denormalize?: boolean;
   /** How a picture meets the size that the model takes. */
-  fit?: 'auto' | 'resize' | 'pad' | 'tile';
+  fit?: 'auto' | 'resize' | 'pad' | 'tile' | 'crop' | 'letterbox';
   /** Where the model's input has its channels. */
   layout?: 'auto' | 'first' | 'last';
   /** The model takes and gives blue first. */

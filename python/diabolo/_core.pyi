@@ -19,6 +19,10 @@ _Entry: TypeAlias = tuple[str, _Array, bool, int]
 _SoundEntry: TypeAlias = tuple[str, _Array, int]
 _SoundSettings: TypeAlias = tuple[int, int, int, bool, int, int, str | None, tuple[str, ...]]
 
+_Labels: TypeAlias = str | bytes | PathLike[str] | Sequence[str] | None
+_Class = TypedDict("_Class", {"score": float, "class": int, "name": str})
+_Box = TypedDict("_Box", {"box": list[float], "score": float, "class": int, "name": str})
+
 __version__: str
 
 def instruction_set() -> str: ...
@@ -186,6 +190,35 @@ class Model:
     def run(
         self, inputs: _Feed, /, outputs: Iterable[str] | None = None, *, cancel: _Cancel = None
     ) -> dict[str, _Array | Any]: ...
+    def run_image(
+        self,
+        pixels: _Input | Mapping[str, _Input],
+        /,
+        *,
+        output: str | None = None,
+        class_: int | str | None = None,
+        labels: _Labels = None,
+        **options: float | str | Sequence[float] | None,
+    ) -> _Array: ...
+    def classify(
+        self,
+        pixels: _Input | Mapping[str, _Input],
+        /,
+        *,
+        labels: _Labels = None,
+        top: int | None = None,
+        **options: float | str | Sequence[float] | None,
+    ) -> list[_Class]: ...
+    def detect(
+        self,
+        pixels: _Input | Mapping[str, _Input],
+        /,
+        *,
+        labels: _Labels = None,
+        confidence: float | None = None,
+        iou: float | None = None,
+        **options: float | str | Sequence[float] | None,
+    ) -> list[_Box]: ...
     def run_volume(
         self,
         voxels: _Input | Mapping[str, _Input],

@@ -143,6 +143,11 @@ PyObject *py_result_array(const dia_image_result *result);
 
 PyObject *py_model_run_volume(py_model *self, PyObject *arguments, PyObject *keywords);
 
+/* vision.c */
+PyObject *py_model_run_image(py_model *self, PyObject *arguments, PyObject *keywords);
+PyObject *py_model_classify(py_model *self, PyObject *arguments, PyObject *keywords);
+PyObject *py_model_detect(py_model *self, PyObject *arguments, PyObject *keywords);
+
 /* sound.c */
 PyObject *py_model_run_sound(py_model *self, PyObject *arguments, PyObject *keywords);
 PyObject *py_model_stream(py_model *self, PyObject *arguments, PyObject *keywords);

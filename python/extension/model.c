@@ -178,6 +178,19 @@ static PyMethodDef methods[] = {
      "run($self, inputs, /, outputs=None, *, cancel=None)\n--\n\nRun on arrays by name, and return new arrays by name, "
      "in the graph's "
      "order."},
+    {"run_image", PY_FUNCTION(py_model_run_image), METH_VARARGS | METH_KEYWORDS,
+     "run_image($self, pixels, /, *, output=None, class_=None, labels=None, **options)\n--\n\n"
+     "Run on a picture of any size, as the command does, and return a picture.\n\n"
+     "Both are height x width [x channels], and `pixels` may be a dict by input. The options are the command's, "
+     "such as `mean=0.5`, `size=(640, 480)`, `cutout=True` or `stretch=True`."},
+    {"classify", PY_FUNCTION(py_model_classify), METH_VARARGS | METH_KEYWORDS,
+     "classify($self, pixels, /, *, labels=None, top=None, **options)\n--\n\n"
+     "Return a picture's best five classes, best first, as dicts of `score`, `class` and `name`.\n\n"
+     "`labels` is a list of names, or the path of a file with one on each line. The options are the command's."},
+    {"detect", PY_FUNCTION(py_model_detect), METH_VARARGS | METH_KEYWORDS,
+     "detect($self, pixels, /, *, labels=None, confidence=None, iou=None, **options)\n--\n\n"
+     "Return the objects in a picture, best first, as dicts of `box`, `score`, `class` and `name`.\n\n"
+     "A box is [left, top, right, bottom] in the picture's own pixels. The options are the command's."},
     {"run_volume", PY_FUNCTION(py_model_run_volume), METH_VARARGS | METH_KEYWORDS,
      "run_volume($self, voxels, /, *, output=None, slice_axis=0, **options)\n--\n\nRun on a volume of any size, in "
      "windows, and return class numbers or values, with any channels last.\n"

@@ -30,6 +30,8 @@ static dia_region find_window(const dia_dataset *self, const dia_item *items, co
     if (self->framing == DIA_STRETCHED)
         return region;
     dia_input_size(self, items, region.whole);
+    if (dia_centres(self->image.fit))
+        return dia_fitted_region(region.whole, window, self->image.fit);
     bool has_precut = false;
     for (size_t i = 0; i < self->column_count; i++)
         has_precut |= dia_is_precut(self, items, &self->columns[i]);

@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "base/integers.h"
+#include "base/utf8.h"
 
 #include <diabolo/data.h>
 #include <stdlib.h>
@@ -33,13 +34,6 @@ static bool read_hex(name_reader *self, size_t digits, uint32_t *code) {
     return true;
 }
 
-static void put_utf8(name_reader *self, uint32_t code) {
-    int more = (code > 0x7f) + (code > 0x7ff) + (code > 0xffff);
-    *self->next++ = (char)(more ? 0xff80u >> more | code >> 6 * more : code);
-    while (more--)
-        *self->next++ = (char)(0x80 | (code >> 6 * more & 63));
-}
-
 static bool read_escape(name_reader *self) {
     char mark = *self->at;
     if (!mark)
@@ -57,7 +51,7 @@ static bool read_escape(name_reader *self) {
             return false;
         code = 0x10000 + ((code & 1023) << 10 | (low & 1023));
     }
-    put_utf8(self, code);
+    self->next = dia_put_utf8(self->next, code);
     return true;
 }
 

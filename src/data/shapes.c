@@ -220,7 +220,7 @@ static dia_status plan_window(dia_dataset *self, dia_image_session *planner, con
 
 static dia_framing choose_framing(const dia_dataset *self, const dia_image_session *planner, bool needs_detail) {
     dia_image_fit fit = self->image.fit;
-    if (fit == DIA_FIT_PAD && (!self->is_free || !self->is_spatial))
+    if (dia_centres(fit) || (fit == DIA_FIT_PAD && (!self->is_free || !self->is_spatial)))
         return DIA_PADDED;
     if (fit == DIA_FIT_RESIZE || dia_has_size(planner) || !self->can_crop || !planner->geometry.period)
         return DIA_STRETCHED;

@@ -22,7 +22,7 @@ static const dia_image_request *find_awaited(const dia_image_session *self) {
 
 bool dia_can_tile(const dia_image_session *self) {
     EACH_REQUEST (request, self) {
-        if (!dia_follows(self, request))
+        if (!dia_can_join(self, request))
             return false;
     }
     return true;
@@ -44,9 +44,10 @@ static dia_status run_once(dia_image_session *self, const dia_region *region, di
     return dia_run_region(self, region, NULL, error);
 }
 
-/* One run on the picture stretched to this size. */
+/* One run on the picture stretched to this size, or on its centre. */
 static dia_status run_resized(dia_image_session *self, const int64_t size[2], dia_error *error) {
-    dia_region region = dia_whole_region(size);
+    dia_region region = dia_fitted_region(self->lead->picture.shape, size,
+                                          self->options.fit == DIA_FIT_CROP ? DIA_FIT_CROP : DIA_FIT_RESIZE);
     DIA_TRY(run_once(self, &region, error));
     EACH_REQUEST (request, self) {
         if (request->form == DIA_FORM_VALUES) {
@@ -59,14 +60,13 @@ static dia_status run_resized(dia_image_session *self, const int64_t size[2], di
             dia_settle_kind(self, request);
         }
         dia_tensor values = dia_values_of(self, request);
-        DIA_TRY(dia_output_part(self, request, region.start, values.shape, &values, error));
+        DIA_TRY(dia_output_part(self, request, (int64_t[]){0, 0}, values.shape, &values, error));
         DIA_TRY(dia_put_whole(self, request, &values, size, error));
     }
     return DIA_OK;
 }
 
-/* The fixed sizes, and on a free axis what keeps the picture's proportions. */
-static void proportional_size(const dia_image_session *self, int64_t size[2]) {
+void dia_proportional_size(const dia_image_session *self, int64_t size[2]) {
     const int64_t *picture = self->lead->picture.shape, *fixed = self->lead->fixed;
     for (int axis = 0, other = 1; axis < 2; axis++, other--) {
         double ratio = dia_is_free(self, other) ? 1 : (double)fixed[other] / (double)picture[other];
@@ -104,6 +104,8 @@ static dia_status run_padded(dia_image_session *self, const dia_region *region, 
         for (int axis = 0; axis < 2; axis++) {
             start[axis] = dia_output_position(request->scaling[axis], -region->start[axis]);
             size[axis] = dia_scaled(request->scaling[axis], region->whole[axis]);
+            if (region->is_boxed && start[axis] > 0) /* Both were rounded up. */
+                start[axis] = dia_min(start[axis], dia_values_of(self, request).shape[axis] - size[axis]);
         }
         dia_tensor values;
         DIA_TRY(dia_output_part(self, request, start, size, &values, error));
@@ -144,7 +146,7 @@ dia_status dia_study_model(dia_image_session *self, dia_error *error) {
     DIA_TRY(dia_survey_inputs(self, error));
     DIA_TRY(dia_find_geometry(self, error));
     int64_t size[2];
-    proportional_size(self, size);
+    dia_proportional_size(self, size);
     /* Where nothing is known of its sizes, the model itself takes or refuses this one. */
     return dia_find_kinds(self, size, error);
 }
@@ -173,9 +175,17 @@ dia_status dia_fit_and_run(dia_image_session *self, dia_error *error) {
         return dia_fail(error, DIA_ERROR_SHAPE,
                         "data decides the size of output \"%s\", so its picture cannot be %s: fit by resizing",
                         dia_model_output(self->model, find_awaited(self)->output)->name,
-                        fit == DIA_FIT_TILE ? "joined from tiles" : "told from padding");
+                        fit == DIA_FIT_TILE   ? "joined from tiles"
+                        : fit == DIA_FIT_CROP ? "placed in the photo"
+                                              : "told from padding");
     int64_t size[2];
-    proportional_size(self, size);
+    dia_proportional_size(self, size);
+    if (self->geometry.period && fit == DIA_FIT_LETTERBOX)
+        DIA_TRY(dia_grow_to_accepted(self, size, error));
+    if (fit == DIA_FIT_LETTERBOX) {
+        dia_region region = dia_fitted_region(self->lead->picture.shape, size, fit);
+        return run_padded(self, &region, error);
+    }
     if (!self->geometry.period)
         return fit == DIA_FIT_TILE
                    ? dia_fail(error, DIA_ERROR_SHAPE, "cannot tile: the outputs' sizes do not follow the input's")
@@ -198,11 +208,11 @@ dia_status dia_choose_frame(dia_image_session *self, int64_t side, dia_region *r
     DIA_TRY(dia_cover_inputs(self, error));
     dia_image_fit fit = dia_choose_fit(self);
     int64_t size[2];
-    proportional_size(self, size);
-    if (!self->geometry.period || fit == DIA_FIT_RESIZE) {
+    dia_proportional_size(self, size);
+    if (!self->geometry.period || fit == DIA_FIT_RESIZE || dia_centres(fit)) {
         if (self->geometry.period)
             DIA_TRY(dia_grow_to_accepted(self, size, error));
-        *region = dia_whole_region(size);
+        *region = dia_fitted_region(self->lead->picture.shape, size, dia_centres(fit) ? fit : DIA_FIT_RESIZE);
         return DIA_OK;
     }
     if (fit == DIA_FIT_PAD && !(dia_is_all_free(self) && dia_can_tile(self)))

@@ -1,5 +1,6 @@
 #include "image/color.h"
 #include "image/convert.h"
+#include "image/matte.h"
 #include "image/options.h"
 #include "image/range.h"
 #include "image/sampler.h"
@@ -121,6 +122,24 @@ dia_status dia_paint(const dia_tensor *picture, const dia_patch *values, const d
     return ok ? DIA_OK : dia_fail_memory(error);
 }
 
+static dia_status draw_matte(const dia_tensor *picture, const dia_tensor *values, dia_image_options *options,
+                             dia_error *error) {
+    if (options->cutout || picture->shape[DIA_C] > 4)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "values alone give a grey picture, and no cut-out");
+    dia_matte matte = {0};
+    dia_patch patch = {*values, dia_whole_region(picture->shape)};
+    DIA_TRY(dia_study_matte(&matte, NULL, 0, values, options, error));
+    if (picture->dtype != DIA_F32) {
+        dia_range range = {0};
+        options->clip |= !dia_scales_matte(&matte, values->shape[DIA_C], options);
+        DIA_TRY(dia_extend_range(&range, values, options, error));
+        DIA_TRY(dia_check_range(&range, &(dia_origin){0}, options, error));
+    }
+    if (options->stretch)
+        DIA_TRY(dia_paint_matte(&matte, NULL, &patch, NULL, options, error));
+    return dia_paint_matte(&matte, picture, &patch, NULL, options, error);
+}
+
 dia_status dia_image_from_tensor(const dia_tensor *picture, const dia_tensor *values, const dia_image_options *options,
                                  dia_error *error) {
     dia_image_options own;
@@ -130,10 +149,12 @@ dia_status dia_image_from_tensor(const dia_tensor *picture, const dia_tensor *va
     if (!dia_holds_levels(picture->dtype) && picture->dtype != DIA_F32)
         return dia_fail(error, DIA_ERROR_TYPE, "a result is uint8, uint16 or float32, not %s",
                         dia_dtype_name(picture->dtype));
-    dia_range range = {0};
-    if (picture->dtype == DIA_F32) {
+    if (picture->dtype == DIA_F32)
         own = dia_unclipped_rules(&own, true);
-    } else {
+    if (dia_wants_matte(&own))
+        return draw_matte(picture, values, &own, error);
+    if (picture->dtype != DIA_F32) {
+        dia_range range = {0};
         DIA_TRY(dia_extend_range(&range, values, &own, error));
         DIA_TRY(dia_check_range(&range, &(dia_origin){0}, &own, error));
     }

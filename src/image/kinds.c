@@ -17,6 +17,8 @@ static dia_output_kind kind_by_shape(const dia_image_session *self, const dia_im
     const dia_image_options *options = &self->options;
     int64_t channels = request->channels, taken = self->lead->channels;
     dia_ending ending = dia_ending_of(self->model, request->output);
+    if (dia_is_matte(self, request))
+        return DIA_KIND_MAP;
     if (channels == 4 && options->rgba && !options->palette)
         return DIA_KIND_PICTURE;
     bool is_segmenter = channels != 3 && dia_model_metadata(self->model, "diabolo.mask_values");
@@ -96,7 +98,7 @@ dia_status dia_find_kinds(dia_image_session *self, const int64_t size[2], dia_er
         DIA_TRY(dia_find_layouts(self, size, error));
     EACH_REQUEST (request, self) {
         dia_scaling scaling = request->is_spatial ? scaling_of(self, request, DIA_X) : (dia_scaling){1, 1};
-        request->enlarges = scaling.up > scaling.down;
+        request->enlarges = scaling.up > scaling.down && !dia_is_matte(self, request);
         request->shrinks = scaling.up < scaling.down && self->geometry.period;
         request->kind = request->is_spatial ? kind_by_shape(self, request) : DIA_KIND_MAP;
         request->binarizes = request->denormalizes = false;
@@ -149,5 +151,6 @@ dia_image_options dia_rules_of(const dia_image_session *self, const dia_image_re
     if (rules.raw && rules.denormalize && made == DIA_U16) /* Stored units are 257 to a level. */
         rules.scale *= 257;
     rules.linear = rules.linear && is_picture;
+    rules.clip |= dia_is_matte(self, request) && !dia_scales_matte(&request->matte, request->channels, &rules);
     return rules;
 }

@@ -37,17 +37,22 @@ static void find_layout(const dia_image_session *self, dia_image_request *reques
                         const int64_t size[2]) {
     request->like = *output;
     request->is_spatial = false;
-    if ((output->rank != 3 && output->rank != 4) || dia_tensor_count(output) == 0)
+    if (!dia_has_sides(self, request, output->rank) || dia_tensor_count(output) == 0)
         return;
     dia_image_layout same = self->lead->layout, traced = traced_layout(tiled(self, request));
     dia_image_layout other = same == DIA_LAYOUT_LAST ? DIA_LAYOUT_FIRST : DIA_LAYOUT_LAST;
     bool is_other = !keeps_proportions(output, same, size) && keeps_proportions(output, other, size);
     request->layout = traced != DIA_LAYOUT_AUTO ? traced : is_other ? other : same;
+    /* A map that is asked for as such may have any proportions, and one of [1, height, width] has no channels. */
+    bool is_map = dia_is_matte(self, request) && traced == DIA_LAYOUT_AUTO &&
+                  (output->rank == 2 || (output->rank == 3 && output->shape[0] == 1));
+    request->layout = is_map ? DIA_LAYOUT_FIRST : request->layout;
     dia_tensor values = dia_first_example(output, request->layout);
     bool is_pooled = values.shape[DIA_Y] * values.shape[DIA_X] == 1 && dia_max(size[DIA_Y], size[DIA_X]) > 1;
     bool is_list = traced == DIA_LAYOUT_AUTO &&
                    output->rank < self->tiler.inputs[self->lead - self->inputs].tensor.rank &&
                    !keeps_proportions(output, request->layout, size);
+    is_list = is_map ? dia_min(values.shape[DIA_Y], values.shape[DIA_X]) == 1 : is_list;
     request->is_spatial = !is_pooled && !is_list && !has_more_items(self, output);
     request->channels = values.shape[DIA_C];
 }

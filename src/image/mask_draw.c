@@ -85,7 +85,7 @@ dia_status dia_mask_draw(const dia_model *model, const char *output, const dia_i
     if (format)
         *format = (dia_mask_format){0};
     DIA_TRY(dia_check_picture(&result->tensor, error));
-    if (!dia_holds_levels(result->tensor.dtype) || result->is_multiband)
+    if (!dia_holds_levels(result->tensor.dtype) || result->is_multiband || result->is_matte)
         return DIA_OK;
     dia_arena arena = dia_arena_make(NULL);
     dia_mask_table table;

@@ -10,16 +10,25 @@ typedef struct survey {
     bool draws_levels;    /* A picture holds other than class numbers. */
     bool draws_scaled;    /* Likewise, and not from logits. */
     bool draws_color;
+    bool draws_matte;
+    bool keeps_channels; /* An output is not made into a matte. */
 } survey;
 
 static survey survey_of(const dia_image_session *self) {
     survey s = {0};
     EACH_REQUEST (request, self) {
         if (dia_awaits_size(request)) /* It may turn out to be any of these. */
-            return (survey){{true, true, true, true, true}, true, true, true, true};
+            return (survey){{true, true, true, true, true}, true, true, true, true, true, true};
         if (!request->is_spatial)
             continue;
         s.has_channels[request->channels <= 4 ? request->channels : 2] = true;
+        s.keeps_channels |= !dia_is_matte(self, request);
+        if (dia_is_matte(self, request)) {
+            s.draws_matte = s.draws_levels = true;
+            s.draws_grey |= !self->options.stretch;
+            s.draws_scaled |= request->channels == 1 && !self->options.stretch && !self->options.logits;
+            continue;
+        }
         dia_image_options rules = dia_rules_of(self, request);
         if (request->form != DIA_FORM_PICTURE || dia_classes_of(request->channels, &rules))
             continue;
@@ -59,8 +68,18 @@ static const char *obstacle_to(const dia_image_session *self, const char *name) 
         {"out_scale", "no output is drawn by scaling its values", s.draws_scaled},
         {"out_offset", "no output is drawn by scaling its values", s.draws_scaled},
         {"denormalize", "no output is drawn by scaling its values", s.draws_scaled},
+        {"cutout", "no output is a picture", s.draws_matte},
+        {"stretch", "no output is a picture", s.draws_matte},
+        {"class", "no output is a picture", s.draws_matte},
+        {"values", "only one channel is drawn", s.keeps_channels || !s.draws_matte},
+        {"rgba", "only one channel is drawn", s.keeps_channels || !s.draws_matte},
+        {"luma", "a mask is drawn, and not a picture", s.keeps_channels || !s.draws_matte},
+        {"fit", "the model takes any size: give --size too", !dia_centres(self->options.fit) || !dia_is_all_free(self)},
         {"depth", "no output is a grey or colour picture", s.draws_levels},
-        {"logits", "no picture is made from an output of one channel", s.draws_grey},
+        {"logits",
+         self->options.stretch ? "values are stretched as they are"
+                               : "no picture is made from an output of one channel",
+         s.draws_grey},
         {"palette", "no output has several channels over a height and a width", gives_several},
         {"values", "no output has several channels over a height and a width", gives_several},
         {"rgba", "no output has four channels over a height and a width", s.has_channels[4]},

@@ -20,7 +20,8 @@ static const dia_image_options defaults = {.scale = 1.0 / 255,
                                            .overlap = -1,
                                            .depth = DIA_DEPTH_AUTO,
                                            .max_memory = DIA_USUAL_MEMORY,
-                                           .input_size = {DIA_FREE, DIA_FREE}};
+                                           .input_size = {DIA_FREE, DIA_FREE},
+                                           .class_number = DIA_NO_CLASS};
 
 typedef enum { NUMBER, NUMBERS, FLAG, CHOICE, SIZE, LUMA, INTEGER, BYTES } field_kind;
 
@@ -29,7 +30,7 @@ typedef struct field {
     field_kind kind;
     size_t offset;
     const char *expected;
-    const char *words[5];
+    const char *words[7];
 } field;
 
 #define FIELD(name, kind) DIA_KEY_PREFIX #name, kind, offsetof(dia_image_options, name)
@@ -40,7 +41,9 @@ static const field fields[] = {
     {FIELD(std, NUMBERS), "one number, or one for each channel such as 0.229,0.224,0.225"},
     {FIELD(out_scale, NUMBER), "a number such as 1 or 255"},
     {FIELD(out_offset, NUMBER), "a number such as 0 or 127.5"},
-    {FIELD(fit, CHOICE), "resize, pad, tile or auto", {"auto", "resize", "pad", "tile"}},
+    {FIELD(fit, CHOICE),
+     "resize, pad, tile, crop, letterbox or auto",
+     {"auto", "resize", "pad", "tile", "crop", "letterbox"}},
     {FIELD(layout, CHOICE), "first, last or auto", {"auto", "first", "last"}},
     {FIELD(bgr, FLAG), "true or false", {"false", "true"}},
     {FIELD(luma, LUMA), "true, false or auto", {"false", "true", "auto"}},
@@ -53,13 +56,15 @@ static const field fields[] = {
     {FIELD(raw, FLAG), "true or false", {"false", "true"}},
     /* No model records the rest. */
     {FIELD(values, FLAG), "true or false", {"false", "true"}},
+    {FIELD(cutout, FLAG), "true or false", {"false", "true"}},
+    {FIELD(stretch, FLAG), "true or false", {"false", "true"}},
     {FIELD(tile, INTEGER), "a whole number"},
     {FIELD(overlap, INTEGER), "a whole number"},
     {FIELD(depth, INTEGER), "8, 16 or 32"},
     {FIELD(max_memory, BYTES), "a number of bytes"},
 };
 
-enum { KEY_COUNT = DIA_COUNT_OF(fields) - 5, FEW = 4 };
+enum { KEY_COUNT = DIA_COUNT_OF(fields) - 7, FEW = 4 };
 
 _Static_assert(sizeof(dia_image_fit) == sizeof(int) && sizeof(dia_image_layout) == sizeof(int), "a CHOICE is an int");
 
@@ -78,10 +83,12 @@ static dia_status check(const dia_image_options *options, dia_error *error) {
     }
     if (!is_finite)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "scale, mean, std, out_scale and out_offset must be finite");
-    if ((unsigned)options->fit > DIA_FIT_TILE || (unsigned)options->layout > DIA_LAYOUT_LAST)
+    if ((unsigned)options->fit > DIA_FIT_LETTERBOX || (unsigned)options->layout > DIA_LAYOUT_LAST)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "unknown fit (%d) or layout (%d)", options->fit, options->layout);
     if (options->tile < 8 || options->tile > 1 << 16)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "tile must be from 8 to 65536, not %d", options->tile);
+    if (options->class_number < DIA_NO_CLASS || options->class_count < 0)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "a class and a count of classes must be at least 0");
     if (options->overlap < -1)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "overlap must be at least 0, or -1, not %d", options->overlap);
     if (options->depth != DIA_DEPTH_AUTO && options->depth != 8 && options->depth != 16 && options->depth != 32)

@@ -114,7 +114,8 @@ static advice advice_for(const dia_range *range, const dia_origin *origin, const
         double low = fmin(range->low, 0), scale = 255 / (fmax(range->high, 0) - low);
         snprintf(a.text, sizeof a.text, "to show them all, give --out-scale %.3g --out-offset %.3g%s", scale,
                  fabs(low * scale),
-                 range->channels == 1 ? "; for logits, give --logits" : "; for class scores, give --palette");
+                 range->channels == 1 ? "; for logits, give --logits; for any map, --stretch"
+                                      : "; for class scores, give --palette");
         if (options->mean[0] != 0 || options->std[0] != 1)
             snprintf(a.text + strlen(a.text), sizeof a.text - strlen(a.text),
                      "; to undo the input's mean and std, give --denormalize");

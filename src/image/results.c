@@ -16,7 +16,24 @@ void dia_free_results(dia_image_session *self) {
         }
         request->has_original = false;
         request->range = (dia_range){0};
+        request->matte = (dia_matte){0};
     }
+}
+
+static dia_status describe_matte(const dia_image_session *self, dia_image_request *request, const int64_t size[2],
+                                 dia_error *error) {
+    const dia_image_input *lead = self->lead;
+    bool cuts = self->options.cutout;
+    dia_dtype dtype = dia_result_type(self);
+    if (cuts && (dia_has_bands(lead) || !dia_holds_levels(lead->picture.dtype) || !dia_holds_levels(dtype)))
+        return dia_fail(
+            error, DIA_ERROR_TYPE,
+            "a cut-out is grey or colour in 8 or 16 bits, from a picture of that kind: write the mask instead");
+    int64_t shape[3] = {size[DIA_Y], size[DIA_X], !cuts ? 1 : lead->picture.shape[DIA_C] < 3 ? 2 : 4};
+    request->canvas.result =
+        (dia_image_result){dia_tensor_dense(dtype, 3, shape, NULL), .is_mask = !cuts, .is_matte = true};
+    request->has_original = cuts;
+    return DIA_OK;
 }
 
 static dia_tensor describe_picture(const dia_image_session *self, dia_image_request *request, const int64_t size[2]) {
@@ -51,14 +68,24 @@ static dia_tensor describe_values(const dia_image_session *self, const dia_image
 
 dia_status dia_begin_result(dia_image_session *self, dia_image_request *request, const int64_t size[2],
                             const int64_t seen[2], dia_error *error) {
-    int64_t covering[2];
+    const int64_t *picture = self->lead->picture.shape;
+    dia_region *covered = &request->covered;
+    /* What the model saw of a cropped picture, in the picture's own pixels. */
+    double ratio = fmin((double)picture[DIA_Y] / (double)seen[DIA_Y], (double)picture[DIA_X] / (double)seen[DIA_X]);
     for (int axis = 0; axis < 2; axis++) {
         double enlargement = fmax((double)size[axis] / (double)seen[axis], request->is_cut ? 0 : 1);
-        covering[axis] =
-            (int64_t)fmin(fmax(round((double)self->lead->picture.shape[axis] * enlargement), 1), INT32_MAX);
+        enlargement = dia_is_matte(self, request) ? 1 : enlargement;
+        double part = self->options.fit == DIA_FIT_CROP ? (double)seen[axis] * ratio : (double)picture[axis];
+        covered->whole[axis] = (int64_t)fmin(fmax(round((double)picture[axis] * enlargement), 1), INT32_MAX);
+        covered->size[axis] = (int64_t)fmin(fmax(round(part * enlargement), 1), (double)covered->whole[axis]);
+        covered->start[axis] = (covered->whole[axis] - covered->size[axis]) / 2;
     }
-    request->canvas.result.tensor = request->form == DIA_FORM_PICTURE ? describe_picture(self, request, covering)
-                                                                      : describe_values(self, request, size);
+    if (dia_is_matte(self, request))
+        DIA_TRY(describe_matte(self, request, covered->size, error));
+    else
+        request->canvas.result.tensor = request->form == DIA_FORM_PICTURE
+                                            ? describe_picture(self, request, covered->size)
+                                            : describe_values(self, request, size);
     return dia_canvas_begin(&request->canvas, self->options.allocator, error);
 }
 
@@ -93,6 +120,8 @@ dia_status dia_note_range(const dia_image_session *self, dia_image_request *requ
                           dia_error *error) {
     dia_image_options rules = dia_rules_of(self, request);
     dia_status status = has_range(request) ? dia_extend_range(&request->range, values, &rules, error) : DIA_OK;
+    if (status == DIA_OK && dia_is_matte(self, request) && request->matte.odds == DIA_ODDS_UNKNOWN)
+        status = dia_study_matte(&request->matte, self->model, request->output, values, &rules, error);
     return about_output(self, request, status, error);
 }
 
@@ -100,10 +129,13 @@ dia_status dia_put_patch(dia_image_session *self, dia_image_request *request, co
                          dia_error *error) {
     dia_image_options rules = dia_rules_of(self, request);
     const dia_tensor *result = &request->canvas.result.tensor;
-    dia_region place = dia_whole_region(result->shape);
+    bool is_matte = dia_is_matte(self, request);
+    if (self->is_measuring)
+        return dia_paint_matte(&request->matte, NULL, values, NULL, &rules, error);
+    dia_region place = request->covered;
     const int64_t *size = values->region.size;
     int64_t row_bytes = size[DIA_X] * result->shape[DIA_C] * (int64_t)dia_dtype_size(result->dtype);
-    place.start[DIA_X] = values->region.start[DIA_X];
+    place.start[DIA_X] += values->region.start[DIA_X];
     place.size[DIA_X] = size[DIA_X];
     place.size[DIA_Y] = size[DIA_Y];
     int64_t most = dia_max(BAND_BYTES / row_bytes, 1);
@@ -112,15 +144,17 @@ dia_status dia_put_patch(dia_image_session *self, dia_image_request *request, co
     for (int64_t y = 0; y < size[DIA_Y]; y += most) {
         dia_patch rows = *values, original;
         rows.region.start[DIA_Y] += y;
-        place.start[DIA_Y] = values->region.start[DIA_Y] + y;
+        place.start[DIA_Y] = request->covered.start[DIA_Y] + rows.region.start[DIA_Y];
         place.size[DIA_Y] = rows.region.size[DIA_Y] = dia_min(most, size[DIA_Y] - y);
         if (request->has_original)
-            DIA_TRY(dia_fetch(self, self->lead, &place, &original, error));
-        int64_t start[3] = {place.start[DIA_Y], place.start[DIA_X]};
+            DIA_TRY((is_matte ? dia_fetch_original : dia_fetch)(self, self->lead, &place, &original, error));
+        int64_t start[3] = {rows.region.start[DIA_Y], rows.region.start[DIA_X]};
         int64_t shape[3] = {place.size[DIA_Y], place.size[DIA_X], result->shape[DIA_C]};
         dia_tensor box;
         DIA_TRY(dia_canvas_open(&request->canvas, start, shape, self->options.allocator, &box, error));
-        DIA_TRY(dia_paint(&box, &rows, request->has_original ? &original : NULL, &rules, error));
+        const dia_patch *lender = request->has_original ? &original : NULL;
+        DIA_TRY(is_matte ? dia_paint_matte(&request->matte, &box, &rows, lender, &rules, error)
+                         : dia_paint(&box, &rows, lender, &rules, error));
         DIA_TRY(dia_canvas_close(&request->canvas, start, &box, error));
     }
     return DIA_OK;
@@ -169,8 +203,10 @@ dia_status dia_put_whole(dia_image_session *self, dia_image_request *request, co
     if (request->form == DIA_FORM_VALUES)
         return dia_put_values(self, request, (int64_t[]){0, 0}, values, error);
     DIA_TRY(dia_note_range(self, request, values, error));
-    return dia_put_patch(self, request, &(dia_patch){*values, dia_whole_region(request->canvas.result.tensor.shape)},
-                         error);
+    dia_patch patch = {*values, dia_whole_region(request->canvas.result.tensor.shape)};
+    if (self->options.stretch)
+        DIA_TRY(dia_paint_matte(&request->matte, NULL, &patch, NULL, &self->options, error));
+    return dia_put_patch(self, request, &patch, error);
 }
 
 dia_status dia_keep_output(dia_image_session *self, dia_image_request *request, dia_error *error) {

@@ -52,7 +52,8 @@ static void find_taps(const dia_sampler *sampler, int axis, int64_t index, dia_t
         taps->weights[0] = 1;
         return;
     }
-    double step = step_of(sampler, axis), width = fmax(step, 1), centre = ((double)position + 0.5) * step;
+    double step = step_of(sampler, axis), width = sampler->region.is_aliased ? 1 : fmax(step, 1),
+           centre = ((double)position + 0.5) * step;
     taps->first = dia_max((int64_t)floor(centre - sampler->filter * width + 0.5), 0);
     taps->count = dia_min((int64_t)floor(centre + sampler->filter * width + 0.5), size) - taps->first;
     double total = 0;

@@ -2,6 +2,7 @@
 #define DIA_IMAGE_SESSION_H
 
 #include "image/convert.h"
+#include "image/matte.h"
 #include "image/options.h"
 #include "image/range.h"
 #include "image/transparency.h"
@@ -50,6 +51,8 @@ typedef struct dia_image_request {
     dia_range misfit;     /* Of the test pattern's values, if they lie in another range than is assumed. */
     dia_range range;      /* Of the values painted so far. */
     dia_region frame;     /* What the result covers of the picture, as the model saw it. */
+    dia_region covered;   /* Where a resulting picture lies in the input picture, once that is enlarged as it is. */
+    dia_matte matte;
     dia_canvas canvas;
     bool has_original; /* The leading picture lends the result its alpha or its colour. */
     /* Where tiles are stretched: the latest with a rim of its neighbours, the one before, and the rows above both. */
@@ -75,6 +78,7 @@ struct dia_image_session {
     size_t request_count;
     bool selects; /* Plans and runs leave out the outputs that were not requested. */
     bool has_results;
+    bool is_measuring; /* Patches only show their range, and are not painted. */
     dia_geometry geometry;
 };
 
@@ -124,10 +128,19 @@ static inline const dia_tensor *dia_output_of(const dia_image_session *self, con
     return dia_session_output(self->session, request->output);
 }
 
+static inline bool dia_is_matte(const dia_image_session *self, const dia_image_request *request) {
+    return request->form == DIA_FORM_PICTURE && dia_wants_matte(&self->options);
+}
+
+/* Whether an output of this rank can have a height and a width. Only a map may lack its channels too. */
+static inline bool dia_has_sides(const dia_image_session *self, const dia_image_request *request, int rank) {
+    return rank == 3 || rank == 4 || (rank == 2 && dia_is_matte(self, request));
+}
+
 static inline dia_tensor dia_values_of(const dia_image_session *self, const dia_image_request *request) {
     const dia_tensor *output = dia_output_of(self, request);
     /* A model may compute its output's rank from the input's size. */
-    return output->rank == 3 || output->rank == 4 ? dia_first_example(output, request->layout) : (dia_tensor){0};
+    return dia_has_sides(self, request, output->rank) ? dia_first_example(output, request->layout) : (dia_tensor){0};
 }
 
 /* Whether it is to become a picture, of a size that only the run will show. */
@@ -173,7 +186,9 @@ void dia_uncover_inputs(dia_image_session *self);
 /* How many rows of a region to take at a time, so that their excerpt stays small. */
 int64_t dia_rows_at_once(const dia_image_input *input, const dia_region *region);
 
-/* What a region of an input's picture draws on, valid until the next call. */
+/* What a region of an input's picture draws on, valid until the next call. The first keeps its hidden colours. */
+dia_status dia_fetch_original(const dia_image_session *self, dia_image_input *input, const dia_region *region,
+                              dia_patch *patch, dia_error *error);
 dia_status dia_fetch(const dia_image_session *self, dia_image_input *input, const dia_region *region, dia_patch *patch,
                      dia_error *error);
 
@@ -199,6 +214,12 @@ dia_status dia_find_geometry(dia_image_session *self, dia_error *error);
 
 /* Whether a request's tiles can be joined. */
 bool dia_follows(const dia_image_session *self, const dia_image_request *request);
+
+/* Likewise, and they need not shrink to the result, for which each would need more of its neighbours. */
+static inline bool dia_can_join(const dia_image_session *self, const dia_image_request *request) {
+    const dia_scaling *s = request->scaling;
+    return dia_follows(self, request) && !(dia_is_matte(self, request) && (s[0].up > s[0].down || s[1].up > s[1].down));
+}
 
 /* The input pixels to add on each side of an axis so that no output loses its border. */
 int64_t dia_border(const dia_image_session *self, int axis);
@@ -274,6 +295,9 @@ dia_status dia_study_model(dia_image_session *self, dia_error *error);
 /* Resolves DIA_FIT_AUTO. Where that gives DIA_FIT_PAD, a picture that needs too much memory is tiled if it can be. */
 dia_image_fit dia_choose_fit(const dia_image_session *self);
 bool dia_can_tile(const dia_image_session *self);
+
+/* The fixed sizes, and on a free axis what keeps the picture's proportions. */
+void dia_proportional_size(const dia_image_session *self, int64_t size[2]);
 
 dia_status dia_fit_and_run(dia_image_session *self, dia_error *error);
 

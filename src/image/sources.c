@@ -104,8 +104,8 @@ int64_t dia_rows_at_once(const dia_image_input *input, const dia_region *region)
     return dia_clamp((int64_t)(EXCERPT_BYTES / bytes), 1, region->size[DIA_Y]);
 }
 
-dia_status dia_fetch(const dia_image_session *self, dia_image_input *input, const dia_region *region, dia_patch *patch,
-                     dia_error *error) {
+dia_status dia_fetch_original(const dia_image_session *self, dia_image_input *input, const dia_region *region,
+                              dia_patch *patch, dia_error *error) {
     *patch = (dia_patch){input->picture, *region};
     if (!input->picture.data) {
         int64_t size[2];
@@ -113,8 +113,15 @@ dia_status dia_fetch(const dia_image_session *self, dia_image_input *input, cons
             patch->region.picture[axis] = input->picture.shape[axis];
         dia_find_footprint(region, input->picture.shape, patch->region.corner, size);
         DIA_TRY(read_part(self, input, patch->region.corner, size, &patch->tensor, error));
-        DIA_TRY(cover(self, input, &patch->tensor, error));
     }
+    return DIA_OK;
+}
+
+dia_status dia_fetch(const dia_image_session *self, dia_image_input *input, const dia_region *region, dia_patch *patch,
+                     dia_error *error) {
+    DIA_TRY(dia_fetch_original(self, input, region, patch, error));
+    if (!input->picture.data)
+        DIA_TRY(cover(self, input, &patch->tensor, error));
     patch->tensor = input->covered.data ? input->covered : patch->tensor;
     return DIA_OK;
 }

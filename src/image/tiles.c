@@ -15,6 +15,9 @@ dia_status dia_choose_tiles(dia_image_session *self, dia_error *error) {
                                         "which has no height and width along which to join tiles: ask for it in a run "
                                         "of its own, or give --fit resize",
                                         error);
+        if (!dia_can_join(self, request))
+            return dia_fail_not_spatial(self, request,
+                                        "which is finer than the picture that it is to fit: give --fit resize", error);
         self->tiler.outputs[request - self->requests].holds_levels = request->form == DIA_FORM_PICTURE &&
                                                                      dia_holds_levels(request->like.dtype) &&
                                                                      request->kind == DIA_KIND_PICTURE;
@@ -89,7 +92,7 @@ static dia_status take(void *user, size_t index, const int64_t *start, const dia
     const int64_t *size = self->tiler.outputs[index].size, *whole = request->canvas.result.tensor.shape;
     dia_patch patch = {dia_first_example(values, request->layout), dia_whole_region(whole)};
     if (request->form == DIA_FORM_VALUES)
-        return dia_put_values(self, request, start, &patch.tensor, error);
+        return self->is_measuring ? DIA_OK : dia_put_values(self, request, start, &patch.tensor, error);
     DIA_TRY(dia_note_range(self, request, &patch.tensor, error));
     dia_region *region = &patch.region;
     for (int axis = 0; axis < 2; axis++) {
@@ -109,6 +112,12 @@ dia_status dia_run_tiles(dia_image_session *self, dia_error *error) {
         const int64_t *size = self->tiler.outputs[request - self->requests].size;
         DIA_TRY(dia_begin_result(self, request, size, self->lead->picture.shape, error));
     }
-    self->tiler.run_count = (size_t)dia_tile_count(&self->tiler);
-    return dia_tiler_run(&self->tiler, &(dia_tile_client){show, take, self}, error);
+    /* The range must be known before the first tile is painted, and keeping the values would take unbounded memory. */
+    bool measures = self->options.stretch;
+    self->tiler.run_count = (size_t)dia_tile_count(&self->tiler) * (1 + measures);
+    dia_tile_client client = {show, take, self};
+    self->is_measuring = measures;
+    dia_status status = measures ? dia_tiler_run(&self->tiler, &client, error) : DIA_OK;
+    self->is_measuring = false;
+    return status == DIA_OK ? dia_tiler_run(&self->tiler, &client, error) : status;
 }

@@ -9,8 +9,14 @@
 #include <inttypes.h>
 #include <math.h>
 
-static void store_row(const dia_tensor *values, int64_t y, const float *pixels, const dia_tensor *picture,
-                      const dia_image_options *options) {
+enum { LETTERBOX_GREY = 114 };
+
+static bool is_outside(const dia_region *region, int axis, int64_t index) {
+    return region->is_boxed && (region->start[axis] + index < 0 || region->start[axis] + index >= region->whole[axis]);
+}
+
+static void store_row(const dia_tensor *values, const dia_region *region, int64_t y, const float *pixels,
+                      const dia_tensor *picture, const dia_image_options *options) {
     int64_t channels = values->shape[DIA_C], given = picture->shape[DIA_C];
     bool has_levels = dia_holds_levels(picture->dtype), is_color = dia_is_channel_count(channels);
     double scale = dia_scale_for(options, !has_levels);
@@ -23,6 +29,8 @@ static void store_row(const dia_tensor *values, int64_t y, const float *pixels, 
             float level = given == channels ? pixels[x * given + from]
                           : channels == 1   ? dia_brightness(dia_color_of(pixels + x * given, given))
                                             : dia_color_of(pixels + x * given, given).channel[from];
+            if (is_outside(region, DIA_Y, y) || is_outside(region, DIA_X, x))
+                level = LETTERBOX_GREY;
             double value = ((is_linear ? dia_to_linear(level) : level) * scale - mean) / std;
             if (values->dtype == DIA_F32)
                 ((float *)values->data)[at] = (float)value;
@@ -54,7 +62,7 @@ dia_status dia_read_region(const dia_tensor *values, const dia_tensor *picture, 
     bool ok =
         (options->raw ? dia_sampler_init : dia_sampler_init_picture)(&sampler, &arena, picture, region, DIA_LINEAR);
     for (int64_t y = 0; ok && y < region->size[DIA_Y]; y++)
-        store_row(values, y, dia_sample_row(&sampler, y), picture, options);
+        store_row(values, region, y, dia_sample_row(&sampler, y), picture, options);
     dia_arena_clear(&arena);
     return ok ? DIA_OK : dia_fail_memory(error);
 }

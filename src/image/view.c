@@ -3,6 +3,7 @@
 #include "base/memory.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 /* Keeps the product of two sides, and of a side and a scale, far from overflowing. */
 enum { LONGEST_SIDE = 1 << 24 };
@@ -15,12 +16,37 @@ dia_image_layout dia_guess_layout(int rank, const int64_t *shape, dia_image_layo
 }
 
 dia_tensor dia_first_example(const dia_tensor *tensor, dia_image_layout layout) {
+    if (tensor->rank == 2)
+        return (dia_tensor){tensor->data,
+                            tensor->dtype,
+                            3,
+                            {tensor->shape[0], tensor->shape[1], 1},
+                            {tensor->strides[0], tensor->strides[1], 1}};
     dia_tensor values = {tensor->data, tensor->dtype, 3};
     for (int axis = 0; axis < 3; axis++) {
         values.shape[axis] = tensor->shape[dia_model_axis(tensor->rank, layout, axis)];
         values.strides[axis] = tensor->strides[dia_model_axis(tensor->rank, layout, axis)];
     }
     return values;
+}
+
+/* The roundings are those of torchvision's Resize and CenterCrop, and of Ultralytics' LetterBox. */
+dia_region dia_fitted_region(const int64_t picture[2], const int64_t size[2], dia_image_fit fit) {
+    dia_region region = dia_whole_region(size);
+    region.is_boxed = region.is_aliased = fit == DIA_FIT_LETTERBOX;
+    double tall = (double)size[DIA_Y] / (double)picture[DIA_Y], wide = (double)size[DIA_X] / (double)picture[DIA_X];
+    double ratio = fit == DIA_FIT_CROP ? fmax(tall, wide) : fmin(fmin(tall, wide), fit == DIA_FIT_PAD ? 1 : INFINITY);
+    for (int axis = 0; axis < 2 && (dia_centres(fit) || fit == DIA_FIT_PAD); axis++) {
+        double side = fmin((double)picture[axis] * ratio, INT32_MAX);
+        if (fit == DIA_FIT_CROP) {
+            region.whole[axis] = dia_max((int64_t)(side + 1e-6), size[axis]);
+            region.start[axis] = llrint((double)(region.whole[axis] - size[axis]) / 2);
+        } else {
+            region.whole[axis] = dia_max(llrint(side), 1);
+            region.start[axis] = region.is_boxed ? (region.whole[axis] - size[axis]) / 2 : 0;
+        }
+    }
+    return region;
 }
 
 dia_tensor dia_cropped(const dia_tensor *picture, const int64_t start[2], const int64_t size[2]) {

@@ -12,12 +12,22 @@ enum { DIA_Y, DIA_X, DIA_C };
 typedef struct dia_region {
     int64_t whole[2], start[2], size[2];
     bool is_mirrored;
+    bool is_boxed;   /* A grey lies beyond them instead. */
+    bool is_aliased; /* Shrinking takes the nearest two pixels, as OpenCV's does, and does not smooth. */
     /* If the tensor at hand is only an excerpt: the size of the picture, and where in that it begins. Otherwise 0. */
     int64_t picture[2], corner[2];
 } dia_region;
 
 static inline dia_region dia_whole_region(const int64_t size[2]) {
     return (dia_region){{size[DIA_Y], size[DIA_X]}, {0, 0}, {size[DIA_Y], size[DIA_X]}};
+}
+
+/* How a picture is shown at `size`, by any fit but tiles. */
+dia_region dia_fitted_region(const int64_t picture[2], const int64_t size[2], dia_image_fit fit);
+
+/* The fits that keep a picture's proportions about its centre. */
+static inline bool dia_centres(dia_image_fit fit) {
+    return fit == DIA_FIT_CROP || fit == DIA_FIT_LETTERBOX;
 }
 
 static inline bool dia_is_channel_count(int64_t size) {
@@ -45,7 +55,7 @@ static inline int dia_model_axis(int rank, dia_image_layout layout, int axis) {
     return rank - 3 + (layout == DIA_LAYOUT_LAST ? axis : (axis + 1) % 3);
 }
 
-/* The first example of a model's tensor as [height, width, channels]. */
+/* The first example of a model's tensor as [height, width, channels]. One of rank 2 is a single channel. */
 dia_tensor dia_first_example(const dia_tensor *tensor, dia_image_layout layout);
 
 /* A rectangle of a picture. */

@@ -19,6 +19,7 @@ from command_line import Shell
 from conftest import make_model
 from launching import BUILD, TRANSPORTS, Job, finish, mpirun, process_of_rank
 from training_cases import ARRAYS, PAIRS, read_log, save_folder, save_pairs, segmenter, weights_of
+from vision_cases import color_classifier
 
 # 13 examples are left to train on, so the last batch of an epoch has one.
 RECIPE = (*PAIRS, "--crop", 8, "--batch-size", 4, "--validation", 0.25, "--lr", 0.01)
@@ -293,6 +294,17 @@ def test_a_folder_is_shared_out_and_the_lead_reports_each_failure(shell, job):
     assert [len(files) for files in written] == [6, 5, 5]
     expected = {file.name: file.read_bytes() for file in (shell / "alone").iterdir() if file.name != "4.png"}
     assert written[0] | written[1] | written[2] == expected
+
+
+def test_ranks_make_one_table_of_a_folder(shell, job):
+    onnx.save(color_classifier(), shell / "colors.onnx")
+    (shell / "x/4.png").write_bytes(b"not a picture")
+    alone = shell.call("run", "colors.onnx", "x").stdout
+    assert alone.count("\n") == len(list(shell.folder.glob("x/*.png")))
+    status, printed, errors = job.call(*[("run", "colors.onnx", "x")] * 3)
+    assert (status, printed) == (1, alone) and errors.count("\n") == 1
+    job.call(*[("run", "colors.onnx", "x", "-o", f"{rank}.csv") for rank in range(2)])
+    assert [file.read_text() for file in shell.folder.glob("*.csv")] == [alone]
 
 
 def test_ranks_share_a_tree_and_skip_what_is_done(shell, job):

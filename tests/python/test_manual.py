@@ -21,6 +21,7 @@ from conftest import ROOT, make_model
 from diabolo import nn
 from sample_files import y4m_bytes
 from training_cases import pointwise, save_folder
+from vision_cases import color_classifier, giving, yolo
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -70,6 +71,21 @@ def save_sound_examples(folder):
         )
 
 
+def save_vision_examples(folder):
+    for name in ("cat.jpg", "street.jpg", "portrait.jpg"):
+        Image.fromarray(pixels(20, 24)).save(name)
+    (folder / "names.txt").write_text("\n".join("abcdefg"))
+    stand_ins = {
+        "resnet": color_classifier(),
+        "yolo": yolo(),
+        "ultraface": giving({"scores": [[[0.1, 0.9], [1, 0]]], "boxes": [[[0, 0, 0.5, 0.5]] * 2]}),
+        "selfie-seg": giving({"mask": np.full((1, 1, 8, 8), 0.5)}),
+        "depth": giving({"depth": np.arange(64.0).reshape(1, 8, 8)}),
+    }
+    for name, model in stand_ins.items():
+        onnx.save(model, f"{name}.onnx")
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     """Holds the files that the examples name."""
@@ -87,6 +103,7 @@ def folder(tmp_path, monkeypatch):
     onnx.save(make_model(nodes, dict.fromkeys("yt", (np.float32, ("N", 3, "H", "W")))), "perceptual.onnx")
     onnx.save(identity((1, 1, "T")), "vocoder.onnx")
     save_sound_examples(tmp_path)
+    save_vision_examples(tmp_path)
     for name in ("photo.jpg", "frame.jpg", "slide.tif", "new-scan.png"):
         Image.fromarray(pixels(20, 24)).save(name)
     (tmp_path / "clip.y4m").write_bytes(y4m_bytes([[pixels(side, side, 1) for side in (16, 8, 8)]] * 2))
@@ -174,6 +191,11 @@ C_SURROUNDINGS = {
         "*(float *)y.data == 2",
     ),
     "layers.md": ("dia_error error; uint64_t seed = 1;", "net"),
+    "vision.md": (
+        'dia_error error; dia_model *model = dia_model_load("yolo.onnx", NULL, &error);'
+        "dia_tensor picture = *read_picture(NULL, 0, NULL), *drawn = NULL;",
+        "drawn && drawn->shape[0] == 16",
+    ),
     "losses.md": (
         UNET + "dia_trainer *trainer = dia_trainer_new(model, NULL, NULL, &error);",
         "dia_trainer_loss(trainer)->kind == DIA_LOSS_L1",

@@ -8,11 +8,10 @@
 
 static const int64_t origin[DIA_MAX_RANK];
 
-static const char *const kind_names[] = {[MEDIA_PICTURE] = "a picture",
-                                         [MEDIA_SOUND] = "a sound",
-                                         [MEDIA_TENSOR] = "an array",
-                                         [MEDIA_VOLUME] = "a volume: write NIfTI, TIFF or .npy",
-                                         [MEDIA_VIDEO] = "a video: write Y4M"};
+static const char *const kind_names[] = {
+    [MEDIA_PICTURE] = "a picture",        [MEDIA_SOUND] = "a sound",
+    [MEDIA_TENSOR] = "an array",          [MEDIA_VOLUME] = "a volume: write NIfTI, TIFF or .npy",
+    [MEDIA_VIDEO] = "a video: write Y4M", [MEDIA_FINDINGS] = "classes or boxes"};
 
 /* A full disk or a closed pipe says more than whatever the format made of it. */
 static bool fail_writing(const media *item, dia_error *error) {

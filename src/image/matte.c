@@ -1,0 +1,92 @@
+#include "image/matte.h"
+
+#include "image/color.h"
+#include "image/metadata.h"
+#include "image/sampler.h"
+
+#include <inttypes.h>
+
+dia_status dia_study_matte(dia_matte *self, const dia_model *model, size_t output, const dia_tensor *values,
+                           const dia_image_options *options, dia_error *error) {
+    int64_t channels = values->shape[DIA_C], wanted = options->class_number, named = options->class_count;
+    self->odds = dia_find_odds(model, output, values, options->logits);
+    if (channels == 1 && wanted != DIA_NO_CLASS && !dia_is_float(values->dtype))
+        self->odds = DIA_ODDS_NUMBERED;
+    if (channels == 1 && options->stretch && wanted != DIA_NO_CLASS)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "it has one channel, so --class has none to choose for --stretch");
+    if (self->odds == DIA_ODDS_NUMBERED)
+        return DIA_OK;
+    bool is_color = channels == 3 ? !(model && dia_ending_of(model, output) == DIA_ENDS_IN_SOFTMAX)
+                                  : channels == 4 && options->rgba;
+    if (wanted == DIA_NO_CLASS && channels > 1 && (options->stretch || (is_color && !options->palette)))
+        return dia_fail(error, DIA_ERROR_SHAPE,
+                        "it has %" PRId64 " channels, and is no single map: choose one with --class%s", channels,
+                        options->stretch ? "" : ", or give --palette if they are class scores");
+    /* One channel is the probability of class 1, against class 0. */
+    int64_t classes = dia_max(channels, 2);
+    if (named && named != classes)
+        return dia_fail(error, DIA_ERROR_SHAPE, "it has %" PRId64 " classes, and there are names for %" PRId64, classes,
+                        named);
+    if (wanted >= classes)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "it has the classes 0 to %" PRId64 ", and no class %" PRId64,
+                        classes - 1, wanted);
+    return DIA_OK;
+}
+
+/* `white` is the level that the options give to a weight of 1. */
+static float weight_of(const dia_matte *self, const float *scores, int64_t channels, float white,
+                       const dia_image_options *options) {
+    int64_t wanted = options->class_number, index = dia_max(wanted, 0);
+    if (options->stretch) { /* A flat map has only the rounding of its resizing to show. */
+        double span = (double)self->high - self->low;
+        return span > 1e-6 * fabsf(self->high) ? (float)(((double)scores[index] - self->low) / span) : 0;
+    }
+    if (self->odds == DIA_ODDS_NUMBERED)
+        return (float)((scores[0] == (float)index) == (wanted != DIA_NO_CLASS));
+    if (channels > 1) {
+        float odds = dia_probability(scores, channels, index, self->odds);
+        return wanted == DIA_NO_CLASS ? 1 - odds : odds;
+    }
+    float odds = options->logits ? dia_probability(scores, 1, 0, DIA_ODDS_SIGMOID)
+                                 : (float)dia_level_of(scores[0], 0, options) / white;
+    return wanted == 0 ? 1 - odds : odds;
+}
+
+static void extend_range(dia_matte *self, float value) {
+    if (!isfinite(value))
+        return;
+    self->low = self->has_range ? fminf(self->low, value) : value;
+    self->high = self->has_range ? fmaxf(self->high, value) : value;
+    self->has_range = true;
+}
+
+static void paint_row(dia_matte *self, const dia_tensor *picture, int64_t y, dia_sampler *values, dia_sampler *original,
+                      const dia_image_options *options) {
+    int64_t channels = values->source.shape[DIA_C], lent = original ? original->source.shape[DIA_C] : 0;
+    const float *scores = dia_sample_row(values, y), *pixels = original ? dia_sample_row(original, y) : NULL;
+    float white = picture ? dia_opaque(picture->dtype) : 1;
+    for (int64_t x = 0; x < values->region.size[DIA_X]; x++, scores += channels) {
+        if (!picture) {
+            extend_range(self, scores[dia_max(options->class_number, 0)]);
+            continue;
+        }
+        float weight = weight_of(self, scores, channels, white, options);
+        dia_color color = pixels ? dia_color_of(pixels + x * lent, lent) : dia_grey(weight * white);
+        color.channel[DIA_ALPHA] = pixels ? color.channel[DIA_ALPHA] * fminf(fmaxf(weight, 0), 1) : white;
+        dia_store_color(picture, y * picture->strides[DIA_Y] + x * picture->strides[DIA_X], color);
+    }
+}
+
+dia_status dia_paint_matte(dia_matte *self, const dia_tensor *picture, const dia_patch *values,
+                           const dia_patch *original, const dia_image_options *options, dia_error *error) {
+    dia_arena arena = dia_arena_make(options->allocator);
+    dia_filter filter = self->odds == DIA_ODDS_NUMBERED && !options->stretch ? DIA_NEAREST : DIA_LINEAR;
+    dia_sampler sampler, lender;
+    bool ok =
+        dia_sampler_init(&sampler, &arena, &values->tensor, &values->region, filter) &&
+        (!original || dia_sampler_init_picture(&lender, &arena, &original->tensor, &original->region, DIA_LINEAR));
+    for (int64_t y = 0; ok && y < values->region.size[DIA_Y]; y++)
+        paint_row(self, picture, y, &sampler, original ? &lender : NULL, options);
+    dia_arena_clear(&arena);
+    return ok ? DIA_OK : dia_fail_memory(error);
+}

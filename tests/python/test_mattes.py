@@ -1,0 +1,162 @@
+"""--cutout, --class and --stretch, and that run_image gives what the command does."""
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, ImageCms
+
+import diabolo
+from command_line import FREE, as_input, conv, identity, layers, pixels, png_bytes, up, whole
+from conftest import load, make_model
+from sample_files import y4m_bytes
+from vision_cases import giving, node
+
+PICTURE = pixels(24, 36)
+
+
+def scorer(classes, *endings, shape=FREE, gain=3):
+    """A 3 x 3 convolution and then some operators, each as (name, attributes)."""
+    weights = np.random.default_rng(2).normal(0, gain / 3, (classes, 3, 3, 3)).astype(np.float32)
+    nodes = [node("Conv", ["x", "w"], ["t0"], pads=[1] * 4)]
+    nodes += [node(op, [f"t{i}"], [f"t{i + 1}"], **attributes) for i, (op, attributes) in enumerate(endings)]
+    return make_model(nodes, {"x": (np.float32, shape)}, None, {"w": weights})
+
+
+def odds(classes):
+    powers = np.exp(whole(scorer(classes), as_input(PICTURE))[0])
+    return powers / powers.sum(0) if classes > 1 else powers / (1 + powers)
+
+
+def near(levels, shares, white=255):
+    return levels.shape == shares.shape and np.abs(levels - white * shares).max() <= 0.5 + white * 1e-5
+
+
+SIGMOID = ("Sigmoid", {})
+
+
+@pytest.mark.parametrize("endings", [[], [("Softmax", {"axis": 1})], [("LogSoftmax", {"axis": 1})]])
+def test_one_class_is_its_probability(endings):
+    model = load(scorer(3, *endings))
+    assert near(model.run_image(PICTURE, class_=2), odds(3)[2])
+    assert near(model.run_image(PICTURE, class_="Sky", labels=["road", "air, sky", "car"], depth=16), odds(3)[1], 65535)
+    assert near(model.run_image(PICTURE, cutout=True, palette=True)[..., 3], 1 - odds(3)[0])
+
+
+def test_classes_of_one_channel(shell):
+    assert near(load(scorer(1, SIGMOID)).run_image(PICTURE, class_=0), 1 - odds(1)[0])
+    assert near(load(scorer(1)).run_image(PICTURE, class_=1, logits=True), odds(1)[0])
+    numbers = load(scorer(5, ("ArgMax", {"axis": 1, "keepdims": 0})))
+    assert near(numbers.run_image(PICTURE, class_=3), odds(5).argmax(0) == 3)
+    assert near(numbers.run_image(PICTURE, cutout=True)[..., 3], odds(5).argmax(0) > 0)
+    shell.model(scorer(2), {"diabolo.mask_values": "0=0,128=1", "names": "['wall', 'door']"})
+    assert near(shell.run(PICTURE, "--class", "door"), odds(2)[1])
+
+
+def test_a_cutout_keeps_the_photo(shell):
+    shell.model(scorer(1, SIGMOID, shape=(1, 3, 8, 8)))
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.fromarray(PICTURE).save(shell / "photo.png", icc_profile=profile)
+    expected = np.dstack([PICTURE, shell.run("photo.png", "--fit", "resize")])
+    for name in ("out.png", "out.tif", "out.webp"):
+        assert np.array_equal(shell.run("photo.png", "--cutout", to=name)[..., 3], expected[..., 3])
+        with Image.open(shell / name) as written:
+            assert written.info["icc_profile"] == profile
+    assert np.array_equal(shell.run("photo.png", "--cutout"), expected)
+    assert "JPEG has no alpha" in shell.refused("run", "model.onnx", "photo.png", "-o", "out.jpg", "--cutout")
+
+
+def test_a_cutout_multiplies_alpha():
+    model = load(giving({"y": np.full((1, 1, 4, 4), 0.25)}))
+    for picture in (pixels(9, 7, 4), pixels(9, 7, 2), pixels(9, 7, 4).astype(np.uint16) * 251):
+        cut = model.run_image(picture, cutout=True)
+        assert np.array_equal(cut[..., :-1], picture[..., :-1]) and near(cut[..., -1], picture[..., -1] / 4, 1)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 6, 9), (1, 6, 9), (1, 5, 11), (5, 11), (1, 48, 80)])
+def test_a_map_of_any_range_and_size(shell, shape):
+    depths = np.random.default_rng(0).normal(-300, 900, shape).astype(np.float32)
+    shell.model(giving({"depth": depths}, (1, 3, 12, 18)))
+    resized = np.asarray(Image.fromarray(depths.squeeze()).resize((36, 24), Image.Resampling.BILINEAR))
+    assert near(shell.run(PICTURE, "--stretch", "--depth", 16), (resized - resized.min()) / np.ptp(resized), 65535)
+
+
+def test_stretching_a_channel_an_array_and_a_flat_map(shell):
+    model = shell.model(scorer(2))
+    values = whole(model, as_input(PICTURE))[0, 1]
+    np.save(shell / "in.npy", as_input(PICTURE))
+    for source in (PICTURE, "in.npy"):
+        assert near(shell.run(source, "--stretch", "--class", 1), (values - values.min()) / np.ptp(values))
+    assert not load(giving({"y": np.full((1, 4, 4), 7.0)})).run_image(PICTURE, stretch=True).any()
+
+
+@pytest.mark.parametrize("options", [{"cutout": True}, {"class_": 1}, {"stretch": True, "class_": 0, "cutout": True}])
+def test_tiles_give_what_one_run_does(options):
+    model, picture = load(layers(FREE, conv(4, stride=2), conv(2))), pixels(70, 90, 4) | 1
+    tiled = model.run_image(picture, fit="tile", tile=32, **options)
+    assert np.abs(tiled.astype(int) - model.run_image(picture, **options)).max() <= 1
+
+
+def test_tiled_files_and_videos(shell):
+    model = shell.model(scorer(1, SIGMOID))
+    picture = pixels(48, 64, 4)
+    tifffile.imwrite(shell / "in.tif", picture, tile=(16, 16), extrasamples=["unassalpha"])
+    assert np.array_equal(shell.run("in.tif", "--cutout", to="out.tif"), load(model).run_image(picture, cutout=True))
+    (shell / "in.y4m").write_bytes(y4m_bytes([[pixels(8, 8, 1)] * 3] * 2, "F25:1 C444"))
+    shell.ok("run", "model.onnx", "in.y4m", "-o", "out.y4m", "--cutout")
+    assert b"C444alpha" in (shell / "out.y4m").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "words"),
+    [
+        (identity(), "--cutout", "choose one with --class, or give --palette"),
+        (scorer(2), "--stretch", "choose one with --class"),
+        (scorer(2), "--class 2", "no class 2"),
+        (scorer(2), "--class cat", "no names"),
+        (scorer(2), "--class b --labels names", "names for 3"),
+        (scorer(2), "--class 1 --out-scale 9", "--out-scale cannot take effect"),
+        (scorer(1), "--stretch --logits", "--logits cannot take effect"),
+        (scorer(1), "--labels names", "--labels cannot take effect"),
+        (giving({"y": np.full((1, 1, 4, 4), 200.0)}), "--cutout", "for 0 to 255"),
+        (giving({"y": np.full((1, 1, 4, 4), np.inf)}), "--stretch", "infinity"),
+    ],
+)
+def test_refusals(shell, model, options, words):
+    shell.model(model)
+    Image.fromarray(PICTURE).save(shell / "in.png")
+    (shell / "names").write_text("a\nb\nc\n")
+    assert words in shell.refused("run", "model.onnx", "in.png", "-o", "out.png", *options.split())
+
+
+@pytest.mark.parametrize(
+    ("model", "picture", "words", "options"),
+    [
+        (layers((1, 3, 16, 16), up(3)), pixels(20, 30, 4), "", {}),
+        (layers((1, 1, "H", "W"), conv(1)), pixels(20, 30, 1), "--fit tile --tile 16", {"fit": "tile", "tile": 16}),
+        (
+            scorer(5),
+            PICTURE,
+            "--bgr --mean .1,.2,.3 --size 20x12",
+            {"bgr": True, "mean": (0.1, 0.2, 0.3), "size": (20, 12)},
+        ),
+    ],
+)
+def test_run_image_gives_the_commands_bytes(shell, model, picture, words, options):
+    (shell / "in.png").write_bytes(png_bytes(picture))
+    made = load(shell.model(model)).run_image(np.asfortranarray(picture), **options)
+    assert made.dtype == np.uint8 and np.array_equal(made, shell.run("in.png", *words.split()))
+
+
+def test_run_image_with_several_inputs_and_bad_arguments():
+    inputs = {"x": (np.float32, FREE), "gain": (np.float32, (1,))}
+    model = load(make_model(node("Mul", ["x", "gain"], ["y"]), inputs))
+    assert np.array_equal(model.run_image({"x": PICTURE, "gain": np.float32([1])}), PICTURE)
+    for options, words in (
+        ({"colour": 1}, "colour"),
+        ({"fit": "resize", "tile": 64}, "tile cannot"),
+        ({"labels": 3}, "labels"),
+    ):
+        with pytest.raises(diabolo.Error, match=words):
+            load(identity()).run_image(PICTURE, **options)
+    with pytest.raises(diabolo.Error, match="height, width, channels"):
+        load(identity()).run_image(PICTURE[None])
