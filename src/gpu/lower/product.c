@@ -9,7 +9,9 @@ enum {
     MOST_WANTED_PARTS = 256,
     /* With so few, the threads of a tile would have little to share. */
     FEW_ROWS = 12,
-    FEW_COLUMNS = 8
+    FEW_COLUMNS = 8,
+    /* Less work takes microseconds either way, and the plainer shader compiles in a tenth of the time. */
+    LITTLE_WORK = 1 << 22
 };
 
 int64_t *dia_product_add_axis(dia_gpu_product *product, dia_product_role role, int64_t size, int axis) {
@@ -131,7 +133,7 @@ void dia_gpu_lower_product(dia_lowering *lowering, dia_gpu_product *p) {
     for (int role = 0; role < DIA_PRODUCT_ROLES; role++)
         simplify(&p->indices[role], true);
     if (dia_gpu_abilities_of(lowering)->is_software || p->is_depthwise || p->indices[DIA_ROWS].count <= FEW_ROWS ||
-        p->indices[DIA_COLUMNS].count <= FEW_COLUMNS)
+        p->indices[DIA_COLUMNS].count <= FEW_COLUMNS || dia_product_work(p) < LITTLE_WORK)
         dia_lower_direct_product(lowering, p);
     else
         dia_lower_tiled_product(lowering, p);

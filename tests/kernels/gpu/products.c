@@ -36,13 +36,14 @@ GPU_CHECK(product_layers) {
     const dia_operator *gradient = &dia_op_conv_weight_gradient;
     const layer layers[] = {
         {"tiled", conv, 2, 1, 8, 64, 89, 1, 1, 1},           {"tiled", conv, 2, 1, 3, 30, 90, 3, 1, 1},
-        {"add parts", conv, 1, 1, 96, 40, 6, 3, 2, 1},       {"tiled", transposed, 1, 2, 8, 3, 9, 4, 2, 1},
-        {"tiled", transposed, 1, 1, 4, 12, 7, 3, 4, 2},      {"subgroups", conv, 1, 1, 32, 3, 13, 3, 1, 2},
+        {"add parts", conv, 1, 1, 96, 70, 13, 3, 2, 1},      {"tiled", transposed, 1, 2, 24, 3, 33, 4, 2, 1},
+        {"direct", transposed, 1, 1, 4, 12, 7, 3, 4, 2},     {"subgroups", conv, 1, 1, 32, 3, 13, 3, 1, 2},
         {"subgroups", conv, 1, 1, 48, 1, 100, 1, 1, 1},      {"direct", conv, 1, 1, 5, 5, 70, 3, 1, 4},
         {"depthwise", conv, 2, 48, 1, 1, 75, 3, 1, 1},       {"depthwise", conv, 1, 30, 1, 1, 90, 5, 2, 1},
         {"depthwise", transposed, 1, 32, 1, 1, 45, 4, 2, 1}, {"depthwise", gradient, 3, 8, 1, 1, 55, 3, 1, 1},
-        {"tiled", gradient, 3, 1, 4, 16, 55, 3, 1, 1},       {"tiled", gradient, 1, 2, 7, 18, 20, 3, 2, 1},
-        {"direct", gradient, 2, 1, 16, 2, 30, 3, 1, 1}};
+        {"tiled", gradient, 3, 1, 4, 16, 55, 3, 1, 1},       {"tiled", gradient, 1, 2, 7, 18, 64, 3, 2, 1},
+        {"direct", gradient, 2, 1, 16, 2, 30, 3, 1, 1},
+    };
     for (const layer *l = layers; l < layers + DIA_COUNT_OF(layers); l++) {
         dia_graph *g = begin_graph("layer %d", (int)(l - layers));
         dia_graph_output(g, add_layer(g, l));
@@ -62,8 +63,8 @@ GPU_CHECK(product_of_long_rows) {
 GPU_CHECK(product_in_float16) {
     for (int i = 0; i < 4; i++) {
         dia_graph *g = begin_graph("case %d", i);
-        dia_value *x = random_input(g, DIA_F32, SHAPE(i < 2 ? 40 : 2, i % 2 ? 600 : 50));
-        dia_value *w = random_constant(g, DIA_F32, SHAPE(x->tensor.shape[1], i % 2 ? 18 : 32));
+        dia_value *x = random_input(g, DIA_F32, SHAPE(i < 2 ? 200 : 2, i % 2 ? 600 : 50));
+        dia_value *w = random_constant(g, DIA_F32, SHAPE(x->tensor.shape[1], i % 2 ? 18 : 212));
         const dia_tensor *factors[] = {elements_of(g, x), elements_of(g, w)};
         for (int f = 0; f < 2; f++)
             for (int64_t e = 0; e < dia_tensor_count(factors[f]); e++)
