@@ -20,8 +20,18 @@ file(GLOB model_sources CONFIGURE_DEPENDS
      src/backends/*.c src/onnx/*.c src/runtime/*.c src/gl/*.c src/gl/*/*.c src/tiling/*.c src/volume/*.c src/image/*.c src/record/*.c src/train/*.c src/train/loss/*.c src/data/*.c js/native/*.c)
 list(FILTER model_sources EXCLUDE REGEX "/(context_egl|safetensors)\\.c$")
 add_library(diabolo_models OBJECT ${model_sources})
+set_source_files_properties(src/backends/table.c PROPERTIES COMPILE_DEFINITIONS DIA_HAS_WEBGPU)
 target_include_directories(diabolo_models PRIVATE include src)
 target_link_libraries(diabolo_models PRIVATE diabolo_onnx_schema)
+
+file(GLOB gpu_sources CONFIGURE_DEPENDS src/gpu/*.c src/gpu/lower/*.c src/gpu/web/*.c)
+target_sources(diabolo_kernels PRIVATE ${gpu_sources})
+set(webgpu_imports ${PROJECT_SOURCE_DIR}/js/native/webgpu.js)
+add_link_options(--js-library=${webgpu_imports})
+
+foreach(target diabolo_kernels diabolo_models diabolo_onnx_schema diabolo_protobuf_c)
+    target_compile_options(${target} PRIVATE -flto)
+endforeach()
 
 # Beside the kernels, these run for each tile or pixel. The rest is compiled for size.
 file(GLOB warm_sources src/cpu/conv/*.c src/cpu/sweep.c src/tensor/*.c src/image/sampler.c src/image/*_tensor.c)
@@ -59,17 +69,20 @@ function(diabolo_engine name)
     if(DIABOLO_TESTS)
         add_executable(test_${name})
         target_link_libraries(test_${name} PRIVATE diabolo_kernel_tests diabolo_kernels diabolo_${name} diabolo_${name}_x86)
-        target_link_options(test_${name} PRIVATE -O1 -sENVIRONMENT=node,worker -sEXIT_RUNTIME -sPTHREAD_POOL_SIZE=8)
+        target_link_options(test_${name} PRIVATE -O1 -sENVIRONMENT=node,web,worker -sEXIT_RUNTIME -sPTHREAD_POOL_SIZE=8
+            -sSUPPORT_LONGJMP=wasm -sEXPORTED_RUNTIME_METHODS=wasmMemory,wasmExports,stringToNewUTF8 -sEXPORTED_FUNCTIONS=_main,_malloc)
         add_test(NAME ${name} COMMAND test_${name})
     endif()
 endfunction()
 
 if(DIABOLO_TESTS)
     enable_testing()
-    file(GLOB kernel_test_sources CONFIGURE_DEPENDS tests/kernels/*.c)
+    file(GLOB kernel_test_sources CONFIGURE_DEPENDS tests/kernels/*.c tests/kernels/gpu/*.c)
     add_library(diabolo_kernel_tests OBJECT ${kernel_test_sources})
-    target_include_directories(diabolo_kernel_tests PRIVATE include src)
-    target_compile_options(diabolo_kernel_tests PRIVATE -O1)
+    target_include_directories(diabolo_kernel_tests PRIVATE include src tests/kernels)
+    target_compile_definitions(diabolo_kernel_tests PRIVATE HAS_GPU)
+    # Emscripten's own longjmp calls through JavaScript, across which nothing can wait for the GPU.
+    target_compile_options(diabolo_kernel_tests PRIVATE -O1 -sSUPPORT_LONGJMP=wasm)
 endif()
 diabolo_engine(simd)
 diabolo_engine(relaxed -mrelaxed-simd)

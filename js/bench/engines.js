@@ -3,11 +3,15 @@
 import { pattern, relativeError } from '../rig/numbers.js';
 
 /**
- * @typedef {{engine: 'diabolo' | 'onnxruntime-web', backend: 'cpu' | 'gl', threads: number}} Contender
+ * @typedef {{engine: 'diabolo' | 'onnxruntime-web', backend: 'cpu' | 'gpu' | 'gl', threads: number}} Contender
  * @typedef {() => Promise<Record<string, {data: unknown}>>} Run
  */
 
 const PEER = '/node_modules/onnxruntime-web/dist';
+const PROVIDERS = { cpu: 'wasm', gpu: 'webgpu', gl: 'webgl' };
+
+/** @type {() => Promise<typeof import('diabolo')>} */
+const importDiabolo = () => import(`${location.origin}/dist/index.js`);
 
 /** @type {Run} */
 let run;
@@ -20,16 +24,16 @@ let run;
 async function prepare({ engine, backend, threads }, { name, inputs: [input] }) {
   const x = pattern(input.shape_to_test, input.dtype);
   if (engine === 'diabolo') {
-    /** @type {typeof import('diabolo')} */
-    const { load } = await import(`${location.origin}/dist/index.js`);
+    const { load } = await importDiabolo();
     const model = await load(`/${name}.onnx`, { backend, threads });
     return () => model.run({ [input.name]: x });
   }
   /** @type {typeof import('onnxruntime-web')} */
-  const ort = await import(`${PEER}/${backend === 'gl' ? 'ort.webgl.min.mjs' : 'ort.wasm.min.mjs'}`);
+  const ort = await import(`${PEER}/ort.${PROVIDERS[backend]}.min.mjs`);
   ort.env.wasm.numThreads = threads;
+  ort.env.webgpu.powerPreference = 'high-performance';
   const session = await ort.InferenceSession.create(`/${name}.onnx`, {
-    executionProviders: [backend === 'gl' ? 'webgl' : 'wasm'],
+    executionProviders: [PROVIDERS[backend]],
     graphOptimizationLevel: 'all',
     logSeverityLevel: 3,
   });
@@ -62,6 +66,11 @@ export async function time(seconds) {
     times.push(performance.now() - before);
   }
   return times.sort((a, b) => a - b)[times.length >> 1];
+}
+
+export async function adapter() {
+  const { name, isSoftware } = await (await importDiabolo()).findAdapter();
+  return isSoftware ? `a software adapter, ${name}, which says nothing of hardware` : name;
 }
 
 export function renderer() {

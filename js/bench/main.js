@@ -5,7 +5,7 @@ import { cpus } from 'node:os';
 import { resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 
-import { launch, SOFTWARE_GL } from '../rig/chromium.js';
+import { HARDWARE_GPU, launch, SOFTWARE_GPU } from '../rig/chromium.js';
 import { FOLDER, PICTURE_MODELS } from '../rig/published.js';
 import { ModelProto } from '../rig/schema.js';
 import { ISOLATION, serve } from '../rig/server.js';
@@ -18,7 +18,7 @@ const TOLERANCE = 2e-2;
 const { values: options, positionals: names } = parseArgs({
   allowPositionals: true,
   options: {
-    backend: { type: 'string', multiple: true, default: ['cpu', 'gl'] },
+    backend: { type: 'string', multiple: true, default: ['cpu', 'gpu', 'gl'] },
     threads: { type: 'string', multiple: true, default: ['1', '2'] },
     skip: { type: 'string', multiple: true, default: [] },
     rounds: { type: 'string', default: '5' },
@@ -46,7 +46,7 @@ for (const {
 }
 
 const server = await serve([resolve(import.meta.dirname, '..'), SIZED], ISOLATION);
-const browser = await launch(options.gpu ? ['--enable-gpu', '--ignore-gpu-blocklist'] : SOFTWARE_GL);
+const browser = await launch(options.gpu ? HARDWARE_GPU : SOFTWARE_GPU);
 const context = await browser.newContext();
 
 /** A page of its own, in which `call` runs a function of engines.js. */
@@ -121,6 +121,8 @@ try {
   console.log(`# Chromium ${browser.version()} on ${cpus()[0].model}`);
   for (const threads of options.backend.includes('cpu') ? options.threads : [])
     await printTable(`WebAssembly, threads: ${threads}`, 'cpu', Number(threads));
+  if (options.backend.includes('gpu'))
+    await printTable(`WebGPU on ${await (await openPage()).call('adapter')}`, 'gpu', 1);
   if (options.backend.includes('gl')) {
     const renderer = String(await (await openPage()).call('renderer'));
     await printTable(

@@ -119,6 +119,40 @@ void bridge_source_init(dia_source *source, dia_source_kind kind, bridge_example
     source->user = examples;
 }
 
+typedef bool report_callback(void *user, const dia_loop_report *report);
+
+static struct {
+    dia_trainer *trainer;
+    dia_dataset *dataset;
+    report_callback *on_start, *on_report;
+} loop;
+
+static bool call_with_preview(report_callback *callback, const dia_loop_report *report) {
+    dia_tensor *preview = dia_trainer_preview(loop.trainer, loop.dataset, NULL);
+    bool goes_on = callback(preview, report);
+    dia_tensor_free(preview);
+    return goes_on;
+}
+
+static bool on_start(void *user, const dia_loop_report *report) {
+    (void)user;
+    return call_with_preview(loop.on_start, report);
+}
+
+static bool on_report(void *user, const dia_loop_report *report) {
+    (void)user;
+    return report->ends_epoch ? call_with_preview(loop.on_report, report) : loop.on_report(NULL, report);
+}
+
+void bridge_add_previews(dia_loop_options *options, dia_trainer *trainer, dia_dataset *dataset) {
+    loop.trainer = trainer;
+    loop.dataset = dataset;
+    loop.on_start = options->on_start;
+    loop.on_report = options->on_report;
+    options->on_start = on_start;
+    options->on_report = on_report;
+}
+
 size_t bridge_bytes_in_use(void) {
     return (size_t)mallinfo().uordblks;
 }

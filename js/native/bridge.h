@@ -25,6 +25,10 @@ typedef struct bridge_example {
  * It is C because all the model's threads read it. */
 void bridge_source_init(dia_source *source, dia_source_kind kind, bridge_example *examples);
 
+/* Gives the loop's `on_start` and `on_report` a preview of each score, or NULL, in place of `user`. It serves one loop
+ * at a time. It is C because a call from a callback in JavaScript could not wait for the GPU. */
+void bridge_add_previews(dia_loop_options *options, dia_trainer *trainer, dia_dataset *dataset);
+
 size_t bridge_bytes_in_use(void);
 
 #endif

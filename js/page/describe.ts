@@ -8,8 +8,9 @@ import { widenBrainFloats } from './files.js';
 const SHOWN_VALUES = 5;
 
 export function describeBackend({ backend, device, precision, threads }: Model): string {
-  if (backend !== 'gl')
-    return `${device}, ${threads} ${threads === 1 ? 'thread' : 'threads'}${precision === 'fast' ? ', fast' : ''}`;
+  const speed = precision === 'fast' ? ', fast' : '';
+  if (backend === 'gpu') return `WebGPU, ${device}${speed}`;
+  if (backend !== 'gl') return `${device}, ${threads} ${threads === 1 ? 'thread' : 'threads'}${speed}`;
   const isSoftware = /swiftshader|llvmpipe|software|basic render/i.test(device);
   return `WebGL 2, ${isSoftware ? 'a software renderer: ' : ''}${device}`;
 }

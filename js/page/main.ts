@@ -1,5 +1,6 @@
 /** What is in use, and what each control does to it. No control is disabled for work: the latest request wins. */
 
+import { watchBackend } from './backends.js';
 import { block, button, canvas, onFiles, pointerAtRest, say, select, showError } from './dom.js';
 import { fetchFile, kindOf } from './files.js';
 import { readLabels } from './labels.js';
@@ -126,7 +127,8 @@ onFiles('labels-file', (files) => useFiles(files, () => 'labels'));
 onFiles('model-file', (files) => useFiles(files));
 watchSettings(() => void act());
 watchTasks();
-select('backend').onchange = select('precision').onchange = () => useVersion(wanted?.version);
+watchBackend(() => useVersion(wanted?.version));
+select('precision').onchange = () => useVersion(wanted?.version);
 select('version').onchange = () => useVersion(loaded?.network.versions[select('version').selectedIndex]);
 button('go-back').onclick = () => useVersion(loaded?.version.parent);
 button('run').onclick = () => void act();

@@ -1,7 +1,8 @@
 /** The user's model: the file that was chosen, and each version that fine-tuning has made of it. */
 
-import { type Backend, DiaboloError, load, type LoadOptions, type Model, type Precision } from 'diabolo';
+import { DiaboloError, load, type LoadOptions, type Model, type Precision } from 'diabolo';
 
+import { chosenBackend } from './backends.js';
 import { describeModel } from './describe.js';
 import { block, button, create, select, termsOf, warnIn } from './dom.js';
 import { download, stemOf } from './files.js';
@@ -39,9 +40,10 @@ export class MissingData extends Error {}
 
 export async function loadVersion(network: Network, version: Version, options: LoadOptions): Promise<Model> {
   const externalData = Object.fromEntries(network.data.map((file) => [file.name, file]));
+  const backend = await chosenBackend();
   const precision = select('precision').value as Precision;
   try {
-    return await load(version.file, { ...options, precision, externalData });
+    return await load(version.file, { backend, precision, externalData, ...options });
   } catch (cause) {
     if (!(cause instanceof DiaboloError && cause.missingFile))
       throw new Error(`${network.name}: ${(cause as Error).message}`, { cause });
@@ -51,8 +53,7 @@ export async function loadVersion(network: Network, version: Version, options: L
 
 export async function loadForRuns(network: Network, version: Version): Promise<Loaded> {
   block('warnings').replaceChildren();
-  const options = { backend: select('backend').value as Backend, onWarning: warnIn('warnings') };
-  return { network, version, model: await loadVersion(network, version, options) };
+  return { network, version, model: await loadVersion(network, version, { onWarning: warnIn('warnings') }) };
 }
 
 /** A version lives on in those that were tuned from it, unless it is the one in use. */
@@ -77,7 +78,7 @@ export function showNetwork({ network: { name, versions }, version, model }: Loa
 export async function downloadVersion({ network, version }: Loaded): Promise<void> {
   let { file } = version;
   if (!version.parent && network.data.length) {
-    const model = await loadVersion(network, version, { threads: 1, onWarning: () => undefined });
+    const model = await loadVersion(network, version, { backend: 'cpu', threads: 1, onWarning: () => undefined });
     file = new Blob([await model.save().finally(() => model.dispose())]);
   }
   download(file, `${stemOf(network.name)}${version.parent ? '-tuned' : ''}.onnx`);

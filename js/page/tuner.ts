@@ -2,8 +2,10 @@
 
 import { type Assumptions, DiaboloError, type Model, type Score, tune, type TuneOptions } from 'diabolo';
 
+import { chosenBackend } from './backends.js';
 import { describeAssumptions, describeScores, showCrops } from './comparison.js';
 import { clearCurve, drawCurve } from './curve.js';
+import { describeBackend } from './describe.js';
 import { block, button, input, say, showError, termsOf, warnIn } from './dom.js';
 import { type Loaded, loadVersion, type Version } from './network.js';
 import { imageOptions } from './settings.js';
@@ -68,7 +70,7 @@ function chosenOptions(): TuneOptions & { steps: number } {
   };
 }
 
-function watchers(run: Run, steps: number, pictures: number): TuneOptions {
+function watchers(run: Run, model: Model, steps: number, pictures: number): TuneOptions {
   const tell = (text: string): void => void (run.training.signal.aborted || say('train-status', text));
   return {
     signal: run.training.signal,
@@ -76,7 +78,9 @@ function watchers(run: Run, steps: number, pictures: number): TuneOptions {
     onStart(assumed) {
       if (current !== run) return;
       run.assumed = assumed;
-      block('assumed').replaceChildren(...termsOf(describeAssumptions(assumed, pictures)));
+      block('assumed').replaceChildren(
+        ...termsOf([...describeAssumptions(assumed, pictures), ['Trains on', describeBackend(model)]]),
+      );
       tell('Scoring the model as it is…');
     },
     onStep(_, loss) {
@@ -95,7 +99,7 @@ function watchers(run: Run, steps: number, pictures: number): TuneOptions {
 async function tuned(run: Run, model: Model, shown: Shown): Promise<{ file?: Blob; scores: string; text: string }> {
   const options = chosenOptions();
   const examples = await chosenExamples(shown);
-  const watched = watchers(run, options.steps, examples.inputs.length);
+  const watched = watchers(run, model, options.steps, examples.inputs.length);
   const crop = cropFor(model, examples);
   const result = await tune(model, examples, { ...options, ...watched, crop }).catch((thrown: unknown) => {
     // A model that does not take such crops gets those that the library chooses.
@@ -124,7 +128,8 @@ export async function train({ network, version }: Loaded, shown: Shown, use: (tu
   say('train-status', 'Preparing…');
   let model;
   try {
-    model = await loadVersion(network, version, { onWarning: warnIn('train-warnings') });
+    const backend = (await chosenBackend()) === 'gpu' ? 'gpu' : 'cpu';
+    model = await loadVersion(network, version, { backend, onWarning: warnIn('train-warnings') });
     const { file, scores, text } = await tuned(run, model, shown);
     if (current !== run) return;
     say('train-status', text);

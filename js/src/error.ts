@@ -13,7 +13,7 @@ export const ERROR_CODES = [
   'device',
 ] as const;
 
-/** The kind of a failure. "device" is a lost WebGL context, and "stopped" a model that can take no more calls. */
+/** The kind of a failure. "device" is a GPU that was lost or is full, and "stopped" a model that can take no more calls. */
 export type ErrorCode = (typeof ERROR_CODES)[number] | 'stopped';
 
 /** A failure: one line that names the cause, and its kind in `code`. */

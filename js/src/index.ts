@@ -1,3 +1,4 @@
+export { findAdapter } from './adapter.js';
 export { DiaboloError, type ErrorCode } from './error.js';
 export { load, type Model, type OutputOptions, type RunImageOptions, type RunOptions } from './model.js';
 export { toImageData } from './raster.js';

@@ -4,6 +4,7 @@ import { DiaboloError } from './error.js';
 import { cpuCount, hasThreads } from './host.js';
 import { bytesOf, externalBytes } from './source.js';
 import type {
+  AdapterInfo,
   Backend,
   ImageOptions,
   Inputs,
@@ -52,6 +53,8 @@ export class Model {
   readonly precision: Precision;
   /** What it runs on, for people to read: the GPU, or the kind of WebAssembly. */
   readonly device: string;
+  /** On "gpu". */
+  readonly adapter?: AdapterInfo;
   readonly threads: number;
   /** @internal */
   readonly connection: Connection;
@@ -65,6 +68,7 @@ export class Model {
     this.backend = description.backend;
     this.precision = description.precision;
     this.device = description.device;
+    this.adapter = description.adapter;
     this.threads = description.threads;
     this.connection = connection;
     forgotten.register(this, connection);
@@ -134,7 +138,7 @@ export class Model {
     return this.connection.call('memoryInUse', []);
   }
 
-  /** Once the calls under way have ended, frees the model's memory, threads, WebGL context and trainers. */
+  /** Once the calls under way have ended, frees the model's memory, threads, share of the GPU and trainers. */
   dispose(): Promise<void> {
     return this.connection.close();
   }

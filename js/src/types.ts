@@ -77,8 +77,19 @@ export interface TensorInfo {
   isOptional?: true;
 }
 
-/** "cpu" is WebAssembly, "gl" is WebGL 2, and "reference" is the plain kernels. */
-export type Backend = 'cpu' | 'gl' | 'reference';
+/** "cpu" is WebAssembly, "gpu" is WebGPU, "gl" is WebGL 2, and "reference" is the plain kernels. */
+export type Backend = 'cpu' | 'gpu' | 'gl' | 'reference';
+
+/** An adapter of WebGPU. */
+export interface AdapterInfo {
+  /** As much as the browser tells, such as "nvidia ampere". */
+  name: string;
+  /** It runs on the CPU, and is far slower than WebAssembly. */
+  isSoftware: boolean;
+  /** The precision "fast" uses this. */
+  hasFloat16: boolean;
+  hasSubgroups: boolean;
+}
 
 /** "fast" lets large products round their operands to 16 bits. Sums, values and weights stay float32. */
 export type Precision = 'exact' | 'fast';
@@ -105,7 +116,7 @@ export type ModelSource = string | URL | Blob | ArrayBuffer | ArrayBufferView;
 export interface LoadOptions extends Limits {
   /** The files that hold the model's weights, such as "model.onnx.data", by name. Default: those beside its URL or path. */
   externalData?: Readonly<Record<string, ModelSource>>;
-  /** Default: "cpu". Asking for "gl" where there is no WebGL 2 is an error. */
+  /** Default: "cpu". Asking for one that the browser lacks is an error. */
   backend?: Backend;
   /** More than 1 needs Node or a cross-origin isolated page. Default: there, the CPUs, up to 8. */
   threads?: number;
@@ -113,7 +124,7 @@ export interface LoadOptions extends Limits {
   freeShapes?: boolean;
   /** False convolves directly: slower, with less rounding. */
   winograd?: boolean;
-  /** For runs and training in WebAssembly. Default: "exact". */
+  /** For runs and training on "cpu" and "gpu". Default: "exact". */
   precision?: Precision;
   /** For the random operators. Each run draws other numbers, in an order that the seed decides. Default: 0. */
   seed?: number;
@@ -166,7 +177,7 @@ export interface Step {
   kernel: string;
   flops: number;
   seconds: number;
-  /** Why a model on "gl" leaves this step to the CPU, or "". */
+  /** Why a model on "gpu" or "gl" leaves this step to the CPU, or "". */
   reason: string;
 }
 

@@ -34,6 +34,8 @@ const runIn = (model) => model.evaluate((it, shape) => it.run({ picture: numbers
 for (const [name, server, options] of [
   ['WebAssembly without isolation', plain, {}],
   ['WebAssembly with threads', isolated, { threads: 3 }],
+  ['WebGPU without isolation', plain, { backend: 'gpu' }],
+  ['WebGPU with threads', isolated, { backend: 'gpu', threads: 2 }],
   ['WebGL 2', plain, { backend: 'gl' }],
 ]) {
   test(`${name} runs tensors and ImageData, and leaves no worker`, async (t) => {
@@ -127,6 +129,84 @@ test('a context lost during a run, or between two, is an error, and the next run
   assert.ok(relativeError(before, expected) < 1e-4);
 });
 
+/** Puts some code before the worker's own. */
+function patchWorker(page, code) {
+  const body = `${code};\n${readFileSync(`${ROOT}/js/dist/worker.js`, 'utf8')}`;
+  return page.route('**/worker.js', (route) => route.fulfill({ contentType: 'text/javascript', body }));
+}
+
+test('a WebGPU device that is lost or full is an error, and the next run recovers', async (t) => {
+  const page = await open(t, plain);
+  await patchWorker(
+    page,
+    `const { requestDevice } = GPUAdapter.prototype;
+    GPUAdapter.prototype.requestDevice = async function (wanted) { return (globalThis.device = await requestDevice.call(this, wanted)); }`,
+  );
+  const model = await loadIn(page, { backend: 'gpu' });
+  const [worker] = page.workers();
+  const failure = () =>
+    model.evaluate(
+      (it, shape) => it.run({ picture: numbers.pattern(shape) }).catch(({ code, message }) => `${code}: ${message}`),
+      SHAPE,
+    );
+  const before = await runIn(model);
+  assert.ok(relativeError(before, expected) < 1e-4);
+  for (const [fault, message] of [
+    ['device.destroy()', /^device: .*lost/],
+    ['device.queue.submit = () => device.destroy()', /^device: .*lost/],
+    ['device.popErrorScope = async () => new GPUOutOfMemoryError("full")', /^device: .*memory has run out/],
+    ['device.createBuffer({ size: 4, usage: 0 })', /^device: the GPU has failed/],
+  ]) {
+    await worker.evaluate(`void (${fault})`);
+    assert.match(await failure(), message);
+    assert.deepEqual(await runIn(model), before);
+  }
+});
+
+test('a software adapter is named as such', async (t) => {
+  const page = await open(t, plain);
+  const found = await page.evaluate(() => diabolo.findAdapter());
+  assert.ok(found.isSoftware);
+  const model = await loadIn(page, { backend: 'gpu' });
+  assert.deepEqual(await model.evaluate((it) => [it.adapter, it.device]), [found, `${found.name} (software)`]);
+});
+
+for (const [lack, code, message] of [
+  ['WebGPU', 'delete WorkerNavigator.prototype.gpu', /needs a browser with WebGPU/],
+  ['an adapter', 'navigator.gpu.requestAdapter = async () => null', /finds no adapter/],
+  ['JSPI', 'delete WebAssembly.Suspending, delete WebAssembly.promising', /Promise Integration/],
+])
+  test(`a browser without ${lack} is told so, and has WebAssembly`, async (t) => {
+    const page = await open(t, plain);
+    await patchWorker(page, code);
+    await assert.rejects(loadIn(page, { backend: 'gpu' }), message);
+    assert.ok(relativeError(await runIn(await loadIn(page, {})), expected) < 1e-4);
+  });
+
+test('calls that wait for the GPU keep their order, and its training matches the CPU', async (t) => {
+  const page = await open(t, plain);
+  const [onGpu, onCpu] = await page.evaluate(async () => {
+    const feed = { picture: numbers.pattern([2, 3, 8, 8]) };
+    const target = { doubled: numbers.pattern([2, 3, 16, 16]) };
+    const train = async (backend) => {
+      const model = await diabolo.load('/upscaler.onnx', { backend });
+      const trainer = await diabolo.Trainer.create(model, { optimizer: { kind: 'sgd', learningRate: 1e-3 } });
+      const steps = [1, 2, 3].map(() => trainer.step(feed, target));
+      const [losses, , outputs, variables] = await Promise.all([
+        Promise.all(steps),
+        trainer.dispose(),
+        model.run(feed),
+        model.variables(),
+        model.dispose(),
+      ]);
+      return { losses: { data: losses }, ...outputs, ...variables };
+    };
+    return Promise.all(['gpu', 'cpu'].map(train));
+  });
+  assert.equal(new Set(onGpu.losses.data).size, 3);
+  assert.ok(relativeError(onGpu, onCpu) < 1e-4);
+});
+
 test('threads without isolation are an error', async (t) => {
   await assert.rejects(loadIn(await open(t, plain), { threads: 2 }), /cross-origin isolated/);
 });
@@ -134,11 +214,10 @@ test('threads without isolation are an error', async (t) => {
 test('a browser with only WebGL 1 is told so, and has WebAssembly', async (t) => {
   const page = await open(t, plain);
   // Chromium's switch for this does not reach workers.
-  const body = `
+  const code = `
     const { getContext } = OffscreenCanvas.prototype;
-    OffscreenCanvas.prototype.getContext = function (kind) { return kind === 'webgl2' ? null : getContext.call(this, kind); };
-    ${readFileSync(`${ROOT}/js/dist/worker.js`, 'utf8')}`;
-  await page.route('**/worker.js', (route) => route.fulfill({ contentType: 'text/javascript', body }));
+    OffscreenCanvas.prototype.getContext = function (kind) { return kind === 'webgl2' ? null : getContext.call(this, kind); }`;
+  await patchWorker(page, code);
   await assert.rejects(loadIn(page, { backend: 'gl' }), /only WebGL 1/);
   assert.ok(relativeError(await runIn(await loadIn(page, {})), expected) < 1e-4);
 });

@@ -124,6 +124,24 @@ test('masks of each kind give the same labels, and are drawn back', async (t) =>
     });
 });
 
+test('WebGPU comes first only with a hardware adapter, and trains', async (t) => {
+  const withSoftware = await open(t, plain);
+  assert.equal(await withSoftware.inputValue('#backend'), 'cpu');
+  assert.equal(await withSoftware.textContent('option[value=gpu]'), 'WebGPU, in software');
+
+  const asHardware = `Object.defineProperty(GPUAdapter.prototype, 'info', { value: { vendor: 'acme' } })`;
+  const page = await open(t, plain, undefined, asHardware);
+  assert.match(await page.textContent('#status'), /^\d+ ms on WebGPU, .*\(software\)$/);
+  const [found, expected] = await Promise.all([page, withSoftware].map((each) => pixelOf(each, '#after')));
+  assert.ok(found.every((level, i) => Math.abs(level - expected[i]) <= 1));
+  await drop(page, { 'segmenter.onnx': SEGMENTER, 'photo.png': PHOTO });
+  await choose(page, '#target-files', { 'mask.png': png(32, 32, (x) => (isObject(x) ? 255 : 0)) });
+  await train(page, 10, 0.1);
+  assert.match(await page.innerText('#assumed'), /Trains on\s+WebGPU/);
+  assert.match(await page.textContent('#train-status'), /IoU 0\.000 before, 1\.000 after/);
+  assert.ok(await page.isVisible('#crops'));
+});
+
 test('only what the model can learn is offered, and an error stands by the button with its file', async (t) => {
   const page = await open(t, isolated, { width: 390, height: 700 });
   assert.deepEqual(await tasksOn(page), ['downscale', 'targets']);

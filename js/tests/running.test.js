@@ -204,6 +204,7 @@ test('a model that cannot load says why', async () => {
     [UPSCALER, { freeShapes: 'no' }, 'argument', /freeShapes/],
     [UPSCALER, { precision: 'half' }, 'argument', /exact or fast, not "half"/],
     [UPSCALER, { backend: 'cuda' }, 'unsupported', /cuda/],
+    [UPSCALER, { backend: 'gpu' }, 'unsupported', /browser with WebGPU/],
     [UPSCALER, { backend: 'gl' }, 'unsupported', /WebGL 2/],
   ])
     await assert.rejects(load(source, options), { constructor: DiaboloError, code, message });

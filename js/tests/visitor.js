@@ -19,8 +19,9 @@ export const idle = (page) => page.waitForFunction(() => !document.querySelector
 export const pixelOf = (page, id) =>
   page.$eval(id, (canvas) => [...canvas.getContext('2d').getImageData(20, 20, 1, 1).data]);
 
-export async function open(t, server = isolated, viewport = { width: 1160, height: 1000 }) {
+export async function open(t, server = isolated, viewport = { width: 1160, height: 1000 }, initScript = '') {
   const page = await browser.newPage({ viewport });
+  await page.addInitScript(initScript);
   page.setDefaultTimeout(60_000);
   const faults = [];
   page.on('pageerror', (error) => faults.push(error.message));

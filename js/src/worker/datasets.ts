@@ -2,13 +2,13 @@
 
 import { DiaboloError, refuseOthers } from '../error.js';
 import type { Examples, SamplingOptions, TrainerOptions } from '../types.js';
-import { c, type Pointer } from './engine.js';
+import { c, type Pointer, waitFor } from './engine.js';
 import { columnsOf, sourceIn } from './examples.js';
 import { Handles } from './handles.js';
 import { bytesAt, LONG, longsAt, NULL, view } from './heap.js';
 import { freeImageSession, imageOptionsIn } from './images.js';
 import { model } from './model.js';
-import { check, choice, make, optionsIn, read } from './structs.js';
+import { awaitCheck, awaitMake, choice, optionsIn, read } from './structs.js';
 import { lossOf, lossOptionsIn, trainers, useLoss } from './trainers.js';
 
 const SPLIT_TRAINING = 0;
@@ -19,8 +19,8 @@ interface Dataset {
   tensors: Pointer[];
 }
 
-export const datasets = new Handles<Dataset>('data set', ({ dataset, tensors }) => {
-  c._dia_dataset_free(dataset);
+export const datasets = new Handles<Dataset>('data set', async ({ dataset, tensors }) => {
+  await waitFor(c._dia_dataset_free, dataset);
   for (const tensor of tensors) c._dia_tensor_free(tensor);
 });
 
@@ -55,16 +55,16 @@ function settingsIn(examples: Examples, { trainer, sampling, ...counts }: Plan):
 }
 
 /** Gives a prepared data set, which `use` may refuse by throwing. */
-export function addDataset(examples: Examples, plan: Plan, use?: (dataset: Pointer) => void): number {
+export function addDataset(examples: Examples, plan: Plan, use?: (dataset: Pointer) => unknown): Promise<number> {
   const [inputs, targets] = columnsOf(examples);
   const settings = settingsIn(examples, plan);
-  return datasets.add({ dataset: NULL, tensors: [] }, (made) => {
-    const dataset = make((error) => c._dia_dataset_new(model, BigInt(examples.inputs.length), settings, error));
+  return datasets.add({ dataset: NULL, tensors: [] }, async (made) => {
+    const dataset = await awaitMake(c._dia_dataset_new, model, BigInt(examples.inputs.length), settings);
     made.dataset = dataset;
-    check((error) => c._dia_dataset_add_input(dataset, NULL, sourceIn(made.tensors, inputs), error));
-    check((error) => c._dia_dataset_add_target(dataset, NULL, sourceIn(made.tensors, targets), error));
-    check((error) => c._dia_dataset_prepare(dataset, NULL, NULL, error));
-    use?.(dataset);
+    await awaitCheck(c._dia_dataset_add_input, dataset, NULL, sourceIn(made.tensors, inputs));
+    await awaitCheck(c._dia_dataset_add_target, dataset, NULL, sourceIn(made.tensors, targets));
+    await awaitCheck(c._dia_dataset_prepare, dataset, NULL, NULL);
+    await use?.(dataset);
   });
 }
 
@@ -72,31 +72,34 @@ export const describe = (dataset: Pointer): ReturnType<typeof read<'dia_dataset_
   read('dia_dataset_info', c._dia_dataset_describe(dataset));
 
 /** Makes the trainer and the model's metadata fit the data set. */
-export function adopt(trainer: number, dataset: Pointer): void {
-  useLoss(trainer, describe(dataset).loss);
-  check((error) => c._dia_dataset_record(dataset, error));
+export async function adopt(trainer: number, dataset: Pointer): Promise<void> {
+  await useLoss(trainer, describe(dataset).loss);
+  await awaitCheck(c._dia_dataset_record, dataset);
   freeImageSession();
 }
 
 /** An epoch visits each example `batchSize` times, so it is of whole batches. */
-export function newDataset(trainer: number, examples: Examples, batchSize: number, sampling: SamplingOptions): number {
+export function newDataset(
+  trainer: number,
+  examples: Examples,
+  batchSize: number,
+  sampling: SamplingOptions,
+): Promise<number> {
   const plan = { trainer: trainers.get(trainer).options, sampling, repeats: batchSize };
   return addDataset(examples, plan, (dataset) => adopt(trainer, dataset));
 }
 
-export function stepOnDataset(trainer: number, id: number, batchSize: number, step: number): number {
+export async function stepOnDataset(trainer: number, id: number, batchSize: number, step: number): Promise<number> {
   const { dataset } = datasets.get(id);
   const [samples] = longsAt(describe(dataset).samples, 1).map(BigInt);
   const count = BigInt(batchSize);
   const done = BigInt(step) * count;
-  const made = make((error) =>
-    c._dia_dataset_batch(dataset, SPLIT_TRAINING, done / samples, done % samples, count, error),
-  );
+  const made = await awaitMake(c._dia_dataset_batch, dataset, SPLIT_TRAINING, done / samples, done % samples, count);
   const { inputs, inputCount, targets, targetCount } = read('dia_batch', made);
   return lossOf(c._dia_trainer_step, trainer, [inputs, inputCount, targets, targetCount]);
 }
 
-export function fitStatistics(id: number, dataset: number, batchSize: number): void {
+export async function fitStatistics(id: number, dataset: number, batchSize: number): Promise<void> {
   const { trainer } = trainers.get(id);
-  check((error) => c._dia_trainer_fit_statistics(trainer, datasets.get(dataset).dataset, BigInt(batchSize), error));
+  await awaitCheck(c._dia_trainer_fit_statistics, trainer, datasets.get(dataset).dataset, BigInt(batchSize));
 }

@@ -1,6 +1,8 @@
 /** The C library, as WebAssembly. The build exports exactly the functions that are declared here. */
 
 import type { Build } from '../builds.js';
+import { promising } from '../suspension.js';
+import { webgpuImports } from './webgpu.js';
 
 export type Pointer = number;
 type Status = number;
@@ -19,6 +21,7 @@ interface Engine {
   _free: (block: Pointer) => void;
   _bridge_field_at: (index: number) => Pointer;
   _bridge_source_init: (source: Pointer, kind: number, examples: Pointer) => void;
+  _bridge_add_previews: (loopOptions: Pointer, trainer: Pointer, dataset: Pointer) => void;
   _bridge_bytes_in_use: () => number;
 
   _dia_tensor_new: (dtype: number, rank: number, shape: Pointer, error: Pointer) => Pointer;
@@ -107,15 +110,32 @@ type Drawn = [format: Pointer, mask: Pointer];
 type Samples = [epoch: bigint, first: bigint, count: bigint];
 
 export let c: Engine;
+let canWait = false;
+
+export function setCanWait(isOnGpu: boolean): void {
+  canWait = isOnGpu;
+}
+
+/** Calls a function of `c` that may wait for the GPU, as any may that runs the model or reads its weights. */
+export async function waitFor<P extends unknown[], R>(call: (...parameters: P) => R, ...parameters: P): Promise<R> {
+  return (canWait ? promising(call) : call)(...parameters);
+}
 
 export async function startEngine({ script, module }: Build, threads: number): Promise<void> {
   const glue = (await import(/* @vite-ignore */ script)) as { default: (settings: object) => Promise<Engine> };
+  let exports: WebAssembly.Exports = {};
   c = await new Promise<Engine>((resolve, reject) => {
     const instantiateWasm = (imports: WebAssembly.Imports, receive: (...made: object[]) => void): void => {
-      WebAssembly.instantiate(module, imports).then((instance) => receive(instance, module), reject);
+      WebAssembly.instantiate(module, imports).then((instance) => {
+        exports = instance.exports;
+        receive(instance, module);
+      }, reject);
     };
     // A bundler renames the script, which starts its threads from itself. Node takes no URL there, and needs none.
     const mainScriptUrlOrBlob = script.startsWith('file:') ? undefined : script;
-    glue.default({ instantiateWasm, mainScriptUrlOrBlob, extraThreads: threads - 1 }).then(resolve, reject);
+    const webgpu = webgpuImports(() => c.wasmMemory.buffer);
+    glue.default({ instantiateWasm, mainScriptUrlOrBlob, extraThreads: threads - 1, webgpu }).then(resolve, reject);
   });
+  // Emscripten wraps each export in JavaScript, which could not be suspended.
+  for (const [name, call] of Object.entries(exports)) if (`_${name}` in c) Object.assign(c, { [`_${name}`]: call });
 }

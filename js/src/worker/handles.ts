@@ -4,20 +4,20 @@ import { DiaboloError } from '../error.js';
 export class Handles<T> {
   readonly #objects = new Map<number, T>();
   readonly #noun: string;
-  readonly #destroy: (object: T) => void;
+  readonly #destroy: (object: T) => Promise<void>;
   #nextId = 0;
 
-  constructor(noun: string, destroy: (object: T) => void) {
+  constructor(noun: string, destroy: (object: T) => Promise<void>) {
     this.#noun = noun;
     this.#destroy = destroy;
   }
 
   /** `object` starts empty. If `fill` fails, what it has made so far is freed. */
-  add(object: T, fill: (object: T) => void): number {
+  async add(object: T, fill: (object: T) => Promise<void>): Promise<number> {
     try {
-      fill(object);
+      await fill(object);
     } catch (thrown) {
-      this.#destroy(object);
+      await this.#destroy(object);
       throw thrown;
     }
     this.#objects.set(this.#nextId, object);
@@ -30,13 +30,13 @@ export class Handles<T> {
     return object;
   }
 
-  free(id: number): void {
+  async free(id: number): Promise<void> {
     const object = this.#objects.get(id);
     this.#objects.delete(id);
-    if (object) this.#destroy(object);
+    if (object) await this.#destroy(object);
   }
 
-  freeAll(): void {
-    for (const id of this.#objects.keys()) this.free(id);
+  async freeAll(): Promise<void> {
+    for (const id of this.#objects.keys()) await this.free(id);
   }
 }

@@ -8,14 +8,14 @@ export const LONG = 8;
 export const NULL = 0;
 const MOST_BYTES = 2 ** 31 - 1;
 
-const cleanUps: (() => void)[] = [];
+const cleanUps: (() => unknown)[] = [];
 
-export function afterRequest(cleanUp: () => void): void {
+export function afterRequest(cleanUp: () => unknown): void {
   cleanUps.push(cleanUp);
 }
 
-export function endRequest(): void {
-  for (const cleanUp of cleanUps.splice(0).reverse()) cleanUp();
+export async function endRequest(): Promise<void> {
+  for (const cleanUp of cleanUps.splice(0).reverse()) await cleanUp();
 }
 
 /** The memory may have grown in any call to the engine, so views of it are never kept. */

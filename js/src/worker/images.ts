@@ -8,7 +8,7 @@ import { allocate, listed, NULL, textIn } from './heap.js';
 import { description, model } from './model.js';
 import { pictureTensor, resultOut } from './pictures.js';
 import { onProgress } from './replies.js';
-import { check, make, optionsIn, read } from './structs.js';
+import { awaitCheck, awaitMake, check, optionsIn, read } from './structs.js';
 import { freedAfterRequest, newTensor, tensorOut } from './tensors.js';
 
 const FORM_PICTURE = 0;
@@ -31,11 +31,11 @@ function recordableKeys(): Map<string, Pointer> {
 export function imageOptionsIn(options: ImageOptions): Pointer {
   const { tile = DEFAULT_TILE, overlap, ...rules } = options;
   const at = optionsIn('dia_image_options', c._dia_image_options_init, { tile, overlap, maxMemory: MAX_MEMORY });
-  check((error) => c._dia_image_options_read_model(at, model, error));
+  check(c._dia_image_options_read_model, at, model);
   for (const [name, value] of Object.entries<(typeof rules)[keyof typeof rules]>(rules)) {
     const key = recordableKeys().get(name);
     if (!key) throw new DiaboloError('argument', `there is no option "${name}"`);
-    if (value !== undefined) check((error) => c._dia_image_options_set(at, key, textIn(String(value)), error));
+    if (value !== undefined) check(c._dia_image_options_set, at, key, textIn(String(value)));
   }
   return at;
 }
@@ -51,7 +51,7 @@ function parsed(text: string): unknown {
 export function imageOptions(): ImageOptions {
   const [options, text] = [imageOptionsIn({}), allocate(TEXT_SIZE)];
   const entries = Array.from(recordableKeys(), ([name, key]): [string, unknown] => {
-    check((error) => c._dia_image_options_get(options, key, text, error));
+    check(c._dia_image_options_get, options, key, text);
     return [name, parsed(c.UTF8ToString(text))];
   });
   return Object.fromEntries(entries);
@@ -69,7 +69,12 @@ export function freeImageSession(): void {
 
 type Requests = [output: string, form: number][];
 
-function runSession(picture: Pixels, requests: Requests, options: ImageOptions, callback = onProgress()): void {
+async function runSession(
+  picture: Pixels,
+  requests: Requests,
+  options: ImageOptions,
+  callback = onProgress(),
+): Promise<void> {
   if (description.inputs.length !== 1)
     throw new DiaboloError(
       'argument',
@@ -79,30 +84,29 @@ function runSession(picture: Pixels, requests: Requests, options: ImageOptions, 
   const settings = JSON.stringify([requests, options]);
   if (settings !== sessionSettings) {
     freeImageSession();
-    session = make((error) => c._dia_image_session_new(model, rules, error));
-    for (const [name, form] of requests)
-      check((error) => c._dia_image_session_request(session, textIn(name), form, error));
+    session = await awaitMake(c._dia_image_session_new, model, rules);
+    for (const [name, form] of requests) await awaitCheck(c._dia_image_session_request, session, textIn(name), form);
     sessionSettings = settings;
   }
   c._dia_image_session_set_progress(session, callback, NULL);
   const tensor = freedAfterRequest(newTensor('the picture', pictureTensor('the picture', picture)));
-  check((error) => c._dia_image_session_set_picture(session, textIn(description.inputs[0].name), tensor, error));
-  check((error) => c._dia_image_session_run(session, error));
+  await awaitCheck(c._dia_image_session_set_picture, session, textIn(description.inputs[0].name), tensor);
+  await awaitCheck(c._dia_image_session_run, session);
 }
 
 const resultAt = (index: number): Pointer => c._dia_image_session_result(session, index);
 const valuesAt = (index: number): Pointer => read('dia_image_result', resultAt(index)).tensor;
 
-export function runImage(picture: Pixels, output: string | undefined, options: ImageOptions): Picture {
+export async function runImage(picture: Pixels, output: string | undefined, options: ImageOptions): Promise<Picture> {
   const name = output ?? description.outputs[0].name;
-  runSession(picture, [[name, FORM_PICTURE]], options);
+  await runSession(picture, [[name, FORM_PICTURE]], options);
   const { width, height, data } = toImageData(resultOut(name, resultAt(0)));
   return { width, height, data };
 }
 
-export function imageValues(picture: Pixels, options: ImageOptions): Record<string, Tensor> {
+export async function imageValues(picture: Pixels, options: ImageOptions): Promise<Record<string, Tensor>> {
   const requests: Requests = description.outputs.map(({ name }) => [name, FORM_VALUES]);
-  runSession(picture, requests, options);
+  await runSession(picture, requests, options);
   return Object.fromEntries(requests.map(([name], i) => [name, tensorOut(valuesAt(i))]));
 }
 
@@ -120,7 +124,7 @@ function isDeclaredPicture({ shape }: TensorInfo): boolean {
  * The library refuses what is no picture as it plans, so the trial of a static model ends at its first step.
  * Where data decides a shape no trial can tell, and padding is refused, so the file's word counts.
  */
-function formOf(output: TensorInfo, options: ImageOptions): number {
+async function formOf(output: TensorInfo, options: ImageOptions): Promise<number> {
   const { name } = output;
   const isStatic = c._dia_model_is_static(model);
   const key = JSON.stringify([name, options.layout]);
@@ -128,7 +132,7 @@ function formOf(output: TensorInfo, options: ImageOptions): number {
   try {
     if (!knownForms.has(key)) {
       const callback = isStatic ? (cancelAtOnce ||= c.addFunction(() => false, 'iiii')) : onProgress();
-      runSession(dot, [[name, FORM_PICTURE]], isStatic ? options : { ...options, fit: 'pad' }, callback);
+      await runSession(dot, [[name, FORM_PICTURE]], isStatic ? options : { ...options, fit: 'pad' }, callback);
       knownForms.set(key, FORM_PICTURE);
     }
   } catch (thrown) {
@@ -142,9 +146,10 @@ function formOf(output: TensorInfo, options: ImageOptions): number {
   return knownForms.get(key) ?? FORM_PICTURE;
 }
 
-export function imageOutputs(picture: Pixels, options: ImageOptions): Record<string, Raster | Tensor> {
-  const requests: Requests = description.outputs.map((output) => [output.name, formOf(output, options)]);
-  runSession(picture, requests, options);
+export async function imageOutputs(picture: Pixels, options: ImageOptions): Promise<Record<string, Raster | Tensor>> {
+  const requests: Requests = [];
+  for (const output of description.outputs) requests.push([output.name, await formOf(output, options)]);
+  await runSession(picture, requests, options);
   return Object.fromEntries(
     requests.map(([name, form], i) => [
       name,

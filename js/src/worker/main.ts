@@ -27,7 +27,8 @@ const operations = {
   },
   addModel: (bytes: Uint8Array): void => addFile(MODEL_FILE, bytes),
   addFile,
-  load: (options: LoadOptions & { threads: number }): Description | { missing: string } => load(options, buildName),
+  load: (options: LoadOptions & { threads: number }): Promise<Description | { missing: string }> =>
+    load(options, buildName),
   run,
   runImage,
   imageValues,
@@ -40,18 +41,18 @@ const operations = {
   newTrainer,
   step,
   evaluate,
-  freeTrainer: (id: number): void => trainers.free(id),
+  freeTrainer: (id: number): Promise<void> => trainers.free(id),
   newDataset,
   stepOnDataset,
   fitStatistics,
   tasks,
   tune,
-  freeDataset: (id: number): void => datasets.free(id),
-  close(): void {
-    datasets.freeAll();
-    trainers.freeAll();
+  freeDataset: (id: number): Promise<void> => datasets.free(id),
+  async close(): Promise<void> {
+    await datasets.freeAll();
+    await trainers.freeAll();
     freeImageSession();
-    freeModel();
+    await freeModel();
   },
 };
 
@@ -70,11 +71,13 @@ async function serve(request: Request): Promise<void> {
   beginRequest(request);
   try {
     const result = (operations[operation as keyof Operations] as (...given: unknown[]) => unknown)(...parameters);
-    post({ kind: 'result', id, result: result instanceof Promise ? await result : result });
+    post({ kind: 'result', id, result: await result });
   } catch (thrown) {
     post(failure(id, thrown));
   }
-  endRequest();
+  await endRequest().catch((thrown: unknown) => post(failure(id, thrown)));
 }
 
-port.onmessage = (event: MessageEvent<Request>) => void serve(event.data);
+/** Messages arrive while a request waits for the GPU. */
+let served = Promise.resolve();
+port.onmessage = ({ data }: MessageEvent<Request>) => void (served = served.then(() => serve(data)));

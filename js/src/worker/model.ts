@@ -1,12 +1,13 @@
 /** The worker's one model, and its runs on tensors. */
 
+import { findAdapter } from '../adapter.js';
 import { DiaboloError } from '../error.js';
-import type { Backend, LoadOptions, Precision, Tensor, TensorInfo } from '../types.js';
-import { c, type Pointer } from './engine.js';
+import type { AdapterInfo, Backend, LoadOptions, Precision, Tensor, TensorInfo } from '../types.js';
+import { c, type Pointer, setCanWait, waitFor } from './engine.js';
 import { missingFile, MODEL_PATH, removeFiles } from './files.js';
 import { listed, longsAt, NULL, textIn, wordAt } from './heap.js';
 import { post } from './replies.js';
-import { check, make, optionsIn, read } from './structs.js';
+import { awaitCheck, awaitMake, make, optionsIn, read } from './structs.js';
 import { freedAfterRequest, tensorOut, typeOf } from './tensors.js';
 
 export interface Description {
@@ -17,6 +18,7 @@ export interface Description {
   backend: Backend;
   precision: Precision;
   device: string;
+  adapter?: AdapterInfo;
   threads: number;
 }
 
@@ -46,12 +48,18 @@ function classNames(): string[] {
 }
 
 /** Loads the files that have been added, or names one more that it needs. */
-export function load(options: LoadOptions & { threads: number }, build: string): Description | { missing: string } {
+export async function load(
+  options: LoadOptions & { threads: number },
+  build: string,
+): Promise<Description | { missing: string }> {
   const { backend = 'cpu', precision = 'exact', threads } = options;
   onWarning ||= c.addFunction((_, text) => post({ kind: 'warning', message: c.UTF8ToString(text) }), 'vii');
   const settings = optionsIn('dia_model_options', c._dia_model_options_init, { ...options, backend, onWarning });
+  // Where the browser cannot suspend, C could not even hear that there is no adapter.
+  const adapter = backend === 'gpu' ? await findAdapter() : undefined;
+  setCanWait(adapter !== undefined);
   try {
-    model = make((error) => c._dia_model_load(textIn(MODEL_PATH), settings, error));
+    model = await awaitMake(c._dia_model_load, textIn(MODEL_PATH), settings);
   } catch (thrown) {
     if (!(thrown instanceof DiaboloError)) throw thrown;
     const missing = missingFile(thrown.message);
@@ -59,7 +67,7 @@ export function load(options: LoadOptions & { threads: number }, build: string):
     throw new DiaboloError(thrown.code, thrown.message.replace(`${MODEL_PATH}: `, ''));
   }
   removeFiles();
-  session = make((error) => c._dia_session_new(model, error));
+  session = make(c._dia_session_new, model);
   const keys = listed((index) => c._dia_model_metadata_key(model, index));
   const gpu = c._dia_model_gpu(model);
   return (description = {
@@ -72,13 +80,14 @@ export function load(options: LoadOptions & { threads: number }, build: string):
     backend,
     precision,
     device: gpu ? read('dia_gpu_info', gpu).name : `WebAssembly with ${build}`,
+    adapter,
     threads,
   });
 }
 
-export function freeModel(): void {
+export async function freeModel(): Promise<void> {
   c._dia_session_free(session);
-  c._dia_model_free(model);
+  await waitFor(c._dia_model_free, model);
 }
 
 export function entriesOf<T>(what: string, feed: Readonly<Record<string, T>>): [string, T][] {
@@ -87,18 +96,20 @@ export function entriesOf<T>(what: string, feed: Readonly<Record<string, T>>): [
   return Object.entries(feed);
 }
 
-function readVariable(info: Pointer): [string, Tensor] {
+async function readVariable(info: Pointer): Promise<[string, Tensor]> {
   const { name, dtype, rank, shape } = read('dia_tensor_info', info);
-  const tensor = freedAfterRequest(make((error) => c._dia_tensor_new(dtype, rank, shape, error)));
-  check((error) => c._dia_model_read_variable(model, textIn(name), tensor, error));
+  const tensor = freedAfterRequest(make(c._dia_tensor_new, dtype, rank, shape));
+  await awaitCheck(c._dia_model_read_variable, model, textIn(name), tensor);
   return [name, tensorOut(tensor)];
 }
 
-export function variables(): Record<string, Tensor> {
-  return Object.fromEntries(listed((index) => c._dia_model_variable(model, index)).map(readVariable));
+export async function variables(): Promise<Record<string, Tensor>> {
+  const entries = [];
+  for (const info of listed((index) => c._dia_model_variable(model, index))) entries.push(await readVariable(info));
+  return Object.fromEntries(entries);
 }
 
-export function save(): Uint8Array<ArrayBuffer> {
-  const file = freedAfterRequest(make((error) => c._dia_model_save_memory(model, error)));
+export async function save(): Promise<Uint8Array<ArrayBuffer>> {
+  const file = freedAfterRequest(await awaitMake(c._dia_model_save_memory, model));
   return tensorOut(file).data as Uint8Array<ArrayBuffer>;
 }

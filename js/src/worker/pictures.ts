@@ -49,7 +49,7 @@ export function rasterOut(tensor: Pointer): Raster {
 export function resultOut(output: string, result: Pointer): Raster {
   const { tensor, classes, isMask } = read('dia_image_result', result);
   const [format, mask] = [allocate(sizeOf('dia_mask_format')), allocate(WORD)];
-  check((error) => c._dia_mask_draw(model, textIn(output), result, format, mask, error));
+  check(c._dia_mask_draw, model, textIn(output), result, format, mask);
   if (wordAt(mask)) {
     const { palette: colors, paletteSize } = read('dia_mask_format', format);
     const palette = Array.from({ length: paletteSize }, (_, index) => wordAt(colors, index));

@@ -6,7 +6,7 @@ import { c, type Pointer } from './engine.js';
 import { allocate, bytesAt, copyIn, listed, NULL, textIn } from './heap.js';
 import { description, entriesOf, session } from './model.js';
 import { onProgress } from './replies.js';
-import { check, read, sizeOf } from './structs.js';
+import { awaitCheck, check, read, sizeOf } from './structs.js';
 import { freedAfterRequest, newTensor, tensorOut } from './tensors.js';
 
 type Names = readonly string[] | undefined;
@@ -20,11 +20,11 @@ function bindSequence(name: string, items: Inputs[string]): void {
     const tensor = freedAfterRequest(newTensor(`tensor ${index} of input "${name}"`, item));
     bytesAt(views + index * size, size).set(bytesAt(tensor, size));
   }
-  check((error) => c._dia_session_set_sequence(session, textIn(name), views, items.length, error));
+  check(c._dia_session_set_sequence, session, textIn(name), views, items.length);
 }
 
 function bindTensor(name: string, tensor: Pointer): void {
-  check((error) => c._dia_session_set_input(session, textIn(name), tensor, error));
+  check(c._dia_session_set_input, session, textIn(name), tensor);
 }
 
 /** Every input is bound anew, because those of the last request are gone. */
@@ -44,7 +44,7 @@ function select(outputs: Names): void {
   if (outputs !== undefined && !(outputs instanceof Array))
     throw new DiaboloError('argument', 'outputs must be an array of names');
   const names = outputs ? copyIn(Int32Array.from(outputs, textIn)) : NULL;
-  check((error) => c._dia_session_select_outputs(session, names, outputs?.length ?? 0, error));
+  check(c._dia_session_select_outputs, session, names, outputs?.length ?? 0);
 }
 
 function valueOut(index: number): Value {
@@ -53,18 +53,18 @@ function valueOut(index: number): Value {
   return description.outputs[index].isSequence ? items : items[0];
 }
 
-export function run(inputs: Inputs, outputs: Names, isWatched: boolean): Record<string, Value> {
+export async function run(inputs: Inputs, outputs: Names, isWatched: boolean): Promise<Record<string, Value>> {
   bind(inputs);
   select(outputs);
   c._dia_session_set_progress(session, isWatched ? onProgress() : NULL, NULL);
-  check((error) => c._dia_session_run(session, error));
+  await awaitCheck(c._dia_session_run, session);
   const all = description.outputs.map(({ name }) => name);
   return Object.fromEntries((outputs ?? all).map((name) => [name, valueOut(all.indexOf(name))]));
 }
 
-export function profile(inputs: Inputs, outputs: Names): Step[] {
+export async function profile(inputs: Inputs, outputs: Names): Promise<Step[]> {
   bind(inputs);
   select(outputs);
-  check((error) => c._dia_session_profile(session, error));
+  await awaitCheck(c._dia_session_profile, session);
   return listed((index) => c._dia_session_step(session, index)).map((step) => read('dia_step_info', step));
 }

@@ -2,7 +2,7 @@
 
 import { DiaboloError, ERROR_CODES } from '../error.js';
 import type { Limits, OptimizerOptions, ParameterCounts, Step } from '../types.js';
-import { c, type Pointer } from './engine.js';
+import { c, type Pointer, waitFor } from './engine.js';
 import { allocate, listed, textIn, view, wordAt } from './heap.js';
 
 interface Structs {
@@ -164,20 +164,38 @@ export function choice<T extends string>(name: string, word: T, words: readonly 
   return words.indexOf(word) + 1;
 }
 
-function attempt(call: (error: Pointer) => number, hasFailed: (result: number) => boolean): number {
-  const error = allocate(sizeOf('dia_error'));
-  const result = call(error);
-  if (!hasFailed(result)) return result;
+function failureAt(error: Pointer): DiaboloError {
   const { code, message } = read('dia_error', error);
-  throw new DiaboloError(ERROR_CODES[code - 1], c.UTF8ToString(message));
+  return new DiaboloError(ERROR_CODES[code - 1], c.UTF8ToString(message));
 }
 
-/** Calls a C function that returns a status. */
-export function check(call: (error: Pointer) => number): void {
-  attempt(call, (status) => status !== 0);
+/** A C function whose last parameter is a dia_error. */
+type Fallible<P extends unknown[]> = (...parameters: [...P, error: Pointer]) => number;
+
+/** Calls one that returns a status. */
+export function check<P extends unknown[]>(call: Fallible<P>, ...parameters: P): void {
+  const error = allocate(sizeOf('dia_error'));
+  if (call(...parameters, error)) throw failureAt(error);
 }
 
-/** Calls a C function that returns an object or NULL. */
-export function make(call: (error: Pointer) => Pointer): Pointer {
-  return attempt(call, (object) => !object);
+/** Calls one that returns an object or NULL. */
+export function make<P extends unknown[]>(call: Fallible<P>, ...parameters: P): Pointer {
+  const error = allocate(sizeOf('dia_error'));
+  const made = call(...parameters, error);
+  if (!made) throw failureAt(error);
+  return made;
+}
+
+/** As `check`, for one that may wait for the GPU. */
+export async function awaitCheck<P extends unknown[]>(call: Fallible<P>, ...parameters: P): Promise<void> {
+  const error = allocate(sizeOf('dia_error'));
+  if (await waitFor(call, ...parameters, error)) throw failureAt(error);
+}
+
+/** As `make`, for one that may wait for the GPU. */
+export async function awaitMake<P extends unknown[]>(call: Fallible<P>, ...parameters: P): Promise<Pointer> {
+  const error = allocate(sizeOf('dia_error'));
+  const made = await waitFor(call, ...parameters, error);
+  if (!made) throw failureAt(error);
+  return made;
 }

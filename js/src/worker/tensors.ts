@@ -51,7 +51,7 @@ export function newTensor(what: string, tensor: TensorLike | undefined): Pointer
       `${what}: shape [${shape.join(', ')}] has ${countOf(shape)} elements, and data has ${data.length}`,
     );
   const sizes = copyIn(BigInt64Array.from(shape, BigInt));
-  const made = make((error) => c._dia_tensor_new(type[1], shape.length, sizes, error));
+  const made = make(c._dia_tensor_new, type[1], shape.length, sizes);
   bytesAt(read('dia_tensor', made).data, data.byteLength).set(bytesOf(data));
   return made;
 }

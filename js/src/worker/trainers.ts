@@ -2,11 +2,11 @@
 
 import { DiaboloError, refuseOthers } from '../error.js';
 import type { Feed, TrainerOptions } from '../types.js';
-import { type Batch, c, type Pointer } from './engine.js';
+import { type Batch, c, type Pointer, waitFor } from './engine.js';
 import { Handles } from './handles.js';
 import { allocate, bytesAt, copyIn, LONG, NULL, textIn, view } from './heap.js';
 import { entriesOf, model } from './model.js';
-import { check, choice, make, optionsIn, read, sizeOf, write } from './structs.js';
+import { awaitCheck, awaitMake, check, choice, make, optionsIn, read, sizeOf, write } from './structs.js';
 import { freedAfterRequest, newTensor } from './tensors.js';
 
 const LOSS_MSE = 1;
@@ -19,9 +19,9 @@ interface Trainer {
   learningRate: number;
 }
 
-export const trainers = new Handles<Trainer>('trainer', ({ trainer, optimizer }) => {
-  c._dia_trainer_free(trainer);
-  c._dia_optimizer_free(optimizer);
+export const trainers = new Handles<Trainer>('trainer', async ({ trainer, optimizer }) => {
+  await waitFor(c._dia_trainer_free, trainer);
+  await waitFor(c._dia_optimizer_free, optimizer);
 });
 
 /** By their texts. Trainers and data sets share them, so they last as long as the worker. */
@@ -31,9 +31,9 @@ function sumOf(text: string): Pointer {
   if (typeof text !== 'string') throw new DiaboloError('argument', 'loss must be text, such as "dice+cross-entropy"');
   const known = sums.get(text);
   if (known) return known;
-  const sum = make((error) => c._dia_loss_sum_new(error));
+  const sum = make(c._dia_loss_sum_new);
   try {
-    check((error) => c._dia_loss_sum_add_text(sum, 1, textIn(text), NULL, error));
+    check(c._dia_loss_sum_add_text, sum, 1, textIn(text), NULL);
   } catch (thrown) {
     c._dia_loss_sum_free(sum);
     throw thrown;
@@ -56,21 +56,20 @@ export function lossOptionsIn(options: TrainerOptions): Pointer {
   });
 }
 
-function makeTrainer(made: Trainer, loss: Pointer): void {
+async function makeTrainer(made: Trainer, loss: Pointer): Promise<void> {
   const { seed, batchNorm, freeze = [] } = made.options;
   const settings = optionsIn('dia_trainer_options', c._dia_trainer_options_init, { loss, seed });
-  made.trainer = make((error) => c._dia_trainer_new(model, made.optimizer, settings, error));
-  if (batchNorm === 'frozen') check((error) => c._dia_trainer_set_batch_norm(made.trainer, NULL, SWITCH_LEARN, error));
-  for (const pattern of [freeze].flat())
-    check((error) => c._dia_trainer_freeze(made.trainer, textIn(pattern), true, error));
+  made.trainer = await awaitMake(c._dia_trainer_new, model, made.optimizer, settings);
+  if (batchNorm === 'frozen') await awaitCheck(c._dia_trainer_set_batch_norm, made.trainer, NULL, SWITCH_LEARN);
+  for (const pattern of [freeze].flat()) await awaitCheck(c._dia_trainer_freeze, made.trainer, textIn(pattern), true);
 }
 
-export function useLoss(id: number, loss: Pointer): void {
-  check((error) => c._dia_trainer_set_loss(trainers.get(id).trainer, loss, error));
+export async function useLoss(id: number, loss: Pointer): Promise<void> {
+  await awaitCheck(c._dia_trainer_set_loss, trainers.get(id).trainer, loss);
 }
 
 /** Given the length of an epoch, the optimiser's defaults are the command's, which suit the model's weights. */
-export function newTrainer(options: TrainerOptions, stepsInEpoch?: number): number {
+export async function newTrainer(options: TrainerOptions, stepsInEpoch?: number): Promise<number> {
   const ofLoss = ['loss', 'classAxis', 'classWeights', 'ignoreLabel', 'dataRange'];
   const known = [...ofLoss, 'optimizer', 'freeze', 'batchNorm', 'seed'];
   refuseOthers(Object.fromEntries(Object.entries(options).filter(([name]) => !known.includes(name))));
@@ -78,17 +77,15 @@ export function newTrainer(options: TrainerOptions, stepsInEpoch?: number): numb
     throw new DiaboloError('argument', 'optimizer must be an object, such as { kind: "sgd" }');
   const { kind: word = 'adam', ...numbers } = options.optimizer ?? {};
   const kind = choice('optimizer.kind', word, ['sgd', 'adam', 'adamw']);
-  const init = (at: Pointer, size: number): void => {
-    c._dia_optimizer_options_init(at, size, kind);
-    if (stepsInEpoch && numbers.learningRate === undefined)
-      c._dia_optimizer_options_suit(at, model, BigInt(stepsInEpoch));
-  };
-  const rule = optionsIn('dia_optimizer_options', init, numbers);
+  const rule = optionsIn('dia_optimizer_options', (at, size) => c._dia_optimizer_options_init(at, size, kind), {});
+  if (stepsInEpoch && numbers.learningRate === undefined)
+    await waitFor(c._dia_optimizer_options_suit, rule, model, BigInt(stepsInEpoch));
+  write('dia_optimizer_options', rule, numbers);
   const { learningRate = NaN } = read('dia_optimizer_options', rule);
   choice('batchNorm', options.batchNorm ?? 'batch', ['batch', 'frozen']);
-  return trainers.add({ trainer: NULL, optimizer: NULL, options, learningRate }, (made) => {
-    made.optimizer = make((error) => c._dia_optimizer_new(rule, error));
-    makeTrainer(made, lossOptionsIn(options));
+  return trainers.add({ trainer: NULL, optimizer: NULL, options, learningRate }, async (made) => {
+    made.optimizer = make(c._dia_optimizer_new, rule);
+    await makeTrainer(made, lossOptionsIn(options));
   });
 }
 
@@ -105,16 +102,16 @@ function feedIn(what: string, feed: Feed): [Pointer, number] {
   return [array, entries.length];
 }
 
-export function lossOf(call: typeof c._dia_trainer_step, id: number, batch: Batch): number {
+export async function lossOf(call: typeof c._dia_trainer_step, id: number, batch: Batch): Promise<number> {
   const loss = allocate(LONG);
-  check((error) => call(trainers.get(id).trainer, ...batch, loss, error));
+  await awaitCheck(call, trainers.get(id).trainer, ...batch, loss);
   return view().getFloat64(loss, true);
 }
 
-export function step(id: number, inputs: Feed, targets: Feed): number {
+export function step(id: number, inputs: Feed, targets: Feed): Promise<number> {
   return lossOf(c._dia_trainer_step, id, [...feedIn('input', inputs), ...feedIn('target', targets)]);
 }
 
-export function evaluate(id: number, inputs: Feed, targets: Feed): number {
+export function evaluate(id: number, inputs: Feed, targets: Feed): Promise<number> {
   return lossOf(c._dia_trainer_evaluate, id, [...feedIn('input', inputs), ...feedIn('target', targets)]);
 }

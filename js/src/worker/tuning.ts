@@ -3,11 +3,12 @@
 import { DiaboloError } from '../error.js';
 import type { Assumptions, Examples, SamplingOptions, Score, TrainerOptions, TuneResult } from '../types.js';
 import { addDataset, adopt, datasets, describe } from './datasets.js';
-import { c, type Pointer } from './engine.js';
+import { c, type Pointer, waitFor } from './engine.js';
 import { afterRequest, allocate, LONG, longsAt, NULL, view } from './heap.js';
 import { rasterOut } from './pictures.js';
 import { isWanted, postReport } from './replies.js';
-import { check, optionsIn, read, sizeOf } from './structs.js';
+import { awaitCheck, optionsIn, read, sizeOf } from './structs.js';
+import { freedAfterRequest } from './tensors.js';
 import { newTrainer, trainers } from './trainers.js';
 
 const METRICS = ['psnr', 'iou', 'accuracy'] as const;
@@ -48,28 +49,22 @@ function assumptionsOf(id: number, dataset: Pointer, heldOut: number): Assumptio
 
 /** The loop under way. A callback must not throw through C. */
 let loop: Record<'steps' | 'stepsInEpoch' | 'samples' | 'batchSize' | 'step' | 'lossSum', number> & {
-  trainer: Pointer;
-  dataset: Pointer;
   result?: TuneResult;
 };
 let callbacks: Record<'onStart' | 'onReport' | 'onEnd' | 'onProgress', Pointer> | undefined;
 
-function scoreOf(step: number, value: number): Score {
-  const sheet = c._dia_trainer_preview(loop.trainer, loop.dataset, NULL);
-  const preview = sheet ? rasterOut(sheet) : undefined;
-  c._dia_tensor_free(sheet);
-  return { step, value, preview };
-}
+const previewOut = (sheet: Pointer): Score['preview'] => (sheet ? rasterOut(sheet) : undefined);
+const scoreOf = (step: number, value: number, sheet: Pointer): Score => ({ step, value, preview: previewOut(sheet) });
 
-function onStart(_: Pointer, report: Pointer): boolean {
-  postReport({ score: scoreOf(0, read('dia_loop_report', report).metric) } satisfies TuneReport);
+function onStart(sheet: Pointer, report: Pointer): boolean {
+  postReport({ score: scoreOf(0, read('dia_loop_report', report).metric, sheet) } satisfies TuneReport);
   return isWanted(STOP_TRAINING);
 }
 
-function onReport(_: Pointer, report: Pointer): boolean {
+function onReport(sheet: Pointer, report: Pointer): boolean {
   const { step, loss: mean, metric, endsEpoch } = read('dia_loop_report', report);
   if (endsEpoch) {
-    postReport({ score: scoreOf(step, metric) } satisfies TuneReport);
+    postReport({ score: scoreOf(step, metric, sheet) } satisfies TuneReport);
     loop.lossSum = 0;
     return step < loop.steps && isWanted(STOP_TRAINING);
   }
@@ -89,18 +84,18 @@ function onEnd(_: Pointer, result: Pointer): void {
 /** Before the first step there is nothing to keep. */
 const onProgress = (): boolean => isWanted(STOP_SCORING) && (loop.step > 0 || isWanted(STOP_TRAINING));
 
-export function tune(examples: Examples, { steps, batchSize, ...plan }: TunePlan): TuneResult {
+export async function tune(examples: Examples, { steps, batchSize, ...plan }: TunePlan): Promise<TuneResult> {
   const count = examples.inputs?.length ?? 0;
   const validationCount = count >= ENOUGH_TO_HOLD_OUT ? Math.round(count / 10) : 0;
   const repeats = Math.ceil((Math.min(steps, STEPS_IN_EPOCH) * batchSize) / Math.max(count - validationCount, 1));
-  const datasetId = addDataset(examples, { ...plan, repeats, validationCount });
+  const datasetId = await addDataset(examples, { ...plan, repeats, validationCount });
   afterRequest(() => datasets.free(datasetId));
   const { dataset } = datasets.get(datasetId);
   const [samples] = longsAt(describe(dataset).samples, 1);
   const stepsInEpoch = Math.ceil(samples / batchSize);
-  const id = newTrainer(plan.trainer, stepsInEpoch);
+  const id = await newTrainer(plan.trainer, stepsInEpoch);
   afterRequest(() => trainers.free(id));
-  adopt(id, dataset);
+  await adopt(id, dataset);
   postReport({ assumptions: assumptionsOf(id, dataset, validationCount) } satisfies TuneReport);
 
   callbacks ??= {
@@ -111,10 +106,12 @@ export function tune(examples: Examples, { steps, batchSize, ...plan }: TunePlan
   };
   const epochs = Math.ceil(steps / stepsInEpoch);
   const options = optionsIn('dia_loop_options', c._dia_loop_options_init, { epochs, batchSize, ...callbacks });
-  loop = { trainer: trainers.get(id).trainer, dataset, steps, stepsInEpoch, samples, batchSize, step: 0, lossSum: 0 };
+  const { trainer } = trainers.get(id);
+  c._bridge_add_previews(options, trainer, dataset);
+  loop = { steps, stepsInEpoch, samples, batchSize, step: 0, lossSum: 0 };
   let failure: DiaboloError | undefined;
   try {
-    check((error) => c._dia_trainer_run_epochs(loop.trainer, dataset, options, error));
+    await awaitCheck(c._dia_trainer_run_epochs, trainer, dataset, options);
   } catch (thrown) {
     if (!(thrown instanceof DiaboloError && loop.result && ['cancelled', 'numeric'].includes(thrown.code)))
       throw thrown;
@@ -123,7 +120,7 @@ export function tune(examples: Examples, { steps, batchSize, ...plan }: TunePlan
   const result = loop.result as TuneResult;
   return {
     ...result,
-    preview: scoreOf(0, 0).preview,
+    preview: previewOut(freedAfterRequest(await waitFor(c._dia_trainer_preview, trainer, dataset, NULL))),
     ...(failure?.code === 'numeric' && { failure: failure.message }),
   };
 }
