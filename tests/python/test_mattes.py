@@ -111,6 +111,7 @@ def test_tiled_files_and_videos(shell):
     [
         (identity(), "--cutout", "choose one with --class, or give --palette"),
         (scorer(2), "--stretch", "choose one with --class"),
+        (giving({"y": np.ones((1, 5, 11))}), "", "if it is a map, give --stretch"),
         (scorer(2), "--class 2", "no class 2"),
         (scorer(2), "--class cat", "no names"),
         (scorer(2), "--class b --labels names", "names for 3"),
