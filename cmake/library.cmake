@@ -12,7 +12,7 @@ endif()
 
 # BatchNorm's work for each channel is plain loops over doubles, which count where channels are many.
 set_source_files_properties(src/cpu/batch_norm_block.c src/cpu/batch_norm_stages.c PROPERTIES
-                            COMPILE_OPTIONS "-fno-math-errno;$<$<CONFIG:Release>:-O3>")
+                            COMPILE_OPTIONS "-fno-math-errno;$<$<BOOL:${is_optimised}>:-O3>")
 
 # Every file of src/cpu/kernels is compiled once for each instruction set.
 file(GLOB vector_sources CONFIGURE_DEPENDS src/cpu/kernels/*.c)
@@ -62,18 +62,17 @@ if(DIABOLO_KERNELS_ONLY)
     return()
 endif()
 
-# The GL back end only writes shaders and hands them over, so it is compiled for size. libEGL is loaded at run time.
-file(GLOB gl_sources CONFIGURE_DEPENDS src/gl/*.c src/gl/lower/*.c)
-list(FILTER gl_sources EXCLUDE REGEX "context_webgl")
-add_library(diabolo_gl OBJECT ${gl_sources})
-target_include_directories(diabolo_gl PRIVATE include src)
-if(NOT DIABOLO_SANITIZE)
-    target_compile_options(diabolo_gl PRIVATE $<$<CONFIG:Release>:-Os>)
+# The GPU back ends load libEGL and wgpu-native at run time. The latter's headers are needed now.
+if(DIABOLO_GPU)
+    file(GLOB gl_sources CONFIGURE_DEPENDS src/gl/*.c src/gl/lower/*.c)
+    list(FILTER gl_sources EXCLUDE REGEX "context_webgl")
+    add_library(diabolo_gl OBJECT ${gl_sources})
+    target_include_directories(diabolo_gl PRIVATE include src)
+    target_compile_options(diabolo_gl PRIVATE $<$<BOOL:${is_optimised}>:-Os>)
+    set(gpu_objects $<TARGET_OBJECTS:diabolo_gl>)
+    find_path(DIABOLO_WEBGPU_DIR wgpu.h HINTS ${PROJECT_SOURCE_DIR}/build/tools/webgpu/include)
 endif()
-
-# So does the WebGPU back end. It needs wgpu-native's headers now, and loads the library at run time.
-find_path(DIABOLO_WEBGPU_DIR wgpu.h HINTS ${PROJECT_SOURCE_DIR}/build/tools/webgpu/include)
-if(DIABOLO_WEBGPU_DIR)
+if(DIABOLO_GPU AND DIABOLO_WEBGPU_DIR)
     file(GLOB gpu_sources CONFIGURE_DEPENDS src/gpu/*.c src/gpu/lower/*.c src/gpu/native/*.c)
     target_sources(diabolo_gl PRIVATE ${gpu_sources})
     set_source_files_properties(src/gpu/native/context.c src/gpu/native/library.c PROPERTIES
@@ -82,28 +81,31 @@ if(DIABOLO_WEBGPU_DIR)
 endif()
 
 include(cmake/onnx_schema.cmake)
-pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
-file(GLOB model_sources CONFIGURE_DEPENDS src/backends/*.c src/onnx/*.c src/runtime/*.c src/tiling/*.c src/volume/*.c src/image/*.c src/vision/*.c src/sound/*.c src/record/*.c src/train/*.c src/train/loss/*.c src/nn/*.c src/data/*.c src/quantise/*.c)
-add_library(diabolo_models OBJECT ${model_sources})
-# These run once for each file or layer, not for each plan or element.
-file(GLOB cold_sources src/tiling/*.c src/vision/*.c src/volume/axes.c src/volume/session.c src/onnx/*.c src/nn/*.c src/record/*.c src/quantise/*.c src/train/loss/*.c
-     src/train/classes.c src/train/features.c src/train/*_head.c src/train/lora*.c src/train/patterns.c
-     src/sound/excerpt.c src/sound/options.c src/sound/plan.c src/sound/rate.c src/sound/results.c src/sound/run.c src/sound/session.c
-     src/sound/states.c src/sound/statistics.c src/sound/stream_inputs.c src/sound/streamed.c)
-list(FILTER cold_sources EXCLUDE REGEX "src/quantise/(observe|patches|rounding)|loss/targets|tiling/run")
-if(NOT DIABOLO_SANITIZE)
-    set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+set(rooms backends onnx runtime tiling volume image vision sound)
+set(dependencies $<BUILD_INTERFACE:PkgConfig::protobuf_c> $<INSTALL_INTERFACE:protobuf-c> Threads::Threads m ${CMAKE_DL_LIBS})
+if(DIABOLO_TRAINING)
+    pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
+    list(APPEND rooms record train train/loss nn data quantise)
+    set(private_packages jansson)
+    list(APPEND dependencies $<BUILD_INTERFACE:PkgConfig::jansson> $<INSTALL_INTERFACE:jansson>)
 endif()
-target_include_directories(diabolo_models PRIVATE include src)
-target_link_libraries(diabolo_models PRIVATE diabolo_onnx_schema PkgConfig::jansson)
 
-set(library_objects ${kernel_objects} $<TARGET_OBJECTS:diabolo_gl> $<TARGET_OBJECTS:diabolo_models> $<TARGET_OBJECTS:diabolo_onnx_schema>)
+list(TRANSFORM rooms REPLACE "(.+)" "src/\\1/*.c" OUTPUT_VARIABLE patterns)
+file(GLOB model_sources CONFIGURE_DEPENDS ${patterns})
+add_library(diabolo_models OBJECT ${model_sources})
+target_include_directories(diabolo_models PRIVATE include src)
+target_link_libraries(diabolo_models PRIVATE diabolo_onnx_schema ${dependencies})
+if(is_optimised)
+    include(cmake/size.cmake)
+endif()
+
+set(library_objects ${kernel_objects} ${gpu_objects} $<TARGET_OBJECTS:diabolo_models> $<TARGET_OBJECTS:diabolo_onnx_schema>)
 add_library(diabolo SHARED ${library_objects})
 add_library(diabolo_static STATIC ${library_objects})
 set_target_properties(diabolo PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 set_target_properties(diabolo_static PROPERTIES OUTPUT_NAME diabolo)
 foreach(library diabolo diabolo_static)
     target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-    target_link_libraries(${library} PRIVATE $<BUILD_INTERFACE:PkgConfig::protobuf_c> $<BUILD_INTERFACE:PkgConfig::jansson>
-                          $<INSTALL_INTERFACE:protobuf-c> $<INSTALL_INTERFACE:jansson> Threads::Threads m ${CMAKE_DL_LIBS})
+    target_link_libraries(${library} PRIVATE ${dependencies})
+    add_library(diabolo::${library} ALIAS ${library})
 endforeach()

@@ -182,6 +182,8 @@ dia_status dia_batch_norm_backward(const dia_tensor *dy, const dia_tensor *x, co
                                    const dia_tensor *var, const dia_tensor *gamma, const dia_tensor *dx,
                                    const dia_tensor *dgamma, const dia_tensor *dbeta,
                                    const dia_batch_norm_options *options, dia_error *error) {
+    if (!DIA_TRAINS)
+        return dia_fail(error, DIA_ERROR_UNSUPPORTED, DIA_WITHOUT_TRAINING);
     request call = {
         .job.tensors = {x, dy, dx, gamma, NULL, mean, var, dgamma, dbeta},
         .required = ROLE(DY) | ROLE(MEAN) | ROLE(VAR),

@@ -1,6 +1,7 @@
 #ifndef DIA_GRAPH_OPERATOR_H
 #define DIA_GRAPH_OPERATOR_H
 
+#include "base/parts.h"
 #include "graph/attribute.h"
 #include "graph/chain.h"
 

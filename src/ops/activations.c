@@ -129,6 +129,6 @@ const dia_operator dia_op_clip = {
     .infer = infer_clip,
     .reference = clip,
     .link = link_clip,
-    .gradient = dia_clip_gradient,
+    .gradient = DIA_IF_TRAINING(dia_clip_gradient),
     .axes = dia_broadcast_axes,
 };

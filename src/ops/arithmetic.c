@@ -69,7 +69,8 @@ static dia_status mod(const dia_call *call) {
 #define OF_FLOAT(name, function) DIA_FUNCTION_OPERATOR(name, 1, "", function, dia_infer_floats, dia_link_variant)
 #define FOLD(name, function, infer_rule, link_rule, gradient_rule)                                                     \
     name, 1, DIA_VARIADIC, 1, "", .variant = (function), .infer = (infer_rule), .reference = dia_run_link,             \
-                                  .link = (link_rule), .gradient = (gradient_rule), .axes = dia_broadcast_axes
+                                  .link = (link_rule), .gradient = DIA_IF_TRAINING(gradient_rule),                     \
+                                  .axes = dia_broadcast_axes
 
 const dia_operator dia_op_add = {OF_NUMBERS("Add", 2, DIA_FN_ADD),
                                  .flags = DIA_SHIFTS | DIA_COMMUTES | DIA_KEEPS_MAGNITUDE, .weight_inputs = 3};
@@ -108,7 +109,7 @@ const dia_operator dia_op_pow = {
     .infer = infer_pow,
     .reference = power,
     .link = dia_link_variant,
-    .gradient = dia_function_gradient,
+    .gradient = DIA_IF_TRAINING(dia_function_gradient),
     .axes = dia_broadcast_axes,
 };
 
@@ -119,5 +120,5 @@ const dia_operator dia_op_mod = {"Mod",
                                  "fmod:i",
                                  .infer = infer_mod,
                                  .reference = mod,
-                                 .gradient = dia_mod_gradient,
+                                 .gradient = DIA_IF_TRAINING(dia_mod_gradient),
                                  .axes = dia_broadcast_axes};

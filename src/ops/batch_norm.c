@@ -165,7 +165,7 @@ const dia_operator dia_op_batch_normalization = {
     .infer = infer,
     .reference = reference,
     .flops = flops,
-    .gradient = dia_batch_norm_gradient,
+    .gradient = DIA_IF_TRAINING(dia_batch_norm_gradient),
     .weight_inputs = 1 << DIA_BN_GAMMA | 1 << DIA_BN_BETA,
     .axes = axis_rules,
 };

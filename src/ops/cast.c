@@ -32,5 +32,6 @@ static dia_status cast(const dia_call *call) {
 
 #define SHARED .flags = DIA_COPIES, .reference = cast, .axes = dia_broadcast_axes
 
-const dia_operator dia_op_cast = {"Cast", 1, 1, 1, "to:i", SHARED, .infer = infer_cast, .gradient = dia_same_gradient};
+const dia_operator dia_op_cast = {
+    "Cast", 1, 1, 1, "to:i", SHARED, .infer = infer_cast, .gradient = DIA_IF_TRAINING(dia_same_gradient)};
 const dia_operator dia_op_cast_like = {"CastLike", 2, 2, 1, "", SHARED, .unread_inputs = 2, .infer = infer_cast_like};

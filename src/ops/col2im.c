@@ -150,7 +150,7 @@ const dia_operator dia_op_col2im = {
     .infer = infer,
     .reference = reference,
     .flops = flops,
-    .gradient = gradient,
+    .gradient = DIA_IF_TRAINING(gradient),
     .axes = axis_rules,
 };
 

@@ -195,7 +195,14 @@ static dia_weight_form weight_form(const dia_node *node, int input, const dia_te
     .weight_form = weight_form
 
 const dia_operator dia_op_conv = {
-    "Conv", 2, 3, 1, DIA_WINDOW_ATTRIBUTES " group:i", LAYER, .variant = DIA_CONV_NARROW, .gradient = dia_conv_gradient,
+    "Conv",
+    2,
+    3,
+    1,
+    DIA_WINDOW_ATTRIBUTES " group:i",
+    LAYER,
+    .variant = DIA_CONV_NARROW,
+    .gradient = DIA_IF_TRAINING(dia_conv_gradient),
 };
 
 const dia_operator dia_op_conv_transpose = {
@@ -206,7 +213,7 @@ const dia_operator dia_op_conv_transpose = {
     DIA_WINDOW_ATTRIBUTES " group:i output_padding:I output_shape:I",
     LAYER,
     .variant = DIA_CONV_WIDE,
-    .gradient = dia_conv_transpose_gradient,
+    .gradient = DIA_IF_TRAINING(dia_conv_transpose_gradient),
 };
 
 const dia_operator dia_op_conv_weight_gradient = {

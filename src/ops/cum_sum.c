@@ -46,7 +46,7 @@ static void axis_rules(const dia_node *node, int output, int input, dia_axis_rul
 #define CUMULATIVE(name, function, gradient_rule)                                                                      \
     {                                                                                                                  \
         name, 2, 2, 1, "exclusive:i reverse:i", .variant = (function), .infer = infer, .reference = reference,         \
-                                                .gradient = (gradient_rule), .axes = axis_rules                        \
+                                                .gradient = DIA_IF_TRAINING(gradient_rule), .axes = axis_rules         \
     }
 
 const dia_operator dia_op_cum_prod = CUMULATIVE("CumProd", DIA_FN_MUL, dia_cum_prod_gradient);

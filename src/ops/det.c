@@ -113,5 +113,5 @@ const dia_operator dia_op_det = {
     .reference = reference,
     .scratch = scratch,
     .flops = flops,
-    .gradient = gradient,
+    .gradient = DIA_IF_TRAINING(gradient),
 };

@@ -111,5 +111,5 @@ const dia_operator dia_op_dft = {
     .scratch = scratch,
     .flops = flops,
     .axes = axis_rules,
-    .gradient = dia_dft_gradient,
+    .gradient = DIA_IF_TRAINING(dia_dft_gradient),
 };

@@ -59,6 +59,6 @@ const dia_operator dia_op_dropout = {
     .flags = DIA_KEEPS_CHANNELS,
     .infer = infer,
     .reference = reference,
-    .gradient = dia_dropout_gradient,
+    .gradient = DIA_IF_TRAINING(dia_dropout_gradient),
     .axes = axis_rules,
 };

@@ -50,7 +50,7 @@ dia_status dia_run_link(const dia_call *call);
 /* The fields of such an operator, which its traits may follow. */
 #define DIA_FUNCTION_OPERATOR(name, inputs, attributes, function, infer_rule, link_rule)                               \
     name, inputs, inputs, 1, attributes, .variant = (function), .infer = (infer_rule), .reference = dia_run_link,      \
-                                         .link = (link_rule), .gradient = dia_function_gradient,                       \
+                                         .link = (link_rule), .gradient = DIA_IF_TRAINING(dia_function_gradient),      \
                                          .axes = dia_broadcast_axes
 
 #endif

@@ -68,6 +68,6 @@ dia_float_loop *dia_formula_loop(const dia_operator *op) {
                                       .variant = op##_variant,                                                         \
                                       .infer = dia_infer_floats,                                                       \
                                       .reference = reference,                                                          \
-                                      .gradient = op##_gradient,                                                       \
+                                      .gradient = DIA_IF_TRAINING(op##_gradient),                                      \
                                       .axes = dia_broadcast_axes};
 EACH_FORMULA(DESCRIPTOR)

@@ -252,7 +252,7 @@ static void gather_nd_rules(const dia_node *node, int output, int input, dia_axi
 
 #define GATHERING(name, attributes, indexing, infer_rule, kernel, gradient_rule)                                       \
     name, 2, 2, 1, attributes, .variant = DIA_INDEXES_##indexing, .infer = (infer_rule), .reference = (kernel),        \
-                               .gradient = (gradient_rule)
+                               .gradient = DIA_IF_TRAINING(gradient_rule)
 
 const dia_operator dia_op_gather = {GATHERING("Gather", "axis:i", AXIS, infer_gather, gather, dia_gather_gradient),
                                     .flags = DIA_ONLY_MOVES | DIA_BLENDS, .axes = gather_rules};
@@ -272,7 +272,7 @@ const dia_operator dia_op_scatter_elements = {
     .variant = DIA_INDEXES_ELEMENTS,
     .infer = infer_scatter_elements,
     .reference = scatter_elements,
-    .gradient = dia_scatter_gradient,
+    .gradient = DIA_IF_TRAINING(dia_scatter_gradient),
 };
 
 const dia_operator dia_op_scatter_nd = {
@@ -284,5 +284,5 @@ const dia_operator dia_op_scatter_nd = {
     .variant = DIA_INDEXES_TUPLES,
     .infer = infer_scatter_nd,
     .reference = scatter_nd,
-    .gradient = dia_scatter_gradient,
+    .gradient = DIA_IF_TRAINING(dia_scatter_gradient),
 };

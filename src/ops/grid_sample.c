@@ -135,7 +135,7 @@ const dia_operator dia_op_grid_sample = {
     .infer = infer,
     .reference = reference,
     .flops = flops,
-    .gradient = dia_grid_sample_gradient,
+    .gradient = DIA_IF_TRAINING(dia_grid_sample_gradient),
     .axes = axis_rules,
 };
 

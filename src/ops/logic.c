@@ -114,5 +114,5 @@ const dia_operator dia_op_where = {"Where",
                                    "",
                                    .infer = infer_where,
                                    .reference = where,
-                                   .gradient = dia_where_gradient,
+                                   .gradient = DIA_IF_TRAINING(dia_where_gradient),
                                    .axes = dia_broadcast_axes};

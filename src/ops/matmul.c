@@ -129,6 +129,13 @@ static dia_weight_form weight_form(const dia_node *node, int input, const dia_te
     .flags = DIA_IS_PRODUCT | DIA_TAKES_CHAIN, .infer = infer, .reference = reference, .flops = flops,                 \
     .weight_inputs = 7, .axes = axis_rules, .weight_form = weight_form
 
-const dia_operator dia_op_gemm = {
-    "Gemm", 2, 3, 1, "alpha:f beta:f transA:i transB:i", SHARED, .variant = DIA_GEMM, .gradient = dia_gemm_gradient};
-const dia_operator dia_op_matmul = {"MatMul", 2, 2, 1, SHARED, .variant = DIA_MATMUL, .gradient = dia_matmul_gradient};
+const dia_operator dia_op_gemm = {"Gemm",
+                                  2,
+                                  3,
+                                  1,
+                                  "alpha:f beta:f transA:i transB:i",
+                                  SHARED,
+                                  .variant = DIA_GEMM,
+                                  .gradient = DIA_IF_TRAINING(dia_gemm_gradient)};
+const dia_operator dia_op_matmul = {
+    "MatMul", 2, 2, 1, SHARED, .variant = DIA_MATMUL, .gradient = DIA_IF_TRAINING(dia_matmul_gradient)};

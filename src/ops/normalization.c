@@ -131,7 +131,7 @@ const dia_operator dia_op_instance_normalization = {"InstanceNormalization",
                                                     "epsilon:f",
                                                     .infer = infer_per_channel,
                                                     SHARED(DIA_BY_INSTANCE, DIA_KEEPS_CHANNELS),
-                                                    .gradient = dia_instance_norm_gradient};
+                                                    .gradient = DIA_IF_TRAINING(dia_instance_norm_gradient)};
 const dia_operator dia_op_group_normalization = {"GroupNormalization",
                                                  3,
                                                  3,
@@ -139,7 +139,7 @@ const dia_operator dia_op_group_normalization = {"GroupNormalization",
                                                  "epsilon:f num_groups:i stash_type:i",
                                                  .infer = infer_per_channel,
                                                  SHARED(DIA_BY_GROUP, 0),
-                                                 .gradient = dia_group_norm_gradient};
+                                                 .gradient = DIA_IF_TRAINING(dia_group_norm_gradient)};
 const dia_operator dia_op_layer_normalization = {"LayerNormalization",
                                                  2,
                                                  3,
@@ -147,11 +147,11 @@ const dia_operator dia_op_layer_normalization = {"LayerNormalization",
                                                  "axis:i epsilon:f stash_type:i",
                                                  .infer = infer_layer,
                                                  SHARED(DIA_BY_LAYER, 0),
-                                                 .gradient = dia_layer_norm_gradient};
+                                                 .gradient = DIA_IF_TRAINING(dia_layer_norm_gradient)};
 
 #define ALONG_AXIS(kind)                                                                                               \
     2, 3, 1, .flags = DIA_TAKES_CHAIN, .variant = (kind), .infer = dia_infer_same, .flops = flops,                     \
-             .gradient = dia_layer_norm_gradient
+             .gradient = DIA_IF_TRAINING(dia_layer_norm_gradient)
 
 const dia_operator dia_op_axis_layer_norm = {"LayerNormalization", ALONG_AXIS(DIA_BY_AXIS)};
 const dia_operator dia_op_axis_rms_norm = {"RMSNormalization", ALONG_AXIS(DIA_BY_AXIS_UNCENTRED)};

@@ -104,6 +104,6 @@ const dia_operator dia_op_pad = {
     .flags = DIA_ONLY_MOVES | DIA_PADS | DIA_RUNS_IN_BANDS | DIA_BLENDS | DIA_KEEPS_CHANNELS,
     .infer = infer,
     .reference = reference,
-    .gradient = dia_pad_gradient,
+    .gradient = DIA_IF_TRAINING(dia_pad_gradient),
     .axes = axis_rules,
 };

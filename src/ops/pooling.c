@@ -211,7 +211,7 @@ const dia_operator dia_op_average_pool = {
     POOLING,
     .variant = DIA_POOL_AVERAGE,
     .reference = average_pool,
-    .gradient = dia_separable_gradient,
+    .gradient = DIA_IF_TRAINING(dia_separable_gradient),
 };
 
 const dia_operator dia_op_max_pool = {
@@ -223,7 +223,7 @@ const dia_operator dia_op_max_pool = {
     POOLING,
     .variant = DIA_POOL_MAX,
     .reference = max_pool,
-    .gradient = dia_max_pool_gradient,
+    .gradient = DIA_IF_TRAINING(dia_max_pool_gradient),
 };
 
 const dia_operator dia_op_max_pool_gradient = {
@@ -242,5 +242,5 @@ const dia_operator dia_op_max_unpool = {
     .variant = DIA_UNPOOL,
     .infer = infer_unpool,
     .reference = max_unpool,
-    .gradient = dia_max_unpool_gradient,
+    .gradient = DIA_IF_TRAINING(dia_max_unpool_gradient),
 };

@@ -291,7 +291,7 @@ static double flops(const dia_node *node) {
 #define ATTRIBUTES "activation_alpha:F activation_beta:F activations:S clip:f direction:s hidden_size:i layout:i"
 #define SHARED                                                                                                         \
     .flags = DIA_IS_RECURRENT, .infer = infer, .reference = reference, .scratch = scratch, .flops = flops,             \
-    .gradient = dia_recurrent_gradient, .weight_inputs = ~(1U << DIA_RNN_X | 1U << DIA_RNN_LENGTHS)
+    .gradient = DIA_IF_TRAINING(dia_recurrent_gradient), .weight_inputs = ~(1U << DIA_RNN_X | 1U << DIA_RNN_LENGTHS)
 
 /* The `variant` is the number of gates. */
 const dia_operator dia_op_rnn = {"RNN", 3, 6, 2, ATTRIBUTES, .variant = 1, SHARED, .axes = axis_rules};

@@ -143,10 +143,10 @@ static void axis_rules(const dia_node *node, int output, int input, dia_axis_rul
     .variant = DIA_REDUCE_##kind | (form), .infer = infer, .reference = reference, .flops = flops, .axes = axis_rules
 #define REDUCE(name, kind)                                                                                             \
     name, 1, 2, 1, "keepdims:i noop_with_empty_axes:i", .shape_inputs = 1 << 1, SHARED(kind, 0),                       \
-                                                        .gradient = dia_reduction_gradient
+                                                        .gradient = DIA_IF_TRAINING(dia_reduction_gradient)
 #define GLOBAL_POOL(name, kind)                                                                                        \
     name, 1, 1, 1, SHARED(kind, DIA_REDUCES_SPACE), .flags = DIA_BLENDS | DIA_KEEPS_CHANNELS,                          \
-                                                    .gradient = dia_reduction_gradient
+                                                    .gradient = DIA_IF_TRAINING(dia_reduction_gradient)
 #define ARGUMENT(name, kind) name, 1, 1, 1, "axis:i keepdims:i select_last_index:i", SHARED(kind, DIA_REDUCES_TO_INDEX)
 
 const dia_operator dia_op_reduce_sum = {REDUCE("ReduceSum", SUM)};

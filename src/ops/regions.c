@@ -244,8 +244,9 @@ static dia_value *gradient(dia_backward *b, int input) {
 
 #define REGION_POOLING(name, inputs, attributes)                                                                       \
     {                                                                                                                  \
-        name, inputs, inputs, 1, "spatial_scale:f " attributes,                                                        \
-            .infer = infer, .reference = reference, .scratch = scratch, .flops = flops, .gradient = gradient           \
+        name, inputs, inputs, 1, "spatial_scale:f " attributes, .infer = infer, .reference = reference,                \
+                                                                .scratch = scratch, .flops = flops,                    \
+                                                                .gradient = DIA_IF_TRAINING(gradient)                  \
     }
 
 const dia_operator dia_op_max_roi_pool = REGION_POOLING("MaxRoiPool", 2, "pooled_shape:I");

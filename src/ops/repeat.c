@@ -54,7 +54,7 @@ const dia_operator dia_op_expand = {
     .flags = DIA_ONLY_MOVES,
     .infer = infer_expand,
     .view = expanded,
-    .gradient = dia_same_gradient,
+    .gradient = DIA_IF_TRAINING(dia_same_gradient),
     .axes = dia_broadcast_axes,
 };
 
@@ -68,6 +68,6 @@ const dia_operator dia_op_tile = {
     .flags = DIA_ONLY_MOVES,
     .infer = infer_tile,
     .reference = tile,
-    .gradient = dia_tile_gradient,
+    .gradient = DIA_IF_TRAINING(dia_tile_gradient),
     .axes = dia_broadcast_axes,
 };

@@ -93,9 +93,9 @@ static void axis_rules(const dia_node *node, int output, int input, dia_axis_rul
 
 #define RESHAPING(name, min_inputs, max_inputs, attributes, trait, infer_rule)                                         \
     {                                                                                                                  \
-        name, min_inputs, max_inputs, 1, attributes, .shape_inputs = 2, .flags = DIA_ONLY_MOVES | (trait),             \
-                                                     .infer = (infer_rule), .view = same_view,                         \
-                                                     .gradient = dia_reshape_gradient, .axes = axis_rules              \
+        name, min_inputs, max_inputs, 1, attributes,                                                                   \
+            .shape_inputs = 2, .flags = DIA_ONLY_MOVES | (trait), .infer = (infer_rule), .view = same_view,            \
+            .gradient = DIA_IF_TRAINING(dia_reshape_gradient), .axes = axis_rules                                      \
     }
 
 const dia_operator dia_op_identity = RESHAPING("Identity", 1, 1, "", DIA_COPIES, dia_infer_same);

@@ -192,6 +192,6 @@ const dia_operator dia_op_resize = {
     .reference = reference,
     .scratch = scratch,
     .flops = flops,
-    .gradient = dia_separable_gradient,
+    .gradient = DIA_IF_TRAINING(dia_separable_gradient),
     .axes = axis_rules,
 };

@@ -45,5 +45,5 @@ const dia_operator dia_op_reverse_sequence = {
     .flags = DIA_ONLY_MOVES,
     .infer = infer,
     .reference = reference,
-    .gradient = gradient,
+    .gradient = DIA_IF_TRAINING(gradient),
 };

@@ -148,7 +148,7 @@ const dia_operator dia_op_slice = {
     .flags = DIA_ONLY_MOVES | DIA_PADS | DIA_RUNS_IN_BANDS | DIA_BLENDS,
     .infer = infer_slice,
     .view = sliced,
-    .gradient = dia_slice_gradient,
+    .gradient = DIA_IF_TRAINING(dia_slice_gradient),
     .axes = part_rules,
 };
 
@@ -162,7 +162,7 @@ const dia_operator dia_op_split = {
     .flags = DIA_ONLY_MOVES | DIA_BLENDS,
     .infer = infer_split,
     .view = split_part,
-    .gradient = dia_split_gradient,
+    .gradient = DIA_IF_TRAINING(dia_split_gradient),
     .axes = part_rules,
 };
 
@@ -175,6 +175,6 @@ const dia_operator dia_op_concat = {
     .flags = DIA_ONLY_MOVES | DIA_JOINS | DIA_RUNS_IN_BANDS | DIA_BLENDS,
     .infer = infer_concat,
     .reference = concat,
-    .gradient = dia_concat_gradient,
+    .gradient = DIA_IF_TRAINING(dia_concat_gradient),
     .axes = concat_rules,
 };

@@ -37,7 +37,7 @@ static double flops(const dia_node *node) {
 
 #define SHARED                                                                                                         \
     .flags = DIA_SQUASHES | DIA_IS_SOFTMAX | DIA_KEEPS_CHANNELS, .infer = infer, .reference = reference,               \
-    .flops = flops, .gradient = dia_softmax_gradient, .axes = dia_line_axes
+    .flops = flops, .gradient = DIA_IF_TRAINING(dia_softmax_gradient), .axes = dia_line_axes
 
 const dia_operator dia_op_softmax = {"Softmax", 1, 1, 1, "axis:i", SHARED, .variant = DIA_SOFTMAX};
 const dia_operator dia_op_log_softmax = {"LogSoftmax", 1, 1, 1, "axis:i", SHARED, .variant = DIA_LOG_SOFTMAX};

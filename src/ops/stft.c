@@ -101,5 +101,5 @@ const dia_operator dia_op_stft = {
     .scratch = scratch,
     .flops = flops,
     .axes = axis_rules,
-    .gradient = dia_stft_gradient,
+    .gradient = DIA_IF_TRAINING(dia_stft_gradient),
 };

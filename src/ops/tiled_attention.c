@@ -69,8 +69,10 @@ static dia_value *gradient(dia_backward *b, int input) {
 }
 
 const dia_operator dia_op_tiled_attention = {
-    "Attention",    DIA_ATTENTION_TERMS,  DIA_ATTENTION_INPUTS, 2, .infer = infer, .reference = dia_attend_plainly,
-    .flops = flops, .gradient = gradient,
+    "Attention",          DIA_ATTENTION_TERMS,
+    DIA_ATTENTION_INPUTS, 2,
+    .infer = infer,       .reference = dia_attend_plainly,
+    .flops = flops,       .gradient = DIA_IF_TRAINING(gradient),
 };
 
 /* The gradient of a term that is omitted is a scalar of zero. */

@@ -74,5 +74,5 @@ const dia_operator dia_op_top_k = {
     .infer = infer,
     .reference = reference,
     .scratch = scratch,
-    .gradient = dia_top_k_gradient,
+    .gradient = DIA_IF_TRAINING(dia_top_k_gradient),
 };

@@ -121,7 +121,7 @@ const dia_operator dia_op_transpose = {
     .flags = DIA_ONLY_MOVES | DIA_TRANSPOSES,
     .infer = infer_transpose,
     .view = transposed,
-    .gradient = dia_transpose_gradient,
+    .gradient = DIA_IF_TRAINING(dia_transpose_gradient),
     .axes = transpose_rules,
 };
 
@@ -129,7 +129,7 @@ const dia_operator dia_op_transpose = {
     {                                                                                                                  \
         name, 1, 1, 1, "blocksize:i mode:s", .flags = DIA_ONLY_MOVES | (traits), .variant = (direction),               \
                                              .infer = infer_blocks, .view = (view_rule),                               \
-                                             .gradient = dia_blocks_gradient, .axes = block_rules                      \
+                                             .gradient = DIA_IF_TRAINING(dia_blocks_gradient), .axes = block_rules     \
     }
 
 const dia_operator dia_op_depth_to_space =

@@ -44,5 +44,13 @@ static dia_value *gradient(dia_backward *b, int input) {
 }
 
 const dia_operator dia_op_trilu = {
-    "Trilu", 1, 2, 1, "upper:i", .flags = DIA_ONLY_MOVES, .infer = infer, .reference = reference, .gradient = gradient,
+    "Trilu",
+    1,
+    2,
+    1,
+    "upper:i",
+    .flags = DIA_ONLY_MOVES,
+    .infer = infer,
+    .reference = reference,
+    .gradient = DIA_IF_TRAINING(gradient),
 };

@@ -104,5 +104,5 @@ const dia_operator dia_op_unique = {
     .infer = infer,
     .reference = reference,
     .scratch = scratch,
-    .gradient = gradient,
+    .gradient = DIA_IF_TRAINING(gradient),
 };

@@ -86,7 +86,7 @@ static const dia_operator REORDER = {
     .flags = DIA_ONLY_MOVES,
     .infer = infer,
     .view = transpose_first_axis,
-    .gradient = transpose_back,
+    .gradient = DIA_IF_TRAINING(transpose_back),
 };
 
 static dia_value *reordered(dia_graph *graph, dia_store *store, dia_value *value, int64_t rows) {

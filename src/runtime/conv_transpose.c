@@ -192,6 +192,8 @@ dia_status dia_conv_transpose(const dia_tensor *x, const dia_tensor *weight, con
 dia_status dia_conv_transpose_backward(const dia_tensor *dy, const dia_tensor *x, const dia_tensor *weight,
                                        const dia_tensor *dx, const dia_tensor *dweight, const dia_tensor *dbias,
                                        const dia_conv_transpose_options *options, dia_error *error) {
+    if (!DIA_TRAINS)
+        return dia_fail(error, DIA_ERROR_UNSUPPORTED, DIA_WITHOUT_TRAINING);
     return perform(&(request){{x, weight, NULL, NULL, dx, dweight, dbias, dy}}, DY, options, error);
 }
 

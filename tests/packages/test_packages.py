@@ -86,6 +86,24 @@ def test_find_package(prefix, target):
     assert_example_runs("out/program")
 
 
+def test_fetch_content_without_training_or_gpu():
+    Path("CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.21)
+        project(program C)
+        include(FetchContent)
+        set(DIABOLO_TRAINING OFF)
+        set(DIABOLO_GPU OFF)
+        FetchContent_Declare(diabolo SOURCE_DIR {ROOT})
+        FetchContent_MakeAvailable(diabolo)
+        add_executable(program run_model.c)
+        target_link_libraries(program diabolo::diabolo)""")
+    run("cmake", "-B", "out", "-G", "Ninja", "-DDIABOLO_WERROR=ON", "-DCMAKE_SHARED_LINKER_FLAGS=-Wl,--no-undefined")
+    run("cmake", "--build", "out")
+    assert_example_runs("out/program")
+    run("strip", "-o", "stripped.so", "out/_deps/diabolo-build/libdiabolo.so")
+    assert Path("stripped.so").stat().st_size <= 2_000_000
+
+
 def test_the_debian_package():
     run("dpkg-deb", "--extract", built("diabolo_*.deb"), "root")
     assert_command_runs("root/usr/bin/diabolo")

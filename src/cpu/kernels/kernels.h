@@ -35,22 +35,26 @@
 #include <diabolo/base.h>
 
 /* clang-format off */
-#define DIA_EACH_KERNEL(X) \
+#define DIA_EACH_TRAINING_KERNEL(X) \
+    X(descend) X(route_maxima) X(softmax_gradient) X(row_norm_gradient) X(reweigh_strip) \
+    X(outer_products) X(tap_sums) X(tile_gradient) X(tile_weight_gradient)
+#define DIA_EACH_INFERENCE_KERNEL(X) \
     X(norm_narrow) X(norm_wide) \
-    X(descend) X(sum_squares) \
+    X(sum_squares) \
     X(function) X(overlaps) \
-    X(route_maxima) X(softmax_gradient) X(overlap_add) X(pack_taps) X(outer_products) \
+    X(overlap_add) X(pack_taps) \
     X(reduce_lines) X(locate_lines) X(softmax_lines) \
-    X(multiply_strip) X(weigh_strip) X(reweigh_strip) X(overlay) \
-    X(normalise_rows) X(rescale_rows) X(row_norm_gradient) \
+    X(multiply_strip) X(weigh_strip) X(overlay) \
+    X(normalise_rows) X(rescale_rows) \
     X(pool_run) X(fourier) X(recur) X(sample_bilinear) \
     X(convert) X(compare) X(connect) X(choose) X(integers) \
     X(quantise) X(dequantise) X(widen_range) X(requantise) X(pool_bytes) X(depthwise_bytes) \
     X(gather_lines) X(blend_line) X(blend_across) \
-    X(product) X(finish) X(depthwise) X(tap_sums) \
-    X(tile_input) X(tile_gradient) X(tile_output) X(tile_weights) X(tile_weight_gradient) \
+    X(product) X(finish) X(depthwise) \
+    X(tile_input) X(tile_output) X(tile_weights) \
     X(multiply_points) X(round_points) X(round_weights) X(screen_tiles) X(tile_peaks) \
     X(copy_sheet)
+#define DIA_EACH_KERNEL(X) DIA_EACH_INFERENCE_KERNEL(X) DIA_EACH_TRAINING_KERNEL(X)
 /* clang-format on */
 
 #define DIA_KERNEL_FIELD(name) dia_##name##_kernel *name;

@@ -1,6 +1,8 @@
 #ifndef DIA_CPU_KERNELS_NORM_H
 #define DIA_CPU_KERNELS_NORM_H
 
+#include "base/parts.h"
+
 #include <diabolo/tensor.h>
 
 /* BatchNorm's passes over a sheet of x. The narrow kernel computes in float, from terms that are not NaN,

@@ -381,11 +381,11 @@ INLINE void run_pass(const variant v, const dia_norm_sheet *sheet) {
 }
 
 INLINE void run_variant(dia_norm_pass pass, const dia_norm_sheet *sheet, const dia_dtype dtype, const bool rectifies) {
-    if (pass == DIA_PASS_GRADIENT_SUMS)
+    if (DIA_TRAINS && pass == DIA_PASS_GRADIENT_SUMS)
         run_pass((variant){DIA_PASS_GRADIENT_SUMS, dtype, rectifies}, sheet);
     else if (pass == DIA_PASS_NORMALISE)
         run_pass((variant){DIA_PASS_NORMALISE, dtype, rectifies}, sheet);
-    else if (pass == DIA_PASS_GRADIENT)
+    else if (DIA_TRAINS && pass == DIA_PASS_GRADIENT)
         run_pass((variant){DIA_PASS_GRADIENT, dtype, rectifies}, sheet);
     else if (!rectifies)
         run_pass((variant){DIA_PASS_MOMENTS, dtype, false}, sheet);
