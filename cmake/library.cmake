@@ -1,5 +1,10 @@
 # diabolo_kernels: everything below the ONNX reader. It needs only libc, so it cross-compiles alone.
-file(GLOB kernel_sources CONFIGURE_DEPENDS
+if(WIN32)
+    set(system windows)
+else()
+    set(system posix)
+endif()
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/base/os/*.c src/base/os/${system}/*.c
      src/base/*.c src/backend/*.c src/tensor/*.c src/graph/*.c src/ops/*.c src/ops/gradients/*.c src/passes/*.c src/passes/bands/*.c src/passes/integers/*.c src/passes/rules/*.c src/cpu/*.c src/cpu/conv/*.c src/cpu/lower/*.c)
 add_library(diabolo_kernels OBJECT ${kernel_sources})
 target_include_directories(diabolo_kernels PUBLIC include src)

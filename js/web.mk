@@ -44,8 +44,8 @@ lint-js: $(MODULES)
 $(MODULES): js/package.json js/package-lock.json | $(own_node)
 	cd js && $(with_node) npm ci --ignore-scripts --no-audit --no-fund
 
-$(TOOLS)/protobuf-c/installed: | apt-build
-	scripts/fetch-source protobuf-c-compiler $(@D)
+$(TOOLS)/protobuf-c/installed: | apt-build apt-sources
+	scripts/fetch-source $(TOOLS) protobuf-c
 	@touch $@
 
 .PRECIOUS: $(TOOLS)/%/installed

@@ -1,4 +1,5 @@
-"""Check that includes point one way between the rooms of src/, and that the fronts see only public headers."""
+"""Check that includes point one way between the rooms of src/, that only base/os sees the system, and that
+the fronts see only public headers."""
 
 import re
 import sys
@@ -37,6 +38,15 @@ ROOMS: dict[str, tuple[str, ...]] = {
 }
 HIDDEN_FROM_KERNELS = ("graph/graph.h", "graph/node.h", "passes/", "base/parallel.h", "base/memory.h", "base/arena.h")
 
+# Only this folder of src/ speaks to the system. The rest has ISO C, the processor's intrinsics and these libraries.
+SYSTEM_ROOM = SOURCE / "base" / "os"
+PORTABLE = re.compile(
+    r"(assert|ctype|errno|float|inttypes|limits|math|std(align|arg|atomic|bool|def|int|io|lib)|string"
+    r"|immintrin|arm_neon|wasm_simd128|emscripten.*|diabolo/.*|jansson|onnx\.pb-c|mpi|EGL/.*|GLES3/.*|wgpu)\.h"
+)
+# Functions of ISO C whose paths are not UTF-8 on Windows, or whose last bits differ between C libraries.
+UNPORTABLE_CALL = re.compile(r"(?<![\w.>])(fopen|(?:a?(?:sin|cos|tan)h?|exp|exp2|expm1|log|log2|log10|log1p|pow|erfc?)f)\(")
+
 
 def visible_from(room: str) -> set[str]:
     return {room}.union(*map(visible_from, ROOMS[room]))
@@ -45,8 +55,12 @@ def visible_from(room: str) -> set[str]:
 def objection(file: Path, header: str) -> str | None:
     if ".." in Path(header).parts:
         return "an include may not leave its folder by '..'"
+    is_portable_source = file.is_relative_to(SOURCE) and not file.is_relative_to(SYSTEM_ROOM)
     if not (SOURCE / header).exists():
-        return None
+        is_known = PORTABLE.fullmatch(header) or (file.parent / header).exists()
+        return "only base/os may include the system's headers" if is_portable_source and not is_known else None
+    if is_portable_source and (SOURCE / header).parent.parent == SYSTEM_ROOM:
+        return "this header is one system's own"
     if not file.is_relative_to(SOURCE):
         return "only the public headers may be used here"
     room, used = file.relative_to(SOURCE).parts[0], Path(header).parts[0]
@@ -64,6 +78,9 @@ def findings() -> Iterator[str]:
         for header in re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', file.read_text(), re.MULTILINE):
             if reason := objection(file, header):
                 yield f"{file.relative_to(ROOT)}: includes {header}: {reason}"
+        if file.is_relative_to(SOURCE) and not file.is_relative_to(SYSTEM_ROOM):
+            for name in UNPORTABLE_CALL.findall(file.read_text()):
+                yield f"{file.relative_to(ROOT)}: calls {name}: use base/os for files, and doubles for libm"
 
 
 if __name__ == "__main__":

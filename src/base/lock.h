@@ -4,13 +4,16 @@
 /* Mutexes that fork() waits for, so that the child finds each one free, and what it guards whole.
  * No callback of the caller's but the allocator runs while one is held. */
 
-#include <pthread.h>
+#include "base/os/threads.h"
 
-void dia_lock(pthread_mutex_t *mutex);
-void dia_unlock(pthread_mutex_t *mutex);
+static inline void dia_lock(dia_mutex *mutex) {
+    dia_hold_forks();
+    dia_mutex_lock(mutex);
+}
 
-/* Between these two, which nest, fork() in another thread waits too. */
-void dia_hold_forks(void);
-void dia_allow_forks(void);
+static inline void dia_unlock(dia_mutex *mutex) {
+    dia_mutex_unlock(mutex);
+    dia_allow_forks();
+}
 
 #endif

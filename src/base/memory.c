@@ -1,22 +1,15 @@
 #include "base/memory.h"
 
 #include "base/integers.h"
+#include "base/os/system.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-
-/* Emscripten has the name too, but there all that is allocated takes memory. */
-#if defined(__linux__) && defined(MADV_HUGEPAGE)
-#define HAS_LARGE_PAGES 1
-#else
-#define HAS_LARGE_PAGES 0
-#endif
 
 /* From this size on, asking the system what is free costs little beside touching the pages. */
 enum { CHECKED_BYTES = 32 << 20 };
-enum { LARGE_PAGE = 2 << 20, FIRST_SLAB = 32 << 20 };
+enum { FIRST_SLAB = 32 << 20 };
 
 typedef struct block_header {
     void *start;
@@ -31,21 +24,11 @@ static block_header *header_of(const void *block) {
     return (block_header *)block - 1;
 }
 
-/* Large pages make a first touch several times cheaper, and spare the TLB where pixels lie far apart. */
 static void *allocate(size_t bytes) {
     /* Linux would grant more than there is, and kill the process that touches it. */
     if (bytes >= CHECKED_BYTES && bytes > (uint64_t)dia_available_memory())
         return NULL;
-#if HAS_LARGE_PAGES
-    if (bytes >= LARGE_PAGE) {
-        void *start;
-        if (posix_memalign(&start, LARGE_PAGE, bytes))
-            return NULL;
-        madvise(start, bytes / LARGE_PAGE * LARGE_PAGE, MADV_HUGEPAGE);
-        return start;
-    }
-#endif
-    return malloc(bytes);
+    return dia_allocate_pages(bytes);
 }
 
 void *dia_alloc(const dia_allocator *allocator, size_t bytes) {
@@ -79,12 +62,12 @@ static void release_slab(void *slab, void *start) {
 }
 
 void *dia_slab_alloc(dia_slabs *slabs, const dia_allocator *allocator, size_t bytes) {
-    if (!HAS_LARGE_PAGES || (allocator && allocator->allocate) || bytes > (size_t)DIA_MAX_BYTES)
+    if (!DIA_HAS_LARGE_PAGES || (allocator && allocator->allocate) || bytes > (size_t)DIA_MAX_BYTES)
         return dia_alloc(allocator, bytes);
     size_t total = (size_t)dia_round_up((int64_t)bytes, DIA_ALIGNMENT) + DIA_ALIGNMENT;
     slabs->given += total;
     /* The last large page is half empty on average, which a few small blocks do not repay. */
-    if (slabs->given < 2 * (size_t)LARGE_PAGE)
+    if (slabs->given < 2 * (size_t)DIA_LARGE_PAGE)
         return dia_alloc(allocator, bytes);
     if (total > slabs->size - slabs->used) {
         /* Pages that are never touched cost nothing. */

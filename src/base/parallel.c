@@ -1,18 +1,15 @@
 #include "base/parallel.h"
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "base/integers.h"
 #include "base/memory.h"
+#include "base/os/system.h"
+#include "base/os/threads.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <unistd.h>
 
 /* A cache line can take a quarter of a microsecond to pass between cores. In a job whose threads end together, only
  * two do: the job's own on the way out, and each worker's count of finished units on the way back. */
@@ -36,7 +33,7 @@ typedef struct worker_state {
     alignas(DIA_ALIGNMENT) _Atomic uint64_t claims;
     alignas(DIA_ALIGNMENT) _Atomic uint64_t finished; /* units, over all jobs */
     alignas(DIA_ALIGNMENT) dia_pool *pool;
-    pthread_t thread;
+    dia_thread thread;
 } worker_state;
 
 struct dia_pool {
@@ -55,11 +52,11 @@ struct dia_pool {
     alignas(DIA_ALIGNMENT) atomic_int sleepers;
     atomic_bool is_stopping;
     int threads, started;
-    pid_t process;
+    int64_t process;
     dia_pool_runner *runner;
     void *runner_user;
-    pthread_mutex_t mutex;
-    pthread_cond_t wake;
+    dia_mutex mutex;
+    dia_condition wake;
     worker_state workers[];
 };
 
@@ -155,15 +152,15 @@ static bool spin_until(bool (*condition)(dia_pool *, uint64_t), dia_pool *pool, 
 static void await_news(dia_pool *pool, uint64_t seen) {
     if (spin_until(has_news, pool, seen, SPIN_SECONDS))
         return;
-    pthread_mutex_lock(&pool->mutex);
+    dia_mutex_lock(&pool->mutex);
     atomic_fetch_add(&pool->sleepers, 1);
     while (!has_news(pool, seen))
-        pthread_cond_wait(&pool->wake, &pool->mutex);
+        dia_condition_wait(&pool->wake, &pool->mutex);
     atomic_fetch_sub(&pool->sleepers, 1);
-    pthread_mutex_unlock(&pool->mutex);
+    dia_mutex_unlock(&pool->mutex);
 }
 
-static void *serve(void *argument) {
+static void serve(void *argument) {
     worker_state *self = argument;
     dia_pool *pool = self->pool;
     for (uint64_t finished = 0; !atomic_load(&pool->is_stopping);) {
@@ -178,16 +175,15 @@ static void *serve(void *argument) {
             atomic_store_explicit(&self->finished, finished += more, memory_order_release);
         await_news(pool, seen);
     }
-    return NULL;
 }
 
 static void wake_sleepers(dia_pool *pool) {
     /* After fork() the workers are gone, and one of them may have held the mutex. */
-    if (getpid() != pool->process)
+    if (dia_process_id() != pool->process)
         return;
-    pthread_mutex_lock(&pool->mutex);
-    pthread_mutex_unlock(&pool->mutex);
-    pthread_cond_broadcast(&pool->wake);
+    dia_mutex_lock(&pool->mutex);
+    dia_mutex_unlock(&pool->mutex);
+    dia_condition_broadcast(&pool->wake);
 }
 
 static void run_with_own_threads(shift *s) {
@@ -200,7 +196,7 @@ static void run_with_own_threads(shift *s) {
         pool->left_to_workers -= help_others(s);
     pool->are_absent = pool->left_to_workers == before;
     while (!spin_until(workers_have_ended, pool, pool->left_to_workers, SPIN_SECONDS / 2))
-        sched_yield();
+        dia_thread_yield();
 }
 
 void dia_take_turns(dia_pool *pool, int64_t count, dia_turn_function *function, const void *note, size_t size) {
@@ -250,10 +246,10 @@ static dia_pool *new_idle_pool(const dia_allocator *allocator, int threads, dia_
         return NULL;
     }
     pool->threads = threads;
-    pool->process = getpid();
+    pool->process = dia_process_id();
     atomic_flag_clear(&pool->is_busy);
-    pthread_mutex_init(&pool->mutex, NULL);
-    pthread_cond_init(&pool->wake, NULL);
+    dia_mutex_init(&pool->mutex);
+    dia_condition_init(&pool->wake);
     return pool;
 }
 
@@ -261,17 +257,13 @@ dia_pool *dia_pool_new_with(const dia_allocator *allocator, int threads, dia_err
     dia_pool *pool = new_idle_pool(allocator, threads, error);
     if (!pool)
         return NULL;
-    /* Signals belong to the application's threads. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     for (; pool->started < threads - 1; pool->started++) {
         worker_state *worker = &pool->workers[pool->started + 1];
         worker->pool = pool;
-        if (pthread_create(&worker->thread, NULL, serve, worker))
+        worker->thread = (dia_thread){serve, worker};
+        if (!dia_thread_start(&worker->thread))
             break;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (pool->started == threads - 1)
         return pool;
     dia_error_set(error, DIA_ERROR_LIMIT, "the system refused thread %d of %d", pool->started + 2, threads);
@@ -301,13 +293,13 @@ int dia_pool_threads(const dia_pool *pool) {
 }
 
 void dia_pool_free(dia_pool *pool) {
-    if (pool && getpid() == pool->process) {
+    if (pool && dia_process_id() == pool->process) {
         atomic_store(&pool->is_stopping, true);
         wake_sleepers(pool);
         for (int i = 1; i <= pool->started; i++)
-            pthread_join(pool->workers[i].thread, NULL);
-        pthread_cond_destroy(&pool->wake);
-        pthread_mutex_destroy(&pool->mutex);
+            dia_thread_join(&pool->workers[i].thread);
+        dia_condition_destroy(&pool->wake);
+        dia_mutex_destroy(&pool->mutex);
     }
     dia_free(pool);
 }

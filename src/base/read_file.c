@@ -3,43 +3,33 @@
 #include "base/memory.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 dia_status dia_fail_reading(dia_error *error) {
     return dia_fail(error, DIA_ERROR_IO, "cannot read it: %s", strerror(errno));
 }
 
-/* O_NONBLOCK keeps a named pipe from blocking before it can be refused. */
 dia_status dia_open_regular(const char *path, dia_open_file *file, dia_error *error) {
-    file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file->descriptor < 0)
+    if (!dia_file_open(path, file))
         return dia_fail_reading(error);
-    struct stat facts;
-    dia_status status = fstat(file->descriptor, &facts) ? dia_fail_reading(error) : DIA_OK;
-    if (status == DIA_OK && !S_ISREG(facts.st_mode))
-        status = dia_fail(error, DIA_ERROR_IO, "it is a %s, not a file",
-                          S_ISDIR(facts.st_mode) ? "folder" : "pipe or device");
-    if (status == DIA_OK)
-        file->size = (uint64_t)facts.st_size;
-    else
-        close(file->descriptor);
-    return status;
+    if (file->kind == DIA_FILE_REGULAR)
+        return DIA_OK;
+    dia_file_close(*file);
+    return dia_fail(error, DIA_ERROR_IO, "it is a %s, not a file",
+                    file->kind == DIA_FILE_FOLDER ? "folder" : "pipe or device");
 }
 
 dia_status dia_read_range(dia_open_file file, uint64_t offset, size_t size, char *to, dia_error *error) {
     if (!to)
         return dia_fail_memory(error);
     for (size_t done = 0; done < size;) {
-        ssize_t count = pread(file.descriptor, to + done, size - done, (off_t)(offset + done));
-        if (count < 0 && errno != EINTR)
+        int64_t count = dia_file_read(file, offset + done, to + done, size - done);
+        if (count < 0)
             return dia_fail_reading(error);
         if (count == 0)
             return dia_fail(error, DIA_ERROR_IO, "it shrank while it was being read");
-        done += count > 0 ? (size_t)count : 0;
+        done += (size_t)count;
     }
     return DIA_OK;
 }
@@ -58,7 +48,7 @@ dia_status dia_read_whole_file(const char *path, const dia_allocator *allocator,
         *bytes = dia_alloc(allocator, *size);
         status = dia_read_range(file, 0, *size, *bytes, error);
     }
-    close(file.descriptor);
+    dia_file_close(file);
     if (status != DIA_OK)
         dia_free(*bytes);
     return status;

@@ -4,16 +4,12 @@
 /* The messages call the file "it": the caller puts its name before them. */
 
 #include "base/error.h"
-
-typedef struct dia_open_file {
-    int descriptor;
-    uint64_t size;
-} dia_open_file;
+#include "base/os/files.h"
 
 /* The error that errno describes. */
 dia_status dia_fail_reading(dia_error *error);
 
-/* On success the caller closes the descriptor. */
+/* On success the caller closes the file. */
 dia_status dia_open_regular(const char *path, dia_open_file *file, dia_error *error);
 
 /* A NULL `to` is an allocation that failed. */

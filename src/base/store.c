@@ -7,7 +7,7 @@
 
 struct dia_store {
     atomic_int owners;
-    pthread_mutex_t lock;
+    dia_mutex lock;
     dia_arena arena;
     dia_map blocks;
     dia_slabs slabs;
@@ -18,7 +18,7 @@ dia_store *dia_store_new(const dia_allocator *allocator) {
     dia_store *store = dia_alloc_zeroed(allocator, sizeof *store);
     if (store) {
         atomic_init(&store->owners, 1);
-        pthread_mutex_init(&store->lock, NULL);
+        dia_mutex_init(&store->lock);
         store->arena = dia_arena_make(allocator);
     }
     return store;
@@ -32,7 +32,7 @@ dia_store *dia_store_retain(dia_store *store) {
 void dia_store_free(dia_store *store) {
     if (!store || atomic_fetch_sub(&store->owners, 1) > 1)
         return;
-    pthread_mutex_destroy(&store->lock);
+    dia_mutex_destroy(&store->lock);
     dia_arena_clear(&store->arena);
     dia_free(store->slabs.newest);
     dia_free(store);

@@ -1,183 +1,51 @@
 #include "base/whole_file.h"
 
-#include "base/memory.h"
-#include "base/stale_drafts.h"
-
-#include <diabolo/file.h>
+#include "base/os/files.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
 
-/* Functions that give false leave the cause in errno. */
-
-struct dia_draft {
-    int descriptor;
-    char target[PATH_MAX], folder[PATH_MAX];
-    char name[PATH_MAX]; /* empty while it has none of its own */
-    char handle[32];     /* its path under /proc, by which an unnamed file can be linked */
-};
-
-static dia_status fail_writing(const char *path, dia_error *error) {
+dia_status dia_fail_writing(const char *path, dia_error *error) {
     int cause = errno;
-    dia_error_set(error, DIA_ERROR_IO, "cannot write \"%.400s\": %s", path, strerror(cause));
+    dia_error_set(error, DIA_ERROR_IO, "cannot write \"%.400s\": %s", path,
+                  cause == EISDIR || cause == ESPIPE ? "it is a folder, pipe or device" : strerror(cause));
     errno = cause;
     return DIA_ERROR_IO;
 }
 
-static bool fits(int length) {
-    errno = ENAMETOOLONG;
-    return length < PATH_MAX;
+int dia_folder_length(const char *path) {
+    size_t length = strlen(path);
+    while (length && !strchr(DIA_SEPARATORS, path[length - 1]))
+        length--;
+    return (int)length;
 }
 
-/* Unlike realpath(), this also follows a link to a file that is yet to be made. */
-static bool find_target(dia_draft *draft, const char *path) {
-    char link[PATH_MAX];
-    if (!fits(snprintf(draft->target, PATH_MAX, "%s", path)))
-        return false;
-    for (int hops = 0; hops < 40; hops++) {
-        const char *slash = strrchr(draft->target, '/');
-        int kept = slash ? (int)(slash - draft->target) + 1 : 0;
-        ssize_t length = readlink(draft->target, link, sizeof link);
-        if (length <= 0)
-            return fits(snprintf(draft->folder, PATH_MAX, "%.*s.", kept, draft->target));
-        kept = link[0] == '/' ? 0 : kept;
-        if (!fits(kept + (int)length))
-            return false;
-        memcpy(draft->target + kept, link, (size_t)length);
-        draft->target[kept + length] = '\0';
-    }
-    errno = ELOOP;
-    return false;
-}
-
-static bool open_unnamed(dia_draft *draft) {
-#ifdef __linux__
-    draft->descriptor = open(draft->folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
-    if (draft->descriptor < 0)
-        return false;
-    snprintf(draft->handle, sizeof draft->handle, "/proc/self/fd/%d", draft->descriptor);
-    if (!access(draft->handle, F_OK)) {
-        (void)flock(draft->descriptor, LOCK_EX);
-        return true;
-    }
-    close(draft->descriptor);
-#endif
-    draft->descriptor = -1;
-    return false;
-}
-
-/* Unlike mkstemp(), this lets the umask decide the permissions. Until it is locked, another process may take the
- * file for a stale one; that counts as a name in use. */
-static bool create_named(dia_draft *draft, const char *name) {
-    int descriptor = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (descriptor < 0)
-        return false;
-    while (flock(descriptor, LOCK_EX) && errno == EINTR)
-        continue;
-    if (!access(name, F_OK)) {
-        draft->descriptor = descriptor;
-        return true;
-    }
-    close(descriptor);
-    errno = EEXIST;
-    return false;
-}
-
-static bool link_unnamed(dia_draft *draft, const char *name) {
-    return !linkat(AT_FDCWD, draft->handle, AT_FDCWD, name, AT_SYMLINK_FOLLOW);
-}
-
-/* A name never comes back, so one that was found stale cannot have become another draft's. */
-static bool take_name(dia_draft *draft, bool (*make)(dia_draft *draft, const char *name)) {
-    char name[PATH_MAX];
-    for (int attempt = 0; attempt < 100; attempt++) {
-        struct timespec now;
-        clock_gettime(CLOCK_REALTIME, &now);
-        if (!fits(snprintf(name, sizeof name, "%s/" DIA_DRAFT_PREFIX "%ld-%lld%09ld" DIA_DRAFT_SUFFIX, draft->folder,
-                           (long)getpid(), (long long)now.tv_sec, now.tv_nsec + attempt)))
-            return false;
-        if (make(draft, name)) {
-            memcpy(draft->name, name, sizeof name);
-            return true;
-        }
-        if (errno != EEXIST)
-            break;
-    }
-    return false;
+bool dia_is_draft_number(const char *tail, const char *suffix) {
+    size_t length = strspn(tail, "0123456789-");
+    return length >= 3 && !strcmp(tail + length, suffix);
 }
 
 dia_draft *dia_draft_new(const char *path, dia_error *error) {
-    struct stat old;
-    bool exists = path && !stat(path, &old);
-    if (!path || (exists && (!S_ISREG(old.st_mode) || !old.st_nlink))) {
-        dia_error_set(error, path ? DIA_ERROR_IO : DIA_ERROR_ARGUMENT, "cannot write \"%.400s\": %s", path ? path : "",
-                      path ? "it is a folder, pipe or device" : "the path is NULL");
-        errno = exists && S_ISDIR(old.st_mode) ? EISDIR : EINVAL;
-        return NULL;
-    }
-    dia_draft *draft = dia_alloc_zeroed(NULL, sizeof *draft);
-    if (!draft) {
+    dia_draft *draft = path ? dia_draft_start(path) : NULL;
+    if (draft)
+        return draft;
+    int cause = path && errno != ESPIPE ? errno : EINVAL;
+    if (!path)
+        dia_error_set(error, DIA_ERROR_ARGUMENT, "cannot write \"\": the path is NULL");
+    else if (cause == ENOMEM)
         (void)dia_fail_memory(error);
-        errno = ENOMEM;
-        return NULL;
-    }
-    if (!find_target(draft, path) || !(open_unnamed(draft) || take_name(draft, create_named))) {
-        int cause = errno;
-        dia_free(draft);
-        errno = cause;
-        (void)fail_writing(path, error);
-        return NULL;
-    }
-    if (exists)
-        (void)fchmod(draft->descriptor, old.st_mode & 0777); /* some file systems have no permissions */
-    return draft;
-}
-
-int dia_draft_descriptor(const dia_draft *draft) {
-    return draft->descriptor;
-}
-
-const char *dia_draft_folder(const dia_draft *draft) {
-    return draft->folder;
-}
-
-/* A link cannot replace a file, so only then does an unnamed draft take a name, for the moment before rename(). */
-static bool put_in_place(dia_draft *draft) {
-    if (!*draft->name && link_unnamed(draft, draft->target))
-        return true;
-    if ((!*draft->name && !take_name(draft, link_unnamed)) || rename(draft->name, draft->target))
-        return false;
-    *draft->name = '\0';
-    return true;
-}
-
-dia_status dia_draft_commit(dia_draft *draft, dia_error *error) {
-    return !fsync(draft->descriptor) && put_in_place(draft) ? DIA_OK : fail_writing(draft->target, error);
-}
-
-void dia_draft_free(dia_draft *draft) {
-    if (!draft)
-        return;
-    if (*draft->name)
-        unlink(draft->name);
-    close(draft->descriptor);
-    dia_free(draft);
+    else
+        (void)dia_fail_writing(path, error);
+    errno = cause;
+    return NULL;
 }
 
 static bool write_all(int descriptor, const char *bytes, size_t size) {
     for (size_t done = 0; done < size;) {
-        ssize_t count = write(descriptor, bytes + done, size - done);
-        if (count < 0 && errno != EINTR)
+        int64_t count = dia_file_write(descriptor, bytes + done, size - done);
+        if (count < 0)
             return false;
-        done += count > 0 ? (size_t)count : 0;
+        done += (size_t)count;
     }
     return true;
 }
@@ -186,11 +54,11 @@ dia_status dia_write_file_parts(const char *path, const dia_file_part *parts, si
     dia_draft *draft = dia_draft_new(path, error);
     if (!draft)
         return errno == ENOMEM ? dia_fail_memory(error) : DIA_ERROR_IO;
-    dia_remove_stale_drafts(draft->folder);
+    dia_remove_stale_drafts(dia_draft_folder(draft));
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++)
-        ok = write_all(draft->descriptor, parts[i].bytes, parts[i].size);
-    dia_status status = ok ? dia_draft_commit(draft, error) : fail_writing(path, error);
+        ok = write_all(dia_draft_descriptor(draft), parts[i].bytes, parts[i].size);
+    dia_status status = ok ? dia_draft_commit(draft, error) : dia_fail_writing(path, error);
     dia_draft_free(draft);
     return status;
 }

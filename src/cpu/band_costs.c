@@ -1,6 +1,6 @@
 /* What the pass that chooses bands needs to know of this back end. Convolutions cost what their methods say. */
 
-#include "base/cache_size.h"
+#include "base/os/system.h"
 #include "cpu/conv/rolling.h"
 #include "cpu/lower/conv.h"
 #include "cpu/lower/lowerings.h"

@@ -1,6 +1,6 @@
 #include "base/error.h"
 #include "base/integers.h"
-#include "cpu/features.h"
+#include "base/os/features.h"
 #include "cpu/kernels/kernels.h"
 
 #include <stdlib.h>

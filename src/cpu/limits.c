@@ -1,7 +1,7 @@
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/memory.h"
+#include "base/os/system.h"
 #include "base/parallel.h"
 #include "cpu/kernels/kernels.h"
 

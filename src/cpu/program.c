@@ -1,7 +1,7 @@
 #include "cpu/program.h"
 
-#include "base/clock.h"
 #include "base/float_mode.h"
+#include "base/os/system.h"
 #include "base/parallel.h"
 #include "graph/node.h"
 

@@ -1,5 +1,6 @@
 /* What a model must say of itself so that it runs as it was trained. */
 
+#include "base/text.h"
 #include "data/dataset.h"
 #include "graph/traits.h"
 #include "onnx/resize.h"
@@ -120,9 +121,9 @@ static char *list_as_json(dia_arena *arena, const char *const *names, int64_t co
     size_t size = sizeof "[]";
     for (int64_t i = 0; i < count; i++)
         size += strlen(names[i]) * strlen("\\u0000") + sizeof ", \"\"";
-    char *text = DIA_NEW(arena, char, size), *next = text ? stpcpy(text, "[") : NULL;
+    char *text = DIA_NEW(arena, char, size), *next = text ? dia_put_text(text, "[") : NULL;
     for (int64_t i = 0; next && i < count; i++) {
-        next = stpcpy(next, i ? ", \"" : "\"");
+        next = dia_put_text(next, i ? ", \"" : "\"");
         for (const unsigned char *c = (const unsigned char *)names[i]; *c; c++)
             next += snprintf(next, sizeof "\\u0000", *c < ' ' ? "\\u%04x" : strchr("\"\\", *c) ? "\\%c" : "%c", *c);
         *next++ = '"';

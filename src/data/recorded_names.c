@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "base/integers.h"
+#include "base/text.h"
 #include "base/utf8.h"
 
 #include <diabolo/data.h>
@@ -120,7 +121,7 @@ static dia_tensor *join(const char *const *names, size_t count, dia_error *error
     dia_tensor *joined = dia_tensor_new(DIA_U8, 1, &size, error);
     char *next = joined ? joined->data : NULL;
     for (size_t i = 0; next && i < count; i++)
-        next = stpcpy(next, names[i]) + 1;
+        next = dia_put_text(next, names[i]) + 1;
     return joined;
 }
 

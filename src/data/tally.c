@@ -124,9 +124,21 @@ dia_status dia_tally_picture(const dia_dataset *self, const dia_image_result *dr
     return ok ? DIA_OK : dia_fail_memory(error);
 }
 
+/* 10 log10(x), from log(m) = 2 atanh((m - 1) / (m + 1)). A checkpoint holds its bits, and C libraries differ in theirs.
+ */
+static double decibels(double ratio) {
+    if (!(ratio > 0 && isfinite(ratio)))
+        return log10(ratio);
+    int exponent;
+    double m = 2 * frexp(ratio, &exponent), s = (m - 1) / (m + 1), series = 0;
+    for (int odd = 35; odd > 0; odd -= 2)
+        series = series * s * s + 1.0 / odd;
+    return 10 * M_LOG10E * (2 * s * series + (exponent - 1) * M_LN2);
+}
+
 double dia_metric_of(const dia_dataset *self, const dia_tally *sums) {
     if (self->info.metric == DIA_METRIC_PSNR)
-        return 10 * log10(sums->elements / sums->squared_error);
+        return decibels(sums->elements / sums->squared_error);
     double score = 0, total = 0, objects = 0;
     int64_t classes = dia_max(self->info.classes, 2);
     for (int64_t c = 0; c < classes; c++) {

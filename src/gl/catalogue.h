@@ -5,9 +5,8 @@
  * makes the GL objects that are missing. So plans outlive the loss of a context. */
 
 #include "base/map.h"
+#include "base/os/threads.h"
 #include "gl/objects.h"
-
-#include <pthread.h>
 
 /* Its text follows from the operator, its attributes and the layouts. Sizes and constants are uniforms. */
 typedef struct dia_gl_source {
@@ -27,7 +26,7 @@ typedef struct dia_gl_weight {
 } dia_gl_weight;
 
 typedef struct dia_gl_catalogue {
-    pthread_mutex_t lock; /* guards the lists and the owners; GL's names belong to whoever runs */
+    dia_mutex lock; /* guards the lists and the owners; GL's names belong to whoever runs */
     dia_arena arena;
     dia_map sources_by_text;
     dia_gl_source *sources;

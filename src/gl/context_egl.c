@@ -2,13 +2,14 @@
  * terminated: the display belongs to the whole process. */
 
 #include "base/memory.h"
+#include "base/os/system.h"
+#include "base/os/threads.h"
 #include "gl/context.h"
 
+#define EGL_NO_PLATFORM_SPECIFIC_TYPES
 #define EGL_NO_X11
 #include <EGL/egl.h>
 #include <EGL/eglext.h>
-#include <dlfcn.h>
-#include <pthread.h>
 #include <string.h>
 
 /* clang-format off */
@@ -77,10 +78,10 @@ static bool find_display(void) {
 }
 
 static void load_egl(void) {
-    void *library = dlopen("libEGL.so.1", RTLD_NOW);
-    library = library ? library : dlopen("libEGL.so", RTLD_NOW);
+    void *library = dia_load_library("libEGL.so.1", NULL);
+    library = library ? library : dia_load_library("libEGL" DIA_LIBRARY_SUFFIX, NULL);
     bool is_whole = library != NULL;
-#define LOAD_EGL(name) is_whole = is_whole && (egl.name = (__typeof__(egl.name))dlsym(library, "egl" #name));
+#define LOAD_EGL(name) is_whole = is_whole && (egl.name = (__typeof__(egl.name))dia_find_symbol(library, "egl" #name));
     EACH_EGL_FUNCTION(LOAD_EGL)
     egl.problem = !is_whole ? "libEGL is not installed" : !find_display() ? "EGL has no driver for it" : NULL;
 }
@@ -112,8 +113,8 @@ static bool load_gl(dia_gl_functions *functions) {
 }
 
 dia_gl_context *dia_gl_context_new(dia_gl_functions *functions, dia_error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_egl);
+    static dia_once once = DIA_ONCE_INITIALIZER;
+    dia_call_once(&once, load_egl);
     dia_gl_context *context = egl.problem ? NULL : dia_alloc_zeroed(NULL, sizeof *context);
     if (context)
         create(context);

@@ -1,21 +1,21 @@
 #include "gl/device.h"
 
 #include "base/memory.h"
+#include "base/os/system.h"
 
 #include <float.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* The layers that OpenGL ES 3.0 promises, and the shortest side that can be asked for. */
 enum { FEWEST_LAYERS = 256, SHORTEST_SIDE = 16 };
 
 /* A driver's threads, locks and connections do not survive fork(), so GL belongs to the first process that asks. */
 static bool is_forked(void) {
-    static _Atomic pid_t owner;
-    pid_t first = 0, own = getpid();
+    static _Atomic int64_t owner;
+    int64_t first = 0, own = dia_process_id();
     return !atomic_compare_exchange_strong(&owner, &first, own) && first != own;
 }
 
@@ -115,12 +115,8 @@ dia_status dia_gl_device_new(const dia_model_options *options, dia_gl_device **d
     if (!fresh)
         return dia_fail_memory(error);
     fresh->arena = fresh->catalogue.arena = dia_arena_make(options->allocator);
-    pthread_mutex_init(&fresh->catalogue.lock, NULL);
-    pthread_mutexattr_t attributes;
-    pthread_mutexattr_init(&attributes);
-    pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ERRORCHECK);
-    pthread_mutex_init(&fresh->lock, &attributes);
-    pthread_mutexattr_destroy(&attributes);
+    dia_mutex_init(&fresh->catalogue.lock);
+    dia_mutex_init(&fresh->lock);
     dia_status status = start(fresh, options, error);
     if (status == DIA_OK)
         *device = fresh;
@@ -135,17 +131,24 @@ void dia_gl_device_free(dia_gl_device *device) {
         return;
     drop_context(device, device->context && dia_gl_context_enter(device->context));
     dia_arena_clear(&device->catalogue.arena);
-    pthread_mutex_destroy(&device->catalogue.lock);
-    pthread_mutex_destroy(&device->lock);
+    dia_mutex_destroy(&device->catalogue.lock);
+    dia_mutex_destroy(&device->lock);
     dia_free(device->staging);
     dia_free(device);
+}
+
+static void release(dia_gl_device *device) {
+    atomic_store(&device->holder, 0);
+    dia_mutex_unlock(&device->lock);
 }
 
 dia_status dia_gl_enter(dia_gl_device *device, dia_error *error) {
     if (is_forked())
         return fail_forked(error);
-    if (pthread_mutex_lock(&device->lock) != 0)
+    if (atomic_load(&device->holder) == dia_thread_id())
         return dia_fail(error, DIA_ERROR_ARGUMENT, "a callback cannot run the model whose GPU its caller is using");
+    dia_mutex_lock(&device->lock);
+    atomic_store(&device->holder, dia_thread_id());
     dia_status status = DIA_OK;
     if (!device->context) {
         status = open_context(device, &(dia_gl_abilities){0}, error);
@@ -154,7 +157,7 @@ dia_status dia_gl_enter(dia_gl_device *device, dia_error *error) {
         status = fail_lost(error);
     }
     if (status != DIA_OK)
-        pthread_mutex_unlock(&device->lock);
+        release(device);
     return status;
 }
 
@@ -176,6 +179,6 @@ dia_status dia_gl_leave(dia_gl_device *device, dia_status status, dia_error *err
         drop_context(device, true);
     else
         dia_gl_context_leave(device->context);
-    pthread_mutex_unlock(&device->lock);
+    release(device);
     return status;
 }

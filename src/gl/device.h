@@ -15,7 +15,8 @@ typedef struct dia_gl_device {
     bool pretends_half;
     char name[128];
 
-    pthread_mutex_t lock; /* held from dia_gl_enter() to dia_gl_leave(), and guards the rest */
+    _Atomic uintptr_t holder; /* the thread that has the lock, or 0 */
+    dia_mutex lock;           /* held from dia_gl_enter() to dia_gl_leave(), and guards the rest */
     dia_gpu_info info;
     dia_gl_context *context; /* NULL from a failure to the next entry */
     dia_gl_functions gl;

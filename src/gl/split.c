@@ -1,7 +1,7 @@
 #include "gl/split.h"
 
-#include "base/clock.h"
 #include "base/memory.h"
+#include "base/os/system.h"
 #include "gl/program.h"
 #include "graph/node.h"
 

@@ -21,7 +21,7 @@ dia_status dia_gpu_device_open(dia_gpu_device *device, const dia_model_options *
     device->allocator = options->allocator ? *options->allocator : (dia_allocator){0};
     device->arena = dia_arena_make(options->allocator);
     device->submission = 1;
-    pthread_mutex_init(&device->lock, NULL);
+    dia_mutex_init(&device->lock);
     DIA_TRY(dia_gpu_context_new(&device->context, abilities, error));
     abilities->page_bytes = power_of_two_within(dia_min(abilities->page_bytes, LARGEST_PAGE));
     size_t length = (size_t)dia_min((int64_t)strlen(abilities->name), sizeof abilities->name - sizeof " (software)");
@@ -47,7 +47,7 @@ static void drop_context(dia_gpu_device *device) {
 void dia_gpu_device_close(dia_gpu_device *device) {
     dia_gpu_memory_clear(device, &device->memory);
     drop_context(device);
-    pthread_mutex_destroy(&device->lock);
+    dia_mutex_destroy(&device->lock);
 }
 
 dia_status dia_gpu_enter(dia_gpu_device *device, dia_error *error) {

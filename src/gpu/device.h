@@ -4,9 +4,8 @@
 /* A model's share of the GPU: a context and all that lives in it. One run at a time has it. */
 
 #include "backend/backend.h"
+#include "base/os/threads.h"
 #include "gpu/context.h"
-
-#include <pthread.h>
 
 /* Linear memory, in pages that each fit one binding. It has pages from its first use until the context goes. */
 struct dia_buffer {
@@ -45,7 +44,7 @@ typedef struct dia_gpu_device {
     dia_allocator allocator;
     dia_gpu_abilities abilities; /* as plans assume them; `page_bytes` is a power of two */
 
-    pthread_mutex_t lock; /* guards the rest */
+    dia_mutex lock; /* guards the rest */
     dia_gpu_info info;
     dia_gpu_context *context; /* NULL from a failure to the next entry */
     uint64_t serials, submission;

@@ -4,6 +4,7 @@
 #include "image/options.h"
 #include "image/view.h"
 #include "tensor/element.h"
+#include "image/odds.h"
 
 #include <math.h>
 
@@ -38,11 +39,13 @@ static inline float dia_brightness(dia_color color) {
 
 /* sRGB's transfer function and its inverse, on levels. */
 static inline float dia_to_linear(float level) {
-    return level <= 0.04045f * 255 ? level / 12.92f : 255 * powf((level / 255 + 0.055f) / 1.055f, 2.4f);
+    return level <= 0.04045f * 255 ? level / 12.92f
+                                   : 255 * (float)pow((double)((level / 255 + 0.055f) / 1.055f), (double)2.4f);
 }
 
 static inline float dia_from_linear(float level) {
-    return level <= 0.0031308f * 255 ? level * 12.92f : 255 * (1.055f * powf(level / 255, 1 / 2.4f) - 0.055f);
+    return level <= 0.0031308f * 255 ? level * 12.92f
+                                     : 255 * (1.055f * (float)pow((double)(level / 255), (double)(1 / 2.4f)) - 0.055f);
 }
 
 /* The level at which an output's value is drawn. */
@@ -62,7 +65,7 @@ static inline float dia_level_at(const dia_tensor *picture, int64_t at) {
 /* What that gives for an opaque alpha. */
 static inline float dia_opaque(dia_dtype dtype) {
     int bits = 8 * (int)dia_dtype_size(dtype) - !dia_is_unsigned(dtype);
-    return dia_holds_levels(dtype) ? 255 : dia_is_float(dtype) || dtype == DIA_BOOL ? 1 : ldexpf(1, bits) - 1;
+    return dia_holds_levels(dtype) ? 255 : dia_is_float(dtype) || dtype == DIA_BOOL ? 1 : lddia_exp_float(1, bits) - 1;
 }
 
 /* Levels are rounded and clipped. */

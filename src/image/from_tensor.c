@@ -34,7 +34,7 @@ static void store_best_class(const dia_tensor *picture, int64_t at, const float 
 
 static float level_from(float value, int64_t c, int64_t channels, float white, const dia_image_options *options) {
     if (options->logits && channels == 1)
-        return white / (1 + expf(-value));
+        return white / (1 + (float)exp(-(double)value));
     float level = (float)dia_level_of(value, c, options);
     return options->linear && c != DIA_ALPHA && dia_is_channel_count(channels) ? dia_from_linear(level) : level;
 }

@@ -10,7 +10,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <strings.h>
 
 typedef struct onnx_key {
     const char *name, *expected;

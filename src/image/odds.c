@@ -50,10 +50,10 @@ dia_odds dia_find_odds(const dia_model *model, size_t output, const dia_tensor *
 
 float dia_probability(const float *scores, int64_t count, int64_t index, dia_odds odds) {
     if (odds != DIA_ODDS_SOFTMAX)
-        return odds == DIA_ODDS_SIGMOID ? 1 / (1 + expf(-scores[index])) : scores[index];
+        return odds == DIA_ODDS_SIGMOID ? 1 / (1 + dia_exp_float(-scores[index])) : scores[index];
     /* A term that overflows gives 0, which is right. */
     float sum = 0;
     for (int64_t c = 0; c < count; c++)
-        sum += expf(scores[c] - scores[index]);
+        sum += dia_exp_float(scores[c] - scores[index]);
     return 1 / sum;
 }

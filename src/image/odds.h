@@ -3,6 +3,8 @@
 
 #include "image/view.h"
 
+#include <math.h>
+
 /* How a model's scores become probabilities. */
 typedef enum dia_odds {
     DIA_ODDS_UNKNOWN,
@@ -21,5 +23,10 @@ bool dia_sums_to_one(const dia_tensor *values);
 
 /* The probability of one class. Under DIA_ODDS_SOFTMAX that takes a pass over all. */
 float dia_probability(const float *scores, int64_t count, int64_t index, dia_odds odds);
+
+/* Through a double, which gives the same bits with any C library. */
+static inline float dia_exp_float(float x) {
+    return (float)exp((double)x);
+}
 
 #endif

@@ -2,12 +2,12 @@
 
 #include "base/integers.h"
 #include "base/options.h"
+#include "base/os/system.h"
 #include "image/metadata.h"
 #include "image/view.h"
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -249,22 +249,16 @@ static dia_status find_field(const dia_image_options *options, const char *key, 
                     is_name ? "name" : "key");
 }
 
-/* Numbers in a model have a decimal point whatever the application's locale. Returns 0 if memory ran out. */
-static locale_t enter_c_locale(void) {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    return plain ? uselocale(plain) : (locale_t)0;
-}
-
 static dia_status set_field(dia_image_options *options, const char *key, bool is_name, const char *text,
                             dia_error *error) {
     dia_image_options own;
     const field *f;
     DIA_TRY(find_field(options, key, is_name, text, &own, &f, error));
-    locale_t callers = enter_c_locale();
+    void *callers = dia_enter_c_locale();
     if (!callers)
         return dia_fail_memory(error);
     bool ok = parse_field(f, text, is_name, &own);
-    freelocale(uselocale(callers));
+    dia_leave_c_locale(callers);
     if (!ok)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "expected %s, found \"%s\"", f->expected, text);
     DIA_TRY(check(&own, error));
@@ -314,12 +308,12 @@ dia_status dia_image_options_get(const dia_image_options *options, const char *k
     dia_image_options own;
     const field *f;
     DIA_TRY(find_field(options, key, false, text, &own, &f, error));
-    locale_t callers = enter_c_locale();
+    void *callers = dia_enter_c_locale();
     if (!callers)
         return dia_fail_memory(error);
     char whole[DIA_MAX_MEANS * DIA_IMAGE_TEXT_SIZE / 4];
     format_field(f, &own, whole);
-    freelocale(uselocale(callers));
+    dia_leave_c_locale(callers);
     if (strlen(whole) >= DIA_IMAGE_TEXT_SIZE)
         return dia_fail(error, DIA_ERROR_LIMIT, "\"%s\" is too long to record: give fewer digits", key);
     memcpy(text, whole, strlen(whole) + 1);

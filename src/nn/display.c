@@ -3,12 +3,27 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+/* Without `text`, it only measures. */
+typedef struct printer {
+    char *text;
+    size_t length, room;
+} printer;
+
+DIA_PRINTF(2) static void print(printer *out, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    out->length += (size_t)vsnprintf(out->text ? out->text + out->length : NULL,
+                                     out->text ? out->room - out->length : 0, format, arguments);
+    va_end(arguments);
+}
+
 /* The fewest decimals that read back the same, without an exponent and whatever the locale. */
-static void print_real(FILE *out, double value) {
+static void print_real(printer *out, double value) {
     char text[400];
     for (int decimals = 0; decimals < 340; decimals++) {
         (void)snprintf(text, sizeof text, "%.*f", decimals, value);
@@ -18,17 +33,17 @@ static void print_real(FILE *out, double value) {
     char *comma = strchr(text, ',');
     if (comma)
         *comma = '.';
-    fputs(text, out);
+    print(out, "%s", text);
 }
 
-static void print_field(FILE *out, const dia_layer_config *config, const dia_field *field) {
+static void print_field(printer *out, const dia_layer_config *config, const dia_field *field) {
     const void *place = dia_field_in(config, field);
     switch (field->type) {
-    case DIA_FIELD_INTEGER: fprintf(out, "%" PRId64, *(const int64_t *)place); break;
+    case DIA_FIELD_INTEGER: print(out, "%" PRId64, *(const int64_t *)place); break;
     case DIA_FIELD_REAL: print_real(out, *(const double *)place); break;
-    case DIA_FIELD_FLAG: fputs(*(const bool *)place ? "true" : "false", out); break;
-    case DIA_FIELD_MODE: fputs(dia_upsample_mode_name(config->mode), out); break;
-    default: fputs(dia_list_text(place, dia_field_length(config, field)).text, out);
+    case DIA_FIELD_FLAG: print(out, "%s", *(const bool *)place ? "true" : "false"); break;
+    case DIA_FIELD_MODE: print(out, "%s", dia_upsample_mode_name(config->mode)); break;
+    default: print(out, "%s", dia_list_text(place, dia_field_length(config, field)).text);
     }
 }
 
@@ -41,39 +56,39 @@ static int64_t parameter_count(const dia_module *module) {
     return count;
 }
 
-static void print_layer(FILE *out, const dia_module *layer) {
+static void print_layer(printer *out, const dia_module *layer) {
     const dia_form *form = dia_layer_form(layer->config.kind);
     for (int i = 0; form->fields[i] && (!form->displayed || i < form->displayed); i++) {
-        fprintf(out, "%s%s: ", i ? ", " : " {", form->fields[i]->name);
+        print(out, "%s%s: ", i ? ", " : " {", form->fields[i]->name);
         print_field(out, &layer->config, form->fields[i]);
     }
     if (layer->variable_count)
-        fprintf(out, ", params: %" PRId64, parameter_count(layer));
+        print(out, ", params: %" PRId64, parameter_count(layer));
     if (form->fields[0])
-        fputc('}', out);
+        print(out, "}");
 }
 
-static void print_network(FILE *out, const dia_module *network) {
-    fputs(" {", out);
+static void print_network(printer *out, const dia_module *network) {
+    print(out, " {");
     for (int i = 0; i < network->child_count; i++) {
-        fprintf(out, "\n  %s: ", network->children[i].name);
+        print(out, "\n  %s: ", network->children[i].name);
         for (const char *next = network->children[i].module->display; *next; next++)
-            *next == '\n' ? fputs("\n  ", out) : fputc(*next, out);
+            print(out, "%c%s", *next, *next == '\n' ? "  " : "");
     }
-    fprintf(out, "\n  params: %" PRId64 "\n}", parameter_count(network));
+    print(out, "\n  params: %" PRId64 "\n}", parameter_count(network));
+}
+
+static void print_module(printer *out, const dia_module *module) {
+    print(out, "%s", module->type);
+    (module->config.kind ? print_layer : print_network)(out, module);
 }
 
 bool dia_set_display(dia_module *module) {
-    char *text = NULL;
-    size_t length;
-    FILE *out = open_memstream(&text, &length);
-    if (!out)
-        return false;
-    fputs(module->type, out);
-    (module->config.kind ? print_layer : print_network)(out, module);
-    bool is_whole = !ferror(out);
-    if (fclose(out) == 0 && is_whole && text)
-        module->display = dia_arena_copy(&module->arena, text, length + 1, 1);
-    free(text);
-    return module->display != NULL;
+    printer measured = {0};
+    print_module(&measured, module);
+    char *text = DIA_NEW(&module->arena, char, (int64_t)measured.length + 1);
+    if (text)
+        print_module(&(printer){text, 0, measured.length + 1}, module);
+    module->display = text;
+    return text != NULL;
 }

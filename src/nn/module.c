@@ -14,7 +14,7 @@ dia_module *dia_module_make(const char *type) {
         return NULL;
     atomic_init(&module->owners, 1);
     atomic_init(&module->is_training, true);
-    pthread_mutex_init(&module->lock, NULL);
+    dia_mutex_init(&module->lock);
     module->arena = dia_arena_make(NULL);
     if ((module->type = dia_arena_format(&module->arena, "%s", type)))
         return module;
@@ -30,7 +30,7 @@ void dia_module_free(dia_module *module) {
         dia_shared_variable_free(module->variables[i]);
     for (int i = 0; i < module->child_count; i++)
         dia_module_free(module->children[i].module);
-    pthread_mutex_destroy(&module->lock);
+    dia_mutex_destroy(&module->lock);
     dia_arena_clear(&module->arena);
     dia_free(module);
 }

@@ -67,7 +67,7 @@ struct dia_module {
     int child_count, step_count, symbol_count, depth;
     int64_t applications; /* of layers, at any depth */
 
-    pthread_mutex_t lock; /* guards the runner */
+    dia_mutex lock; /* guards the runner */
     dia_runner runner;
 };
 

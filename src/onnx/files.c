@@ -1,14 +1,13 @@
 #include "onnx/files.h"
 
 #include "base/read_file.h"
+#include "base/whole_file.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static const char *external_entry(const Onnx__TensorProto *tensor, const char *key) {
     for (size_t i = 0; i < tensor->n_external_data; i++)
@@ -29,8 +28,8 @@ static dia_status external_number(const Onnx__TensorProto *tensor, const char *k
 }
 
 static bool climbs(const char *location) {
-    for (const char *part = location; *part; part += *part == '/') {
-        size_t length = strcspn(part, "/");
+    for (const char *part = location; *part; part += *part != 0) {
+        size_t length = strcspn(part, DIA_SEPARATORS);
         if (length == 2 && !memcmp(part, "..", 2))
             return true;
         part += length;
@@ -44,32 +43,32 @@ static dia_status fail_outside(dia_error *error) {
                     "links that leave it");
 }
 
-/* Gives the real path of the folder that holds `path`, in PATH_MAX bytes. */
+/* Gives the real path of the folder that holds `path`, in DIA_PATH_BYTES bytes. */
 static bool find_folder(const char *path, char *folder) {
-    const char *slash = strrchr(path, '/');
-    char spelled[PATH_MAX];
-    snprintf(spelled, sizeof spelled, "%.*s.", slash ? (int)(slash - path) + 1 : 0, path);
-    return realpath(spelled, folder) != NULL;
+    char spelled[DIA_PATH_BYTES];
+    snprintf(spelled, sizeof spelled, "%.*s.", dia_folder_length(path), path);
+    return dia_real_path(spelled, folder);
 }
 
 static bool lies_in(const char *path, const char *folder) {
-    size_t length = strcmp(folder, "/") ? strlen(folder) : 0;
+    size_t length = strlen(folder) - (folder[strlen(folder) - 1] == '/');
     return !strncmp(path, folder, length) && path[length] == '/';
 }
 
-/* Gives the real path of `location`, in PATH_MAX bytes. A model that is a link has two folders: that of the link, and
- * that of the file. The data may be named in either and lie in either, as in a cache that links each file to a store.
+/* Gives the real path of `location`, in DIA_PATH_BYTES bytes. A model that is a link has two folders: that of the link,
+ * and that of the file. The data may be named in either and lie in either, as in a cache that links each file to a
+ * store.
  */
 static dia_status resolve(const char *model_path, const char *location, char *resolved, dia_error *error) {
-    if (*location == '/' || climbs(location))
+    if (strchr(DIA_SEPARATORS, *location) || climbs(location))
         return fail_outside(error);
-    char path[PATH_MAX], folders[2][PATH_MAX];
-    if (!find_folder(model_path, folders[0]) || !realpath(model_path, path) || !find_folder(path, folders[1]))
+    char path[DIA_PATH_BYTES], folders[2][DIA_PATH_BYTES];
+    if (!find_folder(model_path, folders[0]) || !dia_real_path(model_path, path) || !find_folder(path, folders[1]))
         return dia_fail_reading(error);
     for (int i = 0; i < 2; i++) {
         if (snprintf(path, sizeof path, "%s/%s", folders[i], location) >= (int)sizeof path)
             return dia_fail(error, DIA_ERROR_IO, "its path is too long");
-        if (realpath(path, resolved))
+        if (dia_real_path(path, resolved))
             return lies_in(resolved, folders[0]) || lies_in(resolved, folders[1]) ? DIA_OK : fail_outside(error);
         if (errno != ENOENT)
             return dia_fail_reading(error);
@@ -79,7 +78,7 @@ static dia_status resolve(const char *model_path, const char *location, char *re
 
 static dia_status fail_short(dia_open_file file, uint64_t offset, size_t size, dia_error *error) {
     char start[64];
-    ssize_t count = pread(file.descriptor, start, sizeof start, 0);
+    int64_t count = dia_file_read(file, 0, start, sizeof start);
     const char *identity = count > 0 ? dia_onnx_identify(start, (size_t)count) : NULL;
     return dia_fail(error, DIA_ERROR_FORMAT,
                     "expected %zu bytes at offset %" PRIu64 ", but it has %" PRIu64 " in all%s%s", size, offset,
@@ -98,7 +97,7 @@ static dia_status read_external(dia_proto_store *store, const char *model_path, 
     DIA_TRY(external_number(tensor, "length", &length, error));
     if (length && length != size)
         return dia_fail(error, DIA_ERROR_FORMAT, "its length is %" PRIu64 " bytes, expected %zu", length, size);
-    char path[PATH_MAX];
+    char path[DIA_PATH_BYTES];
     dia_open_file file;
     DIA_TRY(resolve(model_path, location, path, error));
     DIA_TRY(dia_open_regular(path, &file, error));
@@ -109,7 +108,7 @@ static dia_status read_external(dia_proto_store *store, const char *model_path, 
         *block = dia_proto_block(store, size);
         status = dia_read_range(file, offset, size, *block, error);
     }
-    close(file.descriptor);
+    dia_file_close(file);
     return status;
 }
 

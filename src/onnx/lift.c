@@ -1,7 +1,8 @@
 #include "onnx/lift.h"
 
+#include "base/os/system.h"
+
 #include <string.h>
-#include <sys/mman.h>
 
 enum { GRAPH_FIELD = 7, INITIALISER_FIELD = 5, RAW_DATA_FIELD = 9 };
 enum { LEAST_BYTES = 64 << 10, PIECE_BYTES = 2 << 20 };
@@ -58,9 +59,7 @@ static void release_pages(lifter *l) {
     l->kept = l->kept > first ? l->kept : first;
     if (l->kept >= end)
         return;
-#ifdef __linux__
-    madvise(l->written + (l->kept - (uintptr_t)l->written), end - l->kept, MADV_DONTNEED);
-#endif
+    dia_discard_pages(l->written + (l->kept - (uintptr_t)l->written), end - l->kept);
     l->kept = end;
 }
 

@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "onnx/importer.h"
 
 #include <stdio.h>
@@ -59,7 +60,7 @@ static size_t write_list(const dia_importer *importer, char *to, int name_width)
         char entry[320];
         size_t entry_length = write_entry(entry, sizeof entry, importer->unknown[i], name_width);
         if (to)
-            stpcpy(stpcpy(to + length, i ? ", " : ""), entry);
+            dia_put_text(dia_put_text(to + length, i ? ", " : ""), entry);
         length += entry_length + (i ? 2 : 0);
     }
     return length;

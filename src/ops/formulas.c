@@ -5,7 +5,7 @@
 #include "ops/elementwise.h"
 #include "ops/gradients/backward.h"
 
-#include <tgmath.h>
+#include <math.h>
 
 static dia_value *one_minus_square(dia_backward *b, dia_value *x) {
     return dia_times(b, dia_minus(b, dia_number(b, x, 1), x), dia_shifted(b, x, 1));
@@ -13,7 +13,7 @@ static dia_value *one_minus_square(dia_backward *b, dia_value *x) {
 
 #define OF(op, u) DIA_BUILD(b, op, NULL, u)
 
-/* The descriptor, its name, y from x in either precision, and the gradient of x from the values x, y and dy. */
+/* The descriptor, its name, y from x, and the gradient of x from the values x, y and dy. */
 #define EACH_FORMULA(X)                                                                                                \
     X(acos, "Acos", acos(x), dia_over(b, OF(neg, dy), OF(sqrt, one_minus_square(b, x))))                               \
     X(acosh, "Acosh", acosh(x), dia_over(b, dy, OF(sinh, y)))                                                          \
@@ -29,10 +29,8 @@ static dia_value *one_minus_square(dia_backward *b, dia_value *x) {
         return formula;                                                                                                \
     }                                                                                                                  \
     static void op##_loop(float *results, const float *arguments, int64_t count) {                                     \
-        for (int64_t i = 0; i < count; i++) {                                                                          \
-            float x = arguments[i];                                                                                    \
-            results[i] = formula;                                                                                      \
-        }                                                                                                              \
+        for (int64_t i = 0; i < count; i++)                                                                            \
+            results[i] = (float)op##_wide(arguments[i]);                                                               \
     }                                                                                                                  \
     static dia_value *op##_gradient(dia_backward *b, int input) {                                                      \
         __attribute__((unused)) dia_value *x = b->x[input], *y = b->y, *dy = b->dy;                                    \

@@ -5,7 +5,6 @@
 
 #include <math.h>
 #include <string.h>
-#include <strings.h>
 
 /* In the order of their kinds. Those from LeakyRelu on take an alpha, and from Affine on a beta. */
 static const dia_activation ACTIVATIONS[] = {

@@ -1,10 +1,10 @@
 /* Each layer is tried alone among float ones. The noises of layers add up, so those that add the most for their work
  * stay in float, for as long as the error that this saves is worth the time. */
 
+#include "base/text.h"
 #include "quantise/job.h"
 #include "tensor/view.h"
 
-#include <fnmatch.h>
 #include <math.h>
 
 /* An error of 1% of the outputs' deviation is as bad as this many percent of the work in float, at first. The cube of
@@ -37,8 +37,8 @@ dia_status dia_mark_kept_layers(dia_quantising *job, dia_error *error) {
         bool has_match = false;
         for (int i = 0; pattern && i < job->layer_count; i++) {
             dia_layer *layer = job->layers[i];
-            if (!strcmp(pattern, layer->name) || !fnmatch(pattern, layer->name, 0) ||
-                !fnmatch(pattern, layer->weight_name, 0))
+            if (!strcmp(pattern, layer->name) || dia_matches_glob(pattern, layer->name) ||
+                dia_matches_glob(pattern, layer->weight_name))
                 has_match = layer->is_kept_float = true;
         }
         if (!has_match)

@@ -73,7 +73,7 @@ static void find_shares(const dia_quantising *job, const dia_stream *stream, flo
 static double surprise_in(const struct dia_channel *channel, float largest, float power) {
     double squares = 0;
     for (int half = 0; half < 2; half++) {
-        float limit = largest * powf(fmaxf(channel->reach[half] / largest, LEAST_SHARE), power);
+        float limit = largest * (float)pow((double)fmaxf(channel->reach[half] / largest, LEAST_SHARE), (double)power);
         double cut = fmaxf(channel->reach[!half] - limit, 0);
         squares += EXTREME_ELEMENTS * cut * cut;
     }
@@ -128,7 +128,7 @@ static double needed_gain(const dia_stream *stream) {
 
 static void find_factors(const dia_stream *stream, const float *shares, float power, float *factors) {
     for (int64_t c = 0; c < stream->channels; c++)
-        factors[c] = powf(shares[c], power);
+        factors[c] = (float)pow((double)shares[c], (double)power);
 }
 
 static void equalise(dia_quantising *job, const dia_stream *stream) {

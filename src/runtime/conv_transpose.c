@@ -261,7 +261,7 @@ static bool set_up(dia_prepared_conv_transpose *prepared, const request *call, d
     prepared->allocator = allocator ? *allocator : (dia_allocator){0};
     prepared->options.allocator = &prepared->allocator;
     prepared->workspaces = (dia_workspaces){.allocator = &prepared->allocator, .room = INT64_MAX};
-    pthread_mutex_init(&prepared->workspaces.lock, NULL);
+    dia_mutex_init(&prepared->workspaces.lock);
     return keep_copy(&prepared->weight, call->tensors[WEIGHT], allocator, error) == DIA_OK &&
            keep_copy(&prepared->bias, call->tensors[BIAS], allocator, error) == DIA_OK &&
            (prepared->models[0] = model_of(prepared, call, false, error)) &&
@@ -305,7 +305,7 @@ void dia_prepared_conv_transpose_free(dia_prepared_conv_transpose *prepared) {
     dia_model_free(prepared->models[0]);
     dia_model_free(prepared->models[1]);
     dia_workspaces_clear(&prepared->workspaces);
-    pthread_mutex_destroy(&prepared->workspaces.lock);
+    dia_mutex_destroy(&prepared->workspaces.lock);
     dia_free(prepared->weight.data);
     dia_free(prepared->bias.data);
     dia_free(prepared);

@@ -137,7 +137,7 @@ dia_model *dia_model_from_file(const dia_onnx_file *file, const dia_model_option
     }
     model->file = *file;
     model->options = *options;
-    pthread_mutex_init(&model->lock, NULL);
+    dia_mutex_init(&model->lock);
     if (set_up(model, error) == DIA_OK)
         return model;
     dia_model_free(model);
@@ -225,7 +225,7 @@ void dia_model_free(dia_model *model) {
     dia_set_ahead(model, NULL);
     dia_model_stop_sharing(model);
     dia_pool_free(model->own_pool);
-    pthread_mutex_destroy(&model->lock);
+    dia_mutex_destroy(&model->lock);
     dia_graph_free(model->file.graph);
     dia_model_free(model->former);
     dia_close_device(model->device);

@@ -3,11 +3,11 @@
 
 #include "backend/backend.h"
 #include "base/map.h"
+#include "base/os/threads.h"
 #include "onnx/import.h"
 #include "passes/stages.h"
 #include "runtime/shared.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 struct dia_model {
@@ -33,7 +33,7 @@ struct dia_model {
 
     /* The lock guards the rest, and the address of each variable's data. A block of data never changes
      * while it is shared, so whoever has retained it needs no lock. */
-    pthread_mutex_t lock;        /* taken only through dia_model_lock() */
+    dia_mutex lock;              /* taken only through dia_model_lock() */
     _Atomic uint64_t version;    /* of the variables */
     struct dia_planner *planner; /* of this version, or NULL until a session needs it */
     struct dia_shadow *ahead;    /* has changes that are not merged yet; or NULL */

@@ -27,7 +27,7 @@ void dia_planner_free(dia_planner *planner) {
     for (int cache = 0; cache < planner->cache_count; cache++)
         for (int i = 0; i < DIA_PLAN_CACHE_SIZE; i++)
             dia_plan_free(planner->caches[cache][i]);
-    pthread_mutex_destroy(&planner->lock);
+    dia_mutex_destroy(&planner->lock);
     dia_store_free(planner->store);
     dia_free(planner->variables);
     dia_free(planner);
@@ -41,7 +41,7 @@ dia_planner *dia_planner_new(const dia_model *model, int cache_count, bool (*is_
     dia_planner *planner = dia_alloc_zeroed(allocator, sizeof *planner + (size_t)cache_count * sizeof *planner->caches);
     if (planner) {
         atomic_init(&planner->owners, 1);
-        pthread_mutex_init(&planner->lock, NULL);
+        dia_mutex_init(&planner->lock);
         planner->model = model;
         planner->version = atomic_load(&model->version);
         planner->cache_count = cache_count;

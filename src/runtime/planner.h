@@ -34,7 +34,7 @@ typedef struct dia_planner {
     uint64_t version;
     dia_store *store;
     void **variables; /* their data, or NULL for one that plans take as an input */
-    pthread_mutex_t lock;
+    dia_mutex lock;
     int cache_count;
     dia_plan *caches[][DIA_PLAN_CACHE_SIZE]; /* in each, the latest used first */
 } dia_planner;

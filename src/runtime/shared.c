@@ -3,8 +3,8 @@
 #include "runtime/shadow.h"
 
 /* Held only to look at the flags, so networks that share nothing do not wait for each other's work. */
-static pthread_mutex_t claims = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t claim_ended = PTHREAD_COND_INITIALIZER;
+static dia_mutex claims = DIA_MUTEX_INITIALIZER;
+static dia_condition claim_ended = DIA_CONDITION_INITIALIZER;
 
 dia_shared_variable *dia_shared_variable_new(void) {
     dia_shared_variable *variable = dia_alloc_zeroed(NULL, sizeof *variable);
@@ -29,20 +29,20 @@ static bool is_any_claimed(dia_shared_variable *const *variables, int count) {
 
 void dia_claim(dia_shared_variable *const *variables, int count) {
     dia_hold_forks();
-    pthread_mutex_lock(&claims);
+    dia_mutex_lock(&claims);
     while (is_any_claimed(variables, count))
-        pthread_cond_wait(&claim_ended, &claims);
+        dia_condition_wait(&claim_ended, &claims);
     for (int i = 0; i < count; i++)
         variables[i]->is_claimed = true;
-    pthread_mutex_unlock(&claims);
+    dia_mutex_unlock(&claims);
 }
 
 void dia_unclaim(dia_shared_variable *const *variables, int count) {
-    pthread_mutex_lock(&claims);
+    dia_mutex_lock(&claims);
     for (int i = 0; i < count; i++)
         variables[i]->is_claimed = false;
-    pthread_cond_broadcast(&claim_ended);
-    pthread_mutex_unlock(&claims);
+    dia_condition_broadcast(&claim_ended);
+    dia_mutex_unlock(&claims);
     dia_allow_forks();
 }
 

@@ -17,7 +17,7 @@ typedef struct dia_workspace {
 } dia_workspace;
 
 /* malloc hands large blocks back to the system, and faulting them in again can outlast the arithmetic. */
-static dia_workspaces process_workspaces = {PTHREAD_MUTEX_INITIALIZER, NULL, 64 << 20};
+static dia_workspaces process_workspaces = {DIA_MUTEX_INITIALIZER, NULL, 64 << 20};
 
 static dia_workspace *take_unused(dia_workspaces *workspaces) {
     dia_lock(&workspaces->lock);
@@ -148,7 +148,7 @@ static dia_status compile_and_run(dia_graph *graph, const dia_views *views, dia_
 
 dia_status dia_run_once(dia_graph *graph, const dia_views *views, dia_pool *pool, const dia_allocator *allocator,
                         dia_error *error) {
-    dia_workspaces keeps_none = {PTHREAD_MUTEX_INITIALIZER, allocator};
+    dia_workspaces keeps_none = {DIA_MUTEX_INITIALIZER, allocator};
     dia_status status = compile_and_run(graph, views, pool, allocator ? &keeps_none : &process_workspaces, error);
     dia_graph_free(graph);
     return status;

@@ -3,15 +3,14 @@
 
 /* Runs a program on a caller's views, for functions that have no session. */
 
+#include "base/os/threads.h"
 #include "cpu/program.h"
-
-#include <pthread.h>
 
 enum { DIA_MAX_VIEWS = 4 };
 
 /* Working memory that runs on any thread borrow and give back, so that they touch no fresh pages. */
 typedef struct dia_workspaces {
-    pthread_mutex_t lock;
+    dia_mutex lock;
     const dia_allocator *allocator;
     int64_t room; /* bytes that may yet be kept */
     struct dia_workspace *unused;

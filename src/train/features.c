@@ -12,7 +12,6 @@
 
 #include <onnx.pb-c.h>
 #include <string.h>
-#include <strings.h>
 
 enum { MAX_TAIL = 32, FEWEST_FEATURES = 4, MOST_COLOURS = 4, MOST_LEADING_TOKENS = 16 };
 

@@ -1,16 +1,16 @@
 /* Patterns that freeze and thaw. The trainer keeps them, since a checkpoint can change what they mean. */
 
+#include "base/text.h"
 #include "onnx/module_path.h"
 #include "ops/ops.h"
 #include "runtime/roles.h"
 #include "train/lora.h"
 
-#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
 static bool matches(const char *pattern, const char *name) {
-    return !strcmp(pattern, name) || !fnmatch(pattern, name, 0);
+    return !strcmp(pattern, name) || dia_matches_glob(pattern, name);
 }
 
 /* Whether the pattern matches what comes before some dot of the name. */

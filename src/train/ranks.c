@@ -1,9 +1,9 @@
 #include "train/ranks.h"
 
-#include "base/clock.h"
 #include "base/integers.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "base/os/system.h"
 
 #include <math.h>
 #include <string.h>

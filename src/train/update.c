@@ -1,6 +1,6 @@
 #include "train/update.h"
 
-#include "base/clock.h"
+#include "base/os/system.h"
 #include "tensor/view.h"
 #include "train/average.h"
 #include "train/ranks.h"

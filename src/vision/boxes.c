@@ -1,4 +1,5 @@
 /* From a detector's rows to boxes in the picture. */
+#include "image/odds.h"
 #include "vision/session.h"
 
 #include <math.h>
@@ -62,8 +63,8 @@ static void find_probabilities(const dia_detector *head, int64_t row, float *odd
         highest = odds[c] > highest ? odds[c] : highest;
     }
     for (int64_t c = 0; head->odds != DIA_ODDS_GIVEN && c < count; c++) {
-        odds[c] =
-            head->odds == DIA_ODDS_SOFTMAX ? expf(odds[c] - highest) : dia_probability(odds, count, c, head->odds);
+        odds[c] = head->odds == DIA_ODDS_SOFTMAX ? dia_exp_float(odds[c] - highest)
+                                                 : dia_probability(odds, count, c, head->odds);
         sum += odds[c];
     }
     float objectness = head->objectness.count ? dia_cell(&head->objectness, row, 0) : 0;

@@ -1,3 +1,4 @@
+#include "image/odds.h"
 #include "tensor/element.h"
 #include "vision/session.h"
 
@@ -44,7 +45,8 @@ static dia_status find_probabilities(const dia_vision_session *self, size_t outp
     for (int64_t i = 0; i < count; i++) {
         if (dia_is_byte(dtype))
             scores[i] = (scores[i] + (dtype == DIA_I8 ? 128.0f : 0)) / 256;
-        scores[i] = odds == DIA_ODDS_SOFTMAX ? expf(scores[i] - highest) : dia_probability(scores, count, i, odds);
+        scores[i] =
+            odds == DIA_ODDS_SOFTMAX ? dia_exp_float(scores[i] - highest) : dia_probability(scores, count, i, odds);
         sum += scores[i];
     }
     for (int64_t i = 0; odds == DIA_ODDS_SOFTMAX && i < count; i++)

@@ -8,7 +8,6 @@
 #include <diabolo/labels.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #define BLANKS " \t\r\n"
 enum { MOST_BYTES = 16 << 20, REPLACEMENT = 0xfffd };

@@ -3,7 +3,6 @@
 
 #include <math.h>
 #include <string.h>
-#include <strings.h>
 
 bool dia_output_says(const dia_vision_session *self, size_t output, const char *word) {
     for (const char *name = dia_output_name(self, output); *name; name++)

@@ -1,7 +1,7 @@
 /* CPU quotas and free memory, read from mock /proc and /sys trees. */
 #include "testing.h"
 
-#include "base/available.h"
+#include "base/os/posix/available.h"
 
 #include <ftw.h>
 #include <stdio.h>

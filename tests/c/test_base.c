@@ -4,10 +4,12 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "base/parallel.h"
+#include "base/text.h"
 #include "tensor/half.h"
 #include "tensor/walk.h"
 
 #include <fenv.h>
+#include <fnmatch.h>
 #include <math.h>
 
 static void arena_gives_separate_zeroed_blocks(void **state) {
@@ -316,12 +318,29 @@ static void a_turn_knows_whether_it_follows_the_last(void **state) {
     }
 }
 
+static void globs_match_as_fnmatch_does(void **state) {
+    (void)state;
+    static const char *const PARTS[] = {"a",   "b",     ".",    "*",    "*",      "?",    "]",           "-",
+                                        "\\*", "[a-b]", "[!a]", "[]a]", "[^.-0]", "[a-]", "[[:digit:]]", "[\\]]"};
+    uint64_t seed = 0;
+    for (int i = 0; i < 50000; i++) {
+        char pattern[64] = "", name[8] = "", *end = pattern;
+        for (int left = (int)random_below(&seed, 5); left > 0; left--)
+            end = dia_put_text(end, PARTS[random_below(&seed, sizeof PARTS / sizeof *PARTS)]);
+        for (int at = (int)random_below(&seed, 5); at-- > 0;)
+            name[at] = "aab./1*]-"[random_below(&seed, 9)];
+        assert_int_equal(dia_matches_glob(pattern, name), !fnmatch(pattern, name, 0));
+    }
+    assert_true(dia_matches_glob("[a", "[a") && dia_matches_glob("?[ぁ-ん]*", "猫の") && !dia_matches_glob("??", "猫"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(arena_gives_separate_zeroed_blocks),
         cmocka_unit_test(slabs_give_separate_aligned_blocks),
         cmocka_unit_test(lists_and_maps_grow_and_survive_failure),
         cmocka_unit_test(map_tells_keys_apart_and_replaces),
+        cmocka_unit_test(globs_match_as_fnmatch_does),
         cmocka_unit_test(halves_convert_exactly),
         cmocka_unit_test(reshape_finds_a_view_whenever_there_is_one),
         cmocka_unit_test(walk_visits_each_pair_of_elements_once),

@@ -1,7 +1,7 @@
 /* The choice of an instruction set, for words like those that processors and systems report. */
 
 #include "base/integers.h"
-#include "cpu/features.h"
+#include "base/os/features.h"
 #include "cpu/kernels/kernels.h"
 #include "testing.h"
 

@@ -1,6 +1,6 @@
-#include "base/clock.h"
+#include "base/os/features.h"
+#include "base/os/system.h"
 #include "base/random.h"
-#include "cpu/features.h"
 #include "harness.h"
 
 #include <getopt.h>

@@ -5,7 +5,7 @@
  * the next group's chain reads. A sum runs in order, as in the direct method. Only a long one with few results is cut
  * into slabs, which follow from the shapes alone. */
 
-#include "base/cache_size.h"
+#include "base/os/system.h"
 #include "cpu/conv/ahead.h"
 #include "cpu/lower/lowerings.h"
 

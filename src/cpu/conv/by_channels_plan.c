@@ -1,6 +1,6 @@
 /* The direct method's cost, its choice of a type, and how its work is cut. */
 
-#include "base/cache_size.h"
+#include "base/os/system.h"
 #include "cpu/conv/ahead.h"
 #include "cpu/conv/by_channels.h"
 #include "cpu/conv/zones.h"

@@ -1,7 +1,7 @@
 /* The cost of Winograd's method, and its choices: the format of the points, how far the weights are prepared, and how
  * the work is cut. Only the last may depend on the threads. */
 
-#include "base/cache_size.h"
+#include "base/os/system.h"
 #include "cpu/conv/ahead.h"
 #include "cpu/conv/folding.h"
 #include "cpu/conv/winograd.h"

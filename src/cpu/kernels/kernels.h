@@ -72,7 +72,7 @@ const char *dia_instruction_set_name(int index);
 /* Those that every processor of this architecture runs. */
 const dia_kernels *dia_base_kernels(void);
 
-/* The fastest for a processor with these bits of cpu/features.h, up to the set named `cap` unless that is NULL. */
+/* The fastest for a processor with these bits of base/os/features.h, up to the set named `cap` unless that is NULL. */
 const dia_kernels *dia_best_kernels(unsigned features, const char *cap);
 
 /* The fastest for this processor that DIABOLO_ISA allows. */

@@ -241,7 +241,7 @@ static __attribute__((noinline, unused)) vec vec_far_wave(vec x, int quarter) {
     ivec is_huge = vec_abs(x) > 1e7F;
     for (int lane = vec_any(is_huge) ? 0 : LANES; lane < LANES; lane++)
         if (is_huge[lane])
-            result[lane] = quarter ? cosf(x[lane]) : sinf(x[lane]);
+            result[lane] = (float)(quarter ? cos((double)x[lane]) : sin((double)x[lane]));
     return result;
 }
 

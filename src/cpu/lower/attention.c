@@ -1,6 +1,6 @@
 /* Attention with a running softmax. */
 
-#include "base/cache_size.h"
+#include "base/os/system.h"
 #include "cpu/attention_strips.h"
 #include "cpu/lower/lowerings.h"
 

@@ -3,7 +3,7 @@
  * The stack of heads and the strips are cut into items, by shapes alone. Items that would add to the same part of an
  * output each have a copy of it, and the copies are summed afterwards. */
 
-#include "base/cache_size.h"
+#include "base/os/system.h"
 #include "cpu/attention_strips.h"
 #include "cpu/lower/lowerings.h"
 

@@ -1,9 +1,12 @@
 #include "gpu/native/library.h"
 
-#include <dlfcn.h>
-#include <pthread.h>
-#include <stdlib.h>
+#include "base/os/files.h"
+#include "base/os/system.h"
+#include "base/os/threads.h"
+
 #include <string.h>
+
+#define LIBRARY DIA_LIBRARY_PREFIX "wgpu_native" DIA_LIBRARY_SUFFIX
 
 /* Its structs change from one major version to the next. */
 enum { VERSION = 27 };
@@ -12,20 +15,22 @@ dia_wgpu_library dia_wgpu;
 static dia_error outcome;
 
 static void *find_function(void *library, const char *name) {
-    void *function = dlsym(library, name);
+    void *function = dia_find_symbol(library, name);
     if (!function)
         dia_error_set(&outcome, DIA_ERROR_UNSUPPORTED, "wgpu-native lacks %s: install version %d", name, VERSION);
     return function;
 }
 
 static void load(void) {
-    const char *path = getenv("DIABOLO_WGPU");
-    void *library = dlopen(path && *path ? path : "libwgpu_native.so", RTLD_NOW);
+    char room[DIA_PATH_BYTES];
+    const char *path = dia_path_variable("DIABOLO_WGPU", room);
+    dia_error cause;
+    void *library = dia_load_library(path ? path : LIBRARY, &cause);
     if (!library) {
         dia_error_set(&outcome, DIA_ERROR_UNSUPPORTED,
-                      "the back end \"gpu\" needs wgpu-native %d: install it, and name libwgpu_native.so in "
+                      "the back end \"gpu\" needs wgpu-native %d: install it, and name " LIBRARY " in "
                       "DIABOLO_WGPU if it is not on the library path (%s)",
-                      VERSION, dlerror());
+                      VERSION, cause.message);
         return;
     }
 #define FIND(name) memcpy(&dia_wgpu.name, &(void *){find_function(library, "wgpu" #name)}, sizeof(void *));
@@ -44,7 +49,7 @@ static void load(void) {
 }
 
 dia_status dia_load_wgpu(dia_error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    static dia_once once = DIA_ONCE_INITIALIZER;
+    dia_call_once(&once, load);
     return outcome.code == DIA_OK ? DIA_OK : dia_fail(error, outcome.code, "%s", outcome.message);
 }

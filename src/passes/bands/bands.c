@@ -1,5 +1,6 @@
 #include "passes/bands/bands.h"
 
+#include "base/text.h"
 #include "passes/passes.h"
 
 #include <string.h>
@@ -186,7 +187,7 @@ static const char *joined(dia_graph *graph, const char *const *words, int count,
         size += strlen(words[i]) + gap;
     char *text = dia_graph_check(graph, DIA_NEW(&graph->arena, char, size)), *end = text;
     for (int i = 0; text && i < count; i++)
-        end = stpcpy(stpcpy(end, i ? between : ""), words[i]);
+        end = dia_put_text(dia_put_text(end, i ? between : ""), words[i]);
     return text;
 }
 

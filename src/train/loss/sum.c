@@ -2,6 +2,7 @@
 
 #include "base/digest.h"
 #include "base/memory.h"
+#include "base/os/files.h"
 #include "train/loss/terms.h"
 
 #include <float.h>
@@ -178,10 +179,11 @@ static size_t existing_path(char *text) {
     for (size_t length = 0; (length = path_length(text, length));) {
         char next = text[length];
         text[length] = 0;
-        FILE *file = fopen(text, "rb");
+        dia_open_file file;
+        bool exists = dia_file_open(text, &file);
         text[length] = next;
-        if (file) {
-            fclose(file);
+        if (exists) {
+            dia_file_close(file);
             return length;
         }
     }

@@ -1,4 +1,4 @@
-#include "base/lock.h"
+#include "base/os/threads.h"
 
 static pthread_once_t registration = PTHREAD_ONCE_INIT;
 static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
@@ -49,14 +49,4 @@ void dia_allow_forks(void) {
     if (forks)
         pthread_cond_broadcast(&changed);
     pthread_mutex_unlock(&gate);
-}
-
-void dia_lock(pthread_mutex_t *mutex) {
-    dia_hold_forks();
-    pthread_mutex_lock(mutex);
-}
-
-void dia_unlock(pthread_mutex_t *mutex) {
-    pthread_mutex_unlock(mutex);
-    dia_allow_forks();
 }

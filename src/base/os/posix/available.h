@@ -1,5 +1,5 @@
-#ifndef DIA_BASE_AVAILABLE_H
-#define DIA_BASE_AVAILABLE_H
+#ifndef DIA_BASE_OS_POSIX_AVAILABLE_H
+#define DIA_BASE_OS_POSIX_AVAILABLE_H
 
 /* What Linux allows this process, as the /proc and /sys below `root` tell it. Each is INT64_MAX if nothing does. */
 

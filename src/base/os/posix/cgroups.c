@@ -1,4 +1,4 @@
-#include "base/cgroups.h"
+#include "base/os/posix/cgroups.h"
 
 #include "base/integers.h"
 

@@ -1,4 +1,4 @@
-#include "cpu/features.h"
+#include "base/os/features.h"
 
 #include <math.h>
 #include <stdatomic.h>

@@ -1,7 +1,7 @@
-#include "base/available.h"
+#include "base/os/posix/available.h"
 
-#include "base/cgroups.h"
 #include "base/integers.h"
+#include "base/os/posix/cgroups.h"
 
 #include <diabolo/pool.h>
 

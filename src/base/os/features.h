@@ -1,5 +1,5 @@
-#ifndef DIA_CPU_FEATURES_H
-#define DIA_CPU_FEATURES_H
+#ifndef DIA_BASE_OS_FEATURES_H
+#define DIA_BASE_OS_FEATURES_H
 
 #include <stdint.h>
 

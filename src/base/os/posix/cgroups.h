@@ -1,5 +1,5 @@
-#ifndef DIA_BASE_CGROUPS_H
-#define DIA_BASE_CGROUPS_H
+#ifndef DIA_BASE_OS_POSIX_CGROUPS_H
+#define DIA_BASE_OS_POSIX_CGROUPS_H
 
 #include <stdint.h>
 

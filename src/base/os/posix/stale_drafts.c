@@ -1,6 +1,5 @@
-#include "base/stale_drafts.h"
-
-#include <diabolo/file.h>
+#include "base/os/files.h"
+#include "base/whole_file.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -19,11 +18,6 @@
 
 /* No one who is alive takes this long over the next bytes of a file. */
 enum { ABANDONED_SECONDS = 3600 };
-
-static bool is_numbered(const char *tail, const char *suffix) {
-    size_t length = strspn(tail, DIGITS "-");
-    return length >= 3 && !strcmp(tail + length, suffix);
-}
 
 /* Six letters from mkstemp() may spell a word, and so be the name of someone's own notes. */
 static bool is_random(const char *tail, int descriptor) {
@@ -52,9 +46,9 @@ static bool has_writer(int descriptor, bool is_recent) {
 
 /* `tail` follows the prefix. Version 0.1.0 took no lock, and named its drafts "PID-N.part" or by mkstemp(). */
 static bool is_stale(const char *tail, int descriptor, bool is_recent) {
-    if (is_numbered(tail, DIA_DRAFT_SUFFIX))
+    if (dia_is_draft_number(tail, DIA_DRAFT_SUFFIX))
         return !flock(descriptor, LOCK_SH | LOCK_NB) || (errno != EWOULDBLOCK && !has_writer(descriptor, is_recent));
-    if (is_numbered(tail, ".part"))
+    if (dia_is_draft_number(tail, ".part"))
         return !(is_recent && !kill((pid_t)strtol(tail, NULL, 10), 0)) && !has_writer(descriptor, is_recent);
     return is_random(tail, descriptor) && !has_writer(descriptor, is_recent);
 }
