@@ -63,7 +63,7 @@ static const char OTHERS[] =
     "y = select(select(y, size * size * size, b == vec4f(3.)), size * size, b == vec4f(2.));\n"
     "y = select(select(y, size, b == vec4f(1.)), vec4f(1.), (size == vec4f(1.)) | (b == vec4f()));\n"
     "y = select(y, -y, (fract(.5 * abs(b)) == vec4f(.5)) & (bitcast<vec4i>(a) < vec4i()));\n"
-    "return select(y, nan(), below(a, 0.) & (size < infinity()) & (b != floor(b))); }\n"
+    "return select(y, nan(), below(a, 0.) & (size < infinity()) & ((b != floor(b)) | is_nan(b))); }\n"
     /* An angle of 2^13 or more, less whole turns: its mantissa times 64 of the bits of 1 / (2 pi). */
     "fn within_turn(a: f32) -> f32 { let bits = bitcast<u32>(a); let e = (bits >> 23) & 255u;\n"
     "if (e < 140u || e == 255u) { return a; }\n"
