@@ -65,7 +65,7 @@ static inline float dia_level_at(const dia_tensor *picture, int64_t at) {
 /* What that gives for an opaque alpha. */
 static inline float dia_opaque(dia_dtype dtype) {
     int bits = 8 * (int)dia_dtype_size(dtype) - !dia_is_unsigned(dtype);
-    return dia_holds_levels(dtype) ? 255 : dia_is_float(dtype) || dtype == DIA_BOOL ? 1 : lddia_exp_float(1, bits) - 1;
+    return dia_holds_levels(dtype) ? 255 : dia_is_float(dtype) || dtype == DIA_BOOL ? 1 : ldexpf(1, bits) - 1;
 }
 
 /* Levels are rounded and clipped. */
