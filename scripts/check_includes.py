@@ -36,6 +36,10 @@ ROOMS: dict[str, tuple[str, ...]] = {
     "quantise": ("train", "image", "sound"),
     "mpi": (),
 }
+# These know back ends only through backend/ and backends/: neither their headers nor their names.
+BLIND_TO_BACK_ENDS = ("runtime", "train", "nn", "data")
+BACK_ENDS = ("cpu", "gl", "gpu", "reference")
+NAME_OF_BACK_END = r'"(?:cpu|gl|gpu|reference)"|\bdia_(?:cpu|gl|gpu)_(?!info)\w+|\bdia_reference_backend'
 HIDDEN_FROM_KERNELS = ("graph/graph.h", "graph/node.h", "passes/", "base/parallel.h", "base/memory.h", "base/arena.h")
 
 # Only this folder of src/ speaks to the system. The rest has ISO C, the processor's intrinsics and these libraries.
@@ -66,7 +70,7 @@ def objection(file: Path, header: str) -> str | None:
     room, used = file.relative_to(SOURCE).parts[0], Path(header).parts[0]
     if room not in ROOMS:
         return f"the room {room} is not listed in {Path(__file__).name}"
-    if used not in visible_from(room):
+    if used not in visible_from(room) or (room in BLIND_TO_BACK_ENDS and used in BACK_ENDS):
         return f"{room} may not depend on {used}"
     if file.is_relative_to(SOURCE / "cpu" / "kernels") and header.startswith(HIDDEN_FROM_KERNELS):
         return "kernels see neither the graph, threads nor allocators"
@@ -81,6 +85,9 @@ def findings() -> Iterator[str]:
         if file.is_relative_to(SOURCE) and not file.is_relative_to(SYSTEM_ROOM):
             for name in UNPORTABLE_CALL.findall(file.read_text()):
                 yield f"{file.relative_to(ROOT)}: calls {name}: use base/os for files, and doubles for libm"
+        if any(file.is_relative_to(SOURCE / room) for room in BLIND_TO_BACK_ENDS):
+            for name in re.findall(NAME_OF_BACK_END, file.read_text()):
+                yield f"{file.relative_to(ROOT)}: names a back end: {name}"
 
 
 if __name__ == "__main__":

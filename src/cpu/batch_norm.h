@@ -5,6 +5,7 @@
  * GRADIENT. Asked for together, a pair finishes each block of channels while that is in the cache.
  * Run apart, with f64 tensors between them, they leave room to merge the results of several ranks. */
 
+#include "base/moments.h"
 #include "cpu/kernels/kernels.h"
 #include "graph/chain.h"
 
@@ -89,15 +90,5 @@ int64_t dia_norm_scratch(const dia_norm_plan *plan, int threads);
 
 /* `data` is each tensor's first element, by role. `scratch` is aligned to DIA_ALIGNMENT. */
 void dia_norm_run(const dia_norm_plan *plan, void *const *data, dia_pool *pool, void *scratch);
-
-/* Takes one channel's statistics of `count` values to those of `count + other_count` values. */
-static inline void dia_norm_merge(double count, double *mean, double *variance, double other_count, double other_mean,
-                                  double other_variance) {
-    if (other_count == 0)
-        return;
-    double share = other_count / (count + other_count), distance = other_mean - *mean;
-    *mean += share * distance;
-    *variance = (1 - share) * *variance + share * other_variance + (share * distance) * ((1 - share) * distance);
-}
 
 #endif

@@ -1,5 +1,6 @@
 /* Running a module, through a model of its own: with sessions to infer, and with a trainer for the rest. */
 
+#include "backends/table.h"
 #include "base/lock.h"
 #include "base/memory.h"
 #include "nn/module.h"
@@ -27,8 +28,11 @@ static dia_status set_options(dia_runner *runner, const dia_model_options *given
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the module has run already, so its options are fixed");
     dia_model_options options;
     DIA_TRY(dia_read_model_options(given, &options, error));
-    if (!strcmp(options.backend, "gl"))
-        return dia_fail(error, DIA_ERROR_UNSUPPORTED, "a module runs on the CPU; make a model of it to use \"gl\"");
+    const dia_backend *backend;
+    DIA_TRY(dia_find_backend(options.backend, &backend, error));
+    if (!backend->trains)
+        return dia_fail(error, DIA_ERROR_UNSUPPORTED,
+                        "a module needs a back end that trains; make a model of it to use \"%s\"", backend->name);
     if (options.allocator) {
         runner->allocator = *options.allocator;
         options.allocator = &runner->allocator;

@@ -1,9 +1,9 @@
 /* The public functions, as graphs of one node. All checks come first, so that a call that fails has
  * written nothing. */
 
+#include "backends/table.h"
 #include "base/memory.h"
 #include "base/options.h"
-#include "cpu/lowering.h"
 #include "ops/checks.h"
 #include "ops/window.h"
 #include "passes/passes.h"
@@ -197,6 +197,8 @@ dia_status dia_conv_transpose_backward(const dia_tensor *dy, const dia_tensor *x
     return perform(&(request){{x, weight, NULL, NULL, dx, dweight, dbias, dy}}, DY, options, error);
 }
 
+static const int CHANNELS_LAST[][DIA_WINDOW_AXES + 2] = {[3] = {0, 2, 1}, {0, 2, 3, 1}, {0, 2, 3, 4, 1}};
+
 struct dia_prepared_conv_transpose {
     dia_conv_transpose_options options;
     dia_allocator allocator;
@@ -246,9 +248,10 @@ static dia_model *model_of(const dia_prepared_conv_transpose *prepared, const re
     inputs[WEIGHT] = add_variable(graph, WEIGHT, &prepared->weight);
     inputs[BIAS] = add_variable(graph, BIAS, &prepared->bias);
     dia_value *y = emit(graph, call, inputs);
-    dia_graph_output(graph, has_channels_last ? dia_emit_in_order(graph, y, dia_channels_last(rank), rank) : y);
+    dia_graph_output(graph, has_channels_last ? dia_emit_in_order(graph, y, CHANNELS_LAST[rank], rank) : y);
     /* The sizes are the caller's own, and not a file's, so nothing limits them. */
-    dia_model_options options = {sizeof options, "cpu", call->options.pool, call->options.allocator, .threads = 1};
+    dia_model_options options = {sizeof options, dia_default_backend()->name, call->options.pool,
+                                 call->options.allocator, .threads = 1};
     options.precision = "exact";
     options.max_rank = DIA_MAX_RANK;
     options.max_plan_bytes = options.max_folding_work = INT64_MAX;
@@ -290,11 +293,10 @@ dia_status dia_prepared_conv_transpose_run(dia_prepared_conv_transpose *prepared
     request call = {{x, &prepared->weight, prepared->bias.data ? &prepared->bias : NULL, y}, prepared->options};
     DIA_TRY(check(&call, Y, error));
     bool has_channels_last = !dia_is_dense(y, NULL) && dia_abs(y->strides[1]) < dia_abs(y->strides[y->rank - 1]);
-    dia_views views = {{*x}, {has_channels_last ? dia_permuted(y, dia_channels_last(y->rank)) : *y}, 1, 1};
+    dia_views views = {{*x}, {has_channels_last ? dia_permuted(y, CHANNELS_LAST[y->rank]) : *y}, 1, 1};
     dia_plan *plan;
     DIA_TRY(dia_model_plan(prepared->models[has_channels_last], x, &plan, error));
-    dia_status status =
-        dia_run_on_views(plan->program->code, &views, prepared->options.pool, &prepared->workspaces, error);
+    dia_status status = dia_run_on_views(plan->program, &views, prepared->options.pool, &prepared->workspaces, error);
     dia_plan_free(plan);
     return status;
 }

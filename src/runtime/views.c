@@ -1,8 +1,8 @@
 #include "runtime/views.h"
 
+#include "backends/table.h"
 #include "base/lock.h"
 #include "base/memory.h"
-#include "cpu/sweep.h"
 #include "ops/ops.h"
 #include "passes/passes.h"
 #include "runtime/inputs.h"
@@ -82,13 +82,6 @@ void dia_add_result(dia_graph *graph, dia_value *value, const dia_tensor *result
     dia_graph_output(graph, value);
 }
 
-static void copy(const dia_cpu_program *program, const dia_tensor *to, const dia_tensor *from) {
-    if (to->dtype == DIA_F32)
-        dia_copy_floats(program->kernels, to, from);
-    else
-        dia_convert(to, from);
-}
-
 /* Where a dense copy of `view` starts in a workspace of `*bytes`, which grows to hold it. */
 static int64_t reserve(const dia_tensor *view, int64_t *bytes) {
     int64_t start = *bytes;
@@ -100,7 +93,7 @@ static dia_tensor dense_at(const dia_tensor *view, void *data) {
     return dia_tensor_dense(view->dtype, view->rank, view->shape, data);
 }
 
-dia_status dia_run_on_views(const dia_cpu_program *program, const dia_views *views, dia_pool *pool,
+dia_status dia_run_on_views(const dia_program *program, const dia_views *views, dia_pool *pool,
                             dia_workspaces *workspaces, dia_error *error) {
     int count = views->input_count + views->result_count;
     int64_t bytes = (int64_t)program->workspace_bytes, starts[2 * DIA_MAX_VIEWS];
@@ -120,14 +113,14 @@ dia_status dia_run_on_views(const dia_cpu_program *program, const dia_views *vie
         addresses[i] = starts[i] < 0 ? all[i]->data : memory + starts[i];
         dia_tensor dense = dense_at(all[i], addresses[i]);
         if (starts[i] >= 0 && i < views->input_count)
-            copy(program, &dense, all[i]);
+            dia_copy_on_host(program->device, &dense, all[i]);
     }
     dia_status status =
-        dia_cpu_run(program, &(dia_job){memory, addresses, addresses + views->input_count, pool}, error);
+        dia_run_program(program, &(dia_job){memory, addresses, addresses + views->input_count, pool}, error);
     for (int i = 0; status == DIA_OK && i < count; i++) {
         dia_tensor dense = dense_at(all[i], addresses[i]);
         if (starts[i] >= 0 && i >= views->input_count)
-            copy(program, all[i], &dense);
+            dia_copy_on_host(program->device, all[i], &dense);
     }
     give_back(workspaces, workspace);
     return status;
@@ -138,12 +131,16 @@ static dia_status compile_and_run(dia_graph *graph, const dia_views *views, dia_
     dia_tensor layouts[DIA_MAX_VIEWS];
     for (int i = 0; i < views->input_count; i++)
         layouts[i] = dia_plan_layout(&views->inputs[i]);
-    dia_cpu_target target = {.pool = pool, .inputs = layouts};
-    DIA_TRY(dia_choose_kernels(&target.kernels, error));
+    dia_device *device;
+    DIA_TRY(dia_default_backend()->open(&(dia_model_options){.allocator = workspaces->allocator}, &device, error));
     dia_graph_tidy(graph);
     dia_optimise(graph, NULL);
-    const dia_cpu_program *program = dia_cpu_compile(graph, &target);
-    return program ? dia_run_on_views(program, views, pool, workspaces, error) : dia_graph_status(graph, error);
+    const dia_program *program = dia_compile(device, graph, &(dia_target){.pool = pool, .inputs = layouts});
+    dia_status status =
+        program ? dia_run_on_views(program, views, pool, workspaces, error) : dia_graph_status(graph, error);
+    dia_release_program(program);
+    dia_close_device(device);
+    return status;
 }
 
 dia_status dia_run_once(dia_graph *graph, const dia_views *views, dia_pool *pool, const dia_allocator *allocator,

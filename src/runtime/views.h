@@ -3,8 +3,8 @@
 
 /* Runs a program on a caller's views, for functions that have no session. */
 
+#include "backend/backend.h"
 #include "base/os/threads.h"
-#include "cpu/program.h"
 
 enum { DIA_MAX_VIEWS = 4 };
 
@@ -30,8 +30,8 @@ dia_value *dia_emit_in_order(dia_graph *graph, dia_value *value, const int *orde
 /* Makes an output of `value`, in an order that lets it be written straight to `result` if one does. */
 void dia_add_result(dia_graph *graph, dia_value *value, const dia_tensor *result, dia_views *views);
 
-/* Views with gaps or reversed axes pass through dense copies. */
-dia_status dia_run_on_views(const dia_cpu_program *program, const dia_views *views, dia_pool *pool,
+/* The program is a host's. Views with gaps or reversed axes pass through dense copies. */
+dia_status dia_run_on_views(const dia_program *program, const dia_views *views, dia_pool *pool,
                             dia_workspaces *workspaces, dia_error *error);
 
 /* Optimises, lowers, runs and frees a specialised graph. `allocator` may be NULL. */

@@ -167,7 +167,7 @@ static dia_tensor *build(builder *h, dia_onnx_file *file, int output, bool is_pe
 
 static dia_model *load(const dia_model *model, const dia_tensor *bytes, dia_error *error) {
     dia_model_options options = model->options;
-    options.backend = "reference";
+    options.backend = model->device->host->backend->name;
     options.allocator = options.allocator->allocate ? options.allocator : NULL;
     options.on_warning = NULL;
     options.max_file_bytes = dia_max(options.max_file_bytes, (int64_t)dia_tensor_bytes(bytes));

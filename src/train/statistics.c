@@ -1,6 +1,6 @@
 /* BatchNorm's statistics: those of a batch, and recalibration. */
 
-#include "cpu/batch_norm.h"
+#include "base/moments.h"
 #include "train/ranks.h"
 #include "train/update.h"
 

@@ -1,5 +1,6 @@
 /* Weighted sums of losses, and their text. */
 
+#include "backends/table.h"
 #include "base/digest.h"
 #include "base/memory.h"
 #include "base/os/files.h"
@@ -145,7 +146,7 @@ static dia_status add_file(dia_loss_sum *sum, double weight, const char *path, c
     dia_error cause;
     DIA_TRY(dia_read_model_options(given, &options, error));
     DIA_TRY(add_term(sum, weight, 0, error));
-    options.backend = "cpu";
+    options.backend = dia_default_backend()->name;
     options.threads = 1;
     dia_loss_term *term = &sum->terms[sum->count - 1];
     term->name = path;
