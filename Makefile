@@ -8,6 +8,7 @@
 #   make test-asan  all tests under AddressSanitizer and UBSan
 #   make test-tsan  the C tests of the library under ThreadSanitizer
 #   make test-gl    the whole operator table on GL, of which `make test` runs a fifth
+#   make test-gpu   the same on WebGPU
 #   make test-arm   the kernel tests on NEON, its dot product and i8mm, under qemu
 #   make test-x86   the kernel tests on AVX-512 and VNNI, under Bochs
 #   make test-mpi   training on several ranks, over shared memory and over TCP on loopback
@@ -15,6 +16,7 @@
 #   make test-abi   refuses a change that would break a program built against abi/; `make abi` records additions
 #   make test-fuzz  a short, seeded run of each fuzz target; `make fuzz` runs each for FUZZ_SECONDS
 #   make bench      the benchmarks, beside peers from conda-forge and PyPI
+#   make bench-gpu  checks and times gpu, gl and ONNX Runtime's WebGPU provider, on whatever adapter there is
 #   make web        the npm package and the page, in build/web; `make serve-web` also serves the page
 #   make test-web   the WebAssembly kernels, and the package and the page in Node and Chromium
 #   make bench-web  WebAssembly and WebGL in Chromium, beside onnxruntime-web
@@ -33,10 +35,13 @@ CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 # A Python that already has the peers may be named instead.
 BENCH_PYTHON ?= $(PEERS)/bin/python
 
+TOOLS ?= build/tools
 VENV := build/venv
 PEERS := build/bench-peers
 EXPORTERS := build/bench-exporters
 CONVERTERS := build/bench-converters
+WEBGPU := build/tools/webgpu
+LAVAPIPE := $(if $(CONDA),$(abspath $(WEBGPU)),/usr)/share/vulkan/icd.d/lvp_icd.$(shell uname -m).json
 BENCHMARKS := inference int8 fast batch_norm conv_transpose loading training budget training_accuracy zoo_steps sound volumes slides scaling ranks chart
 C_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]')
 
@@ -47,27 +52,31 @@ configure = cmake -S . -B $(1) -G Ninja --log-level=WARNING $(2) $(CMAKE_FLAGS)
 build = $(configure) && cmake --build $(1) $(addprefix --target ,$(3))
 with_python = -DDIABOLO_PYTHON=ON -DPython_EXECUTABLE="$(abspath $(1))"
 with_tests = -DDIABOLO_TESTS=ON $(call with_python,$(VENV)/bin/python)
-ctest = ctest --test-dir $(1) --output-on-failure --no-tests=error --parallel $(CMAKE_BUILD_PARALLEL_LEVEL)
-pytest = PYTHONPATH="$(CURDIR)/$(1)/python" DIABOLO_COMMAND=$(1)/diabolo $(VENV)/bin/python -m pytest $(PYTEST_FLAGS)
+# The tests use the software driver, unless the caller names another.
+on_lavapipe = env VK_DRIVER_FILES="$${VK_DRIVER_FILES:-$(LAVAPIPE)}"
+ctest = $(on_lavapipe) ctest --test-dir $(1) --output-on-failure --no-tests=error --parallel $(CMAKE_BUILD_PARALLEL_LEVEL)
+pytest = $(on_lavapipe) PYTHONPATH="$(CURDIR)/$(1)/python" DIABOLO_COMMAND=$(1)/diabolo $(VENV)/bin/python -m pytest $(PYTEST_FLAGS)
 in_parallel = --numprocesses $(CMAKE_BUILD_PARALLEL_LEVEL) --dist worksteal
+install_tool = rm -rf $(@D) && \
+    $(CONDA) create --yes --quiet --prefix "$(abspath $(@D))" --override-channels --channel conda-forge --file $< && touch $@
 
-.PHONY: all packages demo test lint test-asan test-tsan test-gl test-arm test-x86 test-mpi test-dist test-abi abi docs dist test-fuzz fuzz fuzzers bench install clean
+.PHONY: all packages webgpu demo test lint test-asan test-tsan test-gl test-gpu test-arm test-x86 test-mpi test-dist test-abi abi docs dist test-fuzz fuzz fuzzers bench bench-gpu install clean
 .NOTPARALLEL:
 
 all:
 	$(call build,build)
 
-packages: apt-build apt-mpi apt-python
+packages: apt-build apt-mpi apt-python webgpu
 
 demo: packages all
 	demo/run.sh
 
-test: apt-build apt-mpi apt-test $(VENV)/test.installed
+test: apt-build apt-mpi apt-test webgpu $(VENV)/test.installed
 	$(call build,build,$(with_tests))
 	$(call ctest,build)
 	$(call pytest,build) $(in_parallel)
 
-lint: apt-build apt-mpi apt-test docs $(VENV)/test.installed $(VENV)/lint.installed lint-js
+lint: apt-build apt-mpi apt-test webgpu docs $(VENV)/test.installed $(VENV)/lint.installed lint-js
 	clang-format --dry-run --Werror $(C_FILES)
 	$(VENV)/bin/python scripts/check_includes.py
 	$(VENV)/bin/ruff check
@@ -78,7 +87,7 @@ lint: apt-build apt-mpi apt-test docs $(VENV)/test.installed $(VENV)/lint.instal
 
 # Python is not built with the sanitizer, so its runtime is preloaded, and with it the C++ library
 # whose exceptions it intercepts. Python does not free everything, so only the C tests look for leaks.
-test-asan: apt-build apt-test $(VENV)/test.installed
+test-asan: apt-build apt-test webgpu $(VENV)/test.installed
 	$(call build,build/asan,$(with_tests) -DDIABOLO_SANITIZE=address$(comma)undefined)
 	$(call ctest,build/asan)
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) libstdc++.so.6" \
@@ -89,9 +98,13 @@ test-tsan: apt-build apt-test
 	$(call build,build/tsan,-DDIABOLO_TESTS=ON -DDIABOLO_CLI=OFF -DDIABOLO_SANITIZE=thread,library_tests)
 	setarch -R $(call ctest,build/tsan) --exclude-regex '^kernels'
 
-test-gl: apt-build apt-test
+test-gl: apt-build apt-test webgpu
 	$(call build,build,-DDIABOLO_TESTS=ON,test_kernels)
 	$(call ctest,build) --build-config whole --tests-regex gl_whole
+
+test-gpu: apt-build apt-test webgpu
+	$(call build,build,-DDIABOLO_TESTS=ON,test_kernels)
+	$(call ctest,build) --build-config whole --tests-regex gpu_whole
 
 test-arm: apt-build apt-arm
 	$(call build,build/aarch64,-DDIABOLO_KERNELS_ONLY=ON --toolchain cmake/aarch64.cmake)
@@ -101,7 +114,7 @@ test-x86: apt-build apt-test apt-x86
 	$(call build,build,-DDIABOLO_TESTS=ON,bochs_tests)
 	$(call ctest,build) --build-config bochs --tests-regex ^bochs
 
-test-mpi: apt-build apt-mpi apt-test $(VENV)/test.installed
+test-mpi: apt-build apt-mpi apt-test webgpu $(VENV)/test.installed
 	$(call build,build,$(with_tests))
 	$(call pytest,build) tests/mpi
 
@@ -109,7 +122,7 @@ docs: apt-lint
 	doxygen
 
 # The wheel is built from the source package, and then given the libraries that it needs.
-dist: apt-build apt-dist all $(VENV)/dist.installed
+dist: apt-build apt-dist webgpu all $(VENV)/dist.installed
 	rm -rf dist build/dist
 	cd build && cpack -B dist && mkdir ../dist && mv dist/*.deb ../dist
 	$(VENV)/bin/python -m build --outdir build/dist
@@ -117,9 +130,9 @@ dist: apt-build apt-dist all $(VENV)/dist.installed
 	mv build/dist/*.tar.gz dist
 
 test-dist: dist $(VENV)/test.installed
-	$(VENV)/bin/python -m pytest $(PYTEST_FLAGS) tests/packages
+	$(on_lavapipe) $(VENV)/bin/python -m pytest $(PYTEST_FLAGS) tests/packages
 
-test-abi abi: apt-build apt-mpi apt-abi
+test-abi abi: apt-build apt-mpi apt-abi webgpu
 	$(call build,build/abi,-DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-DDIA_COMPACT_KERNELS -DDIABOLO_CLI=OFF -DDIABOLO_MPI=ON)
 	abi/run $(if $(filter abi,$@),record,check) build/abi
 
@@ -139,13 +152,18 @@ test-fuzz: fuzzers all
 fuzz: fuzzers
 	$(call fuzz,build/fuzz/corpus,-max_total_time=$(FUZZ_SECONDS))
 
-bench: apt-build apt-mpi apt-python all $(if $(filter $(PEERS)/%,$(BENCH_PYTHON)),$(PEERS)/installed) \
+bench: apt-build apt-mpi apt-python webgpu all $(if $(filter $(PEERS)/%,$(BENCH_PYTHON)),$(PEERS)/installed) \
     $(if $(DIABOLO_CONVERTERS),,$(CONVERTERS)/installed) $(if $(DIABOLO_ZOO),,build/bench/zoo/made) \
     $(if $(DIABOLO_EXPORTERS),,$(EXPORTERS)/installed)
 	$(call build,build/bench/diabolo,-DDIABOLO_CLI=OFF $(call with_python,$(BENCH_PYTHON)),diabolo_python)
 	status=0; for name in $(BENCHMARKS); do \
 	    PYTHONPATH=build/bench/diabolo/python $(BENCH_PYTHON) bench/$$name.py $(BENCH_FLAGS) || status=1; \
 	done; exit $$status
+
+# The peer has only the system's Vulkan loader, so it is told of lavapipe too.
+bench-gpu: apt-build webgpu $(if $(filter $(PEERS)/%,$(BENCH_PYTHON)),$(PEERS)/installed)
+	$(call build,build/bench/diabolo,-DDIABOLO_CLI=OFF $(call with_python,$(BENCH_PYTHON)),diabolo_python)
+	$(if $(CONDA),VK_ADD_DRIVER_FILES="$(LAVAPIPE)") PYTHONPATH=build/bench/diabolo/python $(BENCH_PYTHON) bench/gpu.py $(BENCH_FLAGS)
 
 install: all
 	cmake --install build --prefix "$(PREFIX)"
@@ -160,6 +178,19 @@ comma := ,
 
 apt-%:
 	@scripts/install-packages $*
+
+webgpu: $(WEBGPU)/installed
+
+ifeq ($(CONDA),)
+webgpu: apt-webgpu
+$(WEBGPU)/installed: scripts/packages/webgpu.pip | $(VENV)/bin/pip
+	rm -rf $(@D)
+	$(VENV)/bin/pip install --quiet --no-deps --target $(@D) --requirement $<
+	@touch $@
+else
+$(WEBGPU)/installed: scripts/packages/webgpu.conda
+	$(install_tool)
+endif
 
 $(VENV)/bin/pip: | apt-python
 	$(PYTHON) -m venv $(VENV)

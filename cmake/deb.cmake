@@ -8,7 +8,7 @@ set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "The command, the C library, its headers an
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libegl1, libprotobuf-c-dev, libjansson-dev")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libegl1, libvulkan1, mesa-vulkan-drivers | vulkan-icd, libprotobuf-c-dev, libjansson-dev")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/triggers)
 set(CPACK_DEB_COMPONENT_INSTALL ON)
 set(CPACK_COMPONENTS_ALL Unspecified)

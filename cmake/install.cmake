@@ -4,6 +4,7 @@ include(GNUInstallDirs)
 
 install(DIRECTORY include/diabolo TYPE INCLUDE PATTERN mpi.h EXCLUDE)
 install(TARGETS diabolo diabolo_static EXPORT diabolo INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+diabolo_install_wgpu(DESTINATION ${CMAKE_INSTALL_LIBDIR}/diabolo)
 install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 

@@ -14,9 +14,11 @@ set_target_properties(diabolo_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT
 
 if(SKBUILD)
     install(TARGETS diabolo_python LIBRARY DESTINATION diabolo COMPONENT python)
+    diabolo_install_wgpu(DESTINATION diabolo COMPONENT python)
 else()
     # Links to the sources make the build folder's python/ importable, and edits take effect at once.
     file(MAKE_DIRECTORY ${package_dir})
+    diabolo_link_wgpu(${package_dir})
     file(GLOB package_entries CONFIGURE_DEPENDS python/diabolo/*)
     foreach(entry ${package_entries})
         cmake_path(GET entry FILENAME name)

@@ -65,6 +65,13 @@ if(DIABOLO_WEBGPU_DIR)
     target_sources(test_kernels PRIVATE ${gpu_test_sources})
     target_compile_definitions(test_kernels PRIVATE HAS_GPU)
 endif()
+# Likewise on WebGPU. In a build that lacks it these fail.
+foreach(half 1 2)
+    add_test(NAME kernels_gpu_${half} COMMAND test_kernels --gpu --half ${half} --one-in 5)
+    add_test(NAME kernels_gpu_whole_${half} CONFIGURATIONS whole COMMAND test_kernels --gpu --half ${half})
+    set_tests_properties(kernels_gpu_${half} kernels_gpu_whole_${half} PROPERTIES
+                         ENVIRONMENT "GALLIVM_PERF=nopt;LP_NATIVE_VECTOR_WIDTH=128")
+endforeach()
 
 if(avx512 IN_LIST instruction_sets AND NOT DIABOLO_SANITIZE)
     include(cmake/bochs.cmake)

@@ -1,6 +1,5 @@
 # The browser's targets, for the Makefile above. The toolchain comes from conda-forge, and lives in TOOLS.
 
-TOOLS ?= build/tools
 WEB := build/web
 
 has_node := $(shell command -v npm >/dev/null && node -p '"20.19".localeCompare(process.versions.node, "en", {numeric: true}) < 0')
@@ -51,6 +50,4 @@ $(TOOLS)/protobuf-c/installed: | apt-build apt-sources
 .PRECIOUS: $(TOOLS)/%/installed
 $(TOOLS)/%/installed: scripts/packages/%.conda
 	$(if $(CONDA),,$(error Installing $* needs micromamba, mamba or conda))
-	rm -rf $(@D)
-	$(CONDA) create --yes --quiet --prefix "$(abspath $(@D))" --override-channels --channel conda-forge --file $<
-	@touch $@
+	$(install_tool)

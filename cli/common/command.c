@@ -7,6 +7,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { MOST_THREADS = 1024 };
 
@@ -38,7 +39,7 @@ struct poptOption seed_option[] = {
 static struct poptOption common_options[] = {
     {"threads", 0, POPT_ARG_INT, &common.threads, 0, "threads to use (default: the CPUs available)", "N"},
     {"backend", 0, POPT_ARG_STRING, &common.backend, 0,
-     "cpu (default), gl for the GPU, or reference for the plain kernels", "NAME"},
+     "cpu (default), gpu for WebGPU, gl for OpenGL ES, or reference for the plain kernels", "NAME"},
     {"precision", 0, POPT_ARG_STRING, &common.precision, 0,
      "exact (default), or fast to let large products round their operands to 16 bits", "NAME"},
     {"no-winograd", 0, POPT_ARG_NONE, &common.avoids_winograd, 0, "convolve directly: slower, with less rounding"},
@@ -62,7 +63,12 @@ dia_model_options common_model_options(void) {
 
 dia_model *load_model(const char *path, dia_error *error) {
     dia_model_options options = common_model_options();
-    return dia_model_load(path, &options, error);
+    static bool has_told;
+    dia_model *model = dia_model_load(path, &options, error);
+    const dia_gpu_info *gpu = model ? dia_model_gpu(model) : NULL;
+    if (gpu && gpu->is_software && !has_told && (has_told = isatty(STDERR_FILENO)))
+        print_line(stderr, "diabolo: note: the GPU is %s, and --backend cpu is far faster", gpu->name);
+    return model;
 }
 
 int report_usage(const command *self, const char *problem) {

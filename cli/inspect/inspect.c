@@ -139,8 +139,12 @@ static void show_gpu_share(const dia_gpu_info *gpu, const dia_session *session) 
         table_add(&rows, "%s", step->name);
         table_add(&rows, "%s", step->reason);
     }
-    print_line(stdout, "\nGPU: %s, with %d-bit precision and textures to %d", gpu->name, gpu->precision_bits,
-               gpu->texture_limit);
+    putchar('\n');
+    if (gpu->texture_limit)
+        print_line(stdout, "GPU: %s, with %d-bit precision and textures to %d", gpu->name, gpu->precision_bits,
+                   gpu->texture_limit);
+    else
+        print_line(stdout, "GPU: %s", gpu->name);
     printf("On the GPU: %.2f%% of the FLOPs\nOn the CPU:%s\n", all > 0 ? 100 * (1 - on_cpu / all) : 100,
            rows.count ? "" : " nothing");
     table_print(&rows);
@@ -234,7 +238,7 @@ const command inspect_command = {
     .operands = "MODEL",
     .examples = "  diabolo inspect unet.onnx\n"
                 "  diabolo inspect detector.onnx --shape x=1x3x384x768 --steps\n"
-                "  diabolo inspect unet.onnx --backend gl\n",
+                "  diabolo inspect unet.onnx --backend gpu\n",
     .least_operands = 1,
     .most_operands = 1,
     .options = options,

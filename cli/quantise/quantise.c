@@ -29,9 +29,10 @@ static bool check_options(dia_error *error) {
     if (!given.inputs || !given.output)
         return fail(error, "quantise needs %s", given.inputs ? "-o and a file to write" : "--inputs and examples");
     dia_model_options common = common_model_options();
-    if (strcmp(common.precision, "fast") == 0 || strcmp(common.backend, "gl") == 0)
-        return fail(error, "--%s cannot take effect: quantising is exact, and on the CPU",
-                    strcmp(common.backend, "gl") == 0 ? "backend gl" : "precision fast");
+    bool is_on_gpu = strcmp(common.backend, "gpu") == 0 || strcmp(common.backend, "gl") == 0;
+    if (is_on_gpu || strcmp(common.precision, "fast") == 0)
+        return fail(error, "--%s %s cannot take effect: quantising is exact, and on the CPU",
+                    is_on_gpu ? "backend" : "precision", is_on_gpu ? common.backend : common.precision);
     if (given.epochs < 0)
         return fail(error, "--epochs must be at least 0, not %d", given.epochs);
     if (isnan(given.min_snr) || given.min_snr == INFINITY)

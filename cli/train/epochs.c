@@ -187,12 +187,26 @@ static bool stop_on_failure(training *self, dia_error *error) {
         *error = self->failure;
     if (!has_stepped(self))
         return false;
+    if (error->code == DIA_ERROR_DEVICE)
+        set_error(error, "%s; %s", error->message,
+                  settings.checkpoint ? "--resume goes on from the checkpoint"
+                                      : "with --checkpoint, training would have resumed by itself");
     char *path =
         is_file(settings.output) ? path_beside(settings.output, ".stopped.onnx") : format_text("%s", settings.output);
     if (save_all(self, path, &(dia_error){0}))
         set_error(error, "%s; the last good model is in %s", error->message, path);
     free(path);
     return false;
+}
+
+/* The lead may have met the failure alone, while it saved, and then it has cancelled the loop. */
+static bool agree_to_restart(training *self, dia_status status, dia_error *error) {
+    if (!self->may_restart || (status != DIA_ERROR_DEVICE && status != DIA_ERROR_CANCELLED))
+        return false;
+    if (self->has_failed)
+        *error = self->failure;
+    bool restarts = error->code == DIA_ERROR_DEVICE && !interrupts;
+    return self->restarts = follow_lead(&restarts, sizeof restarts, &(dia_error){0}) && restarts;
 }
 
 bool run_training(training *self, dia_error *error) {
@@ -211,6 +225,8 @@ bool run_training(training *self, dia_error *error) {
     catch_interrupts();
     dia_status status = dia_trainer_run_epochs(self->trainer, self->data.dataset, &options, error);
     progress_clear(&self->bar);
+    if (agree_to_restart(self, status, error))
+        return false;
     if (!is_lead())
         return status == DIA_OK;
     if (status == DIA_OK)

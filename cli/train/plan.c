@@ -142,6 +142,8 @@ void print_plan(const training *self) {
     print_examples(&self->data);
     print_parameters(self);
     print_rule(self);
+    if (dia_model_gpu(self->model))
+        print_line(stdout, "The GPU is %s", dia_model_gpu(self->model)->name);
     int threads = common_model_options().threads;
     if (dia_ranks_count(launch.ranks) > 1)
         printf("%d ranks share each batch; rank 0 has %d thread%s\n", dia_ranks_count(launch.ranks), threads,

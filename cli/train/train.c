@@ -50,7 +50,6 @@ static void tear_down(training *self) {
     dia_trainer_free(self->trainer);
     dia_optimizer_free(self->optimizer);
     examples_free(&self->data);
-    free_objective();
     dia_model_free(self->model);
     dia_model_free(self->start_model);
     dia_model_free(self->best_model);
@@ -60,6 +59,27 @@ static void tear_down(training *self) {
     free(self->best_path);
 }
 
+/* A GPU that fails takes the weights with it, so all is set up again from the checkpoint. */
+static bool train(const char *model_path, dia_error *error) {
+    enum { MOST_TRIES = 3 }; /* from one checkpoint */
+    int64_t last_start = -1;
+    for (int tries = 0;; settings.resume = true) {
+        training self = {0};
+        bool ok = set_up(&self, model_path, error);
+        if (ok) {
+            tries = dia_optimizer_steps(self.optimizer) == last_start ? tries + 1 : 1;
+            last_start = dia_optimizer_steps(self.optimizer);
+            self.may_restart = settings.checkpoint && tries < MOST_TRIES;
+            print_plan(&self);
+        }
+        ok = ok && run_training(&self, error);
+        tear_down(&self);
+        if (!self.restarts)
+            return ok;
+        print_line(stderr, "diabolo: warning: %s; resuming from %s", error->message, settings.checkpoint);
+    }
+}
+
 static int execute(int count, const char **operands) {
     (void)count;
     dia_error error;
@@ -67,12 +87,8 @@ static int execute(int count, const char **operands) {
         return error.code == DIA_ERROR_ARGUMENT ? report_usage(&train_command, error.message) : report(&error);
     if (!together(check_settings(&error), &error))
         return report_usage(&train_command, error.message);
-    training self = {0};
-    bool ok = set_up(&self, operands[0], &error);
-    if (ok)
-        print_plan(&self);
-    ok = ok && run_training(&self, &error);
-    tear_down(&self);
+    bool ok = train(operands[0], &error);
+    free_objective();
     return ok ? EXIT_SUCCESS : report(&error);
 }
 

@@ -32,6 +32,7 @@ typedef struct training {
     dia_loop_result result;
     bool has_failed; /* While reporting, for the reason in `failure`. */
     dia_error failure;
+    bool may_restart, restarts; /* From the checkpoint, after a failure of the GPU. */
 } training;
 
 /* head.c */

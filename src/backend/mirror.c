@@ -69,6 +69,9 @@ dia_status dia_fetch_block(void *block, dia_error *error) {
         return DIA_OK;
     DIA_TRY(m->device->backend->download(m->device, block, m->buffer, error));
     DIA_TRY(m->device->backend->wait(m->device, error));
+    /* Another thread may have met a failure between the two. */
+    if (m->device->backend->is_lost(m->device, m->buffer))
+        return dia_fail(error, DIA_ERROR_DEVICE, "the device was lost while its values were read");
     m->is_ahead = false;
     return DIA_OK;
 }

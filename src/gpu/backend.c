@@ -85,10 +85,16 @@ static dia_status run_entered(dia_gpu_job *job, int first, int end, dia_error *e
     return dia_cpu_run_part(job->program->code, &job->base, first, end, error);
 }
 
+/* Steps only queue their work, so progress is told once, when it is done and the device is free for the callback. */
 static dia_status run(const dia_program *program, const dia_job *job, int first, int end, dia_error *error) {
     dia_gpu_job own_job = {*job, own(program->device), (dia_gpu_program *)program->code};
+    own_job.base.on_progress = NULL;
     DIA_TRY(dia_gpu_enter(own_job.device, error));
-    return dia_gpu_leave(own_job.device, run_entered(&own_job, first, end, error), !job->defers, error);
+    DIA_TRY(dia_gpu_leave(own_job.device, run_entered(&own_job, first, end, error), !job->defers, error));
+    if (job->on_progress && !job->defers &&
+        !job->on_progress(job->progress_user, (size_t)end, (size_t)program->step_count))
+        return dia_fail(error, DIA_ERROR_CANCELLED, "cancelled after step %d of %d", end, program->step_count);
+    return DIA_OK;
 }
 
 static void release(const dia_program *program) {

@@ -42,10 +42,8 @@ dia_status dia_gpu_buffer_open(dia_gpu_device *device, dia_buffer *buffer, bool 
 
 /* Work that is queued but not submitted would otherwise run after the change. */
 static void submit_users(dia_gpu_device *device, const dia_buffer *buffer) {
-    if (buffer->submission != device->submission)
-        return;
-    dia_gpu_submit(device->context);
-    device->info.submissions = (int64_t)device->submission++;
+    if (buffer->submission == device->submission)
+        dia_gpu_flush(device);
 }
 
 void dia_gpu_buffer_close(dia_gpu_device *device, dia_buffer *buffer) {

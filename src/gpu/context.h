@@ -1,7 +1,7 @@
 #ifndef DIA_GPU_CONTEXT_H
 #define DIA_GPU_CONTEXT_H
 
-/* The little of WebGPU that the back end uses: context_native.c over wgpu-native, or JavaScript in a browser.
+/* The little of WebGPU that the back end uses: native/context.c over wgpu-native, or JavaScript in a browser.
  *
  * One thread at a time uses a context. Work is queued, and the first failure sticks: from then on nothing is done,
  * the functions that make objects may give NULL, and dia_gpu_wait() reports it. Objects are freed before the context.

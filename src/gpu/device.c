@@ -59,8 +59,18 @@ dia_status dia_gpu_enter(dia_gpu_device *device, dia_error *error) {
     return dia_fail(error, DIA_ERROR_DEVICE, "the GPU has not come back: %s", cause.message);
 }
 
-dia_status dia_gpu_finish(dia_gpu_device *device, dia_error *error) {
+static void count_submission(dia_gpu_device *device) {
     device->info.submissions = (int64_t)device->submission++;
+    device->queued_work = 0;
+}
+
+void dia_gpu_flush(dia_gpu_device *device) {
+    dia_gpu_submit(device->context);
+    count_submission(device);
+}
+
+dia_status dia_gpu_finish(dia_gpu_device *device, dia_error *error) {
+    count_submission(device);
     dia_status status = device->context ? dia_gpu_wait(device->context, error) : DIA_OK;
     if (status != DIA_OK)
         drop_context(device);

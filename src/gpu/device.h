@@ -48,8 +48,9 @@ typedef struct dia_gpu_device {
     dia_gpu_info info;
     dia_gpu_context *context; /* NULL from a failure to the next entry */
     uint64_t serials, submission;
-    dia_arena arena;   /* of the context */
-    dia_map pipelines; /* by their text */
+    double queued_work; /* of that submission, as dia_shader_end() counts it */
+    dia_arena arena;    /* of the context */
+    dia_map pipelines;  /* by their text */
     dia_gpu_pipeline **pipeline_list;
     int pipeline_count;
     dia_buffer *buffers;
@@ -69,6 +70,9 @@ dia_status dia_gpu_enter(dia_gpu_device *device, dia_error *error);
 dia_status dia_gpu_leave(dia_gpu_device *device, dia_status status, bool waits, dia_error *error);
 
 /* The rest need an entry, or for freeing just the lock. */
+
+/* Starts the work that is queued. */
+void dia_gpu_flush(dia_gpu_device *device);
 
 /* Waits for all work. A context that has failed is dropped. */
 dia_status dia_gpu_finish(dia_gpu_device *device, dia_error *error);

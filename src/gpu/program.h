@@ -34,6 +34,7 @@ typedef struct dia_gpu_shader_step {
     const int32_t *uniforms; /* the first is the number of the dispatch's first workgroup */
     int uniform_count;
     int64_t workgroups, workgroups_per_dispatch;
+    double work;
     uint32_t uniform_offset, uniform_step;
     dia_gpu_launch launch;
     struct dia_gpu_shader_step *next;

@@ -185,6 +185,7 @@ void dia_shader_end(dia_shader *shader, const char *kernel, int64_t workgroups, 
     step->uniforms = dia_graph_check(
         graph, dia_arena_copy(&graph->arena, shader->uniforms, (size_t)step->uniform_count, sizeof(int32_t)));
     step->workgroups = workgroups;
+    step->work = work;
     step->workgroups_per_dispatch =
         (int64_t)fmax(fmin((double)workgroups * WORK_PER_DISPATCH / fmax(work, 1), MOST_WORKGROUPS), 1);
     dia_cpu_view views[DIA_SHADER_VIEWS];

@@ -1,5 +1,8 @@
 #include "gpu/program.h"
 
+/* Some drivers' watchdogs time a whole submission, and allow it ten seconds. */
+static const double WORK_PER_SUBMISSION = 3e11;
+
 static const dia_gpu_job *job_of(const dia_cpu_task *task) {
     return (const dia_gpu_job *)task->job;
 }
@@ -42,12 +45,17 @@ static dia_status bind_buffers(const dia_cpu_task *task, dia_gpu_shader_step *st
 
 dia_status dia_gpu_run_shader(const dia_cpu_task *task) {
     dia_gpu_shader_step *step = *(dia_gpu_shader_step *const *)task->params;
-    DIA_TRY(bind_buffers(task, step));
+    dia_gpu_device *device = job_of(task)->device;
     uint32_t offset = step->uniform_offset;
     for (int64_t first = 0; first < step->workgroups;
-         first += step->workgroups_per_dispatch, offset += step->uniform_step)
-        dia_gpu_dispatch(job_of(task)->device->context, step->launch.pipeline, step->launch.bindings, offset,
-                         (uint32_t)dia_min(step->workgroups_per_dispatch, step->workgroups - first));
+         first += step->workgroups_per_dispatch, offset += step->uniform_step) {
+        int64_t count = dia_min(step->workgroups_per_dispatch, step->workgroups - first);
+        if (device->queued_work > WORK_PER_SUBMISSION)
+            dia_gpu_flush(device);
+        device->queued_work += step->work * (double)count / (double)step->workgroups;
+        DIA_TRY(bind_buffers(task, step));
+        dia_gpu_dispatch(device->context, step->launch.pipeline, step->launch.bindings, offset, (uint32_t)count);
+    }
     return end_step(task);
 }
 

@@ -15,10 +15,10 @@
 #include <unistd.h>
 
 static const char USAGE[] =
-    "Usage: test_kernels [--time] [--poison] [--seed N] [--isa NAME... | --gl] [--best NAME]\n"
+    "Usage: test_kernels [--time] [--poison] [--seed N] [--isa NAME... | --gl | --gpu] [--best NAME]\n"
     "                    [--one-in N] [--kernel-cases N] [--half 1|2] [WORD...]\n"
     "Checks the tuned kernels and operators whose names contain a WORD.\n"
-    "With --gl it checks the operators on the GL back end instead. --half runs every other check.\n"
+    "With --gl or --gpu it checks the operators on that back end instead. --half runs every other check.\n"
     "With --poison it checks the operators with a NaN in their first input.\n"
     "For emulators, --one-in runs one in N of each operator's graphs, and all cases of kernels.\n"
     "For slower ones, --kernel-cases runs the first N cases of each kernel, and no operator.\n"

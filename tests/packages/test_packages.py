@@ -37,7 +37,8 @@ def elsewhere(tmp_path, monkeypatch):
     for name in ("demo/upscaler.onnx", "demo/cat.png", "examples/run_model.c"):
         shutil.copy(ROOT / name, tmp_path)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("PYTHONPATH", raising=False)
+    for name in ("PYTHONPATH", "DIABOLO_WGPU"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture(scope="module")
@@ -52,15 +53,16 @@ def assert_example_runs(program, **environment):
     assert run(program, "upscaler.onnx", **environment) == run(BUILD / "examples" / "run_model", "upscaler.onnx")
 
 
-def assert_command_runs(command):
-    run(command, "run", "upscaler.onnx", "cat.png", "-o", "large.png")
+def assert_command_runs(command, backend):
+    run(command, "run", "upscaler.onnx", "cat.png", "-o", "large.png", "--backend", backend)
     with Image.open("cat.png") as small, Image.open("large.png") as large:
         doubled = small.convert("RGB").resize((2 * small.width, 2 * small.height), Image.Resampling.BICUBIC)
         assert np.abs(np.asarray(large, float) - np.asarray(doubled)).mean() < 4
 
 
-def test_the_installed_command(prefix):
-    assert_command_runs(prefix / "bin" / "diabolo")
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_the_installed_command(prefix, backend):
+    assert_command_runs(prefix / "bin" / "diabolo", backend)
 
 
 @pytest.mark.parametrize(("asked", "linked"), [("", ""), ("--static", ""), ("--static", "-static")])
@@ -104,9 +106,10 @@ def test_fetch_content_without_training_or_gpu():
     assert Path("stripped.so").stat().st_size <= 2_000_000
 
 
-def test_the_debian_package():
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_the_debian_package(backend):
     run("dpkg-deb", "--extract", built("diabolo_*.deb"), "root")
-    assert_command_runs("root/usr/bin/diabolo")
+    assert_command_runs("root/usr/bin/diabolo", backend)
     depends = text("dpkg-deb", "--field", built("diabolo_*.deb"), "Depends")
     assert "libprotobuf-c" in depends and "mpi" not in depends
 
@@ -117,6 +120,7 @@ def test_the_wheel():
     constraints = ROOT / "scripts" / "packages" / "test.pip"
     run("new/bin/pip", "install", "--constraint", constraints, f"{built('*manylinux*.whl')}[backend]", "pytest")
     run("new/bin/pytest", "-p", "no:cacheprovider", ROOT / "tests" / "python" / "test_model.py")
+    run("new/bin/python", "-c", "import diabolo; diabolo.load('upscaler.onnx', backend='gpu')")
 
 
 def test_the_demo_installs_what_pip_needs():

@@ -76,7 +76,7 @@ def pytest_collection_modifyitems(items):
     """Shaders do not depend on the instruction set, so a test of them runs on one."""
 
     def repeats(parameters):
-        return parameters.get("backend") == "gl" and parameters.get("isa", "portable") != "portable"
+        return parameters.get("backend") in ("gpu", "gl") and parameters.get("isa", "portable") != "portable"
 
     items[:] = [item for item in items if not (hasattr(item, "callspec") and repeats(item.callspec.params))]
 

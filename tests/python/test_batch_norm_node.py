@@ -18,7 +18,7 @@ GRAPHCORE = {"domain": "ai.graphcore"}
 pytestmark = pytest.mark.usefixtures("isa")
 
 
-@pytest.fixture(params=["cpu", "gl", "reference"])
+@pytest.fixture(params=["cpu", "gpu", "gl", "reference"])
 def backend(request):
     return request.param
 

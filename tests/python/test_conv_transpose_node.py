@@ -15,7 +15,7 @@ from conv_transpose_reference import Layer, large_layer, layer_of, small_layer
 
 pytestmark = pytest.mark.usefixtures("isa")
 at_each_opset = pytest.mark.parametrize("opset", [1, 11, 22])
-on_each_backend = pytest.mark.parametrize("backend", ["cpu", "gl", "reference"])
+on_each_backend = pytest.mark.parametrize("backend", ["cpu", "gpu", "gl", "reference"])
 
 
 def node_of(layer, **attributes):

@@ -67,7 +67,7 @@ def test_conv_transpose_and_its_input_gradient(rng, inputs, outputs, kernel, str
         np.testing.assert_allclose(found, right, 0, 0.01, equal_nan=False)
 
 
-@pytest.mark.parametrize("backend", ["cpu", "reference", "gl"])
+@pytest.mark.parametrize("backend", ["cpu", "reference", "gpu", "gl"])
 @pytest.mark.parametrize("channels", [1, 8])
 @pytest.mark.parametrize("op, mode", [("Resize", "cubic"), ("Resize", "linear"), ("GridSample", "bilinear")])
 def test_a_tap_of_weight_zero_reads_nothing(rng, backend, channels, op, mode):

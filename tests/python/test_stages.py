@@ -13,7 +13,7 @@ from onnx.reference import ReferenceEvaluator
 import diabolo
 from conftest import load, make_model, relative_error
 
-BACKENDS = pytest.mark.parametrize("backend", ["cpu", "reference", "gl"])
+BACKENDS = pytest.mark.parametrize("backend", ["cpu", "reference", "gpu", "gl"])
 
 
 def graph(nodes, inputs, outputs, stored=None):

@@ -9,7 +9,7 @@ from diabolo import _core
 # The release of ONNX Runtime whose interface this is. Programs compare it with the least that they need.
 __version__ = "1.32.0"
 
-CPU = "CPUExecutionProvider"
+CPU, GPU = "CPUExecutionProvider", "WebGpuExecutionProvider"
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[Any, Any]]]
 ProviderOptions: TypeAlias = Sequence[Mapping[Any, Any]]
 
@@ -23,11 +23,12 @@ def set_seed(value: int, /) -> None:
 
 
 def get_available_providers() -> list[str]:
-    return [CPU]
+    """The CPU is first, so that a program that passes them all on does not end up on a software adapter."""
+    return [CPU, GPU]
 
 
 def get_all_providers() -> list[str]:
-    return [CPU]
+    return [CPU, GPU]
 
 
 def get_device() -> str:
@@ -62,14 +63,18 @@ def preload_dlls(cuda: bool = True, cudnn: bool = True, msvc: bool = True, direc
     """There are no libraries to load."""
 
 
-def check_providers(providers: Providers | None, options: ProviderOptions | None) -> None:
-    """As in ONNX Runtime, a provider that is not available gives way to the CPU, with a warning."""
+def choose_provider(providers: Providers | None, options: ProviderOptions | None) -> str:
+    """The first that is available. As in ONNX Runtime, each of the others gets a warning."""
     if providers and options and len(providers) != len(options):
         raise ValueError("'providers' and 'provider_options' should be the same length if both are given.")
+    known = []
     for provider in [providers] if isinstance(providers, str) else providers or ():
         name = provider[0] if isinstance(provider, tuple) and len(provider) == 2 else provider
         if not isinstance(name, str):
             raise ValueError("'providers' values must be either strings or (string, dict) tuples.")
-        if name != CPU:
-            message = f"Specified provider '{name}' is not in available provider names. Available providers: '{CPU}'"
-            warnings.warn(message, stacklevel=3)
+        if name in (CPU, GPU):
+            known.append(name)
+        else:
+            message = f"Specified provider '{name}' is not in available provider names."
+            warnings.warn(f"{message} Available providers: '{CPU}, {GPU}'", stacklevel=3)
+    return known[0] if known else CPU

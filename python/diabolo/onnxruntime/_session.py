@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,7 @@ from diabolo._errors import Error
 from diabolo.onnxruntime import _environment, _exceptions
 from diabolo.onnxruntime._binding import IOBinding
 from diabolo.onnxruntime._description import ModelMetadata, NodeArg, describe_model, describe_port
-from diabolo.onnxruntime._environment import CPU, ProviderOptions, Providers, check_providers
+from diabolo.onnxruntime._environment import CPU, GPU, ProviderOptions, Providers, choose_provider
 from diabolo.onnxruntime._options import RunOptions, SessionOptions
 from diabolo.onnxruntime._trace import Trace
 from diabolo.onnxruntime._values import OrtValue
@@ -52,18 +53,16 @@ class InferenceSession:
     ) -> None:
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
             raise TypeError(f"Unable to load from type '{type(path_or_bytes)}'")
-        check_providers(providers, provider_options)
+        provider = choose_provider(providers, provider_options)
         self._source = os.fspath(path_or_bytes)
         self._model_path = self._source if isinstance(self._source, str) else None
         self._model_bytes = self._source if isinstance(self._source, bytes) else None
         self._sess_options = options = sess_options or SessionOptions()
-        self._providers = [CPU]
-        self._provider_options: dict[str, dict[str, str]] = {CPU: {}}
 
         self._threads, self._seed = max(options.intra_op_num_threads, 0) or None, _environment.seed
         self._sizes, self._initializers = dict(options._sizes), dict(options._initializers)
         self._trace = Trace(options.profile_file_prefix) if options.enable_profiling else None
-        self._diabolo = self._load()
+        self._use(provider)
         self._input_infos = {info.name: info for info in self._diabolo.inputs}
         self._output_names = [info.name for info in self._diabolo.outputs]
         self._required = {name for name, info in self._input_infos.items() if not info.is_optional}
@@ -77,9 +76,20 @@ class InferenceSession:
         if options.optimized_model_filepath:
             self._save(options)
 
-    def _load(self) -> Model:
+    def _use(self, provider: str) -> None:
         try:
-            model = load(self._source, self._threads, seed=self._seed)
+            self._diabolo = self._load(provider)
+        except Exception as failure:
+            if provider == CPU:
+                raise
+            self._diabolo, provider = self._load(CPU), CPU
+            warnings.warn(f"Falling back to {CPU}: {failure}", stacklevel=3)
+        self._providers = [GPU, CPU] if provider == GPU else [CPU]
+        self._provider_options: dict[str, dict[str, str]] = {name: {} for name in self._providers}
+
+    def _load(self, provider: str) -> Model:
+        try:
+            model = load(self._source, self._threads, "gpu" if provider == GPU else "cpu", seed=self._seed)
         except Error as error:
             if _DATA_FOLDER in self._sess_options._entries and "loaded by its path" in str(error):
                 raise _exceptions.NotImplemented(
@@ -114,7 +124,7 @@ class InferenceSession:
         with self._override_lock:
             if self._overridden is None:
                 self._stored = {k: v for k, v in self._diabolo.variables().items() if k in self._overridable}
-                self._overridden = self._load()
+                self._overridden = self._load(self._providers[0])
             changes = {name: self._stored[name] for name in self._replaced} | given
             self._replaced |= given.keys()
             for name, value in changes.items():
@@ -227,13 +237,17 @@ class InferenceSession:
     def set_providers(
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
     ) -> None:
-        check_providers(providers, provider_options)
+        provider = choose_provider(providers, provider_options)
+        if provider != self._providers[0]:
+            with self._override_lock:
+                self._use(provider)
+                self._overridden, self._replaced = None, set()
 
     def disable_fallback(self) -> None:
-        """There is no other provider to fall back on."""
+        """A run that fails is never repeated on another provider."""
 
     def enable_fallback(self) -> None:
-        """There is no other provider to fall back on."""
+        """A run that fails is never repeated on another provider."""
 
     def get_profiling_start_time_ns(self) -> int:
         return self._trace.start if self._trace else 0

@@ -9,6 +9,8 @@
 #include <stdio.h>
 #include <string.h>
 
+enum { DETAIL_BYTES = 900 };
+
 typedef struct reading {
     struct reading *next;
     WGPUBuffer staging; /* kept for later ones */
@@ -24,7 +26,8 @@ struct dia_gpu_context {
     WGPUComputePassEncoder pass;
     reading *readings;
     dia_error failure;
-    bool lacks_memory; /* that is the failure */
+    bool lacks_memory;  /* that is the failure */
+    int driver_failure; /* see dia_wgpu_watch() */
 };
 
 struct dia_gpu_pipeline {
@@ -33,19 +36,41 @@ struct dia_gpu_pipeline {
 };
 
 static int length_of(WGPUStringView text) {
-    return !text.data
-               ? 0
-               : (int)dia_min(text.length == WGPU_STRLEN ? (int64_t)strlen(text.data) : (int64_t)text.length, 900);
+    return !text.data ? 0
+                      : (int)dia_min(text.length == WGPU_STRLEN ? (int64_t)strlen(text.data) : (int64_t)text.length,
+                                     DETAIL_BYTES);
 }
 
 static bool has_failed(const dia_gpu_context *context) {
-    return context->failure.code != DIA_OK;
+    return context->failure.code != DIA_OK || context->driver_failure || dia_wgpu_is_inherited();
 }
 
+static const char LOST[] = "the GPU was lost", FULL[] = "the GPU's memory has run out";
+
+/* The detail comes as indented lines. */
 static void fail(dia_gpu_context *context, const char *what, WGPUStringView detail) {
+    char line[DETAIL_BYTES];
+    int length = 0;
+    for (int i = 0, count = length_of(detail); i < count; i++)
+        if ((unsigned char)detail.data[i] > ' ')
+            line[length++] = detail.data[i];
+        else if (length && line[length - 1] != ' ')
+            line[length++] = ' ';
+    length -= length && line[length - 1] == ' ';
     if (!has_failed(context))
-        dia_error_set(&context->failure, DIA_ERROR_DEVICE, "%s%s%.*s", what, length_of(detail) ? ": " : "",
-                      length_of(detail), detail.data ? detail.data : "");
+        dia_error_set(&context->failure, DIA_ERROR_DEVICE, "%s%s%.*s", what, length ? ": " : "", length, line);
+}
+
+static dia_status outcome_of(const dia_gpu_context *context, dia_error *error) {
+    enum { VK_OUT_OF_DEVICE_MEMORY = -2 }; /* and the host's is -1 */
+    if (dia_wgpu_is_inherited())
+        return dia_load_wgpu(error);
+    if (context->failure.code != DIA_OK)
+        return dia_fail(error, context->failure.code, "%s", context->failure.message);
+    if (context->driver_failure)
+        return dia_fail(error, DIA_ERROR_DEVICE, "%s",
+                        context->driver_failure >= VK_OUT_OF_DEVICE_MEMORY ? FULL : LOST);
+    return DIA_OK;
 }
 
 static void *check_memory(dia_gpu_context *context, void *block) {
@@ -54,20 +79,32 @@ static void *check_memory(dia_gpu_context *context, void *block) {
     return block;
 }
 
+/* wgpu-native counts most such failures among those of validation. */
+static bool tells_of_memory(WGPUStringView message) {
+    char text[DETAIL_BYTES + 1];
+    snprintf(text, sizeof text, "%.*s", length_of(message), message.data ? message.data : "");
+    return strstr(text, "Not enough memory") != NULL;
+}
+
 static void on_error(const WGPUDevice *device, WGPUErrorType type, WGPUStringView message, void *context,
                      void *unused) {
     (void)device;
     (void)unused;
-    ((dia_gpu_context *)context)->lacks_memory = type == WGPUErrorType_OutOfMemory && !has_failed(context);
-    fail(context, type == WGPUErrorType_OutOfMemory ? "the GPU's memory has run out" : "the GPU has failed", message);
+    bool lacks_memory = type == WGPUErrorType_OutOfMemory || tells_of_memory(message);
+    ((dia_gpu_context *)context)->lacks_memory = lacks_memory && !has_failed(context);
+    if (lacks_memory)
+        fail(context, FULL, (WGPUStringView){0});
+    else
+        fail(context, "the GPU has failed", message);
 }
 
 static void on_loss(const WGPUDevice *device, WGPUDeviceLostReason reason, WGPUStringView message, void *context,
                     void *unused) {
     (void)device;
     (void)reason;
+    (void)message;
     (void)unused;
-    fail(context, "the GPU was lost", message);
+    fail(context, LOST, (WGPUStringView){0});
 }
 
 static void on_adapter(WGPURequestAdapterStatus status, WGPUAdapter adapter, WGPUStringView message, void *context,
@@ -82,6 +119,8 @@ static void on_device(WGPURequestDeviceStatus status, WGPUDevice device, WGPUStr
     (void)unused;
     if (status == WGPURequestDeviceStatus_Success)
         ((dia_gpu_context *)context)->device = device;
+    else if (tells_of_memory(message))
+        fail(context, FULL, (WGPUStringView){0});
     else
         fail(context, "the GPU cannot be opened", message);
 }
@@ -119,8 +158,8 @@ static dia_status open_device(dia_gpu_context *context, dia_gpu_abilities *abili
     if (!context->adapter)
         return dia_fail(
             error, DIA_ERROR_UNSUPPORTED,
-            "the back end \"gpu\" finds no adapter: install the Vulkan driver of your GPU, or Mesa's lavapipe "
-            "to run in software");
+            "the back end \"gpu\" finds no adapter: install the Vulkan driver of your GPU. On Debian, `apt install "
+            "libvulkan1 mesa-vulkan-drivers` serves AMD and Intel, and runs in software where there is no GPU");
     WGPULimits limits = {0};
     dia_wgpu.AdapterGetLimits(context->adapter, &limits);
     describe(context->adapter, &limits, abilities);
@@ -155,29 +194,36 @@ dia_status dia_gpu_context_new(dia_gpu_context **context, dia_gpu_abilities *abi
 }
 
 static void end_pass(dia_gpu_context *context) {
-    if (!context->pass)
+    if (!context->pass || dia_wgpu_is_inherited())
         return;
     dia_wgpu.ComputePassEncoderEnd(context->pass);
     dia_wgpu.ComputePassEncoderRelease(context->pass);
     context->pass = NULL;
 }
 
-void dia_gpu_context_free(dia_gpu_context *context) {
-    if (!context)
-        return;
+static void close_device(dia_gpu_context *context) {
     end_pass(context);
     if (context->encoder)
         dia_wgpu.CommandEncoderRelease(context->encoder);
+    dia_wgpu_watch(&context->driver_failure);
+    /* Releasing the queue would end the process if its work took more than six seconds. */
+    dia_wgpu.DevicePoll(context->device, true, NULL);
+    dia_wgpu.QueueRelease(context->queue);
+    dia_wgpu.DeviceRelease(context->device);
+    dia_wgpu_watch(NULL);
+}
+
+void dia_gpu_context_free(dia_gpu_context *context) {
+    if (!context)
+        return;
     for (reading *r = context->readings, *next; r; r = next) {
         next = r->next;
         dia_gpu_page_free((dia_gpu_page *)r->staging);
         dia_free(r);
     }
-    if (context->queue)
-        dia_wgpu.QueueRelease(context->queue);
-    if (context->device)
-        dia_wgpu.DeviceRelease(context->device);
-    if (context->adapter)
+    if (context->device && !dia_wgpu_is_inherited())
+        close_device(context);
+    if (context->adapter && !dia_wgpu_is_inherited())
         dia_wgpu.AdapterRelease(context->adapter);
     dia_free(context);
 }
@@ -200,7 +246,7 @@ dia_gpu_page *dia_gpu_page_new(dia_gpu_context *context, size_t bytes, bool hold
 
 /* Bindings may still refer to it, and would keep its memory. */
 void dia_gpu_page_free(dia_gpu_page *page) {
-    if (!page)
+    if (!page || dia_wgpu_is_inherited())
         return;
     dia_wgpu.BufferDestroy((WGPUBuffer)page);
     dia_wgpu.BufferRelease((WGPUBuffer)page);
@@ -238,11 +284,11 @@ dia_gpu_pipeline *dia_gpu_pipeline_new(dia_gpu_context *context, const char *tex
 }
 
 void dia_gpu_pipeline_free(dia_gpu_pipeline *pipeline) {
-    if (!pipeline)
-        return;
-    if (pipeline->pipeline)
-        dia_wgpu.ComputePipelineRelease(pipeline->pipeline);
-    dia_wgpu.BindGroupLayoutRelease(pipeline->layout);
+    if (pipeline && !dia_wgpu_is_inherited()) {
+        if (pipeline->pipeline)
+            dia_wgpu.ComputePipelineRelease(pipeline->pipeline);
+        dia_wgpu.BindGroupLayoutRelease(pipeline->layout);
+    }
     dia_free(pipeline);
 }
 
@@ -260,7 +306,7 @@ dia_gpu_bindings *dia_gpu_bindings_new(dia_gpu_context *context, dia_gpu_pipelin
 }
 
 void dia_gpu_bindings_free(dia_gpu_bindings *bindings) {
-    if (bindings)
+    if (bindings && !dia_wgpu_is_inherited())
         dia_wgpu.BindGroupRelease((WGPUBindGroup)bindings);
 }
 
@@ -322,8 +368,10 @@ void dia_gpu_submit(dia_gpu_context *context) {
     WGPUCommandBuffer commands = dia_wgpu.CommandEncoderFinish(encoder_of(context), NULL);
     dia_wgpu.CommandEncoderRelease(context->encoder);
     context->encoder = NULL;
+    dia_wgpu_watch(&context->driver_failure);
     if (!has_failed(context))
         dia_wgpu.QueueSubmit(context->queue, 1, &commands);
+    dia_wgpu_watch(NULL);
     dia_wgpu.CommandBufferRelease(commands);
 }
 
@@ -332,8 +380,10 @@ dia_status dia_gpu_wait(dia_gpu_context *context, dia_error *error) {
     for (reading *r = context->readings; r && r->to && !has_failed(context); r = r->next)
         dia_wgpu.BufferMapAsync(r->staging, WGPUMapMode_Read, 0, in_words(r->bytes),
                                 (WGPUBufferMapCallbackInfo){NULL, WGPUCallbackMode_AllowSpontaneous, on_map, context});
+    dia_wgpu_watch(&context->driver_failure);
     if (!has_failed(context))
         dia_wgpu.DevicePoll(context->device, true, NULL);
+    dia_wgpu_watch(NULL);
     for (reading *r = context->readings; r && r->to; r = r->next) {
         if (!has_failed(context)) {
             memcpy(r->to, dia_wgpu.BufferGetConstMappedRange(r->staging, 0, in_words(r->bytes)), r->bytes);
@@ -341,5 +391,5 @@ dia_status dia_gpu_wait(dia_gpu_context *context, dia_error *error) {
         }
         r->to = NULL;
     }
-    return has_failed(context) ? dia_fail(error, context->failure.code, "%s", context->failure.message) : DIA_OK;
+    return outcome_of(context, error);
 }

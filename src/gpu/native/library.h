@@ -35,4 +35,17 @@ extern dia_wgpu_library dia_wgpu;
 
 dia_status dia_load_wgpu(dia_error *error);
 
+/* Whether it came through fork(), which a driver's threads and locks do not survive. Nothing may then be called. */
+bool dia_wgpu_is_inherited(void);
+
+/* vulkan.c, on Linux: wgpu-native ends the process if the driver fails while it submits, polls or releases a device,
+ * which is just where a loss shows. So the driver's answers are taken first, and wgpu-native hears that all work is
+ * done. */
+
+/* Makes the instance of `library` so that its devices can be watched. */
+WGPUInstance dia_wgpu_watched_instance(void *library, const WGPUInstanceDescriptor *descriptor);
+
+/* Until it is called with NULL, this thread's calls are for one device, whose first failure is kept as a VkResult. */
+void dia_wgpu_watch(int *failure);
+
 #endif
