@@ -16,6 +16,7 @@ from limits import most_work_in_a_second
 UNITS = {"ms": 1e3, "µs": 1e6, "MB": 1e-6, "%": 1e2}
 BEST_PEER = "best peer"
 PACKAGES = {"pytorch": "torch", "litert": "ai-edge-litert", "openvino-bfloat16": "openvino"}
+PACKAGES["ort-webgpu"] = "onnxruntime-ep-webgpu"
 
 
 def version_of(engine: str) -> str:
