@@ -123,7 +123,8 @@ dia_cpu_view dia_lower_attention_output(dia_lowering *lowering, const dia_node *
         }
         order[count++] = rows + is_inner;
     }
-    return dia_lower_output(lowering, node->outputs[0], dia_lower_only_leaves(lowering, node->outputs[0]) ? NULL : order);
+    return dia_lower_output(lowering, node->outputs[0],
+                            dia_lower_only_leaves(lowering, node->outputs[0]) ? NULL : order);
 }
 
 bool dia_lower_attention(dia_lowering *lowering, const dia_node *node) {

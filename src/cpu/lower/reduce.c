@@ -51,7 +51,8 @@ void dia_lower_sum_of_parts(dia_lowering *lowering, const dia_cpu_view *to, cons
     reduce(lowering, &sum, *parts, 1, DIA_REDUCE_SUM);
 }
 
-dia_cpu_view dia_lower_reduced_output(dia_lowering *lowering, const dia_node *node, const dia_cpu_view *x, unsigned axes) {
+dia_cpu_view dia_lower_reduced_output(dia_lowering *lowering, const dia_node *node, const dia_cpu_view *x,
+                                      unsigned axes) {
     int rank = x->tensor.rank, order[DIA_MAX_RANK], own[DIA_MAX_RANK], kept = 0;
     if (dia_node_output(node, 0)->rank == rank)
         return dia_lower_output_like(lowering, node->outputs[0], x);
@@ -83,7 +84,8 @@ bool dia_lower_arg_extreme(dia_lowering *lowering, const dia_node *node) {
     int axis = dia_axis_attribute(node, 0);
     if (dia_node_input(node, 0)->dtype != DIA_F32 || dia_node_input(node, 0)->shape[axis] > INT32_MAX)
         return false;
-    dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]), y = dia_lower_reduced_output(lowering, node, &x, 1U << axis);
+    dia_cpu_view x = dia_lower_input(lowering, node->inputs[0]),
+                 y = dia_lower_reduced_output(lowering, node, &x, 1U << axis);
     dia_line_options options = {dia_reduction_of(node) == DIA_REDUCE_MAX ? DIA_FOLD_MAX : DIA_FOLD_MIN,
                                 .prefers_last = dia_int_attribute(node, "select_last_index", 0)};
     dia_line_work work = {

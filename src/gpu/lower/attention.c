@@ -55,7 +55,8 @@ bool dia_gpu_lower_attention(dia_lowering *lowering, const dia_node *node) {
     dia_gpu_attention a;
     begin(lowering, node, shape, &a);
     dia_cpu_view y = dia_lower_attention_output(lowering, node, a.views);
-    dia_cpu_view normalisers = dia_lower_dense_output(lowering, dia_node_output(node, 1) ? node->outputs[1] : NULL, NULL);
+    dia_cpu_view normalisers =
+        dia_lower_dense_output(lowering, dia_node_output(node, 1) ? node->outputs[1] : NULL, NULL);
     dia_gpu_attention_pass pass = {-1, DIA_GPU_QUERIES, .results = {y, column(normalisers, 0), column(normalisers, 1)}};
     int64_t columns = shape->shape[shape->rank - 1];
     dia_gpu_plan_attention_pass(lowering, &a, &pass, columns);

@@ -91,7 +91,8 @@ static void declare_matrix(const writer *w, int n) {
     bool is_vector = dia_shader_has_vectors(view, view->tensor.rank - 1);
     dia_shader_read(s, dia_shader_format(s, "x%d", n), view, is_vector ? DIA_AS_VECTORS : DIA_AS_FLOATS);
     dia_shader_add(s, "start%d = %s;\n", n, start_of(w, view));
-    dia_shader_declare(s, "var<private> start%d: i32;\nfn m%d(row: i32, v: i32) -> vec4f { let at = start%d + row * %s;\n",
+    dia_shader_declare(s,
+                       "var<private> start%d: i32;\nfn m%d(row: i32, v: i32) -> vec4f { let at = start%d + row * %s;\n",
                        n, n, n, step_of(w, view, 2));
     if (is_vector)
         dia_shader_declare(s, "return x%d(at + 4 * v); }\n", n);
@@ -106,8 +107,9 @@ static void declare_matrix(const writer *w, int n) {
 
 /* The vector `v` of the row of view N that belongs to one of the four others. */
 static const char *other(const writer *w, int n, int lane, const char *v) {
-    return w->tile_rows ? dia_shader_format(w->s, "tile%d[(near + %d) * %d + %s]", n, lane, vectors_of(&w->a->views[n]), v)
-                        : dia_shader_format(w->s, "m%d(others[%d], %s)", n, lane, v);
+    return w->tile_rows
+               ? dia_shader_format(w->s, "tile%d[(near + %d) * %d + %s]", n, lane, vectors_of(&w->a->views[n]), v)
+               : dia_shader_format(w->s, "m%d(others[%d], %s)", n, lane, v);
 }
 
 /* Gives statements that declare `name`, the four products of rows of two views, the first of which has the queries. */
@@ -144,8 +146,9 @@ static const char *elements(const writer *w, const char *name, int n) {
     dia_shader_add(s, "let start%d = %s + own * %s;\n", n, start, step_of(w, view, 2 - w->pass->side));
     const char *step = step_of(w, view, 1 + w->pass->side);
     if (*step != '0')
-        return dia_shader_format(s, "let p%d = start%d + others * %s; let %s = vec4f(x%d(p%d.x), x%d(p%d.y), x%d(p%d.z), x%d(p%d.w));\n",
-                                 n, n, step, name, n, n, n, n, n, n, n, n);
+        return dia_shader_format(
+            s, "let p%d = start%d + others * %s; let %s = vec4f(x%d(p%d.x), x%d(p%d.y), x%d(p%d.z), x%d(p%d.w));\n", n,
+            n, step, name, n, n, n, n, n, n, n, n);
     dia_shader_add(s, "let %s = vec4f(x%d(start%d));\n", name, n, n);
     return "";
 }
@@ -193,7 +196,9 @@ static const char *derivative(int64_t edit, bool is_by_term) {
     case DIA_FN_DIV: return is_by_term ? "-e / b" : "1. / b";
     case DIA_FN_TANH: return is_by_term ? "0." : "1. - e * e";
     case DIA_EDIT_OVERLAY: return is_by_term ? "vec4f(!is_nan(b))" : "vec4f(is_nan(b))";
-    default: return is_by_term ? "1. - vec4f(a == e) * (1. - .5 * vec4f(b == e))" : "vec4f(a == e) * (1. - .5 * vec4f(b == e))";
+    default:
+        return is_by_term ? "1. - vec4f(a == e) * (1. - .5 * vec4f(b == e))"
+                          : "vec4f(a == e) * (1. - .5 * vec4f(b == e))";
     }
 }
 
@@ -222,7 +227,8 @@ static bool stores_each_score(const writer *w) {
 static void add_sums(const writer *w) {
     dia_shader *s = w->s;
     if (stores_each_score(w))
-        dia_shader_add(s, "if (is_live) { for (var i = 0; i < 4; i++) { set_y(y_row + others[i] * y_step, g[i]); } }\n");
+        dia_shader_add(s,
+                       "if (is_live) { for (var i = 0; i < 4; i++) { set_y(y_row + others[i] * y_step, g[i]); } }\n");
     else if (w->summed < 0)
         dia_shader_add(s, "sum0 += dot(c, vec4f(1.));\n");
     for (int i = 0; w->summed >= 0 && i < w->slice; i++) {
@@ -240,11 +246,13 @@ static void add_loop(const writer *w, int threads, const char *scores, const cha
     for (int n = 0; w->tile_rows && n < DIA_GPU_ATTENTION_VIEWS; n++) {
         int vectors = w->tiled >> n & 1 ? vectors_of(&w->a->views[n]) : 0;
         if (vectors)
-            dia_shader_add(s, "for (var i = thread; i < %d; i += %d) { tile%d[i] = m%d(min(top + i / %d, last), i %% %d); }\n",
-                           w->tile_rows * vectors, threads, n, n, vectors, vectors);
+            dia_shader_add(
+                s, "for (var i = thread; i < %d; i += %d) { tile%d[i] = m%d(min(top + i / %d, last), i %% %d); }\n",
+                w->tile_rows * vectors, threads, n, n, vectors, vectors);
     }
     if (w->tile_rows)
-        dia_shader_add(s, "workgroupBarrier(); for (var j = top; j < min(top + %d, end); j += 4) { let near = j - top;\n",
+        dia_shader_add(s,
+                       "workgroupBarrier(); for (var j = top; j < min(top + %d, end); j += 4) { let near = j - top;\n",
                        w->tile_rows);
     else
         dia_shader_add(s, "for (var j = begin; j < end; j += 4) {\n");
@@ -285,7 +293,9 @@ static void add_stores(const writer *w) {
         dia_shader_write(s, i == 1 ? "y1" : "y2", view, DIA_AS_FLOATS);
         const char *start = start_of(w, view);
         dia_shader_add(s, "if (slice == 0) { set_y%d(%s + own * %s, %s.x); }\n", i, start, step_of(w, view, 2),
-                       i == 1 ? "s0" : settles ? "gain" : "s1");
+                       i == 1    ? "s0"
+                       : settles ? "gain"
+                                 : "s1");
     }
 }
 
@@ -320,7 +330,8 @@ static void choose_tiles(writer *w, const dia_lowering *lowering) {
         w->tile_rows = (int)dia_min(TILE_VECTORS / dia_max(vectors, 1), MOST_TILE_ROWS) & ~3;
 }
 
-void dia_gpu_add_attention_pass(dia_lowering *lowering, const dia_gpu_attention *a, const dia_gpu_attention_pass *pass) {
+void dia_gpu_add_attention_pass(dia_lowering *lowering, const dia_gpu_attention *a,
+                                const dia_gpu_attention_pass *pass) {
     static const int SUMMED[] = {VALUE, KEY, QUERY, DIA_GPU_DY};
     const tuning *t = tuning_of(lowering);
     dia_shader *s = dia_shader_begin(lowering);

@@ -34,7 +34,8 @@ static bool mentions(const char *text, const char *name) {
 }
 
 /* `sum` and the part of an operand's address that an index gives. */
-static const char *add_index(dia_shader *s, const char *sum, const dia_gpu_fold_index *index, char letter, int operand) {
+static const char *add_index(dia_shader *s, const char *sum, const dia_gpu_fold_index *index, char letter,
+                             int operand) {
     for (int axis = 0; axis < index->rank; axis++) {
         int64_t step = index->steps[axis][operand] * (axis == index->rank - 1 ? index->width : 1);
         if (step)
@@ -73,7 +74,8 @@ static void add_operand(writer *w, int operand, const char *value) {
     const char *start = o->part_step ? dia_shader_format(s, "part * %s", dia_shader_int(s, o->part_step)) : "0";
     dia_shader_add(s, "let %s = %s;\n", row, add_index(s, start, &w->plan->rows, 'r', operand));
     const char *first = add_index(s, row, &w->plan->positions, 'k', operand), *text = "";
-    const char *step = !is_vector && lane_step(w->plan, operand) ? dia_shader_int(s, lane_step(w->plan, operand)) : NULL;
+    const char *step =
+        !is_vector && lane_step(w->plan, operand) ? dia_shader_int(s, lane_step(w->plan, operand)) : NULL;
     for (int lane = 0; lane < (step ? 4 : 1); lane++) {
         const char *at = lane ? dia_shader_format(s, "%s + %d * %s", first, lane, step) : first;
         text = is_read     ? dia_shader_format(s, "%s%s(%s), ", text, function, at)
@@ -100,9 +102,9 @@ static void add_operands(writer *w) {
         fused = dia_shader_format(s, "chain(%s)", fused);
         dia_shader_chain(s, "chain", &f->chain);
     }
-    const char *all = dia_shader_format(s, "%s %s %s %s %s %s", text_or_none(f->prepare), text_or_none(f->terms),
-                                        f->summary ? f->summary->merge : "", text_or_none(f->settle),
-                                        text_or_none(f->map), fused);
+    const char *all =
+        dia_shader_format(s, "%s %s %s %s %s %s", text_or_none(f->prepare), text_or_none(f->terms),
+                          f->summary ? f->summary->merge : "", text_or_none(f->settle), text_or_none(f->map), fused);
     for (int i = 0; i < f->operand_count; i++) {
         const dia_gpu_fold_operand *o = &f->operands[i];
         bool is_wanted = o->role == DIA_GPU_READ ? mentions(all, o->name) : o->role == DIA_GPU_ROW_RESULT || f->map;
@@ -150,11 +152,13 @@ static void add_loop(const writer *w, const char *body, const char *then) {
     const dia_gpu_fold_index *index = &w->plan->positions;
     dia_shader_add(s, "{ rest = begin;\n");
     add_digits(s, index, 'k', false);
-    dia_shader_add(s, "for (var turn = begin; turn < end; turn += team) { let position = %s;\n%s%s\n%s\nvar carry = 0;\n",
+    dia_shader_add(s,
+                   "for (var turn = begin; turn < end; turn += team) { let position = %s;\n%s%s\n%s\nvar carry = 0;\n",
                    index->width > 1 ? "vec4f(4 * turn + vec4i(0, 1, 2, 3))" : "vec4f(f32(turn))", w->loads, body, then);
     int64_t stride = w->plan->team;
     for (int axis = index->rank - 1; axis > 0; stride /= index->sizes[axis--]) {
-        const char *digit = dia_shader_int(s, stride % index->sizes[axis]), *size = dia_shader_int(s, index->sizes[axis]);
+        const char *digit = dia_shader_int(s, stride % index->sizes[axis]),
+                   *size = dia_shader_int(s, index->sizes[axis]);
         dia_shader_add(s, "k%d += %s + carry; carry = i32(k%d >= %s); k%d -= carry * %s;\n", axis, digit, axis, size,
                        axis, size);
     }

@@ -35,11 +35,11 @@ static bool must_have_shader(const char *op) {
         /* Products */
         " Conv ConvTranspose ConvWeightGradient Gemm MatMul"
         /* Normalisations, reductions and attention */
-" ArgMax ArgMin Attention AttentionGradient BatchNormalization GlobalAveragePool"
-                                " GlobalMaxPool GroupNormalization InstanceNormalization LayerNormalization LogSoftmax"
-                                " LpNormalization LRN Moments NormGradient ReduceL1 ReduceL2 ReduceMax ReduceMean"
-                                " ReduceMin ReduceProd ReduceSum ReduceSumSquare RMSNormalization Softmax"
-                                " SoftmaxGradient"
+        " ArgMax ArgMin Attention AttentionGradient BatchNormalization GlobalAveragePool"
+        " GlobalMaxPool GroupNormalization InstanceNormalization LayerNormalization LogSoftmax"
+        " LpNormalization LRN Moments NormGradient ReduceL1 ReduceL2 ReduceMax ReduceMean"
+        " ReduceMin ReduceProd ReduceSum ReduceSumSquare RMSNormalization Softmax"
+        " SoftmaxGradient"
         /* Moves, pooling and the rest */
         " Abs Acos Acosh Add And Asin Asinh Atanh AveragePool Cast Cosh DequantizeLinear QuantizeLinear Col2Im "
         "Col2ImGradient CumProd CumSum DFT Dropout Equal"
