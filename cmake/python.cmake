@@ -6,6 +6,10 @@ pkg_check_modules(soxr REQUIRED IMPORTED_TARGET soxr)
 file(GLOB extension_sources CONFIGURE_DEPENDS python/extension/*.c)
 Python_add_library(diabolo_python MODULE WITH_SOABI ${extension_sources})
 target_include_directories(diabolo_python SYSTEM PRIVATE ${DIABOLO_DLPACK_DIR})
+# A Python without the GIL has no limited API.
+if(NOT Python_SOABI MATCHES "^cpython-[0-9]+t")
+    target_compile_definitions(diabolo_python PRIVATE Py_LIMITED_API=0x030A0000)
+endif()
 target_link_libraries(diabolo_python PRIVATE diabolo_static Python::NumPy PkgConfig::soxr)
 target_link_options(diabolo_python PRIVATE LINKER:--exclude-libs,ALL)
 

@@ -32,7 +32,7 @@ static PyArray_Descr *bfloat16(void) {
         Py_XDECREF(scalar);
         Py_XDECREF(package);
     }
-    Py_XINCREF(descriptor);
+    Py_XINCREF((PyObject *)descriptor);
     return descriptor;
 }
 
@@ -40,14 +40,19 @@ PyObject *py_dtype(dia_dtype dtype) {
     for (EACH_TYPE(type))
         if (type->dtype == dtype)
             return (PyObject *)(dtype == DIA_BF16 ? bfloat16() : PyArray_DescrFromType(type->numpy));
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static bool find_dtype(PyArrayObject *array, dia_dtype *dtype) {
     int number = PyArray_TYPE(array);
     if (PyTypeNum_ISUSERDEF(number)) {
+        PyArray_Descr *known = bfloat16();
+        bool is_known = known && known->type_num == number;
+        if (!known)
+            PyErr_Clear();
+        Py_XDECREF((PyObject *)known);
         *dtype = DIA_BF16;
-        return strcmp(PyArray_DESCR(array)->typeobj->tp_name, "ml_dtypes.bfloat16") == 0;
+        return is_known;
     }
     if (number == NPY_LONGLONG || number == NPY_ULONGLONG)
         number = number == NPY_LONGLONG ? NPY_INT64 : NPY_UINT64;
@@ -130,8 +135,13 @@ static bool is_plain(PyObject *object) {
 PyObject *py_array_read(PyObject *object, const char *name, dia_tensor *tensor) {
     PyObject *array = has_dlpack_only(object) ? from_dlpack(object) : Py_NewRef(object);
     if (array && !is_plain(array))
-        Py_SETREF(array, PyArray_CheckFromAny(array, NULL, 0, 0, NPY_ARRAY_ALIGNED | NPY_ARRAY_NOTSWAPPED, NULL));
+        py_replace(&array, PyArray_CheckFromAny(array, NULL, 0, 0, NPY_ARRAY_ALIGNED | NPY_ARRAY_NOTSWAPPED, NULL));
     return describe(array, name, tensor);
+}
+
+PyObject *py_array_of_bytes(PyObject *buffer, const char *name, dia_tensor *tensor) {
+    PyObject *array = PyArray_FromBuffer(buffer, PyArray_DescrFromType(NPY_UINT8), -1, 0);
+    return array ? describe(array, name, tensor) : py_blame(DIA_ERROR_ARGUMENT, name);
 }
 
 PyObject *py_array_write(PyObject *object, const char *name, dia_tensor *tensor) {

@@ -23,11 +23,11 @@ static const dia_tensor *tensor_of(const norm_call *c, int index) {
 /* A sequence of integers, or one integer. */
 static bool read_axes(PyObject *axes, dia_batch_norm_options *options) {
     PyObject *list = PySequence_Check(axes) ? PySequence_Tuple(axes) : PyTuple_Pack(1, axes);
-    Py_ssize_t count = list ? PyTuple_GET_SIZE(list) : 0;
+    Py_ssize_t count = list ? PyTuple_Size(list) : 0;
     bool is_read = list != NULL;
     options->axis_count = (int)Py_MIN(count, INT_MAX);
     for (Py_ssize_t i = 0; is_read && i < Py_MIN(count, DIA_MAX_RANK); i++)
-        is_read = PyArg_Parse(PyTuple_GET_ITEM(list, i), "i", &options->axes[i]);
+        is_read = PyArg_Parse(PyTuple_GetItem(list, i), "i", &options->axes[i]);
     Py_XDECREF(list);
     return is_read || py_blame(DIA_ERROR_ARGUMENT, "axes");
 }

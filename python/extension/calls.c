@@ -107,16 +107,17 @@ PyObject *py_blame(dia_status code, const char *name) {
     return NULL;
 }
 
-PyObject *py_text(const char *text) {
-    return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");
-}
-
-bool py_dict_put(PyObject *dict, const char *key, PyObject *value) {
-    PyObject *text = value ? py_text(key) : NULL;
-    bool is_stored = text && PyDict_SetItem(dict, text, value) == 0;
-    Py_XDECREF(text);
-    Py_XDECREF(value);
-    return is_stored;
+PyObject *py_fail_type(dia_status code, PyObject *given, const char *expected, ...) {
+    va_list values;
+    va_start(values, expected);
+    PyObject *start = PyUnicode_FromFormatV(expected, values);
+    va_end(values);
+    PyObject *name = start ? PyObject_GetAttrString((PyObject *)Py_TYPE(given), "__name__") : NULL;
+    if (name)
+        py_fail(code, "%U, not %S", start, name);
+    Py_XDECREF(name);
+    Py_XDECREF(start);
+    return NULL;
 }
 
 bool py_add_calls(PyObject *Py_UNUSED(module)) {

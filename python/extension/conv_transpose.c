@@ -23,12 +23,12 @@ static bool read_list(PyObject *given, const char *name, int axes, int64_t *valu
     PyObject *list = PySequence_Check(given) ? PySequence_Tuple(given) : PyTuple_Pack(1, given);
     if (!list)
         return py_blame(DIA_ERROR_ARGUMENT, name);
-    Py_ssize_t count = PyTuple_GET_SIZE(list);
+    Py_ssize_t count = PyTuple_Size(list);
     bool is_read = count == 1 || count == axes ||
                    py_fail(DIA_ERROR_SHAPE, "%s has %zd values, expected one, or one for each of x's %d spatial axes",
                            name, count, axes);
     for (int i = 0; is_read && i < axes; i++)
-        is_read = read_integer(PyTuple_GET_ITEM(list, count == 1 ? 0 : i), name, &values[i]);
+        is_read = read_integer(PyTuple_GetItem(list, count == 1 ? 0 : i), name, &values[i]);
     Py_DECREF(list);
     return is_read;
 }

@@ -143,7 +143,7 @@ static bool read_picture_options(recipe *self, const dia_model *model, PyObject 
         return py_raise(&error);
     PyObject *key, *value;
     for (Py_ssize_t at = 0; PyDict_Next(texts, &at, &key, &value); self->has_picture_options = true) {
-        const char *name = PyUnicode_AsUTF8(key), *text = name ? PyUnicode_AsUTF8(value) : NULL;
+        const char *name = py_utf8(key), *text = name ? py_utf8(value) : NULL;
         if (!text)
             return false;
         if (dia_image_options_state(&self->image, name, text, &error) != DIA_OK)
@@ -236,17 +236,17 @@ bool py_dataset_prepare(py_dataset *self, const py_trainer *trainer, PyObject *e
     if (!PyArg_ParseTuple(examples, "O!nO!", &PyTuple_Type, &sources, &plan.input_count, &PyTuple_Type, &names) ||
         !read_options(&plan, trainer->model->model, options))
         return false;
-    size_t name_count = plan.options.class_name_count = (size_t)PyTuple_GET_SIZE(names);
+    size_t name_count = plan.options.class_name_count = (size_t)PyTuple_Size(names);
     const char **texts = PyMem_Calloc(name_count + 1, sizeof *texts);
     plan.options.class_names = texts;
-    self->sources = PyMem_Calloc((size_t)PyTuple_GET_SIZE(sources) + 1, sizeof *self->sources);
+    self->sources = PyMem_Calloc((size_t)PyTuple_Size(sources) + 1, sizeof *self->sources);
     bool ok = (texts && self->sources) || PyErr_NoMemory();
     for (size_t i = 0; ok && texts && i < name_count; i++)
-        ok = (texts[i] = PyUnicode_AsUTF8(PyTuple_GET_ITEM(names, (Py_ssize_t)i))) != NULL;
-    while (ok && self->sources && self->source_count < PyTuple_GET_SIZE(sources)) {
+        ok = (texts[i] = py_utf8(PyTuple_GetItem(names, (Py_ssize_t)i))) != NULL;
+    while (ok && self->sources && self->source_count < PyTuple_Size(sources)) {
         py_source *source = &self->sources[self->source_count];
         source->dataset = self;
-        ok = open_source(source, PyTuple_GET_ITEM(sources, self->source_count++));
+        ok = open_source(source, PyTuple_GetItem(sources, self->source_count++));
     }
     if (ok && self->sources) {
         py_call call;

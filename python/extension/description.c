@@ -23,7 +23,7 @@ static PyObject *size_of(const dia_tensor_info *info, int axis) {
 
 static PyObject *shape_of(const dia_tensor_info *info) {
     if (info->rank == DIA_FREE)
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     PyObject *shape = PyTuple_New(info->rank);
     for (int axis = 0; shape && axis < info->rank; axis++) {
         PyObject *size = size_of(info, axis);
@@ -92,7 +92,7 @@ static PyObject *get_threads(PyObject *self, void *Py_UNUSED(closure)) {
 static PyObject *get_gpu(PyObject *self, void *Py_UNUSED(closure)) {
     const dia_gpu_info *gpu = dia_model_gpu(((py_model *)self)->model);
     if (!gpu)
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     PyObject *facts =
         Py_BuildValue("{sN si si sL sL sL sL sL sN}", "name", py_text(gpu->name), "texture_limit", gpu->texture_limit,
                       "precision_bits", gpu->precision_bits, "programs_compiled", (long long)gpu->programs_compiled,

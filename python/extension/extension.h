@@ -1,4 +1,5 @@
-/* What the files of the extension share. Each includes this first, as Python requires.
+/* What the files of the extension share. Each includes this first, as Python requires. They keep to the limited
+ * API of Python 3.10, so that one build serves every later version.
  *
  * A function that gives NULL or false has set a Python exception. Call into the library like this:
  *
@@ -14,6 +15,9 @@
 #include <Python.h>
 
 #include <diabolo/diabolo.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 /* The parts of the module. Each defines py_add_<name>(), which adds its types and functions. */
 #define PY_PARTS(PART)                                                                                                 \
@@ -64,8 +68,25 @@ PyObject *py_fail(dia_status code, const char *format, ...);
 /* Replaces the exception that is set by a diabolo.Error about `name`, unless it is an interrupt. */
 PyObject *py_blame(dia_status code, const char *name);
 
+/* Raises "`expected`, not TYPE" with the type of `given`, and gives NULL. The format is as above. */
+PyObject *py_fail_type(dia_status code, PyObject *given, const char *expected, ...);
+
+/* objects.c */
+
+/* Adds a class that cannot be changed or derived from, and is only made in C unless it has the slot Py_tp_new. */
+PyTypeObject *py_add_type(PyObject *module, const char *name, size_t size, PyType_Slot *slots);
+
+/* Ends the Py_tp_dealloc of such a class. */
+void py_free_instance(PyObject *object);
+
+/* Stores a reference, and then drops the one that was there. Either may be NULL. */
+void py_replace(PyObject **place, PyObject *value);
+
 /* A str for text from a file, whose bytes may not be UTF-8. */
 PyObject *py_text(const char *text);
+
+/* The bytes of a str, which last as long as it does. */
+const char *py_utf8(PyObject *text);
 
 /* Stores `value` under `key` and drops the reference to it. A NULL value gives false. */
 bool py_dict_put(PyObject *dict, const char *key, PyObject *value);
@@ -77,6 +98,9 @@ bool py_dict_put(PyObject *dict, const char *key, PyObject *value);
 
 /* Views anything array-like or with DLPack. Only unaligned or byte-swapped elements are copied. */
 PyObject *py_array_read(PyObject *object, const char *name, dia_tensor *tensor);
+
+/* Views the bytes of a contiguous buffer. */
+PyObject *py_array_of_bytes(PyObject *buffer, const char *name, dia_tensor *tensor);
 
 /* Views an array that the library is to write, and refuses one that would need a copy. */
 PyObject *py_array_write(PyObject *object, const char *name, dia_tensor *tensor);
@@ -109,7 +133,7 @@ typedef struct py_model {
     bool is_kept;              /* it has had one */
 } py_model;
 
-extern PyTypeObject py_model_type;
+extern PyTypeObject *py_model_type;
 
 /* Makes a diabolo.Model that owns `model`, which is freed on failure. */
 PyObject *py_model_wrap(dia_model *model);

@@ -23,7 +23,7 @@ int py_model_set_keeper(PyObject *object, PyObject *keeper, void *Py_UNUSED(clos
     if (!self->is_kept)
         dia_model_set_keeper(self->model, ask_keeper, self);
     self->is_kept = true;
-    Py_XSETREF(self->keeper, keeper == Py_None ? NULL : Py_XNewRef(keeper));
+    py_replace(&self->keeper, keeper == Py_None ? NULL : Py_XNewRef(keeper));
     return 0;
 }
 

@@ -1,13 +1,15 @@
 /* diabolo.load(), and a model's life and variables. */
 #include "extension.h"
 
+PyTypeObject *py_model_type;
+
 static void model_dealloc(PyObject *object) {
     py_model *self = (py_model *)object;
     py_model_free_sessions(self);
     dia_model_free(self->model);
     Py_XDECREF(self->output_names);
     Py_XDECREF(self->keeper);
-    PyObject_Free(self);
+    py_free_instance(object);
 }
 
 static PyObject *output_names(const dia_model *model) {
@@ -22,7 +24,7 @@ static PyObject *output_names(const dia_model *model) {
 }
 
 PyObject *py_model_wrap(dia_model *model) {
-    py_model *self = (py_model *)PyType_GenericAlloc(&py_model_type, 0);
+    py_model *self = (py_model *)PyType_GenericAlloc(py_model_type, 0);
     if (!self) {
         dia_model_free(model);
         return NULL;
@@ -41,14 +43,16 @@ static PyObject *finish_loading(py_call *call, dia_model *model) {
     return NULL;
 }
 
-static PyObject *load_bytes(PyObject *source, const dia_model_options *options) {
-    Py_buffer bytes;
-    if (PyObject_GetBuffer(source, &bytes, PyBUF_SIMPLE) < 0)
-        return py_blame(DIA_ERROR_ARGUMENT, "path_or_bytes");
+static PyObject *load_bytes(PyObject *buffer, const dia_model_options *options) {
+    dia_tensor bytes;
+    PyObject *array = py_array_of_bytes(buffer, "path_or_bytes", &bytes);
+    if (!array)
+        return NULL;
     py_call call;
     py_call_begin(&call);
-    PyObject *model = finish_loading(&call, dia_model_load_memory(bytes.buf, (size_t)bytes.len, options, &call.error));
-    PyBuffer_Release(&bytes);
+    PyObject *model =
+        finish_loading(&call, dia_model_load_memory(bytes.data, (size_t)bytes.shape[0], options, &call.error));
+    Py_DECREF(array);
     return model;
 }
 
@@ -57,9 +61,20 @@ static PyObject *load_file(PyObject *source, const dia_model_options *options) {
     if (!PyUnicode_FSConverter(source, &path))
         return py_blame(DIA_ERROR_ARGUMENT, "path_or_bytes");
     py_call call;
+    const char *name = PyBytes_AsString(path);
     py_call_begin(&call);
-    PyObject *model = finish_loading(&call, dia_model_load(PyBytes_AS_STRING(path), options, &call.error));
+    PyObject *model = finish_loading(&call, dia_model_load(name, options, &call.error));
     Py_DECREF(path);
+    return model;
+}
+
+static PyObject *load_either(PyObject *source, const dia_model_options *options) {
+    PyObject *view = PyMemoryView_FromObject(source);
+    if (!view && !PyErr_ExceptionMatches(PyExc_TypeError))
+        return py_blame(DIA_ERROR_ARGUMENT, "path_or_bytes");
+    PyErr_Clear();
+    PyObject *model = view ? load_bytes(view, options) : load_file(source, options);
+    Py_XDECREF(view);
     return model;
 }
 
@@ -90,12 +105,12 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject
     options.free_shapes = free_shapes;
     options.winograd = winograd;
     options.on_warning = py_on_warning;
-    PyObject *loaded = PyObject_CheckBuffer(source) ? load_bytes(source, &options) : load_file(source, &options);
+    PyObject *loaded = load_either(source, &options);
     dia_error error;
     if (loaded && has_classes &&
         dia_model_set_head(((py_model *)loaded)->model, NULL, class_count,
                            per_position ? DIA_HEAD_PER_POSITION : DIA_HEAD_ANY, seed, &error) != DIA_OK)
-        Py_SETREF(loaded, py_raise(&error));
+        py_replace(&loaded, py_raise(&error));
     return loaded;
 }
 
@@ -167,8 +182,9 @@ static PyObject *save(py_model *self, PyObject *destination) {
     if (!PyUnicode_FSConverter(destination, &path))
         return py_blame(DIA_ERROR_ARGUMENT, "path");
     py_call call;
+    const char *name = PyBytes_AsString(path);
     py_call_begin(&call);
-    bool is_saved = py_call_end(&call, dia_model_save(self->model, PyBytes_AS_STRING(path), &call.error));
+    bool is_saved = py_call_end(&call, dia_model_save(self->model, name, &call.error));
     Py_DECREF(path);
     return is_saved ? Py_NewRef(Py_None) : NULL;
 }
@@ -235,15 +251,12 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-PyTypeObject py_model_type = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
-    .tp_name = "diabolo.Model",
-    .tp_doc = "A network with its variables, from diabolo.load(). Several threads may run one at once.",
-    .tp_basicsize = sizeof(py_model),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_dealloc = model_dealloc,
-    .tp_methods = methods,
-    .tp_getset = py_model_properties,
+static PyType_Slot slots[] = {
+    {Py_tp_doc, "A network with its variables, from diabolo.load(). Several threads may run one at once."},
+    {Py_tp_dealloc, model_dealloc},
+    {Py_tp_methods, methods},
+    {Py_tp_getset, py_model_properties},
+    {0},
 };
 
 static PyMethodDef functions[] = {
@@ -259,5 +272,6 @@ static PyMethodDef functions[] = {
 };
 
 bool py_add_model(PyObject *module) {
-    return PyModule_AddType(module, &py_model_type) == 0 && PyModule_AddFunctions(module, functions) == 0;
+    return (py_model_type = py_add_type(module, "diabolo.Model", sizeof(py_model), slots)) &&
+           PyModule_AddFunctions(module, functions) == 0;
 }

@@ -9,7 +9,7 @@ typedef struct py_module {
     PyObject *optimizer_fields;
 } py_module;
 
-static PyTypeObject module_type;
+static PyTypeObject *module_type;
 
 static void module_dealloc(PyObject *object) {
     py_module *self = (py_module *)object;
@@ -17,11 +17,11 @@ static void module_dealloc(PyObject *object) {
     dia_optimizer_free(self->optimizer);
     Py_XDECREF(self->optimizer_fields);
     Py_XDECREF(self->pool);
-    PyObject_Free(self);
+    py_free_instance(object);
 }
 
 static PyObject *wrap(dia_module *module, const dia_error *error) {
-    py_module *self = (py_module *)(module ? PyType_GenericAlloc(&module_type, 0) : py_raise(error));
+    py_module *self = (py_module *)(module ? PyType_GenericAlloc(module_type, 0) : py_raise(error));
     if (self)
         self->module = module;
     else
@@ -47,11 +47,11 @@ static bool add_step(dia_builder *builder, PyObject *step) {
     if (!PyArg_ParseTuple(step, "zOO!", &name, &module, &PyTuple_Type, &list))
         return false;
     dia_symbol symbols[DIA_MAX_PORTS] = {0};
-    Py_ssize_t count = PyTuple_GET_SIZE(list);
+    Py_ssize_t count = PyTuple_Size(list);
     for (Py_ssize_t i = 0; i < count && i < DIA_MAX_PORTS; i++)
-        if (!PyArg_Parse(PyTuple_GET_ITEM(list, i), "i", &symbols[i]))
+        if (!PyArg_Parse(PyTuple_GetItem(list, i), "i", &symbols[i]))
             return false;
-    if (Py_IS_TYPE(module, &module_type))
+    if (Py_IS_TYPE(module, module_type))
         dia_builder_call(builder, name, ((py_module *)module)->module, symbols, (size_t)count);
     else if (count)
         dia_builder_output(builder, name, symbols[0]);
@@ -67,8 +67,8 @@ static PyObject *network(PyObject *Py_UNUSED(unused), PyObject *arguments) {
         return NULL;
     dia_builder *builder = dia_builder_new(type, 0);
     bool is_read = true;
-    for (Py_ssize_t i = 0; is_read && i < PyTuple_GET_SIZE(steps); i++)
-        is_read = add_step(builder, PyTuple_GET_ITEM(steps, i));
+    for (Py_ssize_t i = 0; is_read && i < PyTuple_Size(steps); i++)
+        is_read = add_step(builder, PyTuple_GetItem(steps, i));
     dia_error error;
     dia_module *module = dia_builder_finish(builder, &error);
     if (is_read)
@@ -109,7 +109,7 @@ static PyObject *outputs(py_module *self, PyObject *Py_UNUSED(arguments)) {
 
 static PyObject *set_training(py_module *self, PyObject *is_training) {
     dia_module_set_training(self->module, is_training == Py_True);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static bool choose_threads(py_module *self) {
@@ -162,9 +162,10 @@ static PyObject *record(py_module *self, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O&ip", PyUnicode_FSConverter, &path, &naming, &saves))
         return py_blame(DIA_ERROR_ARGUMENT, "path");
     py_call call;
+    const char *name = PyBytes_AsString(path);
     py_call_begin(&call);
     bool is_done = py_call_end(&call, (saves ? dia_module_save_record : dia_module_load_record)(
-                                          self->module, PyBytes_AS_STRING(path), (dia_naming)naming, &call.error));
+                                          self->module, name, (dia_naming)naming, &call.error));
     Py_DECREF(path);
     return is_done ? Py_NewRef(Py_None) : NULL;
 }
@@ -174,9 +175,9 @@ static bool read_shape(PyObject *given, dia_input_shape *shape) {
     PyObject *sizes;
     if (!PyArg_ParseTuple(given, "O!I", &PyTuple_Type, &sizes, &shape->free_axes))
         return false;
-    shape->rank = (int)PyTuple_GET_SIZE(sizes);
+    shape->rank = (int)PyTuple_Size(sizes);
     for (int axis = 0; axis < shape->rank && axis < DIA_MAX_RANK; axis++)
-        if ((shape->shape[axis] = PyLong_AsLongLong(PyTuple_GET_ITEM(sizes, axis))) == -1 && PyErr_Occurred())
+        if ((shape->shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(sizes, axis))) == -1 && PyErr_Occurred())
             return false;
     return true;
 }
@@ -189,9 +190,9 @@ static PyObject *model(py_module *self, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O!i", &PyTuple_Type, &given, &options.threads))
         return py_blame(DIA_ERROR_ARGUMENT, "threads");
     dia_input_shape shapes[DIA_MAX_PORTS] = {{0}};
-    Py_ssize_t count = PyTuple_GET_SIZE(given);
+    Py_ssize_t count = PyTuple_Size(given);
     for (Py_ssize_t i = 0; i < count && i < DIA_MAX_PORTS; i++)
-        if (!read_shape(PyTuple_GET_ITEM(given, i), &shapes[i]))
+        if (!read_shape(PyTuple_GetItem(given, i), &shapes[i]))
             return py_blame(DIA_ERROR_ARGUMENT, "input_shape");
     dia_error error;
     dia_model *made = dia_model_from_module(self->module, shapes, (size_t)count, &options, &error);
@@ -200,12 +201,12 @@ static PyObject *model(py_module *self, PyObject *arguments) {
 
 /* Views a tuple of arrays, and gives the list that keeps them alive. */
 static PyObject *read_arrays(PyObject *tuple, const char *name, dia_tensor *tensors, size_t *count) {
-    *count = (size_t)PyTuple_GET_SIZE(tuple);
+    *count = (size_t)PyTuple_Size(tuple);
     if (*count > DIA_MAX_PORTS)
         return py_fail(DIA_ERROR_LIMIT, "there are %zu arrays, and the limit is %d", *count, DIA_MAX_PORTS);
     PyObject *owners = PyList_New((Py_ssize_t)*count);
     for (Py_ssize_t i = 0; owners && i < (Py_ssize_t)*count; i++) {
-        PyObject *array = py_array_read(PyTuple_GET_ITEM(tuple, i), name, &tensors[i]);
+        PyObject *array = py_array_read(PyTuple_GetItem(tuple, i), name, &tensors[i]);
         if (!array || PyList_SetItem(owners, i, array) < 0)
             Py_CLEAR(owners);
     }
@@ -264,7 +265,7 @@ static PyObject *forward(py_module *self, PyObject *arguments) {
         dia_tape_free(tape);
         return NULL;
     }
-    PyCapsule_SetContext(capsule, Py_NewRef(self));
+    PyCapsule_SetContext(capsule, Py_NewRef((PyObject *)self));
     return Py_BuildValue("NN", copies(self, dia_module_output_name, tape, dia_tape_output), capsule);
 }
 
@@ -297,7 +298,7 @@ static PyObject *update(py_module *self, PyObject *fields) {
             return NULL;
         dia_optimizer_free(self->optimizer);
         self->optimizer = fresh;
-        Py_XSETREF(self->optimizer_fields, Py_NewRef(fields));
+        py_replace(&self->optimizer_fields, Py_NewRef(fields));
     }
     dia_error error;
     return dia_module_update(self->module, self->optimizer, &error) == DIA_OK ? Py_NewRef(Py_None) : py_raise(&error);
@@ -305,7 +306,7 @@ static PyObject *update(py_module *self, PyObject *fields) {
 
 static PyObject *clear_gradients(py_module *self, PyObject *Py_UNUSED(arguments)) {
     dia_module_clear_gradients(self->module);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyMethodDef methods[] = {
@@ -328,15 +329,12 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyTypeObject module_type = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
-    .tp_name = "diabolo._core.Module",
-    .tp_basicsize = sizeof(py_module),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_dealloc = module_dealloc,
-    .tp_methods = methods,
+static PyType_Slot slots[] = {
+    {Py_tp_dealloc, module_dealloc},
+    {Py_tp_methods, methods},
+    {0},
 };
 
 bool py_add_nn(PyObject *module) {
-    return PyModule_AddType(module, &module_type) == 0;
+    return (module_type = py_add_type(module, "diabolo._core.Module", sizeof(py_module), slots)) != NULL;
 }

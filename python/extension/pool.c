@@ -19,7 +19,7 @@ static bool replace_pool(int threads) {
         dia_pool_free(pool);
         return false;
     }
-    Py_XSETREF(shared_pool, capsule);
+    py_replace(&shared_pool, capsule);
     return true;
 }
 

@@ -24,7 +24,7 @@ static bool add_example(dia_calibration *calibration, PyObject *entries, Py_ssiz
     PyObject *owners = PyList_New(0);
     bool ok = owners && PyErr_CheckSignals() == 0;
     for (Py_ssize_t i = 0; ok && i < PyList_Size(entries); i++)
-        ok = bind_entry(calibration, PyList_GET_ITEM(entries, i), owners);
+        ok = bind_entry(calibration, PyList_GetItem(entries, i), owners);
     if (ok && !PyErr_Occurred()) {
         py_call call;
         py_call_begin(&call);
@@ -45,7 +45,7 @@ static dia_calibration *calibrate(dia_model *model, PyObject *examples, PyObject
     dia_status status = dia_image_options_read_model(&image, model, &error);
     PyObject *key, *value, *example;
     for (Py_ssize_t at = 0; status == DIA_OK && PyDict_Next(picture_options, &at, &key, &value);) {
-        const char *name = PyUnicode_AsUTF8(key), *text = name ? PyUnicode_AsUTF8(value) : NULL;
+        const char *name = py_utf8(key), *text = name ? py_utf8(value) : NULL;
         if (!text)
             return NULL;
         status = dia_image_options_set(&image, name, text, &error);
@@ -105,20 +105,20 @@ static PyObject *quantise(PyObject *Py_UNUSED(module), PyObject *arguments) {
     long long epochs;
     dia_quantise_options options;
     dia_quantise_options_init(&options, sizeof options);
-    if (!PyArg_ParseTuple(arguments, "O!OO!LdO!:quantise", &py_model_type, &model, &examples, &PyDict_Type,
+    if (!PyArg_ParseTuple(arguments, "O!OO!LdO!:quantise", py_model_type, &model, &examples, &PyDict_Type,
                           &picture_options, &epochs, &options.min_snr, &PyTuple_Type, &patterns))
         return NULL;
     if (!PyIter_Check(examples))
         return py_fail(DIA_ERROR_ARGUMENT, "the examples must be an iterator");
     options.epochs = epochs;
-    options.keep_float_count = (size_t)PyTuple_GET_SIZE(patterns);
+    options.keep_float_count = (size_t)PyTuple_Size(patterns);
     const char **texts = PyMem_New(const char *, options.keep_float_count + 1);
     if (!texts)
         return PyErr_NoMemory();
     options.keep_float = texts;
     bool ok = true;
     for (size_t i = 0; ok && i < options.keep_float_count; i++)
-        ok = (texts[i] = PyUnicode_AsUTF8(PyTuple_GET_ITEM(patterns, (Py_ssize_t)i))) != NULL;
+        ok = (texts[i] = py_utf8(PyTuple_GetItem(patterns, (Py_ssize_t)i))) != NULL;
     dia_calibration *calibration = ok ? calibrate(model->model, examples, picture_options) : NULL;
     PyObject *described = calibration ? run(calibration, &options) : NULL;
     dia_calibration_free(calibration);

@@ -6,8 +6,8 @@ static PyObject *text_of(const char *name, PyObject *value) {
     if (PyUnicode_Check(value) || !PySequence_Check(value))
         return PyObject_Str(value);
     PyObject *items = PySequence_List(value), *glue = PyUnicode_FromString(strcmp(name, "size") ? "," : "x");
-    for (Py_ssize_t i = 0; items && i < PyList_GET_SIZE(items); i++) {
-        PyObject *text = PyObject_Str(PyList_GET_ITEM(items, i));
+    for (Py_ssize_t i = 0; items && i < PyList_Size(items); i++) {
+        PyObject *text = PyObject_Str(PyList_GetItem(items, i));
         if (!text || PyList_SetItem(items, i, text) < 0)
             Py_CLEAR(items);
     }
@@ -24,11 +24,11 @@ bool py_read_image_options(const dia_model *model, PyObject *keywords, dia_image
         return py_raise(&error);
     PyObject *key, *value;
     for (Py_ssize_t position = 0; PyDict_Next(keywords, &position, &key, &value);) {
-        const char *name = PyUnicode_AsUTF8(key);
+        const char *name = py_utf8(key);
         if (name && value == Py_None)
             continue;
         PyObject *text = name ? text_of(name, value) : NULL;
-        const char *bytes = text ? PyUnicode_AsUTF8(text) : NULL;
+        const char *bytes = text ? py_utf8(text) : NULL;
         bool is_set = bytes && dia_image_options_state(options, name, bytes, &error) == DIA_OK;
         Py_XDECREF(text);
         if (!is_set)
@@ -40,7 +40,7 @@ bool py_read_image_options(const dia_model *model, PyObject *keywords, dia_image
 bool py_check_image_options(PyObject *keywords, py_obstacle_finder *find, void *session) {
     PyObject *key, *value;
     for (Py_ssize_t position = 0; PyDict_Next(keywords, &position, &key, &value);) {
-        const char *name = PyUnicode_AsUTF8(key), *reason = NULL;
+        const char *name = py_utf8(key), *reason = NULL;
         if (!name)
             return false;
         if (value == Py_None || value == Py_False)
@@ -85,11 +85,11 @@ static PyObject *bind_volumes(const dia_model *model, dia_volume_session *sessio
         dia_region_source source;
         dia_region_source_init(&source, sizeof source);
         source.slice_axis = slice_axis;
-        const char *name = PyUnicode_AsUTF8(key);
+        const char *name = py_utf8(key);
         PyObject *array = name ? py_array_read(value, name, &source.tensor) : py_blame(DIA_ERROR_ARGUMENT, "voxels");
         dia_error error;
         if (array && dia_volume_session_set_source(session, name, &source, &error) != DIA_OK)
-            Py_SETREF(array, py_raise(&error));
+            py_replace(&array, py_raise(&error));
         if (!array || PyDict_SetItem(inputs, key, array) < 0)
             Py_CLEAR(inputs);
         Py_XDECREF(array);
@@ -99,7 +99,7 @@ static PyObject *bind_volumes(const dia_model *model, dia_volume_session *sessio
 
 static PyObject *run_session(const dia_model *model, dia_volume_session *session, PyObject *output, PyObject *options) {
     const dia_tensor_info *first = dia_model_output(model, 0);
-    const char *name = output != Py_None ? PyUnicode_AsUTF8(output) : first ? first->name : "";
+    const char *name = output != Py_None ? py_utf8(output) : first ? first->name : "";
     py_call call;
     if (!name)
         return py_blame(DIA_ERROR_ARGUMENT, "output");

@@ -49,21 +49,20 @@ static const dia_tensor_info *find_input(const dia_model *model, const char *nam
 /* Gives a list of the arrays that hold the elements. */
 static PyObject *bind_sequence(dia_session *session, const char *name, PyObject *value) {
     if (!PyList_Check(value) && !PyTuple_Check(value))
-        return py_fail(DIA_ERROR_TYPE, "input \"%s\" is a sequence: give a list of arrays, not %s", name,
-                       Py_TYPE(value)->tp_name);
+        return py_fail_type(DIA_ERROR_TYPE, value, "input \"%s\" is a sequence: give a list of arrays", name);
     PyObject *arrays = PySequence_List(value);
-    Py_ssize_t count = arrays ? PyList_GET_SIZE(arrays) : 0;
+    Py_ssize_t count = arrays ? PyList_Size(arrays) : 0;
     dia_tensor *tensors = PyMem_New(dia_tensor, (size_t)count);
     if (arrays && !tensors)
-        Py_SETREF(arrays, PyErr_NoMemory());
+        py_replace(&arrays, PyErr_NoMemory());
     for (Py_ssize_t i = 0; arrays && i < count; i++) {
-        PyObject *array = py_array_read(PyList_GET_ITEM(arrays, i), name, &tensors[i]);
+        PyObject *array = py_array_read(PyList_GetItem(arrays, i), name, &tensors[i]);
         if (!array || PyList_SetItem(arrays, i, array) < 0)
             Py_CLEAR(arrays);
     }
     dia_error error;
     if (arrays && dia_session_set_sequence(session, name, tensors, (size_t)count, &error) != DIA_OK)
-        Py_SETREF(arrays, py_raise(&error));
+        py_replace(&arrays, py_raise(&error));
     PyMem_Free(tensors);
     return arrays;
 }
@@ -84,14 +83,14 @@ static PyObject *bind_input(const dia_model *model, dia_session *session, PyObje
     dia_error error;
     PyObject *array = is_absent ? Py_NewRef(value) : py_array_read(value, name, &tensor);
     if (array && dia_session_set_input(session, name, is_absent ? NULL : &tensor, &error) != DIA_OK)
-        Py_SETREF(array, py_raise(&error));
+        py_replace(&array, py_raise(&error));
     return array;
 }
 
 /* A session still points at the arrays of its last run, so every input must be bound anew. */
 static bool check_complete(const dia_model *model, dia_session *session, PyObject *inputs) {
     size_t count = dia_model_input_count(model);
-    if ((size_t)PyDict_GET_SIZE(inputs) == count)
+    if ((size_t)PyDict_Size(inputs) == count)
         return true;
     for (size_t i = 0; i < count; i++) {
         const dia_tensor_info *info = dia_model_input(model, i);
@@ -108,8 +107,7 @@ static bool check_complete(const dia_model *model, dia_session *session, PyObjec
 /* Gives a dict of the bound arrays, which no other thread can change. */
 static PyObject *bind_inputs(const dia_model *model, dia_session *session, PyObject *inputs) {
     if (!PyDict_Check(inputs) && !PyObject_HasAttrString(inputs, "keys"))
-        return py_fail(DIA_ERROR_ARGUMENT, "the inputs must be a dict of arrays by name, not %s",
-                       Py_TYPE(inputs)->tp_name);
+        return py_fail_type(DIA_ERROR_ARGUMENT, inputs, "the inputs must be a dict of arrays by name");
     PyObject *bound = PyDict_New(), *key, *value;
     bool is_bound = bound && PyDict_Update(bound, inputs) == 0;
     for (Py_ssize_t position = 0; is_bound && PyDict_Next(bound, &position, &key, &value);) {
@@ -130,7 +128,7 @@ static PyObject *bind_output(const dia_model *model, dia_session *session, size_
     PyObject *array = py_array_new(planned->dtype, planned->rank, planned->shape, &tensor);
     if (array && dia_session_set_output(session, dia_model_output(model, index)->name, tensor.data,
                                         dia_tensor_bytes(&tensor), &error) != DIA_OK)
-        Py_SETREF(array, py_raise(&error));
+        py_replace(&array, py_raise(&error));
     return array;
 }
 
@@ -146,7 +144,7 @@ static PyObject *copy_of(const dia_tensor *output) {
 static PyObject *copy_output(const dia_model *model, dia_session *session, size_t index) {
     int64_t length = dia_session_output_length(session, index);
     if (length < 0)
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     if (dia_session_output(session, index)->rank != DIA_FREE && !dia_model_output(model, index)->is_sequence)
         return copy_of(dia_session_output(session, index));
     PyObject *arrays = PyList_New((Py_ssize_t)length);
@@ -173,8 +171,8 @@ static bool call(const job *j, dia_status (*function)(dia_session *, dia_error *
 
 static PyObject *collect(const job *j, PyObject *(*make)(const dia_model *, dia_session *, size_t)) {
     PyObject *outputs = PyDict_New(), *all = j->model->output_names;
-    for (Py_ssize_t i = 0; outputs && i < PyTuple_GET_SIZE(j->names); i++) {
-        PyObject *name = PyTuple_GET_ITEM(j->names, i);
+    for (Py_ssize_t i = 0; outputs && i < PyTuple_Size(j->names); i++) {
+        PyObject *name = PyTuple_GetItem(j->names, i);
         if (j->names != all && PyDict_GetItem(outputs, name))
             continue;
         Py_ssize_t index = j->names == all ? i : PySequence_Index(all, name);
@@ -203,18 +201,18 @@ static PyObject *select_outputs(const py_model *self, dia_session *session, PyOb
     if (PyUnicode_Check(wanted))
         return py_fail(DIA_ERROR_ARGUMENT, "outputs must be a list of names, not one string");
     PyObject *names = PySequence_Tuple(wanted);
-    Py_ssize_t count = names ? PyTuple_GET_SIZE(names) : 0;
+    Py_ssize_t count = names ? PyTuple_Size(names) : 0;
     const char **texts = (const char **)PyMem_Calloc((size_t)count + 1, sizeof *texts);
     if (names && !texts)
-        Py_SETREF(names, PyErr_NoMemory());
+        py_replace(&names, PyErr_NoMemory());
     for (Py_ssize_t i = 0; names && i < count; i++)
-        if (!PyArg_Parse(PyTuple_GET_ITEM(names, i), "s", &texts[i]))
+        if (!PyArg_Parse(PyTuple_GetItem(names, i), "s", &texts[i]))
             Py_CLEAR(names);
     dia_error error;
     if (!names)
         py_blame(DIA_ERROR_ARGUMENT, "outputs");
     else if (dia_session_select_outputs(session, texts, (size_t)count, &error) != DIA_OK)
-        Py_SETREF(names, py_raise(&error));
+        py_replace(&names, py_raise(&error));
     PyMem_Free((void *)texts);
     return names;
 }
@@ -226,7 +224,7 @@ static PyObject *with_session(py_model *self, PyObject *arguments, PyObject *key
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|O$O", parameters, &inputs, &wanted, &cancel))
         return NULL;
     if (cancel != Py_None && !PyCallable_Check(cancel))
-        return py_fail(DIA_ERROR_ARGUMENT, "cancel must be a function, not %s", Py_TYPE(cancel)->tp_name);
+        return py_fail_type(DIA_ERROR_ARGUMENT, cancel, "cancel must be a function");
     py_session *borrowed = borrow_session(self);
     if (!borrowed)
         return NULL;

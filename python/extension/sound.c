@@ -6,9 +6,11 @@
 static PyObject *forward(const char *name, py_model *self, PyObject *arguments, PyObject *keywords) {
     PyObject *module = PyImport_ImportModule("diabolo._sound");
     PyObject *function = module ? PyObject_GetAttrString(module, name) : NULL;
-    PyObject *method = function ? PyMethod_New(function, (PyObject *)self) : NULL;
-    PyObject *result = method ? PyObject_Call(method, arguments, keywords) : NULL;
-    Py_XDECREF(method);
+    PyObject *first = function ? PyTuple_Pack(1, self) : NULL;
+    PyObject *all = first ? PySequence_Concat(first, arguments) : NULL;
+    PyObject *result = all ? PyObject_Call(function, all, keywords) : NULL;
+    Py_XDECREF(all);
+    Py_XDECREF(first);
     Py_XDECREF(function);
     Py_XDECREF(module);
     return result;
@@ -31,7 +33,7 @@ static bool read_options(PyObject *tuple, dia_sound_options *options) {
     if (!PyArg_ParseTuple(tuple, "iiLpLLzO!", &options->output_rate, &options->model_rate, &max_memory, &stft, &frame,
                           &hop, &options->window, &PyTuple_Type, &states))
         return false;
-    const char **texts = PyMem_New(const char *, (size_t)PyTuple_GET_SIZE(states) + 1);
+    const char **texts = PyMem_New(const char *, (size_t)PyTuple_Size(states) + 1);
     options->resampler = dia_soxr();
     options->max_memory = max_memory;
     options->stft = stft;
@@ -40,8 +42,8 @@ static bool read_options(PyObject *tuple, dia_sound_options *options) {
     options->states = texts;
     if (!texts)
         return PyErr_NoMemory();
-    for (; options->state_count < (size_t)PyTuple_GET_SIZE(states); options->state_count++)
-        if (!(texts[options->state_count] = PyUnicode_AsUTF8(PyTuple_GET_ITEM(states, options->state_count))))
+    for (; options->state_count < (size_t)PyTuple_Size(states); options->state_count++)
+        if (!(texts[options->state_count] = py_utf8(PyTuple_GetItem(states, options->state_count))))
             return false;
     return true;
 }
@@ -56,12 +58,12 @@ static bool read_entry(PyObject *entry, PyObject *owners, const char **name, dia
 }
 
 static bool bind_entries(dia_sound_session *session, PyObject *entries, PyObject *owners) {
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(entries); i++) {
+    for (Py_ssize_t i = 0; i < PyTuple_Size(entries); i++) {
         const char *name;
         dia_tensor tensor;
         int rate;
         py_call call;
-        if (!read_entry(PyTuple_GET_ITEM(entries, i), owners, &name, &tensor, &rate))
+        if (!read_entry(PyTuple_GetItem(entries, i), owners, &name, &tensor, &rate))
             return false;
         py_call_begin(&call);
         if (!py_call_end(&call, rate ? dia_sound_session_set_sound(session, name, &tensor, rate, &call.error)
@@ -102,7 +104,7 @@ static PyObject *run_sound(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *entries, *settings, *result = NULL;
     const char *output;
     int form, as_pcm;
-    if (!PyArg_ParseTuple(arguments, "O!O!zipO!:run_sound", &py_model_type, &model, &PyTuple_Type, &entries, &output,
+    if (!PyArg_ParseTuple(arguments, "O!O!zipO!:run_sound", py_model_type, &model, &PyTuple_Type, &entries, &output,
                           &form, &as_pcm, &PyTuple_Type, &settings))
         return NULL;
     dia_sound_options options;
@@ -140,7 +142,7 @@ static PyObject *resample(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 static PyObject *recorded_rate(PyObject *Py_UNUSED(module), PyObject *arguments) {
     py_model *model;
-    return PyArg_ParseTuple(arguments, "O!", &py_model_type, &model)
+    return PyArg_ParseTuple(arguments, "O!", py_model_type, &model)
                ? PyLong_FromLong(dia_sound_recorded_rate(model->model))
                : NULL;
 }
@@ -153,11 +155,13 @@ typedef struct py_stream {
     bool is_busy;    /* Guarded by the GIL. */
 } py_stream;
 
+static PyTypeObject *stream_type;
+
 static void stream_dealloc(PyObject *object) {
     py_stream *self = (py_stream *)object;
     dia_stream_free(self->stream);
     Py_XDECREF(self->model);
-    PyObject_Free(self);
+    py_free_instance(object);
 }
 
 static bool claim(py_stream *self) {
@@ -229,17 +233,14 @@ static PyMethodDef stream_methods[] = {
     {0},
 };
 
-static PyTypeObject stream_type = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
-    .tp_name = "diabolo._core.Stream",
-    .tp_basicsize = sizeof(py_stream),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_dealloc = stream_dealloc,
-    .tp_methods = stream_methods,
+static PyType_Slot slots[] = {
+    {Py_tp_dealloc, stream_dealloc},
+    {Py_tp_methods, stream_methods},
+    {0},
 };
 
 static PyObject *make_stream(py_model *model, const dia_stream_config *config, const dia_sound_options *options) {
-    py_stream *self = (py_stream *)PyType_GenericAlloc(&stream_type, 0);
+    py_stream *self = (py_stream *)PyType_GenericAlloc(stream_type, 0);
     if (!self)
         return NULL;
     self->model = Py_NewRef((PyObject *)model);
@@ -261,13 +262,13 @@ static PyObject *open_stream(PyObject *Py_UNUSED(module), PyObject *arguments) {
     dia_stream_config config;
     int form;
     dia_stream_config_init(&config, sizeof config, 0, 0);
-    if (!PyArg_ParseTuple(arguments, "O!iiO!ziO!:open_stream", &py_model_type, &model, &config.sample_rate,
+    if (!PyArg_ParseTuple(arguments, "O!iiO!ziO!:open_stream", py_model_type, &model, &config.sample_rate,
                           &config.channels, &PyTuple_Type, &entries, &request.name, &form, &PyTuple_Type, &settings))
         return NULL;
     request.form = (dia_sound_form)form;
     config.requests = &request;
     config.request_count = 1;
-    config.input_count = (size_t)PyTuple_GET_SIZE(entries);
+    config.input_count = (size_t)PyTuple_Size(entries);
     dia_stream_input *inputs = PyMem_New(dia_stream_input, config.input_count + 1);
     dia_tensor *tensors = PyMem_New(dia_tensor, config.input_count + 1);
     PyObject *owners = inputs && tensors ? PyList_New(0) : PyErr_NoMemory();
@@ -275,7 +276,7 @@ static PyObject *open_stream(PyObject *Py_UNUSED(module), PyObject *arguments) {
     bool ok = owners && read_options(settings, &options);
     for (size_t i = 0; ok && i < config.input_count; i++) {
         int rate = 0;
-        ok = read_entry(PyTuple_GET_ITEM(entries, i), owners, &inputs[i].name, &tensors[i], &rate);
+        ok = read_entry(PyTuple_GetItem(entries, i), owners, &inputs[i].name, &tensors[i], &rate);
         inputs[i].tensor = rate ? NULL : &tensors[i];
     }
     config.inputs = inputs;
@@ -296,5 +297,6 @@ static PyMethodDef functions[] = {
 };
 
 bool py_add_sound(PyObject *module) {
-    return PyModule_AddType(module, &stream_type) == 0 && PyModule_AddFunctions(module, functions) == 0;
+    return (stream_type = py_add_type(module, "diabolo._core.Stream", sizeof(py_stream), slots)) &&
+           PyModule_AddFunctions(module, functions) == 0;
 }

@@ -18,12 +18,12 @@ static bool read_entry(py_tensors *tensors, PyObject *key, PyObject *value) {
 
 bool py_tensors_read(py_tensors *tensors, PyObject *mapping, const char *what) {
     if (!PyDict_Check(mapping) && !PyObject_HasAttrString(mapping, "keys")) {
-        py_fail(DIA_ERROR_ARGUMENT, "the %s must be a dict of arrays by name, not %s", what, Py_TYPE(mapping)->tp_name);
+        py_fail_type(DIA_ERROR_ARGUMENT, mapping, "the %s must be a dict of arrays by name", what);
         return false;
     }
     if (!(tensors->owners = PyDict_New()) || PyDict_Update(tensors->owners, mapping) < 0)
         return false;
-    if (!(tensors->items = PyMem_New(dia_named_tensor, (size_t)PyDict_GET_SIZE(tensors->owners)))) {
+    if (!(tensors->items = PyMem_New(dia_named_tensor, (size_t)PyDict_Size(tensors->owners)))) {
         PyErr_NoMemory();
         return false;
     }
@@ -55,11 +55,13 @@ typedef struct py_tape {
     dia_tape *tape; /* NULL while a backward pass runs, and after one that succeeded */
 } py_tape;
 
+static PyTypeObject *tape_type;
+
 static void tape_dealloc(PyObject *object) {
     py_tape *self = (py_tape *)object;
     dia_tape_free(self->tape);
     Py_XDECREF(self->trainer);
-    PyObject_Free(self);
+    py_free_instance(object);
 }
 
 static PyObject *results(const py_tape *self, const dia_tensor_info *(*info_at)(const dia_model *, size_t),
@@ -103,14 +105,11 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyTypeObject tape_type = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
-    .tp_name = "diabolo.Tape",
-    .tp_doc = "All that the backward pass of one Trainer.forward() needs.",
-    .tp_basicsize = sizeof(py_tape),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_dealloc = tape_dealloc,
-    .tp_methods = methods,
+static PyType_Slot slots[] = {
+    {Py_tp_doc, "All that the backward pass of one Trainer.forward() needs."},
+    {Py_tp_dealloc, tape_dealloc},
+    {Py_tp_methods, methods},
+    {0},
 };
 
 PyObject *py_trainer_forward(py_trainer *self, PyObject *arguments) {
@@ -119,9 +118,9 @@ PyObject *py_trainer_forward(py_trainer *self, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "OI", &mapping, &gradients))
         return NULL;
     py_tensors inputs = {0};
-    py_tape *tape = py_tensors_read(&inputs, mapping, "inputs") ? (py_tape *)PyType_GenericAlloc(&tape_type, 0) : NULL;
+    py_tape *tape = py_tensors_read(&inputs, mapping, "inputs") ? (py_tape *)PyType_GenericAlloc(tape_type, 0) : NULL;
     if (tape) {
-        tape->trainer = (py_trainer *)Py_NewRef(self);
+        tape->trainer = (py_trainer *)Py_NewRef((PyObject *)self);
         py_call call;
         py_call_begin(&call);
         tape->tape = dia_trainer_forward(self->trainer, inputs.items, inputs.count, gradients, &call.error);
@@ -134,5 +133,5 @@ PyObject *py_trainer_forward(py_trainer *self, PyObject *arguments) {
 }
 
 bool py_add_tape(PyObject *module) {
-    return PyModule_AddType(module, &tape_type) == 0;
+    return (tape_type = py_add_type(module, "diabolo.Tape", sizeof(py_tape), slots)) != NULL;
 }

@@ -14,7 +14,7 @@ static void trainer_dealloc(PyObject *object) {
     dia_loss_sum_free(self->loss);
     Py_XDECREF(self->terms);
     Py_XDECREF(self->model);
-    PyObject_Free(self);
+    py_free_instance(object);
 }
 
 bool py_optimizer_options_read(PyObject *fields, dia_optimizer_options *options) {
@@ -45,7 +45,7 @@ static bool add_term(dia_loss_sum *sum, PyObject *pair) {
     double weight;
     PyObject *term, *text = NULL;
     if (!PyArg_ParseTuple(pair, "dO", &weight, &term) ||
-        (!PyObject_TypeCheck(term, &py_model_type) && !PyUnicode_FSConverter(term, &text)))
+        (!PyObject_TypeCheck(term, py_model_type) && !PyUnicode_FSConverter(term, &text)))
         return py_blame(DIA_ERROR_ARGUMENT, "loss");
     py_call call;
     const char *bytes = text ? PyBytes_AsString(text) : NULL;
@@ -73,11 +73,11 @@ static const char **read_choice(PyObject *choice, dia_trainer_options *options) 
     if (!PyArg_ParseTuple(choice, "O!L", &PyTuple_Type, &patterns, &rank))
         return (void *)py_blame(DIA_ERROR_ARGUMENT, "lora");
     options->lora_rank = rank;
-    options->only_count = (size_t)PyTuple_GET_SIZE(patterns);
+    options->only_count = (size_t)PyTuple_Size(patterns);
     const char **only = PyMem_Calloc(options->only_count + 1, sizeof *only);
     options->only = only;
     for (size_t i = 0; only && i < options->only_count; i++)
-        if (!PyArg_Parse(PyTuple_GET_ITEM(patterns, (Py_ssize_t)i), "s", &only[i])) {
+        if (!PyArg_Parse(PyTuple_GetItem(patterns, (Py_ssize_t)i), "s", &only[i])) {
             PyMem_Free(only);
             return (void *)py_blame(DIA_ERROR_ARGUMENT, "only");
         }
@@ -127,7 +127,7 @@ static bool make_trainer(py_trainer *self, PyObject *fields, PyObject *limits, P
 
 static PyObject *trainer_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     PyObject *model, *optimizer, *options, *limits, *choice;
-    if (!PyArg_ParseTuple(arguments, "O!OOOO", &py_model_type, &model, &optimizer, &options, &limits, &choice))
+    if (!PyArg_ParseTuple(arguments, "O!OOOO", py_model_type, &model, &optimizer, &options, &limits, &choice))
         return py_blame(DIA_ERROR_ARGUMENT, "model");
     py_trainer *self = (py_trainer *)PyType_GenericAlloc(type, 0);
     if (!self)
@@ -182,7 +182,7 @@ static PyObject *outputs(py_trainer *self, PyObject *Py_UNUSED(arguments)) {
 static PyObject *profile(py_trainer *self, PyObject *arguments) {
     PyObject *steps = run_batch(self, arguments, dia_trainer_profile);
     if (steps)
-        Py_SETREF(steps, PyList_New(0));
+        py_replace(&steps, PyList_New(0));
     for (size_t i = 0; steps && dia_trainer_profile_step(self->trainer, i); i++) {
         PyObject *item = py_describe_step(dia_trainer_profile_step(self->trainer, i));
         if (!item || PyList_Append(steps, item) < 0)
@@ -241,7 +241,7 @@ static PyObject *gradient_of(py_trainer *self, const dia_tensor_info *info) {
     dia_error error;
     PyObject *array = py_array_new(DIA_F32, info->rank, info->shape, &tensor);
     if (array && dia_trainer_read_gradient(self->trainer, info->name, &tensor, &error) != DIA_OK)
-        Py_SETREF(array, py_raise(&error));
+        py_replace(&array, py_raise(&error));
     return array;
 }
 
@@ -310,8 +310,9 @@ static PyObject *with_path(py_trainer *self, PyObject *given,
     if (!PyUnicode_FSConverter(given, &path))
         return py_blame(DIA_ERROR_ARGUMENT, "path");
     py_call call;
+    const char *name = PyBytes_AsString(path);
     py_call_begin(&call);
-    bool is_done = py_call_end(&call, function(self->trainer, PyBytes_AS_STRING(path), &call.error));
+    bool is_done = py_call_end(&call, function(self->trainer, name, &call.error));
     Py_DECREF(path);
     return is_done ? Py_NewRef(Py_None) : NULL;
 }
@@ -353,16 +354,13 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyTypeObject trainer_type = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
-    .tp_name = "diabolo._core.Trainer",
-    .tp_basicsize = sizeof(py_trainer),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = trainer_new,
-    .tp_dealloc = trainer_dealloc,
-    .tp_methods = methods,
+static PyType_Slot slots[] = {
+    {Py_tp_new, trainer_new},
+    {Py_tp_dealloc, trainer_dealloc},
+    {Py_tp_methods, methods},
+    {0},
 };
 
 bool py_add_trainer(PyObject *module) {
-    return PyModule_AddType(module, &trainer_type) == 0;
+    return py_add_type(module, "diabolo._core.Trainer", sizeof(py_trainer), slots) != NULL;
 }

@@ -15,7 +15,7 @@ static dia_labels *labels_in_file(PyObject *path) {
     PyObject *content = file ? PyObject_CallMethod(file, "read_bytes", NULL) : NULL;
     dia_error error;
     dia_labels *labels =
-        content ? dia_labels_parse(PyBytes_AS_STRING(content), (size_t)PyBytes_GET_SIZE(content), &error) : NULL;
+        content ? dia_labels_parse(PyBytes_AsString(content), (size_t)PyBytes_Size(content), &error) : NULL;
     if (!labels && content)
         py_fail(error.code, "%U: %s", name, error.message);
     else if (!labels)
@@ -30,13 +30,13 @@ static dia_labels *labels_in_file(PyObject *path) {
 static dia_labels *labels_in_list(PyObject *list) {
     PyObject *items = PySequence_Check(list) ? PySequence_Tuple(list)
                                              : PyErr_Format(PyExc_TypeError, "expected a path or a list of names");
-    Py_ssize_t count = items ? PyTuple_GET_SIZE(items) : 0;
+    Py_ssize_t count = items ? PyTuple_Size(items) : 0;
     const char **names = items ? PyMem_New(const char *, (size_t)count + 1) : NULL;
     bool ok = names != NULL;
     if (items && !names)
         PyErr_NoMemory();
     for (Py_ssize_t i = 0; ok && i < count; i++)
-        ok = PyArg_Parse(PyTuple_GET_ITEM(items, i), "s", &names[i]);
+        ok = PyArg_Parse(PyTuple_GetItem(items, i), "s", &names[i]);
     dia_error error;
     dia_labels *labels = ok ? dia_labels_new(names, (size_t)count, &error) : NULL;
     if (!labels && ok)
@@ -50,7 +50,7 @@ static dia_labels *labels_in_list(PyObject *list) {
 
 static bool set_class(const dia_model *model, request *self, PyObject *wanted) {
     PyObject *text = PyObject_Str(wanted);
-    const char *bytes = text ? PyUnicode_AsUTF8(text) : NULL;
+    const char *bytes = text ? py_utf8(text) : NULL;
     dia_error error;
     bool ok = bytes && dia_image_options_set_class(&self->image, model, self->labels, bytes, &error) == DIA_OK;
     if (!ok && bytes)
@@ -109,7 +109,7 @@ static bool bind_inputs(const dia_model *model, request *self, PyObject *pixels,
     PyObject *key, *value;
     for (Py_ssize_t position = 0; ok && PyDict_Next(self->inputs, &position, &key, &value);) {
         dia_tensor tensor;
-        const char *name = PyUnicode_AsUTF8(key);
+        const char *name = py_utf8(key);
         PyObject *array =
             name ? py_array_read(value, is_alone ? "pixels" : name, &tensor) : py_blame(DIA_ERROR_ARGUMENT, "pixels");
         if (!array)
