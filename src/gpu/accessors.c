@@ -170,10 +170,10 @@ static void declare_view(dia_shader *shader, const dia_shader_view *v, int n, ce
     const char *type = TYPES[v->access], *load, *store;
     const char *offset = v->view.offset ? dia_shader_int(shader, v->view.offset) : "0";
     dia_dtype dtype = v->view.tensor.dtype;
-    if (dtype != DIA_F32)
-        dia_shader_define(shader, v->access == DIA_AS_WORDS || !dia_is_float(dtype) ? LONGS
-                                  : dtype == DIA_F64                                ? DOUBLES
-                                                                                    : HALVES);
+    if (v->access != DIA_AS_WORDS && dtype != DIA_F32 && dia_is_float(dtype))
+        dia_shader_define(shader, dtype == DIA_F64 ? DOUBLES : HALVES);
+    else if (dtype != DIA_F32 && (v->access != DIA_AS_INTEGERS || v->is_written))
+        dia_shader_define(shader, LONGS);
     if (v->access == DIA_AS_REMAINDERS) {
         dia_shader_define(shader, REMAINDERS);
         const char *words = dia_shader_format(shader, "get_%d(2 * e), get_%d(2 * e + 1)", n, n);

@@ -138,7 +138,7 @@ static void add_step(placer *p, dia_draft_step *step, int position) {
     const dia_cpu_view *views = request->views;
     int side = request->is_on_device ? DEVICE : HOST, reads = request->reads, count = reads + request->writes;
     bring_buffers(p, step, side);
-    for (int i = 0; side == DEVICE && i < count; i++) {
+    for (int i = 0; side == DEVICE && i < count && views[i].buffer; i++) {
         use_on_device(p, views[i].buffer, p->l->step_count);
         if (request->run == dia_gpu_run_inheritance)
             ((const dia_gpu_place **)request->params)[i] = ((const twin *)views[i].buffer->twin)->place;
@@ -208,8 +208,9 @@ void dia_gpu_place_buffers(dia_lowering *lowering) {
         }
     lowering->step_count = 0;
     for (int s = 0; s < count && lowering->graph->status == DIA_OK; s++) {
-        if (steps[s]->is_late)
-            move(&p, steps[s], steps[s]->request.views->buffer, HOST);
+        dia_cpu_buffer *checked = steps[s]->is_late ? steps[s]->request.views->buffer : NULL;
+        if (checked)
+            move(&p, steps[s], checked, HOST);
         else
             add_step(&p, steps[s], s);
         lowering->early_steps = s < early_steps ? lowering->step_count : lowering->early_steps;

@@ -198,6 +198,7 @@ static void check_slices_and_pads(void) {
         CASE(WITH(pad, (DIA_TEXT("mode", MODES[i])), X(2, 4, 3), INTS(g, -1, 7, 2, 8), NULL, INTS(g, 1, -1)))
     }
     PLAIN_CASE(WITH(pad, (DIA_TEXT("mode", "wrap")), X(2500), INTS(g, 2, 2)))
+    CASE(WITH(pad, (DIA_TEXT("mode", "wrap")), X(2, 4, 3, 5), INTS(g, 0, 0, 3, 0, 0, 0, 1, 2)))
 }
 
 static void check_resizing(void) {

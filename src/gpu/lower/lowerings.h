@@ -35,7 +35,7 @@ dia_lower_function dia_gpu_lower_col2im, dia_gpu_lower_cumulative, dia_gpu_lower
 dia_lower_function dia_gpu_lower_dft, dia_gpu_lower_stft;
 dia_lower_function dia_gpu_lower_draws, dia_gpu_lower_dropout;
 dia_lower_function dia_gpu_lower_grid_sample, dia_gpu_lower_grid_sample_gradient;
-dia_lower_function dia_gpu_lower_max_pool_gradient, dia_gpu_lower_pooling;
+dia_lower_function dia_gpu_lower_max_pool_gradient, dia_gpu_lower_pooling, dia_gpu_lower_separable_gradient;
 
 /* Losses and updates */
 dia_lower_function dia_gpu_lower_clip_factor, dia_gpu_lower_descent, dia_gpu_lower_running_statistic;

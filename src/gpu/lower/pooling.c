@@ -32,8 +32,8 @@ static int axis_of(const dia_window *w, int i) {
 static void add_pooling(dia_lowering *lowering, const dia_cpu_view *y, const dia_cpu_view *x, const dia_window *window,
                         int first, int end, result kind) {
     static const char *const TAPS[] = {"v += tap; count += 1.;", "v += tap;", "v = greater(v, tap);",
-                                       "let wins = (v < vec4f()) | (!is_nan(best) & (is_nan(tap) | (tap > best)));\n"
-                                       "best = select(best, tap, wins); v = select(v, vec4f(f32(place)), wins);"};
+                                       ("let wins = (v < vec4f()) | (!is_nan(best) & (is_nan(tap) | (tap > best)));\n"
+                                        "best = select(best, tap, wins); v = select(v, vec4f(f32(place)), wins);")};
     unsigned axes = (1U << axis_of(window, end)) - (1U << axis_of(window, first));
     dia_gpu_walk w;
     dia_shader *s = dia_gpu_walk_begin(&w, lowering, y, axes, false);
@@ -47,7 +47,8 @@ static void add_pooling(dia_lowering *lowering, const dia_cpu_view *y, const dia
                                                : "-infinity()");
     const char *loops = "";
     double taps = 1;
-    for (int i = first; i < end; taps *= (double)window->kernel[i++]) {
+    for (int i = first; i < end; i++) {
+        taps *= (double)window->kernel[i];
         int axis = axis_of(window, i);
         const char *reach = dia_shader_int(s, reach_of(window, i)), *gap = dia_shader_int(s, window->dilation[i]);
         dia_shader_add(s, "let start%d = %s * %s - %s;\n", i, w.positions[axis], dia_shader_int(s, window->stride[i]),

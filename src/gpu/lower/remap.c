@@ -3,8 +3,10 @@
 
 #include "cpu/lower/remap.h"
 #include "cpu/lower/blend.h"
+#include "cpu/lower/lowerings.h"
 #include "gpu/lower/lowerings.h"
 #include "gpu/lower/walk.h"
+#include "ops/pad.h"
 
 #include <string.h>
 
@@ -146,4 +148,42 @@ void dia_gpu_lower_blend(dia_lowering *lowering, const dia_blend *blend) {
         count++;
     }
     blend_axes(lowering, blend, &blend->to, &x, axes, taps);
+}
+
+static bool wraps_once(const dia_padding *padding, const dia_tensor *x) {
+    bool does = padding->mode == DIA_PAD_WRAP;
+    for (int axis = 0; axis < x->rank; axis++) {
+        const dia_pad_axis *a = &padding->axes[axis];
+        does &= a->kept == x->shape[axis] && a->before <= a->kept && a->size - a->before <= 2 * a->kept;
+    }
+    return does;
+}
+
+static void add_margin(dia_lowering *lowering, const dia_cpu_view *padded, int axis, int64_t to, int64_t from,
+                       int64_t count) {
+    dia_cpu_view parts[] = {*padded, *padded};
+    dia_view_narrow(&parts[0], axis, to, count, 1);
+    dia_view_narrow(&parts[1], axis, from, count, 1);
+    if (count)
+        dia_lower_chain(lowering, parts, &(dia_chain){2, 1, {{DIA_FN_ADD, 0, 1}}}, parts);
+}
+
+/* Where padding wraps, a band of taps would span the axis. So each margin is added to the other end instead. */
+bool dia_gpu_lower_separable_gradient(dia_lowering *lowering, const dia_node *node) {
+    dia_padding padding = node->forward->op->flags & DIA_PADS ? dia_padding_of(node->forward) : (dia_padding){0};
+    if (!wraps_once(&padding, dia_node_output(node, 0)))
+        return dia_lower_separable_gradient(lowering, node);
+    dia_cpu_view dy = dia_lower_input(lowering, node->inputs[0]);
+    int order[DIA_MAX_RANK];
+    dia_memory_order(&dy.tensor, order);
+    dia_cpu_view sums = dia_lower_temporary(lowering, &dy.tensor, order);
+    dia_lower_copy(lowering, &sums, &dy);
+    for (int axis = 0; axis < dy.tensor.rank; axis++) {
+        const dia_pad_axis *a = &padding.axes[axis];
+        add_margin(lowering, &sums, axis, a->kept, 0, a->before);
+        add_margin(lowering, &sums, axis, a->before, a->before + a->kept, a->size - a->before - a->kept);
+        dia_view_narrow(&sums, axis, a->before, a->kept, 1);
+    }
+    dia_lower_alias(lowering, node->outputs[0], &sums);
+    return true;
 }

@@ -100,7 +100,7 @@ static const struct row {
     {&dia_op_resize, dia_lower_resize, true},
     {&dia_op_scatter_elements, dia_lower_scatter, true},
     {&dia_op_scatter_nd, dia_lower_scatter, true},
-    {&dia_op_separable_gradient, dia_lower_separable_gradient},
+    {&dia_op_separable_gradient, dia_gpu_lower_separable_gradient},
     {&dia_op_stft, dia_gpu_lower_stft},
     {&dia_op_sub, dia_gpu_lower_arithmetic, true},
     {&dia_op_sum, dia_gpu_lower_arithmetic, true},
