@@ -100,6 +100,14 @@ def writes(net: Any) -> Any:
     return net.eval()(*batch())
 
 
+def copies(net: Any) -> Any:
+    optimisers(net)
+    twins, file = [copy.deepcopy(net)], io.BytesIO()
+    torch.save(net, file)
+    twins.append(torch.load(io.BytesIO(file.getvalue()), weights_only=False))
+    return [optimisers(twin) for twin in twins], state_of(net), net.eval()(*batch())[0]
+
+
 def the_model_follows() -> None:
     ours, theirs = pair()
     model, (x, gain) = ours.onnx_model, batch()
@@ -122,6 +130,7 @@ CHECKS: list[Callable[[Any], Any]] = [
     frozen_parts,
     without_gradients,
     writes,
+    copies,
 ]
 
 if __name__ == "__main__":

@@ -52,6 +52,7 @@ static destination destination_for(const places *given, size_t output, batch_ite
     if (!is_folder(place))
         return (destination){checked(strdup(place)), format ? format : format_named(file_extension(place))};
     format = format ? format : format_like(input);
+    format = format == &png_format && !given->format && given->holds_floats ? format_named("tif") : format;
     char *name = format_text("%.*s.%s", item.stem_length, item.name,
                              given->format ? format->extensions[0] : extension_for(format, item));
     destination found = {join_path(place, name), format};
@@ -276,6 +277,9 @@ static bool find_table(const runner *self, places *given, bool is_batch, dia_err
 }
 
 int run_places(runner *self, places *given) {
+    const dia_image_options *options = &self->options;
+    bool is_drawn = options->cutout || options->stretch || options->class_number != DIA_NO_CLASS || self->finds;
+    given->holds_floats = options->depth == 32 || (options->values && options->depth == DIA_DEPTH_AUTO && !is_drawn);
     const char *lead = given->inputs[0] ? given->inputs[leading_input(given)] : "output";
     bool is_batch = given->inputs[0] && is_given_folder(lead);
     dia_error error;

@@ -9,6 +9,7 @@ typedef struct places {
     const char **inputs, **outputs;
     const file_format *format; /* Of all outputs, or NULL. */
     bool is_recursive, skips_existing;
+    bool holds_floats; /* The results do, also those of pictures of levels. */
     const char *table; /* Where a folder's classes or boxes go as one CSV table, or NULL. */
 } places;
 

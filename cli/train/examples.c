@@ -10,6 +10,7 @@
 #include "train/objective.h"
 #include "train/sample_rates.h"
 #include "train/settings.h"
+#include "train/slices.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -55,7 +56,7 @@ static bool imply_target(examples *self, const dia_model *model, dia_error *erro
     if (settings.degrade)
         return true;
     if (!lead->shelves[0].labels)
-        return fail(error, "%s holds no folders of classes, so training needs --targets or --degrade",
+        return fail(error, "%s holds no folders of classes, so training needs --targets, --target-suffix or --degrade",
                     lead->shelves[0].place);
     target->lender = lead;
     return !lead->shelves[1].count || adopt_classes(&lead->shelves[1], &lead->shelves[0], error);
@@ -97,12 +98,40 @@ static dia_source_kind leading_kind(const examples *self) {
     return self->feeds->kind;
 }
 
+static bool are_paired_by_name(const shelf *lead, const shelf *other) {
+    return lead->files.count && other->files.count && !lead->is_one_file && !other->is_one_file;
+}
+
+/* Files are paired before they are cut into slices, and all else by its number of examples. A class of a whole stack
+ * need not show in each slice, so folders of classes are not cut. */
+static bool pair_examples(examples *self, int split, dia_error *error) {
+    const dia_tensor_info *input = self->feeds->port;
+    shelf *lead = &self->feeds->shelves[split];
+    for (size_t i = 1; i < self->feed_count; i++) {
+        const shelf *other = &self->feeds[i].shelves[split];
+        if (are_paired_by_name(lead, other) && !check_paired(lead, other, error))
+            return false;
+    }
+    bool cuts = input->rank == 4 && !lead->labels;
+    if (cuts && !cut_stacks(lead, input, error))
+        return false;
+    for (size_t i = 1; i < self->feed_count; i++) {
+        shelf *other = &self->feeds[i].shelves[split];
+        if (lead->slices && other->files.count == lead->files.count)
+            cut_like(other, lead);
+        else if (cuts && other->is_one_file && lead->count > 1 && !cut_stacks(other, input, error))
+            return false;
+        if (other->count && !are_paired_by_name(lead, other) && !check_paired(lead, other, error))
+            return false;
+    }
+    return true;
+}
+
 static bool examine(examples *self, dia_error *error) {
+    if (!pair_examples(self, 0, error) || !pair_examples(self, 1, error))
+        return false;
     for (feed *each = self->feeds; each < self->feeds + self->feed_count; each++) {
         bool is_input = each < self->feeds + self->input_count;
-        for (int split = 0; each > self->feeds && split < 2; split++)
-            if (each->shelves[split].count && !check_paired(&self->feeds->shelves[split], &each->shelves[split], error))
-                return false;
         if (each->shelves[0].count &&
             !(is_input ? examine_input(each, error) : examine_target(each, leading_kind(self), error)))
             return false;
@@ -114,13 +143,15 @@ static bool choose_split(examples *self, bool has_targets, dia_error *error) {
     const shelf *shelves = self->feeds->shelves;
     double count = (double)shelves[0].count, share = settings.validation;
     bool has_classes = self->feeds[self->feed_count - 1].lender && !settings.resumes_first_format;
-    int64_t usual = dia_choose_validation_count((int64_t)shelves[0].files.count, leading_kind(self),
+    int64_t usual = dia_choose_validation_count(shelves[0].files.count ? (int64_t)count : 0, leading_kind(self),
                                                 has_classes ? shelves[0].classes.count : 0);
     double held_out = !has_targets   ? count
                       : isnan(share) ? (double)usual
                       : share > 0    ? fmax(round(share * count), 1)
                                      : 0;
-    self->options.hold_out_last = shelves[1].count > 0;
+    bool holds_slices = has_targets && shelves[0].slices && !shelves[1].count;
+    held_out = holds_slices ? (double)count_held_slices(shelves, (size_t)held_out) : held_out;
+    self->options.hold_out_last = shelves[1].count > 0 || holds_slices;
     self->options.validation_count = shelves[1].count ? (int64_t)shelves[1].count : (int64_t)held_out;
     return !has_targets || held_out < count ||
            fail(error, "--validation %g leaves none of the %.0f examples to train on", share, count);
@@ -147,7 +178,8 @@ bool find_examples(examples *self, const dia_model *model, bool has_targets, dia
     self->loss = loss_settings(has_targets && (asks_for_classes() || self->feeds[self->feed_count - 1].lender));
     if (!examine(self, error))
         return false;
-    self->options = dataset_settings(leading_kind(self), settings.degrade && are_targets_implied(self));
+    self->options = dataset_settings(self->feeds->shelves->slices ? DIA_SOURCE_VOLUME : leading_kind(self),
+                                     settings.degrade && are_targets_implied(self));
     self->options.mask_values = settings.mask_values;
     self->options.finds_masks = !stated_kind();
     self->options.has_fresh_classes = settings.classes != UNSET;
@@ -196,6 +228,10 @@ static bool make_dataset(examples *self, dia_model *model, const listing *names,
     dia_image_options image;
     if (!read_picture_options(model, &image, error))
         return false;
+    /* `run` does not resize the slices of a scan. */
+    const dia_tensor_info *input = self->feeds->port;
+    if (self->feeds->shelves->has_scans && image.fit == DIA_FIT_AUTO && input->shape[2] != DIA_FREE && !settings.crop)
+        image.fit = DIA_FIT_TILE;
     dia_dataset_options options = self->options;
     options.image = &image;
     options.loss = &self->loss;

@@ -19,8 +19,10 @@ static const shelf *shelf_of(const feed *self, int64_t *index) {
 
 static void describe(void *user, int64_t index, char *text, size_t size) {
     const shelf *from = shelf_of(user, &index);
-    if (from->files.count)
-        snprintf(text, size, "%s", from->files.paths[index]);
+    if (from->slices && from->slices[index].count)
+        snprintf(text, size, "%s, slice %" PRId64, path_of_example(from, (size_t)index), from->slices[index].index);
+    else if (from->files.count)
+        snprintf(text, size, "%s", path_of_example(from, (size_t)index));
     else
         snprintf(text, size, "%s[%" PRId64 "]", from->place, index);
 }
@@ -32,7 +34,7 @@ static bool read_fitted(const feed *self, const shelf *from, size_t index, bool 
     if (!from->files.count || fit_kind(item, self->port, error))
         return true;
     media_free(item);
-    return fail_about(error, from->files.paths[index]);
+    return fail_about(error, path_of_example(from, index));
 }
 
 static bool resample(const feed *self, media *item, dia_error *error) {
@@ -69,7 +71,7 @@ static dia_tensor *read_file_or_row(const feed *self, int64_t index, dia_mask_fo
     if (!read_fitted(self, from, (size_t)index, format != NULL, &item, error))
         return NULL;
     if (!arrange(self, &item, error)) {
-        prefix_error(error, from->files.count ? from->files.paths[index] : from->place);
+        prefix_error(error, from->files.count ? path_of_example(from, (size_t)index) : from->place);
         media_free(&item);
         return NULL;
     }

@@ -60,10 +60,28 @@ static bool apply_rates(const training *self, dia_error *error) {
     for (const char **text = settings.rates; ok && text && *text; text++) {
         char *pattern;
         double rate = split_rate(*text, &pattern);
-        ok = !pattern || dia_trainer_set_rate(self->trainer, pattern, rate, error) == DIA_OK;
+        size_t learning;
+        ok = !pattern ||
+             (dia_trainer_set_rate(self->trainer, pattern, rate, error) == DIA_OK &&
+              dia_trainer_count_learning(self->trainer, pattern, &learning, error) == DIA_OK &&
+              (learning || fail(error, "\"%s\" matches only what is frozen, so its rate has no effect", pattern)));
         free(pattern);
     }
     return ok || fail_about(error, "--lr");
+}
+
+/* The adapters' factors follow the model's variables. */
+static size_t count_learning(const training *self, bool of_factors) {
+    size_t first = dia_model_variable_count(self->model), count = 0;
+    for (size_t i = 0; dia_trainer_variable(self->trainer, i); i++)
+        count += (i >= first) == of_factors && dia_trainer_learns(self->trainer, i);
+    return count;
+}
+
+static bool check_adapters(const training *self, dia_error *error) {
+    return settings.lora == UNSET || count_learning(self, true) ||
+           fail(error, "--lora %d has no effect: no weight that learns has more rows and columns than that",
+                settings.lora);
 }
 
 bool make_trainer(training *self, dia_error *error) {
@@ -84,15 +102,14 @@ bool make_trainer(training *self, dia_error *error) {
     self->optimizer = dia_optimizer_new(&self->rule, error);
     self->trainer = self->optimizer ? dia_trainer_new(self->model, self->optimizer, &options, error) : NULL;
     return self->trainer && choose_batch_norm(self, error) && apply_patterns(self, settings.freeze, true, error) &&
-           apply_patterns(self, settings.unfreeze, false, error) && apply_rates(self, error);
+           apply_patterns(self, settings.unfreeze, false, error) && apply_rates(self, error) &&
+           check_adapters(self, error);
 }
 
 static void print_adapters(const training *self) {
-    size_t first = dia_model_variable_count(self->model), factors = 0, others = 0;
-    for (size_t i = 0; dia_trainer_variable(self->trainer, i); i++)
-        *(i < first ? &others : &factors) += dia_trainer_learns(self->trainer, i);
-    printf("LoRA of rank %d adapts %zu weights, and %zu other tensors learn whole\n", settings.lora, (factors + 1) / 2,
-           others);
+    size_t adapted = (count_learning(self, true) + 1) / 2, others = count_learning(self, false);
+    printf("LoRA of rank %d adapts %zu weight%s, and %zu other %s whole\n", settings.lora, adapted,
+           adapted == 1 ? "" : "s", others, others == 1 ? "tensor learns" : "tensors learn");
 }
 
 static void print_parameters(const training *self) {
@@ -121,7 +138,8 @@ static void print_rule(const training *self) {
         printf(" and fresh last layers at %g", rule->learning_rate * rule->fresh_factor);
     if (rule->weight_decay != 0)
         printf(", weight decay %g", rule->weight_decay);
-    printf(", %" PRId64 " steps in batches of %d", steps_per_epoch(self) * settings.epochs, settings.batch_size);
+    int64_t steps = steps_per_epoch(self) * settings.epochs;
+    printf(", %" PRId64 " step%s in batches of %d", steps, steps == 1 ? "" : "s", settings.batch_size);
     if (settings.accumulate > 1)
         printf(", %d to a step", settings.accumulate);
     if (rule->warmup_steps)

@@ -1,6 +1,7 @@
 #include "train/shelf.h"
 
 #include "common/message.h"
+#include "train/slices.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -121,6 +122,7 @@ bool sift_shelf(shelf *self, const char *suffix, bool has_it, dia_error *error) 
 }
 
 void shelf_free(shelf *self) {
+    free_slices(self);
     close_npy(&self->array);
     listing_free(&self->files);
     listing_free(&self->classes);
@@ -157,9 +159,12 @@ bool check_paired(const shelf *first, const shelf *second, dia_error *error) {
         at[0] += order <= 0;
         at[1] += order >= 0;
     }
-    bool has_none = unpaired == first->count + second->count && !second->suffix_length;
-    return !unpaired || fail(error, "%s (%zu unpaired in all)%s", error->message, unpaired,
-                             has_none ? "; if the targets' names have an ending, give it as --target-suffix" : "");
+    bool has_none = unpaired == first->count + second->count;
+    return !unpaired ||
+           fail(error, "%s (%zu unpaired in all)%s", error->message, unpaired,
+                !has_none               ? ""
+                : second->suffix_length ? "; --target-suffix must be all that a target's name adds, with any _ or -"
+                                        : "; if the targets' names have an ending, give it as --target-suffix");
 }
 
 listing class_names_of(const shelf *self) {
@@ -187,7 +192,9 @@ bool adopt_classes(shelf *self, const shelf *model, dia_error *error) {
 }
 
 bool read_example(const shelf *self, size_t index, bool is_mask, media *item, dia_error *error) {
+    if (self->slices && self->slices[index].count)
+        return read_slice(self, index, is_mask, item, error);
     if (self->files.count)
-        return (is_mask ? read_mask : read_media)(self->files.paths[index], item, error);
+        return (is_mask ? read_mask : read_media)(path_of_example(self, index), item, error);
     return read_npy_row(&self->array, (int64_t)index, item, error) || fail_about(error, self->place);
 }

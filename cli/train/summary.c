@@ -33,7 +33,7 @@ static void print_sampling(const examples *self) {
     const dia_dataset_options *options = &self->options;
     const dia_dataset_info *info = self->info;
     int64_t count = info->samples[DIA_SPLIT_TRAINING] / info->repeats;
-    printf("%" PRId64 " example%s", count, count == 1 ? "" : "s");
+    printf("%" PRId64 " %s%s", count, self->feeds->shelves->slices ? "slice" : "example", count == 1 ? "" : "s");
     if (options->validation_count)
         printf(" (%" PRId64 " more %s held out)", options->validation_count,
                options->validation_count == 1 ? "is" : "are");
@@ -48,14 +48,23 @@ static void print_sampling(const examples *self) {
         printf("%.0f%% of the crops are placed on a class other than the commonest\n", 100 * info->oversampling);
 }
 
+/* One number, or one for each channel. */
+static void print_numbers(const double first[4], const double *more, int count) {
+    if (!count)
+        count = first[3] != first[2] ? 4 : first[2] != first[0] || first[1] != first[0] ? 3 : 1;
+    for (int c = 0; c < count; c++)
+        printf("%s%.7g", c ? "," : "", c < 4 ? first[c] : more[c - 4]);
+}
+
 static void print_normalisation(const examples *self) {
     dia_image_options rules;
-    char mean[DIA_IMAGE_TEXT_SIZE], std[DIA_IMAGE_TEXT_SIZE];
-    if (dia_dataset_read_image_options(self->dataset, &rules, sizeof rules, NULL) == DIA_OK &&
-        dia_image_options_get(&rules, "diabolo.mean", mean, NULL) == DIA_OK &&
-        dia_image_options_get(&rules, "diabolo.std", std, NULL) == DIA_OK)
-        printf("%s are normalised by subtracting %s and dividing by %s\n",
-               rules.denormalize ? "Inputs and targets" : "Inputs", mean, std);
+    if (dia_dataset_read_image_options(self->dataset, &rules, sizeof rules, NULL) != DIA_OK)
+        return;
+    printf("%s are normalised by subtracting ", rules.denormalize ? "Inputs and targets" : "Inputs");
+    print_numbers(rules.mean, rules.more_mean, rules.mean_count);
+    printf(" and dividing by ");
+    print_numbers(rules.std, rules.more_std, rules.std_count);
+    printf("\n");
 }
 
 static void print_shares(const dia_target_info *target, const char *unit) {

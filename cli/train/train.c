@@ -1,13 +1,17 @@
 #include "common/command.h"
 #include "common/output.h"
+#include "common/picture_options.h"
 #include "common/ranks.h"
 #include "common/sameness.h"
 #include "train/objective.h"
 #include "train/settings.h"
 #include "train/training.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+enum { LEAST_MAPPED_BYTES = 128 << 10 };
 
 static bool check_output(training *self, const char *model_path, dia_error *error) {
     if (settings.checkpoint && is_same_file(model_path, settings.output))
@@ -87,6 +91,9 @@ static int execute(int count, const char **operands) {
         return error.code == DIA_ERROR_ARGUMENT ? report_usage(&train_command, error.message) : report(&error);
     if (!together(check_settings(&error), &error))
         return report_usage(&train_command, error.message);
+    /* Left to itself, malloc raises this threshold and keeps the large blocks that steps and scoring free in turn. */
+    if (stated_max_memory())
+        mallopt(M_MMAP_THRESHOLD, LEAST_MAPPED_BYTES);
     bool ok = train(operands[0], &error);
     free_objective();
     return ok ? EXIT_SUCCESS : report(&error);

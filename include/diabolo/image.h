@@ -113,8 +113,8 @@ DIA_API void dia_image_options_init(dia_image_options *options, size_t size);
 
 /** @name Options as text
  * A model records its rules in its metadata, under "diabolo." and the name of a field from `scale`
- * to `layout`, or `bgr`, `luma`, `palette`, `logits`, `rgba`, `linear`, `denormalize` or `raw`. Values read "1/255",
- * "0.485,0.456,0.406", "tile", "last" or "true". "diabolo.size" is `input_size`, as "WIDTHxHEIGHT" or "auto".
+ * to `layout`, or `bgr`, `luma`, `palette`, `logits`, `rgba`, `linear`, `denormalize`, `raw` or `values`. They read
+ * "1/255", "0.485,0.456,0.406", "tile", "last" or "true". "diabolo.size" is `input_size`, as "WIDTHxHEIGHT" or "auto".
  * "diabolo.luma" is "auto", "true", or "false" for `grey`.
  * @{ */
 

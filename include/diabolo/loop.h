@@ -93,6 +93,10 @@ DIA_API bool dia_loop_schedule(dia_optimizer_options *options, dia_model *suited
 DIA_API dia_status dia_trainer_agree(dia_trainer *trainer, const dia_dataset *dataset, const dia_loop_options *options,
                                      dia_error *error);
 
+/** Does dia_trainer_load() and that comparison. If the settings or the examples have changed, it loads nothing. */
+DIA_API dia_status dia_trainer_resume(dia_trainer *trainer, const char *path, const dia_dataset *dataset,
+                                      const dia_loop_options *options, dia_error *error);
+
 /** Trains, and leaves the model that scored best, which may be the one that it started from.
  *
  * It calls dia_dataset_record() and scores the start. It then fits the statistics and scores after each epoch, and

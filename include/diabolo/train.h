@@ -106,6 +106,10 @@ typedef enum dia_batch_norm_switch {
 DIA_API dia_status dia_trainer_set_batch_norm(dia_trainer *trainer, const char *pattern, unsigned switches,
                                               dia_error *error);
 
+/** Counts the variables that a pattern matches and that learn. */
+DIA_API dia_status dia_trainer_count_learning(dia_trainer *trainer, const char *pattern, size_t *count,
+                                              dia_error *error);
+
 /** Gives what a pattern matches, as for freezing, a learning rate of its own. It follows the optimiser's schedule
  * in proportion. Where patterns overlap, the later holds. */
 DIA_API dia_status dia_trainer_set_rate(dia_trainer *trainer, const char *pattern, double rate, dia_error *error);

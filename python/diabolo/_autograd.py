@@ -7,10 +7,11 @@ import zlib
 from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import RLock
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from diabolo._core import load
 from diabolo._errors import Error
 from diabolo._training import Trainer
 
@@ -39,6 +40,19 @@ class Pass:
     gradients: dict[str, bool]
     tape: Tape | None
     checksum: int
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A bridge's model as plain data, which can be copied or pickled."""
+
+    file: bytes
+    options: dict[str, Any]
+    learned: tuple[str, ...]
+    statistics: tuple[str, ...]
+
+    def build(self, view: Callable[[str], _Array], seed: int) -> Bridge:
+        return Bridge(load(self.file, **self.options), self.learned, self.statistics, view, seed)
 
 
 def _checksum(arrays: Iterable[_Array]) -> int:
@@ -122,6 +136,11 @@ class Bridge:
         self._keep()
         with self._own_work():
             pass
+
+    def blueprint(self) -> Blueprint:
+        """The tensors are then up to date too."""
+        self.refresh()
+        return Blueprint(*self.model._snapshot(), self.learned, self.statistics)
 
     def close(self) -> None:
         """Leave the last values with the model."""

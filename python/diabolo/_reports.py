@@ -66,13 +66,14 @@ class Listener:
     def history(self) -> list[Report]:
         return [Report(*row) for row in json.loads(self.trainer.note("history") or "[]")]
 
-    def begin(self) -> None:
-        """The trainer is set up as for a new run by now."""
+    def begin(self) -> bytes | None:
+        """The trainer is set up as for a new run by now. Returns the path of the checkpoint to resume from, if any."""
         self.due = time.monotonic() + _CHECKPOINT_SECONDS
         if not self.resumes:
             self.trainer._core.set_note("history", "[]")
         elif self.folder and (self.folder / "checkpoint.safetensors").exists():
-            self.trainer.load_checkpoint(self.folder / "checkpoint.safetensors")
+            return os.fsencode(self.folder / "checkpoint.safetensors")
+        return None
 
     def hear(
         self,

@@ -99,7 +99,10 @@ class Module(torch.nn.Module):
             if name in statistics and path:
                 self._holders[name] = holder
         self._homes = homes
-        self._bridge = Bridge(model, parameters, statistics, partial(_view, homes), torch.initial_seed())
+        self._adopt(Bridge(model, parameters, statistics, partial(_view, homes), torch.initial_seed()))
+
+    def _adopt(self, bridge: Bridge) -> None:
+        self._bridge = bridge
         weakref.finalize(self, self._bridge.close).atexit = False  # type: ignore[misc, unused-ignore]
 
     @property
@@ -139,7 +142,11 @@ class Module(torch.nn.Module):
         super()._load_from_state_dict(*arguments, **keywords)
 
     def __getstate__(self) -> Any:
-        raise TypeError("a diabolo.torch.Module cannot be copied or pickled: use state_dict(), or load the model again")
+        return self.__dict__ | {"_bridge": self._bridge.blueprint()}
+
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
+        self._adopt(state["_bridge"].build(partial(_view, self._homes), torch.initial_seed()))
 
     def __repr__(self) -> str:
         model = self._bridge.model

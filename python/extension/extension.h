@@ -129,6 +129,7 @@ typedef struct py_model {
     dia_model *model;
     PyObject *output_names;    /* a tuple */
     struct py_session *unused; /* sessions that no thread is running, guarded by the GIL */
+    PyObject *options;         /* the keywords with which load() gives its like, or NULL */
     PyObject *keeper;          /* a callable that brings the variables up to date, or NULL */
     bool is_kept;              /* it has had one */
 } py_model;

@@ -92,13 +92,15 @@ static bool set_rule(const fitting *self, PyObject *fields) {
                        status == DIA_OK ? dia_trainer_set_ema(self->trainer->trainer, ema, &call.error) : status);
 }
 
-static dia_status run(fitting *self) {
+/* `checkpoint` is the path of one to resume from, or NULL. */
+static dia_status run(fitting *self, const char *checkpoint) {
     dia_trainer *trainer = self->trainer->trainer;
     dia_dataset *dataset = self->data.dataset;
     dia_error *error = &self->call.error;
     dia_status status = dia_trainer_set_loss(trainer, dia_dataset_describe(dataset)->loss, error);
     if (status == DIA_OK)
-        status = dia_trainer_agree(trainer, dataset, &self->options, error);
+        status = checkpoint ? dia_trainer_resume(trainer, checkpoint, dataset, &self->options, error)
+                            : dia_trainer_agree(trainer, dataset, &self->options, error);
     if (status == DIA_OK)
         status = dia_trainer_run_epochs(trainer, dataset, &self->options, error);
     return status == DIA_ERROR_CANCELLED && self->was_stopped ? DIA_OK : status;
@@ -111,9 +113,11 @@ static PyObject *fit(fitting *self, PyObject *examples, PyObject *options, PyObj
     PyObject *begun = PyObject_CallMethod(self->listener, "begin", NULL);
     if (!begun)
         return NULL;
-    Py_DECREF(begun);
+    const char *checkpoint = PyBytes_Check(begun) ? PyBytes_AsString(begun) : NULL;
     py_call_begin(&self->call);
-    if (!py_dataset_call_end(&self->data, &self->call, run(self)))
+    bool ok = py_dataset_call_end(&self->data, &self->call, run(self, checkpoint));
+    Py_DECREF(begun);
+    if (!ok)
         return NULL;
     static const char *const METRICS[] = {[DIA_METRIC_PSNR] = "psnr", "iou", "accuracy"};
     const dia_loop_result *result = &self->result;

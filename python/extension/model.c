@@ -8,6 +8,7 @@ static void model_dealloc(PyObject *object) {
     py_model_free_sessions(self);
     dia_model_free(self->model);
     Py_XDECREF(self->output_names);
+    Py_XDECREF(self->options);
     Py_XDECREF(self->keeper);
     py_free_instance(object);
 }
@@ -78,6 +79,15 @@ static PyObject *load_either(PyObject *source, const dia_model_options *options)
     return model;
 }
 
+static PyObject *keywords_of(const dia_model_options *o, PyObject *threads) {
+    return Py_BuildValue("{sO ss ss si si sK sL sL sL sL sL sL}", "threads", threads, "backend", o->backend,
+                         "precision", o->precision, "free_shapes", o->free_shapes, "winograd", o->winograd, "seed",
+                         (unsigned long long)o->seed, "max_file_bytes", (long long)o->max_file_bytes, "max_nesting",
+                         (long long)o->max_nesting, "max_rank", (long long)o->max_rank, "max_nodes",
+                         (long long)o->max_nodes, "max_plan_bytes", (long long)o->max_plan_bytes, "max_folding_work",
+                         (long long)o->max_folding_work);
+}
+
 static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"path_or_bytes",    "threads",   "backend",      "free_shapes",
                             "classes",          "seed",      "winograd",     "max_file_bytes",
@@ -111,7 +121,22 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject
         dia_model_set_head(((py_model *)loaded)->model, NULL, class_count,
                            per_position ? DIA_HEAD_PER_POSITION : DIA_HEAD_ANY, seed, &error) != DIA_OK)
         py_replace(&loaded, py_raise(&error));
+    if (loaded && !(((py_model *)loaded)->options = keywords_of(&options, threads)))
+        Py_CLEAR(loaded);
     return loaded;
+}
+
+static PyObject *snapshot(py_model *self, PyObject *Py_UNUSED(arguments)) {
+    py_call call;
+    py_call_begin(&call);
+    dia_tensor *file = dia_model_save_memory(self->model, &call.error);
+    PyObject *result =
+        py_call_end(&call, file ? DIA_OK : call.error.code) && file
+            ? Py_BuildValue("NN", PyBytes_FromStringAndSize(file->data, (Py_ssize_t)dia_tensor_bytes(file)),
+                            self->options ? PyDict_Copy(self->options) : PyDict_New())
+            : NULL;
+    dia_tensor_free(file);
+    return result;
 }
 
 static PyObject *reinitialize(py_model *self, PyObject *arguments, PyObject *keywords) {
@@ -245,6 +270,7 @@ static PyMethodDef methods[] = {
      "set_metadata($self, key, value, /)\n--\n\nAdd or replace an entry of the metadata."},
     {"save", PY_FUNCTION(save), METH_O,
      "save($self, path, /)\n--\n\nWrite the ONNX file that was loaded, with the current variables and metadata."},
+    {"_snapshot", PY_FUNCTION(snapshot), METH_NOARGS},
     {"_revision", PY_FUNCTION(py_model_revision), METH_NOARGS},
     {"_roles", PY_FUNCTION(py_model_roles), METH_NOARGS},
     {"_read_variable", PY_FUNCTION(py_model_read_variable), METH_VARARGS},

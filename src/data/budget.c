@@ -7,7 +7,8 @@
 
 #include <math.h>
 
-enum { MIB = 1 << 20, LEAST_SCORING = 4 * MIB };
+/* Beside its windows, a scorer has its plans and what it traces. */
+enum { MIB = 1 << 20, SCORING_ROOM = 4 * MIB };
 
 /* A scorer has the saved file, the model that is loaded from it, and that model's packed weights. */
 enum { SCORER_COPIES = 3 };
@@ -70,6 +71,9 @@ dia_status dia_share_memory(dia_trainer *trainer, dia_dataset *dataset, const di
     size_t budget = options->max_memory ? options->max_memory : trainer->max_memory, step;
     if (budget == SIZE_MAX)
         return DIA_OK;
+    double windows;
+    bool may_shrink;
+    DIA_TRY(dia_find_least_scoring(dataset, &windows, &may_shrink, error));
     DIA_TRY(find_least_step(trainer, dataset, options, &step, error));
     dia_model_lock(trainer->model);
     double state = (double)dia_state_bytes(trainer, options->accumulate > 1);
@@ -77,14 +81,16 @@ dia_status dia_share_memory(dia_trainer *trainer, dia_dataset *dataset, const di
     double held =
         (double)options->reserved_memory + data_bytes(dataset, options->batch_size) + weight_bytes(trainer, true);
     double scorer = state + SCORER_COPIES * weight_bytes(trainer, false);
-    double least = held + fmax((double)step, scorer + LEAST_SCORING);
+    double least = held + fmax((double)step, scorer + SCORING_ROOM + windows);
     double needed = options->has_checkpoints ? fmax(least, resuming_bytes(trainer, dataset, options, state)) : least;
     if ((double)budget < needed)
-        return dia_fail(error, DIA_ERROR_LIMIT, "--max-memory is too small: this training needs at least %.0f MiB",
+        return dia_fail(error, DIA_ERROR_LIMIT, "--max-memory is too small: %sthis training needs at least %.0f MiB",
+                        !may_shrink && windows > (double)step ? "the model must be scored on whole examples, so " : "",
                         ceil(needed / MIB));
     /* Recomputing costs more than reading, so steps get most of what is to spare. */
     held += shrink_cache(dataset, ((double)budget - least) / 4);
     trainer->max_memory = budget - (size_t)held;
-    *scoring = (size_t)fmin((double)budget - held - scorer, (double)dataset->image.max_memory);
+    double spare = fmin((double)budget - held - scorer - SCORING_ROOM, fmax(windows, DIA_USUAL_MEMORY));
+    *scoring = may_shrink ? (size_t)spare : SIZE_MAX;
     return DIA_OK;
 }

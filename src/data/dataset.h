@@ -141,6 +141,14 @@ static inline bool dia_has_alpha(const dia_column *column, const dia_tensor *pic
            (given == 4 || (given == 2 && dia_first_example(&column->batch, column->layout).shape[DIA_C] != 2));
 }
 
+/* Whether a target is pictures with a value for each of the output's channels, which are not colours. */
+static inline bool dia_holds_bands(const dia_column *column) {
+    int64_t given = column->first.shape[DIA_C];
+    bool is_data = column->source.is_multiband || !dia_holds_levels(column->first.dtype);
+    return column->source.kind == DIA_SOURCE_PICTURE && given == column->output.shape[column->class_axis] &&
+           (given > 4 || (given == 2 && is_data) || (given == 4 && column->source.is_multiband));
+}
+
 /* Whether the first target is pictures of measurements, which have no black and white. */
 static inline bool dia_learns_measurements(const dia_dataset *self) {
     return self->judged && self->judged->source.kind == DIA_SOURCE_PICTURE &&

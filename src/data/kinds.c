@@ -30,6 +30,13 @@ static bool holds_labels(const dia_tensor *example) {
     return is_plane && !dia_is_float(example->dtype);
 }
 
+/* Bands of floats that are laid out as a picture, for an output that has its channels first. */
+static bool has_channels_last(const dia_tensor_info *output, const dia_tensor *example) {
+    return output->rank == 4 && example->rank == 3 && dia_is_float(example->dtype) &&
+           !dia_is_channel_count(example->shape[2]) && example->shape[2] == output->shape[1] &&
+           example->shape[0] != output->shape[1] && example->shape[0] > 4;
+}
+
 dia_source_kind dia_choose_input_kind(const dia_tensor_info *input, const dia_tensor *example) {
     if (!input || !example)
         return DIA_SOURCE_TENSOR;
@@ -49,6 +56,8 @@ dia_source_kind dia_choose_target_kind(const dia_tensor_info *output, const dia_
     /* Sixteen bits may as well be depth. */
     if (holds_pixels(*example) || (is_mask && example->dtype == DIA_U16))
         return has_classes ? DIA_SOURCE_MASK : DIA_SOURCE_PICTURE;
+    if (!has_classes && has_channels_last(output, example))
+        return DIA_SOURCE_PICTURE;
     return is_mask ? DIA_SOURCE_MASK : DIA_SOURCE_TENSOR;
 }
 

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ALL_PROBES = 1 << 16, MOST_PROBES = 4096, LIKENESS_PROBES = 1024, CHANNELS = 4 };
+enum { ALL_PROBES = 1 << 16, MOST_PROBES = 4096, LIKENESS_PROBES = 1024, MANY_CHANNELS = 16 };
 static const double TAIL = 0.005;
 
 /* A target resembles the input above this correlation, and may share its units within this factor. */
@@ -18,13 +18,28 @@ static const double LEAST_CORRELATION = 0.5, WIDEST_RATIO = 16;
 /* The sums for a correlation, of the input x and a target y. */
 enum { COUNT, X, Y, XX, YY, XY, SUMS };
 
+static int64_t input_channels(const dia_dataset *self) {
+    return dia_batch_grid(dia_first_input(self), 0).shape[DIA_GRID_C];
+}
+
+/* The levels that a probe keeps. */
+static int64_t probe_width(const dia_dataset *self) {
+    return dia_min(input_channels(self), DIA_MAX_MEANS);
+}
+
 static int64_t probe_count(const dia_dataset *self) {
-    return self->options.normalises ? dia_clamp(ALL_PROBES / self->count, 1, MOST_PROBES) : 0;
+    if (!self->options.normalises)
+        return 0;
+    return dia_clamp(ALL_PROBES / dia_ceil_div(probe_width(self), MANY_CHANNELS) / self->count, 1, MOST_PROBES);
+}
+
+static size_t level_count(const dia_dataset *self) {
+    return self->options.normalises ? (size_t)(probe_count(self) * probe_width(self)) : 0;
 }
 
 size_t dia_measure_count(const dia_dataset *self) {
     bool measures = self->options.normalises || self->options.brightness > 0;
-    return measures ? self->column_count * SUMS + (size_t)probe_count(self) * CHANNELS : 0;
+    return measures ? self->column_count * SUMS + level_count(self) : 0;
 }
 
 /* Each probe lies at the same share of every grid. */
@@ -50,10 +65,6 @@ static void add_likeness(const dia_tensor *input, const dia_tensor *target, int6
     }
 }
 
-static int64_t input_channels(const dia_dataset *self) {
-    return dia_batch_grid(dia_first_input(self), 0).shape[DIA_GRID_C];
-}
-
 /* The probed pixels as a picture of one row, which becomes the model's channels as any picture does. */
 static dia_status probe_picture(const dia_dataset *self, dia_arena *arena, dia_tensor *probed, dia_error *error) {
     dia_tensor values = dia_tensor_dense(DIA_F32, 3, (int64_t[]){1, probed->shape[DIA_X], input_channels(self)}, NULL);
@@ -63,7 +74,7 @@ static dia_status probe_picture(const dia_dataset *self, dia_arena *arena, dia_t
     rules.raw = true;
     rules.scale = 1;
     rules.mean_count = rules.std_count = 0;
-    for (int c = 0; c < CHANNELS; c++) {
+    for (int c = 0; c < DIA_COUNT_OF(rules.mean); c++) {
         rules.mean[c] = 0;
         rules.std[c] = 1;
     }
@@ -86,10 +97,8 @@ static dia_status probe_levels(const dia_dataset *self, const dia_tensor *grid, 
     if (self->lead)
         DIA_TRY(probe_picture(self, arena, &probed, error));
     channels = probed.shape[DIA_C];
-    for (int64_t i = 0; i < probes * CHANNELS; i++) {
-        int64_t c = channels > CHANNELS ? (i + example) % channels : dia_min(i % CHANNELS, channels - 1);
-        levels[i] = dia_get_real(&probed, i / CHANNELS * channels + c);
-    }
+    for (int64_t i = 0, width = probe_width(self); i < probes * width; i++)
+        levels[i] = dia_get_real(&probed, i / width * channels + (channels > width ? i + example : i) % channels);
     return DIA_OK;
 }
 
@@ -113,7 +122,7 @@ dia_status dia_measure_example(const dia_dataset *self, const dia_item *items, i
 }
 
 dia_status dia_keep_measures(dia_dataset *self, int64_t example, const double *measures, dia_error *error) {
-    size_t sums = self->column_count * SUMS, levels = (size_t)probe_count(self) * CHANNELS;
+    size_t sums = self->column_count * SUMS, levels = level_count(self);
     if (!dia_measure_count(self))
         return DIA_OK;
     if (!self->measures && !(self->measures = DIA_NEW(&self->arena, double, sums + (size_t)self->count * levels)))
@@ -130,10 +139,10 @@ static int compare_levels(const void *a, const void *b) {
 
 /* Over the training examples, of one channel or with -1 of all. Where nearly all is flat, the extremes serve. */
 static void find_range(const dia_dataset *self, int channel, double *sorted, double *low, double *span) {
-    int64_t each = probe_count(self) * CHANNELS, count = 0;
+    int64_t each = (int64_t)level_count(self), count = 0;
     for (int64_t i = 0; i < dia_max(self->count - self->options.validation_count, 1); i++) {
         const double *levels = self->measures + self->column_count * SUMS + dia_listed_example(self, i) * each;
-        for (int64_t at = dia_max(channel, 0); at < each; at += channel < 0 ? 1 : CHANNELS)
+        for (int64_t at = dia_max(channel, 0); at < each; at += channel < 0 ? 1 : probe_width(self))
             sorted[count++] = levels[at];
     }
     qsort(sorted, (size_t)count, sizeof *sorted, compare_levels);
@@ -143,6 +152,10 @@ static void find_range(const dia_dataset *self, int channel, double *sorted, dou
     *span = sorted[count - 1 - tail] > *low ? sorted[count - 1 - tail] - *low : 1;
 }
 
+static double *place_of(double *first, double *more, int channel) {
+    return channel < 4 ? first + channel : more + channel - 4;
+}
+
 /* What an earlier normalisation recorded gives way to this one. */
 static dia_status forget_range(dia_dataset *self, dia_error *error) {
     dia_image_options usual, recorded, *image = &self->image;
@@ -150,36 +163,41 @@ static dia_status forget_range(dia_dataset *self, dia_error *error) {
     recorded = usual;
     DIA_TRY(dia_image_options_read_model(&recorded, self->model, error));
     image->scale = recorded.raw && image->scale == recorded.scale ? usual.scale : image->scale;
-    for (int c = 0; recorded.raw && c < CHANNELS; c++) {
-        image->mean[c] = image->mean[c] == recorded.mean[c] ? usual.mean[c] : image->mean[c];
-        image->std[c] = image->std[c] == recorded.std[c] ? usual.std[c] : image->std[c];
+    for (int c = DIA_MAX_MEANS - 1; recorded.raw && c >= 0; c--) {
+        if (dia_mean_of(image, c) == dia_mean_of(&recorded, c))
+            *place_of(image->mean, image->more_mean, c) = usual.mean[0];
+        if (dia_std_of(image, c) == dia_std_of(&recorded, c))
+            *place_of(image->std, image->more_std, c) = usual.std[0];
     }
     return DIA_OK;
 }
 
 /* The level `255 * (value - low) / span` goes through the options' formula, and the two fold into one. */
 static dia_status normalise(dia_dataset *self, dia_error *error) {
+    dia_image_options *image = &self->image;
+    int64_t channels = input_channels(self);
+    bool is_shared = channels > DIA_MAX_MEANS || self->axis_count < 2;
+    if (!is_shared)
+        DIA_TRY(dia_check_means(image, channels, error));
     DIA_TRY(forget_range(self, error));
-    double *sorted =
-        dia_alloc(&self->arena.allocator, (size_t)(self->count * probe_count(self)) * CHANNELS * sizeof *sorted);
+    double *sorted = dia_alloc(&self->arena.allocator, (size_t)self->count * level_count(self) * sizeof *sorted);
     if (!sorted)
         return dia_fail_memory(error);
-    dia_image_options *image = &self->image;
-    bool is_shared = input_channels(self) > CHANNELS || self->axis_count < 2;
+    dia_image_options given = *image;
     double low = 0, span = 1;
     for (int c = 0; c < DIA_MAX_MEANS; c++) {
-        if (!c || (!is_shared && c < CHANNELS))
+        if (!c || (!is_shared && c < channels))
             find_range(self, is_shared ? -1 : c, sorted, &low, &span);
-        double unit = span / (255 * image->scale);
-        double *mean = c < CHANNELS ? &image->mean[c] : &image->more_mean[c - CHANNELS];
-        *mean = low + *mean * unit;
-        *(c < CHANNELS ? &image->std[c] : &image->more_std[c - CHANNELS]) *= unit;
+        double unit = span / (255 * given.scale);
+        *place_of(image->mean, image->more_mean, c) = low + dia_mean_of(&given, c) * unit;
+        *place_of(image->std, image->more_std, c) = dia_std_of(&given, c) * unit;
     }
     dia_free(sorted);
+    if (!is_shared && (channels == 2 || channels > 4))
+        image->mean_count = image->std_count = (int)channels;
     image->scale = 1;
     image->raw = true;
-    dia_image_options checked;
-    return dia_image_options_read(&checked, image, error);
+    return dia_image_options_read(&given, image, error);
 }
 
 dia_status dia_settle_levels(dia_dataset *self, dia_error *error) {

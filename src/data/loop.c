@@ -294,9 +294,7 @@ static dia_status begin(loop *self, const dia_loop_options *given, dia_error *er
     dia_loop_options *options = &self->options;
     DIA_TRY(dia_read_loop_options(self->dataset, given, options, error));
     self->dataset->keeps_fractions = self->trainer->version == 1;
-    const dia_dataset_info *info = &self->dataset->info;
-    self->place = (dia_loop_place){info->digest, info->samples[DIA_SPLIT_TRAINING], options->batch_size,
-                                   .further_batches = options->accumulate - 1};
+    self->place = dia_first_place(self->dataset, options);
     if (options->resume)
         DIA_TRY(dia_read_place(self->trainer, options->epochs, &self->place, error));
     DIA_TRY(dia_dataset_record(self->dataset, error));

@@ -16,6 +16,12 @@ enum {
     WORD_LENGTH = 17
 };
 
+dia_loop_place dia_first_place(const dia_dataset *dataset, const dia_loop_options *options) {
+    const dia_dataset_info *info = dia_dataset_describe(dataset);
+    return (dia_loop_place){info->digest, info->samples[DIA_SPLIT_TRAINING], options->batch_size,
+                            .further_batches = options->accumulate - 1};
+}
+
 dia_status dia_write_place(dia_trainer *trainer, const dia_loop_place *place, dia_error *error) {
     uint64_t words[WORDS];
     char text[WORDS * WORD_LENGTH + 1];

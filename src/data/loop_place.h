@@ -3,7 +3,7 @@
 
 /* The place in the epochs. It lies in the trainer's notes, so that any checkpoint can resume it. */
 
-#include <diabolo/train.h>
+#include <diabolo/data.h>
 
 /* Each field has 64 bits. */
 typedef struct dia_loop_place {
@@ -18,6 +18,9 @@ typedef struct dia_loop_place {
     int64_t scored_examples, is_held_out;
     int64_t further_batches; /* in an update, after its first */
 } dia_loop_place;
+
+/* Before the first step. */
+dia_loop_place dia_first_place(const dia_dataset *dataset, const dia_loop_options *options);
 
 dia_status dia_write_place(dia_trainer *trainer, const dia_loop_place *place, dia_error *error);
 

@@ -66,7 +66,7 @@ static int64_t planes_of(const dia_dataset *self, const dia_column *column) {
 }
 
 bool dia_may_be_mask(const dia_dataset *self, const dia_column *column) {
-    if (!column->is_target || !column->source.read)
+    if (!column->is_target || !column->source.read || dia_holds_bands(column))
         return false;
     bool has_classes = dia_loss_has_classes(self->loss.kind);
     if (!channels_of(self, column))

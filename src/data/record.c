@@ -80,9 +80,27 @@ static dia_status settle_size(dia_dataset *self, const dia_image_session *planne
     return DIA_OK;
 }
 
+/* Whether `run` would lose the values that the first target's output learns, by taking its channels for scores of
+ * classes, or by rounding measurements to the input's levels. */
+static bool needs_values(const dia_dataset *self, const dia_image_session *planner) {
+    const dia_column *target = self->judged;
+    int64_t channels = target->output.shape[target->class_axis];
+    if (!target->classes && dia_learns_measurements(self) && dia_holds_levels(self->lead->first.dtype))
+        return true;
+    if (target->classes || channels == 1)
+        return false;
+    if (!self->lead)
+        return target->is_gridded && self->axis_count == DIA_GRID_AXES;
+    if (dia_is_pictured(target))
+        return dia_holds_bands(target) && !(channels == planner->lead->channels && dia_has_bands(planner->lead));
+    return self->is_spatial && target->output.rank == 4 && !dia_is_channel_count(channels);
+}
+
 dia_status dia_settle_image_options(dia_dataset *self, const dia_image_session *planner, dia_error *error) {
     const dia_column *target = self->judged;
     dia_image_options *image = &self->image;
+    if (target)
+        image->values = needs_values(self, planner);
     if (target && (dia_is_pictured(target) || self->info.metric == DIA_METRIC_IOU)) {
         bool is_picture = target->source.kind == DIA_SOURCE_PICTURE;
         int64_t channels = target->output.shape[target->class_axis];
@@ -91,7 +109,8 @@ dia_status dia_settle_image_options(dia_dataset *self, const dia_image_session *
             image->out_scale = 1;
             image->has_out_scale = image->clip = true;
         }
-        image->rgba = is_picture && channels == 4;
+        image->has_out_scale |= image->values;
+        image->rgba = is_picture && channels == 4 && !dia_holds_bands(target);
         image->logits = target->classes == 1 && !dia_is_squashed(self, target, &(bool){0});
     } else if (target && !target->classes) {
         image->logits = false;
@@ -108,9 +127,9 @@ static dia_status record_image_options(const dia_dataset *self, dia_error *error
     bool knows_scale = self->judged && dia_is_pictured(self->judged) && !self->judged->classes;
     const char *key;
     for (size_t i = 0; (key = dia_image_options_key(i)); i++) {
-        char before[DIA_IMAGE_TEXT_SIZE], now[DIA_IMAGE_TEXT_SIZE];
-        DIA_TRY(dia_image_options_get(&recorded, key, before, error));
-        DIA_TRY(dia_image_options_get(&self->image, key, now, error));
+        char before[DIA_LONGEST_OPTION], now[DIA_LONGEST_OPTION];
+        DIA_TRY(dia_spell_option(&recorded, key, before, error));
+        DIA_TRY(dia_spell_option(&self->image, key, now, error));
         if (strcmp(before, now) != 0 || (knows_scale && strcmp(key, OUT_SCALE_KEY) == 0))
             DIA_TRY(dia_model_set_metadata(self->model, key, now, error));
     }

@@ -32,8 +32,15 @@ typedef struct dia_judge {
     dia_progress_callback *on_progress; /* may be NULL */
     void *user;
     const dia_image_options *image; /* NULL for the data set's, clipping any range as the recorded options do */
-    size_t memory;                  /* for running the model, or 0 for what `run` would take */
+    size_t memory; /* for running the model; SIZE_MAX for what a plain `run` takes; 0 without a budget */
 } dia_judge;
+
+static inline void dia_limit_scoring(const dia_judge *judge, dia_image_options *options) {
+    if (!judge->memory)
+        return;
+    options->has_max_memory = judge->memory != SIZE_MAX;
+    options->max_memory = options->has_max_memory ? judge->memory : DIA_USUAL_MEMORY;
+}
 
 dia_status dia_fit_statistics(const dia_judge *judge, dia_error *error);
 
@@ -46,6 +53,12 @@ dia_status dia_score_model(const dia_judge *judge, dia_score *score, dia_error *
  * of a scorer's session. */
 dia_status dia_share_memory(dia_trainer *trainer, dia_dataset *dataset, const dia_loop_options *options,
                             size_t *scoring, dia_error *error);
+
+/* score_memory.c */
+
+/* The least memory in which the largest example gives the result of a plain `run`, or 0 if no windows are chosen.
+ * `*may_shrink` says that windows may be chosen for any larger amount. If not, `run`'s own must be kept. */
+dia_status dia_find_least_scoring(dia_dataset *self, double *least, bool *may_shrink, dia_error *error);
 
 /* start_range.c */
 
@@ -71,6 +84,10 @@ typedef struct dia_scorer {
 dia_status dia_open_scorer(dia_scorer *self, const dia_judge *judge, float even_odds, dia_error *error);
 void dia_close_scorer(dia_scorer *self);
 
+/* Binds an example's inputs to the scorer's session of pictures. */
+dia_status dia_bind_pictures(const dia_scorer *self, const dia_item *items, int64_t example, dia_arena *arena,
+                             dia_error *error);
+
 dia_status dia_score_example(const dia_scorer *self, int64_t example, dia_tally *sums, dia_error *error);
 
 /* score_arrays.c */
@@ -80,6 +97,9 @@ dia_status dia_open_volume_scorer(dia_scorer *self, const dia_judge *judge, dia_
 /* Binds an input that is not pictured to the scorer's session, for a window of that size. */
 dia_status dia_bind_array(const dia_scorer *self, const dia_column *column, const dia_item *items,
                           const int64_t *window, dia_arena *arena, dia_error *error);
+
+/* Binds an example's inputs to its session of volumes. */
+dia_status dia_bind_volumes(const dia_scorer *self, const dia_item *items, dia_arena *arena, dia_error *error);
 
 /* Runs the model on an example that has no pictures. In windows, it also tallies the result. */
 dia_status dia_run_arrays(const dia_scorer *self, const dia_item *items, dia_arena *arena, dia_tally *sums,

@@ -18,8 +18,7 @@ dia_status dia_open_volume_scorer(dia_scorer *self, const dia_judge *judge, dia_
     }
     options.denormalize = options.logits = false;
     options.layout = lead->axes[DIA_GRID_C] > lead->axes[DIA_X] ? DIA_LAYOUT_LAST : DIA_LAYOUT_FIRST;
-    options.has_max_memory |= judge->memory > 0;
-    options.max_memory = judge->memory ? judge->memory : options.max_memory;
+    dia_limit_scoring(judge, &options);
     if (!(self->volumes = dia_volume_session_new(self->model, &options, error)))
         return error->code;
     dia_volume_session_set_progress(self->volumes, judge->on_progress, judge->user);
@@ -137,8 +136,7 @@ static dia_tensor as_batch(const dia_dataset *dataset, const dia_column *column,
     return batch;
 }
 
-static dia_status run_volume(const dia_scorer *self, const dia_item *items, dia_arena *arena, comparison *pair,
-                             dia_error *error) {
+dia_status dia_bind_volumes(const dia_scorer *self, const dia_item *items, dia_arena *arena, dia_error *error) {
     const dia_dataset *dataset = self->dataset;
     for (size_t i = 0; i < dataset->column_count; i++) {
         const dia_column *column = &dataset->columns[i];
@@ -148,6 +146,13 @@ static dia_status run_volume(const dia_scorer *self, const dia_item *items, dia_
         DIA_TRY(column->is_gridded ? dia_volume_session_set_volume(self->volumes, column->info->name, &whole, error)
                                    : dia_bind_array(self, column, items, dataset->window, arena, error));
     }
+    return DIA_OK;
+}
+
+static dia_status run_volume(const dia_scorer *self, const dia_item *items, dia_arena *arena, comparison *pair,
+                             dia_error *error) {
+    const dia_dataset *dataset = self->dataset;
+    DIA_TRY(dia_bind_volumes(self, items, arena, error));
     pair->target = dia_item_grid(dataset, dataset->judged, dia_item_of(dataset, items, dataset->judged)->tensor);
     dia_region_sink sink = {sizeof sink, begin_result, tally_box, pair};
     DIA_TRY(dia_volume_session_set_sink(self->volumes, 0, &sink, error));

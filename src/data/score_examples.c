@@ -36,10 +36,9 @@ dia_status dia_open_scorer(dia_scorer *self, const dia_judge *judge, float even_
     clipping.clip = true;
     if (dia_learns_measurements(dataset))
         clipping.depth = 32;
-    else if (!dia_holds_levels(dataset->lead->first.dtype))
+    else if (!dia_holds_levels(dataset->lead->first.dtype) && !clipping.values)
         clipping.depth = 16;
-    clipping.has_max_memory |= judge->memory > 0;
-    clipping.max_memory = judge->memory ? judge->memory : clipping.max_memory;
+    dia_limit_scoring(judge, &clipping);
     if (!(self->pictures = dia_image_session_new(self->model, judge->image ? judge->image : &clipping, error)))
         return error->code;
     dia_image_session_set_progress(self->pictures, judge->on_progress, judge->user);
@@ -101,8 +100,8 @@ static dia_status read_whole(const dia_dataset *dataset, const dia_column *colum
     return ok ? DIA_OK : dia_fail_memory(error);
 }
 
-static dia_status run(const dia_scorer *self, const dia_item *items, int64_t example, dia_arena *arena,
-                      dia_error *error) {
+dia_status dia_bind_pictures(const dia_scorer *self, const dia_item *items, int64_t example, dia_arena *arena,
+                             dia_error *error) {
     const dia_dataset *dataset = self->dataset;
     for (size_t i = 0; i < dataset->column_count; i++) {
         const dia_column *column = &dataset->columns[i];
@@ -116,6 +115,12 @@ static dia_status run(const dia_scorer *self, const dia_item *items, int64_t exa
         DIA_TRY(read_whole(dataset, column, items, example, arena, &source.tensor, error));
         DIA_TRY(dia_image_session_set_source(self->pictures, column->info->name, &source, error));
     }
+    return DIA_OK;
+}
+
+static dia_status run(const dia_scorer *self, const dia_item *items, int64_t example, dia_arena *arena,
+                      dia_error *error) {
+    DIA_TRY(dia_bind_pictures(self, items, example, arena, error));
     return dia_image_session_run(self->pictures, error);
 }
 

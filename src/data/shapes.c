@@ -97,6 +97,11 @@ static dia_status shape_tensor_target(const dia_dataset *self, dia_column *colum
         column->class_axis = (int)dia_clamp(axes[i], 0, last);
         target.shape[column->class_axis] = 1;
     }
+    if (!is_same_but_for_ones(&column->first, &target) && self->options.class_name_count)
+        return dia_fail(error, DIA_ERROR_SHAPE,
+                        "each example has one class, and output \"%s\" is %s, with scores for each position: train a "
+                        "classifier or a backbone with --classes, or give masks as targets",
+                        column->info->name, dia_shape_of(output).text);
     if (!is_same_but_for_ones(&column->first, &target))
         return dia_fail(error, DIA_ERROR_SHAPE, "%s: its shape is %s, and output \"%s\" is %s for one example",
                         dia_name_example(column, 0).text, dia_shape_of(&column->first).text, column->info->name,
@@ -147,10 +152,12 @@ static dia_status shape_picture_target(const dia_dataset *self, dia_column *colu
     dia_tensor target = column->output;
     int64_t channels = target.shape[column->class_axis];
     bool is_mask = column->source.kind == DIA_SOURCE_MASK;
-    if (is_mask ? channels > 1 && !dia_loss_has_classes(self->loss.kind) : !dia_is_channel_count(channels))
+    if (is_mask ? channels > 1 && !dia_loss_has_classes(self->loss.kind)
+                : !dia_is_channel_count(channels) && !dia_holds_bands(column))
         return dia_fail(error, DIA_ERROR_SHAPE,
-                        "output \"%s\" scores %" PRId64
-                        " classes, which needs masks and the loss cross-entropy, bce or dice",
+                        "output \"%s\" has %" PRId64
+                        " channels, which need masks and the loss cross-entropy, bce, dice "
+                        "or focal, or else targets with as many bands",
                         column->info->name, channels);
     if (is_mask)
         target.shape[column->class_axis] = 1;

@@ -12,7 +12,7 @@ enum { LIKENESS = 20, CLEAR_GAIN = 6 };
 
 static bool assumes_range(const dia_dataset *self) {
     return self->judged && dia_is_pictured(self->judged) && !self->info.classes && !self->image.clip &&
-           !self->image.denormalize;
+           !self->image.denormalize && !dia_holds_bands(self->judged);
 }
 
 dia_status dia_find_output_units(dia_dataset *self, dia_error *error) {

@@ -70,6 +70,14 @@ static int64_t class_at(const dia_tensor *numbers, const dia_region *region, int
     return dia_get_int(numbers, dia_offset_of(place, numbers->strides, 2));
 }
 
+/* Of the PSNR: white, or what the output's 1 stands for in a measurement. */
+static double peak_of(const dia_dataset *self, int64_t channel) {
+    const dia_image_options *image = &self->image;
+    return !dia_learns_measurements(self) ? 255
+           : image->denormalize           ? dia_std_of(image, channel) / dia_scale_for(image, true)
+                                          : image->out_scale;
+}
+
 typedef struct comparison {
     const dia_dataset *dataset;
     const dia_image_result *drawn;
@@ -78,6 +86,16 @@ typedef struct comparison {
     bool is_mask;
     double gain; /* White over the peak of the PSNR. */
 } comparison;
+
+static void tally_bands(comparison *self, int64_t y, dia_tally *sums) {
+    const float *found = dia_sample_row(&self->found, y), *wanted = dia_sample_row(&self->wanted, y);
+    int64_t channels = self->wanted.source.shape[DIA_C];
+    for (int64_t c = 0; c < channels; c++) {
+        double peak = peak_of(self->dataset, c);
+        for (int64_t at = c; at < self->region->size[DIA_X] * channels; at += channels)
+            add_error(sums, ((double)found[at] - wanted[at]) / peak);
+    }
+}
 
 static void tally_row(comparison *self, int64_t y, dia_tally *sums) {
     const dia_image_result *drawn = self->drawn;
@@ -109,17 +127,16 @@ static void tally_row(comparison *self, int64_t y, dia_tally *sums) {
 
 dia_status dia_tally_picture(const dia_dataset *self, const dia_image_result *drawn, const dia_region *region,
                              const dia_tensor *target, dia_tally *sums, dia_error *error) {
-    comparison pair = {self, drawn, region, .is_mask = self->judged->source.kind == DIA_SOURCE_MASK, .gain = 1};
-    if (dia_learns_measurements(self))
-        pair.gain = 255 / (self->image.denormalize ? self->image.std[0] / dia_scale_for(&self->image, true)
-                                                   : self->image.out_scale);
+    comparison pair = {self, drawn, region, .is_mask = self->judged->source.kind == DIA_SOURCE_MASK,
+                       .gain = 255 / peak_of(self, 0)};
+    bool has_bands = dia_holds_bands(self->judged) && drawn->tensor.shape[DIA_C] == target->shape[DIA_C];
     dia_arena arena = dia_arena_make(&self->arena.allocator);
     dia_region whole = dia_whole_region(target->shape);
     bool ok =
         (drawn->classes || dia_sampler_init_picture(&pair.found, &arena, &drawn->tensor, region, DIA_LINEAR)) &&
         (pair.is_mask ? dia_sampler_init : dia_sampler_init_picture)(&pair.wanted, &arena, target, &whole, DIA_LINEAR);
     for (int64_t y = 0; ok && y < target->shape[DIA_Y]; y++)
-        tally_row(&pair, y, sums);
+        (has_bands ? tally_bands : tally_row)(&pair, y, sums);
     dia_arena_clear(&arena);
     return ok ? DIA_OK : dia_fail_memory(error);
 }

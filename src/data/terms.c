@@ -2,7 +2,8 @@
 
 #include "base/digest.h"
 #include "data/dataset.h"
-#include "train/trainer.h"
+#include "data/loop_place.h"
+#include "train/checkpoint.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -85,8 +86,8 @@ static void agree_on_samples(agreement *self, const dia_dataset *dataset) {
     uint64_t digest = 0;
     const char *key;
     for (size_t i = 0; (key = dia_image_options_key(i)); i++) {
-        char text[DIA_IMAGE_TEXT_SIZE] = "";
-        dia_image_options_get(&dataset->image, key, text, NULL);
+        char text[DIA_LONGEST_OPTION] = "";
+        dia_spell_option(&dataset->image, key, text, NULL);
         digest = dia_digest_bytes(digest, text, strlen(text) + 1);
     }
     for (const dia_column *column = dataset->columns; column < dataset->columns + dataset->column_count; column++) {
@@ -96,7 +97,7 @@ static void agree_on_samples(agreement *self, const dia_dataset *dataset) {
     agree_on_digest(self, "the checksum of the picture options and the mask values", digest);
 }
 
-static void agree_on_learning(agreement *self) {
+static void agree_on_rule(agreement *self) {
     static const char *const OPTIMIZERS[] = {[DIA_OPTIMIZER_SGD] = "sgd", "adam", "adamw"};
     const dia_trainer *trainer = self->trainer;
     const dia_loss_options *loss = &trainer->loss;
@@ -116,7 +117,11 @@ static void agree_on_learning(agreement *self) {
     uint64_t digest = dia_digest_bytes(trainer->seed, rest, sizeof rest);
     digest = dia_digest_bytes(digest, loss->class_weights, loss->class_weight_count * sizeof *loss->class_weights);
     agree_on_digest(self, "the checksum of the other options of the loss and the optimiser", digest);
-    digest = 0;
+}
+
+static void agree_on_learning(agreement *self) {
+    const dia_trainer *trainer = self->trainer;
+    uint64_t digest = 0;
     for (int i = 0; i < trainer->variable_count; i++) {
         const dia_moments *moments = &trainer->optimizer->moments[i];
         double rate = !trainer->variables[i].learns ? -2 : moments->has_rate ? moments->rate : -1;
@@ -127,16 +132,48 @@ static void agree_on_learning(agreement *self) {
     agree_on_digest(self, "the checksum of what learns, and at which rate,", digest);
 }
 
+typedef struct run {
+    const dia_dataset *dataset;
+    dia_loop_options loop;
+} run;
+
+static dia_status read_run(const dia_trainer *trainer, const dia_loop_options *options, run *self, dia_error *error) {
+    DIA_TRY(dia_read_loop_options(self->dataset, options, &self->loop, error));
+    return trainer && trainer->optimizer
+               ? DIA_OK
+               : dia_fail(error, DIA_ERROR_ARGUMENT, "training needs a trainer with an optimiser");
+}
+
+static dia_status agree(dia_trainer *trainer, const run *asked, bool on_learning, dia_error *error) {
+    agreement self = {trainer, asked->loop.resume && dia_trainer_note(trainer, FIRST_TERM), DIA_OK, error};
+    agree_on(&self, FIRST_TERM, NULL, "%" PRId64, (int64_t)asked->dataset->options.seed);
+    agree_on_numbers(&self, asked->dataset, &asked->loop);
+    agree_on_samples(&self, asked->dataset);
+    agree_on_rule(&self);
+    if (on_learning)
+        agree_on_learning(&self);
+    return self.status;
+}
+
 dia_status dia_trainer_agree(dia_trainer *trainer, const dia_dataset *dataset, const dia_loop_options *options,
                              dia_error *error) {
-    dia_loop_options loop;
-    DIA_TRY(dia_read_loop_options(dataset, options, &loop, error));
-    if (!trainer || !trainer->optimizer)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "training needs a trainer with an optimiser");
-    agreement self = {trainer, loop.resume && dia_trainer_note(trainer, FIRST_TERM), DIA_OK, error};
-    agree_on(&self, FIRST_TERM, NULL, "%" PRId64, (int64_t)dataset->options.seed);
-    agree_on_numbers(&self, dataset, &loop);
-    agree_on_samples(&self, dataset);
-    agree_on_learning(&self);
-    return self.status;
+    run asked = {dataset};
+    DIA_TRY(read_run(trainer, options, &asked, error));
+    return agree(trainer, &asked, true, error);
+}
+
+static dia_status vet(dia_trainer *trainer, bool keeps_roles, const void *context, dia_error *error) {
+    const run *asked = context;
+    DIA_TRY(agree(trainer, asked, keeps_roles, error));
+    dia_loop_place place = dia_first_place(asked->dataset, &asked->loop);
+    return dia_read_place(trainer, asked->loop.epochs, &place, error);
+}
+
+dia_status dia_trainer_resume(dia_trainer *trainer, const char *path, const dia_dataset *dataset,
+                              const dia_loop_options *options, dia_error *error) {
+    run asked = {dataset};
+    DIA_TRY(read_run(trainer, options, &asked, error));
+    asked.loop.resume = true;
+    DIA_TRY(dia_load_vetted(trainer, path, vet, &asked, error));
+    return agree(trainer, &asked, true, error);
 }

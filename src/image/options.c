@@ -54,8 +54,8 @@ static const field fields[] = {
     {FIELD(denormalize, FLAG), "true or false", {"false", "true"}},
     {"diabolo.size", SIZE, offsetof(dia_image_options, input_size), "a width and a height such as 640x480, or auto"},
     {FIELD(raw, FLAG), "true or false", {"false", "true"}},
-    /* No model records the rest. */
     {FIELD(values, FLAG), "true or false", {"false", "true"}},
+    /* No model records the rest. */
     {FIELD(cutout, FLAG), "true or false", {"false", "true"}},
     {FIELD(stretch, FLAG), "true or false", {"false", "true"}},
     {FIELD(tile, INTEGER), "a whole number"},
@@ -64,7 +64,7 @@ static const field fields[] = {
     {FIELD(max_memory, BYTES), "a number of bytes"},
 };
 
-enum { KEY_COUNT = DIA_COUNT_OF(fields) - 7, FEW = 4 };
+enum { KEY_COUNT = DIA_COUNT_OF(fields) - 6, FEW = 4 };
 
 _Static_assert(sizeof(dia_image_fit) == sizeof(int) && sizeof(dia_image_layout) == sizeof(int), "a CHOICE is an int");
 
@@ -303,17 +303,23 @@ dia_image_options dia_unclipped_rules(const dia_image_options *options, bool is_
     return rules;
 }
 
-dia_status dia_image_options_get(const dia_image_options *options, const char *key, char text[DIA_IMAGE_TEXT_SIZE],
-                                 dia_error *error) {
+dia_status dia_spell_option(const dia_image_options *options, const char *key, char text[DIA_LONGEST_OPTION],
+                            dia_error *error) {
     dia_image_options own;
     const field *f;
     DIA_TRY(find_field(options, key, false, text, &own, &f, error));
     void *callers = dia_enter_c_locale();
     if (!callers)
         return dia_fail_memory(error);
-    char whole[DIA_MAX_MEANS * DIA_IMAGE_TEXT_SIZE / 4];
-    format_field(f, &own, whole);
+    format_field(f, &own, text);
     dia_leave_c_locale(callers);
+    return DIA_OK;
+}
+
+dia_status dia_image_options_get(const dia_image_options *options, const char *key, char text[DIA_IMAGE_TEXT_SIZE],
+                                 dia_error *error) {
+    char whole[DIA_LONGEST_OPTION] = "";
+    DIA_TRY(dia_spell_option(options, key, text ? whole : NULL, error));
     if (strlen(whole) >= DIA_IMAGE_TEXT_SIZE)
         return dia_fail(error, DIA_ERROR_LIMIT, "\"%s\" is too long to record: give fewer digits", key);
     memcpy(text, whole, strlen(whole) + 1);

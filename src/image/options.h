@@ -18,6 +18,11 @@ static inline bool dia_states_tile(const dia_image_options *options) {
     return options->tile != DIA_USUAL_TILE || options->has_tile;
 }
 
+/* As dia_image_options_get(), with room for a mean for each of many channels. */
+enum { DIA_LONGEST_OPTION = DIA_MAX_MEANS * DIA_IMAGE_TEXT_SIZE / 4 };
+dia_status dia_spell_option(const dia_image_options *options, const char *key, char text[DIA_LONGEST_OPTION],
+                            dia_error *error);
+
 /* Fails unless the mean and the std suit this many channels. */
 dia_status dia_check_means(const dia_image_options *options, int64_t channels, dia_error *error);
 

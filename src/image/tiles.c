@@ -7,8 +7,19 @@ enum { VAST_SHARE = 4 };
 /* The values of earlier tiles that a stretched one draws on, above it and to its left. */
 enum { RIM = 3 };
 
-dia_status dia_choose_tiles(dia_image_session *self, dia_error *error) {
+dia_tile_wish dia_picture_wish(const dia_image_session *self) {
     const dia_image_options *options = &self->options;
+    const int64_t *size = self->lead->picture.shape;
+    bool saves = dia_is_vast(self) && dia_has_usual_memory(options);
+    return (dia_tile_wish){{size[DIA_Y], size[DIA_X]},
+                           {options->tile, options->tile},
+                           dia_states_tile(options),
+                           options->overlap,
+                           options->max_memory / (saves ? VAST_SHARE : 1),
+                           options->max_memory};
+}
+
+dia_status dia_choose_tiles(dia_image_session *self, dia_error *error) {
     EACH_REQUEST (request, self) {
         if (!dia_follows(self, request))
             return dia_fail_not_spatial(self, request,
@@ -22,14 +33,7 @@ dia_status dia_choose_tiles(dia_image_session *self, dia_error *error) {
                                                                      dia_holds_levels(request->like.dtype) &&
                                                                      request->kind == DIA_KIND_PICTURE;
     }
-    const int64_t *size = self->lead->picture.shape;
-    bool saves = dia_is_vast(self) && dia_has_usual_memory(options);
-    dia_tile_wish wish = {{size[DIA_Y], size[DIA_X]},
-                          {options->tile, options->tile},
-                          dia_states_tile(options),
-                          options->overlap,
-                          options->max_memory / (saves ? VAST_SHARE : 1),
-                          options->max_memory};
+    dia_tile_wish wish = dia_picture_wish(self);
     return dia_lay_out_tiles(&self->tiler, &wish, error);
 }
 

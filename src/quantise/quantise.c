@@ -1,6 +1,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/whole_file.h"
+#include "image/options.h"
 #include "quantise/job.h"
 #include "tensor/element.h"
 
@@ -122,9 +123,9 @@ static dia_status record_inputs(const dia_calibration *from, dia_network *file, 
         DIA_TRY(dia_image_options_read_model(&recorded, from->model, error));
     const char *key;
     for (size_t i = 0; from->image_session && (key = dia_image_options_key(i)); i++) {
-        char before[DIA_IMAGE_TEXT_SIZE], now[DIA_IMAGE_TEXT_SIZE];
-        DIA_TRY(dia_image_options_get(&recorded, key, before, error));
-        DIA_TRY(dia_image_options_get(&from->image, key, now, error));
+        char before[DIA_LONGEST_OPTION], now[DIA_LONGEST_OPTION];
+        DIA_TRY(dia_spell_option(&recorded, key, before, error));
+        DIA_TRY(dia_spell_option(&from->image, key, now, error));
         if (strcmp(before, now) != 0 || (from->image.clip && !recorded.clip && !strcmp(key, "diabolo.out_scale")))
             dia_network_set_metadata(file, key, now);
     }

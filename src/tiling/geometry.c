@@ -1,6 +1,7 @@
 /* The trace of one size gives strides, scales and halos. That of a second, a stride larger, shows that they hold for
  * all: a graph may compute its padding, its crops and its scales from the size. */
 
+#include "runtime/patches.h"
 #include "tiling/trace.h"
 
 #include <math.h>
@@ -85,7 +86,9 @@ static bool find_base(survey *s, const int64_t *near) {
     is_found = is_found || try_base(s, declared);
     for (int64_t more = 1; !is_found && more < residues; more++)
         is_found = try_side(s, usual[0] + more);
-    return is_found || try_base(s, near);
+    int64_t channels, side;
+    return is_found || try_base(s, near) ||
+           (self->rank == 2 && dia_find_patched_picture(self->model, &channels, &side) && try_side(s, side));
 }
 
 /* Where the trace is lost, an output is taken to have its spatial axes where the lead has, or with the channels on

@@ -172,7 +172,7 @@ static dia_status fit(layout *l, size_t memory, bool *fits, dia_error *error) {
         if (status != DIA_OK && status != DIA_ERROR_LIMIT)
             return status;
         bool is_allowed = status == DIA_OK && dia_tiler_is_within(self, SIZE_MAX);
-        double need = (double)dia_session_peak_memory(self->session) + dia_tiled_bytes(self) + dia_blending_bytes(self);
+        double need = dia_tile_memory(self);
         *fits = !longest || (is_allowed && need <= (double)memory);
         double share = fmin((double)memory / need, is_allowed ? 1 : 0.5);
         if (!*fits && shrink(l, share, is_allowed ? small : SMALLEST_SIDE))
@@ -255,6 +255,10 @@ dia_status dia_lay_out_tiles(dia_tiler *self, const dia_tile_wish *wish, dia_err
     DIA_TRY(fit(&l, wish->memory, &fits, error));
     self->is_blended = dia_tile_count(self) > 1;
     return DIA_OK;
+}
+
+double dia_tile_memory(const dia_tiler *self) {
+    return (double)dia_session_peak_memory(self->session) + dia_tiled_bytes(self) + dia_blending_bytes(self);
 }
 
 double dia_tile_cost(const dia_tiler *self) {

@@ -185,6 +185,9 @@ enum { DIA_MOST_TILE_COST = 2 };
 double dia_tile_cost(const dia_tiler *self);
 int64_t dia_tile_count(const dia_tiler *self);
 
+/* The bytes that running the latest layout takes. */
+double dia_tile_memory(const dia_tiler *self);
+
 /* run.c */
 
 typedef struct dia_tile_client {

@@ -298,7 +298,26 @@ static dia_status fetch(const dia_trainer *trainer, const char *path, void **blo
     return dia_ranks_broadcast(ranks, *block, *size, 0, error);
 }
 
+/* The vetting sees the file's notes as the trainer's. */
+static dia_status vet(loader *l, dia_vetting *vetting, const void *context, dia_error *error) {
+    dia_trainer *trainer = l->trainer;
+    bool keeps_roles = true;
+    for (int i = 0; i < trainer->variable_count; i++)
+        keeps_roles &= l->roles[i] == trainer->variables[i].role;
+    dia_record own = trainer->notes;
+    trainer->notes = l->notes;
+    dia_status status = vetting(trainer, keeps_roles, context, error);
+    l->notes = trainer->notes;
+    trainer->notes = own;
+    return status;
+}
+
 dia_status dia_trainer_load(dia_trainer *trainer, const char *path, dia_error *error) {
+    return dia_load_vetted(trainer, path, NULL, NULL, error);
+}
+
+dia_status dia_load_vetted(dia_trainer *trainer, const char *path, dia_vetting *vetting, const void *context,
+                           dia_error *error) {
     dia_record empty = {dia_arena_make(trainer->model->options.allocator)};
     loader l = {trainer, empty, empty, empty};
     void *file = NULL;
@@ -311,6 +330,8 @@ dia_status dia_trainer_load(dia_trainer *trainer, const char *path, dia_error *e
     status = dia_ranks_agree(trainer->ranks, status == DIA_OK ? prepare(&l, error) : status, error);
     if (status != DIA_OK && path)
         dia_error_prefix(error, "%s", path);
+    if (status == DIA_OK && vetting && l.roles)
+        status = dia_ranks_agree(trainer->ranks, vet(&l, vetting, context, error), error);
     if (status == DIA_OK && l.variables)
         swap_in(&l);
     dia_model_unlock(trainer->model);

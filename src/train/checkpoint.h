@@ -3,6 +3,12 @@
 
 #include "train/trainer.h"
 
+/* checkpoint.c: as dia_trainer_load(), unless `vetting` refuses the file's notes. Unless the file `keeps_roles`,
+ * loading may change what learns. */
+typedef dia_status dia_vetting(dia_trainer *trainer, bool keeps_roles, const void *context, dia_error *error);
+dia_status dia_load_vetted(dia_trainer *trainer, const char *path, dia_vetting *vetting, const void *context,
+                           dia_error *error);
+
 /* checkpoint_notes.c */
 
 /* Adds the format, the trainer's version and its notes to a record's metadata. */

@@ -6,6 +6,7 @@
 #include "ops/ops.h"
 #include "passes/passes.h"
 #include "runtime/formulas.h"
+#include "runtime/patches.h"
 #include "runtime/roles.h"
 #include "tensor/element.h"
 #include "tensor/shape.h"
@@ -45,12 +46,15 @@ static bool is_channels_last_picture(int rank, const int64_t *shape) {
 
 /* Specialises the graph, with what is usual for pictures, sounds or spectra where the inputs leave sizes free. */
 static dia_status try_sizes(const dia_model *model, dia_graph **trial, dia_error *error) {
-    static const int GUESSES[][2] = {{3, 224},  {1, 224}, {3, 256}, {3, 384}, {3, 518},   {3, 512},   {3, 448},
-                                     {3, 336},  {3, 192}, {3, 128}, {3, 112}, {3, 96},    {3, 64},    {3, 32},
-                                     {3, 1024}, {1, 96},  {1, 28},  {4, 64},  {1, 16000}, {80, 3000}, {128, 3000}};
+    static const int64_t GUESSES[][2] = {{3, 224},  {1, 224}, {3, 256}, {3, 384}, {3, 518},   {3, 512},   {3, 448},
+                                         {3, 336},  {3, 192}, {3, 128}, {3, 112}, {3, 96},    {3, 64},    {3, 32},
+                                         {3, 1024}, {1, 96},  {1, 28},  {4, 64},  {1, 16000}, {80, 3000}, {128, 3000}};
     const dia_graph *source = model->file.graph;
     dia_status status = dia_fail(error, DIA_ERROR_UNSUPPORTED, "its shapes depend on its data");
-    for (int g = 0; g < DIA_COUNT_OF(GUESSES) && status != DIA_OK && status != DIA_ERROR_MEMORY; g++) {
+    int64_t patched[2];
+    int count = DIA_COUNT_OF(GUESSES) + dia_find_patched_picture(model, &patched[0], &patched[1]);
+    for (int g = 0; g < count && status != DIA_OK && status != DIA_ERROR_MEMORY; g++) {
+        const int64_t *guess = g < DIA_COUNT_OF(GUESSES) ? GUESSES[g] : patched;
         dia_graph_free(*trial);
         dia_graph *graph = *trial = dia_graph_new(model->options.allocator, error);
         dia_tensor *inputs = graph ? DIA_NEW(&graph->arena, dia_tensor, source->input_count) : NULL;
@@ -63,7 +67,7 @@ static dia_status try_sizes(const dia_model *model, dia_graph **trial, dia_error
             bool has_channels = info.rank > 2 && !is_channels_last_picture(info.rank, info.shape);
             for (int axis = 0; axis < info.rank; axis++)
                 if (info.shape[axis] == DIA_FREE)
-                    info.shape[axis] = axis ? GUESSES[g][axis > 1 || !has_channels] : 1;
+                    info.shape[axis] = axis ? guess[axis > 1 || !has_channels] : 1;
             if (info.rank == DIA_FREE)
                 return dia_fail(error, DIA_ERROR_UNSUPPORTED, "input \"%.200s\" has no declared shape", info.name);
             inputs[i] = dia_tensor_dense(info.dtype, info.rank, info.shape, NULL);

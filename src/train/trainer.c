@@ -135,6 +135,18 @@ dia_status dia_trainer_weigh(dia_trainer *trainer, double weight, dia_error *err
     return DIA_OK;
 }
 
+dia_status dia_trainer_count_learning(dia_trainer *trainer, const char *pattern, size_t *count, dia_error *error) {
+    if (!trainer || !count)
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "expected a trainer, and a place for the count");
+    bool *is_match = dia_alloc(trainer->model->options.allocator, (size_t)trainer->variable_count);
+    dia_status status = is_match ? dia_match_pattern(trainer, pattern, is_match, error) : dia_fail_memory(error);
+    *count = 0;
+    for (int i = 0; status == DIA_OK && i < trainer->variable_count; i++)
+        *count += is_match[i] && trainer->variables[i].learns;
+    dia_free(is_match);
+    return status;
+}
+
 dia_status dia_trainer_set_rate(dia_trainer *trainer, const char *pattern, double rate, dia_error *error) {
     DIA_TRY(dia_check_optimizer(trainer, error));
     DIA_TRY(dia_check_rate(rate, error));

@@ -117,8 +117,7 @@ static bool wants_only_values(const dia_volume_session *self) {
     return true;
 }
 
-/* `*is_joined` becomes false for values that windows cannot give, but one run on the volume as it is can. */
-static dia_status study(dia_volume_session *self, bool *is_joined, dia_error *error) {
+dia_status dia_study_volumes(dia_volume_session *self, bool *is_joined, dia_error *error) {
     dia_tiler *tiler = &self->tiler;
     int64_t size[DIA_TILE_AXES] = {0};
     tiler->runs_done = tiler->run_count = 0;
@@ -137,9 +136,8 @@ static dia_status study(dia_volume_session *self, bool *is_joined, dia_error *er
     return *is_joined ? status : DIA_OK;
 }
 
-static dia_status lay_out(dia_volume_session *self, dia_error *error) {
+dia_tile_wish dia_volume_wish(const dia_volume_session *self) {
     const dia_image_options *options = &self->options;
-    dia_tiler *tiler = &self->tiler;
     bool is_stated = dia_states_tile(options);
     int64_t tile = is_stated ? options->tile : LONGEST_WINDOW;
     dia_tile_wish wish = {.tile = {tile, tile, tile},
@@ -150,10 +148,16 @@ static dia_status lay_out(dia_volume_session *self, dia_error *error) {
                           wants_only_values(self),
                           .as_monai = true};
     find_size(self, wish.size);
-    if (!dia_has_usual_memory(options))
+    return wish;
+}
+
+static dia_status lay_out(dia_volume_session *self, dia_error *error) {
+    dia_tiler *tiler = &self->tiler;
+    dia_tile_wish wish = dia_volume_wish(self);
+    if (!dia_has_usual_memory(&self->options))
         return dia_lay_out_tiles(tiler, &wish, error);
     /* Memory that nobody asked to save, and that is there, is not worth a different result or a much longer run. */
-    if (!is_stated) {
+    if (!wish.is_tile_stated) {
         DIA_TRY(dia_lay_out_tiles(tiler, &wish, error));
         if (tiler->is_exact && dia_tile_cost(tiler) <= DIA_MOST_TILE_COST)
             return DIA_OK;
@@ -214,7 +218,7 @@ dia_status dia_volume_session_run(dia_volume_session *session, dia_error *error)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the session is NULL");
     free_results(session);
     bool is_joined;
-    DIA_TRY(study(session, &is_joined, error));
+    DIA_TRY(dia_study_volumes(session, &is_joined, error));
     DIA_TRY((is_joined ? run_windows : run_whole)(session, error));
     session->has_results = true;
     return DIA_OK;
@@ -279,7 +283,7 @@ dia_status dia_volume_session_find_obstacle(dia_volume_session *session, const c
     if (!session || !option || !reason)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the session, the option and the reason must not be NULL");
     bool is_joined;
-    DIA_TRY(study(session, &is_joined, error));
+    DIA_TRY(dia_study_volumes(session, &is_joined, error));
     *reason = obstacle_to(session, option, is_joined);
     return DIA_OK;
 }

@@ -52,6 +52,13 @@ static inline int64_t dia_item_count(const dia_volume_session *self) {
     return dia_size_along(&self->lead->source.tensor, self->lead->own.item);
 }
 
+/* session.c. Finds the geometry. `*is_joined` becomes false for values that windows cannot give, but one run on the
+ * volume as it is can. */
+dia_status dia_study_volumes(dia_volume_session *self, bool *is_joined, dia_error *error);
+
+/* What the options then ask of the windows. */
+dia_tile_wish dia_volume_wish(const dia_volume_session *self);
+
 /* axes.c. Finds the lead, matches each volume's axes to its input's, and tells the tiler. */
 dia_status dia_match_volumes(dia_volume_session *self, dia_error *error);
 

@@ -1,5 +1,6 @@
 """All of diabolo.torch but PyTorch, for which NumPy arrays stand in. bench/torch_module.py checks the rest."""
 
+import pickle
 import subprocess
 import sys
 
@@ -88,3 +89,13 @@ def test_pytorch_is_optional():
     script = "import sys, diabolo; assert 'torch' not in sys.modules; sys.modules['torch'] = None; diabolo.torch"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
     assert "diabolo.torch needs PyTorch" in done.stderr
+
+
+def test_a_blueprint_gives_a_bridge_of_its_own(x):
+    bridge, arrays = bridged(load(segmenter(2, ("N", 1, 8, 8)), free_shapes=True, threads=1))
+    arrays["b1"] += 1
+    blueprint, copies = pickle.loads(pickle.dumps((bridge.blueprint(), arrays)))
+    twin = blueprint.build(copies.__getitem__, 0)
+    np.testing.assert_equal(twin.forward(x, TRAINING, **ALL)[0], bridge.forward(x, TRAINING, **ALL)[0])
+    copies["b1"] += 1
+    assert (twin.model.variables()["b1"][0], bridge.model.variables()["b1"][0], twin.model.threads) == (2, 1, 1)

@@ -6,10 +6,23 @@ import nibabel
 import numpy as np
 import pytest
 import tifffile
+from onnx import helper
 from PIL import Image
 
 from command_line import wav_bytes
-from training_cases import ARRAYS, PAIRS, blocks, linear, pointwise, read_log, save_pairs, segmenter, weights_of
+from training_cases import (
+    ARRAYS,
+    PAIRS,
+    blocks,
+    linear,
+    metadata_of,
+    pointwise,
+    read_log,
+    save_folder,
+    save_pairs,
+    segmenter,
+    weights_of,
+)
 
 SUFFIXED = ("train", "model.onnx", "--inputs", "x", "--target-suffix", "_mask", "-o", "out.onnx")
 
@@ -155,3 +168,83 @@ def test_a_budget_is_refused_at_once_with_the_least_that_does(shell):
     within = (shell / "out.onnx").read_bytes()
     shell.ok(*words)
     assert (shell / "out.onnx").read_bytes() == within
+
+
+def test_a_budget_does_not_change_the_score_of_a_model_that_sees_all(shell):
+    model = segmenter(2)
+    model.graph.node[1].CopyFrom(helper.make_node("InstanceNormalization", ["a", "gamma", "beta"], ["b"]))
+    shell.model(model)
+    pictures, labels = blocks(1, side=400)
+    save_folder(shell / "x", (pictures * np.linspace(0.2, 1, 400)).astype(np.uint8))
+    save_folder(shell / "y", labels)
+    words = (*PAIRS, "--epochs", 1, "--crop", 16, "--lr", 0.1)
+    least = re.search(r"whole examples, .* least (\d+) MiB", shell.refused(*words, "--max-memory", 1))[1]
+    assert shell.ok(*words, "--max-memory", least).splitlines()[-1] == shell.ok(*words).splitlines()[-1]
+
+
+def test_each_band_has_a_range_of_its_own(shell, rng):
+    shell.model(segmenter(2, ("N", 9, "H", "W")))
+    units = 7.0 ** np.arange(-4, 5)
+    for i, mask in enumerate(blocks(2)[1]):
+        save(shell / f"x/{i}.tif", np.float32(rng.uniform(1, 2, (9, 16, 16)) * units[:, None, None]))
+        save(shell / f"x/{i}_mask.png", mask)
+    for _ in range(2):  # The second time, the recorded ranges give way.
+        shell.ok(*SUFFIXED, "--normalise", "--epochs", 1)
+        for key in ("diabolo.mean", "diabolo.std"):
+            np.testing.assert_allclose(np.float64(metadata_of(shell / "out.onnx")[key].split(",")), units, rtol=0.05)
+        (shell / "out.onnx").replace(shell / "model.onnx")
+    shell.ok("run", "model.onnx", "x/0.tif", "-o", "mask.png")
+
+
+@pytest.mark.parametrize(
+    ("bands", "dtype", "peak"), [(1, "f", 1), (2, "f", 1), (4, "f", 1), (5, "f", 1), (5, "B", 255)]
+)
+def test_targets_of_any_bands_are_learned_and_run_as_values(shell, bands, dtype, peak):
+    shell.model(pointwise(2, [0.5] * bands, [0] * bands))
+    picture = blocks(1)[0][0]
+    target = (picture[..., None] / 255 * np.linspace(0.8, 0.3, bands) * peak).astype(dtype)
+    save(shell / "x/0.png", picture)
+    tifffile.imwrite(
+        shell / "x/0_mask.tif", target.squeeze(), photometric="minisblack", planarconfig="contig" if bands > 1 else None
+    )
+    output = shell.ok(*SUFFIXED, "--lr", 0.03, "--crop", 8, "--turns", "--rotate", 5)
+    save(shell / "new/0.png", picture)
+    shell.ok("run", "out.onnx", "new", "-o", "values")
+    error = np.mean((tifffile.imread(shell / "values/0.tif") - target.squeeze() / peak) ** 2)
+    assert 20 < score_in(output) == pytest.approx(-10 * np.log10(error), abs=1e-3)
+
+
+def test_a_volume_of_several_values_is_not_run_as_classes(shell, rng):
+    shell.model(pointwise(3, [1, 2], [0, 0]))
+    scan = rng.random((6, 7, 8), np.float32)
+    save(shell / "x/0.nii.gz", scan)
+    save(shell / "x/0_mask.nii.gz", target := np.stack([scan, 2 * scan], -1))
+    shell.ok(*SUFFIXED, "--epochs", 1)
+    shell.ok("run", "out.onnx", "x/0.nii.gz", "-o", "values.nii.gz")
+    np.testing.assert_allclose(nibabel.load(shell / "values.nii.gz").dataobj, target, atol=0.01)
+
+
+@pytest.mark.parametrize(("extension", "axis", "stacks"), [("tif", 0, 1), ("tif", 0, 5), ("nii.gz", 2, 5)])
+def test_a_model_of_two_axes_learns_from_slices(shell, extension, axis, stacks):
+    shell.model(segmenter(2))
+    pictures, labels = (np.moveaxis(part[..., :12], 0, axis) for part in blocks(25))
+    for i, pair in enumerate(zip(np.split(pictures, stacks, axis), np.split(labels, stacks, axis))):
+        save(shell / f"x/{i}.{extension}", pair[0])
+        save(shell / f"x/{i}_mask.{extension}", pair[1])
+    output, held = shell.ok(*SUFFIXED, "--epochs", 2, "--lr", 0.02), 3 if stacks == 1 else 5
+    assert f"{25 - held} slices ({held} more are held out)" in output
+    shell.ok("run", "out.onnx", f"x/{i}.{extension}", "-o", f"mask.{extension}")
+    path = shell / f"mask.{extension}"
+    drawn = np.asarray(nibabel.load(path).dataobj) if axis else tifffile.imread(path)
+    found, wanted = (part.take(range(-held, 0), axis) > 0 for part in (drawn, labels))
+    assert 0.5 < score_in(output) == pytest.approx(iou(found, wanted), abs=1e-4)
+    save(shell / f"x/0_mask.{extension}", labels.take(range(7), axis))
+    assert "it holds 7 slices, and its input holds" in shell.refused(*SUFFIXED)
+
+
+def test_options_that_would_do_nothing_are_refused(shell):
+    shell.model(segmenter(2))
+    save_pairs(shell)
+    assert '"w0" matches only what is frozen' in shell.refused(*PAIRS, "--only", "w1", "--lr", "w0=0.1")
+    assert "--lora 8 has no effect" in shell.refused(*PAIRS, "--lora", 8)
+    assert "w0 learns at 0.1" in shell.ok(*PAIRS, "--lora", 2, "--lr", "w0=0.1", "--epochs", 1)

@@ -237,3 +237,21 @@ def test_a_perceptual_loss_chooses_the_best_model():
     )
     result = diabolo.Trainer(load(linear(np.ones((3, 2)))), opposite).fit(x, x @ np.full((3, 2), 1.1), epochs=2)
     assert result.epoch == 2 and result.loss < result.start_loss and result.metric < result.start_metric
+
+
+@pytest.mark.parametrize("change", [{"count": 12}, {"batch_size": 3}, {"epochs": 1}])
+def test_a_refused_resume_loads_nothing(tmp_path, change):
+    sgd().fit(*regression(), epochs=2, checkpoint=tmp_path)
+    trainer, options = sgd(), {"epochs": 3, "count": 11} | change
+    with pytest.raises(diabolo.Error, match="cannot resume"):
+        trainer.fit(*regression(options.pop("count")), checkpoint=tmp_path, resume=True, **options)
+    assert (trainer.steps, trainer.note("history")) == (0, None)
+    assert (trainer.model.variables()["w"] == 1).all()
+
+
+def test_bands_of_floats_may_be_laid_out_as_pictures():
+    pictures = blocks(2)[0]
+    targets = np.stack([pictures / 255, pictures / -255], -1)
+    model = pointwise(2, [1, -1], [0, 0])
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", 1, ["N", 2, "H", "W"]))
+    assert step_losses(model, pictures, targets, crop=8) == pytest.approx([0, 0], abs=1e-10)

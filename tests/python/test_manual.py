@@ -114,6 +114,9 @@ def folder(tmp_path, monkeypatch):
         save_folder(tmp_path / "clothes" / f"kind-{label}", pictures[:1])
     save_folder(tmp_path / "photos", [pixels(64, 64)])
     save_folder(tmp_path / "masks", [picture[..., 0] // 128 for picture in pictures])
+    for name, pages in (("volume", pictures), ("labels", [picture[..., 0] // 128 for picture in pictures])):
+        first, *rest = map(Image.fromarray, pages)
+        first.save(f"train-{name}.tif", save_all=True, append_images=rest)
     onnx.save(pointwise(3, [0, 1], [0, 0]), "unet3d.onnx")
     (tmp_path / "ct").mkdir()
     for i, picture in enumerate(pictures):

@@ -107,3 +107,17 @@ def test_the_command_s_targets_choose_the_head(shell):
     shell.ok(*PAIRS, *words)
     (shell / "out.onnx").replace(shell / "model.onnx")
     assert np.mean((shell.run("x/0.png") != 0) == labels[0]) > 0.9
+
+
+def test_a_table_of_positions_tells_the_size_of_a_transformer(shell, rng):
+    nodes = [node("a = Conv x k", strides=[5, 5]), node("r = Reshape a flat"), node("t = Transpose r", perm=[0, 2, 1])]
+    nodes += [node("v = Add t table"), node("y = LayerNormalization v n")]
+    shapes = {"k": (8, 1, 5, 5), "table": (1, 9, 8), "n": (8,)}
+    weights = {name: rng.normal(size=shape).astype("f") for name, shape in shapes.items()}
+    shell.model(
+        make_model(nodes, {"x": (np.float32, ("N", 1, "H", "W"))}, None, weights | {"flat": np.array([0, 8, -1])})
+    )
+    for name in "ab":
+        save_folder(shell / f"x/{name}", blocks(2, side=24)[0])
+    words = ("train", "model.onnx", "--inputs", "x", "--classes", 2, "--epochs", 1, "-o", "out.onnx")
+    assert "resized to 15x15" in shell.ok(*words)
