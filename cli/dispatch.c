@@ -2,9 +2,9 @@
 
 #include "common/command.h"
 #include "common/sameness.h"
+#include "os/os.h"
 
 #include <errno.h>
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -55,7 +55,7 @@ static int dispatch(int argc, const char **argv) {
 }
 
 int run_program(int argc, const char **argv) {
-    setlocale(LC_CTYPE, "C.UTF-8"); /* Names in ONNX files are UTF-8 whatever the user's locale. */
+    argv = start_program(&argc, argv);
     int status = dispatch(argc, argv);
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_SUCCESS) {
         print_line(stderr, "diabolo: cannot write to standard output: %s", strerror(errno));

@@ -48,8 +48,12 @@ PORTABLE = re.compile(
     r"(assert|ctype|errno|float|inttypes|limits|math|std(align|arg|atomic|bool|def|int|io|lib)|string"
     r"|immintrin|arm_neon|wasm_simd128|emscripten.*|diabolo/.*|jansson|onnx\.pb-c|mpi|EGL/.*|GLES3/.*|wgpu)\.h"
 )
+# The command may also use as much of POSIX as MinGW has.
+NOT_IN_MINGW = ("sys/", "dirent.h", "signal.h", "dlfcn.h", "locale.h", "wchar.h", "wctype.h", "windows.h")
 # Functions of ISO C whose paths are not UTF-8 on Windows, or whose last bits differ between C libraries.
-UNPORTABLE_CALL = re.compile(r"(?<![\w.>])(fopen|(?:a?(?:sin|cos|tan)h?|exp|exp2|expm1|log|log2|log10|log1p|pow|erfc?)f)\(")
+UNPORTABLE_CALL = re.compile(
+    r"(?<![\w.>])(fopen|(?:a?(?:sin|cos|tan)h?|exp|exp2|expm1|log|log2|log10|log1p|pow|erfc?)f)\("
+)
 
 
 def visible_from(room: str) -> set[str]:
@@ -60,6 +64,12 @@ def objection(file: Path, header: str) -> str | None:
     if ".." in Path(header).parts:
         return "an include may not leave its folder by '..'"
     is_portable_source = file.is_relative_to(SOURCE) and not file.is_relative_to(SYSTEM_ROOM)
+    if (
+        header.startswith(NOT_IN_MINGW)
+        and file.is_relative_to(ROOT / "cli")
+        and file.parts[len(ROOT.parts) + 1] not in ("os", "mpi")
+    ):
+        return "only cli/os may include this header"
     if not (SOURCE / header).exists():
         is_known = PORTABLE.fullmatch(header) or (file.parent / header).exists()
         return "only base/os may include the system's headers" if is_portable_source and not is_known else None

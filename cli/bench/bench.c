@@ -19,9 +19,9 @@ static dia_tensor *make_input(const dia_tensor *like, dia_error *error) {
     dia_tensor *noise = dia_tensor_new(DIA_F32, like->rank, like->shape, error);
     if (!noise)
         return NULL;
-    unsigned short state[3] = {1, 2, 3};
+    uint32_t state = 1;
     for (int64_t i = 0, count = dia_tensor_count(noise); i < count; i++)
-        ((float *)noise->data)[i] = (float)erand48(state);
+        ((float *)noise->data)[i] = (float)((state = state * 1664525 + 1013904223) >> 8) * 0x1p-24f;
     dia_tensor *input = converted(noise, like->dtype, error);
     dia_tensor_free(noise);
     return input;
@@ -90,7 +90,7 @@ static bool time_steps(measurement *result, double seconds, dia_error *error) {
         if (!times || dia_session_step_count(result->session) != steps) {
             steps = dia_session_step_count(result->session);
             runs = 0;
-            times = checked(reallocarray(times, steps + 1, sizeof *times));
+            times = resize_array(times, steps + 1, sizeof *times);
         }
         for (size_t i = 0; i < steps; i++)
             times[i][runs] = dia_session_step(result->session, i)->seconds;

@@ -41,7 +41,7 @@ static bool add_tensor(bytes content, stored_value *value, dia_error *error) {
     dia_tensor *tensor = dia_tensor_from_proto(content.data, content.size, error);
     if (!tensor)
         return false;
-    value->tensors = checked(reallocarray(value->tensors, value->count + 1, sizeof(dia_tensor *)));
+    value->tensors = resize_array(value->tensors, value->count + 1, sizeof(dia_tensor *));
     value->tensors[value->count++] = tensor;
     return true;
 }

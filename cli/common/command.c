@@ -4,10 +4,10 @@
 #include "common/ranks.h"
 #include "common/sameness.h"
 #include "formats/media.h"
+#include "os/os.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { MOST_THREADS = 1024 };
 
@@ -66,7 +66,7 @@ dia_model *load_model(const char *path, dia_error *error) {
     static bool has_told;
     dia_model *model = dia_model_load(path, &options, error);
     const dia_gpu_info *gpu = model ? dia_model_gpu(model) : NULL;
-    if (gpu && gpu->is_software && !has_told && (has_told = isatty(STDERR_FILENO)))
+    if (gpu && gpu->is_software && !has_told && (has_told = is_terminal(stderr)))
         print_line(stderr, "diabolo: note: the GPU is %s, and --backend cpu is far faster", gpu->name);
     return model;
 }

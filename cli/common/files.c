@@ -1,15 +1,13 @@
 #include "common/files.h"
 
 #include "common/message.h"
+#include "common/text.h"
+#include "os/os.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define MOST_FILE_BYTES ((uint64_t)1 << 34)
 #define MOST_PIPED_BYTES ((uint64_t)1 << 31)
@@ -18,6 +16,13 @@
 bool has_signature(bytes content, size_t offset, const char *signature) {
     size_t length = strlen(signature);
     return content.size >= offset + length && memcmp(content.data + offset, signature, length) == 0;
+}
+
+bool contains_text(bytes content, const char *text) {
+    for (size_t at = 0; at < content.size; at++)
+        if (content.data[at] == (unsigned char)*text && has_signature(content, at, text))
+            return true;
+    return false;
 }
 
 bytes bytes_from(bytes content, size_t offset) {
@@ -53,10 +58,10 @@ bool check_memory(uint64_t size, dia_error *error) {
 }
 
 bool read_stream(FILE *stream, bytes *content, dia_error *error) {
-    struct stat status;
-    bool has_size = fstat(fileno(stream), &status) == 0 && S_ISREG(status.st_mode);
+    file_facts facts = facts_of_descriptor(fileno(stream));
+    bool has_size = facts.kind == REGULAR_FILE;
     uint64_t limit = has_size ? MOST_FILE_BYTES : MOST_PIPED_BYTES;
-    for (uint64_t room = has_size ? (uint64_t)status.st_size + 1 : 1 << 16; room <= limit; room *= 2) {
+    for (uint64_t room = has_size ? facts.size + 1 : 1 << 16; room <= limit; room *= 2) {
         if (!check_memory(room - content->size, error))
             return false;
         unsigned char *grown = room <= SIZE_MAX ? realloc(content->data, room) : NULL;
@@ -72,7 +77,7 @@ bool read_stream(FILE *stream, bytes *content, dia_error *error) {
 
 bool read_file(const char *path, bytes *content, dia_error *error) {
     *content = (bytes){0};
-    FILE *stream = fopen(path, "rb");
+    FILE *stream = open_to_read(path);
     if (!stream)
         return fail(error, "%s", strerror(errno));
     bool ok = read_stream(stream, content, error);
@@ -93,45 +98,40 @@ const char *input_name(const char *path) {
 }
 
 FILE *open_scratch(dia_error *error) {
-    const char *folder = getenv("TMPDIR");
-    char *path = join_path(folder && *folder ? folder : "/tmp", "diabolo-XXXXXX");
-    int descriptor = mkstemp(path);
-    if (descriptor >= 0)
-        unlink(path);
-    else /* A container may have no place to write to. */
-        descriptor = memfd_create("diabolo", MFD_CLOEXEC);
-    free(path);
+    int descriptor = open_temporary();
     if (descriptor < 0)
         fail_scratch(error);
     return descriptor < 0 ? NULL : checked(fdopen(descriptor, "w+b"));
 }
 
 bool fail_scratch(dia_error *error) {
-    return fail(error, "cannot use a temporary file (%s): set TMPDIR to a folder with room", strerror(errno));
+    return fail(error, "cannot use a temporary file (%s): set " SCRATCH_VARIABLE " to a folder with room",
+                strerror(errno));
 }
 
 bool is_file(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0 && !S_ISDIR(status.st_mode);
+    file_facts facts = facts_of(path);
+    return facts.kind == REGULAR_FILE || facts.kind == SPECIAL_FILE;
 }
 
 bool is_folder(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+    return facts_of(path).kind == FOLDER;
 }
 
 bool exists(const char *path) {
-    return is_file(path) || is_folder(path);
+    return facts_of(path).kind != NO_FILE;
 }
 
 bool is_same_file(const char *first, const char *second) {
-    struct stat a, b;
-    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+    file_facts a = facts_of(first), b = facts_of(second);
+    return a.inode && a.device == b.device && a.inode == b.inode;
 }
 
 const char *file_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
+    const char *name = path + strlen(path);
+    while (name > path && !strchr(SEPARATORS, name[-1]))
+        name--;
+    return name;
 }
 
 const char *file_extension(const char *path) {
@@ -142,28 +142,37 @@ const char *file_extension(const char *path) {
 }
 
 char *join_path(const char *folder, const char *name) {
-    bool has_slash = *folder && folder[strlen(folder) - 1] == '/';
+    bool has_slash = *folder && !*file_name(folder);
     return format_text("%s%s%s", folder, has_slash ? "" : "/", name);
 }
 
-static int is_content(const struct dirent *entry) {
-    const char *name = entry->d_name;
-    return name[0] != '.' && strcasecmp(name, "Thumbs.db") != 0 && strcasecmp(name, "desktop.ini") != 0 &&
-           strcmp(name, "__MACOSX") != 0;
+static void add_if_content(void *user, const char *name) {
+    listing *names = user;
+    if (name[0] == '.' || strcasecmp(name, "Thumbs.db") == 0 || strcasecmp(name, "desktop.ini") == 0 ||
+        strcmp(name, "__MACOSX") == 0)
+        return;
+    if ((names->count & (names->count - 1)) == 0)
+        names->paths = resize_array(names->paths, 2 * names->count + 1, sizeof(char *));
+    names->paths[names->count++] = checked(strdup(name));
+}
+
+static int compare_names(const void *a, const void *b) {
+    return compare_naturally(*(char *const *)a, *(char *const *)b);
 }
 
 bool list_folder(const char *folder, listing *entries, dia_error *error) {
-    *entries = (listing){0};
-    struct dirent **found;
-    int count = scandir(folder, &found, is_content, versionsort);
-    if (count < 0)
-        return fail(error, "%s: %s", folder, strerror(errno));
-    *entries = (listing){checked(calloc((size_t)count + 1, sizeof(char *))), (size_t)count};
-    for (int i = 0; i < count; i++) {
-        entries->paths[i] = join_path(folder, found[i]->d_name);
-        free(found[i]);
+    *entries = (listing){checked(calloc(1, sizeof(char *)))};
+    if (!read_folder(folder, add_if_content, entries)) {
+        set_error(error, "%s: %s", folder, strerror(errno));
+        listing_free(entries);
+        return false;
     }
-    free(found);
+    qsort(entries->paths, entries->count, sizeof(char *), compare_names);
+    for (size_t i = 0; i < entries->count; i++) {
+        char *name = entries->paths[i];
+        entries->paths[i] = join_path(folder, name);
+        free(name);
+    }
     return true;
 }
 

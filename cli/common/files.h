@@ -11,6 +11,7 @@ typedef struct bytes {
 } bytes;
 
 bool has_signature(bytes content, size_t offset, const char *signature);
+bool contains_text(bytes content, const char *text);
 
 /* What lies from `offset` on, which may be nothing. It is borrowed. */
 bytes bytes_from(bytes content, size_t offset);
@@ -37,7 +38,7 @@ bool is_standard_stream(const char *path);
 /* The path, or "standard input" for "-". */
 const char *input_name(const char *path);
 
-/* A temporary file without a name, in TMPDIR. The second words the failure that errno holds. */
+/* A temporary file without a name. The second words the failure that errno holds. */
 FILE *open_scratch(dia_error *error);
 bool fail_scratch(dia_error *error);
 

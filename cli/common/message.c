@@ -1,10 +1,11 @@
 #include "common/message.h"
 
+#include "common/text.h"
+#include "os/os.h"
+
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <wchar.h>
-#include <wctype.h>
 
 void set_error(dia_error *error, const char *format, ...) {
     dia_error fresh = {DIA_ERROR_ARGUMENT}; /* The arguments may point into `error`. */
@@ -27,6 +28,10 @@ void *checked(void *block) {
         exit(EXIT_FAILURE);
     }
     return block;
+}
+
+void *resize_array(void *block, size_t count, size_t size) {
+    return checked(count <= SIZE_MAX / size ? realloc(block, count * size) : NULL);
 }
 
 static char *format_list(const char *format, va_list arguments) {
@@ -54,17 +59,14 @@ char *join_words(const char *const *words) {
 
 int make_printable(char *text) {
     int columns = 0;
-    for (size_t left = strlen(text); left > 0;) {
-        wchar_t character;
-        size_t length = mbrtowc(&character, text, left, &(mbstate_t){0});
-        if (length > left || !iswprint((wint_t)character)) {
+    for (size_t length; *text; text += length) {
+        int width = character_width(decode_character(text, &length));
+        if (width < 0) {
             *text = '?';
-            character = L'?';
             length = 1;
+            width = 1;
         }
-        columns += wcwidth(character);
-        text += length;
-        left -= length;
+        columns += width;
     }
     return columns;
 }
@@ -83,7 +85,9 @@ void print_line(FILE *stream, const char *format, ...) {
     char *text = format_list(format, arguments);
     va_end(arguments);
     make_printable(text);
-    fprintf(stream == stderr && diversion ? diversion : stream, "%s\n", text);
+    size_t length = strlen(text);
+    text[length] = '\n'; /* One write, which other processes' lines cannot split. */
+    fwrite(text, 1, length + 1, stream == stderr && diversion ? diversion : stream);
     free(text);
 }
 

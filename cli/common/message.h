@@ -20,6 +20,9 @@ void prefix_error(dia_error *error, const char *subject);
 /* Passes on a small allocation, or ends the program if it failed. */
 void *checked(void *block) __attribute__((returns_nonnull));
 
+/* As realloc(), for a small array. */
+void *resize_array(void *block, size_t count, size_t size) __attribute__((returns_nonnull));
+
 /* A new string. */
 char *format_text(const char *format, ...) PRINTF(1) __attribute__((returns_nonnull));
 

@@ -2,13 +2,13 @@
 
 #include "common/files.h"
 #include "common/message.h"
+#include "common/text.h"
+#include "os/os.h"
 
 #include <errno.h>
 #include <search.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 const char *output_name(const char *path) {
@@ -19,26 +19,13 @@ static bool fail_writing(const char *path, dia_error *error) {
     return fail(error, "cannot write %s: %s", output_name(path), strerror(errno));
 }
 
-/* The open descriptor that a path such as /dev/stdout stands for, or -1. Opening that anew would fail for a socket,
- * and for a file would lose what it holds already. */
-static int descriptor_named(const char *path) {
-    if (is_standard_stream(path))
-        return STDOUT_FILENO;
-    struct stat link, named, opened;
-    if (lstat(path, &link) != 0 || !S_ISLNK(link.st_mode) || stat(path, &named) != 0)
-        return -1;
-    const int candidates[] = {(int)strtol(file_name(path), NULL, 10), STDOUT_FILENO, STDERR_FILENO};
-    for (size_t i = 0; i < COUNT_OF(candidates); i++)
-        if (candidates[i] > 0 && fstat(candidates[i], &opened) == 0 && opened.st_dev == named.st_dev &&
-            opened.st_ino == named.st_ino)
-            return candidates[i];
-    return -1;
+/* To open a path such as /dev/stdout anew would fail for a socket, and for a file would lose what it holds already. */
+static int descriptor_for(const char *path) {
+    return is_standard_stream(path) ? STDOUT_FILENO : descriptor_named(path);
 }
 
 static bool is_special(const char *path) {
-    struct stat status;
-    return descriptor_named(path) >= 0 ||
-           (stat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode));
+    return descriptor_for(path) >= 0 || facts_of(path).kind == SPECIAL_FILE;
 }
 
 static int compare_texts(const void *a, const void *b) {
@@ -56,7 +43,7 @@ static void remove_stale_drafts(const char *folder) {
 
 /* Gives a descriptor of the file's own, or -1 and the cause in errno. */
 static int open_draft(output_file *file) {
-    if (access(file->path, W_OK) != 0 && errno != ENOENT)
+    if (!may_write(file->path) && errno != ENOENT)
         return -1;
     file->draft = dia_draft_new(file->path, NULL);
     if (!file->draft)
@@ -66,7 +53,7 @@ static int open_draft(output_file *file) {
 }
 
 bool output_open(output_file *file, const char *path, dia_error *error) {
-    signal(SIGXFSZ, SIG_IGN); /* A quota then fails the write, instead of ending the program. */
+    survive_quota();
     *file = (output_file){.path = path};
     if (is_special(path))
         return (file->stream = open_scratch(error)) != NULL;
@@ -81,10 +68,10 @@ bool output_open(output_file *file, const char *path, dia_error *error) {
 }
 
 static FILE *open_special(const char *path) {
-    signal(SIGPIPE, SIG_IGN); /* A reader that has left then fails the write, and the other outputs are discarded. */
+    survive_closed_pipe(); /* so that the other outputs are discarded */
     fflush(stdout);
-    int descriptor = descriptor_named(path);
-    return descriptor < 0 ? fopen(path, "wb") : fdopen(dup(descriptor), "wb");
+    int descriptor = descriptor_for(path);
+    return descriptor < 0 ? open_device(path) : fdopen(dup(descriptor), "wb");
 }
 
 bool output_open_stream(output_file *file, const char *path, dia_error *error) {
@@ -127,7 +114,7 @@ bool write_whole(const char *path, const void *data, size_t size, dia_error *err
 
 bool check_writable(const char *path, dia_error *error) {
     if (is_special(path))
-        return descriptor_named(path) >= 0 || access(path, W_OK) == 0 || fail_writing(path, error);
+        return descriptor_for(path) >= 0 || may_write(path) || fail_writing(path, error);
     output_file file;
     if (!output_open(&file, path, error))
         return false;
@@ -136,14 +123,16 @@ bool check_writable(const char *path, dia_error *error) {
 }
 
 bool make_folder(const char *path, dia_error *error) {
-    for (const char *end = path; *end;) {
-        end = strchrnul(end + 1, '/');
-        char *part = checked(strndup(path, (size_t)(end - path)));
-        int cause = mkdir(part, 0777) == 0 ? 0 : errno; /* Looking first would race with another process. */
-        bool ok = is_folder(part) || fail(error, "cannot make the folder %s: %s", part, strerror(cause));
-        free(part);
-        if (!ok)
-            return false;
-    }
-    return true;
+    if (!*path || is_folder(path))
+        return true;
+    size_t length = strlen(path);
+    while (length > 1 && strchr(SEPARATORS, path[length - 1]))
+        length--;
+    char *own = copy_text(path, length), *parent = copy_text(own, (size_t)(file_name(own) - own));
+    bool ok = strlen(parent) == length || make_folder(parent, error);
+    int cause = !ok || create_folder(path) ? 0 : errno; /* Another process may have made it meanwhile. */
+    ok = ok && (is_folder(path) || fail(error, "cannot make the folder %s: %s", own, strerror(cause)));
+    free(own);
+    free(parent);
+    return ok;
 }

@@ -2,9 +2,9 @@
 
 #include "common/clock.h"
 #include "common/ranks.h"
+#include "os/os.h"
 
 #include <stdio.h>
-#include <unistd.h>
 
 #define FIRST_DELAY 0.3
 #define INTERVAL 0.1
@@ -12,7 +12,7 @@
 
 progress progress_start(size_t item_count) {
     double now = seconds_now();
-    return (progress){0, item_count, is_lead() && isatty(STDERR_FILENO), false, now, now + FIRST_DELAY};
+    return (progress){0, item_count, is_lead() && is_terminal(stderr), false, now, now + FIRST_DELAY};
 }
 
 static void draw(const progress *bar, double share, double elapsed) {

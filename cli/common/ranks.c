@@ -1,20 +1,18 @@
 #include "common/ranks.h"
 
 #include "common/message.h"
+#include "os/os.h"
 
 #include <stdlib.h>
 
 launch_facts launch;
 
-static struct {
-    FILE *stream, *usual;
-    char *text;
-    size_t size;
-} relay;
+static memory_stream relay;
+static FILE *usual_stream;
 
 void start_relay(void) {
     if (!is_lead())
-        relay.usual = divert_messages(relay.stream = checked(open_memstream(&relay.text, &relay.size)));
+        usual_stream = divert_messages(open_memory(&relay));
 }
 
 static bool relay_from(int rank, dia_error *error) {
@@ -32,8 +30,8 @@ static bool relay_from(int rank, dia_error *error) {
 
 bool finish_relay(dia_error *error) {
     if (!is_lead()) {
-        divert_messages(relay.usual);
-        fclose(relay.stream);
+        divert_messages(usual_stream);
+        close_memory(&relay);
     }
     bool ok = true;
     for (int rank = 1; ok && rank < dia_ranks_count(launch.ranks); rank++)

@@ -3,11 +3,11 @@
 #include "common/message.h"
 #include "common/ports.h"
 #include "common/ranks.h"
+#include "os/os.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <zlib.h>
 
 static bool is_alone(void) {
@@ -89,7 +89,7 @@ bool check_same_model(dia_model *model, dia_error *error) {
 typedef enum aspect { OUTLINE, IDENTITY, CONTENT } aspect;
 
 static bool sum_content(const char *path, unsigned long *sum, dia_error *error) {
-    FILE *stream = fopen(path, "rb");
+    FILE *stream = open_to_read(path);
     Bytef block[1 << 16];
     for (size_t size; stream && (size = fread(block, 1, sizeof block, stream));)
         *sum = crc32_z(*sum, block, size);
@@ -103,10 +103,8 @@ static bool sum_content(const char *path, unsigned long *sum, dia_error *error) 
 static bool sum_file(const char *path, const char *name, aspect which, unsigned long *sum, dia_error *error) {
     if (which == CONTENT)
         return sum_content(path, sum, error);
-    struct stat status = {0};
-    stat(path, &status);
-    const uint64_t facts[] = {(uint64_t)status.st_size, status.st_ino, (uint64_t)status.st_mtim.tv_sec,
-                              (uint64_t)status.st_mtim.tv_nsec};
+    file_facts found = facts_of(path);
+    const uint64_t facts[] = {found.size, found.inode, found.changed};
     *sum = crc32_z(add_text(0, name), (const Bytef *)facts, which == IDENTITY ? sizeof facts : sizeof *facts);
     return true;
 }

@@ -10,7 +10,7 @@ void table_add(table *self, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(cell, sizeof cell, format, arguments);
     va_end(arguments);
-    self->cells = checked(reallocarray(self->cells, self->count + 1, sizeof *self->cells));
+    self->cells = resize_array(self->cells, self->count + 1, sizeof *self->cells);
     self->cells[self->count++] = checked(strdup(cell));
 }
 

@@ -1,10 +1,9 @@
 /* RFC 4180, but for its line ends. A picture's classes share a row, and each box has its own. */
+#include "common/text.h"
 #include "formats/findings.h"
 
 #include <inttypes.h>
 #include <string.h>
-#include <wchar.h>
-#include <wctype.h>
 
 /* A spreadsheet computes a cell that starts like a formula, quoted or not, unless an apostrophe comes first. Of the
  * control characters only tabs and line feeds stay, since the table may go to a terminal. */
@@ -12,12 +11,11 @@ static void write_text(FILE *stream, const char *text) {
     char first = text[strspn(text, " ")];
     bool is_risky = first && strchr("=+-@\t\r\n", first), is_quoted = is_risky || text[strcspn(text, ",;\"\t\n")];
     fprintf(stream, "%s%s", is_quoted ? "\"" : "", is_risky ? "'" : "");
-    for (size_t left = strlen(text), size; left; text += size, left -= size) {
-        wchar_t character;
-        size = mbrtowc(&character, text, left, &(mbstate_t){0});
-        if (size > left || character > 0x10FFFF || (iswcntrl((wint_t)character) && !strchr("\t\n", *text))) {
+    for (size_t size; *text; text += size) {
+        uint32_t code = decode_character(text, &size);
+        bool is_control = code < ' ' || (code >= 0x7F && code < 0xA0) || code == 0x2028 || code == 0x2029;
+        if (is_control && !strchr("\t\n", *text)) {
             fputc('?', stream);
-            size = size > left ? 1 : size;
         } else {
             fprintf(stream, "%s%.*s", *text == '"' ? "\"" : "", (int)size, text);
         }

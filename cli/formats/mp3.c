@@ -3,6 +3,7 @@
 #include "formats/sound/encoder.h"
 #include "formats/sound/id3.h"
 #include "formats/sound/mpeg.h"
+#include "os/os.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -19,7 +20,7 @@ static void read_tags(media *item, scanner *content, span frames) {
     if (!id3 && !has_last)
         return;
     fflush(stderr);
-    int messages = dup(STDERR_FILENO), nowhere = open("/dev/null", O_WRONLY);
+    int messages = dup(STDERR_FILENO), nowhere = open(NULL_DEVICE, O_WRONLY);
     if (messages >= 0 && nowhere >= 0)
         dup2(nowhere, STDERR_FILENO);
     excerpt tagged = {{{0, id3}, frames, has_last ? (span){last, content->size} : (span){0}}};

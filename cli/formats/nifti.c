@@ -4,6 +4,7 @@
 #include "formats/core/raw.h"
 #include "formats/notes/nifti_header.h"
 #include "formats/picture.h"
+#include "os/os.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -132,7 +133,7 @@ static bool create_nifti(media *item, dia_error *error) {
     bytes header = make_nifti_header(item, array);
     array->descriptor = fileno(self->unpacked ? self->unpacked : item->file->stream);
     bool ok = write_at(array->descriptor, 0, header.data, header.size, error) &&
-              (ftruncate(array->descriptor, (off_t)end_of(array)) == 0 || fail(error, "%s", strerror(errno)));
+              (resize_file(array->descriptor, end_of(array)) || fail(error, "%s", strerror(errno)));
     free(header.data);
     return ok;
 }

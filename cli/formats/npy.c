@@ -2,15 +2,15 @@
 #include "formats/npy.h"
 
 #include "common/message.h"
+#include "common/text.h"
 #include "formats/format.h"
+#include "os/os.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define SIGNATURE "\x93NUMPY"
 #define NATIVE_ORDER (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? '<' : '>')
@@ -81,7 +81,7 @@ static bool read_header(bytes *content, array_header *header, dia_error *error) 
         length = length << 8 | content->data[i - 1];
     if (content->size < start || content->size - start < length)
         return fail(error, "a .npy file that is cut off in its header");
-    char *text = checked(strndup((const char *)content->data + start, length));
+    char *text = copy_text((const char *)content->data + start, length);
     bool ok = parse_header(text, header, error);
     free(text);
     *content = (bytes){content->data + start + length, content->size - start - length};
@@ -131,12 +131,11 @@ static bool read_elements(media *item, const int64_t *start, const dia_tensor *t
 }
 
 bool open_npy(const char *path, npy_file *file, dia_error *error) {
-    *file = (npy_file){fopen(path, "rb")};
-    struct stat status;
-    if (!file->stream || fstat(fileno(file->stream), &status) != 0)
+    *file = (npy_file){open_to_read(path)};
+    if (!file->stream)
         return fail(error, "%s", strerror(errno));
-    if (!find_elements(fileno(file->stream), S_ISREG(status.st_mode) ? (uint64_t)status.st_size : 0, &file->elements,
-                       error))
+    file_facts facts = facts_of_descriptor(fileno(file->stream));
+    if (!find_elements(fileno(file->stream), facts.kind == REGULAR_FILE ? facts.size : 0, &file->elements, error))
         return false;
     file->whole = dense_like(&file->elements.layout);
     if (file->whole.rank == 0 || dia_tensor_count(&file->whole) == 0)
@@ -194,7 +193,7 @@ static bool create_array(media *item, dia_error *error) {
         like.dtype == DIA_BF16 ? DIA_F32 : like.dtype; /* NumPy has no bfloat16, and float32 holds it exactly. */
     *elements = (raw_array){fileno(item->file->stream), 0, dense_like(&like)};
     return write_header(elements, error) &&
-           (!has_length || ftruncate(elements->descriptor, (off_t)(elements->offset + dia_tensor_bytes(&like))) == 0 ||
+           (!has_length || resize_file(elements->descriptor, elements->offset + dia_tensor_bytes(&like)) ||
             fail(error, "%s", strerror(errno)));
 }
 

@@ -3,11 +3,11 @@
 #include "formats/sound/decoder.h"
 #include "formats/sound/encoder.h"
 #include "formats/sound/id3.h"
+#include "os/os.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum {
     FLAGS_AT = 5,
@@ -134,7 +134,7 @@ static bool finish_ogg(media *item, dia_error *error) {
     for (span rest = {0, content.size}; ok && (page = page_at(&content, rest)).size; rest.start += page.size) {
         set_field(page, SERIAL_AT, serial >> 1);
         set_field(page, CRC_AT, crc_of(&table, page));
-        ok = pwrite(content.descriptor, page.data, HEAD, (off_t)rest.start) == HEAD;
+        ok = write_part(content.descriptor, page.data, HEAD, rest.start) == HEAD;
     }
     free(content.window.data);
     return ok || fail(error, "its pages could not be numbered");

@@ -71,14 +71,21 @@ static bool decode(png_structp png, png_infop info, media *item, dia_error *erro
     return finish_picture(item, count_png_frames(png, info), error);
 }
 
+static void take_bytes(png_structp png, png_bytep to, size_t size) {
+    bytes *rest = png_get_io_ptr(png);
+    if (size > rest->size)
+        png_error(png, "Read Error");
+    if (size)
+        memcpy(to, rest->data, size);
+    *rest = bytes_from(*rest, size);
+}
+
 static bool read_png(bytes content, media *item, dia_error *error) {
-    FILE *stream = checked(fmemopen(content.data, content.size, "rb"));
     png_structp png = checked(png_create_read_struct(PNG_LIBPNG_VER_STRING, error, on_error, on_warning));
     png_infop info = checked(png_create_info_struct(png));
-    png_init_io(png, stream);
+    png_set_read_fn(png, &content, take_bytes);
     bool ok = decode(png, info, item, error);
     png_destroy_read_struct(&png, &info, NULL);
-    fclose(stream);
     return ok;
 }
 

@@ -2,6 +2,7 @@
 #include "common/message.h"
 #include "formats/picture.h"
 #include "formats/video/planes.h"
+#include "os/os.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -213,11 +214,11 @@ static void print_aspect(FILE *stream, const char *value, const int64_t *before,
 /* A new string of the source's parameters, in their order, with those replaced that have changed. */
 static char *make_header(const char *source, const frame_form *before, const media *item) {
     const int64_t *size = item->view.shape + 1;
-    char *header, *sampling = choose_sampling(source, item);
+    char *sampling = choose_sampling(source, item);
     const char *old = value_of(source, "C");
     bool is_same = old ? is_word(old, sampling) : strcmp(sampling, samplings->name) == 0;
-    size_t header_size;
-    FILE *stream = checked(open_memstream(&header, &header_size));
+    memory_stream header;
+    FILE *stream = open_memory(&header);
     fputs(SIGNATURE, stream);
     for (const char *at = source; (at = strchr(at, ' '));) {
         int length = (int)strcspn(++at, " ");
@@ -230,9 +231,8 @@ static char *make_header(const char *source, const frame_form *before, const med
     }
     if (!is_same)
         fprintf(stream, " C%s", sampling);
-    fclose(stream);
     free(sampling);
-    return checked(header);
+    return close_memory(&header);
 }
 
 static bool create_y4m(media *item, dia_error *error) {

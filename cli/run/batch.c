@@ -5,8 +5,10 @@
 #include "common/output.h"
 #include "common/ranks.h"
 #include "common/sameness.h"
+#include "common/text.h"
 #include "formats/findings.h"
 #include "formats/picture.h"
+#include "os/os.h"
 #include "run/folder_table.h"
 #include "run/items.h"
 #include "run/sound_options.h"
@@ -14,14 +16,13 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static bool is_given_folder(const char *place) {
     return !is_standard_stream(place) && is_folder(place);
 }
 
 static bool names_folder(const char *path) {
-    return is_given_folder(path) || (*path && path[strlen(path) - 1] == '/');
+    return is_given_folder(path) || (*path && !*file_name(path));
 }
 
 /* Of the outputs in a folder. A picture loses nothing in a PNG, unless its format holds more than that does. */
@@ -126,7 +127,7 @@ static bool is_done(const runner *self, const places *given, batch_item item, co
 }
 
 static bool prepare_file(batch_item item, const char *path, dia_error *error) {
-    char *folder = checked(strndup(path, strchr(item.name, '/') ? (size_t)(file_name(path) - path) : 0));
+    char *folder = copy_text(path, strchr(item.name, '/') ? (size_t)(file_name(path) - path) : 0);
     bool ok = make_folder(folder, error) && check_writable(path, error);
     free(folder);
     return ok;
@@ -166,7 +167,7 @@ static int run_items(runner *self, const places *given, const batch_item *items,
     folder_table table;
     if (given->table && !table_open(&table, given->table, &error))
         return report(&error);
-    self->rows = given->table ? table.rows : NULL;
+    self->rows = given->table ? &table.rows : NULL;
     start_relay();
     self->bar = progress_start(count);
     for (self->bar.item = (size_t)dia_ranks_index(launch.ranks); self->bar.item < count;
@@ -228,7 +229,7 @@ static bool prepare_output(const places *given, size_t index, bool is_batch, dia
         return fail(error, is_batch ? "a folder of inputs needs a folder for its outputs, not standard output"
                                     : "--skip-existing cannot take effect on standard output");
     if (is_standard_stream(place))
-        return !isatty(STDOUT_FILENO) || fail(error, "standard output is a terminal: send it to a file or a pipe");
+        return !is_terminal(stdout) || fail(error, "standard output is a terminal: send it to a file or a pipe");
     bool has_format = format_named(file_extension(place)) != NULL;
     if (names_folder(place) || (is_batch && !has_format))
         return prepare_folder(given, place, error);
@@ -249,7 +250,7 @@ static bool check_inputs(const places *given, bool is_batch, dia_error *error) {
     if (piped > 1 || (piped && is_batch))
         return fail(error, "standard input can be read only once, so it cannot serve %s",
                     is_batch ? "a folder" : "two inputs");
-    if (piped && is_lead() && isatty(STDIN_FILENO))
+    if (piped && is_lead() && is_terminal(stdin))
         return fail(error, "standard input is a terminal: give it a file or a pipe");
     return is_batch || !given->is_recursive || fail(error, "--recursive cannot take effect: no input is a folder");
 }

@@ -2,7 +2,7 @@
 
 #include "common/message.h"
 #include "formats/findings.h"
-#include "run/lettering.h"
+#include "os/lettering.h"
 #include "run/regions.h"
 
 #include <stdlib.h>
@@ -87,7 +87,7 @@ static bool show_findings(runner *self, media *inputs, findings *found, dia_erro
     }
     progress_clear(&self->bar);
     if (self->rows || found->is_video)
-        return csv_format.write(self->rows ? self->rows : stdout, &(media){.findings = found}, error);
+        return csv_format.write(self->rows ? self->rows->stream : stdout, &(media){.findings = found}, error);
     print_findings(found);
     return true;
 }

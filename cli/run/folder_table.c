@@ -10,7 +10,7 @@ bool table_open(folder_table *self, const char *path, dia_error *error) {
     *self = (folder_table){0};
     if (!together(!is_lead() || output_open_stream(&self->file, path, error), error))
         return false;
-    self->rows = checked(open_memstream(&self->text, &self->size));
+    open_memory(&self->rows);
     return true;
 }
 
@@ -23,12 +23,12 @@ static void pass_on(folder_table *self, const char *text) {
 }
 
 void table_end_item(folder_table *self) {
-    fputc('\0', self->rows);
+    fputc('\0', self->rows.stream);
     if (dia_ranks_count(launch.ranks) > 1)
         return;
-    fflush(self->rows);
-    pass_on(self, self->text);
-    rewind(self->rows);
+    pass_on(self, close_memory(&self->rows));
+    free(self->rows.text);
+    open_memory(&self->rows);
 }
 
 /* Ranks take the items in turn. */
@@ -37,11 +37,11 @@ static bool gather_rows(folder_table *self, size_t item_count, dia_error *error)
     char **texts = checked(calloc(2 * ranks, sizeof *texts)), **next = texts + ranks;
     bool ok = true;
     for (size_t rank = 0; ok && rank < ranks; rank++) {
-        size_t size = self->size;
+        size_t size = self->rows.size;
         ok = dia_ranks_broadcast(launch.ranks, &size, sizeof size, (int)rank, error) == DIA_OK;
         next[rank] = texts[rank] = checked(calloc(size + 1, 1));
         if (rank == (size_t)dia_ranks_index(launch.ranks))
-            memcpy(texts[rank], self->text, size);
+            memcpy(texts[rank], self->rows.text, size);
         ok = ok && dia_ranks_broadcast(launch.ranks, texts[rank], size, (int)rank, error) == DIA_OK;
     }
     for (size_t item = 0, rank = 0; ok && is_lead() && item < item_count;
@@ -56,9 +56,9 @@ static bool gather_rows(folder_table *self, size_t item_count, dia_error *error)
 }
 
 bool table_close(folder_table *self, size_t item_count, dia_error *error) {
-    fclose(self->rows);
+    close_memory(&self->rows);
     bool ok = dia_ranks_count(launch.ranks) == 1 || gather_rows(self, item_count, error);
-    free(self->text);
+    free(self->rows.text);
     if (is_lead() && ok && self->has_header)
         ok = output_close(&self->file, true, error);
     else if (is_lead())

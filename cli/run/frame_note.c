@@ -55,3 +55,11 @@ void note_frame(runner *self, const dia_tensor *picture) {
     print_line(stderr, "diabolo: note: the picture was %s; coordinates in arrays refer to " SIZE, text, found.frame[1],
                found.frame[0]);
 }
+
+void forget_frames(runner *self) {
+    while (self->noted_frames) {
+        char *text = *(char **)self->noted_frames;
+        tdelete(text, &self->noted_frames, compare_texts);
+        free(text);
+    }
+}

@@ -7,4 +7,7 @@
  * printed twice. */
 void note_frame(runner *self, const dia_tensor *picture);
 
+/* Frees what it remembers of the notes that it has printed. */
+void forget_frames(runner *self);
+
 #endif

@@ -2,14 +2,13 @@
 
 #include "common/message.h"
 #include "formats/media.h"
+#include "os/os.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 typedef struct identity {
-    dev_t device;
-    ino_t inode;
+    uint64_t device, inode;
 } identity;
 
 /* A folder that is being walked, and those above it. */
@@ -27,8 +26,8 @@ typedef struct walker {
 } walker;
 
 static identity identity_of(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0 ? (identity){status.st_dev, status.st_ino} : (identity){0};
+    file_facts facts = facts_of(path);
+    return (identity){facts.device, facts.inode};
 }
 
 static int compare_identities(const void *first, const void *second) {
@@ -51,7 +50,7 @@ static int compare_stems(const void *a, const void *b) {
     const batch_item *first = *(const batch_item *const *)a, *second = *(const batch_item *const *)b;
     if (first->stem_length != second->stem_length)
         return first->stem_length - second->stem_length;
-    return strncmp(first->name, second->name, (size_t)first->stem_length);
+    return compare_file_names(first->name, second->name, (size_t)first->stem_length);
 }
 
 /* a.jpg and a.png would both give a.png, so such files keep their extensions: a.jpg.png and a.png.png. */
@@ -76,7 +75,7 @@ static void tell_apart(batch_item *items, size_t count) {
 
 static void add_path(listing *list, const char *path) {
     if ((list->count & (list->count - 1)) == 0)
-        list->paths = checked(reallocarray(list->paths, 2 * list->count + 1, sizeof(char *)));
+        list->paths = resize_array(list->paths, 2 * list->count + 1, sizeof(char *));
     list->paths[list->count++] = checked(strdup(path));
 }
 

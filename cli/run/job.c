@@ -5,9 +5,9 @@
 #include "common/model_rate.h"
 #include "common/picture_options.h"
 #include "formats/findings.h"
+#include "os/lettering.h"
 #include "run/findings_job.h"
 #include "run/frame_note.h"
-#include "run/lettering.h"
 #include "run/masks.h"
 #include "run/picture_job.h"
 #include "run/sound_job.h"
@@ -15,7 +15,6 @@
 #include "run/video_job.h"
 #include "run/volume_job.h"
 
-#include <search.h>
 #include <stdlib.h>
 
 bool select_written(const runner *self, const destination *outputs, dia_error *error) {
@@ -172,7 +171,7 @@ bool run_job(runner *self, media *inputs, const destination *outputs, dia_error 
 }
 
 void runner_free(runner *self) {
-    tdestroy(self->noted_frames, free);
+    forget_frames(self);
     dia_image_session_free(self->image_session);
     dia_sound_session_free(self->sound_session);
     dia_vision_session_free(self->vision_session);

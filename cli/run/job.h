@@ -3,6 +3,7 @@
 
 #include "common/progress.h"
 #include "formats/media.h"
+#include "os/os.h"
 
 #include <diabolo/image.h>
 #include <diabolo/session.h>
@@ -24,7 +25,7 @@ typedef struct runner {
     struct fonts *fonts;
     struct findings *found; /* In the latest item, */
     const char *item_name;  /* which a table calls this. */
-    FILE *rows;             /* Receives them as CSV if no output has a destination, or is NULL. */
+    memory_stream *rows;    /* Receives them as CSV if no output has a destination, or is NULL. */
     void *noted_frames;     /* A tsearch() tree of the texts that note_frame() has printed. */
 } runner;
 

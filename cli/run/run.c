@@ -5,6 +5,8 @@
 #include "common/ranks.h"
 #include "common/sameness.h"
 #include "common/shapes.h"
+#include "common/text.h"
+#include "os/os.h"
 #include "run/batch.h"
 #include "run/findings_options.h"
 #include "run/sound_options.h"
@@ -20,7 +22,7 @@ static int is_recursive, skips_existing;
 
 static void add_output(const char *argument) {
     size_t count = count_words(outputs);
-    outputs = checked(reallocarray(outputs, count + 2, sizeof *outputs));
+    outputs = resize_array(outputs, count + 2, sizeof *outputs);
     outputs[count] = checked(strdup(argument));
     outputs[count + 1] = NULL;
 }
@@ -35,9 +37,9 @@ static void on_output(poptContext context, enum poptCallbackReason reason, const
 
 /* Paths such as runs/lr=0.1/a.png hold '=' too. A mistyped NAME= must not pass for one. */
 static bool is_output_path(const char *path) {
-    const char *slash = strchr(strchr(path, '='), '/');
-    char *head = checked(slash ? strndup(path, (size_t)(slash - path)) : strdup(path));
-    bool is_path = exists(head) || path[0] == '/' || strncmp(path, "./", 2) == 0 || strncmp(path, "../", 3) == 0;
+    size_t sign = strcspn(path, "="), dots = strspn(path, ".");
+    char *head = copy_text(path, sign + strcspn(path + sign, SEPARATORS));
+    bool is_path = exists(head) || (dots <= 2 && strspn(path + dots, SEPARATORS));
     free(head);
     return is_path;
 }

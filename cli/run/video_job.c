@@ -2,12 +2,12 @@
 #include "run/video_job.h"
 
 #include "common/message.h"
+#include "os/os.h"
 #include "run/findings_job.h"
 #include "run/picture_job.h"
 
 #include <inttypes.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -182,16 +182,11 @@ static void *run_encoder(void *self) {
     return NULL;
 }
 
-static void do_nothing(int number) {
-    (void)number;
-}
-
-/* After a failure, the decoder may be waiting on a pipe that sends no more. A signal ends that read. */
+/* After a failure, the decoder may be waiting on a pipe that sends no more. */
 static void stop_decoder(pipeline *self, pthread_t decoder) {
-    sigaction(SIGURG, &(struct sigaction){.sa_handler = do_nothing}, NULL);
     pthread_mutex_lock(&self->lock);
     while (!self->has_ended[DECODE]) {
-        pthread_kill(decoder, SIGURG);
+        cancel_read(decoder);
         pthread_mutex_unlock(&self->lock);
         nanosleep(&(struct timespec){.tv_nsec = RETRY_NANOSECONDS}, NULL);
         pthread_mutex_lock(&self->lock);

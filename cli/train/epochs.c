@@ -3,12 +3,12 @@
 #include "common/clock.h"
 #include "common/message.h"
 #include "common/ranks.h"
+#include "os/os.h"
 #include "train/settings.h"
 #include "train/training.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <signal.h>
 #include <stdlib.h>
 
 /* In seconds. Epochs may be so short that writing after each would be most of the work. */
@@ -17,28 +17,14 @@ enum { CHECKPOINT_INTERVAL = 60, LOG_INTERVAL = 1, PREVIEW_INTERVAL = 20 };
 /* The trainer's note that holds the log, so that a checkpoint keeps it. */
 #define LOG_NOTE "log"
 
-static volatile sig_atomic_t interrupts;
-
-/* The first signal ends training, the second also the scoring of its last model, and the third the program. */
-static void on_interrupt(int signal_number) {
-    interrupts = interrupts + 1;
-    if (interrupts > 1)
-        signal(signal_number, SIG_DFL);
-}
-
-static void catch_interrupts(void) {
-    struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-}
-
 static bool has_stepped(const training *self) {
     return dia_optimizer_steps(self->optimizer) > self->first_step;
 }
 
+/* The first interrupt ends training, the second also the scoring of its last model, and the third the program. */
 static bool on_scoring(void *user, size_t done, size_t total) {
     (void)done, (void)total;
-    return interrupts <= has_stepped(user);
+    return interrupt_count() <= has_stepped(user);
 }
 
 static bool is_due(double *next, double interval) {
@@ -118,7 +104,7 @@ static bool end_step(training *self, const dia_loop_report *report, dia_error *e
     bool saves = settings.checkpoint_every == UNSET ? is_due(&self->next_checkpoint, CHECKPOINT_INTERVAL)
                                                     : !report->pending && report->step % settings.checkpoint_every == 0;
     /* Whoever sent a signal may not wait for the last model to be scored. */
-    return !(saves || interrupts) || save_checkpoint(self, error);
+    return !(saves || interrupt_count()) || save_checkpoint(self, error);
 }
 
 static bool on_report(void *user, const dia_loop_report *report) {
@@ -129,7 +115,7 @@ static bool on_report(void *user, const dia_loop_report *report) {
     self->has_failed = is_lead() && !(!report->epoch       ? end_start
                                       : report->ends_epoch ? end_epoch
                                                            : end_step)(self, report, &self->failure);
-    return !self->has_failed && !interrupts;
+    return !self->has_failed && !interrupt_count();
 }
 
 static void on_end(void *user, const dia_loop_result *result) {
@@ -205,7 +191,7 @@ static bool agree_to_restart(training *self, dia_status status, dia_error *error
         return false;
     if (self->has_failed)
         *error = self->failure;
-    bool restarts = error->code == DIA_ERROR_DEVICE && !interrupts;
+    bool restarts = error->code == DIA_ERROR_DEVICE && !interrupt_count();
     return self->restarts = follow_lead(&restarts, sizeof restarts, &(dia_error){0}) && restarts;
 }
 

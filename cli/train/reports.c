@@ -57,7 +57,7 @@ static const char *next_row(const char *row) {
 /* NaN for an empty cell. */
 static double cell_of(const char *row, int column) {
     for (; column > 0 && *row; column--) {
-        row = strchrnul(row, ',');
+        row += strcspn(row, ",");
         row += *row != '\0';
     }
     char *end;

@@ -3,6 +3,7 @@
 #include "common/message.h"
 #include "common/model_rate.h"
 #include "common/picture_options.h"
+#include "common/text.h"
 #include "train/objective.h"
 
 #include <math.h>
@@ -75,7 +76,7 @@ static bool parse_crop(dia_dataset_options *options) {
 
 double split_rate(const char *text, char **pattern) {
     const char *mark = strrchr(text, '='), *number = mark ? mark + 1 : text;
-    *pattern = mark ? checked(strndup(text, (size_t)(mark - text))) : NULL;
+    *pattern = mark ? copy_text(text, (size_t)(mark - text)) : NULL;
     char *end;
     double rate = strtod(number, &end);
     return end > number && !*end && mark != text ? rate : NAN;

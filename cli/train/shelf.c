@@ -1,6 +1,7 @@
 #include "train/shelf.h"
 
 #include "common/message.h"
+#include "common/text.h"
 #include "train/slices.h"
 
 #include <stdlib.h>
@@ -12,9 +13,9 @@ static size_t stem_length(const char *path) {
 
 /* Each stem lacks so many of its last characters. */
 static int compare_names(const char *a, size_t a_lacks, const char *b, size_t b_lacks) {
-    char *first = checked(strndup(file_name(a), stem_length(a) - a_lacks));
-    char *second = checked(strndup(file_name(b), stem_length(b) - b_lacks));
-    int order = strverscmp(first, second);
+    char *first = copy_text(file_name(a), stem_length(a) - a_lacks);
+    char *second = copy_text(file_name(b), stem_length(b) - b_lacks);
+    int order = compare_naturally(first, second);
     free(first);
     free(second);
     return order;
@@ -23,7 +24,9 @@ static int compare_names(const char *a, size_t a_lacks, const char *b, size_t b_
 static size_t sorted_suffix_length; /* qsort() passes no context */
 
 static int compare_stems(const void *a, const void *b) {
-    return compare_names(*(char *const *)a, sorted_suffix_length, *(char *const *)b, sorted_suffix_length);
+    const char *first = *(char *const *)a, *second = *(char *const *)b;
+    int order = compare_names(first, sorted_suffix_length, second, sorted_suffix_length);
+    return order ? order : compare_naturally(first, second);
 }
 
 static void sort_by_stem(char **paths, size_t count, size_t suffix_length) {
@@ -34,7 +37,7 @@ static void sort_by_stem(char **paths, size_t count, size_t suffix_length) {
 
 static void append(listing *list, const char *path) {
     if (!(list->count & (list->count - 1)))
-        list->paths = checked(reallocarray(list->paths, 2 * list->count + 1, sizeof *list->paths));
+        list->paths = resize_array(list->paths, 2 * list->count + 1, sizeof *list->paths);
     list->paths[list->count++] = checked(strdup(path));
 }
 
@@ -71,7 +74,7 @@ static bool gather_classes(shelf *self, dia_error *error) {
         size_t start = self->files.count;
         if (!gather(self->classes.paths[label], &self->files, NULL, error))
             return false;
-        self->labels = checked(reallocarray(self->labels, self->files.count, sizeof *self->labels));
+        self->labels = resize_array(self->labels, self->files.count, sizeof *self->labels);
         while (start < self->files.count)
             self->labels[start++] = (int64_t)label;
     }

@@ -59,7 +59,7 @@ bool cut_stacks(shelf *self, const dia_tensor_info *input, dia_error *error) {
         has_stacks |= count > 0;
         for (int64_t index = 0; !index || index < count; index++) {
             if (total == room)
-                slices = checked(reallocarray(slices, room = 2 * room + 1, sizeof *slices));
+                slices = resize_array(slices, room = 2 * room + 1, sizeof *slices);
             slices[total++] = (slice){file, index, count};
         }
     }

@@ -1,6 +1,7 @@
 /* What the data set assumed, for the person who can tell whether that is right. */
 
 #include "common/message.h"
+#include "os/os.h"
 #include "train/examples.h"
 
 #include <inttypes.h>
@@ -68,9 +69,8 @@ static void print_normalisation(const examples *self) {
 }
 
 static void print_shares(const dia_target_info *target, const char *unit) {
-    char *text;
-    size_t size;
-    FILE *line = checked(open_memstream(&text, &size));
+    memory_stream memory;
+    FILE *line = open_memory(&memory);
     double rest = 1;
     int64_t absent = 0;
     for (int64_t c = 0, shown = 0; c < target->classes; c++) {
@@ -88,7 +88,7 @@ static void print_shares(const dia_target_info *target, const char *unit) {
     if (absent)
         fprintf(line, "; %" PRId64 " of the %" PRId64 " classes %s no examples", absent, target->classes,
                 absent == 1 ? "has" : "have");
-    fclose(line);
+    char *text = close_memory(&memory);
     make_printable(text);
     printf("Classes, with their shares of the %s: %s\n", unit, text);
     free(text);

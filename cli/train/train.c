@@ -3,13 +3,13 @@
 #include "common/picture_options.h"
 #include "common/ranks.h"
 #include "common/sameness.h"
+#include "os/os.h"
 #include "train/objective.h"
 #include "train/settings.h"
 #include "train/training.h"
 
 #include <malloc.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum { LEAST_MAPPED_BYTES = 128 << 10 };
 
@@ -50,7 +50,7 @@ static void tear_down(training *self) {
     release_lock(&self->output_lock);
     release_lock(&self->state_lock);
     if (self->made_folder)
-        rmdir(settings.checkpoint); /* only if it is empty, as after a refusal */
+        remove_empty_folder(settings.checkpoint); /* as after a refusal */
     dia_trainer_free(self->trainer);
     dia_optimizer_free(self->optimizer);
     examples_free(&self->data);

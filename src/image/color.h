@@ -4,7 +4,6 @@
 #include "image/options.h"
 #include "image/view.h"
 #include "tensor/element.h"
-#include "image/odds.h"
 
 #include <math.h>
 

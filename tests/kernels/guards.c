@@ -3,8 +3,41 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* Pages that can be read and written, between two that cannot. */
+#ifdef _WIN32
+#include <windows.h>
+
+static size_t page_size(void) {
+    return 4096;
+}
+
+static unsigned char *map_guarded(size_t size) {
+    unsigned char *map = VirtualAlloc(NULL, size + 2 * page_size(), MEM_RESERVE, PAGE_NOACCESS);
+    return map ? VirtualAlloc(map + page_size(), size, MEM_COMMIT, PAGE_READWRITE) : NULL;
+}
+
+static void unmap_guarded(unsigned char *low, size_t size) {
+    (void)size;
+    VirtualFree(low - page_size(), 0, MEM_RELEASE);
+}
+#else
 #include <sys/mman.h>
 #include <unistd.h>
+
+static size_t page_size(void) {
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static unsigned char *map_guarded(size_t size) {
+    unsigned char *map = mmap(NULL, size + 2 * page_size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return map == MAP_FAILED || mprotect(map + page_size(), size, PROT_READ | PROT_WRITE) ? NULL : map + page_size();
+}
+
+static void unmap_guarded(unsigned char *low, size_t size) {
+    munmap(low - page_size(), size + 2 * page_size());
+}
+#endif
 
 enum { GUARD_BYTE = 0xFF, GUARD_SIZE = 256 };
 
@@ -18,23 +51,19 @@ typedef struct block {
 static block *blocks;
 static bool starts_at_page;
 
-static size_t page_size(void) {
-    return (size_t)sysconf(_SC_PAGESIZE);
-}
-
 void guard_start(bool is_start) {
     starts_at_page = is_start;
 }
 
 void *guarded_bytes(size_t bytes) {
     size_t page = page_size(), size = (bytes + GUARD_SIZE + page - 1) / page * page;
-    unsigned char *map = mmap(NULL, size + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    unsigned char *low = map_guarded(size);
     block *added = malloc(sizeof *added);
-    if (!added || map == MAP_FAILED || mprotect(map + page, size, PROT_READ | PROT_WRITE)) {
+    if (!added || !low) {
         perror("cannot make a guarded buffer");
         exit(EXIT_FAILURE);
     }
-    unsigned char *low = memset(map + page, GUARD_BYTE, size);
+    memset(low, GUARD_BYTE, size);
     *added = (block){blocks, low, low + size, starts_at_page ? low : low + size - bytes, bytes};
     blocks = added;
     return added->data;
@@ -65,7 +94,7 @@ void release_guarded(const void *mark) {
         blocks = last->next;
         expect_untouched(last, last->low, last->data);
         expect_untouched(last, last->data + last->bytes, last->high);
-        munmap(last->low - page_size(), (size_t)(last->high - last->low) + 2 * page_size());
+        unmap_guarded(last->low, (size_t)(last->high - last->low));
         free(last);
     }
 }

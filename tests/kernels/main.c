@@ -235,7 +235,7 @@ static bool choose_instruction_sets(void) {
     const char *name;
     for (int i = 0; (name = dia_instruction_set_name(i)); i++)
         offer(name, dia_best_kernels(features, name));
-#ifdef __x86_64__
+#if defined(__x86_64__) && defined(__linux__)
     /* Stand-ins, which cmake/tests.cmake links where they are of use. */
     extern const dia_kernels dia_kernels_sixteen_lanes __attribute__((weak));
     extern const dia_kernels dia_kernels_avx_vnni_as_evex __attribute__((weak));
@@ -307,9 +307,11 @@ int main(int count, char **words) {
         fputs(USAGE, stderr);
         return EXIT_FAILURE;
     }
-    setvbuf(stdout, NULL, _IOLBF, 0);
+    setvbuf(stdout, NULL, _IOLBF, BUFSIZ);
     signal(SIGSEGV, report_crash);
+#ifdef SIGBUS
     signal(SIGBUS, report_crash);
+#endif
     ordinary_float_mode = dia_float_mode_get();
     dia_float_mode_set(DIA_FLOAT_MODE_FLUSH);
     if (!choose_instruction_sets()) {

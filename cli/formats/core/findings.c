@@ -9,7 +9,7 @@ void add_findings(findings *self, const dia_vision_result *result) {
     self->are_boxes = result->task == DIA_TASK_BOXES;
     self->ranks = result->most;
     if (!(self->frame_count & (self->frame_count - 1))) /* The room doubles. */
-        self->frames = checked(reallocarray(self->frames, 2 * self->frame_count + 1, sizeof *self->frames));
+        self->frames = resize_array(self->frames, 2 * self->frame_count + 1, sizeof *self->frames);
     dia_finding *copies = checked(calloc(result->count + 1, sizeof *copies));
     for (size_t i = 0; i < result->count; i++) {
         copies[i] = result->findings[i];

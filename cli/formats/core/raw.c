@@ -1,18 +1,18 @@
 #include "formats/core/raw.h"
 
 #include "common/message.h"
+#include "os/os.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* To pass over a gap of this many bytes costs about as much as another call. */
 enum { GAP_BYTES = 4096, SPAN_BYTES = 1 << 20 };
 
 bool read_at(int descriptor, uint64_t offset, void *data, size_t size, dia_error *error) {
     for (size_t done = 0; done < size;) {
-        ssize_t found = pread(descriptor, (char *)data + done, size - done, (off_t)(offset + done));
+        int64_t found = read_part(descriptor, (char *)data + done, size - done, offset + done);
         if (found <= 0)
             return fail(error, "%s", found ? strerror(errno) : "the file has been cut off");
         done += (size_t)found;
@@ -22,7 +22,7 @@ bool read_at(int descriptor, uint64_t offset, void *data, size_t size, dia_error
 
 bool write_at(int descriptor, uint64_t offset, const void *data, size_t size, dia_error *error) {
     for (size_t done = 0; done < size;) {
-        ssize_t taken = pwrite(descriptor, (const char *)data + done, size - done, (off_t)(offset + done));
+        int64_t taken = write_part(descriptor, (const char *)data + done, size - done, offset + done);
         if (taken <= 0)
             return fail(error, "%s", strerror(errno));
         done += (size_t)taken;

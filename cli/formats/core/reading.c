@@ -1,11 +1,11 @@
 #include "common/message.h"
 #include "formats/core/file.h"
 #include "formats/picture.h"
+#include "os/os.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 /* The limits of a pipe that waits in a temporary file, to be read whole or in pieces. */
 enum { MOST_WHOLE_GIB = 2, MOST_PIECEWISE_GIB = 16 };
@@ -46,12 +46,12 @@ static bool spool(media_file *file, int most_gib, dia_error *error) {
 
 static bool recognize(media *item, const char *path, dia_error *error) {
     media_file *file = item->file;
-    struct stat status;
-    file->stream = is_standard_stream(path) ? stdin : fopen(path, "rb");
-    if (!file->stream || fstat(fileno(file->stream), &status) != 0)
+    file->stream = is_standard_stream(path) ? stdin : open_to_read(path);
+    file_facts facts = file->stream ? facts_of_descriptor(fileno(file->stream)) : (file_facts){0};
+    if (facts.kind == NO_FILE)
         return fail(error, "%s", strerror(errno));
-    file->is_pipe = !S_ISREG(status.st_mode) || ftello(file->stream) != 0;
-    file->size = file->is_pipe ? 0 : (uint64_t)status.st_size;
+    file->is_pipe = facts.kind != REGULAR_FILE || ftello(file->stream) != 0;
+    file->size = file->is_pipe ? 0 : facts.size;
     /* A live pipe may hold no more than one small frame until that is answered. */
     file->head_size = fread(file->head, 1, SIGNATURE_BYTES, file->stream);
     const file_format *format = format_of_content((bytes){file->head, file->head_size}, error);

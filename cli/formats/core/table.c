@@ -1,9 +1,9 @@
 #include "common/message.h"
 #include "formats/core/file.h"
+#include "os/os.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum { MOST_FORMATS = 64 };
 
@@ -76,9 +76,7 @@ const file_format *format_named(const char *extension) {
 }
 
 const file_format *format_of_file(const char *path) {
-    struct stat status;
-    FILE *stream =
-        !is_standard_stream(path) && stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "rb") : NULL;
+    FILE *stream = !is_standard_stream(path) && facts_of(path).kind == REGULAR_FILE ? open_to_read(path) : NULL;
     if (!stream)
         return NULL;
     unsigned char head[HEAD_BYTES];

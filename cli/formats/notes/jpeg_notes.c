@@ -1,6 +1,7 @@
 #include "formats/notes/jpeg_notes.h"
 
 #include "common/message.h"
+#include "common/text.h"
 #include "formats/notes/exif.h"
 #include "formats/notes/profile.h"
 #include "formats/notes/xmp.h"
@@ -51,7 +52,7 @@ static bytes read_extension(jpeg_saved_marker_ptr first, const char *digest) {
 }
 
 static void read_comment(jpeg_saved_marker_ptr segment, picture_notes *notes) {
-    char *text = checked(strndup((const char *)segment->data, segment->data_length));
+    char *text = copy_text((const char *)segment->data, segment->data_length);
     add_comment(notes, text);
     free(text);
 }
@@ -93,7 +94,7 @@ static bytes find_index(bytes tiff, ExifByteOrder order) {
 }
 
 static bool mentions(bytes content, const char *words) {
-    return memmem(content.data, content.size, words, strlen(words)) != NULL;
+    return contains_text(content, words);
 }
 
 /* Most photos with an index have one frame, and a preview or a map of gain or depth. Those maps are of no stated
@@ -149,7 +150,8 @@ static void write_xmp_parts(j_compress_ptr encoder, bytes xmp, bytes extension) 
     const char *digest = xmp_extension_digest(xmp);
     for (bytes rest = extension; digest && rest.size;) {
         unsigned char head[sizeof EXTENSION_PREFIX + EXTENSION_HEAD] = EXTENSION_PREFIX;
-        unsigned char *sizes = mempcpy(head + sizeof EXTENSION_PREFIX, digest, XMP_DIGEST_LENGTH);
+        unsigned char *sizes = head + sizeof EXTENSION_PREFIX + XMP_DIGEST_LENGTH;
+        memcpy(head + sizeof EXTENSION_PREFIX, digest, XMP_DIGEST_LENGTH);
         exif_set_long(sizes, EXIF_BYTE_ORDER_MOTOROLA, (ExifLong)extension.size);
         exif_set_long(sizes + 4, EXIF_BYTE_ORDER_MOTOROLA, (ExifLong)(extension.size - rest.size));
         rest = write_segment(encoder, APP1, head, sizeof head, rest);

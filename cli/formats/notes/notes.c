@@ -41,7 +41,7 @@ static char *copy_text(const char *text) {
 }
 
 void add_text(picture_notes *notes, text_note text) {
-    notes->texts = checked(reallocarray(notes->texts, notes->text_count + 1, sizeof text));
+    notes->texts = resize_array(notes->texts, notes->text_count + 1, sizeof text);
     notes->texts[notes->text_count++] = (text_note){copy_text(text.keyword), copy_text(text.text),
                                                     copy_text(text.language), copy_text(text.translated_keyword)};
 }

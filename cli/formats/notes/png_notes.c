@@ -4,6 +4,7 @@
 #include "formats/notes/exif.h"
 #include "formats/notes/profile.h"
 #include "formats/notes/xmp.h"
+#include "os/os.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -50,8 +51,10 @@ static bytes inflate_profile(bytes chunk) {
 
 /* The text is a line with a name, one with the size, and hexadecimal digits. */
 static bytes decode_raw(const char *text) {
-    for (int line = 0; line < 2; line++)
-        text = strchrnul(text + strspn(text, " \n"), '\n');
+    for (int line = 0; line < 2; line++) {
+        text += strspn(text, " \n");
+        text += strcspn(text, "\n");
+    }
     bytes content = {checked(calloc(strlen(text) / 2 + 1, 1)), 0};
     for (; *text; text++)
         if (isxdigit((unsigned char)text[0]) && isxdigit((unsigned char)text[1])) {
@@ -161,15 +164,14 @@ static void write_text(png_structp png, const text_note *note) {
 }
 
 static void write_resources(png_structp png, bytes resources) {
-    char *text = NULL;
-    size_t length;
-    FILE *stream = checked(open_memstream(&text, &length));
+    memory_stream memory;
+    FILE *stream = open_memory(&memory);
     fprintf(stream, "\niptc\n%8zu", resources.size);
     for (size_t i = 0; i < resources.size; i++)
         fprintf(stream, "%s%02x", i % 36 ? "" : "\n", resources.data[i]);
     fputc('\n', stream);
-    fclose(stream);
-    write_keyed(png, "tEXt", RAW_KEYWORD "iptc", (bytes){checked(text), length});
+    char *text = close_memory(&memory);
+    write_keyed(png, "tEXt", RAW_KEYWORD "iptc", (bytes){(unsigned char *)text, memory.size});
 }
 
 void write_png_notes(png_structp png, const picture_notes *notes) {

@@ -1,11 +1,11 @@
 #include "formats/sound/decoder.h"
 
 #include "common/message.h"
+#include "os/os.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { SKIPPED_AT_ONCE = 1 << 14, MOST_ORDERED = 8 };
 
@@ -35,7 +35,7 @@ static sf_count_t excerpt_seek(sf_count_t offset, int whence, void *user) {
 }
 
 static size_t read_patched(const decoder *self, unsigned char *data, size_t count, uint64_t at) {
-    ssize_t size = pread(self->descriptor, data, count, (off_t)at);
+    int64_t size = read_part(self->descriptor, data, count, at);
     count = size > 0 ? (size_t)size : 0;
     for (size_t p = 0; p < COUNT_OF(self->shown.patches); p++) {
         const struct patch *patch = &self->shown.patches[p];

@@ -108,7 +108,7 @@ static bool has_new_gain(scanner *content, span part) {
     const uint64_t places[] = {0, part.end};
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         bytes tags = peek(content, places[i], places[i] ? LONGEST_PEEK : part.start);
-        if (memmem(tags.data, tags.size, "MP3GAIN_", 8) || memmem(tags.data, tags.size, "mp3gain_", 8))
+        if (contains_text(tags, "MP3GAIN_") || contains_text(tags, "mp3gain_"))
             return true;
     }
     return false;

@@ -2,9 +2,9 @@
 
 #include "common/message.h"
 #include "formats/sound/notes.h"
+#include "os/os.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 bytes peek(scanner *file, uint64_t at, uint64_t count) {
     if (!file->window.data)
@@ -14,7 +14,7 @@ bytes peek(scanner *file, uint64_t at, uint64_t count) {
     count = count < LONGEST_PEEK ? count : LONGEST_PEEK;
     count = count < file->size - at ? count : file->size - at;
     if (at < file->window_start || at + count > file->window_start + file->window.size) {
-        ssize_t size = pread(file->descriptor, file->window.data, LONGEST_PEEK, (off_t)at);
+        int64_t size = read_part(file->descriptor, file->window.data, LONGEST_PEEK, at);
         file->window_start = at;
         file->window.size = size > 0 ? (size_t)size : 0;
         /* What cannot be read is missing, so that no loop waits for it. */

@@ -1,7 +1,9 @@
 /* TIFF itself knows only pages. Programs say what those are in the first page's description: ImageJ as lines of
  * KEY=VALUE, tifffile as JSON, and OME as XML. */
 #include "common/message.h"
+#include "common/text.h"
 #include "formats/tiff/tiff_file.h"
+#include "os/os.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -80,7 +82,7 @@ static void read_imagej(const char *text, const page_form *form, stack *self, wo
 }
 
 static void read_ome(const char *pixels, const page_form *form, stack *self, world_place *place) {
-    char *text = checked(strndup(pixels, strcspn(pixels, ">")));
+    char *text = copy_text(pixels, strcspn(pixels, ">"));
     const char *order = after(text, "DimensionOrder=\"XY");
     add_axes(self, strspn(order, "CZT") == 3 ? order : "CZT", number_after(text, "SizeC=\""),
              number_after(text, "SizeZ=\""), number_after(text, "SizeT=\""), form->samples);
@@ -179,9 +181,8 @@ char *make_description(const media *item, int64_t channels) {
     bool suits_imagej = samples == 1 ? view->dtype == DIA_U8 || view->dtype == DIA_U16 || view->dtype == DIA_I16 ||
                                            view->dtype == DIA_F32
                                      : samples == 3 && view->dtype == DIA_U8;
-    char *text;
-    size_t size;
-    FILE *stream = checked(open_memstream(&text, &size));
+    memory_stream memory;
+    FILE *stream = open_memory(&memory);
     if (suits_imagej) {
         fprintf(stream, "ImageJ=1.11a\nimages=%" PRId64 "\n", slices * channels);
         if (channels > 1)
@@ -209,6 +210,5 @@ char *make_description(const media *item, int64_t channels) {
         json_dumpf(root, stream, 0);
         json_decref(root);
     }
-    fclose(stream);
-    return checked(text);
+    return close_memory(&memory);
 }

@@ -1,5 +1,6 @@
 /* EXIF data is a TIFF file without pixels: a few tags of the page itself, and two directories that hang from it. */
 #include "common/message.h"
+#include "common/text.h"
 #include "formats/notes/exif.h"
 #include "formats/tiff/directory.h"
 
@@ -86,7 +87,7 @@ static void write_text(tiff_file *self, const ExifData *data, uint16_t number) {
     const ExifEntry *entry = exif_content_get_entry(data->ifd[EXIF_IFD_0], number);
     if (!entry || entry->format != EXIF_FORMAT_ASCII || !entry->size)
         return;
-    char *text = checked(strndup((const char *)entry->data, entry->size));
+    char *text = copy_text((const char *)entry->data, entry->size);
     if (!is_structural(text))
         TIFFSetField(self->handle, number, text);
     free(text);

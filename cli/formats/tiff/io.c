@@ -1,10 +1,10 @@
 #include "common/message.h"
 #include "formats/core/raw.h"
 #include "formats/tiff/tiff_file.h"
+#include "os/os.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 static void note_trouble(tiff_file *self, const char *text) {
     if (!*self->trouble)
@@ -75,8 +75,7 @@ static tmsize_t write_some(thandle_t user, void *data, tmsize_t size) {
 }
 
 static toff_t size_of(thandle_t user) {
-    struct stat status;
-    return fstat(((tiff_file *)user)->descriptor, &status) == 0 ? (toff_t)status.st_size : 0;
+    return facts_of_descriptor(((tiff_file *)user)->descriptor).size;
 }
 
 static toff_t seek(thandle_t user, toff_t offset, int whence) {

@@ -46,7 +46,7 @@ static bool is_smaller_level(const page_form *first, const page_form *other) {
 
 static void add_offset(uint64_t **offsets, int64_t *count, uint64_t offset) {
     if ((*count & (*count - 1)) == 0)
-        *offsets = checked(reallocarray(*offsets, 2 * (size_t)*count + 1, sizeof offset));
+        *offsets = resize_array(*offsets, 2 * (size_t)*count + 1, sizeof offset);
     (*offsets)[(*count)++] = offset;
 }
 

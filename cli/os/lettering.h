@@ -1,7 +1,7 @@
-#ifndef CLI_RUN_LETTERING_H
-#define CLI_RUN_LETTERING_H
+#ifndef CLI_OS_LETTERING_H
+#define CLI_OS_LETTERING_H
 
-/* Text in the system's fonts, which fontconfig finds and FreeType draws. */
+/* Text in the system's fonts. */
 
 #include <diabolo/vision.h>
 

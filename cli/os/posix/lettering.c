@@ -1,4 +1,6 @@
-#include "run/lettering.h"
+/* fontconfig finds the fonts, and FreeType draws the text. */
+
+#include "os/lettering.h"
 
 #include "common/message.h"
 
