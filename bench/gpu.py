@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from compare import relative_error, spectral_error
 from engines import diabolo_model, import_engine, prepare_onnx
 from expected import expected_outputs
-from gpu_limits import adapter_limits
+from gpu_roofline import adapter_limits
 from harness import OURS, Case, Check, Prepare, Run, Work, measure, option_parser, parse_options, work_of
 from inference import TOLERANCES
 from report import figure, markdown_table, report

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from harness import AMPLE_LEAD, OURS, Result, is_peer
-from limits import most_work_in_a_second
+from roofline import most_work_in_a_second
 
 UNITS = {"ms": 1e3, "µs": 1e6, "MB": 1e-6, "%": 1e2}
 BEST_PEER = "best peer"

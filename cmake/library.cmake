@@ -79,7 +79,7 @@ endif()
 include(cmake/webgpu.cmake)
 
 include(cmake/onnx_schema.cmake)
-set(rooms backends onnx runtime tiling volume image vision sound)
+set(rooms backends onnx runtime runtime/roles tiling volume image vision sound)
 set(dependencies $<BUILD_INTERFACE:PkgConfig::protobuf_c> $<INSTALL_INTERFACE:protobuf-c> Threads::Threads m ${CMAKE_DL_LIBS})
 if(DIABOLO_TRAINING)
     pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)

@@ -4,7 +4,7 @@
 /* What runs a graph. A back end is a table of functions; a device is one model's share of it; a program is a graph as
  * compiled for a device. Sessions and trainers know no more than this. */
 
-#include "base/store.h"
+#include "base/weight_cache.h"
 #include "graph/graph.h"
 
 #include <diabolo/session.h>
@@ -23,9 +23,9 @@ typedef struct dia_buffer dia_buffer;
 typedef struct dia_device_memory dia_device_memory;
 
 typedef struct dia_target {
-    dia_pool *pool;           /* runs must use one with as many threads */
-    dia_store *store;         /* may be NULL */
-    const dia_tensor *inputs; /* their strides, which permute a dense tensor; NULL if all are dense */
+    dia_pool *pool;                 /* runs must use one with as many threads */
+    dia_weight_cache *weight_cache; /* may be NULL */
+    const dia_tensor *inputs;       /* their strides, which permute a dense tensor; NULL if all are dense */
     /* By input and then by output: a job gives a dia_buffer for it, and not an address. NULL for none. */
     const bool *is_resident;
     int early_outputs; /* so many of the first outputs can be had without running the whole */

@@ -1,7 +1,7 @@
 #include "cpu/backend.h"
 
 #include "base/memory.h"
-#include "cpu/meeting.h"
+#include "cpu/barrier.h"
 
 typedef struct cpu_device {
     dia_device base;
@@ -40,7 +40,7 @@ static void admit_all(dia_graph *graph, bool is_training) {
 dia_cpu_target dia_cpu_target_of(const dia_device *host, const dia_target *target) {
     return (dia_cpu_target){.kernels = ((const cpu_device *)host)->kernels,
                             .pool = target->pool,
-                            .store = target->store,
+                            .weight_cache = target->weight_cache,
                             .inputs = target->inputs,
                             .early_outputs = target->early_outputs,
                             .avoids_winograd = target->avoids_winograd,

@@ -274,7 +274,7 @@ static void derive_now(dia_lowering *lowering, const dia_step_request *request, 
 
 static void *derive_constant(dia_lowering *lowering, const dia_step_request *request, int64_t count, bool is_lasting) {
     dia_graph *graph = lowering->graph;
-    dia_store *store = lowering->target.store;
+    dia_weight_cache *weight_cache = lowering->target.weight_cache;
     derived_key key;
     size_t key_size = offsetof(derived_key, params) + request->params_size;
     memset(&key, 0, offsetof(derived_key, params));
@@ -284,23 +284,23 @@ static void *derive_constant(dia_lowering *lowering, const dia_step_request *req
         key.data[i] = (void *)dia_view_constant(&request->views[i]);
     if (is_lasting && request->params_size)
         memcpy(key.params, request->params, request->params_size);
-    void *block = is_lasting ? dia_store_find(store, &key, key_size) : NULL;
+    void *block = is_lasting ? dia_weight_cache_find(weight_cache, &key, key_size) : NULL;
     if (block)
         return block;
     size_t bytes = (size_t)dia_min(dia_saturating_mul(count, sizeof(float)), DIA_MAX_BYTES + 1);
-    block = is_lasting ? dia_store_alloc(store, bytes) : dia_alloc(&graph->arena.allocator, bytes);
+    block = is_lasting ? dia_weight_cache_alloc(weight_cache, bytes) : dia_alloc(&graph->arena.allocator, bytes);
     if (dia_graph_check(graph, block)) {
         key.data[request->reads] = block;
         derive_now(lowering, request, key.data);
         key.data[request->reads] = NULL;
     }
     if (is_lasting && graph->status == DIA_OK)
-        return dia_graph_check(graph, dia_store_keep(store, &key, key_size, block));
+        return dia_graph_check(graph, dia_weight_cache_keep(weight_cache, &key, key_size, block));
     return dia_graph_check(graph, dia_arena_adopt(&graph->arena, block) ? block : NULL);
 }
 
 dia_cpu_view dia_lower_derived(dia_lowering *lowering, const dia_step_request *request, int64_t count) {
-    bool is_constant = true, is_lasting = lowering->target.store && request->params_size <= MAX_DERIVED_PARAMS;
+    bool is_constant = true, is_lasting = lowering->target.weight_cache && request->params_size <= MAX_DERIVED_PARAMS;
     dia_cpu_view views[MAX_DERIVED_READS + 1];
     for (int i = 0; i < request->reads; i++) {
         views[i] = request->views[i];

@@ -17,11 +17,11 @@ typedef struct dia_cpu_program {
 } dia_cpu_program;
 
 typedef struct dia_cpu_target {
-    const dia_kernels *kernels; /* NULL for reference kernels alone, on a graph that is not fused */
-    dia_pool *pool;             /* runs must use one with as many threads */
-    dia_store *store;           /* may be NULL */
-    const dia_tensor *inputs;   /* their strides, which permute a dense tensor; NULL if all are dense */
-    int early_outputs;          /* so many of the first outputs can be had without running the whole */
+    const dia_kernels *kernels;     /* NULL for reference kernels alone, on a graph that is not fused */
+    dia_pool *pool;                 /* runs must use one with as many threads */
+    dia_weight_cache *weight_cache; /* may be NULL */
+    const dia_tensor *inputs;       /* their strides, which permute a dense tensor; NULL if all are dense */
+    int early_outputs;              /* so many of the first outputs can be had without running the whole */
     bool avoids_winograd;
     bool is_fast;        /* products may round their operands to 16 bits */
     bool is_tight;       /* memory counts for more than speed */

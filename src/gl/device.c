@@ -39,7 +39,7 @@ static GLenum take_error(const dia_gl_functions *gl) {
 }
 
 static void drop_context(dia_gl_device *device, bool is_entered) {
-    dia_gl_sweep(&device->catalogue, is_entered ? &device->gl : NULL, true);
+    dia_gl_sweep(&device->cache, is_entered ? &device->gl : NULL, true);
     for (int i = 0; is_entered && i < device->surface_count; i++)
         dia_gl_delete_surface(&device->gl, &device->surfaces[i]);
     dia_arena_clear(&device->arena);
@@ -114,8 +114,8 @@ dia_status dia_gl_device_new(const dia_model_options *options, dia_gl_device **d
     dia_gl_device *fresh = dia_alloc_zeroed(options->allocator, sizeof *fresh);
     if (!fresh)
         return dia_fail_memory(error);
-    fresh->arena = fresh->catalogue.arena = dia_arena_make(options->allocator);
-    dia_mutex_init(&fresh->catalogue.lock);
+    fresh->arena = fresh->cache.arena = dia_arena_make(options->allocator);
+    dia_mutex_init(&fresh->cache.lock);
     dia_mutex_init(&fresh->lock);
     dia_status status = start(fresh, options, error);
     if (status == DIA_OK)
@@ -130,8 +130,8 @@ void dia_gl_device_free(dia_gl_device *device) {
     if (!device || is_forked())
         return;
     drop_context(device, device->context && dia_gl_context_enter(device->context));
-    dia_arena_clear(&device->catalogue.arena);
-    dia_mutex_destroy(&device->catalogue.lock);
+    dia_arena_clear(&device->cache.arena);
+    dia_mutex_destroy(&device->cache.lock);
     dia_mutex_destroy(&device->lock);
     dia_free(device->staging);
     dia_free(device);

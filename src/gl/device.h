@@ -3,7 +3,7 @@
 
 /* A model's share of the GPU: a context and all that lives in it. One run at a time has it. */
 
-#include "gl/catalogue.h"
+#include "gl/cache.h"
 #include "gl/context.h"
 #include "gl/probe.h"
 
@@ -11,7 +11,7 @@
 
 typedef struct dia_gl_device {
     dia_gl_abilities abilities; /* as plans assume them; they never change */
-    dia_gl_catalogue catalogue;
+    dia_gl_cache cache;
     bool pretends_half;
     char name[128];
 

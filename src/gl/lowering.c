@@ -86,9 +86,9 @@ static dia_gl_tensor weight_of(dia_gl_lowering *lowering, const dia_gl_view *vie
     dia_gl_tensor tensor = dia_gl_new_tensor(lowering, &constant, 1);
     if (lowering->graph->status != DIA_OK)
         return tensor;
-    dia_gl_weight *weight = dia_gl_find_weight(&program->device->catalogue, &constant, &tensor.texture->extent);
+    dia_gl_weight *weight = dia_gl_find_weight(&program->device->cache, &constant, &tensor.texture->extent);
     if (weight && !DIA_APPEND(&lowering->graph->arena, program->weights, program->weight_count, weight)) {
-        dia_gl_release_weight(&program->device->catalogue, weight);
+        dia_gl_release_weight(&program->device->cache, weight);
         weight = NULL;
     }
     tensor.texture->weight = dia_graph_check(lowering->graph, weight);

@@ -8,7 +8,7 @@
 
 void dia_gl_release(const dia_gl_program *program) {
     for (int i = 0; program && i < program->weight_count; i++)
-        dia_gl_release_weight(&program->device->catalogue, program->weights[i]);
+        dia_gl_release_weight(&program->device->cache, program->weights[i]);
 }
 
 static dia_status upload_weight(dia_gl_device *device, dia_gl_weight *weight, dia_error *error) {
@@ -59,7 +59,7 @@ static dia_status fill_slot(dia_gl_device *device, int slot, const dia_gl_extent
 
 dia_status dia_gl_prepare(const dia_gl_program *program, dia_error *error) {
     dia_gl_device *device = program->device;
-    dia_gl_sweep(&device->catalogue, &device->gl, false);
+    dia_gl_sweep(&device->cache, &device->gl, false);
     if (device->staging_bytes < program->staging_bytes) {
         dia_free(device->staging);
         device->staging = dia_alloc(&device->arena.allocator, program->staging_bytes);

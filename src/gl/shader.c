@@ -146,7 +146,7 @@ dia_gl_tensor dia_gl_end(dia_gl_shader *shader, const char *kernel) {
             shader->body.letters ? shader->body.letters : "");
     if (graph->status == DIA_OK) {
         step.source = dia_graph_check(
-            graph, dia_gl_find_source(&lowering->program->device->catalogue, shader->head.letters, step.read_count));
+            graph, dia_gl_find_source(&lowering->program->device->cache, shader->head.letters, step.read_count));
         step.uniforms = dia_graph_check(
             graph, dia_arena_copy(&graph->arena, shader->uniforms, (size_t)step.uniform_vectors, 4 * sizeof(GLint)));
     }

@@ -21,13 +21,13 @@ static dia_tensor layout_of(const dia_gpu_split *split, const dia_value *value) 
 }
 
 /* Positions of nodes, by value. The graph's inputs are made at -1, and its outputs are read after the last node. */
-typedef struct life {
+typedef struct live_range {
     int made, last_read;
     const part *listed_by;
-} life;
+} live_range;
 
-static life *trace_lives(dia_graph *graph) {
-    life *lives = dia_graph_check(graph, DIA_NEW(&graph->arena, life, graph->value_count));
+static live_range *find_live_ranges(dia_graph *graph) {
+    live_range *lives = dia_graph_check(graph, DIA_NEW(&graph->arena, live_range, graph->value_count));
     if (!lives)
         return NULL;
     for (int i = 0; i < graph->input_count; i++)
@@ -47,7 +47,7 @@ static life *trace_lives(dia_graph *graph) {
 }
 
 /* Lists what the nodes [first, end) read from outside, and what is read of them afterwards. */
-static bool find_ports(part *p, life *lives, int first, int end) {
+static bool find_ports(part *p, live_range *lives, int first, int end) {
     dia_graph *inner = &p->graph;
     bool has_memory = true;
     for (int n = 0; n < inner->node_count; n++) {
@@ -66,7 +66,7 @@ static bool find_ports(part *p, life *lives, int first, int end) {
     return has_memory;
 }
 
-static void compile_part(dia_gpu_split *split, dia_graph *graph, dia_cpu_target target, life *lives, int first,
+static void compile_part(dia_gpu_split *split, dia_graph *graph, dia_cpu_target target, live_range *lives, int first,
                          int end) {
     part *p = &split->parts[split->part_count++];
     dia_graph *inner = &p->graph;
@@ -114,7 +114,7 @@ static int64_t aligned(size_t bytes) {
     return dia_round_up((int64_t)bytes, DIA_ALIGNMENT);
 }
 
-static void lay_out_workspace(dia_gpu_split *split, dia_graph *graph, const life *lives) {
+static void lay_out_workspace(dia_gpu_split *split, dia_graph *graph, const live_range *lives) {
     int64_t ports = 0, inner = 0;
     for (int i = 0; i < split->part_count; i++) {
         const part *p = &split->parts[i];
@@ -156,7 +156,7 @@ const dia_gpu_split *dia_split_compile(dia_graph *graph, const dia_gl_target *gp
     split->gpu_bytes = split->gpu->texture_bytes + split->gpu->staging_bytes;
     split->parts = dia_graph_check(graph, DIA_NEW(&graph->arena, part, part_count));
     split->offsets = dia_graph_check(graph, DIA_NEW(&graph->arena, int64_t, graph->value_count));
-    life *lives = trace_lives(graph);
+    live_range *lives = find_live_ranges(graph);
     for (int first = 0, end = 0; first < graph->node_count && graph->status == DIA_OK; first = end + 1) {
         for (end = first; end < graph->node_count && reasons[end];)
             end++;

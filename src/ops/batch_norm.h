@@ -23,7 +23,7 @@ typedef struct dia_batch_norm_form {
     unsigned axes;            /* bit i: the parameters span axis i of X */
     double epsilon, momentum; /* momentum weighs the old value */
     bool is_training, is_unbiased;
-    bool is_synchronised; /* X is one rank's shard of the batch: see cpu/meeting.h */
+    bool is_synchronised; /* X is one rank's shard of the batch: see cpu/barrier.h */
 } dia_batch_norm_form;
 
 /* For a node that has passed its shape rule. */

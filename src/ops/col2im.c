@@ -26,13 +26,13 @@ static int64_t product_of(const int64_t *sizes, int rank) {
     return product;
 }
 
-static dia_status read_columns(const dia_node *node, dia_columns *c, dia_error *error) {
+static dia_status read_columns(const dia_node *node, dia_col2im_shape *c, dia_error *error) {
     const dia_tensor *x = dia_node_input(node, COLUMNS);
     int64_t rank = dia_tensor_count(dia_node_input(node, IMAGE_SHAPE)), pads[2 * DIA_MAX_RANK] = {0};
     if (rank < 1 || rank > DIA_MAX_RANK - 2)
         return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" has %" PRId64 " sizes, expected 1 to %d",
                         node->inputs[IMAGE_SHAPE]->name, rank, DIA_MAX_RANK - 2);
-    *c = (dia_columns){(int)rank};
+    *c = (dia_col2im_shape){(int)rank};
     for (int axis = 0; axis < rank; axis++)
         c->stride[axis] = c->dilation[axis] = 1;
     DIA_TRY(read_sizes(node, IMAGE_SHAPE, c->rank, 0, c->image, error));
@@ -55,13 +55,13 @@ static dia_status read_columns(const dia_node *node, dia_columns *c, dia_error *
     return DIA_OK;
 }
 
-dia_columns dia_columns_of(const dia_node *node) {
-    dia_columns columns = {0};
+dia_col2im_shape dia_col2im_shape_of(const dia_node *node) {
+    dia_col2im_shape columns = {0};
     read_columns(node->forward ? node->forward : node, &columns, NULL);
     return columns;
 }
 
-void dia_each_column_run(const dia_columns *c, int64_t plane, dia_column_run *run, const void *context) {
+void dia_each_column_run(const dia_col2im_shape *c, int64_t plane, dia_column_run *run, const void *context) {
     int last = c->rank - 1;
     int64_t tap[DIA_MAX_RANK] = {0}, block[DIA_MAX_RANK] = {0}, step = c->stride[last];
     int64_t column = plane * product_of(c->taps, c->rank) * product_of(c->blocks, c->rank);
@@ -83,7 +83,7 @@ void dia_each_column_run(const dia_columns *c, int64_t plane, dia_column_run *ru
 
 static dia_status infer(const dia_call *call) {
     const dia_tensor *x = &call->inputs[COLUMNS];
-    dia_columns c;
+    dia_col2im_shape c;
     DIA_TRY(dia_check_rank(call, COLUMNS, 3, 3));
     DIA_TRY(read_columns(call->node, &c, call->error));
     int64_t shape[DIA_MAX_RANK] = {x->shape[0], x->shape[1] / product_of(c.taps, c.rank)};
@@ -109,7 +109,7 @@ static void take_run(const void *context, int64_t column, int64_t pixel, int64_t
 }
 
 static dia_status reference(const dia_call *call) {
-    dia_columns c = dia_columns_of(call->node);
+    dia_col2im_shape c = dia_col2im_shape_of(call->node);
     memset(call->outputs->data, 0, dia_tensor_bytes(call->outputs));
     for (int64_t plane = 0; dia_tensor_count(call->inputs) && plane < c.planes; plane++)
         dia_each_column_run(&c, plane, call->node->forward ? take_run : add_run, call);
@@ -132,7 +132,7 @@ static dia_status infer_gradient(const dia_call *call) {
 /* Blocks that lie along just one axis overlap and add, as the frames of an inverse STFT do. */
 static void axis_rules(const dia_node *node, int output, int input, dia_axis_rule *rules) {
     (void)output;
-    dia_columns c = dia_columns_of(node);
+    dia_col2im_shape c = dia_col2im_shape_of(node);
     rules[0] = dia_same_positions(0);
     for (int axis = 0; axis < c.rank; axis++)
         if (c.blocks[axis] == dia_node_input(node, input)->shape[2] && c.blocks[axis] > 1)

@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* In the order of their kinds. Those from LeakyRelu on take an alpha, and from Affine on a beta. */
-static const dia_activation ACTIVATIONS[] = {
+static const dia_cell_activation ACTIVATIONS[] = {
     {"Sigmoid", DIA_SIGMOID, 0, 0, &dia_op_sigmoid},
     {"Tanh", DIA_TANH, 0, 0, &dia_op_tanh},
     {"Relu", DIA_RELU, 0, 0, &dia_op_relu},
@@ -21,7 +21,7 @@ static const dia_activation ACTIVATIONS[] = {
     {"HardSigmoid", DIA_HARD_SIGMOID, 0.2F, 0.5, &dia_op_hard_sigmoid},
 };
 
-static double activate(const dia_activation *f, double x, double clip) {
+static double activate(const dia_cell_activation *f, double x, double clip) {
     x = x > clip ? clip : x < -clip ? -clip : x;
     switch (f->kind) {
     case DIA_SIGMOID: return dia_evaluate(DIA_FN_SIGMOID, x, x, 0, 0);
@@ -49,7 +49,7 @@ static dia_activation_kind usual_activation(const dia_recurrent *r, int index) {
     return r->gates > 1 && index % activations_each(r) == 0 ? DIA_SIGMOID : DIA_TANH;
 }
 
-static dia_status read_activations(const dia_node *node, const dia_recurrent *r, dia_activation *list,
+static dia_status read_activations(const dia_node *node, const dia_recurrent *r, dia_cell_activation *list,
                                    dia_error *error) {
     const dia_attribute *names = dia_find_attribute(node->attributes, "activations");
     const dia_attribute *alphas = dia_find_attribute(node->attributes, "activation_alpha");
@@ -73,7 +73,7 @@ static dia_status read_activations(const dia_node *node, const dia_recurrent *r,
     return DIA_OK;
 }
 
-static dia_status read_recurrent(const dia_node *node, dia_recurrent *r, dia_activation *list, dia_error *error) {
+static dia_status read_recurrent(const dia_node *node, dia_recurrent *r, dia_cell_activation *list, dia_error *error) {
     const dia_tensor *x = dia_node_input(node, DIA_RNN_X);
     bool is_batch_first = dia_int_attribute(node, "layout", 0);
     int direction = 0;
@@ -97,14 +97,14 @@ static dia_status read_recurrent(const dia_node *node, dia_recurrent *r, dia_act
 
 dia_recurrent dia_recurrent_of(const dia_node *node) {
     dia_recurrent recurrent = {0};
-    dia_activation list[MAX_ACTIVATIONS];
+    dia_cell_activation list[MAX_ACTIVATIONS];
     read_recurrent(node, &recurrent, list, NULL);
     return recurrent;
 }
 
-void dia_activations_of(const dia_node *node, int direction, dia_activation *functions) {
+void dia_activations_of(const dia_node *node, int direction, dia_cell_activation *functions) {
     dia_recurrent r = {0};
-    dia_activation list[MAX_ACTIVATIONS] = {0};
+    dia_cell_activation list[MAX_ACTIVATIONS] = {0};
     read_recurrent(node, &r, list, NULL);
     for (int i = 0; i < activations_each(&r); i++)
         functions[i] = list[direction * activations_each(&r) + i];
@@ -123,7 +123,7 @@ static dia_status infer(const dia_call *call) {
     for (int i = DIA_RNN_W; i <= DIA_RNN_PEEPHOLES; i++)
         DIA_TRY(i == DIA_RNN_LENGTHS ? dia_check_integer(call, i) : dia_check_type(call, i, dtype));
     dia_recurrent r;
-    dia_activation list[MAX_ACTIVATIONS];
+    dia_cell_activation list[MAX_ACTIVATIONS];
     DIA_TRY(read_recurrent(call->node, &r, list, call->error));
     int64_t rows = dia_saturating_mul(r.gates, r.hidden);
     DIA_TRY(dia_check_shape(call, DIA_RNN_R, 3, (int64_t[]){r.directions, rows, r.hidden}));
@@ -145,7 +145,7 @@ static dia_status infer(const dia_call *call) {
 typedef struct cell {
     const dia_call *call;
     const dia_recurrent *shape;
-    const dia_activation *functions;
+    const dia_cell_activation *functions;
     int64_t direction, sample;
     double clip, *x, *state[2], *previous, *reset;
 } cell;
@@ -248,7 +248,7 @@ dia_status dia_check_sequence_length(const dia_node *node, int64_t length, int64
 static dia_status reference(const dia_call *call) {
     const dia_tensor *lengths = dia_call_input(call, DIA_RNN_LENGTHS);
     dia_recurrent r;
-    dia_activation list[MAX_ACTIVATIONS];
+    dia_cell_activation list[MAX_ACTIVATIONS];
     DIA_TRY(read_recurrent(call->node, &r, list, call->error));
     double *room = call->scratch;
     cell c = {call,

@@ -42,16 +42,16 @@ typedef enum dia_activation_kind {
     DIA_HARD_SIGMOID
 } dia_activation_kind;
 
-typedef struct dia_activation {
+typedef struct dia_cell_activation {
     const char *name;
     dia_activation_kind kind;
     double alpha, beta;
     const dia_operator *op; /* that computes it in one node, or NULL */
-} dia_activation;
+} dia_cell_activation;
 
 /* Sets f, in a GRU also g, and in an LSTM also h. */
 enum { DIA_MOST_ACTIVATIONS = 3 };
-void dia_activations_of(const dia_node *node, int direction, dia_activation *functions);
+void dia_activations_of(const dia_node *node, int direction, dia_cell_activation *functions);
 
 dia_status dia_check_sequence_length(const dia_node *node, int64_t length, int64_t steps, dia_error *error);
 

@@ -73,7 +73,7 @@ static double narrowed(const dia_tensor *rois, double value) {
 }
 
 dia_status dia_region_of(const dia_node *node, const dia_region_pooling *p, const dia_tensor *inputs, int64_t index,
-                         dia_region *region, dia_error *error) {
+                         dia_roi *region, dia_error *error) {
     const dia_tensor *rois = &inputs[ROIS];
     int64_t corners = p->is_aligned ? 4 * index : 5 * index + 1, pictures = dia_node_input(node, X)->shape[0];
     double picture = p->is_aligned ? dia_get_real(&inputs[PICTURES], index) : dia_get_real(rois, corners - 1);
@@ -108,7 +108,7 @@ int64_t dia_most_region_taps(const dia_region_pooling *p, int axis) {
                                          : p->sizes[axis];
 }
 
-static int64_t whole_pixels(const dia_region_pooling *p, const dia_region *region, int axis, int64_t bin,
+static int64_t whole_pixels(const dia_region_pooling *p, const dia_roi *region, int axis, int64_t bin,
                             dia_region_tap *taps) {
     float size = (float)region->bin_sizes[axis];
     double first = fmax(region->starts[axis] + floorf((float)bin * size), 0);
@@ -130,7 +130,7 @@ static int64_t add_tap(const dia_region_pooling *p, dia_region_tap *taps, int64_
     return count + 1;
 }
 
-int64_t dia_region_taps(const dia_region_pooling *p, const dia_region *region, int axis, int64_t bin,
+int64_t dia_region_taps(const dia_region_pooling *p, const dia_roi *region, int axis, int64_t bin,
                         dia_region_tap *taps) {
     int64_t last = p->sizes[axis] - 1, count = 0;
     if (!p->is_aligned || last < 0)
@@ -197,7 +197,7 @@ static dia_status reference(const dia_call *call) {
     if (dy)
         memset(call->outputs->data, 0, dia_tensor_bytes(x));
     for (int64_t index = 0, bins = p.bins[0] * p.bins[1]; index < y->shape[0]; index++) {
-        dia_region region;
+        dia_roi region;
         DIA_TRY(dia_region_of(call->node, &p, call->inputs, index, &region, call->error));
         for (int64_t i = 0; i < bins; i++) {
             b.counts[0] = dia_region_taps(&p, &region, 0, i / p.bins[1], b.taps[0]);

@@ -13,10 +13,10 @@ typedef struct dia_region_pooling {
     int64_t sizes[2], bins[2]; /* rows, then columns */
 } dia_region_pooling;
 
-typedef struct dia_region {
+typedef struct dia_roi {
     int64_t picture;
     double starts[2], bin_sizes[2], samples[2];
-} dia_region;
+} dia_roi;
 
 typedef struct dia_region_tap {
     int64_t position;
@@ -32,10 +32,10 @@ dia_region_pooling dia_region_pooling_of(const dia_node *node);
 
 /* Reads one region from the node's dense inputs. X itself is not read. */
 dia_status dia_region_of(const dia_node *node, const dia_region_pooling *pooling, const dia_tensor *inputs,
-                         int64_t index, dia_region *region, dia_error *error);
+                         int64_t index, dia_roi *region, dia_error *error);
 
 /* Returns their count, which is at most dia_most_region_taps(). In a sum no position comes twice. */
-int64_t dia_region_taps(const dia_region_pooling *pooling, const dia_region *region, int axis, int64_t bin,
+int64_t dia_region_taps(const dia_region_pooling *pooling, const dia_roi *region, int axis, int64_t bin,
                         dia_region_tap *taps);
 int64_t dia_most_region_taps(const dia_region_pooling *pooling, int axis);
 

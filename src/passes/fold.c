@@ -66,21 +66,22 @@ static dia_status compute(const dia_node *node, char *block, const dia_allocator
     return status;
 }
 
-static char *compute_block(dia_graph *graph, const dia_node *node, dia_store *store, const void *key, size_t key_size) {
+static char *compute_block(dia_graph *graph, const dia_node *node, dia_weight_cache *weight_cache, const void *key,
+                           size_t key_size) {
     const dia_allocator *allocator = &graph->arena.allocator;
-    char *block =
-        store ? dia_store_alloc(store, block_bytes(node)) : dia_arena_buffer(&graph->arena, block_bytes(node));
+    char *block = weight_cache ? dia_weight_cache_alloc(weight_cache, block_bytes(node))
+                               : dia_arena_buffer(&graph->arena, block_bytes(node));
     if (dia_graph_check(graph, block))
         graph->status = compute(node, block, allocator, &graph->error);
     if (graph->status != DIA_OK) {
         dia_node_blame(node, &graph->error);
-        dia_free(store ? block : NULL);
+        dia_free(weight_cache ? block : NULL);
         return NULL;
     }
-    return store ? dia_graph_check(graph, dia_store_keep(store, key, key_size, block)) : block;
+    return weight_cache ? dia_graph_check(graph, dia_weight_cache_keep(weight_cache, key, key_size, block)) : block;
 }
 
-void dia_fold(dia_graph *graph, dia_node *node, dia_store *store, const void *key, size_t key_size) {
+void dia_fold(dia_graph *graph, dia_node *node, dia_weight_cache *weight_cache, const void *key, size_t key_size) {
     if (!node || graph->status != DIA_OK)
         return;
     bool has_data = all_inputs(node, false);
@@ -91,10 +92,10 @@ void dia_fold(dia_graph *graph, dia_node *node, dia_store *store, const void *ke
     dia_budget_folding(graph, node, block_bytes(node));
     if (graph->status != DIA_OK)
         return;
-    bool is_lasting = store && key && all_inputs(node, true);
-    char *block = is_lasting ? dia_store_find(store, key, key_size) : NULL;
+    bool is_lasting = weight_cache && key && all_inputs(node, true);
+    char *block = is_lasting ? dia_weight_cache_find(weight_cache, key, key_size) : NULL;
     if (!block)
-        block = compute_block(graph, node, is_lasting ? store : NULL, key, key_size);
+        block = compute_block(graph, node, is_lasting ? weight_cache : NULL, key, key_size);
     for (int i = 0; block && i < node->output_count; block += slot_bytes(node->outputs[i++]))
         if (node->outputs[i])
             make_constant(node->outputs[i], block, is_lasting);

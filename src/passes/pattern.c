@@ -119,7 +119,7 @@ static void rewrite_node(dia_match *match, const dia_rule *const *rules, uint32_
     }
 }
 
-void dia_rewrite(dia_graph *graph, dia_store *store, const dia_rule *const *rules, int count) {
+void dia_rewrite(dia_graph *graph, dia_weight_cache *weight_cache, const dia_rule *const *rules, int count) {
     rule_index index = {0};
     for (int i = 0; i < count; i++)
         index_roots(&index, rules[i]->pattern, UINT32_C(1) << i);
@@ -132,7 +132,7 @@ void dia_rewrite(dia_graph *graph, dia_store *store, const dia_rule *const *rule
         uint32_t candidates =
             index.by_operator[bucket_of(node->op)] | (dia_has_trait(node, index.traits) ? index.by_trait : 0);
         if (candidates)
-            rewrite_node(&(dia_match){graph, store, node}, rules, candidates);
+            rewrite_node(&(dia_match){graph, weight_cache, node}, rules, candidates);
     }
     dia_graph_tidy(graph);
 }

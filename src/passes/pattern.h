@@ -8,7 +8,7 @@
  *   const dia_rule RULE = {DIA_OP(mul, DIA_ANY(X), DIA_OP(sigmoid, DIA_ANY(X))), is_float, swish};
  */
 
-#include "base/store.h"
+#include "base/weight_cache.h"
 #include "graph/node.h"
 #include "ops/ops.h"
 
@@ -53,7 +53,7 @@ typedef struct dia_pattern {
 
 typedef struct dia_match {
     dia_graph *graph;
-    dia_store *store;
+    dia_weight_cache *weight_cache;
     const dia_node *root;
     dia_value *values[DIA_MAX_SLOTS];
 } dia_match;
@@ -67,7 +67,7 @@ typedef struct dia_rule {
 } dia_rule;
 
 /* Applies to each node, in order, the first rule that fits. A pattern sees what earlier nodes were replaced by. */
-void dia_rewrite(dia_graph *graph, dia_store *store, const dia_rule *const *rules, int count);
+void dia_rewrite(dia_graph *graph, dia_weight_cache *weight_cache, const dia_rule *const *rules, int count);
 
 #define DIA_REPLACE(match, op, attributes, ...)                                                                        \
     DIA_EMIT((match)->graph, &dia_op_##op, (match)->root->name, attributes, __VA_ARGS__)

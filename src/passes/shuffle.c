@@ -89,17 +89,17 @@ static const dia_operator REORDER = {
     .gradient = DIA_IF_TRAINING(transpose_back),
 };
 
-static dia_value *reordered(dia_graph *graph, dia_store *store, dia_value *value, int64_t rows) {
+static dia_value *reordered(dia_graph *graph, dia_weight_cache *weight_cache, dia_value *value, int64_t rows) {
     dia_value *result = DIA_EMIT(graph, &REORDER, value->name, DIA_ATTRIBUTES(DIA_INT("rows", rows)), value);
     struct {
         const void *op, *data;
         int64_t rows, size, count;
     } key = {&REORDER, value->tensor.data, rows, value->tensor.shape[0], dia_tensor_count(&value->tensor)};
-    dia_fold(graph, result ? result->producer : NULL, store, &key, sizeof key);
+    dia_fold(graph, result ? result->producer : NULL, weight_cache, &key, sizeof key);
     return result;
 }
 
-void dia_prepare_shuffles(dia_graph *graph, dia_store *store) {
+void dia_prepare_shuffles(dia_graph *graph, dia_weight_cache *weight_cache) {
     int64_t *rows = dia_graph_check(graph, DIA_NEW(&graph->arena, int64_t, graph->value_count));
     int count;
     dia_node **nodes = dia_graph_detach(graph, &count);
@@ -117,7 +117,7 @@ void dia_prepare_shuffles(dia_graph *graph, dia_store *store) {
         dia_node *node = nodes[n];
         int64_t own_rows = node->op == &dia_op_conv ? rows[node->outputs[0]->id] : 0;
         for (int i = 1; own_rows && i < node->input_count; i++)
-            node->inputs[i] = node->inputs[i] ? reordered(graph, store, node->inputs[i], own_rows) : NULL;
+            node->inputs[i] = node->inputs[i] ? reordered(graph, weight_cache, node->inputs[i], own_rows) : NULL;
         dia_graph_keep(graph, node);
     }
     dia_graph_tidy(graph);

@@ -29,6 +29,6 @@ void dia_simplify(dia_graph *graph) {
 }
 
 /* It comes after the rest, so that it meets a convolution that has taken in its Pad. */
-void dia_merge_enlarging(dia_graph *graph, dia_store *store) {
-    dia_rewrite(graph, store, (const dia_rule *[]){&dia_rule_enlarging}, 1);
+void dia_merge_enlarging(dia_graph *graph, dia_weight_cache *weight_cache) {
+    dia_rewrite(graph, weight_cache, (const dia_rule *[]){&dia_rule_enlarging}, 1);
 }

@@ -7,15 +7,16 @@
 
 #include <string.h>
 
-static dia_specialiser start(dia_graph *graph, const dia_graph *source, dia_store *store, dia_arena *arena) {
+static dia_specialiser start(dia_graph *graph, const dia_graph *source, dia_weight_cache *weight_cache,
+                             dia_arena *arena) {
     graph->is_specialised = true;
     graph->budget = source->budget;
-    return (dia_specialiser){graph, source, store,
+    return (dia_specialiser){graph, source, weight_cache,
                              dia_graph_check(graph, DIA_NEW(arena, dia_value *, source->value_count))};
 }
 
-dia_specialiser dia_specialiser_make(dia_graph *graph, const dia_graph *source, dia_store *store) {
-    return start(graph, source, store, &graph->arena);
+dia_specialiser dia_specialiser_make(dia_graph *graph, const dia_graph *source, dia_weight_cache *weight_cache) {
+    return start(graph, source, weight_cache, &graph->arena);
 }
 
 void dia_specialise_inputs(dia_specialiser *s, const dia_body *body, const dia_tensor *inputs) {
@@ -160,7 +161,7 @@ static void add_definition(dia_specialiser *s, const dia_node *original, const d
 
 dia_node *dia_add_copy(dia_specialiser *s, const dia_node *original, const dia_node *pattern) {
     if (s->graph->is_cpu_inference)
-        dia_release_inputs(s->graph, s->store, pattern);
+        dia_release_inputs(s->graph, s->weight_cache, pattern);
     if (pattern->is_inlined || pattern->op->define) {
         (pattern->is_inlined ? add_branch : add_definition)(s, original, pattern);
         return NULL;
@@ -170,7 +171,7 @@ dia_node *dia_add_copy(dia_specialiser *s, const dia_node *original, const dia_n
         dia_budget_outputs(s->graph, node);
     /* CastLike's result depends on a type, which is the same in every plan. */
     if (node && may_fold(original, node) && !(s->graph->is_cpu_inference && dia_is_held(node)))
-        dia_fold(s->graph, node, s->store, &original, sizeof(const dia_node *));
+        dia_fold(s->graph, node, s->weight_cache, &original, sizeof(const dia_node *));
     for (int i = 0; node && i < node->output_count; i++)
         if (original->outputs[i])
             s->copies[original->outputs[i]->id] = node->outputs[i];
@@ -192,7 +193,7 @@ static bool is_needed(const dia_node *node, const bool *needed) {
 void dia_specialise_part(dia_graph *graph, const dia_graph *source, const dia_part *part) {
     const dia_body *body = part->body;
     dia_arena drafts = dia_arena_make(&graph->arena.allocator);
-    dia_specialiser s = start(graph, source, part->store, &drafts);
+    dia_specialiser s = start(graph, source, part->weight_cache, &drafts);
     s.variables = part->variables;
     dia_specialise_inputs(&s, body, part->inputs);
     for (int n = 0; graph->status == DIA_OK && n < body->node_count; n++)
@@ -205,7 +206,8 @@ void dia_specialise_part(dia_graph *graph, const dia_graph *source, const dia_pa
     dia_graph_tidy(graph);
 }
 
-void dia_specialise(dia_graph *graph, const dia_graph *source, const dia_tensor *inputs, dia_store *store) {
+void dia_specialise(dia_graph *graph, const dia_graph *source, const dia_tensor *inputs,
+                    dia_weight_cache *weight_cache) {
     dia_body whole = dia_graph_body(source);
-    dia_specialise_part(graph, source, &(dia_part){&whole, inputs, store});
+    dia_specialise_part(graph, source, &(dia_part){&whole, inputs, weight_cache});
 }

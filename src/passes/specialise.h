@@ -8,7 +8,7 @@
 typedef struct dia_specialiser {
     dia_graph *graph;
     const dia_graph *source;
-    dia_store *store;
+    dia_weight_cache *weight_cache;
     dia_value **copies; /* by the source's ids; the caller may put in others */
 
     /* These start as NULL. */
@@ -16,7 +16,7 @@ typedef struct dia_specialiser {
     dia_value **decisions;  /* by id: constants that stand for values only where those decide a shape */
 } dia_specialiser;
 
-dia_specialiser dia_specialiser_make(dia_graph *graph, const dia_graph *source, dia_store *store);
+dia_specialiser dia_specialiser_make(dia_graph *graph, const dia_graph *source, dia_weight_cache *weight_cache);
 
 /* Makes the graph's inputs of those of `body`. One with data is taken as a constant. */
 void dia_specialise_inputs(dia_specialiser *specialiser, const dia_body *body, const dia_tensor *inputs);

@@ -4,7 +4,7 @@
 
 typedef struct widener {
     dia_graph *graph;
-    dia_store *store;
+    dia_weight_cache *weight_cache;
     dia_value **wide; /* the float32 form of each half value that has one, by id */
 } widener;
 
@@ -18,7 +18,7 @@ static dia_value *widened(widener *w, dia_value *value) {
     dia_value **wide = &w->wide[value->id];
     if (!*wide && (*wide = cast(w->graph, value, value->name, DIA_F32))) {
         int64_t key[] = {(intptr_t)value->tensor.data, dia_tensor_count(&value->tensor), value->tensor.dtype};
-        dia_fold(w->graph, (*wide)->producer, w->store, key, sizeof key);
+        dia_fold(w->graph, (*wide)->producer, w->weight_cache, key, sizeof key);
     }
     return *wide;
 }
@@ -60,10 +60,10 @@ static bool has_halves(const dia_graph *graph) {
     return false;
 }
 
-void dia_widen(dia_graph *graph, dia_store *store) {
+void dia_widen(dia_graph *graph, dia_weight_cache *weight_cache) {
     if (graph->status != DIA_OK || !has_halves(graph))
         return;
-    widener w = {graph, store, dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, graph->value_count))};
+    widener w = {graph, weight_cache, dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, graph->value_count))};
     int count;
     dia_node **nodes = dia_graph_detach(graph, &count);
     for (int n = 0; n < count && graph->status == DIA_OK; n++) {

@@ -60,7 +60,7 @@ static void keep_first(const chooser *self, int count) {
         set_form(self->order[i], i >= count);
 }
 
-static dia_status find_answers(chooser *self, dia_trial *trial, dia_error *error) {
+static dia_status find_answers(chooser *self, dia_trial_model *trial, dia_error *error) {
     dia_quantising *job = self->job;
     dia_tensor *answer = self->answers;
     DIA_TRY(dia_open_probe(job, job->judged, job->judged_count, trial, error));
@@ -83,7 +83,7 @@ static dia_status measure(const chooser *self, double *noise, dia_error *error) 
     static const double MOST_NOISE = 1e12;
     const dia_quantising *job = self->job;
     dia_network fork;
-    dia_trial trial;
+    dia_trial_model trial;
     dia_write_quantised(job, &fork);
     dia_set_outputs(&fork, job->judged, job->judged_count);
     memset(self->differences, 0, job->judged_count * sizeof *self->differences);
@@ -231,7 +231,7 @@ dia_status dia_choose_layers(dia_quantising *job, dia_error *error) {
     self.differences = DIA_NETWORK_NEW(net, dia_difference, job->judged_count);
     self.order = DIA_NETWORK_NEW(net, dia_layer *, job->layer_count);
     DIA_TRY(dia_network_status(net, error));
-    dia_trial trial;
+    dia_trial_model trial;
     dia_status status = find_answers(&self, &trial, error);
     dia_close_trial(&trial);
     DIA_TRY(status);

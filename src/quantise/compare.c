@@ -139,9 +139,9 @@ dia_sample_list dia_compared_samples(const dia_quantising *job) {
     return dia_affordable(job, job->held_out, COMPARING_BUDGET, FEWEST_COMPARED, MOST_COMPARED);
 }
 
-static dia_status compare(const dia_quantising *job, const dia_trial *trial, dia_difference *differences,
+static dia_status compare(const dia_quantising *job, const dia_trial_model *trial, dia_difference *differences,
                           dia_error *error) {
-    const dia_trial *original = &job->original;
+    const dia_trial_model *original = &job->original;
     size_t count = dia_model_output_count(original->model);
     dia_sample_list samples = dia_compared_samples(job);
     memset(differences, 0, count * sizeof *differences);
@@ -159,7 +159,7 @@ dia_status dia_compare_held_out(dia_quantising *job, dia_difference *differences
     if (!job->original.model)
         DIA_TRY(dia_load_trial(job, dia_model_save_memory(job->calibration->model, error), &job->original, error));
     dia_network fork;
-    dia_trial trial;
+    dia_trial_model trial;
     dia_write_quantised(job, &fork);
     dia_status status = dia_open_trial(job, &fork, &trial, error);
     if (status == DIA_OK)

@@ -3,7 +3,8 @@
 #include "quantise/job.h"
 #include "tensor/view.h"
 
-static dia_status evaluate(dia_quantising *job, char *const *names, size_t count, dia_trial *trial, dia_error *error) {
+static dia_status evaluate(dia_quantising *job, char *const *names, size_t count, dia_trial_model *trial,
+                           dia_error *error) {
     DIA_TRY(dia_open_probe(job, names, count, trial, error));
     DIA_TRY(dia_run_trial(trial, job->training.items[0], error));
     for (size_t i = 0; i < count; i++) {
@@ -34,7 +35,7 @@ dia_status dia_evaluate_constants(dia_quantising *job, dia_error *error) {
         }
     }
     DIA_TRY(dia_network_status(net, error));
-    dia_trial trial = {0};
+    dia_trial_model trial = {0};
     dia_status status = count ? evaluate(job, names, count, &trial, error) : DIA_OK;
     dia_close_trial(&trial);
     return status;

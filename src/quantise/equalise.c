@@ -2,7 +2,7 @@
  * weights that read it by the same, changes no result and gives the small channels more levels, at the weights' cost.
  * s[c] is the channel's share of the largest magnitude, to the power that gives the least rounding noise. */
 
-#include "quantise/stream.h"
+#include "quantise/scale_group.h"
 
 #include <math.h>
 
@@ -54,12 +54,12 @@ static float magnitude_of(const struct dia_channel *channel) {
     return fmaxf(-channel->low, channel->high);
 }
 
-/* A channel's share is the most that it has in any of the stream's activations. */
-static void find_shares(const dia_quantising *job, const dia_stream *stream, float *shares) {
-    for (int64_t c = 0; c < stream->channels; c++)
+/* A channel's share is the most that it has in any of the group's activations. */
+static void find_shares(const dia_quantising *job, const dia_scale_group *group, float *shares) {
+    for (int64_t c = 0; c < group->channels; c++)
         shares[c] = LEAST_SHARE;
-    for (int i = 0; i < stream->count; i++) {
-        const dia_activation *x = dia_activation_named(job, stream->wires[i]->name);
+    for (int i = 0; i < group->count; i++) {
+        const dia_activation *x = dia_activation_named(job, group->wires[i]->name);
         float largest = 0;
         for (int64_t c = 0; x && c < x->channels; c++)
             largest = fmaxf(largest, magnitude_of(&x->statistics[c]));
@@ -104,54 +104,54 @@ static double noise_after(const dia_quantising *job, const dia_wire *wire, float
 }
 
 /* By what factor, as a geometric mean over the activations, the noise grows from what it is in `plain`. */
-static double growth_with(const dia_quantising *job, const dia_stream *stream, float power, float *factors,
+static double growth_with(const dia_quantising *job, const dia_scale_group *group, float power, float *factors,
                           const double *plain) {
     double logarithms = 0, count = 0;
-    for (int i = 0; i < stream->count; i++)
+    for (int i = 0; i < group->count; i++)
         if (plain[i] > 0) {
-            logarithms += log(noise_after(job, stream->wires[i], power, factors) / plain[i]);
+            logarithms += log(noise_after(job, group->wires[i], power, factors) / plain[i]);
             count++;
         }
     return exp(logarithms / count);
 }
 
-static double needed_gain(const dia_stream *stream) {
+static double needed_gain(const dia_scale_group *group) {
     bool has_moves =
-        !stream->is_scalable && dia_is_type(stream->wires[0]->producer, "Concat MaxPool Pad Resize Slice Split");
-    for (int i = 0; i < stream->count; i++)
-        for (int k = 0; k < stream->wires[i]->reader_count; k++)
-            has_moves |= dia_is_type(stream->wires[i]->readers[k], "Concat Pad Resize Slice Split");
-    if (has_moves || (stream->has_exits && !stream->is_scalable))
+        !group->is_scalable && dia_is_type(group->wires[0]->producer, "Concat MaxPool Pad Resize Slice Split");
+    for (int i = 0; i < group->count; i++)
+        for (int k = 0; k < group->wires[i]->reader_count; k++)
+            has_moves |= dia_is_type(group->wires[i]->readers[k], "Concat Pad Resize Slice Split");
+    if (has_moves || (group->has_exits && !group->is_scalable))
         return SEPARATE_GAIN;
-    return stream->has_exits || !stream->is_scalable ? CHAINED_GAIN : FOLDED_GAIN;
+    return group->has_exits || !group->is_scalable ? CHAINED_GAIN : FOLDED_GAIN;
 }
 
-static void find_factors(const dia_stream *stream, const float *shares, float power, float *factors) {
-    for (int64_t c = 0; c < stream->channels; c++)
+static void find_factors(const dia_scale_group *group, const float *shares, float power, float *factors) {
+    for (int64_t c = 0; c < group->channels; c++)
         factors[c] = (float)pow((double)shares[c], (double)power);
 }
 
-static void equalise(dia_quantising *job, const dia_stream *stream) {
-    float *shares = DIA_NETWORK_NEW(&job->net, float, 3 * stream->channels), best = 0;
-    double *plain = DIA_NETWORK_NEW(&job->net, double, stream->count), least = 1 / needed_gain(stream);
+static void equalise(dia_quantising *job, const dia_scale_group *group) {
+    float *shares = DIA_NETWORK_NEW(&job->net, float, 3 * group->channels), best = 0;
+    double *plain = DIA_NETWORK_NEW(&job->net, double, group->count), least = 1 / needed_gain(group);
     if (!shares || !plain)
         return;
-    float *factors = shares + stream->channels;
-    find_shares(job, stream, shares);
-    find_factors(stream, shares, 0, factors);
-    for (int i = 0; i < stream->count; i++)
-        plain[i] = noise_after(job, stream->wires[i], 0, factors);
+    float *factors = shares + group->channels;
+    find_shares(job, group, shares);
+    find_factors(group, shares, 0, factors);
+    for (int i = 0; i < group->count; i++)
+        plain[i] = noise_after(job, group->wires[i], 0, factors);
     for (int i = 0; i < DIA_COUNT_OF(POWERS); i++) {
-        find_factors(stream, shares, POWERS[i], factors);
-        double growth = growth_with(job, stream, POWERS[i], factors, plain);
+        find_factors(group, shares, POWERS[i], factors);
+        double growth = growth_with(job, group, POWERS[i], factors, plain);
         if (growth < least) {
             least = growth;
             best = POWERS[i];
         }
     }
-    find_factors(stream, shares, best, factors);
+    find_factors(group, shares, best, factors);
     if (best > 0)
-        dia_divide_stream(job, stream, factors);
+        dia_divide_scale_group(job, group, factors);
 }
 
 /* The first tidying clears the marks. */
@@ -160,9 +160,10 @@ dia_status dia_equalise(dia_quantising *job, dia_error *error) {
     dia_network_tidy(net);
     for (int i = 0; i < job->activation_count && net->status == DIA_OK; i++) {
         const dia_activation *x = job->activations[i];
-        dia_stream stream = x->channels > 1 && x->count >= FEWEST_VALUES ? dia_find_stream(job, x) : (dia_stream){0};
-        if (stream.count)
-            equalise(job, &stream);
+        dia_scale_group group =
+            x->channels > 1 && x->count >= FEWEST_VALUES ? dia_find_scale_group(job, x) : (dia_scale_group){0};
+        if (group.count)
+            equalise(job, &group);
         DIA_TRY(dia_report_progress(job, i + 1, job->activation_count, error));
     }
     dia_network_tidy(net);

@@ -75,17 +75,17 @@ typedef struct dia_sample_list {
     int count;
 } dia_sample_list;
 
-typedef struct dia_trial {
+typedef struct dia_trial_model {
     dia_model *model;
     dia_session *session;
-} dia_trial;
+} dia_trial_model;
 
 typedef struct dia_quantising {
     dia_calibration *calibration;
     dia_quantise_options options;
     dia_model_options model_options; /* for the models that are tried */
     dia_network net;                 /* in float32; the rest lives in its arena */
-    dia_trial original;              /* the caller's model with those options, once it is needed */
+    dia_trial_model original;        /* the caller's model with those options, once it is needed */
     int64_t float_bytes;
     dia_sample_list training, held_out;
     double cost; /* of one run */
@@ -140,16 +140,16 @@ static inline dia_activation *dia_leader_among(dia_activation *activation) {
 /* trial.c: running forks of the network. */
 
 /* Loads a file, and frees it. NULL is a failure that `error` holds already. The caller closes the trial in any case. */
-dia_status dia_load_trial(const dia_quantising *job, dia_tensor *file, dia_trial *trial, dia_error *error);
+dia_status dia_load_trial(const dia_quantising *job, dia_tensor *file, dia_trial_model *trial, dia_error *error);
 
 /* The same for a fork, which it closes. */
-dia_status dia_open_trial(const dia_quantising *job, dia_network *fork, dia_trial *trial, dia_error *error);
+dia_status dia_open_trial(const dia_quantising *job, dia_network *fork, dia_trial_model *trial, dia_error *error);
 
 /* The float network, with these values for its outputs. */
-dia_status dia_open_probe(const dia_quantising *job, char *const *names, size_t count, dia_trial *trial,
+dia_status dia_open_probe(const dia_quantising *job, char *const *names, size_t count, dia_trial_model *trial,
                           dia_error *error);
-dia_status dia_run_trial(const dia_trial *trial, const dia_sample *sample, dia_error *error);
-void dia_close_trial(dia_trial *trial);
+dia_status dia_run_trial(const dia_trial_model *trial, const dia_sample *sample, dia_error *error);
+void dia_close_trial(dia_trial_model *trial);
 
 /* The first part of each comes before all other parts, in the order of the digests. */
 int64_t dia_examples_among(dia_sample_list samples);

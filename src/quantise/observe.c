@@ -12,7 +12,7 @@ enum { FEWEST_SAMPLES = 16, MOST_SAMPLES = 256 };
 
 typedef struct observer {
     dia_quantising *job;
-    dia_trial trial;
+    dia_trial_model trial;
     uint64_t seed;
     int half; /* of the examples, in which the sample is */
 } observer;

@@ -2,20 +2,20 @@
 
 #include <math.h>
 
-dia_status dia_load_trial(const dia_quantising *job, dia_tensor *file, dia_trial *trial, dia_error *error) {
-    *trial = (dia_trial){file ? dia_model_load_memory(file->data, dia_tensor_bytes(file), &job->model_options, error)
-                              : NULL};
+dia_status dia_load_trial(const dia_quantising *job, dia_tensor *file, dia_trial_model *trial, dia_error *error) {
+    *trial = (dia_trial_model){
+        file ? dia_model_load_memory(file->data, dia_tensor_bytes(file), &job->model_options, error) : NULL};
     dia_tensor_free(file);
     return trial->model && (trial->session = dia_session_new(trial->model, error)) ? DIA_OK : error->code;
 }
 
-dia_status dia_open_trial(const dia_quantising *job, dia_network *fork, dia_trial *trial, dia_error *error) {
+dia_status dia_open_trial(const dia_quantising *job, dia_network *fork, dia_trial_model *trial, dia_error *error) {
     dia_tensor *file = dia_network_serialise(fork, error);
     dia_network_close(fork);
     return dia_load_trial(job, file, trial, error);
 }
 
-dia_status dia_open_probe(const dia_quantising *job, char *const *names, size_t count, dia_trial *trial,
+dia_status dia_open_probe(const dia_quantising *job, char *const *names, size_t count, dia_trial_model *trial,
                           dia_error *error) {
     dia_network fork;
     dia_network_fork(&fork, &job->net);
@@ -24,7 +24,7 @@ dia_status dia_open_probe(const dia_quantising *job, char *const *names, size_t 
 }
 
 /* Random operators draw the same numbers for a sample in every trial. */
-dia_status dia_run_trial(const dia_trial *trial, const dia_sample *sample, dia_error *error) {
+dia_status dia_run_trial(const dia_trial_model *trial, const dia_sample *sample, dia_error *error) {
     const dia_onnx_file *file = &trial->model->file;
     for (int i = 0; i < file->graph->input_count; i++)
         DIA_TRY(dia_session_set_input(trial->session, file->inputs[i].name,
@@ -33,10 +33,10 @@ dia_status dia_run_trial(const dia_trial *trial, const dia_sample *sample, dia_e
     return dia_session_run(trial->session, error);
 }
 
-void dia_close_trial(dia_trial *trial) {
+void dia_close_trial(dia_trial_model *trial) {
     dia_session_free(trial->session);
     dia_model_free(trial->model);
-    *trial = (dia_trial){0};
+    *trial = (dia_trial_model){0};
 }
 
 int64_t dia_examples_among(dia_sample_list samples) {

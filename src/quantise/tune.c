@@ -31,7 +31,7 @@ typedef struct learner {
 
 typedef struct tuner {
     dia_quantising *job;
-    dia_trial teacher, student;
+    dia_trial_model teacher, student;
     dia_trainer *trainer;
     learner *learners;
     int learner_count;

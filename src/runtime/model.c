@@ -8,10 +8,10 @@
 #include "passes/dependence.h"
 #include "passes/passes.h"
 #include "runtime/limits.h"
-#include "runtime/merged.h"
 #include "runtime/planner.h"
 #include "runtime/roles.h"
 #include "runtime/shadow.h"
+#include "runtime/untie.h"
 #include "tensor/element.h"
 
 #include <string.h>

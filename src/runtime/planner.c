@@ -12,7 +12,7 @@ void dia_plan_free(dia_plan *plan) {
         return;
     dia_release_program(plan->program);
     dia_graph_free(plan->graph);
-    dia_store_free(plan->store);
+    dia_weight_cache_free(plan->weight_cache);
     dia_free(plan);
 }
 
@@ -28,12 +28,12 @@ void dia_planner_free(dia_planner *planner) {
         for (int i = 0; i < DIA_PLAN_CACHE_SIZE; i++)
             dia_plan_free(planner->caches[cache][i]);
     dia_mutex_destroy(&planner->lock);
-    dia_store_free(planner->store);
+    dia_weight_cache_free(planner->weight_cache);
     dia_free(planner->variables);
     dia_free(planner);
 }
 
-/* The store holds on to the variables' blocks, so that plans outlive a change of the model. */
+/* The weight cache holds on to the variables' blocks, so that plans outlive a change of the model. */
 dia_planner *dia_planner_new(const dia_model *model, int cache_count, bool (*is_live)(const void *user, int variable),
                              const void *user, dia_error *error) {
     const dia_allocator *allocator = model->options.allocator;
@@ -45,14 +45,14 @@ dia_planner *dia_planner_new(const dia_model *model, int cache_count, bool (*is_
         planner->model = model;
         planner->version = atomic_load(&model->version);
         planner->cache_count = cache_count;
-        planner->store = dia_store_new(allocator);
+        planner->weight_cache = dia_weight_cache_new(allocator);
         planner->variables = dia_alloc_zeroed(allocator, (size_t)source->variable_count * sizeof(void *));
     }
-    bool has_memory = planner && planner->store && planner->variables;
+    bool has_memory = planner && planner->weight_cache && planner->variables;
     for (int i = 0; has_memory && i < source->variable_count; i++)
         if (!is_live || !is_live(user, i)) {
             planner->variables[i] =
-                dia_store_keep(planner->store, NULL, 0, dia_retain(source->variables[i]->tensor.data));
+                dia_weight_cache_keep(planner->weight_cache, NULL, 0, dia_retain(source->variables[i]->tensor.data));
             has_memory = planner->variables[i] != NULL;
         }
     if (has_memory)
@@ -108,7 +108,7 @@ dia_status dia_planner_make(const dia_planner *planner, const dia_plan_key *key,
     if (!plan)
         return dia_fail_memory(error);
     atomic_init(&plan->owners, 1);
-    plan->store = dia_store_retain(planner->store);
+    plan->weight_cache = dia_weight_cache_retain(planner->weight_cache);
     if (!(plan->graph = dia_graph_new(allocator, error)))
         return DIA_ERROR_MEMORY;
     copy_key(plan, key);
@@ -153,7 +153,7 @@ dia_status dia_planner_find(dia_planner *planner, int cache, const dia_plan_key 
 
 dia_target dia_target_of(const dia_plan *plan, const dia_model *model) {
     return (dia_target){.pool = model->options.pool,
-                        .store = plan->store,
+                        .weight_cache = plan->weight_cache,
                         .inputs = plan->key.inputs,
                         .avoids_winograd = !model->options.winograd,
                         .is_fast = !strcmp(model->options.precision, "fast")};

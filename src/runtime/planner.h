@@ -23,7 +23,7 @@ typedef struct dia_plan {
     atomic_int owners;
     dia_plan_key key; /* a copy, whose inputs are as the program reads them, with data just where they decide */
     dia_graph *graph;
-    dia_store *store;
+    dia_weight_cache *weight_cache;
     const dia_program *program;
     void *ports; /* what its builder adds, in the graph's arena */
 } dia_plan;
@@ -32,7 +32,7 @@ typedef struct dia_planner {
     atomic_int owners;
     const dia_model *model;
     uint64_t version;
-    dia_store *store;
+    dia_weight_cache *weight_cache;
     void **variables; /* their data, or NULL for one that plans take as an input */
     dia_mutex lock;
     int cache_count;

@@ -1,6 +1,8 @@
 #ifndef DIA_RUNTIME_ROLES_H
 #define DIA_RUNTIME_ROLES_H
 
+/* What each variable is for: a weight, a statistic, or something fixed. The parts are in runtime/roles/. */
+
 #include "graph/traits.h"
 #include "runtime/model.h"
 
@@ -27,7 +29,7 @@ dia_status dia_list_nodes(dia_model *model, dia_arena *arena, dia_error *error);
 const dia_value *dia_body_result(const dia_node *node, int body, int output);
 
 /* The parts of dia_find_roles(). The first sets `model->nodes` and `model->carries_data`. The second adds to `uses`, by
- * id; see runtime/operands.h for `kinds`, which may be NULL. The third is what one reading adds. */
+ * id; see runtime/roles/operands.h for `kinds`, which may be NULL. The third is what one reading adds. */
 dia_status dia_follow_data(dia_model *model, dia_arena *arena, dia_error *error);
 void dia_find_uses(const dia_model *model, const uint8_t *kinds, uint16_t *uses);
 unsigned dia_use_of(const dia_model *model, const uint8_t *kinds, const uint16_t *uses, const dia_node *node,

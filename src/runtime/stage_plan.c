@@ -24,14 +24,14 @@ static void build(dia_plan *plan, const dia_planner *planner, const void *contex
     dia_admit(model->device, plan->graph, false);
     dia_specialise_part(plan->graph, model->file.graph, &part);
     if (model->device->backend->fuses)
-        dia_optimise(plan->graph, plan->store);
+        dia_optimise(plan->graph, plan->weight_cache);
     dia_target target = dia_target_of(plan, model);
     plan->program = dia_compile(model->device, plan->graph, &target);
 }
 
 dia_status dia_plan_stage(dia_planner *planner, const dia_graph_stage *stage, const dia_plan_key *key,
                           const bool *needed, dia_plan **plan, dia_error *error) {
-    dia_part part = {&stage->body, NULL, planner->store, planner->variables, needed};
+    dia_part part = {&stage->body, NULL, planner->weight_cache, planner->variables, needed};
     return dia_planner_find(planner, stage->number, key, build, &part, plan, error);
 }
 

@@ -1,6 +1,6 @@
 #include "train/average.h"
 
-#include "train/levels.h"
+#include "train/fake_quantise.h"
 
 #include <math.h>
 
@@ -10,12 +10,12 @@ float dia_average_share(double decay, int64_t updates) {
 }
 
 dia_status dia_open_average(dia_trainer *trainer, int variable, dia_error *error) {
-    dia_trainee *trainee = &trainer->variables[variable];
-    void *block = trainee->average;
+    dia_variable_state *state = &trainer->variables[variable];
+    void *block = state->average;
     DIA_TRY(
         block ? dia_own_block(trainer, &block, true, error)
               : dia_clone_block(trainer->model->options.allocator, dia_live_values(trainer, variable), &block, error));
-    trainee->average = block;
+    state->average = block;
     return DIA_OK;
 }
 

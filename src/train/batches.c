@@ -138,7 +138,7 @@ static dia_status learn(dia_trainer *trainer, const batch *b, bool is_timed, dou
     error = error ? error : &unwanted;
     dia_status status = begin_learning(trainer, b, error);
     dia_tape *tape = trainer->own_tape;
-    if ((status = dia_call_roll(trainer, tape, status, error)) != DIA_OK || !tape)
+    if ((status = dia_gather_shards(trainer, tape, status, error)) != DIA_OK || !tape)
         return status;
     tape->weight = (float)(trainer->weight / fmax(tape->batch_size, 1));
     status = dia_merge_results(tape, run_parts(tape, is_timed, error), error);
@@ -254,7 +254,7 @@ dia_status dia_trainer_evaluate(dia_trainer *trainer, const dia_named_tensor *in
 static dia_status observe(dia_trainer *trainer, const batch *b, dia_error *error) {
     dia_status status = begin(trainer, DIA_FOR_OBSERVATION, b, error);
     dia_tape *tape = trainer->own_tape;
-    DIA_TRY(dia_call_roll(trainer, tape, status, error));
+    DIA_TRY(dia_gather_shards(trainer, tape, status, error));
     return dia_observe_statistics(tape, dia_merge_results(tape, dia_run_forward(tape, error), error), error);
 }
 

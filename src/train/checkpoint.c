@@ -13,7 +13,7 @@
 #include "onnx/untie.h"
 #include "runtime/roles.h"
 #include "tensor/element.h"
-#include "train/levels.h"
+#include "train/fake_quantise.h"
 #include "train/plan.h"
 
 #include <inttypes.h>
@@ -65,19 +65,19 @@ static dia_tensor values_of(const describer *d, int variable) {
 
 static dia_status describe_variable(const describer *d, int variable) {
     const dia_trainer *trainer = d->trainer;
-    const dia_trainee *trainee = &trainer->variables[variable];
+    const dia_variable_state *state = &trainer->variables[variable];
     if (d->version > 1)
-        DIA_TRY(describe(d, "role", variable, (dia_tensor){(void *)&trainee->role, DIA_U8}, NULL));
+        DIA_TRY(describe(d, "role", variable, (dia_tensor){(void *)&state->role, DIA_U8}, NULL));
     else if (dia_origin_of(&trainer->model->file, variable) != variable ||
              dia_is_in_subgraph(&trainer->model->file, variable))
         return DIA_OK;
     DIA_TRY(describe(d, "variable", variable, values_of(d, variable), NULL));
     dia_tensor best = dia_best_values(trainer, variable);
     DIA_TRY(describe(d, "best", variable, best, &(bool){best.data != NULL}));
-    DIA_TRY(describe(d, "gradient", variable, dia_floats_like(trainer, variable, trainee->gradient),
-                     &(bool){trainee->has_gradient}));
-    DIA_TRY(describe(d, "average", variable, dia_floats_like(trainer, variable, trainee->average),
-                     &(bool){trainee->average != NULL}));
+    DIA_TRY(describe(d, "gradient", variable, dia_floats_like(trainer, variable, state->gradient),
+                     &(bool){state->has_gradient}));
+    DIA_TRY(describe(d, "average", variable, dia_floats_like(trainer, variable, state->average),
+                     &(bool){state->average != NULL}));
     if (!trainer->optimizer)
         return DIA_OK;
     dia_moments *moments = &trainer->optimizer->moments[variable];
@@ -246,20 +246,20 @@ static void swap_in(loader *l) {
     trainer->kept.has_best = dia_record_find_note(&l->found, "best") != NULL;
     for (int i = 0; i < trainer->variable_count; i++) {
         loaded *state = &l->variables[i];
-        dia_trainee *trainee = &trainer->variables[i];
-        trainee->role = l->roles[i];
+        dia_variable_state *own = &trainer->variables[i];
+        own->role = l->roles[i];
         if (dia_leader_of(trainer, i) != i) {
             state->stored = dia_retain(dia_stored(trainer, dia_leader_of(trainer, i))->data);
             state->best = dia_retain(trainer->kept.variables[dia_leader_of(trainer, i)].best);
         }
-        dia_free(trainee->seen);
-        trainee->seen = dia_retain(state->stored);
+        dia_free(own->seen);
+        own->seen = dia_retain(state->stored);
         dia_stored(trainer, i)->data = exchange(&state->stored, dia_stored(trainer, i)->data);
         trainer->kept.variables[i].best = exchange(&state->best, NULL);
-        trainee->master = exchange(&state->master, trainee->master);
-        trainee->gradient = exchange(&state->gradient, trainee->gradient);
-        trainee->average = exchange(&state->average, trainee->average);
-        trainee->has_gradient = trainee->gradient != NULL;
+        own->master = exchange(&state->master, own->master);
+        own->gradient = exchange(&state->gradient, own->gradient);
+        own->average = exchange(&state->average, own->average);
+        own->has_gradient = own->gradient != NULL;
         if (!trainer->optimizer)
             continue;
         dia_moments *moments = &trainer->optimizer->moments[i];

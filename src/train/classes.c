@@ -1,8 +1,8 @@
 /* Whether another number of classes replaces a head or adds one. */
 
 #include "onnx/untie.h"
+#include "train/fake_quantise.h"
 #include "train/features.h"
-#include "train/levels.h"
 
 #include <inttypes.h>
 

@@ -56,69 +56,69 @@ static int64_t result_triples(const dia_tape *tape) {
     return count;
 }
 
-/* Each rank's entry in the roll is its number of samples, or -1 if it has failed, and its plan's signature. */
-static dia_status read_roll(const dia_trainer *trainer, dia_tape *tape, dia_error *error) {
+/* Each rank's entry in `shards` is its number of samples, or -1 if it has failed, and its plan's signature. */
+static dia_status read_shards(const dia_trainer *trainer, dia_tape *tape, dia_error *error) {
     double total = 0;
     for (int64_t rank = 0; rank < dia_ranks_count(trainer->ranks); rank++) {
-        if (trainer->roll[2 * rank + 1] != trainer->roll[1])
+        if (trainer->shards[2 * rank + 1] != trainer->shards[1])
             return dia_fail(error, DIA_ERROR_ARGUMENT,
                             "ranks 0 and %d are out of step: they differ in the call, its targets or what is frozen",
                             (int)rank);
         if (rank == dia_ranks_index(trainer->ranks))
             tape->key[2] = tape->first_sample = (int64_t)total;
-        total += trainer->roll[2 * rank];
+        total += trainer->shards[2 * rank];
     }
     tape->batch_size = total;
     return DIA_OK;
 }
 
-static dia_status call_roll(dia_trainer *trainer, dia_tape *tape, dia_status status, dia_error *error) {
+static dia_status gather_shards(dia_trainer *trainer, dia_tape *tape, dia_status status, dia_error *error) {
     dia_ranks *ranks = trainer->ranks;
     size_t count = 2 * (size_t)dia_ranks_count(ranks);
-    double *own = (double *)memset(trainer->roll, 0, count * sizeof(double)) + 2 * (size_t)dia_ranks_index(ranks);
+    double *own = (double *)memset(trainer->shards, 0, count * sizeof(double)) + 2 * (size_t)dia_ranks_index(ranks);
     if (status == DIA_OK)
         status = dia_grow(trainer->model->options.allocator, &tape->exchanged,
                           tape->plan->gradient_bytes + (size_t)result_triples(tape) * TRIPLE * sizeof(double), error);
     own[0] = status == DIA_OK ? (double)tape->samples : -1;
     own[1] = status == DIA_OK ? (double)(uint32_t)tape->plan->signature : 0;
-    DIA_TRY(dia_ranks_reduce(ranks, trainer->roll, count, DIA_COMBINE_SUM, error));
+    DIA_TRY(dia_ranks_reduce(ranks, trainer->shards, count, DIA_COMBINE_SUM, error));
     for (size_t i = 0; i < count; i += 2)
-        if (status != DIA_OK || trainer->roll[i] < 0)
+        if (status != DIA_OK || trainer->shards[i] < 0)
             return dia_ranks_agree(ranks, status, error);
     if (!trainer->has_compared)
         DIA_TRY(compare_trainers(trainer, error));
-    return read_roll(trainer, tape, error);
+    return read_shards(trainer, tape, error);
 }
 
 static bool has_one_sample(const dia_trainer *trainer) {
     double total = 0;
     for (int64_t rank = 0; rank < dia_ranks_count(trainer->ranks); rank++)
-        total += trainer->roll[2 * rank];
+        total += trainer->shards[2 * rank];
     return total == 1;
 }
 
-dia_status dia_call_roll(dia_trainer *trainer, dia_tape *tape, dia_status status, dia_error *error) {
+dia_status dia_gather_shards(dia_trainer *trainer, dia_tape *tape, dia_status status, dia_error *error) {
     if (!trainer->ranks)
         return status;
-    status = call_roll(trainer, tape, status, error);
+    status = gather_shards(trainer, tape, status, error);
     /* Only now is it known whether a BatchNorm may see just one value to a channel. */
     if (status == DIA_OK && tape && trainer->norm_count && has_one_sample(trainer))
-        status = call_roll(trainer, tape, dia_prepare_for_one_sample(tape, error), error);
+        status = gather_shards(trainer, tape, dia_prepare_for_one_sample(tape, error), error);
     /* Ranks that found no plan have not counted this pass. */
     if (status != DIA_OK && tape && tape->plan && tape->plan->key != DIA_NO_PORT)
         trainer->passes = tape->key[1];
     return status;
 }
 
-static dia_status meet(dia_tape *tape, const dia_barrier *barrier, dia_status status, dia_error *error) {
+static dia_status pass_barrier(dia_tape *tape, const dia_barrier *barrier, dia_status status, dia_error *error) {
     double *values = (double *)((char *)tape->memory.data + barrier->offset);
     if (status != DIA_OK || tape->is_idle)
         memset(values, 0, (size_t)barrier->count * sizeof *values);
     tape->progress += status == DIA_OK;
     dia_error cause;
-    dia_status met = dia_ranks_reduce(tape->trainer->ranks, values, (size_t)barrier->count,
-                                      barrier->are_moments ? DIA_COMBINE_MOMENTS : DIA_COMBINE_SUM, &cause);
-    return first_of(status, met, &cause, error);
+    dia_status reduced = dia_ranks_reduce(tape->trainer->ranks, values, (size_t)barrier->count,
+                                          barrier->are_moments ? DIA_COMBINE_MOMENTS : DIA_COMBINE_SUM, &cause);
+    return first_of(status, reduced, &cause, error);
 }
 
 /* A bucket's ports lie one after another. They move to where their sums arrive. */
@@ -156,7 +156,7 @@ dia_status dia_run_with_ranks(dia_tape *tape, bool goes_back, dia_status status,
         if (status == DIA_OK && !tape->is_idle)
             status = dia_run_steps(tape, step, step + 1, error);
         if (program->barriers[step].count)
-            status = meet(tape, &program->barriers[step], status, error);
+            status = pass_barrier(tape, &program->barriers[step], status, error);
     }
 }
 

@@ -5,9 +5,9 @@
 
 #include "ops/ops.h"
 #include "passes/passes.h"
-#include "runtime/formulas.h"
 #include "runtime/patches.h"
 #include "runtime/roles.h"
+#include "runtime/roles/formulas.h"
 #include "tensor/element.h"
 #include "tensor/shape.h"
 
@@ -176,11 +176,11 @@ static bool is_activated_head(const tail *t, const dia_features *f) {
             f->channels < dia_max(weight->tensor.shape[0], weight->tensor.shape[1]));
 }
 
-static dia_output_kind judge(const dia_model *model, const dia_graph *trial, dia_head_kind kind, const tail *t,
-                             dia_features *f) {
+static dia_output_meaning judge(const dia_model *model, const dia_graph *trial, dia_head_kind kind, const tail *t,
+                                dia_features *f) {
     static const char *const WORDS[] = {"logit", "prob", "score", "box", NULL};
     const dia_value *output = trial->outputs[f->output];
-    dia_output_kind otherwise = t->product ? DIA_GIVES_SCORES : DIA_GIVES_OTHER;
+    dia_output_meaning otherwise = t->product ? DIA_GIVES_SCORES : DIA_GIVES_OTHER;
     f->type = output->tensor;
     if (!dia_is_float(f->type.dtype) || !find_channels(output, f) || f->channels < FEWEST_FEATURES ||
         !trial->input_count || f->type.shape[0] != trial->inputs[0]->tensor.shape[0])

@@ -7,10 +7,10 @@
 
 #include <diabolo/train.h>
 
-typedef enum dia_output_kind { DIA_GIVES_OTHER, DIA_GIVES_SCORES, DIA_GIVES_FEATURES } dia_output_kind;
+typedef enum dia_output_meaning { DIA_GIVES_OTHER, DIA_GIVES_SCORES, DIA_GIVES_FEATURES } dia_output_meaning;
 
 typedef struct dia_features {
-    dia_output_kind kind;
+    dia_output_meaning kind;
     int output;            /* that holds them */
     dia_tensor type;       /* for inputs of a trial size */
     bool is_channels_last; /* as tokens are */

@@ -2,9 +2,9 @@
 
 #include "train/lora.h"
 
-#include "runtime/formulas.h"
 #include "runtime/roles.h"
-#include "runtime/surroundings.h"
+#include "runtime/roles/downstream.h"
+#include "runtime/roles/formulas.h"
 #include "tensor/element.h"
 #include "train/rates.h"
 

@@ -20,7 +20,7 @@ static dia_value *add_sum(dia_specialiser *copier, const dia_adapter *adapter) {
         return NULL;
     dia_backward b = {copier->graph, variables[adapter->left]->name};
     if (dia_is_half(base->tensor.dtype) && (base = dia_cast_to(&b, base, DIA_F32)))
-        dia_fold(b.graph, base->producer, copier->store, &original, sizeof(const dia_value *));
+        dia_fold(b.graph, base->producer, copier->weight_cache, &original, sizeof(const dia_value *));
     if (!base)
         return NULL;
     left = dia_cast_to(&b, left, base->tensor.dtype);

@@ -3,7 +3,7 @@
 
 /* A loss is nodes that follow the forward pass. Its parts are in train/loss/. */
 
-#include "base/store.h"
+#include "base/weight_cache.h"
 #include "graph/graph.h"
 
 #include <diabolo/loss.h>
@@ -43,10 +43,10 @@ extern const char DIA_LOSS_NAME[];
 
 /* What a loss needs of its plan, and what it finds out. */
 typedef struct dia_loss_site {
-    int64_t samples;  /* at least 1 */
-    bool learns;      /* so a term without a gradient is an error */
-    dia_store *store; /* may be NULL */
-    dia_value *key;   /* for dia_loss_draws(); NULL for the same draws in each run */
+    int64_t samples;                /* at least 1 */
+    bool learns;                    /* so a term without a gradient is an error */
+    dia_weight_cache *weight_cache; /* may be NULL */
+    dia_value *key;                 /* for dia_loss_draws(); NULL for the same draws in each run */
 
     dia_head head;   /* zeros unless the targets are classes */
     int64_t classes; /* if the target holds labels, and otherwise 0 */

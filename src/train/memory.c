@@ -5,11 +5,10 @@
 size_t dia_state_bytes(const dia_trainer *trainer, bool accumulates) {
     size_t bytes = 0;
     for (int i = 0; i < trainer->variable_count; i++) {
-        const dia_trainee *trainee = &trainer->variables[i];
+        const dia_variable_state *state = &trainer->variables[i];
         const dia_tensor *stored = dia_stored(trainer, i);
-        int copies =
-            (trainee->is_live && stored->dtype != DIA_F32) + (trainee->gradient || (trainee->learns && accumulates));
-        if (trainee->learns && trainer->optimizer)
+        int copies = (state->is_live && stored->dtype != DIA_F32) + (state->gradient || (state->learns && accumulates));
+        if (state->learns && trainer->optimizer)
             copies += dia_moment_count(trainer->optimizer) + (trainer->ema > 0);
         bytes = dia_add_bytes(bytes, dia_leader_of(trainer, i) == i ? dia_tensor_bytes(stored) : 0);
         for (; copies; copies--)

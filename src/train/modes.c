@@ -8,8 +8,9 @@
 static void set_norm_mode(const dia_network_builder *b, dia_node *pattern, bool uses_batch) {
     dia_graph *graph = b->graph;
     /* One rank looks for a NaN alone. */
-    bool meets = uses_batch && b->trainer->ranks && !b->trainer->local_statistics && !b->plan->request.is_probed;
-    dia_pattern_set(graph, pattern, (dia_attribute)DIA_INT("synchronised", meets));
+    bool is_synchronised =
+        uses_batch && b->trainer->ranks && !b->trainer->local_statistics && !b->plan->request.is_probed;
+    dia_pattern_set(graph, pattern, (dia_attribute)DIA_INT("synchronised", is_synchronised));
     dia_pattern_set(graph, pattern, (dia_attribute)DIA_INT("training_mode", uses_batch));
     while (pattern->output_count > 1 &&
            !(pattern->outputs[pattern->output_count - 1] && pattern->outputs[pattern->output_count - 1]->uses))

@@ -6,7 +6,7 @@
 #include "ops/random.h"
 #include "runtime/roles.h"
 #include "tensor/element.h"
-#include "train/levels.h"
+#include "train/fake_quantise.h"
 #include "train/lora.h"
 #include "train/unroll.h"
 
@@ -243,7 +243,7 @@ static void add_loss(dia_network_builder *b, int index, dia_value *output, dia_t
     }
     if (request->is_idle && target.rank && output->tensor.rank)
         target.shape[0] = output->tensor.shape[0];
-    dia_loss_site site = {dia_sample_count(b->trainer, request->inputs), request->gradients != 0, b->plan->store,
+    dia_loss_site site = {dia_sample_count(b->trainer, request->inputs), request->gradients != 0, b->plan->weight_cache,
                           dia_loss_draws(loss) ? dia_key_of(b) : NULL};
     dia_output_ports *ports = &b->plan->outputs[index];
     ports->target = graph->input_count;
@@ -299,7 +299,7 @@ static void add_network(dia_network_builder *b) {
 void dia_build_forward(const dia_trainer *trainer, const dia_planner *planner, dia_train_plan *plan) {
     const dia_graph *source = trainer->model->file.graph;
     dia_graph *graph = plan->graph;
-    dia_network_builder b = {trainer, plan, graph, dia_specialiser_make(graph, source, plan->store)};
+    dia_network_builder b = {trainer, plan, graph, dia_specialiser_make(graph, source, plan->weight_cache)};
     dia_body whole = dia_graph_body(source);
     b.copier.variables = planner->variables;
     b.levels = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, source->value_count));

@@ -13,7 +13,7 @@ typedef struct dia_network_builder {
     int64_t old_size, new_size;
     int next_norm, position; /* among the trainer's norms, and the model's nodes */
     uint64_t dropouts, turn; /* the second tells apart the turns of loops, and is 0 outside them */
-    dia_value **levels;      /* see train/levels.h */
+    dia_value **levels;      /* see train/fake_quantise.h */
     dia_value *loss;         /* of the outputs so far */
     bool *is_needed;         /* by id, if the plan gives decisions; otherwise NULL */
     int64_t first_sample;    /* of the group whose copy of the network this builds */

@@ -149,17 +149,16 @@ static bool has_matrix(const dia_trainer *trainer, const bool *marks) {
 }
 
 /* `marks` are the pattern's matches. */
-static void apply(dia_trainer *trainer, const dia_choice *choice, const bool *marks) {
+static void apply(dia_trainer *trainer, const dia_freeze_call *choice, const bool *marks) {
     priority best = best_priority(trainer, choice->pattern, marks, &(int){0});
     bool thaws_adapters = !choice->is_frozen && has_matrix(trainer, marks);
     for (int i = 0; i < trainer->variable_count; i++) {
-        dia_trainee *trainee = &trainer->variables[i];
+        dia_variable_state *state = &trainer->variables[i];
         priority own = priority_of(trainer, choice->pattern, marks, i);
         if (own == UNMATCHED || (thaws_adapters && dia_tuning_of(trainer, i) == DIA_TUNED_ON_REQUEST))
             continue;
-        trainee->is_frozen = choice->is_frozen;
-        trainee->is_unfixed |=
-            choice->may_unfix && own == best && trainee->role == DIA_ROLE_FIXED && !obstacle(trainer, i);
+        state->is_frozen = choice->is_frozen;
+        state->is_unfixed |= choice->may_unfix && own == best && state->role == DIA_ROLE_FIXED && !obstacle(trainer, i);
     }
 }
 
@@ -176,13 +175,14 @@ void dia_apply_choices(dia_trainer *trainer) {
 
 /* A choice takes the place of an earlier one of the same pattern, so a loop that alternates adds nothing. */
 static dia_status remember(dia_trainer *trainer, const char *pattern, bool is_frozen, dia_error *error) {
-    dia_choice choice = {NULL, is_frozen, !is_frozen};
+    dia_freeze_call choice = {NULL, is_frozen, !is_frozen};
     int kept = 0;
     for (int i = 0; i < trainer->choice_count; i++)
         if (strcmp(trainer->choices[i].pattern, pattern) != 0)
             trainer->choices[kept++] = trainer->choices[i];
         else
-            choice = (dia_choice){trainer->choices[i].pattern, is_frozen, !is_frozen || trainer->choices[i].may_unfix};
+            choice =
+                (dia_freeze_call){trainer->choices[i].pattern, is_frozen, !is_frozen || trainer->choices[i].may_unfix};
     if (choice.pattern)
         trainer->choices[kept] = choice;
     else if (!(choice.pattern = dia_arena_format(&trainer->arena, "%s", pattern)) ||

@@ -229,7 +229,7 @@ static void build(dia_plan *whole, const dia_planner *planner, const void *conte
     dia_train_plan *plan = whole->ports = NEW(graph, dia_train_plan, 1);
     if (!plan)
         return;
-    *plan = (dia_train_plan){whole, .graph = graph, .store = whole->store};
+    *plan = (dia_train_plan){whole, .graph = graph, .weight_cache = whole->weight_cache};
     start(trainer, request, plan);
     if (graph->status != DIA_OK)
         return;
@@ -239,7 +239,7 @@ static void build(dia_plan *whole, const dia_planner *planner, const void *conte
     int early_outputs = graph->output_count;
     if (trainer->device->backend->fuses) {
         dia_simplify(graph);
-        dia_prepare_shuffles(graph, plan->store);
+        dia_prepare_shuffles(graph, plan->weight_cache);
     }
     if (request->gradients)
         add_backward(trainer, plan);

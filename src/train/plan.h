@@ -59,7 +59,7 @@ typedef struct dia_train_plan {
     dia_plan *whole; /* in whose graph this lies */
     dia_request request;
     dia_graph *graph;
-    dia_store *store;
+    dia_weight_cache *weight_cache;
     const dia_program *program;
     dia_output_ports *outputs;
     dia_variable_ports *variables;
@@ -97,7 +97,8 @@ static inline int dia_port_count(const dia_train_plan *plan) {
 
 /* As a budget counts them. */
 static inline size_t dia_plan_bytes(const dia_train_plan *plan) {
-    return dia_add_bytes(dia_add_bytes(plan->bytes, plan->program->device_bytes), dia_store_bytes(plan->store));
+    return dia_add_bytes(dia_add_bytes(plan->bytes, plan->program->device_bytes),
+                         dia_weight_cache_bytes(plan->weight_cache));
 }
 
 static inline const dia_value *dia_port(const dia_train_plan *plan, int port) {
@@ -119,7 +120,7 @@ dia_status dia_find_plan(const dia_trainer *trainer, dia_planner *planner, const
 typedef struct dia_trial {
     bool has_network;          /* also after a failure */
     bool results_have_samples; /* along axis 0 of each */
-    size_t bytes;              /* the plan's, and the store's */
+    size_t bytes;              /* the plan's, and the weight cache's */
 } dia_trial;
 
 /* Plans a request. Unless the plan `is_likely` to run, it displaces none from the cache. */
@@ -132,16 +133,16 @@ void dia_drop_plans(dia_trainer *trainer);
 /* network.c: builds the forward graph with its early outputs. Output ports still count from 0. */
 void dia_build_forward(const dia_trainer *trainer, const dia_planner *planner, dia_train_plan *plan);
 
-/* carry.c: for a part, gives each gradient its `earlier` input; and later, once the nodes are in their last order, adds
- * each to that as soon as it is made. */
+/* accumulate.c: for a part, gives each gradient its `earlier` input; and later, once the nodes are in their last order,
+ * adds each to that as soon as it is made. */
 void dia_add_earlier_gradients(const dia_trainer *trainer, dia_train_plan *plan);
 void dia_carry_gradients(const dia_trainer *trainer, dia_train_plan *plan);
 
-/* schedule.c: sets the trainer's `gradient_order`, and a compiled plan's buckets and signature. */
+/* buckets.c: sets the trainer's `gradient_order`, and a compiled plan's buckets and signature. */
 dia_status dia_order_gradients(dia_trainer *trainer, dia_error *error);
 void dia_schedule_exchanges(const dia_trainer *trainer, dia_train_plan *plan);
 
-/* probe.c: puts a check after each node of a tidy graph, but for those of the built-in losses. */
+/* nan_probes.c: puts a check after each node of a tidy graph, but for those of the built-in losses. */
 void dia_insert_probes(dia_graph *graph);
 
 /* Whether all elements of a dense tensor are finite. */

@@ -1,7 +1,7 @@
 /* Readying a tape: its plan, for the whole batch or for each part, and the memory that it runs in. */
 
 #include "graph/budget.h"
-#include "train/fit.h"
+#include "train/batch_split.h"
 #include "train/memory.h"
 #include "train/samples.h"
 #include "train/tape.h"
@@ -70,14 +70,14 @@ static dia_status find_plan(dia_tape *tape, dia_planner *planner, dia_request re
         return dia_find_plan(trainer, planner, &request, &tape->plan, error);
     size_t held = dia_add_bytes(state, tape->batch_bytes), most = trainer->max_memory;
     size_t allowance = most == SIZE_MAX ? most : most > held ? most - held : 0;
-    dia_fit fit;
-    DIA_TRY(dia_find_fit(trainer, planner, &request, allowance, &fit, error));
-    if (fit.bytes > allowance)
-        return refuse_budget(tape, dia_add_bytes(held, fit.bytes), error);
-    tape->is_grouped = request.is_grouped = fit.is_grouped;
-    tape->part_size = fit.part_size ? fit.part_size : tape->part_size;
-    request.saving = fit.saving;
-    return fit.part_size ? DIA_OK : dia_find_plan(trainer, planner, &request, &tape->plan, error);
+    dia_batch_split split;
+    DIA_TRY(dia_find_batch_split(trainer, planner, &request, allowance, &split, error));
+    if (split.bytes > allowance)
+        return refuse_budget(tape, dia_add_bytes(held, split.bytes), error);
+    tape->is_grouped = request.is_grouped = split.is_grouped;
+    tape->part_size = split.part_size ? split.part_size : tape->part_size;
+    request.saving = split.saving;
+    return split.part_size ? DIA_OK : dia_find_plan(trainer, planner, &request, &tape->plan, error);
 }
 
 /* Planning happens outside the lock. If the constants change meanwhile, it starts again. */

@@ -7,10 +7,10 @@
 #include "graph/node.h"
 #include "ops/ops.h"
 #include "runtime/roles.h"
-#include "runtime/surroundings.h"
+#include "runtime/roles/downstream.h"
 #include "tensor/element.h"
 #include "tensor/shape.h"
-#include "train/levels.h"
+#include "train/fake_quantise.h"
 
 #include <diabolo/optimizer.h>
 #include <math.h>

@@ -5,7 +5,7 @@
 #include "ops/recurrent.h"
 #include "tensor/element.h"
 #include "tensor/shape.h"
-#include "train/levels.h"
+#include "train/fake_quantise.h"
 #include "train/weights.h"
 
 #include <diabolo/train.h>

@@ -19,7 +19,7 @@ typedef struct edit {
     void *block;
 } edit;
 
-typedef struct surgeon {
+typedef struct head_editor {
     dia_model *model;
     dia_specialiser weights;
     dia_error *error;
@@ -29,15 +29,15 @@ typedef struct surgeon {
     int *output_axes;  /* where the classes are in each output's declared shape, or 0 */
     int64_t old_count; /* of classes, on the path being followed */
     int axis, rank;    /* of the value reached; the rank is 0 where it is unknown, and the axis then -1 */
-} surgeon;
+} head_editor;
 
-static dia_status refuse(const surgeon *s, const dia_node *node, const char *reason) {
+static dia_status refuse(const head_editor *s, const dia_node *node, const char *reason) {
     dia_error_set(s->error, DIA_ERROR_UNSUPPORTED, "%s", reason);
     dia_node_blame(node, s->error);
     return DIA_ERROR_UNSUPPORTED;
 }
 
-static dia_status add_edit(surgeon *s, dia_value *value, int index) {
+static dia_status add_edit(head_editor *s, dia_value *value, int index) {
     if (!s->changes[value->id] &&
         !DIA_APPEND(&s->weights.graph->arena, s->edits, s->edit_count, ((edit){value, index})))
         return dia_fail_memory(s->error);
@@ -45,13 +45,13 @@ static dia_status add_edit(surgeon *s, dia_value *value, int index) {
     return DIA_OK;
 }
 
-static const dia_tensor *known(const surgeon *s, const dia_value *value) {
+static const dia_tensor *known(const head_editor *s, const dia_value *value) {
     const dia_value *copy = !value || value->tensor.data ? value : s->weights.copies[value->id];
     return copy ? &copy->tensor : NULL;
 }
 
 /* Makes a list of sizes follow, unless it works that size out. */
-static dia_status edit_list(surgeon *s, const dia_node *node, int input, int index) {
+static dia_status edit_list(head_editor *s, const dia_node *node, int input, int index) {
     const dia_tensor *list = dia_node_input(node, input) ? known(s, node->inputs[input]) : NULL;
     if (!list || index >= dia_tensor_count(list) || dia_get_int(list, index) <= 0)
         return DIA_OK;
@@ -61,7 +61,7 @@ static dia_status edit_list(surgeon *s, const dia_node *node, int input, int ind
 }
 
 /* The axis of a constant node's input that becomes `axis` of its output, or -1. */
-static int source_axis(const surgeon *s, const dia_node *node, int axis) {
+static int source_axis(const head_editor *s, const dia_node *node, int axis) {
     dia_value from = {*known(s, node->inputs[0])}, to = {*known(s, node->outputs[0])};
     dia_node shaped = {node->op, node->name, node->attributes, 1, 1, (dia_value *[]){&from}, (dia_value *[]){&to}};
     dia_axis_rule rules[DIA_MAX_RANK];
@@ -69,7 +69,7 @@ static int source_axis(const surgeon *s, const dia_node *node, int axis) {
     return dia_keeps_positions(&rules[axis]) ? rules[axis].axis : -1;
 }
 
-static dia_status edit_weight(surgeon *s, const dia_node *user, int input, int axis) {
+static dia_status edit_weight(head_editor *s, const dia_node *user, int input, int axis) {
     dia_value *value = user->inputs[input];
     const dia_tensor *used = known(s, value);
     if (!used || !dia_variable_behind(value) || axis < 0 || axis >= used->rank || used->shape[axis] != s->old_count)
@@ -84,7 +84,7 @@ static dia_status edit_weight(surgeon *s, const dia_node *user, int input, int a
     return add_edit(s, value, axis);
 }
 
-static dia_status edit_product(surgeon *s, const dia_node *node) {
+static dia_status edit_product(head_editor *s, const dia_node *node) {
     const dia_tensor *weight = known(s, node->inputs[1]);
     if (!weight || weight->rank < 2 || dia_int_attribute(node, "group", 1) != 1)
         return refuse(s, node, "the last layer must have one group, and a stored weight");
@@ -98,7 +98,7 @@ static dia_status edit_product(surgeon *s, const dia_node *node) {
 }
 
 /* The axis after the batch's whose size is the old count, or -1 if there is not just one. */
-static int only_match(const surgeon *s, const int64_t *sizes, int count) {
+static int only_match(const head_editor *s, const int64_t *sizes, int count) {
     int found = -1;
     for (int i = 1; i < count; i++)
         if (sizes[i] == s->old_count && (found = found == -1 ? i : -2) == -2)
@@ -107,7 +107,7 @@ static int only_match(const surgeon *s, const int64_t *sizes, int count) {
 }
 
 /* A Reshape can stand for a Transpose while there is one class, but not when there are more. */
-static dia_status follow_reshape(surgeon *s, const dia_node *node) {
+static dia_status follow_reshape(head_editor *s, const dia_node *node) {
     const dia_tensor *list = node->op == &dia_op_reshape ? known(s, node->inputs[1]) : NULL;
     int rank = list && list->dtype == DIA_I64 ? (int)dia_min(dia_tensor_count(list), DIA_MAX_RANK) : 0;
     int axis = s->old_count == 1 ? (s->axis < 0 ? rank - 1 : s->axis) : rank ? only_match(s, list->data, rank) : -1;
@@ -118,7 +118,7 @@ static dia_status follow_reshape(surgeon *s, const dia_node *node) {
     return rank && axis >= 0 ? edit_list(s, node, 1, axis) : DIA_OK;
 }
 
-static void follow_transpose(surgeon *s, const dia_node *node) {
+static void follow_transpose(head_editor *s, const dia_node *node) {
     const dia_attribute *order = dia_find_attribute(node->attributes, "perm");
     int rank = order ? order->count : s->rank, axis = s->axis < 0 ? rank - 1 : s->axis;
     s->rank = rank;
@@ -128,7 +128,7 @@ static void follow_transpose(surgeon *s, const dia_node *node) {
             s->axis = i;
 }
 
-static dia_status follow(surgeon *s, const dia_node *node) {
+static dia_status follow(head_editor *s, const dia_node *node) {
     const dia_operator *op = node->op;
     if (dia_has_trait(node, DIA_TRANSPOSES))
         follow_transpose(s, node);
@@ -148,7 +148,7 @@ static dia_status follow(surgeon *s, const dia_node *node) {
     return DIA_OK;
 }
 
-static dia_status edit_path(surgeon *s, int output) {
+static dia_status edit_path(head_editor *s, int output) {
     const dia_node *path[MAX_PATH_NODES];
     int count = 0;
     const dia_value *value = s->model->file.graph->outputs[output];
@@ -174,7 +174,7 @@ static dia_status edit_path(surgeon *s, int output) {
 }
 
 /* Nothing but the changed nodes may read what changes. */
-static dia_status check_readers(const surgeon *s) {
+static dia_status check_readers(const head_editor *s) {
     const dia_graph *graph = s->model->file.graph;
     for (int n = 0; n < graph->node_count; n++) {
         const dia_node *node = graph->nodes[n];
@@ -186,7 +186,7 @@ static dia_status check_readers(const surgeon *s) {
     return DIA_OK;
 }
 
-static dia_status plan_edits(surgeon *s, const bool *is_chosen) {
+static dia_status plan_edits(head_editor *s, const bool *is_chosen) {
     const dia_onnx_file *file = &s->model->file;
     DIA_TRY(dia_specialise_weights(s->model, &s->weights, s->error));
     s->changes = DIA_NEW(&s->weights.graph->arena, bool, file->graph->value_count);
@@ -203,7 +203,7 @@ static dia_status plan_edits(surgeon *s, const bool *is_chosen) {
     return check_readers(s);
 }
 
-static dia_status reserve_blocks(surgeon *s, int64_t classes) {
+static dia_status reserve_blocks(head_editor *s, int64_t classes) {
     for (edit *e = s->edits; e && e < s->edits + s->edit_count; e++) {
         if (e->value->variable < 0)
             continue;
@@ -233,7 +233,7 @@ static void apply_edit(dia_model *model, const edit *e, int64_t classes) {
 }
 
 /* Fresh values must learn, also where they replace a fixed transform or constant. */
-static void let_weights_learn(const surgeon *s, const dia_node *node) {
+static void let_weights_learn(const head_editor *s, const dia_node *node) {
     for (int i = 0; i < node->input_count; i++) {
         const dia_value *weight = dia_is_weight(s->model, node, i) ? dia_variable_behind(node->inputs[i]) : NULL;
         if (weight && s->changes[weight->id] &&
@@ -242,7 +242,7 @@ static void let_weights_learn(const surgeon *s, const dia_node *node) {
     }
 }
 
-static void apply_edits(const surgeon *s, int64_t classes) {
+static void apply_edits(const head_editor *s, int64_t classes) {
     dia_onnx_file *file = &s->model->file;
     for (int i = 0; i < s->edit_count; i++)
         apply_edit(s->model, &s->edits[i], classes);
@@ -257,7 +257,7 @@ static void apply_edits(const surgeon *s, int64_t classes) {
             dia_onnx_resize_output(file, i, s->output_axes[i], classes);
 }
 
-static dia_status replace_heads(surgeon *s, const bool *is_chosen, int64_t classes, uint64_t seed) {
+static dia_status replace_heads(head_editor *s, const bool *is_chosen, int64_t classes, uint64_t seed) {
     dia_model *model = s->model;
     dia_graph *graph = model->file.graph;
     DIA_TRY(plan_edits(s, is_chosen));
@@ -272,7 +272,7 @@ static dia_status replace_heads(surgeon *s, const bool *is_chosen, int64_t class
 
 dia_status dia_replace_heads(dia_model *model, const bool *is_chosen, int64_t classes, uint64_t seed,
                              dia_error *error) {
-    surgeon s = {model, .error = error};
+    head_editor s = {model, .error = error};
     dia_status status = replace_heads(&s, is_chosen, classes, seed);
     dia_graph_free(s.weights.graph);
     return status;

@@ -4,7 +4,7 @@
 #include "ops/ops.h"
 #include "runtime/roles.h"
 #include "runtime/shadow.h"
-#include "train/levels.h"
+#include "train/fake_quantise.h"
 #include "train/plan.h"
 
 #include <string.h>
@@ -46,11 +46,11 @@ static void apply_selection(dia_trainer *trainer) {
             dia_mark_inputs(model, trainer->norms[i].node, DIA_BN_MEAN, marks);
     dia_trace_marks(trainer, marks);
     for (int i = 0; i < trainer->variable_count; i++) {
-        dia_trainee *trainee = &trainer->variables[i];
-        trainee->learns = (trainee->role == DIA_ROLE_LEARNED || trainee->is_unfixed) &&
-                          dia_leader_of(trainer, i) == i && dia_tuning_of(trainer, i) != DIA_TUNED_BY_ADAPTER &&
-                          !trainee->is_frozen && !marks[graph->variables[i]->id];
-        trainee->is_live = trainee->learns;
+        dia_variable_state *state = &trainer->variables[i];
+        state->learns = (state->role == DIA_ROLE_LEARNED || state->is_unfixed) && dia_leader_of(trainer, i) == i &&
+                        dia_tuning_of(trainer, i) != DIA_TUNED_BY_ADAPTER && !state->is_frozen &&
+                        !marks[graph->variables[i]->id];
+        state->is_live = state->learns;
     }
     /* As a constant, a weight would be kept packed for each direction, which takes nearly what its moments would. */
     for (int i = 0; model->shadow && i < model->shadow->adapter_count; i++) {

@@ -43,21 +43,21 @@ void dia_keep_latest(dia_trainer *trainer) {
     dia_model_lock(trainer->model);
     for (int i = 0; i < trainer->variable_count; i++) {
         dia_kept_variable *kept = &trainer->kept.variables[i];
-        const dia_trainee *trainee = &trainer->variables[i];
+        const dia_variable_state *state = &trainer->variables[i];
         kept->latest = retained(kept->latest, dia_stored(trainer, i)->data);
-        kept->latest_master = retained(kept->latest_master, trainee->seen == kept->latest ? trainee->master : NULL);
+        kept->latest_master = retained(kept->latest_master, state->seen == kept->latest ? state->master : NULL);
     }
     dia_model_unlock(trainer->model);
 }
 
 void dia_put_variable(dia_trainer *trainer, int variable, void *block, float *master) {
-    dia_trainee *trainee = &trainer->variables[variable];
+    dia_variable_state *state = &trainer->variables[variable];
     dia_tensor *stored = dia_stored(trainer, variable);
-    if (!trainee->is_live && stored->data != block)
+    if (!state->is_live && stored->data != block)
         dia_drop_plans(trainer);
     stored->data = retained(stored->data, block);
-    trainee->seen = retained(trainee->seen, block);
-    trainee->master = retained(trainee->master, master);
+    state->seen = retained(state->seen, block);
+    state->master = retained(state->master, master);
 }
 
 void dia_set_latest_aside(dia_trainer *trainer, bool shows_best) {

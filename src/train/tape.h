@@ -33,7 +33,7 @@ struct dia_tape {
     dia_reserve placed;   /* `addresses`, with buffers at the resident ports */
     bool defers;          /* the steps are only queued, and the update waits for all */
 
-    /* See train/fit.h. */
+    /* See train/batch_split.h. */
     int64_t part_start, part_size; /* 0 if the batch runs whole */
     bool is_grouped;
     bool accumulates, is_dry; /* the caller sets them: the gradients will be kept; the plan will not run */
@@ -44,7 +44,7 @@ struct dia_tape {
     int64_t samples;       /* of this rank */
     double batch_size;     /* of all ranks */
     bool is_idle;          /* the shard is empty, and the plan is not run */
-    int progress;          /* the meetings that it reached without a failure */
+    int progress;          /* the barriers that it reached without a failure */
     dia_reserve exchanged; /* the sums of the gradients, and then the results */
 };
 

@@ -1,5 +1,5 @@
 #include "train/trainer.h"
-#include "train/levels.h"
+#include "train/fake_quantise.h"
 
 #include "base/options.h"
 #include "tensor/element.h"
@@ -18,8 +18,8 @@ static dia_status join_ranks(dia_trainer *trainer, const dia_trainer_options *op
     if (!(trainer->ranks = dia_if_several(options->ranks)))
         return DIA_OK;
     trainer->local_statistics = options->local_statistics;
-    trainer->roll = DIA_NEW(&trainer->arena, double, 2 * (size_t)dia_ranks_count(trainer->ranks));
-    return trainer->roll ? dia_order_gradients(trainer, error) : dia_fail_memory(error);
+    trainer->shards = DIA_NEW(&trainer->arena, double, 2 * (size_t)dia_ranks_count(trainer->ranks));
+    return trainer->shards ? dia_order_gradients(trainer, error) : dia_fail_memory(error);
 }
 
 dia_status dia_trainer_set_loss(dia_trainer *trainer, const dia_loss_options *given, dia_error *error) {
@@ -90,7 +90,7 @@ static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const d
     trainer->weight = 1;
     trainer->seed = options.seed;
     trainer->keep_modes = options.keep_modes;
-    trainer->variables = DIA_NEW(&trainer->arena, dia_trainee, file->graph->variable_count);
+    trainer->variables = DIA_NEW(&trainer->arena, dia_variable_state, file->graph->variable_count);
     trainer->kept.variables = DIA_NEW(&trainer->arena, dia_kept_variable, file->graph->variable_count);
     if (!trainer->variables || !trainer->kept.variables)
         return dia_fail_memory(error);

@@ -17,7 +17,7 @@
 enum { DIA_CHECKPOINT_VERSION = 2 };
 
 /* A variable. A live one is an input of each run; any other is a constant of the plans. */
-typedef struct dia_trainee {
+typedef struct dia_variable_state {
     uint8_t role; /* the model's dia_role, or that of the checkpoint that was loaded */
     bool is_frozen, is_unfixed, learns, is_live;
     float *master;   /* the values in float32, once a variable of another type has been live */
@@ -26,16 +26,16 @@ typedef struct dia_trainee {
     bool has_gradient;
     float *average;              /* once it has been updated with a moving average */
     const dia_node *dequantiser; /* of an integer variable: the node that gives its scales */
-} dia_trainee;
+} dia_variable_state;
 
 /* How a variable learns with LoRA. Without it, all are tuned whole. */
 typedef enum dia_tuning { DIA_TUNED_WHOLE, DIA_TUNED_BY_ADAPTER, DIA_TUNED_ON_REQUEST } dia_tuning;
 
 /* A call of dia_trainer_freeze(). */
-typedef struct dia_choice {
+typedef struct dia_freeze_call {
     const char *pattern;
     bool is_frozen, may_unfix;
-} dia_choice;
+} dia_freeze_call;
 
 /* A BatchNorm node. */
 typedef struct dia_norm_layer {
@@ -59,7 +59,7 @@ typedef struct dia_update_tables {
 } dia_update_tables;
 
 /* The caches of a trainer's planner. */
-enum { DIA_BATCH_PLANS, DIA_BATCH_FITS, DIA_UPDATE_PLANS, DIA_TRAINER_CACHES };
+enum { DIA_BATCH_PLANS, DIA_BATCH_SPLITS, DIA_UPDATE_PLANS, DIA_TRAINER_CACHES };
 
 /* Computed data that decides a shape or a branch. A step finds it out in rounds, each of which runs as much of the
  * network as the next stage waits for. It then plans the whole for those values, so gradients cross the cuts. */
@@ -84,12 +84,12 @@ struct dia_trainer {
 
     dia_ranks *ranks; /* NULL unless there are several */
     bool local_statistics, has_compared;
-    double *roll;            /* two values for each rank */
+    double *shards;          /* two values for each rank */
     int64_t *gradient_order; /* the variables, about as a backward pass finishes them; NULL without ranks */
 
-    dia_trainee *variables;
+    dia_variable_state *variables;
     dia_norm_layer *norms;
-    dia_choice *choices;
+    dia_freeze_call *choices;
     uint8_t *tunings; /* by variable, with LoRA; otherwise NULL */
     bool starts_frozen, skips_dropout;
     int variable_count, norm_count, choice_count;

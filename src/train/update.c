@@ -32,11 +32,11 @@ static void list_work(const update *u) {
     uint8_t *work = trainer->update.work;
     bool updates = u->commitments & DIA_COMMIT_UPDATE;
     for (int i = 0; i < trainer->variable_count; i++) {
-        const dia_trainee *trainee = &trainer->variables[i];
+        const dia_variable_state *state = &trainer->variables[i];
         work[i] = 0;
-        if (trainee->learns && u->commitments & DIA_COMMIT_GRADIENTS && dia_tape_gradient(u->tape, i))
+        if (state->learns && u->commitments & DIA_COMMIT_GRADIENTS && dia_tape_gradient(u->tape, i))
             work[i] = updates ? DIA_HAS_FRESH : DIA_HAS_FRESH | DIA_ACCUMULATES;
-        if (trainee->learns && updates && trainee->has_gradient)
+        if (state->learns && updates && state->has_gradient)
             work[i] |= DIA_HAS_ACCUMULATED;
     }
     for (int i = 0; i < trainer->norm_count; i++) {
@@ -107,12 +107,12 @@ static dia_status check_squares(const update *u, dia_error *error) {
 }
 
 static dia_status open_gradient(dia_trainer *trainer, int variable, dia_error *error) {
-    dia_trainee *trainee = &trainer->variables[variable];
+    dia_variable_state *state = &trainer->variables[variable];
     size_t bytes = (size_t)dia_tensor_count(dia_stored(trainer, variable)) * sizeof(float);
-    if (!trainee->gradient && !(trainee->gradient = dia_alloc(trainer->model->options.allocator, bytes)))
+    if (!state->gradient && !(state->gradient = dia_alloc(trainer->model->options.allocator, bytes)))
         return dia_fail_memory(error);
-    if (!trainee->has_gradient)
-        DIA_TRY(dia_clear_block(trainee->gradient, error));
+    if (!state->has_gradient)
+        DIA_TRY(dia_clear_block(state->gradient, error));
     trainer->update.rules[variable] = DIA_ADDITION;
     return DIA_OK;
 }
@@ -264,11 +264,11 @@ void dia_trainer_clear_gradients(dia_trainer *trainer) {
 dia_status dia_trainer_read_gradient(dia_trainer *trainer, const char *name, const dia_tensor *to, dia_error *error) {
     dia_value *variable;
     DIA_TRY(dia_find_variable(trainer->model, name, to, &variable, error));
-    const dia_trainee *trainee = &trainer->variables[variable->variable];
+    const dia_variable_state *state = &trainer->variables[variable->variable];
     dia_model_lock(trainer->model);
     dia_tensor gradient =
-        trainee->has_gradient ? dia_floats_like(trainer, variable->variable, trainee->gradient) : dia_zeros_like(to);
-    dia_status status = trainee->has_gradient ? dia_fetch_block(trainee->gradient, error) : DIA_OK;
+        state->has_gradient ? dia_floats_like(trainer, variable->variable, state->gradient) : dia_zeros_like(to);
+    dia_status status = state->has_gradient ? dia_fetch_block(state->gradient, error) : DIA_OK;
     if (status == DIA_OK)
         dia_convert(to, &gradient);
     dia_model_unlock(trainer->model);

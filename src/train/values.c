@@ -1,36 +1,36 @@
 /* A block that anyone else has retained never changes, so a new address is a new value. */
 
 #include "tensor/view.h"
-#include "train/levels.h"
+#include "train/fake_quantise.h"
 #include "train/plan.h"
 
-static void see(dia_trainee *trainee, void *block) {
-    dia_free(trainee->seen);
-    trainee->seen = dia_retain(block);
+static void see(dia_variable_state *state, void *block) {
+    dia_free(state->seen);
+    state->seen = dia_retain(block);
 }
 
 static dia_status follow_variable(dia_trainer *trainer, int variable, dia_error *error) {
-    dia_trainee *trainee = &trainer->variables[variable];
+    dia_variable_state *state = &trainer->variables[variable];
     const dia_tensor *stored = dia_stored(trainer, variable);
-    if ((trainee->is_live && stored->dtype == DIA_F32) || dia_leader_of(trainer, variable) != variable) {
-        see(trainee, NULL);
+    if ((state->is_live && stored->dtype == DIA_F32) || dia_leader_of(trainer, variable) != variable) {
+        see(state, NULL);
         return DIA_OK;
     }
     DIA_TRY(dia_fetch_block(stored->data, error));
-    if (trainee->seen != stored->data) {
-        if (!trainee->is_live)
+    if (state->seen != stored->data) {
+        if (!state->is_live)
             dia_drop_plans(trainer);
-        dia_free(trainee->master);
-        trainee->master = NULL;
-        see(trainee, stored->data);
+        dia_free(state->master);
+        state->master = NULL;
+        see(state, stored->data);
     }
-    if (!trainee->is_live || trainee->master)
+    if (!state->is_live || state->master)
         return DIA_OK;
     dia_tensor master = dia_floats_like(trainer, variable, NULL);
-    master.data = trainee->master = dia_alloc(trainer->model->options.allocator, dia_tensor_bytes(&master));
+    master.data = state->master = dia_alloc(trainer->model->options.allocator, dia_tensor_bytes(&master));
     if (!master.data)
         return dia_fail_memory(error);
-    dia_widen_variable(trainer, variable, trainee->master, stored->data);
+    dia_widen_variable(trainer, variable, state->master, stored->data);
     return DIA_OK;
 }
 
@@ -60,29 +60,29 @@ dia_status dia_own_block(const dia_trainer *trainer, void **block, bool is_for_u
 }
 
 dia_status dia_open_variable(dia_trainer *trainer, int variable, bool is_for_update, dia_error *error) {
-    dia_trainee *trainee = &trainer->variables[variable];
+    dia_variable_state *state = &trainer->variables[variable];
     dia_tensor *stored = dia_stored(trainer, variable);
-    see(trainee, NULL);
+    see(state, NULL);
     dia_status status = dia_own_block(trainer, &stored->data, is_for_update, error);
-    if (!trainee->master)
+    if (!state->master)
         return status;
-    see(trainee, stored->data);
-    void *master = trainee->master;
+    see(state, stored->data);
+    void *master = state->master;
     if (status == DIA_OK)
         status = dia_own_block(trainer, &master, is_for_update, error);
-    trainee->master = master;
+    state->master = master;
     return status;
 }
 
 dia_status dia_fetch_state(dia_trainer *trainer, dia_error *error) {
     for (int i = 0; i < trainer->variable_count; i++) {
-        const dia_trainee *trainee = &trainer->variables[i];
+        const dia_variable_state *state = &trainer->variables[i];
         const dia_moments *moments = trainer->optimizer ? &trainer->optimizer->moments[i] : &(dia_moments){0};
         void *blocks[] = {dia_stored(trainer, i)->data,
                           trainer->kept.variables[i].best,
                           trainer->kept.variables[i].latest,
-                          trainee->has_gradient ? trainee->gradient : NULL,
-                          trainee->average,
+                          state->has_gradient ? state->gradient : NULL,
+                          state->average,
                           moments->values[0],
                           moments->values[1]};
         for (int k = 0; k < DIA_COUNT_OF(blocks); k++)

@@ -10,7 +10,7 @@ dia_value *dia_wide_copy_of(dia_specialiser *copier, const dia_value *original) 
     dia_value *copy = dia_copy_of(copier, original);
     if (!copy || !dia_is_half(copy->tensor.dtype) || !(copy = dia_as_floats(copier->graph, copy)))
         return copy;
-    dia_fold(copier->graph, copy->producer, copier->store, &original, sizeof(const dia_value *));
+    dia_fold(copier->graph, copy->producer, copier->weight_cache, &original, sizeof(const dia_value *));
     return copier->copies[original->id] = copy;
 }
 

@@ -278,7 +278,7 @@ static void any_shards_train_the_model_of_the_whole_batch(void **state) {
         /* The head's bucket has left before the two BatchNorms exchange their sums. */
         assert_int_equal(overlapped, seed ? 0 : 2 * STEPS);
         assert_int_equal(self->slots->traffic.sums, seed ? STEPS : 2 * STEPS);
-        /* A roll call, two layers twice, the results and the outcome; and the comparison at the start. */
+        /* The shards, two layers twice, the results and the outcome; and the comparison at the start. */
         assert_int_equal(self->slots->traffic.waits, 7 * STEPS + 4);
         free_rig(self);
     }

@@ -6,7 +6,7 @@
  * into slabs, which follow from the shapes alone. */
 
 #include "base/os/system.h"
-#include "cpu/conv/ahead.h"
+#include "cpu/conv/prefetch.h"
 #include "cpu/lower/lowerings.h"
 
 #include <math.h>
@@ -19,7 +19,7 @@ enum { WANTED_ITEMS = 16, SLAB_DEPTH = 1024, ITEM_RESULTS = 32 << 10 };
 enum { SLABS, BOXES, PARTS, RUNS, BLOCKS, LEVELS };
 
 typedef struct plan {
-    dia_tail tail;
+    dia_post_ops post_ops;
     int64_t rows, depth, columns, counts[LEVELS];
     int64_t x_row, x_step, weight_step, weight_column, y_row;
     int vectors;
@@ -53,7 +53,7 @@ static block block_at(const plan *p, void *const *data, int64_t index) {
     b.terms.first += slab.first;
     b.rows = part_of(p->rows, TILE_ROWS, counts[BOXES], at[BOXES]);
     b.columns = part_of(p->columns, p->width, counts[PARTS] * counts[BLOCKS], at[PARTS] * counts[BLOCKS] + at[BLOCKS]);
-    float *x = data[DIA_X_DATA], *weight = data[DIA_WEIGHT_DATA], *y = data[p->tail.y];
+    float *x = data[DIA_X_DATA], *weight = data[DIA_WEIGHT_DATA], *y = data[p->post_ops.y];
     b.x = (dia_sheet){x + b.rows.first * p->x_row + b.terms.first * p->x_step, p->x_row, p->x_step};
     b.weight = (dia_sheet){weight + b.terms.first * p->weight_step + b.columns.first * p->weight_column, p->weight_step,
                            p->weight_column};
@@ -87,20 +87,22 @@ static dia_sheet from_row(dia_sheet sheet, int64_t row) {
     return sheet;
 }
 
-/* An operand of the tail, at a row of the block. */
+/* An operand of the post-ops, at a row of the block. */
 static dia_sheet operand_at(const block *b, int64_t row, float *data, const int64_t *strides) {
     dia_sheet sheet = {data + b->columns.first * strides[DIA_CHANNEL], strides[DIA_WIDTH], strides[DIA_CHANNEL]};
     return from_row(sheet, b->rows.first + row);
 }
 
 /* The processor itself sees the rows of x coming, and stores need not wait. */
-static void ask_for_operands(const dia_tail *tail, void *const *data, const block *b, int64_t row, int64_t rows,
+static void ask_for_operands(const dia_post_ops *post_ops, void *const *data, const block *b, int64_t row, int64_t rows,
                              dia_prefetch *prefetch) {
     int64_t columns = b->columns.count;
-    if (tail->residual)
-        ask_for(prefetch, operand_at(b, row, data[tail->residual], tail->residual_strides), rows, columns, 1, 0);
-    for (int i = 1; tail->rest && i < tail->rest->chain.operand_count; i++)
-        ask_for(prefetch, operand_at(b, row, data[tail->rest->places[i]], tail->rest->strides[i]), rows, columns, 1, 0);
+    if (post_ops->residual)
+        ask_for(prefetch, operand_at(b, row, data[post_ops->residual], post_ops->residual_strides), rows, columns, 1,
+                0);
+    for (int i = 1; post_ops->rest && i < post_ops->rest->chain.operand_count; i++)
+        ask_for(prefetch, operand_at(b, row, data[post_ops->rest->places[i]], post_ops->rest->strides[i]), rows,
+                columns, 1, 0);
 }
 
 static void pack_block(const plan *p, const dia_kernels *kernels, const block *b, float *to) {
@@ -117,7 +119,7 @@ static void pack_block(const plan *p, const dia_kernels *kernels, const block *b
 static void run_block(const dia_cpu_task *task, const dia_epilogue *epilogue, const block *b, const block *next) {
     static const int64_t START = 0;
     const plan *p = task->params;
-    const dia_tail *tail = &p->tail;
+    const dia_post_ops *post_ops = &p->post_ops;
     float *panels = task->scratch, *box = panels + p->block_floats;
     bool is_last = b->at[RUNS] + 1 == p->counts[RUNS];
     dia_prefetch prefetch;
@@ -148,27 +150,27 @@ static void run_block(const dia_cpu_task *task, const dia_epilogue *epilogue, co
             task->kernels->copy_sheet(&packed, &x, product.rows, product.depth);
         product.a = p->pitch ? packed.data : x.data;
         product.c = from_row(b->y, row).data;
-        if (tail->residual)
-            product.residual = operand_at(b, row, task->data[tail->residual], tail->residual_strides).data;
+        if (post_ops->residual)
+            product.residual = operand_at(b, row, task->data[post_ops->residual], post_ops->residual_strides).data;
         prefetch = (dia_prefetch){0};
         if (next->weight.data != b->weight.data)
             ask_for(&prefetch, next->weight, next->terms.count, next->columns.count, groups, group);
         if (is_last && group + 1 < groups)
-            ask_for_operands(tail, task->data, b, row + p->group, dia_min(p->group, b->rows.count - row - p->group),
+            ask_for_operands(post_ops, task->data, b, row + p->group, dia_min(p->group, b->rows.count - row - p->group),
                              &prefetch);
         dia_pace_prefetch(&prefetch, dia_ceil_div(product.rows, height) * dia_ceil_div(product.columns, p->width));
         task->kernels->product(&product);
         dia_patch patch = {{0, 0, b->columns.first, 0, 0, b->rows.first + row},
                            {1, 1, product.columns, 1, 1, product.rows}};
         if (is_last)
-            dia_finish_patch(task, tail, &patch, NULL, NULL, box + p->box_floats);
+            dia_finish_patch(task, post_ops, &patch, NULL, NULL, box + p->box_floats);
     }
 }
 
 static dia_status run(const dia_cpu_task *task) {
     const plan *p = task->params;
     dia_epilogue epilogue;
-    dia_bind_epilogue(&p->tail, task->data, &epilogue);
+    dia_bind_epilogue(&p->post_ops, task->data, &epilogue);
     int64_t items = dia_volume(p->counts), each = p->counts[RUNS] * p->counts[BLOCKS];
     int64_t index = dia_task_begin(task, items) * each, end = dia_task_end(task, items) * each;
     bool is_packed = false, has_one_block = each * p->counts[PARTS] * p->counts[SLABS] == 1;
@@ -261,20 +263,20 @@ static void add_step(dia_lowering *lowering, const dia_conv_problem *problem, in
     int64_t tasks = dia_lower_task_count(lowering, cycles, INT64_MAX);
     cut_work(&p, dia_min(dia_lowering_threads(lowering), tasks));
     p.a_rows = dia_lower_alloc(lowering, 3 * p.group, sizeof *p.a_rows);
-    if (!p.a_rows || !dia_plan_tail(lowering, &p.tail, problem, true))
+    if (!p.a_rows || !dia_plan_post_ops(lowering, &p.post_ops, problem, true))
         return;
     p.c_rows = p.a_rows + p.group;
     p.residual_rows = p.c_rows + p.group;
     for (int64_t row = 0; row < p.group; row++) {
         p.a_rows[row] = row * (p.pitch ? p.pitch : p.x_row);
         p.c_rows[row] = row * p.y_row;
-        p.residual_rows[row] = row * p.tail.residual_strides[DIA_WIDTH];
+        p.residual_rows[row] = row * p.post_ops.residual_strides[DIA_WIDTH];
     }
     dia_lower_conv_step(
         lowering, problem, &problem->weight, false,
         (dia_step_request){"direct, by blocks", run, &p, sizeof p,
                            .tasks = dia_min(dia_even_tasks(tasks, dia_volume(p.counts)), dia_volume(p.counts)),
-                           .scratch = (p.block_floats + p.box_floats) * (int64_t)sizeof(float) + p.tail.scratch});
+                           .scratch = (p.block_floats + p.box_floats) * (int64_t)sizeof(float) + p.post_ops.scratch});
 }
 
 static void lower(dia_lowering *lowering, const dia_conv_problem *given) {

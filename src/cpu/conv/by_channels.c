@@ -1,7 +1,7 @@
 #include "cpu/conv/by_channels.h"
 
-#include "cpu/conv/ahead.h"
 #include "cpu/conv/infinities.h"
+#include "cpu/conv/prefetch.h"
 #include "cpu/conv/zones.h"
 
 typedef dia_direct_plan plan;
@@ -70,11 +70,11 @@ static void multiply_phase(const plan *p, const item *it, const dia_phase *ph) {
         a += (box.start[i] - it->box.start[i]) * p->staging.steps[i];
     dia_list_offsets(box.count, p->staging.steps, it->a_rows);
     float *c = it->out + (list_outputs(p, ph, &box, &it->patch, it->out_strides, it->c_rows) - it->out_origin);
-    const float *residual = p->tail.residual && it->epilogue ? it->task->data[p->tail.residual] : NULL;
+    const float *residual = p->post_ops.residual && it->epilogue ? it->task->data[p->post_ops.residual] : NULL;
     if (residual)
-        residual += list_outputs(p, ph, &box, &it->patch, p->tail.residual_strides, it->residual_rows);
+        residual += list_outputs(p, ph, &box, &it->patch, p->post_ops.residual_strides, it->residual_rows);
 
-    const dia_runs *runs = &p->runs;
+    const dia_channel_runs *runs = &p->runs;
     dia_product product = {.rows = dia_box_size(&box),
                            .columns = it->patch.count[DIA_CHANNEL],
                            .vectors = p->vectors,
@@ -115,7 +115,7 @@ static void look_ahead(const plan *p, const item *it, int64_t index) {
     *it->prefetch = (dia_prefetch){0};
     dia_box next = dia_box_at(&p->grid, &p->boxes, dia_min(index + 1, p->boxes.count - 1));
     if (p->held_floats)
-        dia_prefetch_outputs(it->prefetch, &p->tail, it->task->data, &it->patch);
+        dia_prefetch_outputs(it->prefetch, &p->post_ops, it->task->data, &it->patch);
     if (p->staging.floats)
         dia_prefetch_inputs(it->prefetch, &p->grid, &next, it->task->data[DIA_X_DATA], p->staging.source, p->inputs);
     int64_t tiles = dia_box_size(&it->box) / dia_tile_rows(it->task->kernels->registers, p->vectors);
@@ -162,19 +162,20 @@ static void run_block(const plan *p, item *it, const int64_t *at, int64_t first,
     it->has_infinity = state->has_infinity || weights_have_infinity(p, it->weights, end - first);
     dia_box outputs = dia_output_box(&p->grid, &it->box);
     it->patch = dia_patch_of(&outputs, at[1], first * p->width, dia_min(end * p->width, p->outputs) - first * p->width);
-    it->out = p->held_floats ? held : task->data[p->tail.y];
-    dia_aim_patch(&p->tail, &it->patch, p->held_channels, it->out_strides, &it->out_origin);
+    it->out = p->held_floats ? held : task->data[p->post_ops.y];
+    dia_aim_patch(&p->post_ops, &it->patch, p->held_channels, it->out_strides, &it->out_origin);
     if (it->prefetch)
         look_ahead(p, it, at[0]);
     for (int64_t k = 0; k < p->phase_count; k++)
         multiply_phase(p, it, &p->phases[k]);
-    dia_finish_patch(task, &p->tail, &it->patch, p->held_floats ? held : NULL, it->out_strides, held + p->held_floats);
+    dia_finish_patch(task, &p->post_ops, &it->patch, p->held_floats ? held : NULL, it->out_strides,
+                     held + p->held_floats);
 }
 
 dia_status dia_run_direct(const dia_cpu_task *task) {
     const plan *p = task->params;
     dia_epilogue epilogue;
-    dia_bind_epilogue(&p->tail, task->data, &epilogue);
+    dia_bind_epilogue(&p->post_ops, task->data, &epilogue);
     dia_prefetch prefetch;
     int64_t *tables = (int64_t *)((float *)task->scratch + STATE_FLOATS);
     item it;
@@ -201,5 +202,5 @@ dia_status dia_run_direct(const dia_cpu_task *task) {
 
 int64_t dia_direct_scratch(const dia_direct_plan *p) {
     int64_t floats = STATE_FLOATS + table_floats(p) + p->late_floats + p->staging.floats + p->held_floats;
-    return floats * (int64_t)sizeof(float) + p->tail.scratch;
+    return floats * (int64_t)sizeof(float) + p->post_ops.scratch;
 }

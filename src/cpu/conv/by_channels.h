@@ -8,8 +8,8 @@
  * of the sum. Those weights stay in the second-level cache while the rows stream past, and the next are prefetched. */
 
 #include "cpu/conv/panels.h"
+#include "cpu/conv/post_ops.h"
 #include "cpu/conv/staging.h"
-#include "cpu/conv/tail.h"
 
 typedef struct dia_phase {
     int64_t index[DIA_GRID_AXES];
@@ -22,12 +22,12 @@ typedef struct dia_direct_plan {
     dia_grid grid;
     dia_boxes boxes;
     dia_staging staging;
-    dia_tail tail;
+    dia_post_ops post_ops;
     dia_phase *phases;
     int64_t phase_count;
     int64_t groups, inputs, outputs;
     dia_dtype dtype; /* of x */
-    dia_runs runs;
+    dia_channel_runs runs;
     int64_t runs_at_once; /* in one product, whose segments repeat for each */
     int64_t merged;       /* taps in a segment */
     int64_t a_run, b_run; /* floats from one run to the next */

@@ -1,8 +1,8 @@
 /* The direct method's cost, its choice of a type, and how its work is cut. */
 
 #include "base/os/system.h"
-#include "cpu/conv/ahead.h"
 #include "cpu/conv/by_channels.h"
+#include "cpu/conv/prefetch.h"
 #include "cpu/conv/zones.h"
 #include "cpu/lower/lowerings.h"
 
@@ -19,7 +19,8 @@ static int panel_vectors(const dia_kernels *kernels, const dia_product_type *typ
 
 /* A panel's run takes an eighth of the cache at most. The order of the sum follows from the runs, so they do not
  * depend on the threads, as the width may. */
-static dia_runs cut_sum(const dia_kernels *kernels, const dia_product_type *type, const dia_conv_problem *problem) {
+static dia_channel_runs cut_sum(const dia_kernels *kernels, const dia_product_type *type,
+                                const dia_conv_problem *problem) {
     const dia_grid *grid = &problem->grid;
     int64_t width = (int64_t)panel_vectors(kernels, type, problem->outputs) * kernels->lanes;
     int64_t words = dia_cache_size() / 8 / (int64_t)sizeof(float) / width;
@@ -160,7 +161,7 @@ static double cost(const dia_lowering *lowering, const dia_conv_problem *problem
 static void lay_out_panels(const dia_lowering *lowering, plan *p, int64_t tasks) {
     const dia_grid *grid = &p->grid;
     const dia_kernels *kernels = dia_lowering_kernels(lowering);
-    const dia_runs *runs = &p->runs;
+    const dia_channel_runs *runs = &p->runs;
     /* A task is worth more than a full register tile with many threads on a small picture, and for a single position,
      * whose time goes on reading the weights. */
     p->vectors = panel_vectors(kernels, runs->type, p->outputs);
@@ -214,7 +215,7 @@ static void cut_work(const dia_lowering *lowering, plan *p, const dia_conv_probl
     }
 }
 
-static const char *name_of(const dia_runs *runs, bool is_zoned) {
+static const char *name_of(const dia_channel_runs *runs, bool is_zoned) {
     return runs->type ? runs->type->name : is_zoned ? "direct, by zones" : "direct";
 }
 
@@ -238,8 +239,8 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
     dia_staged_layout layout = type ? DIA_STAGE_CHANNELS_LAST : is_zoned ? DIA_STAGE_UNLESS_LAST : DIA_STAGE_IF_NEEDED;
     if (!dia_plan_staging(lowering, &p.staging, &p.grid, p.boxes.largest, &problem.x.tensor,
                           type ? p.runs.count * p.a_run : p.inputs, layout) ||
-        !(type || dia_has_typed_chain(&problem) ? dia_plan_late_tail(lowering, &p.tail, &problem)
-                                                : dia_plan_tail(lowering, &p.tail, &problem, true)) ||
+        !(type || dia_has_typed_chain(&problem) ? dia_plan_late_post_ops(lowering, &p.post_ops, &problem)
+                                                : dia_plan_post_ops(lowering, &p.post_ops, &problem, true)) ||
         !(is_zoned ? list_zones(lowering, &p, &zones) : list_phases(lowering, &p)) || !repeat_segments(lowering, &p))
         return;
     p.prefetches = !dia_is_integer_problem(&problem) && (p.staging.floats || p.held_floats) &&

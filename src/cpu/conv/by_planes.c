@@ -4,8 +4,8 @@
 
 #include "cpu/conv/by_planes.h"
 
+#include "cpu/conv/post_ops.h"
 #include "cpu/conv/staging.h"
-#include "cpu/conv/tail.h"
 #include "cpu/lower/lowerings.h"
 #include "cpu/sweep.h"
 
@@ -114,7 +114,7 @@ typedef struct plan {
     dia_grid grid;
     dia_boxes boxes;
     dia_staging staging;
-    dia_tail tail;
+    dia_post_ops post_ops;
     int64_t groups, inputs, outputs, slots;
     int64_t parts; /* of a group's outputs */
     int64_t *a_rows, *c_rows, *channels, *a_segments, *b_segments;
@@ -199,7 +199,7 @@ static int64_t held_floats(const plan *p) {
 static dia_status run(const dia_cpu_task *task) {
     const plan *p = task->params;
     dia_epilogue epilogue;
-    dia_bind_epilogue(&p->tail, task->data, &epilogue);
+    dia_bind_epilogue(&p->post_ops, task->data, &epilogue);
     float *staged = task->scratch, *sums = staged + p->staging.floats;
     dia_product product = {.segments = p->slots,
                            .depth = p->inputs,
@@ -236,7 +236,7 @@ static dia_status run(const dia_cpu_task *task) {
             multiply_own_taps(p, task, &box, &product);
             interleave(p, task->kernels, &box, &patch, sums, strides);
         }
-        dia_finish_patch(task, &p->tail, &patch, held, strides, sums + held_floats(p));
+        dia_finish_patch(task, &p->post_ops, &patch, held, strides, sums + held_floats(p));
     }
     return DIA_OK;
 }
@@ -384,14 +384,15 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *problem) {
     if (!dia_plan_staging(lowering, &p.staging, grid, p.boxes.largest, &problem->x.tensor, p.inputs, DIA_STAGE_PLANES))
         return;
     lay_out_sums(&p, kernels->lanes, rows);
-    if (!dia_plan_tail(lowering, &p.tail, problem, false) || !list_offsets(lowering, &p, rows))
+    if (!dia_plan_post_ops(lowering, &p.post_ops, problem, false) || !list_offsets(lowering, &p, rows))
         return;
     dia_cpu_view weights = pack_rows(lowering, problem);
     int64_t items = p.boxes.count * p.groups * p.parts;
-    dia_lower_conv_step(
-        lowering, problem, &weights, false,
-        (dia_step_request){"direct, by planes", run, &p, sizeof p, .tasks = dia_even_tasks(tasks, items),
-                           .scratch = (p.staging.floats + held_floats(&p)) * (int64_t)sizeof(float) + p.tail.scratch});
+    dia_lower_conv_step(lowering, problem, &weights, false,
+                        (dia_step_request){"direct, by planes", run, &p, sizeof p,
+                                           .tasks = dia_even_tasks(tasks, items),
+                                           .scratch = (p.staging.floats + held_floats(&p)) * (int64_t)sizeof(float) +
+                                                      p.post_ops.scratch});
 }
 
 const dia_conv_method dia_conv_by_planes = {cost, lower};

@@ -1,7 +1,7 @@
 /* Depthwise convolution with channels last, row by row. It does too little arithmetic to pay for staging,
  * so the kernel sees the borders itself. */
 
-#include "cpu/conv/tail.h"
+#include "cpu/conv/post_ops.h"
 #include "cpu/conv/taps.h"
 #include "cpu/lower/lowerings.h"
 
@@ -12,7 +12,7 @@ enum { MOST_PHASES = 4096, LEAST_PIXELS = 16, PATCH_BYTES = 32 << 10, FEW_PIXELS
 typedef struct plan {
     dia_grid grid;
     dia_boxes boxes;
-    dia_tail tail;
+    dia_post_ops post_ops;
     int64_t channels, x_strides[DIA_CONV_RANK];
     int64_t parts; /* of the channels */
     dia_tap_lists taps;
@@ -67,9 +67,9 @@ static void convolve_phase(const plan *p, item *it, int64_t phase) {
         row->row_count = select_rows(p, outer, (const float *)it->task->data[DIA_X_DATA] + it->channel, at,
                                      (dia_tap_row *)row->rows);
         row->out = it->out + (dia_offset_of(output, it->out_strides, DIA_CONV_RANK) - it->out_origin);
-        if (p->tail.residual)
-            row->residual = (const float *)it->task->data[p->tail.residual] +
-                            dia_offset_of(output, p->tail.residual_strides, DIA_CONV_RANK);
+        if (p->post_ops.residual)
+            row->residual = (const float *)it->task->data[p->post_ops.residual] +
+                            dia_offset_of(output, p->post_ops.residual_strides, DIA_CONV_RANK);
         it->task->kernels->depthwise(row);
     } while (dia_next_index(index, box.count, DIA_GRID_X));
 }
@@ -80,7 +80,7 @@ static void take_channels(const plan *p, item *it, int64_t part, dia_epilogue *e
     it->channel = units * part / p->parts * CHANNEL_UNIT;
     it->row.channels = (part + 1 < p->parts ? end : p->channels) - it->channel;
     it->row.weights = (const float *)it->task->data[DIA_WEIGHT_DATA] + it->channel * p->grid.taps;
-    dia_bind_epilogue(&p->tail, it->task->data, epilogue);
+    dia_bind_epilogue(&p->post_ops, it->task->data, epilogue);
     for (dia_stage *stage = epilogue->stages; stage < epilogue->stages + epilogue->count; stage++) {
         stage->factor = stage->factor ? stage->factor + it->channel : NULL;
         stage->term = stage->term ? stage->term + it->channel : NULL;
@@ -94,10 +94,10 @@ static dia_status run(const dia_cpu_task *task) {
     float *held = task->scratch, *chain_scratch = held + p->held_floats;
     item it = {task,
                dia_depthwise_of(&p->grid, p->channels, task->data[DIA_WEIGHT_DATA],
-                                (char *)chain_scratch + dia_round_up(p->tail.scratch, sizeof(dia_tap_row))),
-               .out = p->held_floats ? held : task->data[p->tail.y]};
+                                (char *)chain_scratch + dia_round_up(p->post_ops.scratch, sizeof(dia_tap_row))),
+               .out = p->held_floats ? held : task->data[p->post_ops.y]};
     it.row.in_step = p->x_strides[DIA_WIDTH];
-    it.row.residual_step = p->tail.residual_strides[DIA_WIDTH] * x->phases;
+    it.row.residual_step = p->post_ops.residual_strides[DIA_WIDTH] * x->phases;
     it.row.epilogue = &epilogue;
     int64_t total = p->boxes.count * p->parts;
     for (int64_t i = dia_task_begin(task, total), end = dia_task_end(task, total); i < end; i++) {
@@ -106,10 +106,10 @@ static dia_status run(const dia_cpu_task *task) {
         dia_box outputs = dia_output_box(&p->grid, &it.box);
         dia_patch patch = dia_patch_of(&outputs, it.channel, 0, 1);
         patch.count[DIA_GROUP] = it.row.channels;
-        dia_aim_patch(&p->tail, &patch, p->held_floats ? p->channels : 0, it.out_strides, &it.out_origin);
+        dia_aim_patch(&p->post_ops, &patch, p->held_floats ? p->channels : 0, it.out_strides, &it.out_origin);
         for (int64_t phase = 0; phase < p->grid.phases; phase++)
             convolve_phase(p, &it, phase);
-        dia_finish_patch(task, &p->tail, &patch, p->held_floats ? held : NULL, it.out_strides, chain_scratch);
+        dia_finish_patch(task, &p->post_ops, &patch, p->held_floats ? held : NULL, it.out_strides, chain_scratch);
     }
     return DIA_OK;
 }
@@ -142,7 +142,7 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
     plan p = {problem.grid, .channels = problem.groups};
     for (int axis = 0; axis < DIA_CONV_RANK; axis++)
         p.x_strides[axis] = problem.x.tensor.strides[axis];
-    if (!dia_plan_tail(lowering, &p.tail, &problem, true) || !dia_sort_taps(lowering, &p.taps, &problem))
+    if (!dia_plan_post_ops(lowering, &p.post_ops, &problem, true) || !dia_sort_taps(lowering, &p.taps, &problem))
         return;
     double cycles =
         cost(lowering, &problem) + dia_chain_cycles(&problem.chain) / 4 * (double)dia_tensor_count(&problem.y.tensor);
@@ -153,12 +153,12 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
     p.parts -= p.parts > dia_lowering_threads(lowering) ? p.parts % dia_lowering_threads(lowering) : 0;
     int64_t pixels = dia_ceil_div(p.grid.positions, p.parts > 1 ? 1 : tasks);
     bool is_held = !writes_channels_last(&problem);
-    if (is_held || p.tail.rest || p.grid.phases > 1)
+    if (is_held || p.post_ops.rest || p.grid.phases > 1)
         pixels = dia_min(pixels, dia_max(PATCH_BYTES / (int64_t)sizeof(float) / (p.channels * p.grid.phases), 64));
     p.boxes = dia_cut_grid(&p.grid, dia_max(pixels, LEAST_PIXELS), p.parts > 1 ? 1 : dia_lowering_threads(lowering));
     p.held_floats = is_held ? dia_round_up(p.boxes.positions * p.grid.phases * p.channels, 16) : 0;
     dia_cpu_view weights = dia_pack_depthwise(lowering, &problem);
-    int64_t scratch = p.held_floats * (int64_t)sizeof(float) + dia_round_up(p.tail.scratch, sizeof(dia_tap_row)) +
+    int64_t scratch = p.held_floats * (int64_t)sizeof(float) + dia_round_up(p.post_ops.scratch, sizeof(dia_tap_row)) +
                       dia_taps_scratch(&p.grid);
     dia_lower_conv_step(lowering, &problem, &weights, false,
                         (dia_step_request){"depthwise", run, &p, sizeof p,

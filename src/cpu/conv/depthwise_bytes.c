@@ -1,7 +1,7 @@
 /* Depthwise convolution of 8-bit values with channels last, in boxes of pixels and a few vectors of channels, which
  * stay in cache from their staging to their store. */
 
-#include "cpu/conv/tail.h"
+#include "cpu/conv/post_ops.h"
 #include "cpu/lower/lowerings.h"
 #include "tensor/element.h"
 
@@ -13,7 +13,7 @@ enum { BOX_PIXELS = 512, WIDEST_BOX = 64, VECTORS = 2, LEAST_HALVED_ROWS = 12, M
 typedef struct plan {
     dia_grid grid;
     dia_boxes boxes;
-    dia_tail tail;
+    dia_post_ops post_ops;
     dia_byte_depthwise job;
     int64_t channels, lanes, sample_step;
     int64_t blocks, block; /* an item is a box and a block of channels */
@@ -68,8 +68,8 @@ static void convolve(const dia_cpu_task *task, dia_byte_depthwise *job, const di
     dia_patch patch = dia_patch_of(box, first, 0, 1);
     patch.count[DIA_GROUP] = count;
     int64_t strides[DIA_CONV_RANK], origin;
-    dia_aim_patch(&p->tail, &patch, count, strides, &origin);
-    dia_finish_patch(task, &p->tail, &patch, held, strides, held + p->held_floats);
+    dia_aim_patch(&p->post_ops, &patch, count, strides, &origin);
+    dia_finish_patch(task, &p->post_ops, &patch, held, strides, held + p->held_floats);
 }
 
 /* Channels that fill no vector join those before them. */
@@ -180,7 +180,7 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
     int64_t lanes = dia_lowering_kernels(lowering)->lanes;
     plan p = {problem.grid, cut(&problem.grid), .channels = problem.groups, lanes,
               problem.x.tensor.strides[DIA_SAMPLE]};
-    if (!dia_plan_late_tail(lowering, &p.tail, &problem) || !describe_job(lowering, &p, &problem.x.tensor))
+    if (!dia_plan_late_post_ops(lowering, &p.post_ops, &problem) || !describe_job(lowering, &p, &problem.x.tensor))
         return;
     p.block = LINE; /* two threads seldom write to one cache line */
     p.blocks = dia_ceil_div(p.channels - lanes + 1, p.block);
@@ -190,7 +190,7 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
         cost(lowering, &problem) + dia_chain_cycles(&problem.chain) / 4 * (double)dia_tensor_count(&problem.y.tensor);
     int64_t items = p.boxes.count * p.blocks,
             tasks = dia_even_tasks(dia_lower_task_count(lowering, cycles, items), items);
-    int64_t scratch = (p.staged_words + p.held_floats) * (int64_t)sizeof(float) + p.tail.scratch;
+    int64_t scratch = (p.staged_words + p.held_floats) * (int64_t)sizeof(float) + p.post_ops.scratch;
     dia_cpu_view weights = packed_weights(lowering, &problem);
     dia_lower_conv_step(lowering, &problem, &weights, false,
                         (dia_step_request){"depthwise, int16", run, &p, sizeof p, .tasks = tasks, .scratch = scratch});

@@ -16,7 +16,7 @@ enum { BYTES_PER_THREAD = 1 << 20, LEAST_THREADS = 4, MOST_THREADS = 64 };
 /* The lists in a row, which have a value for each channel. */
 enum { COUNTS, MEANS, VARIANCES, LISTS };
 
-struct dia_moments {
+struct dia_conv_moments {
     int64_t channels, outputs; /* in all, and of one group */
     int64_t pitch;             /* from list to list, in whole cache lines */
     double epsilon;
@@ -43,8 +43,8 @@ void dia_lower_with_moments(dia_lowering *lowering, dia_conv_problem *problem, c
         problem->moments = dia_lower_alloc(lowering, 1, sizeof *problem->moments);
     if (problem->moments) {
         *problem->moments =
-            (dia_moments){channels, problem->outputs, dia_round_up(channels, DIA_ALIGNMENT / sizeof(double)),
-                          .epsilon = form.epsilon};
+            (dia_conv_moments){channels, problem->outputs, dia_round_up(channels, DIA_ALIGNMENT / sizeof(double)),
+                               .epsilon = form.epsilon};
         int threads = LEAST_THREADS;
         while (threads < MOST_THREADS && bytes / threads >= (int64_t)2 * BYTES_PER_THREAD)
             threads *= 2;
@@ -54,24 +54,24 @@ void dia_lower_with_moments(dia_lowering *lowering, dia_conv_problem *problem, c
     lowering->nominal_threads = 0;
 }
 
-int64_t dia_moments_scratch(const dia_moments *moments) {
+int64_t dia_moments_scratch(const dia_conv_moments *moments) {
     return DIA_ALIGNMENT + 2 * moments->pitch * (int64_t)sizeof(double) +
            dia_norm_scratch(&(dia_norm_plan){.slices = 1}, 1);
 }
 
-static double *row_of(const dia_cpu_task *task, const dia_moments *moments) {
+static double *row_of(const dia_cpu_task *task, const dia_conv_moments *moments) {
     return (double *)task->data[moments->place] + task->index * LISTS * moments->pitch;
 }
 
 static dia_status clear_and_convolve(const dia_cpu_task *task) {
-    const dia_moments *moments = task->params;
+    const dia_conv_moments *moments = task->params;
     memset(row_of(task, moments), 0, (size_t)(LISTS * moments->pitch) * sizeof(double));
     dia_cpu_task inner = *task;
     inner.params = moments->params;
     return moments->convolve(&inner);
 }
 
-dia_cpu_view dia_add_moments(dia_lowering *lowering, dia_moments *moments, dia_step_request *request) {
+dia_cpu_view dia_add_moments(dia_lowering *lowering, dia_conv_moments *moments, dia_step_request *request) {
     void *params = dia_lower_alloc(lowering, 1, request->params_size);
     moments->params = params ? memcpy(params, request->params, request->params_size) : NULL;
     moments->convolve = request->run;
@@ -86,8 +86,8 @@ dia_cpu_view dia_add_moments(dia_lowering *lowering, dia_moments *moments, dia_s
     return view;
 }
 
-void dia_gather_moments(const dia_cpu_task *task, const dia_moments *moments, const dia_tensor *patch, int64_t group,
-                        int64_t channel, void *scratch) {
+void dia_gather_moments(const dia_cpu_task *task, const dia_conv_moments *moments, const dia_tensor *patch,
+                        int64_t group, int64_t channel, void *scratch) {
     const int64_t *shape = patch->shape, pitch = moments->pitch;
     double *mean = (double *)((char *)scratch + -(uintptr_t)scratch % DIA_ALIGNMENT), *variance = mean + pitch;
     const dia_tensor list = {NULL, DIA_F64, 2, {shape[DIA_GROUP], shape[DIA_CHANNEL]}, {shape[DIA_CHANNEL], 1}};

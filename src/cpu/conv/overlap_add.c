@@ -2,7 +2,7 @@
 
 #include "cpu/conv/by_planes.h"
 #include "cpu/conv/overlap_plan.h"
-#include "cpu/conv/tail.h"
+#include "cpu/conv/post_ops.h"
 #include "cpu/lower/lowerings.h"
 #include "cpu/sweep.h"
 
@@ -49,7 +49,7 @@ static dia_cpu_view pack_weights(dia_lowering *lowering, const dia_cpu_view *wei
 typedef struct plan {
     dia_overlap_plan shape;
     dia_grid grid;
-    dia_tail tail;
+    dia_post_ops post_ops;
     int64_t groups, inputs, outputs, x_strides[DIA_CONV_RANK];
     int64_t blocks, parts; /* of a group's outputs, and of those blocks */
     int64_t chunk;         /* of the inputs */
@@ -149,10 +149,10 @@ static dia_patch patch_of(const plan *p, const item *it, int64_t block) {
 static void compute_patch(const plan *p, const item *it, const dia_patch *patch) {
     const dia_overlap_axis *x = &p->shape.axes[X], *y = &p->shape.axes[Y];
     const dia_tensor held = dia_tensor_dense(DIA_F32, DIA_CONV_RANK, patch->count, NULL);
-    const int64_t *strides = p->held_floats ? held.strides : p->tail.y_strides;
+    const int64_t *strides = p->held_floats ? held.strides : p->post_ops.y_strides;
     float *out = p->held_floats
                      ? it->held
-                     : (float *)it->task->data[p->tail.y] + dia_offset_of(patch->start, strides, DIA_CONV_RANK);
+                     : (float *)it->task->data[p->post_ops.y] + dia_offset_of(patch->start, strides, DIA_CONV_RANK);
     dia_overlap_add job = {.shares = it->shares,
                            .channels = patch->count[DIA_CHANNEL],
                            .length = patch->count[DIA_WIDTH],
@@ -177,7 +177,8 @@ static void compute_patch(const plan *p, const item *it, const dia_patch *patch)
             multiply(p, it, patch, slice * y->phases + row, job.rows);
             it->task->kernels->overlap_add(&job);
         }
-    dia_finish_patch(it->task, &p->tail, patch, p->held_floats ? it->held : NULL, strides, it->held + p->held_floats);
+    dia_finish_patch(it->task, &p->post_ops, patch, p->held_floats ? it->held : NULL, strides,
+                     it->held + p->held_floats);
 }
 
 static dia_status run(const dia_cpu_task *task) {
@@ -185,7 +186,7 @@ static dia_status run(const dia_cpu_task *task) {
     item it = {task, .staged = task->scratch};
     it.shares = it.staged + p->staged_floats + p->margin;
     it.held = it.shares + p->share_floats + p->margin;
-    dia_bind_epilogue(&p->tail, task->data, &it.epilogue);
+    dia_bind_epilogue(&p->post_ops, task->data, &it.epilogue);
     int64_t counts[] = {p->shape.boxes.count, p->groups, p->parts}, at[3], total = dia_volume(counts);
     int64_t begin = dia_task_begin(task, total), end = dia_task_end(task, total);
     dia_unravel(begin, counts, 3, at);
@@ -256,14 +257,14 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *problem) {
     p.share_floats = shape->block * shape->axes[X].taps * p.plane;
     if (problem->shuffle.block || y->dtype != DIA_F32 || y->strides[DIA_WIDTH] != 1)
         p.held_floats = dia_round_up(shape->block * p.grid.phases * shape->boxes.positions, LINE);
-    if (!dia_plan_tail(lowering, &p.tail, problem, false) || !list_offsets(lowering, &p))
+    if (!dia_plan_post_ops(lowering, &p.post_ops, problem, false) || !list_offsets(lowering, &p))
         return;
     dia_cpu_view weights = pack_weights(lowering, &problem->weight);
     int64_t floats = p.staged_floats + p.share_floats + 2 * p.margin + p.held_floats;
     dia_lower_conv_step(lowering, problem, &weights, false,
                         (dia_step_request){"overlap-add", run, &p, sizeof p,
                                            .tasks = dia_even_tasks(tasks, shape->boxes.count * p.groups * p.parts),
-                                           .scratch = floats * (int64_t)sizeof(float) + p.tail.scratch});
+                                           .scratch = floats * (int64_t)sizeof(float) + p.post_ops.scratch});
 }
 
 const dia_conv_method dia_conv_overlap_add = {dia_overlap_cost, lower};

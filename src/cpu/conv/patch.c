@@ -1,23 +1,23 @@
 /* What becomes of a patch of sums as a step runs. */
 
 #include "cpu/conv/moments.h"
-#include "cpu/conv/tail.h"
+#include "cpu/conv/post_ops.h"
 #include "cpu/sweep.h"
 
 #include <string.h>
 
-static void bind_stages(const dia_tail *tail, void *const *data, int first, int end, dia_epilogue *epilogue) {
+static void bind_stages(const dia_post_ops *post_ops, void *const *data, int first, int end, dia_epilogue *epilogue) {
     epilogue->count = end - first;
     for (int i = first; i < end; i++) {
         dia_stage *stage = &epilogue->stages[i - first];
-        *stage = tail->epilogue.stages[i];
-        stage->factor = tail->factors[i] ? data[tail->factors[i]] : NULL;
-        stage->term = tail->terms[i] ? data[tail->terms[i]] : NULL;
+        *stage = post_ops->epilogue.stages[i];
+        stage->factor = post_ops->factors[i] ? data[post_ops->factors[i]] : NULL;
+        stage->term = post_ops->terms[i] ? data[post_ops->terms[i]] : NULL;
     }
 }
 
-void dia_bind_epilogue(const dia_tail *tail, void *const *data, dia_epilogue *epilogue) {
-    bind_stages(tail, data, 0, tail->early, epilogue);
+void dia_bind_epilogue(const dia_post_ops *post_ops, void *const *data, dia_epilogue *epilogue) {
+    bind_stages(post_ops, data, 0, post_ops->early, epilogue);
 }
 
 dia_patch dia_patch_of(const dia_box *outputs, int64_t group, int64_t channel, int64_t channels) {
@@ -26,19 +26,19 @@ dia_patch dia_patch_of(const dia_box *outputs, int64_t group, int64_t channel, i
                        {count[0], 1, channels, count[1], count[2], count[3]}};
 }
 
-dia_patch dia_stored_patch(const dia_tail *tail, const dia_patch *patch) {
+dia_patch dia_stored_patch(const dia_post_ops *post_ops, const dia_patch *patch) {
     dia_patch stored = *patch;
-    for (int axis = DIA_HEIGHT; tail->shuffle.block && axis <= DIA_WIDTH; axis++) {
-        stored.start[axis] *= tail->shuffle.block;
-        stored.count[axis] *= tail->shuffle.block;
-        stored.count[DIA_CHANNEL] /= tail->shuffle.block;
+    for (int axis = DIA_HEIGHT; post_ops->shuffle.block && axis <= DIA_WIDTH; axis++) {
+        stored.start[axis] *= post_ops->shuffle.block;
+        stored.count[axis] *= post_ops->shuffle.block;
+        stored.count[DIA_CHANNEL] /= post_ops->shuffle.block;
     }
     return stored;
 }
 
-void dia_aim_patch(const dia_tail *tail, const dia_patch *patch, int64_t pixel_step, int64_t *strides,
+void dia_aim_patch(const dia_post_ops *post_ops, const dia_patch *patch, int64_t pixel_step, int64_t *strides,
                    int64_t *origin) {
-    memcpy(strides, tail->y_strides, sizeof tail->y_strides);
+    memcpy(strides, post_ops->y_strides, sizeof post_ops->y_strides);
     for (int64_t i = DIA_GRID_X, step = pixel_step; pixel_step && i >= 0;
          step *= patch->count[dia_tensor_axis((int)i--)])
         strides[dia_tensor_axis((int)i)] = step;
@@ -59,7 +59,7 @@ static void describe(dia_tensor *tensor, const dia_patch *patch, const void *dat
 }
 
 /* `tensors` come with the result and the sums, and have room for the other operands. */
-static void run_rest(const dia_cpu_task *task, const dia_tail_rest *rest, const dia_patch *patch, dia_tensor *tensors,
+static void run_rest(const dia_cpu_task *task, const dia_post_chain *rest, const dia_patch *patch, dia_tensor *tensors,
                      float *scratch) {
     void *data[DIA_MAX_OPERANDS + 1] = {tensors[0].data, tensors[1].data};
     for (int i = 1; i < rest->chain.operand_count; i++) {
@@ -73,12 +73,12 @@ static void run_rest(const dia_cpu_task *task, const dia_tail_rest *rest, const 
 
 /* A channel's number has three digits: its channel in y, and its row and column in a block. The patch's channels are
  * copied in the largest boxes of digits that they fill. */
-static void store_shuffled(const dia_cpu_task *task, const dia_tail *tail, const dia_patch *patch,
+static void store_shuffled(const dia_cpu_task *task, const dia_post_ops *post_ops, const dia_patch *patch,
                            const dia_tensor *held) {
-    const dia_shuffle *shuffle = &tail->shuffle;
-    const int64_t *y = tail->y_strides, *x = held->strides, block = shuffle->block;
+    const dia_shuffle *shuffle = &post_ops->shuffle;
+    const int64_t *y = post_ops->y_strides, *x = held->strides, block = shuffle->block;
     dia_tensor whole = {
-        task->data[tail->y],
+        task->data[post_ops->y],
         DIA_F32,
         6,
         {held->shape[DIA_SAMPLE], held->shape[DIA_HEIGHT], held->shape[DIA_WIDTH], shuffle->channels, block, block},
@@ -110,16 +110,17 @@ static void store_shuffled(const dia_cpu_task *task, const dia_tail *tail, const
 }
 
 /* Pixels that are evenly spaced in all three tensors are the rows of one call. */
-static void run_epilogue(const dia_cpu_task *task, const dia_tail *tail, const dia_patch *patch, const dia_tensor *sums,
-                         const dia_tensor *out) {
+static void run_epilogue(const dia_cpu_task *task, const dia_post_ops *post_ops, const dia_patch *patch,
+                         const dia_tensor *sums, const dia_tensor *out) {
     dia_epilogue epilogue;
-    bind_stages(tail, task->data, tail->early, tail->epilogue.count, &epilogue);
+    bind_stages(post_ops, task->data, post_ops->early, post_ops->epilogue.count, &epilogue);
     dia_tensor residual = *sums;
-    if (tail->residual && tail->is_late)
-        describe(&residual, patch, task->data[tail->residual], tail->residual_type, tail->residual_strides, true);
+    if (post_ops->residual && post_ops->is_late)
+        describe(&residual, patch, task->data[post_ops->residual], post_ops->residual_type, post_ops->residual_strides,
+                 true);
     dia_finish job = {1,
                       patch->count[DIA_GROUP] * patch->count[DIA_CHANNEL],
-                      patch->start[DIA_GROUP] * tail->outputs + patch->start[DIA_CHANNEL],
+                      patch->start[DIA_GROUP] * post_ops->outputs + patch->start[DIA_CHANNEL],
                       &epilogue,
                       .out_type = out->dtype,
                       residual.dtype};
@@ -146,36 +147,38 @@ static void run_epilogue(const dia_cpu_task *task, const dia_tail *tail, const d
     }
 }
 
-static void store_patch(const dia_cpu_task *task, const dia_tail *tail, const dia_patch *patch, const float *held,
-                        const int64_t *strides, float *scratch) {
-    if (!held && !tail->rest)
+static void store_patch(const dia_cpu_task *task, const dia_post_ops *post_ops, const dia_patch *patch,
+                        const float *held, const int64_t *strides, float *scratch) {
+    if (!held && !post_ops->rest)
         return;
-    bool has_epilogue = tail->early < tail->epilogue.count, has_chain = tail->rest && tail->rest->chain.link_count;
+    bool has_epilogue = post_ops->early < post_ops->epilogue.count,
+         has_chain = post_ops->rest && post_ops->rest->chain.link_count;
     dia_tensor tensors[DIA_MAX_OPERANDS + 1];
-    describe(&tensors[1], patch, held ? held : task->data[tail->y], DIA_F32, held ? strides : tail->y_strides, !held);
-    if (tail->shuffle.block)
+    describe(&tensors[1], patch, held ? held : task->data[post_ops->y], DIA_F32, held ? strides : post_ops->y_strides,
+             !held);
+    if (post_ops->shuffle.block)
         tensors[0] = tensors[1];
     else
-        describe(&tensors[0], patch, task->data[tail->y], tail->y_type, tail->y_strides, true);
-    bool is_done = has_epilogue && !has_chain && tail->has_channels_last;
+        describe(&tensors[0], patch, task->data[post_ops->y], post_ops->y_type, post_ops->y_strides, true);
+    bool is_done = has_epilogue && !has_chain && post_ops->has_channels_last;
     if (has_epilogue)
-        run_epilogue(task, tail, patch, &tensors[1], &tensors[!is_done]);
+        run_epilogue(task, post_ops, patch, &tensors[1], &tensors[!is_done]);
     if (is_done)
         return;
     if (has_chain)
-        run_rest(task, tail->rest, patch, tensors, scratch);
-    if (tail->shuffle.block)
-        store_shuffled(task, tail, patch, &tensors[1]);
+        run_rest(task, post_ops->rest, patch, tensors, scratch);
+    if (post_ops->shuffle.block)
+        store_shuffled(task, post_ops, patch, &tensors[1]);
     else if (held && !has_chain)
         dia_copy_floats(task->kernels, &tensors[0], &tensors[1]);
 }
 
-void dia_finish_patch(const dia_cpu_task *task, const dia_tail *tail, const dia_patch *patch, const float *held,
+void dia_finish_patch(const dia_cpu_task *task, const dia_post_ops *post_ops, const dia_patch *patch, const float *held,
                       const int64_t *strides, float *scratch) {
-    store_patch(task, tail, patch, held, strides, scratch);
-    if (!tail->moments)
+    store_patch(task, post_ops, patch, held, strides, scratch);
+    if (!post_ops->moments)
         return;
     dia_tensor stored;
-    describe(&stored, patch, task->data[tail->y], tail->y_type, tail->y_strides, true);
-    dia_gather_moments(task, tail->moments, &stored, patch->start[DIA_GROUP], patch->start[DIA_CHANNEL], scratch);
+    describe(&stored, patch, task->data[post_ops->y], post_ops->y_type, post_ops->y_strides, true);
+    dia_gather_moments(task, post_ops->moments, &stored, patch->start[DIA_GROUP], patch->start[DIA_CHANNEL], scratch);
 }

@@ -20,18 +20,18 @@ typedef struct dia_conv_problem {
     int64_t groups, inputs, outputs; /* channels of one group */
     dia_chain chain;                 /* operand 0 is the sum; the others are broadcast to y */
     dia_cpu_view operands[DIA_MAX_OPERANDS];
-    struct dia_moments *moments; /* of y, to gather, or NULL */
-    dia_shuffle shuffle;         /* with one, y is its result, and the operands have the shape before it */
-    dia_cpu_view x_zero;         /* one element of x's type, or absent */
-    dia_cpu_view weight_zero;    /* [groups, outputs] of the weight's type, or absent */
-    bool has_seven_bits;         /* the weight is within DIA_SEVEN_BIT_WEIGHT of the middle of its type's range */
+    struct dia_conv_moments *moments; /* of y, to gather, or NULL */
+    dia_shuffle shuffle;              /* with one, y is its result, and the operands have the shape before it */
+    dia_cpu_view x_zero;              /* one element of x's type, or absent */
+    dia_cpu_view weight_zero;         /* [groups, outputs] of the weight's type, or absent */
+    bool has_seven_bits;              /* the weight is within DIA_SEVEN_BIT_WEIGHT of the middle of its type's range */
 } dia_conv_problem;
 
 static inline bool dia_is_integer_problem(const dia_conv_problem *problem) {
     return problem->x.tensor.dtype != DIA_F32;
 }
 
-/* Whether y or an operand is of integers, which takes a late tail. */
+/* Whether y or an operand is of integers, which takes late post-ops. */
 static inline bool dia_has_typed_chain(const dia_conv_problem *problem) {
     bool is_typed = problem->y.tensor.dtype != DIA_F32;
     for (int i = 1; i < problem->chain.operand_count; i++)

@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "cpu/conv/panels.h"
-#include "cpu/conv/tail.h"
+#include "cpu/conv/post_ops.h"
 #include "cpu/conv/taps.h"
 
 #include <string.h>
@@ -18,7 +18,7 @@ typedef struct place {
 
 typedef struct layer {
     dia_grid grid;
-    dia_tail tail;
+    dia_post_ops post_ops;
     dia_tap_lists taps; /* of a depthwise layer */
     int data;           /* where its own begin in the step's */
     int64_t inputs, outputs, groups;
@@ -80,7 +80,7 @@ static void multiply_rows(const roller *r, const layer *l, const dia_epilogue *e
                      .epilogue = epilogue->count ? epilogue : NULL};
     p.a = pixels_at(r, &l->x, row, width, &p.a_rows);
     p.c = pixels_at(r, &l->y, row, width, &p.c_rows);
-    if (l->tail.residual)
+    if (l->post_ops.residual)
         p.residual = pixels_at(r, &l->residual, row, width, &p.row_keys);
     kernels->product(&p);
 }
@@ -104,21 +104,21 @@ static void slide_rows(const roller *r, const layer *l, const dia_epilogue *epil
                 rows[d.row_count++] = (dia_tap_row){row_at(r, &l->x, from), tap->weights};
         }
         d.out = row_at(r, &l->y, row);
-        d.residual = l->tail.residual ? row_at(r, &l->residual, row) : NULL;
+        d.residual = l->post_ops.residual ? row_at(r, &l->residual, row) : NULL;
         r->task->kernels->depthwise(&d);
     }
 }
 
-/* The tail takes every row of y to lie at y's address. */
+/* The post-ops take every row of y to lie at y's address. */
 static void finish_rows(const roller *r, const layer *l, int64_t first, int64_t count) {
     void *data[MOST_VIEWS];
-    memcpy(data, r->task->data + l->data, l->tail.y * sizeof *data);
+    memcpy(data, r->task->data + l->data, l->post_ops.y * sizeof *data);
     dia_cpu_task task = *r->task;
     task.data = data;
     for (int64_t row = first; row < first + count; row++) {
         dia_patch patch = {{r->sample, 0, 0, 0, row}, {1, l->groups, l->outputs, 1, 1, l->grid.axes[DIA_GRID_X].size}};
-        data[l->tail.y] = row_at(r, &l->y, row);
-        dia_finish_patch(&task, &l->tail, &patch, NULL, NULL, (float *)((char *)task.scratch + r->plan->work_at));
+        data[l->post_ops.y] = row_at(r, &l->y, row);
+        dia_finish_patch(&task, &l->post_ops, &patch, NULL, NULL, (float *)((char *)task.scratch + r->plan->work_at));
     }
 }
 
@@ -137,7 +137,7 @@ static void provide(const roller *r, int index, int64_t begin, int64_t end) {
         if (index)
             provide(r, index - 1, from, dia_min(from + reach_of(y, count), y->in));
         (l->groups > 1 ? slide_rows : multiply_rows)(r, l, &own->epilogue, row, count);
-        if (l->tail.rest)
+        if (l->post_ops.rest)
             finish_rows(r, l, row, count);
     }
 }
@@ -146,7 +146,7 @@ static dia_status run(const dia_cpu_task *task) {
     const plan *p = task->params;
     roller r = {task, p, task->scratch};
     for (int i = 0; !task->follows && i < p->count; i++)
-        dia_bind_epilogue(&p->layers[i].tail, task->data + p->layers[i].data, &r.progress[i].epilogue);
+        dia_bind_epilogue(&p->layers[i].post_ops, task->data + p->layers[i].data, &r.progress[i].epilogue);
     const dia_grid_axis *axes = p->layers[p->count - 1].grid.axes;
     int64_t begin = dia_task_begin(task, axes[0].size * p->turns), end = dia_task_end(task, axes[0].size * p->turns);
     for (int64_t i = begin; i < end; i++) {
@@ -201,9 +201,9 @@ static bool list_pixels(dia_lowering *lowering, const layer *l, place *at) {
 static bool plan_layer(dia_lowering *lowering, layer *l, dia_conv_problem problem, dia_cpu_view *views) {
     memcpy(problem.y.tensor.strides, (int64_t[]){0, problem.outputs, 1, 0, 0, l->y.pixel_step},
            DIA_CONV_RANK * sizeof(int64_t));
-    if (!dia_plan_tail(lowering, &l->tail, &problem, true))
+    if (!dia_plan_post_ops(lowering, &l->post_ops, &problem, true))
         return false;
-    l->residual = in_tensor(l->data + l->tail.residual, l->tail.residual_strides);
+    l->residual = in_tensor(l->data + l->post_ops.residual, l->post_ops.residual_strides);
     views[DIA_X_DATA] = problem.x;
     for (int operand = 1; operand < problem.chain.operand_count; operand++)
         views[DIA_X_ZERO_DATA + operand] = problem.operands[operand];
@@ -215,7 +215,7 @@ static bool plan_layer(dia_lowering *lowering, layer *l, dia_conv_problem proble
     l->vectors = dia_panel_vectors(kernels, l->outputs);
     views[DIA_WEIGHT_DATA] = dia_pack_panels(lowering, &problem.weight, (int64_t)l->vectors * kernels->lanes);
     return list_pixels(lowering, l, &l->x) && list_pixels(lowering, l, &l->y) &&
-           (!l->tail.residual || list_pixels(lowering, l, &l->residual));
+           (!l->post_ops.residual || list_pixels(lowering, l, &l->residual));
 }
 
 /* A thread that takes over a task must first fill the rings, so a task is at least as much work as that. */
@@ -260,7 +260,7 @@ void dia_lower_rolling(dia_lowering *lowering, const dia_conv_problem *problems,
                      : in_tensor(DIA_X_DATA, problems[0].x.tensor.strides);
         if (!plan_layer(lowering, l, problems[i], views + l->data))
             return;
-        work = dia_max(work, dia_max(l->tail.scratch, dia_taps_scratch(&l->grid)));
+        work = dia_max(work, dia_max(l->post_ops.scratch, dia_taps_scratch(&l->grid)));
         rows = dia_min(rows * l->grid.axes[GRID_Y].step, l->grid.axes[GRID_Y].in);
     }
     p.work_at = p.rings_at + floats * (int64_t)sizeof(float);

@@ -27,15 +27,15 @@ const dia_product_type *dia_narrow_type(const dia_lowering *lowering, const dia_
     return dia_lowering_is_fast(lowering) && types->scaled.values ? &types->scaled : NULL;
 }
 
-dia_runs dia_cut_runs(const dia_product_type *type, int64_t channels, int64_t most_words) {
+dia_channel_runs dia_cut_runs(const dia_product_type *type, int64_t channels, int64_t most_words) {
     int64_t in_word = type ? type->values : 1, words = dia_ceil_div(channels, in_word);
     int64_t longest = !type ? most_words : type->a_trailer ? LONGEST_SCALED_RUN : DIA_LONGEST_RUN;
     int64_t count = dia_ceil_div(words, dia_min(most_words, longest));
     words = count > 1 ? dia_min(dia_round_up(dia_ceil_div(words, count), 16), words) : words;
-    return (dia_runs){type, dia_ceil_div(channels, words * in_word), dia_min(words * in_word, channels), words};
+    return (dia_channel_runs){type, dia_ceil_div(channels, words * in_word), dia_min(words * in_word, channels), words};
 }
 
-float dia_padding_word(const dia_runs *runs, dia_dtype dtype, const void *zero) {
+float dia_padding_word(const dia_channel_runs *runs, dia_dtype dtype, const void *zero) {
     static const uint8_t NONE = 0;
     float word = 0;
     if (dtype != DIA_F32)
@@ -45,7 +45,7 @@ float dia_padding_word(const dia_runs *runs, dia_dtype dtype, const void *zero) 
 }
 
 typedef struct packing {
-    dia_runs runs;
+    dia_channel_runs runs;
     int64_t shape[DIA_CONV_RANK], strides[DIA_CONV_RANK], zero_strides[2];
     int64_t width, dtype;
 } packing;
@@ -55,7 +55,7 @@ static int64_t panel_count(const packing *p) {
 }
 
 static void pack_panel(const packing *p, const char *weight, const uint8_t *zeros, int64_t panel, float *to) {
-    const dia_runs *runs = &p->runs;
+    const dia_channel_runs *runs = &p->runs;
     const int64_t *shape = p->shape, *strides = p->strides,
                   per_group = dia_ceil_div(shape[DIA_WEIGHT_OUTPUT], p->width);
     int64_t at[DIA_CONV_RANK] = {panel / per_group, panel % per_group * p->width};
@@ -88,8 +88,8 @@ static dia_status pack(const dia_cpu_task *task) {
     return DIA_OK;
 }
 
-dia_cpu_view dia_pack_narrow_panels(dia_lowering *lowering, const dia_conv_problem *problem, const dia_runs *runs,
-                                    int64_t width) {
+dia_cpu_view dia_pack_narrow_panels(dia_lowering *lowering, const dia_conv_problem *problem,
+                                    const dia_channel_runs *runs, int64_t width) {
     const dia_tensor *weight = &problem->weight.tensor;
     packing p;
     memset(&p, 0, sizeof p); /* it is a key */

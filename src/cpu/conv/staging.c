@@ -116,7 +116,7 @@ typedef struct stager {
 
 static void pack_pixels(stager *s, float *to, const char *from, int64_t count) {
     const dia_word_source *source = s->words;
-    const dia_runs *runs = source->runs;
+    const dia_channel_runs *runs = source->runs;
     const dia_staged_axis *x = &s->staging->axes[DIA_GRID_X];
     const int64_t *strides = s->staging->source;
     for (int64_t first = 0; first < source->channels; first += runs->values, to += dia_row_run_words(runs))

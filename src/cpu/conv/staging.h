@@ -50,7 +50,7 @@ const float *dia_stage_box(const dia_kernels *kernels, const dia_staging *stagin
                            const dia_box *box, const float *input, int64_t channels, float *scratch);
 
 typedef struct dia_word_source {
-    const dia_runs *runs;
+    const dia_channel_runs *runs;
     const void *data;
     dia_dtype dtype;
     int64_t channels;

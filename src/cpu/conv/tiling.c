@@ -206,14 +206,14 @@ void dia_place_output(dia_tile *tile, const dia_tiling *tiling, const dia_grid *
 
 /* Where the pixels of tiles lie along an axis: those of the tile at `position` are `gap` apart, from
  * `position scale + shift` on. */
-typedef struct ruler {
+typedef struct pixel_axis {
     int64_t scale, shift, gap, size, stride, start, outside;
-} ruler;
+} pixel_axis;
 
 /* Lists `each` pixels of `count` tiles from number `index` on, and `more` of the last. */
-static void list_pixels(int64_t *offsets, const ruler *given, const dia_tiling *tiling, int axis, int64_t index,
+static void list_pixels(int64_t *offsets, const pixel_axis *given, const dia_tiling *tiling, int axis, int64_t index,
                         int64_t count, int each, int more) {
-    const ruler r = *given;
+    const pixel_axis r = *given;
     const bool is_single = !axis && tiling->filters.is_flat;
     const int64_t spacing = tiling->axes[axis].spacing, leap = is_single ? 1 : (OUTPUTS - 1) * spacing + 1;
     int64_t position = first_position(tiling, axis, index), left = spacing - (spacing > 1 ? index % spacing : 0);
@@ -235,21 +235,22 @@ static void list_pixels(int64_t *offsets, const ruler *given, const dia_tiling *
 void dia_list_outputs(int64_t *offsets, const dia_tiling *tiling, const dia_grid *grid, int axis, const dia_box *box,
                       int phase, const int64_t *strides, int64_t start, int64_t outside) {
     const dia_grid_axis *g = &grid->axes[DIA_TILED_Y + axis];
-    ruler r = {g->phases, phase,  g->phases * tiling->axes[axis].spacing, g->out, strides[DIA_HEIGHT + axis],
-               start,     outside};
+    pixel_axis r = {g->phases, phase,  g->phases * tiling->axes[axis].spacing, g->out, strides[DIA_HEIGHT + axis],
+                    start,     outside};
     list_pixels(offsets, &r, tiling, axis, box->start[DIA_TILED_Y + axis], box->count[DIA_TILED_Y + axis], OUTPUTS, 0);
 }
 
-static ruler input_ruler(const dia_tiling *tiling, const dia_grid *grid, int axis, int source, const int64_t *strides) {
+static pixel_axis input_ruler(const dia_tiling *tiling, const dia_grid *grid, int axis, int source,
+                              const int64_t *strides) {
     const dia_grid_axis *g = &grid->axes[DIA_TILED_Y + axis];
     const dia_tiled_axis *own = &tiling->axes[axis];
-    return (ruler){g->step,
-                   own->shifts[along(axis, source, tiling->filters.sources)],
-                   g->step * own->spacing,
-                   g->in,
-                   strides[DIA_HEIGHT + axis],
-                   0,
-                   DIA_OUTSIDE};
+    return (pixel_axis){g->step,
+                        own->shifts[along(axis, source, tiling->filters.sources)],
+                        g->step * own->spacing,
+                        g->in,
+                        strides[DIA_HEIGHT + axis],
+                        0,
+                        DIA_OUTSIDE};
 }
 
 int64_t dia_slice_count(const dia_grid *grid, int64_t positions) {
@@ -272,8 +273,8 @@ void dia_transform_inputs(const dia_kernels *kernels, const dia_tiling *tiling, 
     own.columns = columns;
     for (int source = 0; source < dia_source_count(&tiling->filters); source++)
         for (int64_t x = 0; x < box->count[DIA_GRID_X]; x += LISTED_COLUMNS) {
-            ruler across = input_ruler(tiling, grid, 1, source, strides),
-                  down = input_ruler(tiling, grid, 0, source, strides);
+            pixel_axis across = input_ruler(tiling, grid, 1, source, strides),
+                       down = input_ruler(tiling, grid, 0, source, strides);
             own.width = dia_min(LISTED_COLUMNS, box->count[DIA_GRID_X] - x);
             list_pixels(columns, &across, tiling, 1, box->start[DIA_GRID_X] + x, own.width, (int)own.advance,
                         POINTS - (int)own.advance);

@@ -1,6 +1,6 @@
 /* A tile is (tap, input channel) by output channels, summed over a box of pixels. */
 
-#include "cpu/conv/ahead.h"
+#include "cpu/conv/prefetch.h"
 #include "cpu/conv/staging.h"
 #include "cpu/conv/weight_gradient.h"
 

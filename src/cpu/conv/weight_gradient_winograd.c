@@ -3,7 +3,7 @@
  * Transforms are repeated for each block of the weight, so blocks are large, and their points and sums stream through
  * the last-level cache. Points lie as [16 channels][tile][point][channel]. */
 
-#include "cpu/conv/ahead.h"
+#include "cpu/conv/prefetch.h"
 #include "cpu/conv/tiling.h"
 #include "cpu/conv/weight_gradient.h"
 

@@ -1,8 +1,8 @@
 #include "cpu/conv/winograd.h"
 
 #include "base/memory.h"
-#include "cpu/conv/ahead.h"
 #include "cpu/conv/folding.h"
+#include "cpu/conv/prefetch.h"
 #include "cpu/conv/redo.h"
 
 enum { OUTPUTS = DIA_TILE_OUTPUTS, POINTS = DIA_TILE_POINTS };
@@ -28,7 +28,7 @@ typedef struct item {
 } item;
 
 static bool adds_residual(const plan *p) {
-    return p->tail.residual && !p->tail.is_late;
+    return p->post_ops.residual && !p->post_ops.is_late;
 }
 
 static int64_t table_length(const plan *p, int axis) {
@@ -108,7 +108,7 @@ static void look_ahead(const plan *p, item *it, int64_t index) {
     *prefetch = (dia_prefetch){0};
     dia_box next = cover(p, box_at(p, dia_min(index + 1, p->boxes.count - 1)), false);
     dia_patch patch = dia_patch_of(&it->outputs, 0, 0, p->outputs);
-    dia_prefetch_outputs(prefetch, &p->tail, task->data, &patch);
+    dia_prefetch_outputs(prefetch, &p->post_ops, task->data, &patch);
     dia_prefetch_inputs(prefetch, &p->grid, &next, task->data[DIA_X_DATA], p->x_strides, p->inputs);
     int64_t tiles = dia_ceil_div(dia_box_size(&it->own.box),
                                  dia_tile_rows(task->kernels->registers, (int)(p->width / p->weights.lanes)));
@@ -200,12 +200,12 @@ static void start_box(const plan *p, item *it, int64_t index) {
     if (p->prefetches)
         look_ahead(p, it, index);
     dia_patch patch = dia_patch_of(&it->outputs, 0, 0, p->patch_panels * p->width);
-    dia_aim_patch(&p->tail, &patch, p->is_held ? p->patch_panels * p->width : 0, it->out_strides, &it->out_origin);
+    dia_aim_patch(&p->post_ops, &patch, p->is_held ? p->patch_panels * p->width : 0, it->out_strides, &it->out_origin);
     list_places(p, &it->own.box, it->out_strides, it->out_origin, DIA_OUTSIDE, &it->y);
     if (p->tiling.filters.is_folded)
         dia_list_folded_ends(it->ends, &p->grid, &it->own.box, it->out_strides);
     if (adds_residual(p))
-        list_places(p, &it->own.box, p->tail.residual_strides, 0, 0, &it->residual);
+        list_places(p, &it->own.box, p->post_ops.residual_strides, 0, 0, &it->residual);
     transform_inputs(p, it);
 }
 
@@ -230,7 +230,7 @@ static void redo_tiles(const plan *p, const item *it, const dia_tile_outputs *ou
                               -it->out_origin,
                               0,
                               it->out_strides,
-                              p->tail.residual_strides,
+                              p->post_ops.residual_strides,
                               it->staged};
     for (int64_t i = 0; i < it->redo_count; i++)
         dia_redo_tile(&input, &it->redos[i], &target);
@@ -251,8 +251,8 @@ static void compute_panel(const plan *p, item *it, int64_t panel, float *pixels)
                                 it->group * p->outputs + column,
                                 .ends = f->is_folded ? it->ends : NULL};
     if (adds_residual(p))
-        outputs.residual =
-            (const float *)task->data[p->tail.residual] + it->group * p->tail.residual_strides[DIA_GROUP] + column;
+        outputs.residual = (const float *)task->data[p->post_ops.residual] +
+                           it->group * p->post_ops.residual_strides[DIA_GROUP] + column;
     int64_t done = 0;
     for (int phase = 0; phase < dia_phase_count(f); phase++) {
         int64_t rows = phase / f->phases[1] * table_length(p, 0), columns = phase % f->phases[1] * table_length(p, 1);
@@ -273,18 +273,19 @@ static void compute_patch(const plan *p, item *it, int64_t first, int64_t end) {
     const dia_cpu_task *task = it->own.task;
     const int64_t column = first * p->width;
     float *out =
-        p->is_held ? it->held : (float *)task->data[p->tail.y] + it->group * it->out_strides[DIA_GROUP] + column;
+        p->is_held ? it->held : (float *)task->data[p->post_ops.y] + it->group * it->out_strides[DIA_GROUP] + column;
     for (int64_t panel = first; panel < end; panel++)
         compute_panel(p, it, panel, out + (panel - first) * p->width);
     dia_patch patch = dia_patch_of(&it->outputs, it->group, column, dia_min(end * p->width, p->outputs) - column);
-    dia_finish_patch(task, &p->tail, &patch, p->is_held ? it->held : NULL, it->out_strides, it->held + held_floats(p));
+    dia_finish_patch(task, &p->post_ops, &patch, p->is_held ? it->held : NULL, it->out_strides,
+                     it->held + held_floats(p));
 }
 
 dia_status dia_run_winograd(const dia_cpu_task *task) {
     const plan *p = task->params;
     item it = {{p, task}};
     carve(p, task->kernels, task->scratch, &it);
-    dia_bind_epilogue(&p->tail, task->data, &it.epilogue);
+    dia_bind_epilogue(&p->post_ops, task->data, &it.epilogue);
     int64_t counts[] = {p->boxes.count, p->groups, p->parts}, at[3], total = dia_volume(counts);
     int64_t begin = dia_task_begin(task, total), end = dia_task_end(task, total);
     dia_unravel(begin, counts, 3, at);

@@ -2,8 +2,8 @@
  * the work is cut. Only the last may depend on the threads. */
 
 #include "base/os/system.h"
-#include "cpu/conv/ahead.h"
 #include "cpu/conv/folding.h"
+#include "cpu/conv/prefetch.h"
 #include "cpu/conv/winograd.h"
 
 #include <math.h>
@@ -235,11 +235,11 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
     p.stage = c.stage;
     p.weights.chunk = chunk_of(&problem, &c, kernels);
     p.is_held = !dia_writes_channels_last(&problem) || is_integer;
-    if (!(is_integer ? dia_plan_late_tail(lowering, &p.tail, &problem)
-                     : dia_plan_tail(lowering, &p.tail, &problem, true)))
+    if (!(is_integer ? dia_plan_late_post_ops(lowering, &p.post_ops, &problem)
+                     : dia_plan_post_ops(lowering, &p.post_ops, &problem, true)))
         return;
     int64_t tasks = dia_lower_task_count(lowering, c.cycles * (double)p.groups, INT64_MAX);
-    cut_work(lowering, &p, tasks, c.is_folded || p.is_held || p.tail.rest || p.tail.moments);
+    cut_work(lowering, &p, tasks, c.is_folded || p.is_held || p.post_ops.rest || p.post_ops.moments);
     if (!lay_out(lowering, &p))
         return;
     const bool is_kept = p.stage == DIA_TRANSFORMED_WEIGHTS;
@@ -251,7 +251,7 @@ static void lower(dia_lowering *lowering, const dia_conv_problem *given) {
         lowering, &problem, &weights, !is_integer && dia_redoes_from_stored(&p),
         (dia_step_request){NAMES[c.format][2 * c.is_folded + is_kept], dia_run_winograd, &p, sizeof p,
                            .tasks = p.parts > 1 ? dia_min(items, threads) : dia_even_tasks(tasks, items),
-                           .scratch = dia_winograd_scratch(&p, kernels) + p.tail.scratch});
+                           .scratch = dia_winograd_scratch(&p, kernels) + p.post_ops.scratch});
 }
 
 const dia_conv_method dia_conv_winograd = {cost, lower};

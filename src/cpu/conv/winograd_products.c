@@ -1,7 +1,7 @@
 /* The order of a panel's products. Weights that are not transformed beforehand are transformed a row of points at a
  * time, which stays in cache, while the next chunk is on its way from memory. */
 
-#include "cpu/conv/ahead.h"
+#include "cpu/conv/prefetch.h"
 #include "cpu/conv/winograd.h"
 
 enum { POINTS = DIA_TILE_POINTS };

@@ -156,27 +156,27 @@ static void gru_cells(const cells *c, bool resets_after) {
 
 /* The scratch and a part's place in it. A state has a row of `units` for each sample, and sums a row of `sums`. Steps
  * write the two copies of h in turn, because other threads still read the one from before. */
-typedef struct room {
+typedef struct scratch_layout {
     float *h[2], *c, *reset, *past, *present;
     int64_t units, sums, first_unit, vectors;
-} room;
+} scratch_layout;
 
-static room room_of(const dia_recurrence *r, const dia_recurrence_part *part) {
+static scratch_layout scratch_layout_of(const dia_recurrence *r, const dia_recurrence_part *part) {
     int64_t units = (r->hidden + LANES - 1) / LANES * LANES, state = r->batch * units;
     float *s = r->scratch;
-    return (room){{s, s + state},
-                  s + 2 * state,
-                  s + 3 * state,
-                  s + 4 * state,
-                  s + (4 + r->gates) * state,
-                  units,
-                  r->gates * units,
-                  part->first_vector * LANES,
-                  part->end_vector - part->first_vector};
+    return (scratch_layout){{s, s + state},
+                            s + 2 * state,
+                            s + 3 * state,
+                            s + 4 * state,
+                            s + (4 + r->gates) * state,
+                            units,
+                            r->gates * units,
+                            part->first_vector * LANES,
+                            part->end_vector - part->first_vector};
 }
 
 /* The part's columns of W or of R, for each sample. */
-static projection projection_of(const dia_recurrence *r, const room *m, bool is_past) {
+static projection projection_of(const dia_recurrence *r, const scratch_layout *m, bool is_past) {
     int64_t column = m->first_unit * r->gates, depth = is_past ? r->hidden : r->inputs;
     bool is_rounded = is_past && r->has_rounded_r;
     const float *weights = r->weights + (is_past ? (r->inputs + 1) * m->sums : 0);
@@ -190,14 +190,14 @@ static projection projection_of(const dia_recurrence *r, const room *m, bool is_
                         .is_rounded = is_rounded};
 }
 
-static void load_state(const dia_recurrence *r, const room *m, float *state, const dia_sequences *from) {
+static void load_state(const dia_recurrence *r, const scratch_layout *m, float *state, const dia_sequences *from) {
     for (int64_t s = 0; s < r->batch; s++)
         for (int64_t v = 0, u = m->first_unit; v < m->vectors; v++, u += LANES)
             vec_store(state + s * m->units + u,
                       from->data ? vec_load_upto(from->data + s * from->sample + u, r->hidden - u) : vec_splat(0));
 }
 
-static void store_state(const dia_recurrence *r, const room *m, const float *state, const dia_sequences *to,
+static void store_state(const dia_recurrence *r, const scratch_layout *m, const float *state, const dia_sequences *to,
                         int64_t step) {
     for (int64_t s = 0; to->data && s < r->batch; s++)
         for (int64_t v = 0, u = m->first_unit; v < m->vectors; v++, u += LANES)
@@ -210,7 +210,7 @@ static int64_t steps_at_once(const dia_recurrence *r) {
     return r->batch < TILE_ROWS ? PROJECTED_ROWS / r->batch : 1;
 }
 
-static void project_inputs(const dia_recurrence *r, const room *m, int64_t step) {
+static void project_inputs(const dia_recurrence *r, const scratch_layout *m, int64_t step) {
     projection p = projection_of(r, m, false);
     int64_t steps = steps_at_once(r);
     p.from = r->x.data + step * r->x.step;
@@ -227,13 +227,14 @@ static void project_inputs(const dia_recurrence *r, const room *m, int64_t step)
     }
 }
 
-static cells cells_of(const dia_recurrence *r, const room *m, const float *present, int64_t step, int64_t sample) {
+static cells cells_of(const dia_recurrence *r, const scratch_layout *m, const float *present, int64_t step,
+                      int64_t sample) {
     int64_t unit = sample * m->units + m->first_unit, sum = unit * r->gates;
     return (cells){present + sum,   m->past + sum, m->h[step % 2] + unit,    m->h[1 - step % 2] + unit, m->c + unit,
                    m->reset + unit, m->vectors,    (int64_t)r->gates * LANES};
 }
 
-static void take_step(const dia_recurrence *r, const room *m, const float *present, int64_t step) {
+static void take_step(const dia_recurrence *r, const scratch_layout *m, const float *present, int64_t step) {
     projection past = projection_of(r, m, true);
     past.from = m->h[step % 2];
     past.from_step = m->units;
@@ -263,7 +264,7 @@ static void take_step(const dia_recurrence *r, const room *m, const float *prese
 
 void KERNEL(recur)(const dia_recurrence *recurrence, const dia_recurrence_part *part) {
     const dia_recurrence *r = recurrence;
-    room m = room_of(r, part);
+    scratch_layout m = scratch_layout_of(r, part);
     int64_t step = part->first_turn ? part->first_turn - 1 : 0, at_once = steps_at_once(r), ready = step % at_once;
     int states = r->gates == 4 ? 2 : 1;
     for (int i = 0; i < states && part->first_turn == 0; i++)

@@ -1,8 +1,8 @@
 #include "cpu/batch_norm.h"
 
+#include "cpu/barrier.h"
 #include "cpu/conv/moments.h"
 #include "cpu/lower/lowerings.h"
-#include "cpu/meeting.h"
 #include "ops/batch_norm.h"
 
 #include <math.h>
@@ -119,7 +119,7 @@ bool dia_lower_batch_norm(dia_lowering *lowering, const dia_node *node) {
         views[STATISTICS] = lower_statistics(lowering, node->inputs[DIA_BN_X], p, &statistics);
     if (is_training && p.form.is_synchronised)
         views[STATISTICS] =
-            dia_lower_statistics_meeting(lowering, &views[STATISTICS], (double)p.form.batch * (double)p.form.plane);
+            dia_lower_statistics_barrier(lowering, &views[STATISTICS], (double)p.form.batch * (double)p.form.plane);
     dia_rectifier rectifier;
     const dia_norm_job job = {
         .tensors[DIA_NORM_X] = &views[DIA_BN_X].tensor,

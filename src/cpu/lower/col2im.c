@@ -5,7 +5,7 @@
 #include <string.h>
 
 typedef struct col2im_params {
-    dia_columns columns;
+    dia_col2im_shape columns;
     dia_column_run *run;
     int64_t plane_size; /* of the result */
 } col2im_params;
@@ -40,7 +40,7 @@ bool dia_lower_col2im(dia_lowering *lowering, const dia_node *node) {
     const dia_tensor *x = dia_node_input(node, 0), *y = dia_node_output(node, 0);
     if (x->dtype != DIA_F32)
         return false;
-    col2im_params p = {dia_columns_of(node), node->forward ? take_run : add_run};
+    col2im_params p = {dia_col2im_shape_of(node), node->forward ? take_run : add_run};
     p.plane_size = dia_tensor_count(y) / p.columns.planes;
     dia_cpu_view views[2] = {dia_lower_dense_input(lowering, node->inputs[0], NULL)};
     views[1] = dia_lower_dense_output(lowering, node->outputs[0], NULL);

@@ -1,8 +1,8 @@
 /* The backward of the normalisations, on BatchNorm's stages. */
 
+#include "cpu/barrier.h"
 #include "cpu/batch_norm.h"
 #include "cpu/lower/lowerings.h"
-#include "cpu/meeting.h"
 #include "ops/batch_norm.h"
 #include "ops/gradients/internal.h"
 
@@ -99,13 +99,13 @@ bool dia_lower_norm_gradient(dia_lowering *lowering, const dia_node *node) {
         lower_stages(lowering, "norm gradient sums", job, views, 0);
     if (needs_dx) {
         int64_t channels = dia_tensor_count(&views[DIA_NORM_DBETA].tensor);
-        bool meets = spans_batch && channels && dia_is_synchronised(node);
-        if (meets)
-            dia_lower_sums_meeting(lowering, &views[DIA_NORM_DGAMMA], &views[DIA_NORM_DBETA],
+        bool is_synchronised = spans_batch && channels && dia_is_synchronised(node);
+        if (is_synchronised)
+            dia_lower_sums_barrier(lowering, &views[DIA_NORM_DGAMMA], &views[DIA_NORM_DBETA],
                                    (double)dia_tensor_count(&views[DIA_NORM_X].tensor) / (double)channels);
         views[DIA_NORM_OUT] = dia_lower_output(lowering, node->outputs[DIA_NG_DX], order);
         job.stages = DIA_NORM_GRADIENT | (spans_batch ? 0 : DIA_NORM_SUMS);
-        lower_stages(lowering, "norm gradient", job, views, meets ? channels : 0);
+        lower_stages(lowering, "norm gradient", job, views, is_synchronised ? channels : 0);
     }
     return true;
 }

@@ -26,7 +26,7 @@ static dia_status read_regions(const dia_cpu_task *task) {
     for (int i = 1; i < DIA_REGION_DY && dia_node_input(p->node, i); i++)
         inputs[i] = (dia_tensor){task->data[i - 1], dia_node_input(p->node, i)->dtype};
     for (int64_t i = 0; i < p->regions; i++)
-        DIA_TRY(dia_region_of(p->node, &p->how, inputs, i, (dia_region *)task->data[2] + i, task->error));
+        DIA_TRY(dia_region_of(p->node, &p->how, inputs, i, (dia_roi *)task->data[2] + i, task->error));
     return DIA_OK;
 }
 
@@ -67,7 +67,7 @@ static dia_status pool(const dia_cpu_task *task) {
     b.floats = (float *)(b.offsets + p->most_pairs);
     int64_t rows = p->regions * how->bins[0];
     for (int64_t row = dia_task_begin(task, rows), end = dia_task_end(task, rows); row < end; row++) {
-        const dia_region *region = (const dia_region *)task->data[1] + row / how->bins[0];
+        const dia_roi *region = (const dia_roi *)task->data[1] + row / how->bins[0];
         const float *x = (const float *)task->data[0] + region->picture * how->sizes[0] * how->sizes[1] * p->channels;
         b.counts[0] = dia_region_taps(how, region, 0, row % how->bins[0], b.taps[0]);
         for (int64_t column = 0; column < how->bins[1]; column++) {
@@ -105,7 +105,7 @@ static dia_status spread(const dia_cpu_task *task) {
     for (int64_t i = 0, count = dia_node_output(p->node, 0)->shape[0] * pixels; i < count; i++)
         memset(dx + i * p->channels, 0, (size_t)channels * sizeof *dx);
     for (int64_t row = 0; row < p->regions * how->bins[0]; row++) {
-        const dia_region *region = (const dia_region *)task->data[1] + row / how->bins[0];
+        const dia_roi *region = (const dia_roi *)task->data[1] + row / how->bins[0];
         b.counts[0] = dia_region_taps(how, region, 0, row % how->bins[0], b.taps[0]);
         for (int64_t column = 0; column < how->bins[1]; column++) {
             b.counts[1] = dia_region_taps(how, region, 1, column, b.taps[1]);
@@ -130,7 +130,7 @@ bool dia_lower_region_pooling(dia_lowering *lowering, const dia_node *node) {
     dia_cpu_view given[3] = {{{0}}};
     for (int i = 1; i < DIA_REGION_DY && dia_node_input(node, i); i++)
         given[i - 1] = dia_lower_dense_input(lowering, node->inputs[i], NULL);
-    dia_tensor bytes = dia_tensor_dense(DIA_U8, 2, (int64_t[]){p.regions, sizeof(dia_region)}, NULL);
+    dia_tensor bytes = dia_tensor_dense(DIA_U8, 2, (int64_t[]){p.regions, sizeof(dia_roi)}, NULL);
     given[2] = dia_lower_temporary(lowering, &bytes, NULL);
     dia_lower_step(lowering, &(dia_step_request){"check regions", read_regions, &p, sizeof p, given, 2, 1, 1});
 

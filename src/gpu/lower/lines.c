@@ -65,7 +65,7 @@ bool dia_gpu_lower_cumulative(dia_lowering *lowering, const dia_node *node) {
 
 /* A pixel sums the taps whose blocks reach it, and an element of the gradient reads its one pixel. */
 bool dia_gpu_lower_col2im(dia_lowering *lowering, const dia_node *node) {
-    dia_columns c = dia_columns_of(node);
+    dia_col2im_shape c = dia_col2im_shape_of(node);
     if (c.rank > 3)
         return false;
     dia_tensor image = {NULL, DIA_F32, 1 + c.rank, {c.planes}}, columns = {NULL, DIA_F32, 1 + 2 * c.rank, {c.planes}};

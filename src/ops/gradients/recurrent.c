@@ -13,7 +13,7 @@ typedef struct layer {
     dia_backward *b;
     dia_recurrent shape;
     int direction;
-    dia_activation functions[DIA_MOST_ACTIVATIONS];
+    dia_cell_activation functions[DIA_MOST_ACTIVATIONS];
     double clip;
     dia_value *lengths, *remaining; /* if lengths are given: those, and [steps, batch, 1] steps that are left */
     dia_value *x, *w, *r, *bias, *previous;
@@ -124,7 +124,7 @@ typedef struct activated {
 
 static activated activate(const layer *l, int index, dia_value *x, double clip) {
     dia_backward *b = l->b;
-    const dia_activation *f = &l->functions[index];
+    const dia_cell_activation *f = &l->functions[index];
     const dia_attribute *constants = DIA_ATTRIBUTES(DIA_REAL("alpha", f->alpha), DIA_REAL("beta", f->beta));
     activated a = {x};
     if (!isinf(clip))

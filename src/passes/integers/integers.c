@@ -11,12 +11,12 @@ static bool is_quantised(const dia_graph *graph) {
 }
 
 /* Rules that ask for constant weights get another turn once those are released. */
-void dia_use_integers(dia_graph *graph, dia_store *store) {
+void dia_use_integers(dia_graph *graph, dia_weight_cache *weight_cache) {
     if (graph->status != DIA_OK || !graph->is_cpu_inference || !is_quantised(graph))
         return;
     dia_move_integers(graph);
     dia_multiply_integers(graph);
-    dia_release_all(graph, store);
+    dia_release_all(graph, weight_cache);
     dia_simplify(graph);
     dia_dequantise_at_readers(graph);
 }

@@ -10,8 +10,8 @@
 bool dia_is_held(const dia_node *node);
 
 /* Folds the held nodes that a node about to be added cannot do without. */
-void dia_release_inputs(dia_graph *graph, dia_store *store, const dia_node *pattern);
-void dia_release_all(dia_graph *graph, dia_store *store);
+void dia_release_inputs(dia_graph *graph, dia_weight_cache *weight_cache, const dia_node *pattern);
+void dia_release_all(dia_graph *graph, dia_weight_cache *weight_cache);
 
 /* The value, folded if it can be. */
 dia_value *dia_folded(dia_graph *graph, dia_value *value);

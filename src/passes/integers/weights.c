@@ -14,7 +14,7 @@ bool dia_is_held(const dia_node *node) {
     return dia_is_byte(x->dtype) && x->rank >= 2;
 }
 
-static void release(dia_graph *graph, dia_store *store, dia_node *node) {
+static void release(dia_graph *graph, dia_weight_cache *weight_cache, dia_node *node) {
     const dia_tensor *y = dia_node_output(node, 0);
     dia_quantiser q = dia_quantiser_of(node);
     int64_t key[] = {(intptr_t)node->op, q.axis, q.block, y->dtype, [4 + 2 * 3 + DIA_MAX_RANK - 1] = 0}, *at = key + 4;
@@ -24,7 +24,7 @@ static void release(dia_graph *graph, dia_store *store, dia_node *node) {
             at[1] = node->inputs[i]->tensor.dtype;
         }
     memcpy(at, y->shape, (size_t)y->rank * sizeof *at);
-    dia_fold(graph, node, store, key, sizeof key);
+    dia_fold(graph, node, weight_cache, key, sizeof key);
 }
 
 static bool can_read_integers(const dia_node *pattern, int input, const dia_node *held) {
@@ -47,22 +47,22 @@ static bool reads_data(const dia_node *node) {
     return false;
 }
 
-void dia_release_inputs(dia_graph *graph, dia_store *store, const dia_node *pattern) {
+void dia_release_inputs(dia_graph *graph, dia_weight_cache *weight_cache, const dia_node *pattern) {
     for (int i = 0; i < pattern->input_count; i++) {
         dia_value *input = pattern->inputs[i];
         dia_node *held = holder_of(input);
         if (!held || !dia_reads_elements(pattern, i) || (pattern->op == &dia_op_transpose && held == input->producer) ||
             (can_read_integers(pattern, i, held) && reads_data(pattern)))
             continue;
-        release(graph, store, held);
+        release(graph, weight_cache, held);
         dia_folded(graph, input);
     }
 }
 
-void dia_release_all(dia_graph *graph, dia_store *store) {
+void dia_release_all(dia_graph *graph, dia_weight_cache *weight_cache) {
     for (int n = 0; n < graph->node_count && graph->status == DIA_OK; n++)
         if (dia_is_held(graph->nodes[n]))
-            release(graph, store, graph->nodes[n]);
+            release(graph, weight_cache, graph->nodes[n]);
     dia_graph_tidy(graph);
 }
 

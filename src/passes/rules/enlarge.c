@@ -53,7 +53,7 @@ static dia_status spread(const dia_call *call) {
 
 static const dia_operator SPREAD_WEIGHT = {"SpreadWeight", 1, 1, 1, .infer = infer, .reference = spread};
 
-static dia_value *spread_weight(dia_graph *graph, dia_store *store, dia_value *weight,
+static dia_value *spread_weight(dia_graph *graph, dia_weight_cache *weight_cache, dia_value *weight,
                                 const dia_attribute *attributes) {
     dia_value *result = DIA_EMIT(graph, &SPREAD_WEIGHT, weight->name, attributes, weight);
     if (!result)
@@ -64,7 +64,7 @@ static dia_value *spread_weight(dia_graph *graph, dia_store *store, dia_value *w
     } key = {&SPREAD_WEIGHT, weight->tensor.data};
     memcpy(key.from, weight->tensor.shape, (size_t)weight->tensor.rank * sizeof(int64_t));
     memcpy(key.to, result->tensor.shape, (size_t)weight->tensor.rank * sizeof(int64_t));
-    dia_fold(graph, result->producer, store, &key, sizeof key);
+    dia_fold(graph, result->producer, weight_cache, &key, sizeof key);
     return result;
 }
 
@@ -101,7 +101,7 @@ static dia_value *transposed_conv(const dia_match *m) {
         DIA_ATTRIBUTES(DIA_INT("group", dia_int_attribute(conv, "group", 1)), DIA_INTS("strides", factors, rank),
                        DIA_INTS("pads", pads, 2 * rank));
     return DIA_REPLACE(m, conv_transpose, attributes, m->values[X],
-                       spread_weight(m->graph, m->store, m->values[WEIGHT], attributes),
+                       spread_weight(m->graph, m->weight_cache, m->values[WEIGHT], attributes),
                        conv->input_count > 2 ? conv->inputs[2] : NULL);
 }
 

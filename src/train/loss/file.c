@@ -2,7 +2,7 @@
 
 #include "ops/dropout.h"
 #include "runtime/inputs.h"
-#include "train/levels.h"
+#include "train/fake_quantise.h"
 #include "train/loss/terms.h"
 #include "train/unroll.h"
 #include "train/widening.h"
@@ -14,7 +14,7 @@ typedef struct importer {
     const dia_loss_site *site;
     const dia_model *model;
     dia_specialiser copier;
-    dia_value **levels; /* see train/levels.h */
+    dia_value **levels; /* see train/fake_quantise.h */
     bool *is_needed;    /* by id, for the first output */
 } importer;
 
@@ -109,7 +109,7 @@ static dia_value *add_copy(importer *m, dia_backward *b, dia_value *const *input
     dia_graph *graph = b->graph;
     const dia_graph *source = m->model->file.graph;
     dia_budget budget = graph->budget;
-    m->copier = dia_specialiser_make(graph, source, m->site->store);
+    m->copier = dia_specialiser_make(graph, source, m->site->weight_cache);
     graph->budget = budget;
     m->copier.variables = m->term->weights->variables;
     m->copier.decisions = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, source->value_count));
@@ -139,7 +139,7 @@ static bool takes_whole_batch(importer *m, dia_backward *b, dia_value *const *in
     if (!trial)
         return true;
     trial->budget = b->graph->budget;
-    dia_loss_site site = {.store = m->site->store};
+    dia_loss_site site = {.weight_cache = m->site->weight_cache};
     importer copy = {m->term, &site, m->model, .is_needed = m->is_needed};
     dia_value *stand_ins[INPUTS];
     for (int i = 0; i < INPUTS; i++)
