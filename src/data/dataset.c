@@ -150,8 +150,8 @@ static dia_status add_column(dia_dataset *self, bool is_target, const char *name
                              dia_error *error) {
     if (!self || !source || self->is_prepared)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "expected a source, and a data set that is not yet prepared");
-    const dia_onnx_file *file = &self->model->file;
-    const dia_tensor_info *infos = is_target ? file->outputs : file->inputs;
+    const dia_model *model = self->model;
+    const dia_tensor_info *infos = is_target ? model->outputs : model->inputs;
     int count = (int)(is_target ? dia_model_output_count(self->model) : dia_model_input_count(self->model)), port;
     const char *noun = is_target ? "output" : "input";
     DIA_TRY(dia_find_tensor(infos, count, noun, name ? name : count ? infos->name : "", &port, error));

@@ -14,7 +14,7 @@
 #define OUT_SCALE_KEY "diabolo.out_scale"
 
 bool dia_is_squashed(const dia_dataset *self, const dia_column *column, bool *is_softmax) {
-    const dia_node *node = dia_final_squash(self->model->file.graph->outputs[column->port]);
+    const dia_node *node = dia_final_squash(self->model->graph->outputs[column->port]);
     *is_softmax = dia_has_trait(node, DIA_IS_SOFTMAX);
     return node != NULL;
 }
@@ -213,7 +213,7 @@ dia_status dia_dataset_record(const dia_dataset *dataset, dia_error *error) {
     if (status != DIA_OK || !model->options.free_shapes)
         return status;
     dia_model_lock(model);
-    status = declare_shapes(dataset, &model->file, error);
+    status = declare_shapes(dataset, model->file, error);
     dia_model_unlock(model);
     return status;
 }

@@ -67,7 +67,7 @@ bool dia_is_nominal_range(const dia_image_options *options) {
 }
 
 dia_ending dia_ending_of(const dia_model *model, size_t output) {
-    const dia_node *node = model->file.graph->outputs[output]->producer;
+    const dia_node *node = model->graph->outputs[output]->producer;
     while (node && (node->op->view || strcmp(node->op->name, "Cast") == 0 || strcmp(node->op->name, "Resize") == 0))
         node = node->inputs[0]->producer;
     const char *name = node ? node->op->name : "";

@@ -35,7 +35,7 @@ dia_odds dia_find_odds(const dia_model *model, size_t output, const dia_tensor *
         return DIA_ODDS_SIGMOID;
     if (is_single && (values->dtype == DIA_I64 || values->dtype == DIA_I32 || values->dtype == DIA_BOOL))
         return DIA_ODDS_NUMBERED;
-    const dia_node *node = model ? model->file.graph->outputs[output]->producer : NULL;
+    const dia_node *node = model ? model->graph->outputs[output]->producer : NULL;
     for (int i = 0, changes = 0; node && i < MOST_NODES && changes < NEAR_NODES; i++) {
         if (!changes && dia_has_trait(node, DIA_SQUASHES))
             return is_named(node, "LogSoftmax") ? DIA_ODDS_SOFTMAX : DIA_ODDS_GIVEN;

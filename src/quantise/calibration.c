@@ -24,20 +24,19 @@ static bool is_quantised(const char *op) {
 
 static dia_status set_up(dia_calibration *self, const dia_image_options *image, dia_error *error) {
     const dia_model *model = self->model;
-    if (model->file.unsupported)
-        return dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", model->file.unsupported);
+    DIA_TRY(dia_check_supported(model, error));
     if (!self->input_count)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the model has no input to calibrate on");
-    for (int n = 0; n < model->file.node_count; n++)
-        if (is_quantised(model->file.nodes[n].op))
+    for (int n = 0; n < model->file->node_count; n++)
+        if (is_quantised(model->file->nodes[n].op))
             return dia_fail(
                 error, DIA_ERROR_ARGUMENT,
                 "the model is already quantised, as its %s shows: quantise the float model that it came from",
-                model->file.nodes[n].op);
+                model->file->nodes[n].op);
     for (int i = 0; i < self->input_count; i++)
-        if (model->file.inputs[i].is_sequence)
+        if (model->inputs[i].is_sequence)
             return dia_fail(error, DIA_ERROR_UNSUPPORTED, "input \"%s\" is a sequence, and examples hold only tensors",
-                            model->file.inputs[i].name);
+                            model->inputs[i].name);
     DIA_TRY(dia_image_options_read(&self->image, image, error));
     if (!image)
         DIA_TRY(dia_image_options_read_model(&self->image, model, error));
@@ -59,7 +58,7 @@ dia_calibration *dia_calibration_new(dia_model *model, const dia_image_options *
     }
     self->model = model;
     self->allocator = model->options.allocator->allocate ? model->options.allocator : NULL;
-    self->input_count = model->file.graph->input_count;
+    self->input_count = model->graph->input_count;
     if (set_up(self, image, error) == DIA_OK)
         return self;
     dia_calibration_free(self);
@@ -93,11 +92,11 @@ static dia_status bind(dia_calibration *self, const char *name, dia_given_kind k
     if (!self)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the calibration is NULL");
     int index;
-    DIA_TRY(dia_find_tensor(self->model->file.inputs, self->input_count, "input", name, &index, error));
+    DIA_TRY(dia_find_tensor(self->model->inputs, self->input_count, "input", name, &index, error));
     DIA_TRY(dia_check_argument(view, name, error));
     dia_tensor own = *view;
     if (kind == DIA_GIVEN_TENSOR) {
-        own = with_batch(view, &self->model->file.inputs[index]);
+        own = with_batch(view, &self->model->inputs[index]);
         DIA_TRY(dia_check_input(self->model, index, &own, false, error));
     }
     dia_given *given = &self->given[index];
@@ -182,7 +181,7 @@ static dia_status digest_dense(const dia_tensor *dense, const char *name, uint64
 /* Also checks that the values are finite. */
 static dia_status digest_input(const dia_calibration *self, int index, uint64_t *digest, dia_error *error) {
     const dia_tensor *view = &self->given[index].view;
-    const char *name = self->model->file.inputs[index].name;
+    const char *name = self->model->inputs[index].name;
     if (dia_is_dense(view, NULL))
         return digest_dense(view, name, digest, error);
     dia_tensor copy = dia_tensor_dense(view->dtype, view->rank, view->shape, NULL);
@@ -198,7 +197,7 @@ static dia_status add(dia_calibration *self, dia_error *error) {
     uint64_t example = 0;
     bool has[DIA_GIVEN_SOUND + 1] = {false};
     for (int i = 0; i < self->input_count; i++) {
-        const dia_tensor_info *input = &self->model->file.inputs[i];
+        const dia_tensor_info *input = &self->model->inputs[i];
         has[self->given[i].kind] = true;
         self->parts[i] = self->given[i].view;
         if (self->given[i].kind)

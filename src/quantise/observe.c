@@ -106,8 +106,8 @@ static void start_channels(dia_quantising *job, dia_activation *activation) {
     const dia_calibration *calibration = job->calibration;
     activation->statistics = DIA_NETWORK_NEW(&job->net, struct dia_channel, activation->channels);
     for (int i = 0; activation->statistics && i < calibration->input_count; i++)
-        for (int64_t c = 0;
-             c < activation->channels && !strcmp(calibration->model->file.inputs[i].name, activation->name); c++)
+        for (int64_t c = 0; c < activation->channels && !strcmp(calibration->model->inputs[i].name, activation->name);
+             c++)
             activation->statistics[c] = (struct dia_channel){calibration->given[i].low, calibration->given[i].high};
 }
 

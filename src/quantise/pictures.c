@@ -6,18 +6,18 @@
 #include <math.h>
 
 static dia_status bind_example(dia_calibration *self, dia_error *error) {
-    const dia_onnx_file *file = &self->model->file;
+    const dia_model *model = self->model;
     if (!self->image_session && !(self->image_session = dia_image_session_new(self->model, &self->image, error)))
         return DIA_ERROR_MEMORY;
     dia_image_session *session = self->image_session;
-    for (int i = 0, count = session->request_count ? 0 : file->graph->output_count; i < count; i++)
-        if (!file->outputs[i].is_sequence)
-            DIA_TRY(dia_image_session_request(session, file->outputs[i].name, DIA_FORM_VALUES, error));
+    for (int i = 0, count = session->request_count ? 0 : model->graph->output_count; i < count; i++)
+        if (!model->outputs[i].is_sequence)
+            DIA_TRY(dia_image_session_request(session, model->outputs[i].name, DIA_FORM_VALUES, error));
     for (int i = 0; i < self->input_count; i++) {
         const dia_given *given = &self->given[i];
         if (given->kind)
             DIA_TRY((given->kind == DIA_GIVEN_PICTURE ? dia_image_session_set_picture : dia_image_session_set_tensor)(
-                session, file->inputs[i].name, &given->view, error));
+                session, model->inputs[i].name, &given->view, error));
     }
     DIA_TRY(dia_select_requested(session, error));
     return dia_describe_pictures(session, error);

@@ -89,7 +89,7 @@ static void warn(const dia_quantising *job, const dia_error *line) {
 
 /* A MatMul may have no weight at all, so it is not counted. */
 static void warn_of_other_layers(const dia_quantising *job) {
-    const dia_onnx_file *file = &job->calibration->model->file;
+    const dia_onnx_file *file = job->calibration->model->file;
     int count = 0;
     for (int n = 0; n < file->node_count; n++)
         count += dia_is_among(file->nodes[n].op, "Conv ConvTranspose FusedConv FusedGemm Gemm");

@@ -14,7 +14,7 @@ static dia_status open_session(dia_calibration *self, dia_error *error) {
     options.allocator = self->allocator;
     if (!(self->sound_session = dia_sound_session_new(self->model, &options, error)))
         return DIA_ERROR_MEMORY;
-    return dia_sound_session_request(self->sound_session, self->model->file.outputs->name, DIA_SOUND_VALUES, error);
+    return dia_sound_session_request(self->sound_session, self->model->outputs->name, DIA_SOUND_VALUES, error);
 }
 
 /* Sounds of the lead's length are cut with it. */
@@ -23,7 +23,7 @@ static dia_status keep_part(dia_calibration *self, const dia_tensor *lead, int64
     dia_sound_session *session = self->sound_session;
     for (int i = 0; i < self->input_count; i++) {
         const dia_given *given = &self->given[i];
-        const char *name = self->model->file.inputs[i].name;
+        const char *name = self->model->inputs[i].name;
         dia_tensor view = given->view;
         if (given->kind == DIA_GIVEN_SOUND && view.rank && view.shape[DIA_FRAME] == lead->shape[DIA_FRAME])
             dia_narrow(&view, DIA_FRAME, start, length, 1);
@@ -50,7 +50,7 @@ dia_status dia_sample_sounds(dia_calibration *self, uint64_t example, dia_error 
     dia_waveform_port port;
     DIA_TRY(open_session(self, error));
     DIA_TRY(dia_check_sound(lead, 0, error));
-    DIA_TRY(dia_find_waveform_port(&self->model->file.inputs[first], lead->shape[DIA_CHANNEL], &port, error));
+    DIA_TRY(dia_find_waveform_port(&self->model->inputs[first], lead->shape[DIA_CHANNEL], &port, error));
     int64_t frames = lead->shape[DIA_FRAME], declared = port.like.shape[port.time];
     if (!frames)
         return dia_fail(error, DIA_ERROR_SHAPE, "the sound is empty");

@@ -25,9 +25,9 @@ dia_status dia_open_probe(const dia_quantising *job, char *const *names, size_t 
 
 /* Random operators draw the same numbers for a sample in every trial. */
 dia_status dia_run_trial(const dia_trial_model *trial, const dia_sample *sample, dia_error *error) {
-    const dia_onnx_file *file = &trial->model->file;
-    for (int i = 0; i < file->graph->input_count; i++)
-        DIA_TRY(dia_session_set_input(trial->session, file->inputs[i].name,
+    const dia_model *model = trial->model;
+    for (int i = 0; i < model->graph->input_count; i++)
+        DIA_TRY(dia_session_set_input(trial->session, model->inputs[i].name,
                                       sample->inputs[i].dtype ? &sample->inputs[i] : NULL, error));
     trial->model->draws = (uint32_t)sample->example;
     return dia_session_run(trial->session, error);

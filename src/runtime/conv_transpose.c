@@ -255,7 +255,7 @@ static dia_model *model_of(const dia_prepared_conv_transpose *prepared, const re
     options.precision = "exact";
     options.max_rank = DIA_MAX_RANK;
     options.max_plan_bytes = options.max_folding_work = INT64_MAX;
-    return dia_model_from_file(&(dia_onnx_file){graph}, &options, error);
+    return dia_model_from_graph(graph, NULL, NULL, &options, error);
 }
 
 static bool set_up(dia_prepared_conv_transpose *prepared, const request *call, dia_error *error) {

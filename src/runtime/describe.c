@@ -4,31 +4,31 @@
 #include <string.h>
 
 size_t dia_model_input_count(const dia_model *model) {
-    return (size_t)model->file.graph->input_count;
+    return (size_t)model->graph->input_count;
 }
 
 const dia_tensor_info *dia_model_input(const dia_model *model, size_t index) {
-    return index < dia_model_input_count(model) ? &model->file.inputs[index] : NULL;
+    return index < dia_model_input_count(model) ? &model->inputs[index] : NULL;
 }
 
 size_t dia_model_output_count(const dia_model *model) {
-    return (size_t)model->file.graph->output_count;
+    return (size_t)model->graph->output_count;
 }
 
 const dia_tensor_info *dia_model_output(const dia_model *model, size_t index) {
-    return index < dia_model_output_count(model) ? &model->file.outputs[index] : NULL;
+    return index < dia_model_output_count(model) ? &model->outputs[index] : NULL;
 }
 
 size_t dia_model_node_count(const dia_model *model) {
-    return (size_t)model->file.node_count;
+    return (size_t)model->file->node_count;
 }
 
 const dia_node_info *dia_model_node(const dia_model *model, size_t index) {
-    return index < dia_model_node_count(model) ? &model->file.nodes[index] : NULL;
+    return index < dia_model_node_count(model) ? &model->file->nodes[index] : NULL;
 }
 
 size_t dia_model_variable_count(const dia_model *model) {
-    return (size_t)model->file.graph->variable_count;
+    return (size_t)model->graph->variable_count;
 }
 
 const dia_tensor_info *dia_model_variable(const dia_model *model, size_t index) {
@@ -36,13 +36,13 @@ const dia_tensor_info *dia_model_variable(const dia_model *model, size_t index) 
 }
 
 const char *dia_model_metadata_key(const dia_model *model, size_t index) {
-    return index < (size_t)model->file.metadata_count ? model->file.metadata[index].key : NULL;
+    return index < (size_t)model->file->metadata_count ? model->file->metadata[index].key : NULL;
 }
 
 const char *dia_model_metadata(const dia_model *model, const char *key) {
-    for (int i = 0; key && i < model->file.metadata_count; i++)
-        if (!strcmp(model->file.metadata[i].key, key))
-            return model->file.metadata[i].value;
+    for (int i = 0; key && model->file && i < model->file->metadata_count; i++)
+        if (!strcmp(model->file->metadata[i].key, key))
+            return model->file->metadata[i].value;
     return NULL;
 }
 

@@ -26,7 +26,7 @@ static dia_shape_text declared_shape(const dia_tensor_info *info) {
 
 dia_status dia_check_input(const dia_model *model, int index, const dia_tensor *tensor, bool is_batch,
                            dia_error *error) {
-    const dia_tensor_info *info = &model->file.inputs[index];
+    const dia_tensor_info *info = &model->inputs[index];
     dia_status status = dia_tensor_check(tensor, error);
     if (status != DIA_OK) {
         dia_error_prefix(error, "input \"%s\"", info->name);
@@ -46,9 +46,9 @@ dia_status dia_check_input(const dia_model *model, int index, const dia_tensor *
 }
 
 dia_status dia_check_bound(const dia_model *model, const dia_tensor *inputs, bool will_run, dia_error *error) {
-    for (int i = 0; i < model->file.graph->input_count; i++) {
+    for (int i = 0; i < model->graph->input_count; i++) {
         const dia_tensor *input = &inputs[i];
-        const dia_tensor_info *info = &model->file.inputs[i];
+        const dia_tensor_info *info = &model->inputs[i];
         bool decides = model->input_decides[i];
         if (info->is_optional && !input->dtype)
             continue;

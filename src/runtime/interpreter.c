@@ -47,7 +47,7 @@ static dia_status borrow(dia_interpreter *self, const dia_value *value, const di
 /* Planning draws what the next run will. */
 static dia_status start_drawing(dia_interpreter *self, dia_error *error) {
     dia_model *model = self->model;
-    const dia_value *key = model->file.graph->key;
+    const dia_value *key = model->graph->key;
     if (!key || self->schedule->slots[key->id] < 0)
         return DIA_OK;
     self->key[0] = (int64_t)model->options.seed;

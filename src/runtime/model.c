@@ -53,7 +53,7 @@ dia_status dia_read_model_options(const dia_model_options *given, dia_model_opti
 }
 
 static dia_status index_variables(dia_model *model, dia_error *error) {
-    dia_graph *graph = model->file.graph;
+    dia_graph *graph = model->graph;
     model->variables = DIA_NEW(&graph->arena, dia_tensor_info, graph->variable_count);
     if (!model->variables)
         return dia_fail_memory(error);
@@ -81,10 +81,9 @@ static bool is_setting(const dia_tensor_info *input) {
 
 /* By id: whether a plan must know the value's elements. NULL after a failure. */
 static bool *find_deciding_values(dia_model *model) {
-    dia_graph *graph = model->file.graph;
+    dia_graph *graph = model->graph;
     for (int i = 0; i < graph->input_count; i++)
-        graph->inputs[i]->dependence =
-            model->file.inputs && is_setting(&model->file.inputs[i]) ? DIA_ON_SETTINGS : DIA_ON_DATA;
+        graph->inputs[i]->dependence = model->inputs && is_setting(&model->inputs[i]) ? DIA_ON_SETTINGS : DIA_ON_DATA;
     dia_trace_dependence(graph);
     int *marks = dia_graph_check(graph, DIA_NEW(&graph->arena, int, graph->value_count));
     bool *decides = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, graph->value_count));
@@ -99,11 +98,17 @@ static bool *find_deciding_values(dia_model *model) {
     return decides;
 }
 
+dia_status dia_check_supported(const dia_model *model, dia_error *error) {
+    const char *unsupported = model->file ? model->file->unsupported : NULL;
+    return unsupported ? dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", unsupported) : DIA_OK;
+}
+
 static dia_status set_up(dia_model *model, dia_error *error) {
-    dia_graph *graph = model->file.graph;
+    dia_graph *graph = model->graph;
     dia_model_options *options = &model->options;
-    if (model->file.unsupported && !options->allow_unsupported)
-        return dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", model->file.unsupported);
+    DIA_TRY(dia_graph_status(graph, error));
+    if (!options->allow_unsupported)
+        DIA_TRY(dia_check_supported(model, error));
     options->allocator = &graph->arena.allocator;
     graph->budget = (dia_budget){(int)options->max_rank, options->max_plan_bytes, options->max_folding_work};
     const dia_backend *backend;
@@ -115,7 +120,7 @@ static dia_status set_up(dia_model *model, dia_error *error) {
     const bool *decides = find_deciding_values(model);
     DIA_TRY(dia_graph_status(graph, error));
     DIA_TRY(dia_find_roles(model, decides, error));
-    if (!model->file.unsupported)
+    if (dia_check_supported(model, NULL) == DIA_OK)
         dia_merge_equal_nodes(graph);
     DIA_TRY(dia_list_nodes(model, &graph->arena, error));
     dia_cut_stages(graph, options->max_nodes, &model->schedule);
@@ -128,20 +133,30 @@ static dia_status set_up(dia_model *model, dia_error *error) {
     return DIA_OK;
 }
 
-dia_model *dia_model_from_file(const dia_onnx_file *file, const dia_model_options *options, dia_error *error) {
-    dia_model *model = dia_alloc_zeroed(options->allocator, sizeof *model);
+static dia_model *make_model(const dia_model *parts, const dia_model_options *options, dia_error *error) {
+    dia_model *model = dia_alloc(options->allocator, sizeof *model);
     if (!model) {
-        dia_graph_free(file->graph);
+        dia_graph_free(parts->graph);
         (void)dia_fail_memory(error);
         return NULL;
     }
-    model->file = *file;
+    *model = *parts;
     model->options = *options;
     dia_mutex_init(&model->lock);
     if (set_up(model, error) == DIA_OK)
         return model;
     dia_model_free(model);
     return NULL;
+}
+
+dia_model *dia_model_from_graph(dia_graph *graph, dia_tensor_info *inputs, dia_tensor_info *outputs,
+                                const dia_model_options *options, dia_error *error) {
+    return make_model(&(dia_model){graph, inputs, outputs}, options, error);
+}
+
+dia_model *dia_model_from_file(const dia_onnx_file *file, const dia_model_options *options, dia_error *error) {
+    dia_onnx_file *copy = dia_graph_check(file->graph, dia_arena_copy(&file->graph->arena, file, 1, sizeof *file));
+    return make_model(&(dia_model){file->graph, file->inputs, file->outputs, copy}, options, error);
 }
 
 dia_model *dia_model_load(const char *path, const dia_model_options *options, dia_error *error) {
@@ -179,8 +194,8 @@ const dia_gpu_info *dia_model_gpu(const dia_model *model) {
 
 bool dia_model_is_static(const dia_model *model) {
     const dia_routine *main = &model->schedule.main;
-    for (int i = 0; i < model->file.graph->output_count; i++)
-        if (model->file.outputs[i].is_sequence || model->file.outputs[i].is_optional)
+    for (int i = 0; i < model->graph->output_count; i++)
+        if (model->outputs[i].is_sequence || model->outputs[i].is_optional)
             return false;
     return !main->count || (main->count == 1 && main->instructions->stage);
 }
@@ -196,11 +211,11 @@ void dia_model_next_version(dia_model *model) {
 }
 
 void dia_model_replace(dia_model *model, dia_model *other) {
-    dia_onnx_file old = model->file;
+    dia_graph *old = model->graph;
+    model->graph = other->graph;
     model->file = other->file;
-    model->file.inputs = old.inputs;
-    model->file.outputs =
-        memcpy(old.outputs, other->file.outputs, (size_t)old.graph->output_count * sizeof *old.outputs);
+    model->file->inputs = model->inputs;
+    model->file->outputs = memcpy(model->outputs, other->outputs, (size_t)old->output_count * sizeof *model->outputs);
     model->variables = other->variables;
     model->variables_by_name = other->variables_by_name;
     model->nodes = other->nodes;
@@ -211,9 +226,9 @@ void dia_model_replace(dia_model *model, dia_model *other) {
     model->new_head = other->new_head;
     model->schedule = other->schedule;
     dia_model_next_version(model);
-    while (old.graph->variable_count)
-        dia_free(old.graph->variables[--old.graph->variable_count]->tensor.data);
-    other->file.graph = old.graph;
+    while (old->variable_count)
+        dia_free(old->variables[--old->variable_count]->tensor.data);
+    other->graph = old;
     other->former = model->former;
     model->former = other;
 }
@@ -226,7 +241,7 @@ void dia_model_free(dia_model *model) {
     dia_model_stop_sharing(model);
     dia_pool_free(model->own_pool);
     dia_mutex_destroy(&model->lock);
-    dia_graph_free(model->file.graph);
+    dia_graph_free(model->graph);
     dia_model_free(model->former);
     dia_close_device(model->device);
     dia_free(model);

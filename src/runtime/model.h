@@ -11,8 +11,10 @@
 #include <stdatomic.h>
 
 struct dia_model {
-    dia_onnx_file file;
-    dia_model_options options; /* `pool` is the one in use, and `allocator` the graph's copy */
+    dia_graph *graph;                  /* whose arena holds all the tables here */
+    dia_tensor_info *inputs, *outputs; /* as declared, for each of the graph's */
+    dia_onnx_file *file;               /* what saving writes. Only a model that callers never see may lack one */
+    dia_model_options options;         /* `pool` is the one in use, and `allocator` the graph's copy */
     dia_pool *own_pool;
     dia_device *device;
     dia_tensor_info *variables;
@@ -43,8 +45,16 @@ static inline bool dia_is_new_head(const dia_model *model, int variable) {
     return model->new_head && model->new_head[variable];
 }
 
-/* Makes a model of a graph, which it takes over, also when it fails. `options` are complete. */
+/* Makes a model of a graph, which it takes over, also when it fails. `options` are complete. The declarations lie in
+ * the graph's arena, and may be NULL for a model that needs only plans and no session. */
+dia_model *dia_model_from_graph(dia_graph *graph, dia_tensor_info *inputs, dia_tensor_info *outputs,
+                                const dia_model_options *options, dia_error *error);
+
+/* The same for the graph of a file, which the model can then describe and save. */
 dia_model *dia_model_from_file(const dia_onnx_file *file, const dia_model_options *options, dia_error *error);
+
+/* Fails if the model was loaded with `allow_unsupported`, and so can only be described. */
+dia_status dia_check_supported(const dia_model *model, dia_error *error);
 
 /* Lays the caller's options, which may be NULL, over the defaults. */
 dia_status dia_read_model_options(const dia_model_options *given, dia_model_options *options, dia_error *error);

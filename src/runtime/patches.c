@@ -17,7 +17,7 @@ static const dia_tensor *first_kernel(const dia_graph *graph) {
 }
 
 bool dia_find_patched_picture(const dia_model *model, int64_t *channels, int64_t *side) {
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     const dia_tensor *kernel = first_kernel(graph);
     for (int i = 0; kernel && kernel->rank == 4 && i < graph->variable_count; i++) {
         const dia_tensor *table = &graph->variables[i]->tensor;

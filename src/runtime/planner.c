@@ -37,7 +37,7 @@ void dia_planner_free(dia_planner *planner) {
 dia_planner *dia_planner_new(const dia_model *model, int cache_count, bool (*is_live)(const void *user, int variable),
                              const void *user, dia_error *error) {
     const dia_allocator *allocator = model->options.allocator;
-    const dia_graph *source = model->file.graph;
+    const dia_graph *source = model->graph;
     dia_planner *planner = dia_alloc_zeroed(allocator, sizeof *planner + (size_t)cache_count * sizeof *planner->caches);
     if (planner) {
         atomic_init(&planner->owners, 1);

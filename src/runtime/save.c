@@ -7,7 +7,7 @@ dia_status dia_model_set_metadata(dia_model *model, const char *key, const char 
     if (!key || !value)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "%s is NULL", key ? "value" : "key");
     dia_model_lock(model);
-    dia_status status = dia_onnx_set_metadata(&model->file, key, value, error);
+    dia_status status = dia_onnx_set_metadata(model->file, key, value, error);
     dia_model_unlock(model);
     return status;
 }
@@ -16,7 +16,7 @@ dia_tensor *dia_model_save_memory(dia_model *model, dia_error *error) {
     if (dia_ask_keeper(model, NULL, error) != DIA_OK)
         return NULL;
     dia_model_lock(model);
-    dia_tensor *bytes = dia_model_fetch(model, error) == DIA_OK ? dia_onnx_save(&model->file, error) : NULL;
+    dia_tensor *bytes = dia_model_fetch(model, error) == DIA_OK ? dia_onnx_save(model->file, error) : NULL;
     dia_model_unlock(model);
     if (!bytes)
         dia_error_prefix(error, "cannot save the model");

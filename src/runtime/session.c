@@ -34,7 +34,7 @@ dia_session *dia_session_new(dia_model *model, dia_error *error) {
         dia_error_set(error, DIA_ERROR_ARGUMENT, "model is NULL");
         return NULL;
     }
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     dia_session *session = dia_alloc(model->options.allocator, sizeof *session);
     if (session) {
         *session = (dia_session){model, graph, dia_arena_make(model->options.allocator)};
@@ -68,17 +68,17 @@ void dia_session_free(dia_session *session) {
 }
 
 static dia_status find_input(const dia_session *session, const char *name, int *index, dia_error *error) {
-    return dia_find_tensor(session->model->file.inputs, session->graph->input_count, "input", name, index, error);
+    return dia_find_tensor(session->model->inputs, session->graph->input_count, "input", name, index, error);
 }
 
 static dia_status find_output(const dia_session *session, const char *name, int *index, dia_error *error) {
-    return dia_find_tensor(session->model->file.outputs, session->graph->output_count, "output", name, index, error);
+    return dia_find_tensor(session->model->outputs, session->graph->output_count, "output", name, index, error);
 }
 
 dia_status dia_session_set_input(dia_session *session, const char *name, const dia_tensor *tensor, dia_error *error) {
     int index;
     DIA_TRY(find_input(session, name, &index, error));
-    const dia_tensor_info *info = &session->model->file.inputs[index];
+    const dia_tensor_info *info = &session->model->inputs[index];
     if (!tensor && info->is_optional) {
         session->inputs[index] = (dia_tensor){0};
         return DIA_OK;
@@ -100,7 +100,7 @@ dia_status dia_session_set_sequence(dia_session *session, const char *name, cons
                                     dia_error *error) {
     int index;
     DIA_TRY(find_input(session, name, &index, error));
-    const dia_tensor_info *info = &session->model->file.inputs[index];
+    const dia_tensor_info *info = &session->model->inputs[index];
     if (!info->is_sequence)
         return dia_fail(error, DIA_ERROR_TYPE, "input \"%s\" is one tensor, and not a sequence", name);
     for (size_t i = 0; i < count; i++)
@@ -145,7 +145,7 @@ dia_status dia_session_select_outputs(dia_session *session, const char *const *n
     for (int i = 0; i < session->graph->output_count; i++) {
         bool is_left_out = names != NULL;
         for (size_t k = 0; is_left_out && k < count; k++)
-            is_left_out = strcmp(names[k], session->model->file.outputs[i].name) != 0;
+            is_left_out = strcmp(names[k], session->model->outputs[i].name) != 0;
         has_changed |= is_left_out != session->outputs[i].is_left_out;
         has_all &= !is_left_out;
         session->outputs[i].is_left_out = is_left_out;
@@ -160,7 +160,7 @@ dia_status dia_session_set_output(dia_session *session, const char *name, void *
                                   dia_error *error) {
     int index;
     DIA_TRY(find_output(session, name, &index, error));
-    const dia_tensor_info *info = &session->model->file.outputs[index];
+    const dia_tensor_info *info = &session->model->outputs[index];
     if (buffer && info->is_sequence)
         return dia_fail(error, DIA_ERROR_TYPE, "output \"%s\" is a sequence, which no one buffer can hold", name);
     session->outputs[index].destination = (dia_destination){info->name, buffer, capacity};
@@ -178,7 +178,7 @@ static dia_status pass_sequence(dia_session *session, int index, dia_datum *datu
     for (size_t i = 0; i < sequence->count; i++) {
         const dia_tensor *item = (const dia_tensor *)sequence->tensors.data + i;
         if (session->interpreter.mode != DIA_PLANS)
-            DIA_TRY(dia_check_argument(item, session->model->file.inputs[index].name, error));
+            DIA_TRY(dia_check_argument(item, session->model->inputs[index].name, error));
         DIA_TRY(dia_sequence_append_copy(&session->interpreter.heap, datum, item, error));
     }
     return DIA_OK;
@@ -192,7 +192,7 @@ static dia_status pass_input(dia_session *session, int index, dia_error *error) 
         dia_slot_renew(&interpreter->heap, dia_slot_of(interpreter, session->graph->inputs[index]), error);
     if (!datum || !input.dtype)
         return datum ? DIA_OK : DIA_ERROR_MEMORY;
-    if (session->model->file.inputs[index].is_sequence)
+    if (session->model->inputs[index].is_sequence)
         return pass_sequence(session, index, datum, error);
     if (interpreter->mode == DIA_PLANS && dia_model_is_static(session->model) && !session->model->input_decides[index])
         input.data = NULL;
@@ -210,7 +210,7 @@ static dia_status hand_out(dia_session *session, int index, dia_error *error) {
     if (!own->is_left_out)
         DIA_TRY(dia_read_value(interpreter, session->graph->outputs[index], &datum, error));
     own->datum = datum;
-    own->tensor = (dia_tensor){NULL, session->model->file.outputs[index].dtype, DIA_FREE};
+    own->tensor = (dia_tensor){NULL, session->model->outputs[index].dtype, DIA_FREE};
     if (!datum || datum->kind != DIA_DATUM_TENSOR)
         return DIA_OK;
     const dia_tensor *found = &datum->tensor;

@@ -12,7 +12,7 @@
 #define NEW(graph, type, count) ((type *)dia_graph_check(graph, DIA_NEW(&(graph)->arena, type, count)))
 
 static dia_tensor *tensor_of(const dia_model *model, int variable) {
-    return &model->file.graph->variables[variable]->tensor;
+    return &model->graph->variables[variable]->tensor;
 }
 
 static int starting_factor(const dia_adapter *adapter) {
@@ -26,10 +26,10 @@ static void share(void **slot, void *block) {
 }
 
 static void free_shadow(dia_shadow *shadow) {
-    for (int i = 0; shadow->given && i < shadow->owner->file.graph->variable_count; i++)
+    for (int i = 0; shadow->given && i < shadow->owner->graph->variable_count; i++)
         dia_free(shadow->given[i]);
     dia_free(shadow->zeros);
-    dia_graph_free(shadow->model.file.graph);
+    dia_graph_free(shadow->model.graph);
     dia_free(shadow);
 }
 
@@ -40,14 +40,17 @@ static void *lengthened(dia_graph *graph, const void *items, int count, int more
 
 /* The copies that untying makes are a graph's last variables, so each factor counts as one, of itself. */
 static void lengthen_tables(dia_model *model, const dia_graph *source, int more) {
-    dia_graph *graph = model->file.graph;
+    dia_graph *graph = model->graph;
     model->variables = lengthened(graph, model->variables, source->variable_count, more, sizeof *model->variables);
     model->carries_data = lengthened(graph, model->carries_data, source->value_count, more, sizeof(bool));
     model->uses = lengthened(graph, model->uses, source->value_count, more, sizeof *model->uses);
     if (model->new_head)
         model->new_head = lengthened(graph, model->new_head, source->variable_count, more, sizeof(bool));
-    dia_untying *untying = model->file.untying;
-    if (!untying || !(untying = model->file.untying = lengthened(graph, untying, 1, 0, sizeof *untying)))
+    if (!(model->file = lengthened(graph, model->file, 1, 0, sizeof *model->file)))
+        return;
+    model->file->graph = graph;
+    dia_untying *untying = model->file->untying;
+    if (!untying || !(untying = model->file->untying = lengthened(graph, untying, 1, 0, sizeof *untying)))
         return;
     untying->origins = lengthened(graph, untying->origins, untying->copy_count, more, sizeof(int));
     for (int i = 0; untying->origins && i < more; i++)
@@ -56,7 +59,7 @@ static void lengthen_tables(dia_model *model, const dia_graph *source, int more)
 
 /* The graph takes over the tensor's block. */
 static dia_value *add_variable(dia_model *model, const char *name, const dia_tensor *tensor) {
-    dia_graph *graph = model->file.graph;
+    dia_graph *graph = model->graph;
     dia_value *value = dia_graph_variable(graph, name, tensor);
     bool is_listed = value && dia_map_put(&model->variables_by_name, &graph->arena, name, strlen(name), value);
     return dia_graph_check(graph, is_listed ? value : NULL);
@@ -65,7 +68,7 @@ static dia_value *add_variable(dia_model *model, const char *name, const dia_ten
 /* B starts as zeros, and A within 1 / sqrt(fan-in), as in PEFT. */
 static int add_factor(dia_shadow *shadow, const dia_adapter *adapter, bool is_left, dia_random_key key) {
     dia_model *model = &shadow->model;
-    dia_graph *graph = model->file.graph;
+    dia_graph *graph = model->graph;
     bool is_b = is_left == adapter->starts_left;
     int64_t shape[] = {is_left ? adapter->rows : shadow->rank, is_left ? shadow->rank : adapter->columns};
     dia_tensor tensor = dia_tensor_dense(DIA_F32, 2, shape, NULL);
@@ -91,8 +94,8 @@ static int add_factor(dia_shadow *shadow, const dia_adapter *adapter, bool is_le
 /* Nodes go on reading the owner's values, whose ids and numbers the shadow's variables have too. */
 static void fill(dia_shadow *shadow, const dia_adapter *adapters, uint64_t seed) {
     dia_model *model = &shadow->model;
-    dia_graph *graph = model->file.graph;
-    const dia_graph *source = shadow->owner->file.graph;
+    dia_graph *graph = model->graph;
+    const dia_graph *source = shadow->owner->graph;
     lengthen_tables(model, source, 2 * shadow->adapter_count);
     shadow->adapters = lengthened(graph, adapters, shadow->adapter_count, 0, sizeof *adapters);
     shadow->given = NEW(graph, void *, source->variable_count);
@@ -127,12 +130,12 @@ dia_shadow *dia_shadow_new(dia_model *owner, const dia_adapter *adapters, int co
         return NULL;
     }
     dia_arena arena = graph->arena;
-    *graph = *owner->file.graph;
+    *graph = *owner->graph;
     graph->arena = arena;
     graph->variables = NULL;
     graph->variable_count = 0;
     *shadow = (dia_shadow){*owner, owner, .adapter_count = count, .rank = rank};
-    shadow->model.file.graph = graph;
+    shadow->model.graph = graph;
     shadow->model.variables_by_name = (dia_map){0};
     shadow->model.planner = NULL;
     shadow->model.shadow = shadow;
@@ -209,7 +212,7 @@ void dia_merge_shadow(dia_model *owner) {
     dia_shadow *shadow = owner->ahead;
     if (shadow && dia_model_fetch(&shadow->model, NULL) != DIA_OK)
         return;
-    for (int i = 0, next = 0; shadow && i < owner->file.graph->variable_count; i++) {
+    for (int i = 0, next = 0; shadow && i < owner->graph->variable_count; i++) {
         const dia_adapter *adapter =
             next < shadow->adapter_count && shadow->adapters[next].weight == i ? &shadow->adapters[next++] : NULL;
         bool changes = adapter && !dia_is_zero_factor(tensor_of(&shadow->model, starting_factor(adapter)));
@@ -227,7 +230,7 @@ void dia_merge_shadow(dia_model *owner) {
 }
 
 void dia_follow_owner(dia_shadow *shadow) {
-    for (int i = 0; i < shadow->owner->file.graph->variable_count; i++) {
+    for (int i = 0; i < shadow->owner->graph->variable_count; i++) {
         void *block = tensor_of(shadow->owner, i)->data;
         if (block == shadow->given[i])
             continue;

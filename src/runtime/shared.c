@@ -47,7 +47,7 @@ void dia_unclaim(dia_shared_variable *const *variables, int count) {
 }
 
 void dia_model_share(dia_model *model, dia_shared_variable **variables) {
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     model->shared = variables;
     for (int i = 0; i < graph->variable_count; i++) {
         atomic_fetch_add(&variables[i]->owners, 1);
@@ -56,7 +56,7 @@ void dia_model_share(dia_model *model, dia_shared_variable **variables) {
 }
 
 void dia_model_stop_sharing(dia_model *model) {
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     for (int i = 0; model->shared && i < graph->variable_count; i++) {
         graph->variables[i]->tensor.data = NULL;
         dia_shared_variable_free(model->shared[i]);
@@ -64,7 +64,7 @@ void dia_model_stop_sharing(dia_model *model) {
 }
 
 static void borrow_blocks(dia_model *model) {
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     bool has_changed = false;
     dia_claim(model->shared, graph->variable_count);
     for (int i = 0; i < graph->variable_count; i++)
@@ -89,7 +89,7 @@ void dia_model_lock(dia_model *model) {
 
 void dia_model_unlock(dia_model *model) {
     model = model->shadow ? model->shadow->owner : model;
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     if (model->shared) {
         dia_merge_shadow(model); /* the others that share the variables would not */
         for (int i = 0; i < graph->variable_count; i++)

@@ -5,8 +5,7 @@
 
 dia_status dia_model_planner(dia_model *model, dia_planner **planner, dia_error *error) {
     *planner = NULL;
-    if (model->file.unsupported)
-        return dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", model->file.unsupported);
+    DIA_TRY(dia_check_supported(model, error));
     dia_model_lock(model);
     dia_status status = model->planner ? DIA_OK : dia_model_fetch(model, error);
     if (status == DIA_OK && !model->planner &&
@@ -22,7 +21,7 @@ static void build(dia_plan *plan, const dia_planner *planner, const void *contex
     dia_part part = *(const dia_part *)context;
     part.inputs = plan->key.inputs;
     dia_admit(model->device, plan->graph, false);
-    dia_specialise_part(plan->graph, model->file.graph, &part);
+    dia_specialise_part(plan->graph, model->graph, &part);
     if (model->device->backend->fuses)
         dia_optimise(plan->graph, plan->weight_cache);
     dia_target target = dia_target_of(plan, model);

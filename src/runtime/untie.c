@@ -56,7 +56,7 @@ static reading consumer_of(const untier *u, reading r) {
 }
 
 static void find_consumers(const untier *u) {
-    const dia_graph *graph = u->model->file.graph;
+    const dia_graph *graph = u->model->graph;
     for (int n = graph->node_count - 1; n >= 0; n--)
         for (int i = 0; i < dia_value_inputs(graph->nodes[n]); i++) {
             reading consumer = consumer_of(u, (reading){graph->nodes[n], i});
@@ -159,7 +159,7 @@ static bool note_reading(untier *u, reading r) {
 }
 
 static dia_status find_layers(untier *u, dia_error *error) {
-    const dia_graph *graph = u->model->file.graph;
+    const dia_graph *graph = u->model->graph;
     DIA_TRY(dia_follow_data(u->model, &u->arena, error));
     u->kinds = dia_classify_operands(u->model, &u->arena);
     u->uses = DIA_NEW(&u->arena, uint16_t, graph->value_count);
@@ -181,7 +181,7 @@ static dia_status find_layers(untier *u, dia_error *error) {
 
 /* Copies take no memory until they change, but each is packed, trained and saved. */
 static dia_status make_copies(const untier *u, dia_error *error) {
-    dia_onnx_file *file = &u->model->file;
+    dia_onnx_file *file = u->model->file;
     int64_t limit = u->model->options.max_file_bytes, room = limit;
     for (int i = 0; i < file->graph->variable_count; i++) {
         room -= (int64_t)dia_tensor_bytes(&file->graph->variables[i]->tensor);
@@ -211,7 +211,7 @@ static bool repeats_one_value(const dia_tensor *tensor) {
 }
 
 static dia_status untie(untier *u, dia_error *error) {
-    const dia_graph *graph = u->model->file.graph;
+    const dia_graph *graph = u->model->graph;
     if (!(u->is_candidate = DIA_NEW(&u->arena, bool, graph->variable_count)))
         return dia_fail_memory(error);
     bool has_candidates = false;
@@ -225,9 +225,9 @@ static dia_status untie(untier *u, dia_error *error) {
 }
 
 dia_status dia_untie_layers(dia_model *model, dia_error *error) {
-    const dia_onnx_file *file = &model->file;
+    const dia_onnx_file *file = model->file;
     /* A file without opsets cannot have weights that are not inputs too. */
-    if (!file->untying || file->unsupported || !file->model->n_opset_import)
+    if (!file || !file->untying || file->unsupported || !file->model->n_opset_import)
         return DIA_OK;
     untier u = {model, dia_arena_make(model->options.allocator)};
     dia_status status = untie(&u, error);

@@ -25,8 +25,8 @@ dia_status dia_model_fetch(dia_model *model, dia_error *error) {
         DIA_TRY(dia_model_fetch(&model->ahead->model, error));
         return dia_fail_memory(error);
     }
-    for (int i = 0; i < model->file.graph->variable_count; i++)
-        DIA_TRY(dia_fetch_block(model->file.graph->variables[i]->tensor.data, error));
+    for (int i = 0; i < model->graph->variable_count; i++)
+        DIA_TRY(dia_fetch_block(model->graph->variables[i]->tensor.data, error));
     return DIA_OK;
 }
 

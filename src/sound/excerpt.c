@@ -2,19 +2,24 @@
 
 #include "base/integers.h"
 
+typedef struct draft {
+    dia_graph *graph;
+    dia_tensor_info *inputs, *outputs;
+} draft;
+
 static dia_tensor_info port_named(dia_graph *graph, const char *kind, int number, dia_dtype dtype) {
     const char *name = dia_graph_check(graph, dia_arena_format(&graph->arena, "%s %d", kind, number));
     return (dia_tensor_info){name, dtype, DIA_FREE};
 }
 
-static void add_inputs(const dia_model *model, const dia_excerpt *excerpt, dia_onnx_file *file, dia_value **copies) {
-    const dia_graph *source = model->file.graph;
+static void add_inputs(const dia_model *model, const dia_excerpt *excerpt, draft *part, dia_value **copies) {
+    const dia_graph *source = model->graph;
     int first = excerpt->has_inputs ? source->input_count : 0;
     for (int i = 0; i < first + excerpt->cut_count; i++) {
         const dia_value *value = i < first ? source->inputs[i] : excerpt->cuts[i - first];
-        const dia_tensor_info *info = &file->inputs[i];
-        file->inputs[i] = i < first ? model->file.inputs[i] : port_named(file->graph, "cut", i, DIA_F32);
-        copies[value->id] = dia_graph_input(file->graph, info->name, &(dia_tensor){.dtype = info->dtype});
+        const dia_tensor_info *info = &part->inputs[i];
+        part->inputs[i] = i < first ? model->inputs[i] : port_named(part->graph, "cut", i, DIA_F32);
+        copies[value->id] = dia_graph_input(part->graph, info->name, &(dia_tensor){.dtype = info->dtype});
     }
 }
 
@@ -62,17 +67,17 @@ static bool copy_node(const dia_planner *planner, dia_graph *graph, const dia_no
     return copy != NULL;
 }
 
-static bool build(const dia_planner *planner, const dia_excerpt *excerpt, dia_onnx_file *file) {
-    const dia_graph *source = planner->model->file.graph;
-    dia_graph *graph = file->graph;
+static bool build(const dia_planner *planner, const dia_excerpt *excerpt, draft *part) {
+    const dia_graph *source = planner->model->graph;
+    dia_graph *graph = part->graph;
     dia_arena *arena = &graph->arena;
     dia_value **copies = dia_graph_check(graph, DIA_NEW(arena, dia_value *, source->value_count));
     bool *needed = dia_graph_check(graph, DIA_NEW(arena, bool, source->value_count));
-    file->inputs = dia_graph_check(graph, DIA_NEW(arena, dia_tensor_info, source->input_count + excerpt->cut_count));
-    file->outputs = dia_graph_check(graph, DIA_NEW(arena, dia_tensor_info, excerpt->output_count));
-    if (!copies || !needed || !file->inputs || !file->outputs)
+    part->inputs = dia_graph_check(graph, DIA_NEW(arena, dia_tensor_info, source->input_count + excerpt->cut_count));
+    part->outputs = dia_graph_check(graph, DIA_NEW(arena, dia_tensor_info, excerpt->output_count));
+    if (!copies || !needed || !part->inputs || !part->outputs)
         return false;
-    add_inputs(planner->model, excerpt, file, copies);
+    add_inputs(planner->model, excerpt, part, copies);
     dia_mark_excerpt(source, excerpt, needed);
     for (int n = 0; n < source->node_count; n++)
         if (dia_is_needed(source->nodes[n], needed) && !copy_node(planner, graph, source->nodes[n], copies))
@@ -81,7 +86,7 @@ static bool build(const dia_planner *planner, const dia_excerpt *excerpt, dia_on
         dia_value *output = copy_of(planner, graph, excerpt->outputs[i], copies);
         if (!output)
             return false;
-        file->outputs[i] = port_named(graph, "output", i, DIA_F32);
+        part->outputs[i] = port_named(graph, "output", i, DIA_F32);
         dia_graph_output(graph, output);
     }
     return graph->status == DIA_OK;
@@ -91,14 +96,15 @@ dia_status dia_model_of_excerpt(const dia_planner *planner, const dia_excerpt *e
                                 dia_error *error) {
     dia_model_options options = planner->model->options;
     options.on_warning = NULL;
-    dia_onnx_file file = {dia_graph_new(options.allocator, error)};
-    if (!file.graph)
+    draft part = {dia_graph_new(options.allocator, error)};
+    if (!part.graph)
         return DIA_ERROR_MEMORY;
-    if (build(planner, excerpt, &file))
-        return (*made = dia_model_from_file(&file, &options, error)) ? DIA_OK : error->code;
-    dia_status status = file.graph->status == DIA_ERROR_MEMORY
+    if (build(planner, excerpt, &part))
+        return (*made = dia_model_from_graph(part.graph, part.inputs, part.outputs, &options, error)) ? DIA_OK
+                                                                                                      : error->code;
+    dia_status status = part.graph->status == DIA_ERROR_MEMORY
                             ? dia_fail_memory(error)
                             : dia_fail(error, DIA_ERROR_UNSUPPORTED, "a part of the graph cannot run alone");
-    dia_graph_free(file.graph);
+    dia_graph_free(part.graph);
     return status;
 }

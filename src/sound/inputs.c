@@ -46,11 +46,11 @@ static dia_status offer(dia_sound_session *self, dia_sound_input *input, dia_err
     dia_tiler *tiler = &self->tiler;
     dia_tensor like;
     if (self->framing.bins)
-        DIA_TRY(dia_find_spectrum_port(&self->model->file.inputs[index], self->framing.frame, &input->port,
-                                       &input->bin_axis, error));
+        DIA_TRY(dia_find_spectrum_port(&self->model->inputs[index], self->framing.frame, &input->port, &input->bin_axis,
+                                       error));
     if (input->port.time < 0)
         return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" takes one spectrum, and another input takes many",
-                        self->model->file.inputs[index].name);
+                        self->model->inputs[index].name);
     if (!follows_lead(self, input)) {
         DIA_TRY(fill_window(self, input, 0, positions_of(self, input), DIA_ALL_CHANNELS, &like, error));
         return dia_tiler_set_tensor(tiler, index, &like, error);

@@ -228,7 +228,7 @@ static int64_t baked_count(const dia_node *node) {
 
 /* An exporter may declare a free length, and leave the one that it traced in the graph. */
 static dia_status find_geometry(dia_sound_session *self, dia_error *error) {
-    const dia_graph *graph = self->model->file.graph;
+    const dia_graph *graph = self->model->graph;
     int64_t near[DIA_TILE_AXES] = {self->length};
     DIA_TRY(dia_find_tile_geometry(&self->tiler, near, error));
     for (int n = 0, tries = 0; !self->tiler.has_base && tries < MOST_BAKED_LENGTHS && n < graph->node_count; n++)

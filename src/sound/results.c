@@ -5,7 +5,7 @@
 
 static dia_status blame(const dia_sound_request *request, dia_status status, dia_error *error) {
     if (status != DIA_OK)
-        dia_error_prefix(error, "output \"%s\"", request->session->model->file.outputs[request->output].name);
+        dia_error_prefix(error, "output \"%s\"", request->session->model->outputs[request->output].name);
     return status;
 }
 

@@ -60,7 +60,7 @@ static dia_status fail_null(dia_error *error) {
 }
 
 static dia_status find_input(const dia_sound_session *self, const char *name, int *index, dia_error *error) {
-    return self ? dia_find_tensor(self->model->file.inputs, (int)self->input_count, "input", name, index, error)
+    return self ? dia_find_tensor(self->model->inputs, (int)self->input_count, "input", name, index, error)
                 : fail_null(error);
 }
 
@@ -71,7 +71,7 @@ static dia_status set_source(dia_sound_session *self, int index, const dia_tenso
     int model_rate;
     DIA_TRY(dia_find_model_rate(self->model, &self->options, sample_rate, &model_rate, error));
     if (!dia_runs_in_frames(&self->options))
-        DIA_TRY(dia_find_waveform_port(&self->model->file.inputs[index], sound->shape[DIA_CHANNEL], &port, error));
+        DIA_TRY(dia_find_waveform_port(&self->model->inputs[index], sound->shape[DIA_CHANNEL], &port, error));
     input->port = port;
     input->source.sound = *sound;
     input->source.sample_rate = sample_rate;
@@ -112,16 +112,16 @@ dia_status dia_sound_session_request(dia_sound_session *session, const char *nam
                                      dia_error *error) {
     if (!session)
         return fail_null(error);
-    const dia_onnx_file *file = &session->model->file;
+    const dia_model *model = session->model;
     int index = 0;
-    if (name || !file->graph->output_count)
-        DIA_TRY(dia_find_tensor(file->outputs, file->graph->output_count, "output", name, &index, error));
+    if (name || !model->graph->output_count)
+        DIA_TRY(dia_find_tensor(model->outputs, model->graph->output_count, "output", name, &index, error));
     DIA_TRY(dia_check_form(form, error));
     forget_plan(session);
     if (!dia_arena_grow(&session->arena, &session->requests, session->request_count, sizeof *session->requests))
         return dia_fail_memory(error);
-    DIA_TRY(dia_tiler_request(&session->tiler, file->outputs[index].name, error));
-    session->requests[session->request_count++] = (dia_sound_request){name ? file->outputs[index].name : NULL, form};
+    DIA_TRY(dia_tiler_request(&session->tiler, model->outputs[index].name, error));
+    session->requests[session->request_count++] = (dia_sound_request){name ? model->outputs[index].name : NULL, form};
     return DIA_OK;
 }
 
@@ -152,7 +152,7 @@ void dia_sound_session_set_progress(dia_sound_session *session, dia_progress_cal
 }
 
 static const char *name_of(const dia_sound_session *self, const dia_sound_input *input) {
-    return self->model->file.inputs[input - self->inputs].name;
+    return self->model->inputs[input - self->inputs].name;
 }
 
 /* Sounds may have any rates if the model's is known, unless a stream is to take them side by side. */
@@ -179,7 +179,7 @@ static bool is_streamed(const dia_sound_session *self) {
     int bin_axis;
     if (!self->options.stft || self->options.state_count)
         return dia_runs_in_frames(&self->options);
-    return dia_find_spectrum_port(&self->model->file.inputs[self->lead - self->inputs], self->options.frame, &port,
+    return dia_find_spectrum_port(&self->model->inputs[self->lead - self->inputs], self->options.frame, &port,
                                   &bin_axis, NULL) != DIA_OK ||
            port.time < 0;
 }

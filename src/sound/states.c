@@ -16,7 +16,7 @@ bool dia_feeds_state(const dia_stream *self, int output) {
 }
 
 static void make_state(dia_stream *self, int input, int output) {
-    const dia_tensor_info *info = &self->model->file.inputs[input];
+    const dia_tensor_info *info = &self->model->inputs[input];
     int64_t shape[DIA_MAX_RANK] = {1};
     for (int axis = 0; axis < info->rank; axis++)
         shape[axis] = info->shape[axis] == DIA_FREE ? 1 : info->shape[axis];
@@ -26,18 +26,18 @@ static void make_state(dia_stream *self, int input, int output) {
 
 /* A name may hold '=' too. */
 static dia_status name_state(dia_stream *self, const char *pair, dia_error *error) {
-    const dia_onnx_file *file = &self->model->file;
+    const dia_model *model = self->model;
     size_t length = strcspn(pair, "=");
     for (int i = 0; i < self->port_count; i++) {
-        size_t own = strlen(file->inputs[i].name);
-        length = strncmp(pair, file->inputs[i].name, own) == 0 && pair[own] == '=' ? own : length;
+        size_t own = strlen(model->inputs[i].name);
+        length = strncmp(pair, model->inputs[i].name, own) == 0 && pair[own] == '=' ? own : length;
     }
     const char *name = dia_arena_format(&self->arena, "%.*s", (int)length, pair);
     int input, output;
     if (!name)
         return dia_fail_memory(error);
-    DIA_TRY(dia_find_tensor(file->inputs, self->port_count, "input", name, &input, error));
-    DIA_TRY(dia_find_tensor(file->outputs, file->graph->output_count, "output", pair + length + 1, &output, error));
+    DIA_TRY(dia_find_tensor(model->inputs, self->port_count, "input", name, &input, error));
+    DIA_TRY(dia_find_tensor(model->outputs, model->graph->output_count, "output", pair + length + 1, &output, error));
     if (self->ports[input].use || dia_feeds_state(self, output))
         return dia_fail(error, DIA_ERROR_ARGUMENT, "\"%s\" is in two states",
                         self->ports[input].use ? name : pair + length + 1);
@@ -61,7 +61,7 @@ static dia_status claim_the_rest(dia_stream *self, dia_error *error) {
     for (size_t i = 0; i < self->options.state_count; i++)
         has_auto |= is_auto(self->options.states[i]);
     for (int i = 0; i < self->port_count; i++) {
-        const dia_tensor_info *info = &self->model->file.inputs[i];
+        const dia_tensor_info *info = &self->model->inputs[i];
         if (self->ports[i].use || info->is_optional)
             continue;
         if (!has_auto)
@@ -99,7 +99,7 @@ static dia_status try_silence(dia_stream *self, dia_reserve *zeros, dia_error *e
 static dia_tensor output_like(const dia_stream *self, int output, bool has_run) {
     if (has_run)
         return *dia_session_output(self->session, (size_t)output);
-    const dia_tensor_info *info = &self->model->file.outputs[output];
+    const dia_tensor_info *info = &self->model->outputs[output];
     dia_tensor like = {NULL, info->dtype, info->rank};
     memcpy(like.shape, info->shape, sizeof like.shape);
     return like;
@@ -123,9 +123,9 @@ static bool is_requested(const dia_stream *self, int index) {
 
 /* A result may look like a state, so it feeds one only if too few others can. */
 static void pair_state(dia_stream *self, int input, bool has_run) {
-    const dia_tensor_info *inputs = self->model->file.inputs;
+    const dia_tensor_info *inputs = self->model->inputs;
     int first = -1, other = -1, others = 0, waiting = 0;
-    for (int i = self->model->file.graph->output_count - 1; i >= 0; i--) {
+    for (int i = self->model->graph->output_count - 1; i >= 0; i--) {
         dia_tensor like = output_like(self, i, has_run);
         if (dia_feeds_state(self, i) || !suits(&inputs[input], &like))
             continue;
@@ -145,7 +145,7 @@ static const dia_stream_port *adopt_shapes(dia_stream *self, bool has_run, bool 
     for (int i = 0; i < self->port_count; i++) {
         dia_stream_port *port = &self->ports[i];
         dia_tensor next = port->use == DIA_PORT_STATE ? output_like(self, port->output, has_run) : (dia_tensor){0};
-        if (!suits(&self->model->file.inputs[i], &next) || next.rank == DIA_FREE)
+        if (!suits(&self->model->inputs[i], &next) || next.rank == DIA_FREE)
             continue;
         for (int axis = 0; axis < next.rank; axis++) {
             int64_t now = next.rank == port->tensor.rank ? port->tensor.shape[axis] : 1, *size = &next.shape[axis];
@@ -177,7 +177,7 @@ static dia_status check_pairs(const dia_stream *self, dia_error *error) {
             port->use == DIA_PORT_STATE ? dia_session_output(self->session, (size_t)port->output) : NULL;
         if (next && (next->dtype != port->tensor.dtype || !dia_same_shape(next, &port->tensor)))
             return dia_fail(error, DIA_ERROR_SHAPE, "output \"%s\" is %s %s, so it cannot feed input \"%s\", of %s %s",
-                            self->model->file.outputs[port->output].name, dia_dtype_name(next->dtype),
+                            self->model->outputs[port->output].name, dia_dtype_name(next->dtype),
                             dia_shape_of(next).text, dia_port_name(self, port), dia_dtype_name(port->tensor.dtype),
                             dia_shape_of(&port->tensor).text);
     }

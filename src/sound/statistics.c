@@ -58,7 +58,7 @@ static dia_status open_stand_in(stand_in *self, const dia_pass *pass, int known,
                                          error));
     }
     for (int i = 0; i < output_count; i++)
-        DIA_TRY(dia_tiler_request(tiler, self->model->file.outputs[i].name, error));
+        DIA_TRY(dia_tiler_request(tiler, self->model->outputs[i].name, error));
     return dia_find_tile_geometry(tiler, like->base, error);
 }
 
@@ -69,7 +69,7 @@ static void close_stand_in(stand_in *self) {
 
 static void list_outputs(const dia_pass *pass, dia_value **values) {
     DIA_EACH_TILE_OUTPUT (output, pass->tiler)
-        *values++ = pass->session->model->file.graph->outputs[output->index];
+        *values++ = pass->session->model->graph->outputs[output->index];
 }
 
 /* Puts before the outputs the reductions that they need, each as its input and its output. Returns those values' count.
@@ -114,7 +114,7 @@ static dia_status choose(const dia_pass *pass, const dia_tiler *probe, dia_value
 
 static dia_status find_statistics(const dia_pass *pass, dia_statistics *found, dia_error *error) {
     dia_sound_session *session = pass->session;
-    const dia_graph *graph = session->model->file.graph;
+    const dia_graph *graph = session->model->graph;
     int output_count = (int)pass->tiler->output_count;
     bool *needed = DIA_NEW(&session->scratch, bool, graph->value_count);
     dia_value **ends = DIA_NEW(&session->scratch, dia_value *, 2 * graph->node_count + output_count);
@@ -201,7 +201,7 @@ static dia_status measure(const dia_pass *pass, int index, int64_t longest, dia_
     dia_pass own = *pass;
     own.take = add_part;
     own.user = &sums;
-    sums.input = alone->file.inputs->name;
+    sums.input = alone->inputs->name;
     sums.reducer = dia_session_new(alone, error);
     dia_status status =
         sums.reducer ? run_stand_in(pass, own, index, node->inputs, 1, longest, error) : DIA_ERROR_MEMORY;

@@ -36,7 +36,7 @@ static dia_tensor state_of(const dia_stream_port *port, int64_t lane, int turn) 
 static dia_status bind_state(const dia_stream *self, const dia_stream_port *port, int64_t lane, dia_error *error) {
     dia_tensor now = state_of(port, lane, self->turn), next = state_of(port, lane, !self->turn);
     DIA_TRY(dia_session_set_input(self->session, dia_port_name(self, port), &now, error));
-    return dia_session_set_output(self->session, self->model->file.outputs[port->output].name, next.data,
+    return dia_session_set_output(self->session, self->model->outputs[port->output].name, next.data,
                                   dia_tensor_bytes(&next), error);
 }
 
@@ -140,7 +140,7 @@ static dia_status prepare_runs(dia_stream *self, dia_error *error) {
     for (dia_stream_port *port = self->ports; port < self->ports + self->port_count; port++) {
         if (port->use != DIA_PORT_STATE)
             continue;
-        names[count++] = self->model->file.outputs[port->output].name;
+        names[count++] = self->model->outputs[port->output].name;
         if (!(port->tensor.data = dia_arena_buffer(&self->arena, state_bytes(self, port))))
             return dia_fail_memory(error);
     }

@@ -60,7 +60,7 @@ struct dia_stream {
     for (dia_stream_output *output = (self)->outputs; output < (self)->outputs + (self)->output_count; output++)
 
 static inline const char *dia_port_name(const dia_stream *self, const dia_stream_port *port) {
-    return self->model->file.inputs[port - self->ports].name;
+    return self->model->inputs[port - self->ports].name;
 }
 
 /* stream_inputs.c: gives each input that is no state its use and its tensor, and finds the framing. */

@@ -49,7 +49,7 @@ static int highest_known_rate(const dia_graph *graph, const dia_value *input) {
 
 /* A model that branches on its rate would take a higher one than it knows for its lowest. */
 static dia_status set_rate(dia_stream *self, dia_stream_port *port, const dia_tensor_info *info, dia_error *error) {
-    const dia_graph *graph = self->model->file.graph;
+    const dia_graph *graph = self->model->graph;
     int highest = highest_known_rate(graph, graph->inputs[port - self->ports]);
     if (highest && highest < self->model_rate && self->options.model_rate == DIA_FREE &&
         !dia_sound_recorded_rate(self->model))
@@ -107,7 +107,7 @@ static dia_status take_listed(dia_stream *self, const dia_stream_config *config,
     for (size_t i = 0; i < config->input_count; i++) {
         const dia_stream_input *given = &config->inputs[i];
         int index;
-        DIA_TRY(dia_find_tensor(self->model->file.inputs, self->port_count, "input", given->name, &index, error));
+        DIA_TRY(dia_find_tensor(self->model->inputs, self->port_count, "input", given->name, &index, error));
         dia_stream_port *port = &self->ports[index];
         if (port->use)
             return dia_fail(error, DIA_ERROR_ARGUMENT, "input \"%s\" is %s", given->name,
@@ -126,7 +126,7 @@ dia_status dia_open_stream_inputs(dia_stream *self, const dia_stream_config *con
     int64_t columns = 0;
     DIA_TRY(take_listed(self, config, &columns, error));
     for (int i = 0; i < self->port_count; i++) {
-        const dia_tensor_info *info = &self->model->file.inputs[i];
+        const dia_tensor_info *info = &self->model->inputs[i];
         dia_stream_port *port = &self->ports[i];
         if (!port->use && asks_for_rate(info))
             DIA_TRY(set_rate(self, port, info, error));

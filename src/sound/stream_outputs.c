@@ -7,10 +7,10 @@
 
 dia_status dia_list_stream_outputs(dia_stream *self, const dia_stream_config *config, dia_error *error) {
     static const dia_stream_request USUAL = {NULL, DIA_SOUND_EITHER};
-    const dia_onnx_file *file = &self->model->file;
+    const dia_model *model = self->model;
     const dia_stream_request *requests = config->request_count ? config->requests : &USUAL;
     size_t count = config->request_count ? config->request_count : 1;
-    if (!file->graph->output_count)
+    if (!model->graph->output_count)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the model has no output");
     if (!(self->outputs = DIA_NEW(&self->arena, dia_stream_output, count)))
         return dia_fail_memory(error);
@@ -20,14 +20,14 @@ dia_status dia_list_stream_outputs(dia_stream *self, const dia_stream_config *co
         *output = (dia_stream_output){.index = -1, .form = request->form};
         DIA_TRY(dia_check_form(request->form, error));
         if (request->name)
-            DIA_TRY(dia_find_tensor(file->outputs, file->graph->output_count, "output", request->name, &output->index,
+            DIA_TRY(dia_find_tensor(model->outputs, model->graph->output_count, "output", request->name, &output->index,
                                     error));
     }
     return DIA_OK;
 }
 
 static int first_result(const dia_stream *self) {
-    for (int i = 0; i < self->model->file.graph->output_count; i++)
+    for (int i = 0; i < self->model->graph->output_count; i++)
         if (!dia_feeds_state(self, i))
             return i;
     return 0;
@@ -60,7 +60,7 @@ static dia_status find_sound_axis(const dia_stream *self, dia_stream_output *out
     output->rates = (dia_rates){self->sample_rate, self->model_rate, is_sound ? hop : 1, framing->hop};
     if (is_sound && dia_feeds_state(self, output->index) && !dia_feeds_state(self, first_result(self)))
         return dia_fail(error, DIA_ERROR_ARGUMENT, "it is a state: name the output that is the sound, such as \"%s\"",
-                        self->model->file.outputs[first_result(self)].name);
+                        self->model->outputs[first_result(self)].name);
     if (is_sound || output->form != DIA_SOUND_SAMPLES)
         return DIA_OK;
     return dia_fail(error, DIA_ERROR_SHAPE, "its shape is %s, which is not %s: ask for its values, as in .npy",
@@ -145,7 +145,7 @@ dia_status dia_open_stream_outputs(dia_stream *self, dia_error *error) {
     bool gives_sound = false, are_all_mono = true, is_any_mono = false;
     EACH_OUTPUT(output, self) {
         output->index = output->index < 0 ? first_result(self) : output->index;
-        output->info.name = self->model->file.outputs[output->index].name;
+        output->info.name = self->model->outputs[output->index].name;
         output->like = *dia_session_output(self->session, (size_t)output->index);
         if (output->like.rank == DIA_FREE)
             return dia_fail(error, DIA_ERROR_TYPE, "output \"%s\" is absent, or is not one tensor", output->info.name);

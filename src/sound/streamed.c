@@ -12,8 +12,7 @@ static dia_status open_stream(dia_sound_session *self, dia_error *error) {
     for (size_t i = 0; i < self->input_count; i++) {
         const dia_tensor *sound = &self->inputs[i].source.sound, *tensor = &self->tiler.inputs[i].tensor;
         if (sound->rank || tensor->dtype)
-            inputs[config.input_count++] =
-                (dia_stream_input){self->model->file.inputs[i].name, sound->rank ? NULL : tensor};
+            inputs[config.input_count++] = (dia_stream_input){self->model->inputs[i].name, sound->rank ? NULL : tensor};
         if (sound->rank)
             config.channels = (int)dia_clamp(sound->shape[DIA_CHANNEL], config.channels, INT32_MAX);
     }

@@ -218,7 +218,7 @@ static void add_inputs(unroller *u, const dia_tiler *self, const int64_t *size, 
 
 void dia_unroll(const dia_tiler *self, const dia_planner *planner, const int64_t *size, dia_graph *graph,
                 dia_value **inputs, dia_value **outputs) {
-    const dia_graph *source = self->model->file.graph;
+    const dia_graph *source = self->model->graph;
     unroller u = {dia_specialiser_make(graph, source, planner->weight_cache), graph, self->model,
                   dia_graph_check(graph, DIA_NEW(&graph->arena, bool, source->value_count)),
                   dia_graph_check(graph, DIA_NEW(&graph->arena, const list *, source->value_count))};

@@ -28,7 +28,7 @@ static dia_status explain_loss(dia_tape *tape, int output, dia_error *error) {
     if (!dia_is_finite(&target) || dia_explain_nan(tape, false, SYMPTOM, &cause) == DIA_OK ||
         !strcmp(cause.message, SYMPTOM))
         dia_error_set(&cause, DIA_ERROR_NUMERIC, "%s: the target holds a NaN, or is too far from the output", SYMPTOM);
-    return dia_fail(error, DIA_ERROR_NUMERIC, "output \"%.200s\": %s", tape->trainer->model->file.outputs[output].name,
+    return dia_fail(error, DIA_ERROR_NUMERIC, "output \"%.200s\": %s", tape->trainer->model->outputs[output].name,
                     cause.message);
 }
 
@@ -37,7 +37,7 @@ static dia_status read_loss(dia_tape *tape, dia_error *error) {
     double share = tape->part_size ? (double)tape->inputs->shape[0] / (double)tape->samples : 1;
     if (tape->is_idle || isfinite(tape->loss += share * loss_at(tape, tape->plan->loss)))
         return DIA_OK;
-    for (int i = 0; i < tape->trainer->model->file.graph->output_count; i++)
+    for (int i = 0; i < tape->trainer->model->graph->output_count; i++)
         if (!isfinite(loss_at(tape, tape->plan->outputs[i].loss)))
             return explain_loss(tape, i, error);
     return dia_fail(error, DIA_ERROR_NUMERIC, "the loss is not finite: its sum over the outputs is too large");
@@ -69,7 +69,7 @@ static dia_status end(dia_trainer *trainer, dia_status status) {
 
 static dia_status check_learning(const dia_tape *tape, dia_error *error) {
     const dia_trainer *trainer = tape->trainer;
-    bool has_effect = tape->trainer->model->file.graph->input_count && !dia_tensor_count(&tape->inputs[0]);
+    bool has_effect = tape->trainer->model->graph->input_count && !dia_tensor_count(&tape->inputs[0]);
     for (int i = 0; i < trainer->variable_count; i++)
         has_effect |= tape->plan->variables[i].gradient != DIA_NO_PORT;
     for (int i = 0; i < trainer->norm_count; i++)
@@ -198,7 +198,7 @@ static dia_tensor whole_result(const dia_tape *tape, int output) {
 }
 
 static dia_status reserve_results(dia_tape *tape, dia_error *error) {
-    int count = tape->trainer->model->file.graph->output_count;
+    int count = tape->trainer->model->graph->output_count;
     size_t bytes = 0;
     for (int i = 0; i < count; i++) {
         tape->results[i] = whole_result(tape, i);
@@ -214,16 +214,16 @@ static dia_status reserve_results(dia_tape *tape, dia_error *error) {
 
 /* Copies a part's outputs to their place among the batch's. */
 static dia_status join_results(dia_tape *tape, dia_error *error) {
-    const dia_onnx_file *file = &tape->trainer->model->file;
+    const dia_model *model = tape->trainer->model;
     if (!tape->part_start)
         DIA_TRY(reserve_results(tape, error));
-    for (int i = 0; i < file->graph->output_count; i++) {
+    for (int i = 0; i < model->graph->output_count; i++) {
         dia_tensor part = dia_tape_tensor(tape, tape->plan->outputs[i].result), place = tape->results[i];
         place.shape[0] = tape->inputs->shape[0];
         if (!dia_same_shape(&part, &place))
             return dia_fail(error, DIA_ERROR_SHAPE,
-                            "output \"%.200s\" has shape %s for some samples, and %s for others", file->outputs[i].name,
-                            dia_shape_of(&place).text, dia_shape_of(&part).text);
+                            "output \"%.200s\" has shape %s for some samples, and %s for others",
+                            model->outputs[i].name, dia_shape_of(&place).text, dia_shape_of(&part).text);
         place.data = (char *)place.data + tape->part_start * place.strides[0] * (int64_t)dia_dtype_size(place.dtype);
         dia_convert(&place, &part);
     }

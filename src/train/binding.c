@@ -32,8 +32,8 @@ static dia_status sort_tensors(const dia_tensor_info *infos, int info_count, con
 }
 
 dia_status dia_bind_outputs(dia_tape *tape, const dia_named_tensor *tensors, size_t count, dia_error *error) {
-    const dia_onnx_file *file = &tape->trainer->model->file;
-    return sort_tensors(file->outputs, file->graph->output_count, "output", tensors, count, tape->targets, error);
+    const dia_model *model = tape->trainer->model;
+    return sort_tensors(model->outputs, model->graph->output_count, "output", tensors, count, tape->targets, error);
 }
 
 /* The input as the plan reads it: the caller's own, or a dense one without data yet. */
@@ -67,8 +67,8 @@ static void stage(dia_tensor *staged, const dia_tensor *given, char **next) {
 dia_status dia_bind_inputs(dia_tape *tape, const dia_named_tensor *tensors, size_t count, bool must_copy,
                            dia_error *error) {
     const dia_model *model = tape->trainer->model;
-    int input_count = model->file.graph->input_count, output_count = model->file.graph->output_count;
-    DIA_TRY(sort_tensors(model->file.inputs, input_count, "input", tensors, count, tape->given, error));
+    int input_count = model->graph->input_count, output_count = model->graph->output_count;
+    DIA_TRY(sort_tensors(model->inputs, input_count, "input", tensors, count, tape->given, error));
     DIA_TRY(dia_check_bound(model, tape->given, true, error));
     dia_tensor *targets = tape->whole + dia_first_target(tape->trainer);
     size_t bytes = 0;

@@ -17,7 +17,7 @@ static int compare_keys(const void *a, const void *b) {
 
 /* By value: 1 + the place of the first node that reads it, or a weight made from it, together with data. */
 static void find_first_uses(const dia_model *model, int *uses) {
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     for (int n = graph->node_count - 1; n >= 0; n--) {
         const dia_node *node = graph->nodes[n];
         const dia_value *output = node->outputs[0];
@@ -29,7 +29,7 @@ static void find_first_uses(const dia_model *model, int *uses) {
 }
 
 dia_status dia_order_gradients(dia_trainer *trainer, dia_error *error) {
-    const dia_graph *graph = trainer->model->file.graph;
+    const dia_graph *graph = trainer->model->graph;
     int *uses = DIA_NEW(&trainer->arena, int, graph->value_count), count = trainer->variable_count;
     int64_t *order = trainer->gradient_order = DIA_NEW(&trainer->arena, int64_t, count);
     if (!uses || !order)
@@ -60,7 +60,7 @@ static void fill_buckets(dia_train_plan *plan) {
 
 static uint64_t signature_of(const dia_trainer *trainer, const dia_train_plan *plan) {
     uint64_t digest = dia_digest_word(plan->request.purpose, plan->request.gradients);
-    for (int i = 0; i < trainer->model->file.graph->output_count; i++)
+    for (int i = 0; i < trainer->model->graph->output_count; i++)
         digest = dia_digest_word(digest, plan->outputs[i].target != DIA_NO_PORT);
     for (int i = 0; i < trainer->variable_count; i++)
         digest = dia_digest_word(digest, plan->variables[i].gradient != DIA_NO_PORT);

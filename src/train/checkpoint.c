@@ -68,8 +68,8 @@ static dia_status describe_variable(const describer *d, int variable) {
     const dia_variable_state *state = &trainer->variables[variable];
     if (d->version > 1)
         DIA_TRY(describe(d, "role", variable, (dia_tensor){(void *)&state->role, DIA_U8}, NULL));
-    else if (dia_origin_of(&trainer->model->file, variable) != variable ||
-             dia_is_in_subgraph(&trainer->model->file, variable))
+    else if (dia_origin_of(trainer->model->file, variable) != variable ||
+             dia_is_in_subgraph(trainer->model->file, variable))
         return DIA_OK;
     DIA_TRY(describe(d, "variable", variable, values_of(d, variable), NULL));
     dia_tensor best = dia_best_values(trainer, variable);
@@ -173,7 +173,7 @@ static dia_status load_variable(loader *l, int variable, dia_error *error) {
     const dia_tensor *values, *steps;
     DIA_TRY(find(l, "variable", variable, &values, error));
     DIA_TRY(load_block(l, "variable", variable, dtype, &state->stored, error));
-    if (!values && dia_is_in_subgraph(&l->trainer->model->file, variable)) /* version 1 has none of these */
+    if (!values && dia_is_in_subgraph(l->trainer->model->file, variable)) /* version 1 has none of these */
         state->stored = dia_retain(dia_stored(l->trainer, variable)->data);
     if (values && values->dtype == DIA_F32 && dtype != DIA_F32)
         DIA_TRY(load_block(l, "variable", variable, DIA_F32, &state->master, error));
@@ -205,7 +205,7 @@ static dia_status load_roles(loader *l, dia_error *error) {
         DIA_TRY(find(l, "role", i, &stored, error));
         int64_t role = dia_get_int(stored, 0);
         bool may_differ =
-            !(model->uses[model->file.graph->variables[i]->id] & (DIA_AS_SHAPE | DIA_AS_MEAN | DIA_AS_VARIANCE));
+            !(model->uses[model->graph->variables[i]->id] & (DIA_AS_SHAPE | DIA_AS_MEAN | DIA_AS_VARIANCE));
         if (role != model->variables[i].role && !(may_differ && (role == DIA_ROLE_FIXED || role == DIA_ROLE_LEARNED)))
             return dia_fail(error, DIA_ERROR_SHAPE, "it belongs to another model: \"%.200s\" has another role in it",
                             model->variables[i].name);

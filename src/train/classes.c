@@ -20,7 +20,7 @@ static const dia_features *deepest(const dia_features *outputs, int count) {
 
 static dia_status set_head(dia_model *model, dia_arena *arena, const char *name, int64_t classes, dia_head_kind kind,
                            uint64_t seed, dia_error *error) {
-    const dia_onnx_file *file = &model->file;
+    const dia_onnx_file *file = model->file;
     int count = file->graph->output_count, named = -1, first_features = -1;
     if (name)
         DIA_TRY(dia_find_tensor(file->outputs, count, "output", name, &named, error));

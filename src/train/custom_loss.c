@@ -41,7 +41,7 @@ const dia_tensor *dia_tape_output(const dia_tape *tape, size_t index) {
 static dia_status fill_seed(const dia_tape *tape, int output, dia_error *error) {
     dia_tensor seed = dia_tape_result(tape, tape->plan->outputs[output].seed);
     dia_tensor given = tape->targets[output].dtype ? tape->targets[output] : dia_zeros_like(&seed);
-    const char *name = tape->trainer->model->file.outputs[output].name;
+    const char *name = tape->trainer->model->outputs[output].name;
     if (!seed.dtype && tape->targets[output].dtype)
         return dia_fail(error, DIA_ERROR_TYPE, "output \"%s\" has type %s, and so no gradient", name,
                         dia_dtype_name(tape->results[output].dtype));
@@ -60,13 +60,13 @@ static dia_status fill_seeds(dia_tape *tape, const dia_named_tensor *gradients, 
                             ? "the backward pass has run already, and has used up what it needs"
                             : "the forward pass asked for no gradients");
     DIA_TRY(dia_bind_outputs(tape, gradients, count, error));
-    for (int i = 0; i < tape->trainer->model->file.graph->output_count; i++)
+    for (int i = 0; i < tape->trainer->model->graph->output_count; i++)
         DIA_TRY(fill_seed(tape, i, error));
     return DIA_OK;
 }
 
 dia_status dia_tape_backward(dia_tape *tape, const dia_named_tensor *gradients, size_t count, dia_error *error) {
-    const dia_graph *source = tape->trainer->model->file.graph;
+    const dia_graph *source = tape->trainer->model->graph;
     DIA_TRY(dia_ranks_agree(tape->trainer->ranks, fill_seeds(tape, gradients, count, error), error));
     tape->can_go_back = false;
     DIA_TRY(dia_commit(tape->trainer, tape, DIA_COMMIT_GRADIENTS, dia_run_backward(tape, DIA_OK, error), error));

@@ -52,10 +52,10 @@ static bool add_rounds(const lister *l, const dia_routine *routine) {
 dia_status dia_list_decisions(dia_trainer *trainer, dia_error *error) {
     const dia_model *model = trainer->model;
     dia_decisions *decisions = &trainer->decisions;
-    lister l = {trainer, DIA_NEW(&trainer->arena, bool, model->file.graph->value_count), INT_MAX};
+    lister l = {trainer, DIA_NEW(&trainer->arena, bool, model->graph->value_count), INT_MAX};
     bool has_memory = l.is_listed && add_rounds(&l, &model->schedule.main);
-    int inputs = model->file.graph->input_count;
-    int count = dia_first_target(trainer) + model->file.graph->output_count;
+    int inputs = model->graph->input_count;
+    int count = dia_first_target(trainer) + model->graph->output_count;
     if (!has_memory || !(decisions->decides = DIA_NEW(&trainer->arena, bool, count)))
         return dia_fail_memory(error);
     for (int i = 0; i < inputs + decisions->count; i++)
@@ -69,7 +69,7 @@ dia_status dia_list_decisions(dia_trainer *trainer, dia_error *error) {
 }
 
 static dia_status keep_decisions(dia_tape *tape, int first, int end, dia_error *error) {
-    dia_tensor *kept = tape->inputs + tape->trainer->model->file.graph->input_count;
+    dia_tensor *kept = tape->inputs + tape->trainer->model->graph->input_count;
     for (int i = first; i < end; i++) {
         dia_tensor found = dia_tape_tensor(tape, tape->plan->graph->input_count + i - first);
         DIA_TRY(dia_grow(tape->trainer->model->options.allocator, &tape->decided[i], dia_tensor_bytes(&found), error));
@@ -82,7 +82,7 @@ static dia_status keep_decisions(dia_tape *tape, int first, int end, dia_error *
 dia_status dia_decide(dia_tape *tape, const dia_request *whole, dia_error *error) {
     const dia_decisions *decisions = &tape->trainer->decisions;
     for (int i = 0; i < decisions->count; i++)
-        tape->inputs[tape->trainer->model->file.graph->input_count + i] = (dia_tensor){0};
+        tape->inputs[tape->trainer->model->graph->input_count + i] = (dia_tensor){0};
     for (int round = 0, known = 0; round < decisions->round_count; known = decisions->round_ends[round++]) {
         int end = decisions->round_ends[round];
         dia_request request = {whole->purpose,

@@ -15,7 +15,7 @@ static dia_status first_of(dia_status status, dia_status later, const dia_error 
 }
 
 static uint64_t digest_model(dia_trainer *trainer) {
-    const dia_graph *graph = trainer->model->file.graph;
+    const dia_graph *graph = trainer->model->graph;
     uint64_t digest = 0;
     for (int n = 0; n < graph->node_count; n++)
         digest = dia_digest_bytes(digest, graph->nodes[n]->op->name, strlen(graph->nodes[n]->op->name));

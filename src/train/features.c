@@ -49,7 +49,7 @@ static dia_status try_sizes(const dia_model *model, dia_graph **trial, dia_error
     static const int64_t GUESSES[][2] = {{3, 224},  {1, 224}, {3, 256}, {3, 384}, {3, 518},   {3, 512},   {3, 448},
                                          {3, 336},  {3, 192}, {3, 128}, {3, 112}, {3, 96},    {3, 64},    {3, 32},
                                          {3, 1024}, {1, 96},  {1, 28},  {4, 64},  {1, 16000}, {80, 3000}, {128, 3000}};
-    const dia_graph *source = model->file.graph;
+    const dia_graph *source = model->graph;
     dia_status status = dia_fail(error, DIA_ERROR_UNSUPPORTED, "its shapes depend on its data");
     int64_t patched[2];
     int count = DIA_COUNT_OF(GUESSES) + dia_find_patched_picture(model, &patched[0], &patched[1]);
@@ -63,7 +63,7 @@ static dia_status try_sizes(const dia_model *model, dia_graph **trial, dia_error
         if (!dia_model_is_static(model))
             return status;
         for (int i = 0; i < source->input_count; i++) {
-            dia_tensor_info info = model->file.inputs[i];
+            dia_tensor_info info = model->inputs[i];
             bool has_channels = info.rank > 2 && !is_channels_last_picture(info.rank, info.shape);
             for (int axis = 0; axis < info.rank; axis++)
                 if (info.shape[axis] == DIA_FREE)
@@ -130,7 +130,7 @@ static int64_t find_picture(const dia_graph *trial, dia_features *f) {
 }
 
 static bool has_class_token(const dia_model *model, const dia_features *f) {
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     for (int i = 0; f->type.rank == 3 && f->is_channels_last && i < graph->variable_count; i++) {
         const dia_tensor *token = &graph->variables[i]->tensor;
         if (token->rank == 3 && token->shape[1] == 1 && token->shape[2] == f->channels && f->leading_tokens)
@@ -161,7 +161,7 @@ static bool projects(const dia_model *model, const tail *t, const dia_features *
     const dia_node *before = tail_of(model, t->product->inputs[0]).product;
     bool ends_bottleneck = before && dia_is_convolution(t->product) && dia_int_attribute(before, "group", 1) > 1;
     bool is_deep = f->channels >= 64 && f->positions > 1 && f->type.rank > 3 && reduction >= 16 * 16;
-    return mentions(model->file.outputs[f->output].name, WORDS) ||
+    return mentions(model->outputs[f->output].name, WORDS) ||
            (is_width(f->channels) &&
             (t->is_normalised || is_deep || (ends_bottleneck && (f->is_smaller || f->positions == 1))));
 }
@@ -190,7 +190,7 @@ static dia_output_meaning judge(const dia_model *model, const dia_graph *trial, 
     bool is_features;
     if (t->product && kind == DIA_HEAD_PER_EXAMPLE && f->positions > 1)
         is_features = true;
-    else if (mentions(model->file.outputs[f->output].name, WORDS) && !t->is_activated &&
+    else if (mentions(model->outputs[f->output].name, WORDS) && !t->is_activated &&
              (t->product || !is_width(f->channels)))
         is_features = false;
     else if (t->product)
@@ -201,7 +201,7 @@ static dia_output_meaning judge(const dia_model *model, const dia_graph *trial, 
 }
 
 dia_status dia_find_features(const dia_model *model, dia_head_kind kind, dia_features *outputs, dia_error *error) {
-    const dia_graph *source = model->file.graph;
+    const dia_graph *source = model->graph;
     dia_graph *trial = NULL;
     dia_error cause;
     dia_status tried = DIA_OK, status = DIA_OK;
@@ -219,7 +219,7 @@ dia_status dia_find_features(const dia_model *model, dia_head_kind kind, dia_fea
         else if (!i && (t.is_activated || !t.product))
             status = dia_fail(error, DIA_ERROR_UNSUPPORTED,
                               "output \"%.200s\" has no plain head, and a new one needs its shape: %s",
-                              model->file.outputs[i].name, cause.message);
+                              model->outputs[i].name, cause.message);
     }
     dia_graph_free(trial);
     return status;

@@ -30,7 +30,7 @@ static dia_adapter view_of(const dia_node *node, int input, const dia_value *wei
 /* By variable, with no rows for one that is not a product's weight. A weight that the graph computes, as by weight
  * normalisation or by cutting a larger one, is adapted in the matrix that it comes from. */
 static dia_status find_matrices(const dia_model *model, dia_adapter *views, dia_error *error) {
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     for (int i = 0; i < graph->variable_count; i++) {
         const dia_value *value = graph->variables[i];
         if (model->uses[value->id] & DIA_AS_INGREDIENT && dia_long_axes(&value->tensor) > 1 &&
@@ -56,7 +56,7 @@ static dia_status find_matrices(const dia_model *model, dia_adapter *views, dia_
 /* `is_fresh` says by variable which layers look newly drawn on trained ones, and may be NULL. */
 static dia_status attach(dia_trainer *trainer, int64_t rank, uint64_t seed, const bool *is_fresh, dia_error *error) {
     dia_model *model = trainer->model;
-    int variables = model->file.graph->variable_count, count = 0;
+    int variables = model->graph->variable_count, count = 0;
     dia_adapter *views = DIA_NEW(&trainer->arena, dia_adapter, variables);
     if (!views || !(trainer->tunings = DIA_NEW(&trainer->arena, uint8_t, 3 * (size_t)variables)))
         return dia_fail_memory(error);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 static dia_status check_ports(const dia_tape *tape, bool went_back, dia_error *error) {
-    const dia_graph *source = tape->trainer->model->file.graph;
+    const dia_graph *source = tape->trainer->model->graph;
     for (int port = 0; port < tape->plan->graph->input_count; port++) {
         bool is_seed = false, is_target = false;
         for (int i = 0; i < source->output_count; i++) {

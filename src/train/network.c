@@ -96,7 +96,7 @@ static void start_twin(dia_network_builder *b) {
     dia_tensor *inputs =
         dia_graph_check(b->graph, dia_arena_copy(&b->graph->arena, given, (size_t)count, sizeof *given));
     for (int i = 0; inputs && i < count; i++) {
-        const dia_tensor_info *info = &model->file.inputs[i];
+        const dia_tensor_info *info = &model->inputs[i];
         if (dia_is_half(info->dtype) && !given[i].data)
             inputs[i].dtype = info->dtype;
         if (given[i].data || info->rank < 1 || info->shape[0] < 1 || info->shape[0] == given[i].shape[0])
@@ -235,7 +235,7 @@ static void add_loss(dia_network_builder *b, int index, dia_value *output, dia_t
     dia_graph *graph = b->graph;
     const dia_request *request = &b->plan->request;
     const dia_loss_options *loss = &b->trainer->loss;
-    const char *name = b->trainer->model->file.outputs[index].name;
+    const char *name = b->trainer->model->outputs[index].name;
     if (output->tensor.dtype != DIA_F32) {
         graph->status = dia_fail(&graph->error, DIA_ERROR_TYPE, "output \"%s\" has type %s, and a loss needs floats",
                                  name, dia_dtype_name(output->tensor.dtype));
@@ -297,7 +297,7 @@ static void add_network(dia_network_builder *b) {
 }
 
 void dia_build_forward(const dia_trainer *trainer, const dia_planner *planner, dia_train_plan *plan) {
-    const dia_graph *source = trainer->model->file.graph;
+    const dia_graph *source = trainer->model->graph;
     dia_graph *graph = plan->graph;
     dia_network_builder b = {trainer, plan, graph, dia_specialiser_make(graph, source, plan->weight_cache)};
     dia_body whole = dia_graph_body(source);

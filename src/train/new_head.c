@@ -175,7 +175,7 @@ static dia_model *load(const dia_model *model, const dia_tensor *bytes, dia_erro
 }
 
 static dia_status adopt(dia_model *model, dia_model *longer, const builder *h, dia_error *error) {
-    dia_graph *graph = longer->file.graph;
+    dia_graph *graph = longer->graph;
     if (!(longer->new_head = DIA_NEW(&graph->arena, bool, graph->variable_count))) {
         dia_model_free(longer);
         return dia_fail_memory(error);
@@ -198,13 +198,13 @@ dia_status dia_add_head(dia_model *model, int output, const dia_features *featur
         return dia_fail(error, DIA_ERROR_SHAPE,
                         "output \"%.200s\" has one set of features for each example, and a class for each position "
                         "needs maps or tokens: export the model without its pooling",
-                        model->file.outputs[output].name);
+                        model->outputs[output].name);
     dia_tensor_info inputs[3];
     dia_error cause;
-    builder h = {{dia_graph_new(model->options.allocator, &cause)}, &model->file, features, .inputs = inputs};
-    h.opset = dia_onnx_opset(&model->file);
+    builder h = {{dia_graph_new(model->options.allocator, &cause)}, model->file, features, .inputs = inputs};
+    h.opset = dia_onnx_opset(model->file);
     h.classes = classes;
-    dia_tensor *bytes = h.b.graph ? build(&h, &model->file, output, is_per_position, seed, &cause) : NULL;
+    dia_tensor *bytes = h.b.graph ? build(&h, model->file, output, is_per_position, seed, &cause) : NULL;
     dia_model *longer = bytes ? load(model, bytes, &cause) : NULL;
     dia_tensor_free(bytes);
     dia_status status =

@@ -147,7 +147,7 @@ dia_status dia_replace_options(dia_optimizer *optimizer, const dia_optimizer_opt
 }
 
 dia_status dia_optimizer_serve(dia_optimizer *optimizer, dia_model *model, dia_error *error) {
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     if (optimizer->is_serving)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the optimiser already serves another trainer");
     if (!optimizer->moments) {

@@ -55,7 +55,7 @@ static void mark_parameters(const dia_model *model, const dia_node *node, const 
 
 /* Marks the variables that match, by id, and returns whether there are any. A follower's mark goes to its leader. */
 static bool mark_matches(const dia_trainer *trainer, const char *pattern, bool by_module, bool *marks) {
-    const dia_graph *graph = trainer->model->file.graph;
+    const dia_graph *graph = trainer->model->graph;
     memset(marks, 0, (size_t)graph->value_count);
     for (int n = 0; n < trainer->model->node_count; n++)
         if (dia_matches_node(pattern, trainer->model->nodes[n], by_module))
@@ -64,7 +64,7 @@ static bool mark_matches(const dia_trainer *trainer, const char *pattern, bool b
             mark_parameters(trainer->model, trainer->model->nodes[n], pattern, marks);
     dia_trace_marks(trainer, marks);
     const dia_shadow *shadow = trainer->model->shadow;
-    int first_factor = shadow ? shadow->owner->file.graph->variable_count : graph->variable_count;
+    int first_factor = shadow ? shadow->owner->graph->variable_count : graph->variable_count;
     /* "*B" would match factors by chance, so these go by name only where the pattern says so. */
     bool has_match = false, names_factors = strstr(pattern, "lora_") != NULL;
     for (int i = 0; i < (names_factors ? graph->variable_count : first_factor); i++) {
@@ -102,13 +102,13 @@ static dia_status need_matches(const dia_trainer *trainer, const char *pattern, 
 dia_status dia_match_pattern(const dia_trainer *trainer, const char *pattern, bool *is_match, dia_error *error) {
     DIA_TRY(need_matches(trainer, pattern, trainer->marks, error));
     for (int i = 0; i < trainer->variable_count; i++)
-        is_match[i] = trainer->marks[trainer->model->file.graph->variables[i]->id];
+        is_match[i] = trainer->marks[trainer->model->graph->variables[i]->id];
     return DIA_OK;
 }
 
 /* Why a fixed variable cannot learn, or NULL. */
 static const char *obstacle(const dia_trainer *trainer, int variable) {
-    const dia_value *value = trainer->model->file.graph->variables[variable];
+    const dia_value *value = trainer->model->graph->variables[variable];
     unsigned uses = trainer->model->uses[value->id];
     return uses & DIA_AS_SHAPE                      ? "it decides a shape"
            : uses & (DIA_AS_MEAN | DIA_AS_VARIANCE) ? "it also serves as a BatchNorm's running statistic"
@@ -121,7 +121,7 @@ static const char *obstacle(const dia_trainer *trainer, int variable) {
 typedef enum priority { UNMATCHED, CANNOT_LEARN, SCALAR, CONSTANT, WEIGHT, NAMED } priority;
 
 static priority priority_of(const dia_trainer *trainer, const char *pattern, const bool *marks, int variable) {
-    const dia_value *value = trainer->model->file.graph->variables[variable];
+    const dia_value *value = trainer->model->graph->variables[variable];
     if (!marks[value->id])
         return UNMATCHED;
     if (trainer->variables[variable].role != DIA_ROLE_FIXED)
@@ -142,7 +142,7 @@ static priority best_priority(const dia_trainer *trainer, const char *pattern, c
 /* With LoRA, to thaw a layer is to give it its adapter. Only a pattern that matches no matrix means the rest. */
 static bool has_matrix(const dia_trainer *trainer, const bool *marks) {
     for (int i = 0; trainer->tunings && i < trainer->variable_count; i++)
-        if (marks[trainer->model->file.graph->variables[i]->id] && trainer->tunings[i] != DIA_TUNED_ON_REQUEST &&
+        if (marks[trainer->model->graph->variables[i]->id] && trainer->tunings[i] != DIA_TUNED_ON_REQUEST &&
             dia_stored(trainer, i)->rank > 1)
             return true;
     return false;

@@ -50,13 +50,13 @@ static int add_seeds(const dia_trainer *trainer, dia_train_plan *plan, dia_value
         return 1;
     }
     int count = 0;
-    for (int i = 0; i < trainer->model->file.graph->output_count && graph->status == DIA_OK; i++) {
+    for (int i = 0; i < trainer->model->graph->output_count && graph->status == DIA_OK; i++) {
         dia_output_ports *ports = &plan->outputs[i];
         if (ports->result == DIA_NO_PORT || graph->outputs[ports->result]->tensor.dtype != DIA_F32)
             continue;
         ports->seed = graph->input_count;
         values[count] = graph->outputs[ports->result];
-        seeds[count] = dia_graph_input(graph, trainer->model->file.outputs[i].name, &values[count]->tensor);
+        seeds[count] = dia_graph_input(graph, trainer->model->outputs[i].name, &values[count]->tensor);
         count++;
     }
     return count;
@@ -65,7 +65,7 @@ static int add_seeds(const dia_trainer *trainer, dia_train_plan *plan, dia_value
 /* Whoever has named a fixed variable to learn must hear that it cannot. */
 static void check_unfixed(const dia_trainer *trainer, dia_train_plan *plan) {
     bool has_all_seeds = plan->request.gradients & DIA_GRADIENT_VARIABLES && plan->graph->status == DIA_OK;
-    for (int i = 0; has_all_seeds && i < trainer->model->file.graph->output_count; i++)
+    for (int i = 0; has_all_seeds && i < trainer->model->graph->output_count; i++)
         has_all_seeds = plan->outputs[i].seed != DIA_NO_PORT || plan->outputs[i].target != DIA_NO_PORT;
     for (int i = 0; has_all_seeds && i < trainer->variable_count; i++)
         if (trainer->variables[i].is_unfixed && trainer->variables[i].learns && !plan->variables[i].is_reached)
@@ -76,7 +76,7 @@ static void check_unfixed(const dia_trainer *trainer, dia_train_plan *plan) {
 
 static void add_backward(const dia_trainer *trainer, dia_train_plan *plan) {
     dia_graph *graph = plan->graph;
-    const dia_graph *source = trainer->model->file.graph;
+    const dia_graph *source = trainer->model->graph;
     int most = source->variable_count + source->input_count, count = 0;
     dia_value **values = NEW(graph, dia_value *, source->output_count),
               **seeds = NEW(graph, dia_value *, source->output_count);
@@ -129,7 +129,7 @@ static void shift(int *port, const dia_graph *graph) {
 
 /* Only now is it known how many inputs come before the outputs. */
 static void number_ports(const dia_trainer *trainer, dia_train_plan *plan) {
-    const dia_graph *source = trainer->model->file.graph;
+    const dia_graph *source = trainer->model->graph;
     for (int i = 0; i < source->input_count; i++)
         shift(&plan->input_gradients[i], plan->graph);
     for (int i = 0; i < source->output_count; i++) {
@@ -148,7 +148,7 @@ static void number_ports(const dia_trainer *trainer, dia_train_plan *plan) {
 
 static void start(const dia_trainer *trainer, const dia_request *request, dia_train_plan *plan) {
     dia_graph *graph = plan->graph;
-    const dia_graph *source = trainer->model->file.graph;
+    const dia_graph *source = trainer->model->graph;
     plan->request = *request;
     plan->request.inputs = plan->whole->key.inputs;
     plan->outputs = NEW(graph, dia_output_ports, source->output_count);
@@ -186,7 +186,7 @@ static void compile(const dia_trainer *trainer, dia_train_plan *plan, int early_
     dia_graph *graph = plan->graph;
     dia_tensor *layouts = NEW(graph, dia_tensor, graph->input_count);
     for (int i = 0; layouts && i < graph->input_count; i++)
-        layouts[i] = i < model->file.graph->input_count ? plan->request.inputs[i] : graph->inputs[i]->tensor;
+        layouts[i] = i < model->graph->input_count ? plan->request.inputs[i] : graph->inputs[i]->tensor;
     dia_target target = dia_target_of(plan->whole, model);
     target.is_training = true;
     target.inputs = layouts;
@@ -201,7 +201,7 @@ static void count_bytes(const dia_trainer *trainer, dia_train_plan *plan) {
     size_t bytes = plan->program->workspace_bytes;
     for (int i = 0; i < graph->output_count; i++)
         bytes = dia_add_bytes(bytes, dia_slot_bytes(&graph->outputs[i]->tensor));
-    for (int i = 0; i < trainer->model->file.graph->output_count; i++)
+    for (int i = 0; i < trainer->model->graph->output_count; i++)
         if (plan->outputs[i].seed != DIA_NO_PORT)
             bytes = dia_add_bytes(bytes, dia_slot_bytes(&graph->inputs[plan->outputs[i].seed]->tensor));
     plan->first_gradient = plan->end_gradient = dia_port_count(plan);
@@ -263,7 +263,7 @@ static void build(dia_plan *whole, const dia_planner *planner, const void *conte
 
 dia_plan_key dia_request_key(const dia_trainer *trainer, const dia_request *request, const void *tag, size_t tag_size) {
     return (dia_plan_key){request->inputs, trainer->decisions.decides,
-                          dia_first_target(trainer) + trainer->model->file.graph->output_count, tag, tag_size};
+                          dia_first_target(trainer) + trainer->model->graph->output_count, tag, tag_size};
 }
 
 static dia_status obtain(const order *o, dia_planner *planner, bool is_kept, dia_plan **plan, dia_error *error) {
@@ -289,7 +289,7 @@ dia_status dia_try_plan(const dia_trainer *trainer, dia_planner *planner, const 
     *trial = (dia_trial){true, true};
     dia_status status = obtain(&(order){trainer, request, &trial->has_network}, planner, is_likely, &whole, error);
     const dia_train_plan *plan = status == DIA_OK ? whole->ports : NULL;
-    for (int i = 0; plan && i < trainer->model->file.graph->output_count; i++) {
+    for (int i = 0; plan && i < trainer->model->graph->output_count; i++) {
         int port = plan->outputs[i].result;
         const dia_tensor *result = port == DIA_NO_PORT ? NULL : &dia_port(plan, port)->tensor;
         trial->results_have_samples &=

@@ -83,12 +83,12 @@ typedef struct dia_train_plan {
 
 /* Where a request's inputs go on with a dense float32 target for each output, whose dtype is 0 if it has none. */
 static inline int dia_first_target(const dia_trainer *trainer) {
-    return trainer->model->file.graph->input_count + trainer->decisions.count;
+    return trainer->model->graph->input_count + trainer->decisions.count;
 }
 
 /* An empty batch counts as one sample, whose loss is 0. */
 static inline int64_t dia_sample_count(const dia_trainer *trainer, const dia_tensor *inputs) {
-    return trainer->model->file.graph->input_count && inputs->rank ? dia_max(inputs->shape[0], 1) : 1;
+    return trainer->model->graph->input_count && inputs->rank ? dia_max(inputs->shape[0], 1) : 1;
 }
 
 static inline int dia_port_count(const dia_train_plan *plan) {

@@ -10,12 +10,12 @@
 
 static void pretend_samples(dia_tape *tape, int64_t samples) {
     const dia_model *model = tape->trainer->model;
-    for (int i = 0; tape->is_idle && i < model->file.graph->input_count; i++)
+    for (int i = 0; tape->is_idle && i < model->graph->input_count; i++)
         if (tape->given[i].rank && !tape->given[i].shape[0] && !model->input_decides[i]) {
             tape->whole[i].shape[0] = samples;
             dia_make_dense(&tape->whole[i], NULL);
         }
-    for (int i = 0; tape->is_idle && i < model->file.graph->output_count; i++) {
+    for (int i = 0; tape->is_idle && i < model->graph->output_count; i++) {
         dia_tensor *target = &tape->whole[dia_first_target(tape->trainer) + i];
         if (target->dtype && target->rank) {
             target->shape[0] = samples;
@@ -28,7 +28,7 @@ static void pretend_samples(dia_tape *tape, int64_t samples) {
  * statistics it takes two, which an unbiased variance needs. */
 static void measure_shard(dia_tape *tape, dia_purpose purpose) {
     const dia_model *model = tape->trainer->model;
-    int count = model->file.graph->input_count;
+    int count = model->graph->input_count;
     tape->samples = count && tape->whole->rank ? tape->whole->shape[0] : 1;
     tape->is_idle = tape->trainer->ranks && !tape->samples && purpose != DIA_FOR_EVALUATION;
     tape->batch_size = (double)tape->samples;
@@ -131,14 +131,14 @@ dia_status dia_lay_out_tape(dia_tape *tape, const dia_request *request, dia_erro
                      error));
     void **addresses = tape->addresses.data;
     int port = 0;
-    for (; port < model->file.graph->input_count; port++)
+    for (; port < model->graph->input_count; port++)
         addresses[port] = tape->inputs[port].data;
     for (int i = 0; i < tape->trainer->variable_count; i++)
         if (tape->plan->variables[i].values != DIA_NO_PORT)
             addresses[port++] = tape->held[i];
     if (tape->plan->key != DIA_NO_PORT)
         addresses[port++] = tape->key;
-    for (int i = 0; i < model->file.graph->output_count; i++)
+    for (int i = 0; i < model->graph->output_count; i++)
         if (tape->plan->outputs[i].target != DIA_NO_PORT)
             addresses[port++] = tape->inputs[dia_first_target(tape->trainer) + i].data;
     if (tape->plan->weight != DIA_NO_PORT)
@@ -153,14 +153,14 @@ dia_status dia_lay_out_tape(dia_tape *tape, const dia_request *request, dia_erro
 }
 
 static dia_status check_targets(const dia_tape *tape, dia_error *error) {
-    const dia_onnx_file *file = &tape->trainer->model->file;
-    for (int i = 0; i < file->graph->output_count; i++) {
+    const dia_model *model = tape->trainer->model;
+    for (int i = 0; i < model->graph->output_count; i++) {
         const dia_output_ports *ports = &tape->plan->outputs[i];
         const dia_tensor *target = &tape->whole[dia_first_target(tape->trainer) + i];
         dia_status status =
             target->dtype ? dia_check_targets(&tape->trainer->loss, target, ports->classes, error) : DIA_OK;
         if (status != DIA_OK) {
-            dia_error_prefix(error, "output \"%.200s\"", file->outputs[i].name);
+            dia_error_prefix(error, "output \"%.200s\"", model->outputs[i].name);
             return status;
         }
     }
@@ -168,7 +168,7 @@ static dia_status check_targets(const dia_tape *tape, dia_error *error) {
 }
 
 static int tensor_count(const dia_trainer *trainer) {
-    return dia_first_target(trainer) + trainer->model->file.graph->output_count;
+    return dia_first_target(trainer) + trainer->model->graph->output_count;
 }
 
 static dia_status prepare(dia_tape *tape, dia_request request, dia_error *error) {

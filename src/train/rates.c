@@ -97,7 +97,7 @@ static bool is_fresh_layer(const dia_node *node, const dia_tensor *weight) {
 }
 
 bool *dia_find_fresh_layers(const dia_model *model) {
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     bool *is_fresh =
         dia_alloc_zeroed(&graph->arena.allocator, (size_t)graph->variable_count + (size_t)graph->value_count);
     if (!is_fresh)
@@ -134,7 +134,7 @@ static bool has_fresh_layers(dia_model *model) {
     dia_model_lock(model);
     bool *is_fresh = dia_find_fresh_layers(model);
     dia_model_unlock(model);
-    bool has_any = !is_fresh || memchr(is_fresh, true, (size_t)model->file.graph->variable_count);
+    bool has_any = !is_fresh || memchr(is_fresh, true, (size_t)model->graph->variable_count);
     dia_free(is_fresh);
     return has_any;
 }

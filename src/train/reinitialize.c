@@ -12,10 +12,9 @@
 #include <math.h>
 
 dia_status dia_specialise_weights(const dia_model *model, dia_specialiser *weights, dia_error *error) {
-    const dia_graph *source = model->file.graph;
+    const dia_graph *source = model->graph;
     *weights = (dia_specialiser){0};
-    if (model->file.unsupported)
-        return dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", model->file.unsupported);
+    DIA_TRY(dia_check_supported(model, error));
     dia_graph *graph = dia_graph_new(model->options.allocator, error);
     if (!graph)
         return DIA_ERROR_MEMORY;
@@ -104,8 +103,8 @@ static draw ingredient_draw(const dia_tensor *tensor) {
 
 static dia_status fill(const dia_model *model, int variable, draw *d, dia_random_key key, bool is_last_layer,
                        dia_error *error) {
-    dia_tensor fresh = model->file.graph->variables[variable]->tensor;
-    unsigned uses = model->uses[model->file.graph->variables[variable]->id];
+    dia_tensor fresh = model->graph->variables[variable]->tensor;
+    unsigned uses = model->uses[model->graph->variables[variable]->id];
     bool is_table = uses & (DIA_AS_TABLE | DIA_AS_TABLE_PART | DIA_AS_EMBEDDING) && !(uses & DIA_AS_INGREDIENT);
     if (!d->is_decided)
         *d = is_table ? (draw){0, TABLE_DEVIATION * sqrt(3)} : ingredient_draw(&fresh);
@@ -119,7 +118,7 @@ static dia_status fill(const dia_model *model, int variable, draw *d, dia_random
 }
 
 dia_status dia_draw_variables(dia_model *model, const bool *chosen, uint64_t seed, dia_error *error) {
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     dia_specialiser weights;
     dia_status status = dia_specialise_weights(model, &weights, error);
     draw *draws = status == DIA_OK ? DIA_NEW(&weights.graph->arena, draw, graph->variable_count) : NULL;

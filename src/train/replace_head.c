@@ -55,7 +55,7 @@ static dia_status edit_list(head_editor *s, const dia_node *node, int input, int
     const dia_tensor *list = dia_node_input(node, input) ? known(s, node->inputs[input]) : NULL;
     if (!list || index >= dia_tensor_count(list) || dia_get_int(list, index) <= 0)
         return DIA_OK;
-    if (list->dtype != DIA_I64 || !node->inputs[input]->tensor.data || !dia_onnx_holds(&s->model->file, list->data))
+    if (list->dtype != DIA_I64 || !node->inputs[input]->tensor.data || !dia_onnx_holds(s->model->file, list->data))
         return refuse(s, node, "it spells out the number of classes in a way that cannot be changed");
     return add_edit(s, node->inputs[input], index);
 }
@@ -151,7 +151,7 @@ static dia_status follow(head_editor *s, const dia_node *node) {
 static dia_status edit_path(head_editor *s, int output) {
     const dia_node *path[MAX_PATH_NODES];
     int count = 0;
-    const dia_value *value = s->model->file.graph->outputs[output];
+    const dia_value *value = s->model->graph->outputs[output];
     for (; value->producer && !dia_is_product(value->producer) && count < MAX_PATH_NODES; count++) {
         const dia_node *node = path[count] = value->producer;
         s->changes[value->id] = true;
@@ -166,7 +166,7 @@ static dia_status edit_path(head_editor *s, int output) {
     DIA_TRY(edit_product(s, value->producer));
     while (count)
         DIA_TRY(follow(s, path[--count]));
-    const dia_tensor_info *info = &s->model->file.outputs[output];
+    const dia_tensor_info *info = &s->model->outputs[output];
     int axis = s->axis < 0 ? info->rank - 1 : s->axis;
     bool is_there = axis > 0 && axis < info->rank && info->shape[axis] == s->old_count;
     s->output_axes[output] = is_there ? axis : only_match(s, info->shape, info->rank);
@@ -175,7 +175,7 @@ static dia_status edit_path(head_editor *s, int output) {
 
 /* Nothing but the changed nodes may read what changes. */
 static dia_status check_readers(const head_editor *s) {
-    const dia_graph *graph = s->model->file.graph;
+    const dia_graph *graph = s->model->graph;
     for (int n = 0; n < graph->node_count; n++) {
         const dia_node *node = graph->nodes[n];
         bool may_read = !dia_reads_elements(node, 0) || (node->outputs[0] && s->changes[node->outputs[0]->id]);
@@ -187,7 +187,7 @@ static dia_status check_readers(const head_editor *s) {
 }
 
 static dia_status plan_edits(head_editor *s, const bool *is_chosen) {
-    const dia_onnx_file *file = &s->model->file;
+    const dia_onnx_file *file = s->model->file;
     DIA_TRY(dia_specialise_weights(s->model, &s->weights, s->error));
     s->changes = DIA_NEW(&s->weights.graph->arena, bool, file->graph->value_count);
     s->output_axes = DIA_NEW(&s->weights.graph->arena, int, file->graph->output_count);
@@ -228,8 +228,8 @@ static void apply_edit(dia_model *model, const edit *e, int64_t classes) {
     dia_free(tensor->data);
     tensor->shape[e->index] = model->variables[variable].shape[e->index] = classes;
     *tensor = dia_tensor_dense(tensor->dtype, tensor->rank, tensor->shape, dia_retain(e->block));
-    dia_onnx_resize_variable(&model->file, variable);
-    dia_onnx_forget_shape(&model->file, e->value->name);
+    dia_onnx_resize_variable(model->file, variable);
+    dia_onnx_forget_shape(model->file, e->value->name);
 }
 
 /* Fresh values must learn, also where they replace a fixed transform or constant. */
@@ -243,7 +243,7 @@ static void let_weights_learn(const head_editor *s, const dia_node *node) {
 }
 
 static void apply_edits(const head_editor *s, int64_t classes) {
-    dia_onnx_file *file = &s->model->file;
+    dia_onnx_file *file = s->model->file;
     for (int i = 0; i < s->edit_count; i++)
         apply_edit(s->model, &s->edits[i], classes);
     for (int n = 0; n < file->graph->node_count; n++) {
@@ -259,7 +259,7 @@ static void apply_edits(const head_editor *s, int64_t classes) {
 
 static dia_status replace_heads(head_editor *s, const bool *is_chosen, int64_t classes, uint64_t seed) {
     dia_model *model = s->model;
-    dia_graph *graph = model->file.graph;
+    dia_graph *graph = model->graph;
     DIA_TRY(plan_edits(s, is_chosen));
     DIA_TRY(reserve_blocks(s, classes));
     if (!model->new_head && !(model->new_head = DIA_NEW(&graph->arena, bool, graph->variable_count)))

@@ -5,12 +5,12 @@
 
 /* DIA_FREE where the file does not say. */
 static int64_t declared_rows(const dia_trainer *trainer, int input) {
-    const dia_tensor_info *info = &trainer->model->file.inputs[input];
+    const dia_tensor_info *info = &trainer->model->inputs[input];
     return info->rank > 0 ? info->shape[0] : DIA_FREE;
 }
 
 int64_t dia_joined_runs(const dia_trainer *trainer, const dia_tensor *inputs) {
-    for (int i = 1; i < trainer->model->file.graph->input_count && inputs->rank; i++) {
+    for (int i = 1; i < trainer->model->graph->input_count && inputs->rank; i++) {
         int64_t declared = declared_rows(trainer, i), rows = inputs[i].rank ? inputs[i].shape[0] : 0;
         if (declared > 0 && rows > declared && rows % declared == 0 && rows != inputs->shape[0] &&
             inputs->shape[0] > 0 && inputs->shape[0] % (rows / declared) == 0)
@@ -23,11 +23,11 @@ int64_t dia_group_size(const dia_trainer *trainer, const dia_tensor *inputs) {
     int64_t runs = dia_joined_runs(trainer, inputs);
     if (runs > 1)
         return inputs->shape[0] / runs;
-    return trainer->model->file.graph->input_count ? dia_max(declared_rows(trainer, 0), 1) : 1;
+    return trainer->model->graph->input_count ? dia_max(declared_rows(trainer, 0), 1) : 1;
 }
 
 static bool is_input(const dia_trainer *trainer, int index) {
-    return index < trainer->model->file.graph->input_count;
+    return index < trainer->model->graph->input_count;
 }
 
 bool dia_has_samples(const dia_trainer *trainer, const dia_tensor *inputs, int index) {
@@ -43,7 +43,7 @@ bool dia_has_samples(const dia_trainer *trainer, const dia_tensor *inputs, int i
 }
 
 bool dia_can_take_apart(const dia_trainer *trainer, const dia_tensor *inputs) {
-    const dia_graph *source = trainer->model->file.graph;
+    const dia_graph *source = trainer->model->graph;
     bool can = source->input_count && dia_has_samples(trainer, inputs, 0) && inputs->shape[0] > 0;
     for (int i = 0; can && i < source->input_count; i++)
         can = dia_has_samples(trainer, inputs, i) || !inputs[i].dtype || !inputs[i].rank || inputs[i].shape[0] == 1 ||
@@ -55,7 +55,7 @@ bool dia_can_take_apart(const dia_trainer *trainer, const dia_tensor *inputs) {
 
 void dia_take_samples(const dia_trainer *trainer, const dia_tensor *inputs, int64_t start, int64_t count,
                       dia_tensor *part) {
-    for (int i = 0; i < dia_first_target(trainer) + trainer->model->file.graph->output_count; i++) {
+    for (int i = 0; i < dia_first_target(trainer) + trainer->model->graph->output_count; i++) {
         part[i] = is_input(trainer, i) || i >= dia_first_target(trainer) ? inputs[i] : (dia_tensor){0};
         if (!dia_has_samples(trainer, inputs, i))
             continue;

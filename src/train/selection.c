@@ -19,7 +19,7 @@ void dia_mark_inputs(const dia_model *model, const dia_node *node, int end, bool
 
 void dia_trace_marks(const dia_trainer *trainer, bool *marks) {
     const dia_model *model = trainer->model;
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     for (int n = model->node_count - 1; n >= 0; n--)
         for (int i = 0; i < model->nodes[n]->output_count; i++)
             if (model->nodes[n]->outputs[i] && marks[model->nodes[n]->outputs[i]->id])
@@ -39,7 +39,7 @@ static unsigned switches_in_force(const dia_trainer *trainer, const dia_norm_lay
 /* With the lock held. */
 static void apply_selection(dia_trainer *trainer) {
     const dia_model *model = trainer->model;
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     bool *marks = memset(trainer->marks, 0, (size_t)graph->value_count);
     for (int i = 0; i < trainer->norm_count; i++)
         if (!(trainer->norms[i].chosen & DIA_SWITCH_LEARN))
@@ -96,14 +96,14 @@ void dia_select_afresh(dia_trainer *trainer) {
 
 dia_status dia_select_defaults(dia_trainer *trainer, dia_error *error) {
     dia_model *model = trainer->model;
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     if (!(trainer->marks = DIA_NEW(&trainer->arena, bool, graph->value_count)))
         return dia_fail_memory(error);
     for (int n = 0; n < model->node_count; n++)
         if (model->nodes[n]->op == &dia_op_batch_normalization &&
             !DIA_APPEND(&trainer->arena, trainer->norms, trainer->norm_count, (dia_norm_layer){model->nodes[n]}))
             return dia_fail_memory(error);
-    trainer->version = model->file.untying && model->file.untying->is_taken_back ? 1 : DIA_CHECKPOINT_VERSION;
+    trainer->version = model->file->untying && model->file->untying->is_taken_back ? 1 : DIA_CHECKPOINT_VERSION;
     for (int i = 0; i < trainer->variable_count; i++)
         trainer->variables[i].role = (uint8_t)model->variables[i].role;
     dia_model_lock(model);

@@ -24,7 +24,7 @@ void dia_destroy_tapes(dia_tape *idle) {
 }
 
 static dia_tape *new_tape(dia_trainer *trainer, dia_error *error) {
-    const dia_graph *source = trainer->model->file.graph;
+    const dia_graph *source = trainer->model->graph;
     dia_tape *tape = dia_alloc(trainer->model->options.allocator, sizeof *tape);
     if (tape) {
         *tape = (dia_tape){trainer, NULL, dia_arena_make(trainer->model->options.allocator)};
@@ -79,7 +79,7 @@ void dia_tape_free(dia_tape *tape) {
     if (!tape)
         return;
     dia_model *model = tape->trainer->model;
-    size_t outputs = (size_t)model->file.graph->output_count;
+    size_t outputs = (size_t)model->graph->output_count;
     dia_release_variables(tape);
     dia_train_plan_free(tape->plan);
     tape->plan = NULL;
@@ -88,7 +88,7 @@ void dia_tape_free(dia_tape *tape) {
     tape->can_go_back = tape->defers = tape->accumulates = tape->is_dry = false;
     memset(tape->targets, 0, outputs * sizeof(dia_tensor));
     memset(tape->results, 0, outputs * sizeof(dia_tensor));
-    memset(tape->input_gradients, 0, (size_t)model->file.graph->input_count * sizeof(dia_tensor));
+    memset(tape->input_gradients, 0, (size_t)model->graph->input_count * sizeof(dia_tensor));
     dia_model_lock(model);
     tape->next_idle = tape->trainer->idle_tapes;
     tape->trainer->idle_tapes = tape;
@@ -138,7 +138,7 @@ static dia_status run_pass(dia_tape *tape, bool goes_back, dia_error *error) {
 
 dia_status dia_run_forward(dia_tape *tape, dia_error *error) {
     DIA_TRY(run_pass(tape, false, error));
-    for (int i = 0; !tape->part_size && i < tape->trainer->model->file.graph->output_count; i++)
+    for (int i = 0; !tape->part_size && i < tape->trainer->model->graph->output_count; i++)
         tape->results[i] = dia_tape_result(tape, tape->plan->outputs[i].result);
     return DIA_OK;
 }

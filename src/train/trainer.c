@@ -75,26 +75,24 @@ static bool can_reside(const dia_trainer *trainer) {
 
 static dia_status set_up(dia_trainer *trainer, dia_optimizer *optimizer, const dia_trainer_options *given,
                          dia_error *error) {
-    const dia_onnx_file *file = &trainer->model->file;
-    if (file->unsupported)
-        return dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", file->unsupported);
+    DIA_TRY(dia_check_supported(trainer->model, error));
     dia_trainer_options options;
     dia_trainer_options_init(&options, sizeof options);
     DIA_TRY(dia_options_read(&options, sizeof options, given, "dia_trainer_options", error));
     DIA_TRY(dia_ask_keeper(trainer->model, NULL, error));
     DIA_TRY(dia_attach_adapters(trainer, options.lora_rank, options.seed, error));
-    file = &trainer->model->file;
+    const dia_graph *graph = trainer->model->graph;
     DIA_TRY(dia_trainer_set_loss(trainer, options.loss, error));
     DIA_TRY(dia_trainer_set_ema(trainer, options.ema, error));
     trainer->max_memory = options.max_memory;
     trainer->weight = 1;
     trainer->seed = options.seed;
     trainer->keep_modes = options.keep_modes;
-    trainer->variables = DIA_NEW(&trainer->arena, dia_variable_state, file->graph->variable_count);
-    trainer->kept.variables = DIA_NEW(&trainer->arena, dia_kept_variable, file->graph->variable_count);
+    trainer->variables = DIA_NEW(&trainer->arena, dia_variable_state, graph->variable_count);
+    trainer->kept.variables = DIA_NEW(&trainer->arena, dia_kept_variable, graph->variable_count);
     if (!trainer->variables || !trainer->kept.variables)
         return dia_fail_memory(error);
-    trainer->variable_count = file->graph->variable_count;
+    trainer->variable_count = graph->variable_count;
     DIA_TRY(dia_find_dequantisers(trainer, error));
     DIA_TRY(join_ranks(trainer, &options, error));
     trainer->is_resident = can_reside(trainer);

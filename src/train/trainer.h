@@ -111,12 +111,12 @@ struct dia_trainer {
 };
 
 static inline dia_tensor *dia_stored(const dia_trainer *trainer, int variable) {
-    return &trainer->model->file.graph->variables[variable]->tensor;
+    return &trainer->model->graph->variables[variable]->tensor;
 }
 
 /* The variable that this one is kept equal to, or else itself. A follower is never live: its leader stands in. */
 static inline int dia_leader_of(const dia_trainer *trainer, int variable) {
-    return trainer->version == 1 ? dia_origin_of(&trainer->model->file, variable) : variable;
+    return trainer->version == 1 ? dia_origin_of(trainer->model->file, variable) : variable;
 }
 
 static inline dia_tuning dia_tuning_of(const dia_trainer *trainer, int variable) {

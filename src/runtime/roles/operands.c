@@ -235,7 +235,7 @@ static dia_operand_kind judge_others(analysis *j, const dia_site *s) {
 }
 
 uint8_t *dia_classify_operands(const dia_model *model, dia_arena *arena) {
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     size_t count = (size_t)graph->value_count;
     uint8_t *tables = DIA_NEW(arena, uint8_t, 4 * count);
     if (!tables)

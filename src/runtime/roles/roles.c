@@ -105,14 +105,14 @@ static bool list_nodes(dia_model *model, dia_arena *arena, dia_node *const *node
 }
 
 dia_status dia_list_nodes(dia_model *model, dia_arena *arena, dia_error *error) {
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     model->nodes = NULL;
     model->node_count = 0;
     return list_nodes(model, arena, graph->nodes, graph->node_count) ? DIA_OK : dia_fail_memory(error);
 }
 
 dia_status dia_follow_data(dia_model *model, dia_arena *arena, dia_error *error) {
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     DIA_TRY(dia_list_nodes(model, arena, error));
     bool *carries_data = model->carries_data = DIA_NEW(arena, bool, graph->value_count);
     if (!carries_data)
@@ -168,7 +168,7 @@ unsigned dia_use_of(const dia_model *model, const uint8_t *kinds, const uint16_t
 }
 
 void dia_find_uses(const dia_model *model, const uint8_t *kinds, uint16_t *uses) {
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     for (int i = 0; i < graph->output_count; i++)
         uses[graph->outputs[i]->id] |= DIA_GETS_GRADIENT;
     for (int n = model->node_count - 1; n >= 0; n--) {
@@ -207,7 +207,7 @@ dia_role dia_role_of(const dia_tensor *variable, unsigned uses) {
 
 /* Returns whether anything learns. */
 static bool assign_roles(dia_model *model, const uint8_t *kinds, const bool *decides) {
-    const dia_graph *graph = model->file.graph;
+    const dia_graph *graph = model->graph;
     for (int i = 0; i < graph->value_count; i++)
         model->uses[i] = decides[i] ? DIA_AS_SHAPE : 0;
     dia_find_uses(model, kinds, model->uses);
@@ -220,7 +220,7 @@ static bool assign_roles(dia_model *model, const uint8_t *kinds, const bool *dec
 }
 
 dia_status dia_find_roles(dia_model *model, const bool *decides, dia_error *error) {
-    dia_graph *graph = model->file.graph;
+    dia_graph *graph = model->graph;
     DIA_TRY(dia_follow_data(model, &graph->arena, error));
     const uint8_t *kinds = dia_classify_operands(model, &graph->arena);
     if (!kinds || !(model->uses = DIA_NEW(&graph->arena, uint16_t, graph->value_count)))

@@ -64,7 +64,7 @@ dia_value *dia_add_loss(dia_graph *graph, const dia_loss_options *loss, dia_valu
 bool dia_loss_draws(const dia_loss_options *loss) {
     for (int i = 0; loss->sum && i < loss->sum->count; i++) {
         const dia_planner *weights = loss->sum->terms[i].weights;
-        const dia_value *key = weights ? weights->model->file.graph->key : NULL;
+        const dia_value *key = weights ? weights->model->graph->key : NULL;
         if (key && key->uses)
             return true;
     }

@@ -107,7 +107,7 @@ static bool has_gradient(dia_graph *graph, int first, int base, const dia_value 
 /* One copy of the model. Gives its first output in float32. */
 static dia_value *add_copy(importer *m, dia_backward *b, dia_value *const *inputs) {
     dia_graph *graph = b->graph;
-    const dia_graph *source = m->model->file.graph;
+    const dia_graph *source = m->model->graph;
     dia_budget budget = graph->budget;
     m->copier = dia_specialiser_make(graph, source, m->site->weight_cache);
     graph->budget = budget;
@@ -118,7 +118,7 @@ static dia_value *add_copy(importer *m, dia_backward *b, dia_value *const *input
         return NULL;
     int first = graph->node_count, base = graph->value_count;
     for (int i = 0; i < INPUTS; i++) {
-        dia_dtype dtype = m->model->file.inputs[i].dtype;
+        dia_dtype dtype = m->model->inputs[i].dtype;
         m->copier.copies[source->inputs[i]->id] = dia_cast_to(b, inputs[i], dia_is_half(dtype) ? DIA_F32 : dtype);
     }
     if (source->key)
@@ -211,15 +211,15 @@ static dia_value *prediction_for(dia_comparison *c) {
 static dia_value *add_model(importer *m, dia_comparison *c) {
     dia_backward *b = &c->b;
     dia_graph *graph = b->graph;
-    const dia_tensor_info *infos = m->model->file.inputs;
+    const dia_tensor_info *infos = m->model->inputs;
     dia_value *inputs[INPUTS] = {prediction_for(c)};
     inputs[TARGET] = target_for(c, &infos[TARGET]);
     for (int i = 0; i < INPUTS && graph->status == DIA_OK; i++) {
         dia_tensor type = dia_tensor_dense(infos[i].dtype, inputs[i]->tensor.rank, inputs[i]->tensor.shape, NULL);
         graph->status = dia_check_input(m->model, i, &type, true, &graph->error);
     }
-    dia_body whole = dia_graph_body(m->model->file.graph);
-    if (!(m->is_needed = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, m->model->file.graph->value_count))))
+    dia_body whole = dia_graph_body(m->model->graph);
+    if (!(m->is_needed = dia_graph_check(graph, DIA_NEW(&graph->arena, bool, m->model->graph->value_count))))
         return NULL;
     mark_needed(m, &whole, 1);
     const dia_tensor *prediction = &inputs[PREDICTION]->tensor, *target = &inputs[TARGET]->tensor;

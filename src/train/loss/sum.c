@@ -96,15 +96,13 @@ static dia_status add_term(dia_loss_sum *sum, double weight, dia_loss_kind kind,
 }
 
 static dia_status check_model(const dia_model *model, dia_error *error) {
-    const dia_onnx_file *file = &model->file;
-    if (file->unsupported)
-        return dia_fail(error, DIA_ERROR_UNSUPPORTED, "%s", file->unsupported);
-    if (file->graph->input_count != 2)
+    DIA_TRY(dia_check_supported(model, error));
+    if (model->graph->input_count != 2)
         return dia_fail(error, DIA_ERROR_ARGUMENT,
                         "a loss has two inputs, the prediction and then the target, but this model has %d",
-                        file->graph->input_count);
-    const dia_tensor_info *ports[] = {&file->inputs[0], &file->inputs[1],
-                                      file->graph->output_count ? file->outputs : 0};
+                        model->graph->input_count);
+    const dia_tensor_info *ports[] = {&model->inputs[0], &model->inputs[1],
+                                      model->graph->output_count ? model->outputs : 0};
     for (int i = 0; i < DIA_COUNT_OF(ports); i++)
         if (!ports[i] || ports[i]->is_sequence || ports[i]->is_optional)
             return dia_fail(error, DIA_ERROR_TYPE, "the inputs and the first output of a loss must be plain tensors");
