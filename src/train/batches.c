@@ -25,8 +25,8 @@ static dia_status explain_loss(dia_tape *tape, int output, dia_error *error) {
     static const char SYMPTOM[] = "the loss is not finite";
     dia_tensor target = dia_tape_tensor(tape, tape->plan->outputs[output].target);
     dia_error cause;
-    if (!dia_is_finite(&target) || dia_explain_nan(tape, false, SYMPTOM, &cause) == DIA_OK ||
-        !strcmp(cause.message, SYMPTOM))
+    dia_error_set(&cause, DIA_ERROR_NUMERIC, "%s", SYMPTOM);
+    if (!dia_is_finite(&target) || !dia_explain_nan(tape, false, &cause))
         dia_error_set(&cause, DIA_ERROR_NUMERIC, "%s: the target holds a NaN, or is too far from the output", SYMPTOM);
     return dia_fail(error, DIA_ERROR_NUMERIC, "output \"%.200s\": %s", tape->trainer->model->outputs[output].name,
                     cause.message);

@@ -80,9 +80,13 @@ static dia_status find_origin(dia_tape *tape, bool went_back, dia_error *error) 
     return status;
 }
 
-dia_status dia_explain_nan(dia_tape *tape, bool went_back, const char *symptom, dia_error *error) {
+bool dia_explain_nan(dia_tape *tape, bool went_back, dia_error *symptom) {
     dia_error origin;
-    if (tape->is_idle || find_origin(tape, went_back, &origin) != DIA_ERROR_NUMERIC || !strcmp(origin.message, symptom))
-        return dia_fail(error, DIA_ERROR_NUMERIC, "%s", symptom);
-    return dia_fail(error, DIA_ERROR_NUMERIC, "%s; %s", origin.message, symptom);
+    if (tape->is_idle || find_origin(tape, went_back, &origin) != DIA_ERROR_NUMERIC)
+        return false;
+    /* A node that refuses a NaN can be its origin too, which is not worth saying twice. */
+    const dia_error seen = *symptom;
+    if (strcmp(origin.message, seen.message) != 0)
+        dia_error_set(symptom, DIA_ERROR_NUMERIC, "%s; %s", origin.message, seen.message);
+    return true;
 }

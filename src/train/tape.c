@@ -132,7 +132,7 @@ static dia_status run_pass(dia_tape *tape, bool goes_back, dia_error *error) {
                         : goes_back ? dia_run_steps(tape, program->early_steps, program->step_count, &cause)
                                     : dia_run_steps(tape, 0, program->early_steps, &cause);
     if (status == DIA_ERROR_NUMERIC)
-        return dia_explain_nan(tape, goes_back, cause.message, error);
+        dia_explain_nan(tape, goes_back, &cause);
     return status == DIA_OK ? DIA_OK : dia_fail(error, status, "%s", cause.message);
 }
 

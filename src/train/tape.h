@@ -114,8 +114,8 @@ dia_tensor dia_tape_result(const dia_tape *tape, int port);
 /* Lets go of the variables, so that they can change in place. */
 void dia_release_variables(dia_tape *tape);
 
-/* The error `symptom`, after where a NaN or an infinity first arose, which is found by running
- * the forward part again, and the backward one too if that has run. */
-dia_status dia_explain_nan(dia_tape *tape, bool went_back, const char *symptom, dia_error *error);
+/* Looks for where a NaN or an infinity first arose, by running the forward part again, and the backward one too if
+ * that has run. Returns whether it found the place, which it then puts before the message of `symptom`. */
+bool dia_explain_nan(dia_tape *tape, bool went_back, dia_error *symptom);
 
 #endif

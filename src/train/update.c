@@ -7,7 +7,6 @@
 #include "train/update_plan.h"
 
 #include <math.h>
-#include <string.h>
 
 /* One run of an update's plan. */
 typedef struct update {
@@ -208,16 +207,12 @@ static dia_step_info summary_of(const update *u, double seconds) {
     return sum;
 }
 
-/* A NaN in the summed gradients shows on all ranks, and the one that can say where it arose speaks for them. */
-static dia_status explain(dia_tape *tape, dia_status status, const dia_error *cause, dia_error *error) {
+/* A NaN in the summed gradients shows on all ranks. The one that finds its origin counts as having failed a step before
+ * the others, and so speaks for them. */
+static dia_status explain(dia_tape *tape, dia_status status, dia_error *cause, dia_error *error) {
     if (tape)
-        tape->progress++;
-    if (status != DIA_ERROR_NUMERIC || !tape)
-        return dia_fail(error, status, "%s", cause->message);
-    dia_error explained;
-    status = dia_explain_nan(tape, true, cause->message, &explained);
-    tape->progress += !strcmp(explained.message, cause->message);
-    return dia_fail(error, status, "%s", explained.message);
+        tape->progress += status == DIA_ERROR_NUMERIC && !dia_explain_nan(tape, true, cause) ? 2 : 1;
+    return dia_fail(error, status, "%s", cause->message);
 }
 
 dia_status dia_commit(dia_trainer *trainer, dia_tape *tape, unsigned commitments, dia_status status, dia_error *error) {
