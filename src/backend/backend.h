@@ -106,6 +106,11 @@ struct dia_backend {
     dia_status (*wait)(dia_device *device, dia_error *error);
     void (*free_buffer)(dia_device *device, dia_buffer *buffer);
     void (*free_memory)(dia_device *device, dia_device_memory *memory);
+
+    /* Only of the default back end. Runs one node at once, without a device or a plan. Its values hold the caller's
+     * views, which have any strides and have been checked. It is a BatchNormalization or a NormGradient, whose
+     * parameters span the attribute "axes" and may be omitted. Nothing refuses a NaN. */
+    dia_status (*run_eagerly)(const dia_node *node, dia_pool *pool, dia_error *error);
 };
 
 static inline void dia_admit(const dia_device *device, dia_graph *graph, bool is_training) {

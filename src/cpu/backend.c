@@ -81,5 +81,6 @@ static dia_status run(const dia_program *program, const dia_job *job, int first,
     return dia_cpu_run_part(program->code, job, first, end, error);
 }
 
-const dia_backend dia_cpu_backend = {"cpu", true, true, open_tuned, close_device, admit_all, compile, run};
+const dia_backend dia_cpu_backend = {
+    "cpu", true, true, open_tuned, close_device, admit_all, compile, run, .run_eagerly = dia_cpu_run_eagerly};
 const dia_backend dia_reference_backend = {"reference", false, true, open_reference, close_device, NULL, compile, run};

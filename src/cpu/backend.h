@@ -5,6 +5,8 @@
 
 extern const dia_backend dia_cpu_backend, dia_reference_backend;
 
+dia_status dia_cpu_run_eagerly(const dia_node *node, dia_pool *pool, dia_error *error);
+
 /* For the back ends that a CPU device is the host of. */
 
 dia_cpu_target dia_cpu_target_of(const dia_device *host, const dia_target *target);
