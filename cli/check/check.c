@@ -2,6 +2,7 @@
 #include "check/stored_value.h"
 #include "common/binding.h"
 #include "common/command.h"
+#include "common/spelling.h"
 #include "common/tensors.h"
 
 #include <diabolo/session.h>
@@ -155,10 +156,10 @@ static void record(tally *counts, const char *folder, const dia_error *failure) 
         print_line(stdout, "pass %s", folder);
     } else if (failure->code == DIA_ERROR_UNSUPPORTED) {
         counts->unsupported++;
-        print_line(stdout, "unsupported %s: %s", folder, failure->message);
+        print_line(stdout, "unsupported %s: %s", folder, respelled(failure->message).text);
     } else {
         counts->failed++;
-        print_line(stdout, "FAIL %s: %s", folder, failure->message);
+        print_line(stdout, "FAIL %s: %s", folder, respelled(failure->message).text);
     }
     fflush(stdout);
 }

@@ -3,6 +3,7 @@
 #include "common/ports.h"
 #include "common/ranks.h"
 #include "common/sameness.h"
+#include "common/spelling.h"
 #include "formats/media.h"
 #include "os/os.h"
 
@@ -72,7 +73,7 @@ dia_model *load_model(const char *path, dia_error *error) {
 }
 
 int report_usage(const command *self, const char *problem) {
-    print_line(stderr, "diabolo: %s; see 'diabolo %s --help'", problem, self->name);
+    print_line(stderr, "diabolo: %s; see 'diabolo %s --help'", respelled(problem).text, self->name);
     return EXIT_USAGE;
 }
 

@@ -1,5 +1,6 @@
 #include "common/message.h"
 
+#include "common/spelling.h"
 #include "common/text.h"
 #include "os/os.h"
 
@@ -93,11 +94,11 @@ void print_line(FILE *stream, const char *format, ...) {
 
 int report(const dia_error *error) {
     fflush(stdout);
-    print_line(stderr, "diabolo: %s", error->message);
+    print_line(stderr, "diabolo: %s", respelled(error->message).text);
     return EXIT_FAILURE;
 }
 
 void print_warning(void *user, const char *message) {
     (void)user;
-    print_line(stderr, "diabolo: warning: %s", message);
+    print_line(stderr, "diabolo: warning: %s", respelled(message).text);
 }

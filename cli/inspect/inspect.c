@@ -1,6 +1,7 @@
 #include "common/command.h"
 #include "common/ports.h"
 #include "common/shapes.h"
+#include "common/spelling.h"
 #include "common/steps.h"
 #include "common/tensors.h"
 
@@ -220,7 +221,8 @@ static int execute(int count, const char **operands) {
             if (has_shape_options())
                 status = report(&error);
             else
-                print_line(stdout, "  None for these inputs (try --shape or --input): %s", error.message);
+                print_line(stdout, "  None for these inputs (try --shape or --input): %s",
+                           respelled(error.message).text);
         }
     }
     dia_model_free(model);

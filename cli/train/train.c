@@ -3,6 +3,7 @@
 #include "common/picture_options.h"
 #include "common/ranks.h"
 #include "common/sameness.h"
+#include "common/spelling.h"
 #include "os/os.h"
 #include "train/objective.h"
 #include "train/settings.h"
@@ -80,7 +81,8 @@ static bool train(const char *model_path, dia_error *error) {
         tear_down(&self);
         if (!self.restarts)
             return ok;
-        print_line(stderr, "diabolo: warning: %s; resuming from %s", error->message, settings.checkpoint);
+        print_line(stderr, "diabolo: warning: %s; resuming from %s", respelled(error->message).text,
+                   settings.checkpoint);
     }
 }
 

@@ -5,6 +5,8 @@
  * Conventions that hold throughout:
  * - A call that can fail takes a `dia_error *` last, which may be NULL. It returns a dia_status,
  *   or NULL if it makes an object. The library never prints, exits or aborts.
+ * - A message names the options that would help between backquotes, as C spells them, so that a front can find
+ *   them and give its own spelling.
  * - Every object has a `_free` that accepts NULL.
  * - A struct that the caller fills and that may grow leads with its size, and has an `_init` that
  *   sets the defaults. Zero never means "default".

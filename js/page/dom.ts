@@ -40,12 +40,20 @@ export function warnIn(id: string): (message: string) => void {
   };
 }
 
-/** The library's messages name the command's options, some of which are fields here. */
+/** A setting such as "outScale: 1" by the label of its field, if it has one here. */
+function asField(setting: string): string | undefined {
+  const [name, value = 'true'] = setting.split(': ');
+  const field = document.getElementById(name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`));
+  const label = field instanceof HTMLInputElement && field.labels?.[0]?.textContent.trim();
+  if (!label) return undefined;
+  return value === 'true' ? `“${label}”` : `“${label}” ${value.replaceAll("'", '')}`;
+}
+
+/** The package's messages name its options between backquotes. */
 function inPageTerms(message: string): string {
-  return message.replace(/--([a-z-]+)/g, (option, id: string) => {
-    const field = document.getElementById(id);
-    const label = field instanceof HTMLInputElement && field.labels?.[0]?.textContent.trim();
-    return label ? `“${label}”` : option;
+  return message.replace(/`([^`]+)`/g, (whole, settings: string) => {
+    const fields = settings.split(', ').map(asField);
+    return fields.includes(undefined) ? whole : fields.join(' and ');
   });
 }
 

@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+from diabolo._spelling import respelled
+
 
 class ErrorCode(IntEnum):
     """The kind of a failure. The numbers are those of the C library's dia_status."""
@@ -25,7 +27,7 @@ class Error(Exception):
     __module__ = "diabolo"
 
     def __init__(self, message: str, code: int = ErrorCode.ARGUMENT) -> None:
-        super().__init__(message)
+        super().__init__(respelled(message))
         self.code = ErrorCode(code)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
@@ -183,9 +182,6 @@ def fit(
         try:
             with listener.keeping():
                 result = self._core.fit(examples, options, loop, rule, listener)
-        except Error as error:
-            error.args = (re.sub(r"(?<!\S)--([a-z-]+)", lambda found: found[1].replace("-", "_"), str(error)),)
-            raise
         finally:
             self._is_fitting = False
         return Fitted(listener.history, *result)

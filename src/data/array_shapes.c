@@ -193,7 +193,7 @@ static dia_status choose_crop(dia_dataset *self, dia_tiler *tiler, int64_t *size
         if (asked != DIA_FREE && asked != size[i])
             return dia_fail(
                 error, DIA_ERROR_SHAPE, "the model does not take a crop with a side of %" PRId64 ": %s %" PRId64, asked,
-                tiler->fixed[i] == DIA_FREE ? "the next that fits is" : "without free shapes it takes only", size[i]);
+                tiler->fixed[i] == DIA_FREE ? "the next that fits is" : "without `free_shapes` it takes only", size[i]);
     }
     return DIA_OK;
 }
@@ -220,7 +220,7 @@ static dia_status choose_window(dia_dataset *self, dia_tiler *tiler, bool is_fin
     if (!is_whole && is_final && is_fixed && !self->is_spatial && !is_asked && !is_clip)
         return dia_fail(error, DIA_ERROR_SHAPE,
                         "the examples, of which the first has shape %s, do not all have the size that input \"%s\" "
-                        "takes: resize them, or give that size as --crop",
+                        "takes: resize them, or give that size as `crop`",
                         dia_shape_of(&self->first_array->first).text, self->first_array->info->name);
     self->framing = is_whole && !dia_warps(&self->options) && !self->options.turns ? DIA_STRETCHED : DIA_CROPPED;
     self->is_free = !is_fixed;

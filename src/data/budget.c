@@ -84,7 +84,7 @@ dia_status dia_share_memory(dia_trainer *trainer, dia_dataset *dataset, const di
     double least = held + fmax((double)step, scorer + SCORING_ROOM + windows);
     double needed = options->has_checkpoints ? fmax(least, resuming_bytes(trainer, dataset, options, state)) : least;
     if ((double)budget < needed)
-        return dia_fail(error, DIA_ERROR_LIMIT, "--max-memory is too small: %sthis training needs at least %.0f MiB",
+        return dia_fail(error, DIA_ERROR_LIMIT, "`max_memory` is too small: %sthis training needs at least %.0f MiB",
                         !may_shrink && windows > (double)step ? "the model must be scored on whole examples, so " : "",
                         ceil(needed / MIB));
     /* Recomputing costs more than reading, so steps get most of what is to spare. */

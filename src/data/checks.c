@@ -148,7 +148,7 @@ static dia_status check_picture(const dia_dataset *self, const dia_column *colum
     DIA_TRY(dia_check_channels(picture, column->source.is_multiband, channels, error));
     if (column == self->lead && self->options.degradation &&
         !(dia_holds_levels(dtype) && dia_is_channel_count(channels)))
-        return dia_fail(error, DIA_ERROR_TYPE, "--degrade needs grey or colour pictures of 8 or 16 bits");
+        return dia_fail(error, DIA_ERROR_TYPE, "`degradation` needs grey or colour pictures of 8 or 16 bits");
     return dia_is_float(dtype) ? check_values(self, column, picture, error) : DIA_OK;
 }
 

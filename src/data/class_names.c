@@ -94,7 +94,7 @@ static dia_status fail_renamed(const dia_dataset *self, dia_error *error) {
             strangers[found++] = self->options.class_names[i];
     return dia_fail(error, DIA_ERROR_ARGUMENT,
                     "the model records no classes named \"%.100s\" or \"%.100s\", so it is not known which is which: "
-                    "use the model's names, or give --classes %zu to start anew",
+                    "use the model's names, or give `dia_model_set_classes(%zu)` to start anew",
                     strangers[0], strangers[1], self->options.class_name_count);
 }
 
@@ -103,7 +103,8 @@ static dia_status fail_count(const dia_dataset *self, int64_t classes, bool has_
     while (self->class_numbers[stranger] >= 0)
         stranger++;
     return dia_fail(error, DIA_ERROR_ARGUMENT,
-                    "the examples have %zu classes, and output \"%s\" has %" PRId64 "%s%.200s%s: give --classes %zu",
+                    "the examples have %zu classes, and output \"%s\" has %" PRId64
+                    "%s%.200s%s: give `dia_model_set_classes(%zu)`",
                     count, self->judged->info->name, classes, has_names ? ", none of which is plainly \"" : "",
                     has_names ? self->options.class_names[stranger] : "", has_names ? "\"" : "", count);
 }

@@ -48,10 +48,10 @@ static dia_status check_options(const dia_dataset_options *options, int64_t coun
     const struct {
         const char *option;
         double value, most;
-    } amounts[] = {{"--rotate", options->rotation, 180},
-                   {"--zoom", options->zoom, 3},
-                   {"--brightness", options->brightness, 1},
-                   {"--oversample", options->oversampling == DIA_FREE ? 0 : options->oversampling, 1}};
+    } amounts[] = {{"`rotation`", options->rotation, 180},
+                   {"`zoom`", options->zoom, 3},
+                   {"`brightness`", options->brightness, 1},
+                   {"`oversampling`", options->oversampling == DIA_FREE ? 0 : options->oversampling, 1}};
     for (int i = 0; i < DIA_COUNT_OF(amounts); i++)
         if (!(amounts[i].value >= 0 && amounts[i].value <= amounts[i].most))
             return dia_fail(error, DIA_ERROR_ARGUMENT, "%s must be from 0 to %g, not %g", amounts[i].option,
@@ -59,7 +59,7 @@ static dia_status check_options(const dia_dataset_options *options, int64_t coun
     if ((unsigned)options->degradation > DIA_DEGRADE_DOWNSCALE)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "there is no degradation %d", (int)options->degradation);
     if (!isfinite(options->noise) || options->noise < 0)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "noise must be finite and at least 0, not %g", options->noise);
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "`noise` must be finite and at least 0, not %g", options->noise);
     return DIA_OK;
 }
 
@@ -68,7 +68,7 @@ static dia_status copy_class_options(dia_dataset *self, dia_error *error) {
     if (options->mask_values) {
         dia_status status = dia_parse_mask_values(&self->arena, options->mask_values, &self->mask_values, error);
         if (status != DIA_OK) {
-            dia_error_prefix(error, "--mask-values");
+            dia_error_prefix(error, "`mask_values`");
             return status;
         }
     }

@@ -31,21 +31,21 @@ dia_status dia_check_effects(const dia_dataset *self, dia_error *error) {
         bool is_wrong;
         const char *option, *need;
     } rules[] = {
-        {(options->flip[DIA_Y] || options->flip[DIA_X] || options->flip_depth) && !has_plane, "--flip", PLANE},
-        {options->turns && !has_plane, "--turns", PLANE},
-        {options->rotation > 0 && !has_plane, "--rotate", PLANE},
-        {options->zoom > 0 && !can_move(self), "--zoom",
+        {(options->flip[DIA_Y] || options->flip[DIA_X] || options->flip_depth) && !has_plane, "`flip`", PLANE},
+        {options->turns && !has_plane, "`turns`", PLANE},
+        {options->rotation > 0 && !has_plane, "`rotation`", PLANE},
+        {options->zoom > 0 && !can_move(self), "`zoom`",
          "pictures, volumes or sounds, and targets that lie on them or are classes"},
-        {options->brightness > 0 && (!has_grid || dia_holds_labels(input)), "--brightness",
+        {options->brightness > 0 && (!has_grid || dia_holds_labels(input)), "`brightness`",
          "pictures, volumes or sounds"},
-        {crop[DIA_X] != DIA_FREE && !has_grid, "--crop", "pictures, volumes or sounds, and targets that can follow"},
-        {!is_cube && self->axis_count == 1, "--crop", "one length here"},
-        {!is_cube && self->axis_count == 2 && options->crop_depth != DIA_FREE, "--crop", "no depth here"},
+        {crop[DIA_X] != DIA_FREE && !has_grid, "`crop`", "pictures, volumes or sounds, and targets that can follow"},
+        {!is_cube && self->axis_count == 1, "`crop`", "one length here"},
+        {!is_cube && self->axis_count == 2 && options->crop_depth != DIA_FREE, "`crop`", "no depth here"},
         {options->normalises && (input->source.kind == DIA_SOURCE_SOUND || !dia_tensor_count(&input->first)),
-         "--normalise", "pictures, volumes or arrays"},
-        {options->normalises && (!dia_is_float(input->info->dtype) || self->image.linear), "--normalise",
-         "a model that takes floats, and no --linear"},
-        {self->mask_values.count && !has_masks, "--mask-values", "targets that are masks, and none is"},
+         "`normalises`", "pictures, volumes or arrays"},
+        {options->normalises && (!dia_is_float(input->info->dtype) || self->image.linear), "`normalises`",
+         "a model that takes floats, and no `linear`"},
+        {self->mask_values.count && !has_masks, "`mask_values`", "targets that are masks, and none is"},
     };
     for (int i = 0; i < DIA_COUNT_OF(rules); i++)
         if (rules[i].is_wrong)
@@ -96,7 +96,7 @@ dia_status dia_settle_effects(dia_dataset *self, dia_error *error) {
         if (self->options.turns &&
             scaling[plane[0]].up * scaling[plane[1]].down != scaling[plane[1]].up * scaling[plane[0]].down)
             return dia_fail(error, DIA_ERROR_ARGUMENT,
-                            "--turns needs outputs that scale both axes alike, and \"%s\" does not",
+                            "`turns` needs outputs that scale both axes alike, and \"%s\" does not",
                             column->info->name);
         if (column->classes && (column->is_gridded ? dia_crops_arrays(self) : column->source.kind == DIA_SOURCE_MASK))
             needs_label |= column->is_gridded || dia_warps(&self->options);

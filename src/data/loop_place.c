@@ -57,7 +57,7 @@ dia_status dia_read_place(const dia_trainer *trainer, int64_t epochs, dia_loop_p
                         ", not %" PRId64 " in batches of %" PRId64,
                         saved.samples, saved.batch_size, place->samples, place->batch_size);
     if (saved.further_batches != place->further_batches)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "cannot resume: --accumulate has changed since the checkpoint");
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "cannot resume: `accumulate` has changed since the checkpoint");
     if (saved.epoch > epochs - (saved.done > 0))
         return dia_fail(error, DIA_ERROR_ARGUMENT, "cannot resume: the checkpoint is already past epoch %" PRId64,
                         epochs);

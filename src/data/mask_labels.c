@@ -65,7 +65,7 @@ static dia_status check_blends(const labeller *self, dia_error *error) {
                ? DIA_OK
                : dia_fail(error, DIA_ERROR_ARGUMENT,
                           "it is a picture, mostly of values that the other masks lack: replace it, or "
-                          "give --loss mse if all are pictures");
+                          "give `loss = DIA_LOSS_MSE` if all are pictures");
 }
 
 static void find_probabilities(const labeller *self, float *labels) {

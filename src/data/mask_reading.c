@@ -48,7 +48,7 @@ static dia_status follow(const reader *self, const dia_mask_table *known, bool i
         const dia_found_value *stray = find_unlisted(&table, &census->looks);
         *self->culprit = stray->example;
         return dia_fail(self->error, DIA_ERROR_ARGUMENT,
-                        "it holds %s, which --mask-values does not list: give it a class, or add %s=ignore",
+                        "it holds %s, which `mask_values` does not list: give it a class, or add %s=ignore",
                         dia_mask_value_text(stray->value).text, dia_mask_value_text(stray->value).text);
     }
     return DIA_OK;
@@ -82,14 +82,14 @@ static dia_status refuse(const reader *self, const dia_value_list *list) {
     *self->culprit = rarest->example;
     char advice[64] = "";
     if (list->count != question->classes && list->count <= 2 * DIA_FEW_VALUES)
-        snprintf(advice, sizeof advice, ", or --classes %d for a class each", list->count);
+        snprintf(advice, sizeof advice, ", or `dia_model_set_classes(%d)` for a class each", list->count);
     return dia_fail(
         self->error, DIA_ERROR_ARGUMENT,
         "it holds %s, one of %d values in the masks (%s), and it is not clear how those stand for the %" PRId64
-        " classes of output \"%s\": give --mask-values VALUE=CLASS,... (a class may be \"ignore\")%s%s",
+        " classes of output \"%s\": give `mask_values = \"VALUE=CLASS,...\"` (a class may be \"ignore\")%s%s",
         dia_mask_value_text(rarest->value).text, list->count, name_values(list).text, question->classes,
         question->output, advice,
-        question->channels == 2 || question->channels > 4 ? "" : ", or --loss mse if they are pictures");
+        question->channels == 2 || question->channels > 4 ? "" : ", or `loss = DIA_LOSS_MSE` if they are pictures");
 }
 
 /* The share of the pixels, apart from those of the commonest value, that lie inside areas. */
@@ -196,10 +196,11 @@ static dia_status check_pictures(const reader *self) {
     if (2 * census->crisp_masks <= census->masks || crisp < 2 || crisp > self->question->classes + 1)
         return DIA_OK;
     *self->culprit = census->rich_example;
-    return dia_fail(self->error, DIA_ERROR_ARGUMENT,
-                    "it is a picture of many values, and most targets are masks of %d: replace it, or give --loss mse "
-                    "if all are pictures",
-                    crisp);
+    return dia_fail(
+        self->error, DIA_ERROR_ARGUMENT,
+        "it is a picture of many values, and most targets are masks of %d: replace it, or give `loss = DIA_LOSS_MSE` "
+        "if all are pictures",
+        crisp);
 }
 
 static dia_status infer(const reader *self) {
@@ -230,7 +231,8 @@ static dia_status check_against_record(const reader *self) {
             return dia_fail(
                 self->error, DIA_ERROR_ARGUMENT,
                 "the masks have some of the colours that the model records and some others, so their classes "
-                "are not clear: give --mask-values VALUE=CLASS,..., or --classes %" PRId64 " to start anew",
+                "are not clear: give `mask_values = \"VALUE=CLASS,...\"`, or `dia_model_set_classes(%" PRId64
+                ")` to start anew",
                 self->question->classes);
     }
     return DIA_OK;
@@ -240,8 +242,8 @@ static dia_status find_table(const reader *self) {
     const dia_mask_question *question = self->question;
     if (dia_mask_class_count(&question->stated) > question->classes)
         return dia_fail(self->error, DIA_ERROR_ARGUMENT,
-                        "--mask-values has class %" PRId64 ", and output \"%s\" has classes 0 to %" PRId64
-                        ": give --classes %" PRId64,
+                        "`mask_values` has class %" PRId64 ", and output \"%s\" has classes 0 to %" PRId64
+                        ": give `dia_model_set_classes(%" PRId64 ")`",
                         dia_mask_class_count(&question->stated) - 1, question->output, question->classes - 1,
                         dia_mask_class_count(&question->stated));
     if (question->stated.count)

@@ -142,7 +142,7 @@ static dia_status survey_round(dia_dataset *self, survey *pass, int64_t count, d
 /* Says why a model was planned for a size that its layers cannot take. */
 static dia_status about_free_shapes(const dia_dataset *self, dia_status status, dia_error *error) {
     if (status == DIA_ERROR_SHAPE && self->model->options.free_shapes)
-        dia_error_prefix(error, "the model may need its declared sizes, which --free-shapes lifts");
+        dia_error_prefix(error, "the model may need its declared sizes, which `free_shapes` lifts");
     return status;
 }
 

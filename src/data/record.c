@@ -66,7 +66,7 @@ static dia_status settle_size(dia_dataset *self, const dia_image_session *planne
     if (image->fit == DIA_FIT_TILE && !self->keeps_scale)
         return dia_fail(
             error, DIA_ERROR_ARGUMENT,
-            "--fit tile needs targets that are pictures or masks, and outputs that follow the input's size");
+            "`fit = DIA_FIT_TILE` needs targets that are pictures or masks, and outputs that follow the input's size");
     for (int axis = 0; axis < 2; axis++)
         if (self->keeps_scale)
             image->input_size[axis] = DIA_FREE;
@@ -76,7 +76,8 @@ static dia_status settle_size(dia_dataset *self, const dia_image_session *planne
     if (image->fit == DIA_FIT_AUTO && self->is_spatial && !self->is_free && image->input_size[DIA_X] == DIA_FREE)
         image->fit = self->keeps_scale ? DIA_FIT_TILE : DIA_FIT_RESIZE;
     if (image->fit == DIA_FIT_PAD && self->framing == DIA_STRETCHED && !self->keeps_scale)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "--fit pad needs targets that are pictures, masks or classes");
+        return dia_fail(error, DIA_ERROR_ARGUMENT,
+                        "`fit = DIA_FIT_PAD` needs targets that are pictures, masks or classes");
     return DIA_OK;
 }
 

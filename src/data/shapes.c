@@ -100,7 +100,7 @@ static dia_status shape_tensor_target(const dia_dataset *self, dia_column *colum
     if (!is_same_but_for_ones(&column->first, &target) && self->options.class_name_count)
         return dia_fail(error, DIA_ERROR_SHAPE,
                         "each example has one class, and output \"%s\" is %s, with scores for each position: train a "
-                        "classifier or a backbone with --classes, or give masks as targets",
+                        "classifier or a backbone with `dia_model_set_classes(N)`, or give masks as targets",
                         column->info->name, dia_shape_of(output).text);
     if (!is_same_but_for_ones(&column->first, &target))
         return dia_fail(error, DIA_ERROR_SHAPE, "%s: its shape is %s, and output \"%s\" is %s for one example",
@@ -217,10 +217,11 @@ static dia_status plan_window(dia_dataset *self, dia_image_session *planner, con
         fall_back(planner, window);
     for (int axis = 0; axis < 2; axis++)
         if (crop[axis] != DIA_FREE && crop[axis] != window[axis])
-            return dia_fail(
-                error, DIA_ERROR_SHAPE, "the model does not take a crop with a %s of %" PRId64 ": %s %" PRId64,
-                axis == DIA_Y ? "height" : "width", crop[axis],
-                fixed[axis] == DIA_FREE ? "the next that fits is" : "without free shapes it takes only", window[axis]);
+            return dia_fail(error, DIA_ERROR_SHAPE,
+                            "the model does not take a crop with a %s of %" PRId64 ": %s %" PRId64,
+                            axis == DIA_Y ? "height" : "width", crop[axis],
+                            fixed[axis] == DIA_FREE ? "the next that fits is" : "without `free_shapes` it takes only",
+                            window[axis]);
     DIA_TRY(dia_find_layouts(planner, window, error));
     return shape_columns(self, planner, error);
 }

@@ -60,7 +60,7 @@ static dia_status fail_one_class(const dia_column *column, int64_t only, dia_err
                     "the targets of output \"%s\" hold only one class, %" PRId64
                     ", so there is nothing to tell apart%s%.200s%s",
                     name, only, values ? ": they are read as " : "", values ? values : "",
-                    ignores ? "; if what is ignored is a class, leave out --ignore-label or give --mask-values" : "");
+                    ignores ? "; if what is ignored is a class, leave out `ignored_label` or give `mask_values`" : "");
 }
 
 dia_status dia_find_shares(dia_dataset *self, dia_error *error) {

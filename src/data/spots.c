@@ -54,7 +54,7 @@ dia_status dia_choose_oversampling(dia_dataset *self, dia_error *error) {
         *share = 0;
         return self->options.oversampling > 0
                    ? dia_fail(error, DIA_ERROR_ARGUMENT,
-                              "--oversample needs masks, and crops that are smaller than the examples")
+                              "`oversampling` needs masks, and crops that are smaller than the examples")
                    : DIA_OK;
     }
     const dia_target_info *found = &self->judged->found;

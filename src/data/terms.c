@@ -1,4 +1,4 @@
-/* A resumed run has the settings with which it began. They lie in the trainer's notes, under the options' names. */
+/* A resumed run has the settings with which it began. They lie in the trainer's notes, under the command's names. */
 
 #include "base/digest.h"
 #include "data/dataset.h"
@@ -20,68 +20,70 @@ typedef struct agreement {
     dia_error *error;
 } agreement;
 
-/* A checkpoint without a note of the term began with `otherwise`, or if that is NULL with any value. */
-static DIA_PRINTF(4) void agree_on(agreement *self, const char *name, const char *otherwise, const char *format, ...) {
+/* A message calls the term `name`. A checkpoint without a note of it began with `otherwise`, or if that is NULL with
+ * any value. */
+static DIA_PRINTF(5) void agree_on(agreement *self, const char *key, const char *name, const char *otherwise,
+                                   const char *format, ...) {
     char value[400];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(value, sizeof value, format, arguments);
     va_end(arguments);
-    const char *saved = dia_trainer_note(self->trainer, name);
+    const char *saved = dia_trainer_note(self->trainer, key);
     saved = saved ? saved : otherwise;
     if (self->status == DIA_OK && !self->compares)
-        self->status = dia_trainer_set_note(self->trainer, name, value, self->error);
+        self->status = dia_trainer_set_note(self->trainer, key, value, self->error);
     else if (self->status == DIA_OK && saved && strcmp(saved, value) != 0)
         self->status = dia_fail(self->error, DIA_ERROR_ARGUMENT,
                                 "cannot resume: %s is %s, and was %s for the checkpoint", name, value, saved);
 }
 
 static void agree_on_digest(agreement *self, const char *name, uint64_t digest) {
-    agree_on(self, name, NULL, "%016" PRIx64, digest);
+    agree_on(self, name, name, NULL, "%016" PRIx64, digest);
 }
 
 static void agree_on_numbers(agreement *self, const dia_dataset *dataset, const dia_loop_options *loop) {
     const dia_optimizer_options *rule = &self->trainer->optimizer->options;
     const dia_dataset_options *data = &dataset->options;
     const struct {
-        const char *name;
+        const char *key, *name;
         double value;
         const char *otherwise;
-    } numbers[] = {{"--batch-size", (double)loop->batch_size},
-                   {"--accumulate", (double)loop->accumulate, "1"},
-                   {"--patience", (double)loop->patience, "0"},
-                   {"--ema", self->trainer->ema, "0"},
-                   {"--lr", rule->learning_rate},
-                   {"--momentum", rule->momentum},
-                   {"--weight-decay", rule->weight_decay},
-                   {"--clip", rule->clip_norm},
-                   {"--warmup", (double)rule->warmup_steps},
-                   {"--noise", data->noise},
-                   {"--repeat", (double)dataset->info.repeats},
-                   {"--oversample", dataset->info.oversampling, "0"},
-                   {"--turns", data->turns, "0"},
-                   {"--rotate", data->rotation, "0"},
-                   {"--zoom", data->zoom, "0"},
-                   {"--brightness", data->brightness, "0"},
-                   {"--normalise", data->normalises, "0"}};
+    } numbers[] = {{"--batch-size", "`batch_size`", (double)loop->batch_size},
+                   {"--accumulate", "`accumulate`", (double)loop->accumulate, "1"},
+                   {"--patience", "`patience`", (double)loop->patience, "0"},
+                   {"--ema", "`ema`", self->trainer->ema, "0"},
+                   {"--lr", "`learning_rate`", rule->learning_rate},
+                   {"--momentum", "`momentum`", rule->momentum},
+                   {"--weight-decay", "`weight_decay`", rule->weight_decay},
+                   {"--clip", "`clip_norm`", rule->clip_norm},
+                   {"--warmup", "`warmup_steps`", (double)rule->warmup_steps},
+                   {"--noise", "`noise`", data->noise},
+                   {"--repeat", "`repeats`", (double)dataset->info.repeats},
+                   {"--oversample", "`oversampling`", dataset->info.oversampling, "0"},
+                   {"--turns", "`turns`", data->turns, "0"},
+                   {"--rotate", "`rotation`", data->rotation, "0"},
+                   {"--zoom", "`zoom`", data->zoom, "0"},
+                   {"--brightness", "`brightness`", data->brightness, "0"},
+                   {"--normalise", "`normalises`", data->normalises, "0"}};
     for (int i = 0; i < DIA_COUNT_OF(numbers); i++)
-        agree_on(self, numbers[i].name, numbers[i].otherwise, "%.15g", numbers[i].value);
+        agree_on(self, numbers[i].key, numbers[i].name, numbers[i].otherwise, "%.15g", numbers[i].value);
 }
 
 static void agree_on_samples(agreement *self, const dia_dataset *dataset) {
     static const char *const DEGRADATIONS[] = {"none", "noise", "downscale"};
     const dia_dataset_options *data = &dataset->options;
     const dia_dataset_info *info = &dataset->info;
-    agree_on(self, "--degrade", NULL, "%s", DEGRADATIONS[data->degradation]);
-    agree_on(self, "flip", NULL, "%s vertical, %s horizontal%s", data->flip[0] ? "with" : "no",
+    agree_on(self, "--degrade", "`degradation`", NULL, "%s", DEGRADATIONS[data->degradation]);
+    agree_on(self, "flip", "`flip`", NULL, "%s vertical, %s horizontal%s", data->flip[0] ? "with" : "no",
              data->flip[1] ? "with" : "no", data->flip_depth ? ", with depth" : "");
-    agree_on(self, "--no-shuffle", NULL, "%s", data->shuffle ? "off" : "on");
+    agree_on(self, "--no-shuffle", "keeping the order", NULL, "%s", data->shuffle ? "off" : "on");
     char depth[24] = "";
     if (info->depth)
         snprintf(depth, sizeof depth, "%" PRId64 "x", info->depth);
-    agree_on(self, "--crop", NULL, "%s%" PRId64 "x%" PRId64 "%s", depth, info->window[0], info->window[1],
+    agree_on(self, "--crop", "`crop`", NULL, "%s%" PRId64 "x%" PRId64 "%s", depth, info->window[0], info->window[1],
              info->is_cropped ? "" : " resized");
-    agree_on(self, "--validation", NULL, "%" PRId64 " examples%s", data->validation_count,
+    agree_on(self, "--validation", "`validation_count`", NULL, "%" PRId64 " examples%s", data->validation_count,
              data->hold_out_last ? " apart" : "");
     uint64_t digest = 0;
     const char *key;
@@ -102,11 +104,13 @@ static void agree_on_rule(agreement *self) {
     const dia_trainer *trainer = self->trainer;
     const dia_loss_options *loss = &trainer->loss;
     const dia_optimizer_options *rule = &trainer->optimizer->options;
-    agree_on(self, "--loss", NULL, "%s", loss->sum ? dia_loss_sum_identity(loss->sum) : dia_loss_name(loss->kind));
-    agree_on(self, "--optimizer", NULL, "%s", OPTIMIZERS[rule->kind]);
-    agree_on(self, "--precision", "exact", "%s", trainer->model->options.precision);
-    agree_on(self, "the factor for fresh layers", "1", "%.17g", rule->fresh_factor);
-    agree_on(self, "the length of the schedule", NULL, "%" PRId64, rule->total_steps);
+    agree_on(self, "--loss", "`loss`", NULL, "%s",
+             loss->sum ? dia_loss_sum_identity(loss->sum) : dia_loss_name(loss->kind));
+    agree_on(self, "--optimizer", "`optimizer`", NULL, "%s", OPTIMIZERS[rule->kind]);
+    agree_on(self, "--precision", "`precision`", "exact", "%s", trainer->model->options.precision);
+    static const char FRESH[] = "the factor for fresh layers", SCHEDULE[] = "the length of the schedule";
+    agree_on(self, FRESH, FRESH, "1", "%.17g", rule->fresh_factor);
+    agree_on(self, SCHEDULE, SCHEDULE, NULL, "%" PRId64, rule->total_steps);
     const double rest[] = {rule->beta1,
                            rule->beta2,
                            rule->epsilon,
@@ -146,7 +150,7 @@ static dia_status read_run(const dia_trainer *trainer, const dia_loop_options *o
 
 static dia_status agree(dia_trainer *trainer, const run *asked, bool on_learning, dia_error *error) {
     agreement self = {trainer, asked->loop.resume && dia_trainer_note(trainer, FIRST_TERM), DIA_OK, error};
-    agree_on(&self, FIRST_TERM, NULL, "%" PRId64, (int64_t)asked->dataset->options.seed);
+    agree_on(&self, FIRST_TERM, "`seed`", NULL, "%" PRId64, (int64_t)asked->dataset->options.seed);
     agree_on_numbers(&self, asked->dataset, &asked->loop);
     agree_on_samples(&self, asked->dataset);
     agree_on_rule(&self);

@@ -8,7 +8,7 @@
 
 static dia_status check_rank(const dia_budget *budget, const dia_tensor *output, dia_error *error) {
     if (output->rank > budget->max_rank)
-        return dia_fail(error, DIA_ERROR_LIMIT, "an output has rank %d, and max_rank is %d", output->rank,
+        return dia_fail(error, DIA_ERROR_LIMIT, "an output has rank %d, and `max_rank` is %d", output->rank,
                         budget->max_rank);
     return DIA_OK;
 }
@@ -25,7 +25,7 @@ static void budget_size(dia_graph *graph, const dia_node *node) {
     if (!output)
         return;
     graph->status = dia_fail(&graph->error, DIA_ERROR_LIMIT,
-                             "an output of shape %s takes %zu bytes, and max_plan_bytes is %" PRId64,
+                             "an output of shape %s takes %zu bytes, and `max_plan_bytes` is %" PRId64,
                              dia_shape_of(output).text, dia_tensor_bytes(output), graph->budget.max_bytes);
     dia_node_blame(node, &graph->error);
 }
@@ -76,11 +76,11 @@ void dia_budget_folding(dia_graph *graph, const dia_node *node, size_t bytes) {
     budget->bytes += (double)bytes;
     if (budget->work > (double)budget->max_work)
         graph->status = dia_fail(&graph->error, DIA_ERROR_LIMIT,
-                                 "folding constants would take %.0f operations, and max_folding_work is %" PRId64,
+                                 "folding constants would take %.0f operations, and `max_folding_work` is %" PRId64,
                                  budget->work, budget->max_work);
     else if (budget->bytes > (double)budget->max_bytes)
         graph->status = dia_fail(&graph->error, DIA_ERROR_LIMIT,
-                                 "folded constants would take %.0f bytes, and max_plan_bytes is %" PRId64,
+                                 "folded constants would take %.0f bytes, and `max_plan_bytes` is %" PRId64,
                                  budget->bytes, budget->max_bytes);
     if (graph->status != DIA_OK)
         dia_node_blame(node, &graph->error);
@@ -88,7 +88,7 @@ void dia_budget_folding(dia_graph *graph, const dia_node *node, size_t bytes) {
 
 dia_status dia_budget_run(const dia_graph *graph, size_t bytes, dia_error *error) {
     if (bytes > (uint64_t)graph->budget.max_bytes)
-        return dia_fail(error, DIA_ERROR_LIMIT, "the run needs %zu bytes, and max_plan_bytes is %" PRId64, bytes,
+        return dia_fail(error, DIA_ERROR_LIMIT, "the run needs %zu bytes, and `max_plan_bytes` is %" PRId64, bytes,
                         graph->budget.max_bytes);
     return DIA_OK;
 }

@@ -72,7 +72,7 @@ static dia_status impose_size(const dia_image_session *self, dia_image_input *in
         if (input->fixed[axis] != DIA_FREE && input->fixed[axis] != size[axis])
             return dia_fail(error, DIA_ERROR_SHAPE,
                             "the size is %" PRId64 "x%" PRId64 ", and input \"%s\" takes only a %s of %" PRId64
-                            " without --free-shapes",
+                            " without `free_shapes`",
                             size[DIA_X], size[DIA_Y], input->info->name, axis == DIA_Y ? "height" : "width",
                             input->fixed[axis]);
     input->fixed[DIA_Y] = size[DIA_Y];

@@ -79,15 +79,15 @@ dia_status dia_check_one_item(const dia_image_session *self, const dia_image_req
 static dia_status check_drawable(const dia_image_session *self, const dia_image_request *request, dia_error *error) {
     if (request->form != DIA_FORM_PICTURE)
         return DIA_OK;
-    DIA_TRY(dia_check_one_item(self, request, "ask for its values, as in .npy", error));
+    DIA_TRY(dia_check_one_item(self, request, "ask for its values with `DIA_FORM_VALUES`", error));
     if (request->is_spatial)
         return DIA_OK;
     bool may_be_map = request->like.rank == 3 && request->like.shape[0] == 1 && !dia_is_matte(self, request);
-    return dia_fail_not_spatial(
-        self, request,
-        may_be_map ? "which is not a picture's: ask for its values, as in .npy, or if it is a map, give --stretch"
-                   : "which is not a picture's: ask for its values, as in .npy",
-        error);
+    return dia_fail_not_spatial(self, request,
+                                may_be_map ? "which is not a picture's: ask for its values with `DIA_FORM_VALUES`, or "
+                                             "if it is a map, give `stretch = true`"
+                                           : "which is not a picture's: ask for its values with `DIA_FORM_VALUES`",
+                                error);
 }
 
 dia_status dia_settle_layout(const dia_image_session *self, dia_image_request *request, const int64_t size[2],

@@ -13,15 +13,16 @@ dia_status dia_study_matte(dia_matte *self, const dia_model *model, size_t outpu
     if (channels == 1 && wanted != DIA_NO_CLASS && !dia_is_float(values->dtype))
         self->odds = DIA_ODDS_NUMBERED;
     if (channels == 1 && options->stretch && wanted != DIA_NO_CLASS)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "it has one channel, so --class has none to choose for --stretch");
+        return dia_fail(error, DIA_ERROR_ARGUMENT,
+                        "it has one channel, so `class_number` has none to choose for `stretch`");
     if (self->odds == DIA_ODDS_NUMBERED)
         return DIA_OK;
     bool is_color = channels == 3 ? !(model && dia_ending_of(model, output) == DIA_ENDS_IN_SOFTMAX)
                                   : channels == 4 && options->rgba;
     if (wanted == DIA_NO_CLASS && channels > 1 && (options->stretch || (is_color && !options->palette)))
         return dia_fail(error, DIA_ERROR_SHAPE,
-                        "it has %" PRId64 " channels, and is no single map: choose one with --class%s", channels,
-                        options->stretch ? "" : ", or give --palette if they are class scores");
+                        "it has %" PRId64 " channels, and is no single map: choose one with `class_number`%s", channels,
+                        options->stretch ? "" : ", or give `palette = true` if they are class scores");
     /* One channel is the probability of class 1, against class 0. */
     int64_t classes = dia_max(channels, 2);
     if (named && named != classes)

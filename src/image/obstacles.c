@@ -74,7 +74,8 @@ static const char *obstacle_to(const dia_image_session *self, const char *name) 
         {"values", "only one channel is drawn", s.keeps_channels || !s.draws_matte},
         {"rgba", "only one channel is drawn", s.keeps_channels || !s.draws_matte},
         {"luma", "a mask is drawn, and not a picture", s.keeps_channels || !s.draws_matte},
-        {"fit", "the model takes any size: give --size too", !dia_centres(self->options.fit) || !dia_is_all_free(self)},
+        {"fit", "the model takes any size: give `input_size` too",
+         !dia_centres(self->options.fit) || !dia_is_all_free(self)},
         {"depth", "no output is a grey or colour picture", s.draws_levels},
         {"logits",
          self->options.stretch ? "values are stretched as they are"
@@ -84,7 +85,7 @@ static const char *obstacle_to(const dia_image_session *self, const char *name) 
         {"values", "no output has several channels over a height and a width", gives_several},
         {"rgba", "no output has four channels over a height and a width", s.has_channels[4]},
         {"bgr", "the model takes and gives no colour", takes_color(self) || s.draws_color},
-        {"luma", "luma needs an output of one channel, and not logits", s.has_channels[1] && !self->options.logits},
+        {"luma", "`luma` needs an output of one channel, and not logits", s.has_channels[1] && !self->options.logits},
         {"size", "tiles show no picture whole", self->options.input_size[DIA_X] == DIA_FREE || dia_has_size(self)},
     };
     for (int i = 0; i < DIA_COUNT_OF(rules); i++)
@@ -103,7 +104,7 @@ dia_status dia_image_session_find_obstacle(dia_image_session *session, const cha
     DIA_TRY(dia_describe_pictures(session, error));
     /* Such an input cannot be filled, not even with a test pattern. */
     if (strcmp(option, "luma") == 0 && session->lead->channels != 1) {
-        *reason = "luma needs an input of one channel";
+        *reason = "`luma` needs an input of one channel";
         return DIA_OK;
     }
     DIA_TRY(dia_study_model(session, error));

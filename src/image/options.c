@@ -79,20 +79,21 @@ static dia_status check(const dia_image_options *options, dia_error *error) {
     for (int c = 0; c < dia_max(FEW, dia_max(options->mean_count, options->std_count)); c++) {
         is_finite = is_finite && isfinite(dia_mean_of(options, c)) && isfinite(dia_std_of(options, c));
         if (dia_std_of(options, c) == 0)
-            return dia_fail(error, DIA_ERROR_ARGUMENT, "std must not be zero");
+            return dia_fail(error, DIA_ERROR_ARGUMENT, "`std` must not be zero");
     }
     if (!is_finite)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "scale, mean, std, out_scale and out_offset must be finite");
+        return dia_fail(error, DIA_ERROR_ARGUMENT,
+                        "`scale`, `mean`, `std`, `out_scale` and `out_offset` must be finite");
     if ((unsigned)options->fit > DIA_FIT_LETTERBOX || (unsigned)options->layout > DIA_LAYOUT_LAST)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "unknown fit (%d) or layout (%d)", options->fit, options->layout);
     if (options->tile < 8 || options->tile > 1 << 16)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "tile must be from 8 to 65536, not %d", options->tile);
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "`tile` must be from 8 to 65536, not %d", options->tile);
     if (options->class_number < DIA_NO_CLASS || options->class_count < 0)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "a class and a count of classes must be at least 0");
     if (options->overlap < -1)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "overlap must be at least 0, or -1, not %d", options->overlap);
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "`overlap` must be at least 0, or -1, not %d", options->overlap);
     if (options->depth != DIA_DEPTH_AUTO && options->depth != 8 && options->depth != 16 && options->depth != 32)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "depth must be 8 or 16, or 32 for floats, not %d", options->depth);
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "`depth` must be 8 or 16, or 32 for floats, not %d", options->depth);
     const int64_t *size = options->input_size;
     bool is_free = size[DIA_Y] == DIA_FREE && size[DIA_X] == DIA_FREE;
     if (!is_free && (dia_min(size[DIA_Y], size[DIA_X]) < 1 || dia_max(size[DIA_Y], size[DIA_X]) > 1 << 16))

@@ -25,7 +25,7 @@ dia_status dia_extend_range(dia_range *range, const dia_tensor *values, const di
                 float value = values->dtype == DIA_F32 ? ((float *)values->data)[at] : (float)dia_get_real(values, at);
                 if (!isfinite(value))
                     return dia_fail(error, DIA_ERROR_NUMERIC,
-                                    "it holds %s, which no picture can show: ask for its values, as in .npy",
+                                    "it holds %s, which no picture can show: ask for its values with `DIA_FORM_VALUES`",
                                     isnan(value) ? "NaN" : "infinity");
                 r.low = value < r.low ? value : r.low;
                 r.high = value > r.high ? value : r.high;
@@ -85,40 +85,40 @@ static bool is_faint(const dia_range *range, const dia_origin *origin, const dia
 }
 
 typedef struct advice {
-    char text[200];
+    char text[256];
 } advice;
 
 static advice advice_for(const dia_range *range, const dia_origin *origin, const dia_image_options *options) {
     advice a;
-    const char *reset = options->out_offset != 0 ? " --out-offset 0" : "";
+    const char *reset = options->out_offset != 0 ? ", out_offset = 0" : "";
     bool takes_levels = range->is_integer || !origin->picture || options->scale / options->std[0] > 0.5;
     /* No one scale and offset undo a mean and a std for each channel. */
     bool is_standardized = options->mean[0] != options->mean[1] || options->std[0] != options->std[1];
     if (is_standardized && range->low < 0 && range->channels > 1 &&
         lies_within(range, -2 * fabs(options->mean[0] / options->std[0]),
                     2 * fabs(255 * options->scale / options->std[0])))
-        snprintf(a.text, sizeof a.text, "to undo the input's mean and std, give --denormalize%s",
-                 lies_within(range, -1, 1) ? "; for -1 to 1, give --out-scale 127.5 --out-offset 127.5" : "");
+        snprintf(a.text, sizeof a.text, "to undo the input's mean and std, give `denormalize = true`%s",
+                 lies_within(range, -1, 1) ? "; for -1 to 1, give `out_scale = 127.5, out_offset = 127.5`" : "");
     else if (lies_within(range, 0, 1) && !range->negative)
-        snprintf(a.text, sizeof a.text, "for 0 to 1, give --out-scale 255%s", reset);
+        snprintf(a.text, sizeof a.text, "for 0 to 1, give `out_scale = 255%s`", reset);
     else if (lies_within(range, -1, 1))
-        snprintf(a.text, sizeof a.text, "for -1 to 1, give --out-scale 127.5 --out-offset 127.5");
+        snprintf(a.text, sizeof a.text, "for -1 to 1, give `out_scale = 127.5, out_offset = 127.5`");
     else if (range->is_integer ? lies_within(range, 0, 255)
                                : range->high > LARGE_LOGIT && range->high < 2 * 255 && -range->low < range->high / 2)
-        snprintf(a.text, sizeof a.text, "for 0 to 255, give --out-scale 1%s%s%s", reset,
-                 takes_levels ? "" : "; such a model mostly needs --scale 1 as well",
-                 takes_levels || range->channels == 1 || options->bgr ? "" : ", and often --bgr");
+        snprintf(a.text, sizeof a.text, "for 0 to 255, give `out_scale = 1%s`%s%s", reset,
+                 takes_levels ? "" : "; such a model mostly needs `scale = 1` as well",
+                 takes_levels || range->channels == 1 || options->bgr ? "" : ", and often `bgr = true`");
     else if (range->is_integer && range->high > 4095 && lies_within(range, 0, 65535))
-        snprintf(a.text, sizeof a.text, "for 0 to 65535, give --out-scale 1/257%s", reset);
+        snprintf(a.text, sizeof a.text, "for 0 to 65535, give `out_scale = 1.0/257%s`", reset);
     else {
         double low = fmin(range->low, 0), scale = 255 / (fmax(range->high, 0) - low);
-        snprintf(a.text, sizeof a.text, "to show them all, give --out-scale %.3g --out-offset %.3g%s", scale,
+        snprintf(a.text, sizeof a.text, "to show them all, give `out_scale = %.3g, out_offset = %.3g`%s", scale,
                  fabs(low * scale),
-                 range->channels == 1 ? "; for logits, give --logits; for any map, --stretch"
-                                      : "; for class scores, give --palette");
+                 range->channels == 1 ? "; for logits, give `logits = true`; for any map, `stretch = true`"
+                                      : "; for class scores, give `palette = true`");
         if (options->mean[0] != 0 || options->std[0] != 1)
             snprintf(a.text + strlen(a.text), sizeof a.text - strlen(a.text),
-                     "; to undo the input's mean and std, give --denormalize");
+                     "; to undo the input's mean and std, give `denormalize = true`");
     }
     return a;
 }

@@ -93,7 +93,7 @@ dia_status dia_output_part(const dia_image_session *self, const dia_image_reques
                            const int64_t size[2], dia_tensor *part, dia_error *error) {
     dia_image_request latest = *request;
     latest.like = *dia_output_of(self, request);
-    DIA_TRY(dia_check_one_item(self, &latest, "fit by resizing, and ask for its values, as in .npy", error));
+    DIA_TRY(dia_check_one_item(self, &latest, "fit by resizing, and ask for its values with `DIA_FORM_VALUES`", error));
     dia_tensor values = dia_values_of(self, request);
     bool is_inside = values.shape[DIA_C] == request->channels;
     for (int axis = 0; axis < 2; axis++)

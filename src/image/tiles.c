@@ -24,11 +24,11 @@ dia_status dia_choose_tiles(dia_image_session *self, dia_error *error) {
         if (!dia_follows(self, request))
             return dia_fail_not_spatial(self, request,
                                         "which has no height and width along which to join tiles: ask for it in a run "
-                                        "of its own, or give --fit resize",
+                                        "of its own, or give `fit = DIA_FIT_RESIZE`",
                                         error);
         if (!dia_can_join(self, request))
-            return dia_fail_not_spatial(self, request,
-                                        "which is finer than the picture that it is to fit: give --fit resize", error);
+            return dia_fail_not_spatial(
+                self, request, "which is finer than the picture that it is to fit: give `fit = DIA_FIT_RESIZE`", error);
         self->tiler.outputs[request - self->requests].holds_levels = request->form == DIA_FORM_PICTURE &&
                                                                      dia_holds_levels(request->like.dtype) &&
                                                                      request->kind == DIA_KIND_PICTURE;

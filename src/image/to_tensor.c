@@ -55,7 +55,7 @@ dia_status dia_read_region(const dia_tensor *values, const dia_tensor *picture, 
     int64_t channels = values->shape[DIA_C];
     DIA_TRY(dia_check_channels(picture, false, channels, error));
     if (options->luma && channels != 1)
-        return dia_fail(error, DIA_ERROR_SHAPE, "luma needs an input of one channel, not %" PRId64, channels);
+        return dia_fail(error, DIA_ERROR_SHAPE, "`luma` needs an input of one channel, not %" PRId64, channels);
     DIA_TRY(dia_check_means(options, channels, error));
     dia_arena arena = dia_arena_make(options->allocator);
     dia_sampler sampler;

@@ -63,7 +63,7 @@ static dia_status charge(dia_importer *importer, size_t parts, const ProtobufCMe
     int64_t limit = importer->options->max_nodes;
     if (cost > (uint64_t)limit * NODE_COST - importer->expansion)
         return dia_fail(importer->error, DIA_ERROR_LIMIT,
-                        "its functions expand to too many nodes for max_nodes, which is %" PRId64, limit);
+                        "its functions expand to too many nodes for `max_nodes`, which is %" PRId64, limit);
     importer->expansion += cost;
     return DIA_OK;
 }
@@ -122,7 +122,7 @@ dia_status dia_expand_call(dia_importer *importer, const dia_scope *caller, cons
                            const Onnx__NodeProto *node, const char *name, dia_value **results) {
     if (caller->depth == importer->options->max_nesting)
         return dia_fail(importer->error, DIA_ERROR_LIMIT,
-                        "function \"%.200s\" is recursive, or lies deeper than max_nesting, which is %d",
+                        "function \"%.200s\" is recursive, or lies deeper than `max_nesting`, which is %d",
                         dia_proto_text(function->name), caller->depth);
     if (node->n_input > function->n_input || node->n_output > function->n_output)
         return dia_fail(importer->error, DIA_ERROR_FORMAT,

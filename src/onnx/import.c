@@ -145,6 +145,6 @@ dia_status dia_onnx_import_path(const char *path, const dia_model_options *optio
     bool is_lowered = options->max_file_bytes < (int64_t)DIA_PROTO_MAX_BYTES;
     DIA_TRY(dia_read_whole_file(path, options->allocator,
                                 is_lowered ? (uint64_t)options->max_file_bytes : DIA_PROTO_MAX_BYTES,
-                                is_lowered ? "max_file_bytes" : "the format's limit", &bytes, &size, error));
+                                is_lowered ? "`max_file_bytes`" : "the format's limit", &bytes, &size, error));
     return import(path, bytes, size, options, file, error);
 }

@@ -136,7 +136,7 @@ static dia_status add_call_or_operator(dia_importer *importer, const dia_scope *
 
 dia_status dia_import_node(dia_importer *importer, dia_scope *scope, const Onnx__NodeProto *node) {
     if (++importer->node_count > importer->options->max_nodes)
-        return dia_fail(importer->error, DIA_ERROR_LIMIT, "it has too many nodes for max_nodes, which is %" PRId64,
+        return dia_fail(importer->error, DIA_ERROR_LIMIT, "it has too many nodes for `max_nodes`, which is %" PRId64,
                         importer->options->max_nodes);
     Onnx__NodeProto proto = *node;
     if (scope->is_in_function)

@@ -108,7 +108,8 @@ static dia_status fail_damaged(dia_error *error) {
 static dia_status check_nesting(const ProtobufCMessageDescriptor *type, span bytes, int depth, int limit,
                                 dia_error *error) {
     if (depth > limit)
-        return dia_fail(error, DIA_ERROR_LIMIT, "its messages are nested deeper than max_nesting, which is %d", limit);
+        return dia_fail(error, DIA_ERROR_LIMIT, "its messages are nested deeper than `max_nesting`, which is %d",
+                        limit);
     uint64_t seen = 0;
     while (bytes.next < bytes.end) {
         unsigned number;

@@ -74,7 +74,7 @@ dia_status dia_import_subgraph(const dia_nesting *nesting, const char *attribute
         return status_of(nesting);
     if (nesting->scope->depth == nesting->importer->options->max_nesting)
         return dia_fail(nesting->importer->error, DIA_ERROR_LIMIT,
-                        "subgraph \"%.200s\" lies deeper than max_nesting, which is %d", path, nesting->scope->depth);
+                        "subgraph \"%.200s\" lies deeper than `max_nesting`, which is %d", path, nesting->scope->depth);
     dia_arena arena = dia_arena_make(&graph->arena.allocator);
     dia_scope scope = *nesting->scope;
     scope.arena = &arena;

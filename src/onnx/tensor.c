@@ -18,7 +18,7 @@ static const char *const OTHER_TYPES[] = {
 
 dia_status dia_onnx_count_bytes(dia_tensor_reader *reader, size_t bytes, dia_error *error) {
     if (bytes > (uint64_t)(reader->max_bytes - reader->bytes))
-        return dia_fail(error, DIA_ERROR_LIMIT, "its %zu bytes take the model past max_file_bytes, which is %" PRId64,
+        return dia_fail(error, DIA_ERROR_LIMIT, "its %zu bytes take the model past `max_file_bytes`, which is %" PRId64,
                         bytes, reader->max_bytes);
     reader->bytes += (int64_t)bytes;
     return DIA_OK;

@@ -38,7 +38,7 @@ static dia_status read_type(const dia_importer *importer, const Onnx__TypeProto 
                                                                                          : "is nested");
     const Onnx__TypeProto__Tensor *tensor = type->tensor_type;
     if (is_input && tensor->shape && tensor->shape->n_dim > (size_t)importer->options->max_rank)
-        return dia_fail(error, DIA_ERROR_LIMIT, "it has rank %zu, and max_rank is %" PRId64, tensor->shape->n_dim,
+        return dia_fail(error, DIA_ERROR_LIMIT, "it has rank %zu, and `max_rank` is %" PRId64, tensor->shape->n_dim,
                         importer->options->max_rank);
     read_shape(tensor->shape, info);
     if (is_input || tensor->elem_type)

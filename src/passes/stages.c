@@ -129,8 +129,9 @@ static void add_constant(cutter *c, dia_graph_stage *stage, const dia_value *val
         value = c->stack[depth - 1].node->inputs[c->stack[depth - 1].next_input++];
     }
     if (c->repeats / MOST_REPEATS > c->max_nodes && c->graph->status == DIA_OK)
-        c->graph->status = dia_fail(&c->graph->error, DIA_ERROR_LIMIT,
-                                    "its stages repeat too many nodes for max_nodes, which is %" PRId64, c->max_nodes);
+        c->graph->status =
+            dia_fail(&c->graph->error, DIA_ERROR_LIMIT,
+                     "its stages repeat too many nodes for `max_nodes`, which is %" PRId64, c->max_nodes);
 }
 
 static void add_node(cutter *c, dia_graph_stage *stage, dia_node *node) {

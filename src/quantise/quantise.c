@@ -28,7 +28,7 @@ static dia_status read_options(dia_quantising *job, const dia_quantise_options *
     if (options->epochs < 0)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "epochs is %" PRId64 ", expected at least 0", options->epochs);
     if (isnan(options->min_snr) || options->min_snr == INFINITY)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "min_snr is %g, expected a number of decibels", options->min_snr);
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "`min_snr` is %g, expected a number of decibels", options->min_snr);
     if (options->keep_float_count && !options->keep_float)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "keep_float is NULL");
     job->model_options = job->calibration->model->options;

@@ -13,7 +13,7 @@ dia_status dia_heap_check(dia_heap *heap, size_t more, dia_error *error) {
     size_t bytes = dia_add_bytes(heap->bytes, more);
     heap->peak = bytes > heap->peak ? bytes : heap->peak;
     if (bytes > (uint64_t)heap->max_bytes)
-        return dia_fail(error, DIA_ERROR_LIMIT, "the run needs %zu bytes, and max_plan_bytes is %" PRId64, bytes,
+        return dia_fail(error, DIA_ERROR_LIMIT, "the run needs %zu bytes, and `max_plan_bytes` is %" PRId64, bytes,
                         heap->max_bytes);
     return DIA_OK;
 }

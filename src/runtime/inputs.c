@@ -41,7 +41,7 @@ dia_status dia_check_input(const dia_model *model, int index, const dia_tensor *
     if (!has_sizes)
         return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" has shape %s, expected %s%s", info->name,
                         dia_shape_of(tensor).text, declared_shape(info).text,
-                        has_rank ? " (loading with free shapes lifts the declared sizes)" : "");
+                        has_rank ? " (loading with `free_shapes = true` lifts the declared sizes)" : "");
     return DIA_OK;
 }
 

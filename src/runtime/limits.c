@@ -23,10 +23,10 @@ static dia_status check_limit(const char *name, int64_t value, int64_t most, dia
 }
 
 dia_status dia_check_limits(const dia_model_options *options, dia_error *error) {
-    DIA_TRY(check_limit("max_file_bytes", options->max_file_bytes, INT64_MAX, error));
-    DIA_TRY(check_limit("max_nesting", options->max_nesting, DIA_MOST_NESTING, error));
-    DIA_TRY(check_limit("max_rank", options->max_rank, DIA_MAX_RANK, error));
-    DIA_TRY(check_limit("max_nodes", options->max_nodes, INT32_MAX, error));
-    DIA_TRY(check_limit("max_plan_bytes", options->max_plan_bytes, INT64_MAX, error));
-    return check_limit("max_folding_work", options->max_folding_work, INT64_MAX, error);
+    DIA_TRY(check_limit("`max_file_bytes`", options->max_file_bytes, INT64_MAX, error));
+    DIA_TRY(check_limit("`max_nesting`", options->max_nesting, DIA_MOST_NESTING, error));
+    DIA_TRY(check_limit("`max_rank`", options->max_rank, DIA_MAX_RANK, error));
+    DIA_TRY(check_limit("`max_nodes`", options->max_nodes, INT32_MAX, error));
+    DIA_TRY(check_limit("`max_plan_bytes`", options->max_plan_bytes, INT64_MAX, error));
+    return check_limit("`max_folding_work`", options->max_folding_work, INT64_MAX, error);
 }

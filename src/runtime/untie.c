@@ -194,7 +194,7 @@ static dia_status make_copies(const untier *u, dia_error *error) {
         if (!*own && (room -= (int64_t)dia_tensor_bytes(&merged->tensor)) < 0)
             return dia_fail(
                 error, DIA_ERROR_LIMIT,
-                "a copy of \"%.200s\" for each layer takes the model past max_file_bytes, which is %" PRId64,
+                "a copy of \"%.200s\" for each layer takes the model past `max_file_bytes`, which is %" PRId64,
                 merged->name, limit);
         if (!*own)
             *own = dia_copy_variable(file, merged, r.node->origin);

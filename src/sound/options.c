@@ -22,9 +22,9 @@ static dia_status check_range(const char *name, int64_t value, int64_t least, in
 dia_status dia_read_sound_options(dia_sound_options *own, const dia_sound_options *given, dia_error *error) {
     *own = DEFAULTS;
     DIA_TRY(dia_options_read(own, sizeof *own, given, "dia_sound_options", error));
-    DIA_TRY(check_range("output_rate", own->output_rate, 1, INT32_MAX, error));
-    DIA_TRY(check_range("model_rate", own->model_rate, 1, INT32_MAX, error));
-    DIA_TRY(check_range("max_memory", own->max_memory, 1, INT64_MAX, error));
+    DIA_TRY(check_range("`output_rate`", own->output_rate, 1, INT32_MAX, error));
+    DIA_TRY(check_range("`model_rate`", own->model_rate, 1, INT32_MAX, error));
+    DIA_TRY(check_range("`max_memory`", own->max_memory, 1, INT64_MAX, error));
     DIA_TRY(own->stft ? check_range("the size of an STFT", own->frame == DIA_FREE ? 0 : own->frame, 4, DIA_LONGEST_STFT,
                                     error)
                       : check_range("a frame", own->frame, 1, DIA_LONGEST_FRAME, error));

@@ -173,7 +173,7 @@ static dia_status place_whole(dia_sound_session *self, dia_sound_request *reques
         return dia_fail(error, DIA_ERROR_SHAPE,
                         "the model takes %" PRId64 " %s and the sound has %" PRId64
                         ", and output \"%s\" cannot be joined "
-                        "from parts: ask for a row for each part (--frame), or lift the declared sizes (--free-shapes)",
+                        "from parts: ask for a row for each part (`frame`), or lift the declared sizes (`free_shapes`)",
                         tiler->base[0], self->framing.bins ? "frames" : "samples", self->length,
                         tiler->names[output - tiler->outputs]);
     dia_status status = plan_alone(tiler, output, self->length, error);
@@ -208,7 +208,7 @@ static dia_status place_following(dia_sound_session *self, dia_sound_request *re
     request->rates.down = output->courses[0].down;
     if (request->is_sound && self->framing.bins && !sounds)
         return dia_fail(error, DIA_ERROR_SHAPE,
-                        "output \"%s\" is not the spectrogram of a sound: ask for its values, as in .npy",
+                        "output \"%s\" is not the spectrogram of a sound: ask for its values with `DIA_SOUND_VALUES`",
                         self->tiler.names[request - self->requests]);
     if (sounds && !request->is_sound)
         DIA_TRY(dia_survey_channels(self, true, false, &differ, error));

@@ -29,10 +29,11 @@ static dia_status settle_whole(const dia_sound_session *self, dia_sound_request 
     if (!is_waveform)
         return dia_fail_not_waveform(like, error);
     if (!has_rate)
-        return dia_fail(error, DIA_ERROR_SHAPE,
-                        "its shape is %s, which does not follow the sound's length: ask for its values, as in .npy, or "
-                        "give its rate (--sample-rate)",
-                        dia_shape_of(like).text);
+        return dia_fail(
+            error, DIA_ERROR_SHAPE,
+            "its shape is %s, which does not follow the sound's length: ask for its values with `DIA_SOUND_VALUES`, or "
+            "give its rate (`output_rate`)",
+            dia_shape_of(like).text);
     request->axis = axis;
     request->kept = like->shape[axis];
     request->rates.up = *has_factor ? request->kept / self->length : 1;

@@ -164,7 +164,7 @@ static dia_status open_sources(dia_sound_session *self, bool is_streamed, dia_er
         DIA_TRY(dia_find_model_rate(self->model, &self->options, given, &rate, error));
         if (rate != self->model_rate)
             return dia_fail(error, DIA_ERROR_ARGUMENT,
-                            "input \"%s\" is at %d Hz, and input \"%s\" at %d Hz: give the model's rate (--model-rate)",
+                            "input \"%s\" is at %d Hz, and input \"%s\" at %d Hz: give the model's rate (`model_rate`)",
                             name_of(self, self->lead), lead_rate, name_of(self, input), given);
         DIA_TRY(dia_open_source(&input->source, self->options.resampler, is_streamed ? lead_rate : rate, &self->scratch,
                                 error));

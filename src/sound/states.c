@@ -66,7 +66,7 @@ static dia_status claim_the_rest(dia_stream *self, dia_error *error) {
             continue;
         if (!has_auto)
             return dia_fail(error, DIA_ERROR_ARGUMENT,
-                            "input \"%s\" is given nothing: give it a value, or make it a state (--state auto)",
+                            "input \"%s\" is given nothing: give it a value, or make it a state (`states = \"auto\"`)",
                             info->name);
         make_state(self, i, -1);
     }
@@ -82,7 +82,7 @@ static dia_status try_silence(dia_stream *self, dia_reserve *zeros, dia_error *e
         DIA_TRY(dia_tensor_check(&port->tensor, error));
         bytes = (size_t)dia_max((int64_t)bytes, (int64_t)dia_tensor_bytes(&port->tensor));
         if ((int64_t)bytes > self->model->options.max_plan_bytes / 2 / self->channels)
-            return dia_fail(error, DIA_ERROR_LIMIT, "state \"%s\", of shape %s, is too large for max_plan_bytes",
+            return dia_fail(error, DIA_ERROR_LIMIT, "state \"%s\", of shape %s, is too large for `max_plan_bytes`",
                             dia_port_name(self, port), dia_shape_of(&port->tensor).text);
     }
     DIA_TRY(dia_grow(self->options.allocator, zeros, bytes, error));

@@ -80,12 +80,12 @@ static dia_status find_framing(dia_stream *self, const dia_tensor_info *info, di
         frame = found.like.shape[found.time];
         if (found.channels == 2 && frame > 1 && frame % 2)
             return dia_fail(error, DIA_ERROR_ARGUMENT,
-                            "input \"%s\" looks like a spectrum: give --stft %" PRId64
-                            ",HOP, or for stereo samples --frame",
+                            "input \"%s\" looks like a spectrum: give `stft` with frames of %" PRId64
+                            ", or for stereo samples `frame`",
                             info->name, 2 * (frame - 1));
     }
     if (frame < 1)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "input \"%s\" takes any length: give that of a frame (--frame)",
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "input \"%s\" takes any length: give that of a frame (`frame`)",
                         info->name);
     return dia_framing_init(&self->framing, &self->options, frame, &self->arena, error);
 }

@@ -63,7 +63,8 @@ static dia_status find_sound_axis(const dia_stream *self, dia_stream_output *out
                         self->model->outputs[first_result(self)].name);
     if (is_sound || output->form != DIA_SOUND_SAMPLES)
         return DIA_OK;
-    return dia_fail(error, DIA_ERROR_SHAPE, "its shape is %s, which is not %s: ask for its values, as in .npy",
+    return dia_fail(error, DIA_ERROR_SHAPE,
+                    "its shape is %s, which is not %s: ask for its values with `DIA_SOUND_VALUES`",
                     dia_shape_of(like).text, framing->bins ? "that of the spectrum" : "that of a frame or a hop");
 }
 

@@ -94,7 +94,7 @@ bool dia_is_waveform(const dia_tensor *tensor, int time) {
 
 dia_status dia_fail_not_waveform(const dia_tensor *tensor, dia_error *error) {
     return dia_fail(error, DIA_ERROR_SHAPE,
-                    "its shape is %s, which is not a waveform's: ask for its values, as in .npy",
+                    "its shape is %s, which is not a waveform's: ask for its values with `DIA_SOUND_VALUES`",
                     dia_shape_of(tensor).text);
 }
 
@@ -127,7 +127,7 @@ dia_status dia_find_waveform_port(const dia_tensor_info *input, int64_t channels
         !dia_is_waveform(&frame, time))
         return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" is %s with %d axes, which is not a waveform%s",
                         input->name, dia_dtype_name(like.dtype), like.rank,
-                        like.rank > 2 ? ": --stft gives a model spectra" : "");
+                        like.rank > 2 ? ": `stft` gives a model spectra" : "");
     port->channels = dia_tensor_count(&frame);
     if (port->channels > 1 && channels > 1 && channels != port->channels)
         return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" takes %" PRId64 " channels, and the sound has %" PRId64,

@@ -84,7 +84,7 @@ dia_network_builder *dia_start_groups(const dia_network_builder *whole, int *cou
     int64_t most = whole->trainer->model->options.max_nodes / dia_max(whole->copier.source->node_count, 1);
     if (needed > dia_clamp(most, 1, INT_MAX) && graph->status == DIA_OK)
         graph->status =
-            dia_fail(&graph->error, DIA_ERROR_LIMIT, "a copy of the network for each sample passes max_nodes");
+            dia_fail(&graph->error, DIA_ERROR_LIMIT, "a copy of the network for each sample passes `max_nodes`");
     dia_network_builder *groups =
         graph->status == DIA_OK ? dia_graph_check(graph, DIA_NEW(&graph->arena, dia_network_builder, needed)) : NULL;
     *count = groups ? (int)needed : 0;

@@ -57,7 +57,7 @@ static void hold_variables(dia_tape *tape) {
 static dia_status refuse_budget(dia_tape *tape, size_t least, dia_error *error) {
     tape->least_memory = least;
     return dia_fail(error, DIA_ERROR_LIMIT,
-                    "max_memory is %zu bytes, but a batch of %" PRId64 " needs at least %zu bytes (%zu MiB)",
+                    "`max_memory` is %zu bytes, but a batch of %" PRId64 " needs at least %zu bytes (%zu MiB)",
                     tape->trainer->max_memory, tape->samples, least, (least >> 20) + (least % (1 << 20) != 0));
 }
 

@@ -88,7 +88,7 @@ static dia_value *part_sizes(const operation *o, int64_t total, int64_t max_node
         dia_refuse_unrolling(o->graph, o->node, DIA_ERROR_SHAPE, "the parts have size %" PRId64, size);
     if (count > max_nodes - o->graph->value_count)
         dia_refuse_unrolling(o->graph, o->node, DIA_ERROR_LIMIT,
-                             "its %" PRId64 " parts pass max_nodes, which is %" PRId64, count, max_nodes);
+                             "its %" PRId64 " parts pass `max_nodes`, which is %" PRId64, count, max_nodes);
     if (is_listed || o->graph->status != DIA_OK)
         return sizes;
     int64_t *items = dia_graph_check(o->graph, DIA_NEW(&o->graph->arena, int64_t, count));

@@ -136,7 +136,7 @@ bool dia_next_turn(dia_unrolled_loop *loop) {
                    loop->turns < dia_guiding_integer(loop->copier, node, DIA_LOOP_COUNT, INT64_MAX);
     if (goes_on && graph->value_count > loop->max_nodes)
         dia_refuse_unrolling(graph, node, DIA_ERROR_LIMIT,
-                             "training unrolls it, and turn %d passes max_nodes, which is %" PRId64, loop->turns,
+                             "training unrolls it, and turn %d passes `max_nodes`, which is %" PRId64, loop->turns,
                              loop->max_nodes);
     if (goes_on && graph->status == DIA_OK)
         begin_turn(loop);

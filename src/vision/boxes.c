@@ -41,16 +41,16 @@ static dia_status study_rows(const dia_vision_session *self, const dia_detector 
         return dia_fail(error, DIA_ERROR_NUMERIC, "the scores for output \"%s\" hold NaN", name);
     if (inverted > head->rows / 4)
         return dia_fail(error, DIA_ERROR_NUMERIC,
-                        "many boxes of output \"%s\" end before they begin: give --boxes xyxy, yxyx, xywh or cxcywh "
+                        "many boxes of output \"%s\" end before they begin: give `boxes` as xyxy, yxyx, xywh or cxcywh "
                         "for their order, or if they are offsets from anchors, export the model with its decoding",
                         name);
     /* Lists are padded with scores of -1. */
     for (int64_t row = 0; head->odds == DIA_ODDS_GIVEN && row < head->rows; row++) {
         dia_columns own = {&head->scores.data[row * head->scores.row_step], head->scores.count, 0, head->scores.step};
         if (!dia_are_probabilities(&own, 1) && !(head->labels.count && *own.data == -1))
-            return dia_fail(error, DIA_ERROR_NUMERIC,
-                            "the scores for output \"%s\" do not lie from 0 to 1: if they are logits, give --logits",
-                            name);
+            return dia_fail(
+                error, DIA_ERROR_NUMERIC,
+                "the scores for output \"%s\" do not lie from 0 to 1: if they are logits, give `logits = true`", name);
     }
     return DIA_OK;
 }

@@ -36,7 +36,7 @@ static dia_status find_probabilities(const dia_vision_session *self, size_t outp
     dia_odds odds = dia_find_odds(self->model, output, &values, self->image->options.logits);
     if (odds == DIA_ODDS_NUMBERED || (dia_is_byte(dtype) && odds != DIA_ODDS_GIVEN))
         return dia_fail(error, DIA_ERROR_TYPE,
-                        "output \"%s\" holds whole numbers, and no scores: ask for its values, as in .npy",
+                        "output \"%s\" holds whole numbers, and no scores: ask for its values with `dia_session_run`",
                         dia_output_name(self, output));
     float highest = -INFINITY;
     for (int64_t i = 0; i < count; i++)

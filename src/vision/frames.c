@@ -69,7 +69,7 @@ static dia_status choose_size(const dia_vision_session *self, dia_image_fit fit,
     bool is_yolo = exported->task == DIA_TASK_BOXES;
     if (!exported->size[DIA_Y] && !is_yolo)
         return dia_centres(fit) ? dia_fail(error, DIA_ERROR_ARGUMENT,
-                                           "--fit cannot take effect: the model takes any size: give --size too")
+                                           "`fit` cannot take effect: the model takes any size: give `input_size` too")
                                 : DIA_OK;
     for (int axis = 0; axis < 2; axis++)
         size[axis] = exported->size[axis] ? exported->size[axis] : 640;
@@ -87,7 +87,7 @@ dia_status dia_plan_frame(dia_vision_session *self, dia_error *error) {
     dia_image_fit fit = choose_fit(self);
     if (fit == DIA_FIT_TILE)
         return dia_fail(error, DIA_ERROR_ARGUMENT,
-                        "classes and boxes come from one run on the whole picture, so --fit cannot be tile");
+                        "classes and boxes come from one run on the whole picture, so `fit` cannot be tile");
     int64_t size[2];
     DIA_TRY(choose_size(self, fit, size, error));
     dia_status status = plan_size(self, size, error);
@@ -98,7 +98,7 @@ dia_status dia_plan_frame(dia_vision_session *self, dia_error *error) {
         status = plan_size(self, size, error);
     }
     if (status == DIA_ERROR_LIMIT && is_free)
-        dia_error_prefix(error, "the picture is too large for one run: give --size");
+        dia_error_prefix(error, "the picture is too large for one run: give `input_size`");
     self->frame = dia_fitted_region(image->lead->picture.shape, size, fit);
     self->frame.is_aliased |= self->exported.is_detr;
     return status;

@@ -172,7 +172,7 @@ static bool is_synonym(const char *name, const char *text) {
 static dia_status find_class(const dia_labels *labels, const char *text, int64_t *number, dia_error *error) {
     if (!labels->count)
         return dia_fail(error, DIA_ERROR_ARGUMENT,
-                        "the classes have no names, so none is \"%s\": give its number, or --labels", text);
+                        "the classes have no names, so none is \"%s\": give its number, or `labels`", text);
     for (int is_loose = 0; is_loose < 2 && *number == DIA_NO_CLASS && *text; is_loose++)
         for (size_t i = 0; i < labels->count; i++) {
             if (is_loose ? !is_synonym(labels->names[i], text) : strcmp(labels->names[i], text) != 0)

@@ -192,7 +192,7 @@ dia_status dia_read_lists(dia_vision_session *self, dia_detector *head, dia_erro
         study_scores(self, head);
     } else {
         if (self->background)
-            return dia_fail(error, DIA_ERROR_ARGUMENT, "--background cannot take effect: each box has only one score");
+            return dia_fail(error, DIA_ERROR_ARGUMENT, "`background` cannot take effect: each box has only one score");
         head->labels = labels.columns;
         head->background = DIA_NO_BACKGROUND;
         head->odds = self->image->options.logits ? DIA_ODDS_SIGMOID : DIA_ODDS_GIVEN;

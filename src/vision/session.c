@@ -29,15 +29,17 @@ static dia_status read_options(dia_vision_session *self, const dia_vision_option
     dia_vision_options_init(own, sizeof *own);
     DIA_TRY(dia_options_read(own, sizeof *own, given, "dia_vision_options", error));
     if (!is_share(own->confidence) || !is_share(own->iou))
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "%s must be from 0 to 1", is_share(own->iou) ? "confidence" : "iou");
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "%s must be from 0 to 1",
+                        is_share(own->iou) ? "`confidence`" : "`iou`");
     if (own->top < 1 && own->top != DIA_VISION_AUTO)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "top must be at least 1");
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "`top` must be at least 1");
     int order = choose(own->boxes, orders, DIA_COUNT_OF(orders)),
         place = choose(own->background, places, DIA_COUNT_OF(places));
     if (order < 0)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "boxes must be xyxy, yxyx, xywh or cxcywh, not \"%s\"", own->boxes);
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "`boxes` must be xyxy, yxyx, xywh or cxcywh, not \"%s\"",
+                        own->boxes);
     if (place < 0)
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "background must be first, last or none, not \"%s\"",
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "`background` must be first, last or none, not \"%s\"",
                         own->background);
     self->order = (dia_box_order)order;
     self->background = (dia_background)place;
@@ -174,12 +176,12 @@ static dia_status run_model(dia_vision_session *self, dia_error *error) {
 static dia_status fail_unknown(const dia_vision_session *self, dia_error *error) {
     size_t output = self->output != SIZE_MAX ? self->output : 0;
     if (!dia_model_output_count(self->model) || self->outputs[output].rank == DIA_FREE)
-        return dia_fail(
-            error, DIA_ERROR_SHAPE,
-            "the model gives neither a score for each class nor boxes: give -o and a picture or an array to write");
+        return dia_fail(error, DIA_ERROR_SHAPE,
+                        "the model gives neither a score for each class nor boxes: ask for a picture or an array with "
+                        "`dia_image_session_request`");
     return dia_fail(error, DIA_ERROR_SHAPE,
                     "output \"%s\" has shape %s, which is neither a score for each class nor boxes with scores: "
-                    "give -o and a picture or an array to write",
+                    "ask for a picture or an array with `dia_image_session_request`",
                     dia_output_name(self, output), dia_shape_of(&self->outputs[output]).text);
 }
 

@@ -102,7 +102,7 @@ static dia_status read_as_anchors(const dia_vision_session *self, dia_columns al
     if (classes < 1)
         return dia_fail(
             error, DIA_ERROR_SHAPE,
-            "output \"%s\" has shape %s, which does not tell which of its numbers are class scores: give --labels",
+            "output \"%s\" has shape %s, which does not tell which of its numbers are class scores: give `labels`",
             name, text.text);
     if (!is_turned && !is_upright)
         return dia_fail(error, DIA_ERROR_SHAPE,
@@ -125,10 +125,10 @@ dia_status dia_read_table(dia_vision_session *self, dia_detector *head, dia_erro
     if (self->exported.is_rotated)
         return dia_fail(error, DIA_ERROR_UNSUPPORTED,
                         "the model gives rotated boxes, which left, top, right and bottom cannot describe: ask for its "
-                        "values, as in .npy");
+                        "values with `dia_session_run`");
     if (self->background)
         return dia_fail(error, DIA_ERROR_ARGUMENT,
-                        "--background cannot take effect: no score of output \"%s\" stands for it",
+                        "`background` cannot take effect: no score of output \"%s\" stands for it",
                         dia_output_name(self, head->output));
     int64_t shape[2] = {0};
     find_shape(self, head->output, shape);

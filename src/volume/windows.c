@@ -43,7 +43,7 @@ static dia_status fill_row(const window *w, int64_t to, int64_t from, double sca
         dia_set_real(&w->values, to, value);
         double kept = dia_get_real(&w->values, to);
         if (dia_is_float(w->values.dtype) ? isfinite(value) && !isfinite(kept) : kept != value)
-            return dia_fail(error, DIA_ERROR_TYPE, "%s cannot hold the value %g: give --scale",
+            return dia_fail(error, DIA_ERROR_TYPE, "%s cannot hold the value %g: give `scale`",
                             dia_dtype_name(w->values.dtype), value);
     }
     return DIA_OK;

@@ -383,7 +383,7 @@ def test_a_picture_beyond_the_plan_limit_is_tiled(shell, limit):
     shell.model(layers(FREE, conv(4), conv(3)))
     expected = shell.run(pixels(200, 210)).astype(int)
     assert np.abs(shell.run("in.png", "--max-plan-bytes", limit) - expected).max() <= 1
-    assert "max_plan_bytes" in refusal(shell, pixels(200, 210), "--max-plan-bytes", limit, "--fit", "pad")
+    assert "--max-plan-bytes" in refusal(shell, pixels(200, 210), "--max-plan-bytes", limit, "--fit", "pad")
 
 
 IDLE_OPTIONS = [

@@ -225,14 +225,14 @@ def test_folders_and_videos(shell):
 @pytest.mark.parametrize(
     ("outputs", "metadata", "words"),
     [
-        ({"y": anchors()[None]}, {}, "give --labels"),
+        ({"y": anchors()[None]}, {}, "give labels"),
         ({"y": anchors().T[None, :6]}, export_notes(), "does not score the 3 classes"),
         ({"y": anchors().T[None]}, export_notes(task="obb"), "rotated"),
         ({"y": anchors().T[None] * np.nan}, export_notes(), "NaN"),
         ({"a": CORNERS[None], "b": SCORES[None], "c": SCORES[None]}, {}, '"b" and "c" could both be the scores'),
         ({"a": CORNERS[None], "b": CORNERS[None], "c": SCORES[None]}, {}, "could both be the boxes"),
-        ({"boxes": CENTRES, "scores": SCORES, "labels": LABELS}, {}, "give --boxes"),
-        ({"boxes": CORNERS, "scores": SCORES * 100, "labels": LABELS}, {}, "--logits"),
+        ({"boxes": CENTRES, "scores": SCORES, "labels": LABELS}, {}, "give boxes"),
+        ({"boxes": CORNERS, "scores": SCORES * 100, "labels": LABELS}, {}, "logits=True"),
         ({"boxes": CORNERS, "labels": LABELS}, {}, "no other has a score"),
     ],
 )

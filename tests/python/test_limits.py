@@ -93,7 +93,7 @@ def test_the_command_sets_each_limit(shell, name):
     shell.model(filled(100))
     np.save(shell / "x.npy", X["x"])
     message = shell.refused("run", "model.onnx", "x.npy", "-o", "y.npy", f"--max-{name}", 2)
-    assert f"max_{name.replace('-', '_')}" in message
+    assert f"--max-{name}" in message
 
 
 def with_memory(mebibytes):
@@ -110,7 +110,7 @@ def test_a_run_is_refused_before_it_would_be_killed(shell):
     shell.model(widening())
     np.save(shell / "x.npy", np.zeros((1, 3, 200, 200), np.float32))
     message = shell.refused("run", "model.onnx", "x.npy", "-o", "y.npy", **with_memory(400))
-    assert 100 << 20 < int(re.search(r"max_plan_bytes is (\d+)", message)[1]) <= 300 << 20
+    assert 100 << 20 < int(re.search(r"--max-plan-bytes is (\d+)", message)[1]) <= 300 << 20
 
 
 def test_a_training_step_is_refused_before_it_would_be_killed(monkeypatch):

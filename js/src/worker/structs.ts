@@ -1,6 +1,7 @@
 /** The public structs, with fields in camel case, at the offsets that the C compiler reports. */
 
 import { DiaboloError, ERROR_CODES } from '../error.js';
+import { respelled } from '../spelling.js';
 import type { Limits, OptimizerOptions, ParameterCounts, Step } from '../types.js';
 import { c, type Pointer, waitFor } from './engine.js';
 import { allocate, listed, textIn, view, wordAt } from './heap.js';
@@ -166,7 +167,7 @@ export function choice<T extends string>(name: string, word: T, words: readonly 
 
 function failureAt(error: Pointer): DiaboloError {
   const { code, message } = read('dia_error', error);
-  return new DiaboloError(ERROR_CODES[code - 1], c.UTF8ToString(message));
+  return new DiaboloError(ERROR_CODES[code - 1], respelled(c.UTF8ToString(message)));
 }
 
 /** A C function whose last parameter is a dia_error. */
