@@ -1,7 +1,7 @@
 #include "dispatch.h"
 
 #include "common/command.h"
-#include "common/sameness.h"
+#include "common/rank_checks.h"
 #include "os/os.h"
 
 #include <errno.h>

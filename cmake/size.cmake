@@ -4,7 +4,7 @@ set(warm
     "image/(from_tensor|to_tensor|sampler|results|mask_draw|matte|range|transparency|sources)"
     "sound/(alignment|frames|pcm|source|stream|stream_outputs|waveform)\\.c"
     "train/(average|batches|exchange|fake_quantise|reinitialize|statistics|tape|values|loss/targets)"
-    "data/(arrays|batch|effects|levels|mask_|pictures|score_|spots|tally|warp)")
+    "data/(arrays|augmentation|batch|levels|mask_|pictures|score_|spots|tally|warp)")
 list(JOIN warm "|" warm)
 set(cold_sources ${model_sources})
 list(FILTER cold_sources EXCLUDE REGEX "/src/(${warm})[^/]*$")

@@ -1,8 +1,8 @@
 #include "common/command.h"
 
 #include "common/ports.h"
+#include "common/rank_checks.h"
 #include "common/ranks.h"
-#include "common/sameness.h"
 #include "common/spelling.h"
 #include "formats/media.h"
 #include "os/os.h"
@@ -110,7 +110,7 @@ static int show_help(const command *self, poptContext context) {
 static int execute(const command *self, const char **operands) {
     if (self->is_shared && launch.idle_hint)
         print_warning(NULL, launch.idle_hint);
-    return self->is_shared || is_lead() ? self->execute((int)count_words(operands), operands) : EXIT_SUCCESS;
+    return self->is_shared || is_root() ? self->execute((int)count_words(operands), operands) : EXIT_SUCCESS;
 }
 
 int start_command(const command *self, int argc, const char **argv) {
@@ -126,7 +126,7 @@ int start_command(const command *self, int argc, const char **argv) {
 
     dia_error error;
     int status;
-    if (!together(parse(self, context, &error), &error))
+    if (!ranks_agree(parse(self, context, &error), &error))
         status = report_usage(self, error.message);
     else if (!check_same_options(options, &error))
         status = report(&error);

@@ -15,7 +15,7 @@ typedef struct command {
     int least_operands, most_operands;
     struct poptOption *options;
     int (*execute)(int count, const char **operands); /* Returns the exit status. */
-    bool is_shared;                                   /* All ranks execute it, and not only the lead. */
+    bool is_shared;                                   /* All ranks execute it, and not only the root. */
     bool lists_formats;                               /* In its help. */
 } command;
 

@@ -12,7 +12,7 @@
 
 progress progress_start(size_t item_count) {
     double now = seconds_now();
-    return (progress){0, item_count, is_lead() && is_terminal(stderr), false, now, now + FIRST_DELAY};
+    return (progress){0, item_count, is_root() && is_terminal(stderr), false, now, now + FIRST_DELAY};
 }
 
 static void draw(const progress *bar, double share, double elapsed) {

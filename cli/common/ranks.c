@@ -11,7 +11,7 @@ static memory_stream relay;
 static FILE *usual_stream;
 
 void start_relay(void) {
-    if (!is_lead())
+    if (!is_root())
         usual_stream = divert_messages(open_memory(&relay));
 }
 
@@ -22,14 +22,14 @@ static bool relay_from(int rank, dia_error *error) {
     char *heard = checked(malloc(size + 1));
     bool speaks = rank == dia_ranks_index(launch.ranks);
     bool ok = dia_ranks_broadcast(launch.ranks, speaks ? relay.text : heard, size, rank, error) == DIA_OK;
-    if (ok && is_lead())
+    if (ok && is_root())
         fwrite(heard, 1, size, stderr);
     free(heard);
     return ok;
 }
 
 bool finish_relay(dia_error *error) {
-    if (!is_lead()) {
+    if (!is_root()) {
         divert_messages(usual_stream);
         close_memory(&relay);
     }

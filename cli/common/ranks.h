@@ -3,7 +3,7 @@
 
 /* What the commands know of the other processes under diabolo-mpi. Under diabolo there are none.
  *
- * No rank may leave while another waits for it, so all that can fail on one alone is followed by together(). */
+ * No rank may leave while another waits for it, so all that can fail on one alone is followed by ranks_agree(). */
 
 #include <diabolo/ranks.h>
 
@@ -16,22 +16,22 @@ typedef struct launch_facts {
 extern launch_facts launch;
 
 /* Whether this is the rank that prints, and writes models and checkpoints. */
-static inline bool is_lead(void) {
+static inline bool is_root(void) {
     return dia_ranks_index(launch.ranks) == 0;
 }
 
 /* Whether `ok` holds on all ranks. Otherwise all have the error of one that failed. */
-static inline bool together(bool ok, dia_error *error) {
+static inline bool ranks_agree(bool ok, dia_error *error) {
     return dia_ranks_agree(launch.ranks, ok ? DIA_OK : DIA_ERROR_ARGUMENT, error) == DIA_OK && ok;
 }
 
-/* Gives all ranks the lead's bytes. */
-static inline bool follow_lead(void *data, size_t size, dia_error *error) {
+/* Gives all ranks the root's bytes. */
+static inline bool broadcast_from_root(void *data, size_t size, dia_error *error) {
     return dia_ranks_broadcast(launch.ranks, data, size, 0, error) == DIA_OK;
 }
 
-/* The other ranks' messages are dropped, as they repeat the lead's. Those between these two calls are their own
- * news, which the lead prints at the second. */
+/* The other ranks' messages are dropped, as they repeat the root's. Those between these two calls are their own
+ * news, which the root prints at the second. */
 void start_relay(void);
 bool finish_relay(dia_error *error);
 

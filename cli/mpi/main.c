@@ -22,8 +22,8 @@ static int run_rank(int argc, const char **argv) {
     dia_error hint;
     host_cpus cpus = survey_cpus(MPI_COMM_WORLD);
     launch.threads = cpus.own;
-    launch.idle_hint = together(check_binding(cpus, &hint), &hint) ? NULL : hint.message;
-    if (!is_lead() && freopen("/dev/null", "w", stdout))
+    launch.idle_hint = ranks_agree(check_binding(cpus, &hint), &hint) ? NULL : hint.message;
+    if (!is_root() && freopen("/dev/null", "w", stdout))
         divert_messages(stdout);
     int status = run_program(argc, argv);
     launch.idle_hint = NULL;
@@ -37,7 +37,7 @@ int main(int argc, char **argv) {
     if (!(launch.ranks = dia_ranks_from_mpi(MPI_COMM_WORLD, &error)))
         MPI_Abort(MPI_COMM_WORLD, report(&error));
     int status = run_rank(argc, (const char **)argv);
-    /* A launcher kills all ranks once one has left with a failure, so none leaves before the lead has finished. */
+    /* A launcher kills all ranks once one has left with a failure, so none leaves before the root has finished. */
     MPI_Barrier(MPI_COMM_WORLD);
     dia_ranks_free(launch.ranks);
     MPI_Finalize();

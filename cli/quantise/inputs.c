@@ -8,27 +8,27 @@
 #include "common/ports.h"
 #include "common/progress.h"
 #include "common/tensors.h"
-#include "train/shelf.h"
+#include "train/example_set.h"
 
 #include <diabolo/data.h>
 
 #include <stdlib.h>
 #include <string.h>
 
-/* What one input is given: a shelf of examples, or else one file that serves them all. */
-typedef struct supply {
+/* What one input is given: a set of examples, or else one file that serves them all. */
+typedef struct input_source {
     const dia_tensor_info *port;
     const char *place;
-    shelf examples;
+    example_set examples;
     media item;
-} supply;
+} input_source;
 
 typedef struct reader {
     dia_calibration *calibration;
     const dia_model *model;
-    supply *supplies;
+    input_source *sources;
     size_t count;
-    const shelf *lead;
+    const example_set *lead;
 } reader;
 
 /* Whether the file has a row for each example, unless another input has more. */
@@ -39,27 +39,27 @@ static bool is_list(const char *place) {
     return has_rows;
 }
 
-static bool fits_whole(const supply *own) {
+static bool fits_whole(const input_source *own) {
     int64_t rows = own->examples.array.whole.shape[0];
     return own->examples.array.stream && (rows == 1 || (own->port->rank > 0 && own->port->shape[0] == rows));
 }
 
 static bool open_supplies(reader *self, const char **places, dia_error *error) {
     for (size_t i = 0; i < self->count; i++) {
-        supply *own = &self->supplies[i];
-        *own = (supply){dia_model_input(self->model, i), places[i]};
+        input_source *own = &self->sources[i];
+        *own = (input_source){dia_model_input(self->model, i), places[i]};
         if (!own->place && !own->port->is_optional)
             return fail(error, "--inputs gives nothing for input \"%s\"", own->port->name);
         if (own->place && (self->count == 1 || is_folder(own->place) || is_list(own->place)) &&
-            !open_shelf(own->place, &own->examples, error))
+            !open_example_set(own->place, &own->examples, error))
             return false;
-        const shelf *lead = self->lead;
+        const example_set *lead = self->lead;
         if (!lead || (!lead->files.count && (own->examples.files.count || own->examples.count > lead->count)))
             self->lead = &own->examples;
     }
     if (!self->lead || !self->lead->count)
         return fail(error, "--inputs needs a folder or a .npy file of examples for at least one input");
-    for (supply *own = self->supplies; own < self->supplies + self->count; own++) {
+    for (input_source *own = self->sources; own < self->sources + self->count; own++) {
         if (own->examples.count != self->lead->count && fits_whole(own))
             own->examples.count = 0;
         if (own->examples.count && &own->examples != self->lead && !check_paired(self->lead, &own->examples, error))
@@ -69,7 +69,7 @@ static bool open_supplies(reader *self, const char **places, dia_error *error) {
 }
 
 static bool check_output(const reader *self, const char *output, dia_error *error) {
-    for (const supply *own = self->supplies; exists(output) && own < self->supplies + self->count; own++) {
+    for (const input_source *own = self->sources; exists(output) && own < self->sources + self->count; own++) {
         bool is_input = own->place && is_same_file(own->place, output);
         for (size_t i = 0; i < own->examples.files.count; i++)
             is_input |= is_same_file(own->examples.files.paths[i], output);
@@ -80,7 +80,7 @@ static bool check_output(const reader *self, const char *output, dia_error *erro
 }
 
 /* As in training, bytes in the shape of a picture are pixels for an input of floats. */
-static bool read_item(supply *own, size_t index, dia_error *error) {
+static bool read_item(input_source *own, size_t index, dia_error *error) {
     media *item = &own->item;
     if (!(own->examples.count ? read_example(&own->examples, index, false, item, error)
                               : read_media(own->place, item, error)))
@@ -100,7 +100,7 @@ static bool read_item(supply *own, size_t index, dia_error *error) {
 }
 
 /* As in a run, sounds beside pictures are tensors. */
-static bool bind_item(const reader *self, supply *own, bool has_pictures, dia_error *error) {
+static bool bind_item(const reader *self, input_source *own, bool has_pictures, dia_error *error) {
     media *item = &own->item;
     const char *name = own->port->name;
     if (item->kind == MEDIA_PICTURE)
@@ -112,7 +112,7 @@ static bool bind_item(const reader *self, supply *own, bool has_pictures, dia_er
            dia_calibration_set_tensor(self->calibration, name, &item->view, error) == DIA_OK;
 }
 
-static bool blame_example(const shelf *lead, size_t index, dia_error *error) {
+static bool blame_example(const example_set *lead, size_t index, dia_error *error) {
     if (lead->files.count)
         return fail_about(error, lead->files.paths[index]);
     return fail(error, "%s[%zu]: %s", lead->place, index, error->message);
@@ -120,7 +120,7 @@ static bool blame_example(const shelf *lead, size_t index, dia_error *error) {
 
 static bool add_example(const reader *self, size_t index, dia_error *error) {
     bool has_sounds = false, has_pictures = false, has_volumes = false, ok = true;
-    for (supply *own = self->supplies; own < self->supplies + self->count; own++) {
+    for (input_source *own = self->sources; own < self->sources + self->count; own++) {
         if (own->place && !read_item(own, index, error))
             return false;
         has_sounds |= own->place && own->item.kind == MEDIA_SOUND;
@@ -131,7 +131,7 @@ static bool add_example(const reader *self, size_t index, dia_error *error) {
         !check_picture_options((picture_use){has_pictures || has_volumes, has_pictures || has_volumes, true}, error))
         return false;
     ok = index || check_model_rate(has_sounds, error);
-    for (supply *own = self->supplies; ok && own < self->supplies + self->count; own++)
+    for (input_source *own = self->sources; ok && own < self->sources + self->count; own++)
         ok = !own->place || bind_item(self, own, has_pictures, error);
     return (ok && dia_calibration_add(self->calibration, error) == DIA_OK) || blame_example(self->lead, index, error);
 }
@@ -139,7 +139,7 @@ static bool add_example(const reader *self, size_t index, dia_error *error) {
 bool add_examples(dia_calibration *calibration, const dia_model *model, const char *const *arguments,
                   const char *output, dia_error *error) {
     reader self = {calibration, model, .count = dia_model_input_count(model)};
-    self.supplies = checked(calloc(self.count, sizeof *self.supplies));
+    self.sources = checked(calloc(self.count, sizeof *self.sources));
     const char **places = assign_to_ports(inputs_of(model), arguments, count_words(arguments), exists, error);
     bool ok = places && open_supplies(&self, places, error) && check_output(&self, output, error);
     progress bar = progress_start(1);
@@ -147,15 +147,15 @@ bool add_examples(dia_calibration *calibration, const dia_model *model, const ch
     for (size_t index = 0; ok && index < self.lead->count; index++) {
         ok = add_example(&self, index, error);
         for (size_t i = 0; i < self.count; i++) {
-            media_free(&self.supplies[i].item);
-            self.supplies[i].item = (media){0};
+            media_free(&self.sources[i].item);
+            self.sources[i].item = (media){0};
         }
         progress_report(&bar, index + 1, self.lead->count);
     }
     progress_clear(&bar);
     for (size_t i = 0; i < self.count; i++)
-        shelf_free(&self.supplies[i].examples);
-    free(self.supplies);
+        example_set_free(&self.sources[i].examples);
+    free(self.sources);
     free(places);
     return ok;
 }

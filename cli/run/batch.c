@@ -3,8 +3,8 @@
 #include "common/kinds.h"
 #include "common/message.h"
 #include "common/output.h"
+#include "common/rank_checks.h"
 #include "common/ranks.h"
-#include "common/sameness.h"
 #include "common/text.h"
 #include "formats/findings.h"
 #include "formats/picture.h"
@@ -187,9 +187,9 @@ static int run_items(runner *self, const places *given, const batch_item *items,
 static int run_folder(runner *self, const places *given, const char *folder) {
     dia_error error;
     batch found;
-    bool ok = together(find_items(folder, given->is_recursive, given->outputs, dia_model_output_count(self->model),
-                                  &found, &error),
-                       &error) &&
+    bool ok = ranks_agree(find_items(folder, given->is_recursive, given->outputs, dia_model_output_count(self->model),
+                                     &found, &error),
+                          &error) &&
               check_same_files(folder, &found.files, SAME_NAMES, &error);
     int status = ok ? run_items(self, given, found.items, found.files.count) : report(&error);
     batch_free(&found);
@@ -250,7 +250,7 @@ static bool check_inputs(const places *given, bool is_batch, dia_error *error) {
     if (piped > 1 || (piped && is_batch))
         return fail(error, "standard input can be read only once, so it cannot serve %s",
                     is_batch ? "a folder" : "two inputs");
-    if (piped && is_lead() && is_terminal(stdin))
+    if (piped && is_root() && is_terminal(stdin))
         return fail(error, "standard input is a terminal: give it a file or a pipe");
     return is_batch || !given->is_recursive || fail(error, "--recursive cannot take effect: no input is a folder");
 }
@@ -288,9 +288,9 @@ int run_places(runner *self, places *given) {
     if (!ok)
         return report(&error);
     ok = check_inputs(given, is_batch, &error) && find_table(self, given, is_batch, &error);
-    for (size_t i = 0; ok && (is_batch || is_lead()) && i < dia_model_output_count(self->model); i++)
+    for (size_t i = 0; ok && (is_batch || is_root()) && i < dia_model_output_count(self->model); i++)
         ok = !given->outputs[i] || prepare_output(given, i, is_batch, &error);
-    if (!together(ok, &error))
+    if (!ranks_agree(ok, &error))
         return report(&error);
     batch_item item = item_named(lead);
     return is_batch ? run_folder(self, given, lead) : run_items(self, given, &item, 1);

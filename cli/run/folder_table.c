@@ -8,7 +8,7 @@
 
 bool table_open(folder_table *self, const char *path, dia_error *error) {
     *self = (folder_table){0};
-    if (!together(!is_lead() || output_open_stream(&self->file, path, error), error))
+    if (!ranks_agree(!is_root() || output_open_stream(&self->file, path, error), error))
         return false;
     open_memory(&self->rows);
     return true;
@@ -44,7 +44,7 @@ static bool gather_rows(folder_table *self, size_t item_count, dia_error *error)
             memcpy(texts[rank], self->rows.text, size);
         ok = ok && dia_ranks_broadcast(launch.ranks, texts[rank], size, (int)rank, error) == DIA_OK;
     }
-    for (size_t item = 0, rank = 0; ok && is_lead() && item < item_count;
+    for (size_t item = 0, rank = 0; ok && is_root() && item < item_count;
          item++, rank = rank + 1 < ranks ? rank + 1 : 0) {
         pass_on(self, next[rank]);
         next[rank] += strlen(next[rank]) + 1;
@@ -59,9 +59,9 @@ bool table_close(folder_table *self, size_t item_count, dia_error *error) {
     close_memory(&self->rows);
     bool ok = dia_ranks_count(launch.ranks) == 1 || gather_rows(self, item_count, error);
     free(self->rows.text);
-    if (is_lead() && ok && self->has_header)
+    if (is_root() && ok && self->has_header)
         ok = output_close(&self->file, true, error);
-    else if (is_lead())
+    else if (is_root())
         output_close(&self->file, false, &(dia_error){0});
-    return together(ok, error);
+    return ranks_agree(ok, error);
 }

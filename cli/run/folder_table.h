@@ -8,7 +8,7 @@
 #include "os/os.h"
 
 typedef struct folder_table {
-    output_file file; /* The lead's. */
+    output_file file; /* The root's. */
     bool has_header;
     memory_stream rows; /* Of the item at hand, or with several ranks of all this one's items, each ending in a zero. */
 } folder_table;

@@ -2,8 +2,8 @@
 #include "common/model_rate.h"
 #include "common/picture_options.h"
 #include "common/ports.h"
+#include "common/rank_checks.h"
 #include "common/ranks.h"
-#include "common/sameness.h"
 #include "common/shapes.h"
 #include "common/text.h"
 #include "os/os.h"
@@ -95,7 +95,7 @@ static bool check_options(dia_error *error) {
 
 static int execute(int count, const char **operands) {
     dia_error error;
-    if (!together(check_options(&error), &error))
+    if (!ranks_agree(check_options(&error), &error))
         return report_usage(&run_command, error.message);
     /* Once the model and an input have come, all that follows -o is an output. */
     size_t end = operands_before_outputs >= 2 ? operands_before_outputs : (size_t)count;
@@ -107,22 +107,22 @@ static int execute(int count, const char **operands) {
                     .is_recursive = is_recursive,
                     .skips_existing = skips_existing};
     int status;
-    bool ok = together(self.model != NULL, &error) && check_same_model(self.model, &error);
-    if (ok && !together((end > 1 || !dia_model_input_count(self.model) ||
-                         fail(&error, "run needs an input file after the model")) &&
-                            check_stated_means(self.model, &error),
-                        &error))
+    bool ok = ranks_agree(self.model != NULL, &error) && check_same_model(self.model, &error);
+    if (ok && !ranks_agree((end > 1 || !dia_model_input_count(self.model) ||
+                            fail(&error, "run needs an input file after the model")) &&
+                               check_stated_means(self.model, &error),
+                           &error))
         status = report_usage(&run_command, error.message);
     else if (ok &&
-             (ok = together(read_picture_options(self.model, &self.options, &error) &&
-                                apply_model_rate(self.model, &error) && find_outputs(&self, &given, &error),
-                            &error)) &&
+             (ok = ranks_agree(read_picture_options(self.model, &self.options, &error) &&
+                                   apply_model_rate(self.model, &error) && find_outputs(&self, &given, &error),
+                               &error)) &&
              !outputs && !self.finds)
         status = report_usage(&run_command,
                               "run needs -o and a file to write, since the model gives no classes or boxes to print");
-    else if (ok && together(find_inputs(&self, operands + 1, end - 1, &given, &error) &&
-                                prepare_findings(&self, named_output(self.model, &given), &error),
-                            &error))
+    else if (ok && ranks_agree(find_inputs(&self, operands + 1, end - 1, &given, &error) &&
+                                   prepare_findings(&self, named_output(self.model, &given), &error),
+                               &error))
         status = run_places(&self, &given);
     else
         status = report(&error);

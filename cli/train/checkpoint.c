@@ -20,7 +20,7 @@ void name_checkpoint(training *self) {
 }
 
 bool claim_checkpoint(training *self, dia_error *error) {
-    if (!settings.checkpoint || !is_lead())
+    if (!settings.checkpoint || !is_root())
         return true;
     self->made_folder = !exists(settings.checkpoint);
     if (!make_folder(settings.checkpoint, error) || !check_writable(self->state_path, error) ||
@@ -45,22 +45,22 @@ bool remember_start(training *self, dia_error *error) {
         return true;
     dia_tensor *file = dia_model_save_memory(self->model, error);
     if (!file)
-        return together(false, error);
+        return ranks_agree(false, error);
     self->model_sum = crc32_z(0, file->data, dia_tensor_bytes(file));
     if (settings.resumes_first_format)
         self->start_model = load_bytes(file->data, dia_tensor_bytes(file), error);
     dia_tensor_free(file);
-    return together(self->start_model || !settings.resumes_first_format, error);
+    return ranks_agree(self->start_model || !settings.resumes_first_format, error);
 }
 
 static bool load_best(training *self, dia_error *error) {
     bytes file = {0};
-    bool ok = together(!is_lead() || read_file(self->best_path, &file, error), error) &&
-              follow_lead(&file.size, sizeof file.size, error);
-    if (ok && !is_lead())
+    bool ok = ranks_agree(!is_root() || read_file(self->best_path, &file, error), error) &&
+              broadcast_from_root(&file.size, sizeof file.size, error);
+    if (ok && !is_root())
         file.data = checked(malloc(file.size + 1));
-    ok = ok && follow_lead(file.data, file.size, error) &&
-         together((self->best_model = load_bytes(file.data, file.size, error)) != NULL, error);
+    ok = ok && broadcast_from_root(file.data, file.size, error) &&
+         ranks_agree((self->best_model = load_bytes(file.data, file.size, error)) != NULL, error);
     free(file.data);
     return ok || fail_about(error, self->best_path);
 }
@@ -70,7 +70,7 @@ bool resume_checkpoint(training *self, dia_error *error) {
         return true;
     if (self->is_resumed && dia_trainer_load(self->trainer, self->state_path, error) != DIA_OK)
         return fail_about(error, "cannot resume");
-    return together(agree_on_terms(self, error), error) &&
+    return ranks_agree(check_saved_settings(self, error), error) &&
            (!dia_trainer_note(self->trainer, BEST_NOTE) || load_best(self, error));
 }
 

@@ -112,7 +112,7 @@ static bool on_report(void *user, const dia_loop_report *report) {
     if (report->epoch)
         meter_traffic(&self->traffic, !report->ends_epoch);
     self->is_saved = false;
-    self->has_failed = is_lead() && !(!report->epoch       ? end_start
+    self->has_failed = is_root() && !(!report->epoch       ? end_start
                                       : report->ends_epoch ? end_epoch
                                                            : end_step)(self, report, &self->failure);
     return !self->has_failed && !interrupt_count();
@@ -185,14 +185,14 @@ static bool stop_on_failure(training *self, dia_error *error) {
     return false;
 }
 
-/* The lead may have met the failure alone, while it saved, and then it has cancelled the loop. */
+/* The root may have met the failure alone, while it saved, and then it has cancelled the loop. */
 static bool agree_to_restart(training *self, dia_status status, dia_error *error) {
     if (!self->may_restart || (status != DIA_ERROR_DEVICE && status != DIA_ERROR_CANCELLED))
         return false;
     if (self->has_failed)
         *error = self->failure;
     bool restarts = error->code == DIA_ERROR_DEVICE && !interrupt_count();
-    return self->restarts = follow_lead(&restarts, sizeof restarts, &(dia_error){0}) && restarts;
+    return self->restarts = broadcast_from_root(&restarts, sizeof restarts, &(dia_error){0}) && restarts;
 }
 
 bool run_training(training *self, dia_error *error) {
@@ -213,7 +213,7 @@ bool run_training(training *self, dia_error *error) {
     progress_clear(&self->bar);
     if (agree_to_restart(self, status, error))
         return false;
-    if (!is_lead())
+    if (!is_root())
         return status == DIA_OK;
     if (status == DIA_OK)
         return finish(self, error);

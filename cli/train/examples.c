@@ -4,8 +4,8 @@
 #include "common/picture_options.h"
 #include "common/ports.h"
 #include "common/progress.h"
+#include "common/rank_checks.h"
 #include "common/ranks.h"
-#include "common/sameness.h"
 #include "train/first_examples.h"
 #include "train/objective.h"
 #include "train/sample_rates.h"
@@ -34,8 +34,8 @@ static bool open_feeds(examples *self, ports side, const char **arguments, const
             continue;
         feed *added = &self->feeds[self->feed_count++];
         added->port = port;
-        ok = open_shelf(places[i], &added->shelves[0], error) &&
-             (!held_out[i] || open_shelf(held_out[i], &added->shelves[1], error));
+        ok = open_example_set(places[i], &added->sets[0], error) &&
+             (!held_out[i] || open_example_set(held_out[i], &added->sets[1], error));
     }
     free(places);
     free(held_out);
@@ -55,11 +55,11 @@ static bool imply_target(examples *self, const dia_model *model, dia_error *erro
         return fail(error, "--validation-targets needs --targets: here the inputs give their own");
     if (settings.degrade)
         return true;
-    if (!lead->shelves[0].labels)
+    if (!lead->sets[0].labels)
         return fail(error, "%s holds no folders of classes, so training needs --targets, --target-suffix or --degrade",
-                    lead->shelves[0].place);
-    target->lender = lead;
-    return !lead->shelves[1].count || adopt_classes(&lead->shelves[1], &lead->shelves[0], error);
+                    lead->sets[0].place);
+    target->same_as = lead;
+    return !lead->sets[1].count || adopt_classes(&lead->sets[1], &lead->sets[0], error);
 }
 
 /* Whether --targets only repeats --inputs, which for folders of classes or degrading says nothing new. */
@@ -68,7 +68,7 @@ static bool are_targets_implied(const examples *self) {
         return false;
     if (!settings.targets || !settings.inputs)
         return true;
-    const shelf *lead = &self->feeds->shelves[0];
+    const example_set *lead = &self->feeds->sets[0];
     return (lead->labels || settings.degrade) && !settings.targets[1] && is_same_file(settings.targets[0], lead->place);
 }
 
@@ -76,16 +76,16 @@ static bool are_targets_implied(const examples *self) {
 static bool open_targets(examples *self, const dia_model *model, dia_error *error) {
     if (are_targets_implied(self))
         return imply_target(self, model, error);
-    const shelf *lead = self->feeds->shelves;
+    const example_set *lead = self->feeds->sets;
     const char *places[] = {lead[0].place, NULL}, *held_out[] = {lead[1].place, NULL};
     bool has_suffix = settings.target_suffix != NULL;
     if (!open_feeds(self, outputs_of(model), settings.targets ? settings.targets : places,
                     settings.validation_targets || !has_suffix ? settings.validation_targets : held_out, error))
         return false;
     for (size_t i = 0; has_suffix && i < self->feed_count; i++)
-        for (shelf *each = self->feeds[i].shelves; each < self->feeds[i].shelves + 2 && each->count; each++)
+        for (example_set *each = self->feeds[i].sets; each < self->feeds[i].sets + 2 && each->count; each++)
             if ((i >= self->input_count || each->files.count) &&
-                !sift_shelf(each, settings.target_suffix, i >= self->input_count, error))
+                !filter_by_suffix(each, settings.target_suffix, i >= self->input_count, error))
                 return false;
     return true;
 }
@@ -98,7 +98,7 @@ static dia_source_kind leading_kind(const examples *self) {
     return self->feeds->kind;
 }
 
-static bool are_paired_by_name(const shelf *lead, const shelf *other) {
+static bool are_paired_by_name(const example_set *lead, const example_set *other) {
     return lead->files.count && other->files.count && !lead->is_one_file && !other->is_one_file;
 }
 
@@ -106,9 +106,9 @@ static bool are_paired_by_name(const shelf *lead, const shelf *other) {
  * need not show in each slice, so folders of classes are not cut. */
 static bool pair_examples(examples *self, int split, dia_error *error) {
     const dia_tensor_info *input = self->feeds->port;
-    shelf *lead = &self->feeds->shelves[split];
+    example_set *lead = &self->feeds->sets[split];
     for (size_t i = 1; i < self->feed_count; i++) {
-        const shelf *other = &self->feeds[i].shelves[split];
+        const example_set *other = &self->feeds[i].sets[split];
         if (are_paired_by_name(lead, other) && !check_paired(lead, other, error))
             return false;
     }
@@ -116,7 +116,7 @@ static bool pair_examples(examples *self, int split, dia_error *error) {
     if (cuts && !cut_stacks(lead, input, error))
         return false;
     for (size_t i = 1; i < self->feed_count; i++) {
-        shelf *other = &self->feeds[i].shelves[split];
+        example_set *other = &self->feeds[i].sets[split];
         if (lead->slices && other->files.count == lead->files.count)
             cut_like(other, lead);
         else if (cuts && other->is_one_file && lead->count > 1 && !cut_stacks(other, input, error))
@@ -132,7 +132,7 @@ static bool examine(examples *self, dia_error *error) {
         return false;
     for (feed *each = self->feeds; each < self->feeds + self->feed_count; each++) {
         bool is_input = each < self->feeds + self->input_count;
-        if (each->shelves[0].count &&
+        if (each->sets[0].count &&
             !(is_input ? examine_input(each, error) : examine_target(each, leading_kind(self), error)))
             return false;
     }
@@ -140,28 +140,28 @@ static bool examine(examples *self, dia_error *error) {
 }
 
 static bool choose_split(examples *self, bool has_targets, dia_error *error) {
-    const shelf *shelves = self->feeds->shelves;
-    double count = (double)shelves[0].count, share = settings.validation;
-    bool has_classes = self->feeds[self->feed_count - 1].lender && !settings.resumes_first_format;
-    int64_t usual = dia_choose_validation_count(shelves[0].files.count ? (int64_t)count : 0, leading_kind(self),
-                                                has_classes ? shelves[0].classes.count : 0);
+    const example_set *sets = self->feeds->sets;
+    double count = (double)sets[0].count, share = settings.validation;
+    bool has_classes = self->feeds[self->feed_count - 1].same_as && !settings.resumes_first_format;
+    int64_t usual = dia_choose_validation_count(sets[0].files.count ? (int64_t)count : 0, leading_kind(self),
+                                                has_classes ? sets[0].classes.count : 0);
     double held_out = !has_targets   ? count
                       : isnan(share) ? (double)usual
                       : share > 0    ? fmax(round(share * count), 1)
                                      : 0;
-    bool holds_slices = has_targets && shelves[0].slices && !shelves[1].count;
-    held_out = holds_slices ? (double)count_held_slices(shelves, (size_t)held_out) : held_out;
-    self->options.hold_out_last = shelves[1].count > 0 || holds_slices;
-    self->options.validation_count = shelves[1].count ? (int64_t)shelves[1].count : (int64_t)held_out;
+    bool holds_slices = has_targets && sets[0].slices && !sets[1].count;
+    held_out = holds_slices ? (double)count_held_slices(sets, (size_t)held_out) : held_out;
+    self->options.hold_out_last = sets[1].count > 0 || holds_slices;
+    self->options.validation_count = sets[1].count ? (int64_t)sets[1].count : (int64_t)held_out;
     return !has_targets || held_out < count ||
            fail(error, "--validation %g leaves none of the %.0f examples to train on", share, count);
 }
 
 static bool check_class_count(const examples *self, dia_error *error) {
-    const shelf *lead = &self->feeds->shelves[0];
+    const example_set *lead = &self->feeds->sets[0];
     size_t folders = lead->classes.count;
     bool fits = (size_t)settings.classes == folders || (settings.classes == 1 && folders == 2);
-    return !self->feeds[self->feed_count - 1].lender || settings.classes == UNSET || fits ||
+    return !self->feeds[self->feed_count - 1].same_as || settings.classes == UNSET || fits ||
            settings.resumes_first_format ||
            fail(error, "--classes is %d, and %s holds %zu folder%s of classes", settings.classes, lead->place, folders,
                 folders == 1 ? "" : "s");
@@ -175,10 +175,10 @@ bool find_examples(examples *self, const dia_model *model, bool has_targets, dia
         return false;
     if (has_targets && !open_targets(self, model, error))
         return false;
-    self->loss = loss_settings(has_targets && (asks_for_classes() || self->feeds[self->feed_count - 1].lender));
+    self->loss = loss_settings(has_targets && (asks_for_classes() || self->feeds[self->feed_count - 1].same_as));
     if (!examine(self, error))
         return false;
-    self->options = dataset_settings(self->feeds->shelves->slices ? DIA_SOURCE_VOLUME : leading_kind(self),
+    self->options = dataset_settings(self->feeds->sets->slices ? DIA_SOURCE_VOLUME : leading_kind(self),
                                      settings.degrade && are_targets_implied(self));
     self->options.mask_values = settings.mask_values;
     self->options.finds_masks = !stated_kind();
@@ -186,7 +186,7 @@ bool find_examples(examples *self, const dia_model *model, bool has_targets, dia
     return check_class_count(self, error) && choose_split(self, has_targets, error);
 }
 
-static bool check_same_shelf(const shelf *from, dia_error *error) {
+static bool check_same_set(const example_set *from, dia_error *error) {
     if (from->files.count && !from->is_one_file)
         return check_same_files(from->place, &from->files, SAME_NAMES | SAME_CONTENT, error);
     return !from->count || check_same_files(from->place, &(listing){(char **)&from->place, 1}, SAME_CONTENT, error);
@@ -195,12 +195,12 @@ static bool check_same_shelf(const shelf *from, dia_error *error) {
 static bool check_same_feed(const feed *each, dia_error *error) {
     const char *forms[2];
     for (int split = 0; split < 2; split++)
-        forms[split] = each->shelves[split].files.count ? "a folder" : each->shelves[split].count ? "an array" : "none";
-    char *text = format_text("%s for \"%s\"%s%s", forms[0], each->port->name, each->shelves[1].count ? " with " : "",
-                             each->shelves[1].count ? forms[1] : "");
+        forms[split] = each->sets[split].files.count ? "a folder" : each->sets[split].count ? "an array" : "none";
+    char *text = format_text("%s for \"%s\"%s%s", forms[0], each->port->name, each->sets[1].count ? " with " : "",
+                             each->sets[1].count ? forms[1] : "");
     bool ok = check_same_text("a source", text, error);
     free(text);
-    return ok && check_same_shelf(&each->shelves[0], error) && check_same_shelf(&each->shelves[1], error);
+    return ok && check_same_set(&each->sets[0], error) && check_same_set(&each->sets[1], error);
 }
 
 static bool check_same_examples(const examples *self, dia_error *error) {
@@ -230,7 +230,7 @@ static bool make_dataset(examples *self, dia_model *model, const listing *names,
         return false;
     /* `run` does not resize the slices of a scan. */
     const dia_tensor_info *input = self->feeds->port;
-    if (self->feeds->shelves->has_scans && image.fit == DIA_FIT_AUTO && input->shape[2] != DIA_FREE && !settings.crop)
+    if (self->feeds->sets->has_scans && image.fit == DIA_FIT_AUTO && input->shape[2] != DIA_FREE && !settings.crop)
         image.fit = DIA_FIT_TILE;
     dia_dataset_options options = self->options;
     options.image = &image;
@@ -242,8 +242,8 @@ static bool make_dataset(examples *self, dia_model *model, const listing *names,
         sample_as_at_first(self, &options, &image);
     else if (!check_picture_use(self, error))
         return false;
-    const shelf *shelves = self->feeds->shelves;
-    self->dataset = dia_dataset_new(model, (int64_t)(shelves[0].count + shelves[1].count), &options, error);
+    const example_set *sets = self->feeds->sets;
+    self->dataset = dia_dataset_new(model, (int64_t)(sets[0].count + sets[1].count), &options, error);
     bool ok = self->dataset != NULL;
     for (size_t i = 0; ok && i < self->feed_count; i++) {
         dia_source source = source_of(&self->feeds[i]);
@@ -254,13 +254,13 @@ static bool make_dataset(examples *self, dia_model *model, const listing *names,
 }
 
 bool prepare_examples(examples *self, dia_model *model, dia_error *error) {
-    bool has_names = self->feeds[self->feed_count - 1].lender != NULL;
-    listing names = has_names ? class_names_of(&self->feeds->shelves[0]) : (listing){0};
+    bool has_names = self->feeds[self->feed_count - 1].same_as != NULL;
+    listing names = has_names ? class_names_of(&self->feeds->sets[0]) : (listing){0};
     bool ok =
         check_same_examples(self, error) &&
-        together(settings.resumes_first_format || settle_sample_rates(self->feeds, self->feed_count, model, error),
-                 error) &&
-        together(make_dataset(self, model, &names, error), error);
+        ranks_agree(settings.resumes_first_format || settle_sample_rates(self->feeds, self->feed_count, model, error),
+                    error) &&
+        ranks_agree(make_dataset(self, model, &names, error), error);
     if (ok) {
         progress bar = progress_start(1);
         snprintf(bar.note, sizeof bar.note, "checking the examples");
@@ -272,20 +272,20 @@ bool prepare_examples(examples *self, dia_model *model, dia_error *error) {
         self->loss = *self->info->loss;
         settings.batch_size = settings.batch_size == UNSET ? (int)self->info->batch_size : settings.batch_size;
     }
-    ok = ok && (!settings.resumes_first_format || together(record_as_at_first(self, model, &names, error), error));
+    ok = ok && (!settings.resumes_first_format || ranks_agree(record_as_at_first(self, model, &names, error), error));
     listing_free(&names);
     return ok;
 }
 
 bool record_examples(const examples *self, dia_error *error) {
-    return together(dia_dataset_record(self->dataset, error) == DIA_OK, error);
+    return ranks_agree(dia_dataset_record(self->dataset, error) == DIA_OK, error);
 }
 
 void examples_free(examples *self) {
     dia_dataset_free(self->dataset);
     for (size_t i = 0; i < self->feed_count; i++)
         for (int split = 0; split < 2; split++)
-            shelf_free(&self->feeds[i].shelves[split]);
+            example_set_free(&self->feeds[i].sets[split]);
     free(self->feeds);
     free((void *)self->loss.class_weights);
 }

@@ -9,16 +9,16 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const shelf *shelf_of(const feed *self, int64_t *index) {
-    const shelf *shelves = (self->lender ? self->lender : self)->shelves;
-    if ((size_t)*index < shelves[0].count)
-        return &shelves[0];
-    *index -= (int64_t)shelves[0].count;
-    return &shelves[1];
+static const example_set *set_of(const feed *self, int64_t *index) {
+    const example_set *sets = (self->same_as ? self->same_as : self)->sets;
+    if ((size_t)*index < sets[0].count)
+        return &sets[0];
+    *index -= (int64_t)sets[0].count;
+    return &sets[1];
 }
 
 static void describe(void *user, int64_t index, char *text, size_t size) {
-    const shelf *from = shelf_of(user, &index);
+    const example_set *from = set_of(user, &index);
     if (from->slices && from->slices[index].count)
         snprintf(text, size, "%s, slice %" PRId64, path_of_example(from, (size_t)index), from->slices[index].index);
     else if (from->files.count)
@@ -27,7 +27,7 @@ static void describe(void *user, int64_t index, char *text, size_t size) {
         snprintf(text, size, "%s[%" PRId64 "]", from->place, index);
 }
 
-static bool read_fitted(const feed *self, const shelf *from, size_t index, bool is_mask, media *item,
+static bool read_fitted(const feed *self, const example_set *from, size_t index, bool is_mask, media *item,
                         dia_error *error) {
     if (!read_example(from, index, is_mask, item, error))
         return false;
@@ -66,7 +66,7 @@ static bool arrange(const feed *self, media *item, dia_error *error) {
 
 /* Reads a mask if there is a `format`. */
 static dia_tensor *read_file_or_row(const feed *self, int64_t index, dia_mask_format *format, dia_error *error) {
-    const shelf *from = shelf_of(self, &index);
+    const example_set *from = set_of(self, &index);
     media item;
     if (!read_fitted(self, from, (size_t)index, format != NULL, &item, error))
         return NULL;
@@ -87,9 +87,9 @@ static dia_tensor *read_file_or_row(const feed *self, int64_t index, dia_mask_fo
 
 static dia_tensor *read_for_dataset(void *user, int64_t index, dia_error *error) {
     const feed *self = user;
-    if (!self->lender)
+    if (!self->same_as)
         return read_file_or_row(self, index, NULL, error);
-    const shelf *from = shelf_of(self, &index);
+    const example_set *from = set_of(self, &index);
     dia_tensor label = dia_tensor_dense(DIA_I64, 0, NULL, &from->labels[index]);
     return converted(&label, DIA_I64, error);
 }
@@ -101,8 +101,8 @@ static dia_tensor *read_mask_for_dataset(void *user, int64_t index, dia_mask_for
 dia_source source_of(feed *self) {
     dia_source source;
     dia_source_init(&source, sizeof source, self->kind);
-    source.read = self->lender || self->shelves[0].count ? read_for_dataset : NULL;
-    source.read_mask = self->shelves[0].count ? read_mask_for_dataset : NULL;
+    source.read = self->same_as || self->sets[0].count ? read_for_dataset : NULL;
+    source.read_mask = self->sets[0].count ? read_mask_for_dataset : NULL;
     source.describe = describe;
     source.user = self;
     source.is_multiband = self->is_multiband;
@@ -121,7 +121,7 @@ static dia_source_kind kind_of(const media *item, dia_source_kind as_array, dia_
 
 bool examine_input(feed *self, dia_error *error) {
     media item;
-    if (!read_fitted(self, &self->shelves[0], 0, false, &item, error))
+    if (!read_fitted(self, &self->sets[0], 0, false, &item, error))
         return false;
     self->kind = kind_of(&item, dia_choose_input_kind(self->port, &item.view), DIA_SOURCE_PICTURE);
     self->is_multiband = item.is_multiband;
@@ -131,7 +131,7 @@ bool examine_input(feed *self, dia_error *error) {
 
 bool examine_target(feed *self, dia_source_kind input, dia_error *error) {
     media item;
-    if (!read_fitted(self, &self->shelves[0], 0, false, &item, error))
+    if (!read_fitted(self, &self->sets[0], 0, false, &item, error))
         return false;
     dia_loss_options stated;
     dia_loss_options_init(&stated, sizeof stated, asks_for_classes() ? DIA_LOSS_CROSS_ENTROPY : DIA_LOSS_MSE);

@@ -1,7 +1,7 @@
 #ifndef CLI_TRAIN_FEED_H
 #define CLI_TRAIN_FEED_H
 
-#include "train/shelf.h"
+#include "train/example_set.h"
 
 #include <diabolo/data.h>
 
@@ -9,10 +9,10 @@
 typedef struct feed {
     const dia_tensor_info *port;
     dia_source_kind kind;
-    shelf shelves[2];
-    const struct feed *lender; /* Whose folders of classes give this target's labels, or NULL. */
-    int sample_rate;           /* That its sounds are brought to, or 0. */
-    bool is_enlarged;          /* That is above the inputs' rate. */
+    example_set sets[2];
+    const struct feed *same_as; /* Whose folders of classes give this target's labels, or NULL. */
+    int sample_rate;            /* That its sounds are brought to, or 0. */
+    bool is_enlarged;           /* That is above the inputs' rate. */
     bool is_multiband;
 } feed;
 

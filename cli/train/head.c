@@ -6,10 +6,10 @@
 #include "train/training.h"
 
 static bool choose_kind(const feed *target, dia_head_kind *kind, dia_error *error) {
-    bool is_per_example = target->lender != NULL;
-    if (!target->lender && target->kind == DIA_SOURCE_TENSOR) {
+    bool is_per_example = target->same_as != NULL;
+    if (!target->same_as && target->kind == DIA_SOURCE_TENSOR) {
         media item;
-        if (!read_example(&target->shelves[0], 0, false, &item, error))
+        if (!read_example(&target->sets[0], 0, false, &item, error))
             return false;
         int64_t count = dia_tensor_count(&item.view);
         is_per_example = count == 1 || (count == settings.classes && is_float(item.view.dtype));

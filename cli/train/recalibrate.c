@@ -2,8 +2,8 @@
 #include "common/output.h"
 #include "common/picture_options.h"
 #include "common/progress.h"
+#include "common/rank_checks.h"
 #include "common/ranks.h"
-#include "common/sameness.h"
 #include "train/examples.h"
 #include "train/settings.h"
 
@@ -25,7 +25,7 @@ static bool observe(dia_trainer *trainer, const examples *data, dia_error *error
     for (int64_t left = (samples - 1) / settings.batch_size + 1, first = 0; ok && left > 0; left--) {
         int64_t count = (samples - first) / left, start, own = dia_ranks_share(launch.ranks, count, &start);
         const dia_batch *batch = dia_dataset_batch(data->dataset, DIA_SPLIT_VALIDATION, 0, first + start, own, error);
-        ok = together(batch != NULL, error) &&
+        ok = ranks_agree(batch != NULL, error) &&
              dia_trainer_observe(trainer, batch->inputs, batch->input_count, error) == DIA_OK;
         first += count;
         progress_report(&bar, (size_t)first, (size_t)samples);
@@ -45,19 +45,19 @@ static dia_trainer *make_trainer(dia_model *model, dia_error *error) {
 static int execute(int count, const char **operands) {
     (void)count;
     dia_error error;
-    if (!together(check_settings(&error), &error))
+    if (!ranks_agree(check_settings(&error), &error))
         return report_usage(&recalibrate_command, error.message);
     examples data = {0};
     dia_model *model = load_model(operands[0], &error);
-    bool ok = together(model != NULL, &error) && check_same_model(model, &error) &&
-              together(has_statistics(model, operands[0], &error) &&
-                           (!is_lead() || check_writable(settings.output, &error)) &&
-                           find_examples(&data, model, false, &error),
-                       &error) &&
+    bool ok = ranks_agree(model != NULL, &error) && check_same_model(model, &error) &&
+              ranks_agree(has_statistics(model, operands[0], &error) &&
+                              (!is_root() || check_writable(settings.output, &error)) &&
+                              find_examples(&data, model, false, &error),
+                          &error) &&
               prepare_examples(&data, model, &error) && record_examples(&data, &error);
     dia_trainer *trainer = ok ? make_trainer(model, &error) : NULL;
-    ok = ok && together(trainer != NULL, &error) && observe(trainer, &data, &error) &&
-         (!is_lead() || (dia_trainer_recalibrate(trainer, &error) == DIA_OK &&
+    ok = ok && ranks_agree(trainer != NULL, &error) && observe(trainer, &data, &error) &&
+         (!is_root() || (dia_trainer_recalibrate(trainer, &error) == DIA_OK &&
                          dia_model_save(model, settings.output, &error) == DIA_OK));
     if (ok)
         print_line(stdout, "Wrote %s, with the statistics of %" PRId64 " examples", settings.output,

@@ -13,43 +13,43 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define FRESH_FACTOR_TERM "the factor for fresh layers"
+#define FRESH_FACTOR_NOTE "the factor for fresh layers"
 
-/* What the lead tells the other ranks of the checkpoint. Its version is 0 if there is none. */
-typedef struct heritage {
+/* What the root tells the other ranks of the checkpoint. Its version is 0 if there is none. */
+typedef struct saved_run {
     int version, warmup, lora;
     double rate, fresh_factor;
     char loss[16];
     bool flip[2], was_resized;
-} heritage;
+} saved_run;
 
 static const char *note_or(const dia_checkpoint *checkpoint, const char *key, const char *otherwise) {
     const char *value = dia_checkpoint_note(checkpoint, key);
     return value ? value : otherwise;
 }
 
-static bool read_heritage(const char *path, heritage *found, dia_error *error) {
+static bool read_saved_run(const char *path, saved_run *found, dia_error *error) {
     dia_checkpoint *checkpoint = dia_checkpoint_read(path, error);
     if (!checkpoint)
         return fail_about(error, "cannot resume");
     const char *flips = note_or(checkpoint, "--flip", "");
-    *found = (heritage){dia_checkpoint_version(checkpoint),
-                        (int)strtol(note_or(checkpoint, "--warmup", "0"), NULL, 10),
-                        (int)strtol(note_or(checkpoint, "--lora", "0"), NULL, 10),
-                        strtod(note_or(checkpoint, "--lr", "nan"), NULL),
-                        strtod(note_or(checkpoint, FRESH_FACTOR_TERM, "1"), NULL),
-                        .flip = {strstr(flips, "with vertical") != NULL, strstr(flips, "with horizontal") != NULL},
-                        .was_resized = strstr(note_or(checkpoint, "--crop", ""), " resized") != NULL};
+    *found = (saved_run){dia_checkpoint_version(checkpoint),
+                         (int)strtol(note_or(checkpoint, "--warmup", "0"), NULL, 10),
+                         (int)strtol(note_or(checkpoint, "--lora", "0"), NULL, 10),
+                         strtod(note_or(checkpoint, "--lr", "nan"), NULL),
+                         strtod(note_or(checkpoint, FRESH_FACTOR_NOTE, "1"), NULL),
+                         .flip = {strstr(flips, "with vertical") != NULL, strstr(flips, "with horizontal") != NULL},
+                         .was_resized = strstr(note_or(checkpoint, "--crop", ""), " resized") != NULL};
     snprintf(found->loss, sizeof found->loss, "%s", note_or(checkpoint, "--loss", ""));
     dia_checkpoint_free(checkpoint);
     return true;
 }
 
 bool inherit_settings(training *self, dia_error *error) {
-    heritage found = {0};
-    bool reads = is_lead() && settings.resume && is_file(self->state_path);
-    if (!together(!reads || read_heritage(self->state_path, &found, error), error) ||
-        !follow_lead(&found, sizeof found, error))
+    saved_run found = {0};
+    bool reads = is_root() && settings.resume && is_file(self->state_path);
+    if (!ranks_agree(!reads || read_saved_run(self->state_path, &found, error), error) ||
+        !broadcast_from_root(&found, sizeof found, error))
         return false;
     if (!(self->is_resumed = found.version != 0))
         return true;
@@ -64,21 +64,21 @@ bool inherit_settings(training *self, dia_error *error) {
     if ((settings.resumes_first_format = found.version == 1)) {
         if (!settings.loss && *found.loss) {
             settings.loss = format_text("%s", found.loss);
-            if (!together(read_objective(error), error))
+            if (!ranks_agree(read_objective(error), error))
                 return false;
         }
         default_to_flips(found.flip);
         self->data.was_resized = found.was_resized;
     }
-    return together(dia_model_match_checkpoint(self->model, found.version, error) == DIA_OK, error);
+    return ranks_agree(dia_model_match_checkpoint(self->model, found.version, error) == DIA_OK, error);
 }
 
 /* Each `value` is a new string. A checkpoint without a note of it began with `otherwise`, if that is not NULL. */
-typedef struct term {
+typedef struct setting {
     const char *name;
     char *value;
     const char *otherwise;
-} term;
+} setting;
 
 static char *number(double value) {
     return format_text("%.15g", value);
@@ -112,7 +112,7 @@ static char *list_pattern_rates(void) {
     return list ? list : word(NULL, "none");
 }
 
-static bool agree_on(training *self, const term *wanted, dia_error *error) {
+static bool agree_on(training *self, const setting *wanted, dia_error *error) {
     if (!self->is_resumed)
         return dia_trainer_set_note(self->trainer, wanted->name, wanted->value, error) == DIA_OK;
     const char *saved = dia_trainer_note(self->trainer, wanted->name);
@@ -122,18 +122,18 @@ static bool agree_on(training *self, const term *wanted, dia_error *error) {
                 saved ? saved : "not recorded");
 }
 
-static bool agree_on_all(training *self, term *terms, size_t count, bool ok, dia_error *error) {
+static bool agree_on_all(training *self, setting *list, size_t count, bool ok, dia_error *error) {
     for (size_t i = 0; i < count; i++) {
-        ok = ok && agree_on(self, &terms[i], error);
-        free(terms[i].value);
+        ok = ok && agree_on(self, &list[i], error);
+        free(list[i].value);
     }
     return ok;
 }
 
 /* The library notes the rest. These come first, as they are in the command line's own words. */
-bool agree_on_terms(training *self, dia_error *error) {
+bool check_saved_settings(training *self, dia_error *error) {
     const dia_dataset_options *data = &self->data.options;
-    term terms[] = {
+    setting list[] = {
         {"--class-weights", word(settings.class_weights, "none")},
         {"--ignore-label",
          settings.ignored_label == UNSET ? word(NULL, "none") : number((double)settings.ignored_label)},
@@ -149,10 +149,10 @@ bool agree_on_terms(training *self, dia_error *error) {
          format_text("%s vertical, %s horizontal", data->flip[0] ? "with" : "no", data->flip[1] ? "with" : "no")},
         {"the list of targets", list_targets(&self->data)},
     };
-    term start = {"the checksum of the model, with --reinit, --classes and the picture options,",
-                  format_text("%08lx", self->model_sum)};
+    setting start = {"the checksum of the model, with --reinit, --classes and the picture options,",
+                     format_text("%08lx", self->model_sum)};
     dia_loop_options loop = loop_settings();
-    bool ok = agree_on_all(self, terms, COUNT_OF(terms), true, error) &&
+    bool ok = agree_on_all(self, list, COUNT_OF(list), true, error) &&
               dia_trainer_agree(self->trainer, self->data.dataset, &loop, error) == DIA_OK;
     return agree_on_all(self, &start, 1, ok, error);
 }

@@ -45,7 +45,7 @@ bool settle_sample_rates(feed *feeds, size_t count, dia_model *model, dia_error 
         has_sound |= feeds[i].kind == DIA_SOURCE_SOUND;
     bool ok = check_model_rate(has_sound, error) && apply_model_rate(model, error);
     for (size_t i = 0; ok && i < count; i++) {
-        const shelf *from = &feeds[i].shelves[0];
+        const example_set *from = &feeds[i].sets[0];
         if (feeds[i].kind == DIA_SOURCE_PICTURE || feeds[i].kind == DIA_SOURCE_MASK ||
             feeds[i].kind == DIA_SOURCE_VOLUME || !from->count)
             continue;

@@ -146,7 +146,7 @@ static bool check_numbers(dia_error *error) {
     return !(settings.validation >= 1) || fail(error, "--validation is a share below 1, not %g", settings.validation);
 }
 
-static bool check_company(dia_error *error) {
+static bool check_combinations(dia_error *error) {
     const training_settings *s = &settings;
     const struct {
         bool is_wrong;
@@ -180,7 +180,7 @@ bool check_settings(dia_error *error) {
            CHECK_WORD("--degrade", degradations, settings.degrade) && CHECK_WORD("--flip", flips, settings.flip) &&
            CHECK_WORD("--schedule", schedules, settings.schedule) &&
            CHECK_WORD("--batch-norm", batch_norm_modes, settings.batch_norm) && read_rates(error) &&
-           check_numbers(error) && check_lists(error) && check_company(error) &&
+           check_numbers(error) && check_lists(error) && check_combinations(error) &&
            read_picture_options(NULL, &(dia_image_options){0}, error);
 }
 

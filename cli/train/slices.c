@@ -23,7 +23,7 @@ static int slice_axis(const media *stack) {
     return is_scan(stack) ? 2 : 0;
 }
 
-static void adopt_slices(shelf *self, slice *slices, size_t count) {
+static void adopt_slices(example_set *self, slice *slices, size_t count) {
     self->slices = slices;
     self->count = count;
     self->latest = checked(calloc(1, sizeof *self->latest));
@@ -31,7 +31,7 @@ static void adopt_slices(shelf *self, slice *slices, size_t count) {
 }
 
 /* Gives 0 for a file that is one example. */
-static bool count_slices(shelf *self, const char *path, const dia_tensor_info *input, int64_t *count,
+static bool count_slices(example_set *self, const char *path, const dia_tensor_info *input, int64_t *count,
                          dia_error *error) {
     const file_format *format = format_of_file(path);
     media item = {0};
@@ -49,7 +49,7 @@ static bool count_slices(shelf *self, const char *path, const dia_tensor_info *i
     return ok;
 }
 
-bool cut_stacks(shelf *self, const dia_tensor_info *input, dia_error *error) {
+bool cut_stacks(example_set *self, const dia_tensor_info *input, dia_error *error) {
     slice *slices = NULL;
     size_t total = 0, room = 0;
     bool ok = true, has_stacks = false;
@@ -70,12 +70,12 @@ bool cut_stacks(shelf *self, const dia_tensor_info *input, dia_error *error) {
     return ok;
 }
 
-void cut_like(shelf *self, const shelf *lead) {
+void cut_like(example_set *self, const example_set *lead) {
     slice *slices = checked(calloc(lead->count, sizeof *slices));
     adopt_slices(self, memcpy(slices, lead->slices, lead->count * sizeof *slices), lead->count);
 }
 
-size_t count_held_slices(const shelf *self, size_t wanted) {
+size_t count_held_slices(const example_set *self, size_t wanted) {
     if (!wanted || wanted >= self->count || self->files.count < FEWEST_STACKS_TO_SPLIT)
         return wanted;
     const slice *first = &self->slices[self->count - wanted];
@@ -120,7 +120,7 @@ static bool copy_slice(open_stack *from, const slice *part, media *item, dia_err
     return false;
 }
 
-bool read_slice(const shelf *self, size_t index, bool is_mask, media *item, dia_error *error) {
+bool read_slice(const example_set *self, size_t index, bool is_mask, media *item, dia_error *error) {
     open_stack *latest = self->latest;
     pthread_mutex_lock(&latest->lock);
     bool ok = open_latest(latest, path_of_example(self, index), is_mask, error) &&
@@ -129,7 +129,7 @@ bool read_slice(const shelf *self, size_t index, bool is_mask, media *item, dia_
     return ok;
 }
 
-void free_slices(shelf *self) {
+void free_slices(example_set *self) {
     if (self->latest && self->latest->path)
         media_free(&self->latest->item);
     if (self->latest)

@@ -3,20 +3,20 @@
 
 /* A model of two axes learns from each slice of a stack, cut as `run` cuts it. */
 
-#include "train/shelf.h"
+#include "train/example_set.h"
 
 /* Makes an example of each slice of the files that are stacks to that input. */
-bool cut_stacks(shelf *self, const dia_tensor_info *input, dia_error *error);
+bool cut_stacks(example_set *self, const dia_tensor_info *input, dia_error *error);
 
 /* Cuts files that are paired with those of `lead` as they are cut. */
-void cut_like(shelf *self, const shelf *lead);
+void cut_like(example_set *self, const example_set *lead);
 
 /* Neighbouring slices look alike, so the last are held out: about `wanted`, and whole stacks if there are enough. */
-size_t count_held_slices(const shelf *self, size_t wanted);
+size_t count_held_slices(const example_set *self, size_t wanted);
 
 /* As read_example(). */
-bool read_slice(const shelf *self, size_t index, bool is_mask, media *item, dia_error *error);
+bool read_slice(const example_set *self, size_t index, bool is_mask, media *item, dia_error *error);
 
-void free_slices(shelf *self);
+void free_slices(example_set *self);
 
 #endif

@@ -34,7 +34,7 @@ static void print_sampling(const examples *self) {
     const dia_dataset_options *options = &self->options;
     const dia_dataset_info *info = self->info;
     int64_t count = info->samples[DIA_SPLIT_TRAINING] / info->repeats;
-    printf("%" PRId64 " %s%s", count, self->feeds->shelves->slices ? "slice" : "example", count == 1 ? "" : "s");
+    printf("%" PRId64 " %s%s", count, self->feeds->sets->slices ? "slice" : "example", count == 1 ? "" : "s");
     if (options->validation_count)
         printf(" (%" PRId64 " more %s held out)", options->validation_count,
                options->validation_count == 1 ? "is" : "are");

@@ -1,8 +1,8 @@
 #include "common/command.h"
 #include "common/output.h"
 #include "common/picture_options.h"
+#include "common/rank_checks.h"
 #include "common/ranks.h"
-#include "common/sameness.h"
 #include "common/spelling.h"
 #include "os/os.h"
 #include "train/objective.h"
@@ -17,7 +17,7 @@ enum { LEAST_MAPPED_BYTES = 128 << 10 };
 static bool check_output(training *self, const char *model_path, dia_error *error) {
     if (settings.checkpoint && is_same_file(model_path, settings.output))
         return fail(error, "-o would replace %s, which resuming needs as it is: name another file", model_path);
-    return claim_checkpoint(self, error) && (!is_lead() || (check_writable(settings.output, error) &&
+    return claim_checkpoint(self, error) && (!is_root() || (check_writable(settings.output, error) &&
                                                             name_reports(&self->files, settings.output, error) &&
                                                             lock_output(&self->output_lock, settings.output, error)));
 }
@@ -38,13 +38,13 @@ static bool set_up(training *self, const char *model_path, dia_error *error) {
     options.seed = (uint64_t)settings.seed;
     self->model = dia_model_load(model_path, &options, error);
     name_checkpoint(self);
-    return together(self->model != NULL, error) && check_same_model(self->model, error) &&
+    return ranks_agree(self->model != NULL, error) && check_same_model(self->model, error) &&
            inherit_settings(self, error) &&
-           together(find_examples(&self->data, self->model, true, error) && check_output(self, model_path, error) &&
-                        refresh_model(self, error),
-                    error) &&
+           ranks_agree(find_examples(&self->data, self->model, true, error) && check_output(self, model_path, error) &&
+                           refresh_model(self, error),
+                       error) &&
            prepare_examples(&self->data, self->model, error) && record_start(self, error) &&
-           together(make_trainer(self, error), error) && resume_checkpoint(self, error);
+           ranks_agree(make_trainer(self, error), error) && resume_checkpoint(self, error);
 }
 
 static void tear_down(training *self) {
@@ -89,9 +89,9 @@ static bool train(const char *model_path, dia_error *error) {
 static int execute(int count, const char **operands) {
     (void)count;
     dia_error error;
-    if (!together(read_objective(&error), &error))
+    if (!ranks_agree(read_objective(&error), &error))
         return error.code == DIA_ERROR_ARGUMENT ? report_usage(&train_command, error.message) : report(&error);
-    if (!together(check_settings(&error), &error))
+    if (!ranks_agree(check_settings(&error), &error))
         return report_usage(&train_command, error.message);
     /* Left to itself, malloc raises this threshold and keeps the large blocks that steps and scoring free in turn. */
     if (stated_max_memory())

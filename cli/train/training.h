@@ -52,7 +52,7 @@ void print_plan(const training *self);
 bool inherit_settings(training *self, dia_error *error);
 
 /* Notes the settings in the trainer, or checks that they are those of the checkpoint that it has loaded. */
-bool agree_on_terms(training *self, dia_error *error);
+bool check_saved_settings(training *self, dia_error *error);
 
 /* checkpoint.c: these do nothing without --checkpoint. */
 

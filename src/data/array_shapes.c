@@ -85,7 +85,7 @@ static dia_status open_tiler(dia_dataset *self, dia_tiler *tiler, dia_error *err
             DIA_TRY(dia_tiler_set_tensor(tiler, column->port, &bound, error));
         }
     }
-    if (!self->judged && dia_model_output_count(self->model))
+    if (!self->first_target && dia_model_output_count(self->model))
         DIA_TRY(dia_tiler_request(tiler, dia_model_output(self->model, 0)->name, error));
     int64_t near[DIA_TILE_AXES];
     to_tiler(self, self->window, near);
@@ -95,14 +95,14 @@ static dia_status open_tiler(dia_dataset *self, dia_tiler *tiler, dia_error *err
 /* Makes a target gridded if its output has just the input's sizes, in their order, and channels. */
 static void grid_target(const dia_dataset *self, dia_column *column, const dia_tile_output *output) {
     dia_tensor rest = output->like;
-    for (int i = 0, before = 0; i < self->axis_count; before = output->courses[i++].axis) {
-        const dia_course *course = &output->courses[i];
+    for (int i = 0, before = 0; i < self->axis_count; before = output->mappings[i++].axis) {
+        const dia_axis_mapping *mapping = &output->mappings[i];
         int axis = dia_grid_axis(self, i);
-        if (course->axis <= before)
+        if (mapping->axis <= before)
             return;
-        rest.shape[column->axes[axis] = course->axis] = 0;
-        column->scaling[axis] = (dia_scaling){course->up, course->down, course->lost};
-        column->shift[axis] = course->shift;
+        rest.shape[column->axes[axis] = mapping->axis] = 0;
+        column->scaling[axis] = (dia_scaling){mapping->up, mapping->down, mapping->lost};
+        column->shift[axis] = mapping->shift;
     }
     int *channels = &column->axes[DIA_GRID_C];
     for (int axis = 1; axis < rest.rank; axis++) {
@@ -154,12 +154,12 @@ static const char *grid_targets(dia_dataset *self, dia_tiler *tiler) {
             self->grains[axis] = dia_max(self->grains[axis], column->scaling[axis].down);
         output++;
     }
-    self->is_spatial |= !self->judged && tiler->output_count && output->follows;
+    self->is_spatial |= !self->first_target && tiler->output_count && output->follows;
     return NULL;
 }
 
 /* Shares the positions of a crop among its free sizes, of which the most limited choose first. */
-static void wish_window(const dia_dataset *self, const dia_tiler *tiler, int64_t *size) {
+static void preferred_window(const dia_dataset *self, const dia_tiler *tiler, int64_t *size) {
     double room = self->is_spatial ? USUAL_CROPS[self->axis_count - 1] : LARGEST_CROP, limits[DIA_TILE_AXES];
     int open = 0;
     for (int i = 0; i < self->axis_count; i++) {
@@ -186,7 +186,7 @@ static void wish_window(const dia_dataset *self, const dia_tiler *tiler, int64_t
 }
 
 static dia_status choose_crop(dia_dataset *self, dia_tiler *tiler, int64_t *size, dia_error *error) {
-    wish_window(self, tiler, size);
+    preferred_window(self, tiler, size);
     DIA_TRY(dia_accept_size(tiler, size, error));
     for (int i = 0; i < self->axis_count; i++) {
         int64_t asked = dia_asked_side(&self->options, dia_grid_axis(self, i));

@@ -156,7 +156,8 @@ void dia_place_window(const dia_column *column, const dia_tensor *grid, const in
 bool dia_is_scaled(const dia_dataset *self, const dia_column *column) {
     const dia_image_options *image = &self->image;
     if (column->is_target)
-        return column == self->judged && column->is_gridded && !column->classes && image->raw && image->denormalize;
+        return column == self->first_target && column->is_gridded && !column->classes && image->raw &&
+               image->denormalize;
     return (column == self->first_array || column->is_gridded) &&
            (image->raw || self->first_array->source.kind == DIA_SOURCE_VOLUME);
 }

@@ -89,7 +89,7 @@ static dia_status check_tensor(const dia_dataset *self, const dia_column *column
                         self->obstacle ? "; they cannot be cropped, as " : "", self->obstacle ? self->obstacle : "");
     if (column->reading.table.count)
         return label_mask(self, column, item, error);
-    if (column == self->judged && self->class_numbers)
+    if (column == self->first_target && self->class_numbers)
         return renumber(self, item, error);
     DIA_TRY(check_values(self, column, item->tensor, error));
     return check_conversion(column, item->tensor, error);
@@ -172,5 +172,5 @@ dia_status dia_check_example(const dia_dataset *self, int64_t example, dia_item 
             return status;
         }
     }
-    return self->judged ? dia_find_spots(self, &items[self->judged - self->columns], error) : DIA_OK;
+    return self->first_target ? dia_find_spots(self, &items[self->first_target - self->columns], error) : DIA_OK;
 }

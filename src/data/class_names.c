@@ -82,8 +82,8 @@ static dia_status place_numbers(dia_dataset *self, const char *const *recorded, 
     for (int64_t c = 0; c < classes; c++)
         if (!(names[c] = recorded[c] ? recorded[c] : dia_arena_format(&self->arena, "%" PRId64, c)))
             return dia_fail_memory(error);
-    self->judged->found.class_names = names;
-    self->judged->found.is_numbered = true;
+    self->first_target->found.class_names = names;
+    self->first_target->found.is_numbered = true;
     return DIA_OK;
 }
 
@@ -105,13 +105,13 @@ static dia_status fail_count(const dia_dataset *self, int64_t classes, bool has_
     return dia_fail(error, DIA_ERROR_ARGUMENT,
                     "the examples have %zu classes, and output \"%s\" has %" PRId64
                     "%s%.200s%s: give `dia_model_set_classes(%zu)`",
-                    count, self->judged->info->name, classes, has_names ? ", none of which is plainly \"" : "",
+                    count, self->first_target->info->name, classes, has_names ? ", none of which is plainly \"" : "",
                     has_names ? self->options.class_names[stranger] : "", has_names ? "\"" : "", count);
 }
 
 dia_status dia_match_class_names(dia_dataset *self, dia_error *error) {
     size_t count = self->options.class_name_count;
-    dia_column *target = self->judged;
+    dia_column *target = self->first_target;
     if (!count)
         return DIA_OK;
     if (!target || !target->classes || dia_is_pictured(target) || dia_tensor_count(&target->first) != 1)

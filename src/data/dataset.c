@@ -162,8 +162,8 @@ static dia_status add_column(dia_dataset *self, bool is_target, const char *name
     DIA_TRY(read_source(&column, source, error));
     dia_column *added = &self->columns[self->column_count++];
     *added = column;
-    if (is_target && !self->judged)
-        self->judged = added;
+    if (is_target && !self->first_target)
+        self->first_target = added;
     if (!is_target && dia_is_pictured(added) && (!self->lead || added->port < self->lead->port))
         self->lead = added;
     return DIA_OK;

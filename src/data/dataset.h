@@ -73,8 +73,8 @@ struct dia_dataset {
 
     dia_column *columns;
     size_t column_count;
-    dia_column *lead;   /* The first input of pictures, or NULL. */
-    dia_column *judged; /* The first target, or NULL. */
+    dia_column *lead;         /* The first input of pictures, or NULL. */
+    dia_column *first_target; /* It is what is scored. Or NULL. */
 
     dia_framing framing;
     bool can_crop;      /* Every target lies on the lead. */
@@ -151,8 +151,8 @@ static inline bool dia_holds_bands(const dia_column *column) {
 
 /* Whether the first target is pictures of measurements, which have no black and white. */
 static inline bool dia_learns_measurements(const dia_dataset *self) {
-    return self->judged && self->judged->source.kind == DIA_SOURCE_PICTURE &&
-           !dia_holds_levels(self->judged->first.dtype);
+    return self->first_target && self->first_target->source.kind == DIA_SOURCE_PICTURE &&
+           !dia_holds_levels(self->first_target->first.dtype);
 }
 
 static inline const dia_column *dia_first_input(const dia_dataset *self) {
@@ -346,6 +346,6 @@ dia_status dia_evaluate_samples(dia_trainer *trainer, dia_dataset *self, dia_spl
 int64_t dia_best_class(const float *scores, int64_t count, int64_t stride, float threshold);
 
 /* After evaluating, the value of that output that stands for a probability of one half. */
-float dia_even_odds(const dia_trainer *trainer, const dia_dataset *self);
+float dia_class_threshold(const dia_trainer *trainer, const dia_dataset *self);
 
 #endif

@@ -211,7 +211,7 @@ dia_status dia_settle_levels(dia_dataset *self, dia_error *error) {
         bool is_correlated = sums[COUNT] * sums[XY] - sums[X] * sums[Y] > LEAST_CORRELATION * of_input * of_target;
         bool is_sound = first->source.kind == DIA_SOURCE_SOUND && column->source.kind == DIA_SOURCE_SOUND;
         column->resembles = may_resemble(column) && (is_correlated || is_sound);
-        if (column == self->judged && self->options.normalises)
+        if (column == self->first_target && self->options.normalises)
             self->image.denormalize = column->resembles && of_target < WIDEST_RATIO * of_input &&
                                       of_input < WIDEST_RATIO * of_target &&
                                       column->output.shape[column->class_axis] == input_channels(self) &&

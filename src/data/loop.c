@@ -1,4 +1,4 @@
-/* Epochs, and the contest among their models. */
+/* The epochs, and the choice of the best model among them. */
 
 #include "base/digest.h"
 #include "base/options.h"
@@ -32,7 +32,7 @@ dia_status dia_read_loop_options(const dia_dataset *dataset, const dia_loop_opti
     DIA_TRY(dia_options_read(options, sizeof *options, given, "dia_loop_options", error));
     DIA_TRY(dia_check_prepared(dataset, error));
     int64_t samples = dataset->info.samples[DIA_SPLIT_TRAINING];
-    if (!samples || !dataset->judged)
+    if (!samples || !dataset->first_target)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "training needs a target, and examples not held out");
     if (options->batch_size < 1 || options->epochs < 0 || dia_saturating_mul(options->epochs, samples) == INT64_MAX)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "cannot train for %" PRId64 " epochs in batches of %" PRId64,
@@ -106,19 +106,19 @@ static dia_status announce(const loop *self, const dia_loop_report *report, dia_
     return dia_ranks_agree(self->trainer->ranks, status, error);
 }
 
-static dia_judge judge_of(const loop *self) {
-    return (dia_judge){self->trainer,          self->dataset,
-                       self->place.batch_size, self->options.on_progress,
-                       self->options.user,     .memory = self->scoring_memory};
+static dia_validator validator_of(const loop *self) {
+    return (dia_validator){self->trainer,          self->dataset,
+                           self->place.batch_size, self->options.on_progress,
+                           self->options.user,     .memory = self->scoring_memory};
 }
 
 /* A model whose results are not numbers has no metric, which is no failure here. */
 static dia_status score_model(loop *self, bool fits_statistics, dia_score *score, dia_error *error) {
-    dia_judge judge = judge_of(self);
+    dia_validator validator = validator_of(self);
     *score = (dia_score){NAN, NAN};
-    dia_status status = fits_statistics ? dia_fit_statistics(&judge, error) : DIA_OK;
+    dia_status status = fits_statistics ? dia_fit_statistics(&validator, error) : DIA_OK;
     if (status == DIA_OK)
-        status = dia_score_model(&judge, score, error);
+        status = dia_score_model(&validator, score, error);
     if (status == DIA_ERROR_NUMERIC)
         self->unscored = *error;
     return status == DIA_ERROR_NUMERIC ? DIA_OK : status;
@@ -132,7 +132,7 @@ static bool beats_best(const loop *self, const dia_score *score) {
     return metric > best || (metric == best && score->loss < fmin(self->place.best_loss, INFINITY));
 }
 
-static void crown(loop *self, int64_t epoch, const dia_score *score) {
+static void keep_as_best(loop *self, int64_t epoch, const dia_score *score) {
     dia_loop_place *place = &self->place;
     place->best_epoch = epoch;
     place->best_metric = score->metric;
@@ -172,7 +172,7 @@ static dia_status judge_epoch(loop *self, dia_error *error) {
     if (isnan(score.loss))
         return dia_fail(error, DIA_ERROR_NUMERIC, "%s", self->unscored.message);
     if (beats_best(self, &score))
-        crown(self, place->epoch + 1, &score);
+        keep_as_best(self, place->epoch + 1, &score);
     dia_loop_report report = report_score(self, place->epoch + 1, &score);
     place->epoch++;
     place->done = 0;
@@ -195,12 +195,12 @@ static dia_status end_epoch(loop *self, dia_error *error) {
 /* The start is scored as it came, with its own statistics. */
 static dia_status score_start(loop *self, dia_score *score, dia_error *error) {
     DIA_TRY(score_model(self, false, score, error));
-    dia_judge judge = judge_of(self);
+    dia_validator validator = validator_of(self);
     if (!self->place.epoch && !self->place.done)
-        DIA_TRY(dia_check_start_range(&judge, score->metric, error));
+        DIA_TRY(dia_check_start_range(&validator, score->metric, error));
     self->place.start_metric = score->metric;
     self->place.start_loss = score->loss;
-    crown(self, 0, score);
+    keep_as_best(self, 0, score);
     return DIA_OK;
 }
 
@@ -208,7 +208,7 @@ static dia_status compete(loop *self, int64_t epoch, dia_error *error) {
     dia_score score;
     DIA_TRY(epoch ? score_model(self, true, &score, error) : score_start(self, &score, error));
     if (beats_best(self, &score))
-        crown(self, epoch, &score);
+        keep_as_best(self, epoch, &score);
     return DIA_OK;
 }
 

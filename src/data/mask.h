@@ -50,7 +50,7 @@ typedef struct dia_value_list {
 } dia_value_list;
 
 /* What all the masks of one target hold. It starts zeroed. */
-typedef struct dia_census {
+typedef struct dia_mask_histogram {
     dia_value_list looks;   /* With the colours of palettes, */
     dia_value_list numbers; /* and with their indices. */
     double pixels;
@@ -63,7 +63,7 @@ typedef struct dia_census {
     bool indices_change;   /* An index has different colours. */
     bool has_plain_white;  /* Some mask has 0 and 255 alone. */
     bool has_white_beside; /* Some mask has 255 and a class number above 0. */
-} dia_census;
+} dia_mask_histogram;
 
 /* What the masks of one target stand for. */
 typedef struct dia_mask_reading {
@@ -85,26 +85,26 @@ dia_point dia_point_of(int64_t value, int64_t white);
 /* The largest difference on any axis. */
 float dia_point_distance(dia_point a, dia_point b);
 
-/* mask_census.c */
+/* mask_histogram.c */
 
 /* Counts one mask. `*values` lie in the arena. False when memory runs out. */
 bool dia_count_mask(dia_arena *arena, const dia_tensor *mask, const dia_mask_format *format, dia_mask_count *count,
                     dia_occurrence **values);
 
 /* Adds a mask's counts. False when memory runs out. */
-bool dia_add_to_census(dia_arena *arena, dia_census *census, const dia_mask_count *count, const dia_occurrence *values,
-                       int64_t example);
+bool dia_add_to_histogram(dia_arena *arena, dia_mask_histogram *histogram, const dia_mask_count *count,
+                          const dia_occurrence *values, int64_t example);
 
 /* mask_blends.c */
 
 /* Finds the values that others are blends of, or JPEG's noise around. False when memory runs out. */
-bool dia_find_pure_values(dia_arena *arena, const dia_census *census, int64_t classes, dia_value_list *pure);
+bool dia_find_pure_values(dia_arena *arena, const dia_mask_histogram *histogram, int64_t classes, dia_value_list *pure);
 
 /* Whether the masks are areas of the table's values, apart from blends at their edges and noise. */
-bool dia_are_blends(const dia_census *census, const dia_mask_table *pure);
+bool dia_are_blends(const dia_mask_histogram *histogram, const dia_mask_table *pure);
 
 /* Whether those edges are as sharp as drawn ones, and not the gradients of a matte or a photo. */
-bool dia_are_edges_sharp(const dia_census *census, const dia_mask_table *pure);
+bool dia_are_edges_sharp(const dia_mask_histogram *histogram, const dia_mask_table *pure);
 
 /* mask_numbering.c */
 
@@ -121,7 +121,7 @@ typedef struct dia_mask_question {
 
 /* Gives the values the classes that they clearly stand for. The table stays empty if that is not clear.
  * False when memory runs out. */
-bool dia_number_exact_values(dia_arena *arena, const dia_mask_question *question, const dia_census *census,
+bool dia_number_exact_values(dia_arena *arena, const dia_mask_question *question, const dia_mask_histogram *histogram,
                              dia_mask_reading *reading);
 
 /* The same for values that can only be ranked: as many as the classes. */
@@ -132,8 +132,9 @@ bool dia_rank_values(dia_arena *arena, const dia_mask_question *question, const 
 
 /* Finds the reading, whose table stays empty if the targets are pictures. A failure sets `*culprit` to an example
  * that shows its cause. */
-dia_status dia_read_census(dia_arena *arena, const dia_mask_question *question, const dia_census *census,
-                           dia_mask_reading *reading, int64_t *culprit, dia_error *error);
+dia_status dia_interpret_histogram(dia_arena *arena, const dia_mask_question *question,
+                                   const dia_mask_histogram *histogram, dia_mask_reading *reading, int64_t *culprit,
+                                   dia_error *error);
 
 /* mask_labels.c */
 

@@ -23,7 +23,7 @@ typedef enum { NOT_NUMBERS, NUMBERS, UNCLEAR_WHITE } numbering;
 
 /* Whether the values are class numbers. Beside two of those, white is to be ignored, unless it could be the last
  * class, or class 1 of masks that were saved another way. */
-static numbering find_numbering(const dia_mask_question *question, const dia_census *census,
+static numbering find_numbering(const dia_mask_question *question, const dia_mask_histogram *histogram,
                                 const dia_value_list *list) {
     int classes = 0, whites = 0, negatives = 0;
     for (int i = 0; i < list->count; i++) {
@@ -37,7 +37,7 @@ static numbering find_numbering(const dia_mask_question *question, const dia_cen
     }
     if (whites + negatives && classes < 2)
         return NOT_NUMBERS;
-    bool are_mixed = question->classes == 2 && census->has_plain_white && !census->has_white_beside;
+    bool are_mixed = question->classes == 2 && histogram->has_plain_white && !histogram->has_white_beside;
     return whites && (classes + whites == question->classes || are_mixed) ? UNCLEAR_WHITE : NUMBERS;
 }
 
@@ -141,19 +141,19 @@ bool dia_rank_values(dia_arena *arena, const dia_mask_question *question, const 
     return true;
 }
 
-bool dia_number_exact_values(dia_arena *arena, const dia_mask_question *question, const dia_census *census,
+bool dia_number_exact_values(dia_arena *arena, const dia_mask_question *question, const dia_mask_histogram *histogram,
                              dia_mask_reading *reading) {
-    const dia_value_list *looks = &census->looks, *numbers = &census->numbers;
-    numbering levels = find_numbering(question, census, looks);
-    bool are_indices = census->has_palette && find_numbering(question, census, numbers) != NOT_NUMBERS;
-    if (levels == NUMBERS && !(are_indices && census->colors_repeat))
+    const dia_value_list *looks = &histogram->looks, *numbers = &histogram->numbers;
+    numbering levels = find_numbering(question, histogram, looks);
+    bool are_indices = histogram->has_palette && find_numbering(question, histogram, numbers) != NOT_NUMBERS;
+    if (levels == NUMBERS && !(are_indices && histogram->colors_repeat))
         return list_numbers(arena, question, looks, &reading->table);
     if (levels == UNCLEAR_WHITE)
         return true;
-    if (are_indices && !census->colors_move && !census->indices_change && looks->count == numbers->count)
+    if (are_indices && !histogram->colors_move && !histogram->indices_change && looks->count == numbers->count)
         return list_palette(arena, question, numbers, &reading->table);
     /* Where colours wander from index to index, an encoder chose the order, and it means nothing. */
-    if (are_indices && (census->colors_repeat || (!census->colors_move && looks->count > question->classes))) {
+    if (are_indices && (histogram->colors_repeat || (!histogram->colors_move && looks->count > question->classes))) {
         reading->by_index = true;
         return list_numbers(arena, question, numbers, &reading->table);
     }

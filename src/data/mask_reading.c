@@ -12,7 +12,7 @@ enum { HANDFUL = 8, MOST_NAMED = 8 };
 typedef struct reader {
     dia_arena *arena;
     const dia_mask_question *question;
-    const dia_census *census;
+    const dia_mask_histogram *histogram;
     dia_mask_reading *reading;
     int64_t *culprit;
     dia_error *error;
@@ -29,7 +29,7 @@ static const dia_found_value *find_unlisted(const dia_mask_table *table, const d
 /* Takes a stated or recorded table, if it covers the masks. */
 static dia_status follow(const reader *self, const dia_mask_table *known, bool is_stated) {
     const dia_mask_question *question = self->question;
-    const dia_census *census = self->census;
+    const dia_mask_histogram *histogram = self->histogram;
     dia_mask_table table = {0};
     bool ok = true, has_void = question->has_void && !(is_stated && dia_find_mask_value(known, question->void_value));
     for (int i = 0; ok && i < known->count; i++)
@@ -37,15 +37,15 @@ static dia_status follow(const reader *self, const dia_mask_table *known, bool i
              dia_add_mask_entry(self->arena, &table, known->entries[i].value, known->entries[i].label);
     if (!ok || (has_void && !dia_add_mask_entry(self->arena, &table, question->void_value, DIA_IGNORED)))
         return dia_fail_memory(self->error);
-    bool has_looks = !find_unlisted(&table, &census->looks);
-    bool has_indices = census->has_palette && !find_unlisted(&table, &census->numbers) &&
-                       (is_stated || census->colors_repeat || !census->colors_move);
-    self->reading->by_index = has_indices && (!has_looks || census->colors_repeat);
-    self->reading->is_blended = !has_looks && !has_indices && dia_are_blends(census, &table);
+    bool has_looks = !find_unlisted(&table, &histogram->looks);
+    bool has_indices = histogram->has_palette && !find_unlisted(&table, &histogram->numbers) &&
+                       (is_stated || histogram->colors_repeat || !histogram->colors_move);
+    self->reading->by_index = has_indices && (!has_looks || histogram->colors_repeat);
+    self->reading->is_blended = !has_looks && !has_indices && dia_are_blends(histogram, &table);
     if (has_looks || has_indices || self->reading->is_blended) {
         self->reading->table = table;
     } else if (is_stated) {
-        const dia_found_value *stray = find_unlisted(&table, &census->looks);
+        const dia_found_value *stray = find_unlisted(&table, &histogram->looks);
         *self->culprit = stray->example;
         return dia_fail(self->error, DIA_ERROR_ARGUMENT,
                         "it holds %s, which `mask_values` does not list: give it a class, or add %s=ignore",
@@ -108,7 +108,7 @@ static double solid_share(const dia_value_list *list, bool is_lossy, int64_t *co
 
 /* Strokes on white paper, or for an output that may be colour, anything in black and white but areas on black. */
 static bool is_drawing(const reader *self, const dia_value_list *list, bool is_blended) {
-    int64_t white = self->census->white, commonest;
+    int64_t white = self->histogram->white, commonest;
     bool is_color = self->question->channels > 1, is_bilevel = true, has_white = false, has_dark = false;
     for (int i = 0; i < list->count; i++) {
         int64_t value = list->values[i].value;
@@ -116,47 +116,48 @@ static bool is_drawing(const reader *self, const dia_value_list *list, bool is_b
         has_white |= value == white;
         has_dark |= value > 0 && value < DIA_FEW_VALUES; /* No ink is so, but class numbers are. */
     }
-    double solid = solid_share(list, self->census->is_lossy, &commonest);
+    double solid = solid_share(list, self->histogram->is_lossy, &commonest);
     bool are_strokes = solid < 0.2 && commonest == white && !has_dark, are_areas = solid >= 0.5 && commonest == 0;
     return (is_color && is_bilevel && has_white && !are_areas) || ((is_color || is_blended) && are_strokes);
 }
 
 /* One grey or colour throughout is nobody's way to draw an empty mask. */
-static bool is_plain_picture(const dia_census *census) {
-    int64_t value = census->looks.values->value;
-    return census->looks.count == 1 && value >= DIA_FEW_VALUES && value != census->white && value != DIA_TRANSPARENT;
+static bool is_plain_picture(const dia_mask_histogram *histogram) {
+    int64_t value = histogram->looks.values->value;
+    return histogram->looks.count == 1 && value >= DIA_FEW_VALUES && value != histogram->white &&
+           value != DIA_TRANSPARENT;
 }
 
-static bool has_usual_background(const dia_census *census, const dia_value_list *pure) {
+static bool has_usual_background(const dia_mask_histogram *histogram, const dia_value_list *pure) {
     for (int i = 0; i < pure->count; i++) {
         int64_t value = pure->values[i].value;
-        if (value == 0 || value == census->white || value == DIA_TRANSPARENT)
+        if (value == 0 || value == histogram->white || value == DIA_TRANSPARENT)
             return true;
     }
     return false;
 }
 
-static int64_t highest_value(const dia_census *census) {
+static int64_t highest_value(const dia_mask_histogram *histogram) {
     int64_t highest = 0;
-    for (int i = 0; i < census->looks.count; i++)
-        highest = dia_max(highest, census->looks.values[i].value);
+    for (int i = 0; i < histogram->looks.count; i++)
+        highest = dia_max(highest, histogram->looks.values[i].value);
     return highest;
 }
 
 /* Sets `*is_settled` if the targets are areas of a few values with blends between, whatever they stand for. */
 static dia_status read_blends(const reader *self, bool *is_settled) {
     const dia_mask_question *question = self->question;
-    const dia_census *census = self->census;
+    const dia_mask_histogram *histogram = self->histogram;
     dia_value_list pure;
     dia_mask_table table = {0};
-    bool ok = dia_find_pure_values(self->arena, census, question->classes, &pure);
+    bool ok = dia_find_pure_values(self->arena, histogram, question->classes, &pure);
     for (int i = 0; ok && i < pure.count; i++)
         ok = dia_add_mask_entry(self->arena, &table, pure.values[i].value, i);
     if (!ok)
         return dia_fail_memory(self->error);
     *is_settled =
-        dia_are_blends(census, &table) &&
-        (question->is_certain || (has_usual_background(census, &pure) && dia_are_edges_sharp(census, &table)));
+        dia_are_blends(histogram, &table) &&
+        (question->is_certain || (has_usual_background(histogram, &pure) && dia_are_edges_sharp(histogram, &table)));
     if (!*is_settled || (!question->is_certain && is_drawing(self, &pure, true)))
         return DIA_OK;
     self->reading->is_blended = true;
@@ -168,13 +169,14 @@ static dia_status read_blends(const reader *self, bool *is_settled) {
 /* Greys that run from black to white. */
 static dia_status read_greys(const reader *self) {
     const dia_mask_question *question = self->question;
-    const dia_census *census = self->census;
-    int64_t highest = highest_value(census), white = census->white;
-    bool are_many = census->looks.count > DIA_FEW_VALUES || (question->takes_greys && census->looks.count >= HANDFUL);
-    bool is_bright = 2 * highest > white && !dia_map_get(&census->looks.places, &(int64_t){1}, sizeof(int64_t));
+    const dia_mask_histogram *histogram = self->histogram;
+    int64_t highest = highest_value(histogram), white = histogram->white;
+    bool are_many =
+        histogram->looks.count > DIA_FEW_VALUES || (question->takes_greys && histogram->looks.count >= HANDFUL);
+    bool is_bright = 2 * highest > white && !dia_map_get(&histogram->looks.places, &(int64_t){1}, sizeof(int64_t));
     bool fits = question->takes_greys ? are_many || is_bright : are_many && 2 * highest > white;
     if (question->classes != 2 || highest > white || !fits)
-        return refuse(self, &census->looks);
+        return refuse(self, &histogram->looks);
     self->reading->is_blended = self->reading->is_greys = true;
     bool is_void = question->has_void && question->void_value == white;
     return dia_add_mask_entry(self->arena, &self->reading->table, 0, 0) &&
@@ -185,17 +187,17 @@ static dia_status read_greys(const reader *self) {
 
 /* Targets with no reading as masks are pictures, unless they look like masks all the same. */
 static dia_status check_pictures(const reader *self) {
-    const dia_census *census = self->census;
-    const dia_value_list *looks = &census->looks;
-    if (!census->is_lossy && (looks->count <= HANDFUL ||
-                              (looks->count <= 2 * DIA_FEW_VALUES && solid_share(looks, false, &(int64_t){0}) >= 0.2)))
+    const dia_mask_histogram *histogram = self->histogram;
+    const dia_value_list *looks = &histogram->looks;
+    if (!histogram->is_lossy && (looks->count <= HANDFUL || (looks->count <= 2 * DIA_FEW_VALUES &&
+                                                             solid_share(looks, false, &(int64_t){0}) >= 0.2)))
         return refuse(self, looks);
     int crisp = 0;
     for (int i = 0; i < looks->count; i++)
         crisp += looks->values[i].is_crisp;
-    if (2 * census->crisp_masks <= census->masks || crisp < 2 || crisp > self->question->classes + 1)
+    if (2 * histogram->crisp_masks <= histogram->masks || crisp < 2 || crisp > self->question->classes + 1)
         return DIA_OK;
-    *self->culprit = census->rich_example;
+    *self->culprit = histogram->rich_example;
     return dia_fail(
         self->error, DIA_ERROR_ARGUMENT,
         "it is a picture of many values, and most targets are masks of %d: replace it, or give `loss = DIA_LOSS_MSE` "
@@ -205,15 +207,16 @@ static dia_status check_pictures(const reader *self) {
 
 static dia_status infer(const reader *self) {
     const dia_mask_question *question = self->question;
-    const dia_census *census = self->census;
-    bool are_few = !census->is_lossy && census->looks.count <= DIA_FEW_VALUES, is_settled;
-    if (!question->is_certain && (is_plain_picture(census) || (are_few && is_drawing(self, &census->looks, false))))
+    const dia_mask_histogram *histogram = self->histogram;
+    bool are_few = !histogram->is_lossy && histogram->looks.count <= DIA_FEW_VALUES, is_settled;
+    if (!question->is_certain &&
+        (is_plain_picture(histogram) || (are_few && is_drawing(self, &histogram->looks, false))))
         return DIA_OK;
-    if (!census->is_lossy && !dia_number_exact_values(self->arena, question, census, self->reading))
+    if (!histogram->is_lossy && !dia_number_exact_values(self->arena, question, histogram, self->reading))
         return dia_fail_memory(self->error);
     if (self->reading->table.count)
         return DIA_OK;
-    if (census->is_lossy && highest_value(census) < DIA_FEW_VALUES)
+    if (histogram->is_lossy && highest_value(histogram) < DIA_FEW_VALUES)
         return dia_fail(self->error, DIA_ERROR_ARGUMENT,
                         "the masks are black, or class numbers that JPEG has blurred: save them as PNG");
     DIA_TRY(read_blends(self, &is_settled));
@@ -256,14 +259,15 @@ static dia_status find_table(const reader *self) {
     return check_against_record(self);
 }
 
-dia_status dia_read_census(dia_arena *arena, const dia_mask_question *question, const dia_census *census,
-                           dia_mask_reading *reading, int64_t *culprit, dia_error *error) {
-    *reading = (dia_mask_reading){.white = census->white};
-    DIA_TRY(find_table(&(reader){arena, question, census, reading, culprit, error}));
+dia_status dia_interpret_histogram(dia_arena *arena, const dia_mask_question *question,
+                                   const dia_mask_histogram *histogram, dia_mask_reading *reading, int64_t *culprit,
+                                   dia_error *error) {
+    *reading = (dia_mask_reading){.white = histogram->white};
+    DIA_TRY(find_table(&(reader){arena, question, histogram, reading, culprit, error}));
     int counted = 0;
     for (int i = 0; i < reading->table.count; i++)
         counted += reading->table.entries[i].label != DIA_IGNORED;
-    reading->is_soft = reading->is_blended && !census->is_lossy && question->channels == 1 && counted == 2 &&
+    reading->is_soft = reading->is_blended && !histogram->is_lossy && question->channels == 1 && counted == 2 &&
                        dia_find_mask_label(&reading->table, 0) && dia_find_mask_label(&reading->table, 1);
     return DIA_OK;
 }

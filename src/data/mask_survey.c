@@ -14,7 +14,7 @@ typedef struct survey {
     dia_column *column;
     dia_mask_question question;
     dia_arena arena;
-    dia_census census;
+    dia_mask_histogram histogram;
     bool is_over;
     int64_t first, own;     /* The round's first example, and where in the round this rank's share begins. */
     dia_mask_count *counts; /* For all of the round, */
@@ -140,15 +140,15 @@ static dia_status pool(dia_ranks *ranks, survey *pass, int64_t count, int64_t sh
 static dia_status take_in(survey *pass, int64_t count, dia_error *error) {
     const dia_occurrence *values = pass->values;
     for (int64_t i = 0; i < count && !pass->is_over; values += (size_t)pass->counts[i++].value_count) {
-        if (!dia_add_to_census(&pass->arena, &pass->census, &pass->counts[i], values, pass->first + i))
+        if (!dia_add_to_histogram(&pass->arena, &pass->histogram, &pass->counts[i], values, pass->first + i))
             return dia_fail_memory(error);
-        pass->is_over = pass->census.is_fractional;
-        if (pass->is_over || pass->question.is_certain || pass->census.masks != ENOUGH_PICTURES ||
-            pass->census.crisp_masks)
+        pass->is_over = pass->histogram.is_fractional;
+        if (pass->is_over || pass->question.is_certain || pass->histogram.masks != ENOUGH_PICTURES ||
+            pass->histogram.crisp_masks)
             continue;
         dia_mask_reading reading;
         dia_status status =
-            dia_read_census(&pass->arena, &pass->question, &pass->census, &reading, &(int64_t){0}, NULL);
+            dia_interpret_histogram(&pass->arena, &pass->question, &pass->histogram, &reading, &(int64_t){0}, NULL);
         if (status == DIA_ERROR_MEMORY)
             return dia_fail_memory(error);
         pass->is_over = status == DIA_OK && !reading.table.count;
@@ -195,30 +195,30 @@ static dia_status adopt(dia_dataset *self, dia_column *column, const dia_mask_re
     return DIA_OK;
 }
 
-static bool is_one_hot(const dia_census *census, int64_t planes) {
-    const dia_found_value *values = census->looks.values;
-    if (census->is_fractional || census->looks.count != 2 || values[0].value + values[1].value != 1)
+static bool is_one_hot(const dia_mask_histogram *histogram, int64_t planes) {
+    const dia_found_value *values = histogram->looks.values;
+    if (histogram->is_fractional || histogram->looks.count != 2 || values[0].value + values[1].value != 1)
         return false;
     return values[0].value * values[1].value == 0 &&
-           values[values[1].value].sum.pixels * (double)planes == census->pixels;
+           values[values[1].value].sum.pixels * (double)planes == histogram->pixels;
 }
 
 static dia_status conclude(dia_dataset *self, survey *pass, dia_error *error) {
     dia_column *column = pass->column;
-    const dia_census *census = &pass->census;
+    const dia_mask_histogram *histogram = &pass->histogram;
     if (!channels_of(self, column)) {
-        self->loss.kind = is_one_hot(census, planes_of(self, column)) ? DIA_LOSS_CROSS_ENTROPY : self->loss.kind;
+        self->loss.kind = is_one_hot(histogram, planes_of(self, column)) ? DIA_LOSS_CROSS_ENTROPY : self->loss.kind;
         return DIA_OK;
     }
-    if (census->is_fractional && column->source.kind == DIA_SOURCE_MASK)
+    if (histogram->is_fractional && column->source.kind == DIA_SOURCE_MASK)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "%s: a mask holds whole numbers, and this does not",
-                        dia_name_example(column, census->masks - 1).text);
-    bool is_constant = census->looks.count == 1 && dia_is_float(column->first.dtype) && !pass->question.is_certain;
-    if (census->is_fractional || is_constant || !census->looks.count)
+                        dia_name_example(column, histogram->masks - 1).text);
+    bool is_constant = histogram->looks.count == 1 && dia_is_float(column->first.dtype) && !pass->question.is_certain;
+    if (histogram->is_fractional || is_constant || !histogram->looks.count)
         return DIA_OK;
     dia_mask_reading reading;
     int64_t culprit = -1;
-    dia_status status = dia_read_census(&pass->arena, &pass->question, census, &reading, &culprit, error);
+    dia_status status = dia_interpret_histogram(&pass->arena, &pass->question, histogram, &reading, &culprit, error);
     if (status != DIA_OK && culprit >= 0)
         dia_error_prefix(error, "%s", dia_name_example(column, culprit).text);
     return status == DIA_OK && reading.table.count ? adopt(self, column, &reading, error) : status;

@@ -92,7 +92,7 @@ static void add_counts(dia_dataset *self, const double *counts, int64_t example)
     bool is_apart = self->options.hold_out_last && self->options.validation_count < self->count &&
                     example >= self->count - self->options.validation_count;
     for (const dia_column *column = self->columns; column < self->columns + self->column_count; column++) {
-        if (column == self->judged && self->strata)
+        if (column == self->first_target && self->strata)
             self->strata[example] = dia_stratum_of(self, counts);
         for (size_t i = 0; !is_apart && i < count_of_counts(column); i++)
             column->class_counts[i] += counts[i];
@@ -162,7 +162,7 @@ static dia_status read_first(dia_dataset *self, dia_image_session *planner, uint
 
 static dia_status start_survey(dia_dataset *self, dia_image_session *planner, survey *pass, dia_error *error) {
     DIA_TRY(dia_shape_targets(self, planner, error));
-    DIA_TRY(dia_check_effects(self, error));
+    DIA_TRY(dia_check_augmentation(self, error));
     DIA_TRY(dia_match_class_names(self, error));
     pass->stride = COUNTS + dia_measure_count(self);
     for (dia_column *column = self->columns; column < self->columns + self->column_count; column++) {
@@ -171,8 +171,8 @@ static dia_status start_survey(dia_dataset *self, dia_image_session *planner, su
             return dia_fail_memory(error);
     }
     const dia_dataset_options *options = &self->options;
-    bool has_strata = options->stratify && options->validation_count && !options->hold_out_last && self->judged &&
-                      self->judged->classes;
+    bool has_strata = options->stratify && options->validation_count && !options->hold_out_last && self->first_target &&
+                      self->first_target->classes;
     self->strata = has_strata ? DIA_NEW(&self->arena, uint64_t, self->count) : NULL;
     pass->examples = DIA_NEW(&self->arena, dia_item *, pass->most);
     pass->findings = DIA_NEW(&self->arena, double, (size_t)pass->most * pass->stride);
@@ -189,7 +189,7 @@ static dia_status conclude(dia_dataset *self, dia_image_session *planner, dia_er
     info->window_rank = info->window[DIA_X] ? self->axis_count : 0;
     info->batch_size = dia_first_input(self)->source.kind == DIA_SOURCE_VOLUME ? 2 : 8;
     info->loss = &self->loss;
-    const dia_column *target = self->judged;
+    const dia_column *target = self->first_target;
     info->classes = target ? target->classes : 0;
     info->metric = !info->classes                                      ? DIA_METRIC_PSNR
                    : dia_tensor_count(&target->output) > info->classes ? DIA_METRIC_IOU
@@ -198,7 +198,7 @@ static dia_status conclude(dia_dataset *self, dia_image_session *planner, dia_er
     const double *shares = target ? target->found.shares : NULL;
     info->scored_class = !shares || target->found.classes > 2 || shares[1] <= MOST_SCORED * (shares[0] + shares[1]);
     DIA_TRY(dia_stratify(self, error));
-    DIA_TRY(dia_settle_effects(self, error));
+    DIA_TRY(dia_settle_augmentation(self, error));
     int64_t held_out = self->options.validation_count;
     info->samples[DIA_SPLIT_TRAINING] = (self->count - held_out) * info->repeats;
     info->samples[DIA_SPLIT_VALIDATION] = held_out * self->grid[DIA_Y] * self->grid[DIA_X] * self->grid[DIA_Z];

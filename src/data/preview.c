@@ -46,7 +46,7 @@ static uint32_t mask_color(const dia_dataset *self, const dia_tensor *values, in
 /* Stretches a sample over a cell, by repeating pixels. */
 static void paint(const dia_dataset *self, const dia_tensor *cell, const dia_tensor *values, panel shown,
                   float threshold) {
-    bool is_mask = shown != INPUT && self->judged->source.kind == DIA_SOURCE_MASK && self->info.classes;
+    bool is_mask = shown != INPUT && self->first_target->source.kind == DIA_SOURCE_MASK && self->info.classes;
     dia_image_options rules = self->image;
     rules.out_scale = dia_learns_measurements(self) ? 255 : rules.out_scale;
     for (int64_t y = 0; y < cell->shape[DIA_Y]; y++)
@@ -63,7 +63,7 @@ static void paint(const dia_dataset *self, const dia_tensor *cell, const dia_ten
 
 static dia_status run_samples(dia_trainer *trainer, dia_dataset *self, dia_error *error) {
     DIA_TRY(dia_check_prepared(self, error));
-    if (!self->judged || !dia_is_pictured(self->judged))
+    if (!self->first_target || !dia_is_pictured(self->first_target))
         return dia_fail(error, DIA_ERROR_UNSUPPORTED, "a preview needs targets that are pictures or masks");
     dia_split split = self->info.samples[DIA_SPLIT_VALIDATION] ? DIA_SPLIT_VALIDATION : DIA_SPLIT_TRAINING;
     return dia_evaluate_samples(trainer, self, split, 0, dia_min(self->info.samples[split], MOST_ROWS), NULL, error);
@@ -72,7 +72,7 @@ static dia_status run_samples(dia_trainer *trainer, dia_dataset *self, dia_error
 dia_tensor *dia_trainer_preview(dia_trainer *trainer, dia_dataset *dataset, dia_error *error) {
     if (run_samples(trainer, dataset, error) != DIA_OK)
         return NULL;
-    const dia_column *target = dataset->judged, *lead = dataset->lead;
+    const dia_column *target = dataset->first_target, *lead = dataset->lead;
     const dia_tensor *output = dia_trainer_output(trainer, target->port);
     const dia_tensor *batches[] = {&lead->batch, output, &target->batch};
     dia_tensor made = dia_first_example(output, target->layout);
@@ -88,7 +88,7 @@ dia_tensor *dia_trainer_preview(dia_trainer *trainer, dia_dataset *dataset, dia_
         for (panel shown = INPUT; shown < PANEL_COUNT; shown++) {
             dia_tensor cell = dia_cropped(sheet, (int64_t[]){row * (size[0] + GAP), shown * (size[1] + GAP)}, size);
             dia_tensor values = dia_sample_values(batches[shown], (shown == INPUT ? lead : target)->layout, row);
-            paint(dataset, &cell, &values, shown, dia_even_odds(trainer, dataset));
+            paint(dataset, &cell, &values, shown, dia_class_threshold(trainer, dataset));
         }
     return sheet;
 }

@@ -84,7 +84,7 @@ static dia_status settle_size(dia_dataset *self, const dia_image_session *planne
 /* Whether `run` would lose the values that the first target's output learns, by taking its channels for scores of
  * classes, or by rounding measurements to the input's levels. */
 static bool needs_values(const dia_dataset *self, const dia_image_session *planner) {
-    const dia_column *target = self->judged;
+    const dia_column *target = self->first_target;
     int64_t channels = target->output.shape[target->class_axis];
     if (!target->classes && dia_learns_measurements(self) && dia_holds_levels(self->lead->first.dtype))
         return true;
@@ -98,7 +98,7 @@ static bool needs_values(const dia_dataset *self, const dia_image_session *plann
 }
 
 dia_status dia_settle_image_options(dia_dataset *self, const dia_image_session *planner, dia_error *error) {
-    const dia_column *target = self->judged;
+    const dia_column *target = self->first_target;
     dia_image_options *image = &self->image;
     if (target)
         image->values = needs_values(self, planner);
@@ -125,7 +125,7 @@ static dia_status record_image_options(const dia_dataset *self, dia_error *error
     dia_image_options recorded;
     dia_image_options_init(&recorded, sizeof recorded);
     DIA_TRY(dia_image_options_read_model(&recorded, self->model, error));
-    bool knows_scale = self->judged && dia_is_pictured(self->judged) && !self->judged->classes;
+    bool knows_scale = self->first_target && dia_is_pictured(self->first_target) && !self->first_target->classes;
     const char *key;
     for (size_t i = 0; (key = dia_image_options_key(i)); i++) {
         char before[DIA_LONGEST_OPTION], now[DIA_LONGEST_OPTION];
@@ -154,7 +154,7 @@ static char *list_as_json(dia_arena *arena, const char *const *names, int64_t co
 }
 
 static dia_status record_class_names(const dia_dataset *self, dia_arena *arena, dia_error *error) {
-    const dia_target_info *found = &self->judged->found;
+    const dia_target_info *found = &self->first_target->found;
     if (found->class_names) {
         const char *text = list_as_json(arena, found->class_names, found->classes);
         return text ? dia_model_set_metadata(self->model, CLASSES_KEY, text, error) : dia_fail_memory(error);
@@ -180,7 +180,7 @@ static dia_status record_classes(const dia_dataset *self, dia_arena *arena, dia_
         if (values || dia_model_metadata(self->model, key))
             DIA_TRY(dia_model_set_metadata(self->model, key, values ? values : "", error));
     }
-    return self->judged ? record_class_names(self, arena, error) : DIA_OK;
+    return self->first_target ? record_class_names(self, arena, error) : DIA_OK;
 }
 
 /* Sizes that the file leaves free stay so, and so does the batch. A new free size has a name of its own, since one

@@ -61,13 +61,13 @@ dia_status dia_keep_measures(dia_dataset *self, int64_t example, const double *m
 /* Finds which targets resemble the input, and normalises if the options say so. */
 dia_status dia_settle_levels(dia_dataset *self, dia_error *error);
 
-/* effects.c */
+/* augmentation.c */
 
 /* Refuses the flips, turns and so on that the examples cannot follow. */
-dia_status dia_check_effects(const dia_dataset *self, dia_error *error);
+dia_status dia_check_augmentation(const dia_dataset *self, dia_error *error);
 
 /* Once the window is known, chooses the plane of turns, the repeats and a label for padding. */
-dia_status dia_settle_effects(dia_dataset *self, dia_error *error);
+dia_status dia_settle_augmentation(dia_dataset *self, dia_error *error);
 
 /* draws.c */
 

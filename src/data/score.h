@@ -25,7 +25,7 @@ typedef struct dia_tally {
 
 /* validate.c */
 
-typedef struct dia_judge {
+typedef struct dia_validator {
     dia_trainer *trainer;
     dia_dataset *dataset;
     int64_t batch_size;
@@ -33,19 +33,19 @@ typedef struct dia_judge {
     void *user;
     const dia_image_options *image; /* NULL for the data set's, clipping any range as the recorded options do */
     size_t memory; /* for running the model; SIZE_MAX for what a plain `run` takes; 0 without a budget */
-} dia_judge;
+} dia_validator;
 
-static inline void dia_limit_scoring(const dia_judge *judge, dia_image_options *options) {
-    if (!judge->memory)
+static inline void dia_limit_scoring(const dia_validator *validator, dia_image_options *options) {
+    if (!validator->memory)
         return;
-    options->has_max_memory = judge->memory != SIZE_MAX;
-    options->max_memory = options->has_max_memory ? judge->memory : DIA_USUAL_MEMORY;
+    options->has_max_memory = validator->memory != SIZE_MAX;
+    options->max_memory = options->has_max_memory ? validator->memory : DIA_USUAL_MEMORY;
 }
 
-dia_status dia_fit_statistics(const dia_judge *judge, dia_error *error);
+dia_status dia_fit_statistics(const dia_validator *validator, dia_error *error);
 
 /* As dia_trainer_validate(). What was found before a failure stays in `score`. */
-dia_status dia_score_model(const dia_judge *judge, dia_score *score, dia_error *error);
+dia_status dia_score_model(const dia_validator *validator, dia_score *score, dia_error *error);
 
 /* budget.c */
 
@@ -66,7 +66,7 @@ dia_status dia_find_least_scoring(dia_dataset *self, double *least, bool *may_sh
 dia_status dia_find_output_units(dia_dataset *self, dia_error *error);
 
 /* Fails if the starting model, which scored `metric`, was made for another range of output than is assumed. */
-dia_status dia_check_start_range(const dia_judge *judge, double metric, dia_error *error);
+dia_status dia_check_start_range(const dia_validator *validator, double metric, dia_error *error);
 
 /* score_examples.c */
 
@@ -77,11 +77,11 @@ typedef struct dia_scorer {
     dia_image_session *pictures; /* if the data set has a lead */
     dia_volume_session *volumes; /* if arrays are cropped, and the first target lies on them */
     dia_session *tensors;        /* otherwise */
-    float even_odds;
+    float threshold;
 } dia_scorer;
 
 /* The caller closes it also after a failure. */
-dia_status dia_open_scorer(dia_scorer *self, const dia_judge *judge, float even_odds, dia_error *error);
+dia_status dia_open_scorer(dia_scorer *self, const dia_validator *validator, float threshold, dia_error *error);
 void dia_close_scorer(dia_scorer *self);
 
 /* Binds an example's inputs to the scorer's session of pictures. */
@@ -92,7 +92,7 @@ dia_status dia_score_example(const dia_scorer *self, int64_t example, dia_tally 
 
 /* score_arrays.c */
 
-dia_status dia_open_volume_scorer(dia_scorer *self, const dia_judge *judge, dia_error *error);
+dia_status dia_open_volume_scorer(dia_scorer *self, const dia_validator *validator, dia_error *error);
 
 /* Binds an input that is not pictured to the scorer's session, for a window of that size. */
 dia_status dia_bind_array(const dia_scorer *self, const dia_column *column, const dia_item *items,
@@ -110,11 +110,11 @@ dia_status dia_run_arrays(const dia_scorer *self, const dia_item *items, dia_are
 size_t dia_tally_bytes(const dia_dataset *self);
 
 /* Both are dense float32, of the shapes that the first target's output and batch have for one sample. */
-void dia_tally_values(const dia_dataset *self, const float *output, const float *target, float even_odds,
+void dia_tally_values(const dia_dataset *self, const float *output, const float *target, float threshold,
                       dia_tally *sums);
 
 /* The same for `count` positions, whose channels lie that far apart. A NaN in the target does not count. */
-void dia_tally_line(const dia_dataset *self, const float *output, const float *target, int64_t count, float even_odds,
+void dia_tally_line(const dia_dataset *self, const float *output, const float *target, int64_t count, float threshold,
                     dia_tally *sums);
 
 /* Compares the `region` of a drawn picture with a target of that size: a picture, or the float labels of a mask. */

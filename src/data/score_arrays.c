@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-dia_status dia_open_volume_scorer(dia_scorer *self, const dia_judge *judge, dia_error *error) {
+dia_status dia_open_volume_scorer(dia_scorer *self, const dia_validator *validator, dia_error *error) {
     const dia_dataset *dataset = self->dataset;
     const dia_column *lead = dataset->first_array;
     dia_image_options options = dataset->image;
@@ -18,11 +18,11 @@ dia_status dia_open_volume_scorer(dia_scorer *self, const dia_judge *judge, dia_
     }
     options.denormalize = options.logits = false;
     options.layout = lead->axes[DIA_GRID_C] > lead->axes[DIA_X] ? DIA_LAYOUT_LAST : DIA_LAYOUT_FIRST;
-    dia_limit_scoring(judge, &options);
+    dia_limit_scoring(validator, &options);
     if (!(self->volumes = dia_volume_session_new(self->model, &options, error)))
         return error->code;
-    dia_volume_session_set_progress(self->volumes, judge->on_progress, judge->user);
-    return dia_volume_session_request(self->volumes, dataset->judged->info->name, DIA_VOLUME_VALUES, error);
+    dia_volume_session_set_progress(self->volumes, validator->on_progress, validator->user);
+    return dia_volume_session_request(self->volumes, dataset->first_target->info->name, DIA_VOLUME_VALUES, error);
 }
 
 /* The example is repeated to fill a batch of a fixed size. */
@@ -63,7 +63,7 @@ typedef struct comparison {
 
 static dia_status begin_result(void *user, const dia_image_result *result, dia_error *error) {
     comparison *self = user;
-    const dia_column *column = self->scorer->dataset->judged;
+    const dia_column *column = self->scorer->dataset->first_target;
     dia_tensor grid = dia_sample_grid(column, &result->tensor, 0);
     if (result->tensor.rank != column->output.rank || grid.shape[DIA_GRID_C] != column->channels)
         return dia_fail(error, DIA_ERROR_SHAPE, "the saved model's output \"%s\" would be %s, and in training it is %s",
@@ -82,7 +82,7 @@ static dia_tensor row_of(float *data, int64_t width, int64_t channels) {
 static dia_status tally_row(const comparison *self, const dia_tensor *values, const int64_t *first, float *room,
                             dia_error *error) {
     const dia_dataset *dataset = self->scorer->dataset;
-    const dia_column *column = dataset->judged;
+    const dia_column *column = dataset->first_target;
     int64_t width = values->shape[DIA_X];
     dia_tensor found = row_of(room, width, column->channels);
     dia_tensor wanted = row_of(room + width * column->channels, width, self->target.shape[DIA_GRID_C]);
@@ -98,14 +98,14 @@ static dia_status tally_row(const comparison *self, const dia_tensor *values, co
     float *labels = wanted.data;
     for (int64_t i = 0; column->classes && i < width; i++)
         labels[i] = labels[i] == DIA_IGNORED ? NAN : labels[i];
-    dia_tally_line(dataset, room, labels, width, self->scorer->even_odds, self->sums);
+    dia_tally_line(dataset, room, labels, width, self->scorer->threshold, self->sums);
     return DIA_OK;
 }
 
 static dia_status tally_box(void *user, const int64_t *start, const dia_tensor *box, dia_error *error) {
     const comparison *self = user;
     const dia_dataset *dataset = self->scorer->dataset;
-    const dia_column *column = dataset->judged;
+    const dia_column *column = dataset->first_target;
     if (start[0])
         return DIA_OK; /* copies that fill a fixed batch */
     dia_tensor grid = dia_sample_grid(column, box, 0);
@@ -153,7 +153,8 @@ static dia_status run_volume(const dia_scorer *self, const dia_item *items, dia_
                              dia_error *error) {
     const dia_dataset *dataset = self->dataset;
     DIA_TRY(dia_bind_volumes(self, items, arena, error));
-    pair->target = dia_item_grid(dataset, dataset->judged, dia_item_of(dataset, items, dataset->judged)->tensor);
+    pair->target =
+        dia_item_grid(dataset, dataset->first_target, dia_item_of(dataset, items, dataset->first_target)->tensor);
     dia_region_sink sink = {sizeof sink, begin_result, tally_box, pair};
     DIA_TRY(dia_volume_session_set_sink(self->volumes, 0, &sink, error));
     return dia_volume_session_run(self->volumes, error);

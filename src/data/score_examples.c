@@ -24,12 +24,12 @@ static dia_status reload(dia_scorer *self, dia_error *error) {
     return self->model ? DIA_OK : error->code;
 }
 
-dia_status dia_open_scorer(dia_scorer *self, const dia_judge *judge, float even_odds, dia_error *error) {
-    const dia_dataset *dataset = judge->dataset;
-    *self = (dia_scorer){dataset, .even_odds = even_odds};
+dia_status dia_open_scorer(dia_scorer *self, const dia_validator *validator, float threshold, dia_error *error) {
+    const dia_dataset *dataset = validator->dataset;
+    *self = (dia_scorer){dataset, .threshold = threshold};
     DIA_TRY(reload(self, error));
-    if (dia_crops_arrays(dataset) && dataset->judged->is_gridded)
-        return dia_open_volume_scorer(self, judge, error);
+    if (dia_crops_arrays(dataset) && dataset->first_target->is_gridded)
+        return dia_open_volume_scorer(self, validator, error);
     if (!dataset->lead)
         return (self->tensors = dia_session_new(self->model, error)) ? DIA_OK : error->code;
     dia_image_options clipping = dataset->image;
@@ -38,12 +38,13 @@ dia_status dia_open_scorer(dia_scorer *self, const dia_judge *judge, float even_
         clipping.depth = 32;
     else if (!dia_holds_levels(dataset->lead->first.dtype) && !clipping.values)
         clipping.depth = 16;
-    dia_limit_scoring(judge, &clipping);
-    if (!(self->pictures = dia_image_session_new(self->model, judge->image ? judge->image : &clipping, error)))
+    dia_limit_scoring(validator, &clipping);
+    if (!(self->pictures = dia_image_session_new(self->model, validator->image ? validator->image : &clipping, error)))
         return error->code;
-    dia_image_session_set_progress(self->pictures, judge->on_progress, judge->user);
-    return dia_image_session_request(self->pictures, dataset->judged->info->name,
-                                     dia_is_pictured(dataset->judged) ? DIA_FORM_PICTURE : DIA_FORM_VALUES, error);
+    dia_image_session_set_progress(self->pictures, validator->on_progress, validator->user);
+    return dia_image_session_request(self->pictures, dataset->first_target->info->name,
+                                     dia_is_pictured(dataset->first_target) ? DIA_FORM_PICTURE : DIA_FORM_VALUES,
+                                     error);
 }
 
 void dia_close_scorer(dia_scorer *self) {
@@ -126,7 +127,7 @@ static dia_status run(const dia_scorer *self, const dia_item *items, int64_t exa
 
 static dia_status compare_values(const dia_scorer *self, const dia_item *items, dia_arena *arena, dia_tally *sums,
                                  dia_error *error) {
-    const dia_column *column = self->dataset->judged;
+    const dia_column *column = self->dataset->first_target;
     dia_tensor first = self->pictures ? dia_image_session_result(self->pictures, 0)->tensor
                                       : *dia_session_output(self->tensors, column->port);
     if (first.rank && first.shape[0] > 1)
@@ -143,7 +144,7 @@ static dia_status compare_values(const dia_scorer *self, const dia_item *items, 
                    dia_sample_grid(column, &target, 0));
     if (!dia_is_finite(&output))
         return dia_fail(error, DIA_ERROR_NUMERIC, "output \"%s\" holds a NaN or an infinity", column->info->name);
-    dia_tally_values(self->dataset, output.data, target.data, self->even_odds, sums);
+    dia_tally_values(self->dataset, output.data, target.data, self->threshold, sums);
     return DIA_OK;
 }
 
@@ -151,7 +152,7 @@ static dia_status compare_values(const dia_scorer *self, const dia_item *items, 
 static dia_status compare_pictures(const dia_scorer *self, const dia_item *items, int64_t example, dia_arena *arena,
                                    dia_tally *sums, dia_error *error) {
     const dia_dataset *dataset = self->dataset;
-    const dia_column *column = dataset->judged;
+    const dia_column *column = dataset->first_target;
     dia_tensor target;
     DIA_TRY(read_whole(dataset, column, items, example, arena, &target, error));
     dia_region region = dia_whole_region(target.shape);
@@ -169,8 +170,8 @@ static dia_status score_items(const dia_scorer *self, const dia_item *items, int
     dia_status status =
         self->pictures ? run(self, items, example, &arena, error) : dia_run_arrays(self, items, &arena, sums, error);
     if (status == DIA_OK && !self->volumes)
-        status = dia_is_pictured(dataset->judged) ? compare_pictures(self, items, example, &arena, sums, error)
-                                                  : compare_values(self, items, &arena, sums, error);
+        status = dia_is_pictured(dataset->first_target) ? compare_pictures(self, items, example, &arena, sums, error)
+                                                        : compare_values(self, items, &arena, sums, error);
     dia_arena_clear(&arena);
     if (status != DIA_OK)
         dia_error_prefix(error, "scoring %s",

@@ -285,7 +285,7 @@ dia_status dia_find_window(dia_dataset *self, dia_image_session *planner, const 
         return shape_columns(self, planner, error);
     }
     self->axis_count = 2;
-    if (!self->judged && dia_model_output_count(self->model))
+    if (!self->first_target && dia_model_output_count(self->model))
         DIA_TRY(dia_image_session_request(planner, dia_model_output(self->model, 0)->name, DIA_FORM_VALUES, error));
     DIA_TRY(dia_describe_pictures(planner, error));
     DIA_TRY(dia_find_geometry(planner, error));
@@ -299,7 +299,7 @@ dia_status dia_find_window(dia_dataset *self, dia_image_session *planner, const 
 }
 
 static bool gives_picture(const dia_dataset *self, const dia_image_session *planner) {
-    const dia_column *target = self->judged;
+    const dia_column *target = self->first_target;
     if (!target || target->source.kind != DIA_SOURCE_PICTURE)
         return false;
     int64_t channels = target->output.shape[target->class_axis];

@@ -44,11 +44,11 @@ static bool has_one_label(const dia_column *column) {
 
 uint64_t dia_stratum_of(const dia_dataset *self, const double *counts) {
     uint64_t best = 0, present = 0;
-    for (int64_t c = 0; c < dia_class_count(self->judged); c++) {
+    for (int64_t c = 0; c < dia_class_count(self->first_target); c++) {
         best = counts[c] > counts[best] ? (uint64_t)c : best;
         present |= (uint64_t)(counts[c] >= 0.5) << (c ? 1 + (c - 1) % (STRATUM_BITS - 1) : 0);
     }
-    return has_one_label(self->judged) ? best : present;
+    return has_one_label(self->first_target) ? best : present;
 }
 
 static dia_status fail_one_class(const dia_column *column, int64_t only, dia_error *error) {
@@ -130,7 +130,7 @@ static void fill_order(const dia_dataset *self, int64_t *order, candidate *candi
         sizes[self->strata[i]]++;
     for (int64_t place = count - 1; place >= 0; place--) {
         uint64_t stratum = self->strata[dia_listed_example(self, place)];
-        bool is_wanted = stratum > 0 || has_one_label(self->judged);
+        bool is_wanted = stratum > 0 || has_one_label(self->first_target);
         candidates[place] = (candidate){turn_of(taken[stratum]++, sizes[stratum], is_wanted), place};
     }
     qsort(candidates, (size_t)count, sizeof *candidates, compare_turns);
@@ -144,9 +144,9 @@ static void fill_order(const dia_dataset *self, int64_t *order, candidate *candi
 dia_status dia_stratify(dia_dataset *self, dia_error *error) {
     if (!self->strata)
         return DIA_OK;
-    if (!has_one_label(self->judged))
+    if (!has_one_label(self->first_target))
         keep_rarest(self->strata, self->count);
-    int64_t strata = dia_max(dia_class_count(self->judged), STRATUM_BITS);
+    int64_t strata = dia_max(dia_class_count(self->first_target), STRATUM_BITS);
     dia_arena arena = dia_arena_make(&self->arena.allocator);
     int64_t *order = DIA_NEW(&self->arena, int64_t, self->count);
     int64_t *work = DIA_NEW(&arena, int64_t, 2 * strata + self->count);

@@ -9,7 +9,7 @@ enum { MOST_SPOTS = 256 }; /* of a class in one example */
 static const double RARE_SHARE = 0.1, USUAL_OVERSAMPLING = 1.0 / 3;
 
 static bool can_seek(const dia_dataset *self) {
-    const dia_column *target = self->judged;
+    const dia_column *target = self->first_target;
     return target && target->classes && dia_given_classes(target) == 1 &&
            (target->is_gridded || (target->source.kind == DIA_SOURCE_MASK && self->framing == DIA_CROPPED));
 }
@@ -24,7 +24,7 @@ static int64_t class_at(const dia_dataset *self, const dia_tensor *labels, int64
 dia_status dia_find_spots(const dia_dataset *self, dia_item *item, dia_error *error) {
     if (self->info.oversampling == 0 || !can_seek(self))
         return DIA_OK;
-    int64_t classes = dia_class_count(self->judged), count = dia_tensor_count(item->tensor), end = classes + 1;
+    int64_t classes = dia_class_count(self->first_target), count = dia_tensor_count(item->tensor), end = classes + 1;
     int64_t *totals = dia_alloc_zeroed(&self->arena.allocator, 2 * (size_t)classes * sizeof *totals);
     if (!totals)
         return dia_fail_memory(error);
@@ -57,7 +57,7 @@ dia_status dia_choose_oversampling(dia_dataset *self, dia_error *error) {
                               "`oversampling` needs masks, and crops that are smaller than the examples")
                    : DIA_OK;
     }
-    const dia_target_info *found = &self->judged->found;
+    const dia_target_info *found = &self->first_target->found;
     bool has_rare = false;
     for (int64_t c = 0; c < found->classes; c++) {
         has_rare |= found->shares[c] > 0 && found->shares[c] < RARE_SHARE;
@@ -71,7 +71,7 @@ dia_status dia_choose_oversampling(dia_dataset *self, dia_error *error) {
 /* Each of the example's classes is as likely, whatever its size. Returns -1 if it has only the commonest. */
 static int64_t draw_spot(const dia_dataset *self, const int64_t *spots, dia_random_key key) {
     int64_t spot = -1;
-    for (int64_t c = 0, present = 0; c < dia_class_count(self->judged); c++) {
+    for (int64_t c = 0, present = 0; c < dia_class_count(self->first_target); c++) {
         uint64_t count = (uint64_t)(spots[c + 1] - spots[c]), bits = dia_random_bits(key, DIA_GRID_AXES + (uint64_t)c);
         if (count && c != self->commonest && (bits >> 32) % (uint64_t)++present == 0)
             spot = spots[spots[c] + (int64_t)((uint32_t)bits % count)];
@@ -80,11 +80,11 @@ static int64_t draw_spot(const dia_dataset *self, const int64_t *spots, dia_rand
 }
 
 void dia_seek_class(const dia_dataset *self, const dia_item *items, dia_draw *draw) {
-    const dia_item *labels = dia_item_of(self, items, self->judged);
+    const dia_item *labels = dia_item_of(self, items, self->first_target);
     int64_t spot = draw_spot(self, labels->spots, draw->spot), size[DIA_GRID_AXES];
     if (spot < 0)
         return;
-    dia_tensor grid = dia_item_grid(self, self->judged, labels->tensor);
+    dia_tensor grid = dia_item_grid(self, self->first_target, labels->tensor);
     dia_example_size(self, items, size);
     for (int axis = 0; axis < DIA_GRID_AXES; axis++) {
         int from = dia_source_axis(self, draw, axis);

@@ -30,27 +30,27 @@ static void add_class(dia_tally *sums, int64_t predicted, int64_t actual) {
     sums->counts[actual].both += predicted == actual;
 }
 
-void dia_tally_line(const dia_dataset *self, const float *output, const float *target, int64_t count, float even_odds,
+void dia_tally_line(const dia_dataset *self, const float *output, const float *target, int64_t count, float threshold,
                     dia_tally *sums) {
-    const dia_column *column = self->judged;
+    const dia_column *column = self->first_target;
     int64_t classes = column->classes, given = dia_given_classes(column);
     for (int64_t i = 0; !classes && i < count * column->output.shape[column->class_axis]; i++)
         if (!isnan(target[i]))
             add_error(sums, (double)output[i] - target[i]);
     for (int64_t i = 0; classes && i < count; i++)
         if (!isnan(target[i]) && (given > 1 || !dia_is_ignored(self, target[i])))
-            add_class(sums, dia_best_class(output + i, classes, count, even_odds),
+            add_class(sums, dia_best_class(output + i, classes, count, threshold),
                       given < classes ? (int64_t)target[i] : dia_best_class(target + i, given, count, 0.5f));
 }
 
-void dia_tally_values(const dia_dataset *self, const float *output, const float *target, float even_odds,
+void dia_tally_values(const dia_dataset *self, const float *output, const float *target, float threshold,
                       dia_tally *sums) {
-    const dia_column *column = self->judged;
+    const dia_column *column = self->first_target;
     const dia_tensor *shape = &column->output;
     int64_t inner = dia_shape_product(shape, column->class_axis + 1, shape->rank);
     for (int64_t line = 0; line < dia_shape_product(shape, 0, column->class_axis); line++)
         dia_tally_line(self, output + line * shape->shape[column->class_axis] * inner,
-                       target + line * dia_given_classes(column) * inner, inner, even_odds, sums);
+                       target + line * dia_given_classes(column) * inner, inner, threshold, sums);
 }
 
 /* Gives a pixel as `count` shares of white, which are red, green and blue, or brightness; and returns its opacity. */
@@ -112,7 +112,7 @@ static void tally_row(comparison *self, int64_t y, dia_tally *sums) {
             continue;
         if (found_row)
             found_opacity = read_shares(found_row, x, drawn->tensor.shape[DIA_C], count, found);
-        if (!dia_holds_levels(self->wanted.source.dtype) || self->dataset->judged->source.is_multiband)
+        if (!dia_holds_levels(self->wanted.source.dtype) || self->dataset->first_target->source.is_multiband)
             opacity = found_opacity = 1;
         /* What hides under transparency does not count. */
         for (int c = 0; !classes && c < count; c++)
@@ -127,9 +127,9 @@ static void tally_row(comparison *self, int64_t y, dia_tally *sums) {
 
 dia_status dia_tally_picture(const dia_dataset *self, const dia_image_result *drawn, const dia_region *region,
                              const dia_tensor *target, dia_tally *sums, dia_error *error) {
-    comparison pair = {self, drawn, region, .is_mask = self->judged->source.kind == DIA_SOURCE_MASK,
+    comparison pair = {self, drawn, region, .is_mask = self->first_target->source.kind == DIA_SOURCE_MASK,
                        .gain = 255 / peak_of(self, 0)};
-    bool has_bands = dia_holds_bands(self->judged) && drawn->tensor.shape[DIA_C] == target->shape[DIA_C];
+    bool has_bands = dia_holds_bands(self->first_target) && drawn->tensor.shape[DIA_C] == target->shape[DIA_C];
     dia_arena arena = dia_arena_make(&self->arena.allocator);
     dia_region whole = dia_whole_region(target->shape);
     bool ok =

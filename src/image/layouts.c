@@ -17,8 +17,8 @@ static const dia_tile_output *tiled(const dia_image_session *self, const dia_ima
 
 /* The layout that the axis rules give an output, or DIA_LAYOUT_AUTO. */
 static dia_image_layout traced_layout(const dia_tile_output *output) {
-    int rank = output->like.rank, y = output->courses[DIA_Y].axis;
-    if (!output->follows || (rank != 3 && rank != 4) || output->courses[DIA_X].axis != y + 1 || y < rank - 3)
+    int rank = output->like.rank, y = output->mappings[DIA_Y].axis;
+    if (!output->follows || (rank != 3 && rank != 4) || output->mappings[DIA_X].axis != y + 1 || y < rank - 3)
         return DIA_LAYOUT_AUTO;
     return y == rank - 2 ? DIA_LAYOUT_FIRST : DIA_LAYOUT_LAST;
 }
@@ -107,7 +107,7 @@ static dia_status adopt(const dia_image_session *self, dia_image_request *reques
     request->is_undecided = output->rank == DIA_FREE;
     request->is_cut = false;
     for (int axis = 0; axis < 2 && request->is_spatial; axis++) {
-        const dia_course *c = &tiled(self, request)->courses[axis];
+        const dia_axis_mapping *c = &tiled(self, request)->mappings[axis];
         request->scaling[axis] =
             dia_follows(self, request)
                 ? (dia_scaling){c->up, c->down, c->lost, c->shift}

@@ -306,7 +306,7 @@ dia_status dia_fit_and_run(dia_image_session *self, dia_error *error);
 dia_status dia_choose_frame(dia_image_session *self, int64_t side, dia_region *region, dia_error *error);
 
 /* What the options ask of the tiles of the leading picture. */
-dia_tile_wish dia_picture_wish(const dia_image_session *self);
+dia_tile_options dia_picture_tiling(const dia_image_session *self);
 
 /* Lays out the tiles, and then runs them. */
 dia_status dia_choose_tiles(dia_image_session *self, dia_error *error);

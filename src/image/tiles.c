@@ -7,16 +7,16 @@ enum { VAST_SHARE = 4 };
 /* The values of earlier tiles that a stretched one draws on, above it and to its left. */
 enum { RIM = 3 };
 
-dia_tile_wish dia_picture_wish(const dia_image_session *self) {
+dia_tile_options dia_picture_tiling(const dia_image_session *self) {
     const dia_image_options *options = &self->options;
     const int64_t *size = self->lead->picture.shape;
     bool saves = dia_is_vast(self) && dia_has_usual_memory(options);
-    return (dia_tile_wish){{size[DIA_Y], size[DIA_X]},
-                           {options->tile, options->tile},
-                           dia_states_tile(options),
-                           options->overlap,
-                           options->max_memory / (saves ? VAST_SHARE : 1),
-                           options->max_memory};
+    return (dia_tile_options){{size[DIA_Y], size[DIA_X]},
+                              {options->tile, options->tile},
+                              dia_states_tile(options),
+                              options->overlap,
+                              options->max_memory / (saves ? VAST_SHARE : 1),
+                              options->max_memory};
 }
 
 dia_status dia_choose_tiles(dia_image_session *self, dia_error *error) {
@@ -33,8 +33,8 @@ dia_status dia_choose_tiles(dia_image_session *self, dia_error *error) {
                                                                      dia_holds_levels(request->like.dtype) &&
                                                                      request->kind == DIA_KIND_PICTURE;
     }
-    dia_tile_wish wish = dia_picture_wish(self);
-    return dia_lay_out_tiles(&self->tiler, &wish, error);
+    dia_tile_options tiling = dia_picture_tiling(self);
+    return dia_lay_out_tiles(&self->tiler, &tiling, error);
 }
 
 static dia_status show(void *user, const int64_t *start, const int64_t *size, dia_error *error) {

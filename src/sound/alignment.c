@@ -19,12 +19,12 @@ static void fill_with_noise(float *samples, int64_t count) {
     }
 }
 
-static double correlation_at(const dia_tensor *noise, const dia_tensor *heard, const dia_course *course,
+static double correlation_at(const dia_tensor *noise, const dia_tensor *heard, const dia_axis_mapping *mapping,
                              int64_t delay) {
     int64_t first = dia_max((heard->shape[DIA_FRAME] - COMPARED) / 2, 0);
     double count = 0, sums[2] = {0}, squares[2] = {0}, products = 0;
     for (int64_t i = first; i < dia_min(first + COMPARED, heard->shape[DIA_FRAME]); i++) {
-        int64_t at = dia_floor_div(i * course->down + delay, course->up);
+        int64_t at = dia_floor_div(i * mapping->down + delay, mapping->up);
         if (at < 0 || at >= noise->shape[DIA_FRAME])
             continue;
         const double pair[2] = {dia_sample_at(noise, at, 0), dia_sample_at(heard, i, 0)};
@@ -58,24 +58,24 @@ static dia_status listen(dia_sound_session *self, const dia_tile_output *output,
 
 dia_status dia_measure_delay(dia_sound_session *self, const dia_tile_output *output, int64_t least, int64_t most,
                              int64_t *delay, dia_error *error) {
-    const dia_course *course = output->courses;
-    int64_t size[DIA_TILE_AXES] = {(2 * (most - least) + COMPARED * course->down) / course->up + COMPARED};
+    const dia_axis_mapping *mapping = output->mappings;
+    int64_t size[DIA_TILE_AXES] = {(2 * (most - least) + COMPARED * mapping->down) / mapping->up + COMPARED};
     DIA_TRY(dia_accept_size(&self->tiler, size, error));
     dia_tensor noise = dia_new_planes(&self->scratch, size[0], 1);
     if (!noise.data)
         return dia_fail_memory(error);
     fill_with_noise(noise.data, size[0]);
     DIA_TRY(listen(self, output, &noise, error));
-    dia_tensor heard = dia_as_sound(dia_session_output(self->tiler.session, output->index), course->axis);
+    dia_tensor heard = dia_as_sound(dia_session_output(self->tiler.session, output->index), mapping->axis);
     double best = PLAIN;
     int64_t found = *delay;
     for (int64_t tried = least; tried <= most; tried++) {
-        double correlation = correlation_at(&noise, &heard, course, tried);
+        double correlation = correlation_at(&noise, &heard, mapping, tried);
         found = correlation > best ? tried : found;
         best = fmax(best, correlation);
     }
     /* Less than a sample of the slower side is only where a filter has its centre. */
-    if (dia_abs(found - *delay) >= dia_max(course->up, course->down))
+    if (dia_abs(found - *delay) >= dia_max(mapping->up, mapping->down))
         *delay = found;
     return DIA_OK;
 }

@@ -14,7 +14,7 @@ static double half_sine(double position, int64_t length) {
     return sin(dia_fourier_angle(-1, 2 * length) * position);
 }
 
-dia_status dia_framing_init(dia_framing *self, const dia_sound_options *options, int64_t frame, dia_arena *arena,
+dia_status dia_framing_init(dia_sound_framing *self, const dia_sound_options *options, int64_t frame, dia_arena *arena,
                             dia_error *error) {
     int64_t hop = options->hop != DIA_FREE ? options->hop : options->stft ? frame / 2 : frame;
     if (frame < hop || frame > DIA_LONGEST_FRAME)
@@ -22,12 +22,12 @@ dia_status dia_framing_init(dia_framing *self, const dia_sound_options *options,
                         "a frame of %" PRId64 " samples must be from the hop, %" PRId64 ", to %d", frame, hop,
                         DIA_LONGEST_FRAME);
     double power = options->window ? 1 + (strcmp(options->window, "hann") == 0) : 2 * options->stft;
-    *self = (dia_framing){frame,
-                          hop,
-                          options->stft ? frame / 2 + 1 : 0,
-                          power,
-                          DIA_NEW(arena, float, frame),
-                          DIA_NEW(arena, float, DIA_MOST_CHANNELS *frame)};
+    *self = (dia_sound_framing){frame,
+                                hop,
+                                options->stft ? frame / 2 + 1 : 0,
+                                power,
+                                DIA_NEW(arena, float, frame),
+                                DIA_NEW(arena, float, DIA_MOST_CHANNELS *frame)};
     if (!self->window || !self->samples)
         return dia_fail_memory(error);
     for (int64_t i = 0; i < frame; i++)
@@ -48,16 +48,16 @@ dia_status dia_framing_init(dia_framing *self, const dia_sound_options *options,
     return DIA_OK;
 }
 
-static dia_tensor spectrum_at(const dia_framing *self, float *points) {
+static dia_tensor spectrum_at(const dia_sound_framing *self, float *points) {
     int64_t lanes = self->kernels->lanes;
     return (dia_tensor){points, DIA_F32, 2, {self->bins, 2}, {2 * lanes, lanes}};
 }
 
-static float *transform(const dia_framing *self) {
+static float *transform(const dia_sound_framing *self) {
     return self->kernels->fourier(self->points, self->spare, NULL, self->turns, self->frame);
 }
 
-void dia_analyse(const dia_framing *self, float *samples, const dia_tensor *to) {
+void dia_analyse(const dia_sound_framing *self, float *samples, const dia_tensor *to) {
     for (int64_t i = 0; i < self->frame; i++)
         samples[i] *= self->window[i];
     dia_tensor from = dia_dense_sound(self->frame, 1, samples);
@@ -72,7 +72,7 @@ void dia_analyse(const dia_framing *self, float *samples, const dia_tensor *to) 
 }
 
 /* The inverse, times the length, is the real part of the transform of the conjugate. */
-static dia_tensor invert(const dia_framing *self, const dia_tensor *spectrum) {
+static dia_tensor invert(const dia_sound_framing *self, const dia_tensor *spectrum) {
     dia_tensor points = spectrum_at(self, self->points);
     dia_convert(&points, spectrum);
     int64_t lanes = self->kernels->lanes;
@@ -104,8 +104,8 @@ static double synthesis_weight(double power, int64_t i, int64_t span) {
     return power > 0 ? pow(half_sine((double)i, span), power) : pow(half_sine((double)i + 0.5, span), 2);
 }
 
-dia_status dia_overlap_init(dia_overlap *self, const dia_framing *framing, int64_t span, int64_t hop, bool is_whole,
-                            int64_t channels, double gain, dia_arena *arena, dia_error *error) {
+dia_status dia_overlap_init(dia_overlap *self, const dia_sound_framing *framing, int64_t span, int64_t hop,
+                            bool is_whole, int64_t channels, double gain, dia_arena *arena, dia_error *error) {
     *self = (dia_overlap){hop, DIA_NEW(arena, float, span), dia_new_planes(arena, span, channels), span - hop};
     if (!self->weights || !self->sums.data)
         return dia_fail_memory(error);
@@ -129,7 +129,8 @@ void dia_overlap_reset(dia_overlap *self) {
     self->early = self->sums.shape[DIA_FRAME] - self->hop;
 }
 
-void dia_overlap_put(const dia_overlap *self, const dia_framing *framing, const dia_tensor *from, int64_t channel) {
+void dia_overlap_put(const dia_overlap *self, const dia_sound_framing *framing, const dia_tensor *from,
+                     int64_t channel) {
     dia_tensor samples = framing->bins ? invert(framing, from) : *from;
     int64_t span = self->sums.shape[DIA_FRAME], step = samples.strides[DIA_FRAME];
     float *sums = (float *)self->sums.data + channel * span;

@@ -7,21 +7,21 @@
 #include "sound/options.h"
 #include "sound/waveform.h"
 
-typedef struct dia_framing {
+typedef struct dia_sound_framing {
     int64_t frame, hop;
     int64_t bins;            /* 0 for frames of samples. */
     double power;            /* The window is this power of a sine: 2 for Hann's, 1 for its root, and 0 for none. */
     float *window, *samples; /* The second has room for a frame of each channel of a waveform. */
     const dia_kernels *kernels;
     float *turns, *points, *spare; /* As in kernels/fourier.h. Only the first lane is used. */
-} dia_framing;
+} dia_sound_framing;
 
 /* `frame` stands in for that of the options. */
-dia_status dia_framing_init(dia_framing *self, const dia_sound_options *options, int64_t frame, dia_arena *arena,
+dia_status dia_framing_init(dia_sound_framing *self, const dia_sound_options *options, int64_t frame, dia_arena *arena,
                             dia_error *error);
 
 /* Weights a frame of one channel, in place, and fills a spectrum or a sound of one channel with it. */
-void dia_analyse(const dia_framing *self, float *samples, const dia_tensor *to);
+void dia_analyse(const dia_sound_framing *self, float *samples, const dia_tensor *to);
 
 /* Overlap-add of the frames that a model gives. */
 typedef struct dia_overlap {
@@ -33,12 +33,13 @@ typedef struct dia_overlap {
 
 /* For frames of `span` samples, `hop` apart. `is_whole` says that they stand for all of a frame, and not only for its
  * new samples. All is multiplied by `gain`. */
-dia_status dia_overlap_init(dia_overlap *self, const dia_framing *framing, int64_t span, int64_t hop, bool is_whole,
-                            int64_t channels, double gain, dia_arena *arena, dia_error *error);
+dia_status dia_overlap_init(dia_overlap *self, const dia_sound_framing *framing, int64_t span, int64_t hop,
+                            bool is_whole, int64_t channels, double gain, dia_arena *arena, dia_error *error);
 void dia_overlap_reset(dia_overlap *self);
 
 /* Adds a spectrum, or a sound of one channel. */
-void dia_overlap_put(const dia_overlap *self, const dia_framing *framing, const dia_tensor *from, int64_t channel);
+void dia_overlap_put(const dia_overlap *self, const dia_sound_framing *framing, const dia_tensor *from,
+                     int64_t channel);
 
 /* When all channels have had their frame: the samples that it has finished, valid until the next call. */
 dia_tensor dia_overlap_finished(const dia_overlap *self);

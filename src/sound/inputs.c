@@ -8,13 +8,13 @@ static bool follows_lead(const dia_sound_session *self, const dia_sound_input *i
 
 /* Enough frames that all which hear the sound's last sample are among them. */
 static int64_t positions_of(const dia_sound_session *self, const dia_sound_input *input) {
-    const dia_framing *framing = &self->framing;
+    const dia_sound_framing *framing = &self->framing;
     int64_t length = dia_source_length(&input->source);
     return framing->bins ? dia_ceil_div(length + framing->frame - framing->hop, framing->hop) : length;
 }
 
-static dia_status fill_spectra(const dia_framing *framing, dia_sound_input *input, const dia_tensor *to, int64_t start,
-                               int64_t channel, dia_error *error) {
+static dia_status fill_spectra(const dia_sound_framing *framing, dia_sound_input *input, const dia_tensor *to,
+                               int64_t start, int64_t channel, dia_error *error) {
     dia_sound_source *source = &input->source;
     int64_t count = to->shape[input->port.time], first = (start + 1) * framing->hop - framing->frame;
     DIA_TRY(dia_hold_window(source, first, (count - 1) * framing->hop + framing->frame, error));

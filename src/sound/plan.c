@@ -20,7 +20,7 @@ int64_t dia_window_memory(const dia_sound_session *self, bool is_for_values) {
     if (self->options.max_memory != DIA_FREE)
         return self->options.max_memory;
     DIA_EACH_TILE_OUTPUT (output, &self->tiler)
-        if (is_for_values && output->follows && !output->courses[0].is_bounded)
+        if (is_for_values && output->follows && !output->mappings[0].is_bounded)
             return dia_max(dia_min(self->model->options.max_plan_bytes, self->tiler.available_memory) / 2, 1);
     return USUAL_MEMORY;
 }
@@ -60,8 +60,8 @@ static dia_status count_positions(dia_tiler *tiler, const dia_tile_output *outpu
         alone.output_count = 1;
         DIA_TRY(dia_find_courses_at(&alone, (int64_t[DIA_TILE_AXES]){length}, &is_taken, error));
     }
-    const dia_course *course = dia_is_free_axis(tiler, 0) ? output->laid : output->courses;
-    *count = is_taken ? dia_max(dia_scale_count(length, course->up, course->down) - course->lost, 0) : 0;
+    const dia_axis_mapping *mapping = dia_is_free_axis(tiler, 0) ? output->laid : output->mappings;
+    *count = is_taken ? dia_max(dia_scale_count(length, mapping->up, mapping->down) - mapping->lost, 0) : 0;
     return DIA_OK;
 }
 
@@ -75,10 +75,10 @@ static dia_status accept_length(dia_tiler *tiler, int64_t *length, dia_error *er
 
 /* The positions that an output's borders lose, or add if negative. A length that fills the stride drops the least. */
 static dia_status find_loss(dia_tiler *tiler, const dia_tile_output *output, int64_t *lost, dia_error *error) {
-    const dia_course *course = output->courses;
+    const dia_axis_mapping *mapping = output->mappings;
     int64_t length = dia_round_up(tiler->base[0], tiler->stride[0]), count;
     DIA_TRY(count_positions(tiler, output, length, &count, error));
-    *lost = count ? dia_scale_count(length, course->up, course->down) - count : course->lost;
+    *lost = count ? dia_scale_count(length, mapping->up, mapping->down) - count : mapping->lost;
     return DIA_OK;
 }
 
@@ -87,12 +87,12 @@ static dia_status find_loss(dia_tiler *tiler, const dia_tile_output *output, int
  * keeps. */
 static dia_status find_delay(dia_sound_session *self, dia_sound_request *request, int64_t lost, bool measures,
                              int64_t *delay, dia_error *error) {
-    const dia_tile_output *output = dia_output_of(self, request);
-    const dia_course *course = output->courses;
-    int64_t hidden = lost ? (self->tiler.stride[0] - 1) * course->up : 0;
-    int64_t least = dia_min(lost * course->down - hidden, 0), most = dia_max(lost * course->down, 0);
-    double centre = fmin(fmax(course->origin * (double)course->up, (double)least), (double)most);
-    *delay = (int64_t)(course->down > course->up ? ceil(centre - 0.25) : trunc(centre + copysign(0.25, centre)));
+    const dia_tile_output *output = dia_sound_output_of(self, request);
+    const dia_axis_mapping *mapping = output->mappings;
+    int64_t hidden = lost ? (self->tiler.stride[0] - 1) * mapping->up : 0;
+    int64_t least = dia_min(lost * mapping->down - hidden, 0), most = dia_max(lost * mapping->down, 0);
+    double centre = fmin(fmax(mapping->origin * (double)mapping->up, (double)least), (double)most);
+    *delay = (int64_t)(mapping->down > mapping->up ? ceil(centre - 0.25) : trunc(centre + copysign(0.25, centre)));
     if (measures && lost && !request->has_delay) {
         request->delay = *delay;
         DIA_TRY(dia_measure_delay(self, output, least, most, &request->delay, error));
@@ -105,15 +105,15 @@ static dia_status find_delay(dia_sound_session *self, dia_sound_request *request
 /* Silence before the sound, and skipped positions of the output, make up for the delay exactly. */
 static dia_status cover_sound(dia_sound_session *self, dia_sound_request *request, bool measures, dia_error *error) {
     dia_tiler *tiler = &self->tiler;
-    const dia_course *course = dia_output_of(self, request)->courses;
-    int64_t up = course->up, down = course->down, stride = tiler->stride[0], lost, delay, count;
-    DIA_TRY(find_loss(tiler, dia_output_of(self, request), &lost, error));
+    const dia_axis_mapping *mapping = dia_sound_output_of(self, request)->mappings;
+    int64_t up = mapping->up, down = mapping->down, stride = tiler->stride[0], lost, delay, count;
+    DIA_TRY(find_loss(tiler, dia_sound_output_of(self, request), &lost, error));
     DIA_TRY(find_delay(self, request, lost, measures, &delay, error));
     /* The tiler cuts its own share of a rim off windows of a fixed length, which must not be the sound's. The last of
      * them hears silence after the sound, as a lone one would. */
     bool is_repeated = !dia_is_free_axis(tiler, 0) && self->length > tiler->base[0];
-    int64_t margin = is_repeated ? dia_round_up(dia_scale_count(dia_max(-course->lost, 0), down, up), stride) : 0;
-    int64_t after = margin + (is_repeated ? dia_scale_count(course->halo[1], down, up) : 0);
+    int64_t margin = is_repeated ? dia_round_up(dia_scale_count(dia_max(-mapping->lost, 0), down, up), stride) : 0;
+    int64_t after = margin + (is_repeated ? dia_scale_count(mapping->halo[1], down, up) : 0);
     int64_t before = dia_max(dia_ceil_div(delay, up), 0) + margin;
     while ((before * up - delay) % down)
         before++;
@@ -124,10 +124,10 @@ static dia_status cover_sound(dia_sound_session *self, dia_sound_request *reques
     int64_t needed = request->skipped + request->kept + dia_max(rim, 0);
     dia_runs *runs = &request->runs;
     *runs = (dia_runs){before, before + self->length + after, runs->lanes, true};
-    DIA_TRY(count_positions(tiler, dia_output_of(self, request), runs->length, &count, error));
+    DIA_TRY(count_positions(tiler, dia_sound_output_of(self, request), runs->length, &count, error));
     if (count >= needed)
         return DIA_OK;
-    runs->length = dia_max(runs->length, dia_scale_count(needed + course->lost, down, up));
+    runs->length = dia_max(runs->length, dia_scale_count(needed + mapping->lost, down, up));
     return accept_length(tiler, &runs->length, error);
 }
 
@@ -135,21 +135,21 @@ static dia_status cover_sound(dia_sound_session *self, dia_sound_request *reques
 static dia_status place_values(dia_sound_session *self, dia_sound_request *request, bool is_waveform, bool may_run,
                                dia_error *error) {
     dia_tiler *tiler = &self->tiler;
-    const dia_course *course = dia_output_of(self, request)->courses;
+    const dia_axis_mapping *mapping = dia_sound_output_of(self, request)->mappings;
     dia_runs *runs = &request->runs;
-    DIA_TRY(count_positions(tiler, dia_output_of(self, request), self->length, &request->kept, error));
+    DIA_TRY(count_positions(tiler, dia_sound_output_of(self, request), self->length, &request->kept, error));
     if (!request->kept && is_waveform)
         return cover_sound(self, request, may_run, error);
     if (!request->kept) {
         DIA_TRY(accept_length(tiler, &runs->length, error));
-        int64_t added = (runs->length - self->length) * course->up / course->down;
-        request->kept = dia_max(dia_scale_count(runs->length, course->up, course->down) - course->lost - added, 1);
+        int64_t added = (runs->length - self->length) * mapping->up / mapping->down;
+        request->kept = dia_max(dia_scale_count(runs->length, mapping->up, mapping->down) - mapping->lost - added, 1);
     }
     int64_t longest;
     DIA_TRY(dia_longest_window(self, runs->length, dia_window_memory(self, true), &longest, error));
     runs->is_tiled = runs->length > longest;
-    if (runs->is_tiled && !dia_is_free_axis(tiler, 0) && course->lost < 0)
-        request->kept = dia_min(request->kept, dia_scale_count(self->length, course->up, course->down));
+    if (runs->is_tiled && !dia_is_free_axis(tiler, 0) && mapping->lost < 0)
+        request->kept = dia_min(request->kept, dia_scale_count(self->length, mapping->up, mapping->down));
     return DIA_OK;
 }
 
@@ -167,7 +167,7 @@ static dia_status plan_alone(dia_tiler *tiler, const dia_tile_output *output, in
 /* An output that does not follow the sound needs all of it in one run. */
 static dia_status place_whole(dia_sound_session *self, dia_sound_request *request, dia_error *error) {
     dia_tiler *tiler = &self->tiler;
-    const dia_tile_output *output = dia_output_of(self, request);
+    const dia_tile_output *output = dia_sound_output_of(self, request);
     if (tiler->has_base && tiler->fixed[0] != DIA_FREE && self->length > tiler->base[0] &&
         output->like.rank != DIA_FREE)
         return dia_fail(error, DIA_ERROR_SHAPE,
@@ -188,24 +188,25 @@ static dia_status place_whole(dia_sound_session *self, dia_sound_request *reques
 
 /* Whether an output that follows the sound is one too. */
 static bool is_sound(const dia_sound_session *self, const dia_tile_output *output) {
-    const dia_course *course = output->courses;
+    const dia_axis_mapping *mapping = output->mappings;
     dia_tensor one = output->like;
-    one.shape[course->axis] = 1;
+    one.shape[mapping->axis] = 1;
     if (self->framing.bins)
-        return course->up == course->down && dia_bin_axis(&one, self->framing.bins) >= 0;
-    return dia_is_waveform(&one, course->axis) && (course->down <= DIA_MOST_DECIMATION * course->up ||
-                                                   self->model_rate * course->up >= LEAST_AUDIBLE_RATE * course->down);
+        return mapping->up == mapping->down && dia_bin_axis(&one, self->framing.bins) >= 0;
+    return dia_is_waveform(&one, mapping->axis) &&
+           (mapping->down <= DIA_MOST_DECIMATION * mapping->up ||
+            self->model_rate * mapping->up >= LEAST_AUDIBLE_RATE * mapping->down);
 }
 
 static dia_status place_following(dia_sound_session *self, dia_sound_request *request, int64_t lanes, bool may_run,
                                   dia_error *error) {
-    const dia_tile_output *output = dia_output_of(self, request);
+    const dia_tile_output *output = dia_sound_output_of(self, request);
     bool sounds = is_sound(self, output), is_waveform = sounds && !self->framing.bins, differ = false;
     request->is_sound = request->form == DIA_SOUND_SAMPLES || (request->form == DIA_SOUND_EITHER && sounds);
     request->like = output->like;
-    request->axis = output->courses[0].axis;
-    request->rates.up = output->courses[0].up;
-    request->rates.down = output->courses[0].down;
+    request->axis = output->mappings[0].axis;
+    request->rates.up = output->mappings[0].up;
+    request->rates.down = output->mappings[0].down;
     if (request->is_sound && self->framing.bins && !sounds)
         return dia_fail(error, DIA_ERROR_SHAPE,
                         "output \"%s\" is not the spectrogram of a sound: ask for its values with `DIA_SOUND_VALUES`",
@@ -247,12 +248,12 @@ dia_status dia_plan_requests(dia_sound_session *self, bool may_run, dia_error *e
         request->has_delay &= self->tiler.has_geometry;
     DIA_TRY(find_geometry(self, error));
     EACH_REQUEST (request, self) {
-        request->output = dia_output_of(self, request)->index;
+        request->output = dia_sound_output_of(self, request)->index;
         request->runs = (dia_runs){0, self->length, 1};
         request->axis = -1;
         request->rates = (dia_rates){self->lead->source.sample_rate, self->model_rate, 1, 1};
-        DIA_TRY(dia_output_of(self, request)->follows ? place_following(self, request, lanes, may_run, error)
-                                                      : place_whole(self, request, error));
+        DIA_TRY(dia_sound_output_of(self, request)->follows ? place_following(self, request, lanes, may_run, error)
+                                                            : place_whole(self, request, error));
         bool is_mixed = false;
         DIA_TRY(dia_survey_channels(self, false, true, &is_mixed, error));
         if (request->runs.lanes == 1)

@@ -146,7 +146,7 @@ static dia_status take_values(dia_sound_request *request, int64_t lane, int64_t 
 }
 
 static dia_status start_sound(dia_sound_session *self, dia_sound_request *request, dia_error *error) {
-    const dia_framing *framing = &self->framing;
+    const dia_sound_framing *framing = &self->framing;
     int channels = (int)dia_min(request->result.tensor.shape[DIA_CHANNEL], INT32_MAX);
     request->resampling = (dia_resampling){
         *self->options.resampler, request->rates.made, request->rates.result, channels, dia_give_rows, request};
@@ -161,7 +161,7 @@ static dia_status start_sound(dia_sound_session *self, dia_sound_request *reques
 /* Returns how many samples the spectra have finished. */
 static int64_t synthesise(const dia_sound_request *request, dia_overlap *overlap, const dia_tensor *part,
                           dia_tensor to) {
-    const dia_framing *framing = &request->session->framing;
+    const dia_sound_framing *framing = &request->session->framing;
     dia_tensor one = *part;
     one.shape[request->axis] = 1;
     int64_t count = 0;

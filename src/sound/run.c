@@ -3,12 +3,12 @@
 #include <string.h>
 
 /* Windows that join exactly may be short, and then stay in the cache. To hold the model's reach, they may pass a
- * smaller wish for memory. */
+ * smaller amount of memory that was asked for. */
 enum { EXACT_SHARE = 8, MOST_EXACT_MEMORY = 320 << 20 };
 
 static bool is_bounded(const dia_tiler *tiler) {
     DIA_EACH_TILE_OUTPUT (output, tiler)
-        if (!output->courses[0].is_bounded)
+        if (!output->mappings[0].is_bounded)
             return false;
     return true;
 }
@@ -17,13 +17,13 @@ dia_status dia_lay_out_pass(const dia_pass *pass, int64_t longest, dia_error *er
     int64_t length = pass->runs.length, brief = dia_max(longest / EXACT_SHARE, dia_shortest_window(pass->session));
     int64_t tile = length <= longest ? length : is_bounded(pass->tiler) ? brief : longest;
     size_t memory = (size_t)dia_min(pass->memory, DIA_MAX_BYTES);
-    dia_tile_wish wish = {{length},
-                          {tile},
-                          .overlap = -1,
-                          .memory = memory,
-                          .most_memory = memory > MOST_EXACT_MEMORY ? memory : MOST_EXACT_MEMORY,
-                          .keeps_shape = true};
-    return dia_lay_out_tiles(pass->tiler, &wish, error);
+    dia_tile_options tiling = {{length},
+                               {tile},
+                               .overlap = -1,
+                               .memory = memory,
+                               .most_memory = memory > MOST_EXACT_MEMORY ? memory : MOST_EXACT_MEMORY,
+                               .keeps_shape = true};
+    return dia_lay_out_tiles(pass->tiler, &tiling, error);
 }
 
 static dia_status show(void *user, const int64_t *start, const int64_t *size, dia_error *error) {

@@ -38,7 +38,7 @@ static void forget_plan(dia_sound_session *self) {
     }
     dia_stream_free(self->stream);
     self->stream = NULL;
-    self->framing = (dia_framing){0};
+    self->framing = (dia_sound_framing){0};
     dia_arena_clear(&self->scratch);
 }
 

@@ -72,9 +72,9 @@ struct dia_sound_session {
     dia_arena scratch;
     dia_sound_input *lead; /* The first input with a sound. */
     int model_rate;
-    int64_t length;      /* In positions. */
-    dia_framing framing; /* Of spectrograms, or zeros. */
-    dia_stream *stream;  /* If the model runs frame by frame. */
+    int64_t length;            /* In positions. */
+    dia_sound_framing framing; /* Of spectrograms, or zeros. */
+    dia_stream *stream;        /* If the model runs frame by frame. */
     bool has_results;
     size_t passes_done, pass_count;
 };
@@ -86,7 +86,7 @@ struct dia_sound_session {
     for (dia_sound_input *input = (self)->inputs; input < (self)->inputs + (self)->input_count; input++)               \
         if (input->source.sound.rank)
 
-static inline dia_tile_output *dia_output_of(const dia_sound_session *self, const dia_sound_request *request) {
+static inline dia_tile_output *dia_sound_output_of(const dia_sound_session *self, const dia_sound_request *request) {
     return &self->tiler.outputs[request - self->requests];
 }
 

@@ -1,6 +1,6 @@
 #include "ops/ops.h"
-#include "sound/excerpt.h"
 #include "sound/pass.h"
+#include "sound/subnetwork.h"
 
 #include <math.h>
 
@@ -29,7 +29,7 @@ static bool counts_with_sizes(const dia_graph *graph) {
     return false;
 }
 
-/* A model of an excerpt, and a tiler for it that is set up as the pass's is. */
+/* A model of a subnetwork, and a tiler for it that is set up as the pass's is. */
 typedef struct stand_in {
     dia_model *model;
     dia_tiler tiler;
@@ -43,8 +43,8 @@ static dia_status open_stand_in(stand_in *self, const dia_pass *pass, int known,
     dia_value *cuts[DIA_MOST_STATISTICS];
     for (int i = 0; i < known; i++)
         cuts[i] = statistics->nodes[i]->outputs[0];
-    DIA_TRY(dia_model_of_excerpt(statistics->planner, &(dia_excerpt){true, cuts, known, outputs, output_count},
-                                 &self->model, error));
+    DIA_TRY(dia_model_of_subnetwork(statistics->planner, &(dia_subnetwork){true, cuts, known, outputs, output_count},
+                                    &self->model, error));
     DIA_TRY(dia_tiler_init(tiler, self->model, &like->arena.allocator, error));
     dia_tiler_set_progress(tiler, like->on_progress, like->progress_user);
     tiler->rank = 1;
@@ -77,7 +77,7 @@ static void list_outputs(const dia_pass *pass, dia_value **values) {
 static int list_reductions(const dia_graph *graph, dia_value **outputs, int output_count, bool *needed) {
     joining last = counts_with_sizes(graph) ? BY_MEAN : BY_NORM;
     dia_value **first = outputs;
-    dia_mark_excerpt(graph, &(dia_excerpt){.outputs = outputs, output_count}, needed);
+    dia_mark_subnetwork(graph, &(dia_subnetwork){.outputs = outputs, output_count}, needed);
     for (int n = graph->node_count - 1; n >= 0; n--) {
         const dia_node *node = graph->nodes[n];
         const dia_value *axes = node->input_count > 1 ? node->inputs[1] : NULL;
@@ -125,7 +125,7 @@ static dia_status find_statistics(const dia_pass *pass, dia_statistics *found, d
     int count = dia_model_is_static(session->model) ? list_reductions(graph, ends, output_count, needed) : 0;
     if (!count)
         return DIA_OK;
-    /* With the outputs, the probe also shows that all of the model can run as an excerpt. */
+    /* With the outputs, the probe also shows that all of the model can run as a subnetwork. */
     stand_in probe = {0};
     DIA_TRY(dia_model_planner(session->model, &found->planner, error));
     dia_status status = open_stand_in(&probe, pass, 0, ends - count, count + output_count, error);
@@ -196,8 +196,8 @@ static dia_status measure(const dia_pass *pass, int index, int64_t longest, dia_
     for (int64_t i = 0; i < count; i++)
         sums.sums[i] = sums.joining == BY_MAX ? -INFINITY : sums.joining == BY_MIN ? INFINITY : 0;
     dia_model *alone;
-    DIA_TRY(dia_model_of_excerpt(pass->statistics->planner, &(dia_excerpt){false, node->inputs, 1, node->outputs, 1},
-                                 &alone, error));
+    DIA_TRY(dia_model_of_subnetwork(pass->statistics->planner,
+                                    &(dia_subnetwork){false, node->inputs, 1, node->outputs, 1}, &alone, error));
     dia_pass own = *pass;
     own.take = add_part;
     own.user = &sums;

@@ -41,7 +41,7 @@ static dia_status bind_state(const dia_stream *self, const dia_stream_port *port
 }
 
 static void fill_sound(const dia_stream *self, const dia_stream_port *port, int64_t lane) {
-    const dia_framing *framing = &self->framing;
+    const dia_sound_framing *framing = &self->framing;
     dia_tensor to = dia_as_sound(&port->tensor, port->axis);
     int64_t width = framing->bins ? 1 : to.shape[DIA_CHANNEL];
     dia_tensor planes = dia_tensor_dense(DIA_F32, 2, (int64_t[]){width, framing->frame}, framing->samples);

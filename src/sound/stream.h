@@ -47,7 +47,7 @@ struct dia_stream {
     int port_count;
     dia_stream_output *outputs;
     size_t output_count;
-    dia_framing framing;
+    dia_sound_framing framing;
     dia_resampling resampling;
     dia_tensor history; /* A frame of all the sounds, in planes, of which `filled` samples have come. */
     int64_t filled;

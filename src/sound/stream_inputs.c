@@ -94,7 +94,7 @@ static dia_status open_sound(dia_stream *self, dia_stream_port *port, const dia_
     dia_waveform_port found;
     if (!self->framing.frame)
         DIA_TRY(find_framing(self, info, error));
-    const dia_framing *framing = &self->framing;
+    const dia_sound_framing *framing = &self->framing;
     DIA_TRY(framing->bins ? dia_find_spectrum_port(info, framing->frame, &found, &port->axis, error)
                           : find_frame_port(self, info, framing->frame, &found, error));
     port->axis = framing->bins ? port->axis : found.time;

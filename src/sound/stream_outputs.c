@@ -34,12 +34,12 @@ static int first_result(const dia_stream *self) {
 }
 
 /* Whether `span` samples stand for all of a frame, and not only for its new ones. */
-static bool is_whole_frame(const dia_framing *framing, int64_t span) {
+static bool is_whole_frame(const dia_sound_framing *framing, int64_t span) {
     return span % framing->frame == 0 || span % framing->hop != 0;
 }
 
 /* The samples by which an output of that span advances with each frame, or 0 if that is no whole number. */
-static int64_t hop_of(const dia_framing *framing, int64_t span) {
+static int64_t hop_of(const dia_sound_framing *framing, int64_t span) {
     if (!is_whole_frame(framing, span))
         return span;
     return span <= DIA_LONGEST_FRAME && span * framing->hop % framing->frame == 0 ? span * framing->hop / framing->frame
@@ -47,7 +47,7 @@ static int64_t hop_of(const dia_framing *framing, int64_t span) {
 }
 
 static dia_status find_sound_axis(const dia_stream *self, dia_stream_output *output, dia_error *error) {
-    const dia_framing *framing = &self->framing;
+    const dia_sound_framing *framing = &self->framing;
     const dia_tensor *like = &output->like;
     int axis = framing->bins ? dia_bin_axis(like, framing->bins) : dia_time_axis(like->rank, like->shape);
     int64_t span = !framing->bins && dia_is_waveform(like, axis) ? like->shape[axis] : 0;
@@ -99,7 +99,7 @@ static int64_t width_of(const dia_stream *self, const dia_stream_output *output)
 }
 
 static dia_status open_sound(dia_stream *self, dia_stream_output *output, dia_error *error) {
-    const dia_framing *framing = &self->framing;
+    const dia_sound_framing *framing = &self->framing;
     dia_rates *rates = &output->rates;
     int64_t span = framing->bins ? framing->frame : output->like.shape[output->axis];
     int64_t channels = self->lanes * width_of(self, output);

@@ -116,37 +116,37 @@ static int guess_axes(const dia_tiler *self, const dia_tensor *like, const int64
 }
 
 /* One pair of sizes does not tell scale from crop. This is the reading that loses least. */
-static bool guess_scale(dia_course *course, int64_t in, int64_t out) {
+static bool guess_scale(dia_axis_mapping *mapping, int64_t in, int64_t out) {
     int64_t down = (in + out / 2) / out;
     if (out >= in) /* Transposed convolutions may add a rim. */
-        course->up = out % in <= in / 16 ? out / in : out / in + 1;
+        mapping->up = out % in <= in / 16 ? out / in : out / in + 1;
     else if (down > 1 && dia_abs(in - down * out) < down)
-        course->down = down;
+        mapping->down = down;
     else
         return 2 * out > in;
     return true;
 }
 
 /* Sets `lost`, `shift` and the halo from the rest. */
-static void place_course(dia_course *course, const dia_track *track, int64_t in, int64_t out) {
-    int64_t lost = course->lost = dia_ceil_div(dia_saturating_mul(in, course->up), course->down) - out;
-    double scale = (double)course->up / (double)course->down;
-    course->origin = track ? track->origin : (double)lost / 2 / scale;
-    double shift = fmin(fmax(course->origin * scale, fmin((double)lost, 0)), fmax((double)lost, 0));
+static void place_course(dia_axis_mapping *mapping, const dia_track *track, int64_t in, int64_t out) {
+    int64_t lost = mapping->lost = dia_ceil_div(dia_saturating_mul(in, mapping->up), mapping->down) - out;
+    double scale = (double)mapping->up / (double)mapping->down;
+    mapping->origin = track ? track->origin : (double)lost / 2 / scale;
+    double shift = fmin(fmax(mapping->origin * scale, fmin((double)lost, 0)), fmax((double)lost, 0));
     /* Less than a position is only where a kernel has its centre. */
-    course->shift = fabs(shift - (double)lost / 2) < 0.75 ? lost / 2 : (int64_t)round(shift);
-    if (track && course->is_bounded) {
-        course->wraps = track->wraps;
-        course->halo[0] = track->begin;
-        course->halo[1] = out - track->end;
+    mapping->shift = fabs(shift - (double)lost / 2) < 0.75 ? lost / 2 : (int64_t)round(shift);
+    if (track && mapping->is_bounded) {
+        mapping->wraps = track->wraps;
+        mapping->halo[0] = track->begin;
+        mapping->halo[1] = out - track->end;
     }
 }
 
 typedef enum verdict { NOT_SPATIAL, IRREGULAR, UNSETTLED, SETTLED } verdict;
 
-/* Finds the courses of a request from the first trace at `size`, and the second at `growth` more. */
+/* Finds the mappings of a request from the first trace at `size`, and the second at `growth` more. */
 static verdict find_courses(const survey *s, size_t request, const int64_t *size, const int64_t *growth,
-                            dia_course *courses) {
+                            dia_axis_mapping *mappings) {
     const dia_tiler *self = s->tiler;
     const dia_traced *first = &s->first.outputs[request], *second = growth ? &s->second.outputs[request] : first;
     if (first->like.rank == DIA_FREE || !dia_tensor_count(&first->like))
@@ -165,30 +165,30 @@ static verdict find_courses(const survey *s, size_t request, const int64_t *size
     dia_tensor rest = second->like;
     for (int axis = 0; axis < self->rank; axis++) {
         const dia_track *track = &first->tracks[axis], *other = &second->tracks[axis];
-        dia_course *course = &courses[axis];
+        dia_axis_mapping *mapping = &mappings[axis];
         int own = is_placed ? track->axis : lead_of(self)->axes[axis] + moved;
         track = track->state == DIA_TRACK_PLACED && track->axis == own ? track : NULL;
-        *course = (dia_course){own, track ? track->up : 1, track ? track->down : 1};
+        *mapping = (dia_axis_mapping){own, track ? track->up : 1, track ? track->down : 1};
         int64_t out = first->like.shape[own], more = growth ? growth[axis] : 0, gain = rest.shape[own] - out;
         rest.shape[own] = out;
-        if (!more && !track && !guess_scale(course, size[axis], out))
+        if (!more && !track && !guess_scale(mapping, size[axis], out))
             return NOT_SPATIAL;
         if (more ? gain <= 0 || gain > DIA_MOST_STRIDE : gain != 0)
             return IRREGULAR;
-        if (more && gain * course->down != more * course->up) {
-            course->up = gain / dia_common_divisor(gain, more);
-            course->down = more / dia_common_divisor(gain, more);
+        if (more && gain * mapping->down != more * mapping->up) {
+            mapping->up = gain / dia_common_divisor(gain, more);
+            mapping->down = more / dia_common_divisor(gain, more);
             track = NULL;
         }
-        course->is_bounded = track && !track->is_unbounded;
-        if (course->is_bounded && growth &&
+        mapping->is_bounded = track && !track->is_unbounded;
+        if (mapping->is_bounded && growth &&
             (s->first.digest[axis] != s->second.digest[axis] || other->is_unbounded || other->begin != track->begin ||
              other->end != track->end + gain || other->origin != track->origin)) {
-            course->is_bounded = false;
+            mapping->is_bounded = false;
             found = UNSETTLED;
         }
-        place_course(course, track, size[axis], out);
-        if (more && !track && 2 * dia_abs(course->lost) > out) /* A size that is rounded up mimics a large scale. */
+        place_course(mapping, track, size[axis], out);
+        if (more && !track && 2 * dia_abs(mapping->lost) > out) /* A size that is rounded up mimics a large scale. */
             return IRREGULAR;
     }
     return dia_same_shape(&rest, &first->like) ? found : IRREGULAR;
@@ -212,10 +212,10 @@ static void adopt(const survey *s, const int64_t *growth) {
     DIA_EACH_TILE_OUTPUT (output, self) {
         size_t request = (size_t)(output - self->outputs);
         output->like = s->first.outputs[request].like;
-        output->follows = find_courses(s, request, self->base, growth, output->courses) >= UNSETTLED;
+        output->follows = find_courses(s, request, self->base, growth, output->mappings) >= UNSETTLED;
         output->is_guessed = !growth && s->first.outputs[request].tracks[0].state != DIA_TRACK_PLACED;
         for (int axis = 0; output->follows && axis < self->rank; axis++)
-            self->stride[axis] = dia_common_multiple(self->stride[axis], output->courses[axis].down);
+            self->stride[axis] = dia_common_multiple(self->stride[axis], output->mappings[axis].down);
     }
 }
 
@@ -265,7 +265,7 @@ dia_status dia_find_tile_geometry(dia_tiler *self, const int64_t *near, dia_erro
 int64_t dia_tile_grain(const dia_tiler *self, int axis) {
     int64_t grain = 1;
     DIA_EACH_TILE_OUTPUT (output, self)
-        grain = output->follows ? dia_common_multiple(grain, output->courses[axis].down) : grain;
+        grain = output->follows ? dia_common_multiple(grain, output->mappings[axis].down) : grain;
     for (const dia_tile_input *input = self->inputs; input < self->inputs + self->input_count; input++)
         grain = input->is_tiled ? dia_common_multiple(grain, input->down[axis]) : grain;
     return grain;
@@ -274,11 +274,11 @@ int64_t dia_tile_grain(const dia_tiler *self, int axis) {
 int64_t dia_tile_border(const dia_tiler *self, int axis) {
     int64_t border = 0;
     DIA_EACH_TILE_OUTPUT (output, self) {
-        const dia_course *course = &output->courses[axis];
+        const dia_axis_mapping *mapping = &output->mappings[axis];
         if (!output->follows)
             continue;
-        int64_t lost = dia_max(course->shift, course->lost - course->shift);
-        border = dia_max(border, dia_ceil_div(dia_saturating_mul(lost, course->down), course->up));
+        int64_t lost = dia_max(mapping->shift, mapping->lost - mapping->shift);
+        border = dia_max(border, dia_ceil_div(dia_saturating_mul(lost, mapping->down), mapping->up));
     }
     return dia_round_up(dia_min(border, DIA_MAX_BYTES), dia_tile_grain(self, axis));
 }
@@ -299,10 +299,10 @@ static bool keeps_scales(survey *s, const int64_t *size) {
     bool keeps = takes(s, at, &s->first);
     DIA_EACH_TILE_OUTPUT (output, self)
         for (int axis = 0; keeps && output->follows && axis < self->rank; axis++) {
-            const dia_course *course = &output->courses[axis];
+            const dia_axis_mapping *mapping = &output->mappings[axis];
             int64_t gain =
-                s->first.outputs[output - self->outputs].like.shape[course->axis] - output->like.shape[course->axis];
-            keeps = dia_saturating_mul(gain, course->down) == (at[axis] - self->base[axis]) * course->up;
+                s->first.outputs[output - self->outputs].like.shape[mapping->axis] - output->like.shape[mapping->axis];
+            keeps = dia_saturating_mul(gain, mapping->down) == (at[axis] - self->base[axis]) * mapping->up;
         }
     return keeps;
 }
@@ -368,15 +368,15 @@ dia_status dia_find_courses_at(dia_tiler *self, const int64_t *size, bool *is_ta
         is_usual &= at[axis] == self->base[axis];
     }
     DIA_EACH_TILE_OUTPUT (output, self)
-        memcpy(output->laid, output->courses, sizeof output->laid);
+        memcpy(output->laid, output->mappings, sizeof output->laid);
     if (is_usual)
         return end_survey(&s, error);
     *is_taken = *is_taken && takes(&s, at, &s.first) && takes_more(&s, at, self->stride, 1, growth);
     DIA_EACH_TILE_OUTPUT (output, self) {
-        dia_course found[DIA_TILE_AXES];
+        dia_axis_mapping found[DIA_TILE_AXES];
         *is_taken = *is_taken && find_courses(&s, (size_t)(output - self->outputs), at, growth, found) >= UNSETTLED;
         for (int axis = 0; *is_taken && axis < self->rank; axis++) {
-            dia_course *laid = &output->laid[axis];
+            dia_axis_mapping *laid = &output->laid[axis];
             *is_taken = found[axis].axis == laid->axis && found[axis].up == laid->up && found[axis].down == laid->down;
             *laid = found[axis];
             laid->is_bounded &= self->stride[axis] % s.first.stride[axis] == 0;

@@ -18,8 +18,8 @@ typedef struct blender {
 } blender;
 
 /* Where in an output window number `index` begins. The last moves back to end with the extent. */
-static int64_t origin_of(const dia_windowing *w, const dia_course *course, int64_t index) {
-    return dia_min(index * w->step, w->extent - w->window) / course->down * course->up;
+static int64_t origin_of(const dia_windowing *w, const dia_axis_mapping *mapping, int64_t index) {
+    return dia_min(index * w->step, w->extent - w->window) / mapping->down * mapping->up;
 }
 
 static bool blends(const dia_tiler *self, const dia_tile_output *output) {
@@ -31,12 +31,12 @@ static dia_tensor buffer_of(const dia_tiler *self, const dia_tile_output *output
     int64_t shape[1 + DIA_TILE_AXES] = {dia_tensor_count(&output->like)};
     for (int axis = 0; axis < self->rank; axis++) {
         const dia_windowing *w = &self->windows[axis];
-        const dia_course *course = &output->laid[axis];
-        int64_t last = origin_of(w, course, w->count - 1);
-        shape[0] /= output->like.shape[course->axis];
+        const dia_axis_mapping *mapping = &output->laid[axis];
+        int64_t last = origin_of(w, mapping, w->count - 1);
+        shape[0] /= output->like.shape[mapping->axis];
         shape[1 + axis] = output->count[axis];
         if (axis == along)
-            shape[1 + axis] -= w->count > 1 ? last - origin_of(w, course, w->count - 2) : output->count[axis];
+            shape[1 + axis] -= w->count > 1 ? last - origin_of(w, mapping, w->count - 2) : output->count[axis];
         else if (axis > along && along != DIA_NO_AXIS)
             shape[1 + axis] += last;
     }
@@ -158,15 +158,15 @@ static dia_status join(const dia_tiler *self, size_t request, const blender *b, 
     int64_t start[DIA_TILE_AXES] = {0};
     for (int axis = 0; axis < self->rank; axis++) {
         const dia_windowing *w = &self->windows[axis];
-        const dia_course *course = &output->laid[axis];
-        int64_t origin = origin_of(w, course, index[axis]), cut = b->weights ? 0 : output->cut[axis];
+        const dia_axis_mapping *mapping = &output->laid[axis];
+        int64_t origin = origin_of(w, mapping, index[axis]), cut = b->weights ? 0 : output->cut[axis];
         int64_t first = output->first[axis], begin = dia_max(index[axis] ? origin + cut : 0, first);
         int64_t end = first + output->size[axis];
         if (index[axis] + 1 < w->count)
-            end = dia_min(end, origin_of(w, course, index[axis] + 1) + cut);
+            end = dia_min(end, origin_of(w, mapping, index[axis] + 1) + cut);
         if (end <= begin)
             return DIA_OK;
-        dia_narrow(&values, course->axis, begin - origin, end - begin, 1);
+        dia_narrow(&values, mapping->axis, begin - origin, end - begin, 1);
         start[axis] = begin - first;
     }
     return client->take(client->user, request, start, &values, error);

@@ -22,7 +22,7 @@ typedef struct dia_tile_input {
 } dia_tile_input;
 
 /* How an output follows one spatial axis. A size n that keeps the stride gives ceil(n * up / down) - lost positions. */
-typedef struct dia_course {
+typedef struct dia_axis_mapping {
     int axis; /* The output's own. */
     int64_t up, down;
     int64_t lost;  /* By both borders together, or if negative gained. */
@@ -33,19 +33,19 @@ typedef struct dia_course {
     bool is_bounded;
     bool wraps;      /* Near one end it may also see the other, as through a roll. No window can show it that. */
     int64_t halo[2]; /* If bounded: its positions at the start and at the end of a window that feel the edge. */
-} dia_course;
+} dia_axis_mapping;
 
 typedef struct dia_tile_output {
     size_t index;    /* Among the model's. */
     dia_tensor like; /* Its type and shape at the geometry's base. The rank is DIA_FREE if data decides that. */
-    bool follows;    /* It has a course along every spatial axis. */
+    bool follows;    /* It has a mapping along every spatial axis. */
     bool is_guessed; /* The rules were lost, and the size is fixed, so only its shape suggests those. */
-    dia_course courses[DIA_TILE_AXES];
+    dia_axis_mapping mappings[DIA_TILE_AXES];
     /* It holds integers that may be averaged. Other integers, such as class numbers, are cut in the middle. */
     bool holds_levels;
 
     /* Set by dia_lay_out_tiles(). The result is `size` positions from `first` of one run on the padded input. */
-    dia_course laid[DIA_TILE_AXES]; /* Its courses at that input's size, which may not keep the stride. */
+    dia_axis_mapping laid[DIA_TILE_AXES]; /* Its mappings at that input's size, which may not keep the stride. */
     int64_t first[DIA_TILE_AXES], size[DIA_TILE_AXES];
     int64_t count[DIA_TILE_AXES], cut[DIA_TILE_AXES]; /* A window gives `count`, and takes over after `cut` of them. */
 } dia_tile_output;
@@ -158,7 +158,7 @@ dia_status dia_accept_size(dia_tiler *self, int64_t *size, dia_error *error);
 
 /* layout.c */
 
-typedef struct dia_tile_wish {
+typedef struct dia_tile_options {
     int64_t size[DIA_TILE_AXES]; /* Of the input. */
     int64_t tile[DIA_TILE_AXES]; /* The largest window, on a free axis. */
     bool is_tile_stated;         /* Otherwise windows grow past it, if they then hold the model's reach. */
@@ -172,11 +172,11 @@ typedef struct dia_tile_wish {
      * middle of its padding; and no weight is below 1e-3. Otherwise they spread evenly and keep the stride, padding
      * comes last, and weights have no floor, which would show as seams. */
     bool as_monai;
-} dia_tile_wish;
+} dia_tile_options;
 
 /* Chooses the windows, for outputs that all follow, and plans for them. They join exactly where the reach is bounded
  * and leaves a quarter of a window. Otherwise they overlap by a quarter, and are blended with Gaussian weights. */
-dia_status dia_lay_out_tiles(dia_tiler *self, const dia_tile_wish *wish, dia_error *error);
+dia_status dia_lay_out_tiles(dia_tiler *self, const dia_tile_options *tiling, dia_error *error);
 
 /* Tiles that cost more than this are worth it only where memory must be saved. */
 enum { DIA_MOST_TILE_COST = 2 };

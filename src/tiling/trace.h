@@ -20,7 +20,7 @@ typedef struct dia_track {
     int64_t inner, count;
     int64_t up, down;   /* Positions for each of the input's. */
     int64_t begin, end; /* Those that feel no edge of the input. There may be fewer than none. */
-    double origin;      /* As in dia_course. */
+    double origin;      /* As in dia_axis_mapping. */
     double width;       /* In the input, of the path that sees least. */
     bool is_unbounded, wraps;
 } dia_track;
@@ -52,7 +52,7 @@ void dia_unroll(const dia_tiler *self, const dia_planner *planner, const int64_t
  * the track to where that repeats every `period` positions, or makes it unbounded. */
 void dia_meet_constant(dia_track *track, const dia_value *value, int axis, int64_t period);
 
-/* geometry.c. Sets each output's `laid` courses for sizes that are congruent to `size`, which the model may take
+/* geometry.c. Sets each output's `laid` mappings for sizes that are congruent to `size`, which the model may take
  * although they do not keep the stride. `*is_taken` says whether it does, with the usual scales. */
 dia_status dia_find_courses_at(dia_tiler *self, const int64_t *size, bool *is_taken, dia_error *error);
 

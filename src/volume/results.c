@@ -10,7 +10,7 @@
 static bool depicts(const dia_volume_session *self, size_t index, dia_ending ending) {
     const dia_tile_output *output = &self->tiler.outputs[index];
     int64_t channels = self->requests[index].channels;
-    bool enlarges = output->courses[0].up > output->courses[0].down;
+    bool enlarges = output->mappings[0].up > output->mappings[0].down;
     return channels == dia_size_along(&self->lead->source.tensor, self->lead->own.channel) &&
            ending != DIA_ENDS_IN_SOFTMAX && (enlarges || (self->tiler.rank == 2 && channels == 3));
 }
@@ -55,7 +55,7 @@ dia_status dia_describe_voxels(dia_volume_session *self, size_t index, dia_error
     *given = (dia_volume_axes){tiler->rank, .channel = DIA_NO_AXIS, .item = DIA_NO_AXIS};
     unsigned spatial = 0;
     for (int axis = 0; output->follows && axis < tiler->rank; axis++)
-        spatial |= 1U << (given->spatial[axis] = output->courses[axis].axis);
+        spatial |= 1U << (given->spatial[axis] = output->mappings[axis].axis);
     bool suits = output->follows && !(output->is_guessed && tiler->rank == 1); /* That may be a row of features. */
     for (int axis = 0; suits && axis < like->rank; axis++) {
         if (spatial >> axis & 1)

@@ -136,34 +136,34 @@ dia_status dia_study_volumes(dia_volume_session *self, bool *is_joined, dia_erro
     return *is_joined ? status : DIA_OK;
 }
 
-dia_tile_wish dia_volume_wish(const dia_volume_session *self) {
+dia_tile_options dia_volume_tiling(const dia_volume_session *self) {
     const dia_image_options *options = &self->options;
     bool is_stated = dia_states_tile(options);
     int64_t tile = is_stated ? options->tile : LONGEST_WINDOW;
-    dia_tile_wish wish = {.tile = {tile, tile, tile},
-                          is_stated,
-                          options->overlap,
-                          options->max_memory,
-                          options->max_memory,
-                          wants_only_values(self),
-                          .as_monai = true};
-    find_size(self, wish.size);
-    return wish;
+    dia_tile_options tiling = {.tile = {tile, tile, tile},
+                               is_stated,
+                               options->overlap,
+                               options->max_memory,
+                               options->max_memory,
+                               wants_only_values(self),
+                               .as_monai = true};
+    find_size(self, tiling.size);
+    return tiling;
 }
 
 static dia_status lay_out(dia_volume_session *self, dia_error *error) {
     dia_tiler *tiler = &self->tiler;
-    dia_tile_wish wish = dia_volume_wish(self);
+    dia_tile_options tiling = dia_volume_tiling(self);
     if (!dia_has_usual_memory(&self->options))
-        return dia_lay_out_tiles(tiler, &wish, error);
+        return dia_lay_out_tiles(tiler, &tiling, error);
     /* Memory that nobody asked to save, and that is there, is not worth a different result or a much longer run. */
-    if (!wish.is_tile_stated) {
-        DIA_TRY(dia_lay_out_tiles(tiler, &wish, error));
+    if (!tiling.is_tile_stated) {
+        DIA_TRY(dia_lay_out_tiles(tiler, &tiling, error));
         if (tiler->is_exact && dia_tile_cost(tiler) <= DIA_MOST_TILE_COST)
             return DIA_OK;
     }
-    wish.memory = wish.most_memory = SIZE_MAX;
-    return dia_lay_out_tiles(tiler, &wish, error);
+    tiling.memory = tiling.most_memory = SIZE_MAX;
+    return dia_lay_out_tiles(tiler, &tiling, error);
 }
 
 /* The outputs of several items lie along their first axis. */

@@ -57,7 +57,7 @@ static inline int64_t dia_item_count(const dia_volume_session *self) {
 dia_status dia_study_volumes(dia_volume_session *self, bool *is_joined, dia_error *error);
 
 /* What the options then ask of the windows. */
-dia_tile_wish dia_volume_wish(const dia_volume_session *self);
+dia_tile_options dia_volume_tiling(const dia_volume_session *self);
 
 /* axes.c. Finds the lead, matches each volume's axes to its input's, and tells the tiler. */
 dia_status dia_match_volumes(dia_volume_session *self, dia_error *error);

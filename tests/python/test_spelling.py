@@ -44,7 +44,7 @@ def marks(library):
 
 def test_the_library_names_no_option_of_the_command(library):
     """But for the keys under which checkpoints note the options."""
-    keys = texts(ROOT / "src" / "data" / "terms.c")
+    keys = texts(ROOT / "src" / "data" / "saved_settings.c")
     assert [text for text in library if re.search(r'[ "(](--[a-z]|-o |\.npy)', text) and text not in keys] == []
 
 

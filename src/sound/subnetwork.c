@@ -1,4 +1,4 @@
-#include "sound/excerpt.h"
+#include "sound/subnetwork.h"
 
 #include "base/integers.h"
 
@@ -12,11 +12,11 @@ static dia_tensor_info port_named(dia_graph *graph, const char *kind, int number
     return (dia_tensor_info){name, dtype, DIA_FREE};
 }
 
-static void add_inputs(const dia_model *model, const dia_excerpt *excerpt, draft *part, dia_value **copies) {
+static void add_inputs(const dia_model *model, const dia_subnetwork *subnetwork, draft *part, dia_value **copies) {
     const dia_graph *source = model->graph;
-    int first = excerpt->has_inputs ? source->input_count : 0;
-    for (int i = 0; i < first + excerpt->cut_count; i++) {
-        const dia_value *value = i < first ? source->inputs[i] : excerpt->cuts[i - first];
+    int first = subnetwork->has_inputs ? source->input_count : 0;
+    for (int i = 0; i < first + subnetwork->cut_count; i++) {
+        const dia_value *value = i < first ? source->inputs[i] : subnetwork->cuts[i - first];
         const dia_tensor_info *info = &part->inputs[i];
         part->inputs[i] = i < first ? model->inputs[i] : port_named(part->graph, "cut", i, DIA_F32);
         copies[value->id] = dia_graph_input(part->graph, info->name, &(dia_tensor){.dtype = info->dtype});
@@ -30,13 +30,13 @@ bool dia_is_needed(const dia_node *node, const bool *needed) {
     return false;
 }
 
-void dia_mark_excerpt(const dia_graph *graph, const dia_excerpt *excerpt, bool *needed) {
-    for (int i = 0; i < excerpt->output_count; i++)
-        needed[excerpt->outputs[i]->id] = true;
+void dia_mark_subnetwork(const dia_graph *graph, const dia_subnetwork *subnetwork, bool *needed) {
+    for (int i = 0; i < subnetwork->output_count; i++)
+        needed[subnetwork->outputs[i]->id] = true;
     for (int n = graph->node_count - 1; n >= 0; n--) {
         const dia_node *node = graph->nodes[n];
-        for (int i = 0; i < excerpt->cut_count; i++)
-            needed[excerpt->cuts[i]->id] = false;
+        for (int i = 0; i < subnetwork->cut_count; i++)
+            needed[subnetwork->cuts[i]->id] = false;
         for (int i = 0; i < node->input_count; i++)
             if (node->inputs[i] && dia_is_needed(node, needed))
                 needed[node->inputs[i]->id] = true;
@@ -67,23 +67,23 @@ static bool copy_node(const dia_planner *planner, dia_graph *graph, const dia_no
     return copy != NULL;
 }
 
-static bool build(const dia_planner *planner, const dia_excerpt *excerpt, draft *part) {
+static bool build(const dia_planner *planner, const dia_subnetwork *subnetwork, draft *part) {
     const dia_graph *source = planner->model->graph;
     dia_graph *graph = part->graph;
     dia_arena *arena = &graph->arena;
     dia_value **copies = dia_graph_check(graph, DIA_NEW(arena, dia_value *, source->value_count));
     bool *needed = dia_graph_check(graph, DIA_NEW(arena, bool, source->value_count));
-    part->inputs = dia_graph_check(graph, DIA_NEW(arena, dia_tensor_info, source->input_count + excerpt->cut_count));
-    part->outputs = dia_graph_check(graph, DIA_NEW(arena, dia_tensor_info, excerpt->output_count));
+    part->inputs = dia_graph_check(graph, DIA_NEW(arena, dia_tensor_info, source->input_count + subnetwork->cut_count));
+    part->outputs = dia_graph_check(graph, DIA_NEW(arena, dia_tensor_info, subnetwork->output_count));
     if (!copies || !needed || !part->inputs || !part->outputs)
         return false;
-    add_inputs(planner->model, excerpt, part, copies);
-    dia_mark_excerpt(source, excerpt, needed);
+    add_inputs(planner->model, subnetwork, part, copies);
+    dia_mark_subnetwork(source, subnetwork, needed);
     for (int n = 0; n < source->node_count; n++)
         if (dia_is_needed(source->nodes[n], needed) && !copy_node(planner, graph, source->nodes[n], copies))
             return false;
-    for (int i = 0; i < excerpt->output_count; i++) {
-        dia_value *output = copy_of(planner, graph, excerpt->outputs[i], copies);
+    for (int i = 0; i < subnetwork->output_count; i++) {
+        dia_value *output = copy_of(planner, graph, subnetwork->outputs[i], copies);
         if (!output)
             return false;
         part->outputs[i] = port_named(graph, "output", i, DIA_F32);
@@ -92,14 +92,14 @@ static bool build(const dia_planner *planner, const dia_excerpt *excerpt, draft 
     return graph->status == DIA_OK;
 }
 
-dia_status dia_model_of_excerpt(const dia_planner *planner, const dia_excerpt *excerpt, dia_model **made,
-                                dia_error *error) {
+dia_status dia_model_of_subnetwork(const dia_planner *planner, const dia_subnetwork *subnetwork, dia_model **made,
+                                   dia_error *error) {
     dia_model_options options = planner->model->options;
     options.on_warning = NULL;
     draft part = {dia_graph_new(options.allocator, error)};
     if (!part.graph)
         return DIA_ERROR_MEMORY;
-    if (build(planner, excerpt, &part))
+    if (build(planner, subnetwork, &part))
         return (*made = dia_model_from_graph(part.graph, part.inputs, part.outputs, &options, error)) ? DIA_OK
                                                                                                       : error->code;
     dia_status status = part.graph->status == DIA_ERROR_MEMORY

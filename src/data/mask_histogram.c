@@ -142,16 +142,16 @@ static bool add_value(dia_arena *arena, dia_value_list *list, int64_t value, con
 }
 
 /* Notes the colour of an index, and the index of a colour. */
-static void note_pairing(dia_census *census, const dia_occurrence *seen, dia_found_value *look,
+static void note_pairing(dia_mask_histogram *histogram, const dia_occurrence *seen, dia_found_value *look,
                          dia_found_value *number) {
-    census->has_palette = true;
-    census->colors_move |= look->sum.index >= 0 && look->sum.index != seen->index;
-    census->indices_change |= number->sum.index >= 0 && number->sum.value != seen->value;
+    histogram->has_palette = true;
+    histogram->colors_move |= look->sum.index >= 0 && look->sum.index != seen->index;
+    histogram->indices_change |= number->sum.index >= 0 && number->sum.value != seen->value;
     look->sum.index = number->sum.index = seen->index;
     number->sum.value = seen->value;
 }
 
-static void note_company(dia_census *census, const dia_occurrence *values, int count) {
+static void note_company(dia_mask_histogram *histogram, const dia_occurrence *values, int count) {
     bool has_white = false, has_zero = false, has_other = false;
     for (int i = 0; i < count; i++) {
         double number = values[i].index < 0 ? values[i].value : values[i].index;
@@ -159,36 +159,37 @@ static void note_company(dia_census *census, const dia_occurrence *values, int c
         has_zero |= number == 0;
         has_other |= number != UINT8_MAX && number != 0;
         for (int j = 0; values[i].index >= 0 && j < i; j++)
-            census->colors_repeat |= values[i].value == values[j].value;
+            histogram->colors_repeat |= values[i].value == values[j].value;
     }
-    census->has_plain_white |= has_white && has_zero && !has_other;
-    census->has_white_beside |= has_white && has_other;
+    histogram->has_plain_white |= has_white && has_zero && !has_other;
+    histogram->has_white_beside |= has_white && has_other;
 }
 
-bool dia_add_to_census(dia_arena *arena, dia_census *census, const dia_mask_count *count, const dia_occurrence *values,
-                       int64_t example) {
+bool dia_add_to_histogram(dia_arena *arena, dia_mask_histogram *histogram, const dia_mask_count *count,
+                          const dia_occurrence *values, int64_t example) {
     bool is_crisp = !count->is_lossy && count->value_count <= DIA_FEW_VALUES;
-    if (!is_crisp && census->crisp_masks == census->masks)
-        census->rich_example = example;
-    census->masks++;
-    census->crisp_masks += is_crisp;
-    census->pixels += count->pixels;
-    census->is_lossy |= count->is_lossy != 0;
-    census->is_fractional |= count->is_fractional != 0;
-    census->white = dia_max(census->white, UINT8_MAX);
-    note_company(census, values, (int)count->value_count);
+    if (!is_crisp && histogram->crisp_masks == histogram->masks)
+        histogram->rich_example = example;
+    histogram->masks++;
+    histogram->crisp_masks += is_crisp;
+    histogram->pixels += count->pixels;
+    histogram->is_lossy |= count->is_lossy != 0;
+    histogram->is_fractional |= count->is_fractional != 0;
+    histogram->white = dia_max(histogram->white, UINT8_MAX);
+    note_company(histogram, values, (int)count->value_count);
     for (const dia_occurrence *seen = values; seen < values + (int)count->value_count; seen++) {
         int64_t value = (int64_t)seen->value;
         dia_found_value *look, *number;
-        if (!add_value(arena, &census->looks, value, seen, example, &look) ||
-            !add_value(arena, &census->numbers, seen->index < 0 ? value : (int64_t)seen->index, seen, example, &number))
+        if (!add_value(arena, &histogram->looks, value, seen, example, &look) ||
+            !add_value(arena, &histogram->numbers, seen->index < 0 ? value : (int64_t)seen->index, seen, example,
+                       &number))
             return false;
         if (look)
             look->is_crisp |= is_crisp;
         if (look && number && seen->index >= 0)
-            note_pairing(census, seen, look, number);
+            note_pairing(histogram, seen, look, number);
         if (!dia_is_color(value) && value > UINT8_MAX)
-            census->white = UINT16_MAX;
+            histogram->white = UINT16_MAX;
     }
     return true;
 }

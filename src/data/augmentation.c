@@ -16,7 +16,7 @@ static bool can_move(const dia_dataset *self) {
     return can;
 }
 
-dia_status dia_check_effects(const dia_dataset *self, dia_error *error) {
+dia_status dia_check_augmentation(const dia_dataset *self, dia_error *error) {
     const dia_dataset_options *options = &self->options;
     const dia_column *input = dia_first_input(self);
     bool has_grid = self->lead || input->is_gridded, has_plane = can_move(self) && self->axis_count > 1;
@@ -82,7 +82,7 @@ static void choose_repeats(dia_dataset *self) {
         self->run_length--;
 }
 
-dia_status dia_settle_effects(dia_dataset *self, dia_error *error) {
+dia_status dia_settle_augmentation(dia_dataset *self, dia_error *error) {
     choose_plane(self);
     choose_repeats(self);
     const int *plane = self->plane;

@@ -1,4 +1,4 @@
-#include "common/sameness.h"
+#include "common/rank_checks.h"
 
 #include "common/message.h"
 #include "common/ports.h"
@@ -23,10 +23,10 @@ bool check_same_text(const char *what, const char *text, dia_error *error) {
     struct {
         unsigned long sum;
         char start[248];
-    } lead = {sum};
-    snprintf(lead.start, sizeof lead.start, "%s", text);
-    return follow_lead(&lead, sizeof lead, error) &&
-           together(lead.sum == sum || fail(error, "%s is %.247s, and %s on rank 0", what, text, lead.start), error);
+    } root = {sum};
+    snprintf(root.start, sizeof root.start, "%s", text);
+    return broadcast_from_root(&root, sizeof root, error) &&
+           ranks_agree(root.sum == sum || fail(error, "%s is %.247s, and %s on rank 0", what, text, root.start), error);
 }
 
 static bool is_among(const char *name, const char *const *names) {
@@ -83,7 +83,7 @@ bool check_same_model(dia_model *model, dia_error *error) {
     snprintf(sum, sizeof sum, "%08lx", file ? crc32_z(0, file->data, dia_tensor_bytes(file)) : 0);
     bool is_saved = file != NULL;
     dia_tensor_free(file);
-    return together(is_saved, error) && check_same_text("the model's checksum", sum, error);
+    return ranks_agree(is_saved, error) && check_same_text("the model's checksum", sum, error);
 }
 
 typedef enum aspect { OUTLINE, IDENTITY, CONTENT } aspect;
@@ -109,28 +109,29 @@ static bool sum_file(const char *path, const char *name, aspect which, unsigned 
     return true;
 }
 
-/* Sets `*stranger` to the first file in which this rank differs from the lead, or to NULL. */
-static bool find_stranger(const char *place, const listing *files, unsigned traits, aspect which, const char **stranger,
+/* Sets `*mismatch` to the first file in which this rank differs from the root, or to NULL. */
+static bool find_mismatch(const char *place, const listing *files, unsigned traits, aspect which, const char **mismatch,
                           dia_error *error) {
-    unsigned long *own = checked(calloc(2 * files->count + 1, sizeof *own)), *leads = own + files->count;
+    unsigned long *own = checked(calloc(2 * files->count + 1, sizeof *own)), *roots = own + files->count;
     bool ok = true;
     for (size_t i = 0; ok && i < files->count; i++) {
         const char *name = traits & SAME_NAMES ? files->paths[i] + strlen(place) : "";
         ok = sum_file(files->paths[i], name + strspn(name, "/"), which, &own[i], error);
-        leads[i] = own[i];
+        roots[i] = own[i];
     }
-    ok = together(ok, error) && follow_lead(leads, files->count * sizeof *leads, error);
-    *stranger = NULL;
-    for (size_t i = 0; ok && !*stranger && i < files->count; i++)
-        *stranger = own[i] != leads[i] ? files->paths[i] : NULL;
+    ok = ranks_agree(ok, error) && broadcast_from_root(roots, files->count * sizeof *roots, error);
+    *mismatch = NULL;
+    for (size_t i = 0; ok && !*mismatch && i < files->count; i++)
+        *mismatch = own[i] != roots[i] ? files->paths[i] : NULL;
     free(own);
     return ok;
 }
 
 static bool check_aspect(const char *place, const listing *files, unsigned traits, aspect which, dia_error *error) {
-    const char *stranger, *difference = which == CONTENT ? "content" : traits & SAME_NAMES ? "name or size" : "size";
-    return find_stranger(place, files, traits, which, &stranger, error) &&
-           together(!stranger || fail(error, "%s differs from rank 0's file in its %s", stranger, difference), error);
+    const char *mismatch, *difference = which == CONTENT ? "content" : traits & SAME_NAMES ? "name or size" : "size";
+    return find_mismatch(place, files, traits, which, &mismatch, error) &&
+           ranks_agree(!mismatch || fail(error, "%s differs from rank 0's file in its %s", mismatch, difference),
+                       error);
 }
 
 bool check_same_files(const char *place, const listing *files, unsigned traits, dia_error *error) {
@@ -143,7 +144,7 @@ bool check_same_files(const char *place, const listing *files, unsigned traits, 
     if (!ok || !(traits & SAME_CONTENT))
         return ok;
     const char *copy;
-    if (!find_stranger(place, files, traits, IDENTITY, &copy, error))
+    if (!find_mismatch(place, files, traits, IDENTITY, &copy, error))
         return false;
     double are_shared = !copy;
     return dia_ranks_reduce(launch.ranks, &are_shared, 1, DIA_COMBINE_MINIMUM, error) == DIA_OK &&

@@ -11,7 +11,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define FIRST_TERM "--seed"
+#define FIRST_NOTE "--seed"
 
 typedef struct agreement {
     dia_trainer *trainer;
@@ -20,7 +20,7 @@ typedef struct agreement {
     dia_error *error;
 } agreement;
 
-/* A message calls the term `name`. A checkpoint without a note of it began with `otherwise`, or if that is NULL with
+/* A message calls the setting `name`. A checkpoint without a note of it began with `otherwise`, or if that is NULL with
  * any value. */
 static DIA_PRINTF(5) void agree_on(agreement *self, const char *key, const char *name, const char *otherwise,
                                    const char *format, ...) {
@@ -149,8 +149,8 @@ static dia_status read_run(const dia_trainer *trainer, const dia_loop_options *o
 }
 
 static dia_status agree(dia_trainer *trainer, const run *asked, bool on_learning, dia_error *error) {
-    agreement self = {trainer, asked->loop.resume && dia_trainer_note(trainer, FIRST_TERM), DIA_OK, error};
-    agree_on(&self, FIRST_TERM, "`seed`", NULL, "%" PRId64, (int64_t)asked->dataset->options.seed);
+    agreement self = {trainer, asked->loop.resume && dia_trainer_note(trainer, FIRST_NOTE), DIA_OK, error};
+    agree_on(&self, FIRST_NOTE, "`seed`", NULL, "%" PRId64, (int64_t)asked->dataset->options.seed);
     agree_on_numbers(&self, asked->dataset, &asked->loop);
     agree_on_samples(&self, asked->dataset);
     agree_on_rule(&self);

@@ -1,5 +1,5 @@
-#ifndef CLI_TRAIN_SHELF_H
-#define CLI_TRAIN_SHELF_H
+#ifndef CLI_TRAIN_EXAMPLE_SET_H
+#define CLI_TRAIN_EXAMPLE_SET_H
 
 #include "formats/media.h"
 #include "formats/npy.h"
@@ -11,7 +11,7 @@ typedef struct slice {
 } slice;
 
 /* The examples that one folder, .npy file or other file holds for one input or target. */
-typedef struct shelf {
+typedef struct example_set {
     const char *place;
     size_t count;
     npy_file array;            /* If it is one. */
@@ -23,29 +23,29 @@ typedef struct shelf {
     slice *slices;             /* One for each example, if any file is cut into them. */
     struct open_stack *latest; /* The stack that was last read from. */
     bool has_scans;            /* Some of those stacks are NIfTI files. */
-} shelf;
+} example_set;
 
-static inline const char *path_of_example(const shelf *self, size_t index) {
+static inline const char *path_of_example(const example_set *self, size_t index) {
     return self->files.paths[self->slices ? self->slices[index].file : index];
 }
 
-bool open_shelf(const char *place, shelf *self, dia_error *error);
+bool open_example_set(const char *place, example_set *self, dia_error *error);
 
 /* Keeps the files whose names end in `suffix` before the extension if `has_it`, and otherwise the rest. */
-bool sift_shelf(shelf *self, const char *suffix, bool has_it, dia_error *error);
+bool filter_by_suffix(example_set *self, const char *suffix, bool has_it, dia_error *error);
 
-void shelf_free(shelf *self);
+void example_set_free(example_set *self);
 
 /* Whether both have the same examples: files of the same names, or else as many. */
-bool check_paired(const shelf *first, const shelf *second, dia_error *error);
+bool check_paired(const example_set *first, const example_set *second, dia_error *error);
 
 /* The names of its folders of classes, fit to print and to record. */
-listing class_names_of(const shelf *self);
+listing class_names_of(const example_set *self);
 
 /* Numbers the classes as `model` does, by the names of their folders. */
-bool adopt_classes(shelf *self, const shelf *model, dia_error *error);
+bool adopt_classes(example_set *self, const example_set *model, dia_error *error);
 
 /* A palette picture gives its indices if `is_mask`. Any number of threads may read at once. */
-bool read_example(const shelf *self, size_t index, bool is_mask, media *item, dia_error *error);
+bool read_example(const example_set *self, size_t index, bool is_mask, media *item, dia_error *error);
 
 #endif

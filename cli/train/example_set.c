@@ -1,4 +1,4 @@
-#include "train/shelf.h"
+#include "train/example_set.h"
 
 #include "common/message.h"
 #include "common/text.h"
@@ -46,30 +46,30 @@ static bool gather(const char *folder, listing *files, listing *folders, dia_err
     listing entries;
     if (!list_folder(folder, &entries, error))
         return false;
-    size_t start = files->count, strangers = 0;
-    const char *stranger = NULL;
+    size_t start = files->count, skipped_count = 0;
+    const char *skipped = NULL;
     for (size_t i = 0; i < entries.count; i++) {
         const char *path = entries.paths[i];
         bool is_nested = is_folder(path);
         if (is_nested ? folders != NULL : format_named(file_extension(path)) != NULL)
             append(is_nested ? folders : files, path);
-        else if (!strangers++)
-            stranger = path;
+        else if (!skipped_count++)
+            skipped = path;
     }
     bool is_empty = files->count == start && !(folders && folders->count);
     if (is_empty)
-        set_error(error, "%s holds no %s file%s%s", folder, format_extensions(), stranger ? ", only such as " : "",
-                  stranger ? file_name(stranger) : "");
-    else if (stranger)
-        print_line(stderr, "diabolo: warning: skipping %zu of the entries of %s, such as %s: not %s", strangers, folder,
-                   file_name(stranger), format_extensions());
+        set_error(error, "%s holds no %s file%s%s", folder, format_extensions(), skipped ? ", only such as " : "",
+                  skipped ? file_name(skipped) : "");
+    else if (skipped)
+        print_line(stderr, "diabolo: warning: skipping %zu of the entries of %s, such as %s: not %s", skipped_count,
+                   folder, file_name(skipped), format_extensions());
     listing_free(&entries);
     if (files->count > start)
         sort_by_stem(files->paths + start, files->count - start, 0);
     return !is_empty;
 }
 
-static bool gather_classes(shelf *self, dia_error *error) {
+static bool gather_classes(example_set *self, dia_error *error) {
     for (size_t label = 0; label < self->classes.count; label++) {
         size_t start = self->files.count;
         if (!gather(self->classes.paths[label], &self->files, NULL, error))
@@ -81,8 +81,8 @@ static bool gather_classes(shelf *self, dia_error *error) {
     return true;
 }
 
-bool open_shelf(const char *place, shelf *self, dia_error *error) {
-    *self = (shelf){place};
+bool open_example_set(const char *place, example_set *self, dia_error *error) {
+    *self = (example_set){place};
     const file_format *format = format_named(file_extension(place));
     if (is_file(place) && format && format->kind != MEDIA_TENSOR) {
         append(&self->files, place);
@@ -106,7 +106,7 @@ bool open_shelf(const char *place, shelf *self, dia_error *error) {
     return ok;
 }
 
-bool sift_shelf(shelf *self, const char *suffix, bool has_it, dia_error *error) {
+bool filter_by_suffix(example_set *self, const char *suffix, bool has_it, dia_error *error) {
     if (!self->files.count || self->labels || self->is_one_file)
         return fail(error, "--target-suffix needs a folder of files, and %s is none", self->place);
     size_t length = strlen(suffix), kept = 0;
@@ -124,7 +124,7 @@ bool sift_shelf(shelf *self, const char *suffix, bool has_it, dia_error *error) 
                         has_it ? "ends" : "does not end", suffix);
 }
 
-void shelf_free(shelf *self) {
+void example_set_free(example_set *self) {
     free_slices(self);
     close_npy(&self->array);
     listing_free(&self->files);
@@ -132,7 +132,7 @@ void shelf_free(shelf *self) {
     free(self->labels);
 }
 
-static bool check_distinct(const shelf *self, dia_error *error) {
+static bool check_distinct(const example_set *self, dia_error *error) {
     char **paths = self->files.paths;
     for (size_t i = 1; i < self->count; i++)
         if ((!self->labels || self->labels[i - 1] == self->labels[i]) &&
@@ -142,13 +142,13 @@ static bool check_distinct(const shelf *self, dia_error *error) {
     return true;
 }
 
-bool check_paired(const shelf *first, const shelf *second, dia_error *error) {
+bool check_paired(const example_set *first, const example_set *second, dia_error *error) {
     if (!first->files.count || !second->files.count || first->is_one_file || second->is_one_file)
         return first->count == second->count || fail(error, "%s holds %zu examples, and %s holds %zu", first->place,
                                                      first->count, second->place, second->count);
     if (!check_distinct(first, error) || !check_distinct(second, error))
         return false;
-    const shelf *sides[] = {first, second};
+    const example_set *sides[] = {first, second};
     size_t at[2] = {0}, unpaired = 0;
     while (at[0] < first->count || at[1] < second->count) {
         int order = at[0] == first->count    ? 1
@@ -170,7 +170,7 @@ bool check_paired(const shelf *first, const shelf *second, dia_error *error) {
                                         : "; if the targets' names have an ending, give it as --target-suffix");
 }
 
-listing class_names_of(const shelf *self) {
+listing class_names_of(const example_set *self) {
     listing names = {0};
     for (size_t i = 0; i < self->classes.count; i++) {
         append(&names, file_name(self->classes.paths[i]));
@@ -179,7 +179,7 @@ listing class_names_of(const shelf *self) {
     return names;
 }
 
-bool adopt_classes(shelf *self, const shelf *model, dia_error *error) {
+bool adopt_classes(example_set *self, const example_set *model, dia_error *error) {
     if (!self->labels)
         return fail(error, "%s holds no folders of classes, as %s does", self->place, model->place);
     for (size_t i = 0; i < self->count; i++) {
@@ -194,7 +194,7 @@ bool adopt_classes(shelf *self, const shelf *model, dia_error *error) {
     return true;
 }
 
-bool read_example(const shelf *self, size_t index, bool is_mask, media *item, dia_error *error) {
+bool read_example(const example_set *self, size_t index, bool is_mask, media *item, dia_error *error) {
     if (self->slices && self->slices[index].count)
         return read_slice(self, index, is_mask, item, error);
     if (self->files.count)

@@ -1,7 +1,7 @@
-#ifndef CLI_COMMON_SAMENESS_H
-#define CLI_COMMON_SAMENESS_H
+#ifndef CLI_COMMON_RANK_CHECKS_H
+#define CLI_COMMON_RANK_CHECKS_H
 
-/* Checks that every rank was given what the lead was. All ranks make each, and all get one answer. */
+/* Checks that every rank was given what the root was. All ranks make each, and all get one answer. */
 
 #include "common/files.h"
 
