@@ -116,7 +116,7 @@ dia_status dia_match_class_names(dia_dataset *self, dia_error *error) {
         return DIA_OK;
     if (!target || !target->classes || dia_is_pictured(target) || dia_tensor_count(&target->first) != 1)
         return dia_fail(error, DIA_ERROR_ARGUMENT,
-                        "named classes need one label for each example, and the loss bce, cross-entropy or dice");
+                        "named classes need one label for each example, and a loss for classes, such as cross-entropy");
     if (count == 1)
         return dia_fail(error, DIA_ERROR_ARGUMENT,
                         "the examples have only one class, \"%.200s\", so there is nothing to tell apart",

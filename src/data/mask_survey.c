@@ -186,7 +186,8 @@ static dia_status adopt(dia_dataset *self, dia_column *column, const dia_mask_re
         self->loss.kind = DIA_LOSS_CROSS_ENTROPY;
     const dia_mask_entry *ignored = dia_find_mask_label(table, DIA_IGNORED);
     if (ignored && !dia_loss_has_classes(self->loss.kind))
-        return dia_fail(error, DIA_ERROR_ARGUMENT, "ignoring %s in the masks needs the loss bce, cross-entropy or dice",
+        return dia_fail(error, DIA_ERROR_ARGUMENT,
+                        "ignoring %s in the masks needs a loss for classes, such as cross-entropy",
                         dia_mask_value_text(ignored->value).text);
     if (ignored && !self->loss.has_ignored_label) {
         self->loss.has_ignored_label = true;

@@ -155,9 +155,8 @@ static dia_status shape_picture_target(const dia_dataset *self, dia_column *colu
     if (is_mask ? channels > 1 && !dia_loss_has_classes(self->loss.kind)
                 : !dia_is_channel_count(channels) && !dia_holds_bands(column))
         return dia_fail(error, DIA_ERROR_SHAPE,
-                        "output \"%s\" has %" PRId64
-                        " channels, which need masks and the loss cross-entropy, bce, dice "
-                        "or focal, or else targets with as many bands",
+                        "output \"%s\" has %" PRId64 " channels, which need masks and a loss for classes, such as "
+                                                     "cross-entropy, or else targets with as many bands",
                         column->info->name, channels);
     if (is_mask)
         target.shape[column->class_axis] = 1;

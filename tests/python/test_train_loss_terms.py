@@ -254,7 +254,7 @@ def test_the_weights_of_a_loss_stay_fixed(rng):
         ("+".join(17 * ["l1"]), {}, "at most 16 terms"),
         ("l1+absent.onnx", {}, "absent.onnx"),
         (3, {}, "expected a text, a path or a model"),
-        ("l1+ssim", {"ignore_label": 1}, r"go with bce, cross-entropy, dice or focal, not with l1\+ssim"),
+        ("l1+ssim", {"ignore_label": 1}, r"for classes, such as cross-entropy, not with l1\+ssim"),
         ("l1", {"data_range": 1}, "goes with the loss ssim"),
         ("ssim", {"data_range": 0}, "data range is 0"),
         ("ssim", {"class_axis": 4}, "axis 4 cannot hold the channels"),

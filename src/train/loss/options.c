@@ -82,10 +82,11 @@ dia_status dia_read_loss_options(const dia_loss_options *given, dia_loss_options
         has_ssim |= options->sum->terms[i].kind == DIA_LOSS_SSIM;
     if (!dia_loss_has_classes(options->kind) &&
         (options->class_weight_count || options->has_ignored_label || (options->class_axis && !has_ssim)))
-        return dia_fail(error, DIA_ERROR_ARGUMENT,
-                        "a class axis, class weights and an ignored label go with bce, cross-entropy, dice or focal, "
-                        "not with %.200s",
-                        options->sum ? options->sum->text : dia_loss_name(options->kind));
+        return dia_fail(
+            error, DIA_ERROR_ARGUMENT,
+            "a class axis, class weights and an ignored label go with a loss for classes, such as cross-entropy, "
+            "not with %.200s",
+            options->sum ? options->sum->text : dia_loss_name(options->kind));
     if (!isnan(options->data_range) && !has_ssim)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "a data range goes with the loss ssim");
     if (options->data_range < 1e-12 || options->data_range > 1e12)
