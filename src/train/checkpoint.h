@@ -9,6 +9,21 @@ typedef dia_status dia_vetting(dia_trainer *trainer, bool keeps_roles, const voi
 dia_status dia_load_vetted(dia_trainer *trainer, const char *path, dia_vetting *vetting, const void *context,
                            dia_error *error);
 
+/* checkpoint.c */
+
+extern const char *const DIA_MOMENT_KEYS[2];
+enum { DIA_COUNTED_STEPS, DIA_COUNTED_PASSES, DIA_COUNTERS };
+
+/* The optimiser as a checkpoint names it. */
+const char *dia_checkpoint_rule(const dia_optimizer *optimizer);
+
+/* "KIND/NAME", or NULL without memory. */
+const char *dia_checkpoint_key(dia_arena *arena, const dia_trainer *trainer, const char *kind, int variable);
+
+/* Adds a trainer's state to `record`, or with `found` the part of it that a file says it has. */
+dia_status dia_describe_checkpoint(const dia_trainer *trainer, const dia_record *found, int version, int64_t *counters,
+                                   dia_record *record, dia_error *error);
+
 /* checkpoint_notes.c */
 
 /* Adds the format, the trainer's version and its notes to a record's metadata. */
