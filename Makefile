@@ -19,7 +19,7 @@
 #   make bench-gpu  checks and times gpu, gl and ONNX Runtime's WebGPU provider, on whatever adapter there is
 #   make web        the npm package and the page, in build/web; `make serve-web` also serves the page
 #   make test-web   the WebAssembly kernels, and the package and the page in Node and Chromium
-#   make bench-web  WebAssembly and WebGL in Chromium, beside onnxruntime-web
+#   make bench-web  WebAssembly, WebGPU and WebGL in Chromium, beside onnxruntime-web
 #   make docs       the C reference, in build/docs
 #   make dist       a .deb, a wheel and a source package, in dist
 #   make install    headers, libraries, the command and the manual, under PREFIX

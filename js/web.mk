@@ -15,11 +15,11 @@ MODULES := js/node_modules/.package-lock.json
 wasm: apt-build $(TOOLS)/emscripten/installed $(TOOLS)/binaryen/installed $(TOOLS)/protobuf-c/installed
 	export $(with_emscripten) && emcmake $(call configure,$(WEB)/wasm,-DDIABOLO_TESTS=ON \
 	    -DDIABOLO_PROTOBUF_C_SOURCE="$(abspath $(TOOLS))/protobuf-c") && \
-	    cmake --build $(WEB)/wasm --target simd relaxed
+	    cmake --build $(WEB)/wasm --target simd relaxed gpu
 
 web: wasm $(MODULES)
 	rm -rf js/dist && mkdir js/dist
-	cp $(foreach name,simd relaxed,$(WEB)/wasm/$(name).js $(WEB)/wasm/$(name).wasm) LICENSE js/dist
+	cp $(foreach name,simd relaxed gpu,$(WEB)/wasm/$(name).js $(WEB)/wasm/$(name).wasm) LICENSE js/dist
 	cp $(TOOLS)/protobuf-c/LICENSE js/dist/LICENSE.protobuf-c
 	cp $(TOOLS)/emscripten/lib/emscripten-*/LICENSE js/dist/LICENSE.emscripten
 	cp $(TOOLS)/emscripten/lib/emscripten-*/system/lib/libc/musl/COPYRIGHT js/dist/LICENSE.musl
@@ -32,6 +32,7 @@ serve-web: web
 test-web: apt-browser web
 	$(with_emscripten) cmake --build $(WEB)/wasm --target test_simd test_relaxed
 	$(call ctest,$(WEB)/wasm)
+	$(npm) run table -- --one-in 50
 	$(npm) test
 
 bench-web: apt-browser web

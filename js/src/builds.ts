@@ -24,16 +24,17 @@ function hasInstruction(opcode: number[], operands: number): boolean {
 const F32X4_ADD = [0xe4, 0x01];
 const F32X4_RELAXED_MADD = [0x85, 0x02];
 
-function choose(): [name: string, script: URL, code: URL] {
+function choose(isForGpu: boolean): [name: string, script: URL, code: URL] {
   if (typeof WebAssembly !== 'object' || !hasInstruction(F32X4_ADD, 2))
     throw new DiaboloError('unsupported', 'diabolo needs WebAssembly with SIMD, which this browser lacks');
+  if (isForGpu) return ['SIMD', new URL('./gpu.js', import.meta.url), new URL('./gpu.wasm', import.meta.url)];
   return hasInstruction(F32X4_RELAXED_MADD, 3)
     ? ['relaxed SIMD', new URL('./relaxed.js', import.meta.url), new URL('./relaxed.wasm', import.meta.url)]
     : ['SIMD', new URL('./simd.js', import.meta.url), new URL('./simd.wasm', import.meta.url)];
 }
 
-async function compile(): Promise<Build> {
-  const [name, script, code] = choose();
+async function compile(isForGpu: boolean): Promise<Build> {
+  const [name, script, code] = choose(isForGpu);
   const bytes = await readBytes(code);
   try {
     return { name, script: script.href, module: await WebAssembly.compile(bytes) };
@@ -42,12 +43,13 @@ async function compile(): Promise<Build> {
   }
 }
 
-let compiled: Promise<Build> | undefined;
+const compiled: { gpu?: Promise<Build>; cpu?: Promise<Build> } = {};
 
-/** All models share one module, and so the browser's optimised code. A failure is not remembered. */
-export function compiledBuild(): Promise<Build> {
-  return (compiled ??= compile().catch((thrown: unknown) => {
-    compiled = undefined;
+/** Models share a module, and so the browser's optimised code. Those on "gpu" have theirs. A failure is not remembered. */
+export function compiledBuild(isForGpu: boolean): Promise<Build> {
+  const kind = isForGpu ? 'gpu' : 'cpu';
+  return (compiled[kind] ??= compile(isForGpu).catch((thrown: unknown) => {
+    compiled[kind] = undefined;
     throw thrown;
   }));
 }

@@ -160,7 +160,7 @@ export async function load(source: ModelSource, options: LoadOptions = {}): Prom
     ...others
   } = options;
   checkThreads(threads);
-  const [bytes, build] = await Promise.all([bytesOf(source), compiledBuild()]);
+  const [bytes, build] = await Promise.all([bytesOf(source), compiledBuild(options.backend === 'gpu')]);
   const connection = new Connection(onWarning);
   try {
     await connection.call('start', [build, threads]);

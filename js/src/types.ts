@@ -162,6 +162,8 @@ export interface ImageOptions {
   rgba?: boolean;
   /** Three or four output channels are class scores, not colour. */
   palette?: boolean;
+  /** The outputs are measurements, such as a flow field, so `imageOutputs` gives them as tensors. */
+  values?: boolean;
   /** The largest side of a tile. Default: 512. */
   tile?: number;
   /** Pixels to discard at a tile's inner edges. Default: as far as the model sees. */

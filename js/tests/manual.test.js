@@ -19,6 +19,7 @@ const EFFECTS = [
   ['[y.shape, context.getImageData(0, 0, 1, 1).data[3]]', [[1, 3, 256, 256], 255]],
   ['[isBetter, after > before, onnxBytes.length > 1000]', [true, true, true]],
   ['[losses.length, losses.at(-1) < losses[0], onnxBytes.length > 1000]', [500, true, true]],
+  ['[adapter.isSoftware, model.backend, isBetter]', [true, 'cpu', true]],
 ];
 
 const examples = readFileSync(`${ROOT}/docs/browser.md`, 'utf8').match(/(?<=^```js\n).*?(?=^```)/gms);

@@ -63,7 +63,7 @@ test('each .wasm is at most 1.4 MB', (t) => {
   t.diagnostic(`${sizes.join(' and ')} bytes`);
   assert.deepEqual(
     sizes.map((size) => size <= 1.4e6),
-    [true, true],
+    [true, true, true],
   );
 });
 

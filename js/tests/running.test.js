@@ -269,3 +269,13 @@ test('a call takes its inputs as they are, and disposing waits for it', async ()
   assert.deepEqual((await running).y.data, Float32Array.of(3, 2, 1));
   await Promise.all([disposing, model.dispose()]);
 });
+
+test('a model that records its outputs as values gives a tensor, and paints nothing', async () => {
+  const model = await load(mixer(SWAP, { metadata: [{ key: 'diabolo.values', value: 'true' }] }));
+  const picture = { width: 2, height: 1, channels: 3, data: Uint8Array.of(255, 0, 0, 0, 0, 255) };
+  const { y } = await model.imageOutputs(picture);
+  assert.deepEqual(y.shape, [1, 3, 1, 2]);
+  assert.deepEqual(Array.from(y.data, Math.round), [0, 1, 0, 0, 1, 0]);
+  await assert.rejects(model.runImage(picture), { code: 'type', message: /imageValues/ });
+  await model.dispose();
+});

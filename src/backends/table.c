@@ -13,7 +13,7 @@ static const dia_backend *const BACKENDS[] = {&dia_cpu_backend,
 #ifdef DIA_HAS_WEBGPU
                                               &dia_gpu_backend,
 #endif
-#if DIA_HAS_GPU
+#if DIA_HAS_GPU && !defined(DIA_LACKS_GL)
                                               &dia_gl_backend,
 #endif
                                               &dia_reference_backend};

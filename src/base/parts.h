@@ -17,4 +17,13 @@
 
 #define DIA_WITHOUT_TRAINING "this build has no gradients: configure it with DIABOLO_TRAINING on"
 
+/* What a build's callers can ask for. The JavaScript package, the only caller of WebAssembly's, has no ranks or layers,
+ * and its examples all begin with a picture. Conditions that begin with these constants let the compiler drop the rest.
+ */
+#ifdef __EMSCRIPTEN__
+enum { DIA_TAKES_RANKS = 0, DIA_TAKES_LAYERS = 0, DIA_TAKES_ARRAYS = 0 };
+#else
+enum { DIA_TAKES_RANKS = 1, DIA_TAKES_LAYERS = 1, DIA_TAKES_ARRAYS = 1 };
+#endif
+
 #endif

@@ -32,7 +32,7 @@ dia_tensor dia_item_grid(const dia_dataset *self, const dia_column *column, cons
     if (dia_is_pictured(column))
         return dia_picture_grid(item);
     dia_tensor view = *item, grid = {item->data, item->dtype, 4, {1, 1, 1, 1}};
-    if (!column->is_gridded) {
+    if (!dia_is_gridded(column)) {
         dia_tensor sample = dia_tensor_dense(item->dtype, column->batch.rank, column->batch.shape, item->data);
         return dia_sample_grid(column, &sample, 0);
     }
@@ -75,9 +75,9 @@ dia_tensor dia_sample_grid(const dia_column *column, const dia_tensor *batch, in
 
 void dia_example_size(const dia_dataset *self, const dia_item *items, int64_t size[DIA_GRID_AXES]) {
     size[DIA_Y] = size[DIA_X] = size[DIA_Z] = 1;
-    if (self->lead) {
+    if (dia_has_lead(self)) {
         dia_input_size(self, items, size);
-    } else if (self->first_array->is_gridded) {
+    } else if (dia_is_gridded(self->first_array)) {
         dia_tensor grid = dia_item_grid(self, self->first_array, dia_item_of(self, items, self->first_array)->tensor);
         for (int axis = 0; grid.rank && axis < DIA_GRID_AXES; axis++)
             size[axis] = grid.shape[axis];
@@ -156,9 +156,9 @@ void dia_place_window(const dia_column *column, const dia_tensor *grid, const in
 bool dia_is_scaled(const dia_dataset *self, const dia_column *column) {
     const dia_image_options *image = &self->image;
     if (column->is_target)
-        return column == self->first_target && column->is_gridded && !column->classes && image->raw &&
+        return column == self->first_target && dia_is_gridded(column) && !column->classes && image->raw &&
                image->denormalize;
-    return (column == self->first_array || column->is_gridded) &&
+    return (column == self->first_array || dia_is_gridded(column)) &&
            (image->raw || self->first_array->source.kind == DIA_SOURCE_VOLUME);
 }
 
@@ -197,7 +197,7 @@ static void fill_window(const dia_dataset *self, const dia_column *column, const
 void dia_fill_array(const dia_dataset *self, const dia_column *column, const dia_item *items, const dia_draw *draw,
                     const int64_t *window, dia_tensor to) {
     const dia_tensor *item = dia_item_of(self, items, column)->tensor;
-    if (column->is_gridded) {
+    if (dia_is_gridded(column)) {
         fill_window(self, column, items, draw, window, to);
     } else if (dia_is_scaled(self, column)) {
         dia_tensor from = dia_item_grid(self, column, item);

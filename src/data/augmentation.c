@@ -9,9 +9,9 @@ enum { LONGEST_RUN = 8, LONGEST_EPOCH = 512 };
 
 /* A class is the same in a mirror, as far as the caller says so. No other tensor can follow. */
 static bool can_move(const dia_dataset *self) {
-    bool can = self->lead || self->first_array->is_gridded;
+    bool can = dia_has_lead(self) || dia_is_gridded(self->first_array);
     for (const dia_column *column = self->columns; column < self->columns + self->column_count; column++)
-        can &= !column->is_target || dia_is_pictured(column) || column->is_gridded ||
+        can &= !column->is_target || dia_is_pictured(column) || dia_is_gridded(column) ||
                dia_tensor_count(&column->output) == column->classes;
     return can;
 }
@@ -19,7 +19,7 @@ static bool can_move(const dia_dataset *self) {
 dia_status dia_check_augmentation(const dia_dataset *self, dia_error *error) {
     const dia_dataset_options *options = &self->options;
     const dia_column *input = dia_first_input(self);
-    bool has_grid = self->lead || input->is_gridded, has_plane = can_move(self) && self->axis_count > 1;
+    bool has_grid = dia_has_lead(self) || dia_is_gridded(input), has_plane = can_move(self) && self->axis_count > 1;
     bool has_masks = false;
     for (size_t i = 0; i < self->column_count; i++)
         has_masks |= self->columns[i].reading.table.count > 0;
@@ -98,8 +98,9 @@ dia_status dia_settle_augmentation(dia_dataset *self, dia_error *error) {
             return dia_fail(error, DIA_ERROR_ARGUMENT,
                             "`turns` needs outputs that scale both axes alike, and \"%s\" does not",
                             column->info->name);
-        if (column->classes && (column->is_gridded ? dia_crops_arrays(self) : column->source.kind == DIA_SOURCE_MASK))
-            needs_label |= column->is_gridded || dia_warps(&self->options);
+        if (column->classes &&
+            (dia_is_gridded(column) ? dia_crops_arrays(self) : column->source.kind == DIA_SOURCE_MASK))
+            needs_label |= dia_is_gridded(column) || dia_warps(&self->options);
     }
     if (needs_label && !self->loss.has_ignored_label) {
         self->loss.has_ignored_label = true;

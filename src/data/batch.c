@@ -12,7 +12,7 @@ static dia_status fill_sample(const dia_dataset *self, const dia_item *items, di
     for (const dia_column *column = self->columns; column < self->columns + self->column_count; column++)
         if (!dia_is_pictured(column))
             dia_fill_array(self, column, items, &draw, self->window, dia_batch_grid(column, slot));
-    return self->lead ? dia_fill_pictures(self, items, &draw, slot, error) : DIA_OK;
+    return dia_has_lead(self) ? dia_fill_pictures(self, items, &draw, slot, error) : DIA_OK;
 }
 
 const dia_item *dia_held_example(const dia_dataset *self, int64_t example) {

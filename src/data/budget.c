@@ -26,7 +26,7 @@ static double weight_bytes(const dia_trainer *trainer, bool of_changing) {
 /* The batch, and the examples that are being read, queued or scored. */
 static double data_bytes(const dia_dataset *self, int64_t batch_size) {
     int64_t reading = dia_min(dia_pool_threads(self->pool), batch_size);
-    int64_t held = self->lead ? dia_max(reading, SCORED_PICTURE_COPIES)
+    int64_t held = dia_has_lead(self) ? dia_max(reading, SCORED_PICTURE_COPIES)
                    : dia_crops_arrays(self)
                        ? dia_min(DIA_QUEUED + dia_clamp(batch_size - DIA_QUEUED, 1, reading), self->count + 1)
                        : reading + 1;

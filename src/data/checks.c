@@ -81,7 +81,7 @@ static dia_status renumber(const dia_dataset *self, dia_item *item, dia_error *e
 
 static dia_status check_tensor(const dia_dataset *self, const dia_column *column, dia_item *items, dia_error *error) {
     dia_item *item = &items[column - self->columns];
-    if (column->is_gridded)
+    if (dia_is_gridded(column))
         DIA_TRY(dia_check_grid(self, column, items, error));
     else if (!dia_same_shape(item->tensor, &column->first))
         return dia_fail(error, DIA_ERROR_SHAPE, "its shape is %s, and the first example's is %s%s%s",

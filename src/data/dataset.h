@@ -1,6 +1,7 @@
 #ifndef DIA_DATA_DATASET_H
 #define DIA_DATA_DATASET_H
 
+#include "base/parts.h"
 #include "base/random.h"
 #include "data/mask.h"
 #include "data/warp.h"
@@ -119,6 +120,14 @@ struct dia_dataset {
     dia_named_tensor *named;
 };
 
+static inline bool dia_has_lead(const dia_dataset *self) {
+    return !DIA_TAKES_ARRAYS || self->lead;
+}
+
+static inline bool dia_is_gridded(const dia_column *column) {
+    return DIA_TAKES_ARRAYS && column->is_gridded;
+}
+
 static inline bool dia_is_pictured(const dia_column *column) {
     return column->source.kind == DIA_SOURCE_PICTURE || column->source.kind == DIA_SOURCE_MASK;
 }
@@ -156,11 +165,11 @@ static inline bool dia_learns_measurements(const dia_dataset *self) {
 }
 
 static inline const dia_column *dia_first_input(const dia_dataset *self) {
-    return self->lead ? self->lead : self->first_array;
+    return dia_has_lead(self) ? self->lead : self->first_array;
 }
 
 static inline bool dia_crops_arrays(const dia_dataset *self) {
-    return !self->lead && self->framing == DIA_CROPPED;
+    return !dia_has_lead(self) && self->framing == DIA_CROPPED;
 }
 
 /* The axis of a grid that is size number `index` of an example. */
@@ -169,7 +178,7 @@ static inline int dia_grid_axis(const dia_dataset *self, int index) {
 }
 
 static inline int64_t dia_window_side(const dia_dataset *self, int axis) {
-    return !self->lead ? self->window[axis] : axis == DIA_Z ? 1 : self->info.window[axis];
+    return !dia_has_lead(self) ? self->window[axis] : axis == DIA_Z ? 1 : self->info.window[axis];
 }
 
 static inline int64_t dia_asked_side(const dia_dataset_options *options, int axis) {

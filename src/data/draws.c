@@ -86,10 +86,10 @@ static dia_draw draw_training(const dia_dataset *self, int64_t epoch, int64_t sa
 static dia_draw draw_validation(const dia_dataset *self, int64_t sample) {
     int64_t held_out = self->options.validation_count, cells = self->info.samples[DIA_SPLIT_VALIDATION] / held_out;
     /* The first pictures differ, for a preview. Other examples are read once for all their windows. */
-    int64_t index = self->lead ? sample % held_out : sample / cells, cell[DIA_GRID_AXES];
+    int64_t index = dia_has_lead(self) ? sample % held_out : sample / cells, cell[DIA_GRID_AXES];
     dia_draw draw = {dia_listed_example(self, self->count - held_out + index), .zoom = 1, .gain = 1,
                      .noise = dia_random_branch(stream_of(self, VALIDATION_STREAM, 0), (uint64_t)sample)};
-    dia_unravel(self->lead ? sample / held_out : sample % cells, self->grid, DIA_GRID_AXES, cell);
+    dia_unravel(dia_has_lead(self) ? sample / held_out : sample % cells, self->grid, DIA_GRID_AXES, cell);
     for (int axis = 0; axis < DIA_GRID_AXES; axis++)
         draw.place[axis] = self->grid[axis] > 1 ? (double)cell[axis] / (double)(self->grid[axis] - 1) : 0.5;
     return draw;

@@ -52,7 +52,8 @@ static int64_t probe_offset(const dia_tensor *grid, int64_t example, int64_t pro
 }
 
 static bool may_resemble(const dia_column *column) {
-    return column->is_target && !column->classes && (column->is_gridded || column->source.kind == DIA_SOURCE_PICTURE);
+    return column->is_target && !column->classes &&
+           (dia_is_gridded(column) || column->source.kind == DIA_SOURCE_PICTURE);
 }
 
 static void add_likeness(const dia_tensor *input, const dia_tensor *target, int64_t example, double *sums) {
@@ -94,7 +95,7 @@ static dia_status probe_levels(const dia_dataset *self, const dia_tensor *grid, 
     for (int64_t probe = 0; probe < probes; probe++)
         for (int64_t c = 0, at = probe_offset(grid, example, probe); c < channels; c++)
             dia_set_real(&probed, probe * channels + c, dia_get_real(grid, at + c * grid->strides[DIA_GRID_C]));
-    if (self->lead)
+    if (dia_has_lead(self))
         DIA_TRY(probe_picture(self, arena, &probed, error));
     channels = probed.shape[DIA_C];
     for (int64_t i = 0, width = probe_width(self); i < probes * width; i++)
@@ -215,7 +216,7 @@ dia_status dia_settle_levels(dia_dataset *self, dia_error *error) {
             self->image.denormalize = column->resembles && of_target < WIDEST_RATIO * of_input &&
                                       of_input < WIDEST_RATIO * of_target &&
                                       column->output.shape[column->class_axis] == input_channels(self) &&
-                                      (!self->lead || column->first.dtype == first->first.dtype);
+                                      (!dia_has_lead(self) || column->first.dtype == first->first.dtype);
     }
     return self->options.normalises ? normalise(self, error) : DIA_OK;
 }

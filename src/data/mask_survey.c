@@ -38,7 +38,7 @@ static int64_t given_channels(const dia_dataset *self, const dia_column *column)
 /* The channels of the output, or 0 for a tensor that does not have one value for each of its pixels. */
 static int64_t channels_of(const dia_dataset *self, const dia_column *column) {
     const dia_tensor *output = &column->output;
-    if (column->is_gridded)
+    if (dia_is_gridded(column))
         return self->axis_count > 1 && column->axes[DIA_GRID_C] && given_channels(self, column) == 1 ? column->channels
                                                                                                      : 0;
     if (dia_is_pictured(column))
@@ -57,7 +57,7 @@ static int64_t channels_of(const dia_dataset *self, const dia_column *column) {
 /* The channels of a tensor that has a plane for each, and so may be one-hot; or 0. */
 static int64_t planes_of(const dia_dataset *self, const dia_column *column) {
     const dia_tensor *output = &column->output;
-    if (column->is_gridded)
+    if (dia_is_gridded(column))
         return self->axis_count > 1 ? given_channels(self, column) : 0;
     if (dia_is_pictured(column) || channels_of(self, column) || output->rank != 4 || !column->first.rank ||
         dia_tensor_count(output) != dia_tensor_count(&column->first))
@@ -107,7 +107,7 @@ static dia_status count_example(dia_dataset *self, const void *context, int64_t 
     dia_status status = dia_read_item(self, pass->column, pass->first + index, true, &item, error);
     /* A tensor of another shape is refused when the examples are checked. */
     if (status == DIA_OK && (dia_is_pictured(pass->column) || dia_same_shape(item.tensor, &pass->column->first) ||
-                             (pass->column->is_gridded && dia_item_grid(self, pass->column, item.tensor).rank))) {
+                             (dia_is_gridded(pass->column) && dia_item_grid(self, pass->column, item.tensor).rank))) {
         dia_tensor view = dia_mask_view(pass->column, item.tensor);
         dia_occurrence *values;
         if (dia_count_mask(&arena, &view, item.format, &pass->counts[index], &values))

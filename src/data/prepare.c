@@ -182,7 +182,7 @@ static dia_status start_survey(dia_dataset *self, dia_image_session *planner, su
 static dia_status conclude(dia_dataset *self, dia_image_session *planner, dia_error *error) {
     for (int axis = 0; axis < DIA_GRID_AXES; axis++)
         self->mean_size[axis] /= (double)self->count;
-    if (self->lead ? self->framing == DIA_CROPPED : self->first_array->is_gridded)
+    if (dia_has_lead(self) ? self->framing == DIA_CROPPED : dia_is_gridded(self->first_array))
         DIA_TRY(about_free_shapes(self, dia_choose_crop(self, planner, error), error));
     dia_dataset_info *info = &self->info;
     info->is_cropped = self->framing == DIA_CROPPED;

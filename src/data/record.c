@@ -31,7 +31,7 @@ static dia_tensor planned_shape(const dia_dataset *self, const dia_image_session
 
 static void free_sizes(dia_dataset *self, const dia_column *column) {
     dia_tensor *shape = &self->shapes[column->port + (column->is_target ? dia_model_input_count(self->model) : 0)];
-    for (int axis = 0; column->is_gridded && axis < DIA_GRID_AXES; axis++)
+    for (int axis = 0; dia_is_gridded(column) && axis < DIA_GRID_AXES; axis++)
         shape->shape[column->axes[axis]] = DIA_FREE;
 }
 
@@ -39,7 +39,7 @@ dia_status dia_find_trained_shapes(dia_dataset *self, dia_image_session *planner
     size_t ports = dia_model_input_count(self->model) + dia_model_output_count(self->model);
     for (size_t port = 0; port < ports; port++)
         self->shapes[port] = planned_shape(self, planner, port);
-    if (!self->lead) {
+    if (!dia_has_lead(self)) {
         for (size_t i = 0; dia_crops_arrays(self) && self->is_free && i < self->column_count; i++)
             free_sizes(self, &self->columns[i]);
         return DIA_OK;
@@ -116,7 +116,7 @@ dia_status dia_settle_image_options(dia_dataset *self, const dia_image_session *
     } else if (target && !target->classes) {
         image->logits = false;
     }
-    return self->lead ? settle_size(self, planner, error) : DIA_OK;
+    return dia_has_lead(self) ? settle_size(self, planner, error) : DIA_OK;
 }
 
 /* Writes each picture option that differs from what the model says already. The scale of an output that learned

@@ -28,9 +28,9 @@ dia_status dia_open_scorer(dia_scorer *self, const dia_validator *validator, flo
     const dia_dataset *dataset = validator->dataset;
     *self = (dia_scorer){dataset, .threshold = threshold};
     DIA_TRY(reload(self, error));
-    if (dia_crops_arrays(dataset) && dataset->first_target->is_gridded)
+    if (dia_crops_arrays(dataset) && dia_is_gridded(dataset->first_target))
         return dia_open_volume_scorer(self, validator, error);
-    if (!dataset->lead)
+    if (!dia_has_lead(dataset))
         return (self->tensors = dia_session_new(self->model, error)) ? DIA_OK : error->code;
     dia_image_options clipping = dataset->image;
     clipping.clip = true;
@@ -49,7 +49,8 @@ dia_status dia_open_scorer(dia_scorer *self, const dia_validator *validator, flo
 
 void dia_close_scorer(dia_scorer *self) {
     dia_image_session_free(self->pictures);
-    dia_volume_session_free(self->volumes);
+    if (DIA_TAKES_ARRAYS)
+        dia_volume_session_free(self->volumes);
     dia_session_free(self->tensors);
     dia_model_free(self->model);
 }
@@ -167,15 +168,15 @@ static dia_status score_items(const dia_scorer *self, const dia_item *items, int
                               dia_error *error) {
     const dia_dataset *dataset = self->dataset;
     dia_arena arena = dia_arena_make(&dataset->arena.allocator);
-    dia_status status =
-        self->pictures ? run(self, items, example, &arena, error) : dia_run_arrays(self, items, &arena, sums, error);
+    dia_status status = dia_has_lead(dataset) ? run(self, items, example, &arena, error)
+                                              : dia_run_arrays(self, items, &arena, sums, error);
     if (status == DIA_OK && !self->volumes)
         status = dia_is_pictured(dataset->first_target) ? compare_pictures(self, items, example, &arena, sums, error)
                                                         : compare_values(self, items, &arena, sums, error);
     dia_arena_clear(&arena);
     if (status != DIA_OK)
         dia_error_prefix(error, "scoring %s",
-                         dia_name_example(dataset->lead ? dataset->lead : dataset->columns, example).text);
+                         dia_name_example(dia_has_lead(dataset) ? dataset->lead : dataset->columns, example).text);
     return status;
 }
 

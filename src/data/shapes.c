@@ -53,7 +53,7 @@ static dia_status bind_tensor(const dia_dataset *self, dia_column *column, dia_i
         return dia_fail(error, DIA_ERROR_TYPE, "its type is %s, and input \"%s\" takes %s",
                         dia_dtype_name(column->first.dtype), info->name, dia_dtype_name(info->dtype));
     dia_tensor bound;
-    if (column->is_gridded)
+    if (dia_is_gridded(column))
         bound = dia_windowed_input(column, self->window);
     else
         DIA_TRY(dia_plain_input(column, &bound, error));
@@ -156,7 +156,7 @@ static dia_status shape_picture_target(const dia_dataset *self, dia_column *colu
                 : !dia_is_channel_count(channels) && !dia_holds_bands(column))
         return dia_fail(error, DIA_ERROR_SHAPE,
                         "output \"%s\" has %" PRId64 " channels, which need masks and a loss for classes, such as "
-                                                     "cross-entropy, or else targets with as many bands",
+                        "cross-entropy, or else targets with as many bands",
                         column->info->name, channels);
     if (is_mask)
         target.shape[column->class_axis] = 1;
@@ -261,7 +261,7 @@ static void note_first(dia_dataset *self, dia_column *column, const dia_tensor *
     column->first = dia_tensor_dense(example->dtype, example->rank, example->shape, NULL);
     for (int axis = 0; axis < DIA_GRID_AXES; axis++)
         column->scaling[axis] = (dia_scaling){1, 1};
-    if (!self->lead && !column->is_target && column->port == 0)
+    if (!dia_has_lead(self) && !column->is_target && column->port == 0)
         self->first_array = column;
     dia_source_kind kind = column->source.kind;
     bool is_labels = kind == DIA_SOURCE_MASK || (kind == DIA_SOURCE_TENSOR && !dia_is_float(example->dtype));
@@ -275,11 +275,11 @@ dia_status dia_find_window(dia_dataset *self, dia_image_session *planner, const 
     self->grain = self->shrink[DIA_Y] = self->shrink[DIA_X] = 1;
     for (int axis = 0; axis < DIA_GRID_AXES; axis++)
         self->grid[axis] = self->grains[axis] = self->window[axis] = 1;
-    if (!self->lead)
+    if (!dia_has_lead(self))
         DIA_TRY(dia_find_grids(self, error));
     for (dia_column *column = self->columns; column < self->columns + self->column_count; column++)
         DIA_TRY(bind_column(self, column, planner, dia_item_of(self, items, column)->tensor, error));
-    if (!self->lead) {
+    if (!dia_has_lead(self)) {
         DIA_TRY(dia_session_plan(planner->session, error));
         return shape_columns(self, planner, error);
     }
@@ -310,9 +310,9 @@ dia_status dia_shape_targets(dia_dataset *self, const dia_image_session *planner
     for (dia_column *column = self->columns; column < self->columns + self->column_count; column++) {
         if (!column->is_target)
             continue;
-        DIA_TRY(dia_is_pictured(column) ? shape_picture_target(self, column, error)
-                : column->is_gridded    ? shape_gridded_target(self, column, error)
-                                        : shape_tensor_target(self, column, error));
+        DIA_TRY(dia_is_pictured(column)  ? shape_picture_target(self, column, error)
+                : dia_is_gridded(column) ? shape_gridded_target(self, column, error)
+                                         : shape_tensor_target(self, column, error));
         column->classes = dia_loss_has_classes(self->loss.kind) ? column->output.shape[column->class_axis] : 0;
     }
     self->gives_picture = gives_picture(self, planner);
@@ -332,7 +332,7 @@ static dia_status plan_arrays(dia_dataset *self, dia_image_session *planner, dia
 }
 
 dia_status dia_choose_crop(dia_dataset *self, dia_image_session *planner, dia_error *error) {
-    if (!self->lead)
+    if (!dia_has_lead(self))
         return plan_arrays(self, planner, error);
     const dia_geometry *geometry = &planner->geometry;
     int64_t wanted[2];

@@ -27,8 +27,8 @@ void dia_count_classes(const dia_dataset *self, const dia_column *column, const 
     const dia_tensor *labels = item->tensor, *batch = &column->batch;
     bool is_mask = dia_is_mask(column);
     int64_t given = dia_given_classes(column);
-    int64_t inner = column->is_gridded ? dia_item_grid(self, column, labels).strides[DIA_GRID_C]
-                                       : dia_shape_product(batch, column->class_axis + 1, batch->rank);
+    int64_t inner = dia_is_gridded(column) ? dia_item_grid(self, column, labels).strides[DIA_GRID_C]
+                                           : dia_shape_product(batch, column->class_axis + 1, batch->rank);
     for (int64_t i = 0, count = dia_tensor_count(labels); i < count; i++) {
         double label = is_mask ? dia_label_at(self, labels, i) : dia_get_real(labels, i);
         if (given == 1)

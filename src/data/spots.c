@@ -11,7 +11,7 @@ static const double RARE_SHARE = 0.1, USUAL_OVERSAMPLING = 1.0 / 3;
 static bool can_seek(const dia_dataset *self) {
     const dia_column *target = self->first_target;
     return target && target->classes && dia_given_classes(target) == 1 &&
-           (target->is_gridded || (target->source.kind == DIA_SOURCE_MASK && self->framing == DIA_CROPPED));
+           (dia_is_gridded(target) || (target->source.kind == DIA_SOURCE_MASK && self->framing == DIA_CROPPED));
 }
 
 /* Or -1 if it is ignored. */

@@ -98,7 +98,7 @@ static bool has_one_sample(const dia_trainer *trainer) {
 }
 
 dia_status dia_gather_shards(dia_trainer *trainer, dia_tape *tape, dia_status status, dia_error *error) {
-    if (!trainer->ranks)
+    if (!dia_if_several(trainer->ranks))
         return status;
     status = gather_shards(trainer, tape, status, error);
     /* Only now is it known whether a BatchNorm may see just one value to a channel. */
@@ -183,7 +183,7 @@ static void move_statistics(dia_tape *tape, double *triple, bool goes_out) {
 /* Synchronised statistics are equal already, and merging them only tells the ranks that were idle. Local ones
  * become the whole batch's, so that every rank keeps the same model. */
 dia_status dia_merge_results(dia_tape *tape, dia_status status, dia_error *error) {
-    dia_ranks *ranks = tape->trainer->ranks;
+    dia_ranks *ranks = dia_if_several(tape->trainer->ranks);
     if (!ranks)
         return status;
     size_t count = (size_t)result_triples(tape) * TRIPLE;

@@ -42,11 +42,11 @@ void dia_ranks_free(dia_ranks *ranks) {
 }
 
 int dia_ranks_index(const dia_ranks *ranks) {
-    return ranks ? ranks->transport.index : 0;
+    return DIA_TAKES_RANKS && ranks ? ranks->transport.index : 0;
 }
 
 int dia_ranks_count(const dia_ranks *ranks) {
-    return ranks ? ranks->transport.count : 1;
+    return DIA_TAKES_RANKS && ranks ? ranks->transport.count : 1;
 }
 
 int64_t dia_ranks_share(const dia_ranks *ranks, int64_t total, int64_t *first) {

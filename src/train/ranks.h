@@ -5,12 +5,13 @@
  * agreement tells the others. */
 
 #include "base/error.h"
+#include "base/parts.h"
 
 #include <diabolo/ranks.h>
 
 /* `ranks` if there are several, and otherwise NULL. */
 static inline dia_ranks *dia_if_several(dia_ranks *ranks) {
-    return dia_ranks_count(ranks) > 1 ? ranks : NULL;
+    return DIA_TAKES_RANKS && dia_ranks_count(ranks) > 1 ? ranks : NULL;
 }
 
 /* As dia_ranks_agree(), but the failure with the least `progress` comes first, since it may have caused the others. */

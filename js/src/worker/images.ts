@@ -57,6 +57,8 @@ export function imageOptions(): ImageOptions {
   return Object.fromEntries(entries);
 }
 
+const givesValues = ({ values }: ImageOptions): boolean => values ?? imageOptions().values ?? false;
+
 /** The latest session is kept, with its working memory and what it has measured, for calls with its settings. */
 let session: Pointer = NULL;
 let sessionSettings = '';
@@ -99,6 +101,8 @@ const valuesAt = (index: number): Pointer => read('dia_image_result', resultAt(i
 
 export async function runImage(picture: Pixels, output: string | undefined, options: ImageOptions): Promise<Picture> {
   const name = output ?? description.outputs[0].name;
+  if (givesValues(options))
+    throw new DiaboloError('type', `output "${name}" holds values, which no canvas can: call imageValues`);
   await runSession(picture, [[name, FORM_PICTURE]], options);
   const { width, height, data } = toImageData(resultOut(name, resultAt(0)));
   return { width, height, data };
@@ -125,6 +129,7 @@ function isDeclaredPicture({ shape }: TensorInfo): boolean {
  * Where data decides a shape no trial can tell, and padding is refused, so the file's word counts.
  */
 async function formOf(output: TensorInfo, options: ImageOptions): Promise<number> {
+  if (givesValues(options)) return FORM_VALUES;
   const { name } = output;
   const isStatic = c._dia_model_is_static(model);
   const key = JSON.stringify([name, options.layout]);

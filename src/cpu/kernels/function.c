@@ -139,20 +139,15 @@ INLINE void run(const dia_function function, const dia_link *link, float *out, c
                 int64_t count) {
     const bool has_b = dia_is_binary(function);
     vec alpha = vec_splat((float)link->alpha), beta = vec_splat((float)link->beta);
-    int64_t i = 0;
-    for (; i + LANES <= count; i += LANES)
+    for (int64_t i = 0; i < count; i += LANES)
         vec_store(out + i, evaluate(function, vec_load(a + i), has_b ? vec_load(b + i) : beta, alpha, beta));
-    int rest = (int)(count - i);
-    if (rest) {
-        vec last_b = has_b ? vec_load_part(b + i, rest) : beta;
-        vec_store_part(out + i, evaluate(function, vec_load_part(a + i, rest), last_b, alpha, beta), rest);
-    }
 }
 
 #define CASE(name)                                                                                                     \
     case DIA_FN_##name: run(DIA_FN_##name, link, out, a, b, count); break;
 
-void KERNEL(function)(const dia_link *link, float *out, const float *a, const float *b, int64_t count) {
+static __attribute__((noinline)) void run_vectors(const dia_link *link, float *out, const float *a, const float *b,
+                                                  int64_t count) {
     switch (link->function) {
         /* clang-format off */
         CASE(ADD) CASE(SUB) CASE(MUL) CASE(DIV) CASE(POW) CASE(MIN) CASE(MAX) CASE(PRELU)
@@ -166,4 +161,19 @@ void KERNEL(function)(const dia_link *link, float *out, const float *a, const fl
             /* clang-format on */
             case DIA_FN_COUNT : break;
     }
+}
+
+/* A last part goes through the same loop, so that each formula is compiled once. */
+void KERNEL(function)(const dia_link *link, float *out, const float *a, const float *b, int64_t count) {
+    const int rest = (int)(count % LANES);
+    const int64_t whole = count - rest;
+    if (whole)
+        run_vectors(link, out, a, b, whole);
+    if (!rest)
+        return;
+    float last_a[LANES], last_b[LANES];
+    vec_store(last_a, vec_load_part(a + whole, rest));
+    vec_store(last_b, dia_is_binary(link->function) ? vec_load_part(b + whole, rest) : vec_splat(0));
+    run_vectors(link, last_a, last_a, last_b, LANES);
+    vec_store_part(out + whole, vec_load(last_a), rest);
 }

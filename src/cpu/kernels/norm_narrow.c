@@ -1,3 +1,4 @@
+#include "base/parts.h"
 #include "cpu/kernels/kernels.h"
 
 typedef float real;
@@ -49,7 +50,7 @@ void KERNEL(norm_narrow)(dia_norm_pass pass, const dia_norm_sheet *sheet) {
     else if (dtype == DIA_F16 && !rectifies)
         run_variant(pass, sheet, DIA_F16, false);
 #endif
-    else if (dtype == DIA_BF16 && !rectifies)
+    else if (DIA_TAKES_LAYERS && dtype == DIA_BF16 && !rectifies)
         run_variant(pass, sheet, DIA_BF16, false);
     else
         run_variant(pass, sheet, 0, false);

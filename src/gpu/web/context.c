@@ -11,7 +11,8 @@ typedef struct facts {
     int32_t page_bytes, bindings, workgroup_bytes, workgroup_size, is_software, has_f16, has_subgroups;
 } facts;
 
-/* `text` receives the adapter's name, or else why there is no context. Without an adapter the facts stay as they are. */
+/* `text` receives the adapter's name, or else why there is no context. Without an adapter the facts stay as they are.
+ */
 dia_gpu_context *dia_gpu_request_context(facts *found, char *text, size_t size);
 
 /* False after a failure, which `text` then describes. */
@@ -22,15 +23,15 @@ dia_status dia_gpu_context_new(dia_gpu_context **context, dia_gpu_abilities *abi
     facts found = {0};
     if (!(*context = dia_gpu_request_context(&found, text, sizeof text)))
         return dia_fail(error, found.bindings ? DIA_ERROR_DEVICE : DIA_ERROR_UNSUPPORTED, "%s", text);
-    *abilities = (dia_gpu_abilities){
-        .page_bytes = found.page_bytes,
-        .bindings = found.bindings < DIA_GPU_MAX_BINDINGS ? found.bindings : DIA_GPU_MAX_BINDINGS,
-        .workgroup_bytes = found.workgroup_bytes,
-        .workgroup_size = found.workgroup_size,
-        .is_software = found.is_software,
-        .has_f16 = found.has_f16,
-        .has_subgroups = found.has_subgroups,
-        .enables_subgroups = true};
+    *abilities =
+        (dia_gpu_abilities){.page_bytes = found.page_bytes,
+                            .bindings = found.bindings < DIA_GPU_MAX_BINDINGS ? found.bindings : DIA_GPU_MAX_BINDINGS,
+                            .workgroup_bytes = found.workgroup_bytes,
+                            .workgroup_size = found.workgroup_size,
+                            .is_software = found.is_software,
+                            .has_f16 = found.has_f16,
+                            .has_subgroups = found.has_subgroups,
+                            .enables_subgroups = true};
     snprintf(abilities->name, sizeof abilities->name, "%.*s", (int)sizeof abilities->name - 1, text);
     return DIA_OK;
 }
