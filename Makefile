@@ -161,9 +161,11 @@ bench: apt-build apt-mpi apt-python webgpu all $(if $(filter $(PEERS)/%,$(BENCH_
 	done; exit $$status
 
 # The peer has only the system's Vulkan loader, so it is told of lavapipe too.
+beside_lavapipe = $(if $(CONDA),VK_ADD_DRIVER_FILES="$(LAVAPIPE)") PYTHONPATH=build/bench/diabolo/python
 bench-gpu: apt-build webgpu $(if $(filter $(PEERS)/%,$(BENCH_PYTHON)),$(PEERS)/installed)
 	$(call build,build/bench/diabolo,-DDIABOLO_CLI=OFF $(call with_python,$(BENCH_PYTHON)),diabolo_python)
-	$(if $(CONDA),VK_ADD_DRIVER_FILES="$(LAVAPIPE)") PYTHONPATH=build/bench/diabolo/python $(BENCH_PYTHON) bench/gpu.py $(BENCH_FLAGS)
+	$(beside_lavapipe) $(BENCH_PYTHON) bench/gpu.py $(BENCH_FLAGS)
+	$(if $(BENCH_FLAGS),,$(beside_lavapipe) $(BENCH_PYTHON) bench/gpu_training.py)
 
 install: all
 	cmake --install build --prefix "$(PREFIX)"

@@ -69,8 +69,8 @@ endif()
 foreach(half 1 2)
     add_test(NAME kernels_gpu_${half} COMMAND test_kernels --gpu --half ${half} --one-in 5)
     add_test(NAME kernels_gpu_whole_${half} CONFIGURATIONS whole COMMAND test_kernels --gpu --half ${half})
-    set_tests_properties(kernels_gpu_${half} kernels_gpu_whole_${half} PROPERTIES
-                         ENVIRONMENT "GALLIVM_PERF=nopt;LP_NATIVE_VECTOR_WIDTH=128")
+    set_tests_properties(kernels_gpu_${half} kernels_gpu_whole_${half} PROPERTIES ENVIRONMENT
+        "GALLIVM_PERF=nopt;LP_NATIVE_VECTOR_WIDTH=128;LSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/kernels/gpu/leaks.txt")
 endforeach()
 
 if(avx512 IN_LIST instruction_sets AND NOT DIABOLO_SANITIZE)

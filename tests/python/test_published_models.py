@@ -26,7 +26,24 @@ BOUNDS = {"ppocrv3-det-en": 1e-2, "selfie-seg": 1e-2, "fns-candy": 1e-2, "meshne
 # Sound, volumes, and one that takes minutes on a software renderer.
 NOT_ON_GL = {"gtcrn-simple", "swiftf0", "flashsr-audio", "meshnet-3d", "fns-candy"}
 ON_GL = [entry for entry in ENTRIES if entry["name"] not in NOT_ON_GL]
+# These would take long on a software adapter. The sizes of fns-candy are fixed within its layers.
+SMALL = {"meshnet-3d": [1, 1, 24, 24, 24], "flashsr-audio": [1, 1, 2000]}
+SMALL |= {"waifu2x-upconv7": [1, 3, 48, 48], "ppocrv3-det-en": [1, 3, 192, 384]}
+RECURRENT_OR_SPECTRAL = {"gtcrn-simple", "swiftf0"}
+
+
+def shrunk(entry):
+    if entry["name"] not in SMALL:
+        return entry
+    return entry | {"free_shapes": True, "inputs": [entry["inputs"][0] | {"shape_to_test": SMALL[entry["name"]]}]}
+
+
+def each_of(runs):
+    return pytest.mark.parametrize(("entry", "backend"), runs, ids=[f"{entry['name']}-{name}" for entry, name in runs])
+
+
 RUNS = [(entry, "cpu") for entry in ENTRIES] + [(entry, "gl") for entry in ON_GL]
+RUNS += [(shrunk(entry), "gpu") for entry in ENTRIES]
 PICTURES = {
     "twinlitenet-road-seg": "road/test1.jpg",
     "ppocrv3-det-en": "photos/page.png",
@@ -93,7 +110,7 @@ def without_declared_shapes(proto):
     return proto
 
 
-@pytest.mark.parametrize(("entry", "backend"), RUNS, ids=[f"{entry['name']}-{backend}" for entry, backend in RUNS])
+@each_of(RUNS)
 def test_matches_onnxruntime(entry, backend, models, rng, record_property):
     name, free_shapes = entry["name"], entry.get("free_shapes", False)
     path = models / f"{name}.onnx"
@@ -111,11 +128,11 @@ def test_matches_onnxruntime(entry, backend, models, rng, record_property):
     assert error <= BOUNDS.get(name, 1e-3)
 
 
-@pytest.mark.parametrize("entry", ON_GL, ids=lambda entry: entry["name"])
-def test_the_gpu_does_the_arithmetic(entry, models, shell):
+@each_of([(entry, name) for entry, name in RUNS if name != "cpu" and entry["name"] not in RECURRENT_OR_SPECTRAL])
+def test_the_gpu_does_the_arithmetic(entry, backend, models, shell):
     options = [f"--shape={spec['name']}={'x'.join(map(str, spec['shape_to_test']))}" for spec in entry["inputs"]]
     options += ["--free-shapes"] if entry.get("free_shapes") else []
-    report = shell.ok("inspect", models / f"{entry['name']}.onnx", "--backend", "gl", *options)
+    report = shell.ok("inspect", models / f"{entry['name']}.onnx", "--backend", backend, *options)
     assert float(re.search(r"On the GPU: ([\d.]+)%", report)[1]) >= 95
 
 
