@@ -94,7 +94,7 @@ test-asan: apt-build apt-test webgpu $(VENV)/test.installed
 	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(call pytest,build/asan) $(in_parallel) --capture=sys
 
 # ThreadSanitizer needs a memory map that strong address randomisation can break.
-test-tsan: apt-build apt-test
+test-tsan: apt-build apt-test webgpu
 	$(call build,build/tsan,-DDIABOLO_TESTS=ON -DDIABOLO_CLI=OFF -DDIABOLO_SANITIZE=thread,library_tests)
 	setarch -R $(call ctest,build/tsan) --exclude-regex '^kernels'
 

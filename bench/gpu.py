@@ -26,7 +26,7 @@ GL, PEER = "diabolo-gl", "ort-webgpu"
 ZOO = ["resnet18-dynamo", "resnet50-ts", "mobilenetv3-ts", "convnext-tiny-dynamo", "vit-base-dynamo-op23"]
 ZOO += ["sd-unet-dynamo", "piper-ljspeech"]
 # In software, larger networks would take minutes each. In GFLOP.
-MOST_IN_SOFTWARE, MOST_ON_GL_IN_SOFTWARE = 10, 1
+MOST_IN_SOFTWARE, MOST_ON_GL_IN_SOFTWARE = 4, 1
 
 
 def prepare_peer(network: Network, threads: int) -> list[Run]:

@@ -54,7 +54,11 @@ def check(network: Network, is_small: bool) -> tuple[list[str], bool]:
     gpu, cpu = (train(network, backend, x, y) for backend in ("gpu", "cpu"))
     loss = np.abs(gpu.losses / cpu.losses - 1).max()
     change = np.linalg.norm(gpu.change - cpu.change) / np.linalg.norm(cpu.change)
-    crossed = [gpu.counts["submissions"], gpu.counts["bytes_uploaded"] - x.nbytes - y.nbytes, gpu.counts["bytes_downloaded"]]
+    crossed = [
+        gpu.counts["submissions"],
+        gpu.counts["bytes_uploaded"] - x.nbytes - y.nbytes,
+        gpu.counts["bytes_downloaded"],
+    ]
     row = [network.name, "×".join(map(str, shape)), f"{loss:.1e}", f"{change:.1e}", *map(str, crossed)]
     is_right = loss <= LOSS_TOLERANCE and change <= CHANGE_TOLERANCE and crossed[0] == 1
     return [*row, figure(1e3 * gpu.seconds), figure(1e3 * cpu.seconds)], bool(is_right)

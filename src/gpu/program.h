@@ -8,6 +8,9 @@
 
 extern const dia_backend dia_gpu_backend;
 
+/* Whether some form of the operator has a shader of its own. */
+bool dia_gpu_has_lowering(const dia_operator *op);
+
 /* Where one of the lowering's buffers lies on the device. */
 typedef struct dia_gpu_place {
     dia_cpu_home home; /* DIA_IN_WORKSPACE for a slot; a port's only if that is resident */

@@ -2,6 +2,7 @@
 
 #include "cpu/lower/lowerings.h"
 #include "gl/lower/lowerings.h"
+#include "gpu/program.h"
 #include "ops/gradients/reasons.h"
 #include "ops/ops.h"
 #include "testing.h"
@@ -25,13 +26,13 @@ static const char HEAD[] =
     "  and *planned* is computed once, with the plan. A *defined* operator is replaced by others, and has their "
     "kernels,\n"
     "  shaders and gradients. An *interpreted* one runs between [stages](architecture.md#stages).\n"
-    "- **GPU**: it has a shader, within [these limits](gpu.md).\n"
+    "- **gpu**, **gl**: it has a shader on that back end, within [these limits](gpu.md).\n"
     "- **Gradient**: training passes through it, to each float input that does not decide a shape, or else why not.\n"
     "  The ratio of Dropout and the regions of RoiAlign and MaxRoiPool get none, as in PyTorch. *Unrolled* is "
     "explained\n"
     "  under [branches and loops](training-api.md#branches-and-loops), and *straight through* under\n"
     "  [quantisation](quantisation.md).\n\n"
-    "| Operator | CPU | GPU | Gradient |\n|---|---|---|---|\n";
+    "| Operator | CPU | gpu | gl | Gradient |\n|---|---|---|---|---|\n";
 
 static const char *cpu_path(const dia_operator *op) {
     bool inputs_only_shape = op->max_inputs < 8 && op->shape_inputs == (1U << op->max_inputs) - 1;
@@ -61,8 +62,9 @@ static void write_page(FILE *page) {
     for (size_t i = 0; i < sizeof OPERATORS / sizeof(void *); i++) {
         /* Planning turns the one into the other. */
         const dia_operator *op = OPERATORS[i] == &dia_op_cast_like ? &dia_op_cast : OPERATORS[i];
-        fprintf(page, "| %s | %s | %s | %s |\n", OPERATORS[i]->name, cpu_path(op),
-                op->link || dia_gl_has_lowering(op) ? "yes" : "", gradient_of(op) ? gradient_of(op) : "");
+        fprintf(page, "| %s | %s | %s | %s | %s |\n", OPERATORS[i]->name, cpu_path(op),
+                op->link || dia_gpu_has_lowering(op) ? "yes" : "", op->link || dia_gl_has_lowering(op) ? "yes" : "",
+                gradient_of(op) ? gradient_of(op) : "");
     }
 }
 

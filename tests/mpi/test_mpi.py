@@ -101,6 +101,15 @@ def test_ranks_train_the_model_that_one_process_does(shell, job, count, transpor
     assert (shell / "out.preview.png").exists()
 
 
+def test_ranks_train_on_the_gpu(shell, job):
+    shell.model(segmenter(2))
+    words = (*RECIPE, "--optimizer", "sgd", "--epochs", 1)
+    shell.ok(*words)
+    expected = outcome(shell)
+    assert "The GPU is " in job.ok(2, *words, "--backend", "gpu")
+    assert_alike(outcome(shell), expected)
+
+
 def test_ranks_agree_on_adapters(shell, job):
     words = (*RECIPE, "--lora", 2, "--optimizer", "sgd", "--lr", 0.1, "--epochs", 1)
     shell.ok(*words)

@@ -183,9 +183,13 @@ def test_worked_cases_of_training(rng, backend):
     assert (train(np.full((4, 1, 50), 12345678, np.float32), beta)[0] == beta["beta"]).all()
     assert train(column(7), beta)[0] == beta["beta"]
     assert train(column(-300, 300, dtype=np.float16))[0].tolist() == [[-1], [1]]
-    y, _, running_var = train(column(-1e30, 1e30))
-    assert (y.tolist(), running_var) == ([[-1], [1]], np.inf)
-    assert train(column(-1e30, 1e30), momentum=1.0)[2] == 1
+    if backend == "gpu":  # It has no float64 for such a variance.
+        with pytest.raises(diabolo.Error, match="infinity in channel 0"):
+            train(column(-1e30, 1e30))
+    else:
+        y, _, running_var = train(column(-1e30, 1e30))
+        assert (y.tolist(), running_var) == ([[-1], [1]], np.inf)
+        assert train(column(-1e30, 1e30), momentum=1.0)[2] == 1
     assert_all_close(run(column(1, 3), None, 3, 9, backend, **GRAPHCORE), [column(-1, 1), [0.2], [1.1]])
     x = rng.standard_normal((8, 4, 256, 256), np.float32) + 1000
     assert np.abs(train(x)[0] - trained(x, defaults(4))[0]).max() < 1e-5

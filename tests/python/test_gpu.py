@@ -16,7 +16,8 @@ import diabolo
 import diabolo.onnxruntime as ort
 from command_line import FREE, as_input, conv, layers, pixels, up
 from conftest import load, make_model, relative_error
-from training_cases import PAIRS, read_log, save_pairs, segmenter
+from training_cases import PAIRS, blocks, read_log, save_pairs, segmenter
+from training_reference import assert_all_close
 
 
 @pytest.fixture
@@ -129,6 +130,17 @@ def test_the_command_trains_as_on_the_cpu(shell):
         told = shell.ok(*PAIRS, "--epochs", 2, "--backend", backend)
         losses.append([row["loss"] for row in read_log(shell)])
     assert "The GPU is " in told and losses[1] == pytest.approx(losses[0], rel=1e-3)
+
+
+def test_fit_trains_as_on_the_cpu():
+    pictures, labels = blocks(6, 2, 16)
+    models = [load(segmenter(2), backend=backend) for backend in ("gpu", "cpu")]
+    for model in models:
+        diabolo.Trainer(model, optimizer=diabolo.SGD(0.1), loss="cross-entropy").fit(
+            list(pictures), list(labels), epochs=2
+        )
+    assert models[0].gpu["submissions"] > 0
+    assert_all_close(*(model.variables() for model in models), 1e-4)
 
 
 def test_it_is_onnx_runtimes_webgpu_provider(network):

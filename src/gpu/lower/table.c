@@ -127,6 +127,10 @@ static struct row row_of(const dia_operator *op) {
                         op->view != NULL};
 }
 
+bool dia_gpu_has_lowering(const dia_operator *op) {
+    return row_of(op).lower != NULL;
+}
+
 static bool has_only_floats(const dia_node *node) {
     bool has = dia_node_output(node, 0) == NULL || dia_node_output(node, 0)->dtype == DIA_F32;
     for (int i = 0; i < dia_node_read_count(node); i++)
