@@ -11,6 +11,7 @@ from conftest import ROOT
 from test_cli_sound import MONO, chunk, chunks_of, gain, noise, read_wav, riff
 
 # ffmpeg 5.1 and LAME 3.100 made these of sweep(), the first two into a pipe. three.ogg has tones of 0.1, 0.2 and 0.3.
+# LAME made stereo.mp3 of two other sweeps, at 44.1 kHz.
 MADE = ROOT / "tests" / "files" / "sound"
 FORMATS = ["flac", "ogg", "opus", "mp3"]
 
@@ -135,6 +136,13 @@ def test_cut_damaged_and_joined_files_are_refused(shell, name):
         (shell / name).write_bytes(broken)
         message = shell.refused("run", "model.onnx", name, "-o", "out.wav")
         assert name in message and kind in message and words in message
+
+
+@pytest.mark.parametrize("name", ["lame", "stereo"])
+def test_an_mp3_whose_loudness_was_edited(convert, name):
+    """`mp3gain -s s -g -4` made these copies, which have their old checksums and no tag."""
+    loud, quiet = (read_wav(convert(made(f"{name}{end}.mp3")))[1] for end in ("", "-quiet"))
+    assert snr(2 * quiet, loud) > 50
 
 
 def test_a_file_cut_between_frames_is_refused(shell, convert):

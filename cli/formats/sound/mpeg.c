@@ -9,6 +9,8 @@
 #include <string.h>
 
 enum { HEAD = 4, MOST_BIG_VALUES = 288, LAME_SIZE = 36, LAME_CRC_AT = 32 };
+/* A step of gain is 1.5 dB. */
+enum { GAIN_AT = 21, MOST_GAIN_STEPS = 16, LONGEST_SIDE = 32, LONGEST_FRAME = 1441 };
 enum { HAS_COUNT = 1, HAS_SIZE = 2, HAS_TABLE = 4, HAS_QUALITY = 8 };
 
 typedef struct frame {
@@ -53,13 +55,24 @@ static size_t bits_at(bytes data, size_t at, int count) {
     return value;
 }
 
+/* A frame has a granule of side information for each channel, and in the first version two. */
+static int count_granules(const frame *head) {
+    return (head->is_first_version ? 2 : 1) * head->channels;
+}
+
+/* In bits, from the start of the side information. */
+static size_t granule_at(const frame *head, int index) {
+    return (size_t)(head->is_first_version ? (head->channels == 1 ? 18 : 20) + 59 * index
+                                           : 8 + head->channels + 63 * index);
+}
+
 /* A frame's granules must fit in it and the bytes that it borrows from those before. */
 static bool has_sound_sides(const frame *head, bytes whole) {
     bool is_first = head->is_first_version;
     bytes side = bytes_from(whole, head->side_at);
     size_t room = 8 * (bits_at(side, 0, is_first ? 9 : 8) + bytes_from(side, head->side_size).size), used = 0;
-    size_t at = is_first ? (head->channels == 1 ? 18 : 20) : 8 + (size_t)head->channels;
-    for (int i = 0; i < (is_first ? 2 : 1) * head->channels; i++, at += is_first ? 59 : 63) {
+    for (int i = 0; i < count_granules(head); i++) {
+        size_t at = granule_at(head, i);
         used += bits_at(side, at, 12);
         if (bits_at(side, at + 12, 9) > MOST_BIG_VALUES)
             return false;
@@ -103,8 +116,53 @@ static uint32_t update_lame_crc(uint32_t crc, bytes more) {
     return crc;
 }
 
-/* MP3Gain changes the frames, leaves the CRC, and says so in a tag. */
-static bool has_new_gain(scanner *content, span part) {
+/* The product of two such CRCs as polynomials, of which 0x8000 is 1. */
+static uint32_t multiply_crcs(uint32_t a, uint32_t b) {
+    uint32_t product = 0;
+    for (; a & 0xFFFF; a <<= 1, b = b >> 1 ^ (b & 1 ? 0xA001 : 0))
+        product ^= a & 0x8000 ? b : 0;
+    return product;
+}
+
+/* Takes `steps` from each granule's gain, but for one of 0, which is silence and stays so. */
+static void lower_gains(const frame *head, unsigned char *side, int steps) {
+    for (int i = 0; i < count_granules(head); i++) {
+        size_t at = granule_at(head, i) + GAIN_AT, gain = bits_at((bytes){side, head->side_size}, at, 8);
+        size_t change = (gain ? (gain ^ (gain - (size_t)steps)) & 0xFF : 0) << (8 - at % 8);
+        side[at / 8] ^= (unsigned char)(change >> 8);
+        side[at / 8 + 1] ^= (unsigned char)change;
+    }
+}
+
+/* Programs change the loudness without decoding, by adding one number to every gain, and leave the CRC as it was. So
+ * this finds the CRC that each such number would have had before. */
+static bool matches_at_another_gain(scanner *content, span frames, uint32_t declared) {
+    static const unsigned char zeros[LONGEST_FRAME];
+    uint32_t crcs[2 * MOST_GAIN_STEPS + 1] = {0};
+    for (frame next; frames.start < frames.end; frames.start += next.size) {
+        next = frame_of(peek(content, frames.start, HEAD));
+        bytes whole = peek(content, frames.start, next.size);
+        size_t lead = next.side_at + next.side_size;
+        if (next.layer != 3 || whole.size < lead || whole.size > sizeof zeros)
+            return false;
+        /* A CRC is linear, so the rest of the frame is worked out once for them all. */
+        uint32_t rest = update_lame_crc(0, bytes_from(whole, lead));
+        uint32_t shift = update_lame_crc(0x8000, (bytes){(unsigned char *)zeros, whole.size - lead});
+        for (size_t i = 0; i < COUNT_OF(crcs); i++) {
+            unsigned char former[HEAD + 2 + LONGEST_SIDE];
+            lower_gains(&next, (unsigned char *)memcpy(former, whole.data, lead) + next.side_at,
+                        (int)i - MOST_GAIN_STEPS);
+            crcs[i] = multiply_crcs(update_lame_crc(crcs[i], (bytes){former, lead}), shift) ^ rest;
+        }
+    }
+    for (size_t i = 0; i < COUNT_OF(crcs); i++)
+        if (crcs[i] == declared)
+            return true;
+    return false;
+}
+
+/* MP3Gain can also change one channel, or a gain that has no room left, and mostly says so in a tag. */
+static bool has_gain_tag(scanner *content, span part) {
     const uint64_t places[] = {0, part.end};
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         bytes tags = peek(content, places[i], places[i] ? LONGEST_PEEK : part.start);
@@ -153,7 +211,8 @@ bool check_mpeg_frames(scanner *content, span *part, int64_t *samples, dia_error
     if (!frames)
         return fail(error, "a cut-off MP3 file: it ends before its samples");
     return check_declaration(declared, frames, at - all.start, error) &&
-           (crc == declared.crc || has_new_gain(content, all) ||
-            fail(error, "a damaged MP3 file: its checksum does not match. If a program has changed its loudness, "
+           (crc == declared.crc || has_gain_tag(content, all) ||
+            matches_at_another_gain(content, (span){all.start + first.size, at}, declared.crc) ||
+            fail(error, "a damaged MP3 file: its checksum does not match. If a program has edited its frames, "
                         "renew that with 'ffmpeg -i in.mp3 -c copy out.mp3'"));
 }
