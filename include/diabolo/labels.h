@@ -1,8 +1,8 @@
 /** @file
  * Labels: the names of a model's classes, in order. Each is valid UTF-8, and may be empty.
  *
- * A byte that is not part of a UTF-8 character is taken as Latin-1. Names may hold control characters and anything that
- * a spreadsheet takes for a formula, so escape them as suits the place where they are shown.
+ * A byte that is not part of a UTF-8 character is taken as Windows-1252. Names may hold control characters and anything
+ * that a spreadsheet takes for a formula, so escape them as suits the place where they are shown.
  */
 #ifndef DIABOLO_LABELS_H
 #define DIABOLO_LABELS_H
@@ -18,7 +18,7 @@ DIA_API dia_labels *dia_labels_new(const char *const *names, size_t count, dia_e
 /** Reads the bytes of a text file with a name on each line, of at most 16 MiB.
  *
  * It is UTF-8, or UTF-16 with a byte order mark, and has any line ends. Spaces around a name and blank lines at the end
- * are dropped. Any other blank line is a class without a name.
+ * are dropped, and so are the quotes that a spreadsheet adds to a name. Any other blank line is a class without a name.
  */
 DIA_API dia_labels *dia_labels_parse(const void *bytes, size_t size, dia_error *error);
 

@@ -37,12 +37,21 @@ static size_t character_size(const unsigned char *text, size_t left) {
     return code >= least[size] && code <= 0x10ffff && !is_surrogate(code) ? size : 0;
 }
 
+/* Notepad's and Excel's "ANSI" in western Europe and the Americas. */
+static uint32_t from_windows_1252(unsigned char byte) {
+    static const uint16_t codes[] = {0x20ac,      REPLACEMENT, 0x201a, 0x192,  0x201e, 0x2026,      0x2020, 0x2021,
+                                     0x2c6,       0x2030,      0x160,  0x2039, 0x152,  REPLACEMENT, 0x17d,  REPLACEMENT,
+                                     REPLACEMENT, 0x2018,      0x2019, 0x201c, 0x201d, 0x2022,      0x2013, 0x2014,
+                                     0x2dc,       0x2122,      0x161,  0x203a, 0x153,  REPLACEMENT, 0x17e,  0x178};
+    return byte >= 0x80 && byte < 0xa0 ? codes[byte - 0x80] : byte;
+}
+
 static bool add_name(dia_labels *self, const char *text, size_t size) {
     char *name = DIA_NEW(&self->arena, char, 3 * size + 1), *next = name;
     for (size_t at = 0, step; name && at < size; at += step ? step : 1) {
         const unsigned char *c = (const unsigned char *)text + at;
         step = character_size(c, size - at);
-        next = step ? (char *)memcpy(next, c, step) + step : dia_put_utf8(next, *c < 0xa0 ? REPLACEMENT : *c);
+        next = step ? (char *)memcpy(next, c, step) + step : dia_put_utf8(next, from_windows_1252(*c));
     }
     return name && DIA_APPEND(&self->arena, self->names, self->count, name);
 }
@@ -92,6 +101,24 @@ static bool is_literal(const char *text, const char *end) {
     return strchr("[{", *text) && strchr("]}", end[-1]) && next && strchr("\"':{", next);
 }
 
+/* A spreadsheet puts a cell that holds a comma or a quote in quotes, and doubles those within. Gives the new length. */
+static size_t unquote(char *text, size_t length) {
+    if (length < 2 || *text != '"' || text[length - 1] != '"')
+        return length;
+    bool needs_quotes = false;
+    for (size_t at = 1; at < length - 1; at++) {
+        needs_quotes |= text[at] == '"' || text[at] == ',' || text[at] == ';';
+        if (text[at] == '"' && (++at == length - 1 || text[at] != '"'))
+            return length;
+    }
+    size_t kept = 0;
+    for (size_t at = 1; needs_quotes && at < length - 1; at++) {
+        at += text[at] == '"';
+        text[kept++] = text[at];
+    }
+    return needs_quotes ? kept : length;
+}
+
 static dia_status read_lines(dia_labels *self, const unsigned char *bytes, size_t size, dia_error *error) {
     char *text = DIA_NEW(&self->arena, char, 2 * size + 1), *end = text;
     if (!text)
@@ -115,7 +142,7 @@ static dia_status read_lines(dia_labels *self, const unsigned char *bytes, size_
         size_t length = strcspn(text, "\r\n"), kept = length;
         while (kept && strchr(BLANKS, text[kept - 1]))
             kept--;
-        if (!add_name(self, text, kept))
+        if (!add_name(self, text, unquote(text, kept)))
             return dia_fail_memory(error);
         text += length;
         size_t returns = strspn(text, "\r"); /* Python's csv module doubles them on Windows. */

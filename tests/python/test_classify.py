@@ -77,6 +77,16 @@ def test_labels_as_people_save_them(tmp_path, encoding, start, between, end):
     assert [one["name"] for one in found] == [NAMES[i] for i in np.argsort(-odds())]
 
 
+def test_labels_from_a_spreadsheet(tmp_path):
+    names = ["tabby, cat", '5" nail', "\u201cq\u201d \u2013 \u20ac", "\u0153uf", "plain", '"a" or "b"', "z"]
+    with open(tmp_path / "names.csv", "w", encoding="cp1252", newline="") as file:
+        csv.writer(file).writerows([name] for name in names)
+    (tmp_path / "names.txt").write_text("\n".join(names), "utf-8")
+    for name in ("names.csv", "names.txt"):
+        found = load(color_classifier()).classify(PICTURE, labels=tmp_path / name, top=9)
+        assert [one["name"] for one in found] == [names[i] for i in np.argsort(-odds())]
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [
