@@ -198,6 +198,22 @@ def test_xmp_too_long_for_a_segment_is_extended(through, shell):
     assert "".join(ElementTree.fromstring(joined).itertext()) == "long" * 40000 and b"HasExtendedXMP" not in joined
 
 
+@pytest.mark.parametrize("size", [8, 80000])
+def test_a_copy_of_the_photo_in_xmp_is_dropped(through, shell, size):
+    copy = f'<GImage:Data xmlns:GImage="http://ns.google.com/photos/1.0/image/">{"/9j/" * (size // 4)}</GImage:Data>'
+    packet = xmp(elements=copy + "<xmp:Label>kept</xmp:Label>")
+    digest = hashlib.md5(packet).hexdigest().upper().encode()
+    note = f'<xmpNote:HasExtendedXMP xmlns:xmpNote="http://ns.adobe.com/xmp/note/">{digest.decode()}</xmpNote:HasExtendedXMP>'
+    parts = [
+        EXTENSION_PREFIX + digest + struct.pack(">II", len(packet), at) + packet[at : at + 60000]
+        for at in range(0, len(packet), 60000)
+    ]
+    parts = [XMP_PREFIX + packet] if size < 60000 else [XMP_PREFIX + xmp(elements=note), *parts]
+    for form in ("png", "jpg"):
+        assert b"kept" in through(jpeg_with(*(segment(0xE1, part) for part in parts)), form).info["xmp"]
+        assert b"/9j/" not in (shell / f"out.{form}").read_bytes()
+
+
 GAMMA = chunk(b"gAMA", struct.pack(">I", 45455))
 ADOBE_PRIMARIES = chunk(b"cHRM", struct.pack(">8I", 31270, 32900, 64000, 33000, 21000, 71000, 15000, 6000))
 HDR = chunk(b"cICP", bytes([9, 16, 0, 1]))

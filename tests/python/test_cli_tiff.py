@@ -240,3 +240,13 @@ def test_sizes_past_the_limits_are_refused_before_decoding(shell):
         assert "in.tif" in shell.refused("run", "model.onnx", "in.tif", "-o", "out.tif")
     (shell / "in.tif").write_bytes(tiff_bytes(COLOUR, tile=(16, 16)))
     assert "--max-pixels" in shell.refused("run", "model.onnx", "in.tif", "-o", "out.tif", "--max-pixels", 1000)
+
+
+@pytest.mark.parametrize("is_big", [False, True])
+@pytest.mark.parametrize(("array", "shape", "options"), [(DEEP, FREE, {"tile": (16, 16)}), (STACK, VOLUME, {})])
+def test_a_bigtiff_gives_a_bigtiff(shell, is_big, array, shape, options):
+    shell.model(identity(shape))
+    (shell / "in.tif").write_bytes(tiff_bytes(array, bigtiff=is_big, **options))
+    shell.ok("run", "model.onnx", "in.tif", "-o", "out.tif")
+    with tifffile.TiffFile(shell / "out.tif") as file:
+        assert file.is_bigtiff == is_big and np.array_equal(file.asarray(), array)

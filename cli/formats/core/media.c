@@ -76,6 +76,7 @@ void inherit_notes(media *result, const media *source) {
                                                : picture_notes_new();
     notes->place = place_for_result(&old->place, rank, sizes, source_sizes);
     notes->is_tiled = old->is_tiled;
+    notes->is_big_tiff = old->is_big_tiff;
     notes->video_header = copy_bytes(old->video_header);
     result->is_lossy = depicts && source->is_lossy;
     if (depicts && result->view.dtype == source->view.dtype)

@@ -116,8 +116,12 @@ picture_notes *notes_for_result(const picture_notes *source, int64_t width, int6
     for (int i = 0; i < COLOR_CHUNKS; i++)
         notes->color[i] = copy_bytes(source->color[i]);
     notes->exif = exif_for_result(source->exif, width, height, is_transposed);
-    notes->xmp = xmp_for_result(source->xmp, width, height);
-    notes->xmp_extension = copy_bytes(source->xmp_extension);
+    /* An extension cannot be edited, since the packet names it by its digest. */
+    bool is_joined = xmp_holds_pictures(source->xmp_extension);
+    bytes xmp = is_joined ? xmp_joined(source->xmp, source->xmp_extension) : copy_bytes(source->xmp);
+    notes->xmp = xmp_for_result(xmp, width, height);
+    notes->xmp_extension = is_joined ? (bytes){0} : copy_bytes(source->xmp_extension);
+    free(xmp.data);
     notes->resources = lasting_resources(source->resources);
     for (size_t i = 0; i < source->text_count; i++)
         add_text(notes, source->texts[i]);

@@ -37,6 +37,7 @@ typedef struct picture_notes {
     world_place place;
     bytes no_data;        /* As text, the value that stands for none in a map. */
     bool is_tiled;        /* The file was a TIFF of tiles. */
+    bool is_big_tiff;     /* It was a BigTIFF. */
     bool has_unsure_axes; /* What are given as its channels came first in a TIFF, and may be slices. */
     bytes video_header;   /* The parameters of a Y4M file. */
 } picture_notes;

@@ -107,6 +107,19 @@ long xmp_orientation(bytes xmp) {
     return find(xmp, 0, &orientation, &whole, &value) ? strtol((const char *)xmp.data + value.start, NULL, 10) : 0;
 }
 
+/* What a phone keeps of a portrait, in base64: a second copy of the photo, and its depth. */
+static const property copies[] = {{"GImage", "http://ns.google.com/photos/1.0/image/", "Data"},
+                                  {"GDepth", "http://ns.google.com/photos/1.0/depthmap/", "Data"},
+                                  {"GDepth", "http://ns.google.com/photos/1.0/depthmap/", "Confidence"}};
+
+bool xmp_holds_pictures(bytes xmp) {
+    span whole, value;
+    for (size_t i = 0; i < COUNT_OF(copies); i++)
+        if (find(xmp, 0, &copies[i], &whole, &value))
+            return true;
+    return false;
+}
+
 bytes xmp_for_result(bytes xmp, int64_t width, int64_t height) {
     static const property stale[] = {{"xmp", "http://ns.adobe.com/xap/1.0/", "Thumbnails"},
                                      {"hdrgm", "http://ns.adobe.com/hdr-gain-map/1.0/", "Version"},
@@ -121,6 +134,8 @@ bytes xmp_for_result(bytes xmp, int64_t width, int64_t height) {
     set_number(&result, &(property){EXIF, "PixelYDimension"}, height);
     for (size_t i = 0; i < COUNT_OF(stale); i++)
         remove_property(&result, &stale[i]);
+    for (size_t i = 0; i < COUNT_OF(copies); i++)
+        remove_property(&result, &copies[i]);
     return result;
 }
 

@@ -10,7 +10,10 @@ enum { XMP_DIGEST_LENGTH = 32 };
 /* 0 if it states none. */
 long xmp_orientation(bytes xmp);
 
-/* For an upright picture of this size, without the thumbnails, gain map or film that the old file held. */
+/* Whether it holds a copy of the picture, or a depth map. */
+bool xmp_holds_pictures(bytes xmp);
+
+/* For an upright picture of this size, without those, or the thumbnails, gain map or film that the old file held. */
 bytes xmp_for_result(bytes xmp, int64_t width, int64_t height);
 
 /* The digest by which a packet names its extension, or NULL. It lies in the packet. */

@@ -90,7 +90,8 @@ bool create_tiff(media *item, dia_error *error) {
     page_form form = form_for(item);
     double size = (double)(view->rank == 4 ? view->shape[0] : 1) * (form.height + (form.is_tiled ? TILE_SIDE : 0.0)) *
                   (form.width + (form.is_tiled ? TILE_SIDE : 0.0)) * (double)channels * form.bits / 8;
-    tiff_file *self = start_tiff(item->file, size > MOST_CLASSIC_BYTES ? "w8" : "w");
+    bool is_big = size > MOST_CLASSIC_BYTES || (item->notes && item->notes->is_big_tiff);
+    tiff_file *self = start_tiff(item->file, is_big ? "w8" : "w");
     self->form = form;
     self->axes.channels = channels / form.samples;
     if (item->kind == MEDIA_VOLUME)

@@ -50,6 +50,7 @@ static void read_resolution(const tiff_file *self, media *item) {
 void read_tiff_notes(tiff_file *self, media *item) {
     picture_notes *notes = item->notes;
     notes->is_tiled = self->form.is_tiled;
+    notes->is_big_tiff = TIFFIsBigTIFF(self->handle);
     notes->has_unsure_axes = self->axes.is_unsure || (item->kind == MEDIA_PICTURE && self->axes.is_described &&
                                                       (self->axes.channels > 1 || self->form.planes > 1));
     notes->profile = copy_tag(self, TIFFTAG_ICCPROFILE);
