@@ -91,6 +91,9 @@ endif()
 list(TRANSFORM rooms REPLACE "(.+)" "src/\\1/*.c" OUTPUT_VARIABLE patterns)
 file(GLOB model_sources CONFIGURE_DEPENDS ${patterns})
 add_library(diabolo_models OBJECT ${model_sources})
+# Pixels are converted in plain loops over rows, which gcc's -O2 leaves scalar.
+set_source_files_properties(src/image/sampler.c src/image/from_tensor.c src/image/to_tensor.c cli/formats/video/planes.c PROPERTIES
+                            COMPILE_OPTIONS "$<$<BOOL:${is_optimised}>:-O3;-fno-trapping-math>")
 target_include_directories(diabolo_models PRIVATE include src)
 target_link_libraries(diabolo_models PRIVATE diabolo_onnx_schema ${dependencies})
 if(is_optimised)

@@ -99,7 +99,7 @@ typedef struct dia_image_options {
     /* With any of the next three, a resulting picture has the size of the input picture. */
 
     /** It is the input picture, with the mask as alpha or multiplied into it. Of several classes, the mask is all but
-     * class 0. Default: false. */
+     * class 0. Where it is under 1%, the picture is transparent and white. Default: false. */
     bool cutout;
     bool stretch; /**< One channel is drawn from black at its least value to white at its greatest. Default: false. */
     /** The mask is this class's probability, or with `stretch` this channel. A softmax is applied if the model has

@@ -23,7 +23,8 @@ typedef enum dia_volume_form {
      *
      * Several channels are class scores, unless the option `values` is set. They give one channel of class numbers, or
      * of the levels that the model records for its masks. One channel keeps its values, as float32 or the model's
-     * integers, unless `palette` or such levels make it the score of two classes. */
+     * integers, unless `palette` or such levels make it the score of two classes. With `class_number`, the one channel
+     * is that class's probability, as float32. */
     DIA_VOLUME_VOXELS = 0,
     /** The model's values, in its type and layout, with slices along the batch axis. If only values are requested, and
      * the model takes the volume as it is, they have the shape of a plain run's. */

@@ -169,6 +169,10 @@ PyObject *py_result_array(const dia_image_result *result);
 PyObject *py_model_run_volume(py_model *self, PyObject *arguments, PyObject *keywords);
 
 /* vision.c */
+
+/* As py_read_image_options(), and `class_` too, which leaves a keyword "class" for checking. `labels` may be NULL. */
+bool py_read_options_and_class(const dia_model *model, const dia_labels *labels, PyObject *keywords,
+                               dia_image_options *options);
 PyObject *py_model_run_image(py_model *self, PyObject *arguments, PyObject *keywords);
 PyObject *py_model_classify(py_model *self, PyObject *arguments, PyObject *keywords);
 PyObject *py_model_detect(py_model *self, PyObject *arguments, PyObject *keywords);

@@ -129,7 +129,7 @@ PyObject *py_model_run_volume(py_model *self, PyObject *arguments, PyObject *key
     int slice_axis = 0;
     if (axis != Py_None && !PyArg_Parse(axis, "i", &slice_axis))
         py_blame(DIA_ERROR_ARGUMENT, "slice_axis");
-    else if (py_read_image_options(self->model, given, &options) &&
+    else if (py_read_options_and_class(self->model, NULL, given, &options) &&
              !(session = dia_volume_session_new(self->model, &options, &error)))
         py_raise(&error);
     if (session && (inputs = bind_volumes(self->model, session, voxels, slice_axis)))

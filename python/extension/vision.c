@@ -48,15 +48,21 @@ static dia_labels *labels_in_list(PyObject *list) {
     return labels;
 }
 
-static bool set_class(const dia_model *model, request *self, PyObject *wanted) {
-    PyObject *text = PyObject_Str(wanted);
+bool py_read_options_and_class(const dia_model *model, const dia_labels *labels, PyObject *keywords,
+                               dia_image_options *options) {
+    PyObject *wanted = py_take_keyword(keywords, PyDict_GetItemString(keywords, "class_") ? "class_" : "class");
+    bool ok = py_read_image_options(model, keywords, options), has_class = wanted != Py_None;
+    PyObject *text = ok && has_class ? PyObject_Str(wanted) : NULL;
+    Py_DECREF(wanted);
+    if (!ok || !has_class)
+        return ok;
     const char *bytes = text ? py_utf8(text) : NULL;
     dia_error error;
-    bool ok = bytes && dia_image_options_set_class(&self->image, model, self->labels, bytes, &error) == DIA_OK;
+    ok = bytes && dia_image_options_set_class(options, model, labels, bytes, &error) == DIA_OK;
     if (!ok && bytes)
         py_fail(error.code, "class_: %s", error.message);
     Py_XDECREF(text);
-    return ok && PyDict_SetItemString(self->keywords, "class", Py_True) == 0;
+    return ok && PyDict_SetItemString(keywords, "class", Py_True) == 0;
 }
 
 /* Takes over `keywords`. Afterwards they hold just the picture options, for checking. */
@@ -66,13 +72,10 @@ static bool read_request(const dia_model *model, PyObject *keywords, request *se
         return false;
     self->output = py_take_keyword(keywords, "output");
     PyObject *labels = py_take_keyword(keywords, "labels");
-    PyObject *wanted = py_take_keyword(keywords, PyDict_GetItemString(keywords, "class_") ? "class_" : "class");
     bool is_path = PyUnicode_Check(labels) || PyBytes_Check(labels) || PyObject_HasAttrString(labels, "__fspath__");
     bool ok = (labels == Py_None || (self->labels = is_path ? labels_in_file(labels) : labels_in_list(labels))) &&
-              py_read_image_options(model, keywords, &self->image) &&
-              (wanted == Py_None || set_class(model, self, wanted));
+              py_read_options_and_class(model, self->labels, keywords, &self->image);
     Py_DECREF(labels);
-    Py_DECREF(wanted);
     return ok;
 }
 
@@ -96,6 +99,18 @@ static bool is_picture(const dia_model *model, const char *name, const dia_tenso
            (info->rank == DIA_FREE || info->rank == 3 || info->rank == 4);
 }
 
+/* As an array, a Pillow image of another mode would give its palette's indices or its inks for colours. */
+static PyObject *with_plain_colors(PyObject *picture) {
+    static const char *const modes[] = {"P", "PA", "CMYK", "YCbCr", "LAB", "HSV"};
+    PyObject *mode = PyObject_HasAttrString(picture, "getpalette") ? PyObject_GetAttrString(picture, "mode") : NULL;
+    PyErr_Clear();
+    bool is_other = false;
+    for (size_t i = 0; mode && PyUnicode_Check(mode) && i < sizeof modes / sizeof *modes; i++)
+        is_other |= PyUnicode_CompareWithASCIIString(mode, modes[i]) == 0;
+    Py_XDECREF(mode);
+    return is_other ? PyObject_CallMethod(picture, "convert", "s", "RGBA") : Py_NewRef(picture);
+}
+
 typedef dia_status binder(void *session, const char *name, const dia_tensor *tensor, bool is_picture, dia_error *error);
 
 /* Keeps the arrays in the request's `inputs`. */
@@ -110,8 +125,10 @@ static bool bind_inputs(const dia_model *model, request *self, PyObject *pixels,
     for (Py_ssize_t position = 0; ok && PyDict_Next(self->inputs, &position, &key, &value);) {
         dia_tensor tensor;
         const char *name = py_utf8(key);
+        PyObject *plain = name ? with_plain_colors(value) : NULL;
         PyObject *array =
-            name ? py_array_read(value, is_alone ? "pixels" : name, &tensor) : py_blame(DIA_ERROR_ARGUMENT, "pixels");
+            plain ? py_array_read(plain, is_alone ? "pixels" : name, &tensor) : py_blame(DIA_ERROR_ARGUMENT, "pixels");
+        Py_XDECREF(plain);
         if (!array)
             return false;
         bool is_pictured = is_alone || is_picture(model, name, &tensor);

@@ -80,7 +80,7 @@ static dia_status probe_picture(const dia_dataset *self, dia_arena *arena, dia_t
         rules.std[c] = 1;
     }
     dia_region whole = dia_whole_region(values.shape);
-    DIA_TRY(dia_read_region(&values, probed, &whole, &rules, error));
+    DIA_TRY(dia_read_region(&values, probed, &whole, &rules, NULL, error));
     *probed = values;
     return DIA_OK;
 }

@@ -161,7 +161,7 @@ static dia_status fill_picture(const dia_dataset *self, const dia_column *column
     if (!column->is_target) {
         if (values.shape[DIA_Y] != region.size[DIA_Y] || values.shape[DIA_X] != region.size[DIA_X])
             region = dia_whole_region(values.shape); /* A further input with a fixed size of its own. */
-        return dia_read_region(&values, &picture, &region, &self->image, error);
+        return dia_read_region(&values, &picture, &region, &self->image, NULL, error);
     }
     region = target_region(column, region, values.shape, dia_is_precut(self, items, column));
     if (column->source.kind == DIA_SOURCE_MASK) {
@@ -169,7 +169,7 @@ static dia_status fill_picture(const dia_dataset *self, const dia_column *column
         return DIA_OK;
     }
     dia_image_options rules = target_rules(self->image);
-    return dia_read_region(&values, &picture, &region, &rules, error);
+    return dia_read_region(&values, &picture, &region, &rules, NULL, error);
 }
 
 /* The items as views in the arena, transposed if the draw says so; or NULL. */

@@ -68,13 +68,19 @@ static inline float dia_opaque(dia_dtype dtype) {
     return dia_holds_levels(dtype) ? 255 : dia_is_float(dtype) || dtype == DIA_BOOL ? 1 : ldexpf(1, bits) - 1;
 }
 
-/* Levels are rounded and clipped. */
+/* Clips a level, and rounds `unit` times that to even. A float of 2^23 or more has no fraction. */
+static inline int32_t dia_whole_level(float level, float unit) {
+    level = level > 0 ? level : 0;
+    float rounded = (float)(unit * (level < 255 ? level : 255));
+    rounded += 0x1p23f;
+    return (int32_t)rounded - (1 << 23);
+}
+
 static inline void dia_store_level(const dia_tensor *picture, int64_t at, float level) {
-    float clipped = level > 255 ? 255 : level > 0 ? level : 0;
     if (picture->dtype == DIA_U8)
-        ((uint8_t *)picture->data)[at] = (uint8_t)lrintf(clipped);
+        ((uint8_t *)picture->data)[at] = (uint8_t)dia_whole_level(level, 1);
     else if (picture->dtype == DIA_U16)
-        ((uint16_t *)picture->data)[at] = (uint16_t)lrintf(257 * clipped);
+        ((uint16_t *)picture->data)[at] = (uint16_t)dia_whole_level(level, 257);
     else
         dia_set_real(picture, at, level);
 }

@@ -32,15 +32,43 @@ static void store_best_class(const dia_tensor *picture, int64_t at, const float 
     dia_store_color(picture, at, dia_color_from_rgb(dia_image_class_color((uint32_t)best)));
 }
 
-static float level_from(float value, int64_t c, int64_t channels, float white, const dia_image_options *options) {
-    if (options->logits && channels == 1)
-        return white / (1 + (float)exp(-(double)value));
-    float level = (float)dia_level_of(value, c, options);
-    return options->linear && c != DIA_ALPHA && dia_is_channel_count(channels) ? dia_from_linear(level) : level;
+/* Turns a row of values into levels, in place, with red first. */
+static void make_levels(float *row, int64_t width, int64_t channels, float white, const dia_image_options *options) {
+    double scale = options->out_scale, offset = options->out_offset;
+    if (options->logits && channels == 1) {
+        for (int64_t x = 0; x < width; x++)
+            row[x] = white / (1 + dia_exp_float(-row[x]));
+        return;
+    }
+    for (int64_t i = 0, end = options->denormalize ? 0 : width * channels; i < end; i++)
+        row[i] = (float)(row[i] * scale + offset);
+    for (int64_t c = 0; options->denormalize && c < channels; c++)
+        for (int64_t i = c; i < width * channels; i += channels)
+            row[i] = (float)dia_level_of(row[i], c, options);
+    for (int64_t c = 0; options->linear && dia_is_channel_count(channels) && c < dia_min(channels, DIA_ALPHA); c++)
+        for (int64_t i = c; i < width * channels; i += channels)
+            row[i] = dia_from_linear(row[i]);
+    for (int64_t i = 0; options->bgr && channels > 2 && i < width * channels; i += channels) {
+        float blue = row[i];
+        row[i] = row[i + 2];
+        row[i + 2] = blue;
+    }
 }
 
-static int64_t place_of(int64_t c, int64_t channels, const dia_image_options *options) {
-    return options->bgr && channels > 2 && c < 3 ? 2 - c : c;
+static void store_levels(const dia_tensor *picture, int64_t at, const float *restrict levels) {
+    int64_t channels = picture->shape[DIA_C], count = picture->shape[DIA_X] * channels;
+    uint8_t *narrow = picture->data;
+    uint16_t *wide = picture->data;
+    if (dia_has_dense_rows(picture) && picture->dtype == DIA_U8)
+        for (int64_t i = 0; i < count; i++)
+            narrow[at + i] = (uint8_t)dia_whole_level(levels[i], 1);
+    else if (dia_has_dense_rows(picture) && picture->dtype == DIA_U16)
+        for (int64_t i = 0; i < count; i++)
+            wide[at + i] = (uint16_t)dia_whole_level(levels[i], 257);
+    else
+        for (int64_t x = 0; x < picture->shape[DIA_X]; x++, at += picture->strides[DIA_X])
+            for (int64_t c = 0; c < channels; c++)
+                dia_store_level(picture, at + c * picture->strides[DIA_C], *levels++);
 }
 
 /* Adding one amount to red, green and blue changes brightness and leaves Cb and Cr. */
@@ -66,41 +94,41 @@ static dia_color lent_color(const float *pixel, const dia_tensor *original, dia_
     return color;
 }
 
-static void paint_row(const dia_tensor *picture, int64_t y, dia_sampler *values, dia_sampler *original,
-                      const dia_image_options *options) {
-    int64_t channels = values->source.shape[DIA_C], classes = dia_image_class_count(&values->source, options);
-    int64_t lent = original ? original->source.shape[DIA_C] : 0, step = picture->strides[DIA_X];
+typedef struct painting {
+    const dia_tensor *picture, *values, *original;
+    const dia_image_options *options;
+} painting;
+
+static void paint_row(void *context, int64_t y, float *row, const float *original_row) {
+    const painting *job = context;
+    const dia_tensor *picture = job->picture;
+    const dia_image_options *options = job->options;
+    int64_t channels = job->values->shape[DIA_C], classes = dia_image_class_count(job->values, options);
+    int64_t lent = original_row ? job->original->shape[DIA_C] : 0;
     int64_t width = picture->shape[DIA_X], at = y * picture->strides[DIA_Y];
-    const float *row = dia_sample_row(values, y), *original_row = original ? dia_sample_row(original, y) : NULL;
     float white = dia_opaque(picture->dtype);
-    if (!classes && !original && channels == picture->shape[DIA_C]) {
-        for (int64_t c = 0; c < channels; c++) {
-            int64_t first = at + place_of(c, channels, options) * picture->strides[DIA_C];
-            for (int64_t x = 0; x < width; x++)
-                dia_store_level(picture, first + x * step,
-                                level_from(row[x * channels + c], c, channels, white, options));
-        }
+    if (!classes)
+        make_levels(row, width, channels, white, options);
+    if (!classes && !original_row && channels == picture->shape[DIA_C]) {
+        store_levels(picture, at, row);
         return;
     }
-    for (int64_t x = 0; x < width; x++, at += step, row += channels) {
+    for (int64_t x = 0; x < width; x++, at += picture->strides[DIA_X], row += channels) {
         if (classes) {
             store_best_class(picture, at, row, classes);
             continue;
         }
-        float levels[4] = {0};
-        for (int64_t c = 0; c < channels; c++)
-            levels[place_of(c, channels, options)] = level_from(row[c], c, channels, white, options);
-        dia_color color = dia_color_of(levels, channels);
+        dia_color color = dia_color_of(row, channels);
         color.channel[DIA_ALPHA] = channels % 2 ? white : color.channel[DIA_ALPHA];
         if (original_row)
-            color = merged(color, lent_color(original_row + x * lent, &original->source, picture->dtype, options),
+            color = merged(color, lent_color(original_row + x * lent, job->original, picture->dtype, options),
                            options->luma && channels == 1 && lent >= 3);
         dia_store_color(picture, at, color);
     }
 }
 
 dia_status dia_paint(const dia_tensor *picture, const dia_patch *values, const dia_patch *original,
-                     const dia_image_options *options, dia_error *error) {
+                     const dia_image_options *options, dia_pool *pool, dia_error *error) {
     const dia_tensor *given = &values->tensor;
     int64_t classes = dia_image_class_count(given, options), channels = given->shape[DIA_C],
             own = picture->shape[DIA_C];
@@ -114,10 +142,11 @@ dia_status dia_paint(const dia_tensor *picture, const dia_patch *values, const d
     /* One channel of wide integers numbers classes, as ArgMax does, and the mean of two of those is a third. */
     bool is_numbered = channels == 1 && (given->dtype == DIA_I64 || given->dtype == DIA_I32);
     dia_sampler sampler, lender;
-    bool ok = dia_sampler_init(&sampler, &arena, given, &values->region, is_numbered ? DIA_NEAREST : DIA_LINEAR) &&
-              (!original || dia_sampler_init_picture(&lender, &arena, &original->tensor, &original->region, DIA_CUBIC));
-    for (int64_t y = 0; ok && y < picture->shape[DIA_Y]; y++)
-        paint_row(picture, y, &sampler, original ? &lender : NULL, options);
+    bool ok =
+        dia_sampler_init(&sampler, &arena, given, &values->region, is_numbered ? DIA_NEAREST : DIA_LINEAR) &&
+        (!original || dia_sampler_init_picture(&lender, &arena, &original->tensor, &original->region, DIA_CUBIC)) &&
+        dia_sample_rows(pool, &arena, &sampler, original ? &lender : NULL, paint_row,
+                        &(painting){picture, given, original ? &original->tensor : NULL, options});
     dia_arena_clear(&arena);
     return ok ? DIA_OK : dia_fail_memory(error);
 }
@@ -132,12 +161,12 @@ static dia_status draw_matte(const dia_tensor *picture, const dia_tensor *values
     if (picture->dtype != DIA_F32) {
         dia_range range = {0};
         options->clip |= !dia_scales_matte(&matte, values->shape[DIA_C], options);
-        DIA_TRY(dia_extend_range(&range, values, options, error));
+        DIA_TRY(dia_extend_range(&range, values, options, NULL, error));
         DIA_TRY(dia_check_range(&range, &(dia_origin){0}, options, error));
     }
     if (options->stretch)
-        DIA_TRY(dia_paint_matte(&matte, NULL, &patch, NULL, options, error));
-    return dia_paint_matte(&matte, picture, &patch, NULL, options, error);
+        DIA_TRY(dia_paint_matte(&matte, NULL, &patch, NULL, options, NULL, error));
+    return dia_paint_matte(&matte, picture, &patch, NULL, options, NULL, error);
 }
 
 dia_status dia_image_from_tensor(const dia_tensor *picture, const dia_tensor *values, const dia_image_options *options,
@@ -155,8 +184,8 @@ dia_status dia_image_from_tensor(const dia_tensor *picture, const dia_tensor *va
         return draw_matte(picture, values, &own, error);
     if (picture->dtype != DIA_F32) {
         dia_range range = {0};
-        DIA_TRY(dia_extend_range(&range, values, &own, error));
+        DIA_TRY(dia_extend_range(&range, values, &own, NULL, error));
         DIA_TRY(dia_check_range(&range, &(dia_origin){0}, &own, error));
     }
-    return dia_paint(picture, &(dia_patch){*values, dia_whole_region(picture->shape)}, NULL, &own, error);
+    return dia_paint(picture, &(dia_patch){*values, dia_whole_region(picture->shape)}, NULL, &own, NULL, error);
 }

@@ -107,6 +107,11 @@ dia_status dia_describe_input(dia_image_session *self, dia_image_input *input, d
     if (channels == DIA_FREE)
         find_channels(self, input);
     find_fixed_sizes(self, input);
+    if (rank == 3 && input->fixed[DIA_Y] == 1 && input->picture.shape[DIA_Y] > 1) {
+        input->channels = 0;
+        return dia_fail(error, DIA_ERROR_SHAPE, "input \"%s\" has shape %s, which is for a sound and not for a picture",
+                        info->name, dia_list_text(shape, rank).text);
+    }
     dia_status status = input == self->lead ? dia_check_pixel_format(self->model, input->channels, error) : DIA_OK;
     if (status == DIA_OK && input == self->lead && dia_has_size(self))
         status = impose_size(self, input, error);
@@ -168,7 +173,7 @@ static dia_status fill(dia_image_session *self, dia_image_input *input, const di
         if (!stand_in)
             DIA_TRY(dia_fetch(self, input, &rows, &patch, error));
         dia_tensor part = dia_cropped(&values, (int64_t[]){y, 0}, rows.size);
-        DIA_TRY(dia_read_region(&part, &patch.tensor, &patch.region, &self->options, error));
+        DIA_TRY(dia_read_region(&part, &patch.tensor, &patch.region, &self->options, dia_pool_of(self), error));
     }
     return dia_tiler_bind(&self->tiler, (size_t)(input - self->inputs), &input->bound, error);
 }

@@ -23,6 +23,9 @@ static inline bool dia_scales_matte(const dia_matte *matte, int64_t channels, co
     return channels == 1 && !options->stretch && matte->odds != DIA_ODDS_NUMBERED;
 }
 
+/* Checks the class that the options ask for, and their count of names, against an output's channels. */
+dia_status dia_check_class(int64_t channels, const dia_image_options *options, dia_error *error);
+
 /* Checks that `values` can give the matte that the options ask for, and finds how. `model` may be NULL. */
 dia_status dia_study_matte(dia_matte *self, const dia_model *model, size_t output, const dia_tensor *values,
                            const dia_image_options *options, dia_error *error);
@@ -30,6 +33,7 @@ dia_status dia_study_matte(dia_matte *self, const dia_model *model, size_t outpu
 /* Paints a picture of the patch's size, with the colours of `original` unless that is NULL. Without a `picture` it only
  * extends the range, which `stretch` needs of all patches first. */
 dia_status dia_paint_matte(dia_matte *self, const dia_tensor *picture, const dia_patch *values,
-                           const dia_patch *original, const dia_image_options *options, dia_error *error);
+                           const dia_patch *original, const dia_image_options *options, dia_pool *pool,
+                           dia_error *error);
 
 #endif

@@ -72,8 +72,8 @@ static bool shows_input(const dia_image_options *options, const moments *m, bool
 static bool is_binarized(const dia_tensor *values, const moments *m, const dia_image_options *options) {
     dia_range range = {0};
     return values->dtype != DIA_I64 && values->dtype != DIA_I32 && fabs(m->correlation) > 0.7 &&
-           m->deviation[1] * options->out_scale > 96 && dia_extend_range(&range, values, options, NULL) == DIA_OK &&
-           !range.negative && !range.clipped;
+           m->deviation[1] * options->out_scale > 96 &&
+           dia_extend_range(&range, values, options, NULL, NULL) == DIA_OK && !range.negative && !range.clipped;
 }
 
 void dia_judge_kind(const dia_image_session *self, dia_image_request *request, const dia_scaling scaling[2]) {
@@ -115,7 +115,7 @@ void dia_judge_range(const dia_image_session *self, dia_image_request *request, 
     dia_origin origin = dia_request_origin(self, request, &pattern);
     dia_range range = {0};
     if ((request->kind != DIA_KIND_PICTURE && !origin.ends_in_tanh) || !dia_assumes_range(request->channels, &rules) ||
-        dia_extend_range(&range, &values, &rules, NULL) != DIA_OK)
+        dia_extend_range(&range, &values, &rules, NULL, NULL) != DIA_OK)
         return;
     bool is_wrong = dia_is_other_range(&range, &origin, &rules);
     moments m = moments_of(self, request, scaling);

@@ -1,8 +1,10 @@
 /* Tells a picture that is drawn by the wrong rule from one that only overshoots. */
 #include "image/range.h"
 
+#include "base/parallel.h"
 #include "image/color.h"
 #include "image/metadata.h"
+#include "image/sampler.h"
 #include "tensor/element.h"
 
 #include <math.h>
@@ -14,27 +16,72 @@ enum { RINGING = 32, SLACK = 64, FAR = 5 * 255 };
 
 enum { DARK = 16, LARGE_LOGIT = 64 };
 
+enum { BANDS = 16 };
+
+typedef struct survey {
+    const dia_tensor *values;
+    float scale, offset;
+    dia_range ranges[BANDS]; /* One that has met NaN has that as its `high`. */
+} survey;
+
+static float value_at(const dia_tensor *values, int64_t at) {
+    return values->dtype == DIA_F32 ? ((const float *)values->data)[at] : (float)dia_get_real(values, at);
+}
+
+static bool is_plain(const survey *self, float value) {
+    float level = value * self->scale + self->offset;
+    return level >= -RINGING && level <= 255 + RINGING;
+}
+
+/* Only a run whose extremes stray has anything to count. */
+static void survey_run(const survey *self, dia_range *range, int64_t at, int64_t step, int64_t count) {
+    const dia_tensor *values = self->values;
+    float low = INFINITY, high = -INFINITY;
+    bool has_nan = isnan(range->high);
+    for (int64_t i = 0; i < count; i++) {
+        float value = value_at(values, at + i * step);
+        has_nan |= value != value;
+        low = low < value ? low : value;
+        high = high > value ? high : value;
+    }
+    range->low = fminf(range->low, low);
+    range->high = has_nan ? NAN : fmaxf(range->high, high);
+    for (int64_t i = is_plain(self, low) && is_plain(self, high) ? count : 0; i < count; i++) {
+        float level = value_at(values, at + i * step) * self->scale + self->offset;
+        float beyond = fabsf(level - 127.5f) - 127.5f;
+        range->negative += level < -RINGING;
+        range->clipped += beyond > SLACK;
+        range->far += beyond > FAR;
+    }
+}
+
+static void survey_band(void *context, int64_t band, int worker) {
+    (void)worker;
+    survey *self = context;
+    const int64_t *shape = self->values->shape, *strides = self->values->strides;
+    dia_range range = {INFINITY, -INFINITY};
+    for (int64_t y = shape[DIA_Y] * band / BANDS; y < shape[DIA_Y] * (band + 1) / BANDS; y++)
+        for (int64_t c = 0; c < shape[DIA_C]; c++)
+            survey_run(self, &range, y * strides[DIA_Y] + c * strides[DIA_C], strides[DIA_X], shape[DIA_X]);
+    self->ranges[band] = range;
+}
+
 dia_status dia_extend_range(dia_range *range, const dia_tensor *values, const dia_image_options *options,
-                            dia_error *error) {
+                            dia_pool *pool, dia_error *error) {
+    survey found = {values, (float)options->out_scale, (float)options->out_offset};
+    dia_parallel_for(dia_pool_for(pool, values->shape), BANDS, survey_band, &found);
     dia_range r = range->count ? *range : (dia_range){INFINITY, -INFINITY};
-    float scale = (float)options->out_scale, offset = (float)options->out_offset;
-    for (int64_t y = 0; y < values->shape[DIA_Y]; y++)
-        for (int64_t c = 0; c < values->shape[DIA_C]; c++) {
-            int64_t at = y * values->strides[DIA_Y] + c * values->strides[DIA_C];
-            for (int64_t x = 0; x < values->shape[DIA_X]; x++, at += values->strides[DIA_X]) {
-                float value = values->dtype == DIA_F32 ? ((float *)values->data)[at] : (float)dia_get_real(values, at);
-                if (!isfinite(value))
-                    return dia_fail(error, DIA_ERROR_NUMERIC,
-                                    "it holds %s, which no picture can show: ask for its values with `DIA_FORM_VALUES`",
-                                    isnan(value) ? "NaN" : "infinity");
-                r.low = value < r.low ? value : r.low;
-                r.high = value > r.high ? value : r.high;
-                float level = value * scale + offset, beyond = fabsf(level - 127.5f) - 127.5f;
-                r.negative += level < -RINGING;
-                r.clipped += beyond > SLACK;
-                r.far += beyond > FAR;
-            }
-        }
+    for (const dia_range *band = found.ranges; band < found.ranges + BANDS; band++) {
+        if (!(band->low > -INFINITY && band->high < INFINITY))
+            return dia_fail(error, DIA_ERROR_NUMERIC,
+                            "it holds %s, which no picture can show: ask for its values with `DIA_FORM_VALUES`",
+                            isnan(band->high) ? "NaN" : "infinity");
+        r.low = fminf(r.low, band->low);
+        r.high = fmaxf(r.high, band->high);
+        r.negative += band->negative;
+        r.clipped += band->clipped;
+        r.far += band->far;
+    }
     r.count += dia_tensor_count(values);
     r.channels = values->shape[DIA_C];
     r.is_integer = !dia_is_float(values->dtype);

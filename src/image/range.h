@@ -3,6 +3,8 @@
 
 #include "image/view.h"
 
+#include <diabolo/pool.h>
+
 /* How the values that make a picture lie. Start it as zeros. */
 typedef struct dia_range {
     float low, high;
@@ -19,7 +21,7 @@ typedef struct dia_origin {
 
 /* Adds `values` to the range. Fails on NaN and infinity. */
 dia_status dia_extend_range(dia_range *range, const dia_tensor *values, const dia_image_options *options,
-                            dia_error *error);
+                            dia_pool *pool, dia_error *error);
 
 /* Whether values are drawn by an `out_scale` and an `out_offset` that nobody has stated. */
 bool dia_assumes_range(int64_t channels, const dia_image_options *options);

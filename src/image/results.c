@@ -119,7 +119,8 @@ static bool has_range(const dia_image_request *request) {
 dia_status dia_note_range(const dia_image_session *self, dia_image_request *request, const dia_tensor *values,
                           dia_error *error) {
     dia_image_options rules = dia_rules_of(self, request);
-    dia_status status = has_range(request) ? dia_extend_range(&request->range, values, &rules, error) : DIA_OK;
+    dia_status status =
+        has_range(request) ? dia_extend_range(&request->range, values, &rules, dia_pool_of(self), error) : DIA_OK;
     if (status == DIA_OK && dia_is_matte(self, request) && request->matte.odds == DIA_ODDS_UNKNOWN)
         status = dia_study_matte(&request->matte, self->model, request->output, values, &rules, error);
     return about_output(self, request, status, error);
@@ -131,7 +132,7 @@ dia_status dia_put_patch(dia_image_session *self, dia_image_request *request, co
     const dia_tensor *result = &request->canvas.result.tensor;
     bool is_matte = dia_is_matte(self, request);
     if (self->is_measuring)
-        return dia_paint_matte(&request->matte, NULL, values, NULL, &rules, error);
+        return dia_paint_matte(&request->matte, NULL, values, NULL, &rules, NULL, error);
     dia_region place = request->covered;
     const int64_t *size = values->region.size;
     int64_t row_bytes = size[DIA_X] * result->shape[DIA_C] * (int64_t)dia_dtype_size(result->dtype);
@@ -153,8 +154,8 @@ dia_status dia_put_patch(dia_image_session *self, dia_image_request *request, co
         dia_tensor box;
         DIA_TRY(dia_canvas_open(&request->canvas, start, shape, self->options.allocator, &box, error));
         const dia_patch *lender = request->has_original ? &original : NULL;
-        DIA_TRY(is_matte ? dia_paint_matte(&request->matte, &box, &rows, lender, &rules, error)
-                         : dia_paint(&box, &rows, lender, &rules, error));
+        DIA_TRY(is_matte ? dia_paint_matte(&request->matte, &box, &rows, lender, &rules, dia_pool_of(self), error)
+                         : dia_paint(&box, &rows, lender, &rules, dia_pool_of(self), error));
         DIA_TRY(dia_canvas_close(&request->canvas, start, &box, error));
     }
     return DIA_OK;
@@ -205,7 +206,7 @@ dia_status dia_put_whole(dia_image_session *self, dia_image_request *request, co
     DIA_TRY(dia_note_range(self, request, values, error));
     dia_patch patch = {*values, dia_whole_region(request->canvas.result.tensor.shape)};
     if (self->options.stretch)
-        DIA_TRY(dia_paint_matte(&request->matte, NULL, &patch, NULL, &self->options, error));
+        DIA_TRY(dia_paint_matte(&request->matte, NULL, &patch, NULL, &self->options, NULL, error));
     return dia_put_patch(self, request, &patch, error);
 }
 

@@ -1,5 +1,6 @@
 #include "image/sampler.h"
 
+#include "base/parallel.h"
 #include "tensor/element.h"
 
 #include <math.h>
@@ -65,6 +66,16 @@ static void find_taps(const dia_sampler *sampler, int axis, int64_t index, dia_t
         taps->weights[i] = (float)(taps->weights[i] / total);
 }
 
+/* All that sampling a row writes to. */
+static bool make_buffers(dia_sampler *sampler, dia_arena *arena) {
+    size_t pixel_bytes = (size_t)sampler->source.shape[DIA_C] * sizeof(float);
+    sampler->rows.weights = DIA_NEW(arena, float, most_taps(sampler, DIA_Y));
+    sampler->loaded = dia_arena_alloc(arena, (size_t)sampler->column_count, pixel_bytes);
+    sampler->summed = dia_arena_alloc(arena, (size_t)sampler->column_count, pixel_bytes);
+    sampler->row = dia_arena_alloc(arena, (size_t)sampler->region.size[DIA_X], pixel_bytes);
+    return sampler->rows.weights && sampler->loaded && sampler->summed && sampler->row;
+}
+
 bool dia_sampler_init(dia_sampler *sampler, dia_arena *arena, const dia_tensor *source, const dia_region *region,
                       dia_filter filter) {
     *sampler = (dia_sampler){*source, *region, filter, .unit = 1};
@@ -73,8 +84,7 @@ bool dia_sampler_init(dia_sampler *sampler, dia_arena *arena, const dia_tensor *
     int64_t width = region->size[DIA_X], room = most_taps(sampler, DIA_X);
     float *weights = dia_arena_alloc(arena, (size_t)width, (size_t)room * sizeof(float));
     sampler->columns = DIA_NEW(arena, dia_taps, width);
-    sampler->rows.weights = DIA_NEW(arena, float, most_taps(sampler, DIA_Y));
-    if (!weights || !sampler->columns || !sampler->rows.weights)
+    if (!weights || !sampler->columns)
         return false;
     int64_t first = INT64_MAX, end = 0;
     for (int64_t x = 0; x < width; x++) {
@@ -86,11 +96,7 @@ bool dia_sampler_init(dia_sampler *sampler, dia_arena *arena, const dia_tensor *
     }
     sampler->first_column = first;
     sampler->column_count = end - first;
-    size_t pixel_bytes = (size_t)source->shape[DIA_C] * sizeof(float);
-    sampler->loaded = dia_arena_alloc(arena, (size_t)sampler->column_count, pixel_bytes);
-    sampler->summed = dia_arena_alloc(arena, (size_t)sampler->column_count, pixel_bytes);
-    sampler->row = dia_arena_alloc(arena, (size_t)width, pixel_bytes);
-    return sampler->loaded && sampler->summed && sampler->row;
+    return make_buffers(sampler, arena);
 }
 
 bool dia_sampler_init_picture(dia_sampler *sampler, dia_arena *arena, const dia_tensor *picture,
@@ -100,23 +106,37 @@ bool dia_sampler_init_picture(dia_sampler *sampler, dia_arena *arena, const dia_
     return ok;
 }
 
-static void load_row(const dia_sampler *sampler, int64_t y, float *row) {
+/* `count` elements that are `step` apart, into floats that are `gap` apart. */
+static void load_run(const dia_sampler *sampler, int64_t at, int64_t step, int64_t count, float *restrict to,
+                     int64_t gap) {
     const dia_tensor *source = &sampler->source;
-    const int64_t *corner = sampler->region.corner;
-    int64_t channels = source->shape[DIA_C], step = source->strides[DIA_X], count = sampler->column_count;
-    for (int64_t c = 0; c < channels; c++, row++) {
-        int64_t at = (y - corner[DIA_Y]) * source->strides[DIA_Y] + (sampler->first_column - corner[DIA_X]) * step +
-                     c * source->strides[DIA_C];
-        if (source->dtype == DIA_U8)
-            for (int64_t x = 0; x < count; x++)
-                row[x * channels] = ((const uint8_t *)source->data)[at + x * step];
-        else if (source->dtype == DIA_F32)
-            for (int64_t x = 0; x < count; x++)
-                row[x * channels] = ((const float *)source->data)[at + x * step];
-        else
-            for (int64_t x = 0; x < count; x++)
-                row[x * channels] = (float)dia_get_real(source, at + x * step) / sampler->unit;
+    float unit = sampler->unit;
+    if (source->dtype == DIA_U8) {
+        const uint8_t *from = (const uint8_t *)source->data + at;
+        for (int64_t i = 0; i < count; i++)
+            to[i * gap] = from[i * step];
+    } else if (source->dtype == DIA_U16) {
+        const uint16_t *from = (const uint16_t *)source->data + at;
+        for (int64_t i = 0; i < count; i++)
+            to[i * gap] = (float)from[i * step] / unit;
+    } else if (source->dtype == DIA_F32) {
+        const float *from = (const float *)source->data + at;
+        for (int64_t i = 0; i < count; i++)
+            to[i * gap] = from[i * step];
+    } else {
+        for (int64_t i = 0; i < count; i++)
+            to[i * gap] = (float)dia_get_real(source, at + i * step);
     }
+}
+
+static void load_row(const dia_sampler *sampler, int64_t y, float *row) {
+    const int64_t *corner = sampler->region.corner, *strides = sampler->source.strides;
+    int64_t channels = sampler->source.shape[DIA_C];
+    int64_t at = (y - corner[DIA_Y]) * strides[DIA_Y] + (sampler->first_column - corner[DIA_X]) * strides[DIA_X];
+    int64_t runs = dia_has_dense_rows(&sampler->source) ? 1 : channels;
+    for (int64_t c = 0; c < runs; c++)
+        load_run(sampler, at + c * strides[DIA_C], runs < channels ? 1 : strides[DIA_X],
+                 sampler->column_count * channels / runs, row + c, runs);
 }
 
 static void sum_rows(dia_sampler *sampler, int64_t y) {
@@ -124,16 +144,18 @@ static void sum_rows(dia_sampler *sampler, int64_t y) {
     find_taps(sampler, DIA_Y, y, rows);
     load_row(sampler, rows->first, sampler->summed);
     int64_t length = sampler->column_count * sampler->source.shape[DIA_C];
-    for (int64_t i = 0; rows->count > 1 && i < length; i++)
-        sampler->summed[i] *= rows->weights[0];
+    float *summed = sampler->summed, weight = rows->weights[0];
+    for (int64_t i = 0, end = rows->count > 1 ? length : 0; i < end; i++)
+        summed[i] *= weight;
     for (int64_t tap = 1; tap < rows->count; tap++) {
         load_row(sampler, rows->first + tap, sampler->loaded);
+        weight = rows->weights[tap];
         for (int64_t i = 0; i < length; i++)
-            sampler->summed[i] += rows->weights[tap] * sampler->loaded[i];
+            summed[i] += weight * sampler->loaded[i];
     }
 }
 
-const float *dia_sample_row(dia_sampler *sampler, int64_t y) {
+float *dia_sample_row(dia_sampler *sampler, int64_t y) {
     sum_rows(sampler, y);
     int64_t channels = sampler->source.shape[DIA_C], width = sampler->region.size[DIA_X];
     if (sampler->region.picture[DIA_X] == sampler->region.whole[DIA_X] && sampler->column_count == width &&
@@ -150,4 +172,46 @@ const float *dia_sample_row(dia_sampler *sampler, int64_t y) {
         }
     }
     return sampler->row;
+}
+
+enum { ROWS_IN_TASK = 8 };
+
+typedef struct row_job {
+    dia_sampler *samplers, *lenders; /* For each worker. */
+    dia_row_function *function;
+    void *context;
+} row_job;
+
+static void sample_some_rows(void *context, int64_t index, int worker) {
+    const row_job *job = context;
+    dia_sampler *own = &job->samplers[worker];
+    for (int64_t y = index * ROWS_IN_TASK; y < dia_min((index + 1) * ROWS_IN_TASK, own->region.size[DIA_Y]); y++)
+        job->function(job->context, y, dia_sample_row(own, y),
+                      job->lenders ? dia_sample_row(&job->lenders[worker], y) : NULL);
+}
+
+static dia_sampler *for_each_worker(const dia_sampler *sampler, int workers, dia_arena *arena) {
+    dia_sampler *copies = DIA_NEW(arena, dia_sampler, workers);
+    for (int i = 0; copies && i < workers; i++) {
+        copies[i] = *sampler;
+        if (i && !make_buffers(&copies[i], arena))
+            return NULL;
+    }
+    return copies;
+}
+
+bool dia_sample_rows(dia_pool *pool, dia_arena *arena, const dia_sampler *sampler, const dia_sampler *lender,
+                     dia_row_function *function, void *context) {
+    const int64_t *size = sampler->region.size;
+    /* A row that shrinks costs what its source does. */
+    int64_t work[2] = {size[DIA_Y] * (int64_t)ceil(step_of(sampler, DIA_Y)),
+                       dia_max(size[DIA_X], sampler->column_count)};
+    pool = size[DIA_Y] > ROWS_IN_TASK ? dia_pool_for(pool, work) : NULL;
+    int workers = dia_pool_threads(pool);
+    row_job job = {for_each_worker(sampler, workers, arena), lender ? for_each_worker(lender, workers, arena) : NULL,
+                   function, context};
+    if (!job.samplers || (lender && !job.lenders))
+        return false;
+    dia_parallel_for(pool, dia_ceil_div(size[DIA_Y], ROWS_IN_TASK), sample_some_rows, &job);
+    return true;
 }

@@ -4,6 +4,8 @@
 #include "base/arena.h"
 #include "image/view.h"
 
+#include <diabolo/pool.h>
+
 /* Each number is the filter's radius in source pixels. It widens when shrinking, against aliasing. */
 typedef enum dia_filter { DIA_NEAREST = 0, DIA_LINEAR = 1, DIA_CUBIC = 2 } dia_filter;
 
@@ -36,6 +38,19 @@ bool dia_sampler_init_picture(dia_sampler *sampler, dia_arena *arena, const dia_
 void dia_find_footprint(const dia_region *region, const int64_t picture[2], int64_t start[2], int64_t size[2]);
 
 /* Row `y` of the region, dense, valid until the next call. An axis that keeps its size is copied exactly. */
-const float *dia_sample_row(dia_sampler *sampler, int64_t y);
+float *dia_sample_row(dia_sampler *sampler, int64_t y);
+
+/* The threads that are worth waking for work on each of so many pixels. */
+static inline dia_pool *dia_pool_for(dia_pool *pool, const int64_t size[2]) {
+    return size[DIA_Y] * size[DIA_X] < 1 << 16 ? NULL : pool;
+}
+
+/* It may overwrite `row`. `lent` is the same row of a second sampler, or NULL. */
+typedef void dia_row_function(void *context, int64_t y, float *row, const float *lent);
+
+/* Calls a function for each row of the region, on the pool's threads. `lender` may be NULL. False when memory runs
+ * out. */
+bool dia_sample_rows(dia_pool *pool, dia_arena *arena, const dia_sampler *sampler, const dia_sampler *lender,
+                     dia_row_function *function, void *context);
 
 #endif

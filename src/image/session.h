@@ -6,6 +6,7 @@
 #include "image/options.h"
 #include "image/range.h"
 #include "image/transparency.h"
+#include "runtime/model.h"
 #include "tiling/region.h"
 #include "tiling/tiler.h"
 
@@ -93,6 +94,10 @@ static inline int64_t dia_scaled(dia_scaling scaling, int64_t size) {
 /* Where in the output the input's pixel `position` begins. */
 static inline int64_t dia_output_position(dia_scaling scaling, int64_t position) {
     return dia_scaled(scaling, position) - scaling.shift;
+}
+
+static inline dia_pool *dia_pool_of(const dia_image_session *self) {
+    return self->model->options.pool;
 }
 
 /* A model of free size almost surely takes a side that halves many times. */

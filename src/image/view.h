@@ -39,6 +39,12 @@ static inline bool dia_holds_levels(dia_dtype dtype) {
     return dtype == DIA_U8 || dtype == DIA_U16;
 }
 
+/* Whether the elements of a row follow one another, a pixel at a time. */
+static inline bool dia_has_dense_rows(const dia_tensor *picture) {
+    return picture->strides[DIA_X] == picture->shape[DIA_C] &&
+           (picture->strides[DIA_C] == 1 || picture->shape[DIA_C] == 1);
+}
+
 /* As dia_image_class_count(). */
 static inline int64_t dia_classes_of(int64_t channels, const dia_image_options *options) {
     bool has_rgba = options && options->size > offsetof(dia_image_options, rgba) && options->rgba;

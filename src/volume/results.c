@@ -1,6 +1,7 @@
 /* What becomes of an output: its values, or the best class of each voxel. */
 #include "image/color.h"
 #include "image/mask_values.h"
+#include "image/matte.h"
 #include "image/metadata.h"
 #include "volume/session.h"
 
@@ -73,6 +74,14 @@ dia_status dia_describe_voxels(dia_volume_session *self, size_t index, dia_error
             "output \"%s\" has shape %s, which does not follow the input's size, so windows cannot be joined",
             tiler->names[index], dia_shape_of(like).text);
     request->channels = dia_size_along(like, given->channel);
+    request->odds = DIA_ODDS_UNKNOWN;
+    request->is_soft = request->form == DIA_VOLUME_VOXELS && self->options.class_number != DIA_NO_CLASS;
+    if (request->is_soft)
+        return dia_is_float(like->dtype)
+                   ? dia_check_class(request->channels, &self->options, error)
+                   : dia_fail(error, DIA_ERROR_TYPE,
+                              "output \"%s\" holds integers, which are no scores of classes: leave out `class_number`",
+                              tiler->names[index]);
     dia_arena arena = dia_arena_make(self->options.allocator);
     dia_status status = request->form == DIA_VOLUME_VOXELS ? find_classes(self, index, &arena, error) : DIA_OK;
     dia_arena_clear(&arena);
@@ -93,8 +102,9 @@ static dia_dtype type_of_voxels(const dia_volume_session *self, dia_volume_reque
         are_numbers &= request->levels[label] == label;
     }
     result->classes = request->levels && are_numbers ? classes : 0;
-    result->is_mask = request->levels || given == DIA_I64 || given == DIA_I32 || given == DIA_BOOL;
-    result->is_multiband = !request->levels && request->channels > 1 && request->channels != 3;
+    result->is_matte = request->is_soft;
+    result->is_mask = request->levels || request->is_soft || given == DIA_I64 || given == DIA_I32 || given == DIA_BOOL;
+    result->is_multiband = !request->levels && !request->is_soft && request->channels > 1 && request->channels != 3;
     if (request->levels)
         return highest > UINT16_MAX ? DIA_I32 : highest > UINT8_MAX ? DIA_U16 : DIA_U8;
     if (dia_is_float(given) || rescales(&self->options))
@@ -119,7 +129,7 @@ dia_status dia_begin_voxels(dia_volume_session *self, size_t index, dia_error *e
             made->spatial[axis] = axis + is_after;
             made->item += own->item != DIA_NO_AXIS && !is_after;
         }
-        like.shape[made->channel] = request->levels ? 1 : request->channels;
+        like.shape[made->channel] = request->levels || request->is_soft ? 1 : request->channels;
     }
     for (int axis = 0; axis < made->rank; axis++)
         like.shape[made->spatial[axis]] = output->size[axis];
@@ -159,6 +169,32 @@ static bool number_classes(const dia_volume_request *request, const dia_tensor *
     return !has_nan;
 }
 
+/* Likewise. The first row of scores tells what the model's last nodes leave in doubt. */
+static void weigh_class(const dia_volume_session *self, size_t index, const dia_tensor *box, const dia_tensor *scores) {
+    dia_volume_request *request = &self->requests[index];
+    int last = box->rank - 1;
+    int64_t place[DIA_MAX_RANK] = {0}, step = scores->strides[last], wanted = self->options.class_number;
+    dia_tensor row = {scores->data,
+                      scores->dtype,
+                      3,
+                      {1, scores->shape[last - 1], request->channels},
+                      {0, scores->strides[last - 1], step}};
+    if (request->odds == DIA_ODDS_UNKNOWN)
+        request->odds = dia_find_odds(self->tiler.model, self->tiler.outputs[index].index, &row, self->options.logits);
+    bool is_single = request->channels == 1;
+    do {
+        int64_t at = dia_offset_of(place, scores->strides, last);
+        double odds = value_at(scores, at + (is_single ? 0 : wanted * step)), sum = 0;
+        for (int64_t c = 0; request->odds == DIA_ODDS_SOFTMAX && c < request->channels; c++)
+            sum += exp(value_at(scores, at + c * step) - odds);
+        odds = request->odds == DIA_ODDS_SOFTMAX   ? 1 / sum
+               : request->odds == DIA_ODDS_SIGMOID ? 1 / (1 + exp(-odds))
+                                                   : odds;
+        ((float *)box->data)[dia_offset_of(place, box->strides, last)] =
+            (float)(is_single && !wanted ? 1 - odds : odds);
+    } while (dia_next_index(place, box->shape, last));
+}
+
 static void rescale(const dia_tensor *box, const dia_tensor *values, int channel_axis, const dia_image_options *rules) {
     int64_t index[DIA_MAX_RANK] = {0};
     bool is_logit = rules->logits && dia_size_along(box, channel_axis) == 1;
@@ -193,16 +229,18 @@ dia_status dia_take_voxels(void *session, size_t index, const int64_t *start, co
         corner[made->item] = self->item;
     }
     /* Values change only where they are to be in the units of a raw input. */
-    bool changes = request->form == DIA_VOLUME_VOXELS ? request->levels || rescales(&self->options)
+    bool changes = request->form == DIA_VOLUME_VOXELS ? request->levels || request->is_soft || rescales(&self->options)
                                                       : self->options.raw && self->options.denormalize;
     if (!changes)
         return dia_canvas_put(&request->canvas, corner, &part, allocator, error);
     dia_tensor like = part;
-    if (request->levels)
+    if (request->levels || request->is_soft)
         like.shape[made->channel] = 1;
     DIA_TRY(dia_canvas_open(&request->canvas, corner, like.shape, allocator, &box, error));
     dia_image_options rules = dia_unclipped_rules(&self->options, true);
-    if (!request->levels)
+    if (request->is_soft)
+        weigh_class(self, index, &box, &part);
+    else if (!request->levels)
         rescale(&box, &part, made->channel, &rules);
     else if (!number_classes(request, &box, &part))
         return dia_fail(error, DIA_ERROR_NUMERIC, "output \"%s\" holds NaN, which scores no class: ask for its values",

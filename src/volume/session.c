@@ -238,8 +238,8 @@ static const char *obstacle_to(const dia_volume_session *self, const char *name,
         bool is_volume = request->form == DIA_VOLUME_VOXELS;
         has_voxels |= is_volume;
         has_scores |= is_volume && request->levels;
-        has_values |= is_volume && !request->levels;
-        has_one |= is_volume && request->channels == 1;
+        has_values |= is_volume && !request->levels && !request->is_soft;
+        has_one |= is_volume && (request->channels == 1 || request->is_soft);
     }
     for (int axis = 0; axis < tiler->rank; axis++) {
         is_free |= dia_is_free_axis(tiler, axis);
@@ -257,7 +257,9 @@ static const char *obstacle_to(const dia_volume_session *self, const char *name,
         {"denormalize", SCALED, has_values || self->options.raw},
         {"logits", "no output is a volume of one channel", has_one},
         {"palette", "no output is a volume of scores", has_scores},
-        {"values", "no output is a volume", has_voxels},
+        {"values", "no output is a volume of all the channels",
+         has_voxels && self->options.class_number == DIA_NO_CLASS},
+        {"class", "no output is a volume", has_voxels},
         {"bgr", "the volume has no colour", dia_size_along(&self->lead->source.tensor, self->lead->own.channel) > 2},
         {"tile", fixed, is_joined && (is_free || self->options.tile >= longest)},
         {"max_memory", fixed, is_joined && is_free},
@@ -268,7 +270,6 @@ static const char *obstacle_to(const dia_volume_session *self, const char *name,
         {"luma", OF_PICTURES},
         {"cutout", OF_PICTURES},
         {"stretch", OF_PICTURES},
-        {"class", OF_PICTURES},
         {"rgba", OF_PICTURES},
         {"linear", OF_PICTURES},
     };

@@ -1,6 +1,7 @@
 #ifndef DIA_VOLUME_SESSION_H
 #define DIA_VOLUME_SESSION_H
 
+#include "image/odds.h"
 #include "image/options.h"
 #include "tiling/region.h"
 #include "tiling/tiler.h"
@@ -28,6 +29,8 @@ typedef struct dia_volume_request {
     int64_t channels;
     int64_t *levels;  /* For each class, or NULL if values are kept. */
     double threshold; /* Above which one channel means class 1. */
+    bool is_soft;     /* It is the probability of one class, */
+    dia_odds odds;    /* found in this way. */
 } dia_volume_request;
 
 struct dia_volume_session {

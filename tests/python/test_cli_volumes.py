@@ -167,3 +167,14 @@ def test_a_picture_that_is_read_and_written_in_pieces_gives_what_a_whole_one_doe
     options = options or ["--max-memory", 1]
     found = through(shell, picture, *options, name="tif", tile=(32, 32), extrasamples=["unassalpha"])
     assert found.shape == expected.shape and np.abs(found - expected).max() <= (name != "classes")
+
+
+@pytest.mark.parametrize(("classes", "wanted", "size"), [(3, 2, None), (3, 0, (8, 8, 8)), (1, 1, None), (1, 0, None)])
+def test_one_class_of_a_scan_is_its_probability(shell, classes, wanted, size):
+    model, scan = shell.model(scorer(classes, size)), np.float32(SCAN / 100)
+    powers = np.exp(scores(model, scan[None]))
+    powers = powers if classes > 1 else np.stack([np.ones(scan.shape), powers[0]])
+    found = through(shell, scan, "--class", wanted)
+    assert found.dtype == np.float32 and np.allclose(found, (powers / powers.sum(0))[wanted], atol=1e-5)
+    assert np.array_equal(load(model).run_volume(scan, class_=wanted), found)
+    assert "no class 3" in shell.refused("run", "model.onnx", "in.nii.gz", "-o", "new.nii", "--class", 3)
