@@ -41,6 +41,11 @@ static bool fail_listing(ports side, dia_error *error) {
     return side.count ? false : fail(error, "%s none", error->message);
 }
 
+bool fail_no_port_left(ports side, const char *argument, dia_error *error) {
+    set_error(error, "no %s is left for \"%s\"", side.noun, argument);
+    return fail_listing(side, error);
+}
+
 static bool assign_named(ports side, const char *argument, const char **values, dia_error *error) {
     size_t port = named_port(side, argument);
     if (port == side.count)
@@ -65,8 +70,7 @@ static bool assign_unnamed(ports side, const char *argument, bool (*is_value)(co
             values[i] = argument;
             return true;
         }
-    set_error(error, "no %s is left for \"%s\"", side.noun, argument);
-    return fail_listing(side, error);
+    return fail_no_port_left(side, argument, error);
 }
 
 const char **assign_to_ports(ports side, const char *const *arguments, size_t count, bool (*is_value)(const char *),

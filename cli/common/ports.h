@@ -22,6 +22,9 @@ ports outputs_of(const dia_model *model);
 const char **assign_to_ports(ports side, const char *const *arguments, size_t count, bool (*is_value)(const char *),
                              dia_error *error);
 
+/* For an argument too many. */
+bool fail_no_port_left(ports side, const char *argument, dia_error *error);
+
 /* The length of a list that ends in NULL, or is NULL. */
 size_t count_words(const char *const *words);
 

@@ -24,6 +24,9 @@ typedef struct findings {
 void add_findings(findings *self, const dia_vision_result *result);
 void findings_free(findings *self);
 
+/* As an item to write, which does not own them. */
+media findings_as_media(findings *self);
+
 extern const file_format csv_format;
 
 #endif

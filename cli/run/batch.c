@@ -49,7 +49,7 @@ static destination destination_for(const places *given, size_t output, batch_ite
         return (destination){0};
     const file_format *format = given->format;
     if (is_standard_stream(place))
-        return (destination){checked(strdup(place)), format ? format : input ? input : &npy_format};
+        return (destination){checked(strdup(place)), format ? format : input ? input : &npy_format, !format};
     if (!is_folder(place))
         return (destination){checked(strdup(place)), format ? format : format_named(file_extension(place))};
     format = format ? format : format_like(input);
@@ -72,7 +72,7 @@ static bool blame_input(const char *path, dia_error *error) {
 /* A stack is refused for a model of pictures, unless each output can hold one. */
 static bool keeps_pages(const runner *self, const places *given, batch_item item, const media *input) {
     bool keeps = !self->finds || input->kind != MEDIA_VOLUME;
-    for (size_t i = 0; keeps && input->kind == MEDIA_VOLUME && i < dia_model_output_count(self->model); i++) {
+    for (size_t i = 0; keeps && input->kind == MEDIA_VOLUME && i < count_destinations(self); i++) {
         destination place = destination_for(given, i, item, input->format);
         keeps = !place.format || holds_stacks(place.format);
         free(place.path);
@@ -118,7 +118,7 @@ static size_t count_files(const places *given) {
 
 static bool is_done(const runner *self, const places *given, batch_item item, const file_format *input) {
     bool has_all = given->skips_existing;
-    for (size_t i = 0; has_all && i < dia_model_output_count(self->model); i++) {
+    for (size_t i = 0; has_all && i < count_destinations(self); i++) {
         destination place = destination_for(given, i, item, input);
         has_all = !place.path || is_file(place.path);
         free(place.path);
@@ -138,7 +138,7 @@ static bool run_item(runner *self, const places *given, batch_item item, dia_err
     const file_format *likely = given->skips_existing && given->inputs[0] ? format_of_file(item.path) : NULL;
     if (likely && is_done(self, given, item, likely))
         return true;
-    size_t input_count = dia_model_input_count(self->model), output_count = dia_model_output_count(self->model);
+    size_t input_count = dia_model_input_count(self->model), output_count = count_destinations(self);
     media *inputs = checked(calloc(input_count + 1, sizeof *inputs));
     destination *outputs = checked(calloc(output_count + 1, sizeof *outputs));
     self->item_name = item.name;
@@ -187,10 +187,10 @@ static int run_items(runner *self, const places *given, const batch_item *items,
 static int run_folder(runner *self, const places *given, const char *folder) {
     dia_error error;
     batch found;
-    bool ok = ranks_agree(find_items(folder, given->is_recursive, given->outputs, dia_model_output_count(self->model),
-                                     &found, &error),
-                          &error) &&
-              check_same_files(folder, &found.files, SAME_NAMES, &error);
+    bool ok =
+        ranks_agree(find_items(folder, given->is_recursive, given->outputs, count_destinations(self), &found, &error),
+                    &error) &&
+        check_same_files(folder, &found.files, SAME_NAMES, &error);
     int status = ok ? run_items(self, given, found.items, found.files.count) : report(&error);
     batch_free(&found);
     return status;
@@ -257,20 +257,21 @@ static bool check_inputs(const places *given, bool is_batch, dia_error *error) {
 
 /* A folder's findings make one table, which takes the place of an output that is a CSV file or of none. */
 static bool find_table(const runner *self, places *given, bool is_batch, dia_error *error) {
-    size_t count = 0, last = 0;
-    for (size_t i = 0; i < dia_model_output_count(self->model); i++)
-        if (given->outputs[i]) {
-            count++;
-            last = i;
+    size_t count = 0;
+    for (size_t i = 0; i < count_destinations(self); i++) {
+        const char *place = given->outputs[i];
+        if (!place)
+            continue;
+        count++;
+        bool is_csv = (format_named(file_extension(place)) == &csv_format && !names_folder(place)) ||
+                      (is_standard_stream(place) && given->format == &csv_format);
+        if (is_batch && is_csv && !given->table && (!given->format || given->format == &csv_format)) {
+            given->table = place;
+            given->outputs[i] = NULL;
         }
-    const char *place = count ? given->outputs[last] : "-";
-    bool is_csv = format_named(file_extension(place)) == &csv_format ||
-                  (is_standard_stream(place) && given->format == &csv_format);
-    if (is_batch && (!count || (count == 1 && is_csv && !names_folder(place) &&
-                                (!given->format || given->format == &csv_format)))) {
-        given->table = place;
-        given->outputs[last] = NULL;
     }
+    if (is_batch && !count)
+        given->table = "-";
     if (given->skips_existing && (given->table || !count))
         return fail(error, "--skip-existing cannot take effect: no input has an output file of its own");
     return count || !given->format ||
@@ -288,7 +289,7 @@ int run_places(runner *self, places *given) {
     if (!ok)
         return report(&error);
     ok = check_inputs(given, is_batch, &error) && find_table(self, given, is_batch, &error);
-    for (size_t i = 0; ok && (is_batch || is_root()) && i < dia_model_output_count(self->model); i++)
+    for (size_t i = 0; ok && (is_batch || is_root()) && i < count_destinations(self); i++)
         ok = !given->outputs[i] || prepare_output(given, i, is_batch, &error);
     if (!ranks_agree(ok, &error))
         return report(&error);

@@ -94,7 +94,7 @@ static bool show_findings(runner *self, media *inputs, findings *found, dia_erro
 
 static bool draw_findings(runner *self, media *lead, media *result, dia_error *error) {
     if (!lead || lead->kind != MEDIA_PICTURE)
-        return fail(error, "boxes are drawn on a picture, or on a video in a run of its own");
+        return fail(error, "boxes are drawn on a picture, or on a video as Y4M");
     if (lead->is_multiband && lead->view.shape[2] != 1 && lead->view.shape[2] != 3)
         return fail(error, "boxes are drawn on grey or colour, and not on bands: write them as JSON instead");
     *result = (media){MEDIA_PICTURE};
@@ -110,9 +110,7 @@ bool run_findings(runner *self, media *inputs, const destination *outputs, media
     for (size_t i = dia_model_input_count(self->model); i-- > 0;)
         if (inputs[i].kind == MEDIA_VIDEO || (inputs[i].kind == MEDIA_PICTURE && !(lead && lead->kind == MEDIA_VIDEO)))
             lead = &inputs[i];
-    if (self->rows && lead && lead->kind == MEDIA_VIDEO)
-        return fail(error, "a video's frames need a table of their own: give -o a folder, and --format csv");
-    size_t count = dia_model_output_count(self->model);
+    size_t count = count_destinations(self);
     bool ok = true, is_written = false;
     for (size_t i = 0; ok && i < count; i++)
         if (outputs[i].path && outputs[i].format->kind != MEDIA_FINDINGS && lead && lead->kind == MEDIA_PICTURE)
@@ -125,9 +123,9 @@ bool run_findings(runner *self, media *inputs, const destination *outputs, media
     for (size_t i = 0; ok && i < count; i++) {
         is_written |= outputs[i].path != NULL;
         if (outputs[i].path && outputs[i].format->kind == MEDIA_FINDINGS)
-            results[i] = (media){MEDIA_FINDINGS, dia_tensor_dense(DIA_U8, 1, (int64_t[]){0}, NULL), .findings = found};
+            results[i] = findings_as_media(found);
         else if (outputs[i].path)
             ok = draw_findings(self, lead, &results[i], error);
     }
-    return ok && (is_written || show_findings(self, inputs, found, error));
+    return ok && ((is_written && !self->rows) || show_findings(self, inputs, found, error));
 }

@@ -40,13 +40,23 @@ static bool can_print(runner *self, dia_error *error) {
     return ok;
 }
 
-bool choose_findings(runner *self, const places *asked, dia_error *error) {
+/* A place that had no NAME= before it is a whole argument. */
+static bool is_unnamed(const char *place, const char *const *arguments) {
+    while (*arguments && *arguments != place)
+        arguments++;
+    return *arguments != NULL;
+}
+
+bool choose_findings(runner *self, const places *asked, const char *const *arguments, dia_error *error) {
     const char *other = NULL;
     bool has_outputs = false;
-    for (size_t i = 0; i < dia_model_output_count(self->model); i++) {
-        const char *place = asked->outputs[i], *name = dia_model_output(self->model, i)->name;
+    for (size_t i = 0; i < count_destinations(self); i++) {
+        const char *place = asked->outputs[i];
         if (!place)
             continue;
+        /* Once one file holds findings, the next does not stand for the next output, such as a detector's masks. */
+        bool is_free = i >= dia_model_output_count(self->model) || (self->finds && is_unnamed(place, arguments));
+        const char *name = is_free ? NULL : dia_model_output(self->model, i)->name;
         const file_format *format = asked->format ? asked->format : format_named(file_extension(place));
         bool may_draw = !format || holds_kind(format, MEDIA_PICTURE) || format->kind == MEDIA_VIDEO;
         dia_task task = DIA_TASK_OTHER;

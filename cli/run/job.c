@@ -5,6 +5,7 @@
 #include "common/model_rate.h"
 #include "common/picture_options.h"
 #include "formats/findings.h"
+#include "formats/picture.h"
 #include "os/lettering.h"
 #include "run/findings_job.h"
 #include "run/frame_note.h"
@@ -16,6 +17,10 @@
 #include "run/volume_job.h"
 
 #include <stdlib.h>
+
+const file_format *exact_format(const destination *place) {
+    return place->is_implied && place->format == &jpeg_format ? &png_format : place->format;
+}
 
 bool select_written(const runner *self, const destination *outputs, dia_error *error) {
     const char **names = checked(calloc(dia_model_output_count(self->model) + 1, sizeof *names));
@@ -62,14 +67,17 @@ static bool finish_output(const runner *self, const char *name, media *item, con
 /* The inputs are checked to their ends, and each file is written beside its place, before the first takes it. */
 static bool write_outputs(const runner *self, media *inputs, const destination *outputs, media *results,
                           dia_error *error) {
-    size_t count = dia_model_output_count(self->model);
+    size_t count = count_destinations(self);
     bool ok = true;
     for (size_t i = 0; ok && i < dia_model_input_count(self->model); i++)
         ok = finish_reading(&inputs[i], error);
-    for (size_t i = 0; ok && i < count; i++)
+    for (size_t i = 0; ok && i < count; i++) {
+        bool is_exact = results[i].is_mask || results[i].classes || self->options.cutout;
+        const file_format *format = is_exact ? exact_format(&outputs[i]) : outputs[i].format;
         ok = !outputs[i].path ||
-             ((is_in_file(&results[i]) || draft_media(outputs[i].path, outputs[i].format, &results[i], error)) &&
+             ((is_in_file(&results[i]) || draft_media(outputs[i].path, format, &results[i], error)) &&
               finish_writing(&results[i], error));
+    }
     for (size_t i = 0; ok && i < count; i++)
         ok = !outputs[i].path || commit_media(&results[i], error);
     return ok;
@@ -83,7 +91,7 @@ static const media *first_of(const runner *self, const media *inputs, media_kind
 }
 
 static bool writes(const runner *self, const destination *outputs, media_kind kind) {
-    for (size_t i = 0; i < dia_model_output_count(self->model); i++)
+    for (size_t i = 0; i < count_destinations(self); i++)
         if (outputs[i].path && holds_kind(outputs[i].format, kind))
             return true;
     return false;
@@ -130,10 +138,11 @@ static const struct job *job_for(media_kind lead) {
 
 static const struct job *choose_job(runner *self, media *inputs, const destination *outputs) {
     bool prints = true;
-    for (size_t i = 0; i < dia_model_output_count(self->model); i++)
+    for (size_t i = 0; i < count_destinations(self); i++)
         prints = prints && !outputs[i].path;
     bool is_still = first_of(self, inputs, MEDIA_PICTURE) && !first_of(self, inputs, MEDIA_VIDEO);
-    if (self->finds && (prints || is_still || writes(self, outputs, MEDIA_FINDINGS)))
+    bool only_lists = writes(self, outputs, MEDIA_FINDINGS) && !writes(self, outputs, MEDIA_VIDEO);
+    if (self->finds && (prints || is_still || only_lists))
         return job_for(MEDIA_FINDINGS);
     const struct job *job = jobs;
     while (job->lead != MEDIA_TENSOR && !first_of(self, inputs, job->lead))
@@ -143,6 +152,10 @@ static const struct job *choose_job(runner *self, media *inputs, const destinati
 
 bool run_job(runner *self, media *inputs, const destination *outputs, dia_error *error) {
     const struct job *job = choose_job(self, inputs, outputs);
+    if (self->rows && first_of(self, inputs, MEDIA_VIDEO))
+        return fail(error, "a video's frames need a table of their own: give -o a folder, and --format csv");
+    if (self->extra_outputs && job->lead != MEDIA_FINDINGS && job->lead != MEDIA_VIDEO)
+        return fail(error, "boxes are drawn on a picture or a video");
     if (!check_options_apply(self, inputs, outputs, job->lead, error))
         return false;
     media *sound = (media *)first_of(self, inputs, MEDIA_SOUND);
@@ -155,10 +168,10 @@ bool run_job(runner *self, media *inputs, const destination *outputs, dia_error 
             !(load_media(&inputs[i], error) &&
               shape_for_input(&inputs[i], self->model, dia_model_input(self->model, i), error)))
             return false;
-    size_t count = dia_model_output_count(self->model);
+    size_t count = count_destinations(self);
     media *results = checked(calloc(count + 1, sizeof *results));
     bool ok = job->run(self, inputs, outputs, results, error);
-    for (size_t i = 0; ok && i < count; i++)
+    for (size_t i = 0; ok && i < dia_model_output_count(self->model); i++)
         ok = !outputs[i].path ||
              finish_output(self, dia_model_output(self->model, i)->name, &results[i], outputs[i].format, &heard, error);
     ok = ok && write_outputs(self, inputs, outputs, results, error);

@@ -10,11 +10,12 @@
 #include <diabolo/sound.h>
 #include <diabolo/vision.h>
 
-/* A model that runs on one set of files after another. The caller fills the first three fields, and zeroes the rest. */
+/* A model that runs on one set of files after another. The caller fills the first four fields, and zeroes the rest. */
 typedef struct runner {
     dia_model *model;
     dia_image_options options;
     progress bar;
+    size_t extra_outputs; /* Files beyond the model's outputs, which only classes and boxes can fill. */
     dia_session *session;
     dia_image_session *image_session;
     int image_depth; /* That it was made with. */
@@ -33,7 +34,16 @@ typedef struct runner {
 typedef struct destination {
     char *path;
     const file_format *format;
+    bool is_implied; /* No one has named the format: it is the input's. */
 } destination;
+
+/* The length of a list of destinations, places or results. */
+static inline size_t count_destinations(const runner *self) {
+    return dia_model_output_count(self->model) + self->extra_outputs;
+}
+
+/* The format for a result that must stay exact, such as a mask or a cut-out. */
+const file_format *exact_format(const destination *place);
 
 /* Runs on a file's content for each input, which it may change, and writes all the outputs that have a destination, or
  * none.

@@ -32,7 +32,7 @@ static bool open_image_session(runner *self, const media *inputs, const destinat
             return fail(error, "--depth %d cannot take effect: %s holds 8 bits to a channel, so write a %s",
                         self->options.depth, outputs[i].format->name, self->options.depth == 16 ? "PNG" : "TIFF");
     for (size_t i = 0; i < dia_model_output_count(self->model); i++)
-        if (outputs[i].path && outputs[i].format->lacks_alpha && self->options.cutout)
+        if (outputs[i].path && exact_format(&outputs[i])->lacks_alpha && self->options.cutout)
             return fail(error, "--cutout cannot take effect: %s has no alpha, so write a PNG, WebP or TIFF",
                         outputs[i].format->name);
     dia_image_options options = self->options;

@@ -53,7 +53,7 @@ static media described(const writer *self, const dia_image_result *made) {
 
 static bool redraw(const writer *self, media *item, dia_error *error) {
     return item->kind != MEDIA_PICTURE || self->made.is_matte ||
-           draw_as_mask(self->model, self->name, self->to->format, item, error);
+           draw_as_mask(self->model, self->name, exact_format(self->to), item, error);
 }
 
 /* How one pixel is redrawn shows what the whole will be. */

@@ -56,6 +56,8 @@ static bool check_no_sequence(ports side, const char **files, dia_error *error) 
 static bool find_inputs(const runner *self, const char **files, size_t count, places *given, dia_error *error) {
     const dia_model *model = self->model;
     given->inputs = assign_files_to_inputs(model, files, count, self->finds, error);
+    if (!given->inputs && count > 1 && dia_model_input_count(model) == 1)
+        return fail(error, "%s. To run on several files, give their folder", error->message);
     if (!given->inputs || !check_no_sequence(inputs_of(model), given->inputs, error))
         return false;
     for (size_t i = 0; i < dia_model_input_count(model); i++) {
@@ -69,10 +71,21 @@ static bool find_inputs(const runner *self, const char **files, size_t count, pl
     return true;
 }
 
+/* Classes and boxes can go to any number of files, so those that no output is left for follow the outputs. */
 static bool find_outputs(runner *self, places *given, dia_error *error) {
-    given->outputs = assign_to_ports(outputs_of(self->model), outputs, count_words(outputs), is_output_path, error);
-    return given->outputs && check_no_sequence(outputs_of(self->model), given->outputs, error) &&
-           choose_findings(self, given, error);
+    ports side = outputs_of(self->model);
+    size_t count = count_words(outputs), assigned = count;
+    while (assigned > side.count && (!strchr(outputs[assigned - 1], '=') || is_output_path(outputs[assigned - 1])))
+        assigned--;
+    if (!(given->outputs = assign_to_ports(side, outputs, assigned, is_output_path, error)))
+        return false;
+    self->extra_outputs = count - assigned;
+    given->outputs = checked(reallocarray(given->outputs, count_destinations(self) + 1, sizeof *given->outputs));
+    for (size_t i = 0; i <= self->extra_outputs; i++)
+        given->outputs[side.count + i] = i < self->extra_outputs ? outputs[assigned + i] : NULL;
+    if (!check_no_sequence(side, given->outputs, error) || !choose_findings(self, given, outputs, error))
+        return false;
+    return self->finds || !self->extra_outputs || fail_no_port_left(side, outputs[assigned], error);
 }
 
 /* The output that the first argument of -o names, or NULL. Its place is then only a part of that argument. */
@@ -86,7 +99,6 @@ static const char *named_output(const dia_model *model, const places *given) {
 }
 
 static bool check_options(dia_error *error) {
-
     if (format_name && !format_named(format_name))
         return fail(error, "--format must be %s, not \"%s\"", format_extensions(), format_name);
     return read_picture_options(NULL, &(dia_image_options){0}, error) &&

@@ -2,6 +2,7 @@
 #include "run/video_job.h"
 
 #include "common/message.h"
+#include "formats/findings.h"
 #include "os/os.h"
 #include "run/findings_job.h"
 #include "run/picture_job.h"
@@ -25,6 +26,7 @@ typedef struct pipeline {
     media *inputs, *results, *lead;
     const destination *outputs;
     destination *frame_outputs; /* Those that the picture job is given. */
+    findings *found;            /* In all the frames, if an output lists them. */
     size_t input_count, output_count;
     slot ring[RING_SIZE];
     progress bar;
@@ -107,7 +109,7 @@ static bool keep(pipeline *self, size_t index, int64_t frame, slot *own, const m
     const dia_tensor *whole = &self->results[index].view;
     if (view.rank + 1 != whole->rank ||
         memcmp(view.shape, whole->shape + 1, (size_t)view.rank * sizeof *view.shape) != 0)
-        return fail(error, "output \"%s\" changes its shape", dia_model_output(self->runner->model, index)->name);
+        return fail(error, "the frames for %s change their shape", self->outputs[index].path);
     media *copy = &own->results[index];
     return (copy->storage || allocate_media(copy, whole->dtype, view.rank, view.shape, error)) &&
            dia_tensor_copy(&copy->view, &view, error) == DIA_OK;
@@ -119,8 +121,10 @@ static bool infer(pipeline *self, int64_t frame, slot *own, bool *is_end, dia_er
     bool ok = (self->runner->finds ? run_findings : run_pictures)(self->runner, own->inputs, self->frame_outputs, made,
                                                                   error) ||
               fail(error, "frame %" PRId64 ": %s", frame + 1, error->message);
+    if (ok && self->found)
+        add_findings(self->found, dia_vision_session_result(self->runner->vision_session));
     for (size_t i = 0; i < self->output_count; i++) {
-        ok = ok && (!self->outputs[i].path || keep(self, i, frame, own, &made[i], error));
+        ok = ok && (!self->frame_outputs[i].path || keep(self, i, frame, own, &made[i], error));
         media_free(&made[i]);
     }
     free(made);
@@ -132,11 +136,13 @@ static bool infer(pipeline *self, int64_t frame, slot *own, bool *is_end, dia_er
 static bool encode(pipeline *self, int64_t frame, slot *own, bool *is_end, dia_error *error) {
     (void)is_end;
     for (size_t i = 0; i < self->output_count; i++) {
+        if (!self->frame_outputs[i].path)
+            continue;
         media *whole = &self->results[i];
         dia_tensor one = as_one_frame(&own->results[i].view);
         memcpy(whole->frame_parameters, own->inputs[self->lead - self->inputs].frame_parameters,
                sizeof whole->frame_parameters);
-        if (self->outputs[i].path && !write_box(whole, (int64_t[DIA_MAX_RANK]){frame}, &one, error))
+        if (!write_box(whole, (int64_t[DIA_MAX_RANK]){frame}, &one, error))
             return false;
     }
     return true;
@@ -242,7 +248,8 @@ static void slot_free(const pipeline *self, slot *own) {
 static bool check_outputs(const pipeline *self, dia_error *error) {
     for (size_t i = 0; i < self->output_count; i++) {
         const file_format *format = self->outputs[i].format;
-        if (self->outputs[i].path && format->kind != MEDIA_VIDEO && format->kind != MEDIA_TENSOR)
+        if (self->outputs[i].path && format->kind != MEDIA_VIDEO && format->kind != MEDIA_TENSOR &&
+            format->kind != MEDIA_FINDINGS)
             return fail(error, "%s cannot hold the frames of a video: write Y4M or .npy, or give --first-frame",
                         format->name);
     }
@@ -256,7 +263,7 @@ bool run_video(runner *self, media *inputs, const destination *outputs, media *r
                      inputs,
                      outputs,
                      .input_count = dia_model_input_count(self->model),
-                     .output_count = dia_model_output_count(self->model),
+                     .output_count = count_destinations(self),
                      .bar = self->bar,
                      .lock = PTHREAD_MUTEX_INITIALIZER,
                      .change = PTHREAD_COND_INITIALIZER};
@@ -269,12 +276,20 @@ bool run_video(runner *self, media *inputs, const destination *outputs, media *r
     for (int i = 0; ok && i < RING_SIZE; i++)
         ok = prepare_slot(&line, &line.ring[i], error);
     line.frame_outputs = checked(calloc(line.output_count + 1, sizeof(destination)));
-    for (size_t i = 0; i < line.output_count; i++)
-        if (outputs[i].path)
+    for (size_t i = 0; i < line.output_count; i++) {
+        if (outputs[i].path && outputs[i].format->kind == MEDIA_FINDINGS) {
+            line.found = line.found ? line.found : checked(malloc(sizeof *line.found));
+            *line.found = (findings){self->item_name, .is_video = true};
+            results[i] = findings_as_media(line.found);
+        } else if (outputs[i].path) {
             line.frame_outputs[i] =
                 (destination){IN_MEMORY, outputs[i].format->kind == MEDIA_VIDEO ? &png_format : outputs[i].format};
+        }
+    }
     self->bar.is_wanted = false; /* It would start again with each frame. */
     ok = ok && run_stages(&line, error);
+    findings_free(self->found);
+    self->found = line.found;
     self->bar = line.bar;
     *self->bar.note = '\0';
     for (int i = 0; i < RING_SIZE; i++)

@@ -203,6 +203,22 @@ def test_boxes_are_drawn_with_their_names(shell):
     assert (drawn == 7).all()
 
 
+def test_one_run_lists_and_draws(shell):
+    shell.model(yolo(), export_notes())
+    (shell / "in").mkdir()
+    Image.fromarray(PICTURE).save(shell / "in/a.png")
+    (shell / "in.y4m").write_bytes(y4m_bytes([[pixels(64, 128, 1)] * 3] * 2, "F25:1 C444"))
+    for source, names in (("in/a.png", ["json", "png", "csv"]), ("in.y4m", ["y4m", "json", "csv"])):
+        shell.ok("run", "model.onnx", source, "-o", *(f"all.{name}" for name in names))
+        for name in names:
+            shell.ok("run", "model.onnx", source, "-o", f"one.{name}")
+            assert (shell / f"all.{name}").read_bytes() == (shell / f"one.{name}").read_bytes()
+    shell.ok("run", "model.onnx", "in", "-o", "drawn", "table.csv")
+    assert (shell / "drawn/a.png").read_bytes() == (shell / "one.png").read_bytes()
+    assert (shell / "table.csv").read_text() == shell.ok("run", "model.onnx", "in")
+    assert "give their folder" in shell.refused("run", "model.onnx", "one.png", "all.png")
+
+
 def test_folders_and_videos(shell):
     shell.model(yolo(), export_notes())
     (shell / "in").mkdir()

@@ -138,6 +138,20 @@ def test_commands(folder, command, page, blocks):
         assert done.returncode == 0, f"{arguments}\n{done.stderr}"
 
 
+# Stands in for a decoder that writes to its pipe, and for an encoder that reads from its own.
+FFMPEG = """set -e -o pipefail
+ffmpeg() { case "$*" in "-i - "*) cat > "${@: -1}";; *"-f wav -") cat speech.wav;; *) cat clip.y4m;; esac; }
+"""
+
+
+@pytest.mark.parametrize(("page", "blocks"), examples("sh", lambda block: block.startswith("ffmpeg ")))
+def test_pipelines(folder, command, page, blocks):
+    for block in blocks:
+        script = FFMPEG + block.replace("| diabolo ", f"| '{command}' ")
+        subprocess.run(["bash", "-c", script], check=True)
+        assert (folder / block.split()[-1]).read_bytes().startswith((b"YUV4MPEG2", b"fLaC"))
+
+
 def python_surroundings(page):
     def values(*shape):
         return np.random.default_rng(0).random(shape, np.float32)

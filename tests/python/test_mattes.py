@@ -1,5 +1,7 @@
 """--cutout, --class and --stretch, and that run_image gives what the command does."""
 
+import subprocess
+
 import numpy as np
 import pytest
 import tifffile
@@ -39,7 +41,8 @@ def test_one_class_is_its_probability(endings):
     model = load(scorer(3, *endings))
     assert near(model.run_image(PICTURE, class_=2), odds(3)[2])
     assert near(model.run_image(PICTURE, class_="Sky", labels=["road", "air, sky", "car"], depth=16), odds(3)[1], 65535)
-    assert near(model.run_image(PICTURE, cutout=True, palette=True)[..., 3], 1 - odds(3)[0])
+    weights = 1 - odds(3)[0]
+    assert near(model.run_image(PICTURE, cutout=True, palette=True)[..., 3], weights * (weights >= 0.01))
 
 
 def test_classes_of_one_channel(shell):
@@ -57,6 +60,7 @@ def test_a_cutout_keeps_the_photo(shell):
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     Image.fromarray(PICTURE).save(shell / "photo.png", icc_profile=profile)
     expected = np.dstack([PICTURE, shell.run("photo.png", "--fit", "resize")])
+    assert expected[..., 3].min() > 3
     for name in ("out.png", "out.tif", "out.webp"):
         assert np.array_equal(shell.run("photo.png", "--cutout", to=name)[..., 3], expected[..., 3])
         with Image.open(shell / name) as written:
@@ -65,9 +69,44 @@ def test_a_cutout_keeps_the_photo(shell):
     assert "JPEG has no alpha" in shell.refused("run", "model.onnx", "photo.png", "-o", "out.jpg", "--cutout")
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_a_cutout_holds_nothing_of_the_background(dtype, channels):
+    white, picture = np.iinfo(dtype).max, np.atleast_3d(pixels(6, 4, channels) | 128).astype(dtype)
+    picture *= white // 255
+    model = load(giving({"y": np.broadcast_to([0, 0.009, 0.02, 1], (1, 1, 6, 4))}, (1, 3, 6, 4)))
+    cut = model.run_image(picture, cutout=True)
+    assert (cut[:, :2, :-1] == white).all() and not cut[:, :2, -1].any()
+    assert np.array_equal(cut[:, 2:, :-1], picture[:, 2:, :3]) and cut[:, 2:, -1].all()
+
+
+@pytest.mark.parametrize(("options", "form"), [(["--cutout"], "PNG"), ([], "PNG"), (["--format", "jpg"], "JPEG")])
+def test_a_piped_jpeg_gives_an_exact_mask(shell, options, form):
+    shell.model(scorer(2))
+    Image.fromarray(PICTURE).save(shell / "in.jpg")
+    words = [shell.command, "run", "model.onnx", "-", "-o", "-", *options]
+    done = subprocess.run(words, cwd=shell.folder, input=(shell / "in.jpg").read_bytes(), capture_output=True)
+    shell.ok("run", "model.onnx", "in.jpg", "-o", f"out.{form}", *options)
+    assert done.stdout == (shell / f"out.{form}").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"cutout": True, "class_": 1}, {"stretch": True, "class_": 1, "size": (90, 70)}]
+)
+def test_large_pictures_are_the_same_on_any_threads(options):
+    picture, model = pixels(259, 270, 4), layers(FREE, conv(3, 1, 0))
+    alone, shared = (load(model, threads=threads).run_image(picture, **options) for threads in (1, 3))
+    assert np.array_equal(alone, shared)
+
+
+def test_a_pillow_image_gives_its_colours():
+    for picture in (Image.fromarray(PICTURE).quantize(9), Image.fromarray(PICTURE).convert("CMYK")):
+        assert np.array_equal(load(identity()).run_image(picture), picture.convert("RGB"))
+
+
 def test_a_cutout_multiplies_alpha():
     model = load(giving({"y": np.full((1, 1, 4, 4), 0.25)}))
-    for picture in (pixels(9, 7, 4), pixels(9, 7, 2), pixels(9, 7, 4).astype(np.uint16) * 251):
+    for picture in (pixels(9, 7, 4) | 4, pixels(9, 7, 2) | 4, (pixels(9, 7, 4) | 4).astype(np.uint16) * 251):
         cut = model.run_image(picture, cutout=True)
         assert np.array_equal(cut[..., :-1], picture[..., :-1]) and near(cut[..., -1], picture[..., -1] / 4, 1)
 
@@ -110,6 +149,8 @@ def test_tiled_files_and_videos(shell):
     ("model", "options", "words"),
     [
         (identity(), "--cutout", "choose one with --class, or give --palette"),
+        (identity((1, 1, "T")), "", "for a sound and not for a picture"),
+        (identity(), "more.png", 'no output is left for "more.png"'),
         (scorer(2), "--stretch", "choose one with --class"),
         (giving({"y": np.ones((1, 5, 11))}), "", "if it is a map, give --stretch"),
         (scorer(2), "--class 2", "no class 2"),

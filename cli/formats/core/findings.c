@@ -29,3 +29,7 @@ void findings_free(findings *self) {
     free(self->frames);
     free(self);
 }
+
+media findings_as_media(findings *self) {
+    return (media){MEDIA_FINDINGS, dia_tensor_dense(DIA_U8, 1, (int64_t[]){0}, NULL), .findings = self};
+}

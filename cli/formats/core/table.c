@@ -12,6 +12,8 @@ static const file_format *formats[MOST_FORMATS];
 static size_t format_count;
 static char extensions[MOST_FORMATS * 16], names[MOST_FORMATS * 16];
 
+#define FROM_FFMPEG "pipe a film from 'ffmpeg -i FILE -f yuv4mpegpipe -', or its sound with '-f wav'"
+
 /* What people give by mistake, and what to do about it. */
 static const struct {
     size_t offset;
@@ -22,9 +24,9 @@ static const struct {
     {128, "DICM", "a DICOM file: convert its series to NIfTI, as dcm2niix does"},
     {0, "\x80", "a Python pickle: save one array with numpy.save"},
     {0, "GIF8", "a GIF picture: convert it to PNG"},
-    {4, "ftyp", "a HEIC, AVIF or MP4 file: convert it to PNG, JPEG, WAV or Y4M"},
-    {0, "\x1A\x45\xDF\xA3", "a Matroska or WebM file: convert it to WAV or Y4M"},
-    {8, "AVI ", "an AVI file: convert it to WAV or Y4M"},
+    {4, "ftyp", "a HEIC, AVIF or MP4 file: convert a picture to PNG, and " FROM_FFMPEG},
+    {0, "\x1A\x45\xDF\xA3", "a Matroska or WebM file: " FROM_FFMPEG},
+    {8, "AVI ", "an AVI file: " FROM_FFMPEG},
 };
 
 static bool precedes(const file_format *a, const file_format *b) {
