@@ -37,9 +37,10 @@ static const char LONGS[] =
     "let p = vec2u(a.x & 0xffffu, a.x >> 16).xyxy * vec2u(b.x & 0xffffu, b.x >> 16).xxyy;\n"
     "let middle = (p.x >> 16) + (p.y & 0xffffu) + p.z;\n"
     "return vec2u(a.x * b.x, p.w + (p.y >> 16) + (middle >> 16) + a.x * b.y + a.y * b.x); }\n"
+    "fn from_word(a: u32) -> f32 { return f32(a >> 16) * 65536. + f32(a & 0xffffu); }\n"
     "fn from_long(a: vec2u) -> f32 { let is_minus = i32(a.y) < 0; let m = select(a, long_negative(a), is_minus);\n"
     "let n = countLeadingZeros(m.y); let top = (m.y << n) | ((m.x >> 1) >> (31u - n)) | u32((m.x << n) != 0u);\n"
-    "let size = select(f32(top) * bitcast<f32>((159u - n) << 23), f32(m.x), m.y == 0u);\n"
+    "let size = select(from_word(top) * bitcast<f32>((159u - n) << 23), from_word(m.x), m.y == 0u);\n"
     "return select(size, -size, is_minus); }\n"
     "fn to_long(v: f32) -> vec2u { let size = bitcast<u32>(v) & 0x7fffffffu; let high = floor(abs(v) * 0x1p-32f);\n"
     "let m = select(vec2u(vec2f(abs(v) - high * 0x1p32f, high)), vec2u(~0u, 0x7fffffffu), size >= 0x5f000000u);\n"
@@ -129,6 +130,9 @@ static const char *loading(dia_shader *shader, int n, dia_dtype dtype, dia_shade
                                  n, n);
     if (dtype == DIA_F16 && access != DIA_AS_WORDS)
         return dia_shader_format(shader, "unpack2x16float(get_%d(e >> 1))[e & 1]", n);
+    /* A device may round twice in converting 2^31 or more, and rounds a sum once. */
+    if (dtype == DIA_U32 && access != DIA_AS_WORDS && access != DIA_AS_INTEGERS)
+        return dia_shader_format(shader, "f32(u32(get_%d(e)) >> 16) * 65536. + f32(u32(get_%d(e)) & 0xffffu)", n, n);
     const char *own = bits == 32 ? dia_shader_format(shader, "%s(get_%d(e))", kind, n)
                                  : dia_shader_format(shader, "extractBits(%s(get_%d(e >> %d)), u32(e * %d) & 31u, %du)",
                                                      kind, n, 16 / bits, bits, bits);

@@ -1,5 +1,5 @@
-/* WGSL lets min(), max() and comparisons ignore NaN, and leaves sqrt(), log() and pow() of much else open. Its sin()
- * and atan() may be good to only three digits. So these select and sum series for themselves. */
+/* WGSL lets min(), max(), exp() and comparisons ignore NaN, and leaves sqrt(), log() and pow() of much else open. Its
+ * sin() and atan() may be good to only three digits. So these select and sum series for themselves. */
 
 #include "gpu/shader.h"
 
@@ -10,6 +10,8 @@ static const char SELECTIONS[] =
     "fn infinity() -> vec4f { return vec4f(bitcast<f32>(0x7f800000 | (u[0].x >> 31))); }\n"
     "fn nan() -> vec4f { return vec4f(bitcast<f32>(0x7fc00000 | (u[0].x >> 31))); }\n"
     "fn is_nan(a: vec4f) -> vec4<bool> { return (bitcast<vec4i>(a) & vec4i(0x7fffffff)) > vec4i(0x7f800000); }\n"
+    "fn exponential(a: vec4f) -> vec4f { return select(exp(a), a, is_nan(a)); }\n"
+    "fn exponential2(a: vec4f) -> vec4f { return select(exp2(a), a, is_nan(a)); }\n"
     "fn below(a: vec4f, limit: f32) -> vec4<bool> { return a < vec4f(limit); }\n"
     "fn lesser(a: vec4f, b: vec4f) -> vec4f { return select(select(min(a, b), b, is_nan(b)), a, is_nan(a)); }\n"
     "fn greater(a: vec4f, b: vec4f) -> vec4f { return select(select(max(a, b), b, is_nan(b)), a, is_nan(a)); }\n"
@@ -17,19 +19,19 @@ static const char SELECTIONS[] =
     "is_nan(a)); }\n";
 
 static const char EXPONENTIALS[] =
-    "fn sigmoid(a: vec4f) -> vec4f { return 1. / (1. + exp(-a)); }\n"
+    "fn sigmoid(a: vec4f) -> vec4f { return 1. / (1. + exponential(-a)); }\n"
     "fn expm1(a: vec4f) -> vec4f {\n"
     "let series = a * (1. + a / 2. * (1. + a / 3. * (1. + a / 4. * (1. + a / 5. * (1. + a / 6. * (1. + a / 7.))))));\n"
-    "return select(exp(a) - 1., series, below(abs(a), .35)); }\n"
+    "return select(exponential(a) - 1., series, below(abs(a), .35)); }\n"
     "fn hyperbolic(a: vec4f) -> vec4f { var e = expm1(-2. * abs(a)); e /= 2. + e; return select(-e, e, below(a, 0.)); "
     "}\n"
     /* log(1 + e) = 2 atanh(e / (2 + e)) */
-    "fn softplus(a: vec4f) -> vec4f { let e = exp(-abs(a)); let t = e / (2. + e); let s = t * t;\n"
+    "fn softplus(a: vec4f) -> vec4f { let e = exponential(-abs(a)); let t = e / (2. + e); let s = t * t;\n"
     "return greater(a, vec4f()) + 2. * t * (1. + s * (1. / 3. + s * (.2 + s * (1. / 7. + s * (1. / 9. + s * (1. / 11. "
     "+ s / 13.)))))); }\n"
     /* Abramowitz and Stegun 7.1.26, for a >= 0 */
     "fn erfc(a: vec4f) -> vec4f { let t = 1. / (1. + .3275911 * a);\n"
-    "return exp(-a * a) * t * (.254829592 + t * (-.284496736 + t * (1.421413741 + t * (-1.453152027 + t * "
+    "return exponential(-a * a) * t * (.254829592 + t * (-.284496736 + t * (1.421413741 + t * (-1.453152027 + t * "
     "1.061405429)))); }\n"
     "fn erf(a: vec4f) -> vec4f { let s = a * a; let far = 1. - erfc(abs(a));\n"
     "let near = 1.128379167 * a * (1. - s * (1. / 3. - s * (.1 - s * (1. / 42. - s * (1. / 216. - s / 1320.)))));\n"
@@ -39,12 +41,14 @@ static const char EXPONENTIALS[] =
 
 /* The smooth gates are flat long before 100, and infinity would give NaN. */
 static const char SLOPES[] =
-    "fn gelu_slope(b: vec4f) -> vec4f { let x = clipped(b, -100., 100.); return normal(x) + .39894228 * x * exp(-.5 * "
+    "fn gelu_slope(b: vec4f) -> vec4f { let x = clipped(b, -100., 100.); return normal(x) + .39894228 * x * "
+    "exponential(-.5 * "
     "x * x); }\n"
     "fn gated_slope(b: vec4f, scale: f32, cube: f32) -> vec4f { let x = clipped(b, -100., 100.); let z = scale * (x + "
     "cube * x * x * x);\n"
     "return sigmoid(z) * (1. + x * sigmoid(-z) * scale * (1. + 3. * cube * x * x)); }\n"
-    "fn mish_slope(b: vec4f) -> vec4f { let x = clipped(b, -100., 100.); let s = softplus(x); let e = exp(-2. * s);\n"
+    "fn mish_slope(b: vec4f) -> vec4f { let x = clipped(b, -100., 100.); let s = softplus(x); let e = exponential(-2. "
+    "* s);\n"
     "return hyperbolic(s) + x * sigmoid(x) * 4. * e / ((1. + e) * (1. + e)); }\n"
     "fn hard_swish_slope(b: vec4f, alpha: f32, beta: f32) -> vec4f { let gate = alpha * b + beta;\n"
     "return select(select(gate + alpha * b, vec4f(1.), gate >= vec4f(1.)), vec4f(), gate <= vec4f()); }\n";
@@ -59,7 +63,7 @@ static const char OTHERS[] =
     "return select(select(select(y, -infinity(), below(a, 0x1p-126f)), nan(), below(a, 0.)), a, is_nan(a) | (a == "
     "infinity())); }\n"
     "fn log1p(a: vec4f) -> vec4f { return select(logarithm(1. + a), log_series(a), below(abs(a), .3)); }\n"
-    "fn power(a: vec4f, b: vec4f) -> vec4f { let size = abs(a); var y = exp(b * logarithm(size));\n"
+    "fn power(a: vec4f, b: vec4f) -> vec4f { let size = abs(a); var y = exponential(b * logarithm(size));\n"
     "y = select(select(y, size * size * size, b == vec4f(3.)), size * size, b == vec4f(2.));\n"
     "y = select(select(y, size, b == vec4f(1.)), vec4f(1.), (size == vec4f(1.)) | (b == vec4f()));\n"
     "y = select(y, -y, (fract(.5 * abs(b)) == vec4f(.5)) & (bitcast<vec4i>(a) < vec4i()));\n"
@@ -123,7 +127,7 @@ static const struct {
     [DIA_FN_SIGN] = {"select(sign(a), a, is_nan(a))"},
     [DIA_FN_SQRT] = {"square_root(a)", OTHERS},
     [DIA_FN_RECIPROCAL] = {"1. / a"},
-    [DIA_FN_EXP] = {"exp(a)"},
+    [DIA_FN_EXP] = {"exponential(a)"},
     [DIA_FN_LOG] = {"logarithm(a)", OTHERS},
     [DIA_FN_ERF] = {"erf(a)", EXPONENTIALS},
     [DIA_FN_SIN] = {"sine(a, 0.)", OTHERS},

@@ -16,7 +16,7 @@ static dia_value *one_minus_square(dia_backward *b, dia_value *x) {
 /* The descriptor, its name, y from x, and the gradient of x from the values x, y and dy. */
 #define EACH_FORMULA(X)                                                                                                \
     X(acos, "Acos", acos(x), dia_over(b, OF(neg, dy), OF(sqrt, one_minus_square(b, x))))                               \
-    X(acosh, "Acosh", acosh(x), dia_over(b, dy, OF(sinh, y)))                                                          \
+    X(acosh, "Acosh", x < 1 ? NAN : acosh(x), dia_over(b, dy, OF(sinh, y)))                                            \
     X(asin, "Asin", asin(x), dia_over(b, dy, OF(sqrt, one_minus_square(b, x))))                                        \
     X(asinh, "Asinh", asinh(x), dia_over(b, dy, OF(cosh, y)))                                                          \
     X(atanh, "Atanh", atanh(x), dia_over(b, dy, one_minus_square(b, x)))                                               \

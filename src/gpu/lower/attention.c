@@ -11,7 +11,8 @@ enum { QUERY = DIA_ATTENTION_QUERY, KEY = DIA_ATTENTION_KEY, VALUE = DIA_ATTENTI
 /* A peak, a total and a weighted sum. As within a part, a NaN spoils only the total. */
 static const dia_gpu_summary PARTS = {
     3, "s0 = vec4f(-3.4028234e38);",
-    "let next = max(s0, t0); let p = exp2((s0 - next) * unit); let q = exp2((t0 - next) * unit); s0 = next;\n"
+    "let next = max(s0, t0); let p = exponential2((s0 - next) * unit); let q = exponential2((t0 - next) * unit); s0 = "
+    "next;\n"
     "s1 = s1 * p + t1 * q; s2 = s2 * select(p, vec4f(), is_nan(p)) + t2 * select(q, vec4f(), is_nan(q));"};
 
 static dia_cpu_view transposed(dia_cpu_view view) {

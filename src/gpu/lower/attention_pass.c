@@ -183,7 +183,7 @@ static const char *scoring(writer *w) {
 /* A running softmax, with the peak in s0 and the total in s1. A NaN spoils the total, but not the sums. */
 static const char WEIGHING[] =
     "let next = max(s0, vec4f(max(max(score.x, score.y), max(score.z, score.w))));\n"
-    "let fading = exp2((s0 - next) * unit); let weights = exp2((score - next) * unit) * share;\n"
+    "let fading = exponential2((s0 - next) * unit); let weights = exponential2((score - next) * unit) * share;\n"
     "s0 = next; s1 = s1 * fading + weights;\n"
     "let fade = select(fading, vec4f(), is_nan(fading)).x; let c = select(weights, vec4f(), is_nan(weights));\n";
 
@@ -207,7 +207,7 @@ static const char *going_back(writer *w) {
     dia_shader *s = w->s;
     int input = w->pass->input;
     const char *text = elements(w, "peak", DIA_GPU_PEAKS);
-    text = dia_shader_format(s, "%s%svar g = exp2((score - peak) * unit) * gain;\n", text,
+    text = dia_shader_format(s, "%s%svar g = exponential2((score - peak) * unit) * gain;\n", text,
                              elements(w, "gain", DIA_GPU_GAINS));
     if (input != VALUE) {
         text = dia_shader_format(s, "%s%s", text, products(w, "slopes", DIA_GPU_DY, VALUE));

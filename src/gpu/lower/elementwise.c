@@ -187,8 +187,8 @@ bool dia_gpu_lower_formula(dia_lowering *lowering, const dia_node *node) {
         {&dia_op_asinh, "sign(a) * select(logarithm(abs(a)) + .693147181, log1p(abs(a) + a * a / (1. + sqrt(1. + a * "
                         "a))), below(abs(a), 1e9))"},
         {&dia_op_atanh, "sign(a) * .5 * log1p(2. * abs(a) / (1. - abs(a)))"},
-        {&dia_op_cosh, "(.5 * exp(.5 * abs(a))) * exp(.5 * abs(a)) + .5 * exp(-abs(a))"},
-        {&dia_op_sinh, "sign(a) * (-.5 * expm1(-2. * abs(a)) * exp(.5 * abs(a))) * exp(.5 * abs(a))"},
+        {&dia_op_cosh, "(.5 * exponential(.5 * abs(a))) * exponential(.5 * abs(a)) + .5 * exponential(-abs(a))"},
+        {&dia_op_sinh, "sign(a) * (-.5 * expm1(-2. * abs(a)) * exponential(.5 * abs(a))) * exponential(.5 * abs(a))"},
         {&dia_op_tan, "sine(a, 0.) / sine(a, -.5)"},
     };
     int i = 0;

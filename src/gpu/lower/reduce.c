@@ -28,7 +28,7 @@ static const dia_gpu_summary LEADER = {
 /* The peak, and the sum of exp(x - peak). Of the two sums that merge, only one needs scaling. */
 static const dia_gpu_summary EXPONENTIALS = {
     2, "s0 = vec4f(-3.4028234e38);",
-    "let fade = exp(-abs(t0 - s0)); let rises = t0 > s0;\n"
+    "let fade = exponential(-abs(t0 - s0)); let rises = t0 > s0;\n"
     "s1 = select(s1, t1, rises) + select(t1, s1, rises) * fade; s0 = select(s0, t0, rises);"};
 
 static const struct {
@@ -100,7 +100,7 @@ bool dia_gpu_lower_softmax(dia_lowering *lowering, const dia_node *node) {
     dia_gpu_fold f = {"softmax", .summary = &EXPONENTIALS,
                       .terms = "let t0 = x; let t1 = select(vec4f(1.), nan(), x == infinity());",
                       .settle = takes_log ? "let level = select(nan(), log(s1), s1 > vec4f());" : "let gain = 1. / s1;",
-                      .map = takes_log ? "let y = rounded(x - s0) - level;" : "let y = exp(x - s0) * gain;"};
+                      .map = takes_log ? "let y = rounded(x - s0) - level;" : "let y = exponential(x - s0) * gain;"};
     return lower_lines(lowering, node, &f, dia_axis_attribute(node, -1));
 }
 
@@ -109,7 +109,7 @@ bool dia_gpu_lower_softmax_gradient(dia_lowering *lowering, const dia_node *node
     bool takes_log = dia_takes_log(node->forward);
     dia_gpu_fold f = {"softmax gradient", .summary = &dia_gpu_sum,
                       .terms = takes_log ? "let t0 = dy;" : "let t0 = dy * x;",
-                      .map = takes_log ? "let y = dy - exp(x) * s0;" : "let y = x * (dy - s0);"};
+                      .map = takes_log ? "let y = dy - exponential(x) * s0;" : "let y = x * (dy - s0);"};
     dia_gpu_fold_add(&f, DIA_GPU_READ, "dy", dia_lower_input(lowering, node->inputs[0]));
     return lower_lines(lowering, node, &f, dia_axis_attribute(node->forward, -1));
 }
