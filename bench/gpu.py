@@ -155,7 +155,8 @@ def main() -> bool:
     is_abridged = gpu["is_software"] and options.workloads == ["*"]
     most = options.most_gflop or (MOST_IN_SOFTWARE if is_abridged else math.inf)
     if left_out := [name for name, size in sizes.items() if size > most]:
-        print(f"Left out, as over {most} GFLOP: {', '.join(left_out)}", file=sys.stderr)
+        listed = ", ".join(f"{name} ({sizes[name]:.1f})" for name in left_out)
+        print(f"Left out, as over {most} GFLOP: {listed}", file=sys.stderr)
     networks = [network for network in networks if network.name not in left_out]
     cases = [case_of(n, options, not is_abridged or sizes[n.name] <= MOST_ON_GL_IN_SOFTWARE) for n in networks]
     results = measure(cases, options)

@@ -67,7 +67,7 @@ if(DIABOLO_KERNELS_ONLY)
     return()
 endif()
 
-# The GPU back ends load libEGL and wgpu-native at run time. The latter's headers are needed now.
+# The GPU back ends load libEGL and wgpu-native at run time.
 if(DIABOLO_GPU)
     file(GLOB gl_sources CONFIGURE_DEPENDS src/gl/*.c src/gl/lower/*.c)
     list(FILTER gl_sources EXCLUDE REGEX "context_webgl")

@@ -1,5 +1,6 @@
 """Fixtures for all the Python tests, and helpers that they import with `from conftest import ...`."""
 
+import ctypes
 import os
 from pathlib import Path
 from unittest import mock
@@ -18,6 +19,9 @@ INSTRUCTION_SETS = (("portable",), ("avx2", "avx_vnni"), ("avx512", "avx512_vnni
 FAST_ROUNDS = diabolo.kernel_set() in ("avx2", "avx_vnni", "avx512_vnni")
 # Most shaders here run once, so llvmpipe is quicker if it does not optimise them.
 os.environ.setdefault("GALLIVM_PERF", "nopt")
+# conda's lavapipe needs its own, newer libxcb, so it is loaded before a test of "gl" can bring in the system's.
+for driver in ROOT.glob("build/tools/webgpu/lib/libvulkan_lvp.so"):
+    ctypes.CDLL(str(driver.resolve()))
 
 
 def make_model(nodes, inputs, outputs=None, initializers=None, opset=17):
