@@ -13,6 +13,7 @@ target_link_libraries(diabolo_kernels PUBLIC Threads::Threads m)
 # Planning clears and copies small structs all the time, for which gcc's default, `rep stos`, is slow to start.
 if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     target_compile_options(diabolo_kernels PRIVATE -mstringop-strategy=libcall)
+    set_property(SOURCE src/runtime/batch_norm.c PROPERTY COMPILE_OPTIONS -mstringop-strategy=libcall)
 endif()
 
 # BatchNorm's work for each channel is plain loops over doubles, which count where channels are many.

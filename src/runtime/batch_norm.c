@@ -123,7 +123,7 @@ static dia_status check_tensors(const request *call, dia_error *error) {
     return DIA_OK;
 }
 
-static dia_status check_overlaps(const request *call, int role, dia_error *error) {
+static dia_status check_overlaps(const request *call, const dia_byte_range *ranges, int role, dia_error *error) {
     const dia_tensor *const *tensors = call->tensors, *result = tensors[role];
     if (dia_may_overlap_itself(result))
         return dia_fail(error, DIA_ERROR_ARGUMENT, "%s overlaps itself: it has shape %s and strides %s",
@@ -131,8 +131,8 @@ static dia_status check_overlaps(const request *call, int role, dia_error *error
                         dia_list_text(result->strides, result->rank).text);
     for (int other = 0; other < ROLES; other++) {
         bool may_be_same = role == OUT && other < OUT;
-        bool is_checked = other <= role && call->written >> other & 1;
-        if (is_checked || !tensors[other] || (may_be_same && dia_is_same_view(result, tensors[other])))
+        if (other == role || !dia_ranges_intersect(ranges[role], ranges[other]) ||
+            (may_be_same && dia_is_same_view(result, tensors[other])))
             continue;
         if (dia_may_overlap(result, tensors[other]))
             return dia_fail(error, DIA_ERROR_ARGUMENT, "%s overlaps %s%s", name_of(call, role), name_of(call, other),
@@ -144,17 +144,20 @@ static dia_status check_overlaps(const request *call, int role, dia_error *error
 static dia_status check(request *call, const dia_batch_norm_options *options, dia_error *error) {
     DIA_TRY(read_options(call, options, error));
     DIA_TRY(check_tensors(call, error));
+    dia_byte_range ranges[ROLES];
+    for (int role = 0; role < ROLES; role++)
+        ranges[role] = call->tensors[role] ? dia_bytes_spanned(call->tensors[role]) : (dia_byte_range){0};
     for (int role = 0; role < ROLES; role++)
         if (call->tensors[role] && call->written >> role & 1)
-            DIA_TRY(check_overlaps(call, role, error));
+            DIA_TRY(check_overlaps(call, ranges, role, error));
     return DIA_OK;
 }
 
-/* Makes `room` a value that holds the caller's view. */
+/* Makes `room` a value that holds the caller's view, which is all that an eager node's values have. */
 static dia_value *value_of(const dia_tensor *view, dia_value *room) {
     if (!view)
         return NULL;
-    *room = (dia_value){*view};
+    room->tensor = *view;
     return room;
 }
 

@@ -28,15 +28,17 @@ static void add_term(terms *all, term added) {
     all->list[place] = added;
 }
 
-/* The lowest and the highest byte of a view that is not empty. */
-static void bounds_of(const dia_tensor *tensor, uintptr_t *low, uintptr_t *high) {
-    int64_t size = (int64_t)dia_dtype_size(tensor->dtype);
-    *low = (uintptr_t)tensor->data;
-    *high = *low + (uintptr_t)size - 1;
+dia_byte_range dia_bytes_spanned(const dia_tensor *tensor) {
+    int64_t size = (int64_t)dia_dtype_size(tensor->dtype), below = 0, above = size;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (!tensor->shape[axis])
+            return (dia_byte_range){0};
     for (int axis = 0; axis < tensor->rank; axis++) {
         int64_t reach = (tensor->shape[axis] - 1) * tensor->strides[axis] * size;
-        *(reach < 0 ? low : high) += (uintptr_t)reach;
+        below += dia_min(reach, 0);
+        above += dia_max(reach, 0);
     }
+    return (dia_byte_range){(uintptr_t)tensor->data + (uintptr_t)below, (uintptr_t)tensor->data + (uintptr_t)above};
 }
 
 static void add_view(terms *all, const dia_tensor *tensor) {
@@ -60,20 +62,17 @@ static bool can_make(const terms *all, int first, int64_t target, int64_t reach,
     return false;
 }
 
-/* a_low + (a sum of a's terms) = b_high - (a sum of b's terms) for a byte that both have. */
+/* a's lowest byte + (a sum of its terms) = b's highest - (a sum of its terms) for a byte that both have. */
 bool dia_may_overlap(const dia_tensor *a, const dia_tensor *b) {
-    uintptr_t a_low, a_high, b_low, b_high;
-    if (!dia_tensor_count(a) || !dia_tensor_count(b))
-        return false;
-    bounds_of(a, &a_low, &a_high);
-    bounds_of(b, &b_low, &b_high);
-    if (a_high < b_low || b_high < a_low)
+    dia_byte_range first = dia_bytes_spanned(a), second = dia_bytes_spanned(b);
+    if (!dia_ranges_intersect(first, second))
         return false;
     terms all = {0};
     add_view(&all, a);
     add_view(&all, b);
     int budget = SEARCH_LIMIT;
-    return can_make(&all, 0, (int64_t)(b_high - a_low), (int64_t)(a_high - a_low) + (int64_t)(b_high - b_low), &budget);
+    return can_make(&all, 0, (int64_t)(second.end - 1 - first.start),
+                    (int64_t)(first.end - 1 - first.start) + (int64_t)(second.end - 1 - second.start), &budget);
 }
 
 bool dia_may_overlap_itself(const dia_tensor *tensor) {

@@ -3,6 +3,17 @@
 
 #include <diabolo/tensor.h>
 
+/* From the lowest byte of a valid view to past its highest, or zeros if it is empty. */
+typedef struct dia_byte_range {
+    uintptr_t start, end;
+} dia_byte_range;
+
+dia_byte_range dia_bytes_spanned(const dia_tensor *tensor);
+
+static inline bool dia_ranges_intersect(dia_byte_range a, dia_byte_range b) {
+    return a.start < b.end && b.start < a.end;
+}
+
 /* For valid tensors. False is certain. True is too, but for strides that no slicing, reversing or
  * transposing of a dense array gives. */
 
