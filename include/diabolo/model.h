@@ -12,7 +12,7 @@ typedef struct dia_model dia_model;
 /** How to load a model. Fill it with dia_model_options_init() first. */
 typedef struct dia_model_options {
     size_t size;
-    const char *backend;              /**< "cpu" (default), "gl" for the GPU, or "reference" for the plain kernels. */
+    const char *backend;              /**< "cpu" (default), "gpu" (WebGPU), "gl", or "reference" (plain kernels). */
     dia_pool *pool;                   /**< Threads that outlive the model. Default: NULL, for its own. */
     const dia_allocator *allocator;   /**< For the model and its sessions; copied. Default: malloc. */
     dia_warning_callback *on_warning; /**< Default: none. */

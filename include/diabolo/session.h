@@ -19,14 +19,14 @@ typedef struct dia_step_info {
     const char *name;    /**< The node that it comes from. */
     const char *op;      /**< That node's operator, or "Copy" for a change of layout. */
     const char *fused;   /**< Operators fused after it, such as "BatchNormalization+Relu", or "". */
-    const char *backend; /**< "gl" for a shader, "cpu" for a tuned kernel, "reference" for a plain one. */
+    const char *backend; /**< "gpu" or "gl" for a shader, "cpu" for a tuned kernel, else "reference". */
     const char *kernel;  /**< The method used, for people to read. */
     dia_tensor output;   /**< Type and shape of the first output, without data. */
     double flops;        /**< Arithmetic of the direct method; a multiply-add counts as two. */
     double bytes;        /**< Size of what it reads and writes. */
     int64_t tasks;       /**< The parts that threads can share. */
     double seconds;      /**< Measured by the latest dia_session_profile() of this plan, or 0. */
-    const char *reason;  /**< Why a model on "gl" leaves this step to the CPU, or NULL. */
+    const char *reason;  /**< Why a model on "gpu" or "gl" leaves this step to the CPU, or NULL. */
 } dia_step_info;
 
 DIA_API dia_session *dia_session_new(dia_model *model, dia_error *error);
