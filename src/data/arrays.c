@@ -90,7 +90,7 @@ dia_relation dia_relate(const dia_column *column, int axis, int64_t found, int64
     dia_scaling scaling = column->scaling[axis];
     int64_t excess = found * scaling.down - size * scaling.up;
     int64_t slack = column->source.kind == DIA_SOURCE_SOUND ? dia_max(scaling.up, scaling.down) : scaling.down;
-    if (dia_abs(excess) < slack && (!scaling.lost || found != dia_scaled(scaling, size) - scaling.lost))
+    if (dia_abs(excess) < slack && (!scaling.lost || found != dia_scaled_size(scaling, size) - scaling.lost))
         return DIA_SCALED;
     if (dia_abs(excess + scaling.lost * scaling.down) < 2 * scaling.down - 1)
         return DIA_PRECUT;
@@ -134,7 +134,7 @@ dia_status dia_check_grid(const dia_dataset *self, const dia_column *column, dia
                 error, DIA_ERROR_SHAPE,
                 "its shape is %s, and beside an input of shape %s it needs a size of %" PRId64 " where it has %" PRId64,
                 dia_shape_of(item->tensor).text, dia_shape_of(dia_item_of(self, items, self->first_array)->tensor).text,
-                dia_scaled(column->scaling[axis], size[axis]), grid.shape[axis]);
+                dia_scaled_size(column->scaling[axis], size[axis]), grid.shape[axis]);
     return has_channels ? DIA_OK : mix_channels(column, &grid, item, error);
 }
 
@@ -181,8 +181,8 @@ static void fill_window(const dia_dataset *self, const dia_column *column, const
         int64_t last = dia_max(size[axis] - window[axis], 0) / self->grains[axis];
         int64_t start = dia_min((int64_t)(draw->place[axis] * (double)(last + 1)), last) * self->grains[axis];
         dia_scaling scaling = column->scaling[axis];
-        first[axis] =
-            dia_scaled(scaling, start) + (draw->flip[axis] ? scaling.lost - column->shift[axis] : column->shift[axis]);
+        first[axis] = dia_scaled_size(scaling, start) +
+                      (draw->flip[axis] ? scaling.lost - column->shift[axis] : column->shift[axis]);
         if (draw->flip[axis])
             dia_narrow(&to, axis, to.shape[axis] - 1, to.shape[axis], -1);
     }

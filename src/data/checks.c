@@ -106,7 +106,7 @@ static dia_status check_size(const dia_dataset *self, const dia_column *column, 
     bool is_scaled = true, is_like_lead = true, is_like_output = self->framing == DIA_STRETCHED;
     for (int axis = 0; axis < 2; axis++) {
         dia_scaling scaling = column->scaling[axis];
-        size[axis] = dia_scaled(scaling, size[axis]);
+        size[axis] = dia_scaled_size(scaling, size[axis]);
         is_scaled &= found[axis] == size[axis];
         is_like_lead &= found[axis] == lead[axis] && scaling.up <= scaling.down * self->shrink[axis];
         is_like_output &= found[axis] == output.shape[axis] && !scaling.lost;
@@ -124,7 +124,7 @@ static dia_status cover_hidden(const dia_dataset *self, const dia_column *column
     bool takes_alpha = !column->is_target && dia_first_example(&column->batch, column->layout).shape[DIA_C] == 4;
     if (!item->tensor || !dia_has_alpha(column, item->tensor) || (takes_alpha && !self->is_spatial))
         return DIA_OK;
-    dia_cover cover = column->is_target || self->gives_picture || takes_alpha ? DIA_SPREAD : DIA_FLATTEN;
+    dia_alpha_fill cover = column->is_target || self->gives_picture || takes_alpha ? DIA_SPREAD : DIA_FLATTEN;
     dia_tensor covered;
     DIA_TRY(dia_cover_hidden(item->tensor, cover, &self->arena.allocator, &covered, error));
     if (!covered.data)

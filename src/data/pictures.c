@@ -19,7 +19,7 @@ bool dia_is_precut(const dia_dataset *self, const dia_item *items, const dia_col
     bool is_precut = column->is_target && column->source.read && (column->scaling[0].lost || column->scaling[1].lost);
     for (int axis = 0; is_precut && axis < 2; axis++)
         is_precut = dia_item_of(self, items, column)->tensor->shape[axis] ==
-                    dia_scaled(column->scaling[axis], size[axis]) - column->scaling[axis].lost;
+                    dia_scaled_size(column->scaling[axis], size[axis]) - column->scaling[axis].lost;
     return is_precut;
 }
 
@@ -51,8 +51,8 @@ static dia_region find_window(const dia_dataset *self, const dia_item *items, co
 static dia_region target_region(const dia_column *column, dia_region window, const int64_t size[2], bool is_precut) {
     for (int axis = 0; axis < 2; axis++) {
         dia_scaling scaling = column->scaling[axis];
-        window.whole[axis] = dia_max(dia_scaled(scaling, window.whole[axis]) - (is_precut ? scaling.lost : 0), 1);
-        window.start[axis] = dia_scaled(scaling, window.start[axis]) + (is_precut ? 0 : scaling.shift);
+        window.whole[axis] = dia_max(dia_scaled_size(scaling, window.whole[axis]) - (is_precut ? scaling.lost : 0), 1);
+        window.start[axis] = dia_scaled_size(scaling, window.start[axis]) + (is_precut ? 0 : scaling.shift);
         window.size[axis] = size[axis];
     }
     return window;

@@ -1,8 +1,8 @@
 #ifndef DIA_IMAGE_COLOR_H
 #define DIA_IMAGE_COLOR_H
 
-#include "image/odds.h"
 #include "image/options.h"
+#include "image/probabilities.h"
 #include "image/view.h"
 #include "tensor/element.h"
 

@@ -103,7 +103,7 @@ static dia_status run_padded(dia_image_session *self, const dia_region *region, 
         int64_t start[2], size[2];
         for (int axis = 0; axis < 2; axis++) {
             start[axis] = dia_output_position(request->scaling[axis], -region->start[axis]);
-            size[axis] = dia_scaled(request->scaling[axis], region->whole[axis]);
+            size[axis] = dia_scaled_size(request->scaling[axis], region->whole[axis]);
             if (region->is_boxed && start[axis] > 0) /* Both were rounded up. */
                 start[axis] = dia_min(start[axis], dia_values_of(self, request).shape[axis] - size[axis]);
         }

@@ -127,7 +127,7 @@ static void paint_row(void *context, int64_t y, float *row, const float *origina
     }
 }
 
-dia_status dia_paint(const dia_tensor *picture, const dia_patch *values, const dia_patch *original,
+dia_status dia_paint(const dia_tensor *picture, const dia_resized_crop *values, const dia_resized_crop *original,
                      const dia_image_options *options, dia_pool *pool, dia_error *error) {
     const dia_tensor *given = &values->tensor;
     int64_t classes = dia_image_class_count(given, options), channels = given->shape[DIA_C],
@@ -156,7 +156,7 @@ static dia_status draw_matte(const dia_tensor *picture, const dia_tensor *values
     if (options->cutout || picture->shape[DIA_C] > 4)
         return dia_fail(error, DIA_ERROR_ARGUMENT, "values alone give a grey picture, and no cut-out");
     dia_matte matte = {0};
-    dia_patch patch = {*values, dia_whole_region(picture->shape)};
+    dia_resized_crop crop = {*values, dia_whole_region(picture->shape)};
     DIA_TRY(dia_study_matte(&matte, NULL, 0, values, options, error));
     if (picture->dtype != DIA_F32) {
         dia_range range = {0};
@@ -165,8 +165,8 @@ static dia_status draw_matte(const dia_tensor *picture, const dia_tensor *values
         DIA_TRY(dia_check_range(&range, &(dia_origin){0}, options, error));
     }
     if (options->stretch)
-        DIA_TRY(dia_paint_matte(&matte, NULL, &patch, NULL, options, NULL, error));
-    return dia_paint_matte(&matte, picture, &patch, NULL, options, NULL, error);
+        DIA_TRY(dia_paint_matte(&matte, NULL, &crop, NULL, options, NULL, error));
+    return dia_paint_matte(&matte, picture, &crop, NULL, options, NULL, error);
 }
 
 dia_status dia_image_from_tensor(const dia_tensor *picture, const dia_tensor *values, const dia_image_options *options,
@@ -187,5 +187,5 @@ dia_status dia_image_from_tensor(const dia_tensor *picture, const dia_tensor *va
         DIA_TRY(dia_extend_range(&range, values, &own, NULL, error));
         DIA_TRY(dia_check_range(&range, &(dia_origin){0}, &own, error));
     }
-    return dia_paint(picture, &(dia_patch){*values, dia_whole_region(picture->shape)}, NULL, &own, NULL, error);
+    return dia_paint(picture, &(dia_resized_crop){*values, dia_whole_region(picture->shape)}, NULL, &own, NULL, error);
 }

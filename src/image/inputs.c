@@ -169,11 +169,11 @@ static dia_status fill(dia_image_session *self, dia_image_input *input, const di
     for (int64_t y = 0; y < own.size[DIA_Y]; y += most) {
         rows.start[DIA_Y] = own.start[DIA_Y] + y;
         rows.size[DIA_Y] = dia_min(most, own.size[DIA_Y] - y);
-        dia_patch patch = {stand_in ? *stand_in : values, rows};
+        dia_resized_crop crop = {stand_in ? *stand_in : values, rows};
         if (!stand_in)
-            DIA_TRY(dia_fetch(self, input, &rows, &patch, error));
+            DIA_TRY(dia_fetch(self, input, &rows, &crop, error));
         dia_tensor part = dia_cropped(&values, (int64_t[]){y, 0}, rows.size);
-        DIA_TRY(dia_read_region(&part, &patch.tensor, &patch.region, &self->options, dia_pool_of(self), error));
+        DIA_TRY(dia_read_region(&part, &crop.tensor, &crop.region, &self->options, dia_pool_of(self), error));
     }
     return dia_tiler_bind(&self->tiler, (size_t)(input - self->inputs), &input->bound, error);
 }

@@ -92,7 +92,7 @@ static dia_status check_drawable(const dia_image_session *self, const dia_image_
 
 dia_status dia_settle_layout(const dia_image_session *self, dia_image_request *request, const int64_t size[2],
                              dia_error *error) {
-    find_layout(self, request, dia_output_of(self, request), size);
+    find_layout(self, request, dia_image_output_of(self, request), size);
     DIA_TRY(check_drawable(self, request, error));
     dia_tensor values = dia_values_of(self, request);
     for (int axis = 0; axis < 2; axis++)
@@ -119,7 +119,7 @@ static dia_status adopt(const dia_image_session *self, dia_image_request *reques
 dia_status dia_find_layouts(dia_image_session *self, const int64_t size[2], dia_error *error) {
     DIA_TRY(dia_plan_size(self, size, error));
     EACH_REQUEST (request, self) {
-        DIA_TRY(adopt(self, request, dia_output_of(self, request), size, error));
+        DIA_TRY(adopt(self, request, dia_image_output_of(self, request), size, error));
     }
     return DIA_OK;
 }

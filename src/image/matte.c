@@ -22,13 +22,13 @@ dia_status dia_check_class(int64_t channels, const dia_image_options *options, d
 dia_status dia_study_matte(dia_matte *self, const dia_model *model, size_t output, const dia_tensor *values,
                            const dia_image_options *options, dia_error *error) {
     int64_t channels = values->shape[DIA_C], wanted = options->class_number;
-    self->odds = dia_find_odds(model, output, values, options->logits);
+    self->score_kind = dia_find_score_kind(model, output, values, options->logits);
     if (channels == 1 && wanted != DIA_NO_CLASS && !dia_is_float(values->dtype))
-        self->odds = DIA_ODDS_NUMBERED;
+        self->score_kind = DIA_SCORES_NUMBERED;
     if (channels == 1 && options->stretch && wanted != DIA_NO_CLASS)
         return dia_fail(error, DIA_ERROR_ARGUMENT,
                         "it has one channel, so `class_number` has none to choose for `stretch`");
-    if (self->odds == DIA_ODDS_NUMBERED)
+    if (self->score_kind == DIA_SCORES_NUMBERED)
         return DIA_OK;
     bool is_color = channels == 3 ? !(model && dia_ending_of(model, output) == DIA_ENDS_IN_SOFTMAX)
                                   : channels == 4 && options->rgba;
@@ -47,15 +47,15 @@ static float weight_of(const dia_matte *self, const float *scores, int64_t chann
         double span = (double)self->high - self->low;
         return span > 1e-6 * fabsf(self->high) ? (float)(((double)scores[index] - self->low) / span) : 0;
     }
-    if (self->odds == DIA_ODDS_NUMBERED)
+    if (self->score_kind == DIA_SCORES_NUMBERED)
         return (float)((scores[0] == (float)index) == (wanted != DIA_NO_CLASS));
     if (channels > 1) {
-        float odds = dia_probability(scores, channels, index, self->odds);
-        return wanted == DIA_NO_CLASS ? 1 - odds : odds;
+        float probability = dia_probability(scores, channels, index, self->score_kind);
+        return wanted == DIA_NO_CLASS ? 1 - probability : probability;
     }
-    float odds = options->logits ? dia_probability(scores, 1, 0, DIA_ODDS_SIGMOID)
-                                 : (float)dia_level_of(scores[0], 0, options) / white;
-    return wanted == 0 ? 1 - odds : odds;
+    float probability = options->logits ? dia_probability(scores, 1, 0, DIA_SCORES_SIGMOID)
+                                        : (float)dia_level_of(scores[0], 0, options) / white;
+    return wanted == 0 ? 1 - probability : probability;
 }
 
 static void extend_range(dia_matte *self, float value) {
@@ -101,11 +101,11 @@ static void paint_row(void *context, int64_t y, float *scores, const float *pixe
     }
 }
 
-dia_status dia_paint_matte(dia_matte *self, const dia_tensor *picture, const dia_patch *values,
-                           const dia_patch *original, const dia_image_options *options, dia_pool *pool,
+dia_status dia_paint_matte(dia_matte *self, const dia_tensor *picture, const dia_resized_crop *values,
+                           const dia_resized_crop *original, const dia_image_options *options, dia_pool *pool,
                            dia_error *error) {
     dia_arena arena = dia_arena_make(options->allocator);
-    dia_filter filter = self->odds == DIA_ODDS_NUMBERED && !options->stretch ? DIA_NEAREST : DIA_LINEAR;
+    dia_filter filter = self->score_kind == DIA_SCORES_NUMBERED && !options->stretch ? DIA_NEAREST : DIA_LINEAR;
     dia_sampler sampler, lender;
     painting job = {self,
                     picture,

@@ -68,7 +68,7 @@ static bool shows_input(const dia_image_options *options, const moments *m, bool
     return !is_squashed || (m->correlation > 0.9 && gain > 0.75 && gain < 1.33);
 }
 
-/* Black and white in like shares, where a segmenter gives odds, logits or class numbers. */
+/* Black and white in like shares, where a segmenter gives probabilities, logits or class numbers. */
 static bool is_binarized(const dia_tensor *values, const moments *m, const dia_image_options *options) {
     dia_range range = {0};
     return values->dtype != DIA_I64 && values->dtype != DIA_I32 && fabs(m->correlation) > 0.7 &&

@@ -58,7 +58,7 @@ static dia_tensor describe_picture(const dia_image_session *self, dia_image_requ
 
 static dia_tensor describe_values(const dia_image_session *self, const dia_image_request *request,
                                   const int64_t size[2]) {
-    dia_tensor output = *dia_output_of(self, request);
+    dia_tensor output = *dia_image_output_of(self, request);
     if (output.rank == 4)
         output.shape[0] = 1;
     for (int axis = 0; axis < 2; axis++)
@@ -92,13 +92,13 @@ dia_status dia_begin_result(dia_image_session *self, dia_image_request *request,
 dia_status dia_output_part(const dia_image_session *self, const dia_image_request *request, const int64_t start[2],
                            const int64_t size[2], dia_tensor *part, dia_error *error) {
     dia_image_request latest = *request;
-    latest.like = *dia_output_of(self, request);
+    latest.like = *dia_image_output_of(self, request);
     DIA_TRY(dia_check_one_item(self, &latest, "fit by resizing, and ask for its values with `DIA_FORM_VALUES`", error));
     dia_tensor values = dia_values_of(self, request);
     bool is_inside = values.shape[DIA_C] == request->channels;
     for (int axis = 0; axis < 2; axis++)
         is_inside = is_inside && start[axis] >= 0 && size[axis] > 0 && start[axis] + size[axis] <= values.shape[axis];
-    if (!is_inside || dia_tensor_count(dia_output_of(self, request)) == 0)
+    if (!is_inside || dia_tensor_count(dia_image_output_of(self, request)) == 0)
         return dia_fail_not_spatial(self, &latest, "which does not follow the input's size: fit by resizing", error);
     *part = dia_cropped(&values, start, size);
     return DIA_OK;
@@ -121,13 +121,13 @@ dia_status dia_note_range(const dia_image_session *self, dia_image_request *requ
     dia_image_options rules = dia_rules_of(self, request);
     dia_status status =
         has_range(request) ? dia_extend_range(&request->range, values, &rules, dia_pool_of(self), error) : DIA_OK;
-    if (status == DIA_OK && dia_is_matte(self, request) && request->matte.odds == DIA_ODDS_UNKNOWN)
+    if (status == DIA_OK && dia_is_matte(self, request) && request->matte.score_kind == DIA_SCORES_UNKNOWN)
         status = dia_study_matte(&request->matte, self->model, request->output, values, &rules, error);
     return about_output(self, request, status, error);
 }
 
-dia_status dia_put_patch(dia_image_session *self, dia_image_request *request, const dia_patch *values,
-                         dia_error *error) {
+dia_status dia_put_crop(dia_image_session *self, dia_image_request *request, const dia_resized_crop *values,
+                        dia_error *error) {
     dia_image_options rules = dia_rules_of(self, request);
     const dia_tensor *result = &request->canvas.result.tensor;
     bool is_matte = dia_is_matte(self, request);
@@ -143,7 +143,7 @@ dia_status dia_put_patch(dia_image_session *self, dia_image_request *request, co
     if (request->has_original)
         most = dia_min(most, dia_rows_at_once(self->lead, &place));
     for (int64_t y = 0; y < size[DIA_Y]; y += most) {
-        dia_patch rows = *values, original;
+        dia_resized_crop rows = *values, original;
         rows.region.start[DIA_Y] += y;
         place.start[DIA_Y] = request->covered.start[DIA_Y] + rows.region.start[DIA_Y];
         place.size[DIA_Y] = rows.region.size[DIA_Y] = dia_min(most, size[DIA_Y] - y);
@@ -153,7 +153,7 @@ dia_status dia_put_patch(dia_image_session *self, dia_image_request *request, co
         int64_t shape[3] = {place.size[DIA_Y], place.size[DIA_X], result->shape[DIA_C]};
         dia_tensor box;
         DIA_TRY(dia_canvas_open(&request->canvas, start, shape, self->options.allocator, &box, error));
-        const dia_patch *lender = request->has_original ? &original : NULL;
+        const dia_resized_crop *lender = request->has_original ? &original : NULL;
         DIA_TRY(is_matte ? dia_paint_matte(&request->matte, &box, &rows, lender, &rules, dia_pool_of(self), error)
                          : dia_paint(&box, &rows, lender, &rules, dia_pool_of(self), error));
         DIA_TRY(dia_canvas_close(&request->canvas, start, &box, error));
@@ -204,14 +204,14 @@ dia_status dia_put_whole(dia_image_session *self, dia_image_request *request, co
     if (request->form == DIA_FORM_VALUES)
         return dia_put_values(self, request, (int64_t[]){0, 0}, values, error);
     DIA_TRY(dia_note_range(self, request, values, error));
-    dia_patch patch = {*values, dia_whole_region(request->canvas.result.tensor.shape)};
+    dia_resized_crop crop = {*values, dia_whole_region(request->canvas.result.tensor.shape)};
     if (self->options.stretch)
-        DIA_TRY(dia_paint_matte(&request->matte, NULL, &patch, NULL, &self->options, NULL, error));
-    return dia_put_patch(self, request, &patch, error);
+        DIA_TRY(dia_paint_matte(&request->matte, NULL, &crop, NULL, &self->options, NULL, error));
+    return dia_put_crop(self, request, &crop, error);
 }
 
 dia_status dia_keep_output(dia_image_session *self, dia_image_request *request, dia_error *error) {
-    const dia_tensor *output = dia_output_of(self, request);
+    const dia_tensor *output = dia_image_output_of(self, request);
     if (output->rank == DIA_FREE)
         return about_output(self, request, dia_fail(error, DIA_ERROR_TYPE, "it is absent"), error);
     request->canvas.result.tensor = dia_tensor_dense(output->dtype, output->rank, output->shape, NULL);

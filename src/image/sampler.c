@@ -45,11 +45,11 @@ void dia_find_footprint(const dia_region *region, const int64_t picture[2], int6
     }
 }
 
-static void find_taps(const dia_sampler *sampler, int axis, int64_t index, dia_taps *taps) {
+static void find_taps(const dia_sampler *sampler, int axis, int64_t index, dia_sampler_taps *taps) {
     int64_t size = sampler->region.picture[axis], whole = sampler->region.whole[axis];
     int64_t position = position_of(&sampler->region, axis, index);
     if (size == whole || sampler->filter == DIA_NEAREST) {
-        *taps = (dia_taps){(2 * position + 1) * size / (2 * whole), 1, taps->weights};
+        *taps = (dia_sampler_taps){(2 * position + 1) * size / (2 * whole), 1, taps->weights};
         taps->weights[0] = 1;
         return;
     }
@@ -83,12 +83,12 @@ bool dia_sampler_init(dia_sampler *sampler, dia_arena *arena, const dia_tensor *
         sampler->region.picture[axis] = source->shape[axis];
     int64_t width = region->size[DIA_X], room = most_taps(sampler, DIA_X);
     float *weights = dia_arena_alloc(arena, (size_t)width, (size_t)room * sizeof(float));
-    sampler->columns = DIA_NEW(arena, dia_taps, width);
+    sampler->columns = DIA_NEW(arena, dia_sampler_taps, width);
     if (!weights || !sampler->columns)
         return false;
     int64_t first = INT64_MAX, end = 0;
     for (int64_t x = 0; x < width; x++) {
-        dia_taps *taps = &sampler->columns[x];
+        dia_sampler_taps *taps = &sampler->columns[x];
         taps->weights = weights + x * room;
         find_taps(sampler, DIA_X, x, taps);
         first = dia_min(first, taps->first);
@@ -140,7 +140,7 @@ static void load_row(const dia_sampler *sampler, int64_t y, float *row) {
 }
 
 static void sum_rows(dia_sampler *sampler, int64_t y) {
-    dia_taps *rows = &sampler->rows;
+    dia_sampler_taps *rows = &sampler->rows;
     find_taps(sampler, DIA_Y, y, rows);
     load_row(sampler, rows->first, sampler->summed);
     int64_t length = sampler->column_count * sampler->source.shape[DIA_C];
@@ -162,7 +162,7 @@ float *dia_sample_row(dia_sampler *sampler, int64_t y) {
         sampler->columns[0].first == sampler->first_column)
         return sampler->summed;
     for (int64_t x = 0; x < width; x++) {
-        const dia_taps *taps = &sampler->columns[x];
+        const dia_sampler_taps *taps = &sampler->columns[x];
         const float *pixels = sampler->summed + (taps->first - sampler->first_column) * channels;
         for (int64_t c = 0; c < channels; c++) {
             float sum = 0;

@@ -10,10 +10,10 @@
 typedef enum dia_filter { DIA_NEAREST = 0, DIA_LINEAR = 1, DIA_CUBIC = 2 } dia_filter;
 
 /* The source positions that one position of the result averages. */
-typedef struct dia_taps {
+typedef struct dia_sampler_taps {
     int64_t first, count;
     float *weights;
-} dia_taps;
+} dia_sampler_taps;
 
 /* Reads a region of [height, width, channels] a row at a time, so that no resized copy is ever whole in memory. */
 typedef struct dia_sampler {
@@ -21,7 +21,7 @@ typedef struct dia_sampler {
     dia_region region;
     dia_filter filter;
     float unit; /* What the source's elements are divided by. */
-    dia_taps *columns, rows;
+    dia_sampler_taps *columns, rows;
     int64_t first_column, column_count; /* The source's columns that the region draws on. */
     float *loaded, *summed, *row;
 } dia_sampler;

@@ -17,7 +17,7 @@ typedef struct dia_image_input {
         picture; /* The source's, of rank 0 if the input is not a picture. A small one is read whole for a run. */
     bool is_surveyed, is_transparent, is_light; /* For a run. The last says that it would be lost on white. */
     bool is_covered;                            /* Its hidden colours are replaced, */
-    dia_cover cover;                            /* in this way. */
+    dia_alpha_fill cover;                       /* in this way. */
     dia_tensor covered;                         /* A copy with that done: of the whole, or of the latest excerpt. */
     dia_reserve held;                           /* What has been read of the source. */
     dia_image_layout layout;
@@ -57,7 +57,7 @@ typedef struct dia_image_request {
     dia_canvas canvas;
     bool has_original; /* The leading picture lends the result its alpha or its colour. */
     /* Where tiles are stretched: the latest with a rim of its neighbours, the one before, and the rows above both. */
-    dia_tensor patch;
+    dia_tensor crop;
     dia_reserve patches[2], rim;
 } dia_image_request;
 
@@ -87,13 +87,13 @@ struct dia_image_session {
 #define EACH_REQUEST(request, self)                                                                                    \
     for (dia_image_request *request = (self)->requests; request < (self)->requests + (self)->request_count; request++)
 
-static inline int64_t dia_scaled(dia_scaling scaling, int64_t size) {
+static inline int64_t dia_scaled_size(dia_scaling scaling, int64_t size) {
     return dia_ceil_div(size * scaling.up, scaling.down);
 }
 
 /* Where in the output the input's pixel `position` begins. */
 static inline int64_t dia_output_position(dia_scaling scaling, int64_t position) {
-    return dia_scaled(scaling, position) - scaling.shift;
+    return dia_scaled_size(scaling, position) - scaling.shift;
 }
 
 static inline dia_pool *dia_pool_of(const dia_image_session *self) {
@@ -129,7 +129,7 @@ static inline bool dia_has_size(const dia_image_session *self) {
 }
 
 /* A request's output of the latest plan or run. */
-static inline const dia_tensor *dia_output_of(const dia_image_session *self, const dia_image_request *request) {
+static inline const dia_tensor *dia_image_output_of(const dia_image_session *self, const dia_image_request *request) {
     return dia_session_output(self->session, request->output);
 }
 
@@ -143,7 +143,7 @@ static inline bool dia_has_sides(const dia_image_session *self, const dia_image_
 }
 
 static inline dia_tensor dia_values_of(const dia_image_session *self, const dia_image_request *request) {
-    const dia_tensor *output = dia_output_of(self, request);
+    const dia_tensor *output = dia_image_output_of(self, request);
     /* A model may compute its output's rank from the input's size. */
     return dia_has_sides(self, request, output->rank) ? dia_first_example(output, request->layout) : (dia_tensor){0};
 }
@@ -193,9 +193,9 @@ int64_t dia_rows_at_once(const dia_image_input *input, const dia_region *region)
 
 /* What a region of an input's picture draws on, valid until the next call. The first keeps its hidden colours. */
 dia_status dia_fetch_original(const dia_image_session *self, dia_image_input *input, const dia_region *region,
-                              dia_patch *patch, dia_error *error);
-dia_status dia_fetch(const dia_image_session *self, dia_image_input *input, const dia_region *region, dia_patch *patch,
-                     dia_error *error);
+                              dia_resized_crop *crop, dia_error *error);
+dia_status dia_fetch(const dia_image_session *self, dia_image_input *input, const dia_region *region,
+                     dia_resized_crop *crop, dia_error *error);
 
 /* layouts.c */
 
@@ -275,14 +275,14 @@ dia_status dia_note_range(const dia_image_session *self, dia_image_request *requ
                           dia_error *error);
 
 /* Paints a region of the resulting picture. */
-dia_status dia_put_patch(dia_image_session *self, dia_image_request *request, const dia_patch *values,
-                         dia_error *error);
+dia_status dia_put_crop(dia_image_session *self, dia_image_request *request, const dia_resized_crop *values,
+                        dia_error *error);
 
 /* Puts values, as [height, width, channels], into a result that has the model's layout. */
 dia_status dia_put_values(dia_image_session *self, dia_image_request *request, const int64_t start[2],
                           const dia_tensor *values, dia_error *error);
 
-/* After the last patch: fails if a picture was drawn by a rule that does not suit its values. */
+/* After the last crop: fails if a picture was drawn by a rule that does not suit its values. */
 dia_status dia_check_results(const dia_image_session *self, dia_error *error);
 
 /* The part of the latest run's output that starts at `start`, after checking that the model gave that much. */

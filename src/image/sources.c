@@ -105,23 +105,23 @@ int64_t dia_rows_at_once(const dia_image_input *input, const dia_region *region)
 }
 
 dia_status dia_fetch_original(const dia_image_session *self, dia_image_input *input, const dia_region *region,
-                              dia_patch *patch, dia_error *error) {
-    *patch = (dia_patch){input->picture, *region};
+                              dia_resized_crop *crop, dia_error *error) {
+    *crop = (dia_resized_crop){input->picture, *region};
     if (!input->picture.data) {
         int64_t size[2];
         for (int axis = 0; axis < 2; axis++)
-            patch->region.picture[axis] = input->picture.shape[axis];
-        dia_find_footprint(region, input->picture.shape, patch->region.corner, size);
-        DIA_TRY(read_part(self, input, patch->region.corner, size, &patch->tensor, error));
+            crop->region.picture[axis] = input->picture.shape[axis];
+        dia_find_footprint(region, input->picture.shape, crop->region.corner, size);
+        DIA_TRY(read_part(self, input, crop->region.corner, size, &crop->tensor, error));
     }
     return DIA_OK;
 }
 
-dia_status dia_fetch(const dia_image_session *self, dia_image_input *input, const dia_region *region, dia_patch *patch,
-                     dia_error *error) {
-    DIA_TRY(dia_fetch_original(self, input, region, patch, error));
+dia_status dia_fetch(const dia_image_session *self, dia_image_input *input, const dia_region *region,
+                     dia_resized_crop *crop, dia_error *error) {
+    DIA_TRY(dia_fetch_original(self, input, region, crop, error));
     if (!input->picture.data)
-        DIA_TRY(cover(self, input, &patch->tensor, error));
-    patch->tensor = input->covered.data ? input->covered : patch->tensor;
+        DIA_TRY(cover(self, input, &crop->tensor, error));
+    crop->tensor = input->covered.data ? input->covered : crop->tensor;
     return DIA_OK;
 }

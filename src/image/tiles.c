@@ -61,12 +61,12 @@ static void copy(const dia_tensor *to, int64_t to_y, int64_t to_x, const dia_ten
 
 /* Gives a tile's values the rim of the tiles before it, and keeps its last rows for the tile below. */
 static dia_status add_rim(dia_image_session *self, dia_image_request *request, const int64_t *start, int64_t width,
-                          dia_patch *patch, dia_error *error) {
-    dia_tensor values = patch->tensor, before = request->patch;
+                          dia_resized_crop *crop, dia_error *error) {
+    dia_tensor values = crop->tensor, before = request->crop;
     int64_t top = dia_min(start[DIA_Y], RIM), left = dia_min(start[DIA_X], RIM), own = values.shape[DIA_X];
     int64_t shape[3] = {top + values.shape[DIA_Y], left + own, values.shape[DIA_C]};
     dia_tensor rim = dia_tensor_dense(values.dtype, 3, (int64_t[]){RIM, width, shape[DIA_C]}, NULL);
-    dia_tensor *grown = &request->patch;
+    dia_tensor *grown = &request->crop;
     *grown = dia_tensor_dense(values.dtype, 3, shape, NULL);
     dia_reserve *room = &request->patches[before.data == request->patches[0].data];
     DIA_TRY(dia_grow(self->options.allocator, room, dia_tensor_bytes(grown), error));
@@ -79,9 +79,9 @@ static dia_status add_rim(dia_image_session *self, dia_image_request *request, c
         copy(grown, 0, 0, &before, 0, before.shape[DIA_X] - left, (int64_t[]){shape[DIA_Y], left});
     int64_t kept = dia_min(shape[DIA_Y], RIM);
     copy(&rim, RIM - kept, start[DIA_X], grown, shape[DIA_Y] - kept, left, (int64_t[]){kept, own});
-    patch->tensor = *grown;
-    patch->region.corner[DIA_Y] -= top;
-    patch->region.corner[DIA_X] -= left;
+    crop->tensor = *grown;
+    crop->region.corner[DIA_Y] -= top;
+    crop->region.corner[DIA_X] -= left;
     return DIA_OK;
 }
 
@@ -94,21 +94,21 @@ static dia_status take(void *user, size_t index, const int64_t *start, const dia
     dia_image_session *self = user;
     dia_image_request *request = &self->requests[index];
     const int64_t *size = self->tiler.outputs[index].size, *whole = request->canvas.result.tensor.shape;
-    dia_patch patch = {dia_first_example(values, request->layout), dia_whole_region(whole)};
+    dia_resized_crop crop = {dia_first_example(values, request->layout), dia_whole_region(whole)};
     if (request->form == DIA_FORM_VALUES)
-        return self->is_measuring ? DIA_OK : dia_put_values(self, request, start, &patch.tensor, error);
-    DIA_TRY(dia_note_range(self, request, &patch.tensor, error));
-    dia_region *region = &patch.region;
+        return self->is_measuring ? DIA_OK : dia_put_values(self, request, start, &crop.tensor, error);
+    DIA_TRY(dia_note_range(self, request, &crop.tensor, error));
+    dia_region *region = &crop.region;
     for (int axis = 0; axis < 2; axis++) {
         region->picture[axis] = size[axis];
         region->corner[axis] = start[axis];
         region->start[axis] = first_pixel(start[axis], size[axis], whole[axis]);
         region->size[axis] =
-            first_pixel(start[axis] + patch.tensor.shape[axis], size[axis], whole[axis]) - region->start[axis];
+            first_pixel(start[axis] + crop.tensor.shape[axis], size[axis], whole[axis]) - region->start[axis];
     }
     if (size[DIA_Y] != whole[DIA_Y] || size[DIA_X] != whole[DIA_X])
-        DIA_TRY(add_rim(self, request, start, size[DIA_X], &patch, error));
-    return region->size[DIA_Y] && region->size[DIA_X] ? dia_put_patch(self, request, &patch, error) : DIA_OK;
+        DIA_TRY(add_rim(self, request, start, size[DIA_X], &crop, error));
+    return region->size[DIA_Y] && region->size[DIA_X] ? dia_put_crop(self, request, &crop, error) : DIA_OK;
 }
 
 dia_status dia_run_tiles(dia_image_session *self, dia_error *error) {

@@ -140,7 +140,7 @@ static dia_status spread(const dia_tensor *picture, const dia_allocator *allocat
     return status;
 }
 
-dia_status dia_cover_hidden(const dia_tensor *picture, dia_cover cover, const dia_allocator *allocator,
+dia_status dia_cover_hidden(const dia_tensor *picture, dia_alpha_fill cover, const dia_allocator *allocator,
                             dia_tensor *copy, dia_error *error) {
     int64_t shape[3] = {picture->shape[DIA_Y], picture->shape[DIA_X], picture->shape[DIA_C] - (cover != DIA_SPREAD)};
     *copy = dia_tensor_dense(picture->dtype, 3, shape, NULL);

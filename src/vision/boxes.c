@@ -1,5 +1,5 @@
 /* From a detector's rows to boxes in the picture. */
-#include "image/odds.h"
+#include "image/probabilities.h"
 #include "vision/session.h"
 
 #include <math.h>
@@ -45,7 +45,7 @@ static dia_status study_rows(const dia_vision_session *self, const dia_detector 
                         "for their order, or if they are offsets from anchors, export the model with its decoding",
                         name);
     /* Lists are padded with scores of -1. */
-    for (int64_t row = 0; head->odds == DIA_ODDS_GIVEN && row < head->rows; row++) {
+    for (int64_t row = 0; head->score_kind == DIA_SCORES_GIVEN && row < head->rows; row++) {
         dia_columns own = {&head->scores.data[row * head->scores.row_step], head->scores.count, 0, head->scores.step};
         if (!dia_are_probabilities(&own, 1) && !(head->labels.count && *own.data == -1))
             return dia_fail(
@@ -55,38 +55,39 @@ static dia_status study_rows(const dia_vision_session *self, const dia_detector 
     return DIA_OK;
 }
 
-static void find_probabilities(const dia_detector *head, int64_t row, float *odds) {
+static void find_probabilities(const dia_detector *head, int64_t row, float *probabilities) {
     int64_t count = head->scores.count;
     float highest = -INFINITY, sum = 0;
     for (int64_t c = 0; c < count; c++) {
-        odds[c] = dia_cell(&head->scores, row, c);
-        highest = odds[c] > highest ? odds[c] : highest;
+        probabilities[c] = dia_cell(&head->scores, row, c);
+        highest = probabilities[c] > highest ? probabilities[c] : highest;
     }
-    for (int64_t c = 0; head->odds != DIA_ODDS_GIVEN && c < count; c++) {
-        odds[c] = head->odds == DIA_ODDS_SOFTMAX ? dia_exp_float(odds[c] - highest)
-                                                 : dia_probability(odds, count, c, head->odds);
-        sum += odds[c];
+    for (int64_t c = 0; head->score_kind != DIA_SCORES_GIVEN && c < count; c++) {
+        probabilities[c] = head->score_kind == DIA_SCORES_SOFTMAX
+                               ? dia_exp_float(probabilities[c] - highest)
+                               : dia_probability(probabilities, count, c, head->score_kind);
+        sum += probabilities[c];
     }
     float objectness = head->objectness.count ? dia_cell(&head->objectness, row, 0) : 0;
-    float factor = head->odds == DIA_ODDS_SOFTMAX ? 1 / sum
-                   : head->objectness.count       ? dia_probability(&objectness, 1, 0, head->odds)
-                                                  : 1;
+    float factor = head->score_kind == DIA_SCORES_SOFTMAX ? 1 / sum
+                   : head->objectness.count               ? dia_probability(&objectness, 1, 0, head->score_kind)
+                                                          : 1;
     for (int64_t c = 0; c < count; c++)
-        odds[c] *= factor;
+        probabilities[c] *= factor;
 }
 
-static dia_status add_row(dia_vision_session *self, const dia_detector *head, int64_t row, const float *odds,
+static dia_status add_row(dia_vision_session *self, const dia_detector *head, int64_t row, const float *probabilities,
                           int64_t wanted, dia_error *error) {
     double least = self->options.confidence == DIA_VISION_AUTO ? USUAL_CONFIDENCE : self->options.confidence;
     int64_t first = head->background == DIA_BACKGROUND_FIRST,
             end = head->scores.count - (head->background == DIA_BACKGROUND_LAST);
     int64_t best = first;
     for (int64_t c = first; c < end; c++)
-        best = odds[c] > odds[best] ? c : best;
+        best = probabilities[c] > probabilities[best] ? c : best;
     for (int64_t c = first; c < end; c++) {
-        if (!(odds[c] > least) || (head->is_exclusive && c != best))
+        if (!(probabilities[c] > least) || (head->is_exclusive && c != best))
             continue;
-        dia_finding finding = {.score = odds[c], .class_number = c};
+        dia_finding finding = {.score = probabilities[c], .class_number = c};
         read_corners(head, row, finding.box);
         float label = head->labels.count ? dia_cell(&head->labels, row, 0) : 0;
         if (!isfinite(finding.box[0] + finding.box[1] + finding.box[2] + finding.box[3]) ||
@@ -144,12 +145,12 @@ dia_status dia_find_boxes(dia_vision_session *self, dia_detector *head, dia_erro
     int64_t wanted;
     DIA_TRY(dia_match_classes(self, head->output, head->classes, head->background, &wanted, error));
     DIA_TRY(study_rows(self, head, &are_shares, error));
-    float *odds = DIA_NEW(&self->arena, float, head->scores.count + 1);
-    if (!odds)
+    float *probabilities = DIA_NEW(&self->arena, float, head->scores.count + 1);
+    if (!probabilities)
         return dia_fail_memory(error);
     for (int64_t row = 0; row < head->rows; row++) {
-        find_probabilities(head, row, odds);
-        DIA_TRY(add_row(self, head, row, odds, wanted, error));
+        find_probabilities(head, row, probabilities);
+        DIA_TRY(add_row(self, head, row, probabilities, wanted, error));
     }
     DIA_TRY(dia_sort_findings(self, error));
     suppress(self, head);

@@ -1,4 +1,4 @@
-#include "image/odds.h"
+#include "image/probabilities.h"
 #include "tensor/element.h"
 #include "vision/session.h"
 
@@ -33,8 +33,8 @@ static dia_status find_probabilities(const dia_vision_session *self, size_t outp
                                      dia_error *error) {
     dia_dtype dtype = self->outputs[output].dtype;
     dia_tensor values = dia_tensor_dense(DIA_F32, 3, (int64_t[]){1, 1, count}, scores);
-    dia_odds odds = dia_find_odds(self->model, output, &values, self->image->options.logits);
-    if (odds == DIA_ODDS_NUMBERED || (dia_is_byte(dtype) && odds != DIA_ODDS_GIVEN))
+    dia_score_kind score_kind = dia_find_score_kind(self->model, output, &values, self->image->options.logits);
+    if (score_kind == DIA_SCORES_NUMBERED || (dia_is_byte(dtype) && score_kind != DIA_SCORES_GIVEN))
         return dia_fail(error, DIA_ERROR_TYPE,
                         "output \"%s\" holds whole numbers, and no scores: ask for its values with `dia_session_run`",
                         dia_output_name(self, output));
@@ -45,11 +45,11 @@ static dia_status find_probabilities(const dia_vision_session *self, size_t outp
     for (int64_t i = 0; i < count; i++) {
         if (dia_is_byte(dtype))
             scores[i] = (scores[i] + (dtype == DIA_I8 ? 128.0f : 0)) / 256;
-        scores[i] =
-            odds == DIA_ODDS_SOFTMAX ? dia_exp_float(scores[i] - highest) : dia_probability(scores, count, i, odds);
+        scores[i] = score_kind == DIA_SCORES_SOFTMAX ? dia_exp_float(scores[i] - highest)
+                                                     : dia_probability(scores, count, i, score_kind);
         sum += scores[i];
     }
-    for (int64_t i = 0; odds == DIA_ODDS_SOFTMAX && i < count; i++)
+    for (int64_t i = 0; score_kind == DIA_SCORES_SOFTMAX && i < count; i++)
         scores[i] = (float)(scores[i] / sum);
     return isfinite(sum) ? DIA_OK
                          : dia_fail(error, DIA_ERROR_NUMERIC, "output \"%s\" holds NaN or infinity",

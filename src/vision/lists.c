@@ -154,10 +154,10 @@ static void study_scores(const dia_vision_session *self, dia_detector *head) {
                        : is_last        ? DIA_BACKGROUND_LAST
                                         : DIA_BACKGROUND_FIRST;
     bool has_softmax = head->background != DIA_NO_BACKGROUND && !self->image->options.logits;
-    head->odds = !are_logits ? DIA_ODDS_GIVEN : has_softmax ? DIA_ODDS_SOFTMAX : DIA_ODDS_SIGMOID;
+    head->score_kind = !are_logits ? DIA_SCORES_GIVEN : has_softmax ? DIA_SCORES_SOFTMAX : DIA_SCORES_SIGMOID;
     /* DETR and its kin learn to give each object one box, as a centre and a size that a sigmoid bounds. */
     dia_tensor boxes = dia_tensor_dense(DIA_F32, 3, (int64_t[]){1, 1, 1}, (void *)head->boxes.data);
-    bool is_bounded = dia_find_odds(self->model, head->output, &boxes, false) == DIA_ODDS_GIVEN;
+    bool is_bounded = dia_find_score_kind(self->model, head->output, &boxes, false) == DIA_SCORES_GIVEN;
     bool is_detr = dia_output_says(self, head->output, "pred_boxes") ||
                    (are_logits && (is_bounded || dia_output_says(self, head->output, "dets")));
     head->order = is_detr ? DIA_CXCYWH : head->order;
@@ -195,7 +195,7 @@ dia_status dia_read_lists(dia_vision_session *self, dia_detector *head, dia_erro
             return dia_fail(error, DIA_ERROR_ARGUMENT, "`background` cannot take effect: each box has only one score");
         head->labels = labels.columns;
         head->background = DIA_NO_BACKGROUND;
-        head->odds = self->image->options.logits ? DIA_ODDS_SIGMOID : DIA_ODDS_GIVEN;
+        head->score_kind = self->image->options.logits ? DIA_SCORES_SIGMOID : DIA_SCORES_GIVEN;
     }
     apply_count(self, head);
     return DIA_OK;

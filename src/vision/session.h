@@ -47,7 +47,7 @@ typedef struct dia_detector {
     dia_columns labels, objectness; /* Either may have no column. */
     dia_box_order order;
     dia_background background;
-    dia_odds odds;
+    dia_score_kind score_kind;
     int64_t classes; /* With any background; 0 if the outputs do not tell. */
     bool is_yolo;
     bool is_dense;     /* Several rows find one object. */

@@ -138,7 +138,7 @@ dia_status dia_read_table(dia_vision_session *self, dia_detector *head, dia_erro
     int64_t classes = (int64_t)dia_labels_count(self->exported.is_known ? self->recorded : dia_names_of(self));
     head->is_yolo = head->is_exclusive = true;
     head->background = DIA_NO_BACKGROUND;
-    head->odds = self->image->options.logits ? DIA_ODDS_SIGMOID : DIA_ODDS_GIVEN;
+    head->score_kind = self->image->options.logits ? DIA_SCORES_SIGMOID : DIA_SCORES_GIVEN;
     if (read_as_list(self, all, shape[0], classes, head))
         return DIA_OK;
     if (!shape[0] || !shape[1])

@@ -74,7 +74,7 @@ dia_status dia_describe_voxels(dia_volume_session *self, size_t index, dia_error
             "output \"%s\" has shape %s, which does not follow the input's size, so windows cannot be joined",
             tiler->names[index], dia_shape_of(like).text);
     request->channels = dia_size_along(like, given->channel);
-    request->odds = DIA_ODDS_UNKNOWN;
+    request->score_kind = DIA_SCORES_UNKNOWN;
     request->is_soft = request->form == DIA_VOLUME_VOXELS && self->options.class_number != DIA_NO_CLASS;
     if (request->is_soft)
         return dia_is_float(like->dtype)
@@ -179,19 +179,20 @@ static void weigh_class(const dia_volume_session *self, size_t index, const dia_
                       3,
                       {1, scores->shape[last - 1], request->channels},
                       {0, scores->strides[last - 1], step}};
-    if (request->odds == DIA_ODDS_UNKNOWN)
-        request->odds = dia_find_odds(self->tiler.model, self->tiler.outputs[index].index, &row, self->options.logits);
+    if (request->score_kind == DIA_SCORES_UNKNOWN)
+        request->score_kind =
+            dia_find_score_kind(self->tiler.model, self->tiler.outputs[index].index, &row, self->options.logits);
     bool is_single = request->channels == 1;
     do {
         int64_t at = dia_offset_of(place, scores->strides, last);
-        double odds = value_at(scores, at + (is_single ? 0 : wanted * step)), sum = 0;
-        for (int64_t c = 0; request->odds == DIA_ODDS_SOFTMAX && c < request->channels; c++)
-            sum += exp(value_at(scores, at + c * step) - odds);
-        odds = request->odds == DIA_ODDS_SOFTMAX   ? 1 / sum
-               : request->odds == DIA_ODDS_SIGMOID ? 1 / (1 + exp(-odds))
-                                                   : odds;
+        double probability = value_at(scores, at + (is_single ? 0 : wanted * step)), sum = 0;
+        for (int64_t c = 0; request->score_kind == DIA_SCORES_SOFTMAX && c < request->channels; c++)
+            sum += exp(value_at(scores, at + c * step) - probability);
+        probability = request->score_kind == DIA_SCORES_SOFTMAX   ? 1 / sum
+                      : request->score_kind == DIA_SCORES_SIGMOID ? 1 / (1 + exp(-probability))
+                                                                  : probability;
         ((float *)box->data)[dia_offset_of(place, box->strides, last)] =
-            (float)(is_single && !wanted ? 1 - odds : odds);
+            (float)(is_single && !wanted ? 1 - probability : probability);
     } while (dia_next_index(place, box->shape, last));
 }
 

@@ -1,8 +1,8 @@
 #ifndef DIA_VOLUME_SESSION_H
 #define DIA_VOLUME_SESSION_H
 
-#include "image/odds.h"
 #include "image/options.h"
+#include "image/probabilities.h"
 #include "tiling/region.h"
 #include "tiling/tiler.h"
 
@@ -27,10 +27,10 @@ typedef struct dia_volume_request {
     dia_canvas canvas;
     dia_volume_axes given, made; /* Of the output, and of the resulting volume. */
     int64_t channels;
-    int64_t *levels;  /* For each class, or NULL if values are kept. */
-    double threshold; /* Above which one channel means class 1. */
-    bool is_soft;     /* It is the probability of one class, */
-    dia_odds odds;    /* found in this way. */
+    int64_t *levels;           /* For each class, or NULL if values are kept. */
+    double threshold;          /* Above which one channel means class 1. */
+    bool is_soft;              /* It is the probability of one class, */
+    dia_score_kind score_kind; /* found in this way. */
 } dia_volume_request;
 
 struct dia_volume_session {

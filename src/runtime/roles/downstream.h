@@ -16,7 +16,7 @@ typedef enum dia_downstream {
     DIA_FEEDS_CENTRING = 128, /* a stored mean is subtracted from it, with nothing between but a scale */
 } dia_downstream;
 
-/* Sets the dia_outlook bits of each value, by id. `kinds` are those of runtime/roles/operands.h, as far as known. */
+/* Sets the dia_downstream bits of each value, by id. `kinds` are those of runtime/roles/operands.h, as far as known. */
 void dia_trace_downstream(const dia_model *model, const uint8_t *kinds, uint8_t *downstreams);
 
 /* The value from which only copies and rearrangements lead to this one. */
