@@ -29,17 +29,22 @@ if TYPE_CHECKING:
     Batch = Mapping[str, _Input]
 
 _BATCH_NORM_MODES = ("batch", "frozen", "as-given")
-_SETTINGS: tuple[str, ...] = (
+_SETTINGS = (
     "loss",
     "optimizer",
     "freeze",
+    "only",
+    "lora",
     "batch_norm",
     "class_weights",
     "ignore_label",
     "class_axis",
+    "data_range",
     "seed",
+    "rates",
+    "ema",
+    "max_memory",
 )
-_SETTINGS += ("data_range", "rates", "ema", "max_memory", "only", "lora")
 
 
 @dataclass(frozen=True)

@@ -90,3 +90,10 @@ void dia_mark_deciding(dia_node *const *nodes, int count, int *marks, int mark) 
                 marks[node->inputs[i]->id] = mark;
     }
 }
+
+bool dia_is_needed(const dia_node *node, const bool *needed) {
+    for (int i = 0; i < node->output_count; i++)
+        if (node->outputs[i] && needed[node->outputs[i]->id])
+            return true;
+    return false;
+}

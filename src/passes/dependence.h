@@ -15,4 +15,7 @@ void dia_trace_dependence(const dia_graph *graph);
  * where it decides a shape directly: it is computed by a run, and never while planning. */
 void dia_mark_deciding(dia_node *const *nodes, int count, int *marks, int mark);
 
+/* Whether `needed` marks any of the node's outputs, by id. */
+bool dia_is_needed(const dia_node *node, const bool *needed);
+
 #endif

@@ -59,10 +59,6 @@ static int64_t change_mode(dia_graph *graph, dia_node *shuffle) {
     return is_channel_major ? block * block : channels;
 }
 
-static dia_status infer(const dia_call *call) {
-    return dia_set_output(call, 0, call->inputs[0].dtype, call->inputs[0].rank, call->inputs[0].shape);
-}
-
 static int64_t transpose_first_axis(const dia_node *node, int index, dia_tensor *view) {
     (void)index;
     int64_t rows = dia_int_attribute(node, "rows", 1), *shape = view->shape;
@@ -84,7 +80,7 @@ static const dia_operator REORDER = {
     1,
     "rows:i",
     .flags = DIA_ONLY_MOVES,
-    .infer = infer,
+    .infer = dia_infer_same,
     .view = transpose_first_axis,
     .gradient = DIA_IF_TRAINING(transpose_back),
 };

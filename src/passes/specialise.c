@@ -3,6 +3,7 @@
 #include "graph/budget.h"
 #include "ops/control.h"
 #include "ops/definition.h"
+#include "passes/dependence.h"
 #include "passes/integers/integers.h"
 
 #include <string.h>
@@ -183,13 +184,6 @@ dia_node *dia_specialise_node(dia_specialiser *s, const dia_node *original) {
     return dia_pattern_of(s, original, &pattern) ? dia_add_copy(s, original, &pattern) : NULL;
 }
 
-static bool is_needed(const dia_node *node, const bool *needed) {
-    for (int i = 0; needed && i < node->output_count; i++)
-        if (node->outputs[i] && needed[node->outputs[i]->id])
-            return true;
-    return !needed;
-}
-
 void dia_specialise_part(dia_graph *graph, const dia_graph *source, const dia_part *part) {
     const dia_body *body = part->body;
     dia_arena drafts = dia_arena_make(&graph->arena.allocator);
@@ -197,7 +191,7 @@ void dia_specialise_part(dia_graph *graph, const dia_graph *source, const dia_pa
     s.variables = part->variables;
     dia_specialise_inputs(&s, body, part->inputs);
     for (int n = 0; graph->status == DIA_OK && n < body->node_count; n++)
-        if (is_needed(body->nodes[n], part->needed))
+        if (!part->needed || dia_is_needed(body->nodes[n], part->needed))
             dia_specialise_node(&s, body->nodes[n]);
     for (int i = 0; graph->status == DIA_OK && i < body->output_count; i++)
         if (!part->needed || part->needed[body->outputs[i]->id])

@@ -1,4 +1,5 @@
 #include "ops/ops.h"
+#include "passes/dependence.h"
 #include "sound/pass.h"
 #include "sound/subnetwork.h"
 

@@ -1,6 +1,7 @@
 #include "sound/subnetwork.h"
 
 #include "base/integers.h"
+#include "passes/dependence.h"
 
 typedef struct draft {
     dia_graph *graph;
@@ -21,13 +22,6 @@ static void add_inputs(const dia_model *model, const dia_subnetwork *subnetwork,
         part->inputs[i] = i < first ? model->inputs[i] : port_named(part->graph, "cut", i, DIA_F32);
         copies[value->id] = dia_graph_input(part->graph, info->name, &(dia_tensor){.dtype = info->dtype});
     }
-}
-
-bool dia_is_needed(const dia_node *node, const bool *needed) {
-    for (int i = 0; i < node->output_count; i++)
-        if (node->outputs[i] && needed[node->outputs[i]->id])
-            return true;
-    return false;
 }
 
 void dia_mark_subnetwork(const dia_graph *graph, const dia_subnetwork *subnetwork, bool *needed) {

@@ -14,7 +14,6 @@ typedef struct dia_subnetwork {
 
 /* Marks, by id, the values that its nodes must compute. A node that makes one of them is needed. */
 void dia_mark_subnetwork(const dia_graph *graph, const dia_subnetwork *subnetwork, bool *needed);
-bool dia_is_needed(const dia_node *node, const bool *needed);
 
 /* Makes a model of it, which borrows from the planner and its model. DIA_ERROR_UNSUPPORTED if it needs a subgraph,
  * random numbers, or an input that it lacks. */

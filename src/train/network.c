@@ -4,6 +4,7 @@
 
 #include "ops/ops.h"
 #include "ops/random.h"
+#include "passes/dependence.h"
 #include "runtime/roles.h"
 #include "tensor/element.h"
 #include "train/fake_quantise.h"
@@ -114,20 +115,13 @@ static void start_twin(dia_network_builder *b) {
     }
 }
 
-static bool gives_needed(const dia_network_builder *b, const dia_node *node) {
-    for (int i = 0; i < node->output_count; i++)
-        if (node->outputs[i] && b->is_needed[node->outputs[i]->id])
-            return true;
-    return false;
-}
-
 /* A decision may lie inside a branch. */
 static bool is_needed(const dia_network_builder *b, const dia_node *node) {
     for (int k = 0; b->is_needed && k < node->body_count; k++)
         for (int n = 0; n < node->bodies[k].node_count; n++)
             if (is_needed(b, node->bodies[k].nodes[n]))
                 return true;
-    return !b->is_needed || gives_needed(b, node);
+    return !b->is_needed || dia_is_needed(node, b->is_needed);
 }
 
 static void find_needed(dia_network_builder *b) {
@@ -140,7 +134,7 @@ static void find_needed(dia_network_builder *b) {
         b->is_needed[b->trainer->decisions.values[i]->id] = true;
     for (int n = model->node_count - 1; n >= 0; n--) {
         const dia_node *node = model->nodes[n];
-        for (int k = 0; k < node->body_count && gives_needed(b, node); k++)
+        for (int k = 0; k < node->body_count && dia_is_needed(node, b->is_needed); k++)
             for (int i = 0; i < node->bodies[k].output_count; i++)
                 b->is_needed[node->bodies[k].outputs[i]->id] = true;
         for (int i = is_needed(b, node) ? node->input_count - 1 : -1; i >= 0; i--)

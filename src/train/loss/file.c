@@ -1,6 +1,7 @@
 /* An ONNX model as a term of the loss. Its nodes join the plan as they would run in inference. */
 
 #include "ops/dropout.h"
+#include "passes/dependence.h"
 #include "runtime/inputs.h"
 #include "train/fake_quantise.h"
 #include "train/loss/terms.h"
@@ -18,19 +19,12 @@ typedef struct importer {
     bool *is_needed;    /* by id, for the first output */
 } importer;
 
-static bool is_needed(const importer *m, const dia_node *node) {
-    for (int i = 0; i < node->output_count; i++)
-        if (node->outputs[i] && m->is_needed[node->outputs[i]->id])
-            return true;
-    return false;
-}
-
 static void mark_needed(const importer *m, const dia_body *body, int outputs) {
     for (int i = 0; i < outputs; i++)
         m->is_needed[body->outputs[i]->id] = true;
     for (int n = body->node_count - 1; n >= 0; n--) {
         const dia_node *node = body->nodes[n];
-        if (!is_needed(m, node))
+        if (!dia_is_needed(node, m->is_needed))
             continue;
         for (int i = 0; i < node->input_count; i++)
             if (node->inputs[i])
@@ -69,7 +63,7 @@ static void add_nodes(importer *m, const dia_body *body, bool is_in_loop) {
     for (int n = 0; n < body->node_count && m->copier.graph->status == DIA_OK; n++) {
         const dia_node *original = body->nodes[n];
         dia_node pattern;
-        if (!is_needed(m, original) || !dia_wide_pattern_of(&m->copier, original, &pattern))
+        if (!dia_is_needed(original, m->is_needed) || !dia_wide_pattern_of(&m->copier, original, &pattern))
             continue;
         if (pattern.op == &dia_op_if) {
             const dia_body *taken = dia_taken_branch(&m->copier, original, &pattern);
