@@ -30,7 +30,7 @@ static const char HEAD[] =
     "- **Gradient**: training passes through it, to each float input that does not decide a shape, or else why not.\n"
     "  The ratio of Dropout and the regions of RoiAlign and MaxRoiPool get none, as in PyTorch. *Unrolled* is "
     "explained\n"
-    "  under [branches and loops](training-api.md#branches-and-loops), and *straight through* under\n"
+    "  under [branches and loops](training-from-code.md#branches-and-loops), and *straight through* under\n"
     "  [quantisation](quantisation.md).\n\n"
     "| Operator | CPU | gpu | gl | Gradient |\n|---|---|---|---|---|\n";
 

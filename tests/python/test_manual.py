@@ -1,6 +1,8 @@
-"""The manual's examples run: each Python block, each C block, and each shell line that calls the command.
+"""The manual's examples run, and print what it shows: each Python block, each C block, and each call of the command.
 
-A fragment takes its surroundings from the tables below.
+A fragment takes its surroundings from the tables below. A text block straight after an example holds lines of its output, in
+which `...` stands for anything. In a "text approximate" block the numbers may differ. A "text recorded" block comes from
+data that the tests lack, and is not compared.
 """
 
 import os
@@ -8,6 +10,7 @@ import re
 import shutil
 import subprocess
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import nibabel
 import numpy as np
@@ -21,15 +24,40 @@ from conftest import ROOT, make_model
 from diabolo import nn
 from sample_files import y4m_bytes
 from training_cases import pointwise, save_folder
-from vision_cases import color_classifier, giving, yolo
+from vision_cases import giving, yolo
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+BLOCK = re.compile(r"^```(\w*)([^\n]*)\n(.*?)^```\n(?:\n```text([^\n]*)\n(.*?)^```\n)?", re.M | re.S)
+
+
+class Example(NamedTuple):
+    language: str
+    manner: str
+    code: str
+    output_manner: str
+    output: str
+
+    def assert_printed(self, printed):
+        if self.output_manner == " recorded":
+            return
+        lines = iter(printed.splitlines())
+        for line in self.output.splitlines():
+            pattern = ".*".join(re.escape(part.strip()) for part in line.split("..."))
+            if self.output_manner == " approximate":
+                pattern = re.sub(r"(\\-)?\d+(\\\.\d+)?", lambda _: r"-?[\d.]+(e-\d+)?", pattern)
+            if line.strip(". "):
+                assert any(re.fullmatch(pattern, found.strip()) for found in lines), f"{line}\nis not in\n{printed}"
+
+
+def blocks_of(page):
+    return [Example(*found) for found in BLOCK.findall(page.read_text())]
+
+
 def examples(language, keep=bool):
     """For each page that has any, its blocks in that language."""
-    found = {page.name: re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S) for page in PAGES}
-    kept = {name: list(filter(keep, blocks)) for name, blocks in found.items()}
+    kept = {page.name: [b for b in blocks_of(page) if b.language == language and keep(b.code)] for page in PAGES}
     return [pytest.param(name, blocks, id=name) for name, blocks in kept.items() if blocks]
 
 
@@ -74,9 +102,12 @@ def save_sound_examples(folder):
 def save_vision_examples(folder):
     for name in ("cat.jpg", "street.jpg", "portrait.jpg"):
         Image.fromarray(pixels(20, 24)).save(name)
-    (folder / "names.txt").write_text("\n".join("abcdefg"))
+    names = ["Egyptian cat", "tabby, tabby cat", "tiger cat", "lynx, catamount", "rule, ruler", "cup"]
+    (folder / "names.txt").write_text("\n".join(names))
+    (folder / "faces.txt").write_text("background\nface\n")
     stand_ins = {
-        "resnet": color_classifier(),
+        "resnet": giving({"logits": [[5.0, 4, 3, 2, 1, 0]]}),
+        "fns-candy": giving({"outputImage": np.linspace(-44, 273, 192).reshape(1, 3, 8, 8)}, (1, 3, 8, 8)),
         "yolo": yolo(),
         "ultraface": giving({"scores": [[[0.1, 0.9], [1, 0]]], "boxes": [[[0, 0, 0.5, 0.5]] * 2]}),
         "selfie-seg": giving({"mask": np.full((1, 1, 8, 8), 0.5)}),
@@ -93,7 +124,6 @@ def folder(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "demo", "demo")
     shutil.copy("demo/upscaler.onnx", "upscaler.onnx")
     (tmp_path / "docs").mkdir()
-    (tmp_path / "build").mkdir()
     for name in ("model", "unet", "detector"):
         Segmenter().export(f"{name}.onnx", input_shape=(1, 3, 16, 16), free_axes=(0, 2, 3))
     nn.Sequential(nn.Conv2d((3, 8), 3), nn.ReLU()).export("backbone.onnx", input_shape=(1, 3, 16, 16))
@@ -108,10 +138,14 @@ def folder(tmp_path, monkeypatch):
         Image.fromarray(pixels(20, 24)).save(name)
     (tmp_path / "clip.y4m").write_bytes(y4m_bytes([[pixels(side, side, 1) for side in (16, 8, 8)]] * 2))
     pictures = [pixels(16, 16, seed=seed) for seed in range(4)]
-    for name in ("pictures", "scans", "new-scanner", "docs/images"):
+    for name in ("pictures", "scans", "new-scanner"):
         save_folder(tmp_path / name, pictures)
-    for label in range(10):
-        save_folder(tmp_path / "clothes" / f"kind-{label}", pictures[:1])
+    (tmp_path / "docs" / "images").mkdir()
+    with Image.open(ROOT / "docs" / "images" / "demo.png") as picture:
+        picture.crop((100, 100, 132, 132)).save("docs/images/demo.png")
+    for label in ("boot", *"abcdefghi"):
+        save_folder(tmp_path / "clothes" / label, pictures[:1])
+    shutil.copy(next(tmp_path.glob("clothes/a/*")), "clothes/boot/0.png")
     save_folder(tmp_path / "photos", [pixels(64, 64)])
     save_folder(tmp_path / "masks", [picture[..., 0] // 128 for picture in pictures])
     for name, pages in (("volume", pictures), ("labels", [picture[..., 0] // 128 for picture in pictures])):
@@ -123,19 +157,27 @@ def folder(tmp_path, monkeypatch):
         for name, volume in ((i, picture.astype(np.int16)), (f"{i}_mask", picture // 128)):
             nibabel.save(nibabel.Nifti1Image(volume, np.eye(4)), f"ct/{name}.nii.gz")
     shutil.copy("ct/0.nii.gz", "ct.nii.gz")
+    shutil.copy("cat.jpg", "pictures")
+    (tmp_path / "cases" / "copy" / "test_data_set_0").mkdir(parents=True)
+    onnx.save(identity((2,)), "cases/copy/model.onnx")
+    for name in ("input", "output"):
+        np.save(f"cases/copy/test_data_set_0/{name}_0.npy", np.ones(2, np.float32))
     return tmp_path
 
 
-COMMAND_LINE = re.compile(r"^(?:build/)?diabolo ((?:.*\\\n)*.*)", re.M)
+COMMAND_LINE = re.compile(r"^(?:diabolo|cat) (?:.*\\\n)*.*", re.M)
 
 
 @pytest.mark.parametrize(("page", "blocks"), examples("sh", COMMAND_LINE.search))
 def test_commands(folder, command, page, blocks):
-    for arguments in COMMAND_LINE.findall("".join(blocks)):
-        arguments = re.sub(r"--epochs \d+", "--epochs 2", arguments)
-        arguments = re.sub(r"--repeat \d+", "--repeat 2", arguments)
-        done = subprocess.run(f"'{command}' {arguments}", shell=True, capture_output=True, text=True)
-        assert done.returncode == 0, f"{arguments}\n{done.stderr}"
+    for block in blocks:
+        printed = ""
+        for line in COMMAND_LINE.findall(block.code):
+            line = re.sub(r"(--epochs|--repeat) \d+", r"\1 2", line).replace("diabolo", f"'{command}'", 1)
+            done = subprocess.run(line, shell=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+            assert done.returncode == (block.manner == " fails"), f"{line}\n{done.stdout}"
+            printed += done.stdout
+        block.assert_printed(printed)
 
 
 # Stands in for a decoder that writes to its pipe, and for an encoder that reads from its own.
@@ -147,9 +189,9 @@ ffmpeg() { case "$*" in "-i - "*) cat > "${@: -1}";; *"-f wav -") cat speech.wav
 @pytest.mark.parametrize(("page", "blocks"), examples("sh", lambda block: block.startswith("ffmpeg ")))
 def test_pipelines(folder, command, page, blocks):
     for block in blocks:
-        script = FFMPEG + block.replace("| diabolo ", f"| '{command}' ")
+        script = FFMPEG + block.code.replace("| diabolo ", f"| '{command}' ")
         subprocess.run(["bash", "-c", script], check=True)
-        assert (folder / block.split()[-1]).read_bytes().startswith((b"YUV4MPEG2", b"fLaC"))
+        assert (folder / block.code.split()[-1]).read_bytes().startswith((b"YUV4MPEG2", b"fLaC"))
 
 
 def python_surroundings(page):
@@ -157,16 +199,11 @@ def python_surroundings(page):
         return np.random.default_rng(0).random(shape, np.float32)
 
     x, layer = values(2, 3, 16, 16), nn.Conv2d((3, 3), 1)
-    names = SimpleNamespace(diabolo=diabolo, np=np, onnx=onnx, x=x, target=values(2, 2, 16, 16), noisy=x, clean=x)
-    if page == "batch-norm.md":
-        names.gamma, names.beta, names.dy = values(16), values(16), x.copy()
-    if page == "conv-transpose.md":
-        names.weight, names.dy = values(3, 5, 2, 2), values(2, 5, 17, 17)
-    if page == "training.md":
-        names.pictures = [pixels(16 + i, 20, seed=i) for i in range(4)]
-        names.masks = [picture[..., 0] // 128 for picture in names.pictures]
-    if page == "training-api.md":
-        names.batches, names.noise = [(x, (x[:, 0] > 0.5).astype(np.int64))], x
+    names = SimpleNamespace()
+    if page == "gpu.md":
+        names.diabolo, names.x, names.target = diabolo, x, values(2, 2, 16, 16)
+    if page == "training-from-code.md":
+        names.noise = x
         model = layer.model()
         onnx.save(
             make_model(onnx.helper.make_node("Mul", ["z", "w"], ["y"]), {"z": x}, None, {"w": x[0, :, :1, :1]}), "g"
@@ -176,10 +213,11 @@ def python_surroundings(page):
 
 
 @pytest.mark.parametrize(("page", "blocks"), examples("python"))
-def test_python(folder, page, blocks):
+def test_python(folder, capsys, page, blocks):
     names = python_surroundings(page)
     for block in blocks:
-        exec(compile(block, page, "exec"), names)
+        exec(compile(block.code, page, "exec"), names)
+        block.assert_printed(capsys.readouterr().out)
 
 
 C_HEAD = """
@@ -194,9 +232,8 @@ READER(read_picture, 3)
 READER(read_mask, 1)
 """
 UNET = 'dia_error error; dia_model *model = dia_model_load("unet.onnx", NULL, &error);'
-# What comes before a page's fragment, and what is true after it.
+# What comes before a page's fragment, and what is true after it. A word after its name tells fragments apart.
 C_SURROUNDINGS = {
-    "README.md": ("static float pixels[3 * 256 * 256];", "model"),
     "batch-norm.md": (
         "dia_error error; dia_pool *pool = NULL; dia_tensor x = ZEROS(2, 4, 3), y = ZEROS(2, 4, 3);"
         "dia_tensor gamma = ZEROS(3), beta = ZEROS(3), mean = ZEROS(3), var = ZEROS(3); *(float *)beta.data = 2;",
@@ -208,7 +245,7 @@ C_SURROUNDINGS = {
         "*(float *)y.data == 2",
     ),
     "layers.md": ("dia_error error; uint64_t seed = 1;", "net"),
-    "vision.md": (
+    "classify-and-detect.md": (
         'dia_error error; dia_model *model = dia_model_load("yolo.onnx", NULL, &error);'
         "dia_tensor picture = *read_picture(NULL, 0, NULL), *drawn = NULL;",
         "drawn && drawn->shape[0] == 16",
@@ -233,11 +270,11 @@ C_SURROUNDINGS = {
         UNET.replace("unet", "unet3d") + "dia_tensor voxels = ZEROS(9, 8, 7);",
         "mask && mask->classes == 2 && mask->tensor.shape[2] == 7",
     ),
-    "training-api.md": (
+    "training-from-code.md:dia_trainer_step": (
         UNET + "double value; dia_tensor x = ZEROS(2, 3, 8, 8), mask = ZEROS(2, 8, 8);",
         "status == DIA_OK && value > 0",
     ),
-    "training.md": (
+    "training-from-code.md:dia_dataset_new": (
         UNET + "int64_t count = 10; dia_loss_options loss;"
         "dia_loss_options_init(&loss, sizeof loss, DIA_LOSS_CROSS_ENTROPY);"
         "dia_trainer_options own; dia_trainer_options_init(&own, sizeof own); own.loss = &loss;"
@@ -251,9 +288,11 @@ C_SURROUNDINGS = {
 @pytest.mark.parametrize(("page", "blocks"), examples("c"))
 def test_c(folder, command, page, blocks):
     for block in blocks:
-        if "int main(" not in block:
-            before, after = C_SURROUNDINGS[page]
-            block = f"{C_HEAD}int main(void) {{\n{before}\n{block}\nreturn !({after});\n}}\n"
+        code = block.code
+        if "int main(" not in code:
+            keys = [page, *(f"{page}:{word}" for word in re.findall(r"\w+", code))]
+            before, after = next(C_SURROUNDINGS[key] for key in keys if key in C_SURROUNDINGS)
+            code = f"{C_HEAD}int main(void) {{\n{before}\n{code}\nreturn !({after});\n}}\n"
         compiler = ["cc"]
         if page == "mpi.md":
             compiler = [
@@ -263,18 +302,19 @@ def test_c(folder, command, page, blocks):
                 "-Wl,--no-as-needed",
                 command.parent / "libdiabolo-mpi.so",
             ]
-        (folder / "example.c").write_text(block)
+        (folder / "example.c").write_text(code)
         flags = [f"-I{ROOT}/include", str(command.parent / "libdiabolo.so"), f"-Wl,-rpath,{command.parent}"]
-        flags += ["-lsoxr"] if "soxr.h" in block else []
+        flags += ["-lsoxr"] if "soxr.h" in code else []
         unsanitised = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
         subprocess.run(
             [*compiler, "-std=c11", "-Werror", "example.c", *flags, "-o", "example"], check=True, env=unsanitised
         )
         done = subprocess.run("./example", stdin=subprocess.DEVNULL, capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, "")
+        block.assert_printed(done.stdout)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("[bd]*/README.md")], ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -282,3 +322,23 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs" / "start.md"], ids=lambda page: page.name)
+def test_nothing_on_the_first_pages_goes_untested(page):
+    """tests/packages/test_start.py runs the JavaScript, the CMake and the other shell lines of the second page."""
+    targets = re.search("for target in (.*); do", (ROOT / ".ci" / "run").read_text())[1].split()
+    languages = [block.language for block in blocks_of(page)]
+    if page.name == "start.md":
+        assert set(languages) <= {"sh", "python", "c", "cmake", "js"}
+        assert languages.count("c") == languages.count("cmake") == languages.count("js") == 1
+        return
+    assert set(languages) <= {"sh", "python", "c"}
+    for block in blocks_of(page):
+        for line in COMMAND_LINE.sub("", block.code).splitlines() if block.language == "sh" else ():
+            assert not line or (line.split()[0] == "make" and line.split()[1] in targets), line
+
+
+def test_the_readme_lists_every_page():
+    index = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in index] == []
