@@ -12,7 +12,7 @@
 #   make test-arm   the kernel tests on NEON, its dot product and i8mm, under qemu
 #   make test-x86   the kernel tests on AVX-512 and VNNI, under Bochs
 #   make test-mpi   training on several ranks, over shared memory and over TCP on loopback
-#   make test-dist  installs each package away from the checkout, and runs a model from it
+#   make test-dist  runs each package in a root that holds nothing else, and checks its licences
 #   make test-abi   refuses a change that would break a program built against abi/; `make abi` records additions
 #   make test-fuzz  a short, seeded run of each fuzz target; `make fuzz` runs each for FUZZ_SECONDS
 #   make bench      the benchmarks, beside peers from conda-forge and PyPI
@@ -21,7 +21,7 @@
 #   make test-web   the WebAssembly kernels, and the package and the page in Node and Chromium
 #   make bench-web  WebAssembly, WebGPU and WebGL in Chromium, beside onnxruntime-web
 #   make docs       the C reference, in build/docs
-#   make dist       a .deb, a wheel and a source package, in dist
+#   make dist       every package, in dist; `make archive`, `deb`, `sdist`, `wheel` or `npm` gives one
 #   make install    headers, libraries, the command and the manual, under PREFIX
 
 PREFIX ?= /usr/local
@@ -47,8 +47,15 @@ C_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]')
 
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 
+# The wheel is compiled from a copy of the sources. ccache gives it the objects of the folder `build`.
+CCACHE ?= $(shell command -v ccache)
+export CCACHE_DIR ?= $(CURDIR)/build/ccache
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_DEPEND := 1
+with_ccache = -DCMAKE_C_COMPILER_LAUNCHER=$(CCACHE)
+
 # $(call configure,FOLDER,OPTIONS) and $(call build,FOLDER,OPTIONS,TARGETS)
-configure = cmake -S . -B $(1) -G Ninja --log-level=WARNING $(2) $(CMAKE_FLAGS)
+configure = cmake -S . -B $(1) -G Ninja --log-level=WARNING $(if $(filter build,$(1)),$(with_ccache)) $(2) $(CMAKE_FLAGS)
 build = $(configure) && cmake --build $(1) $(addprefix --target ,$(3))
 with_python = -DDIABOLO_PYTHON=ON -DPython_EXECUTABLE="$(abspath $(1))"
 with_tests = -DDIABOLO_TESTS=ON $(call with_python,$(VENV)/bin/python)
@@ -60,7 +67,7 @@ in_parallel = --numprocesses $(CMAKE_BUILD_PARALLEL_LEVEL) --dist worksteal
 install_tool = rm -rf $(@D) && \
     $(CONDA) create --yes --quiet --prefix "$(abspath $(@D))" --override-channels --channel conda-forge --file $< && touch $@
 
-.PHONY: all packages webgpu demo test lint test-asan test-tsan test-gl test-gpu test-arm test-x86 test-mpi test-dist test-abi abi docs dist test-fuzz fuzz fuzzers bench bench-gpu install clean
+.PHONY: all packages webgpu demo test lint test-asan test-tsan test-gl test-gpu test-arm test-x86 test-mpi test-abi abi docs test-fuzz fuzz fuzzers bench bench-gpu install clean
 .NOTPARALLEL:
 
 all:
@@ -121,17 +128,6 @@ test-mpi: apt-build apt-mpi apt-test webgpu $(VENV)/test.installed
 docs: apt-lint
 	doxygen
 
-# The wheel is built from the source package, and then given the libraries that it needs.
-dist: apt-build apt-dist webgpu all $(VENV)/dist.installed
-	rm -rf dist build/dist
-	cd build && cpack -B dist && mkdir ../dist && mv dist/*.deb ../dist
-	$(VENV)/bin/python -m build --outdir build/dist
-	PATH="$(abspath $(VENV))/bin:$$PATH" auditwheel repair --wheel-dir dist build/dist/*.whl
-	mv build/dist/*.tar.gz dist
-
-test-dist: dist $(VENV)/test.installed
-	$(on_lavapipe) $(VENV)/bin/python -m pytest $(PYTEST_FLAGS) tests/packages
-
 test-abi abi: apt-build apt-mpi apt-abi webgpu
 	$(call build,build/abi,-DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-DDIA_COMPACT_KERNELS -DDIABOLO_CLI=OFF -DDIABOLO_MPI=ON)
 	abi/run $(if $(filter abi,$@),record,check) build/abi
@@ -175,6 +171,7 @@ clean:
 	rm -rf build dist js/dist js/node_modules
 
 include js/web.mk
+include packaging/dist.mk
 
 comma := ,
 

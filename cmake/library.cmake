@@ -85,7 +85,6 @@ set(dependencies $<BUILD_INTERFACE:PkgConfig::protobuf_c> $<INSTALL_INTERFACE:pr
 if(DIABOLO_TRAINING)
     pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
     list(APPEND rooms record train train/loss nn data quantise)
-    set(private_packages jansson)
     list(APPEND dependencies $<BUILD_INTERFACE:PkgConfig::jansson> $<INSTALL_INTERFACE:jansson>)
 endif()
 

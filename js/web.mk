@@ -20,7 +20,7 @@ wasm: apt-build $(TOOLS)/emscripten/installed $(TOOLS)/binaryen/installed $(TOOL
 web: wasm $(MODULES)
 	rm -rf js/dist && mkdir js/dist
 	cp $(foreach name,simd relaxed gpu,$(WEB)/wasm/$(name).js $(WEB)/wasm/$(name).wasm) LICENSE js/dist
-	cp $(TOOLS)/protobuf-c/LICENSE js/dist/LICENSE.protobuf-c
+	packaging/licences.py js/dist/licences $(TOOLS)/protobuf-c /usr/include/onnx/onnx.proto
 	cp $(TOOLS)/emscripten/lib/emscripten-*/LICENSE js/dist/LICENSE.emscripten
 	cp $(TOOLS)/emscripten/lib/emscripten-*/system/lib/libc/musl/COPYRIGHT js/dist/LICENSE.musl
 	$(npm) run build && rm -f ../$(WEB)/*.tgz && $(with_node) npm --silent pack --pack-destination ../$(WEB)
@@ -44,7 +44,7 @@ lint-js: $(MODULES)
 $(MODULES): js/package.json js/package-lock.json | $(own_node)
 	cd js && $(with_node) npm ci --ignore-scripts --no-audit --no-fund
 
-$(TOOLS)/protobuf-c/installed: | apt-build apt-sources
+$(TOOLS)/protobuf-c/installed: scripts/fetch-source | apt-build apt-sources
 	scripts/fetch-source $(TOOLS) protobuf-c
 	@touch $@
 

@@ -1,170 +1,131 @@
-"""Each way of installing diabolo runs the demo's model, away from the checkout. `make test-dist` builds them."""
+"""Each package of `make dist` works on a system that has no compiler, and no library that it does not ask for."""
 
-import os
 import re
 import shlex
 import shutil
 import subprocess
-import sys
+import wave
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnx.parser
 import pytest
 from PIL import Image
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD, DIST = ROOT / "build", ROOT / "dist"
-HEADERS = sorted(path.name for path in (ROOT / "include" / "diabolo").iterdir() if path.name != "mpi.h")
+from programs import (
+    BUILD,
+    assert_command_runs,
+    assert_example_runs,
+    built,
+    make_root,
+    run,
+    text,
+    with_dependencies,
+    within,
+)
+
+DETECTOR = """detector (float[1, 3, 64, 64] x) => (float[1, 2, 2] scores, float[1, 2, 4] boxes) {
+    scores = Constant <value = float[1, 2, 2] {0.1, 0.9, 1, 0}> ()
+    boxes = Constant <value = float[1, 2, 4] {0.1, 0.3, 0.9, 0.9, 0, 0, 0.5, 0.5}> ()
+}"""
+INVERTER = "inverter (float[1, 1, T] x) => (float[1, 1, T] y) { y = Neg(x) }"
 
 
-def run(*words, **environment):
-    done = subprocess.run(list(map(str, words)), capture_output=True, env=os.environ | environment)
-    assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")
-    return done.stdout
-
-
-def text(*words, **environment):
-    return run(*words, **environment).decode()
-
-
-def built(pattern):
-    (path,) = DIST.glob(pattern)
-    return path
-
-
-@pytest.fixture(autouse=True)
-def elsewhere(tmp_path, monkeypatch):
-    for name in ("demo/upscaler.onnx", "demo/cat.png", "examples/run_model.c"):
-        shutil.copy(ROOT / name, tmp_path)
-    monkeypatch.chdir(tmp_path)
-    for name in ("PYTHONPATH", "DIABOLO_WGPU"):
-        monkeypatch.delenv(name, raising=False)
+def save_model(graph, name):
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {graph}'), name)
 
 
 @pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    """An installation that has been moved since."""
-    folder = tmp_path_factory.mktemp("installed")
-    run("make", "-C", ROOT, "install", f"PREFIX={folder / 'first'}")
-    return (folder / "first").rename(folder / "second")
+def debian(tmp_path_factory):
+    """A system with the .deb, and just what it depends on."""
+    packages = with_dependencies(text("dpkg-deb", "--field", built("*.deb"), "Depends"))
+    assert not [name for name in packages if name.endswith("-dev") or "mpi" in name]
+    root = make_root(tmp_path_factory.mktemp("debian"), packages)
+    run("dpkg-deb", "--extract", built("*.deb"), root)
+    return root
 
 
-def assert_example_runs(program, **environment):
-    assert run(program, "upscaler.onnx", **environment) == run(BUILD / "examples" / "run_model", "upscaler.onnx")
+@pytest.fixture(params=["archive", "deb", "wheel"])
+def command(request, elsewhere, only_glibc):
+    """The words that start it on its bare system. The last alone starts it on this one."""
+    fixture = request.getfixturevalue
+    if request.param == "deb":
+        return [*within(fixture("debian"), fixture("debian")), fixture("debian") / "usr/bin/diabolo"]
+    if request.param == "archive":
+        return [*within(only_glibc, fixture("archive")), fixture("archive") / "bin/diabolo"]
+    return [
+        *within(fixture("python_root"), fixture("environment"), fixture("oldest_python")),
+        fixture("environment") / "bin/diabolo",
+    ]
 
 
-def assert_command_runs(command, backend):
-    run(command, "run", "upscaler.onnx", "cat.png", "-o", "large.png", "--backend", backend)
-    with Image.open("cat.png") as small, Image.open("large.png") as large:
-        doubled = small.convert("RGB").resize((2 * small.width, 2 * small.height), Image.Resampling.BICUBIC)
-        assert np.abs(np.asarray(large, float) - np.asarray(doubled)).mean() < 4
+def test_pictures(command):
+    assert_command_runs(*command)
+    run(*command, "run", "upscaler.onnx", "cat.png", "-o", "large.tif")
+    assert np.array_equal(Image.open("large.tif"), Image.open("large.png"))
 
 
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_the_installed_command(prefix, backend):
-    assert_command_runs(prefix / "bin" / "diabolo", backend)
+def test_sound_is_resampled_and_encoded_as_in_the_build(command):
+    save_model(INVERTER, "model.onnx")
+    with wave.open("tone.wav", "wb") as file:
+        file.setparams((1, 2, 44100, 0, "NONE", ""))
+        file.writeframes((9000 * np.sin(np.arange(9000) / 9)).astype("<i2").tobytes())
+    words = ["run", "model.onnx", "tone.wav", "--model-rate", "16000", "--format", "mp3", "-o", "-"]
+    assert run(*command, *words) == run(BUILD / "diabolo", *words)
 
 
-@pytest.mark.parametrize(("asked", "linked"), [("", ""), ("--static", ""), ("--static", "-static")])
-def test_pkg_config(prefix, asked, linked):
-    libraries = prefix / "lib"
-    options = f"--cflags --libs {asked} diabolo".split()
-    flags = text("pkg-config", *options, PKG_CONFIG_PATH=str(libraries / "pkgconfig"))
-    run("cc", *linked.split(), "run_model.c", *shlex.split(flags), "-o", "program")
-    assert ("libdiabolo.so" in text("readelf", "--dynamic", "program")) == (not asked)
-    assert_example_runs("./program", LD_LIBRARY_PATH="" if asked else str(libraries))
+def test_the_names_of_boxes_are_drawn(command):
+    save_model(DETECTOR, "model.onnx")
+    for name in ("cat", "dog"):
+        Path("names.txt").write_text(f"background\n{name}\n")
+        words = [*command, "run", "model.onnx", "cat.png", "--labels", "names.txt", "-o", f"{name}-box.png"]
+        done = subprocess.run(words, capture_output=True, text=True)
+        assert done.returncode == 0 and "font" not in done.stderr.lower(), done.stderr
+    assert not np.array_equal(Image.open("cat-box.png"), Image.open("dog-box.png"))
 
 
-@pytest.mark.parametrize("target", ["diabolo", "diabolo_static"])
-def test_find_package(prefix, target):
-    Path("CMakeLists.txt").write_text(f"""
-        cmake_minimum_required(VERSION 3.21)
-        project(program C)
-        find_package(diabolo 0.1 REQUIRED)
-        add_executable(program run_model.c)
-        target_link_libraries(program diabolo::{target})""")
-    run("cmake", "-B", "out", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
-    run("cmake", "--build", "out")
-    assert_example_runs("out/program")
+def test_the_gpu_needs_only_a_driver(command):
+    np.save("x.npy", np.random.default_rng(0).random((1, 3, 8, 8), np.float32))
+    words = ["run", "upscaler.onnx", "x.npy", "--backend"]
+    bare = subprocess.run([*command, *words, "gpu", "-o", "gpu.npy"], capture_output=True, text=True)
+    assert bare.returncode == 1 and "apt install libvulkan1" in bare.stderr
+    for backend in ("cpu", "gpu"):
+        run(command[-1], *words, backend, "-o", f"{backend}.npy", GALLIVM_PERF="nopt")
+    assert np.abs(np.load("gpu.npy") - np.load("cpu.npy")).max() < 1e-4
 
 
-def test_fetch_content_without_training_or_gpu():
-    Path("CMakeLists.txt").write_text(f"""
-        cmake_minimum_required(VERSION 3.21)
-        project(program C)
-        include(FetchContent)
-        set(DIABOLO_TRAINING OFF)
-        set(DIABOLO_GPU OFF)
-        FetchContent_Declare(diabolo SOURCE_DIR {ROOT})
-        FetchContent_MakeAvailable(diabolo)
-        add_executable(program run_model.c)
-        target_link_libraries(program diabolo::diabolo)""")
-    run("cmake", "-B", "out", "-G", "Ninja", "-DDIABOLO_WERROR=ON", "-DCMAKE_SHARED_LINKER_FLAGS=-Wl,--no-undefined")
-    run("cmake", "--build", "out")
-    assert_example_runs("out/program")
-    run("strip", "-o", "stripped.so", "out/_deps/diabolo-build/libdiabolo.so")
-    assert Path("stripped.so").stat().st_size <= 2_000_000
+def test_the_archive_takes_from_the_system_only_what_drivers_share(archive):
+    """A GPU's driver may need newer ones than the archive's."""
+    loaded = dict(re.findall(r"\t(\S+) => (.+) \(", text("ldd", archive / "bin" / "diabolo")))
+    outside = {name for name, path in loaded.items() if not Path(path).is_relative_to(archive)}
+    assert outside == {"libc.so.6", "libm.so.6", "libstdc++.so.6", "libgcc_s.so.1", "libexpat.so.1"}
 
 
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_the_debian_package(backend):
-    run("dpkg-deb", "--extract", built("diabolo_*.deb"), "root")
-    assert_command_runs("root/usr/bin/diabolo", backend)
-    depends = text("dpkg-deb", "--field", built("diabolo_*.deb"), "Depends")
-    assert "libprotobuf-c" in depends and "mpi" not in depends
+def test_a_missing_library_would_be_noticed(archive, only_glibc):
+    shutil.copytree(archive, "copy", symlinks=True, ignore=shutil.ignore_patterns("libz.so.1", "*.a"))
+    done = subprocess.run([*within(only_glibc), "copy/bin/diabolo", "--version"], capture_output=True, text=True)
+    assert done.returncode and "libz.so.1" in done.stderr
 
 
-def test_the_wheel():
-    """It was built from the source package, so that is whole too."""
-    run(sys.executable, "-m", "venv", "new")
-    constraints = ROOT / "scripts" / "packages" / "test.pip"
-    run("new/bin/pip", "install", "--constraint", constraints, f"{built('*manylinux*.whl')}[backend]", "pytest")
-    run("new/bin/pytest", "-p", "no:cacheprovider", ROOT / "tests" / "python" / "test_model.py")
-    run("new/bin/python", "-c", "import diabolo; diabolo.load('upscaler.onnx', backend='gpu')")
+def test_a_program_builds_against_the_archive_alone(archive, only_glibc):
+    flags = text("pkg-config", "--cflags", "--libs", "diabolo", PKG_CONFIG_LIBDIR=str(archive / "lib" / "pkgconfig"))
+    run("cc", "run_model.c", *shlex.split(flags), f"-Wl,-rpath,{archive}/lib", "-o", "program")
+    assert_example_runs(*within(only_glibc, archive), "./program")
+    assert (archive / "share" / "doc" / "diabolo" / "docs" / "start.md").exists()
 
 
-def test_the_demo_installs_what_pip_needs():
-    """The wheel's test shows that pip builds the package where these are installed."""
-    commands = text("make", "-C", ROOT, "--dry-run", "demo")
-    assert {"build", "python"} <= set(re.findall(r"install-packages (\w+)", commands))
-
-
-@pytest.mark.parametrize("compiler", ["cc -x c -std=c11", "c++ -x c++ -std=c++11"])
-def test_each_header_compiles_alone(prefix, compiler):
-    for name in HEADERS:
-        Path("alone").write_text(f"#include <diabolo/{name}>\n")
-        run(
-            *compiler.split(),
-            "-pedantic",
-            "-Wall",
-            "-Wextra",
-            "-Werror",
-            "-fsyntax-only",
-            f"-I{prefix}/include",
-            "alone",
-        )
-
-
-def test_just_the_headers_functions_are_exported(prefix):
-    exported = text("nm", "--dynamic", "--defined-only", "--just-symbols", prefix / "lib" / "libdiabolo.so").split()
-    headers = "".join((prefix / "include" / "diabolo" / name).read_text() for name in HEADERS)
-    assert set(exported) == set(re.findall(r"^DIA_API [^(]*\b(dia_\w+)\(", headers, re.MULTILINE))
-
-
-def test_the_library_is_small(prefix):
-    run("strip", "-o", "stripped.so", prefix / "lib" / "libdiabolo.so")
-    assert Path("stripped.so").stat().st_size <= 3_500_000
-
-
-def test_each_command_has_a_man_page_and_completes(prefix):
-    def complete(*words):
-        script = 'source "$1"; shift; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _diabolo; echo "${COMPREPLY[@]}"'
-        completion = prefix / "share" / "bash-completion" / "completions" / "diabolo"
-        return text("bash", "-c", script, "bash", completion, prefix / "bin" / "diabolo", *words).split()
-
-    commands = [word for word in complete("") if word[0] != "-"]
-    assert {"run", "train", "check"} < set(commands)
-    for command in commands:
-        assert r"\-\-threads" in (prefix / "share" / "man" / "man1" / f"diabolo-{command}.1").read_text()
-        assert complete(command, "--thr") == ["--threads"]
-    assert complete("run", "--outp") == ["--output"] and complete("run", "model") == []
+def test_the_npm_package(only_glibc):
+    Path("package.json").write_text('{"type": "module"}')
+    run("npm", "install", "--offline", "--no-audit", built("*.tgz"))
+    Path("main.js").write_text("""
+        import { load } from 'diabolo';
+        const model = await load('upscaler.onnx');
+        const picture = { shape: [1, 3, 8, 8], data: new Float32Array(192).fill(0.5) };
+        const { doubled } = await model.run({ picture });
+        console.log(doubled.data[100]);""")
+    node = text("node", "--print", "process.execPath").strip()
+    libraries = [path for path in re.findall(r"=> (\S+)", text("ldd", node)) if not re.search(r"/lib[cm]\.so", path)]
+    shown = [node, *libraries, *Path("/usr/share").glob("nodejs")]
+    root = shutil.copytree(only_glibc, "root", symlinks=True)
+    assert float(text(*within(Path(root).resolve(), *shown), node, "main.js")) == pytest.approx(0.5, abs=0.02)

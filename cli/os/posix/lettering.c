@@ -6,6 +6,9 @@
 
 #include <fontconfig/fontconfig.h>
 #include <freetype/freetype.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,10 +19,24 @@ struct fonts {
     FT_Face *faces; /* For each of those, once it is needed. */
 };
 
+/* The system's fonts, which need not exist, and the one that a self-contained package has beside its bin/. */
+static FcConfig *find_fonts(void) {
+    FcConfig *config = checked(FcConfigCreate());
+    FcConfigParseAndLoad(config, NULL, FcFalse);
+    FcConfigBuildFonts(config);
+    char program[PATH_MAX], font[PATH_MAX + 64];
+    if (realpath("/proc/self/exe", program)) {
+        snprintf(font, sizeof font, "%s/../share/diabolo/DejaVuSans.ttf", dirname(program));
+        FcConfigAppFontAddFile(config, (const FcChar8 *)font);
+    }
+    return config;
+}
+
 static fonts *open_fonts(void) {
     fonts *self = checked(calloc(1, sizeof *self));
     FcPattern *pattern = checked(FcNameParse((const FcChar8 *)"sans-serif:outline=true"));
-    if ((self->config = FcInitLoadConfigAndFonts()) && FT_Init_FreeType(&self->library) == 0) {
+    self->config = find_fonts();
+    if (FT_Init_FreeType(&self->library) == 0) {
         FcConfigSubstitute(self->config, pattern, FcMatchPattern);
         FcDefaultSubstitute(pattern);
         self->sorted = FcFontSort(self->config, pattern, FcTrue, NULL, &(FcResult){0});
@@ -35,8 +52,7 @@ void fonts_free(fonts *self) {
     FT_Done_FreeType(self->library);
     if (self->sorted)
         FcFontSetDestroy(self->sorted);
-    if (self->config)
-        FcConfigDestroy(self->config);
+    FcConfigDestroy(self->config);
     FcFini();
     free(self->faces);
     free(self);
