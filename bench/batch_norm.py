@@ -20,8 +20,8 @@ import numpy as np
 from compare import Array
 from engines import import_engine
 from harness import OURS, Case, Check, Result, Run, measure, option_parser, parse_options
-from roofline import build_library, ways_to_copy
 from report import report
+from roofline import build_library, ways_to_copy
 
 SHAPES = "32x64x112x112,32x256x14x14,64x512x7x7,8x32x128x128,16x3x224x224,1x64x32x32,4096x512"
 COPIES = {"infer": 1.0, "train": 1.5, "backward": 2.5}

@@ -95,8 +95,7 @@ static void *begin_wait(dia_ranks *ranks, call *c, size_t bytes) {
 
 static dia_status end(dia_ranks *ranks, const call *c, dia_status status, dia_error *error) {
     ranks->traffic.seconds += dia_seconds() - c->start;
-    return status == DIA_OK ? DIA_OK
-                            : dia_fail(error, status, "communication between the ranks failed: %s", c->cause.message);
+    return status == DIA_OK ? DIA_OK : dia_fail(error, status, "the ranks have lost touch: %s", c->cause.message);
 }
 
 dia_status dia_ranks_reduce(dia_ranks *ranks, double *values, size_t count, dia_combination how, dia_error *error) {
