@@ -168,8 +168,7 @@ const file_format *format_named(const char *extension);
 /* The format that a plain file's start shows, or NULL. */
 const file_format *format_of_file(const char *path);
 
-/* Lasting texts: "bmp, jpg, ... or y4m", and "BMP, JPEG, ... or Y4M". */
+/* A lasting text: "bmp, jpg, ... or y4m". */
 const char *format_extensions(void);
-const char *format_names(void);
 
 #endif

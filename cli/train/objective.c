@@ -30,7 +30,3 @@ dia_loss_kind stated_kind(void) {
 const char *objective_text(dia_loss_kind kind) {
     return sum ? dia_loss_sum_text(sum) : dia_loss_name(kind);
 }
-
-const char *objective_identity(dia_loss_kind kind) {
-    return sum ? dia_loss_sum_identity(sum) : dia_loss_name(kind);
-}

@@ -15,8 +15,7 @@ const dia_loss_sum *objective(void);
 /* The kind that says how targets are read. It is 0 if that is left to them, as it is by a loss of files alone. */
 dia_loss_kind stated_kind(void);
 
-/* The loss for people to read, and for a checkpoint. `kind` is that which the targets have chosen. */
+/* The loss for people to read. `kind` is that which the targets have chosen. */
 const char *objective_text(dia_loss_kind kind);
-const char *objective_identity(dia_loss_kind kind);
 
 #endif

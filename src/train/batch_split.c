@@ -13,7 +13,8 @@ typedef struct search {
     size_t allowance;
 } search;
 
-bool dia_may_split(const dia_trainer *trainer, const dia_request *request) {
+/* A tape must keep all samples, and a BatchNorm must see all. */
+static bool may_split(const dia_trainer *trainer, const dia_request *request) {
     bool may = !request->is_part && !request->is_idle &&
                (request->purpose == DIA_FOR_LOSS || request->purpose == DIA_FOR_EVALUATION);
     for (int i = 0; may && request->purpose == DIA_FOR_LOSS && i < trainer->norm_count; i++)
@@ -81,7 +82,7 @@ static void try_groups(search *s, dia_tensor *inputs, dia_batch_split *split, di
         return;
     s->request.is_grouped = split->is_grouped = true;
     dia_request request = s->request;
-    if (dia_may_split(trainer, &request) && request.inputs->shape[0] > size) {
+    if (may_split(trainer, &request) && request.inputs->shape[0] > size) {
         dia_take_samples(trainer, request.inputs, 0, split->part_size = size, inputs);
         request.inputs = inputs;
         request.is_part = true;
@@ -111,7 +112,7 @@ static void choose(dia_plan *entry, const dia_planner *planner, const void *cont
         try_groups(&s, inputs, split, graph);
     if (graph->status == DIA_OK && split->bytes > s.allowance && s.request.gradients)
         recompute(&s, split);
-    if (graph->status == DIA_OK && split->bytes > s.allowance && dia_may_split(s.trainer, &s.request) &&
+    if (graph->status == DIA_OK && split->bytes > s.allowance && may_split(s.trainer, &s.request) &&
         !s.trainer->decisions.count && s.request.inputs->shape[0] > 1)
         split_into_parts(&s, inputs, split);
 }

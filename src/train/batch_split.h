@@ -13,9 +13,6 @@ typedef struct dia_batch_split {
     size_t bytes; /* of the plan and the weight cache. If that passes the allowance, it is the least that would do */
 } dia_batch_split;
 
-/* Whether a request's samples may run in parts: a tape must keep all, and a BatchNorm must see all. */
-bool dia_may_split(const dia_trainer *trainer, const dia_request *request);
-
 dia_status dia_find_batch_split(const dia_trainer *trainer, dia_planner *planner, const dia_request *request,
                                 size_t allowance, dia_batch_split *split, dia_error *error);
 

@@ -65,10 +65,6 @@ const char *format_extensions(void) {
     return extensions;
 }
 
-const char *format_names(void) {
-    return names;
-}
-
 const file_format *format_named(const char *extension) {
     for (size_t i = 0; i < format_count; i++)
         for (size_t j = 0; j < COUNT_OF(formats[i]->extensions); j++)
