@@ -204,7 +204,7 @@ static void check_starved(const dia_graph *source) {
         dia_split_release(split);
         dia_graph_free(graph);
     }
-    for (const dia_gl_weight *weight = device->catalogue.weights; weight; weight = weight->next)
+    for (const dia_gl_weight *weight = device->cache.weights; weight; weight = weight->next)
         expect(!weight->owners, "a weight is still owned");
 }
 
