@@ -1,6 +1,6 @@
 """The manual's examples run, and print what it shows: each Python block, each C block, and each call of the command.
 
-A fragment takes its surroundings from the tables below. A text block straight after an example holds lines of its output, in
+A fragment of C takes its surroundings from a table below. A text block straight after an example holds lines of its output, in
 which `...` stands for anything. In a "text approximate" block the numbers may differ. A "text recorded" block comes from
 data that the tests lack, and is not compared.
 """
@@ -9,7 +9,6 @@ import os
 import re
 import shutil
 import subprocess
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import nibabel
@@ -18,7 +17,6 @@ import onnx
 import pytest
 from PIL import Image
 
-import diabolo
 from command_line import identity, pixels, wav_bytes
 from conftest import ROOT, make_model
 from diabolo import nn
@@ -194,27 +192,9 @@ def test_pipelines(folder, command, page, blocks):
         assert (folder / block.code.split()[-1]).read_bytes().startswith((b"YUV4MPEG2", b"fLaC"))
 
 
-def python_surroundings(page):
-    def values(*shape):
-        return np.random.default_rng(0).random(shape, np.float32)
-
-    x, layer = values(2, 3, 16, 16), nn.Conv2d((3, 3), 1)
-    names = SimpleNamespace()
-    if page == "gpu.md":
-        names.diabolo, names.x, names.target = diabolo, x, values(2, 2, 16, 16)
-    if page == "training-from-code.md":
-        names.noise = x
-        model = layer.model()
-        onnx.save(
-            make_model(onnx.helper.make_node("Mul", ["z", "w"], ["y"]), {"z": x}, None, {"w": x[0, :, :1, :1]}), "g"
-        )
-        names.generator, names.critic = diabolo.Trainer(diabolo.load("g")), diabolo.Trainer(model)
-    return vars(names)
-
-
 @pytest.mark.parametrize(("page", "blocks"), examples("python"))
 def test_python(folder, capsys, page, blocks):
-    names = python_surroundings(page)
+    names = {}
     for block in blocks:
         exec(compile(block.code, page, "exec"), names)
         block.assert_printed(capsys.readouterr().out)
