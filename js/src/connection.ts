@@ -4,6 +4,7 @@ import { startThread, type Thread } from './host.js';
 import type { Reply } from './protocol.js';
 import { followSignal } from './stop.js';
 import type { Operations } from './worker/main.js';
+import { respelled } from './spelling.js';
 
 interface Call {
   resolve: (result: unknown) => void;
@@ -68,7 +69,7 @@ export class Connection {
   }
 
   #receive(reply: Reply): void {
-    if (reply.kind === 'warning') return this.#onWarning(reply.message);
+    if (reply.kind === 'warning') return this.#onWarning(respelled(reply.message));
     const call = this.#calls.get(reply.id);
     if (reply.kind === 'progress') return call?.onProgress?.(reply.report as never);
     if (reply.kind === 'failure' && reply.code === 'stopped') return this.#abandon(reply.message);

@@ -35,3 +35,6 @@ class ModelWarning(UserWarning):
     """Something that is suspect but does not stop the work."""
 
     __module__ = "diabolo"
+
+    def __init__(self, message: str) -> None:
+        super().__init__(respelled(message))

@@ -84,7 +84,7 @@ def test_python_has_each_option(marks):
 )
 def test_values_are_respelled_and_other_text_is_not(shell, message, flags, keywords):
     assert flags in shell.refused("inspect", message)
-    assert str(diabolo.Error(message)) == keywords
+    assert str(diabolo.Error(message)) == str(diabolo.ModelWarning(message)) == keywords
 
 
 def test_one_failure_in_both_fronts(shell):
