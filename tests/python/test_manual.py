@@ -1,8 +1,8 @@
 """The manual's examples run, and print what it shows: each Python block, each C block, and each call of the command.
 
-A fragment of C takes its surroundings from a table below. A text block straight after an example holds lines of its output, in
-which `...` stands for anything. In a "text approximate" block the numbers may differ. A "text recorded" block comes from
-data that the tests lack, and is not compared.
+A fragment of C takes its surroundings from a table below. A text block straight after an example holds lines of its
+output, in which `...` stands for anything. In a "text approximate" block the numbers may differ. A "text recorded"
+block comes from data that the tests lack, and is not compared.
 """
 
 import os
