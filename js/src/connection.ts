@@ -2,9 +2,9 @@ import { WORKER } from './builds.js';
 import { DiaboloError, messageOf } from './error.js';
 import { startThread, type Thread } from './host.js';
 import type { Reply } from './protocol.js';
+import { respelled } from './spelling.js';
 import { followSignal } from './stop.js';
 import type { Operations } from './worker/main.js';
-import { respelled } from './spelling.js';
 
 interface Call {
   resolve: (result: unknown) => void;
