@@ -43,7 +43,7 @@ static bool read_options(PyObject *tuple, dia_sound_options *options) {
     if (!texts)
         return PyErr_NoMemory();
     for (; options->state_count < (size_t)PyTuple_Size(states); options->state_count++)
-        if (!(texts[options->state_count] = py_utf8(PyTuple_GetItem(states, options->state_count))))
+        if (!(texts[options->state_count] = py_utf8(PyTuple_GetItem(states, (Py_ssize_t)options->state_count))))
             return false;
     return true;
 }
@@ -276,7 +276,7 @@ static PyObject *open_stream(PyObject *Py_UNUSED(module), PyObject *arguments) {
     bool ok = owners && read_options(settings, &options);
     for (size_t i = 0; ok && i < config.input_count; i++) {
         int rate = 0;
-        ok = read_entry(PyTuple_GetItem(entries, i), owners, &inputs[i].name, &tensors[i], &rate);
+        ok = read_entry(PyTuple_GetItem(entries, (Py_ssize_t)i), owners, &inputs[i].name, &tensors[i], &rate);
         inputs[i].tensor = rate ? NULL : &tensors[i];
     }
     config.inputs = inputs;
