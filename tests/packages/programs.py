@@ -11,6 +11,7 @@ from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD, DIST = ROOT / "build", ROOT / "dist"
+FIRST_PAGE = (ROOT / "docs" / "start.md").read_text()
 
 
 def run(*words, **environment):
@@ -21,6 +22,10 @@ def run(*words, **environment):
 
 def text(*words, **environment):
     return run(*words, **environment).decode()
+
+
+def blocks(language):
+    return re.findall(rf"^```{language}\n(.*?)^```", FIRST_PAGE, re.M | re.S)
 
 
 def built(pattern):

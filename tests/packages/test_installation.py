@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from programs import ROOT, assert_command_runs, assert_example_runs, run, text
+from programs import ROOT, assert_command_runs, assert_example_runs, blocks, run, text
 
 HEADERS = sorted(path.name for path in (ROOT / "include" / "diabolo").iterdir() if path.name != "mpi.h")
 
@@ -48,16 +48,9 @@ def test_find_package(prefix, target):
 
 
 def test_fetch_content_without_training_or_gpu():
-    Path("CMakeLists.txt").write_text(f"""
-        cmake_minimum_required(VERSION 3.21)
-        project(program C)
-        include(FetchContent)
-        set(DIABOLO_TRAINING OFF)
-        set(DIABOLO_GPU OFF)
-        FetchContent_Declare(diabolo SOURCE_DIR {ROOT})
-        FetchContent_MakeAvailable(diabolo)
-        add_executable(program run_model.c)
-        target_link_libraries(program diabolo::diabolo)""")
+    (project,) = blocks("cmake")
+    Path("CMakeLists.txt").write_text(project.replace("${CMAKE_SOURCE_DIR}/diabolo", str(ROOT)))
+    Path("run_model.c").rename("main.c")
     run("cmake", "-B", "out", "-G", "Ninja", "-DDIABOLO_WERROR=ON", "-DCMAKE_SHARED_LINKER_FLAGS=-Wl,--no-undefined")
     run("cmake", "--build", "out")
     assert_example_runs("out/program")
