@@ -3,8 +3,8 @@
 
 licences.py FOLDER PATH...
 
-Each PATH went into the package, as it is or compiled. It is a file of a Debian package or of a conda environment, or a
-folder from scripts/fetch-source. One that has no licence is an error.
+Each PATH went into the package, as it is or compiled. It is a file that apt, conda or pip installed, or a folder from
+scripts/fetch-source. One that has no licence is an error.
 """
 
 import json
@@ -67,6 +67,15 @@ def of_conda(path: Path) -> Origin | None:
     return None
 
 
+def of_pip(path: Path) -> Origin | None:
+    for folder in path.parents:
+        for record in folder.glob("*.dist-info/RECORD"):
+            if f"\n{path.relative_to(folder)}," in f"\n{record.read_text()}":
+                name, version = record.parent.stem.split("-")
+                return Origin(name, version, f"https://pypi.org/project/{name}/{version}/", record.parent / "licenses")
+    return None
+
+
 def query(*words: str) -> list[str]:
     return subprocess.run(["dpkg-query", *words], capture_output=True, text=True).stdout.splitlines()
 
@@ -106,9 +115,9 @@ def collect(folder: Path, parts: Mapping[str, Path]) -> None:
         if str(path) in owners and path.is_file():
             origin: Origin | None = of_installed(owners[str(path)])
         else:
-            origin = of_debian_source(path) if (path / "debian").is_dir() else of_conda(path)
+            origin = of_debian_source(path) if (path / "debian").is_dir() else of_conda(path) or of_pip(path)
         if not origin:
-            sys.exit(f"{path} belongs to no package of Debian or conda, so its licence is unknown")
+            sys.exit(f"{path} belongs to no package of apt, conda or pip, so its licence is unknown")
         copy_licences(origin, folder)
         lines[origin.name] = lines.get(origin.name, f"{origin.name} {origin.version} {origin.source}") + f" {name}"
     (folder / "origins.txt").write_text("".join(f"{line}\n" for line in sorted(lines.values())))
