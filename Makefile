@@ -20,6 +20,9 @@
 #   make web        the npm package and the page, in build/web; `make serve-web` also serves the page
 #   make test-web   the WebAssembly kernels, and the package and the page in Node and Chromium
 #   make bench-web  WebAssembly, WebGPU and WebGL in Chromium, beside onnxruntime-web
+#   make windows    the Windows zip, in dist
+#   make test-windows  the kernel tests under Wine, and the command from that zip against the Linux one
+#   make test-macos compiles and links for macOS
 #   make docs       the C reference, in build/docs
 #   make dist       every package, in dist; `make archive`, `deb`, `sdist`, `wheel` or `npm` gives one
 #   make install    headers, libraries, the command and the manual, under PREFIX
@@ -172,6 +175,7 @@ clean:
 
 include js/web.mk
 include packaging/dist.mk
+include cmake/ports/ports.mk
 
 comma := ,
 

@@ -4,7 +4,6 @@
 #include "common/rank_checks.h"
 #include "os/os.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -58,7 +57,7 @@ int run_program(int argc, const char **argv) {
     argv = start_program(&argc, argv);
     int status = dispatch(argc, argv);
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_SUCCESS) {
-        print_line(stderr, "diabolo: cannot write to standard output: %s", strerror(errno));
+        print_line(stderr, "diabolo: cannot write to standard output: %s", write_failure());
         return EXIT_FAILURE;
     }
     return status;

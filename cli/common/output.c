@@ -16,7 +16,7 @@ const char *output_name(const char *path) {
 }
 
 static bool fail_writing(const char *path, dia_error *error) {
-    return fail(error, "cannot write %s: %s", output_name(path), strerror(errno));
+    return fail(error, "cannot write %s: %s", output_name(path), write_failure());
 }
 
 /* To open a path such as /dev/stdout anew would fail for a socket, and for a file would lose what it holds already. */

@@ -157,7 +157,9 @@ static bool pack(media *item, dia_error *error) {
              (gzwrite(packed, block, (unsigned)size) > 0 || fail(error, "%s", strerror(errno)));
     }
     bool is_closed = gzclose(packed) == Z_OK;
-    return ok && (is_closed || fail(error, "%s", strerror(errno)));
+    /* The header names the system that wrote it. That is always Unix, so that the file is the same on all. */
+    return ok && (is_closed || fail(error, "%s", strerror(errno))) &&
+           write_at(fileno(item->file->stream), 9, "\3", 1, error);
 }
 
 static void close_nifti(media_file *file) {

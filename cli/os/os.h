@@ -80,6 +80,12 @@ char *close_memory(memory_stream *self) __attribute__((returns_nonnull));
 void survive_quota(void);
 void survive_closed_pipe(void);
 
+/* As strerror(errno), after a write that failed. */
+const char *write_failure(void);
+
+/* From then on, large blocks go back to the system when they are freed. */
+void return_large_blocks(void);
+
 /* From then on Ctrl-C and requests to terminate are counted, and only the third ends the program. */
 void catch_interrupts(void);
 int interrupt_count(void);

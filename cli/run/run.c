@@ -80,7 +80,7 @@ static bool find_outputs(runner *self, places *given, dia_error *error) {
     if (!(given->outputs = assign_to_ports(side, outputs, assigned, is_output_path, error)))
         return false;
     self->extra_outputs = count - assigned;
-    given->outputs = checked(reallocarray(given->outputs, count_destinations(self) + 1, sizeof *given->outputs));
+    given->outputs = resize_array(given->outputs, count_destinations(self) + 1, sizeof *given->outputs);
     for (size_t i = 0; i <= self->extra_outputs; i++)
         given->outputs[side.count + i] = i < self->extra_outputs ? outputs[assigned + i] : NULL;
     if (!check_no_sequence(side, given->outputs, error) || !choose_findings(self, given, outputs, error))

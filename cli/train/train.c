@@ -9,10 +9,7 @@
 #include "train/settings.h"
 #include "train/training.h"
 
-#include <malloc.h>
 #include <stdlib.h>
-
-enum { LEAST_MAPPED_BYTES = 128 << 10 };
 
 static bool check_output(training *self, const char *model_path, dia_error *error) {
     if (settings.checkpoint && is_same_file(model_path, settings.output))
@@ -93,9 +90,9 @@ static int execute(int count, const char **operands) {
         return error.code == DIA_ERROR_ARGUMENT ? report_usage(&train_command, error.message) : report(&error);
     if (!ranks_agree(check_settings(&error), &error))
         return report_usage(&train_command, error.message);
-    /* Left to itself, malloc raises this threshold and keeps the large blocks that steps and scoring free in turn. */
+    /* Steps and scoring free large blocks in turn. */
     if (stated_max_memory())
-        mallopt(M_MMAP_THRESHOLD, LEAST_MAPPED_BYTES);
+        return_large_blocks();
     bool ok = train(operands[0], &error);
     free_objective();
     return ok ? EXIT_SUCCESS : report(&error);

@@ -97,7 +97,7 @@ dia_status dia_attend_plainly(const dia_call *call) {
 
 /* From the gradient after an edit to that before it. */
 static double undo_edit(const head *h, int i, double term, double gradient, double *of_term) {
-    double before = h->stages[i], after = h->stages[i + 1], share = isnan(term);
+    double before = h->stages[i], after = h->stages[i + 1], share = isnan(term) ? 1 : 0;
     switch (h->form.edits[i]) {
     case DIA_FN_ADD: *of_term = gradient; return gradient;
     case DIA_FN_SUB: *of_term = -gradient; return gradient;

@@ -1,7 +1,7 @@
 #include "common/message.h"
 #include "formats/core/file.h"
+#include "os/os.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,7 +17,7 @@ static const char *const kind_names[] = {
 static bool fail_writing(const media *item, dia_error *error) {
     const media_file *file = item->file;
     return fail(error, "cannot write %s: %s", output_name(file->path),
-                ferror(file->stream) ? strerror(errno) : error->message);
+                ferror(file->stream) ? write_failure() : error->message);
 }
 
 static bool check_fits(const media *item, dia_error *error) {

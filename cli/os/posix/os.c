@@ -17,6 +17,9 @@
 #include <wchar.h>
 #include <wctype.h>
 #include <zlib.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #ifdef __APPLE__
 #define UTF8_LOCALE "UTF-8"
@@ -189,6 +192,17 @@ void survive_quota(void) {
 
 void survive_closed_pipe(void) {
     signal(SIGPIPE, SIG_IGN);
+}
+
+const char *write_failure(void) {
+    return strerror(errno);
+}
+
+/* Left to itself, glibc raises this threshold. */
+void return_large_blocks(void) {
+#ifdef __GLIBC__
+    mallopt(M_MMAP_THRESHOLD, 128 << 10);
+#endif
 }
 
 static volatile sig_atomic_t interrupts;

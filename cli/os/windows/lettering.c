@@ -19,12 +19,11 @@ void fonts_free(fonts *self) {
 }
 
 static dia_tensor *draw(HDC context, const wchar_t *text, int height, dia_error *error) {
-    int margin = height / 5;
-    UINT style = DT_SINGLELINE | DT_NOPREFIX | DT_NOCLIP;
-    RECT box = {margin, 0, margin, height};
+    int margin = height / 5, length = (int)wcslen(text);
+    SIZE extent = {0};
     uint32_t *pixels;
-    bool is_measured = DrawTextW(context, text, -1, &box, style | DT_CALCRECT) > 0;
-    int width = box.right + margin > 1 ? box.right + margin : 1;
+    bool is_measured = GetTextExtentPoint32W(context, text, length, &extent);
+    int width = extent.cx > 0 ? extent.cx + 2 * margin : 1;
     BITMAPINFO form = {{sizeof form.bmiHeader, width, -height, 1, 32, BI_RGB}};
     HBITMAP picture = is_measured ? CreateDIBSection(context, &form, DIB_RGB_COLORS, (void **)&pixels, NULL, 0) : NULL;
     if (!picture) {
@@ -34,7 +33,7 @@ static dia_tensor *draw(HDC context, const wchar_t *text, int height, dia_error 
     HGDIOBJ before = SelectObject(context, picture);
     SetTextColor(context, RGB(255, 255, 255));
     SetBkColor(context, RGB(0, 0, 0));
-    DrawTextW(context, text, -1, &box, style);
+    TextOutW(context, margin, 0, text, length);
     GdiFlush();
     dia_tensor *ink = dia_tensor_new(DIA_U8, 2, (int64_t[]){height, width}, error);
     for (int64_t i = 0; ink && i < (int64_t)height * width; i++)

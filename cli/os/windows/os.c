@@ -12,12 +12,13 @@
 #include <wchar.h>
 #include <windows.h>
 
-#include <shellapi.h>
-
 #define SHARE_ALL (FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE)
 #define VANISHING (FILE_ATTRIBUTE_TEMPORARY | FILE_FLAG_DELETE_ON_CLOSE)
 
-enum { PATH_UNITS = 4096 };
+enum { PATH_UNITS = 4096, WITHOUT_WILDCARDS = 1 };
+
+/* The C runtime fills __wargv, which MinGW asks for only in a program with wmain(). */
+int _configure_wide_argv(int mode);
 
 typedef struct wide_path {
     wchar_t text[PATH_UNITS];
@@ -48,9 +49,9 @@ static bool failed(void) {
 
 static char *narrow(const wchar_t *text) {
     int size = WideCharToMultiByte(CP_UTF8, 0, text, -1, NULL, 0, NULL, NULL);
-    char *bytes = checked(calloc((size_t)size + 1, 1));
-    WideCharToMultiByte(CP_UTF8, 0, text, -1, bytes, size, NULL, NULL);
-    return bytes;
+    char *result = checked(calloc((size_t)size + 1, 1));
+    WideCharToMultiByte(CP_UTF8, 0, text, -1, result, size, NULL, NULL);
+    return result;
 }
 
 static bool is_device(const wchar_t *path) {
@@ -116,11 +117,12 @@ const char **start_program(int *count, const char **arguments) {
     SetConsoleCtrlHandler(on_console_event, TRUE);
     _setmaxstdio(8192);
 
-    wchar_t **words = checked(CommandLineToArgvW(GetCommandLineW(), count));
+    if (_configure_wide_argv(WITHOUT_WILDCARDS) != 0)
+        checked(NULL);
+    *count = __argc;
     arguments = checked(calloc((size_t)*count + 1, sizeof *arguments));
     for (int i = 0; i < *count; i++)
-        arguments[i] = narrow(words[i]);
-    LocalFree(words);
+        arguments[i] = narrow(__wargv[i]);
     return arguments;
 }
 
@@ -300,6 +302,16 @@ void survive_quota(void) {
 }
 
 void survive_closed_pipe(void) {
+}
+
+/* The C runtime calls a pipe without a reader an invalid argument. */
+const char *write_failure(void) {
+    bool is_broken = errno == EINVAL && (_doserrno == ERROR_NO_DATA || _doserrno == ERROR_PIPE_NOT_CONNECTED);
+    return strerror(is_broken ? EPIPE : errno);
+}
+
+/* They always do. */
+void return_large_blocks(void) {
 }
 
 void catch_interrupts(void) {
