@@ -262,3 +262,13 @@ def test_the_zip_is_whole():
     origins = [line.split()[0] for line in (UNPACKED / "licences/origins.txt").read_text().splitlines()]
     assert {"libsndfile", "libpng", "vc14_runtime"} < set(origins)
     assert all(any((UNPACKED / "licences" / name).iterdir()) for name in origins)
+
+
+def test_the_lines_of_the_manual(windows):
+    shutil.copytree(ROOT / "demo", windows / "demo")
+    (lines,) = re.findall(r"^```bat\n(.*?)^```", (ROOT / "docs" / "start.md").read_text(), re.M | re.S)
+    for program, *words in map(str.split, lines.splitlines()):
+        assert program == r"bin\diabolo"
+        windows.ok(*words)
+    with Image.open(windows / "large.png") as large:
+        assert large.size == (450, 300)
