@@ -9,7 +9,7 @@ python_build = $(VENV)/bin/python -m build --no-isolation --skip-dependency-chec
 
 .PHONY: dist archive deb sdist wheel npm test-dist
 
-dist: archive deb wheel npm
+dist: archive deb wheel npm windows
 
 archive: apt-build apt-dist webgpu all $(VENV)/dist.installed
 	rm -rf $(STAGE)/$(ARCHIVE) dist/*-linux-*.tar.gz
@@ -37,6 +37,7 @@ wheel: apt-build apt-dist webgpu all sdist
 npm: web
 	mkdir -p dist && rm -f dist/*.tgz && cp $(WEB)/*.tgz dist
 
+# `make test-windows` tests the zip.
 test-dist: archive deb wheel npm $(VENV)/test.installed $(TOOLS)/oldest-python/installed
 	$(as_in_build) $(with_node) $(on_lavapipe) $(VENV)/bin/python -m pytest $(PYTEST_FLAGS) tests/packages
 

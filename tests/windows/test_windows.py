@@ -244,6 +244,11 @@ def test_a_program_built_as_by_msvc_uses_the_dll(windows, language, standard):
     )
 
 
+def test_each_dll_has_an_origin():
+    origins = (UNPACKED / "licences/origins.txt").read_text()
+    assert {path.stem for path in UNPACKED.glob("bin/*.dll") if f" {path.stem}" not in origins} == {"diabolo"}
+
+
 def test_the_zip_is_whole():
     def listed(option, pattern, *files):
         text = subprocess.run(["llvm-readobj", option, *files], capture_output=True, text=True, check=True).stdout
