@@ -146,7 +146,7 @@ OPERATOR_CHECK(attention_gradient) {
         {"bounds", {2, 6, 3}, {2, 5, 3}, 2, 0, 0, 2, {DIA_FN_MAX, DIA_FN_MIN}, {{1, 1, 5}, {2, 6, 5}}},
         {"a mask", {2, 6, 3}, {2, 7, 3}, 2, 0, 0, 2, {DIA_FN_ADD, DIA_EDIT_OVERLAY}, {{2, 1, 7}, {1, 6, 7}}},
     };
-    for (int i = 0; i < 2 * DIA_COUNT_OF(CASES) && !tests_gl(); i++) {
+    for (int i = 0; i < 2 * DIA_COUNT_OF(CASES); i++) {
         const gradient_case *c = &CASES[i / 2];
         dia_dtype dtype = i % 2 ? DIA_F32 : DIA_F64;
         dia_graph *g = begin_graph("%s, %s", c->name, dia_dtype_name(dtype));
