@@ -32,7 +32,7 @@ test-windows: $(WINDOWS_TOOLS) apt-wine apt-test webgpu $(VENV)/test.installed
 # Nothing can run it, so nothing is optimised.
 test-macos: apt-build apt-macos $(PORT_TOOLS) $(VENV)/macos.installed
 	export PATH="$$($(VENV)/bin/python -c 'import ziglang; print(*ziglang.__path__)'):$$PATH" && \
-	    $(call build,build/macos,$(call port,macos) -DCMAKE_BUILD_TYPE=None,diabolo_command)
+	    $(call build,build/macos,$(call port,macos) -DCMAKE_BUILD_TYPE=None -DCMAKE_C_COMPILER_LAUNCHER=,diabolo_command)
 
 $(TOOLS)/sources/installed: cmake/ports/ports.mk | apt-sources
 	scripts/fetch-source $(@D) $(SOURCES)

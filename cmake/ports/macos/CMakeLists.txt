@@ -4,7 +4,8 @@ include(../dependencies.cmake)
 
 file(STRINGS ${PROJECT_SOURCE_DIR}/scripts/packages/build.apt packages REGEX "^(lib.*|zlib1g)-dev$")
 list(FILTER packages EXCLUDE REGEX "^lib(c6|protobuf-c|onnx|jansson|egl|gles)-dev$")
-execute_process(COMMAND dpkg-query --listfiles ${packages} libjpeg62-turbo-dev libznz-dev OUTPUT_VARIABLE files COMMAND_ERROR_IS_FATAL ANY)
+execute_process(COMMAND dpkg-query --listfiles ${packages} libjpeg62-turbo-dev libniftiio-dev libznz-dev
+                OUTPUT_VARIABLE files COMMAND_ERROR_IS_FATAL ANY)
 
 string(REGEX MATCHALL "/usr/include/[^\n]*\\.h\n" their_headers "${files}")
 foreach(header ${their_headers})
