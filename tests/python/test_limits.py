@@ -101,8 +101,12 @@ def with_memory(mebibytes):
 
 
 def widening():
-    """Needs 16 kB for each pixel, all at once."""
-    nodes = [make_node("Conv", ["x", "w"], ["wide"]), make_node("Softmax", ["wide"], ["y"], axis=2)]
+    """Needs 16 kB for each pixel, all at once, and gives nothing that windows could join."""
+    nodes = [
+        make_node("Conv", ["x", "w"], ["wide"]),
+        make_node("Softmax", ["wide"], ["shares"], axis=2),
+        make_node("GlobalMaxPool", ["shares"], ["y"]),
+    ]
     return make_model(nodes, {"x": (np.float32, FREE)}, None, {"w": np.ones((4096, 3, 1, 1), np.float32)})
 
 
@@ -118,7 +122,7 @@ def test_a_training_step_is_refused_before_it_would_be_killed(monkeypatch):
     monkeypatch.setenv("DIABOLO_MEMORY_MIB", str(held + 100))
     x = np.zeros((1, 3, 64, 64), np.float32)
     with pytest.raises(diabolo.Error, match="max_plan_bytes"):
-        diabolo.Trainer(load(widening())).step({"x": x}, {"y": np.zeros((1, 4096, 64, 64), np.float32)})
+        diabolo.Trainer(load(widening())).step({"x": x}, {"y": np.zeros((1, 4096, 1, 1), np.float32)})
 
 
 def test_an_input_is_refused_before_it_would_be_killed(shell):
