@@ -61,6 +61,8 @@ if __name__ == "__main__":
             held_peak = held.call(memory_of, network, options.threads, budget)[1]
         name = f"{network.name}, {budget / 1e6:.0f} of {usual / 1e6:.0f} MB"
         peaks.append(Result(name, {OURS: peak, HELD: held_peak}))
-        cases.append(Case(network.name, {OURS: partial(prepare, network, None), HELD: partial(prepare, network, budget)}, None))
+        cases.append(
+            Case(network.name, {OURS: partial(prepare, network, None), HELD: partial(prepare, network, budget)}, None)
+        )
     passed = report("budget", "A step of Adam, free and within a budget", measure(cases, options), options)
     sys.exit(not (report("budget_memory", "Growth of peak memory", peaks, options, "MB") and passed))

@@ -76,7 +76,7 @@ def is_float32(value: float) -> bool:
 def shortest(instruction: bytes) -> bytes:
     spellings = [instruction]
     if instruction[:2] == V128_CONST and instruction[2:] == 4 * (lane := instruction[2:6]):
-        spellings.append(I32_CONST + number(*struct.unpack("<i", lane), signed=True) + I32X4_SPLAT)
+        spellings.append(I32_CONST + number(struct.unpack("<i", lane)[0], signed=True) + I32X4_SPLAT)
         if not math.isnan(*struct.unpack("<f", lane)):
             spellings.append(F32_CONST + lane + F32X4_SPLAT)
     elif instruction[:1] in (F32_CONST, F64_CONST):

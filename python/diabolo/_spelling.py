@@ -2,10 +2,10 @@
 
 import re
 
-_ALIKE = """accumulate background batch_size bgr boxes brightness clip_norm confidence crop denormalize depth ema fit flip
-frame free_shapes iou labels linear logits loss luma mask_values max_file_bytes max_folding_work max_memory max_nesting
-max_nodes max_plan_bytes max_rank mean min_snr model_rate momentum noise optimizer out_offset out_scale overlap palette
-patience precision scale seed std stft stretch tile top turns weight_decay zoom"""
+_ALIKE = """accumulate background batch_size bgr boxes brightness clip_norm confidence crop denormalize depth ema fit
+flip frame free_shapes iou labels linear logits loss luma mask_values max_file_bytes max_folding_work max_memory
+max_nesting max_nodes max_plan_bytes max_rank mean min_snr model_rate momentum noise optimizer out_offset out_scale
+overlap palette patience precision scale seed std stft stretch tile top turns weight_decay zoom"""
 _KEYWORDS = {name: name for name in _ALIKE.split()} | {
     "class_number": "class_",
     "degradation": "degrade",

@@ -79,7 +79,7 @@ def test_labels_as_people_save_them(tmp_path, encoding, start, between, end):
 
 def test_labels_from_a_spreadsheet(tmp_path):
     names = ["tabby, cat", '5" nail', "\u201cq\u201d \u2013 \u20ac", "\u0153uf", "plain", '"a" or "b"', "z"]
-    with open(tmp_path / "names.csv", "w", encoding="cp1252", newline="") as file:
+    with (tmp_path / "names.csv").open("w", encoding="cp1252", newline="") as file:
         csv.writer(file).writerows([name] for name in names)
     (tmp_path / "names.txt").write_text("\n".join(names), "utf-8")
     for name in ("names.csv", "names.txt"):

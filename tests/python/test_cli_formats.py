@@ -93,7 +93,9 @@ def test_scans_keep_their_values_and_their_place(shell):
     for name in files:
         assert written[name.split(".")[0]].name == name
         source, result = nibabel.load(shell / "in" / name), nibabel.load(shell / "out" / name)
-        assert type(result) is type(source) and np.array_equal(result.get_fdata(), source.get_fdata().reshape(source.shape[:3]))
+        assert type(result) is type(source) and np.array_equal(
+            result.get_fdata(), source.get_fdata().reshape(source.shape[:3])
+        )
         assert np.array_equal(result.get_sform(), source.get_sform())
         assert np.array_equal(result.affine, source.affine)
         for field in ("qform_code", "sform_code", "xyzt_units"):
