@@ -1,8 +1,12 @@
 import shutil
+import signal
 
 import pytest
 
 from programs import ROOT, built, make_root, run
+
+# A shell starts a background job with Ctrl-C ignored, and children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 from pathlib import Path
 from unittest import mock
 
@@ -17,6 +18,8 @@ ROOT = Path(__file__).resolve().parents[2]
 INSTRUCTION_SETS = (("portable",), ("avx2", "avx_vnni"), ("avx512", "avx512_vnni"), ("neon", "neon_dot", "neon_i8mm"))
 # Whether precision="fast" rounds anything here: 16 bits do not pay on every processor.
 FAST_ROUNDS = diabolo.kernel_set() in ("avx2", "avx_vnni", "avx512_vnni")
+# A shell starts a background job with Ctrl-C ignored, and children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # Most shaders here run once, so llvmpipe is quicker if it does not optimise them.
 os.environ.setdefault("GALLIVM_PERF", "nopt")
 # conda's lavapipe needs its own, newer libxcb, so it is loaded before a test of "gl" can bring in the system's.
