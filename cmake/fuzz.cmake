@@ -20,7 +20,8 @@ add_dependencies(fuzz_model diabolo_onnx_schema)
 
 file(GLOB_RECURSE format_sources CONFIGURE_DEPENDS cli/formats/*.c)
 if(DIABOLO_SANITIZE MATCHES fuzzer)
-    add_library(fuzzed_formats OBJECT ${format_sources} cli/common/files.c cli/common/message.c cli/common/output.c cli/common/text.c cli/os/posix/os.c)
+    add_library(fuzzed_formats OBJECT ${format_sources} cli/common/files.c cli/common/message.c cli/common/output.c
+                cli/common/spelling.c cli/common/text.c cli/os/posix/os.c)
     target_include_directories(fuzzed_formats PRIVATE cli)
     target_link_libraries(fuzzed_formats PUBLIC diabolo_static PkgConfig::cli_libraries)
 endif()

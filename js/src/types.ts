@@ -204,7 +204,8 @@ export interface OptimizerOptions {
 export interface TrainerOptions {
   /** A name such as "l1", "focal" or "ssim", or a sum such as "dice+0.5*cross-entropy".
    * Default: "mse". For pictures to train on, "cross-entropy" if their targets are masks or labels. */
-  loss?: string;
+  loss?:
+    'mse' | 'l1' | 'bce' | 'cross-entropy' | 'dice' | 'focal' | 'ssim' | 'spectral' | `${string}${'+' | '*'}${string}`;
   /** For "ssim", the distance from black to white. Default: 1, or 255 for targets that count so far. */
   dataRange?: number;
   optimizer?: OptimizerOptions;

@@ -35,7 +35,8 @@ function assumptionsOf(id: number, dataset: Pointer, heldOut: number): Assumptio
   const counts = allocate(sizeOf('dia_parameter_info'));
   c._dia_trainer_count_parameters(trainer, counts, sizeOf('dia_parameter_info'));
   return {
-    loss: options.loss ?? c.UTF8ToString(c._dia_loss_name(read('dia_loss_options', loss).kind)),
+    loss:
+      options.loss ?? (c.UTF8ToString(c._dia_loss_name(read('dia_loss_options', loss).kind)) as Assumptions['loss']),
     metric: METRICS[metric - 1],
     learningRate,
     size: longsAt(window, 2) as [number, number],
