@@ -65,7 +65,7 @@ for (const [name, server, options] of [
     const model = await loadIn(await open(t, server), options);
     const code = await model.evaluate((it) => {
       const stop = new AbortController();
-      const watch = { signal: stop.signal, onProgress: () => stop.abort() };
+      const watch = { tile: 96, signal: stop.signal, onProgress: () => stop.abort() };
       return it.runImage(new ImageData(2000, 2000), watch).catch((error) => error.code);
     });
     assert.equal(code, 'cancelled');
