@@ -187,8 +187,7 @@ test('each limit can be lowered', async () => {
   };
   await run({});
   for (const name of ['maxFileBytes', 'maxNesting', 'maxRank', 'maxNodes', 'maxPlanBytes', 'maxFoldingWork']) {
-    const message = new RegExp(name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`));
-    await assert.rejects(run({ [name]: 1 }), { code: 'limit', message });
+    await assert.rejects(run({ [name]: 1 }), { code: 'limit', message: new RegExp(name) });
   }
 });
 

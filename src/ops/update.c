@@ -73,12 +73,12 @@ dia_value *dia_add_in_place(dia_graph *graph, dia_value *sum, dia_value *term) {
 }
 
 static dia_status move_statistic(const dia_call *call) {
+    const float *old = call->inputs[DIA_RUNNING_OLD].data;
+    const double *batch = call->inputs[DIA_RUNNING_BATCH].data;
     const dia_tensor *factor = dia_call_input(call, DIA_RUNNING_FACTOR);
     const dia_tensor *corrections = dia_call_input(call, DIA_RUNNING_CORRECTIONS);
     double momentum = factor && isnan(dia_get_real(factor, 0)) ? 1 : dia_real_attribute(call->node, "momentum", 1);
     double correction = corrections ? dia_get_real(corrections, dia_int_attribute(call->node, "row", 0)) : 1;
-    const float *old = call->inputs[DIA_RUNNING_OLD].data;
-    const double *batch = call->inputs[DIA_RUNNING_BATCH].data;
     float *next = call->outputs[0].data;
     for (int64_t c = 0, channels = dia_tensor_count(call->outputs); c < channels; c++)
         next[c] = isfinite(batch[c]) ? (float)dia_batch_norm_blend(old[c], batch[c] * correction, momentum) : old[c];

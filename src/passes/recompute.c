@@ -137,11 +137,11 @@ void dia_recompute(dia_graph *graph, int early_outputs, int64_t saving) {
     r.schedule = dia_graph_check(graph, DIA_NEW(&scratch, struct dia_scheduled_node, 2 * graph->node_count));
     r.pending = dia_graph_check(graph, DIA_NEW(&scratch, dia_node *, graph->node_count + 1));
     dia_value **remade = dia_graph_check(graph, DIA_NEW(&scratch, dia_value *, r.value_count));
-    if (remade) {
+    if (remade && graph->status == DIA_OK) {
         find_buffers(&r);
         dia_choose_dropped(&r, &scratch, saving);
+        if (graph->status == DIA_OK)
+            rewrite(&r, remade);
     }
-    if (graph->status == DIA_OK)
-        rewrite(&r, remade);
     dia_arena_clear(&scratch);
 }
