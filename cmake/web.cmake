@@ -18,7 +18,7 @@ include(cmake/onnx_schema.cmake)
 
 # A page has no use for layers or checkpoint files, and so none for JSON.
 file(GLOB model_sources CONFIGURE_DEPENDS
-     src/onnx/*.c src/runtime/*.c src/runtime/roles/*.c src/gl/*.c src/gl/*/*.c src/tiling/*.c src/volume/*.c src/image/*.c src/record/*.c src/train/*.c src/train/loss/*.c src/data/*.c js/native/*.c)
+     src/onnx/*.c src/runtime/*.c src/runtime/roles/*.c src/gl/*.c src/gl/*/*.c src/tiling/*.c src/volume/*.c src/image/*.c src/vision/recorded_names.c src/record/*.c src/train/*.c src/train/loss/*.c src/data/*.c js/native/*.c)
 list(FILTER model_sources EXCLUDE REGEX "/(context_egl|safetensors)\\.c$")
 add_library(diabolo_models OBJECT ${model_sources})
 target_include_directories(diabolo_models PRIVATE include src)

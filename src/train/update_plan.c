@@ -70,15 +70,17 @@ static int add_descents(builder *b, const uint8_t *work) {
     dia_graph *graph = b->graph;
     dia_value **gradients = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, trainer->variable_count));
     dia_value **squares = dia_graph_check(graph, DIA_NEW(&graph->arena, dia_value *, trainer->variable_count + 1));
+    if (!gradients || !squares)
+        return 0;
     int count = 0;
     bool clips = false;
-    for (int i = 0; gradients && squares && i < trainer->variable_count; i++)
+    for (int i = 0; i < trainer->variable_count; i++)
         if (work[i]) {
             gradients[i] = add_gradient(b, i, work[i]);
             squares[count++] = DIA_EMIT(graph, &dia_op_reduce_sum_square, "update", NULL, gradients[i]);
             clips = !(work[i] & DIA_ACCUMULATES);
         }
-    if (b->has_check && squares)
+    if (b->has_check)
         squares[count++] = add_input(b, (dia_update_port){DIA_PORT_CHECK}, DIA_F32, 1);
     if (!count)
         return 0;
