@@ -20,14 +20,15 @@ windows: $(WINDOWS_TOOLS)
 	$(call windows_zip,OFF)
 	mkdir -p dist && cp build/windows/package/*.zip dist
 
-# Wine's server stays up meanwhile, which spares each program its start.
+# Wine's server stays up meanwhile, which spares each program its start. Debian's Wine has no preloader, so a heap at a
+# random address now and then lands on a page that Windows needs, and the program does not start.
 test-windows: $(WINDOWS_TOOLS) apt-wine apt-test webgpu $(VENV)/test.installed
 	$(call build,build,$(with_tests),diabolo_command diabolo_python)
 	$(call windows_zip,$(QUICK),test_kernels)
 	cd build/windows/package && cmake -E tar xf *.zip && mv diabolo-*/ unpacked
 	export $(with_wine) && mkdir -p "$$WINEPREFIX" && trap 'wineserver --kill' EXIT && \
-	    wineserver --persistent && wineboot --init >build/windows/wineboot.log 2>&1 && $(call ctest,build/windows) && \
-	    $(subst build/diabolo,tests/windows/diabolo,$(call pytest,build)) $(in_parallel) @tests/windows/selection.txt
+	    wineserver --persistent && setarch -R wineboot --init >build/windows/wineboot.log 2>&1 && \
+	    setarch -R $(call ctest,build/windows) && setarch -R $(subst build/diabolo,tests/windows/diabolo,$(call pytest,build)) $(in_parallel) @tests/windows/selection.txt
 
 # Nothing can run it, so nothing is optimised.
 test-macos: apt-build apt-macos $(PORT_TOOLS) $(VENV)/macos.installed

@@ -176,7 +176,10 @@ def test_a_reader_that_leaves_ends_the_run(windows):
     frame = [noise(8, 8), noise(4, 4), noise(4, 4)]
     first, both = y4m_bytes([frame]), y4m_bytes([frame] * 2)
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([windows.command, "run", UPSCALER, "-", "-o", "-"], bufsize=0, **pipes) as child:
+    source, piped = Path(__file__).with_name("piped.c"), windows / "piped.exe"
+    subprocess.run(["x86_64-w64-mingw32-gcc-posix", source, "-o", piped], check=True)
+    line = f'"Z:{UNPACKED}/bin/diabolo.exe" run "{UPSCALER}" - -o -'
+    with subprocess.Popen(["wine", piped, line], bufsize=0, **pipes) as child:
         child.stdin.write(first)
         assert child.stdout.readline().startswith(b"YUV4MPEG2 W16 H16")
         child.stdout.close()
