@@ -307,7 +307,7 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs" / "start.md"], ids=lambda page: page.name)
 def test_nothing_on_the_first_pages_goes_untested(page):
     """tests/packages runs the second page's JavaScript, CMake and shell lines, and tests/windows its batch file."""
-    targets = re.search("for target in (.*); do", (ROOT / ".ci" / "run").read_text())[1].split()
+    targets = re.findall(r"[\w-]+", (ROOT / ".ci" / "run").read_text().partition("\nin_turn ")[2])
     languages = [block.language for block in blocks_of(page)]
     if page.name == "start.md":
         assert set(languages) <= {"sh", "python", "c", "cmake", "js", "bat"}
