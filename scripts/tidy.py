@@ -5,13 +5,14 @@ python scripts/tidy.py BUILD_FOLDER [FILE ...]
 
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-GCC_ONLY = "-mstringop-strategy=libcall"
+GCC_ONLY = re.compile(r"-mstringop-strategy=libcall|-include \S*cmake_pch\.h")
 
 
 def write_database(build: Path, folder: Path) -> list[str]:
@@ -19,7 +20,7 @@ def write_database(build: Path, folder: Path) -> list[str]:
     entries = json.loads((build / "compile_commands.json").read_text())
     commands = {entry["file"]: entry for entry in entries if not Path(entry["file"]).is_relative_to(build)}
     for entry in commands.values():
-        entry["command"] = entry["command"].replace(GCC_ONLY, "")
+        entry["command"] = GCC_ONLY.sub("", entry["command"])
     folder.mkdir(exist_ok=True)
     (folder / "compile_commands.json").write_text(json.dumps(list(commands.values())))
     return list(commands)
