@@ -26,8 +26,13 @@ static dia_status explain_loss(dia_tape *tape, int output, dia_error *error) {
     dia_tensor target = dia_tape_tensor(tape, tape->plan->outputs[output].target);
     dia_error cause;
     dia_error_set(&cause, DIA_ERROR_NUMERIC, "%s", SYMPTOM);
-    if (!dia_is_finite(&target) || !dia_explain_nan(tape, false, &cause))
-        dia_error_set(&cause, DIA_ERROR_NUMERIC, "%s: the target holds a NaN, or is too far from the output", SYMPTOM);
+    /* The origin is sought on the CPU, whose statistics have more range than a device's. */
+    if (!dia_is_finite(&target))
+        dia_error_set(&cause, DIA_ERROR_NUMERIC, "%s: the target holds a NaN or an infinity", SYMPTOM);
+    else if (!dia_explain_nan(tape, false, &cause))
+        dia_error_set(&cause, DIA_ERROR_NUMERIC, "%s: %s", SYMPTOM,
+                      tape->plan->is_resident ? "the model's values have grown too large, or too far from the target"
+                                              : "the target is too far from the output");
     return dia_fail(error, DIA_ERROR_NUMERIC, "output \"%.200s\": %s", tape->trainer->model->outputs[output].name,
                     cause.message);
 }

@@ -4,6 +4,7 @@
 #include "train/ranks.h"
 #include "train/update.h"
 
+#include <float.h>
 #include <string.h>
 
 /* The batch's statistics for a layer. The count is 0 if it has none. */
@@ -65,20 +66,23 @@ static dia_status reserve_observed(dia_trainer *trainer, dia_error *error) {
     return DIA_OK;
 }
 
-/* A device does not refuse a NaN where it arises. */
-static dia_status check_statistics(const dia_tape *tape, dia_error *error) {
+dia_status dia_check_statistics(const dia_tape *tape, dia_error *error) {
     for (int i = 0; !tape->is_idle && i < tape->trainer->norm_count; i++) {
+        const dia_norm_layer *norm = &tape->trainer->norms[i];
         dia_tensor variances = dia_tape_tensor(tape, tape->plan->norms[i].variance);
-        if (variances.dtype && !dia_is_finite(&variances))
-            return dia_fail(error, DIA_ERROR_NUMERIC, "node \"%.200s\": the batch holds a NaN or an infinity",
-                            tape->trainer->norms[i].node->name);
+        double most = FLT_MAX / dia_variance_correction(norm, dia_tracked_count(tape, i));
+        for (int64_t c = 0, count = variances.dtype ? dia_tensor_count(&variances) : 0; c < count; c++)
+            if (!(((const double *)variances.data)[c] <= most))
+                return dia_fail(error, DIA_ERROR_NUMERIC,
+                                "node \"%.200s\": the batch holds a NaN, or values whose variance is beyond float32",
+                                norm->node->name);
     }
     return DIA_OK;
 }
 
 dia_status dia_observe_statistics(const dia_tape *tape, dia_status status, dia_error *error) {
     dia_trainer *trainer = tape->trainer;
-    status = status == DIA_OK ? check_statistics(tape, error) : status;
+    status = status == DIA_OK ? dia_check_statistics(tape, error) : status;
     status = status == DIA_OK ? reserve_observed(trainer, error) : status;
     DIA_TRY(dia_agree_on_first(trainer->ranks, status, tape->progress, error));
     trainer->has_observed |= tape->samples || tape->is_idle;

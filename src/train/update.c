@@ -160,6 +160,8 @@ static dia_status open_all(update *u, dia_error *error) {
     if (!trainer->is_resident) {
         DIA_TRY(run_steps(u, 0, u->plan->program->early_steps, error));
         DIA_TRY(check_squares(u, error));
+        if (u->commitments & DIA_COMMIT_STATISTICS)
+            DIA_TRY(dia_check_statistics(u->tape, error));
     }
     if (u->commitments & DIA_COMMIT_GRADIENTS)
         dia_release_variables(u->tape);

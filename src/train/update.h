@@ -28,6 +28,9 @@ double dia_variance_correction(const dia_norm_layer *norm, double count);
 /* Merges the tape's statistics into those observed, on all ranks or on none. */
 dia_status dia_observe_statistics(const dia_tape *tape, dia_status status, dia_error *error);
 
+/* Fails unless the batch's variances can be stored. A device does not refuse a NaN where it arises. */
+dia_status dia_check_statistics(const dia_tape *tape, dia_error *error);
+
 /* Whether any layer updates its running statistics. */
 bool dia_moves_statistics(const dia_trainer *trainer);
 

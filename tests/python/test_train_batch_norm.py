@@ -164,6 +164,16 @@ def test_a_nan_names_the_layer(call, rng):
     assert bytes_of(model) == before
 
 
+@pytest.mark.parametrize("call", [Trainer.step, Trainer.accumulate, lambda trainer, x, _: trainer.recalibrate([x])])
+def test_a_variance_that_cannot_be_stored_changes_nothing(call, rng):
+    model, (inputs, targets) = small_network(), small_batch(rng)
+    before = bytes_of(model)
+    inputs["x"][1, 2, 3, 4] = 1e25
+    with pytest.raises(diabolo.Error, match=r'node "bn".*variance is beyond float32'):
+        call(Trainer(model), inputs, targets)
+    assert bytes_of(model) == before
+
+
 def test_recalibration_merges_uneven_batches_exactly(rng):
     model = small_network()
     trainer, v = Trainer(model), in_float64(model)
