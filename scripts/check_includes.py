@@ -33,7 +33,7 @@ ROOMS: dict[str, tuple[str, ...]] = {
     "train": ("runtime", "record"),
     "nn": ("train",),
     "data": ("train", "volume"),
-    "quantise": ("train", "image", "sound"),
+    "quantise": ("train", "volume", "sound"),
     "mpi": (),
 }
 # These know back ends only through backend/ and backends/: neither their headers nor their names.

@@ -99,13 +99,15 @@ static bool read_item(input_source *own, size_t index, dia_error *error) {
     return true;
 }
 
-/* As in a run, sounds beside pictures are tensors. */
-static bool bind_item(const reader *self, input_source *own, bool has_pictures, dia_error *error) {
+/* As in a run, one kind leads, and items of the others are tensors. */
+static bool bind_item(const reader *self, input_source *own, media_kind leading, dia_error *error) {
     media *item = &own->item;
     const char *name = own->port->name;
-    if (item->kind == MEDIA_PICTURE)
+    if (item->kind == leading && leading == MEDIA_VOLUME)
+        return dia_calibration_set_volume(self->calibration, name, &item->view, error) == DIA_OK;
+    if (item->kind == leading && leading == MEDIA_PICTURE)
         return dia_calibration_set_picture(self->calibration, name, &item->view, error) == DIA_OK;
-    if (item->kind == MEDIA_SOUND && !has_pictures)
+    if (item->kind == leading && leading == MEDIA_SOUND)
         return resample_for_model(item, self->model, error) &&
                dia_calibration_set_sound(self->calibration, name, &item->view, item->sample_rate, error) == DIA_OK;
     return shape_for_input(item, self->model, own->port, error) &&
@@ -131,8 +133,9 @@ static bool add_example(const reader *self, size_t index, dia_error *error) {
         !check_picture_options((picture_use){has_pictures || has_volumes, has_pictures || has_volumes, true}, error))
         return false;
     ok = index || check_model_rate(has_sounds, error);
+    media_kind leading = has_volumes ? MEDIA_VOLUME : has_pictures ? MEDIA_PICTURE : MEDIA_SOUND;
     for (input_source *own = self->sources; ok && own < self->sources + self->count; own++)
-        ok = !own->place || bind_item(self, own, has_pictures, error);
+        ok = !own->place || bind_item(self, own, leading, error);
     return (ok && dia_calibration_add(self->calibration, error) == DIA_OK) || blame_example(self->lead, index, error);
 }
 

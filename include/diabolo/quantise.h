@@ -15,7 +15,7 @@
 /** Examples of a model's inputs, for one thread at a time.
  *
  * It keeps at most 1,024 samples of them, in about 256 MiB, and chooses those by their content and not by their order.
- * A sample is what one run receives: a tensor, a resized picture, or a part of a large picture or a long sound.
+ * A sample is what one run receives: a tensor, a resized picture, or a part of a picture, a volume or a sound.
  */
 typedef struct dia_calibration dia_calibration;
 
@@ -25,7 +25,7 @@ DIA_API void dia_calibration_free(dia_calibration *calibration);
 
 /** @name The next example
  * Each binds an input until it is bound again. The view is copied, and the elements must stay valid meanwhile.
- * An example may have pictures or sounds, but not both.
+ * Beside tensors, an example may have pictures, volumes or sounds, but only one of those kinds.
  * @{ */
 
 /** A tensor of the input's type. It may lack the input's first axis, the batch. */
@@ -35,6 +35,10 @@ DIA_API dia_status dia_calibration_set_tensor(dia_calibration *calibration, cons
 /** A picture of any size, which meets the model as in a dia_image_session. */
 DIA_API dia_status dia_calibration_set_picture(dia_calibration *calibration, const char *name,
                                                const dia_tensor *picture, dia_error *error);
+
+/** A volume of any size, which meets the model as in a dia_volume_session. */
+DIA_API dia_status dia_calibration_set_volume(dia_calibration *calibration, const char *name, const dia_tensor *volume,
+                                              dia_error *error);
 
 /** A sound of any length, which meets the model as in a dia_sound_session. */
 DIA_API dia_status dia_calibration_set_sound(dia_calibration *calibration, const char *name, const dia_tensor *sound,

@@ -15,7 +15,7 @@ _Input: TypeAlias = ArrayLike | _SupportsDLPack
 _Array: TypeAlias = NDArray[Any]
 _Feed: TypeAlias = Mapping[str, _Input | Sequence[_Input] | None]
 _Cancel: TypeAlias = Callable[[], object] | None
-_Entry: TypeAlias = tuple[str, _Array, bool, int]
+_Entry: TypeAlias = tuple[str, _Array, str, int]
 _SoundEntry: TypeAlias = tuple[str, _Array, int]
 _SoundSettings: TypeAlias = tuple[int, int, int, bool, int, int, str | None, tuple[str, ...]]
 

@@ -74,18 +74,20 @@ def _entry(port: TensorInfo, value: Any, model_rate: int) -> _Entry:
             raise Error(f"the sample rate is {rate}, expected a positive one")
         sound = samples[:, None] if samples.ndim == 1 else samples
         if model_rate in (0, rate):
-            return port.name, sound, False, rate
-        return port.name, _core.resample(sound, rate, model_rate), False, model_rate
+            return port.name, sound, "sound", rate
+        return port.name, _core.resample(sound, rate, model_rate), "sound", model_rate
     array = np.asarray(value)
+    if array.ndim == 3 and len(port.shape or ()) == 5:
+        return port.name, array, "volume", 0
     takes_floats = np.dtype(port.dtype).kind == "f"
     if takes_floats and array.dtype == np.uint8 and array.ndim == 3 and array.shape[2] not in _PICTURE_CHANNELS:
         array = np.moveaxis(array, 0, 2) if len(array) in _PICTURE_CHANNELS else array
     is_flat = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in _PICTURE_CHANNELS)
     if takes_floats and is_flat and array.dtype in (np.uint8, np.uint16):
-        return port.name, np.atleast_3d(array), True, 0
+        return port.name, np.atleast_3d(array), "picture", 0
     if array.dtype.kind == np.dtype(port.dtype).kind:
         array = array.astype(port.dtype, copy=False)
-    return port.name, array, False, 0
+    return port.name, array, "tensor", 0
 
 
 def _examples(model: Model, inputs: Iterable[Any] | Mapping[str, Iterable[Any]]) -> Iterator[list[_Entry]]:
@@ -123,7 +125,8 @@ def quantise(
 
     `inputs` gives the examples one after another, as the rows of an array do. Each is a dict by input, or the value of
     the only input. A dict of such lists will do too. A value is an array with or without the batch axis; a picture,
-    as uint8 or uint16 of height x width [x channels], for an input of floats; or a sound, as (samples, rate).
+    as uint8 or uint16 of height x width [x channels], for an input of floats; a volume of three axes, for an input of
+    five; or a sound, as (samples, rate).
 
     `epochs` tunes the weights to follow the float model. `min_snr`, in decibels, and the globs of `keep_float` keep
     more layers in float. The other keywords are the command's picture options, such as `mean=(0.485, 0.456, 0.406)`.

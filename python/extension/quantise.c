@@ -1,23 +1,27 @@
 /* What diabolo.quantise() is made of. */
 #include "extension.h"
 
-/* An entry is (name, array, whether it is a picture, its sample rate or 0). Its view goes into `owners`. */
+/* An entry is (name, array, "tensor", "picture", "volume" or "sound", its sample rate or 0). Its view goes into
+ * `owners`. */
 static bool bind_entry(dia_calibration *calibration, PyObject *entry, PyObject *owners) {
-    const char *name;
+    const char *name, *kind;
     PyObject *value;
-    int is_picture, rate;
+    int rate;
     dia_tensor tensor;
     PyObject *array =
-        PyArg_ParseTuple(entry, "sOpi", &name, &value, &is_picture, &rate) ? py_array_read(value, name, &tensor) : NULL;
+        PyArg_ParseTuple(entry, "sOsi", &name, &value, &kind, &rate) ? py_array_read(value, name, &tensor) : NULL;
     bool is_kept = array && PyList_Append(owners, array) == 0;
     Py_XDECREF(array);
     if (!is_kept)
         return false;
     py_call call;
     py_call_begin(&call);
-    return py_call_end(&call, is_picture ? dia_calibration_set_picture(calibration, name, &tensor, &call.error)
-                              : rate     ? dia_calibration_set_sound(calibration, name, &tensor, rate, &call.error)
-                                         : dia_calibration_set_tensor(calibration, name, &tensor, &call.error));
+    if (strcmp(kind, "sound") == 0)
+        return py_call_end(&call, dia_calibration_set_sound(calibration, name, &tensor, rate, &call.error));
+    return py_call_end(&call, (strcmp(kind, "picture") == 0 ? dia_calibration_set_picture
+                               : strcmp(kind, "volume") == 0
+                                   ? dia_calibration_set_volume
+                                   : dia_calibration_set_tensor)(calibration, name, &tensor, &call.error));
 }
 
 static bool add_example(dia_calibration *calibration, PyObject *entries, Py_ssize_t number) {

@@ -128,10 +128,10 @@ static dia_status record_image_options(const dia_dataset *self, dia_error *error
     bool knows_scale = self->first_target && dia_is_pictured(self->first_target) && !self->first_target->classes;
     const char *key;
     for (size_t i = 0; (key = dia_image_options_key(i)); i++) {
-        char before[DIA_LONGEST_OPTION], now[DIA_LONGEST_OPTION];
-        DIA_TRY(dia_spell_option(&recorded, key, before, error));
-        DIA_TRY(dia_spell_option(&self->image, key, now, error));
-        if (strcmp(before, now) != 0 || (knows_scale && strcmp(key, OUT_SCALE_KEY) == 0))
+        char now[DIA_LONGEST_OPTION];
+        bool is_changed;
+        DIA_TRY(dia_spell_change(&recorded, &self->image, key, now, &is_changed, error));
+        if (is_changed || (knows_scale && strcmp(key, OUT_SCALE_KEY) == 0))
             DIA_TRY(dia_model_set_metadata(self->model, key, now, error));
     }
     return DIA_OK;

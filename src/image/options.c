@@ -317,6 +317,17 @@ dia_status dia_spell_option(const dia_image_options *options, const char *key, c
     return DIA_OK;
 }
 
+/* Stored values take the usual scale only if it is stated. */
+dia_status dia_spell_change(const dia_image_options *recorded, const dia_image_options *options, const char *key,
+                            char text[DIA_LONGEST_OPTION], bool *is_changed, dia_error *error) {
+    char before[DIA_LONGEST_OPTION];
+    DIA_TRY(dia_spell_option(recorded, key, before, error));
+    DIA_TRY(dia_spell_option(options, key, text, error));
+    *is_changed = strcmp(before, text) != 0 ||
+                  (options->has_scale && !recorded->has_scale && strcmp(key, DIA_KEY_PREFIX "scale") == 0);
+    return DIA_OK;
+}
+
 dia_status dia_image_options_get(const dia_image_options *options, const char *key, char text[DIA_IMAGE_TEXT_SIZE],
                                  dia_error *error) {
     char whole[DIA_LONGEST_OPTION] = "";

@@ -23,6 +23,10 @@ enum { DIA_LONGEST_OPTION = DIA_MAX_MEANS * DIA_IMAGE_TEXT_SIZE / 4 };
 dia_status dia_spell_option(const dia_image_options *options, const char *key, char text[DIA_LONGEST_OPTION],
                             dia_error *error);
 
+/* Spells an option, and says whether a model with the `recorded` ones must record it to run in the same way. */
+dia_status dia_spell_change(const dia_image_options *recorded, const dia_image_options *options, const char *key,
+                            char text[DIA_LONGEST_OPTION], bool *is_changed, dia_error *error);
+
 /* Fails unless the mean and the std suit this many channels. */
 dia_status dia_check_means(const dia_image_options *options, int64_t channels, dia_error *error);
 

@@ -71,6 +71,7 @@ void dia_calibration_free(dia_calibration *calibration) {
     for (int i = 0; i < calibration->sample_count; i++)
         dia_free(calibration->samples[i]);
     dia_image_session_free(calibration->image_session);
+    dia_volume_session_free(calibration->volume_session);
     dia_sound_session_free(calibration->sound_session);
     dia_free(calibration->given);
     dia_free(calibration->parts);
@@ -112,6 +113,11 @@ dia_status dia_calibration_set_tensor(dia_calibration *calibration, const char *
 dia_status dia_calibration_set_picture(dia_calibration *calibration, const char *name, const dia_tensor *picture,
                                        dia_error *error) {
     return bind(calibration, name, DIA_GIVEN_PICTURE, picture, 0, error);
+}
+
+dia_status dia_calibration_set_volume(dia_calibration *calibration, const char *name, const dia_tensor *volume,
+                                      dia_error *error) {
+    return bind(calibration, name, DIA_GIVEN_VOLUME, volume, 0, error);
 }
 
 dia_status dia_calibration_set_sound(dia_calibration *calibration, const char *name, const dia_tensor *sound,
@@ -207,11 +213,14 @@ static dia_status add(dia_calibration *self, dia_error *error) {
     }
     if (has[DIA_GIVEN_PICTURE] && has[DIA_GIVEN_SOUND])
         return dia_fail(error, DIA_ERROR_ARGUMENT, "the example has a picture and a sound: give the sound as a tensor");
+    if (has[DIA_GIVEN_VOLUME] && (has[DIA_GIVEN_PICTURE] || has[DIA_GIVEN_SOUND]))
+        return dia_fail(error, DIA_ERROR_ARGUMENT, "beside a volume, give a picture or a sound as a tensor");
     if (!dia_wants_sample(self, example, 0))
         return DIA_OK;
-    return has[DIA_GIVEN_PICTURE] ? dia_sample_pictures(self, example, error)
-           : has[DIA_GIVEN_SOUND] ? dia_sample_sounds(self, example, error)
-                                  : dia_keep_sample(self, example, 0, error);
+    return has[DIA_GIVEN_PICTURE]  ? dia_sample_pictures(self, example, error)
+           : has[DIA_GIVEN_VOLUME] ? dia_sample_volumes(self, example, error)
+           : has[DIA_GIVEN_SOUND]  ? dia_sample_sounds(self, example, error)
+                                   : dia_keep_sample(self, example, 0, error);
 }
 
 dia_status dia_calibration_add(dia_calibration *calibration, dia_error *error) {

@@ -5,6 +5,7 @@
 
 #include <diabolo/quantise.h>
 #include <diabolo/sound.h>
+#include <diabolo/volume.h>
 
 /* What one run receives. */
 typedef struct dia_sample {
@@ -14,7 +15,13 @@ typedef struct dia_sample {
     dia_tensor inputs[]; /* dense, in the same block; with dtype 0 if absent */
 } dia_sample;
 
-typedef enum dia_given_kind { DIA_GIVEN_NOTHING, DIA_GIVEN_TENSOR, DIA_GIVEN_PICTURE, DIA_GIVEN_SOUND } dia_given_kind;
+typedef enum dia_given_kind {
+    DIA_GIVEN_NOTHING,
+    DIA_GIVEN_TENSOR,
+    DIA_GIVEN_PICTURE,
+    DIA_GIVEN_VOLUME,
+    DIA_GIVEN_SOUND
+} dia_given_kind;
 
 typedef struct dia_given {
     dia_given_kind kind;
@@ -30,6 +37,7 @@ struct dia_calibration {
     const dia_allocator *allocator; /* the model's, or NULL for malloc */
     dia_image_options image;
     dia_image_session *image_session; /* made for the first picture */
+    dia_volume_session *volume_session;
     dia_sound_session *sound_session;
     int input_count;
     dia_given *given;
@@ -59,8 +67,9 @@ static inline int64_t dia_window_start(int64_t index, int64_t count, int64_t win
     return count > 1 ? index * (whole - window) / (count - 1) : 0;
 }
 
-/* pictures.c and sounds.c: each keeps the parts of the example that is bound. */
+/* pictures.c, volumes.c and sounds.c: each keeps the parts of the example that is bound. */
 dia_status dia_sample_pictures(dia_calibration *self, uint64_t example, dia_error *error);
+dia_status dia_sample_volumes(dia_calibration *self, uint64_t example, dia_error *error);
 dia_status dia_sample_sounds(dia_calibration *self, uint64_t example, dia_error *error);
 
 #endif

@@ -115,18 +115,19 @@ static dia_status tune(dia_quantising *job, const dia_difference *untuned, dia_d
     return DIA_OK;
 }
 
-/* What differs from the model's own record is what a run needs to show pictures as they were shown here. */
+/* What differs from the model's own record is what a run needs to show its inputs as they were shown here. */
 static dia_status record_inputs(const dia_calibration *from, dia_network *file, dia_error *error) {
     dia_image_options recorded;
     dia_image_options_init(&recorded, sizeof recorded);
-    if (from->image_session)
-        DIA_TRY(dia_image_options_read_model(&recorded, from->model, error));
+    if (!from->image_session && !from->volume_session)
+        return DIA_OK;
+    DIA_TRY(dia_image_options_read_model(&recorded, from->model, error));
     const char *key;
-    for (size_t i = 0; from->image_session && (key = dia_image_options_key(i)); i++) {
-        char before[DIA_LONGEST_OPTION], now[DIA_LONGEST_OPTION];
-        DIA_TRY(dia_spell_option(&recorded, key, before, error));
-        DIA_TRY(dia_spell_option(&from->image, key, now, error));
-        if (strcmp(before, now) != 0 || (from->image.clip && !recorded.clip && !strcmp(key, "diabolo.out_scale")))
+    for (size_t i = 0; (key = dia_image_options_key(i)); i++) {
+        char now[DIA_LONGEST_OPTION];
+        bool is_changed;
+        DIA_TRY(dia_spell_change(&recorded, &from->image, key, now, &is_changed, error));
+        if (is_changed || (from->image.clip && !recorded.clip && !strcmp(key, "diabolo.out_scale")))
             dia_network_set_metadata(file, key, now);
     }
     return DIA_OK;

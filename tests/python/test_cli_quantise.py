@@ -2,6 +2,7 @@
 
 import re
 
+import nibabel
 import numpy as np
 import onnx
 from onnx.helper import make_node as node
@@ -9,7 +10,7 @@ from PIL import Image
 
 import diabolo
 from command_line import conv, layers, pixels, wav_bytes
-from conftest import make_model
+from conftest import load, make_model
 from training_cases import save_folder
 
 FREE = ("N", 3, "H", "W")
@@ -84,3 +85,23 @@ def test_a_failure_leaves_the_earlier_file(shell, rng):
     assert "--inputs" in refused(status=2)
     assert "--epochs" in refused("--inputs", "good.npy", "--epochs", -1, status=2)
     assert (shell / "int8.onnx").read_text() == "earlier"
+
+
+def test_scans_give_windows_that_the_model_takes(shell, rng):
+    nodes = [
+        node("Conv", ["x", "down"], ["t"], strides=[2] * 3),
+        node("ConvTranspose", ["t", "up"], ["u"], strides=[2] * 3),
+        node("Add", ["x", "u"], ["y"]),
+    ]
+    weights = {name: rng.normal(size=(8, 1, 2, 2, 2)).astype(np.float32) for name in ("down", "up")}
+    model = shell.model(make_model(nodes, {"x": (np.float32, ("N", 1, "D", "H", "W"))}, None, weights))
+    scans = [rng.normal(300, 100, (9 + i, 7, 70)).astype(np.int16) for i in range(5)]
+    (shell / "scans").mkdir()
+    for i, scan in enumerate(scans):
+        nibabel.save(nibabel.Nifti1Image(scan, np.eye(4)), shell / f"scans/{i}.nii")
+    quantise(shell, "--inputs", "scans", "--mean", 300, "--std", 100)
+    made = diabolo.quantise(load(model), scans, mean=300, std=100)
+    assert made.calibration_samples + made.held_out_samples == 2 * len(scans)
+    wanted = load(model).run_volume(scans[0], mean=300, std=100)
+    for file in (shell / "int8.onnx", made.file):
+        assert np.abs(diabolo.load(file).run_volume(scans[0]) - wanted).max() < 0.05 * np.abs(wanted).max()

@@ -66,6 +66,16 @@ def test_scans_of_different_sizes_are_scored_as_run_segments_them(shell, rng, ex
     assert 0.7 < score_in(output) == pytest.approx(iou(drawn == 1, mask == 1), abs=1e-4)
 
 
+def test_the_scale_of_pictures_is_recorded_when_it_is_stated_for_scans(shell, rng):
+    shell.model(pointwise(3, [0, 1], [0, -0.5]))
+    scan = rng.integers(0, 256, (6, 6, 6), np.uint8)
+    save(shell / "x/ct.nii.gz", scan)
+    save(shell / "x/ct_mask.nii.gz", (scan > 127).astype(np.uint8))
+    shell.ok(*SUFFIXED, "--scale", "1/255", "--epochs", 1)
+    shell.ok("run", "out.onnx", "x/ct.nii.gz", "-o", "mask.nii.gz")
+    assert iou(np.asarray(nibabel.load(shell / "mask.nii.gz").dataobj) == 1, scan > 127) > 0.95
+
+
 @pytest.mark.parametrize(("extension", "dtype"), [("png", np.uint16), ("tif", np.float32), ("npy", np.float32)])
 def test_a_normalised_model_runs_on_the_same_values_in_any_file(shell, extension, dtype):
     shell.model(segmenter(2))
