@@ -6,7 +6,7 @@ install(DIRECTORY include/diabolo TYPE INCLUDE PATTERN mpi.h EXCLUDE)
 install(TARGETS diabolo diabolo_static EXPORT diabolo INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 diabolo_install_wgpu(DESTINATION ${CMAKE_INSTALL_LIBDIR}/diabolo)
 install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
-install(DIRECTORY docs TYPE DOC)
+install(DIRECTORY docs demo examples TYPE DOC)
 
 file(RELATIVE_PATH pkgconfig_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 string(JOIN " " private_libraries ${protobuf_c_STATIC_LDFLAGS} ${jansson_STATIC_LDFLAGS})

@@ -210,14 +210,28 @@ static bool prepare_folder(const places *given, const char *folder, dia_error *e
     return make_folder(folder, error);
 }
 
+static bool is_film(const char *extension) {
+    return strcasecmp(extension, "mp4") == 0 || strcasecmp(extension, "mkv") == 0 || strcasecmp(extension, "mov") == 0;
+}
+
 /* Whether a name promises a type of file other than this. Endings such as .tmp promise none. */
 static bool contradicts(const char *path, const file_format *format) {
-    static const char *const foreign[] = {"gif", "heic", "avif", "m4a", "aiff", "mp4", "mkv", "mov", "npz", "onnx"};
+    static const char *const foreign[] = {"gif", "heic", "avif", "m4a", "aiff", "npz", "onnx"};
     const char *extension = file_extension(path);
     for (size_t i = 0; i < COUNT_OF(foreign); i++)
         if (strcasecmp(extension, foreign[i]) == 0)
             return true;
-    return format_named(extension) && format_named(extension) != format;
+    return is_film(extension) || (format_named(extension) && format_named(extension) != format);
+}
+
+/* An array beside other inputs may be a state, which each run hands to the next. */
+static bool replaces_input(const places *given, const char *place) {
+    const file_format *format = given->format ? given->format : format_named(file_extension(place));
+    bool is_state = format->kind == MEDIA_TENSOR && count_files(given) > 1;
+    for (size_t i = 0; !is_state && given->inputs[i]; i++)
+        if (is_file(given->inputs[i]) && !is_standard_stream(given->inputs[i]) && is_same_file(given->inputs[i], place))
+            return true;
+    return false;
 }
 
 static bool prepare_output(const places *given, size_t index, bool is_batch, dia_error *error) {
@@ -237,9 +251,12 @@ static bool prepare_output(const places *given, size_t index, bool is_batch, dia
         return fail(error, "a folder of inputs needs a folder for its outputs, not %s; --format sets their type",
                     place);
     if (!has_format && !given->format)
-        return fail(error, "cannot tell what to write to %s: its extension must be %s", place, format_extensions());
+        return fail(error, "cannot tell what to write to %s: its extension must be %s%s", place, format_extensions(),
+                    is_film(file_extension(place)) ? ". For a film, write Y4M to -o -, and pipe that to FFmpeg" : "");
     if (given->format && contradicts(place, given->format))
         return fail(error, "--format %s contradicts the extension of %s", given->format->extensions[0], place);
+    if (replaces_input(given, place))
+        return fail(error, "-o would replace the input %s: name another file", place);
     return check_writable(place, error);
 }
 

@@ -99,16 +99,31 @@ static bool is_picture(const dia_model *model, const char *name, const dia_tenso
            (info->rank == DIA_FREE || info->rank == 3 || info->rank == 4);
 }
 
-/* As an array, a Pillow image of another mode would give its palette's indices or its inks for colours. */
-static PyObject *with_plain_colors(PyObject *picture) {
+static PyObject *upright(PyObject *image) {
+    PyObject *operations = PyImport_ImportModule("PIL.ImageOps");
+    PyObject *turned = operations ? PyObject_CallMethod(operations, "exif_transpose", "O", image) : NULL;
+    Py_XDECREF(operations);
+    return turned;
+}
+
+/* As an array, a Pillow image would lose its orientation, and one of another mode would give its palette's indices or
+ * its inks for colours. */
+static PyObject *as_shown(PyObject *picture) {
     static const char *const modes[] = {"P", "PA", "CMYK", "YCbCr", "LAB", "HSV"};
     PyObject *mode = PyObject_HasAttrString(picture, "getpalette") ? PyObject_GetAttrString(picture, "mode") : NULL;
     PyErr_Clear();
+    if (!mode)
+        return Py_NewRef(picture);
     bool is_other = false;
-    for (size_t i = 0; mode && PyUnicode_Check(mode) && i < sizeof modes / sizeof *modes; i++)
+    for (size_t i = 0; PyUnicode_Check(mode) && i < sizeof modes / sizeof *modes; i++)
         is_other |= PyUnicode_CompareWithASCIIString(mode, modes[i]) == 0;
-    Py_XDECREF(mode);
-    return is_other ? PyObject_CallMethod(picture, "convert", "s", "RGBA") : Py_NewRef(picture);
+    Py_DECREF(mode);
+    PyObject *turned = upright(picture);
+    if (!turned || !is_other)
+        return turned;
+    PyObject *converted = PyObject_CallMethod(turned, "convert", "s", "RGBA");
+    Py_DECREF(turned);
+    return converted;
 }
 
 typedef dia_status binder(void *session, const char *name, const dia_tensor *tensor, bool is_picture, dia_error *error);
@@ -118,6 +133,8 @@ static bool bind_inputs(const dia_model *model, request *self, PyObject *pixels,
     const dia_tensor_info *first = dia_model_input(model, 0);
     for (size_t i = 1; dia_vision_fills_input(first); i++)
         first = dia_model_input(model, i);
+    if (PyUnicode_Check(pixels) || PyObject_HasAttrString(pixels, "__fspath__"))
+        return py_fail(DIA_ERROR_ARGUMENT, "expected pixels, found a path: give PIL.Image.open(path)") != NULL;
     bool is_alone = !PyDict_Check(pixels);
     self->inputs = is_alone ? Py_BuildValue("{sO}", first ? first->name : "", pixels) : PyDict_Copy(pixels);
     bool ok = self->inputs != NULL;
@@ -125,7 +142,7 @@ static bool bind_inputs(const dia_model *model, request *self, PyObject *pixels,
     for (Py_ssize_t position = 0; ok && PyDict_Next(self->inputs, &position, &key, &value);) {
         dia_tensor tensor;
         const char *name = py_utf8(key);
-        PyObject *plain = name ? with_plain_colors(value) : NULL;
+        PyObject *plain = name ? as_shown(value) : NULL;
         PyObject *array =
             plain ? py_array_read(plain, is_alone ? "pixels" : name, &tensor) : py_blame(DIA_ERROR_ARGUMENT, "pixels");
         Py_XDECREF(plain);

@@ -159,8 +159,23 @@ dia_status dia_plan_size(dia_image_session *self, const int64_t size[2], dia_err
     return dia_session_plan(self->session, error);
 }
 
+/* A mean or a std in levels would leave pixels of 0 to 1 nearly constant. A model that records them learned so. */
+static dia_status check_units(const dia_image_session *self, const dia_image_input *input, dia_error *error) {
+    const dia_image_options *options = &self->options;
+    bool has_usual_scale = options->scale == 1.0 / 255 && !options->has_scale && !options->raw;
+    if (!has_usual_scale || !dia_holds_levels(input->picture.dtype) ||
+        ((options->mean[0] < 16 || dia_model_metadata(self->model, DIA_KEY_PREFIX "mean")) &&
+         (options->std[0] < 16 || dia_model_metadata(self->model, DIA_KEY_PREFIX "std"))))
+        return DIA_OK;
+    return dia_fail(
+        error, DIA_ERROR_ARGUMENT,
+        "a mean of %g and a std of %g suit pixels from 0 to 255, but they run from 0 to 1: give `scale = 1`",
+        options->mean[0], options->std[0]);
+}
+
 static dia_status fill(dia_image_session *self, dia_image_input *input, const dia_tensor *stand_in,
                        const dia_region *region, dia_error *error) {
+    DIA_TRY(check_units(self, input, error));
     dia_tensor values = dia_first_example(&input->bound, input->layout);
     DIA_TRY(dia_grow(self->options.allocator, &input->buffer, dia_tensor_bytes(&values), error));
     values.data = input->bound.data = input->buffer.data;

@@ -182,6 +182,13 @@ bool dia_is_other_range(const dia_range *range, const dia_origin *origin, const 
 
 dia_status dia_check_range(const dia_range *range, const dia_origin *origin, const dia_image_options *options,
                            dia_error *error) {
+    if (origin->enlarges && options->scale >= 1.5 && options->scale <= 16 && !range->is_integer &&
+        is_clipped(range, options))
+        return dia_fail(
+            error, DIA_ERROR_NUMERIC,
+            "its values reach %.4g, and would be clipped: `scale` multiplies the pixels' values, and is not "
+            "the enlargement, which the model fixes",
+            range->high);
     if (!dia_assumes_range(range->channels, options) || is_like_logits(range, origin))
         return DIA_OK;
     bool is_black = is_faint(range, origin, options);

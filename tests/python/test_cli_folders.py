@@ -1,9 +1,11 @@
 """Folders of several formats, and trees of them."""
 
 import numpy as np
+from onnx.helper import make_node as node
 from PIL import Image
 
 from command_line import identity, pixels
+from conftest import make_model
 from sample_files import saved
 
 PICTURE = pixels(5, 6)
@@ -42,6 +44,23 @@ def test_a_mirror_may_not_fall_on_inputs(shell):
     assert "could replace" in shell.refused("run", "model.onnx", "in", "-o", ".", "--recursive")
     assert "no input is a folder" in shell.refused("run", "model.onnx", "in/a.png", "-o", "b.png", "--recursive")
     assert "needs a folder" in shell.refused("run", "model.onnx", "in", "-o", "-")
+
+
+def test_an_output_may_not_fall_on_its_input(shell):
+    plant(shell, "a.png")
+    (shell / "link.png").symlink_to("a.png")
+    np.save(shell / "x.npy", np.ones((1, 3, 2, 2), np.float32))
+    for source, target in (("a.png", "a.png"), ("a.png", "link.png"), ("x.npy", "./x.npy")):
+        assert "would replace the input" in shell.refused("run", "model.onnx", source, "-o", target)
+    assert "FFmpeg" in shell.refused("run", "model.onnx", "a.png", "-o", "film.mp4")
+
+
+def test_a_state_may_be_replaced_by_the_next(shell):
+    shell.model(make_model(node("Add", ["x", "state"], ["y"]), dict.fromkeys(["x", "state"], (np.float32, (2,)))))
+    for name in ("x.npy", "state.npy"):
+        np.save(shell / name, np.ones(2, np.float32))
+    shell.ok("run", "model.onnx", "x.npy", "state.npy", "-o", "state.npy")
+    assert np.load(shell / "state.npy").tolist() == [2, 2]
 
 
 def test_existing_outputs_are_skipped_unread(shell):

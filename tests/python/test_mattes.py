@@ -202,3 +202,29 @@ def test_run_image_with_several_inputs_and_bad_arguments():
             load(identity()).run_image(PICTURE, **options)
     with pytest.raises(diabolo.Error, match="height, width, channels"):
         load(identity()).run_image(PICTURE[None])
+
+
+@pytest.mark.parametrize("name", ["in.png", "in.tif"])
+def test_a_pillow_image_is_turned_upright_as_its_file_is(shell, name):
+    tags = Image.Exif()
+    tags[0x0112] = 6
+    Image.fromarray(PICTURE).save(shell / name, exif=tags)
+    model = load(shell.model(identity()))
+    with Image.open(shell / name) as picture:
+        assert np.array_equal(model.run_image(picture), np.rot90(PICTURE, -1))
+    assert np.array_equal(shell.run(name), np.rot90(PICTURE, -1))
+    with pytest.raises(diabolo.Error, match="found a path"):
+        model.run_image(shell / name)
+
+
+def test_a_mean_in_levels_needs_its_scale():
+    with pytest.raises(diabolo.Error, match="give scale=1"):
+        load(identity()).run_image(PICTURE, mean=127, std=128)
+    found = load(identity()).run_image(PICTURE, scale=1, mean=127, std=128, denormalize=True)
+    assert np.array_equal(found, PICTURE)
+
+
+def test_a_scale_is_not_taken_for_the_enlargement(shell):
+    shell.model(layers(FREE, up(3)), {"diabolo.out_scale": "255"})
+    Image.fromarray(PICTURE).save(shell / "in.png")
+    assert "is not the enlargement" in shell.refused("run", "model.onnx", "in.png", "-o", "out.png", "--scale", 2)
