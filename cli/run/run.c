@@ -39,7 +39,8 @@ static void on_output(poptContext context, enum poptCallbackReason reason, const
 static bool is_output_path(const char *path) {
     size_t sign = strcspn(path, "="), dots = strspn(path, ".");
     char *head = copy_text(path, sign + strcspn(path + sign, SEPARATORS));
-    bool is_path = exists(head) || (dots <= 2 && strspn(path + dots, SEPARATORS));
+    bool has_drive = *path && path[1] == ':' && strspn(path + 1, SEPARATORS) > 1;
+    bool is_path = has_drive || exists(head) || (dots <= 2 && strspn(path + dots, SEPARATORS));
     free(head);
     return is_path;
 }

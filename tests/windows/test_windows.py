@@ -144,6 +144,7 @@ def test_paths_as_windows_spells_them(windows, linux):
     for model, source, target, written in [
         (f"{backward}\\m.onnx", f"{backward}\\a.png", f"{backward}/b.png", deep / "b.png"),
         (f"{drive}\\拡大.onnx", f"{drive}\\{backward}\\a.png", f"{drive}\\新\\規\\", "新/規/a.png"),
+        ("拡大.onnx", f"{backward}\\a.png", f"{drive}\\a=b.png", "a=b.png"),
         ("Z:拡大.onnx", f"\\\\?\\{drive}\\{backward}\\a.png", ".\\lr=1.png", "lr=1.png"),
     ]:
         windows.ok("run", model, source, "-o", target)
