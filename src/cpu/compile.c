@@ -73,7 +73,7 @@ static void describe_steps(dia_lowering *l, int first, const char *name, const d
         /* A step that writes nothing only checks what the device has found. */
         bool is_on_device = request->is_on_device || (l->is_on_device && !request->writes);
         info->reason = !l->target.accelerator || is_on_device ? NULL
-                       : l->steps[i]->derives ? "it only checks indices, or seeds random numbers, for the GPU"
+                       : l->steps[i]->derives ? "the host only checks or prepares its indices or random seed"
                                               : "shaders lack its types, or enough bindings";
         info->backend = is_on_device                                           ? l->target.accelerator->name
                         : !l->target.kernels || dia_is_reference_step(request) ? "reference"
